@@ -57,7 +57,9 @@ pub use embedded::{Bundled, Carried, Embedded, link_name};
 pub use hosts::Roll;
 pub use loader::{Loader, file_offset, program_file, shared_path};
 pub use nodes::{AGENT, serve as serve_node};
-pub use options::{JobOptions, abridged, help, help_on_options, with_job_options, with_two_dashes};
+pub use options::{
+    JobOptions, abridged, help, help_on_options, on_one_machine, with_job_options, with_two_dashes,
+};
 pub use plan::preview;
 pub use status::Status;
 

@@ -64,7 +64,7 @@ pub fn abridged(mut subcommand: Command) -> Command {
     let mut names = String::new();
     for setting in for_subcommands(true).filter(|setting| letter(setting) != Some('n')) {
         let name = setting.flags[0];
-        if subcommand.get_arguments().any(|arg| arg.get_id() == name) {
+        if subcommand.get_arguments().any(|arg| arg.get_id() == name && !arg.is_hide_set()) {
             subcommand = subcommand.mut_arg(name, |arg| arg.hide(true));
             let is_full = names.lines().last().is_none_or(|line| line.len() + 3 + name.len() > WIDTH);
             let _ = write!(names, "{} --{name}", if is_full { "\n " } else { "" });
@@ -100,8 +100,15 @@ pub fn with_two_dashes(word: &OsString) -> OsString {
 /// `HOSTS`, also those that name and reach other machines.
 pub struct JobOptions<const HOSTS: bool = false>(pub Settings);
 
+const FOR_HOSTS: [&str; 5] = ["host", "hostfile", "ppn", "remote-shell", "send-self"];
+
+/// Keeps an option for several machines out of the help of a subcommand that takes it only to refuse it.
+pub fn on_one_machine(arg: Arg) -> Arg {
+    let name = arg.get_id().as_str();
+    if FOR_HOSTS.contains(&name) || name == "virtual-nodes" { arg.hide(true) } else { arg }
+}
+
 fn for_subcommands(hosts: bool) -> impl Iterator<Item = &'static Setting> {
-    const FOR_HOSTS: [&str; 5] = ["host", "hostfile", "ppn", "remote-shell", "send-self"];
     TABLE.iter().filter(move |setting| {
         setting.scope == Scope::Job
             || letter(setting) == Some('n')

@@ -17,7 +17,7 @@ use super::jobs::Site;
 use super::print;
 use crate::base::{Settings, settings};
 use crate::job::tuning::{Choice, Collective, Rule, Tuning};
-use crate::launch::{Failure, JobOptions, preview};
+use crate::launch::{Failure, JobOptions, on_one_machine, preview};
 
 /// Sizes are measured this factor apart.
 const STEP: usize = 8;
@@ -27,6 +27,7 @@ const MEMORY: usize = 1 << 30;
 
 /// The arguments of `rmpirun tune`.
 #[derive(clap::Args)]
+#[command(mut_args(on_one_machine))]
 pub struct Tune {
     /// The tuning file to write
     #[arg(short, long, value_name = "FILE", default_value = "rmpi-tuning.toml")]

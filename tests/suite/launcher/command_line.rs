@@ -208,6 +208,10 @@ fn the_help_fits_a_screen_and_has_an_example() {
         fits(rmpirun().args(["help", name]).run().succeeds().prints(&format!("Example: rmpirun {name} ")));
     }
     fits(rmpirun().args(["topo", "--help"]).run().succeeds().prints("--json").prints(" --map-by"));
+    let [takes_hosts, refuses_them] = ["smoke-test", "tune"].map(|name| rmpirun().args(["help", name]).run());
+    for flag in ["--hostfile", "--virtual-nodes"] {
+        assert!(takes_hosts.stdout.contains(flag) && !refuses_them.stdout.contains(flag), "{flag}");
+    }
     rmpirun().args(["help", "options"]).run().succeeds().prints("--bind-to").prints("--trace-limit");
     run("--version").succeeds().prints(env!("CARGO_PKG_VERSION"));
 }
