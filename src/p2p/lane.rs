@@ -192,6 +192,7 @@ impl Lane {
                     let data = engine().or_abort(inlet.chunk(chunk));
                     let completed = self.take_data(origin, target, data, chunk.len as usize);
                     self.watch.inlets[index].return_chunk();
+                    self.reciprocate(peer);
                     completed
                 }
                 Kind::TRADED => {
@@ -199,6 +200,7 @@ impl Lane {
                     let data = engine().or_abort(hand.till().data(&engine().job().memory, chunk));
                     let completed = self.take_data(origin, target, data, chunk.len as usize);
                     hand.till().gain(chunk);
+                    self.reciprocate(peer);
                     completed
                 }
                 Kind::MOVED => {

@@ -191,11 +191,7 @@ impl Outlet {
         // Without memory for another ring, this one still works.
         let Ok(next) = Conduit::create(self.to.memory, size) else { return false };
         let moved = Moved { offset: next.extent().offset, size: size.0.into() };
-        Room { outlet: self, len: size_of::<Moved>() }.put(
-            Kind::MOVED,
-            unaddressed(0),
-            bytemuck::bytes_of(&moved),
-        );
+        self.tell(Kind::MOVED, 0, &moved);
         // SAFETY: the ring is new, and its segment stays in `conduit` for as long as it is used.
         unsafe {
             let (ring, space) = next.ring();
@@ -209,7 +205,7 @@ impl Outlet {
     #[inline]
     pub fn send_part(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut Option<Pool>,
         target: u32,
         data: &Buffer,
         range: Range<usize>,
@@ -219,13 +215,13 @@ impl Outlet {
         if self.trade(target, data, at..at + len) {
             return Some(len);
         }
+        let pool = pool.get_or_insert_with(|| engine().or_abort(Pool::create(&engine().job().memory)));
         let borrower = *self.borrower.get_or_insert_with(|| pool.admit(self.control));
         if let Some((chunk, to)) = pool.lend(borrower, addresses(data, at..at + len), self.habit(data.len()))
         {
             // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
             unsafe { pack(&mut self.gauge, data, at, to, len) };
-            let chunk = bytemuck::bytes_of(&chunk);
-            Room { outlet: self, len: chunk.len() }.put(Kind::CHUNK, unaddressed(target), chunk);
+            self.tell(Kind::CHUNK, target, &chunk);
             return Some(len);
         }
         // What goes ahead must not wait for its receiver. The rest would only crowd the caches.
@@ -248,9 +244,19 @@ impl Outlet {
         assert!(range.end <= data.len());
         // SAFETY: the range is within the buffer. The chunk is this rank's to write, and holds so many bytes.
         unsafe { data.pack(range.start, to, range.len()) };
-        let chunk = bytemuck::bytes_of(&chunk);
-        Room { outlet: self, len: chunk.len() }.put(Kind::TRADED, unaddressed(target), chunk);
+        self.tell(Kind::TRADED, target, &chunk);
         true
+    }
+
+    /// Writes a packet that needs only its slot. One is free.
+    #[inline(always)]
+    fn tell<T: Pod>(&mut self, kind: Kind, target: u32, payload: &T) {
+        const { assert!(size_of::<T>() <= INLINE) };
+        Room { outlet: self, len: size_of::<T>() }.put(
+            kind,
+            unaddressed(target),
+            bytemuck::bytes_of(payload),
+        );
     }
 
     #[inline(always)]

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use super::Envelope;
 use super::far::channel as far;
 use super::outlet::Outlet;
 use super::packet::{Kind, MAX_PAYLOAD};
 use super::pool::Pool;
 use super::slab::Id;
-use super::{Envelope, engine};
 use crate::datatype::Buffer;
 use crate::net::Key;
 
@@ -94,11 +94,7 @@ impl Route {
         range: Range<usize>,
     ) -> Option<usize> {
         match self {
-            Self::Ring(outlet) => {
-                let pool =
-                    pool.get_or_insert_with(|| engine().or_abort(Pool::create(&engine().job().memory)));
-                outlet.send_part(pool, target, data, range)
-            }
+            Self::Ring(outlet) => outlet.send_part(pool, target, data, range),
             Self::Far(outlet) => outlet.send_part(target, data, range),
         }
     }

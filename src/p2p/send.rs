@@ -25,6 +25,8 @@ use crate::datatype::Buffer;
 
 /// The most chunks sent to one peer before arrivals get their turn.
 const BATCH: usize = 8;
+/// After a chunk from a peer, so many turns send it only one, in case another is about to come.
+const IN_STEP: u8 = 8;
 
 /// When a send is complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +78,8 @@ pub struct Port {
     blocked: bool,
     /// Whether a send may skip the queues: it is not blocked, and messages get no labels.
     direct: bool,
+    /// What is left of [`IN_STEP`].
+    in_step: u8,
     posts: VecDeque<(Kind, Box<[u8]>)>,
     /// Sends in the order in which they must match. The first may be part way through what goes ahead.
     messages: VecDeque<Id>,
@@ -86,13 +90,15 @@ impl Port {
     /// Sends what waits, as far as there is room, and says whether anything went. `started` is the length of the
     /// message that the program has just added.
     fn flush(&mut self, requests: &mut Requests, pool: &mut Option<Pool>, started: Option<usize>) -> bool {
-        let moved = self.write(requests, pool);
+        let parts = if started.is_none() && self.in_step > 0 { 1 } else { BATCH };
+        self.in_step = self.in_step.saturating_sub(1);
+        let moved = self.write(requests, pool, parts);
         self.route.send_off(started);
         moved
     }
 
-    fn write(&mut self, requests: &mut Requests, pool: &mut Option<Pool>) -> bool {
-        let mut flow = Flow { route: &mut self.route, pool, moved: false, parts: 0 };
+    fn write(&mut self, requests: &mut Requests, pool: &mut Option<Pool>, parts: usize) -> bool {
+        let mut flow = Flow { route: &mut self.route, pool, moved: false, parts };
         while let Some((kind, payload)) = self.posts.front() {
             if !flow.route.has_room(payload.len()) {
                 return flow.moved || flow.route.overflow();
@@ -137,6 +143,7 @@ struct Flow<'a> {
     route: &'a mut Route,
     pool: &'a mut Option<Pool>,
     moved: bool,
+    /// How many more it may send.
     parts: usize,
 }
 
@@ -188,11 +195,11 @@ impl Flow<'_> {
     /// Sends a message's data up to byte `end`, and says whether it got there.
     fn data(&mut self, sending: &mut Sending, target: Id, end: usize) -> bool {
         while sending.sent < end {
-            let part = (self.parts < BATCH)
+            let part = (self.parts > 0)
                 .then(|| self.route.send_part(self.pool, target, &sending.data, sending.sent..end));
             let Some(len) = part.flatten() else { return false };
             sending.sent += len;
-            self.parts += 1;
+            self.parts -= 1;
             self.moved = true;
         }
         true
@@ -274,7 +281,15 @@ impl Lane {
                 Route::Ring(engine.or_abort(Outlet::open(engine.peers.get(to), self.number, hand)))
             };
             let (posts, messages, granted) = Default::default();
-            Box::new(Port { route, blocked: false, direct: inspector().is_none(), posts, messages, granted })
+            Box::new(Port {
+                route,
+                blocked: false,
+                in_step: 0,
+                direct: inspector().is_none(),
+                posts,
+                messages,
+                granted,
+            })
         })
     }
 
@@ -320,6 +335,17 @@ impl Lane {
             port.blocked
         });
         moved
+    }
+
+    /// Answers a chunk from a peer with one part of a long message to it, if one waits. In an exchange the two then
+    /// pass a few chunks to and fro, which stay in their caches.
+    #[inline]
+    pub(super) fn reciprocate(&mut self, to: Peer) {
+        let Some(Some(port)) = self.ports.get_mut(to.index()) else { return };
+        port.in_step = IN_STEP;
+        if !port.granted.is_empty() {
+            port.write(&mut self.requests, &mut self.pool, 1);
+        }
     }
 
     /// The handler of `Kind::GRANT`.

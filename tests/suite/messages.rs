@@ -17,6 +17,7 @@ scenarios! {
     truncation_writes_nothing_past_the_buffer: protocols truncation [1, 2];
     a_synchronous_send_waits_for_its_receive: protocols synchronous [2];
     every_form_of_sendrecv_shifts_a_ring: protocols shifts [1, 3];
+    long_messages_that_cross_arrive_whole: protocols exchanges [2, 3];
     a_message_over_2_gib_arrives_whole: protocols huge [2];
 
     short_sends_return_while_the_target_is_outside_mpi: flow buffering [2];

@@ -181,6 +181,31 @@ static void rallies(void) {
     free(in);
 }
 
+/* Pairs swap several long messages of unequal lengths, so either side may run out of parts to answer with. */
+static void exchanges(void) {
+    enum { EACH = 3 };
+    int other = size - 1 - rank;
+    for (int round = 0; round < 24; round++) {
+        MPI_Request requests[2 * EACH];
+        unsigned char *out[EACH], *in[EACH];
+        int lengths[EACH], done = 0;
+        for (int k = 0; k < EACH; k++) {
+            int bytes = (LARGE >> (round + k + rank) % 4) + round;
+            lengths[k] = (LARGE >> (round + k + other) % 4) + round;
+            out[k] = filled(bytes, round + k + rank), in[k] = filled(lengths[k], -1);
+            MPI_Irecv(in[k], lengths[k], MPI_BYTE, other, 0, WORLD, &requests[k]);
+            (k == 1 ? MPI_Issend : MPI_Isend)(out[k], bytes, MPI_BYTE, other, 0, WORLD, &requests[EACH + k]);
+        }
+        while (round % 3 == rank % 3 && !done) MPI_Testall(2 * EACH, requests, &done, MPI_STATUSES_IGNORE);
+        MPI_Waitall(2 * EACH, requests, MPI_STATUSES_IGNORE);
+        for (int k = 0; k < EACH; k++) {
+            CHECK(holds(in[k], lengths[k], round + k + other));
+            free(out[k]);
+            free(in[k]);
+        }
+    }
+}
+
 static void unreadable(void) {
     int bytes = 4 << 20;
     void *data = mmap(NULL, bytes, rank ? PROT_READ | PROT_WRITE : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -189,4 +214,5 @@ static void unreadable(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(sizes), SCENARIO(truncation), SCENARIO(fatal_truncation),
-     SCENARIO(synchronous), SCENARIO(shifts), SCENARIO(huge), SCENARIO(rallies), SCENARIO(unreadable))
+     SCENARIO(synchronous), SCENARIO(shifts), SCENARIO(huge), SCENARIO(rallies), SCENARIO(exchanges),
+     SCENARIO(unreadable))
