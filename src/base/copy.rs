@@ -73,13 +73,13 @@ unsafe fn any<const WAY: u8>(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
-/// Copies the first and the last `N` of `len >= N` bytes.
+/// Copies the last and the first `N` of `len >= N` bytes. A reader may be polling the line of the first.
 #[inline(always)]
 unsafe fn ends<const N: usize>(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: both pieces lie within `len`.
     unsafe {
-        to.copy_from_nonoverlapping(from, N);
         to.add(len - N).copy_from_nonoverlapping(from.add(len - N), N);
+        to.copy_from_nonoverlapping(from, N);
     }
 }
 
@@ -223,7 +223,8 @@ impl Gauge {
 #[cfg(target_arch = "x86_64")]
 mod arch {
     use std::arch::asm;
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_sfence, _mm256_zeroupper};
+    use std::arch::x86_64::{__cpuid, _MM_HINT_T0, _mm_prefetch, _mm_sfence, _mm256_zeroupper};
+    use std::sync::LazyLock;
 
     use super::{ALIASING, BULK, LINE, PLAIN, PREFETCHED, STREAMED, STRING, VECTOR, ends};
 
@@ -236,6 +237,9 @@ mod arch {
     /// The same with the processor's own copy, which is faster beyond the first-level cache, but slow to start.
     const STRING_BLOCK: usize = 128 << 10;
     const HUGE: usize = 4 << 20;
+
+    /// Intel's own copy is the faster however the two sides lie.
+    static IS_INTEL: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Genu");
 
     #[inline(always)]
     pub fn prefetch(at: *const u8) {
@@ -253,9 +257,10 @@ mod arch {
     #[inline(never)]
     pub unsafe fn long<const WAY: u8>(to: *mut u8, from: *const u8, len: usize) {
         let past = to.addr().wrapping_sub(from.addr()) % ALIASING;
-        let suits_string = !(1..512).contains(&past);
+        let suits_any = WAY != VECTOR && len >= LEAST_STRING && *IS_INTEL;
+        let suits_string = suits_any || !(1..512).contains(&past);
         let is_string = match WAY {
-            PLAIN | PREFETCHED => len >= LEAST_STRING && past.is_multiple_of(LINE),
+            PLAIN | PREFETCHED => suits_any || (len >= LEAST_STRING && past.is_multiple_of(LINE)),
             way => way == STRING,
         };
         // SAFETY: the caller's promise, and the processor has what `lines` needs. Later stores do not pass a string's.

@@ -20,6 +20,9 @@ pub(super) type Kernel = unsafe fn(*mut u8, *const u8, *const u8, usize);
 /// Compares the numbers at two addresses.
 pub(super) type Comparison = unsafe fn(*const u8, *const u8) -> Option<Ordering>;
 
+/// From this length on it pays to go element by element up to the result's first cache line.
+const LEAST_ALIGNED: usize = 2048;
+
 trait Rule {
     type Item: Copy;
     fn apply(left: Self::Item, right: Self::Item) -> Self::Item;
@@ -55,8 +58,24 @@ unsafe fn lanes<R: Rule, const LANES: usize>(out: *mut u8, left: *const u8, righ
                 out.add($at).cast::<[R::Item; LANES]>().write_unaligned(result);
             };
         }
+        macro_rules! singly {
+            ($end:expr) => {
+                while at < $end {
+                    let (first, second) = (left.add(at).cast::<R::Item>(), right.add(at).cast::<R::Item>());
+                    out.add(at)
+                        .cast::<R::Item>()
+                        .write_unaligned(R::apply(first.read_unaligned(), second.read_unaligned()));
+                    at += size_of::<R::Item>();
+                    std::arch::asm!("/* {} */", inout(reg) at, options(pure, nomem, nostack, preserves_flags));
+                }
+            };
+        }
+        // A store that straddles two cache lines takes twice as long, and buffers from `malloc` seldom start on one.
+        if bytes >= LEAST_ALIGNED && out.addr().is_multiple_of(size_of::<R::Item>()) {
+            singly!(out.addr().wrapping_neg() % group);
+        }
         // Two a turn, since on cached data the loop's own instructions count.
-        let paired = bytes - bytes % (2 * group);
+        let paired = bytes - (bytes - at) % (2 * group);
         while at < paired {
             one_group!(at);
             one_group!(at + group);
@@ -68,14 +87,7 @@ unsafe fn lanes<R: Rule, const LANES: usize>(out: *mut u8, left: *const u8, righ
             one_group!(at);
             at += group;
         }
-        while at < bytes {
-            let (first, second) = (left.add(at).cast::<R::Item>(), right.add(at).cast::<R::Item>());
-            out.add(at)
-                .cast::<R::Item>()
-                .write_unaligned(R::apply(first.read_unaligned(), second.read_unaligned()));
-            at += size_of::<R::Item>();
-            std::arch::asm!("/* {} */", inout(reg) at, options(pure, nomem, nostack, preserves_flags));
-        }
+        singly!(bytes);
     }
 }
 

@@ -48,6 +48,26 @@ fn an_element_has_the_same_bits_wherever_it_stands() {
 }
 
 #[test]
+fn a_long_result_is_the_same_however_it_lies_in_its_cache_lines() {
+    for ty in [Named::Uint8, Named::Int, Named::Double, Named::CDoubleComplex] {
+        let reducer = Reducer::new(Op::Sum, ty.datatype()).unwrap();
+        for (len, shift) in
+            [2032, 2048, 2224].into_iter().flat_map(|len| (0..64).map(move |shift| (len, shift)))
+        {
+            let (left, right, mut out) = (noise(len, 1), noise(len, 2), vec![0; len + 128]);
+            let (mut expected, elements) = (out.clone(), left.chunks(ty.size()).zip(right.chunks(ty.size())));
+            expected.splice(
+                shift..shift + len,
+                elements.flat_map(|(left, right)| combine(&reducer, left, right)),
+            );
+            // SAFETY: all three have so many bytes.
+            unsafe { reducer.combine(out[shift..].as_mut_ptr(), left.as_ptr(), right.as_ptr(), len) };
+            assert!(out == expected, "{ty:?}, {len} bytes at {shift}");
+        }
+    }
+}
+
+#[test]
 fn integers_wrap_and_compare_by_their_sign() {
     macro_rules! check {
         ($($ty:ident $int:ty),*) => {$(
