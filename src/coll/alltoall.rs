@@ -58,10 +58,7 @@ impl Turn<'_> {
         let cell = crew.cell(climb.choice.fragment).min(each);
         if crew.board().is_none() && cell < each {
             // Letters would copy each cell twice more, and take a round for it. Empty ones compare the calls.
-            crew.post(Readers::All, 0, |_| {}).await?;
-            for member in crew.others() {
-                crew.take(member, 0).await?;
-            }
+            crew.report_to(Readers::All).await?;
             Box::pin(even_pairwise(climb.wire, send, receive, each)).await?;
             return climb.end().await;
         }

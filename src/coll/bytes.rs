@@ -110,15 +110,25 @@ impl Stage {
 /// A buffer that owns its memory. Slices and clones of it must not outlive it.
 pub struct Staged {
     buffer: Buffer,
-    _stage: Stage,
+    stage: Stage,
 }
 
 impl Staged {
     /// `len` bytes with no particular content.
     pub fn new(len: usize) -> Result<Self> {
-        let mut stage = Stage::default();
+        Self::on(Stage::default(), len)
+    }
+
+    /// The same in memory that has been used before, if that has room.
+    #[inline(always)]
+    pub fn on(mut stage: Stage, len: usize) -> Result<Self> {
         // SAFETY: the two stay together.
-        Ok(Self { buffer: unsafe { stage.buffer(len) }?, _stage: stage })
+        Ok(Self { buffer: unsafe { stage.buffer(len) }?, stage })
+    }
+
+    #[inline(always)]
+    pub fn into_stage(self) -> Stage {
+        self.stage
     }
 
     /// A packed copy of a buffer.

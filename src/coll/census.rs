@@ -1,12 +1,13 @@
 //! The teams of this process, for reports and for the last comparison of their calls.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::audit::{Audit, Entry};
 use super::{Group, Team, account, hearsay};
+use crate::base::lock::{Guard, Lock};
 use crate::base::{Error, Result};
 use crate::job::JOURNAL_LEN;
 use crate::p2p::{self, Context};
@@ -19,13 +20,14 @@ struct Census {
     retired: VecDeque<(Context, Group)>,
 }
 
-fn census() -> MutexGuard<'static, Census> {
-    static CENSUS: LazyLock<Mutex<Census>> = LazyLock::new(|| {
+fn census() -> Guard<'static, Census> {
+    static CENSUS: LazyLock<Lock<Census>> = LazyLock::new(|| {
         p2p::narrate_with(account::narrate);
         hearsay::listen();
-        Mutex::default()
+        // SAFETY: the engine is entered by two threads only once they are allowed.
+        unsafe { Lock::new(Census::default()) }
     });
-    CENSUS.lock().unwrap_or_else(PoisonError::into_inner)
+    CENSUS.lock()
 }
 
 pub(super) fn enter(team: &Arc<Team>) {

@@ -271,15 +271,22 @@ impl<'a> Climb<'a> {
     /// Waits until every crew has its medium.
     #[inline(always)]
     pub async fn start(&mut self) -> Result<()> {
-        if self.on_boards { Ok(()) } else { Box::pin(self.choose_media()).await }
+        if !self.on_boards && self.choose_media() { Box::pin(self.ask_for_boards()).await } else { Ok(()) }
     }
 
-    async fn choose_media(&mut self) -> Result<()> {
+    /// Says whether any crew is to ask for a board.
+    #[inline(never)]
+    fn choose_media(&mut self) -> bool {
+        let levels = self.ladder.levels().iter();
+        levels.fold(false, |asks, level| asks | self.crews[level.crew].choose_medium(self.shared, self.bytes))
+    }
+
+    async fn ask_for_boards(&mut self) -> Result<()> {
         for level in self.ladder.levels() {
-            self.crews[level.crew].choose_medium(self.shared).await?;
+            self.crews[level.crew].ask_if_due().await?;
         }
-        // Only this can fail for a wrong size, and by now each crew has counted the operation.
-        for level in self.ladder.levels().iter().filter(|_| self.shared) {
+        // Only this can fail for a wrong size, and by now each crew that was due has asked.
+        for level in self.ladder.levels() {
             self.crews[level.crew].ask_early(self.bytes).await?;
         }
         Ok(())
@@ -294,7 +301,7 @@ impl<'a> Climb<'a> {
     /// Ends an operation that has succeeded.
     #[inline(always)]
     pub async fn end(&mut self) -> Result<()> {
-        if !self.on_boards {
+        if !self.on_boards && !self.crews.iter().all(Crew::is_flushed) {
             Box::pin(self.flush()).await;
         }
         self.done = true;

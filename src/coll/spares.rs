@@ -4,18 +4,19 @@
 //! the few collectives that then run on it. Ladders are a pure function of the group, so no other rank can tell.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Group;
 use super::climb::Ladders;
+use crate::base::lock::{Guard, Lock};
 
 /// Enough for the rows, columns and planes of a grid.
 const KEPT: usize = 4;
 
 /// The newest first.
-fn spares() -> MutexGuard<'static, VecDeque<(Group, Ladders)>> {
-    static SPARES: Mutex<VecDeque<(Group, Ladders)>> = Mutex::new(VecDeque::new());
-    SPARES.lock().unwrap_or_else(PoisonError::into_inner)
+fn spares() -> Guard<'static, VecDeque<(Group, Ladders)>> {
+    // SAFETY: the engine is entered by two threads only once they are allowed.
+    static SPARES: Lock<VecDeque<(Group, Ladders)>> = unsafe { Lock::new(VecDeque::new()) };
+    SPARES.lock()
 }
 
 /// Keeps the ladders of a team that has ended. Its members must be of this job: no other stays mapped.

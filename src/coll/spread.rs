@@ -24,14 +24,7 @@ impl Turn<'_> {
         for (index, level) in ladder.levels().iter().enumerate() {
             let readers = if index < ladder.lower().len() { Readers::One(0) } else { Readers::All };
             let crew = &mut climb.crews[level.crew];
-            if readers != Readers::One(crew.me()) {
-                crew.post(readers, 0, |_| {}).await?;
-            }
-            if readers.include(crew.me()) {
-                for member in crew.others() {
-                    crew.take(member, 0).await?;
-                }
-            }
+            crew.report_to(readers).await?;
             crew.next_round();
         }
         if let Some(network) = climb.network() {

@@ -32,6 +32,7 @@ mod send;
 mod slab;
 mod task;
 mod till;
+mod twin;
 mod wait;
 mod watch;
 

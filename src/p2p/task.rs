@@ -2,12 +2,12 @@
 
 use std::pin::Pin;
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::task::{self, Poll};
 
 use super::engine;
+use super::twin::Twin;
 use super::wait::with_waker;
 use crate::base::lock::Lock;
 
@@ -88,7 +88,7 @@ impl Tasks {
 }
 
 /// The outcome of a schedule. If it is dropped, the schedule finishes unobserved.
-pub struct Task<T>(Arc<Outcome<T>>);
+pub struct Task<T>(Twin<Outcome<T>>);
 
 struct Outcome<T> {
     done: AtomicBool,
@@ -100,10 +100,10 @@ impl<T: Send + 'static> Task<T> {
     #[inline(always)]
     pub fn spawn(schedule: impl Future<Output = T> + Send + 'static) -> Self {
         // SAFETY: the engine is entered by two threads only once they are allowed.
-        let outcome = Arc::new(Outcome { done: AtomicBool::new(false), value: unsafe { Lock::new(None) } });
-        let task = Self(Arc::clone(&outcome));
+        let [task, outcome] =
+            unsafe { Twin::pair(Outcome { done: AtomicBool::new(false), value: Lock::new(None) }) };
         engine().tasks.start(Box::pin(Reporting { schedule, outcome }));
-        task
+        Self(task)
     }
 }
 
@@ -112,7 +112,7 @@ impl<T: Send + 'static> Task<T> {
 /// The schedule is dropped after the task is done, so it must let go of what it borrows as it ends, as such a block does.
 struct Reporting<F: Future> {
     schedule: F,
-    outcome: Arc<Outcome<F::Output>>,
+    outcome: Twin<Outcome<F::Output>>,
 }
 
 impl<F: Future> Future for Reporting<F> {

@@ -15,6 +15,8 @@ mod queue_lock;
 #[path = "../../src/shm/ring.rs"]
 mod ring;
 mod sync;
+#[path = "../../src/p2p/twin.rs"]
+mod twin;
 #[path = "../../src/osc/protocol/mod.rs"]
 #[expect(unused_imports, dead_code, reason = "the models need not name all of it")]
 mod window;
@@ -22,10 +24,19 @@ mod window;
 mod shm {
     pub(crate) use super::sync;
 }
+/// In a model, threads are always allowed.
+mod base {
+    pub mod lock {
+        pub fn threaded() -> bool {
+            true
+        }
+    }
+}
 
 mod board;
 mod doorbell;
 mod lock;
+mod owners;
 mod queue;
 mod record;
 mod waking;

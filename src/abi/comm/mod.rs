@@ -73,10 +73,9 @@ fn fill(handle: MPI_Comm, comm: Comm) {
 
 /// A body that returns a [`Comm`] gives the program a new handle.
 impl Output<MPI_Comm> for Comm {
-    fn store(self, to: &mut MPI_Comm, _name: &str) -> Result<()> {
-        *to = COMMS.insert(OnceLock::new())?;
-        fill(*to, self);
-        Ok(())
+    fn store(self, to: &mut MPI_Comm, name: &str) -> Result<()> {
+        *to = COMMS.insert(self.into())?;
+        lookup(*to, name).map(|comm| comm.errhandler().set_owner(*to))
     }
 }
 
@@ -98,8 +97,8 @@ pub fn start() -> Result<()> {
         (MPI_COMM_SELF, "MPI_COMM_SELF", Comm::alone(engine)),
     ] {
         comm.set_name(name.as_bytes());
-        COMMS.define(handle, OnceLock::new())?;
-        fill(handle, comm);
+        comm.errhandler().set_owner(handle);
+        COMMS.define(handle, comm.into())?;
     }
     Ok(())
 }

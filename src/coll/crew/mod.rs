@@ -134,20 +134,25 @@ impl Crew {
         shared && self.board.is_some()
     }
 
-    /// Settles how an operation runs: on a board if it may be `shared` and the crew has one, or is due to ask.
-    /// All members ask then, so they agree on the medium even if their calls differ.
-    pub async fn choose_medium(&mut self, shared: bool) -> Result<()> {
+    /// Puts an operation of `bytes` on the board, if it may be `shared` and the crew has one. Says whether
+    /// [`Self::ask_if_due`] and [`Self::ask_early`] must follow.
+    pub fn choose_medium(&mut self, shared: bool, bytes: usize) -> bool {
         if !shared {
             self.unused = self.unused.take().or(self.board.take());
         } else if self.board.is_none() {
             self.board = self.unused.take();
             self.waited += 1;
-            if self.board.is_none() && self.waited >= self.next_ask {
-                self.next_ask = self.waited + self.waited.min(PATIENCE);
-                let call = std::mem::replace(&mut self.call, Call::UNKNOWN);
-                self.board = self.ask().await?;
-                self.call = call;
-            }
+        }
+        shared && self.board.is_none() && (self.waited >= self.next_ask || bytes >= HEAVY)
+    }
+
+    /// All members ask at the same operation, so they agree on the medium even if their calls differ.
+    pub async fn ask_if_due(&mut self) -> Result<()> {
+        if self.board.is_none() && self.waited >= self.next_ask {
+            self.next_ask = self.waited + self.waited.min(PATIENCE);
+            let call = std::mem::replace(&mut self.call, Call::UNKNOWN);
+            self.board = self.ask().await?;
+            self.call = call;
         }
         Ok(())
     }
@@ -155,16 +160,24 @@ impl Crew {
     /// Asks before it is due, if an operation of `bytes` is worth that. The leader first hears that all are
     /// in its call, since a member with a smaller size would not learn of the board.
     pub async fn ask_early(&mut self, bytes: usize) -> Result<()> {
-        if self.board.is_some() || bytes < HEAVY {
-            return Ok(());
-        } else if self.me == 0 {
+        if self.board.is_none() && bytes >= HEAVY {
+            self.report_to(Readers::One(0)).await?;
+            self.board = self.ask().await?;
+        }
+        Ok(())
+    }
+
+    /// Empty posts, by which the readers learn that all members are in their call. The round goes on.
+    #[inline(always)]
+    pub async fn report_to(&mut self, readers: Readers) -> Result<()> {
+        if readers != Readers::One(self.me) {
+            self.post(readers, 0, |_| {}).await?;
+        }
+        if readers.include(self.me) {
             for member in self.others() {
                 self.take(member, 0).await?;
             }
-        } else {
-            self.post(Readers::One(0), 0, |_| {}).await?;
         }
-        self.board = self.ask().await?;
         Ok(())
     }
 
@@ -202,20 +215,23 @@ impl Crew {
         mut fill: impl FnMut(&mut Sheet<'_>) + Send,
     ) -> Result<()> {
         let Some(board) = &mut self.board else {
-            return Box::pin(self.post_letter(to, len, &mut fill)).await;
+            self.make_room().await;
+            return self.post_letter(to, len, &mut fill);
         };
         until(|| board.try_post(self.call, len, &mut fill)).await;
         self.wake();
         Ok(())
     }
 
-    async fn post_letter(
-        &mut self,
-        to: Readers,
-        len: usize,
-        fill: &mut (dyn FnMut(&mut Sheet<'_>) + Send),
-    ) -> Result<()> {
-        self.mail.make_room(self.others.len()).await;
+    #[inline(always)]
+    async fn make_room(&mut self) {
+        if !self.mail.has_room(self.others.len()) {
+            Box::pin(self.mail.make_room(self.others.len())).await;
+        }
+    }
+
+    #[inline(never)]
+    fn post_letter(&mut self, to: Readers, len: usize, fill: &mut dyn FnMut(&mut Sheet<'_>)) -> Result<()> {
         let readers = self.others().filter(|&member| to.include(member)).map(|member| self.members[member]);
         self.mail.send(Wire { envelope: self.envelope, group: &self.team }, self.call, readers, len, fill)
     }
@@ -236,7 +252,8 @@ impl Crew {
             return self.post(Readers::All, cells * cell, fill_all).await;
         }
         for member in self.others() {
-            Box::pin(self.post_letter(Readers::One(member), cell, &mut |sheet| fill(member, sheet))).await?;
+            self.make_room().await;
+            self.post_letter(Readers::One(member), cell, &mut |sheet| fill(member, sheet))?;
         }
         Ok(())
     }
@@ -248,7 +265,7 @@ impl Crew {
             Some(board) => when(|| board.try_read(from, len)).await,
             None => {
                 let wire = Wire { envelope: self.envelope, group: &self.team };
-                Box::pin(self.mail.receive(wire, self.members[from], len)).await?
+                self.mail.receive(wire, self.members[from], len).await?
             }
         };
         let Post { call, data } = post;
@@ -281,7 +298,13 @@ impl Crew {
         self.wake();
     }
 
-    /// Waits until all that this member posted can be read without its help.
+    /// Whether all that this member posted can be read without its help.
+    #[inline(always)]
+    pub fn is_flushed(&self) -> bool {
+        self.mail.is_flushed()
+    }
+
+    /// Waits for [`Self::is_flushed`].
     pub async fn flush(&mut self) {
         self.mail.flush().await;
     }

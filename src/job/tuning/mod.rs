@@ -144,13 +144,18 @@ impl Tuning {
     /// The choice for a call on a team of `ranks`. All its members must pass the same `bytes`.
     #[inline(always)]
     pub fn choose(&self, locality: &Locality, collective: Collective, bytes: usize, ranks: usize) -> Choice {
-        let rules = self.rules[collective as usize].iter();
-        let matching = rules.filter(|rule| rule.bytes.contains(&bytes) && rule.ranks.contains(&ranks));
-        matching.fold(builtin::choose(locality, collective, bytes, ranks), |choice, rule| Choice {
-            shape: rule.shape.unwrap_or(choice.shape),
-            algorithm: rule.algorithm.unwrap_or(choice.algorithm),
-            radix: rule.radix.unwrap_or(choice.radix),
-            fragment: rule.fragment.unwrap_or(choice.fragment),
-        })
+        let mut choice = builtin::choose(locality, collective, bytes, ranks);
+        // Not a `fold`, which is called rather than inlined, and then takes the choice through memory.
+        for rule in &self.rules[collective as usize] {
+            if rule.bytes.contains(&bytes) && rule.ranks.contains(&ranks) {
+                choice = Choice {
+                    shape: rule.shape.unwrap_or(choice.shape),
+                    algorithm: rule.algorithm.unwrap_or(choice.algorithm),
+                    radix: rule.radix.unwrap_or(choice.radix),
+                    fragment: rule.fragment.unwrap_or(choice.fragment),
+                };
+            }
+        }
+        choice
     }
 }
