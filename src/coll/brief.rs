@@ -60,13 +60,13 @@ impl Turn<'_> {
     /// The future of a collective, if it takes one round.
     #[inline(always)]
     pub(super) fn briefly(&mut self, brief: impl Brief) -> Option<impl Future<Output = Result<()>> + Send> {
-        let (team, in_background) = (self.team, self.in_background);
+        let team = self.team;
         let (round, len) = self.round(
             brief.work(),
             #[inline(always)]
             |round| brief.len(round),
         )?;
-        Some(Underway { team, brief, round, len, next: None, stays: STAYS, in_background })
+        Some(Underway { team, brief, round, len, next: None, stays: STAYS })
     }
 }
 
@@ -79,7 +79,6 @@ struct Underway<'a, B> {
     /// The member to read next, once this one has posted.
     next: Option<usize>,
     stays: u32,
-    in_background: bool,
 }
 
 impl<B: Brief> Future for Underway<'_, B> {
@@ -87,17 +86,8 @@ impl<B: Brief> Future for Underway<'_, B> {
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<()>> {
-        let Self { team, brief, round, len, next, stays, in_background } = self.get_mut();
-        if next.is_none() && post(brief, round, *len) {
-            *next = Some(0);
-            // A look so soon would stall the caller, and take the others' lines from them before they have posted.
-            if *in_background && brief.root().is_none() {
-                context.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-        }
-        let progress = if let Some(next) = next { read(brief, round, *len, next) } else { Poll::Pending };
-        let outcome = match progress {
+        let Self { team, brief, round, len, next, stays } = self.get_mut();
+        let outcome = match step(brief, round, *len, next) {
             Poll::Ready(outcome) => outcome,
             Poll::Pending => match team.take_doom() {
                 Some(error) => Err(error),
@@ -122,39 +112,40 @@ impl<B: Brief> Future for Underway<'_, B> {
     }
 }
 
-/// Makes this member's post, if it has one. False while there is no room for it.
 #[inline(always)]
-fn post(brief: &impl Brief, round: &mut Round<'_>, len: usize) -> bool {
+fn step(
+    brief: &mut impl Brief,
+    round: &mut Round<'_>,
+    len: usize,
+    next: &mut Option<usize>,
+) -> Poll<Result<()>> {
     let (me, members) = (round.crew.me(), &round.level.rung.members[..]);
-    if brief.root().is_some_and(|root| root != members[me]) {
-        return true;
-    }
-    let posted = board(round.crew).try_post(
-        round.call,
-        len,
-        #[inline(always)]
-        |sheet| brief.write(members, me, sheet),
-    );
-    if posted {
-        round.crew.wake();
-        brief.meanwhile(members[me]);
-    }
-    posted
-}
-
-/// Reads the others' posts, from that of the member `next` on.
-#[inline(always)]
-fn read(brief: &mut impl Brief, round: &mut Round<'_>, len: usize, next: &mut usize) -> Poll<Result<()>> {
-    let (me, members) = (round.crew.me(), &round.level.rung.members[..]);
-    let (root, mut member) = (brief.root(), *next);
+    let root = brief.root();
     let posts = |member: usize| root.is_none_or(|root| root == members[member]);
+    let mut member = match *next {
+        Some(member) => member,
+        None if posts(me) => {
+            if !board(round.crew).try_post(
+                round.call,
+                len,
+                #[inline(always)]
+                |sheet| brief.write(members, me, sheet),
+            ) {
+                return Poll::Pending;
+            }
+            round.crew.wake();
+            brief.meanwhile(members[me]);
+            0
+        }
+        None => 0,
+    };
     if root.is_none() && members.len() > 2 {
         board(round.crew).look_ahead(member);
     }
     while member < members.len() {
         if member != me && posts(member) {
             let Some(post) = board(round.crew).try_read(member, len) else {
-                *next = member;
+                *next = Some(member);
                 return Poll::Pending;
             };
             let Some(data) =

@@ -76,7 +76,6 @@ impl Team {
         let (team, ticket) = (Arc::clone(self), self.ticket_for(schedule.intent(self.rank())));
         Task::spawn(async move {
             let mut turn = team.enter(ticket).await;
-            turn.in_background = true;
             if let Some(brief) = schedule.run_briefly(&mut turn) {
                 return brief.await;
             }

@@ -304,14 +304,7 @@ impl Team {
         }
         // SAFETY: this ticket is being served until the turn is dropped.
         let ladders = unsafe { &mut *self.ladders.get() };
-        Ok(Turn {
-            team: self,
-            ladders,
-            digest: ticket.digest,
-            steps: [0; 2],
-            forced: None,
-            in_background: false,
-        })
+        Ok(Turn { team: self, ladders, digest: ticket.digest, steps: [0; 2], forced: None })
     }
 }
 
@@ -334,8 +327,6 @@ pub struct Turn<'a> {
     /// The steps taken within the group, and with the remote one. Two sides take different numbers of the first.
     steps: [u32; 2],
     forced: Option<Choice>,
-    /// Whether its caller goes on meanwhile.
-    pub(super) in_background: bool,
 }
 
 impl<'a> Turn<'a> {

@@ -10,7 +10,7 @@ use crate::shm::sync::AtomicU32;
 /// One of the two owners of a value. The word beside that is set once either has gone.
 pub struct Twin<T>(NonNull<(T, AtomicU32)>);
 
-// SAFETY: as for an `Arc`, given the promise to `new`.
+// SAFETY: as for an `Arc`, given the promise to `pair`.
 unsafe impl<T: Send + Sync> Send for Twin<T> {}
 // SAFETY: it lends only `&T`.
 unsafe impl<T: Sync> Sync for Twin<T> {}

@@ -254,12 +254,35 @@ static void stragglers(void) {
     CHECK(after.ru_nvcsw - before.ru_nvcsw < size / 2);
 }
 
+/* The last rank to start two nonblocking sums then stays outside MPI, until the other has both results. */
+static void overlap(void) {
+    int sums[2], *stage, unit;
+    MPI_Aint bytes;
+    MPI_Request requests[2];
+    MPI_Win win;
+    MPI_Win_allocate_shared(sizeof(int), 1, MPI_INFO_NULL, WORLD, &stage, &win);
+    *stage = 0;
+    MPI_Win_shared_query(win, 0, &bytes, &unit, &stage);
+    for (int k = 0; k < 8; k++) MPI_Ibarrier(WORLD, requests), MPI_Wait(requests, MPI_STATUS_IGNORE);
+    while (rank == 0 && __atomic_load_n(stage, __ATOMIC_ACQUIRE) < 1) usleep(100);
+    for (int k = 0; k < 2; k++) {
+        sums[k] = k + rank;
+        MPI_Iallreduce(MPI_IN_PLACE, &sums[k], 1, MPI_INT, MPI_SUM, WORLD, &requests[k]);
+    }
+    if (rank == 1) __atomic_store_n(stage, 1, __ATOMIC_RELEASE);
+    while (rank == 0 && __atomic_load_n(stage, __ATOMIC_ACQUIRE) < 2) usleep(100);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    if (rank == 1) __atomic_store_n(stage, 2, __ATOMIC_RELEASE);
+    CHECK(sums[0] == 1 && sums[1] == 3);
+    MPI_Win_free(&win);
+}
+
 #define CASE(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } CASES[] = {
     CASE(outstanding), CASE(uneven), CASE(barrier), CASE(persistent), CASE(many), CASE(succession),
     CASE(long_elements), CASE(large_counts), CASE(bad_arguments), CASE(mismatched_lengths), CASE(mismatched_calls),
     CASE(long_vectors), CASE(latecomers), CASE(mismatched_sums), CASE(long_in_place),
-    CASE(stragglers),
+    CASE(stragglers), CASE(overlap),
 };
 
 int main(int argc, char **argv) {

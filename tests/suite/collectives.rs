@@ -41,6 +41,11 @@ fn every_collective_gives_its_result_in_every_form() {
 }
 
 #[test]
+fn a_latecomer_holds_up_nobody_once_it_has_started_its_collectives() {
+    case(2, "overlap").run().succeeds();
+}
+
+#[test]
 fn a_team_wider_than_any_crew_works() {
     job(67, "collectives").arg("2").run().succeeds();
 }
