@@ -105,14 +105,23 @@ fn beside_library() -> Option<PathBuf> {
     Some(library.parent()?.parent()?.join("bin/rmpirun")).filter(|launcher| launcher.is_file())
 }
 
+/// Lets this process outlive a launcher that it has started. Due before any notice that makes that end, or its
+/// status would be that of a kill.
+pub(super) fn untether() {
+    // A forked child has no link, and must not touch the lock or the tether.
+    if join::has_launcher()
+        && let Some((_, tether)) = &*GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner)
+    {
+        let _ = lifeline::disarm(tether.as_fd());
+    }
+}
+
 /// If this process has started its launcher, waits until that has seen the other jobs and their output out.
 pub(super) extern "C" fn take_leave() {
-    // A forked child has no link, and must not touch the lock or the tether.
-    if !join::has_launcher() {
-        return;
-    }
-    if let Some((mut launcher, tether)) = GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner).take() {
-        let _ = lifeline::disarm(tether.as_fd());
+    untether();
+    if join::has_launcher()
+        && let Some((mut launcher, _tether)) = GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner).take()
+    {
         super::process::flush_output();
         join::notify(&Notice::Exit, None);
         // It fails only if the program has reaped the launcher itself.

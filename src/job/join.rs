@@ -304,6 +304,7 @@ pub fn abort(code: i32, why: &str) -> ! {
         // gdb stops at this signal, and does not pass it on.
         let _ = raise(Signal::SIGTRAP);
     }
+    adoption::untether();
     let notice = Notice::Abort { code, why: why.to_owned() };
     if !(has_launcher() && notify(&notice, None)) {
         let rank = pmi::rank().or_else(|| Some(Ticket::from_env().ok()??.rank as usize)).unwrap_or(0);
@@ -325,6 +326,7 @@ pub fn quit() -> ! {
     if is_through_pmi() {
         pmi::await_readers();
     }
+    adoption::untether();
     notify(&Notice::Quit, None);
     exit_at_once(0)
 }

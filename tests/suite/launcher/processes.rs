@@ -211,7 +211,10 @@ fn a_program_that_was_started_alone_spawns_and_serves() {
 #[test]
 fn a_program_that_was_started_alone_and_its_children_end_together() {
     alone(&["fate", "child-dies"]).run().fails().says("died of SIGKILL").says("stopped the job");
-    one_line(&alone(&["fate", "parent-aborts"]).run(), 7, &["aborted with code 7"]);
+    // The launcher's end races the program's own.
+    for _ in 0..20 {
+        one_line(&alone(&["fate", "parent-aborts"]).run(), 7, &["aborted with code 7"]);
+    }
     let mut parent = alone(&["fate", "stay"]).start();
     let pids = read_pids(&mut parent, 3);
     send(&parent, Signal::SIGKILL);
