@@ -110,7 +110,7 @@ settings! {
     Job universe_size: Option<usize> = None, ["universe-size", "usize"] "N" |text| number(text, 1, 1 << 20);
     /// Unreceived messages a rank holds (default: 16M)
     Job buffer_budget: usize = 16 << 20, ["buffer-budget"] "BYTES" bytes;
-    /// Shared buffers for collectives (default: 256)
+    /// Shared boards for collectives (default: 256)
     Job banks: usize = 256, ["banks"] "N" |text| number(text, 0, 1 << 20);
     /// Never read or write another rank's private memory
     Job no_kernel_copy: bool = false, ["no-kernel-copy"] "" switch;

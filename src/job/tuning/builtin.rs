@@ -19,7 +19,8 @@ pub fn choose(locality: &Locality, collective: Collective, bytes: usize, ranks: 
     // Nothing of an all-to-all is shared between readers, so leaders would only copy it again.
     let (shape, radix) =
         if collective == Collective::Alltoall { (Shape::Flat, 64) } else { (Shape::Full, 8) };
-    let algorithm = if bytes >= SLICED_FROM && ranks > 2 { Algorithm::Sliced } else { Algorithm::Direct };
+    let is_sliced = collective.reduces() && bytes >= SLICED_FROM && ranks > 2;
+    let algorithm = if is_sliced { Algorithm::Sliced } else { Algorithm::Direct };
     Choice { shape, algorithm, radix, fragment: FRAGMENT }
 }
 
@@ -30,7 +31,7 @@ fn in_turns(collective: Collective, bytes: usize, ranks: usize) -> Choice {
     let reaches = |total: usize, parts: usize| parts > 0 && bytes >= (total / parts).next_power_of_two();
     let algorithm = match collective {
         Collective::Alltoall if ranks <= radix && reaches(PULLED_FROM, ranks) => Algorithm::SingleCopy,
-        _ if reaches(TURN, ranks.min(radix).saturating_sub(2)) => Algorithm::Sliced,
+        _ if collective.reduces() && reaches(TURN, ranks.min(radix).saturating_sub(2)) => Algorithm::Sliced,
         _ => Algorithm::Direct,
     };
     Choice { shape: Shape::Flat, algorithm, radix, fragment }

@@ -57,6 +57,14 @@ words! {
     }
 }
 
+impl Collective {
+    /// Whether it has anything to slice.
+    #[inline(always)]
+    pub fn reduces(self) -> bool {
+        matches!(self, Self::Reduce | Self::Allreduce | Self::ReduceScatter)
+    }
+}
+
 words! {
     /// Which of the hierarchy's levels a schedule stops at.
     Shape {

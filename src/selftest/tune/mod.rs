@@ -191,10 +191,10 @@ fn check_writable(path: &Path) -> io::Result<()> {
     }
 }
 
-const CHOICE_COLUMNS: &str = "hierarchy   algorithm  radix  fragment";
+const CHOICE_COLUMNS: &str = "hierarchy   algorithm   radix  fragment";
 
 fn columns(Choice { shape, algorithm, radix, fragment }: Choice) -> String {
-    format!("{shape:11} {algorithm:10} {radix:5} {fragment:9}")
+    format!("{shape:11} {algorithm:11} {radix:5} {fragment:9}")
 }
 
 fn summary(findings: &[Finding]) -> String {

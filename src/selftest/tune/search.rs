@@ -61,11 +61,9 @@ fn search(world: &Arc<Team>, hierarchy: &Hierarchy, case: Case, builtin: Choice)
 
 /// What a choice comes to in a case. Choices that come to the same are not measured apart.
 fn effect(choice: Choice, case: Case, hierarchy: &Hierarchy) -> impl PartialEq + use<> {
-    let reduces =
-        matches!(case.collective, Collective::Reduce | Collective::Allreduce | Collective::ReduceScatter);
     let pulls = matches!(case.collective, Collective::Bcast | Collective::Allgather | Collective::Alltoall);
     let algorithm = match choice.algorithm {
-        Algorithm::Sliced if !reduces => Algorithm::Direct,
+        Algorithm::Sliced if !case.collective.reduces() => Algorithm::Direct,
         Algorithm::SingleCopy if !pulls => Algorithm::Direct,
         algorithm => algorithm,
     };
