@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::Turn;
 use super::blocks::{Blocks, Leaves, Store};
-use super::bytes::{Staged, deliver, piece, pieces, transfer};
+use super::bytes::{Staged, deliver, part, piece, pieces, transfer};
 use super::climb::{Climb, Level, Work};
 use super::crew::Readers;
 use super::network::{Network, Spans};
@@ -20,14 +20,18 @@ impl Turn<'_> {
     #[inline(always)]
     pub(super) async fn share(&mut self, mine: Option<&Buffer>, blocks: &Blocks) -> Result<()> {
         let (size, total) = (self.team.size(), blocks.total());
-        let own = mine.map_or(Ok(()), |mine| deliver(&blocks.get(self.team.rank().index()), mine));
+        let block = blocks.get(self.team.rank().index());
+        // Its own block is best put in place piece by piece, as each is posted.
+        let mut unplaced =
+            mine.filter(|mine| size > 1 && mine.len() == block.len() && mine.as_contiguous().is_some());
+        let own = mine.filter(|_| unplaced.is_none()).map_or(Ok(()), |mine| deliver(&block, mine));
         if size == 1 {
             return own;
         }
         let mean = if let Blocks::Even { each, .. } = blocks { *each } else { total.div_ceil(size) };
-        let (work, source) =
-            (Work::moving(Collective::Allgather, mean), blocks.get(self.team.rank().index()));
-        if self.pulled(work, Some(&source), |rank| Some((0, blocks.get(rank.index())))).await? {
+        let work = Work::moving(Collective::Allgather, mean);
+        if self.pulled(work, unplaced.or(Some(&block)), |rank| Some((0, blocks.get(rank.index())))).await? {
+            unplaced.inspect(|mine| transfer(&block, mine));
             return own;
         }
         let mut climb = self.climb(work);
@@ -35,8 +39,9 @@ impl Turn<'_> {
         let (ladder, leaves) = (climb.ladder, climb.all_leaves(blocks));
         for (index, level) in ladder.levels().iter().enumerate() {
             let readers = if index < ladder.lower().len() { Readers::One(0) } else { Readers::All };
-            climb.collect(level, &leaves, readers).await?;
+            climb.collect(level, &leaves, readers, unplaced.take()).await?;
         }
+        unplaced.inspect(|mine| transfer(&block, mine));
         if let Some(network) = climb.network() {
             Box::pin(network.allgather(&leaves, &spans(network, &leaves), None)).await?;
         }
@@ -61,7 +66,7 @@ impl Turn<'_> {
         }
         for (index, level) in ladder.levels().iter().enumerate() {
             let reader = if index < ladder.lower().len() { 0 } else { level.rung.toward(route.position) };
-            climb.collect(level, &leaves, Readers::One(reader)).await?;
+            climb.collect(level, &leaves, Readers::One(reader), None).await?;
         }
         if let Some(network) = network {
             Box::pin(network.gather(&leaves, &spans(network, &leaves), route.position)).await?;
@@ -214,7 +219,7 @@ impl<'c> Climb<'c> {
             (Leaves::Run { run: &rows, first: passing.start, each: row }, (position - passing.start) * row);
         transfer(&rows.slice(own, row), send);
         for level in levels {
-            self.collect(level, &leaves, Readers::One(0)).await?;
+            self.collect(level, &leaves, Readers::One(0), None).await?;
         }
         if let Some(network) = network {
             network.transpose(&rows, hierarchy.leaf_order(), each).await?;
@@ -226,15 +231,27 @@ impl<'c> Climb<'c> {
         Ok(())
     }
 
-    /// Gives the `readers` the blocks of all members of a level.
+    /// Gives the `readers` the blocks of all members of a level. On its lowest, a rank's own may still be `unplaced`.
     #[inline(always)]
-    async fn collect(&mut self, level: &Level, leaves: &Leaves<'_>, readers: Readers) -> Result<()> {
+    async fn collect(
+        &mut self,
+        level: &Level,
+        leaves: &Leaves<'_>,
+        readers: Readers,
+        unplaced: Option<&Buffer>,
+    ) -> Result<()> {
         let (crew, fragment) = (&mut self.crews[level.crew], self.choice.fragment);
         for index in 0..pieces(longest(level, leaves), fragment) {
+            let range = share(level, leaves, crew.me(), fragment, index);
+            let unplaced = unplaced.map(|own| part(own, piece(own.len(), fragment, index)));
             if readers != Readers::One(crew.me()) {
-                let range = share(level, leaves, crew.me(), fragment, index);
-                crew.post(readers, range.len(), |sheet| leaves.write(range.clone(), sheet)).await?;
+                crew.post(readers, range.len(), |sheet| match &unplaced {
+                    Some(own) => sheet.put(0, own),
+                    None => leaves.write(range.clone(), sheet),
+                })
+                .await?;
             }
+            unplaced.inspect(|own| leaves.fill(range, own));
             if readers.include(crew.me()) {
                 for member in crew.others() {
                     let range = share(level, leaves, member, fragment, index);
