@@ -195,10 +195,17 @@ impl Lane {
                     self.reciprocate(peer);
                     completed
                 }
-                Kind::TRADED => {
+                Kind::TRADED | Kind::WHOLE_TRADED => {
                     let (chunk, hand) = (packet.read(), inlet.hand);
                     let data = engine().or_abort(hand.till().data(&engine().job().memory, chunk));
-                    let completed = self.take_data(origin, target, data, chunk.len as usize);
+                    let completed = match packet.kind {
+                        Kind::TRADED => self.take_data(origin, target, data, chunk.len as usize),
+                        _ => self.take_copy(
+                            origin,
+                            packet.envelope,
+                            std::slice::from_raw_parts(data, chunk.len as usize),
+                        ),
+                    };
                     hand.till().gain(chunk);
                     self.reciprocate(peer);
                     completed

@@ -30,7 +30,8 @@ const LONG_PAYLOAD: usize = 1024;
 /// A receiver that leaves a full ring alone for so long is busy outside MPI.
 const AWAY: Duration = Duration::from_millis(1);
 
-/// After a payload of up to this length, the lines for another like it are fetched while there is time.
+/// After a payload of up to this length, the lines for another like it are fetched while there is time. A longer message
+/// does better in a traded chunk.
 const MOST_PREPARED: usize = 2048;
 
 /// How far ahead slots are fetched, so that the transfers for a burst of packets overlap.
@@ -191,7 +192,7 @@ impl Outlet {
         // Without memory for another ring, this one still works.
         let Ok(next) = Conduit::create(self.to.memory, size) else { return false };
         let moved = Moved { offset: next.extent().offset, size: size.0.into() };
-        self.tell(Kind::MOVED, 0, &moved);
+        self.tell(Kind::MOVED, unaddressed(0), &moved);
         // SAFETY: the ring is new, and its segment stays in `conduit` for as long as it is used.
         unsafe {
             let (ring, space) = next.ring();
@@ -212,7 +213,7 @@ impl Outlet {
     ) -> Option<usize> {
         self.room(0)?;
         let (at, len) = (range.start, part_len(data, &range));
-        if self.trade(target, data, at..at + len) {
+        if self.trade(Kind::TRADED, unaddressed(target), data, at..at + len) {
             return Some(len);
         }
         let pool = pool.get_or_insert_with(|| engine().or_abort(Pool::create(&engine().job().memory)));
@@ -221,7 +222,7 @@ impl Outlet {
         {
             // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
             unsafe { pack(&mut self.gauge, data, at, to, len) };
-            self.tell(Kind::CHUNK, target, &chunk);
+            self.tell(Kind::CHUNK, unaddressed(target), &chunk);
             return Some(len);
         }
         // What goes ahead must not wait for its receiver. The rest would only crowd the caches.
@@ -235,7 +236,7 @@ impl Outlet {
 
     /// Sends a range of a buffer in a traded chunk, if there is one. The ring has room for a packet.
     #[inline]
-    fn trade(&mut self, target: u32, data: &Buffer, range: Range<usize>) -> bool {
+    fn trade(&mut self, kind: Kind, envelope: Envelope, data: &Buffer, range: Range<usize>) -> bool {
         // The memory of another job may go before this one's.
         let memory = Some(self.to.memory).filter(|&memory| std::ptr::eq(memory, &engine().job().memory));
         let spent = memory.and_then(|memory| self.hand.till().spend(memory, addresses(data, range.clone())));
@@ -244,19 +245,15 @@ impl Outlet {
         assert!(range.end <= data.len());
         // SAFETY: the range is within the buffer. The chunk is this rank's to write, and holds so many bytes.
         unsafe { data.pack(range.start, to, range.len()) };
-        self.tell(Kind::TRADED, target, &chunk);
+        self.tell(kind, envelope, &chunk);
         true
     }
 
     /// Writes a packet that needs only its slot. One is free.
     #[inline(always)]
-    fn tell<T: Pod>(&mut self, kind: Kind, target: u32, payload: &T) {
+    fn tell<T: Pod>(&mut self, kind: Kind, envelope: Envelope, payload: &T) {
         const { assert!(size_of::<T>() <= INLINE) };
-        Room { outlet: self, len: size_of::<T>() }.put(
-            kind,
-            unaddressed(target),
-            bytemuck::bytes_of(payload),
-        );
+        Room { outlet: self, len: size_of::<T>() }.put(kind, envelope, bytemuck::bytes_of(payload));
     }
 
     #[inline(always)]
@@ -359,6 +356,12 @@ impl Outlet {
         at: usize,
         len: usize,
     ) {
+        if kind == Kind::WHOLE
+            && len > MOST_PREPARED
+            && self.trade(Kind::WHOLE_TRADED, envelope, data, at..at + len)
+        {
+            return;
+        }
         let mut short = MaybeUninit::<[u8; INLINE]>::uninit();
         let short = short.as_mut_ptr().cast();
         let (to, inline) = match spilled(len) {

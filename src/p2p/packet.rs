@@ -40,6 +40,8 @@ impl Kind {
     pub const REFUND: Self = Self(8);
     /// [`Self::CHUNK`], with a chunk that is now the receiver's.
     pub const TRADED: Self = Self(9);
+    /// [`Self::WHOLE`], with its data in such a chunk.
+    pub const WHOLE_TRADED: Self = Self(10);
 
     const FIRST_HANDLED: u16 = 16;
     /// An offer was matched: the rest of its data may come.

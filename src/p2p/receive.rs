@@ -269,13 +269,14 @@ impl Lane {
         }
     }
 
-    /// Takes in a whole message that lies in no ring.
-    pub(super) fn take_copy(&mut self, origin: Origin, envelope: Envelope, payload: &[u8]) {
+    /// Takes in a whole message that lies in no ring, and says whether that completed a receive.
+    pub(super) fn take_copy(&mut self, origin: Origin, envelope: Envelope, payload: &[u8]) -> bool {
         let (from, len) = (payload.as_ptr(), payload.len());
         // SAFETY: the payload can be read.
         unsafe {
             let Some(id) = self.posted.take(envelope) else {
-                return self.shelve_whole(origin, envelope, from, len);
+                self.shelve_whole(origin, envelope, from, len);
+                return false;
             };
             self.requests.complete_with(id, |data| {
                 deliver(data, 0, from, len);
@@ -283,6 +284,7 @@ impl Lane {
             });
         }
         self.refund(origin, len);
+        true
     }
 
     /// Keeps a whole message for which no receive is posted.

@@ -53,9 +53,11 @@ scenarios! {
 }
 
 #[test]
-fn long_messages_in_both_directions_trade_their_chunks() {
-    for ranks in [1, 2, 5] {
-        let outcome = job(ranks, "messages/protocols").arg("rallies").env("RMPI_COUNTERS", "1").run();
+fn messages_in_both_directions_trade_their_chunks() {
+    for (ranks, scenario) in
+        [1, 2, 5].into_iter().flat_map(|ranks| [(ranks, "rallies"), (ranks, "short_rallies")])
+    {
+        let outcome = job(ranks, "messages/protocols").arg(scenario).env("RMPI_COUNTERS", "1").run();
         assert!(outcome.counted("traded") > 100 * ranks as u64);
     }
 }

@@ -185,7 +185,7 @@ impl Lane {
         let (envelope, request) = (Envelope { context: bytemuck::cast(words[0]), source, tag }, tag as Id);
         let origin = Origin::Far(from);
         match bytemuck::cast(kind) {
-            Kind::WHOLE => self.take_copy(origin, envelope, payload),
+            Kind::WHOLE => _ = self.take_copy(origin, envelope, payload),
             Kind::OFFER => _ = self.take_offer(origin, envelope, payload, None),
             Kind::EXPOSED => {
                 let (key, offer) = payload.split_at(size_of::<Key>());

@@ -5,7 +5,7 @@
 
 enum { UNTOUCHED = 0xee, GUARD = 64, RUN = 7, STRIDE = 11 };
 
-static const int switches[] = {2, 40, 104, 8 << 10, 16 << 10, 24 << 10, 64 << 10, 128 << 10, 256 << 10, LARGE};
+static const int switches[] = {2, 40, 104, 2 << 10, 8 << 10, 16 << 10, 24 << 10, 64 << 10, 128 << 10, 256 << 10, LARGE};
 
 static size_t place(size_t at, int strided) {
     return strided ? at / RUN * STRIDE + at % RUN : at;
@@ -157,16 +157,17 @@ static void huge(void) {
 }
 
 /* Bursts of many lengths and alignments go to both neighbours, whose receives come early or late. */
-static void rallies(void) {
-    enum { BURST = 6, ROOM = 200 << 10 };
-    unsigned char *out = malloc(BURST * ROOM), *in = malloc(BURST * ROOM);
+static void rally(int longest, int rounds) {
+    enum { BURST = 6 };
+    int room = longest + 4096;
+    unsigned char *out = malloc(BURST * room), *in = malloc(BURST * room);
     unsigned seed = 7;
-    for (int round = 0; round < 60; round++) {
+    for (int round = 0; round < rounds; round++) {
         MPI_Request requests[2 * BURST];
         int starts[BURST], lengths[BURST];
         for (int k = 0; k < BURST; k++) {
-            starts[k] = k * ROOM + rand_r(&seed) % 4096;
-            lengths[k] = rand_r(&seed) % (ROOM - 4096) >> rand_r(&seed) % 3;
+            starts[k] = k * room + rand_r(&seed) % 4096;
+            lengths[k] = rand_r(&seed) % longest >> rand_r(&seed) % 3;
             fill(out + starts[k], lengths[k], round + k + rank);
             MPI_Isend(out + starts[k], lengths[k], MPI_BYTE, (rank + (k % 2 ? 1 : size - 1)) % size, k, WORLD, &requests[k]);
         }
@@ -179,6 +180,15 @@ static void rallies(void) {
     }
     free(out);
     free(in);
+}
+
+static void rallies(void) {
+    rally(196 << 10, 60);
+}
+
+/* Each message is one packet. */
+static void short_rallies(void) {
+    rally(8 << 10, 400);
 }
 
 /* Pairs swap several long messages of unequal lengths, so either side may run out of parts to answer with. */
@@ -214,5 +224,5 @@ static void unreadable(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(sizes), SCENARIO(truncation), SCENARIO(fatal_truncation),
-     SCENARIO(synchronous), SCENARIO(shifts), SCENARIO(huge), SCENARIO(rallies), SCENARIO(exchanges),
-     SCENARIO(unreadable))
+     SCENARIO(synchronous), SCENARIO(shifts), SCENARIO(huge), SCENARIO(rallies), SCENARIO(short_rallies),
+     SCENARIO(exchanges), SCENARIO(unreadable))
