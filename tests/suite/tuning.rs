@@ -35,7 +35,7 @@ fn a_file_in_utf_16_reads_like_a_clean_one() {
     let file = folder.path().join("rules.toml");
     let text = format!("\u{feff}{FLAT}min_bytes = 100\nradix = 2\n").replace('\n', "\r\n");
     fs::write(&file, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
-    show(&file).succeeds().prints("bcast                  100  flat        direct         2");
+    show(&file).succeeds().prints("bcast                  100  flat        direct          2");
 }
 
 #[test]

@@ -41,7 +41,7 @@ const LEVELS: [Variable; 3] = [
     },
     Variable {
         name: "banks-in-use",
-        about: "Shared buffers for collectives that the whole job holds.",
+        about: "Boards for collectives that the whole job holds.",
         source: Source::Level(|| p2p::joined().map_or(0, |job| job.memory.banks().load(Relaxed).into())),
     },
 ];
