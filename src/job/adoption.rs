@@ -119,9 +119,10 @@ pub(super) fn untether() {
 /// If this process has started its launcher, waits until that has seen the other jobs and their output out.
 pub(super) extern "C" fn take_leave() {
     untether();
-    if join::has_launcher()
-        && let Some((mut launcher, _tether)) = GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner).take()
-    {
+    // The lock must be free during the wait, for a thread that aborts.
+    let guardian =
+        join::has_launcher().then(|| GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner).take());
+    if let Some((mut launcher, _tether)) = guardian.flatten() {
         super::process::flush_output();
         join::notify(&Notice::Exit, None);
         // It fails only if the program has reaped the launcher itself.
