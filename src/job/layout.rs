@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::assembly::Card;
 use super::{Station, Status};
 use crate::base::Result;
-use crate::shm::{Extent, Field, LayoutBuilder, Memory, Padded, Segment, Shared};
+use crate::shm::{Extent, Field, LayoutBuilder, Memory, Padded, Segment, Shared, size_limit};
 use crate::topo::MAX_CPUS;
 
 /// Where a node's ranks have [counted themselves](super::balance).
@@ -74,6 +74,11 @@ impl JobMemory {
     /// Maps a new segment of zeroes.
     pub fn allocate(&self, bytes: usize) -> Result<Segment> {
         self.memory.map(self.reserve(bytes)?)
+    }
+
+    /// Whether so little of what `ulimit -f` allows is taken that some may go to what only gains speed.
+    pub fn is_ample(&self) -> bool {
+        self.first.get(self.allocated)[0].load(Relaxed) < size_limit() / 8
     }
 
     /// A new range of zeroes, which is not mapped yet.

@@ -74,7 +74,7 @@ impl Till {
         self.savings = self.savings.checked_sub(PRICE).filter(|_| self.made < MOST)?;
         let (index, budget) = (self.made, if self.made == 0 { BUDGET / 2 } else { BUDGET });
         MADE.fetch_update(Relaxed, Relaxed, |made| (made < budget).then_some(made + 1)).ok()?;
-        if index == 0 {
+        if index == 0 && memory.is_ample() {
             self.ours = Chunks::create(memory).ok();
         }
         // Without memory it does not try again, and the data takes its other ways.

@@ -191,6 +191,19 @@ static void short_rallies(void) {
     rally(8 << 10, 400);
 }
 
+/* With each rank in turn, as often as makes a pair trade chunks. The ranks are a power of two. */
+static void all_pairs(void) {
+    enum { BYTES = 4096 };
+    unsigned char *out = filled(BYTES, rank), *in = filled(BYTES, -1);
+    for (int k = 0; k < 20 * size; k++) {
+        int other = rank ^ k / 20;
+        MPI_Sendrecv(out, BYTES, MPI_BYTE, other, 0, in, BYTES, MPI_BYTE, other, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(holds(in, BYTES, other));
+    }
+    free(out);
+    free(in);
+}
+
 /* Pairs swap several long messages of unequal lengths, so either side may run out of parts to answer with. */
 static void exchanges(void) {
     enum { EACH = 3 };
@@ -225,4 +238,4 @@ static void unreadable(void) {
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(sizes), SCENARIO(truncation), SCENARIO(fatal_truncation),
      SCENARIO(synchronous), SCENARIO(shifts), SCENARIO(huge), SCENARIO(rallies), SCENARIO(short_rallies),
-     SCENARIO(exchanges), SCENARIO(unreadable))
+     SCENARIO(all_pairs), SCENARIO(exchanges), SCENARIO(unreadable))

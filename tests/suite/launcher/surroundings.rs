@@ -46,3 +46,10 @@ fn a_wrapper_may_start_the_rank_as_its_grandchild() {
     outcome.succeeds().prints("rank 0 of 2").prints("rank 1 of 2");
     rmpirun().args(["-n", "2", "nice"]).arg(program("fate")).arg("ok").run().succeeds().prints("rank 1 of 2");
 }
+
+#[test]
+fn traded_chunks_leave_room_under_a_limit_on_file_size() {
+    // 512 MiB, which the chunks of all pairs would fill.
+    let mut job = shell(r#"ulimit -f 524288; "$0" -n 32 "$1" all_pairs"#);
+    assert!(job.arg(program("messages/protocols")).env("RMPI_COUNTERS", "1").run().counted("traded") > 0);
+}
