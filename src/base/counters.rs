@@ -68,7 +68,7 @@ counters! {
     Fetches = "fetches",
     /// Times that all buffers for network messages were full.
     ReceivesExhausted = "receives-exhausted",
-    /// Parts of long messages that left in a chunk which two ranks trade.
+    /// Messages, and parts of long ones, that left in a chunk which two ranks trade.
     TradedChunks = "traded",
     /// Times that this rank moved to a CPU with fewer ranks.
     Moves = "moves",
