@@ -124,7 +124,6 @@ impl File {
             Ok((disk, Arc::new(SharedPointer::join(first, address)?), None))
         };
         let opened = created.map_or_else(join, Ok);
-        // A page that is never touched needs no freeing, so a failure leaves nothing.
         let (disk, shared, doomed) = agree(&team, &mut turn, opened).await?;
         if mode.append {
             if team.rank() == FIRST {
@@ -146,9 +145,6 @@ impl File {
     pub async fn close(self) -> Result<()> {
         let mut turn = self.turn().await;
         let flushed = agree(&self.team, &mut turn, self.disk.flush()).await;
-        if self.team.rank() == FIRST {
-            self.shared.destroy();
-        }
         if !self.mode.delete_on_close {
             return flushed;
         }

@@ -18,7 +18,8 @@ use crate::shm::{Extent, Field, LayoutBuilder, Segment};
 pub enum SharedPointer {
     /// The file has only this rank.
     Private(AtomicU64),
-    Mapped(Segment, Field<AtomicU64>),
+    /// Its creator frees it by dropping it, which it does once all ranks have closed the file or failed to open it.
+    Mapped { segment: Segment, field: Field<AtomicU64>, is_creator: bool },
     /// Its creator is on another node, and knows it by this address.
     Far(Peer, u64),
 }
@@ -50,7 +51,7 @@ impl SharedPointer {
         let (field, bytes) = layout();
         let segment = engine().job().memory.allocate(bytes)?;
         let address = segment.extent().offset;
-        let pointer = Arc::new(Self::Mapped(segment, field));
+        let pointer = Arc::new(Self::Mapped { segment, field, is_creator: true });
         far::serve(Service::Files, serve);
         let mut made = made();
         made.retain(|_, pointer| pointer.strong_count() > 0);
@@ -63,20 +64,14 @@ impl SharedPointer {
             return Ok(Self::Far(creator, address));
         }
         let (field, bytes) = layout();
-        Ok(Self::Mapped(engine().memory_of(creator).memory().map(Extent::new(address, bytes))?, field))
-    }
-
-    /// Frees it. Only its creator does so, once nobody uses it.
-    pub fn destroy(&self) {
-        if let Self::Mapped(segment, _) = self {
-            engine().job().memory.memory().release(segment.extent());
-        }
+        let segment = engine().memory_of(creator).memory().map(Extent::new(address, bytes))?;
+        Ok(Self::Mapped { segment, field, is_creator: false })
     }
 
     fn word(&self) -> &AtomicU64 {
         match self {
             Self::Private(word) => word,
-            Self::Mapped(segment, field) => &segment.get(*field)[0],
+            Self::Mapped { segment, field, .. } => &segment.get(*field)[0],
             Self::Far(..) => unreachable!("only its creator sets a pointer"),
         }
     }
@@ -109,5 +104,14 @@ impl SharedPointer {
         }
         p2p::wait(|| tally.is_clear());
         u64::from_ne_bytes(first)
+    }
+}
+
+impl Drop for SharedPointer {
+    fn drop(&mut self) {
+        if let Self::Mapped { segment, is_creator: true, .. } = self {
+            // SAFETY: the collective that ended the file came after every rank's last use.
+            unsafe { engine().job().memory.free(segment.extent()) };
+        }
     }
 }

@@ -1,12 +1,15 @@
 //! The first segment of a job's memory, which the launcher and every rank map.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use super::assembly::Card;
 use super::{Station, Status};
 use crate::base::Result;
-use crate::shm::{Extent, Field, LayoutBuilder, Memory, Padded, Segment, Shared, size_limit};
+use crate::shm::{
+    Allocator, Extent, Field, LayoutBuilder, Locked, Memory, Padded, Ranges, Segment, Shared, file_alignment,
+    size_limit,
+};
 use crate::topo::MAX_CPUS;
 
 /// Where a node's ranks have [counted themselves](super::balance).
@@ -25,8 +28,9 @@ unsafe impl Shared for Tenants {}
 pub struct JobMemory {
     memory: Memory,
     first: Segment,
-    /// Bytes handed out after the first segment.
-    allocated: Field<Padded<AtomicU64>>,
+    /// Hands out what lies after the first segment.
+    allocator: Allocator,
+    ranges: Field<Padded<Ranges>>,
     banks: Field<Padded<AtomicU32>>,
     dormant: Field<Padded<AtomicU32>>,
     over: Field<Padded<AtomicU32>>,
@@ -46,7 +50,7 @@ impl JobMemory {
     /// Maps the memory of a job of `size` ranks.
     pub fn open(memory: Memory, size: usize) -> Result<Self> {
         let mut layout = LayoutBuilder::default();
-        let (allocated, banks, dormant) = (layout.array(1), layout.array(1), layout.array(1));
+        let (ranges, banks, dormant) = (layout.array(1), layout.array(1), layout.array(1));
         let stations = layout.array(size);
         let (over, assemblies, cards) = (layout.array(1), layout.array(1), layout.array(size));
         let tenants = layout.array(1);
@@ -55,7 +59,8 @@ impl JobMemory {
         Ok(Self {
             first: memory.map(extent)?,
             memory,
-            allocated,
+            allocator: Allocator::new(extent.end()),
+            ranges,
             banks,
             dormant,
             over,
@@ -73,26 +78,43 @@ impl JobMemory {
 
     /// Maps a new segment of zeroes.
     pub fn allocate(&self, bytes: usize) -> Result<Segment> {
-        self.memory.map(self.reserve(bytes)?)
+        self.allocate_aligned(bytes, 1)
+    }
+
+    /// The same, at a multiple of `alignment`, a power of two.
+    pub fn allocate_aligned(&self, bytes: usize, alignment: usize) -> Result<Segment> {
+        let extent = self.ranges().take(bytes, file_alignment(alignment))?;
+        // SAFETY: nobody else knows of the range.
+        self.memory.map_aligned(extent, 0, alignment).inspect_err(|_| unsafe { self.free(extent) })
     }
 
     /// Whether so little of what `ulimit -f` allows is taken that some may go to what only gains speed.
     pub fn is_ample(&self) -> bool {
-        self.first.get(self.allocated)[0].load(Relaxed) < size_limit() / 8
+        self.ranges().used() < size_limit() / 8
     }
 
     /// A new range of zeroes, which is not mapped yet.
     pub fn reserve(&self, bytes: usize) -> Result<Extent> {
-        let allocated = &self.first.get(self.allocated)[0];
-        loop {
-            let before = allocated.load(Relaxed);
-            let extent = Extent::new(self.first.extent().end() + before, bytes);
-            // A range that does not fit takes nothing from smaller ones.
-            self.memory.grow(extent)?;
-            if allocated.compare_exchange(before, before + extent.len as u64, Relaxed, Relaxed).is_ok() {
-                return Ok(extent);
-            }
+        self.ranges().take(bytes, 1)
+    }
+
+    /// Gives a range's pages back to the system, and lets any process of any job take the range again. Mappings of it
+    /// may stay, and show whatever lies there later.
+    ///
+    /// # Safety
+    /// It is all of one range that this memory handed out, to any process. It is freed once, and no process writes it
+    /// or trusts what it reads there afterwards.
+    pub unsafe fn free(&self, extent: Extent) {
+        // Where the kernel refuses, the range keeps its data and stays taken.
+        if self.memory.punch(extent) {
+            // SAFETY: the caller's promise.
+            unsafe { self.ranges().give(extent) };
         }
+    }
+
+    fn ranges(&self) -> Locked<'_> {
+        // SAFETY: all three belong together for good.
+        unsafe { self.allocator.lock(&self.memory, &self.first.get(self.ranges)[0]) }
     }
 
     /// How many of the job's pool of collective banks are in use.
@@ -142,5 +164,91 @@ impl JobMemory {
     /// The status line of the rank with this number in the job.
     pub fn status(&self, rank: usize) -> &Status {
         &self.stations()[rank].status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::shm::page_size;
+
+    /// One memory, as several processes have it.
+    fn users<const N: usize>() -> [JobMemory; N] {
+        let memory = Memory::create().unwrap();
+        std::array::from_fn(|_| {
+            JobMemory::open(memory.as_fd().try_clone_to_owned().unwrap().into(), 1).unwrap()
+        })
+    }
+
+    /// Takes a range, checks that both its ends hold zeroes, and marks them.
+    fn take(job: &JobMemory, pages: usize) -> Extent {
+        let extent = job.reserve(pages * page_size()).unwrap();
+        for offset in [extent.offset, extent.end() - 1] {
+            assert_eq!(job.memory.read(Extent { offset, len: 1 }), Some(vec![0]));
+            assert!(job.memory.write(offset, &[1]));
+        }
+        extent
+    }
+
+    fn free(job: &JobMemory, extent: Extent) {
+        assert_eq!(job.memory.read(Extent { len: 1, ..extent }), Some(vec![1]));
+        // SAFETY: the tests free what they took, once, and reach it only by system calls.
+        unsafe { job.free(extent) };
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 32, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn each_range_is_the_first_that_fits_and_holds_zeroes(
+            steps in prop::collection::vec((0..2usize, 1..9usize, any::<Option<usize>>()), 0..200)
+        ) {
+            let (users, mut held) = (users::<2>(), Vec::<Extent>::new());
+            let floor = take(&users[0], 1).end();
+            for (user, pages, freed) in steps {
+                let new = take(&users[user], pages);
+                let is_free = |&start: &u64| {
+                    held.iter().all(|old| old.end() <= start || start + new.len as u64 <= old.offset)
+                };
+                let first = held.iter().map(|old| old.end()).chain([floor]).filter(is_free).min();
+                prop_assert_eq!(Some(new.offset), first);
+                held.push(new);
+                if let Some(index) = freed {
+                    free(&users[1 - user], held.swap_remove(index % held.len()));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn thousands_of_gaps_are_kept_and_joined_while_others_allocate() {
+        let users = users::<3>();
+        std::thread::scope(|scope| {
+            for job in &users {
+                scope.spawn(move || {
+                    let step = |index: usize| (take(job, 1 + index % 3), take(job, 4));
+                    let mut kept = Vec::new();
+                    for batch in 0..20 {
+                        for (gap, other) in (batch..batch + 100).map(step).collect::<Vec<_>>() {
+                            free(job, gap);
+                            kept.push(other);
+                        }
+                    }
+                    kept.into_iter().for_each(|extent| free(job, extent));
+                });
+            }
+        });
+        // Only the table is left, and all before or after it is one range.
+        let (table, floor) = (users[0].ranges().used(), users[0].first.extent().end());
+        let after = take(&users[1], 1 << 20);
+        let before = take(&users[2], (after.offset - table - floor) as usize / page_size());
+        assert_eq!(before.offset, floor);
     }
 }

@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::memory::{Block, Place, View};
-use super::protocol::{Latch, Turn};
+use super::protocol::Turn;
 use crate::base::{Peer, Result};
 use crate::p2p::{Name, engine};
-use crate::shm::{APART, Alarm, Padded, SPINS};
+use crate::shm::{APART, Alarm, Held, Latch, Padded};
 
 /// The elements that start within so many bytes share a latch.
 pub const GRANULE: usize = 16 << 10;
@@ -93,41 +93,6 @@ impl Desk {
     #[inline(always)]
     pub fn latch(&self, address: usize) -> Held<'_> {
         Held::new(&self.lines().latches[address / GRANULE % LATCHES])
-    }
-}
-
-/// A latch, until this is dropped. Its holder takes no other, and waits for nobody.
-pub struct Held<'a>(&'a Latch);
-
-impl<'a> Held<'a> {
-    #[inline(always)]
-    pub fn new(latch: &'a Latch) -> Self {
-        if !latch.try_close() {
-            contend(latch);
-        }
-        Self(latch)
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn contend(latch: &Latch) {
-    let mut spins = 0;
-    while !(latch.seems_open() && latch.try_close()) {
-        if spins < SPINS {
-            spins += 1;
-            std::hint::spin_loop();
-        } else {
-            // Its holder has lost the CPU.
-            std::thread::yield_now();
-        }
-    }
-}
-
-impl Drop for Held<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.open();
     }
 }
 

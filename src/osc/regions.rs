@@ -8,14 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::desk::Held;
 use super::memory::{Block, Place, View, shared_place};
-use super::protocol::Latch;
 use super::remote::Exposure;
 use crate::base::error::error;
 use crate::base::{Peer, Result};
 use crate::p2p::engine;
-use crate::shm::APART;
+use crate::shm::{APART, Held, Latch};
 
 /// Says where a rank's table is.
 #[repr(C)]

@@ -72,8 +72,11 @@ impl Inlet {
     /// Frees the channel of a sender that has ended, and what that had borrowed.
     pub fn close(self) {
         self.refunds.write_off(self.control, &self.home.lent);
-        let memory = engine().job().memory.memory();
-        self.conduit.iter().chain([&*self.first]).for_each(|conduit| memory.release(conduit.extent()));
+        let memory = &engine().job().memory;
+        for conduit in self.conduit.iter().chain([&*self.first]) {
+            // SAFETY: the sender is gone, and so is this end.
+            unsafe { memory.free(conduit.extent()) };
+        }
     }
 
     pub fn tag(&self) -> &'static Tag {
@@ -156,7 +159,8 @@ impl Inlet {
             (self.ring, self.space) = (Consumer::new(ring), space);
         }
         if let Some(old) = self.conduit.replace(next) {
-            memory.memory().release(old.extent());
+            // SAFETY: the sender has left that ring, and its last packet has been read.
+            unsafe { memory.free(old.extent()) };
         }
         Ok(())
     }

@@ -1,8 +1,13 @@
 //! A job's memory is one file without a name, and a segment is a mapped range of it.
 //!
 //! A segment has no header: its base is the page that `mmap` gave, and it maps exactly the pages asked for.
+//! The kernel limits a process's mappings, so past [`MOST_MAPPINGS`] segments share *spans*: long mappings of
+//! the parts of the file that they lie in.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
@@ -12,6 +17,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 use nix::sys::uio::{pread, pwrite};
 use nix::unistd::ftruncate;
+use rustc_hash::FxHashMap;
 
 use super::{Field, Shared};
 use crate::base::Result;
@@ -26,13 +32,31 @@ pub fn page_size() -> usize {
 /// The length that a job's memory starts with. Pages cost nothing until they are touched.
 const RESERVED: u64 = 1 << 40;
 
+/// An eighth of the usual `vm.max_map_count`. An aligned segment takes up to three of those.
+const MOST_MAPPINGS: usize = 8192;
+/// Spans start and end at multiples of this.
+const SPAN: usize = 256 << 20;
+
+/// The segments that have a mapping of their own.
+static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
+
+fn lacks_mappings() -> bool {
+    MAPPINGS.load(Relaxed) >= MOST_MAPPINGS
+}
+
+/// The alignment that a range needs in the file, so that it can now be mapped at a multiple of `alignment`.
+pub fn file_alignment(alignment: usize) -> usize {
+    if lacks_mappings() && alignment <= SPAN { alignment } else { 1 }
+}
+
 /// How long this process may make a file. Past that the kernel would kill it with SIGXFSZ.
 pub fn size_limit() -> u64 {
     getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft)
 }
 
 /// A range of a job's memory, in whole pages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub struct Extent {
     /// Bytes from the start of the memory.
     pub offset: u64,
@@ -53,7 +77,11 @@ impl Extent {
 }
 
 /// A job's memory. It only grows, and the kernel frees it with the last process that holds it.
-pub struct Memory(OwnedFd);
+pub struct Memory {
+    file: OwnedFd,
+    /// By range and alignment.
+    spans: Mutex<FxHashMap<(Extent, usize), Weak<Segment>>>,
+}
 
 impl Memory {
     /// Makes a new one, of zeroes.
@@ -64,85 +92,140 @@ impl Memory {
             fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
             // Growing it now spares ranks that have, or later set, a lower limit on the size of their files.
             ftruncate(&file, size_limit().min(RESERVED) as i64)?;
-            Ok(Self(file))
+            Ok(file.into())
         };
         create().map_err(|cause: Errno| error!(NoMem, "cannot create the job's shared memory: {cause}"))
     }
 
-    /// Makes the memory reach at least to the end of `extent`.
-    pub fn grow(&self, extent: Extent) -> Result<()> {
+    /// Makes the memory reach at least to the end of `extent`, and says how far it is known to.
+    pub fn grow(&self, extent: Extent) -> Result<u64> {
         let end = extent.end();
-        if fstat(&self.0).is_ok_and(|facts| end <= facts.st_size as u64) {
-            return Ok(());
+        let length = fstat(&self.file).map_or(0, |facts| facts.st_size as u64);
+        if end <= length {
+            return Ok(length);
         }
         ensure!(
             end <= size_limit(),
             NoMem,
             "the job's shared memory needs {end} bytes, more than `ulimit -f` allows"
         );
-        match ftruncate(&self.0, end as i64) {
-            Ok(()) | Err(Errno::EPERM) => Ok(()),
+        match ftruncate(&self.file, end as i64) {
+            Ok(()) | Err(Errno::EPERM) => Ok(end),
             Err(cause) => Err(error!(NoMem, "cannot grow the job's shared memory to {end} bytes: {cause}")),
         }
     }
 
     /// Maps a range that the memory has grown to hold.
     pub fn map(&self, extent: Extent) -> Result<Segment> {
-        let map = MmapOptions::new().offset(extent.offset).len(extent.len).map_raw(&self.0);
-        let map =
-            map.map_err(|cause| error!(NoMem, "cannot map {} bytes of shared memory: {cause}", extent.len))?;
-        Ok(Segment { start: map.as_mut_ptr(), _map: map, extent })
+        self.map_aligned(extent, 0, 1)
     }
 
     /// Like [`Self::map`], so that the byte at `at` lies at a multiple of `alignment`, a power of two. Below
     /// the size of a page that is up to `at` alone.
     pub fn map_aligned(&self, extent: Extent, at: usize, alignment: usize) -> Result<Segment> {
-        if alignment <= page_size() {
-            return self.map(extent);
+        let alignment = alignment.max(page_size());
+        let is_aligned =
+            alignment == page_size() || (extent.offset + at as u64).is_multiple_of(alignment as u64);
+        // Under `ulimit -v` there may be room for the range but not for a span.
+        if lacks_mappings()
+            && is_aligned
+            && alignment <= SPAN
+            && let Ok(span) = self.span(extent, alignment)
+        {
+            let start = span.start.wrapping_add((extent.offset - span.extent.offset) as usize);
+            return Ok(Segment { start, pages: Pages::Lent { _span: span }, extent });
         }
+        self.map_alone(extent, at, alignment)
+    }
+
+    #[cold]
+    fn span(&self, inner: Extent, alignment: usize) -> Result<Arc<Segment>> {
+        let offset = inner.offset - inner.offset % SPAN as u64;
+        let extent = Extent { offset, len: ((inner.end() - offset) as usize).next_multiple_of(SPAN) };
+        let mut spans = self.spans.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(span) = spans.get(&(extent, alignment)).and_then(Weak::upgrade) {
+            return Ok(span);
+        }
+        let span = Arc::new(self.map_alone(extent, 0, alignment)?);
+        span.set_dumped(false);
+        spans.retain(|_, span| span.strong_count() > 0);
+        spans.insert((extent, alignment), Arc::downgrade(&span));
+        Ok(span)
+    }
+
+    fn map_alone(&self, extent: Extent, at: usize, alignment: usize) -> Result<Segment> {
         let refused = |cause| error!(NoMem, "cannot map {} bytes of shared memory: {cause}", extent.len);
+        if alignment == page_size() {
+            let map = MmapOptions::new()
+                .offset(extent.offset)
+                .len(extent.len)
+                .map_raw(&self.file)
+                .map_err(refused)?;
+            return Ok(Segment { start: map.as_mut_ptr(), pages: Pages::own(map), extent });
+        }
         let room = MmapOptions::new().len(extent.len.saturating_add(alignment)).no_reserve_swap().map_anon();
         let room = MmapRaw::from(room.map_err(refused)?);
         let start = room.as_mut_ptr().wrapping_add(room.as_ptr().wrapping_add(at).align_offset(alignment));
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
         // SAFETY: it replaces only pages of `room`, which nothing uses, and which takes it along when dropped.
         let mapped = unsafe {
-            libc::mmap(start.cast(), extent.len, access, flags, self.0.as_raw_fd(), extent.offset as i64)
+            libc::mmap(start.cast(), extent.len, access, flags, self.file.as_raw_fd(), extent.offset as i64)
         };
         if mapped == libc::MAP_FAILED {
             return Err(refused(std::io::Error::last_os_error()));
         }
-        Ok(Segment { start, _map: room, extent })
+        Ok(Segment { start, pages: Pages::own(room), extent })
     }
 
     /// Writes to a range without mapping it, and says whether that worked.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> bool {
-        offset < size_limit() && pwrite(&self.0, bytes, offset as i64) == Ok(bytes.len())
+        offset < size_limit() && pwrite(&self.file, bytes, offset as i64) == Ok(bytes.len())
     }
 
     /// Copies a range without mapping it. It need not be whole pages.
     pub fn read(&self, extent: Extent) -> Option<Vec<u8>> {
         let mut bytes = vec![0; extent.len];
-        (pread(&self.0, &mut bytes, extent.offset as i64) == Ok(extent.len)).then_some(bytes)
+        (pread(&self.file, &mut bytes, extent.offset as i64) == Ok(extent.len)).then_some(bytes)
     }
 
-    /// Gives the pages of a range that nobody uses any more back to the system.
-    pub fn release(&self, extent: Extent) {
+    /// Gives the pages of a range that nobody uses any more back to the system, and says whether it now holds zeroes.
+    pub fn punch(&self, extent: Extent) -> bool {
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        // Where this is refused the pages stay until the job ends, since no range is handed out twice.
-        let _ = fallocate(&self.0, punch, extent.offset as i64, extent.len as i64);
+        let mut attempts =
+            std::iter::repeat_with(|| fallocate(&self.file, punch, extent.offset as i64, extent.len as i64));
+        attempts.find(|outcome| *outcome != Err(Errno::EINTR)) == Some(Ok(()))
     }
 }
 
 impl From<OwnedFd> for Memory {
     fn from(file: OwnedFd) -> Self {
-        Self(file)
+        Self { file, spans: Mutex::default() }
     }
 }
 
 impl AsFd for Memory {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.file.as_fd()
+    }
+}
+
+enum Pages {
+    Own { _map: MmapRaw },
+    Lent { _span: Arc<Segment> },
+}
+
+impl Pages {
+    fn own(map: MmapRaw) -> Self {
+        MAPPINGS.fetch_add(1, Relaxed);
+        Self::Own { _map: map }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        if let Self::Own { .. } = self {
+            MAPPINGS.fetch_sub(1, Relaxed);
+        }
     }
 }
 
@@ -150,7 +233,7 @@ impl AsFd for Memory {
 pub struct Segment {
     start: *mut u8,
     /// Holds the pages from `start` on.
-    _map: MmapRaw,
+    pages: Pages,
     extent: Extent,
 }
 
@@ -172,7 +255,9 @@ impl Segment {
     }
 
     /// Says whether a core dump is to hold it. A dump allocates every page that it holds, also an untouched one.
+    /// One in a span is never dumped, since the advice would split that mapping.
     pub fn set_dumped(&self, dumped: bool) {
+        let Pages::Own { .. } = self.pages else { return };
         let advice = if dumped { libc::MADV_DODUMP } else { libc::MADV_DONTDUMP };
         // SAFETY: it changes only what a core dump holds.
         unsafe { libc::madvise(self.start.cast(), self.extent.len, advice) };

@@ -8,6 +8,9 @@ mod baton;
 mod bell;
 #[path = "../../src/job/journal.rs"]
 mod journal;
+#[path = "../../src/shm/latch.rs"]
+#[expect(dead_code, reason = "the models need not name all of it")]
+mod latch;
 #[path = "../../src/coll/board/protocol.rs"]
 mod protocol;
 #[path = "../../src/shmem/queue_lock.rs"]

@@ -5,9 +5,10 @@ use loom::thread;
 
 use crate::alarm::Alarm;
 use crate::explore;
+use crate::latch::Latch;
 use crate::sync::{UnsafeCell, grace};
 use crate::window::meeting::{Meeting, Signal};
-use crate::window::{Latch, Turn, Turnstile};
+use crate::window::{Turn, Turnstile};
 
 /// A protocol with the number that it guards.
 struct Guarded<T>(T, UnsafeCell<u32>);

@@ -13,6 +13,7 @@ mod fortran;
 mod installing;
 mod launcher;
 mod loading;
+mod memory;
 mod messages;
 mod network;
 mod nodes;

@@ -108,15 +108,18 @@ pub fn finish() -> Result<()> {
     attribute::clear(MPI_COMM_SELF).and(attribute::clear(MPI_COMM_WORLD))
 }
 
-/// Takes both away.
+/// Takes both away, and their descendants that span jobs: a job that goes on gets back what they hold of its memory.
 ///
 /// # Safety
 /// No call is using them.
 pub unsafe fn stop() -> Result<()> {
+    let spans_jobs = |&handle: &MPI_Comm| {
+        lookup(handle, "comm").is_ok_and(|comm| comm.session().is_none() && !comm.team().others().is_empty())
+    };
+    let mut handles: Vec<_> = COMMS.handles().filter(spans_jobs).collect();
+    handles.extend([MPI_COMM_WORLD, MPI_COMM_SELF]);
     // SAFETY: the caller vouches that nothing uses them.
-    [MPI_COMM_WORLD, MPI_COMM_SELF]
-        .into_iter()
-        .try_for_each(|comm| unsafe { COMMS.remove(comm, "comm") }.map(drop))
+    handles.into_iter().try_for_each(|comm| unsafe { COMMS.remove(comm, "comm") }.map(drop))
 }
 
 pub unsafe fn comm_free(handle: &mut MPI_Comm) -> Result<()> {

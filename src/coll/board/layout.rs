@@ -170,7 +170,8 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let gone = self.segment.get(self.fields.gone)[0].fetch_add(1, AcqRel) + 1;
         if gone as usize == self.outboxes().len() {
-            self.memory.memory().release(self.segment.extent());
+            // SAFETY: each member counts itself once, as the last thing that it does there.
+            unsafe { self.memory.free(self.segment.extent()) };
             self.memory.banks().fetch_sub(1, Relaxed);
         }
     }

@@ -50,10 +50,10 @@ unsafe impl Send for View {}
 // SAFETY: as above.
 unsafe impl Sync for View {}
 
-/// The mappings, by job and offset. No range of a job's memory is handed out twice, so none goes stale.
+/// The mappings, by job and range. That of a freed range is still right for a segment that takes the same range.
 #[derive(Default)]
 struct Atlas {
-    mapped: FxHashMap<(u64, u64), Weak<Segment>>,
+    mapped: FxHashMap<(u64, Extent), Weak<Segment>>,
     /// The size of `mapped` at which the entries that are gone are removed.
     limit: usize,
     kept: Vec<Arc<Segment>>,
@@ -70,7 +70,7 @@ impl View {
     /// Maps a place of a peer's, unless its segment is mapped already.
     pub fn open(owner: Peer, place: Place) -> Result<Self> {
         let (engine, mut atlas) = (engine(), ATLAS.lock().unwrap_or_else(PoisonError::into_inner));
-        let key = (engine.name_of(owner).job, place.segment);
+        let key = (engine.name_of(owner).job, place.extent());
         if let Some(segment) = atlas.mapped.get(&key).and_then(Weak::upgrade) {
             return Ok(Self::new(segment, place.at));
         }

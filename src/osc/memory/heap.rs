@@ -133,7 +133,8 @@ impl Heap {
         };
         if let Some((start, area)) = surplus.and_then(|start| self.areas.remove_entry(&start)) {
             self.roomy.remove(&(grain, start));
-            memory.memory().release(area.segment.extent());
+            // SAFETY: all its blocks have been given up.
+            unsafe { memory.free(area.segment.extent()) };
         }
         true
     }
@@ -155,12 +156,7 @@ fn segment(memory: &JobMemory, bytes: usize, alignment: usize) -> Result<Segment
     };
     ensure!(bytes <= most, NoMem, "the machine has {most} bytes of memory and swap");
     count(Counter::WindowSegments);
-    let segment = memory.allocate(bytes)?;
-    if alignment <= page_size() {
-        Ok(segment)
-    } else {
-        memory.memory().map_aligned(segment.extent(), 0, alignment)
-    }
+    memory.allocate_aligned(bytes, alignment)
 }
 
 fn take(bytes: usize, alignment: usize, holder: Holder) -> Result<(View, bool)> {

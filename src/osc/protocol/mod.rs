@@ -1,10 +1,8 @@
 //! The lock-free protocols of windows. Nothing here waits, and `tests/models` runs each under loom.
 
-mod latch;
 pub mod meeting;
 mod turn;
 mod turnstile;
 
-pub use latch::Latch;
 pub use turn::{Claim, Turn};
 pub use turnstile::{Ticket, Turnstile};

@@ -1,8 +1,8 @@
-//! The lock that is held for the few instructions of an accumulate.
+//! A spin lock in shared memory, for a few instructions such as those of an accumulate.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::shm::sync::AtomicU32;
+use super::sync::AtomicU32;
 
 /// Zero while it is open.
 #[derive(Default)]
