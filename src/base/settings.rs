@@ -16,6 +16,9 @@ use super::error::error;
 /// The most ranks that a job can have.
 pub const MAX_RANKS: usize = 16_384;
 
+/// Without `--grace`, how long the ranks have once a signal has to end their job.
+pub const GRACE: Duration = Duration::from_secs(3);
+
 /// Other launchers' variables, each with the flag that it stands for. rmpi's own win over them.
 const FOREIGN_VARIABLES: [(&str, &str); 1] = [("MPIEXEC_TIMEOUT", "timeout")];
 
@@ -88,8 +91,8 @@ settings! {
     Launcher trace: Option<OsString> = None, ["trace"] "FILE.json" path;
     /// Calls that each rank keeps for the timeline
     Launcher trace_limit: Option<usize> = None, ["trace-limit"] "N" |text| number(text, 2, 100_000_000);
-    /// Time for ranks to end after a signal (default: 3)
-    Launcher grace: Duration = Duration::from_secs(3), ["grace"] "SECONDS" seconds;
+    /// Kill ranks this long after a signal, even if they handle it
+    Launcher grace: Option<Duration> = None, ["grace"] "SECONDS" seconds;
     /// End the job after this long: 90, 10m, 2h
     Launcher timeout: Option<Duration> = None, ["timeout"] "TIME" time;
     /// Bind each rank to a core, l3, numa, package or none
@@ -215,6 +218,11 @@ impl Settings {
             (setting.assign)(settings.to_mut(), text).expect("`adjust` has tried it");
         }
         settings
+    }
+
+    /// How long the ranks have once a signal has to end their job.
+    pub fn time_to_end(&self) -> Duration {
+        self.grace.unwrap_or(GRACE)
     }
 
     /// The settings that the `RMPI_*` variables give.

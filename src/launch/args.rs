@@ -246,7 +246,7 @@ mod tests {
     fn a_variable_set_for_the_ranks_is_a_setting_and_a_flag_beats_it() {
         let settings =
             job(&["-genv", "RMPI_BANKS", "1", "-x", "RMPI_GRACE=9", "--grace=1", "a"]).unwrap().settings;
-        assert_eq!((settings.banks, settings.grace.as_secs()), (1, 1));
+        assert_eq!((settings.banks, settings.grace.unwrap().as_secs()), (1, 1));
     }
 
     #[test]

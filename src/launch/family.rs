@@ -3,8 +3,7 @@
 //! The ranks form one process group, which the kernel kills if the launcher dies. None is reaped before
 //! the job is over, so their numbers and the group's cannot come to mean another process.
 
-use std::collections::HashMap;
-use std::fs;
+use std::collections::HashSet;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
@@ -13,6 +12,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, pipe2};
 
+use super::processes::Processes;
 use crate::job::lifeline;
 
 /// How a process ended.
@@ -114,40 +114,20 @@ impl Family {
         }
     }
 
+    /// The processes that [`signal`](Self::signal) reaches.
+    pub fn members(&self, processes: &Processes) -> HashSet<Pid> {
+        self.pids.iter().flat_map(|&pid| processes.group(pid).chain([pid])).collect()
+    }
+
     /// Kills the ranks and their descendants, also those in groups or sessions of their own.
     pub fn kill(&self) {
         // Frozen, they start no more children, and keep those that they have while the search runs.
         self.signal(Signal::SIGSTOP);
-        let mut children = children_by_parent();
-        let mut found = self.pids.clone();
-        while let Some(pid) = found.pop() {
+        for pid in Processes::read().trees_and_groups(&self.pids) {
             let _ = kill(pid, Signal::SIGKILL);
-            found.extend(children.remove(&pid).unwrap_or_default());
         }
         self.signal(Signal::SIGKILL);
     }
-}
-
-/// Every process that `/proc` shows, under its parent and, as if that were its parent too, its group's founder.
-fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
-    let mut children: HashMap<_, Vec<_>> = HashMap::new();
-    // A `/proc` of another PID namespace has numbers that mean other processes here.
-    if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
-        return children;
-    }
-    let relations = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // After the name in parentheses come the state, the parent and the group.
-        let mut fields =
-            str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().skip(1);
-        Some([pid, fields.next()?.parse().ok()?, fields.next()?.parse().ok()?].map(Pid::from_raw))
-    };
-    for [pid, parent, group] in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(relations) {
-        children.entry(parent).or_default().push(pid);
-        children.entry(group).or_default().push(pid);
-    }
-    children
 }
 
 impl Drop for Family {

@@ -31,6 +31,7 @@ mod options;
 mod output;
 mod places;
 mod plan;
+mod processes;
 mod profile;
 mod redirect;
 mod roster;

@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use serde::{Deserialize, Serialize};
 
 use super::events::{Events, READABLE, Source};
 use super::spawn::disposition;
 
-/// These end the job.
+/// These ask for the end of the job.
 pub const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 const OTHERS: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGTSTP, Signal::SIGCONT];
 
@@ -17,31 +18,102 @@ pub const LINGER: Duration = Duration::from_secs(1);
 /// A signal this soon after the first is its echo: `timeout` signals both its child and its group.
 const ECHO: Duration = Duration::from_millis(250);
 
-/// Whether a launcher has been told to end.
+/// Ranks that outlive a SIGINT for this long have gone back to work, as a notebook's engines do.
+const LAPSE: Duration = Duration::from_secs(10);
+
+/// Where a signal has come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sender {
+    Terminal,
+    Process,
+}
+
+/// When ranks that have been sent a signal are killed.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Deadline {
+    After(Duration),
+    /// The user has asked twice, so not even a core dump is waited for.
+    Now,
+}
+
+impl Deadline {
+    pub fn time(self) -> Duration {
+        match self {
+            Self::After(time) => time,
+            Self::Now => Duration::ZERO,
+        }
+    }
+}
+
+/// A signal that asks for the end, and when it came.
+#[derive(Clone, Copy)]
+pub struct Received {
+    pub signal: Signal,
+    pub at: Instant,
+}
+
+impl Received {
+    /// Whether a signal that comes now only repeats this one.
+    pub fn echoes(self, now: Instant) -> bool {
+        now < self.at + ECHO
+    }
+
+    /// The signal, unless it has lapsed.
+    pub fn pending(self) -> Option<Signal> {
+        Some(self.signal).filter(|&signal| signal != Signal::SIGINT || self.at.elapsed() < LAPSE)
+    }
+}
+
+/// Whether a launcher has been asked to end, and how urgently.
 #[derive(Default)]
 pub struct Interruption {
-    since: Option<Instant>,
-    /// When it waits no longer.
+    pub last: Option<Received>,
+    /// When to tell the user at the terminal that the ranks go on.
+    hint_due: Option<Instant>,
+    /// When it waits no longer. It is set once the jobs have a deadline.
     pub give_up: Option<Instant>,
 }
 
 impl Interruption {
-    pub fn has_come(&self) -> bool {
-        self.since.is_some()
+    pub fn has_deadline(&self) -> bool {
+        self.give_up.is_some()
     }
 
-    /// Notes a signal that ends the jobs, and gives the ranks' time for it: none after a second. `None` for an echo.
-    pub fn note(&mut self, grace: Duration, now: Instant) -> Option<Duration> {
-        let grace = match self.since {
-            Some(first) if now < first + ECHO => return None,
-            Some(_) => Duration::ZERO,
-            None => grace,
-        };
-        self.since.get_or_insert(now);
+    /// The signal that the ranks may still be acting on.
+    pub fn pending(&self) -> Option<Signal> {
+        self.last.and_then(Received::pending)
+    }
+
+    pub fn is_echo(&self, now: Instant) -> bool {
+        self.last.is_some_and(|last| last.echoes(now))
+    }
+
+    /// Notes a signal that is no echo. Gives the ranks' deadline, if it is a second one or `--grace` sets one.
+    pub fn note(
+        &mut self,
+        signal: Signal,
+        sender: Sender,
+        grace: Option<Duration>,
+        now: Instant,
+    ) -> Option<Deadline> {
+        let is_typed = sender == Sender::Terminal;
+        let is_second = self.pending().is_some() || self.last.is_some() && (is_typed || self.has_deadline());
+        self.last = Some(Received { signal, at: now });
+        self.hint_due = (is_typed && signal == Signal::SIGINT).then_some(now + LINGER);
+        if is_second { Some(Deadline::Now) } else { grace.map(Deadline::After) }
+    }
+
+    /// Notes a deadline of the jobs.
+    pub fn set(&mut self, deadline: Deadline, now: Instant) {
         // Neither a reader that takes nothing nor a process that cannot die is to keep the launcher.
-        let due = now + grace + 2 * LINGER;
+        let due = now + deadline.time() + 2 * LINGER;
         self.give_up = Some(self.give_up.map_or(due, |set| set.min(due)));
-        Some(grace)
+    }
+
+    /// A line for the user, once, if Ctrl-C has not ended the job.
+    pub fn hint(&mut self, now: Instant) -> Option<&'static str> {
+        self.hint_due.take_if(|due| *due <= now && self.give_up.is_none())?;
+        Some("the ranks go on after SIGINT; press Ctrl-C again to kill them")
     }
 }
 
@@ -67,8 +139,10 @@ impl Signals {
     }
 
     /// The next signal that has arrived.
-    pub fn take(&self) -> Option<Signal> {
-        Signal::try_from(self.file.read_signal().ok()??.ssi_signo as i32).ok()
+    pub fn take(&self) -> Option<(Signal, Sender)> {
+        let info = self.file.read_signal().ok()??;
+        let sender = if info.ssi_code == libc::SI_KERNEL { Sender::Terminal } else { Sender::Process };
+        Some((Signal::try_from(info.ssi_signo as i32).ok()?, sender))
     }
 
     /// Lets SIGTSTP do to the launcher what it would have. Returns when the launcher runs again.

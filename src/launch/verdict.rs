@@ -69,6 +69,14 @@ pub fn ended_by(signal: Signal, job: &str) -> Failure {
     Failure::new(signal_status(signal as i32), format!("{job} was ended by {signal}"))
 }
 
+/// The failure of a deadlocked job. A signal that some ranks have acted on may have left the others waiting.
+pub fn deadlocked(report: String, signal: Option<Signal>) -> Failure {
+    match signal.map(|signal| ended_by(signal, "the job")) {
+        Some(Failure { status, message, .. }) => Failure::new(status, format!("{message}, in a {report}")),
+        None => Failure::new(1, report),
+    }
+}
+
 /// The end of the line about a rank's fault.
 pub fn others_stopped(count: usize) -> String {
     match count {

@@ -215,7 +215,7 @@ impl<'a> Steward<'a> {
             }
         };
         if is_told_to_end() {
-            self.await_ends(Some(Instant::now() + self.settings.grace));
+            self.await_ends(Some(Instant::now() + self.settings.time_to_end()));
         } else {
             say(&words);
         }

@@ -17,6 +17,7 @@ use crate::launch::loader::Loader;
 use crate::launch::output::Output;
 use crate::launch::plan::Plan;
 use crate::launch::sight::Sight;
+use crate::launch::signals::ENDING;
 use crate::launch::supervise::Supervisor;
 use crate::launch::{Embedded, Failure, Program, profile};
 
@@ -186,7 +187,16 @@ impl Agent<'_> {
                 job.roster.assemble(&job.plan, &cards);
                 self.told.came = false;
             }
-            Order::Signal(number) => supervisor.pass_on(Signal::try_from(number)?, Instant::now()),
+            Order::Signal(number) => {
+                let signal = Signal::try_from(number)?;
+                if ENDING.contains(&signal) && supervisor.is_deaf_to(signal) {
+                    self.uplink.channel.send(&News::Deaf);
+                }
+                supervisor.pass_on(signal, Instant::now());
+            }
+            Order::End(number, deadline) => {
+                supervisor.end_by(Signal::try_from(number)?, deadline, Instant::now())
+            }
             Order::Look { closely } => {
                 let sight = Sight::of(&supervisor.subjects(), closely);
                 self.uplink.channel.send(&News::Sight(sight));

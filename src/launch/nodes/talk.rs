@@ -10,6 +10,7 @@ use crate::job::tuning::Tuning;
 use crate::launch::plan::Share;
 use crate::launch::profile::Cover;
 use crate::launch::sight::{Prompt, Sight};
+use crate::launch::signals::Deadline;
 use crate::launch::{Failure, Job};
 use crate::topo::Locality;
 
@@ -46,7 +47,10 @@ pub enum Order {
     },
     /// An assembly is complete. The first comes with every rank's card.
     Assembled(Vec<Vec<u8>>),
+    /// Pass this on to the ranks.
     Signal(i32),
+    /// The signal that was passed on ends the job, whatever the ranks make of it.
+    End(i32, Deadline),
     /// Asks for [`News::Sight`].
     Look {
         closely: bool,
@@ -94,6 +98,8 @@ pub enum News {
         rank: u32,
         complaint: String,
     },
+    /// The signal that it was told to pass on does nothing to its ranks, or they have ended.
+    Deaf,
     /// It has stopped its ranks. Its outcome will say why.
     Stopped,
     /// Nothing runs there any more, and all output is on its way.

@@ -6,13 +6,14 @@
 mod across;
 mod dumps;
 mod report;
+mod signals;
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 
 use self::dumps::Dumps;
 use super::Failure;
@@ -24,8 +25,10 @@ use super::offspring::Birth;
 use super::output::Output;
 use super::plan::Plan;
 use super::roster::{Roster, Stage};
+use super::signals::Received;
 use super::start::Start;
 use super::verdict::{Fault, spawn_failure};
+use crate::base::settings::GRACE;
 use crate::job::visit::Answer;
 
 /// Ranks started between two looks at the events.
@@ -53,6 +56,8 @@ enum Timer {
     Poll,
     Stop,
     StopUnlessFinalized,
+    /// Fails the job if a rank has left MPI unfinalized, and its wrapper has still not ended.
+    Unlinked,
 }
 
 pub struct Run {
@@ -73,6 +78,9 @@ pub struct Run {
     /// Whether a rank of another node has joined.
     expected: bool,
     cause: Option<Cause>,
+    /// The last signal that asked for its end.
+    signal: Option<Received>,
+    /// Whether it has a deadline because of a signal.
     interrupted: bool,
     /// Once the job has been stopped: how many ranks that ended, besides the one at fault.
     stopped: Option<usize>,
@@ -101,6 +109,7 @@ impl Run {
             absent: None,
             expected: false,
             cause: None,
+            signal: None,
             interrupted: false,
             stopped: None,
             ended_at: None,
@@ -156,6 +165,11 @@ impl Run {
                 Timer::StopUnlessFinalized
                     if !self.roster.members.iter().any(|member| member.stage == Stage::Inside) => {}
                 Timer::Stop | Timer::StopUnlessFinalized => self.stop(),
+                Timer::Unlinked => {
+                    if let Some(rank) = (0..self.family.started()).find(|&rank| self.is_unlinked(rank)) {
+                        self.fail(Cause::Rank(rank, Fault::Unfinalized));
+                    }
+                }
             }
         }
         let members = &self.roster.members;
@@ -284,10 +298,11 @@ impl Run {
             return Ok(());
         }
         let Some(exit) = self.family.exit(rank) else {
-            let member = &self.roster.members[rank];
-            if member.stage == Stage::Inside && !member.is_linked() {
-                // A better account comes with the status, unless a wrapper goes on to other things.
-                self.fail_within(Cause::Rank(rank, Fault::Unfinalized), WRAPPER_TIME);
+            // A better account comes with the status, unless a wrapper goes on to other things.
+            match (self.is_unlinked(rank), self.pending_signal()) {
+                (true, None) => self.fail_within(Cause::Rank(rank, Fault::Unfinalized), WRAPPER_TIME),
+                (true, Some(_)) => self.set(Timer::Unlinked, GRACE),
+                (false, _) => {}
             }
             return Ok(());
         };
@@ -296,6 +311,17 @@ impl Run {
         }
         self.judge(rank, exit);
         Ok(())
+    }
+
+    /// Whether a rank's link has closed inside MPI, and its status has yet to come.
+    fn is_unlinked(&self, rank: usize) -> bool {
+        let member = &self.roster.members[rank];
+        member.stage == Stage::Inside && !member.is_linked() && self.family.exit(rank).is_none()
+    }
+
+    /// Whether every rank has to join. A job need not use MPI at all, unless parents wait for it.
+    fn awaits_all(&self) -> bool {
+        self.roster.claimed > 0 || self.expected || self.birth.is_some()
     }
 
     /// Its status goes to its own parent, which also tells of a death by a signal.
@@ -315,24 +341,28 @@ impl Run {
         if !linked && !std::mem::replace(&mut self.gone[rank], true) {
             self.running -= 1;
         }
+        let (answered, awaits_all) = (self.answered_signal(rank, exit), self.awaits_all());
+        if stage == Stage::Outside && !awaits_all && (exit == Exit::Code(0) || answered.is_some()) {
+            self.absent = self.absent.or(Some(rank));
+        }
+        if let Some(signal) = answered {
+            self.blame(Cause::Signal(signal));
+        }
         match (&mut self.cause, stage, exit) {
             (Some(Cause::Rank(culprit, fault)), ..) if *culprit == rank => {
                 let killed_here = self.stopped.is_some() && exit == Exit::Signal(libc::SIGKILL);
                 if matches!(fault, Fault::Unfinalized) && exit != Exit::Code(0) && !killed_here {
                     *fault = Fault::Ended(exit);
                 }
-                if !(stage == Stage::Finalized && matches!(fault, Fault::Ended(Exit::Code(_)))) {
+                let may_finish = stage == Stage::Finalized && matches!(fault, Fault::Ended(Exit::Code(_)));
+                if !may_finish && !self.interrupted {
                     self.stop();
                 }
             }
+            _ if answered.is_some() => {}
             // Either it has ended well, or its wrapper has left it running in the background.
             (_, _, Exit::Code(0)) if linked || stage == Stage::Finalized => {}
-            // A job need not use MPI at all, unless parents wait for it.
-            (_, Stage::Outside, Exit::Code(0))
-                if self.roster.claimed == 0 && !self.expected && self.birth.is_none() =>
-            {
-                self.absent = self.absent.or(Some(rank))
-            }
+            (_, Stage::Outside, Exit::Code(0)) if !awaits_all => {}
             (_, Stage::Outside, Exit::Code(0)) => self.fail(Cause::Rank(rank, Fault::NeverJoined)),
             (_, _, Exit::Code(0)) => self.fail(Cause::Rank(rank, Fault::Unfinalized)),
             // Nobody needs it any more, and the others may still be writing their results.
@@ -349,7 +379,8 @@ impl Run {
                 self.fail(Cause::Rank(rank, Fault::Ended(exit)))
             }
         }
-        if self.has_ended() && self.interrupted {
+        // An agent that stops its ranks ends the job on all nodes, where others may still act on the signal.
+        if self.has_ended() && (self.interrupted || answered.is_some() && self.plan.share.is_none()) {
             self.stop();
         }
     }
@@ -373,6 +404,7 @@ impl Run {
         self.cause.get_or_insert(cause);
         match self.interrupted {
             true => {}
+            false if self.pending_signal().is_some() => self.stop_after(self.plan.settings.time_to_end()),
             false if time.is_zero() => self.stop(),
             false => self.set(Timer::Stop, time),
         }
@@ -403,23 +435,6 @@ impl Run {
         }
         if self.adopted {
             self.running = 0;
-        }
-    }
-
-    /// Passes on a signal that ends the job, and kills what outlasts `grace`.
-    pub fn interrupt(&mut self, signal: Signal, grace: Duration) {
-        self.cause.get_or_insert(Cause::Signal(signal));
-        self.dumps.abandoned = self.interrupted;
-        (self.interrupted, self.start) = (true, None);
-        self.family.signal(signal);
-        self.set(Timer::Stop, if self.running == 0 { Duration::ZERO } else { grace });
-    }
-
-    /// Signals the ranks themselves, and no wrapper around them.
-    pub fn signal_ranks(&self, signal: Signal) {
-        for rank in (0..self.family.started()).filter(|&rank| !self.gone[rank]) {
-            let member = &self.roster.members[rank];
-            let _ = kill(member.pid.filter(|_| member.is_linked()).unwrap_or(self.family.pid(rank)), signal);
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use nix::sys::signal::Signal;
+
 use super::{Cause, Run};
 use crate::base::calls;
 use crate::job::visit::Farewell;
@@ -72,7 +74,8 @@ impl Run {
             FIRST => ("the job".into(), String::new()),
             number => (format!("spawned job {number}"), format!(" of spawned job {number}")),
         };
-        Some(match self.cause.as_ref()? {
+        let signal = self.ending_signal().map(Cause::Signal);
+        Some(match signal.as_ref().or(self.cause.as_ref())? {
             Cause::Dismissed | Cause::Rank(_, Fault::Quit) => return None,
             Cause::Launcher(failure) => Failure::new(failure.status, &failure.message),
             Cause::Signal(signal) => ended_by(*signal, &job),
@@ -114,6 +117,21 @@ impl Run {
                 Failure { rank: Some(rank), ..Failure::new(fault.status(), message) }
             }
         })
+    }
+
+    /// The launcher's signal, if what has ended the job only follows from it.
+    pub fn ending_signal(&self) -> Option<Signal> {
+        let signal = self.signal?.signal;
+        let follows = match self.cause.as_ref()? {
+            Cause::Signal(signal) => return Some(*signal),
+            Cause::Rank(_, fault @ Fault::Ended(_)) => fault.status() == signal_status(signal as i32),
+            Cause::Rank(rank, fault @ (Fault::Unfinalized | Fault::NeverJoined)) => {
+                self.fatal_signal(self.plan.world(*rank), fault).is_none()
+            }
+            Cause::Partner(_) => true,
+            Cause::Rank(..) | Cause::Launcher(_) | Cause::Dismissed => false,
+        };
+        (follows && self.interrupted).then_some(signal)
     }
 
     /// The signal that a rank died of. Behind a wrapper, only the rank's own note or the kernel's count shows that.

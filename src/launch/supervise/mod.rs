@@ -3,14 +3,13 @@
 //! The first job is the one that it was started for, and the others are spawned. A failure of the first
 //! ends them all. The loop ends when every job is over and their output is out.
 
+mod signals;
 mod watching;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
-
-use nix::sys::signal::Signal;
 
 use self::watching::Located;
 use super::Failure;
@@ -27,7 +26,7 @@ use super::plan::Plan;
 use super::profile::Recorder;
 use super::roster::Roster;
 use super::run::{Cause, Run};
-use super::signals::{ENDING, Interruption, LINGER, Signals};
+use super::signals::{Interruption, LINGER, Signals};
 use super::spawn::FileLimit;
 use super::start::Start;
 use super::watch::{TICK, Watch};
@@ -262,10 +261,7 @@ impl<'a> Supervisor<'a> {
             self.output.last_call();
         }
         self.tend(now);
-        if self.running().any(Run::waits_for_dumps) {
-            self.interruption.give_up = self.interruption.give_up.map(|due| due.max(now + 2 * LINGER));
-        }
-        Ok(self.interruption.give_up.is_none_or(|due| now < due))
+        Ok(self.keeps_waiting(now))
     }
 
     /// Starts ranks, and draws the conclusions from what has become of each job.
@@ -273,7 +269,7 @@ impl<'a> Supervisor<'a> {
         for job in self.jobs.values_mut() {
             job.start_some(&mut self.output, &self.events);
         }
-        if self.first().is_stopped() && !self.interruption.has_come() {
+        if self.first().is_stopped() {
             self.jobs.values_mut().for_each(Run::dismiss);
         }
         self.tell_findings(now);
@@ -290,13 +286,14 @@ impl<'a> Supervisor<'a> {
         self.names.forget(number);
         let failure = self.jobs.get_mut(&number).and_then(|job| job.conclude(reader_left));
         if number != FIRST {
+            let is_by_signal = self.jobs.get(&number).and_then(Run::ending_signal).is_some();
             if let Some((job, recorder)) = self.jobs.remove(&number).zip(self.recorder.as_mut()) {
                 recorder.collect(number, &job);
             }
             // The other jobs may go on for days, so this cannot wait for the end.
-            if let Some(Failure { status, message, .. }) = failure.filter(|_| !self.interruption.has_come()) {
+            if let Some(Failure { status, message, .. }) = failure {
                 self.failed.get_or_insert((number, status));
-                if !message.is_empty() {
+                if !message.is_empty() && !is_by_signal {
                     self.output.say(&format!("rmpirun: {message}\n"), &self.events, now);
                 }
             }
@@ -345,7 +342,7 @@ impl<'a> Supervisor<'a> {
 
     fn spawn(&mut self, parent: usize, order: Order, requester: Visitor) -> nix::Result<()> {
         let number = self.spawned + 1;
-        let plan = match self.interruption.has_come() {
+        let plan = match self.interruption.has_deadline() {
             true => Err(Failure::new(1, "the launcher has been told to end")),
             false => offspring::plan(&order, &self.jobs[&parent].plan, self.loader),
         };
@@ -365,34 +362,6 @@ impl<'a> Supervisor<'a> {
     pub fn break_down(&mut self, why: String) {
         self.first().fail(Cause::Launcher(Failure::new(1, why)));
         self.tend(Instant::now());
-    }
-
-    fn forward_signal(&mut self, now: Instant) {
-        let Some(signal) = self.signals.as_ref().and_then(Signals::take) else { return };
-        self.pass_on(signal, now);
-        if signal == Signal::SIGTSTP {
-            self.signals.iter().for_each(Signals::suspend);
-            self.pass_on(Signal::SIGCONT, now);
-        }
-    }
-
-    /// Does to the jobs what a signal to the launcher asks for.
-    pub fn pass_on(&mut self, signal: Signal, now: Instant) {
-        match signal {
-            // These keys are meant for gdb, which shares the launcher's process group.
-            Signal::SIGINT | Signal::SIGQUIT if self.jobs[&FIRST].has_debugger() => {}
-            _ if ENDING.contains(&signal) => self.interrupt(signal, now),
-            Signal::SIGTSTP | Signal::SIGCONT => self.jobs.values().for_each(|job| job.family.signal(signal)),
-            // These mean something to the program, and would only kill a wrapper around it.
-            _ => self.jobs.values().for_each(|job| job.signal_ranks(signal)),
-        }
-    }
-
-    /// Passes on a signal that ends the jobs. Ranks that outlast the time of grace, or a second signal, are killed.
-    fn interrupt(&mut self, signal: Signal, now: Instant) {
-        if let Some(grace) = self.interruption.note(self.jobs[&FIRST].plan.settings.grace, now) {
-            self.jobs.values_mut().for_each(|job| job.interrupt(signal, grace));
-        }
     }
 
     /// Why the jobs have failed, if they have.

@@ -10,7 +10,8 @@ use crate::launch::Failure;
 use crate::launch::offspring::Birth;
 use crate::launch::run::{Cause, Run};
 use crate::launch::sight::{Sight, Subject};
-use crate::launch::verdict::TIMED_OUT;
+use crate::launch::signals::Deadline;
+use crate::launch::verdict::{TIMED_OUT, deadlocked};
 use crate::launch::watch::Finding;
 
 /// A finding of `--check`, between the number of its job and the words for its places.
@@ -18,7 +19,7 @@ pub type Located = (usize, finding::Finding, Vec<Option<String>>);
 
 impl Supervisor<'_> {
     /// Whether the first job has other nodes. Then the head watches the ranks, and tells what `--check` finds.
-    fn has_head(&self) -> bool {
+    pub(super) fn has_head(&self) -> bool {
         self.jobs[&FIRST].plan.share.is_some()
     }
 
@@ -35,8 +36,11 @@ impl Supervisor<'_> {
         for line in self.jobs.values_mut().filter_map(|job| job.news_of_dumps(now)) {
             self.output.say(&format!("rmpirun: {line}\n"), &self.events, now);
         }
-        if self.interruption.has_come() || self.first().is_stopped() || self.running().next().is_none() {
+        if self.interruption.has_deadline() || self.first().is_stopped() || self.running().next().is_none() {
             return;
+        }
+        if let Some(hint) = self.interruption.hint(now) {
+            self.output.say(&format!("rmpirun: {hint}\n"), &self.events, now);
         }
         // A job whose partner has failed is about to end for that better reason.
         if self.running().any(|job| job.roster.bonds.deadline().is_some()) {
@@ -64,10 +68,15 @@ impl Supervisor<'_> {
                 self.output.say(&format!("rmpirun: {text}\n"), &self.events, now)
             }
             Some(Finding::Release(number, report)) => self.findings.note_release(number, report),
-            Some(Finding::Deadlock(text)) => self.break_down(text),
+            Some(Finding::Deadlock(text)) => {
+                let failure = deadlocked(text, self.interruption.pending());
+                self.first().fail(Cause::Launcher(failure));
+            }
             Some(Finding::Timeout(text)) => {
                 self.first().blame(Cause::Launcher(Failure::new(TIMED_OUT, text)));
-                self.interrupt(Signal::SIGTERM, now);
+                let grace = self.first().plan.settings.time_to_end();
+                self.pass_on(Signal::SIGTERM, now);
+                self.end_by(Signal::SIGTERM, Deadline::After(grace), now);
             }
         }
     }

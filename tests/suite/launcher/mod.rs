@@ -7,6 +7,7 @@ mod hosts;
 mod joining;
 mod processes;
 mod redirecting;
+mod signals;
 mod stdio;
 mod surroundings;
 

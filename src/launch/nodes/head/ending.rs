@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::Head;
+use crate::base::settings::GRACE;
 use crate::launch::Failure;
 use crate::launch::nodes::channel::Break;
 use crate::launch::nodes::remote::Phase;
 use crate::launch::nodes::talk::Order;
-use crate::launch::signals::{ENDING, Signals};
-use crate::launch::verdict::{ended_by, others_stopped};
+use crate::launch::signals::{Deadline, ENDING, Sender, Signals};
+use crate::launch::verdict::{ended_by, others_stopped, signal_status};
 
 /// How long after an agent the head gives up, and how long a remote shell has to follow its agent.
 const MARGIN: Duration = Duration::from_secs(1);
@@ -35,6 +36,9 @@ impl Head<'_> {
             return;
         }
         self.cause = Some(cause);
+        if self.interruption.pending().is_some() {
+            self.interruption.set(Deadline::After(GRACE), Instant::now());
+        }
         self.tell_all(Some(Order::Stop));
         self.abandon_callers();
     }
@@ -48,9 +52,9 @@ impl Head<'_> {
     }
 
     pub(super) fn forward_signal(&mut self, now: Instant) {
-        let Some(signal) = self.signals.as_ref().and_then(Signals::take) else { return };
+        let Some((signal, sender)) = self.signals.as_ref().and_then(Signals::take) else { return };
         if ENDING.contains(&signal) {
-            return self.interrupt(signal, ended_by(signal, "the job"), now);
+            return self.interrupt(signal, sender, now);
         }
         self.tell_all(Some(Order::Signal(signal as i32)));
         if signal == Signal::SIGTSTP {
@@ -60,13 +64,35 @@ impl Head<'_> {
         }
     }
 
-    pub(super) fn interrupt(&mut self, signal: Signal, failure: Failure, now: Instant) {
-        if self.interruption.note(self.job.settings.grace, now).is_none() {
+    /// Passes on a signal that asks for the end.
+    fn interrupt(&mut self, signal: Signal, sender: Sender, now: Instant) {
+        if self.interruption.is_echo(now) {
             return;
         }
+        let deadline = self.interruption.note(signal, sender, self.job.settings.grace, now);
+        let is_futile = !self.started || self.finishing || self.cause.is_some();
+        self.deaf = 0;
+        self.tell_all(Some(Order::Signal(signal as i32)));
+        if let Some(deadline) = deadline.or(is_futile.then_some(Deadline::After(GRACE))) {
+            self.end_by(signal, deadline, ended_by(signal, "the job"), now);
+        }
+    }
+
+    /// Notes a node on which the last signal does nothing. If that is so on all, it ends the job.
+    pub(super) fn count_deaf(&mut self, now: Instant) {
+        self.deaf += 1;
+        let is_futile = self.deaf == self.remotes.len() && !self.interruption.has_deadline();
+        if let Some(signal) = self.interruption.pending().filter(|_| is_futile) {
+            self.end_by(signal, Deadline::After(GRACE), ended_by(signal, "the job"), now);
+        }
+    }
+
+    /// Has a signal that was passed on end the job. Ranks that outlast the deadline are killed.
+    pub(super) fn end_by(&mut self, signal: Signal, deadline: Deadline, failure: Failure, now: Instant) {
+        self.interruption.set(deadline, now);
         if self.started {
             self.cause.get_or_insert(Cause::Own(failure));
-            self.tell_all(Some(Order::Signal(signal as i32)));
+            self.tell_all(Some(Order::End(signal as i32, deadline)));
         } else {
             self.fail(Cause::Own(failure));
         }
@@ -81,7 +107,11 @@ impl Head<'_> {
                 Some(self.remotes[node].loss(exits[node], self.job.settings.link_timeout))
             }
             Some(Cause::Node(node)) if self.remotes[node].phase == Phase::Done => self.failure_of(node),
-            Some(Cause::Node(node)) => Some(self.remotes[node].loss(None, self.job.settings.link_timeout)),
+            // Its outcome waits behind output that nobody reads.
+            Some(Cause::Node(node)) => Some(match self.interruption.last {
+                Some(last) if self.interruption.has_deadline() => ended_by(last.signal, "the job"),
+                _ => self.remotes[node].loss(None, self.job.settings.link_timeout),
+            }),
             None => (0..self.remotes.len()).find_map(|node| self.failure_of(node)),
         };
         let failure = failure.or_else(|| self.findings.verdict().map(|verdict| Failure::new(1, verdict)));
@@ -94,9 +124,11 @@ impl Head<'_> {
     fn failure_of(&mut self, node: usize) -> Option<Failure> {
         let remote = &mut self.remotes[node];
         let mut failure = remote.failure.take()?;
+        let by_signal = self.interruption.last.map(|last| signal_status(last.signal as i32));
         let more = match failure.rank {
             _ if failure.message.is_empty() => String::new(),
             Some(_) => others_stopped(self.stopped),
+            None if by_signal == Some(failure.status) => String::new(),
             None => format!(" (on {})", remote.node.name),
         };
         failure.message.insert_str(failure.message.find('\n').unwrap_or(failure.message.len()), &more);

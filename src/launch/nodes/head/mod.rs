@@ -62,6 +62,8 @@ struct Head<'a> {
     /// How many ranks the nodes have stopped.
     stopped: usize,
     interruption: Interruption,
+    /// On how many nodes the last signal does nothing.
+    deaf: usize,
 }
 
 /// Runs a job on these nodes, and returns when it is over on all.
@@ -113,6 +115,7 @@ pub fn lead(
             cause,
             stopped,
             interruption,
+            deaf: 0,
         })
     };
     let mut head = prepare().map_err(failed)?;
@@ -276,6 +279,7 @@ impl Head<'_> {
                 self.records.iter_mut().for_each(|it| it.compare(node, asked, read))
             }
             News::Logbook(cover, at, bytes) => self.keep(node, cover, at, &bytes, now),
+            News::Deaf => self.count_deaf(now),
             News::Stopped => self.fail(Cause::Node(node)),
             News::Idle => remote.phase = Phase::Idle,
         }

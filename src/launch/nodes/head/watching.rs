@@ -9,7 +9,8 @@ use crate::job::logbook;
 use crate::launch::nodes::talk::Order;
 use crate::launch::profile::Cover;
 use crate::launch::sight::Sight;
-use crate::launch::verdict::TIMED_OUT;
+use crate::launch::signals::Deadline;
+use crate::launch::verdict::{TIMED_OUT, deadlocked};
 use crate::launch::watch::Finding;
 use crate::launch::{Failure, plan};
 
@@ -18,6 +19,9 @@ impl Head<'_> {
     pub(super) fn look(&mut self, now: Instant) {
         if self.cause.is_some() || self.finishing {
             return;
+        }
+        if let Some(hint) = self.interruption.hint(now) {
+            self.say(hint, now);
         }
         if self.started && self.sights.is_none() {
             self.compare_clocks();
@@ -48,8 +52,12 @@ impl Head<'_> {
         match finding {
             Finding::Suspicion(text) => self.say(&text, now),
             Finding::Release(number, report) => self.findings.note_release(number, report),
-            Finding::Deadlock(text) => self.fail(Cause::Own(Failure::new(1, text))),
-            Finding::Timeout(text) => self.interrupt(Signal::SIGTERM, Failure::new(TIMED_OUT, text), now),
+            Finding::Deadlock(text) => self.fail(Cause::Own(deadlocked(text, self.interruption.pending()))),
+            Finding::Timeout(text) => {
+                let deadline = Deadline::After(self.job.settings.time_to_end());
+                self.tell_all(Some(Order::Signal(libc::SIGTERM)));
+                self.end_by(Signal::SIGTERM, deadline, Failure::new(TIMED_OUT, text), now);
+            }
         }
     }
 
