@@ -33,7 +33,8 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     /// # Safety
-    /// Two threads may use the lock at once only after [`allow_threads`].
+    /// Two threads may use the lock at once only after [`allow_threads`], or if all take it by
+    /// [`Self::try_lock_atomically`].
     pub const unsafe fn new(value: T) -> Self {
         Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
@@ -50,6 +51,12 @@ impl<T> Lock<T> {
             return None;
         }
         Some(Guard(self))
+    }
+
+    /// The same for a lock that one of rmpi's own threads takes too.
+    #[inline(always)]
+    pub fn try_lock_atomically(&self) -> Option<Guard<'_, T>> {
+        if self.held.load(Relaxed) || self.held.swap(true, Acquire) { None } else { Some(Guard(self)) }
     }
 
     /// Takes the lock.

@@ -128,7 +128,7 @@ impl Window {
     pub fn spot(&self, rank: usize, disp: i64, len: usize) -> Option<Spot<'_>> {
         let target = self.targets.get(rank)?;
         let (link, offset) = (target.link.get()?, (disp as usize).checked_mul(target.card.unit)?);
-        (self.is_open(target) && offset.checked_add(len)? <= link.reach).then(|| Spot {
+        (offset.checked_add(len)? <= link.reach && self.admit(target)).then(|| Spot {
             start: link.base.wrapping_add(offset),
             len,
             address: target.card.address.wrapping_add(offset),
@@ -215,9 +215,16 @@ impl Window {
         Ok(())
     }
 
-    /// Checks the epoch and the range. `None` if the aim has no bytes.
+    /// Checks the epoch and the range, and counts the operation as issued. `None` if the aim has no bytes.
     #[inline]
     fn locate(&self, aim: Aim<'_>) -> Result<Option<Site<'_>>> {
+        let site = self.check(aim)?;
+        self.admit(&self.targets[aim.rank.index()]);
+        Ok(site)
+    }
+
+    #[inline(always)]
+    fn check(&self, aim: Aim<'_>) -> Result<Option<Site<'_>>> {
         let Aim { rank, disp, count, ty } = aim;
         ty.check_committed()?;
         self.enter(rank)?;

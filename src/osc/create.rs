@@ -35,16 +35,10 @@ pub struct Wish<'a> {
     pub size: i64,
     /// The bytes that a displacement of one stands for.
     pub unit: i64,
-    /// Whether allocated memory must start as zeroes.
-    pub zeroed: bool,
     pub hints: &'a Info,
 }
 
 impl Wish<'_> {
-    fn allocate(&self, bytes: usize, alignment: usize) -> Result<Block> {
-        if self.zeroed { Block::zeroed(bytes, alignment) } else { Block::new(bytes, alignment) }
-    }
-
     /// Makes what this rank brings, and describes it.
     fn prepare(&self, card: &mut Card, layout: &Layout) -> Result<(Block, Option<Block>, Option<Exposure>)> {
         let Self { flavor, base, size, unit, .. } = *self;
@@ -55,7 +49,7 @@ impl Wish<'_> {
         card.alignment = alignment.ilog2() as u16;
         match flavor {
             Flavor::Allocated => {
-                let data = self.allocate(card.size, alignment)?;
+                let data = Block::zeroed(card.size, alignment)?;
                 (card.address, card.data) = (data.view().start().expose_provenance(), data.view().place());
                 Ok((control, Some(data), None))
             }
@@ -102,7 +96,7 @@ impl Window {
             ));
         }
         let whole =
-            (wish.flavor == Flavor::Shared).then(|| share(team, &wish, &mut cards, &mut data)).transpose()?;
+            (wish.flavor == Flavor::Shared).then(|| share(team, &mut cards, &mut data)).transpose()?;
         let peers = team.group().peers().iter();
         let targets: Box<[_]> = peers.zip(cards).map(|(&peer, card)| Target::new(peer, card)).collect();
         targets[comm.rank().index()].control.get_or_init(|| Control(control.view().clone()));
@@ -125,12 +119,7 @@ impl Window {
 }
 
 /// Has the first rank allocate all parts of a shared window as one block, and the others map it.
-fn share(
-    team: &Team,
-    wish: &Wish<'_>,
-    cards: &mut Vec<Card>,
-    data: &mut Option<Block>,
-) -> Result<(View, Vec<usize>)> {
+fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result<(View, Vec<usize>)> {
     let (me, first) = (team.rank().index(), Rank(0));
     let alignment = cards.iter().map(|card| 1 << card.alignment).fold(page_size(), usize::max);
     let spacing = if cards.iter().all(|card| card.allows_gaps != 0) { alignment } else { 1 };
@@ -140,7 +129,7 @@ fn share(
     let offsets = offsets.ok_or_else(|| refused(error!(NoMem, "that overflows an address")))?;
 
     let mut card = cards[me];
-    let block = (team.rank() == first).then(|| wish.allocate(offsets[cards.len()], alignment)).transpose();
+    let block = (team.rank() == first).then(|| Block::zeroed(offsets[cards.len()], alignment)).transpose();
     if let Ok(Some(block)) = &block {
         card.data = block.view().place();
     }

@@ -106,7 +106,7 @@ pub(super) struct Link {
     /// For a target on another node this process's own, of which no latch is taken.
     pub desk: Desk,
     /// For memory that cannot be mapped.
-    pub courier: Option<Box<Courier>>,
+    pub courier: Option<Arc<Courier>>,
     /// For a target on another node.
     pub envoy: Option<Arc<Envoy>>,
     pub known: Option<Box<Lock<Known>>>,
@@ -266,7 +266,7 @@ impl Window {
         let Target { peer, card, .. } = self.targets[rank.index()];
         if engine().is_far(peer) {
             self.indirect.store(true, Relaxed);
-            let (desk, envoy) = (Desk::own()?.clone(), Some(Arc::new(Envoy::new(self.address_of(rank)))));
+            let (desk, envoy) = (Desk::own()?.clone(), Some(Envoy::new(self.address_of(rank))));
             return Ok(Link {
                 base: ptr::null_mut(),
                 reach: 0,
@@ -293,7 +293,7 @@ impl Window {
         if is_private {
             self.indirect.store(true, Relaxed);
         }
-        let courier = is_private.then(|| Box::new(Courier::new(desk.clone())));
+        let courier = is_private.then(|| Courier::new(desk.clone()));
         // SAFETY: the faces let two threads use a window only once threads are allowed.
         let known = is_dynamic.then(|| Box::new(unsafe { Lock::new(Known::default()) }));
         Ok(Link { base, reach, desk, courier, envoy: None, known, _view: view })

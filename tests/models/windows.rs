@@ -157,11 +157,30 @@ fn a_latch_loses_no_update() {
     });
 }
 
+fn exchange(shared: &Guarded<[Signal; 2]>, me: usize, meeting: Meeting) -> Meeting {
+    shared.0[1 - me].give(meeting);
+    until(|| shared.0[me].look(meeting))
+}
+
+#[test]
+fn a_refused_end_is_known_also_when_its_signal_is_overwritten() {
+    explore(|| {
+        let shared = Guarded::new(<[Signal; 2]>::default());
+        let end = Meeting { number: 1, last: true, refused: false };
+        let fence = Meeting { number: 2, last: false, refused: false };
+        let other = Guarded::spawn(&shared, move |shared| {
+            exchange(shared, 1, Meeting { refused: true, ..end });
+            assert!(!exchange(shared, 1, fence).refused);
+        });
+        assert!(exchange(&shared, 0, end).refused && !exchange(&shared, 0, fence).refused);
+        other.join().unwrap();
+    });
+}
+
 #[test]
 fn meetings_order_what_lies_between_them_and_expose_a_stray_free() {
     fn meet(shared: &Guarded<[Signal; 2]>, me: usize, number: u64, last: bool) -> bool {
-        shared.0[1 - me].give(Meeting { number, last });
-        until(|| shared.0[me].look(Meeting { number, last }))
+        exchange(shared, me, Meeting { number, last, refused: false }).last == last
     }
     explore(|| {
         let shared = Guarded::new(<[Signal; 2]>::default());

@@ -735,6 +735,120 @@ static void far_threads(void) {
     threads();
 }
 
+static void zeroes(void) {
+    for (int shared = 0; shared < 2; shared++)
+        for (MPI_Aint bytes = 5; bytes < 2 << 20; bytes *= 3)
+            for (int again = 0; again < 2; again++) {
+                MPI_Win win;
+                char *base, *dirty;
+                MPI_Alloc_mem(bytes, MPI_INFO_NULL, &dirty);
+                MPI_Free_mem(memset(dirty, 1, bytes));
+                (shared ? MPI_Win_allocate_shared : MPI_Win_allocate)(bytes, 1, MPI_INFO_NULL, WORLD, &base, &win);
+                CHECK(base[0] == 0 && !memcmp(base, base + 1, bytes - 1));
+                memset(base, 1, bytes);
+                MPI_Win_free(&win);
+            }
+}
+
+static void unlike_types(void) {
+    MPI_Datatype longs = strided(2, 1, MPI_LONG), doubles = strided(2, 1, MPI_DOUBLE);
+    const struct {
+        MPI_Datatype origin, target;
+        int sum, replace;
+    } pairs[] = {
+        {MPI_LONG, MPI_DOUBLE, MPI_ERR_TYPE, MPI_ERR_TYPE},
+        {longs, doubles, MPI_ERR_TYPE, MPI_ERR_TYPE},
+        {MPI_INT, MPI_LONG, MPI_ERR_TYPE, MPI_ERR_TYPE},
+        {MPI_FLOAT, MPI_DOUBLE, MPI_ERR_TYPE, MPI_ERR_TYPE},
+        {MPI_BYTE, MPI_DOUBLE, MPI_ERR_TYPE, MPI_SUCCESS},
+        {MPI_C_DOUBLE_COMPLEX, MPI_DOUBLE, MPI_ERR_TYPE, MPI_SUCCESS},
+        {MPI_DOUBLE, doubles, MPI_SUCCESS, MPI_SUCCESS},
+        {MPI_UINT64_T, longs, MPI_SUCCESS, MPI_SUCCESS},
+    };
+    ON_EVERY_KIND(w, 16) {
+        MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
+        MPI_Win_lock_all(0, w.win);
+        for (int i = 0; i < 2 * LENGTH(pairs); i++) {
+            MPI_Datatype from = pairs[i / 2].origin, to = pairs[i / 2].target;
+            MPI_Op op = i % 2 ? MPI_REPLACE : MPI_SUM;
+            MPI_Aint at = w.starts[NEXT];
+            MPI_Request request;
+            int class = i % 2 ? pairs[i / 2].replace : pairs[i / 2].sum, given, wanted;
+            double data[2] = {i + 1, i + 1}, before[2], old[2], after[2];
+            MPI_Type_size(from, &given);
+            MPI_Type_size(to, &wanted);
+            given = 16 / given, wanted = 16 / wanted;
+            MPI_Get_accumulate(NULL, 0, from, before, 16, MPI_BYTE, NEXT, at, wanted, to, MPI_NO_OP, w.win);
+            CHECK_FAILS(MPI_Accumulate(data, given, from, NEXT, at, wanted, to, op, w.win), class);
+            CHECK_FAILS(MPI_Get_accumulate(data, given, from, old, wanted, to, NEXT, at, wanted, to, op, w.win), class);
+            CHECK_FAILS(MPI_Raccumulate(data, given, from, NEXT, at, wanted, to, op, w.win, &request), class);
+            if (class == MPI_SUCCESS) MPI_Wait(&request, MPI_STATUS_IGNORE);
+            MPI_Get_accumulate(NULL, 0, from, after, wanted, to, NEXT, at, wanted, to, MPI_NO_OP, w.win);
+            MPI_Win_flush_all(w.win);
+            CHECK_EQ(!memcmp(before, after, sizeof after), class != MPI_SUCCESS);
+        }
+        MPI_Win_unlock_all(w.win);
+    }
+}
+
+/* One rank at a time forgets the closing fence, after an operation by the general way or by the short cut. */
+static void unclosed_fence(void) {
+    ON_EVERY_KIND(w, sizeof(int)) {
+        MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
+        MPI_Win_fence(0, w.win);
+        for (int turn = 1; turn <= 2 * size; turn++) {
+            if (rank == turn % size) MPI_Put(&turn, 1, MPI_INT, 0, w.starts[0], 1, MPI_INT, w.win);
+            for (int again = 0; again < 2; again++) CHECK_FAILS(MPI_Win_free(&w.win), MPI_ERR_RMA_SYNC);
+            CHECK_EQ(MPI_Win_fence(0, w.win), MPI_SUCCESS);
+            CHECK(rank != 0 || *(int *)w.base == turn);
+            MPI_Win_fence(0, w.win);
+        }
+        CHECK_FAILS(MPI_Put(&rank, 1, MPI_INT, 0, w.starts[0] + 1, 1, MPI_INT, w.win), MPI_ERR_RMA_RANGE);
+    }
+}
+
+/* Rank 0 flushes nothing, and waits in one way after another for what rank 1 does on seeing its operation. */
+static void unflushed(void) {
+    enum { SYNC, PROBE, RECEIVE, BARRIER, NO_CALL, MORE_WORK, WAYS };
+    ON_EVERY_KIND(w, 2 * sizeof(long)) {
+        volatile long *mine = w.base;
+        MPI_Win_lock_all(0, w.win);
+        for (long way = 0, turn = 1, fetched; way < WAYS; way++, turn++) {
+            int flag;
+            if (rank == 1) {
+                sleep_until(mine, turn);
+                MPI_Put(&turn, 1, MPI_LONG, 0, w.starts[0], 1, MPI_LONG, w.win);
+                if (way == RECEIVE) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+            } else {
+                fetched = -1;
+                MPI_Fetch_and_op(&turn, &fetched, MPI_LONG, 1, w.starts[1], MPI_REPLACE, w.win);
+                if (way == RECEIVE) MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
+            }
+            if (way == BARRIER) MPI_Barrier(WORLD);
+            while (rank == 0 && (*mine != turn || *(volatile long *)&fetched != turn - 1)) {
+                if (way == SYNC) MPI_Win_sync(w.win);
+                if (way == PROBE) MPI_Iprobe(1, 0, WORLD, &flag, MPI_STATUS_IGNORE);
+                if (way == MORE_WORK) MPI_Put(&way, 1, MPI_LONG, 1, w.starts[1] + sizeof way, 1, MPI_LONG, w.win);
+                if (way >= NO_CALL) usleep(500);
+            }
+            /* The thread that sends has time to go to sleep. */
+            if (way == BARRIER) usleep(100000);
+        }
+        MPI_Win_unlock_all(w.win);
+    }
+}
+
+static void far_unflushed(void) {
+    spans_nodes = 1;
+    unflushed();
+}
+
+static void far_mistakes(void) {
+    spans_nodes = 1;
+    unclosed_fence();
+    unlike_types();
+}
+
 static void fatal_range(void) {
     Window w = open_window(ALLOCATED, 16);
     MPI_Win_fence(0, w.win);
@@ -752,4 +866,5 @@ MAIN(strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, SCENA
      SCENARIO(pool), SCENARIO(large), SCENARIO(regions), SCENARIO(bad_input), SCENARIO(refusals), SCENARIO(labels),
      SCENARIO(helper), SCENARIO(threads), SCENARIO(two_jobs), SCENARIO(fatal_range), SCENARIO(stray_fence),
      SCENARIO(in_place), SCENARIO(resting), SCENARIO(nesting), SCENARIO(two_nodes), SCENARIO(far_flood),
-     SCENARIO(far_threads))
+     SCENARIO(far_threads), SCENARIO(zeroes), SCENARIO(unlike_types), SCENARIO(unclosed_fence), SCENARIO(unflushed),
+     SCENARIO(far_unflushed), SCENARIO(far_mistakes))

@@ -44,6 +44,10 @@ scenarios! {
     only_private_memory_starts_the_helper_and_it_takes_no_signal: helper [1], ONCE;
     a_window_may_span_two_jobs: two_jobs [1], BOTH;
     threads_share_an_epoch: threads [2], BOTH;
+    a_new_window_holds_zeroes: zeroes [2], ONCE;
+    an_accumulate_refuses_numbers_of_another_type: unlike_types [2], ONCE;
+    a_free_fails_on_all_while_any_rank_owes_a_fence: unclosed_fence [1, 2, 6], ONCE;
+    operations_arrive_unflushed_however_their_origin_waits: unflushed [2], BOTH;
 }
 
 #[test]
@@ -62,6 +66,16 @@ fn across(nodes: usize, ranks: usize, scenario: &str) -> Outcome {
 #[test]
 fn near_and_far_origins_share_windows_and_locks() {
     across(2, 4, "two_nodes").succeeds();
+}
+
+#[test]
+fn operations_reach_another_node_unflushed() {
+    across(2, 2, "far_unflushed").succeeds();
+}
+
+#[test]
+fn a_missing_fence_and_unlike_types_are_refused_across_nodes() {
+    across(2, 3, "far_mistakes").succeeds();
 }
 
 #[test]

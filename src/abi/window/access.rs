@@ -157,12 +157,18 @@ unsafe fn update(
         Operation::Predefined(op) => Ok(op),
         _ => Err(error!(Op, "op was made by the program, but only predefined operations can accumulate")),
     }?;
+    let Local(_, count, ty) = origin;
     // SAFETY: see the top of the file.
     let (origin, result) = unsafe {
         let origin = if op == Op::NoOp { Buffer::empty() } else { origin.origin()? };
         (origin, result.map(|result| result.buffer(["result_addr", "result_count"])).transpose()?)
     };
-    target.with_aim(object, |aim| object.window.accumulate(op, &origin, result.as_ref(), aim))
+    target.with_aim(object, |aim| {
+        if ty != target.3 && origin.len() > 0 && aim.count > 0 {
+            ty.of(count as usize)?.check_operands(op, aim.ty)?;
+        }
+        object.window.accumulate(op, &origin, result.as_ref(), aim)
+    })
 }
 
 #[inline(always)]

@@ -87,9 +87,7 @@ unsafe fn make(
     hints: &Info,
 ) -> Result<Object> {
     // SAFETY: the caller's promise.
-    let window = unsafe {
-        Window::create(comm, Wish { flavor, base: base.cast(), size, unit, zeroed: false, hints })
-    }?;
+    let window = unsafe { Window::create(comm, Wish { flavor, base: base.cast(), size, unit, hints }) }?;
     let flavor = match flavor {
         Flavor::Created => MPI_WIN_FLAVOR_CREATE,
         Flavor::Allocated => MPI_WIN_FLAVOR_ALLOCATE,

@@ -58,7 +58,7 @@ impl Open {
         // A size that overflows is refused together with the other ranks.
         let size = i64::try_from(len.saturating_mul(size_of::<T>())).unwrap_or(i64::MAX);
         let (base, unit) = (std::ptr::null_mut(), size_of::<T>() as i64);
-        let wish = Wish { flavor, base, size, unit, zeroed: true, hints: &hints };
+        let wish = Wish { flavor, base, size, unit, hints: &hints };
         // SAFETY: the window allocates all of its memory.
         let window = unsafe { osc::Window::create(&communicator.comm, wish) }?;
         let (status, _participation) = (communicator.status, Rc::clone(&communicator.participation));

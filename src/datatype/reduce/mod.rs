@@ -1,5 +1,6 @@
 //! Reductions: an operation bound to a datatype, working on packed bytes.
 
+mod alike;
 mod closure;
 mod kernels;
 mod user;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{FREED, OPEN, Reach, STARTED, noting};
+use super::{FENCED, FREED, OPEN, Reach, STARTED, noting};
 use crate::base::error::{ensure, error};
 use crate::base::{Peer, Rank, Result};
 use crate::coll::Group;
@@ -16,25 +16,33 @@ impl Window {
     /// Completes all ranks' operations. Opens an epoch towards all, unless `another` is denied.
     pub fn fence(&self, another: bool) -> Result<()> {
         self.meet(false)?;
-        self.epochs.all.store(if another { OPEN } else { 0 }, Relaxed);
+        self.epochs.all.store(if another { FENCED } else { 0 }, Relaxed);
         Ok(())
     }
 
     /// Returns once no rank uses the window any more, so that it can be dropped. It may be called again.
+    /// If any rank has operations that no fence has closed, it fails on all and the window stays.
     pub fn free(&self) -> Result<()> {
         if self.epochs.all.load(Relaxed) != FREED {
-            self.meet(true)?;
+            if self.meet(true)?.refused {
+                let who = if self.epochs.all.load(Relaxed) == OPEN { "this" } else { "another" };
+                return Err(error!(
+                    RmaSync,
+                    "{who} rank has issued operations since the last fence: call MPI_Win_fence first"
+                ));
+            }
             self.epochs.all.store(FREED, Relaxed);
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn meet(&self, last: bool) -> Result<()> {
+    fn meet(&self, last: bool) -> Result<Meeting> {
         self.epochs.require_no_access()?;
         self.epochs.require_unexposed()?;
         self.complete_all(Reach::End);
-        let meeting = Meeting { number: self.epochs.meetings.load(Relaxed) + 1, last };
+        let refused = last && self.epochs.all.load(Relaxed) == OPEN;
+        let mut meeting = Meeting { number: self.epochs.meetings.load(Relaxed) + 1, last, refused };
         self.epochs.meetings.store(meeting.number, Relaxed);
         let (me, ranks) = (self.rank.index(), self.targets.len());
         let wrap = |rank| if rank < ranks { rank } else { rank - ranks };
@@ -55,13 +63,16 @@ impl Window {
             for (signal, far) in mine.iter().zip(&mut taking) {
                 let behind = wrap(me + ranks - far);
                 let words = || format!("rank {behind} of the window");
-                if !p2p::wait_for_store(|| noting(signal.look(meeting), self.peer_at(behind), words)) {
+                let theirs =
+                    p2p::wait_for_store(|| noting(signal.look(meeting), self.peer_at(behind), words));
+                meeting.refused |= theirs.refused;
+                if theirs.last != last {
                     // One side would go on to use memory that the other has freed.
                     engine().job().abort(1, "some ranks free a window while others call a fence on it");
                 }
             }
         }
-        Ok(())
+        Ok(meeting)
     }
 
     /// Lets the members of a group access this rank, until [`Self::wait`].

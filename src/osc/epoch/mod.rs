@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Mutex};
 
-use super::remote::Envoy;
+use super::remote::{Envoy, look_at_batches};
 use super::window::{Target, Window};
 use crate::base::error::{ensure, error};
 use crate::base::lock::threaded;
@@ -29,6 +29,8 @@ const EXCLUSIVE: u8 = 8;
 const UNCHECKED: u8 = 16;
 /// The other ranks have let go of the window.
 const FREED: u8 = 32;
+/// A fence has been called. Its epoch opens with the first operation, and only then needs another to close it.
+const FENCED: u8 = 64;
 
 /// A program may wait in a loop of flushes or locks, so one in so many of them makes progress.
 const POLLING_PERIOD: u32 = 64;
@@ -57,7 +59,7 @@ impl Epochs {
     }
 
     #[inline(always)]
-    fn tick(&self) {
+    fn tick(&self, indirect: &AtomicBool) {
         thread_local!(static TICKS: Cell<u32> = const { Cell::new(0) });
         #[inline(never)]
         fn tick_of_thread() -> u32 {
@@ -71,6 +73,9 @@ impl Epochs {
             ticks
         };
         if ticks.is_multiple_of(POLLING_PERIOD) {
+            if indirect.load(Relaxed) {
+                look_at_batches();
+            }
             p2p::poll_amid_work();
         }
     }
@@ -94,7 +99,7 @@ impl Epochs {
             }
         }
         let all = self.all.load(Relaxed);
-        if all & !OPEN == 0 { Ok(()) } else { Err(refusal(all)) }
+        if all & !(OPEN | FENCED) == 0 { Ok(()) } else { Err(refusal(all)) }
     }
 
     #[inline]
@@ -135,17 +140,21 @@ impl Window {
         self.epochs.all.load(Relaxed) | target.hold.load(Acquire)
     }
 
-    /// Whether an operation on a target may go ahead at once.
+    /// Whether an operation on a target may go ahead at once. If so it must, since this opens the epoch of a fence.
     #[inline(always)]
-    pub(super) fn is_open(&self, target: &Target) -> bool {
-        self.epoch(target) & OPEN != 0
+    pub(super) fn admit(&self, target: &Target) -> bool {
+        let epoch = self.epoch(target);
+        if epoch == FENCED {
+            self.epochs.all.store(OPEN, Relaxed);
+        }
+        epoch & (OPEN | FENCED) != 0
     }
 
     /// Fails outside an epoch towards a rank, and waits for its post if one is due.
     #[inline]
     pub(super) fn enter(&self, rank: Rank) -> Result<()> {
         let target = &self.targets[rank.index()];
-        if !self.is_open(target) {
+        if self.epoch(target) & (OPEN | FENCED) == 0 {
             let started = target.hold.load(Relaxed) & STARTED != 0;
             ensure!(started, RmaSync, "no fence, start or lock has opened an epoch towards rank {rank}");
             self.await_post(rank);
@@ -190,7 +199,7 @@ impl Window {
         } else {
             fence(Acquire)
         }
-        self.epochs.tick();
+        self.epochs.tick(&self.indirect);
     }
 
     #[inline(always)]

@@ -76,7 +76,7 @@ impl Window {
         }
         target.hold.store(0, Relaxed);
         self.epochs.count_lock(-1);
-        self.epochs.tick();
+        self.epochs.tick(&self.indirect);
         Ok(())
     }
 

@@ -23,16 +23,18 @@ pub fn distances(members: usize) -> impl Iterator<Item = usize> {
 pub struct Meeting {
     pub number: u64,
     pub last: bool,
+    /// Whether a member is known to object to that end. All come to know, so the window then stays.
+    pub refused: bool,
 }
 
 impl Meeting {
     #[inline(always)]
     pub fn stamp(self) -> u64 {
-        self.number << 1 | u64::from(self.last)
+        self.number << 2 | u64::from(self.refused) << 1 | u64::from(self.last)
     }
 
     pub fn stamped(stamp: u64) -> Self {
-        Self { number: stamp >> 1, last: stamp & 1 != 0 }
+        Self { number: stamp >> 2, last: stamp & 1 != 0, refused: stamp & 2 != 0 }
     }
 }
 
@@ -47,11 +49,16 @@ impl Signal {
         self.0.store(meeting.stamp(), Release);
     }
 
-    /// Once the writer has come this far: whether it came for the same purpose.
+    /// Once the writer has come this far: the meeting as the writer knows it.
     #[inline(always)]
-    pub fn look(&self, meeting: Meeting) -> Option<bool> {
-        let stamp = self.0.load(Acquire);
-        // A writer that is at the next meeting has passed this one, so all agreed on it.
-        (stamp >> 1 >= meeting.number).then(|| stamp != meeting.stamp() ^ 1)
+    pub fn look(&self, meeting: Meeting) -> Option<Meeting> {
+        let theirs = Meeting::stamped(self.0.load(Acquire));
+        // A writer that is at the next meeting has passed this one. So all agreed on its purpose, and it was no end.
+        let passed = Meeting { refused: meeting.last, ..meeting };
+        (theirs.number >= meeting.number).then_some(if theirs.number > meeting.number {
+            passed
+        } else {
+            theirs
+        })
     }
 }

@@ -108,10 +108,11 @@ impl Batch {
     }
 }
 
-/// Works under a lock whose holders may wait.
+/// Works under a lock whose holders may wait, and which the timer takes too.
 #[inline(always)]
 pub fn in_turn<T, R>(lock: &Lock<T>, work: impl FnOnce(&mut T) -> R) -> R {
-    let result = work(&mut lock.try_lock().unwrap_or_else(|| p2p::wait_for(|| lock.try_lock())));
+    let take = || lock.try_lock_atomically();
+    let result = work(&mut take().unwrap_or_else(|| p2p::wait_for(take)));
     pass_turn();
     result
 }

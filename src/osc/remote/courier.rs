@@ -2,12 +2,14 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::batch::{Batch, Piece, in_turn};
 use super::deputy::Deputy;
 use super::record::{Header, records};
 use super::server::{serve, summon};
+use super::timer::{self, Age, Batcher, Found};
 use crate::base::copy::copy;
 use crate::base::lock::Lock;
 use crate::datatype::{Buffer, Datatype};
@@ -30,6 +32,7 @@ const SCATTERED: u32 = 256;
 const GRACE_A_RANGE: Duration = Duration::from_micros(2);
 
 pub struct Courier {
+    this: Weak<Self>,
     desk: Desk,
     /// Set while any operation is incomplete.
     pending: AtomicBool,
@@ -41,6 +44,7 @@ pub struct Courier {
 
 struct Pouch {
     batch: Batch,
+    age: Age,
     /// The separate ranges that the records have at the target, and where the last ends.
     ranges: u32,
     end: usize,
@@ -54,12 +58,13 @@ struct Pouch {
 }
 
 impl Courier {
-    pub fn new(desk: Desk) -> Self {
+    pub fn new(desk: Desk) -> Arc<Self> {
         let (batch, caller) = (Batch::default(), engine().name_of(engine().me()));
-        let pouch = Pouch { batch, ranges: 0, end: 0, caller, deputy: None, misses: 0, skips: 0 };
-        let (pending, swollen) = Default::default();
-        // SAFETY: the faces let two threads use a window only once threads are allowed.
-        Self { desk, pending, swollen, pouch: unsafe { Lock::new(pouch) } }
+        let (pending, swollen, age) = Default::default();
+        let pouch = Pouch { batch, age, ranges: 0, end: 0, caller, deputy: None, misses: 0, skips: 0 };
+        // SAFETY: it is only taken atomically.
+        let pouch = unsafe { Lock::new(pouch) };
+        Arc::new_cyclic(|this| Self { this: this.clone(), desk, pending, swollen, pouch })
     }
 
     /// Moves the first `len` packed bytes between a buffer and an array at an address of the target's.
@@ -135,6 +140,7 @@ impl Courier {
         pouch.end = header.address + header.len as usize;
         pouch.batch.add(piece, size, pouch.batch.records.len() + size_of::<Header>() + header.sent());
         self.pending.store(true, Relaxed);
+        pouch.age.list(&self.this);
     }
 
     fn deliver(&self, pouch: &mut Pouch) {
@@ -144,24 +150,13 @@ impl Courier {
         // A target that waits for a CPU will not answer in time.
         let hopeful = pouch.skips == 0 && !engine().lacks_cpus();
         pouch.skips = pouch.skips.saturating_sub(1);
-        if pouch.deputy(&self.desk).is_none() {
-            self.insist(pouch, 0, hopeful);
-        } else if !((hopeful || pouch.ranges >= SCATTERED) && self.offer(pouch, hopeful)) {
-            let deputy = pouch.deputy.as_mut().and_then(Option::as_mut).expect("there is a deputy");
-            // SAFETY: `add` wrote whole records, on memory for which its callers vouched.
-            let done = unsafe { deputy.carry_out(&self.desk, &mut pouch.batch.records) };
-            for answer in pouch.batch.answers.iter().take_while(|answer| answer.from < done) {
-                // SAFETY: the answer is there now.
-                unsafe { answer.take(pouch.batch.records.as_ptr().add(answer.from).cast()) };
-            }
-            if done < pouch.batch.records.len() {
-                pouch.deputy = Some(None);
-                self.insist(pouch, done, hopeful);
-            }
+        let may_offer = (hopeful || pouch.ranges >= SCATTERED) && pouch.deputy(&self.desk).is_some();
+        if !(may_offer && self.offer(pouch, hopeful))
+            && let Some(from) = pouch.deputize(&self.desk)
+        {
+            self.insist(pouch, from, hopeful);
         }
-        pouch.batch.records.clear();
-        pouch.batch.answers.clear();
-        pouch.ranges = 0;
+        pouch.clear();
     }
 
     /// Has the target serve the batch if that is quicker than the kernel's copy, and says whether it did.
@@ -229,7 +224,51 @@ impl Courier {
     }
 }
 
+impl Batcher for Courier {
+    fn look(&self) -> Found {
+        let Some(mut pouch) = self.pouch.try_lock_atomically() else { return Found::Blocked };
+        let len = pouch.batch.records.len();
+        if len == 0 {
+            return pouch.age.unlist();
+        }
+        if !pouch.age.is_due(len) {
+            return Found::Young;
+        }
+        if let Some(from) = pouch.deputize(&self.desk)
+            && let Some((mailbox, claim)) = timer::wait_for(|| self.post(&mut pouch, from))
+        {
+            summon(&self.desk);
+            if timer::wait_for(|| mailbox.turn.is_served(claim).then_some(())).is_some() {
+                pouch.collect(mailbox, claim, from);
+            }
+        }
+        // It stays pending, so the next flush acquires all this.
+        pouch.clear();
+        Found::Moved
+    }
+}
+
 impl Pouch {
+    /// Carries out the batch with the kernel's copy. Gives the offset of what is left if that is refused.
+    fn deputize(&mut self, desk: &Desk) -> Option<usize> {
+        let Some(deputy) = self.deputy.get_or_insert_with(|| Deputy::of(desk)) else { return Some(0) };
+        // SAFETY: `add` wrote whole records, on memory for which its callers vouched.
+        let done = unsafe { deputy.carry_out(desk, &mut self.batch.records) };
+        for answer in self.batch.answers.iter().take_while(|answer| answer.from < done) {
+            // SAFETY: the answer is there now.
+            unsafe { answer.take(self.batch.records.as_ptr().add(answer.from).cast()) };
+        }
+        (done < self.batch.records.len()).then_some(done).inspect(|_| self.deputy = Some(None))
+    }
+
+    #[inline(always)]
+    fn clear(&mut self) {
+        self.batch.records.clear();
+        self.batch.answers.clear();
+        self.ranges = 0;
+        self.age.reset();
+    }
+
     fn rest(&mut self) {
         self.batch.rest();
         self.deputy.iter_mut().flatten().for_each(Deputy::rest);

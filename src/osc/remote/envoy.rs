@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, Weak};
 use super::batch::{Answer, Batch, Piece, in_turn, pass_turn};
 use super::letter::{AGAIN, Address, Mode, ROOM, Subject, Then};
 use super::record::Header;
+use super::timer::{Age, Batcher, Found};
 use crate::base::Result;
 use crate::base::lock::{Lock, threaded};
 use crate::datatype::{Buffer, Datatype};
@@ -49,8 +50,10 @@ pub fn settle_lock() {
 pub struct Envoy(Lock<Satchel>);
 
 struct Satchel {
+    envoy: Weak<Envoy>,
     to: Address,
     batch: Batch,
+    age: Age,
     /// The bytes of the answers to the batch.
     answered: usize,
     /// The lock of this epoch, and whether it has been asked for.
@@ -76,11 +79,14 @@ struct Flight {
 }
 
 impl Envoy {
-    pub fn new(to: Address) -> Self {
-        let (batch, answered, lock, is_asked, unconfirmed, flights, landed) = Default::default();
-        // SAFETY: the faces let two threads use a window only once threads are allowed.
-        Self(unsafe {
-            Lock::new(Satchel { to, batch, answered, lock, is_asked, unconfirmed, flights, landed })
+    pub fn new(to: Address) -> Arc<Self> {
+        let (batch, age, answered, lock, is_asked, unconfirmed, flights, landed) = Default::default();
+        Arc::new_cyclic(|envoy| {
+            let envoy = envoy.clone();
+            let satchel =
+                Satchel { envoy, to, batch, age, answered, lock, is_asked, unconfirmed, flights, landed };
+            // SAFETY: it is only taken atomically.
+            Self(unsafe { Lock::new(satchel) })
         })
     }
 
@@ -192,7 +198,7 @@ impl Envoy {
         let (to, last) = self.with(|satchel| (satchel.to, satchel.landed + satchel.flights.len() as u64));
         let envoy = Arc::clone(self);
         let look = move || {
-            let mut satchel = envoy.0.try_lock()?;
+            let mut satchel = envoy.0.try_lock_atomically()?;
             satchel.sweep();
             let next = satchel.flights.front().filter(|_| satchel.landed < last);
             Some(next.map(|flight| (flight.tally.clone(), flight.spare.is_some())))
@@ -205,6 +211,29 @@ impl Envoy {
                 p2p::until(|| is_back(&to, &tally, asks_for_lock)).await;
             }
         })
+    }
+}
+
+impl Batcher for Envoy {
+    fn look(&self) -> Found {
+        let Some(mut satchel) = self.0.try_lock_atomically() else { return Found::Blocked };
+        // That hands results over, and sends again what a busy lock has turned away.
+        let landed = satchel.landed;
+        satchel.sweep();
+        let len = satchel.batch.records.len();
+        if len > 0 && !satchel.lacks_grant() {
+            if !satchel.age.is_due(len) {
+                return Found::Young;
+            }
+            satchel.send(Then::Stay, Pace::Now, false);
+            Found::Moved
+        } else if satchel.landed > landed {
+            Found::Moved
+        } else if satchel.flights.is_empty() {
+            satchel.age.unlist()
+        } else {
+            Found::Blocked
+        }
     }
 }
 
@@ -233,6 +262,7 @@ impl Satchel {
         }
         self.batch.add(piece, size, 1 + self.answered);
         self.answered += answered;
+        self.age.list(&self.envoy);
     }
 
     /// # Safety
@@ -261,9 +291,13 @@ impl Satchel {
     }
 
     fn await_grant(&mut self) {
-        if self.flights.back().is_some_and(|flight| flight.spare.is_some()) {
+        if self.lacks_grant() {
             self.land();
         }
+    }
+
+    fn lacks_grant(&self) -> bool {
+        self.flights.back().is_some_and(|flight| flight.spare.is_some())
     }
 
     /// Sends the batch. It gets a reply if it needs one, or is to be `confirmed`.
@@ -286,6 +320,7 @@ impl Satchel {
             self.flights.push_back(flight);
         }
         self.batch.records.clear();
+        self.age.reset();
     }
 
     /// Ends the oldest flights, as far as their replies have come.

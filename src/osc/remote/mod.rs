@@ -7,6 +7,8 @@
 //!
 //! **Between nodes** an [`envoy`] sends it in a [`letter`], with the start and the end of its epoch. The
 //! target's [`porter`] does in shared memory what an origin of that node would have done there itself.
+//!
+//! Either way, the [`timer`] sends a batch that the program does not flush.
 
 mod batch;
 mod courier;
@@ -17,9 +19,11 @@ mod line;
 mod porter;
 mod record;
 mod server;
+mod timer;
 
 pub use courier::Courier;
 pub use envoy::{Envoy, settle_lock};
 pub use letter::{Address, Subject};
 pub use porter::Porter;
 pub use server::{Exposure, retire, summon};
+pub use timer::look_at_batches;

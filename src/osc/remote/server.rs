@@ -66,8 +66,9 @@ impl Drop for Exposure {
     }
 }
 
-/// Ends the helper thread, if there is one, once MPI has no user.
+/// Ends the helper thread and the timer's, if they are there, once MPI has no user.
 pub fn retire() {
+    super::timer::stop();
     let mut staff = lock(&STAFF);
     if let Some((helper, desk)) = staff.helper.take().zip(DESK.get()) {
         STOPPING.store(true, Relaxed);
