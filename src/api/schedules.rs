@@ -15,7 +15,7 @@ use super::{Communicator, lend, lend_mut};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::coll::forms::*;
-use crate::coll::{Blocks, Neighbours, Prefix, Role};
+use crate::coll::{Blocks, Fit, Neighbours, Prefix, Role};
 use crate::datatype::Buffer;
 
 /// Checks that a slice, which the program knows as `name`, has exactly the elements needed.
@@ -114,7 +114,7 @@ pub unsafe fn scatter<T: Pod>(
 ) -> Result<Scatter> {
     let needed = part.len().saturating_mul(comm.size());
     let blocks = || holds(all, "all", needed).map(|()| Blocks::split(&lend(all), comm.size()));
-    Ok(Scatter { role: role(comm, root, lend_mut(part), blocks)?, even: true })
+    Ok(Scatter { role: role(comm, root, lend_mut(part), blocks)?, fit: Fit::Exact })
 }
 
 pub unsafe fn scatter_varying<T: Pod>(
@@ -128,7 +128,10 @@ pub unsafe fn scatter_varying<T: Pod>(
         let blocks = listed(all, counts, comm.size(), ["all", "counts"])?;
         holds(part, "part", counts[root]).map(|()| blocks)
     });
-    Ok(Scatter { role: role(comm, root, lend_mut(part), || blocks.expect("this is the root"))?, even: false })
+    Ok(Scatter {
+        role: role(comm, root, lend_mut(part), || blocks.expect("this is the root"))?,
+        fit: Fit::Listed,
+    })
 }
 
 #[inline(always)]

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::{Team, census, hearsay};
-use crate::base::error::error;
 use crate::base::{Peer, Rank, calls};
 use crate::job::standing::list;
 use crate::job::witness::{Account, Stance};
@@ -71,6 +70,9 @@ impl Narration {
     /// The call of each collective under way, and the words after it. This rank waits for the `transfers`.
     fn collectives(&mut self, transfers: &[Pending]) -> Vec<(u32, String)> {
         let (mut found, mut partners) = (Vec::new(), Vec::new());
+        if census::answer_inquiries() {
+            self.account.stance = Stance::Live;
+        }
         for team in &self.teams {
             let Some((audit, own)) = team.under_way().and_then(|audit| Some((audit, audit.own()?))) else {
                 continue;
@@ -78,12 +80,8 @@ impl Narration {
             let place = team.place();
             let missing: Vec<_> = audit.laggards().take(MISSING + 1).collect();
             let partner = transfers.iter().find_map(|&transfer| team.far_partner(transfer));
-            let deserted = || {
-                let peer = partner.filter(|&peer| hearsay::has_failed(peer, audit.context, audit.number))?;
-                Some(error!(NotSame, "on {place}, rank {} of the job left {own} after an error", peer.0))
-            };
             partners.extend(partner);
-            if let Some(error) = audit.discord(&place).or_else(deserted) {
+            if let Some(error) = audit.discord(&place) {
                 self.account.remarks.push(error.to_string());
                 // A latecomer may be asking for a board, and all must learn of that to go on after a wrong size.
                 let must_wait = !missing.is_empty() && audit.differs_only_in_size();

@@ -2,14 +2,15 @@
 
 use super::Turn;
 use super::blocks::Blocks;
-use super::bytes::{Staged, deliver, part, piece, pieces, transfer};
+use super::bytes::{Staged, part, piece, pieces, transfer};
 use super::climb::{Climb, Work};
 use super::crew::Readers;
 use super::hierarchy::Rung;
 use super::wire::Wire;
 use crate::base::{Rank, Result};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, Named, Op, Reducer};
 use crate::job::tuning::Collective;
+use crate::p2p::scramble;
 
 /// Up to this size, blocks in a team of several crews are forwarded in bundles.
 const BUNDLED: usize = 256;
@@ -29,7 +30,43 @@ const WINDOW: usize = 32;
 /// In place, they are fewer if the copies of their blocks would take more than this.
 const COPIES: usize = 4 << 20;
 
+/// Up to so many ranks on one node, and on several, empty messages cost less than a reduction that could spare them.
+const SEND_EMPTY: [usize; 2] = [WINDOW, 8];
+
+/// What an exchange does about an empty block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Empty {
+    /// It is a message like any other, so its receiver compares the sizes.
+    Sent,
+    /// Its two ranks are known to agree, so it costs nothing.
+    Skipped,
+}
+
 impl Turn<'_> {
+    /// Finds out whether the two ranks of each block agree that it is empty, where that is worth a reduction. Each rank
+    /// adds a hash for each block that it sends and subtracts one for each that it expects, so then the sum is zero.
+    pub(super) async fn empty_blocks(&mut self, send: &Blocks, receive: &Blocks) -> Result<Empty> {
+        let (me, size) = (self.team.rank().index(), self.team.size());
+        if size <= SEND_EMPTY[1] || size <= SEND_EMPTY[0] && self.team.nodes() == 1 {
+            return Ok(Empty::Sent);
+        }
+        let hash = |block: Buffer, from: usize, to: usize| {
+            if block.is_empty() { 0 } else { scramble((from * size + to) as u64) }
+        };
+        let mut sum = (0..size).fold(0_u64, |sum, other| {
+            sum.wrapping_add(hash(send.get(other), me, other)).wrapping_sub(hash(
+                receive.get(other),
+                other,
+                me,
+            ))
+        });
+        // SAFETY: `sum` is left alone until the reduction has ended.
+        let result = unsafe { Buffer::bytes((&raw mut sum).cast(), size_of_val(&sum)) };
+        let reducer = Reducer::new(Op::Sum, Named::Uint64.datatype())?;
+        self.local_allreduce(None, &result, &reducer).await?;
+        Ok(if sum == 0 { Empty::Skipped } else { Empty::Sent })
+    }
+
     /// Exchanges blocks of `each` bytes within this rank's own group. Without `send`, in place.
     #[inline(always)]
     pub(super) async fn local_alltoall(
@@ -41,12 +78,14 @@ impl Turn<'_> {
         let me = self.team.rank();
         let block = |all: &Buffer, rank: Rank| all.slice(rank.index() * each, each);
         if self.team.size() == 1 {
-            return send.map_or(Ok(()), |send| deliver(receive, send));
+            send.inspect(|send| transfer(receive, send));
+            return Ok(());
         }
         let work = Work::moving(Collective::Alltoall, each);
         // In place, a rank would overwrite what the others have yet to read.
         if self.pulled(work, send, |rank| Some((me.index() * each, block(receive, rank)))).await? {
-            return send.map_or(Ok(()), |send| deliver(&block(receive, me), &block(send, me)));
+            send.inspect(|send| transfer(&block(receive, me), &block(send, me)));
+            return Ok(());
         }
         let mut climb = self.climb(work);
         climb.start().await?;
@@ -93,17 +132,19 @@ async fn beyond_one_crew(
 ) -> Result<()> {
     let (wire, leaders) = (climb.wire, climb.ladder.leaders());
     if leaders.is_some_and(|leaders| suits_leaders(leaders, wire.group.size(), each)) {
+        climb.wire = wire.keyed(1 << 28);
         return climb.exchange_through_leaders(send.unwrap_or(receive), receive, each).await;
     }
     if each <= BUNDLED && (leaders.is_none() || wire.group.size() > FEW) {
-        return bruck(wire, send.unwrap_or(receive), receive, each).await;
+        // A bundle may be as long as the block of a rank that has another size.
+        return bruck(wire.keyed(1 << 29), send.unwrap_or(receive), receive, each).await;
     }
     even_pairwise(wire, send, receive, each).await
 }
 
 async fn even_pairwise(wire: Wire<'_>, send: Option<&Buffer>, receive: &Buffer, each: usize) -> Result<()> {
     let blocks = |all: &Buffer| Blocks::Even { all: all.clone(), each };
-    pairwise(wire, send.map(blocks).as_ref(), &blocks(receive)).await
+    pairwise(wire, send.map(blocks).as_ref(), &blocks(receive), Empty::Sent).await
 }
 
 /// Bruck's algorithm: in step `k`, blocks whose distance to go has bit `k` set move that far.
@@ -127,10 +168,15 @@ async fn bruck(wire: Wire<'_>, send: &Buffer, receive: &Buffer, each: usize) -> 
     Ok(())
 }
 
-/// Exchanges blocks of any size within a group, with a window of partners at a time. Empty blocks cost nothing.
-pub(super) async fn pairwise(wire: Wire<'_>, send: Option<&Blocks>, receive: &Blocks) -> Result<()> {
+/// Exchanges blocks of any size within a group, with a window of partners at a time.
+pub(super) async fn pairwise(
+    wire: Wire<'_>,
+    send: Option<&Blocks>,
+    receive: &Blocks,
+    empty: Empty,
+) -> Result<()> {
     let (me, size) = (wire.envelope.source.index(), wire.group.size());
-    let mut outcome = send.map_or(Ok(()), |send| deliver(&receive.get(me), &send.get(me)));
+    let mut outcome = send.map_or(Ok(()), |send| receive.fit().deliver(&receive.get(me), &send.get(me)));
     let longest_copy = (0..size).filter(|_| send.is_none()).map(|rank| receive.get(rank).len()).max();
     // Windows may differ between ranks: the earliest step that is not over is in those of both partners.
     let window = (COPIES / longest_copy.unwrap_or(0).max(1)).clamp(1, WINDOW);
@@ -145,14 +191,12 @@ pub(super) async fn pairwise(wire: Wire<'_>, send: Option<&Blocks>, receive: &Bl
         let outgoing = |(index, &other): (usize, &usize)| {
             (Rank::at(other), send.map_or_else(|| Buffer::clone(&copies[index]), |send| send.get(other)))
         };
-        let sends = filled(partners.iter().enumerate().map(outgoing));
-        let receives = filled(partners.iter().map(|&other| (Rank::at(other), receive.get(other))));
-        outcome = outcome.and(wire.exchange(sends, receives).await);
+        let travels = |(_, block): &(Rank, Buffer)| empty == Empty::Sent || !block.is_empty();
+        let sends = Vec::from_iter(partners.iter().enumerate().map(outgoing).filter(travels));
+        let receives = Vec::from_iter(
+            partners.iter().map(|&other| (Rank::at(other), receive.get(other))).filter(travels),
+        );
+        outcome = outcome.and(wire.exchange(sends, receives, receive.fit()).await);
     }
     outcome
-}
-
-/// The transfers that have any bytes.
-pub(super) fn filled(transfers: impl Iterator<Item = (Rank, Buffer)>) -> Vec<(Rank, Buffer)> {
-    transfers.filter(|(_, block)| !block.is_empty()).collect()
 }

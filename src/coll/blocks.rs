@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::bytes::{Sheet, part, transfer};
+use super::bytes::{Fit, Sheet, digest, part, transfer};
 use crate::base::Rank;
 use crate::datatype::Buffer;
 
@@ -35,6 +35,18 @@ impl Blocks {
     #[inline(always)]
     pub fn each(&self) -> Option<usize> {
         if let Self::Even { each, .. } = self { Some(*each) } else { None }
+    }
+
+    /// What their receiver accepts.
+    #[inline(always)]
+    pub fn fit(&self) -> Fit {
+        if let Self::Even { .. } = self { Fit::Exact } else { Fit::Listed }
+    }
+
+    /// A digest of their sizes, unless [`Self::each`] tells all.
+    #[inline(always)]
+    pub fn counts(&self) -> u32 {
+        if let Self::Listed(blocks) = self { digest(blocks.iter().map(Buffer::len)) } else { 0 }
     }
 
     /// The bytes of all blocks together.

@@ -102,6 +102,7 @@ impl<B: Brief> Future for Underway<'_, B> {
         };
         if outcome.is_err() {
             round.crew.abandon();
+            team.note_failure();
         }
         round.crew.finish();
         // Any step that follows starts a new wait.

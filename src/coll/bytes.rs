@@ -3,9 +3,9 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use crate::base::Result;
 use crate::base::copy::{self, Gauge};
 use crate::base::error::{ensure, error};
+use crate::base::{Rank, Result};
 use crate::datatype::Buffer;
 
 /// Copies as many bytes as both buffers have.
@@ -18,13 +18,52 @@ pub fn transfer(to: &Buffer, from: &Buffer) {
     }
 }
 
-/// Copies what a rank sends to itself, as far as it fits. Excess is an error, as in a message.
-#[inline(always)]
-pub fn deliver(to: &Buffer, from: &Buffer) -> Result<()> {
-    transfer(to, from);
-    let (sent, room) = (from.len(), to.len());
-    ensure!(sent <= room, Truncate, "this rank sends itself {sent} bytes, but has room for {room}");
-    Ok(())
+/// What a receiver accepts for a block. It never accepts more bytes than it has room for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fit {
+    /// Only as many as it expects.
+    Exact,
+    /// The same unless `--short-blocks` is set, for the counts that only two ranks compare.
+    Listed,
+    /// Also fewer, but not none. Many programs give `MPI_Scatterv` the size of their buffer, as they would `MPI_Recv`.
+    Capacity,
+}
+
+impl Fit {
+    /// Checks a block from a rank, or else from this one.
+    #[inline(always)]
+    pub fn check(self, from: Option<Rank>, sent: usize, room: usize) -> Result<()> {
+        if sent == room { Ok(()) } else { self.check_unequal(from, sent, room) }
+    }
+
+    #[cold]
+    fn check_unequal(self, from: Option<Rank>, sent: usize, room: usize) -> Result<()> {
+        let sender = from.map_or("this rank sent itself".into(), |from| format!("rank {from} sent"));
+        ensure!(sent < room, Truncate, "{sender} {sent} bytes where this rank has room for {room}");
+        ensure!(self != Self::Exact, NotSame, "{sender} {sent} bytes where this rank expects {room}");
+        ensure!(
+            self == Self::Capacity && sent > 0,
+            NotSame,
+            "{sender} {sent} bytes where this rank expects {room}, so the rest of that block would keep its old \
+             contents; correct the counts, or allow this with --short-blocks"
+        );
+        Ok(())
+    }
+
+    /// Copies what a rank sends to itself, as far as it fits, and checks it like a message.
+    #[inline(always)]
+    pub fn deliver(self, to: &Buffer, from: &Buffer) -> Result<()> {
+        transfer(to, from);
+        self.check(None, from.len(), to.len())
+    }
+}
+
+/// A digest of sizes that all ranks must list alike.
+pub fn digest(sizes: impl IntoIterator<Item = usize>) -> u32 {
+    let mix = |digest: u64, size| {
+        (digest.rotate_left(29) ^ size as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    };
+    (sizes.into_iter().fold(0, mix) >> 32) as u32
 }
 
 /// Piece `index` of `len` bytes cut into pieces of `step`. Those past the end are empty.

@@ -53,7 +53,7 @@ impl Call {
         } else {
             error!(
                 NotSame,
-                "rank {rank} is in {self} too, but with another operation, datatype or hierarchy, or after other calls"
+                "rank {rank} is in {self} too, but with other counts, another operation, datatype or hierarchy, or after other calls"
             )
         }
     }

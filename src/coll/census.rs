@@ -6,10 +6,12 @@ use std::sync::{Arc, LazyLock, Weak};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::audit::{Audit, Entry};
+use super::team::COLLECTIVES;
 use super::{Group, Team, account, hearsay};
 use crate::base::lock::{Guard, Lock};
 use crate::base::{Error, Result};
 use crate::job::JOURNAL_LEN;
+use crate::p2p::inquiry::{self, Operation};
 use crate::p2p::{self, Context};
 
 #[derive(Default)]
@@ -46,6 +48,22 @@ pub(super) fn retire(team: &Team, was_used: bool) {
 
 pub(super) fn teams() -> Vec<Arc<Team>> {
     census().teams.values().filter_map(Weak::upgrade).collect()
+}
+
+/// Tells those who still wait for this rank in an operation that has ended well here. Says whether it sent anything.
+pub(super) fn answer_inquiries() -> bool {
+    let askers = inquiry::askers();
+    if askers.is_empty() {
+        return false;
+    }
+    // With this rank's journal they can say how the calls differ.
+    let has_written = hearsay::write(askers.into_iter().filter(|&peer| p2p::engine().is_far(peer)));
+    let ended = |current: Operation| Some(Operation { number: current.number.checked_sub(1)?, ..current });
+    let mut left = Vec::from_iter(teams().iter().filter_map(|team| ended(team.operation())));
+    let all_of =
+        |(context, _): &(Context, _)| Operation { context: context.part(COLLECTIVES), number: u64::MAX };
+    left.extend(census().retired.iter().map(all_of));
+    left.into_iter().fold(has_written, |any, operation| inquiry::answer(operation) | any)
 }
 
 /// The full story behind an error that a collective has met in a context, if the journals have it.

@@ -4,7 +4,7 @@
 //! share the crews that they have in common.
 
 use super::board::CAPACITY;
-use super::bytes::Stage;
+use super::bytes::{Stage, digest};
 use super::call::Call;
 use super::crew::Crew;
 use super::fold::Fold;
@@ -27,12 +27,14 @@ pub struct Work {
     pub order: Order,
     /// The most bytes that must travel in one post.
     pub indivisible: usize,
+    /// A digest of the blocks' sizes, where `bytes` does not tell them.
+    pub counts: u32,
 }
 
 impl Work {
     #[inline(always)]
     pub fn moving(collective: Collective, bytes: usize) -> Self {
-        Self { collective, root: Rank(0), bytes, order: Order::Locality, indivisible: 0 }
+        Self { collective, root: Rank(0), bytes, order: Order::Locality, indivisible: 0, counts: 0 }
     }
 
     #[inline(always)]
@@ -44,6 +46,23 @@ impl Work {
     #[inline(always)]
     pub fn rooted(self, root: Rank) -> Self {
         Self { root, ..self }
+    }
+
+    /// Never zero.
+    #[inline(always)]
+    fn sizes(self) -> u32 {
+        digest([self.bytes, self.counts as usize]).max(1)
+    }
+
+    /// `digest` is that of the team's calls so far.
+    #[inline(always)]
+    fn call(self, ladder: &Ladder, digest: u32) -> Call {
+        Call::new(
+            self.collective,
+            self.root,
+            self.bytes,
+            ladder.fingerprint ^ u64::from((digest ^ self.counts) >> 16),
+        )
     }
 
     /// Whether it may run on boards.
@@ -139,7 +158,7 @@ impl Ladders {
     pub fn climb<'a>(
         &'a mut self,
         engine: &'static Engine,
-        wire: Wire<'a>,
+        mut wire: Wire<'a>,
         work: Work,
         choice: Choice,
         digest: u32,
@@ -149,12 +168,12 @@ impl Ladders {
         let index = self.ladders.iter().position(|ladder| ladder.key == key);
         let index = index.unwrap_or_else(|| self.build(engine, wire, tree, key));
         let ladder = &self.ladders[index];
-        let call =
-            Call::new(work.collective, work.root, work.bytes, ladder.fingerprint ^ u64::from(digest >> 16));
+        let call = work.call(ladder, digest);
+        wire.step.sizes = work.sizes();
         let shared = work.is_shared(choice);
         let mut on_boards = true;
         for level in &ladder.levels {
-            on_boards &= self.crews[level.crew].begin(call, wire.envelope, shared);
+            on_boards &= self.crews[level.crew].begin(call, wire.step, shared);
         }
         let (crews, scratch) = (&mut self.crews[..], &mut self.scratch);
         Climb {
@@ -162,7 +181,7 @@ impl Ladders {
             crews,
             scratch,
             tree,
-            wire,
+            wire: wire.keyed(work.counts),
             choice,
             bytes: work.bytes,
             shared,
@@ -180,8 +199,7 @@ impl Ladders {
             ladder.flat().filter(|_| work.is_shared(choice) && choice.algorithm != Algorithm::SingleCopy)?;
         let crew = &mut self.crews[level.crew];
         crew.board()?;
-        let call =
-            Call::new(work.collective, work.root, work.bytes, ladder.fingerprint ^ u64::from(digest >> 16));
+        let call = work.call(ladder, digest);
         Some(Round { crew, level, scratch: &mut self.scratch, call, choice })
     }
 
@@ -302,16 +320,17 @@ impl<'a> Climb<'a> {
     #[inline(always)]
     pub async fn end(&mut self) -> Result<()> {
         if !self.on_boards && !self.crews.iter().all(Crew::is_flushed) {
-            Box::pin(self.flush()).await;
+            Box::pin(self.flush()).await?;
         }
         self.done = true;
         Ok(())
     }
 
-    async fn flush(&mut self) {
+    async fn flush(&mut self) -> Result<()> {
         for level in self.ladder.levels() {
-            self.crews[level.crew].flush().await;
+            self.crews[level.crew].flush().await?;
         }
+        Ok(())
     }
 }
 

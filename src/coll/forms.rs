@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use super::audit::{Intent, Kind};
 use super::team::Ticket;
-use super::{Blocks, Neighbours, Prefix, Role, Team, Turn};
+use super::{Blocks, Fit, Neighbours, Prefix, Role, Team, Turn};
 use crate::base::{Rank, Result};
 use crate::datatype::{Buffer, Reducer};
 use crate::p2p::{Task, block_on, block_on_stores};
@@ -169,8 +169,8 @@ schedules! {
         as |me| rooted(Kind::Bcast, role, me, |data| Some(data.len()), true);
     Gather { role: Role<Blocks, Buffer>, even: bool } => gather(role, *even),
         as |me| rooted(Kind::Gather, role, me, Blocks::each, *even);
-    Scatter { role: Role<Blocks, Buffer>, even: bool } => scatter(role, *even),
-        as |me| rooted(Kind::Scatter, role, me, Blocks::each, *even);
+    Scatter { role: Role<Blocks, Buffer>, fit: Fit } => scatter(role, *fit),
+        as |me| rooted(Kind::Scatter, role, me, Blocks::each, *fit == Fit::Exact);
     Allgather { mine: Option<Buffer>, blocks: Blocks } => allgather_blocks(mine.as_ref(), blocks) or short,
         as |_| sized(Kind::Allgather, blocks.each());
     Alltoall { send: Option<Blocks>, receive: Blocks } => alltoall_blocks(send.as_ref(), receive) or short,

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::Turn;
 use super::blocks::{Blocks, Leaves, Store};
-use super::bytes::{Staged, deliver, part, piece, pieces, transfer};
+use super::bytes::{Staged, part, piece, pieces, transfer};
 use super::climb::{Climb, Level, Work};
 use super::crew::Readers;
 use super::network::{Network, Spans};
@@ -24,15 +24,19 @@ impl Turn<'_> {
         // Its own block is best put in place piece by piece, as each is posted.
         let mut unplaced =
             mine.filter(|mine| size > 1 && mine.len() == block.len() && mine.as_contiguous().is_some());
-        let own = mine.filter(|_| unplaced.is_none()).map_or(Ok(()), |mine| deliver(&block, mine));
+        let own =
+            mine.filter(|_| unplaced.is_none()).map_or(Ok(()), |mine| blocks.fit().deliver(&block, mine));
         if size == 1 {
             return own;
         }
         let mean = if let Blocks::Even { each, .. } = blocks { *each } else { total.div_ceil(size) };
-        let work = Work::moving(Collective::Allgather, mean);
+        let work = Work { counts: blocks.counts(), ..Work::moving(Collective::Allgather, mean) };
+        if let Err(error) = own {
+            return Box::pin(self.fail_pulled(work, error)).await;
+        }
         if self.pulled(work, unplaced.or(Some(&block)), |rank| Some((0, blocks.get(rank.index())))).await? {
             unplaced.inspect(|mine| transfer(&block, mine));
-            return own;
+            return Ok(());
         }
         let mut climb = self.climb(work);
         climb.start().await?;
@@ -46,7 +50,7 @@ impl Turn<'_> {
             Box::pin(network.allgather(&leaves, &spans(network, &leaves), None)).await?;
         }
         climb.descend_all(&leaves, total).await?;
-        climb.end().await.and(own)
+        climb.end().await
     }
 
     /// Fills the even `blocks`, which only the root has, from the group's `mine`. The root's is in place.
@@ -72,7 +76,7 @@ impl Turn<'_> {
             Box::pin(network.gather(&leaves, &spans(network, &leaves), route.position)).await?;
         }
         match (blocks, &route.staged) {
-            (None, Some(all)) if route.holder == climb.me() => climb.wire.send(root, all).await,
+            (None, Some(all)) if route.holder == climb.me() => climb.wire.send(root, all).await?,
             (Some(blocks), _) if route.holder != root => {
                 let all = Staged::new(blocks.total())?;
                 climb.wire.receive(route.holder, &all).await?;
@@ -100,7 +104,7 @@ impl Turn<'_> {
             (Some(blocks), _) if route.holder != root => {
                 let all = Staged::new(blocks.total())?;
                 leaves.visit(0..all.len(), |at, block| transfer(&all.slice(at, block.len()), block));
-                climb.wire.send(route.holder, &all).await;
+                climb.wire.send(route.holder, &all).await?;
             }
             _ => {}
         }

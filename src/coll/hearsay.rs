@@ -3,55 +3,33 @@
 //! When the job stands still, a rank whose collective waits for a far one writes it a letter, and from then on
 //! both write whenever they have news. So no new connection is made, and a deadlock soon falls silent.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::Peer;
-use crate::job::JOURNAL_LEN;
 use crate::job::journal::Words;
 use crate::job::wire::{decode, encode, split};
 use crate::p2p::far::{self, Caller, Pace, Service, Tally};
-use crate::p2p::{self, Context, engine};
-
-/// An operation: its team's context, and its number there.
-type Operation = (u64, u32);
-
-#[derive(Default, Serialize, Deserialize)]
-struct Letter {
-    journal: Vec<Words>,
-    /// The latest operations that its writer has left after an error.
-    failures: VecDeque<Operation>,
-}
+use crate::p2p::{self, engine};
 
 #[derive(Default)]
 struct Correspondent {
-    theirs: Letter,
+    theirs: Vec<Words>,
     /// The last that it was sent.
     ours: Vec<u8>,
 }
 
-struct Post {
-    correspondents: BTreeMap<u32, Correspondent>,
-    failures: VecDeque<Operation>,
-}
-
-fn post() -> MutexGuard<'static, Post> {
-    static POST: Mutex<Post> =
-        Mutex::new(Post { correspondents: BTreeMap::new(), failures: VecDeque::new() });
-    POST.lock().unwrap_or_else(PoisonError::into_inner)
+fn correspondents() -> MutexGuard<'static, BTreeMap<u32, Correspondent>> {
+    static CORRESPONDENTS: Mutex<BTreeMap<u32, Correspondent>> = Mutex::new(BTreeMap::new());
+    CORRESPONDENTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn own_letter() -> Vec<u8> {
-    encode(&Letter {
-        journal: engine().own_station().journal.read().collect(),
-        failures: post().failures.clone(),
-    })
+    encode(&Vec::from_iter(engine().own_station().journal.read()))
 }
 
 fn keep(from: Peer, letter: &[u8]) {
-    post().correspondents.entry(from.0).or_default().theirs = decode(letter).unwrap_or_default();
+    correspondents().entry(from.0).or_default().theirs = decode(letter).unwrap_or_default();
 }
 
 /// Starts to take letters. An empty one asks for this rank's.
@@ -68,13 +46,13 @@ pub fn listen() {
 /// Writes to the `awaited` and to all earlier correspondents for whom there is news, and says whether there was.
 pub fn write(awaited: impl Iterator<Item = Peer>) -> bool {
     let (letter, mut readers) = (own_letter(), Vec::new());
-    let mut post = post();
-    awaited.for_each(|peer| _ = post.correspondents.entry(peer.0).or_default());
-    for (&peer, correspondent) in post.correspondents.iter_mut().filter(|(_, it)| it.ours != letter) {
+    let mut all = correspondents();
+    awaited.for_each(|peer| _ = all.entry(peer.0).or_default());
+    for (&peer, correspondent) in all.iter_mut().filter(|(_, it)| it.ours != letter) {
         correspondent.ours = letter.clone();
         readers.push(Peer(peer));
     }
-    drop(post);
+    drop(all);
     readers.iter().for_each(|&reader| far::tell(reader, Service::Journals, Pace::Soon, &letter, &[]));
     !readers.is_empty()
 }
@@ -93,19 +71,5 @@ pub fn fetch(peer: Peer) {
 
 /// A far rank's journal as of its last letter, newest first.
 pub fn journal(peer: Peer) -> Vec<Words> {
-    post().correspondents.get(&peer.0).map_or(Vec::new(), |it| it.theirs.journal.clone())
-}
-
-/// Notes that this rank has left an operation after an error.
-#[cold]
-pub fn note_failure(context: Context, number: u32) {
-    let failures = &mut post().failures;
-    failures.truncate(JOURNAL_LEN);
-    failures.push_front((bytemuck::cast(context), number));
-}
-
-/// Whether a far rank has written that it did so.
-pub fn has_failed(peer: Peer, context: Context, number: u32) -> bool {
-    let operation = (bytemuck::cast(context), number);
-    post().correspondents.get(&peer.0).is_some_and(|it| it.theirs.failures.contains(&operation))
+    correspondents().get(&peer.0).map_or(Vec::new(), |it| it.theirs.clone())
 }

@@ -42,6 +42,7 @@ pub mod hierarchy;
 mod wire;
 
 pub use blocks::Blocks;
+pub use bytes::Fit;
 pub use census::compare_last_calls;
 pub use group::Group;
 pub use neighbours::Neighbours;

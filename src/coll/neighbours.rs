@@ -2,6 +2,7 @@
 
 use super::Turn;
 use super::blocks::Blocks;
+use super::bytes::Fit;
 use crate::base::{Rank, Result};
 
 /// The ranks that one rank receives from and sends to, in the order of its blocks. `None` is no rank.
@@ -27,6 +28,6 @@ impl Turn<'_> {
         // both sides, what it sent downwards comes first, and comes from above.
         let order = (0..sources.len()).map(|index| index ^ usize::from(*cartesian));
         let receives: Vec<_> = order.filter_map(|from| Some((sources[from]?, receive.get(from)))).collect();
-        self.within().exchange(sends, receives).await
+        self.within().exchange(sends, receives, Fit::Listed).await
     }
 }

@@ -3,12 +3,13 @@
 //! Between two groups, rank 0 of each speaks for its side, and the rest happens within the groups.
 
 use super::Turn;
-use super::alltoall::{filled, pairwise};
+use super::alltoall::pairwise;
 use super::blocks::{Blocks, Leaves};
-use super::bytes::{Staged, deliver, part, transfer};
-use crate::base::error::ensure;
+use super::bytes::{Fit, Staged, part, transfer};
+use super::climb::Work;
 use crate::base::{Rank, Result};
 use crate::datatype::{Buffer, Reducer};
+use crate::job::tuning::Collective;
 
 const LEADER: Rank = Rank(0);
 
@@ -75,11 +76,18 @@ impl Turn<'_> {
             Role::Root(data, _) => wire.send(LEADER, data).await,
             Role::Member(root, data) => {
                 let received = if self.leads() { wire.receive(*root, data).await } else { Ok(()) };
-                return received.and(self.local_bcast(data, LEADER).await);
+                self.pass_on(received, data).await
             }
-            Role::Bystander => {}
+            Role::Bystander => Ok(()),
         }
-        Ok(())
+    }
+
+    /// Gives this rank's own group what its leader has `received` from the other, or else an error.
+    async fn pass_on(&mut self, received: Result<()>, data: &Buffer) -> Result<()> {
+        match received {
+            Ok(()) => self.local_bcast(data, LEADER).await,
+            Err(error) => self.fail_pulled(Work::moving(Collective::Bcast, data.len()), error).await,
+        }
     }
 
     /// Sets the root's buffer to the reduction of the members'.
@@ -89,7 +97,7 @@ impl Turn<'_> {
         }
         match role {
             Role::Root(result, mine) if self.team.size() == 1 => {
-                mine.iter().try_for_each(|mine| deliver(result, mine))
+                mine.iter().try_for_each(|mine| Fit::Exact.deliver(result, mine))
             }
             Role::Root(result, mine) => {
                 self.local_reduce(mine.as_ref().unwrap_or(result), Some(result), reducer, self.team.rank())
@@ -106,7 +114,7 @@ impl Turn<'_> {
             Role::Root(result, _) => wire.receive(LEADER, result).await?,
             Role::Member(root, mine) => {
                 if let Some(ours) = self.reduce_to_leader(mine, reducer).await? {
-                    wire.send(*root, &ours).await;
+                    wire.send(*root, &ours).await?;
                 }
             }
             Role::Bystander => {}
@@ -145,7 +153,7 @@ impl Turn<'_> {
         }
         Box::pin(async {
             let swapped = self.swap_reductions(mine.unwrap_or(result), result, reducer).await;
-            swapped.and(self.local_bcast(result, LEADER).await)
+            self.pass_on(swapped, result).await
         })
         .await
     }
@@ -165,10 +173,10 @@ impl Turn<'_> {
         let Some(result) = result.or(staged.as_deref()) else { return Ok(()) };
         if self.inter() {
             let (theirs, leads) = (Staged::new(if self.leads() { all.len() } else { 0 })?, self.leads());
-            let swapped = self.swap_reductions(all, &theirs, reducer).await;
+            self.swap_reductions(all, &theirs, reducer).await?;
             let receivers = (0..self.team.size()).filter(|_| leads);
             let sends: Vec<_> = receivers.map(|rank| (Rank::at(rank), block(&theirs, rank))).collect();
-            swapped.and(self.within().exchange(sends, [(LEADER, result.clone())]).await)?;
+            self.within().exchange(sends, [(LEADER, result.clone())], Fit::Exact).await?;
         } else if self.team.size() == 1 {
             transfer(result, all);
         } else {
@@ -185,25 +193,26 @@ impl Turn<'_> {
         let (inter, climbs) = (self.inter(), even && !self.inter() && partners > 1);
         match role {
             Role::Root(blocks, mine) => {
-                let own = mine.iter().try_for_each(|mine| deliver(&blocks.get(me.index()), mine));
+                let own =
+                    mine.iter().try_for_each(|mine| blocks.fit().deliver(&blocks.get(me.index()), mine));
                 if climbs {
                     return own.and(self.local_gather(&blocks.get(me.index()), Some(blocks), me).await);
                 }
                 let receives: Vec<_> =
                     ranked(blocks, partners).filter(|(from, _)| inter || *from != me).collect();
-                own.and(self.across().exchange([], receives).await)
+                own.and(self.across().exchange([], receives, blocks.fit()).await)
             }
             Role::Member(root, mine) if climbs => self.local_gather(mine, None, *root).await,
-            Role::Member(root, mine) => self.across().exchange([(*root, mine.clone())], []).await,
-            Role::Bystander => self.across().exchange([], []).await,
+            Role::Member(root, mine) => self.across().send(*root, mine).await,
+            Role::Bystander => self.across().swap(None, None).await,
         }
     }
 
-    /// Fills each member's buffer from one of the root's blocks. Unless all know the blocks to be `even`,
-    /// each comes straight from the root.
-    pub async fn scatter(&mut self, role: &Role<Blocks, Buffer>, even: bool) -> Result<()> {
+    /// Fills each member's buffer from one of the root's blocks. Unless all know the blocks to be even, and so
+    /// to `fit` exactly, each comes straight from the root.
+    pub async fn scatter(&mut self, role: &Role<Blocks, Buffer>, fit: Fit) -> Result<()> {
         let (me, partners) = (self.team.rank(), self.partners());
-        let (inter, climbs) = (self.inter(), even && !self.inter() && partners > 1);
+        let (inter, climbs) = (self.inter(), fit == Fit::Exact && !self.inter() && partners > 1);
         match role {
             Role::Root(blocks, mine) => {
                 let sent = if climbs {
@@ -211,13 +220,13 @@ impl Turn<'_> {
                 } else {
                     let sends: Vec<_> =
                         ranked(blocks, partners).filter(|(to, _)| inter || *to != me).collect();
-                    self.across().exchange(sends, []).await
+                    self.across().exchange(sends, [], fit).await
                 };
-                sent.and(mine.iter().try_for_each(|mine| deliver(mine, &blocks.get(me.index()))))
+                sent.and(mine.iter().try_for_each(|mine| fit.deliver(mine, &blocks.get(me.index()))))
             }
             Role::Member(root, mine) if climbs => self.local_scatter(None, mine, *root).await,
-            Role::Member(root, mine) => self.across().exchange([], [(*root, mine.clone())]).await,
-            Role::Bystander => self.across().exchange([], []).await,
+            Role::Member(root, mine) => self.across().exchange([], [(*root, mine.clone())], fit).await,
+            Role::Bystander => self.across().swap(None, None).await,
         }
     }
 
@@ -232,9 +241,13 @@ impl Turn<'_> {
 
     async fn inter_allgather(&mut self, mine: &Buffer, blocks: &Blocks) -> Result<()> {
         let receives: Vec<_> = ranked(blocks, if self.leads() { self.partners() } else { 0 }).collect();
-        let gathered = self.across().exchange([(LEADER, mine.clone())], receives).await;
+        let gathered = self.across().exchange([(LEADER, mine.clone())], receives, blocks.fit()).await;
         let order: Vec<_> = (0..self.partners()).map(Rank::at).collect();
-        gathered.and(self.spread(&Leaves::of(blocks, &order, true), blocks.total(), LEADER).await)
+        let work = Work { counts: blocks.counts(), ..Work::moving(Collective::Bcast, blocks.total()) };
+        match gathered {
+            Ok(()) => self.spread(&Leaves::of(blocks, &order, true), work).await,
+            Err(error) => self.fail_step(work, error).await,
+        }
     }
 
     /// [`Self::allgather_blocks`] into equal parts of one buffer.
@@ -265,20 +278,20 @@ impl Turn<'_> {
             Some(Blocks::Even { all, each }) => (Some(all), *each),
             _ => (None, *each),
         };
-        // Even with unequal sizes it takes part, or the others would wait for ever.
-        let exchanged = self.local_alltoall(send.filter(|_| sent == *each), all, *each).await;
-        ensure!(sent <= *each, Truncate, "this rank sends blocks of {sent} bytes, but has room for {each}");
-        ensure!(sent == *each, NotSame, "this rank sends blocks of {sent} bytes, but expects {each}");
-        exchanged
+        if let Err(error) = Fit::Exact.check(None, sent, *each) {
+            return Box::pin(self.fail_pulled(Work::moving(Collective::Alltoall, *each), error)).await;
+        }
+        self.local_alltoall(send, all, *each).await
     }
 
     async fn alltoall_by_messages(&mut self, send: Option<&Blocks>, receive: &Blocks) -> Result<()> {
-        let (wire, partners) = (self.across(), self.partners());
-        match send {
-            Some(send) if self.inter() => {
-                wire.exchange(filled(ranked(send, partners)), filled(ranked(receive, partners))).await
-            }
-            _ => pairwise(wire, send, receive).await,
+        let partners = self.partners();
+        if let Some(send) = send.filter(|_| self.inter()) {
+            let (sends, receives) =
+                (Vec::from_iter(ranked(send, partners)), Vec::from_iter(ranked(receive, partners)));
+            return self.across().exchange(sends, receives, receive.fit()).await;
         }
+        let empty = self.empty_blocks(send.unwrap_or(receive), receive).await?;
+        pairwise(self.across(), send, receive, empty).await
     }
 }

@@ -2,6 +2,12 @@
 //!
 //! Each rank says where its data lies, the others read it, and all tell whether that worked. If it did not
 //! for any, because the kernel refuses or a buffer is not contiguous, all run the usual schedule instead.
+//!
+//! A rank that leaves early, after an error, clears its mark first. Readers look at that before and after they copy.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,7 +16,7 @@ use super::bytes::transfer;
 use super::climb::Work;
 use super::crew::{Crew, Readers};
 use crate::base::counters::{Counter, count};
-use crate::base::{Rank, Result};
+use crate::base::{Error, Rank, Result};
 use crate::datatype::Buffer;
 use crate::job::tuning::Algorithm;
 use crate::p2p::engine;
@@ -21,6 +27,7 @@ use crate::shm::kernel::{Process, Way};
 #[repr(C)]
 struct Exposure {
     pid: usize,
+    /// Zero if it offers none.
     address: usize,
     len: usize,
     /// Where that process keeps `mark`. A rank in another pid namespace would name a stranger.
@@ -32,16 +39,29 @@ impl Exposure {
     /// Fills a buffer from byte `at` on, and says whether it could.
     fn read(self, at: usize, into: &Buffer) -> bool {
         let Some(to) = into.as_contiguous().filter(|_| at + into.len() <= self.len) else { return false };
-        if engine().job().settings.no_kernel_copy {
+        if self.address == 0 || engine().job().settings.no_kernel_copy {
             return false;
         }
-        let (process, mut mark) = (Process(self.pid as libc::pid_t), !self.mark);
-        // SAFETY: `mark` is a local word, and the buffer's maker vouched for it.
-        unsafe {
-            process.copy(Way::Read, (&raw mut mark).cast(), self.mark_address, size_of_val(&mark))
-                && mark == self.mark
-                && process.copy(Way::Read, to, self.address + at, into.len())
-        }
+        let process = Process(self.pid as libc::pid_t);
+        let is_marked = || {
+            let mut mark = !self.mark;
+            // SAFETY: `mark` is a local word.
+            let read = unsafe {
+                process.copy(Way::Read, (&raw mut mark).cast(), self.mark_address, size_of_val(&mark))
+            };
+            read && mark == self.mark
+        };
+        // SAFETY: the buffer's maker vouched for it.
+        is_marked() && unsafe { process.copy(Way::Read, to, self.address + at, into.len()) } && is_marked()
+    }
+}
+
+/// A word that shows readers that an [`Exposure`] is this process's, and still holds.
+struct Mark(Box<AtomicU64>);
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        self.0.store(0, SeqCst);
     }
 }
 
@@ -75,6 +95,15 @@ impl Turn<'_> {
         Box::pin(self.pull(work, source, &wanted)).await
     }
 
+    /// [`Self::fail_step`] for a step that starts with [`Self::pulled`].
+    #[cold]
+    pub(super) async fn fail_pulled(&mut self, work: Work, error: Error) -> Result<()> {
+        match self.pulled(work, None, |_| None).await {
+            Ok(false) => self.fail_step(work, error).await,
+            _ => Err(error),
+        }
+    }
+
     async fn pull(
         &mut self,
         work: Work,
@@ -85,11 +114,13 @@ impl Turn<'_> {
         climb.start().await?;
         let Some(level) = climb.ladder.flat() else { return climb.end().await.map(|()| false) };
         let crew = &mut climb.crews[level.crew];
-        let mark = Box::new(engine().job().seed ^ u64::from(engine().me().0));
+        // A later mark may get the same address, but not the same value.
+        let value = RandomState::new().hash_one(engine().me().0) | 1;
+        let mark = Mark(Box::new(value.into()));
         let source = source.and_then(|data| Some((data.as_contiguous()?.expose_provenance(), data.len())));
         let ((address, len), pid) = (source.unwrap_or_default(), std::process::id() as usize);
-        let mark_address = (&raw const *mark).expose_provenance();
-        let exposures = swap(crew, Exposure { pid, address, len, mark_address, mark: *mark }).await?;
+        let mark_address = mark.0.as_ptr().expose_provenance();
+        let exposures = swap(crew, Exposure { pid, address, len, mark_address, mark: value }).await?;
         let mine = exposures.into_iter().all(|(member, exposure)| {
             wanted(level.rung.members[member]).is_none_or(|(at, into)| exposure.read(at, &into))
         });

@@ -4,7 +4,7 @@
 //! only on the team's tree. The algorithm chooses who computes which bytes.
 
 use super::Turn;
-use super::bytes::{Staged, part, piece, pieces, transfer, whole};
+use super::bytes::{Staged, digest, part, piece, pieces, transfer, whole};
 use super::climb::{Climb, Level, Work};
 use super::crew::Readers;
 use crate::base::{Rank, Result};
@@ -52,7 +52,7 @@ impl Turn<'_> {
             Some(_) => Box::pin(climb.reduce_across(mine, out, Some(position), reducer)).await?,
         }
         match (&held, result) {
-            (Some(held), _) => climb.wire.send(root, held).await,
+            (Some(held), _) => climb.wire.send(root, held).await?,
             (None, Some(result)) if holder != me => climb.wire.receive(holder, result).await?,
             _ => {}
         }
@@ -71,7 +71,7 @@ impl Turn<'_> {
         let work = Work::reducing(Collective::ReduceScatter, all.len(), reducer);
         // A deal holds an element for each reader.
         let indivisible = reducer.unit().saturating_mul(self.team.size().min(*RADIXES.end()));
-        let mut climb = self.climb(Work { indivisible, ..work });
+        let mut climb = self.climb(Work { indivisible, counts: digest(bounds.iter().copied()), ..work });
         climb.start().await?;
         let block = |rank: Rank| bounds[rank.index()]..bounds[rank.index() + 1];
         let Some(level) = climb.ladder.flat() else {

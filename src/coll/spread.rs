@@ -43,16 +43,17 @@ impl Turn<'_> {
         if self.pulled(work, Some(data), |rank| (rank == root).then(|| (0, data.clone()))).await? {
             return Ok(());
         }
-        self.spread(data, data.len(), root).await
+        self.spread(data, work).await
     }
 
-    /// Copies the first `len` bytes of the root's store, fragment by fragment.
+    /// Copies the first bytes of the root's store, fragment by fragment.
     #[inline(always)]
-    pub(super) async fn spread(&mut self, store: &impl Store, len: usize, root: Rank) -> Result<()> {
+    pub(super) async fn spread(&mut self, store: &impl Store, work: Work) -> Result<()> {
         if self.team.size() == 1 {
             return Ok(());
         }
-        let mut climb = self.climb(Work::moving(Collective::Bcast, len).rooted(root));
+        let Work { bytes: len, root, .. } = work;
+        let mut climb = self.climb(work);
         climb.start().await?;
         let (levels, fragment) = (climb.ladder.levels(), climb.choice.fragment);
         let origin = climb.tree.hierarchy.position(root);

@@ -12,16 +12,17 @@ use super::audit::{Audit, Entry, Intent, Kind};
 use super::climb::{Climb, Ladders, Round, Work};
 use super::group::Order;
 use super::wire::Wire;
-use super::{Group, census, hearsay, spares};
+use super::{Group, census, spares};
 use crate::base::copy::LINE;
 use crate::base::lock::threaded;
 use crate::base::{Error, Peer, Rank, calls};
 use crate::job::tuning::{Choice, Tuning};
+use crate::p2p::inquiry::{self, Operation, Step};
 use crate::p2p::pending::Pending;
 use crate::p2p::{self, Context, Engine, Hold, until};
 
 /// The twin of a context that carries its collectives.
-const COLLECTIVES: u64 = 1;
+pub(super) const COLLECTIVES: u64 = 1;
 
 /// A group, or two for an intercommunicator, with a context. Making one is local and cheap.
 pub struct Team {
@@ -234,10 +235,16 @@ impl Team {
         self.engine.is_far(peer).then_some(peer)
     }
 
-    /// Records that the current operation has failed, for those on other nodes who may wait for this rank.
+    /// Records that the current operation has failed, for those who may wait for this rank.
     #[cold]
     pub(super) fn note_failure(&self) {
-        hearsay::note_failure(self.context, self.serving.load(Relaxed) as u32);
+        inquiry::note_failure(self.operation());
+    }
+
+    /// The operation whose turn it is.
+    #[inline(always)]
+    pub(super) fn operation(&self) -> Operation {
+        Operation { context: self.context.part(COLLECTIVES), number: self.serving.load(Relaxed) }
     }
 
     /// Makes an operation fail where it waits. False if that has been tried already.
@@ -351,7 +358,7 @@ impl<'a> Turn<'a> {
         let steps = &mut self.steps[usize::from(remote)];
         *steps = steps.wrapping_add(1);
         let tag = (steps.wrapping_add(self.digest) << 1 | u32::from(remote)) as i32 & i32::MAX;
-        Wire::new(self.team.context.part(COLLECTIVES), self.team.rank, tag, group)
+        Wire::new(self.team.rank, Step { operation: self.team.operation(), tag, sizes: 0 }, group)
     }
 
     /// Starts a step through the hierarchy of this rank's own group, which has at least two members.
@@ -365,6 +372,16 @@ impl<'a> Turn<'a> {
             choice.fragment = even.next_multiple_of(work.indivisible.max(1)).min(choice.fragment);
         }
         self.ladders.climb(self.team.engine, wire, work, choice, self.digest)
+    }
+
+    /// Takes a step through the hierarchy only to fail in it, so that the others get an error rather than wrong data.
+    #[cold]
+    pub(super) async fn fail_step(&mut self, work: Work, error: Error) -> Result<(), Error> {
+        if self.team.size() > 1 {
+            // The first error is the one to report.
+            let _ = self.climb(work).start().await;
+        }
+        Err(error)
     }
 
     /// Starts the same step as one round, if the team is one crew with a board and `len` gives the

@@ -2,23 +2,57 @@
 //!
 //! Each step has a tag of its own, so what an erroneous step leaves unreceived never reaches a later one.
 
-use super::Group;
-use crate::base::error::ensure;
+use std::task::Poll;
+use std::time::Duration;
+
+use nix::time::ClockId;
+
+use super::bytes::Fit;
+use super::{Group, census};
+use crate::base::error::error;
 use crate::base::{Rank, Result};
 use crate::datatype::Buffer;
-use crate::p2p::{self, Context, Envelope, Mode, Pattern, Request};
+use crate::p2p::inquiry::{Inquiry, Step};
+use crate::p2p::{self, Envelope, Mode, Pattern, Request, Status};
+
+/// A rank that has waited so long for its partner asks whether that has left.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 /// Sends to and receives from the ranks of a group, within one step.
 #[derive(Clone, Copy)]
 pub struct Wire<'a> {
     pub envelope: Envelope,
+    pub step: Step,
     pub group: &'a Group,
+}
+
+/// When a wait for some transfers runs out of [`PATIENCE`]. It starts with the first look that finds one unfinished.
+#[derive(Default)]
+pub struct Deadline(Option<Duration>);
+
+impl Deadline {
+    #[inline(never)]
+    fn has_passed(&mut self) -> bool {
+        let now = ClockId::CLOCK_MONOTONIC_COARSE.now().map_or(Duration::ZERO, Duration::from);
+        now >= *self.0.get_or_insert(now + PATIENCE)
+    }
 }
 
 impl<'a> Wire<'a> {
     #[inline(always)]
-    pub fn new(context: Context, me: Rank, tag: i32, group: &'a Group) -> Self {
-        Self { envelope: Envelope { context, source: me, tag }, group }
+    pub fn new(me: Rank, step: Step, group: &'a Group) -> Self {
+        Self {
+            envelope: Envelope { context: step.operation.context, source: me, tag: step.tag },
+            step,
+            group,
+        }
+    }
+
+    /// The same step, for messages whose lengths do not show that their ranks agree. They match only if the keys do.
+    #[inline(always)]
+    pub fn keyed(mut self, key: u32) -> Self {
+        self.envelope.tag = (self.envelope.tag ^ (key as i32) << 1) & i32::MAX;
+        self
     }
 
     pub fn isend(&self, to: Rank, data: &Buffer) -> Request {
@@ -30,74 +64,86 @@ impl<'a> Wire<'a> {
         p2p::irecv(Pattern { context, source: Some(from), tag: Some(tag) }, data)
     }
 
-    pub async fn send(&self, to: Rank, data: &Buffer) {
-        self.isend(to, data).await;
+    /// Waits for a transfer with `partner`. If that rank has left the operation without it, this is an error.
+    pub async fn complete(
+        &self,
+        request: &mut Request,
+        partner: Rank,
+        deadline: &mut Deadline,
+    ) -> Result<Status> {
+        let (mut inquiry, mut is_cancelled) = (None::<Inquiry>, false);
+        let status = std::future::poll_fn(|context| {
+            if let Some(status) = request.take() {
+                return Poll::Ready(status);
+            }
+            match &inquiry {
+                None if deadline.has_passed() => {
+                    inquiry = Some(Inquiry::send(self.group.peer(partner), self.step))
+                }
+                Some(inquiry) if inquiry.is_answered() && !is_cancelled => {
+                    request.cancel();
+                    is_cancelled = true;
+                    context.waker().wake_by_ref();
+                }
+                _ => {}
+            }
+            Poll::Pending
+        })
+        .await;
+        if status.cancelled {
+            let error = error!(
+                NotSame,
+                "rank {partner} has other sizes in this collective, or has left it after an error"
+            );
+            return Err(census::explain(self.envelope.context, error));
+        }
+        Ok(status)
+    }
+
+    pub async fn send(&self, to: Rank, data: &Buffer) -> Result<()> {
+        self.swap(Some((to, data)), None).await
     }
 
     /// Receives exactly as many bytes as `data` has.
     pub async fn receive(&self, from: Rank, data: &Buffer) -> Result<()> {
-        fills(from, self.irecv(from, data).await.sent, data.len())
+        self.swap(None, Some((from, data))).await
     }
 
     /// Sends and receives at once.
     pub async fn swap(&self, send: Option<(Rank, &Buffer)>, receive: Option<(Rank, &Buffer)>) -> Result<()> {
-        let sending = send.map(|(to, data)| self.isend(to, data));
-        let received = match receive {
-            Some((from, data)) => self.receive(from, data).await,
-            None => Ok(()),
-        };
-        if let Some(request) = sending {
-            request.await;
-        }
-        received
+        let sending = send.map(|(to, data)| (to, self.isend(to, data)));
+        let receiving = receive.map(|(from, data)| (from, data.len(), self.irecv(from, data)));
+        self.complete_all(sending, receiving, Fit::Exact).await
     }
 
-    /// Starts all these transfers, and waits for all. A message may be shorter than its buffer.
+    /// Starts all these transfers, and waits for all.
     pub async fn exchange(
         &self,
         sends: impl IntoIterator<Item = (Rank, Buffer)>,
         receives: impl IntoIterator<Item = (Rank, Buffer)>,
-    ) -> Result<()> {
-        self.transfer(sends, receives, fits).await
-    }
-
-    /// Like [`Self::exchange`], but each message must fill its buffer.
-    pub async fn exchange_exactly(
-        &self,
-        sends: Vec<(Rank, Buffer)>,
-        receives: Vec<(Rank, Buffer)>,
-    ) -> Result<()> {
-        self.transfer(sends, receives, fills).await
-    }
-
-    async fn transfer(
-        &self,
-        sends: impl IntoIterator<Item = (Rank, Buffer)>,
-        receives: impl IntoIterator<Item = (Rank, Buffer)>,
-        check: impl Fn(Rank, usize, usize) -> Result<()>,
+        fit: Fit,
     ) -> Result<()> {
         let receiving: Vec<_> =
             receives.into_iter().map(|(from, data)| (from, data.len(), self.irecv(from, &data))).collect();
-        let sending: Vec<_> = sends.into_iter().map(|(to, data)| self.isend(to, &data)).collect();
-        let mut outcome = Ok(());
-        for (from, room, request) in receiving {
-            let sent = request.await.sent;
-            outcome = outcome.and_then(|()| check(from, sent, room));
+        let sending: Vec<_> = sends.into_iter().map(|(to, data)| (to, self.isend(to, &data))).collect();
+        self.complete_all(sending, receiving, fit).await
+    }
+
+    /// It goes on after an error, so that no transfer outlasts its buffer. Each receive comes with its room.
+    async fn complete_all(
+        &self,
+        sending: impl IntoIterator<Item = (Rank, Request)>,
+        receiving: impl IntoIterator<Item = (Rank, usize, Request)>,
+        fit: Fit,
+    ) -> Result<()> {
+        let (mut outcome, mut deadline) = (Ok(()), Deadline::default());
+        for (from, room, mut request) in receiving {
+            let status = self.complete(&mut request, from, &mut deadline).await;
+            outcome = outcome.and_then(|()| fit.check(Some(from), status?.sent, room));
         }
-        for request in sending {
-            request.await;
+        for (to, mut request) in sending {
+            outcome = outcome.and(self.complete(&mut request, to, &mut deadline).await.map(drop));
         }
         outcome
     }
-}
-
-fn fills(from: Rank, sent: usize, expected: usize) -> Result<()> {
-    fits(from, sent, expected)?;
-    ensure!(sent == expected, NotSame, "rank {from} sent {sent} bytes where this rank expects {expected}");
-    Ok(())
-}
-
-fn fits(from: Rank, sent: usize, room: usize) -> Result<()> {
-    ensure!(sent <= room, Truncate, "rank {from} sent {sent} bytes where this rank has room for {room}");
-    Ok(())
 }

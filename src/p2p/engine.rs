@@ -127,6 +127,8 @@ impl Engine {
         engine.register(Kind::RETRACT, Lane::on_retract);
         engine.register(Kind::RETRACTED, Lane::on_retracted);
         engine.register(Kind::NOTE, Lane::on_note);
+        engine.register(Kind::INQUIRY, Lane::on_inquiry);
+        engine.register(Kind::LEFT, Lane::on_left);
         engine
     }
 

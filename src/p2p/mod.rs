@@ -12,6 +12,7 @@ mod envelope;
 pub mod far;
 mod hearing;
 mod inlet;
+pub mod inquiry;
 pub mod inspection;
 mod lane;
 mod live;
@@ -38,7 +39,7 @@ mod watch;
 
 pub use deferred::{Deferral, issue_deferred, may_be_deferred};
 pub use engine::{Engine, acquire, engine, joined, release};
-pub use envelope::{Context, Envelope, Pattern, Status};
+pub use envelope::{Context, Envelope, Pattern, Status, scramble};
 pub use hearing::{Awaited, Manner, Testimony, awaiting, narrate_with};
 pub use live::Live;
 pub use meeting::{Hold, Met};

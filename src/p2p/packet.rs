@@ -52,6 +52,10 @@ impl Kind {
     pub const RETRACTED: Self = Self::handled(2);
     /// From one inspector to another.
     pub const NOTE: Self = Self::handled(3);
+    /// Has the receiver left a collective?
+    pub const INQUIRY: Self = Self::handled(4);
+    /// It has.
+    pub const LEFT: Self = Self::handled(5);
 
     /// The number of kinds that can have a handler.
     pub const HANDLERS: usize = 32;

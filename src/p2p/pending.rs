@@ -106,6 +106,16 @@ pub fn all_delivered(context: Context) -> bool {
     !engine().lane(context.lane()).pending().any(|(_, pending)| lacks_data(pending))
 }
 
+/// Makes the sends in a context let go of their buffers at once. They go on from copies.
+#[cold]
+pub fn detach_sends(context: Context) {
+    let mut lane = engine().lane(context.lane());
+    let is_ours = |pending| matches!(pending, Pending::Send(send) if send.envelope.context == context);
+    for (id, _) in Vec::from_iter(lane.pending().filter(|&(_, pending)| is_ours(pending))) {
+        lane.detach_send(id);
+    }
+}
+
 /// Makes the transfers in a context let go of their buffers at once, whatever their peers do.
 pub fn sever(context: Context) {
     let mut lane = engine().lane(context.lane());

@@ -69,7 +69,12 @@ pub struct Sending {
     sent: usize,
     /// The receive that matched it, or `NONE`.
     receive: Id,
+    /// What `data` lies in, once the send has let go of the program's buffer.
+    copy: Option<Box<DataCopy>>,
 }
+
+/// Bytes in a vector's spare capacity.
+struct DataCopy(Vec<u8>);
 
 /// A route, and what waits for room on it, most urgent first.
 pub struct Port {
@@ -247,7 +252,8 @@ impl Lane {
     pub(super) fn start_send(&mut self, to: Peer, envelope: Envelope, data: Buffer, mode: Mode) -> Id {
         let label = inspector().and_then(|inspector| inspector.label(to, envelope)).map(Box::new);
         let len = data.len();
-        let sending = || Sending { to, envelope, data, mode, label, offer: None, sent: 0, receive: NONE };
+        let sending =
+            || Sending { to, envelope, data, mode, label, offer: None, sent: 0, receive: NONE, copy: None };
         let id = self.requests.start(|| Work::Send(sending()));
         self.port(to).messages.push_back(id);
         self.flush(to, Some(len));
@@ -380,19 +386,33 @@ impl Lane {
         }
     }
 
-    /// Withdraws a send. One that has been offered goes on from a copy, which is never freed. But a receiver on
-    /// another node may have the key to the buffer, and then reads whatever is there.
+    /// Makes a send let go of its buffer, and cancels it. One that has been offered may yet be matched.
     pub(super) fn sever_send(&mut self, id: Id) {
-        let Sending { to, offer, data, .. } = self.requests.sending(id);
-        if offer.is_none() {
-            let to = *to;
-            return self.withdraw(to, id);
+        let sending = self.requests.sending(id);
+        // One that has a copy has no buffer to let go of, and must not be retracted twice.
+        if sending.copy.is_none() {
+            if sending.is_offered() {
+                self.detach_send(id);
+            }
+            self.cancel_send(id);
         }
-        let bytes = Box::leak(Box::<[u8]>::new_uninit_slice(data.len()));
-        // SAFETY: the bytes are leaked, and only this send has them.
-        let copy = unsafe { Buffer::bytes(bytes.as_mut_ptr().cast(), bytes.len()) };
+    }
+
+    /// Has a send go on from a copy of its data, which is freed with it. Nobody reads its buffer afterwards.
+    #[cold]
+    pub(super) fn detach_send(&mut self, id: Id) {
+        let Sending { to, data, copy, .. } = self.requests.sending(id);
+        if copy.is_some() {
+            return;
+        }
+        let (to, bytes) = (*to, &mut copy.insert(Box::new(DataCopy(Vec::with_capacity(data.len())))).0);
+        // SAFETY: the vector has room for them, and lives as long as the send, which alone has the buffer.
+        let copy = unsafe { Buffer::bytes(bytes.as_mut_ptr(), data.len()) };
         copy.copy_from(data);
         *data = copy;
+        if let Route::Far(outlet) = &mut self.port(to).route {
+            outlet.revoke(id);
+        }
     }
 
     /// The handler of `Kind::RETRACTED`.

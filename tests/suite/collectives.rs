@@ -251,3 +251,68 @@ fn leaders_slice_long_vectors_and_the_bits_stay_the_same() {
     let outcome = on_nodes(3, job(5, "collectives_repeatable")).arg("13200").run();
     assert_eq!(outcome.succeeds().sorted_lines(), [outcome.sorted_lines()[0]; 5]);
 }
+
+/// Pairs of a usual count and one rank's wrong one: none, short ones, and some that take another algorithm or medium.
+const WRONG_COUNTS: [&str; 12] = ["3", "0", "0", "3", "3", "5", "100", "3", "20000", "100", "300", "20000"];
+
+fn sizes(ranks: usize, name: &str) -> Command {
+    let mut job = job(ranks, "collectives_sizes");
+    job.arg(name);
+    job
+}
+
+#[test]
+fn no_wrong_size_gives_success_on_one_crew() {
+    sizes(2, "intra").arg("1").args(WRONG_COUNTS).run().succeeds();
+    sizes(4, "intra").arg("2").args(WRONG_COUNTS).run().succeeds();
+    tuned(sizes(3, "intra").arg("3").args(WRONG_COUNTS), "flat", "single-copy", 64, 8192).succeeds();
+}
+
+#[test]
+fn no_wrong_size_gives_success_in_a_hierarchy() {
+    on_two_sockets(7, "collectives_sizes").args(["intra", "4"]).args(WRONG_COUNTS).run().succeeds();
+}
+
+#[test]
+fn no_wrong_size_gives_success_between_nodes() {
+    on_nodes(3, sizes(5, "intra")).arg("5").args(WRONG_COUNTS).run().succeeds();
+}
+
+/// Without the launcher's questions, too.
+#[test]
+fn leaders_that_disagree_on_slicing_do_not_wait_for_each_other() {
+    let mut job = on_nodes(3, sizes(3, "intra"));
+    job.env("RMPI_DEADLOCK", "off").args(["6", "140000", "3", "3", "140000"]).run().succeeds();
+}
+
+#[test]
+fn no_wrong_size_gives_success_between_groups() {
+    sizes(4, "inter").arg("7").args(WRONG_COUNTS).run().succeeds();
+    on_nodes(2, sizes(6, "inter")).arg("8").args(&WRONG_COUNTS[6..]).run().succeeds();
+}
+
+#[test]
+fn ranks_that_list_different_counts_with_one_sum_get_errors() {
+    sizes(4, "lists").run().succeeds();
+    on_nodes(2, sizes(4, "lists")).run().succeeds();
+}
+
+#[test]
+fn a_block_that_only_one_of_its_ranks_takes_for_empty_is_an_error() {
+    for ranks in [4, 34] {
+        sizes(ranks, "sparse").run().succeeds();
+    }
+    on_nodes(2, sizes(9, "sparse")).run().succeeds();
+}
+
+#[test]
+fn a_short_block_ends_the_job() {
+    sizes(3, "short_block").run().fails().says("rank 2 sent 4 bytes where this rank expects 8");
+}
+
+#[test]
+fn a_latecomer_never_reads_the_buffer_of_a_failed_collective() {
+    for mut job in [sizes(3, "latecomer"), on_nodes(3, sizes(3, "latecomer"))] {
+        job.run().exits_with(7).prints("all returned");
+    }
+}

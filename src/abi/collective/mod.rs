@@ -12,7 +12,7 @@ use super::c::{MPI_PROC_NULL, MPI_ROOT};
 use crate::base::error::{aside, ensure, error};
 use crate::base::{Error, Rank, Result};
 use crate::coll::forms::{Allgather, Alltoall, Barrier, Bcast, Gather, Scatter};
-use crate::coll::{Blocks, Role};
+use crate::coll::{Blocks, Fit, Role};
 use crate::comm::Comm;
 use crate::datatype::Buffer;
 
@@ -110,7 +110,8 @@ pub fn gather<L: Layout>(sendbuf: Data, recvbuf: L, root: i32, comm: &Comm) -> R
 }
 
 pub fn scatter<L: Layout>(sendbuf: L, recvbuf: Data, root: i32, comm: &Comm) -> Result<Scatter> {
-    Ok(Scatter { role: role(&sendbuf, &recvbuf, root, comm)?, even: L::EVEN })
+    let fit = if L::EVEN { Fit::Exact } else { Fit::Capacity };
+    Ok(Scatter { role: role(&sendbuf, &recvbuf, root, comm)?, fit })
 }
 
 #[inline(always)]

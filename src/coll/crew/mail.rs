@@ -9,9 +9,9 @@ use crate::base::{Rank, Result};
 use crate::coll::board::Post;
 use crate::coll::bytes::{Sheet, Stage, Staged, part};
 use crate::coll::call::Call;
-use crate::coll::wire::Wire;
+use crate::coll::wire::{Deadline, Wire};
 use crate::datatype::Buffer;
-use crate::p2p::Request;
+use crate::p2p::{Context, Request, pending};
 
 const HEAD: usize = size_of::<[u64; 2]>();
 
@@ -31,42 +31,46 @@ pub struct Mail {
 }
 
 struct Letter {
-    bytes: Option<Staged>,
-    sends: Vec<Request>,
+    /// What the sends read.
+    _bytes: Staged,
+    context: Context,
+    sends: Vec<(Rank, Request)>,
 }
 
 impl Letter {
-    async fn delivered(mut self) {
-        while let Some(send) = self.sends.last_mut() {
-            send.await;
-            self.sends.pop();
+    async fn delivered(mut self, wire: Wire<'_>) -> Result<()> {
+        let (mut outcome, mut deadline) = (Ok(()), Deadline::default());
+        for (reader, send) in &mut self.sends {
+            outcome = outcome.and(wire.complete(send, *reader, &mut deadline).await.map(drop));
         }
+        outcome
     }
 }
 
 impl Drop for Letter {
-    /// After an error a letter may never be received, and the engine then reads it at any time.
+    /// After an error a letter may be received at any time, or never.
     fn drop(&mut self) {
-        if self.sends.iter().any(|send| send.peek().is_none()) {
-            std::mem::forget(self.bytes.take());
+        if self.sends.iter().any(|(_, send)| send.peek().is_none()) {
+            pending::detach_sends(self.context);
         }
     }
 }
 
 impl Mail {
-    /// Whether each of `readers` may be sent one more letter.
+    /// Whether one more letter may be sent, where a round has so many `letters`.
     #[inline(always)]
-    pub fn has_room(&self, readers: usize) -> bool {
-        self.sent.len() < WINDOW * readers
+    pub fn has_room(&self, letters: usize) -> bool {
+        self.sent.len() < WINDOW * letters
     }
 
     /// Waits for [`Self::has_room`].
-    pub async fn make_room(&mut self, readers: usize) {
-        while !self.has_room(readers)
+    pub async fn make_room(&mut self, wire: Wire<'_>, letters: usize) -> Result<()> {
+        while !self.has_room(letters)
             && let Some(oldest) = self.sent.pop_front()
         {
-            oldest.delivered().await;
+            oldest.delivered(wire).await?;
         }
+        Ok(())
     }
 
     /// Sends the same `len` bytes, which `fill` writes, to each of `readers`.
@@ -84,20 +88,29 @@ impl Mail {
             head(&bytes).write(call.words(0));
             Sheet::new(head(&bytes).add(1).cast(), len, None)
         });
-        let sends: Vec<_> =
-            readers.map(|reader| wire.isend(reader, &bytes)).filter(|send| !send.is_spent()).collect();
+        let sends: Vec<_> = readers
+            .map(|reader| (reader, wire.isend(reader, &bytes)))
+            .filter(|(_, send)| !send.is_spent())
+            .collect();
         if sends.is_empty() {
             self.recycle(bytes);
         } else {
-            self.sent.push_back(Letter { bytes: Some(bytes), sends });
+            self.sent.push_back(Letter { _bytes: bytes, context: wire.envelope.context, sends });
         }
         Ok(())
     }
 
-    /// Receives a letter with `len` bytes of data. A shorter one gives less.
+    /// Receives a letter with `len` bytes of data. A shorter one gives less. With `inquires`, a long wait asks
+    /// whether its writer has left.
     #[inline(always)]
-    pub async fn receive(&mut self, wire: Wire<'_>, from: Rank, len: usize) -> Result<Post> {
-        let arrived = self.expect(wire, from, len)?.await.bytes;
+    pub async fn receive(&mut self, wire: Wire<'_>, from: Rank, len: usize, inquires: bool) -> Result<Post> {
+        let mut request = self.expect(wire, from, len)?;
+        let arrived = match request.take() {
+            Some(status) => status,
+            None if inquires => wire.complete(&mut request, from, &mut Deadline::default()).await?,
+            None => request.await,
+        }
+        .bytes;
         let bytes = self.received.last().expect("a letter was expected");
         // What is too short for a letter comes from a collective that sends plain messages.
         if arrived < HEAD {
@@ -142,10 +155,11 @@ impl Mail {
     }
 
     /// Waits until all letters have left, since their readers could not get them while this rank computes.
-    pub async fn flush(&mut self) {
+    pub async fn flush(&mut self, wire: Wire<'_>) -> Result<()> {
         while let Some(letter) = self.sent.pop_front() {
-            letter.delivered().await;
+            letter.delivered(wire).await?;
         }
+        Ok(())
     }
 
     /// Forgets all letters.

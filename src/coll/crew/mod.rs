@@ -17,7 +17,8 @@ use crate::base::copy::LINE;
 use crate::base::counters::{Counter, count};
 use crate::base::{Error, Rank, Result};
 use crate::datatype::Buffer;
-use crate::p2p::{Engine, Envelope, until, when};
+use crate::p2p::inquiry::Step;
+use crate::p2p::{Engine, until, when};
 use crate::shm::Alarm;
 
 /// A crew asks for a board at this operation, so that a short-lived team makes no system call.
@@ -60,7 +61,7 @@ pub struct Crew {
     /// The board, while an operation uses messages instead.
     unused: Option<Box<Board>>,
     mail: Mail,
-    envelope: Envelope,
+    step: Step,
     team: Group,
     /// The operations that would have used a board, and the one that will ask for it.
     waited: u64,
@@ -70,7 +71,7 @@ pub struct Crew {
 impl Crew {
     /// The crew of `members`, among them the rank that `wire` sends from.
     pub fn new(engine: &'static Engine, wire: Wire<'_>, members: Vec<Rank>) -> Self {
-        let Wire { envelope, group } = wire;
+        let Wire { envelope, step, group } = wire;
         let me = members.iter().position(|&rank| rank == envelope.source).expect("a rank is in its crews");
         let others = members
             .iter()
@@ -86,7 +87,7 @@ impl Crew {
             members,
             unused: None,
             mail: Mail::default(),
-            envelope,
+            step,
             team: group.clone(),
             waited: 0,
         }
@@ -129,8 +130,8 @@ impl Crew {
 
     /// Starts an operation, and says whether it is on the board. If not, [`Self::choose_medium`] must follow.
     #[inline(always)]
-    pub fn begin(&mut self, call: Call, envelope: Envelope, shared: bool) -> bool {
-        (self.call, self.envelope) = (call, envelope);
+    pub fn begin(&mut self, call: Call, step: Step, shared: bool) -> bool {
+        (self.call, self.step) = (call, step);
         shared && self.board.is_some()
     }
 
@@ -190,7 +191,7 @@ impl Crew {
         let word = unsafe { Buffer::bytes((&raw mut offset).cast(), size_of_val(&offset)) };
         if self.me == 0 {
             self.post(Readers::All, word.len(), |sheet| sheet.put(0, &word)).await?;
-            self.mail.flush().await;
+            self.flush().await?;
         } else {
             transfer(&word, &self.take(0, word.len()).await?);
         }
@@ -215,7 +216,7 @@ impl Crew {
         mut fill: impl FnMut(&mut Sheet<'_>) + Send,
     ) -> Result<()> {
         let Some(board) = &mut self.board else {
-            self.make_room().await;
+            self.make_room(1).await?;
             return self.post_letter(to, len, &mut fill);
         };
         until(|| board.try_post(self.call, len, &mut fill)).await;
@@ -223,17 +224,20 @@ impl Crew {
         Ok(())
     }
 
+    /// Waits until a round of so many `letters` may be sent one more.
     #[inline(always)]
-    async fn make_room(&mut self) {
-        if !self.mail.has_room(self.others.len()) {
-            Box::pin(self.mail.make_room(self.others.len())).await;
+    async fn make_room(&mut self, letters: usize) -> Result<()> {
+        if !self.mail.has_room(letters) {
+            let wire = Wire::new(self.members[self.me], self.step, &self.team);
+            Box::pin(self.mail.make_room(wire, letters)).await?;
         }
+        Ok(())
     }
 
     #[inline(never)]
     fn post_letter(&mut self, to: Readers, len: usize, fill: &mut dyn FnMut(&mut Sheet<'_>)) -> Result<()> {
         let readers = self.others().filter(|&member| to.include(member)).map(|member| self.members[member]);
-        self.mail.send(Wire { envelope: self.envelope, group: &self.team }, self.call, readers, len, fill)
+        self.mail.send(Wire::new(self.members[self.me], self.step, &self.team), self.call, readers, len, fill)
     }
 
     /// Posts a cell of `cell` bytes for each other member. `fill` gets the member, and need not fill it all.
@@ -252,7 +256,7 @@ impl Crew {
             return self.post(Readers::All, cells * cell, fill_all).await;
         }
         for member in self.others() {
-            self.make_room().await;
+            self.make_room(cells).await?;
             self.post_letter(Readers::One(member), cell, &mut |sheet| fill(member, sheet))?;
         }
         Ok(())
@@ -264,8 +268,9 @@ impl Crew {
         let post = match &mut self.board {
             Some(board) => when(|| board.try_read(from, len)).await,
             None => {
-                let wire = Wire { envelope: self.envelope, group: &self.team };
-                self.mail.receive(wire, self.members[from], len).await?
+                let wire = Wire::new(self.members[self.me], self.step, &self.team);
+                // A leader always answers a request for a board, so a wide crew need not ask whether it has left.
+                self.mail.receive(wire, self.members[from], len, self.call != Call::UNKNOWN).await?
             }
         };
         let Post { call, data } = post;
@@ -278,7 +283,7 @@ impl Crew {
     /// The error for meeting another call in a member's post.
     #[cold]
     pub fn mismatch(&self, ours: Call, theirs: Call, member: usize) -> Error {
-        census::explain(self.envelope.context, ours.mismatch(theirs, self.members[member]))
+        census::explain(self.step.operation.context, ours.mismatch(theirs, self.members[member]))
     }
 
     /// This member's cell of what a member deals in this round. It is valid until the round ends.
@@ -305,8 +310,8 @@ impl Crew {
     }
 
     /// Waits for [`Self::is_flushed`].
-    pub async fn flush(&mut self) {
-        self.mail.flush().await;
+    pub async fn flush(&mut self) -> Result<()> {
+        self.mail.flush(Wire::new(self.members[self.me], self.step, &self.team)).await
     }
 
     /// Tells the others that this member has met an error, so that none waits for its posts.
@@ -317,7 +322,7 @@ impl Crew {
             return self.others.iter().for_each(|alarm| alarm.ring());
         }
         let readers = self.others().map(|member| self.members[member]);
-        let wire = Wire { envelope: self.envelope, group: &self.team };
+        let wire = Wire::new(self.members[self.me], self.step, &self.team);
         // Without memory for a letter, the first error is still the one to report.
         let _ = self.mail.send(wire, Call::ABANDONED, readers, 0, &mut |_| {});
     }

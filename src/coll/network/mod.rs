@@ -9,7 +9,7 @@ mod reduce;
 use std::ops::Range;
 
 use super::blocks::Store;
-use super::bytes::{Staged, piece, transfer};
+use super::bytes::{Fit, Staged, piece, transfer};
 use super::hierarchy::Rung;
 use super::wire::Wire;
 use crate::base::copy::LINE;
@@ -67,7 +67,7 @@ impl Network<'_> {
     /// The slices of `len` bytes, if it is worth that. Their sizes do not tell the whole's, so the tag does.
     fn sliced(mut self, len: usize, unit: usize) -> Option<(Self, impl Spans)> {
         let slice = len.div_ceil(self.nodes()).next_multiple_of(LINE).next_multiple_of(unit);
-        self.wire.envelope.tag = (self.wire.envelope.tag ^ (len as i32) << 1) & i32::MAX;
+        self.wire = self.wire.keyed(len as u32);
         let spans = move |nodes: Range<usize>| {
             piece(len, slice, nodes.start).start..piece(len, slice, nodes.end).start
         };
@@ -82,7 +82,7 @@ impl Network<'_> {
         let ranked = |(node, data): (usize, Buffer)| (self.rung.members[node], data);
         let (sends, receives) =
             (Vec::from_iter(sends.into_iter().map(ranked)), Vec::from_iter(receives.into_iter().map(ranked)));
-        self.wire.exchange_exactly(sends, receives).await
+        self.wire.exchange(sends, receives, Fit::Exact).await
     }
 
     /// Sends and fills ranges of a store. One that lies in several buffers goes through a copy.

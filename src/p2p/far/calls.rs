@@ -24,6 +24,7 @@ pub enum Service {
     Shmem,
     Files,
     Journals,
+    Revocations,
 }
 
 // The kinds of record that need no server.

@@ -131,7 +131,15 @@ impl Outlet {
         Some(self.exposed.entry(send).insert_entry(region).get().key())
     }
 
-    /// Takes [`Self::expose`] back, if it was called.
+    /// [`Self::conceal`] for a send that the peer may still want to read. It waits for the peer's helper.
+    pub fn revoke(&mut self, send: Id) {
+        if self.exposed.contains_key(&send) {
+            super::fetch::revoke(self.to, self.lane, send);
+            self.conceal(send);
+        }
+    }
+
+    /// Takes [`Self::expose`] back, if it was called. The peer has said that it has no more use for the key.
     pub fn conceal(&mut self, send: Id) {
         if let Some(region) = self.exposed.remove(&send) {
             network().turn().endpoint.release(region);

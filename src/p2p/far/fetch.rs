@@ -1,11 +1,17 @@
 //! Reads long messages straight from their senders' buffers, by RMA.
 //!
 //! A read's own completion says that the data is there, so this needs no order from the provider.
+//!
+//! A sender cannot take a key back by itself: a read that has begun goes on after the region is closed, and a later
+//! one breaks the connection. So it asks the receiver to [`revoke`] the key, which takes only that rank's helper.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
+use rustc_hash::FxHashSet;
+
 use super::wire::{Operation, Wire};
+use super::{Caller, Pace, Service, Tally, ask, network};
 use crate::base::Peer;
 use crate::base::counters::{Counter, count};
 use crate::net::{Key, Region};
@@ -34,6 +40,32 @@ pub struct Fetches {
     all: Slab<Fetch>,
     /// Those whose next read the provider has not taken yet.
     due: VecDeque<Id>,
+    /// The sends that must not be read: their sender, lane and number. If a later send of that number meets an entry
+    /// that was not used, it only takes the slower way.
+    revoked: FxHashSet<(Peer, usize, Id)>,
+}
+
+/// Returns once a peer does not read a send's buffer, and never will. If it has not read it, it asks for the data.
+pub(super) fn revoke(to: Peer, lane: usize, send: Id) {
+    let (request, tally, mut is_reading) = ([lane as Id, send], Tally::default(), 1);
+    while is_reading != 0 {
+        let request = bytemuck::bytes_of(&request);
+        // SAFETY: the byte is left alone until the tally is clear.
+        unsafe { ask(to, Service::Revocations, Pace::Now, request, &[], &raw mut is_reading, 1, &tally) };
+        network().when(|_| tally.is_clear()).finish();
+    }
+}
+
+/// Serves [`revoke`], and answers whether that send is being read.
+pub(super) fn on_revocation(caller: Caller, request: &[u8]) {
+    let [lane, send]: [Id; 2] = bytemuck::pod_read_unaligned(request);
+    let (name, mut turn) = ((caller.peer, lane as usize, send), network().turn());
+    let is_reading = turn.fetches.all.iter().any(|(_, it)| (it.from, it.lane, it.requests.send) == name);
+    if !is_reading {
+        turn.fetches.revoked.insert(name);
+    }
+    drop(turn);
+    caller.answer(&[is_reading.into()]);
 }
 
 impl Fetches {
@@ -52,7 +84,7 @@ impl Fetches {
 }
 
 impl Wire {
-    /// Starts to read a message. False if the provider does not accept the buffer.
+    /// Starts to read a message. False if its key has been revoked, or the provider does not accept the buffer.
     ///
     /// # Safety
     /// `len` bytes at `into` are the fetch's to write until it ends.
@@ -63,6 +95,9 @@ impl Wire {
         into: *mut u8,
         len: usize,
     ) -> bool {
+        if self.fetches.revoked.remove(&(from, lane, requests.send)) {
+            return false;
+        }
         // SAFETY: the caller's promise.
         let Ok(region) = (unsafe { self.endpoint.register(into, len, false) }) else { return false };
         count(Counter::Fetches);

@@ -67,6 +67,7 @@ pub(super) fn start(job: &'static Membership) -> Result<()> {
     let name = endpoint.name()?;
     let (helper, wire) = (Helper::new(endpoint.descriptor())?, Mutex::new(Wire::new(job, endpoint)?));
     job.swap_cards(&name)?;
+    serve(Service::Revocations, fetch::on_revocation);
     let (intake, inboxes, quiet) = Default::default();
     NETWORK.get_or_init(|| Network { job, wire, intake, inboxes, helper, quiet }).hire()
 }

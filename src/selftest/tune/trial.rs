@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Case;
 use crate::base::{Rank, Result};
-use crate::coll::{Blocks, Role, Team, Turn};
+use crate::coll::{Blocks, Fit, Role, Team, Turn};
 use crate::datatype::{Buffer, Named, Op, Reducer};
 use crate::job::tuning::{Choice, Collective};
 use crate::p2p::block_on;
@@ -124,7 +124,9 @@ impl<'a> Trial<'a> {
                 turn.reduce_scatter(send, &self.bounds, Some(&share), &self.sum).await
             }
             Collective::Gather => turn.gather(&role(me, root, blocks(receive), block(send)), true).await,
-            Collective::Scatter => turn.scatter(&role(me, root, blocks(send), block(receive)), true).await,
+            Collective::Scatter => {
+                turn.scatter(&role(me, root, blocks(send), block(receive)), Fit::Exact).await
+            }
             Collective::Allgather => turn.allgather(Some(&block(send)), receive).await,
             Collective::Alltoall => turn.alltoall(Some(send), receive).await,
         }

@@ -1,0 +1,155 @@
+//! Asks a peer whether it has left a collective, so that nobody waits for ever for a rank that met an error.
+//!
+//! An operation is named by its context and its number there, and a rank ends those of a context in order. A peer
+//! answers only once it has left, and its answer follows all messages that it has sent in that operation. Only a rank
+//! that has waited long asks, and only its partner, so operations that go well pay nothing.
+//!
+//! Ranks that disagree on a size may choose different algorithms, and then wait for each other with no error. So a peer
+//! that waits in the same step with another size answers too, which makes the asker fail.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::lane::Lane;
+use super::packet::Kind;
+use super::{Context, engine};
+use crate::base::Peer;
+
+/// The most contexts whose last failure is remembered, and the most in which one peer's inquiry is.
+const REMEMBERED: usize = 1024;
+
+/// A collective. It is the payload of `Kind::LEFT`.
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Operation {
+    pub context: Context,
+    pub number: u64,
+}
+
+impl Operation {
+    /// Whether a rank that has left this one has left `other` too.
+    fn covers(self, other: Self) -> bool {
+        self.context == other.context && self.number >= other.number
+    }
+}
+
+/// The step of an operation in which a rank waits. It is the payload of `Kind::INQUIRY`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Step {
+    pub operation: Operation,
+    /// Tells the steps of an operation apart.
+    pub tag: i32,
+    /// A digest of the sizes on which all ranks in this step must agree. Zero if there are none.
+    pub sizes: u32,
+}
+
+impl Step {
+    fn contradicts(self, other: Self) -> bool {
+        let is_same = self.operation == other.operation && self.tag == other.tag;
+        is_same && self.sizes != other.sizes && self.sizes != 0 && other.sizes != 0
+    }
+}
+
+/// Keeps the latest item of each of the latest contexts.
+fn remember<T>(latest: &mut VecDeque<T>, item: T, context: impl Fn(&T) -> Context) {
+    latest.retain(|known| context(known) != context(&item));
+    latest.truncate(REMEMBERED - 1);
+    latest.push_front(item);
+}
+
+struct Records {
+    failed: VecDeque<Operation>,
+    /// By peer, the inquiries that have had no answer.
+    unanswered: BTreeMap<u32, VecDeque<Step>>,
+    /// This rank's own.
+    open: Vec<(Peer, Step, Weak<AtomicBool>)>,
+}
+
+/// No lane is taken under this lock.
+fn records() -> MutexGuard<'static, Records> {
+    static RECORDS: Mutex<Records> =
+        Mutex::new(Records { failed: VecDeque::new(), unanswered: BTreeMap::new(), open: Vec::new() });
+    RECORDS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The question whether a peer has left an operation.
+pub struct Inquiry(Arc<AtomicBool>);
+
+impl Inquiry {
+    #[cold]
+    pub fn send(to: Peer, step: Step) -> Self {
+        let answered = Arc::default();
+        let mut records = records();
+        records.open.retain(|(.., answered)| answered.strong_count() > 0);
+        records.open.push((to, step, Arc::downgrade(&answered)));
+        drop(records);
+        engine().lane(step.operation.context.lane()).post(to, Kind::INQUIRY, bytemuck::bytes_of(&step));
+        answer_each(|asked| asked.contradicts(step));
+        Self(answered)
+    }
+
+    /// Whether waiting is in vain. If the peer has left, its messages of that operation have met the posted receives.
+    pub fn is_answered(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+/// Notes that this rank leaves an operation after an error, for those who have asked and those who will.
+#[cold]
+pub fn note_failure(operation: Operation) {
+    remember(&mut records().failed, operation, |failed| failed.context);
+    answer(operation);
+}
+
+/// The peers whose inquiries have had no answer.
+pub fn askers() -> Vec<Peer> {
+    records().unanswered.keys().copied().map(Peer).collect()
+}
+
+/// Answers the inquiries about an operation that this rank has left, and about earlier ones. False if there are none.
+#[cold]
+pub fn answer(left: Operation) -> bool {
+    answer_each(|asked| left.covers(asked.operation))
+}
+
+fn answer_each(is_due: impl Fn(Step) -> bool) -> bool {
+    let mut due = Vec::new();
+    records().unanswered.retain(|&peer, asked| {
+        let at = asked.iter().position(|&step| is_due(step));
+        due.extend(at.and_then(|at| asked.remove(at)).map(|step| (Peer(peer), step.operation)));
+        !asked.is_empty()
+    });
+    for (asker, operation) in &due {
+        engine().lane(operation.context.lane()).post(*asker, Kind::LEFT, bytemuck::bytes_of(operation));
+    }
+    !due.is_empty()
+}
+
+impl Lane {
+    /// The handler of `Kind::INQUIRY`.
+    pub(super) fn on_inquiry(&mut self, from: Peer, payload: &[u8]) {
+        let (asked, mut records): (Step, _) = (bytemuck::pod_read_unaligned(payload), records());
+        let has_failed = records.failed.iter().any(|failed| failed.covers(asked.operation));
+        if has_failed || records.open.iter().any(|(_, own, _)| own.contradicts(asked)) {
+            drop(records);
+            self.post(from, Kind::LEFT, bytemuck::bytes_of(&asked.operation));
+        } else {
+            remember(records.unanswered.entry(from.0).or_default(), asked, |step| step.operation.context);
+        }
+    }
+
+    /// The handler of `Kind::LEFT`.
+    pub(super) fn on_left(&mut self, from: Peer, payload: &[u8]) {
+        let left: Operation = bytemuck::pod_read_unaligned(payload);
+        for (peer, asked, answered) in &records().open {
+            if let Some(answered) = answered.upgrade().filter(|_| *peer == from && left == asked.operation) {
+                answered.store(true, Relaxed);
+            }
+        }
+    }
+}
