@@ -12,16 +12,19 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, PosixFadviseAdvice, fcntl, posix_fadvise, posix_fallocate};
 
+use super::caching::{Caching, Writers, set_direct};
 use super::hints::{Switch, Way};
 use super::runs::{Run, groups, total};
 use super::{Direction, Mode, mapped};
 use crate::base::counters::{self, Counter};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Result};
+use crate::job::threads;
 use crate::shm::size_limit;
 
 /// By these ROMIO is told a file's file system. All of them are reached through the usual calls.
@@ -33,6 +36,10 @@ const READ_PITCH: usize = 16 << 10;
 const WRITE_PITCH: usize = 4 << 10;
 /// Fewer runs do not pay for a mapping.
 const FEWEST_MAPPED: usize = 16;
+/// A direct write waits for the server. So many are under way at once, each on a thread that has at least 4 runs.
+const DIRECT_WRITERS: usize = 16;
+/// A byte that no file has, on which locks are tried out.
+const PROBE: Range<u64> = 1 << 62..(1 << 62) + 1;
 
 /// An open file.
 pub struct Disk {
@@ -40,7 +47,9 @@ pub struct Disk {
     path: PathBuf,
     /// Whether it has a size and keeps what is written, unlike `/dev/null`.
     stores: bool,
-    local: bool,
+    caching: Caching,
+    /// Whether reads and writes go past the cache.
+    direct: AtomicBool,
     /// Whether this rank has changed it since the last [`Self::sync`].
     changed: AtomicBool,
     /// The threads of a process share the descriptor, and so its locks.
@@ -84,7 +93,7 @@ pub fn failure(verb: &str, path: &Path, cause: impl Into<io::Error>) -> Error {
 
 impl Disk {
     /// Opens a file. With `permissions`, this rank is the one that creates it, if the mode says so.
-    pub fn open(path: &Path, mode: Mode, permissions: Option<u32>) -> Result<Self> {
+    pub fn open(path: &Path, mode: Mode, permissions: Option<u32>, writers: Writers) -> Result<Self> {
         let mut options = OpenOptions::new();
         // Opening a pipe would otherwise wait for its other end.
         options.write(mode.write).custom_flags(libc::O_NONBLOCK);
@@ -94,14 +103,20 @@ impl Disk {
         // Only a file that is open for reading can be mapped.
         let file = options.read(true).open(path).or_else(|cause| match cause.kind() {
             ErrorKind::PermissionDenied if !mode.read => options.read(false).open(path),
+            // An NFS client remembers that a name was missing, until the folder is opened.
+            ErrorKind::NotFound if File::open(path.with_file_name(".")).is_ok() => options.open(path),
             _ => Err(cause),
         });
         let file = file.map_err(|cause| failure("open", path, cause))?;
         let kind = file.metadata().map_err(|cause| failure("open", path, cause))?.file_type();
         ensure!(!kind.is_dir() && !kind.is_fifo(), BadFile, "cannot open {path:?}: it is a folder or a pipe");
+        let caching = if kind.is_file() { Caching::of(&file) } else { Caching::Coherent };
+        // A file system that has no direct access has no cache of pages either.
+        let direct = mode.write && caching.endangers(writers) && set_direct(&file, true).is_ok();
         Ok(Self {
             stores: kind.is_file() || kind.is_block_device(),
-            local: kind.is_file() && mapped::is_local(&file),
+            caching,
+            direct: AtomicBool::new(direct),
             file,
             path: path.to_owned(),
             changed: AtomicBool::new(false),
@@ -111,6 +126,27 @@ impl Disk {
 
     fn checked<T>(&self, verb: &str, result: Result<T, impl Into<io::Error>>) -> Result<T> {
         result.map_err(|cause| failure(verb, &self.path, cause))
+    }
+
+    fn is_local(&self) -> bool {
+        self.caching == Caching::Local
+    }
+
+    fn is_direct(&self) -> bool {
+        self.direct.load(Acquire)
+    }
+
+    /// Makes a system call. Some FUSE file systems take direct access only in whole blocks, and then get none.
+    fn access<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        let may_be_refused = self.caching == Caching::Unknown && self.is_direct();
+        match call() {
+            Err(cause) if may_be_refused && cause.raw_os_error() == Some(libc::EINVAL) => {
+                set_direct(&self.file, false)?;
+                self.direct.store(false, Release);
+                call()
+            }
+            result => result,
+        }
     }
 
     /// Whether reads end where [`Self::size`] says.
@@ -155,8 +191,14 @@ impl Disk {
             return Ok(());
         }
         self.admit(size)?;
-        let allocated = uninterrupted(|| posix_fallocate(&self.file, 0, size.cast_signed()));
-        self.mark_changed(self.checked("allocate space for", allocated))
+        // Where the server cannot do it, the C library writes a byte to each block: far too many for direct writes.
+        self.refresh();
+        let direct = |on| if self.is_direct() { set_direct(&self.file, on) } else { Ok(()) };
+        let allocated =
+            direct(false).and_then(|()| uninterrupted(|| posix_fallocate(&self.file, 0, size.cast_signed())));
+        self.mark_changed(self.checked("allocate space for", allocated.and(direct(true))))?;
+        // Written back later, those blocks would cover what other nodes have written by then.
+        self.flush()
     }
 
     /// Moves this rank's changes to the storage device.
@@ -172,7 +214,7 @@ impl Disk {
 
     /// Has a network file system send what it holds back until a descriptor is closed, and report its failures.
     pub fn flush(&self) -> Result<()> {
-        if self.local || !self.changed.load(Acquire) {
+        if self.is_local() || !self.changed.load(Acquire) {
             return Ok(());
         }
         self.file
@@ -180,9 +222,14 @@ impl Disk {
             .map_or_else(|_| self.sync(), |twin| self.checked("write", nix::unistd::close(twin)))
     }
 
+    /// Whether this node may go on reading from its cache what another has changed.
+    pub fn may_be_stale(&self) -> bool {
+        matches!(self.caching, Caching::Nfs | Caching::Unknown)
+    }
+
     /// Makes this node forget what it has cached of the file, which others may have changed.
     pub fn refresh(&self) {
-        if self.local || !self.stores {
+        if self.is_local() || !self.stores {
             return;
         }
         let (mut found, flags) =
@@ -209,16 +256,34 @@ impl Disk {
         offsets: &Range<u64>,
         access: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let set = |kind: i32| {
-            let (l_start, l_len) = (offsets.start.cast_signed(), (offsets.end - offsets.start).cast_signed());
-            let (l_type, l_whence) = (kind as _, libc::SEEK_SET as _);
-            let lock = libc::flock { l_type, l_whence, l_start, l_len, l_pid: 0 };
-            self.checked("lock", uninterrupted(|| fcntl(&self.file, FcntlArg::F_OFD_SETLKW(&lock))))
-        };
+        let set = |kind| self.set_lock(kind, offsets);
         let _alone = self.locking.lock().unwrap_or_else(PoisonError::into_inner);
         set(if direction == Direction::Read { libc::F_RDLCK } else { libc::F_WRLCK })?;
         let result = access();
         set(libc::F_UNLCK).and(result)
+    }
+
+    fn set_lock(&self, kind: i32, offsets: &Range<u64>) -> Result<()> {
+        let set = uninterrupted(|| fcntl(&self.file, FcntlArg::F_OFD_SETLKW(&lock(kind, offsets))));
+        self.checked("lock", set).map(drop)
+    }
+
+    /// Takes or drops a lock that keeps nobody from the data, for [`Self::require_probe`] to find.
+    pub fn hold_probe(&self, hold: bool) -> Result<()> {
+        self.set_lock(if hold { libc::F_WRLCK } else { libc::F_UNLCK }, &PROBE)
+    }
+
+    /// Fails unless this node sees the lock that another rank holds.
+    pub fn require_probe(&self) -> Result<()> {
+        let (mut found, path) = (lock(libc::F_WRLCK, &PROBE), &self.path);
+        self.checked("lock", fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut found)))?;
+        ensure!(
+            i32::from(found.l_type) != libc::F_UNLCK,
+            UnsupportedOperation,
+            "atomic mode needs locks that hold between nodes, and {path:?} has none: mount NFS without \
+             `nolock` or `local_lock`, and Lustre with `flock`"
+        );
+        Ok(())
     }
 
     /// Fills `bytes` as far as the file goes, and returns how far that is.
@@ -226,7 +291,7 @@ impl Disk {
         let mut done = 0;
         while done < bytes.len() {
             counters::count(Counter::FileReads);
-            match self.file.read_at(&mut bytes[done..], offset + done as u64) {
+            match self.access(|| self.file.read_at(&mut bytes[done..], offset + done as u64)) {
                 Ok(0) => break,
                 Ok(len) => done += len,
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
@@ -264,13 +329,16 @@ impl Disk {
     /// Fills the runs from `packed`. If it fails, any of them may be unwritten.
     pub fn write_runs(&self, runs: &[Run], mut packed: &[u8], way: Way) -> Result<()> {
         self.admit(runs.iter().map(|run| run.end()).max().unwrap_or(0))?;
-        let pitch = if self.local { pitch(way, WRITE_PITCH) } else { 0 };
+        if self.is_direct() {
+            return self.mark_changed(self.write_side_by_side(runs, packed));
+        }
+        let pitch = if self.is_local() { pitch(way, WRITE_PITCH) } else { 0 };
         self.mark_changed(groups(runs, pitch, way.buffer).try_for_each(|group| {
             self.write_group(group, packed.split_off(..total(group)).expect("there are bytes for all runs"))
         }))
     }
 
-    fn write_group(&self, mut runs: &[Run], mut packed: &[u8]) -> Result<()> {
+    fn write_group(&self, mut runs: &[Run], packed: &[u8]) -> Result<()> {
         if runs.len() >= FEWEST_MAPPED {
             // The last run goes first, which makes the file long enough and can never shorten it.
             let last = runs[runs.len() - 1];
@@ -281,6 +349,31 @@ impl Disk {
             }
         }
         // Also after a mapping has failed, since only this way says why.
+        self.write_each(runs, packed)
+    }
+
+    fn write_side_by_side(&self, runs: &[Run], mut packed: &[u8]) -> Result<()> {
+        thread::scope(|scope| {
+            let (mut others, mut outcome) = (Vec::new(), Ok(()));
+            for part in runs.chunks(runs.len().div_ceil(DIRECT_WRITERS).max(4)) {
+                let bytes = packed.split_off(..total(part)).expect("there are bytes for all runs");
+                let write = move || self.write_each(part, bytes);
+                let start =
+                    || threads::without_signals(|| thread::Builder::new().spawn_scoped(scope, write)).ok();
+                // This thread writes the last part, and any that gets no thread.
+                match (!packed.is_empty()).then(start).flatten() {
+                    Some(other) => others.push(other),
+                    None => outcome = outcome.and_then(|()| write()),
+                }
+            }
+            others
+                .into_iter()
+                .map(|other| other.join().expect("a write does not panic"))
+                .fold(outcome, Result::and)
+        })
+    }
+
+    fn write_each(&self, runs: &[Run], mut packed: &[u8]) -> Result<()> {
         runs.iter().try_for_each(|run| {
             self.write(run.offset, packed.split_off(..run.len).expect("there are bytes for all runs"))
         })
@@ -289,13 +382,18 @@ impl Disk {
     /// Goes on after a short write, until all is written or the kernel gives the cause.
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         counters::count(Counter::FileWrites);
-        self.checked("write", self.file.write_all_at(bytes, offset))
+        self.checked("write", self.access(|| self.file.write_all_at(bytes, offset)))
     }
 
     /// The error for a file that another process has cut short during a read.
     pub fn shrank(&self) -> Error {
         error!(Io, "cannot read {:?}: it became shorter during the read", self.path)
     }
+}
+
+fn lock(kind: i32, offsets: &Range<u64>) -> libc::flock {
+    let (l_start, l_len) = (offsets.start.cast_signed(), (offsets.end - offsets.start).cast_signed());
+    libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start, l_len, l_pid: 0 }
 }
 
 /// How far apart runs may be that share a request.

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxBuildHasher;
 
 use super::agree::agree;
+use super::caching::Writers;
 use super::disk::{self, Disk};
 use super::hints::{self, Hints};
 use super::pointer::SharedPointer;
@@ -104,12 +105,17 @@ impl File {
         let mut turn = team.enter(team.ticket()).await;
         let mode = agree(&team, &mut turn, mode.and_then(Mode::check)).await?;
         same(&team, &mut turn, mode, "amode").await?;
+        let writers = match team.nodes() {
+            1 if mode.unique => Writers::ThisNode,
+            1 if engine().job().locality.nodes() == 1 => Writers::OtherJobs,
+            _ => Writers::OtherNodes,
+        };
 
         // The pointer's address, and where the pointers start.
         let mut facts = [0; 2];
         let created = (team.rank() == FIRST).then(|| {
             let (shared, address) = SharedPointer::create(team.size())?;
-            let disk = Disk::open(path, mode, Some(hints::permissions(info)))?;
+            let disk = Disk::open(path, mode, Some(hints::permissions(info)), writers)?;
             let doomed = mode.delete_on_close.then(|| path::absolute(path)).transpose();
             let doomed = doomed.map_err(|cause| disk::failure("find", path, cause))?;
             facts = [address, if mode.append { disk.size()? } else { 0 }];
@@ -120,7 +126,7 @@ impl File {
         let [address, position] = facts;
         let join = || {
             let first = team.group().peer(FIRST);
-            let disk = Disk::open(path, mode, None).map_err(|error| missed(error, first))?;
+            let disk = Disk::open(path, mode, None, writers).map_err(|error| missed(error, first))?;
             Ok((disk, Arc::new(SharedPointer::join(first, address)?), None))
         };
         let opened = created.map_or_else(join, Ok);
@@ -168,7 +174,8 @@ impl File {
 
     /// Comes after a call from which on this rank must see what those on other nodes have done.
     fn refresh(&self) {
-        if self.team.nodes() > 1 {
+        // Those nodes may have opened the file by themselves.
+        if self.team.nodes() > 1 || self.disk.may_be_stale() {
             self.disk.refresh();
         }
     }
@@ -222,9 +229,23 @@ impl File {
     }
 
     pub async fn set_atomic(&self, atomic: bool) -> Result<()> {
-        same(&self.team, &mut self.turn().await, atomic, "flag").await?;
+        let mut turn = self.turn().await;
+        same(&self.team, &mut turn, atomic, "flag").await?;
+        if atomic && self.mode.write && self.team.nodes() > 1 {
+            self.require_locks(&mut turn).await?;
+        }
         self.state().terms.atomic = atomic;
         Ok(())
+    }
+
+    /// Fails on all ranks unless all see a lock of one's. Some mounts grant every lock without asking the server.
+    async fn require_locks(&self, turn: &mut Turn<'_>) -> Result<()> {
+        let (is_first, is_probed) = (self.team.rank() == FIRST, self.disk.has_size());
+        let hold = |hold| if is_first && is_probed { self.disk.hold_probe(hold) } else { Ok(()) };
+        agree(&self.team, turn, hold(true)).await?;
+        let seen = if !is_first && is_probed { self.disk.require_probe() } else { Ok(()) };
+        let seen = agree(&self.team, turn, seen).await;
+        seen.and(agree(&self.team, turn, hold(false)).await)
     }
 
     pub fn view(&self) -> Arc<View> {

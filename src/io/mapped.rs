@@ -3,29 +3,15 @@
 //! The usual way reads the gaps and writes them back, which undoes whatever another process has put
 //! there meanwhile unless every writer takes locks. A mapping shares the kernel's cached pages, so only
 //! the runs are touched. The kernel does the copying, because a store of this process's own would raise
-//! `SIGBUS` on a full disk or a truncated file.
+//! `SIGBUS` on a full disk or a truncated file. Network file systems send mapped pages back whole.
 
 use std::fs::File;
 
 use memmap2::MmapOptions;
-use nix::sys::statfs::{self, FsType};
 
 use super::runs::{Run, total};
 use crate::base::counters::{self, Counter};
 use crate::shm::kernel::{Process, Way, range};
-
-/// Whether all who write a file share one cache of it. Network file systems send mapped pages back whole.
-pub fn is_local(file: &File) -> bool {
-    const LOCAL: [FsType; 6] = [
-        statfs::EXT4_SUPER_MAGIC,
-        statfs::XFS_SUPER_MAGIC,
-        statfs::BTRFS_SUPER_MAGIC,
-        statfs::F2FS_SUPER_MAGIC,
-        statfs::TMPFS_MAGIC,
-        statfs::OVERLAYFS_SUPER_MAGIC,
-    ];
-    statfs::fstatfs(file).is_ok_and(|system| LOCAL.contains(&system.filesystem_type()))
-}
 
 /// Fills ascending runs within the file from `packed`. If it returns false, any of them may be unwritten.
 pub fn write(file: &File, runs: &[Run], mut packed: &[u8]) -> bool {

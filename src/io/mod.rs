@@ -5,7 +5,8 @@
 //! A [`collective`] transfer may [`exchange`] them, so that a few ranks make large requests for all.
 //! The [`disk`] makes the system calls.
 //!
-//! No write stores a byte that the program did not ask it to store, so none can undo another's.
+//! No write stores a byte that the program did not ask it to store, so none can undo another's. Where
+//! a file system's [`caching`] would add some, writes go past it.
 
 mod file;
 
@@ -14,6 +15,7 @@ mod exchange;
 mod transfer;
 
 mod agree;
+mod caching;
 mod disk;
 mod hints;
 mod layout;

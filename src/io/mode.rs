@@ -22,6 +22,8 @@ pub struct Mode {
     pub delete_on_close: bool,
     /// Only the shared pointer is used, and only forwards.
     pub sequential: bool,
+    /// Nobody else opens the file meanwhile.
+    pub unique: bool,
 }
 
 impl Mode {

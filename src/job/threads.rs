@@ -11,11 +11,15 @@ const STACK: usize = 256 << 10;
 
 /// Starts such a thread.
 pub fn hire(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    // The thread inherits the mask, so that the program's signals go to its own threads.
+    without_signals(|| Builder::new().name(HELPER.into()).stack_size(STACK).spawn(work))
+}
+
+/// Runs `start`. The threads that it starts block all signals, so that the program's go to its own threads.
+pub fn without_signals<T>(start: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let helper = Builder::new().name(HELPER.into()).stack_size(STACK).spawn(work);
+    let started = start();
     mask.thread_set_mask()?;
-    helper
+    started
 }
 
 pub struct Threads {

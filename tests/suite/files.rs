@@ -94,3 +94,34 @@ fn ranks_stay_in_step_when_only_some_take_a_step_in_one_round() {
     fs::write(&tuning, format!("version = 1\n{}", String::from_iter(rules))).unwrap();
     in_a_folder(job(3, "files/views").arg("reopened").env("RMPI_TUNING", tuning)).succeeds();
 }
+
+/// Plays a scenario of a program that imitates the clients of a network file system.
+fn on_clients(scenario: &str, variables: &[(&str, &str)]) {
+    in_a_folder(job(2, "files/clients").arg(scenario).envs(variables.iter().copied())).succeeds();
+}
+
+const NFS: (&str, &str) = ("MAGIC", "6969");
+const FUSE: (&str, &str) = ("MAGIC", "65735546");
+const TWO_NODES: (&str, &str) = ("RMPI_VIRTUAL_NODES", "2");
+
+#[test]
+fn clients_that_write_back_whole_pages_do_not_undo_each_others_writes() {
+    on_clients("disjoint", &[NFS]);
+    for system in [NFS, FUSE, ("MAGIC", "fe534d42")] {
+        on_clients("disjoint", &[system, TWO_NODES, ("NOLOCK", "1")]);
+    }
+}
+
+#[test]
+fn writes_stay_cached_where_no_other_client_can_suffer() {
+    const LUSTRE: (&str, &str) = ("MAGIC", "bd00bd0");
+    on_clients("cached", &[NFS, ("UNIQUE", "1")]);
+    on_clients("cached", &[FUSE]);
+    on_clients("cached", &[LUSTRE, TWO_NODES]);
+}
+
+#[test]
+fn atomic_mode_is_refused_where_locks_do_not_reach_other_nodes() {
+    on_clients("atomic", &[NFS, TWO_NODES]);
+    on_clients("atomic", &[NFS, TWO_NODES, ("NOLOCK", "1")]);
+}

@@ -71,6 +71,7 @@ fn mode(amode: i32) -> Result<Mode> {
         append: has(MPI_MODE_APPEND),
         delete_on_close: has(MPI_MODE_DELETE_ON_CLOSE),
         sequential: has(MPI_MODE_SEQUENTIAL),
+        unique: has(MPI_MODE_UNIQUE_OPEN),
     })
 }
 
