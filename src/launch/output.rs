@@ -21,6 +21,8 @@ use crate::job::wire::retry;
 
 /// All that a pipe holds, unless it was enlarged.
 const CHUNK: usize = 64 << 10;
+/// The most outlets.
+const OUTLETS: usize = 4;
 
 struct Stream {
     pipe: Option<OwnedFd>,
@@ -45,8 +47,12 @@ struct Outlet {
 }
 
 pub struct Output {
-    /// For stdout and for stderr, or one for both if they are the same file.
+    /// For stdout and for stderr, or one for both if they are the same file. Then those of [`add_file`](Self::add_file).
     outlets: Vec<Outlet>,
+    /// The outlet of the launcher's own stderr.
+    stderr: usize,
+    /// For the ranks' stdout and stderr, the outlet of a file that takes it instead.
+    files: [Option<usize>; 2],
     pub redirection: Redirection,
     label: bool,
     tag: bool,
@@ -62,9 +68,11 @@ impl Output {
     pub fn to<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>, settings: &Settings) -> io::Result<Self> {
         let mut sinks = files.into_iter().map(Sink::new).collect::<io::Result<Vec<_>>>()?;
         sinks.dedup_by_key(|sink| sink.identity);
-        let outlets = sinks.into_iter().map(Outlet::new).collect();
+        let outlets: Vec<_> = sinks.into_iter().map(Outlet::new).collect();
         let redirection = Redirection::new(settings);
         Ok(Self {
+            stderr: outlets.len() - 1,
+            files: [None; 2],
             outlets,
             redirection,
             label: settings.label,
@@ -75,12 +83,27 @@ impl Output {
 
     /// Whether stdout and stderr are one file.
     pub fn is_joined(&self) -> bool {
-        self.outlets.len() == 1
+        self.stderr == 0
+    }
+
+    /// Has the ranks' stdout (0), stderr (1) or both go to a file, without labels. Gives the file's number.
+    pub fn add_file(&mut self, file: BorrowedFd<'_>, streams: &[usize]) -> io::Result<usize> {
+        let number = self.outlets.len();
+        self.outlets.push(Outlet::new(Sink::new(file)?));
+        streams.iter().for_each(|&stream| self.files[stream] = Some(number));
+        Ok(number)
+    }
+
+    pub fn pipes_per_rank(&self) -> usize {
+        if self.shares_pipe() { 1 } else { 2 }
     }
 
     /// Where stdout and stderr end up together, one pipe keeps a rank's lines in their order.
-    pub fn pipes_per_rank(&self) -> usize {
-        if self.tag { 2 } else { self.outlets.len() }
+    fn shares_pipe(&self) -> bool {
+        match self.files {
+            [None, None] => self.is_joined() && !self.tag,
+            [stdout, stderr] => stdout == stderr,
+        }
     }
 
     /// Gives a rank of a job of `size` its stdout and stderr.
@@ -104,13 +127,15 @@ impl Output {
         let pipes = self.pipes_per_rank();
         let connect = |(number, name): (usize, &str)| {
             let label = match (self.tag, self.label) {
+                _ if self.files[number].is_some() => String::new(),
                 (true, _) => format!("[{},{rank}]<{name}>:", job + 1),
                 (_, true) if job > 0 => format!("[{job}.{rank}] "),
                 (_, true) => format!("[{rank}] "),
                 _ => String::new(),
             };
             let (ours, theirs) = pipe2(OFlag::O_CLOEXEC)?;
-            self.add_stream(number, ours, Origin::Labelled(label), events)?;
+            let outlet = self.files[number].unwrap_or(number.min(self.stderr));
+            self.add_stream(outlet, ours, Origin::Labelled(label), events)?;
             Ok(theirs)
         };
         ["stdout", "stderr"].into_iter().enumerate().take(pipes).map(connect).collect()
@@ -123,7 +148,12 @@ impl Output {
             (_, true) => Origin::Merged { label_end: b' ' },
             _ => Origin::Labelled(String::new()),
         };
-        self.add_stream(number, pipe, source, events)
+        self.add_stream(number.min(self.stderr), pipe, source, events)
+    }
+
+    /// The same for what they write to a file of [`add_file`](Self::add_file).
+    pub fn add_node_to_file(&mut self, file: usize, pipe: OwnedFd, events: &Events) -> nix::Result<()> {
+        self.add_stream(file, pipe, Origin::Labelled(String::new()), events)
     }
 
     fn add_stream(
@@ -134,10 +164,9 @@ impl Output {
         events: &Events,
     ) -> nix::Result<()> {
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let number = number.min(self.outlets.len() - 1);
         let outlet = &mut self.outlets[number];
         if outlet.error.is_none() {
-            events.watch(&pipe, ARRIVAL, Source::Stream, outlet.streams.len() * 2 + number)?;
+            events.watch(&pipe, ARRIVAL, Source::Stream, outlet.streams.len() * OUTLETS + number)?;
             outlet.merger.add(source);
             outlet.streams.push(Stream { pipe: Some(pipe), is_ready: false, allowance: None });
             outlet.open_streams += 1;
@@ -147,7 +176,7 @@ impl Output {
 
     /// Puts a line of the launcher's own among the ranks' lines on stderr.
     pub fn say(&mut self, line: &str, events: &Events, now: Instant) {
-        if let Some(stderr) = self.outlets.last_mut().filter(|outlet| outlet.error.is_none()) {
+        if let Some(stderr) = self.outlets.get_mut(self.stderr).filter(|outlet| outlet.error.is_none()) {
             let source = stderr.merger.add(Origin::Labelled(String::new()));
             stderr.streams.push(Stream { pipe: None, is_ready: false, allowance: None });
             stderr.merger.feed(source, line.as_bytes(), now);
@@ -157,7 +186,7 @@ impl Output {
 
     /// Handles an event of [`Source::Stream`].
     pub fn arrived(&mut self, index: usize) {
-        self.outlets[index % 2].mark_ready(index / 2);
+        self.outlets[index % OUTLETS].mark_ready(index / OUTLETS);
     }
 
     /// Handles an event of [`Source::Sink`].
@@ -229,7 +258,7 @@ impl Output {
 
     /// Brings stderr to the start of a line, for a message. False if its reader takes nothing more.
     pub fn make_way(&mut self) -> bool {
-        let stderr = self.outlets.last_mut().expect("there is an outlet");
+        let stderr = &mut self.outlets[self.stderr];
         stderr.merger.close_line();
         stderr.flush().is_ok() && !stderr.stalled
     }

@@ -1,4 +1,6 @@
 //! Files for the ranks' output. A rank writes to its own directly, so the launcher does not carry that.
+//!
+//! A file that all nodes have in common is the exception: appends from several NFS clients overwrite each other.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -17,6 +19,8 @@ use crate::base::Settings;
 pub struct Redirection {
     /// For stdout and stderr.
     patterns: [Option<OsString>; 2],
+    /// Whether each goes to a [`Common`] file, which is not opened here.
+    relayed: [bool; 2],
     /// For a stream without a pattern.
     folder: Option<PathBuf>,
     /// Only the first rank that gets a file empties it.
@@ -25,21 +29,61 @@ pub struct Redirection {
     node: Option<(usize, String)>,
 }
 
+/// A file that all ranks write to. In a job of several nodes the head does so for them.
+pub struct Common {
+    path: PathBuf,
+    /// Stdout (0), stderr (1) or both.
+    pub streams: Vec<usize>,
+}
+
+impl Common {
+    /// Makes its folder, and fails unless it can be written. It changes no file.
+    pub fn prepare(&self) -> io::Result<()> {
+        prepare(&self.path)
+    }
+}
+
 impl Redirection {
     pub fn new(settings: &Settings) -> Self {
         let patterns = [settings.stdout.clone(), settings.stderr.clone()];
         Self {
             patterns,
+            relayed: [false; 2],
             folder: settings.output_filename.clone().map(PathBuf::from),
             begun: HashSet::new(),
             node: None,
         }
     }
 
+    /// Gives up the files whose names are the same for all ranks on all nodes.
+    pub fn take_common(&mut self) -> Vec<Common> {
+        let mut found = Vec::<Common>::new();
+        for (stream, pattern) in self.patterns.iter_mut().enumerate() {
+            let name = |pattern: &OsString, number: usize| {
+                expand(pattern.as_bytes(), FIRST, number, Some(&(number, number.to_string())))
+            };
+            let Some(pattern) = pattern.take_if(|pattern| name(pattern, 0) == name(pattern, 1)) else {
+                continue;
+            };
+            let path = name(&pattern, 0);
+            self.relayed[stream] = true;
+            match found.iter_mut().find(|common| common.path == path) {
+                Some(common) => common.streams.push(stream),
+                None => found.push(Common { path, streams: vec![stream] }),
+            }
+        }
+        found
+    }
+
+    pub fn open_common(&mut self, common: &Common) -> io::Result<OwnedFd> {
+        self.open_one(&common.path).map_err(|cause| unwritable(&common.path, cause))
+    }
+
     /// The files for the stdout and stderr of a rank, in a job of `size`.
     fn paths(&self, job: usize, rank: usize, size: usize) -> [Option<PathBuf>; 2] {
         [0, 1].map(|stream| match &self.patterns[stream] {
             Some(pattern) => Some(expand(pattern.as_bytes(), job, rank, self.node.as_ref())),
+            None if self.relayed[stream] => None,
             None => {
                 let (digits, name) = (size.to_string().len(), ["stdout", "stderr"][stream]);
                 Some(self.folder.as_ref()?.join(format!("{}/rank.{rank:0digits$}/{name}", job + 1)))
@@ -74,12 +118,7 @@ impl Redirection {
     }
 
     fn prepare_some(&self, job: usize, ranks: impl Iterator<Item = usize>, size: usize) -> io::Result<()> {
-        for path in ranks.flat_map(|rank| self.paths(job, rank, size)).flatten() {
-            fs::create_dir_all(destination::folder(&path))
-                .and_then(|()| destination::check(&path))
-                .map_err(|cause| unwritable(&path, cause))?;
-        }
-        Ok(())
+        ranks.flat_map(|rank| self.paths(job, rank, size)).flatten().try_for_each(|path| prepare(&path))
     }
 
     pub fn open(&mut self, job: usize, rank: usize, size: usize) -> io::Result<[Option<OwnedFd>; 2]> {
@@ -96,6 +135,12 @@ impl Redirection {
         }
         Ok(file.into())
     }
+}
+
+fn prepare(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(destination::folder(path))
+        .and_then(|()| destination::check(path))
+        .map_err(|cause| unwritable(path, cause))
 }
 
 fn unwritable(path: &Path, cause: io::Error) -> io::Error {

@@ -95,6 +95,28 @@ fn a_reader_that_leaves_or_takes_nothing_does_not_keep_the_job() {
     running.finish().exits_with(143);
 }
 
+/// Appends from several NFS clients would overwrite each other.
+#[test]
+fn a_file_that_all_nodes_share_has_one_writer_and_loses_no_line() {
+    let text = r#"[ -p /dev/stdout -a -p /dev/stderr ] && seq -f "$RMPI_RANK %g" 20000 && echo last >&2"#;
+    for stderr in ["logs/all", "errors"] {
+        let folder = scratch();
+        let mut command = on(2, script(4, text));
+        command.envs([("RMPI_STDOUT", "logs/all"), ("RMPI_STDERR", stderr), ("RMPI_LABEL", "1")]);
+        let outcome = command.current_dir(&folder).run();
+        assert_eq!((&outcome.succeeds().stdout[..], &outcome.stderr[..]), ("", ""));
+        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+        let all = read("logs/all");
+        for rank in ["0 ", "1 ", "2 ", "3 "] {
+            let numbers = all.lines().filter_map(|line| line.strip_prefix(rank));
+            assert!(numbers.map(|number| number.parse::<u32>().unwrap()).eq(1..=20000));
+        }
+        assert_eq!(read(stderr).lines().filter(|&line| line == "last").count(), 4);
+    }
+    let full = on(2, script(2, "echo lost")).env("RMPI_STDOUT", "/dev/full").run();
+    one_line(&full, 1, &["cannot write the job's output: No space left"]);
+}
+
 #[test]
 fn nodes_share_an_output_file_or_have_their_own() {
     let folder = scratch();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::channel::{Break, pipe};
+use super::channel::{Break, FILES, STDIN, pipe};
 use super::talk::{Brief, News, Order};
 use super::uplink::Uplink;
 use crate::job::logbook;
@@ -89,10 +89,18 @@ fn run(brief: Brief, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
     let pipes: Vec<_> =
         (0..if joined { 1 } else { 2 }).map(|_| pipe()).collect::<Result<_, _>>().map_err(failed)?;
     let mut output = Output::to(pipes.iter().map(|pipe| pipe.1.as_fd()), &plan.settings).map_err(failed)?;
+    let mut carried = Vec::from_iter((STDIN + 1..).zip(pipes.into_iter().map(|pipe| pipe.0)));
+    if share.ranks.len() < share.size {
+        for (stream, common) in (FILES..).zip(output.redirection.take_common()) {
+            let (ours, theirs) = pipe().map_err(failed)?;
+            output.add_file(theirs.as_fd(), &common.streams).map_err(failed)?;
+            carried.push((stream, ours));
+        }
+    }
     output.redirection.prepare_node(&share).map_err(Failure::usage)?;
 
     let mut supervisor = Supervisor::new(&plan.settings, loader.as_ref(), true, output).map_err(failed)?;
-    let stdin = uplink.connect(pipes, &plan, &supervisor.events).map_err(failed)?;
+    let stdin = uplink.connect(carried.into_iter(), &plan, &supervisor.events).map_err(failed)?;
 
     let bindings = if plan.settings.report_bindings { plan.describe_bindings() } else { String::new() };
     loop {

@@ -1,4 +1,4 @@
-//! The line between the head and an agent: messages, heartbeats, and three streams for stdio. It never blocks.
+//! The line between the head and an agent: messages, heartbeats, and streams for stdio. It never blocks.
 //!
 //! Each side opens with [`MARK`] and its [`Greeting`], the agent first, and whatever comes before the mark is
 //! skipped. Frames follow. A stream has only so much under way, so a slow reader holds up neither the
@@ -35,6 +35,8 @@ const AT_ONCE: usize = 1 << 20;
 
 /// The numbers of the streams are those of their descriptors.
 pub const STDIN: usize = 0;
+/// After those, up to two for the output files that the head writes.
+pub const FILES: usize = 3;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -76,7 +78,7 @@ pub struct Channel<Said, Heard> {
     writer: OwnedFd,
     inbox: Vec<u8>,
     outbox: Outbox,
-    streams: [Stream; 3],
+    streams: [Stream; FILES + 2],
     /// What events call it.
     index: usize,
     greeted: bool,

@@ -47,15 +47,16 @@ impl Uplink {
         })
     }
 
-    /// Has the channel carry what is written to these pipes. Gives the stdin for a rank, if one here reads the input.
+    /// Has the channel carry what is written to these pipes, each as the stream of its number.
+    /// Gives the stdin for a rank, if one here reads the input.
     pub fn connect(
         &mut self,
-        output: Vec<(OwnedFd, OwnedFd)>,
+        output: impl Iterator<Item = (usize, OwnedFd)>,
         plan: &Plan,
         events: &Events,
     ) -> io::Result<Option<OwnedFd>> {
         self.channel.watch(events)?;
-        for (stream, (ours, _)) in (STDIN + 1..).zip(output) {
+        for (stream, ours) in output {
             self.channel.carry_from(stream, ours, events)?;
         }
         let Some(_) = plan.settings.stdin.and_then(|rank| plan.local(rank)) else { return Ok(None) };

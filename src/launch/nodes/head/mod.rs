@@ -7,11 +7,12 @@ mod ending;
 mod watching;
 
 use std::io;
+use std::os::fd::AsFd;
 use std::time::Instant;
 
 use self::ending::Cause;
 use super::AGENT;
-use super::channel::{Break, STDIN, pipe};
+use super::channel::{Break, FILES, STDIN, pipe};
 use super::meeting::Meeting;
 use super::records::Records;
 use super::remote::{Phase, Remote};
@@ -25,14 +26,15 @@ use crate::launch::input::Input;
 use crate::launch::output::Output;
 use crate::launch::plan::{self, Share};
 use crate::launch::profile::Recorder;
+use crate::launch::redirect::Common;
 use crate::launch::sight::Sight;
 use crate::launch::signals::{Interruption, Signals};
 use crate::launch::spawn::FileLimit;
 use crate::launch::watch::{TICK, Watch};
 use crate::launch::{Failure, Job};
 
-/// Three to the agent, and both ends of two pipes for its output.
-const FILES_A_NODE: u64 = 7;
+/// Three to the agent, and both ends of four pipes for its output.
+const FILES_A_NODE: u64 = 11;
 
 struct Head<'a> {
     job: &'a Job,
@@ -44,6 +46,8 @@ struct Head<'a> {
     remotes: Vec<Remote>,
     meeting: Meeting,
     output: Output,
+    /// The output files that it is to write for all nodes.
+    common: Vec<Common>,
     input: Option<Input>,
     signals: Option<Signals>,
     watch: Watch,
@@ -101,6 +105,7 @@ pub fn lead(
             remotes,
             meeting,
             output: Output::new(settings)?,
+            common: Vec::new(),
             input,
             signals,
             watch: Watch::new(settings),
@@ -119,6 +124,10 @@ pub fn lead(
         })
     };
     let mut head = prepare().map_err(failed)?;
+    if nodes.len() > 1 {
+        head.common = head.output.redirection.take_common();
+        head.common.iter().try_for_each(Common::prepare).map_err(Failure::usage)?;
+    }
     let starter = Starter::new(settings, AGENT).map_err(failed)?;
     for (index, node) in nodes.into_iter().enumerate() {
         let started = starter.start(&node)?;
@@ -320,7 +329,17 @@ impl Head<'_> {
             let lines = String::from_iter(self.remotes.iter().map(|remote| &remote.bindings[..]));
             self.output.say(&lines, &self.events, now);
         }
+        let mut files = Vec::new();
+        for common in &self.common {
+            let file = self.output.redirection.open_common(common)?;
+            files.push(self.output.add_file(file.as_fd(), &common.streams)?);
+        }
         for remote in &mut self.remotes {
+            for (stream, &file) in (FILES..).zip(&files) {
+                let (ours, theirs) = pipe()?;
+                self.output.add_node_to_file(file, ours, &self.events)?;
+                remote.channel.carry_to(stream, theirs, &self.events)?;
+            }
             for stream in 0..if self.output.is_joined() { 1 } else { 2 } {
                 let (ours, theirs) = pipe()?;
                 self.output.add_node(stream, ours, &self.events)?;
