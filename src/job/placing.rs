@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use crate::base::error::error;
 use crate::base::{Error, Result, Settings};
-use crate::topo::{CpuSet, Machine, Placement};
+use crate::topo::{CpuSet, Machine, OpenMp, Placement};
 
 /// The machine that a job runs on, or pretends to.
 pub fn machine(settings: &Settings) -> Result<Machine> {
@@ -16,14 +16,14 @@ pub fn machine_of(settings: &Settings, cpus: &CpuSet) -> Result<Machine> {
     Ok(Machine::detect_for(cpus, parsed(&settings.topology, "topology")?.as_ref()))
 }
 
-/// Where the ranks are to go, given the `OMP_NUM_THREADS` that they would have.
-pub fn placement(settings: &Settings, omp_num_threads: Vec<String>) -> Result<Placement> {
+/// Where the ranks are to go, given what each program asks of OpenMP.
+pub fn placement(settings: &Settings, openmp: Vec<OpenMp>) -> Result<Placement> {
     Ok(Placement {
         bind_to: parsed(&settings.bind_to, "bind-to")?,
         map_by: parsed(&settings.map_by, "map-by")?,
         rank_cpus: parsed(&settings.rank_cpus, "rank-cpus")?,
         cpus_per_rank: settings.cpus_per_rank,
-        omp_num_threads,
+        openmp,
     })
 }
 

@@ -17,7 +17,7 @@ use crate::base::Settings;
 use crate::base::settings::MAX_RANKS;
 use crate::job::tuning::Tuning;
 use crate::job::{Ticket, placing, ticket};
-use crate::topo::{CpuSet, Locality, Machine, Placement};
+use crate::topo::{CpuSet, Locality, Machine, OpenMp, Placement};
 
 /// The names for a rank's number and for the count of ranks, in the job and then on its node. Each has ours, and
 /// Hydra's, which wrapper scripts read.
@@ -103,8 +103,9 @@ impl Plan {
         let size = apps.len();
         // Virtual nodes are placed together, or all would take the same CPUs.
         let apart = share.as_ref().filter(|_| settings.virtual_nodes.is_none());
-        let placed = apart.map_or(size, |share| share.ranks.len());
-        let mut bindings = placement.bindings(&machine, placed).map_err(Failure::usage)?;
+        let placed =
+            apart.filter(|share| share.size == size).map_or_else(|| apps.clone(), |share| share.pick(&apps));
+        let mut bindings = placement.bindings_of(&machine, &placed).map_err(Failure::usage)?;
         let mut crowded = false;
         if let Some(share) = &share {
             if share.size != size {
@@ -224,8 +225,7 @@ impl Plan {
 /// The locality and tuning that a job of one program would have, for subcommands that describe one.
 pub fn preview(settings: &Settings) -> Result<(Locality, Tuning), Failure> {
     let machine = placing::machine(settings).map_err(Failure::usage)?;
-    let placement = placing::placement(settings, std::env::var("OMP_NUM_THREADS").into_iter().collect())
-        .map_err(Failure::usage)?;
+    let placement = placing::placement(settings, vec![OpenMp::from_env()]).map_err(Failure::usage)?;
     let size = settings.ranks.unwrap_or_else(|| placement.default_ranks(&machine));
     let bindings = placement.bindings(&machine, within_limit(size)?).map_err(Failure::usage)?;
     let (whole, nodes) = (Locality::new(machine.clone(), bindings.clone()), virtual_nodes(settings, size));
@@ -257,9 +257,13 @@ pub fn size(job: &Job) -> Result<usize, Failure> {
 /// The machine, and how to place the ranks of programs with these environments on it.
 fn placing(settings: &Settings, environments: &[Environment]) -> Result<(Machine, Placement), Failure> {
     let machine = placing::machine(settings).map_err(Failure::usage)?;
-    let threads = environments.iter().filter_map(|variables| variables.get(OsStr::new("OMP_NUM_THREADS")));
-    let threads = threads.map(|threads| threads.to_string_lossy().into_owned()).collect();
-    Ok((machine, placing::placement(settings, threads).map_err(Failure::usage)?))
+    let openmp = |variables: &Environment| {
+        OpenMp::from_variables(|name| Some(variables.get(OsStr::new(name))?.to_str()?.into()))
+    };
+    Ok((
+        machine,
+        placing::placement(settings, environments.iter().map(openmp).collect()).map_err(Failure::usage)?,
+    ))
 }
 
 /// Each program's number of ranks. The default is for one that has the job to itself.

@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::NonNull;
-use std::{env, io, mem};
+use std::{io, mem};
 
-use super::CpuSet;
 use super::cpuset::MAX_CPUS;
+use super::{CpuSet, OpenMp};
 
 /// Binds the calling thread, and what it starts. One system call, so it may run between fork and exec.
 pub fn bind(cpus: &CpuSet) -> io::Result<()> {
@@ -24,7 +24,7 @@ pub fn bind(cpus: &CpuSet) -> io::Result<()> {
 /// before `main`. Then the process's CPUs are those of all its places, or `None` if the runtime is
 /// out of sight, as it is when linked statically or loaded by Python.
 pub fn at_exec() -> Option<CpuSet> {
-    if openmp_binds() { openmp_places() } else { Some(current()) }
+    if OpenMp::from_env().binds { openmp_places() } else { Some(current()) }
 }
 
 /// The first thread's affinity, whichever thread asks. It is never empty.
@@ -50,15 +50,6 @@ fn of_thread(id: libc::pid_t) -> CpuSet {
     // SAFETY: at most `size_of_val(&*mask)` bytes are written, which `mask` has.
     unsafe { libc::sched_getaffinity(id, size_of_val(&*mask), mask.as_mut_ptr().cast()) };
     CpuSet::from_words(mask)
-}
-
-fn openmp_binds() -> bool {
-    match env::var_os("OMP_PROC_BIND") {
-        Some(policy) => !policy.eq_ignore_ascii_case("false"),
-        None => {
-            ["OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"].iter().any(|name| env::var_os(name).is_some())
-        }
-    }
 }
 
 /// The CPUs of all OpenMP places, if the program has a runtime in sight.

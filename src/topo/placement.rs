@@ -4,9 +4,11 @@
 //! `--map-by` puts the seats in order, and ranks take them in turn, starting again when all are
 //! taken. `--bind-to` then widens each seat to the objects around it.
 
+use rustc_hash::FxHashMap;
+
 use super::machine::Span;
 use super::policy::Domains;
-use super::{BindTo, CpuSet, Level, Machine, MapBy, RankCpus};
+use super::{BindTo, CpuSet, Level, Machine, MapBy, OpenMp, RankCpus};
 use crate::base::Result;
 use crate::base::error::ensure;
 
@@ -21,8 +23,8 @@ pub struct Placement {
     pub rank_cpus: Option<RankCpus>,
     /// `--cpus-per-rank`.
     pub cpus_per_rank: Option<usize>,
-    /// The value of `OMP_NUM_THREADS` for each of the job's programs that has one.
-    pub omp_num_threads: Vec<String>,
+    /// For each of the job's programs.
+    pub openmp: Vec<OpenMp>,
 }
 
 impl Placement {
@@ -45,8 +47,41 @@ impl Placement {
         seats.min(bearable / self.threads().unwrap_or(1).max(1)).max(1)
     }
 
-    /// Each rank's CPUs. A rank that is not bound has all of the machine's.
+    /// Each rank's CPUs, in a job of one program.
     pub fn bindings(&self, machine: &Machine, ranks: usize) -> Result<Vec<CpuSet>> {
+        self.bindings_of(machine, &vec![0; ranks])
+    }
+
+    /// The CPUs of ranks that run the programs of these numbers. A rank that is not bound has all of the machine's.
+    pub fn bindings_of(&self, machine: &Machine, apps: &[usize]) -> Result<Vec<CpuSet>> {
+        let is_explicit = self.bind_to.is_some()
+            || self.rank_cpus.is_some()
+            || self.threads().is_some()
+            || self.map_by.as_ref().is_some_and(|map| map.none);
+        if is_explicit || !self.openmp.iter().any(|program| program.binds) {
+            return self.by_options(machine, apps.len());
+        }
+        // OpenMP starts at the first CPU of each process, so ranks must not have any in common.
+        let mut bindings = match self.target() {
+            Some(_) => self.by_options(machine, apps.len())?,
+            None => vec![machine.cpus(); apps.len()],
+        };
+        let mut sharing = FxHashMap::<CpuSet, Vec<usize>>::default();
+        for (rank, domain) in bindings.iter().enumerate() {
+            let named = self.openmp[apps[rank]].cpus.as_ref().map(|named| named.intersection(domain));
+            let cpus = named.filter(|named| !named.is_empty()).unwrap_or_else(|| domain.clone());
+            sharing.entry(cpus).or_default().push(rank);
+        }
+        for (cpus, ranks) in sharing {
+            let threads = ranks.iter().map(|&rank| self.openmp[apps[rank]].threads.unwrap_or(1));
+            for (&rank, share) in ranks.iter().zip(share_out(machine, &cpus, threads.collect())) {
+                bindings[rank] = share;
+            }
+        }
+        Ok(bindings)
+    }
+
+    fn by_options(&self, machine: &Machine, ranks: usize) -> Result<Vec<CpuSet>> {
         let wanted = self.threads().unwrap_or(1);
         ensure!(wanted > 0, Arg, "--cpus-per-rank is 0, but a rank needs a CPU");
         for other in self.requests_for_cpus() {
@@ -139,11 +174,7 @@ impl Placement {
     /// L3 or NUMA domains that leave each rank room. Any other job is not bound.
     fn by_domain(&self, machine: &Machine, ranks: usize) -> Vec<CpuSet> {
         let cores = machine.objects(Level::Core);
-        // A list gives the threads of each level of nesting.
-        let total = |list: &String| {
-            list.split(',').filter_map(|count| count.trim().parse().ok()).fold(1, usize::saturating_mul)
-        };
-        let threads = self.omp_num_threads.iter().map(total).fold(1, usize::max);
+        let threads = self.openmp.iter().filter_map(|program| program.threads).fold(1, usize::max);
         let suits = |domain: &Span| {
             let own = within(&cores, domain).len();
             // With fewer ranks than cores, one rank too many in a domain is a large share of it.
@@ -161,6 +192,29 @@ impl Placement {
             None => vec![machine.cpus(); ranks],
         }
     }
+}
+
+/// Divides `cpus` among ranks: in proportion to their threads if each of those can have a CPU, and else evenly.
+/// A rank gets whole cores if there are enough.
+fn share_out(machine: &Machine, cpus: &CpuSet, mut threads: Vec<usize>) -> Vec<CpuSet> {
+    let units = |level| {
+        let parts = machine.cpus_of(level).into_iter().map(|unit| unit.intersection(cpus));
+        Vec::from_iter(parts.filter(|unit| !unit.is_empty()))
+    };
+    let mut total = threads.iter().copied().fold(0, usize::saturating_add);
+    if total > cpus.len() {
+        threads.fill(1);
+        total = threads.len();
+    }
+    let units =
+        Some(units(Level::Core)).filter(|cores| cores.len() >= total).unwrap_or_else(|| units(Level::Pu));
+    let mut before = 0;
+    let share = |threads| {
+        let first = before * units.len() / total;
+        before += threads;
+        units[first..(before * units.len() / total).max(first + 1)].iter().flat_map(CpuSet::iter).collect()
+    };
+    threads.into_iter().map(share).collect()
 }
 
 fn listed(machine: &Machine, lists: &[CpuSet], ranks: usize) -> Result<Vec<CpuSet>> {

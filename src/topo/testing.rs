@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Level, Locality, Machine, Placement, Synthetic};
+use super::{Level, Locality, Machine, OpenMp, Placement, Synthetic};
 
 /// Runs the same cases every time.
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -23,7 +23,9 @@ pub fn placement(options: &str) -> Placement {
             ["--map-by", value] => placement.map_by = Some(value.parse().unwrap()),
             ["--rank-cpus", value] => placement.rank_cpus = Some(value.parse().unwrap()),
             ["--cpus-per-rank", value] => placement.cpus_per_rank = Some(value.parse().unwrap()),
-            ["threads", value] => placement.omp_num_threads.push(value.into()),
+            ["threads", value] => placement
+                .openmp
+                .push(OpenMp::from_variables(|name| (name == "OMP_NUM_THREADS").then(|| value.into()))),
             _ => panic!("unknown option {option:?}"),
         }
     }

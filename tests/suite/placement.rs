@@ -103,6 +103,23 @@ fn a_wrappers_binding_counts() {
 }
 
 #[test]
+fn ranks_whose_threads_openmp_binds_get_cpus_of_their_own() {
+    let cores = real("core");
+    let ranks = cores.len().to_string();
+    let mut expected = Vec::from_iter(cores.iter().enumerate().map(|(rank, core)| format!("{rank} {core}")));
+    expected.sort();
+    for options in [
+        &["-x", "OMP_PROC_BIND=true"][..],
+        &["-genv", "KMP_AFFINITY", "compact"],
+        &["--virtual-nodes", "2", "-env", "OMP_PLACES", "cores"],
+    ] {
+        let mut job = rmpirun();
+        job.env_remove("OMP_NUM_THREADS").args(["-n", &ranks]).args(options).args(SHOW_CPUS);
+        assert_eq!(job.run().succeeds().sorted_lines(), expected, "{options:?}");
+    }
+}
+
+#[test]
 fn omp_proc_bind_does_not_distort_locality() {
     // The second hides the runtime from the library, as Python does.
     for flags in [&["-fopenmp"][..], &["-fopenmp", "-l:libgomp.a", "-Wl,--as-needed"]] {

@@ -1,4 +1,5 @@
 mod locality;
+mod openmp;
 mod parsing;
 mod placement;
 mod sysfs;
