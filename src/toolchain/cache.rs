@@ -2,14 +2,22 @@
 //!
 //! Each build has a folder named by its hash, where each file appears whole or not at all. Programs load
 //! code from there, so it stands in a folder that only its user can write to.
+//!
+//! A folder that has not been used for a month is *retired*: it becomes a link to the `forward` tree of the build in
+//! use, which has a link for each file. So programs and build trees that name it keep working. Release 0.1.0 writes
+//! through such a link, and then replaces only links of that tree.
 
 use super::tree::{self, Entry};
 use crate::launch::Embedded;
 use nix::unistd::geteuid;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 use std::{env, io};
+
+const UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const FORWARD: &str = "forward";
 
 /// Returns a folder that holds `include` and `lib`.
 pub fn unpack(embedded: &Embedded) -> io::Result<PathBuf> {
@@ -55,9 +63,69 @@ fn unpack_in(cache: &Path, hash: u64, entries: &[Entry]) -> io::Result<PathBuf> 
         return Err(io::Error::other("another user can write to it"));
     }
 
-    let prefix = cache.join(format!("{hash:016x}"));
-    for entry in entries.iter().filter(|entry| !entry.is_in(&prefix)) {
-        entry.draft_in(&prefix)?.persist(prefix.join(&entry.path))?;
+    let name = format!("{hash:016x}");
+    let prefix = cache.join(&name);
+    // No folder is retired while a wrapper marks it as used. Where the file system has no locks, it goes without.
+    let lock = File::open(cache)?;
+    let _ = lock.lock_shared();
+    if is_retired(&prefix) {
+        // Another wrapper may have been quicker.
+        let _ = fs::remove_file(&prefix);
+    }
+    fill(&prefix, entries.iter().filter(|entry| !entry.is_in(&prefix)))?;
+    // A cache that is whole may be read-only, and tidying is no reason to fail a build.
+    let _ = File::open(&prefix).and_then(|folder| folder.set_modified(SystemTime::now()));
+    if lock.unlock().is_ok() && !matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+        let _ = retire_others(cache, &name, entries);
     }
     Ok(prefix)
+}
+
+fn fill<'a>(root: &Path, mut entries: impl Iterator<Item = &'a Entry>) -> io::Result<()> {
+    entries.try_for_each(|entry| Ok(entry.draft_in(root)?.persist(root.join(&entry.path))?))
+}
+
+fn is_retired(folder: &Path) -> bool {
+    fs::read_link(folder).is_ok_and(|target| target.ends_with(FORWARD))
+}
+
+/// Whether neither a wrapper has marked a folder, nor a compiler or a program read from it.
+fn is_unused(folder: &Path) -> bool {
+    let is_old = |time: io::Result<SystemTime>| {
+        time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > UNUSED_FOR))
+    };
+    let was_read = |file: &&str| fs::metadata(folder.join(file)).is_ok_and(|file| !is_old(file.accessed()));
+    fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && is_old(found.modified()))
+        && !["include/mpi.h", "lib/libmpi.so.12"].iter().any(was_read)
+}
+
+/// Retires the unused folders in favour of the one called `own`, and mends the links that led to them.
+fn retire_others(cache: &Path, own: &str, entries: &[Entry]) -> io::Result<()> {
+    let is_build =
+        |name: &str| name != own && name.len() == own.len() && u64::from_str_radix(name, 16).is_ok();
+    let builds =
+        fs::read_dir(cache)?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_build));
+    let others = Vec::from_iter(builds.map(|entry| entry.path()));
+    let (target, trash) = (Path::new(own).join(FORWARD), cache.join(own).join("trash"));
+    let forward_to = |folder: &Path| {
+        let to_own = |entry: &Entry| {
+            let up = "../".repeat(entry.path.components().count());
+            Entry::link(&entry.path, &format!("{up}{}", entry.path.display()))
+        };
+        let (root, links) = (cache.join(&target), Vec::from_iter(entries.iter().map(to_own)));
+        fill(&root, links.iter().filter(|link| !root.join(&link.path).is_symlink()))?;
+        let draft = tempfile::Builder::new().make_in(cache, |path| symlink(&target, path))?.into_temp_path();
+        if !folder.is_symlink() {
+            let _ = fs::remove_dir_all(&trash);
+            fs::rename(folder, &trash)?;
+        }
+        draft.persist(folder)?;
+        let _ = fs::remove_dir_all(&trash);
+        io::Result::Ok(())
+    };
+    others.iter().filter(|folder| is_unused(folder)).try_for_each(|folder| forward_to(folder))?;
+    others
+        .iter()
+        .filter(|folder| is_retired(folder) && !folder.exists())
+        .try_for_each(|folder| forward_to(folder))
 }

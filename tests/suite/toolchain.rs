@@ -171,6 +171,44 @@ fn compilers_that_start_together_share_one_private_cache() {
 }
 
 #[test]
+fn unused_folders_of_other_builds_go_and_their_programs_still_run() {
+    let folder = scratch();
+    let cache = folder.path().join("rmpi");
+    let compile = |flags: &[&str]| {
+        cc(folder.path()).args(flags).env("XDG_CACHE_HOME", folder.path()).run().succeeds();
+    };
+    let shell = |text: &str| {
+        command("sh").args(["-ec", text]).current_dir(&cache).run().succeeds();
+    };
+    compile(&[]);
+    let own = entries(&cache).remove(0);
+    let [unused, read, fresh, earlier] = ["a", "b", "c", "d"].map(|digit| digit.repeat(16));
+    shell(&format!(
+        "own=$(echo *); for name in {unused} {read} {fresh} notes; do cp -a $own $name; done
+         mkdir {unused}/forward; ln -s {unused}/forward {earlier}
+         cc -o ../a.out '{}' -I{unused}/include -L{unused}/lib -Xlinker -rpath -Xlinker \"$PWD/{unused}/lib\" -lmpi
+         find {unused} {read} notes -depth -exec touch -h -d '40 days ago' {{}} +; touch -a {read}/lib/libmpi.so.12",
+        project_file("tests/programs/witness.c").display()
+    ));
+    compile(&["-fsyntax-only"]);
+    let mut folders = entries(&cache);
+    folders.retain(|entry| !entry.is_symlink() && *entry != own);
+    folders.sort();
+    assert_eq!(folders, [&read[..], &fresh, "notes"].map(|name| cache.join(name)));
+    assert!(!own.join("trash").exists() && cache.join(earlier).join("include/mpi.h").is_file());
+    runs_alone(folder.path());
+
+    // This build's folder is retired in its turn, and the build is then used again.
+    shell(&format!(
+        "own='{}'; mv \"$own/forward\" {fresh}; rm -r \"$own\"; ln -s {fresh}/forward \"$own\"",
+        own.display()
+    ));
+    compile(&["-fsyntax-only"]);
+    assert!(!own.is_symlink());
+    runs_alone(folder.path());
+}
+
+#[test]
 fn a_damaged_cache_is_mended() {
     let folder = scratch();
     let compile = || cc(folder.path()).env("XDG_CACHE_HOME", folder.path()).run();
