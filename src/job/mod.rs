@@ -5,6 +5,7 @@ pub mod assembly;
 pub mod balance;
 pub mod crash;
 pub mod finding;
+pub mod interrupts;
 mod join;
 pub mod journal;
 mod layout;

@@ -64,12 +64,18 @@ impl State {
 }
 
 /// The least hopeless stance of all. Ranks of jobs that are not among them might still act.
+///
+/// Calls that `--check` holds are let go without waiting for a timer or a signal.
 pub fn stance(ranks: &[Standing]) -> Stance {
     let mut known: Vec<u64> = ranks.iter().map(|rank| rank.who.0).collect();
     known.dedup();
     let mut jobs = ranks.iter().filter_map(|rank| rank.state.account()).flat_map(|account| &account.jobs);
     let least = if jobs.all(|job| known.contains(job)) { Stance::Blocked } else { Stance::Live };
-    ranks.iter().map(|rank| rank.state.stance()).fold(least, Stance::max)
+    let is_held = |rank: &Standing| rank.state.account().is_some_and(|account| account.held.is_some());
+    match ranks.iter().map(|rank| rank.state.stance()).fold(least, Stance::max) {
+        Stance::Interruptible if ranks.iter().any(is_held) => Stance::Blocked,
+        stance => stance,
+    }
 }
 
 /// The message for ranks that are all blocked.

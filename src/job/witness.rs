@@ -40,6 +40,8 @@ pub struct Witness {
 pub enum Stance {
     /// Only another rank can end its wait.
     Blocked,
+    /// So it is, unless a timer or a signal handler does.
+    Interruptible,
     /// It polls, or has threads that are outside rmpi.
     Doubtful,
     /// It computes, or waits for something outside the job.

@@ -7,7 +7,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::{Deserialize, Serialize};
 
 use super::events::{Events, READABLE, Source};
-use super::spawn::disposition;
+use crate::job::interrupts::disposition;
 
 /// These ask for the end of the job.
 pub const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];

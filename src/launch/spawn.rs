@@ -14,6 +14,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{Pid, getpid};
 
 use super::plan::Image;
+use crate::job::interrupts::disposition;
 use crate::topo::{CpuSet, affinity};
 
 const STACK_BYTES: usize = 64 << 10;
@@ -137,16 +138,6 @@ impl Spawner {
             return Err(error);
         }
         Ok(pid)
-    }
-}
-
-/// What this process does on a signal: `SIG_DFL`, `SIG_IGN` or a handler's address.
-pub fn disposition(signal: c_int) -> libc::sighandler_t {
-    // SAFETY: zeroes are a valid `sigaction` and mean the default. With no new action the call only reads.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action.sa_sigaction
     }
 }
 

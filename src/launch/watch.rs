@@ -34,6 +34,8 @@ pub struct Watch {
     /// Whether the time is up, and the ranks have been asked where they stand.
     overdue: bool,
     judges: bool,
+    /// Whether the job has been asked to end. Then a signal that has yet to come is not waited for.
+    pub is_signalled: bool,
     /// Under a debugger a deadlock is only told, so that it can be looked into. This is the last that was.
     told: Option<String>,
     /// `None` once the warning has been given.
@@ -70,6 +72,7 @@ impl Watch {
             timeout: settings.timeout.filter(|limit| !limit.is_zero()),
             overdue: false,
             judges: settings.deadlock,
+            is_signalled: false,
             told: settings.debug.map(|_| String::new()),
             patience: Some(settings.stall_warning),
             marks: None,
@@ -153,14 +156,18 @@ impl Watch {
     fn weigh(&mut self, ranks: &[Standing], in_flight: bool) -> Option<Finding> {
         // What is still in the network may wake a rank.
         let least = if in_flight { Stance::Doubtful } else { Stance::Blocked };
-        let (calm, stance) = (&mut self.calm, standing::stance(ranks).max(least));
+        let stance = match standing::stance(ranks).max(least) {
+            Stance::Interruptible if self.is_signalled => Stance::Blocked,
+            stance => stance,
+        };
+        let calm = &mut self.calm;
         let was_blocked = std::mem::replace(&mut calm.blocked, stance == Stance::Blocked);
         (calm.asked, calm.next_question) = (None, calm.ticks + REST);
         match stance {
             Stance::Live => calm.doubted = None,
             Stance::Blocked if was_blocked => return Some(self.resolve(ranks)),
             Stance::Blocked => calm.next_question = calm.ticks,
-            Stance::Doubtful => {
+            Stance::Interruptible | Stance::Doubtful => {
                 let doubted = TICK * (calm.ticks - *calm.doubted.get_or_insert(calm.ticks));
                 let patience = self.patience.take_if(|patience| doubted >= *patience)?;
                 return Some(Finding::Suspicion(standing::suspicion(ranks, patience.as_secs_f64())));

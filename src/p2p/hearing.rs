@@ -16,7 +16,7 @@ use crate::base::lock::threaded;
 use crate::base::{Peer, calls};
 use crate::job::standing::{self, Standing, State};
 use crate::job::witness::{Account, Held, Stance};
-use crate::job::{self, threads};
+use crate::job::{self, interrupts, threads};
 use crate::shm::Idle;
 
 /// The most notes of one thread.
@@ -60,6 +60,12 @@ pub struct Testimony {
     pub call: u32,
     pub manner: Manner,
     pub awaited: Vec<Awaited>,
+}
+
+impl Testimony {
+    fn is_on_memory(&self) -> bool {
+        matches!(self.manner, Manner::Sleeps { on_memory: true, .. })
+    }
 }
 
 /// Puts testimonies into words. That takes knowledge of communicators, which lies above this layer.
@@ -198,7 +204,13 @@ fn testify(engine: &Engine, question: u32, manner: Manner) -> Option<Account> {
     let moved = computes || hearing.stretches != witness.stretches();
     drop(hearing);
     let stance = if moved || Live::exists() { Stance::Live } else { stance(&testimonies) };
-    let account = NARRATOR.get().expect("a process that waits has a team")(&testimonies, stance);
+    let mut account = NARRATOR.get().expect("a process that waits has a team")(&testimonies, stance);
+    if account.stance == Stance::Blocked
+        && let Some(remark) = interrupts::find(testimonies.iter().any(Testimony::is_on_memory))
+    {
+        account.stance = Stance::Interruptible;
+        account.remarks.push(remark);
+    }
     witness.answer(&engine.job().memory, question, &account);
     if witness.is_last() {
         job::flush_output();
@@ -208,12 +220,12 @@ fn testify(engine: &Engine, question: u32, manner: Manner) -> Option<Account> {
 
 fn stance(testimonies: &[Testimony]) -> Stance {
     let Some(threads) = threads::count() else { return Stance::Doubtful };
-    let any = |holds: fn(Manner) -> bool| testimonies.iter().any(|testimony| holds(testimony.manner));
+    let polls = testimonies.iter().any(|testimony| testimony.manner == Manner::Polls);
     // Below MPI_THREAD_MULTIPLE no other thread may call while one waits.
-    let others_matter = threaded() || any(|manner| matches!(manner, Manner::Sleeps { on_memory: true, .. }));
+    let others_matter = threaded() || testimonies.iter().any(Testimony::is_on_memory);
     if threads.serving {
         Stance::Live
-    } else if others_matter && threads.users > testimonies.len() || any(|manner| manner == Manner::Polls) {
+    } else if others_matter && threads.users > testimonies.len() || polls {
         Stance::Doubtful
     } else {
         Stance::Blocked
@@ -224,7 +236,7 @@ fn stance(testimonies: &[Testimony]) -> Stance {
 fn judge_alone(engine: &Engine, account: Account, idle: Duration) {
     static WARNED: AtomicBool = AtomicBool::new(false);
     let job = engine.job();
-    if account.stance == Stance::Blocked && account.held.is_some() {
+    if account.stance <= Stance::Interruptible && account.held.is_some() {
         let witness = &engine.station.witness;
         witness.release(witness.last_release().wrapping_add(1));
         return engine.station.alarm.ring();
@@ -234,9 +246,9 @@ fn judge_alone(engine: &Engine, account: Account, idle: Duration) {
     match standing::stance(&ranks) {
         _ if !job.settings.deadlock || job.size > 1 => {}
         Stance::Blocked => job.abort(1, &standing::deadlock(&ranks)),
-        Stance::Doubtful if idle >= patience && !WARNED.swap(true, Relaxed) => {
+        Stance::Interruptible | Stance::Doubtful if idle >= patience && !WARNED.swap(true, Relaxed) => {
             eprintln!("rmpi: {}", standing::suspicion(&ranks, patience.as_secs_f64()));
         }
-        Stance::Doubtful | Stance::Live => {}
+        Stance::Interruptible | Stance::Doubtful | Stance::Live => {}
     }
 }

@@ -204,3 +204,46 @@ fn a_handler_that_returns_gets_the_mismatch() {
     ]);
     outcomes.iter().for_each(is_silent);
 }
+
+fn with_timers(what: &str, ranks: Option<usize>) -> Command {
+    let mut command = ranks.map_or_else(|| command(program("timers")), |ranks| job(ranks, "timers"));
+    command.arg(what).env("RMPI_STALL_WARNING", "1");
+    command
+}
+
+#[test]
+fn a_timer_or_a_handler_that_can_end_a_wait_is_waited_for() {
+    let [alarm, posix, thread, handler, far, alone] = side_by_side([
+        with_timers("alarm", Some(2)),
+        with_timers("posix", Some(2)),
+        with_timers("thread", Some(2)),
+        with_timers("handler", Some(2)),
+        with(with_timers("posix", Some(2)), &[("RMPI_VIRTUAL_NODES", "2")]),
+        with_timers("handler", None),
+    ]);
+    alarm.exits_with(128 + libc::SIGALRM).says("the job goes on").says("rank 1: has a timer pending");
+    for outcome in [&posix, &thread, &handler, &far, &alone] {
+        outcome.exits_with(3).prints("rang");
+    }
+    handler.says("rank 1: has a handler for SIGUSR2");
+}
+
+#[test]
+fn the_handlers_and_timers_of_runtimes_do_not_hide_a_deadlock() {
+    for outcome in side_by_side([with_timers("runtime", Some(2)), with_timers("runtime", None)]) {
+        outcome.exits_with(1).says("deadlock: every rank waits");
+    }
+}
+
+#[test]
+fn pythons_handlers_do_not_hide_a_deadlock() {
+    if !command("sh").args(["-c", "python3 -c 'import ctypes'"]).run().status.success() {
+        return eprintln!("skipped: there is no Python with ctypes");
+    }
+    let text = "import ctypes, signal
+signal.signal(signal.SIGTERM, print)
+mpi, world, byte = ctypes.CDLL('libmpi.so.12'), 0x44000000, 0x4c00010d
+mpi.MPI_Init(None, None)
+mpi.MPI_Recv(None, 0, byte, 0, 0, world, ctypes.c_void_p(1))";
+    rmpirun().args(["-n", "2", "python3", "-c", text]).run().exits_with(1).says("deadlock: every rank waits");
+}

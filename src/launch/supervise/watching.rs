@@ -60,6 +60,7 @@ impl Supervisor<'_> {
             return;
         }
         let sight = Sight::of(&self.subjects(), self.watch.looks_closely());
+        self.watch.is_signalled = self.interruption.pending().is_some();
         let (finding, prompts) = self.watch.tick(&self.jobs[&FIRST].plan.image(0).name, sight);
         prompts.iter().for_each(|prompt| prompt.carry_out(&self.subjects()));
         match finding {

@@ -43,6 +43,7 @@ impl Head<'_> {
         let sights = self.sights.take_if(|sights| sights.iter().all(Option::is_some));
         let Some(sights) = sights.filter(|_| self.cause.is_none() && !self.finishing) else { return };
         let command = plan::name(&self.job.programs[0].argv[0]);
+        self.watch.is_signalled = self.interruption.pending().is_some();
         let (finding, prompts) = self.watch.tick(&command, Sight::together(sights.into_iter().flatten()));
         prompts.into_iter().for_each(|prompt| self.tell_all(Some(Order::Prompt(prompt))));
         finding.into_iter().for_each(|finding| self.act(finding, now));
