@@ -661,6 +661,25 @@ static void handover(void) {
     }
 }
 
+/* Rank 1 has the lock of another node's rank when its call returns, so the others see what it writes much later. */
+static void held(void) {
+    Window w = open_window(ALLOCATED, sizeof(long));
+    long value = rank;
+    if (rank == 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 2, 0, w.win);
+    MPI_Barrier(WORLD);
+    if (rank == 1) {
+        usleep(50000);
+        MPI_Put(&value, 1, MPI_LONG, 2, 0, 1, MPI_LONG, w.win);
+        MPI_Win_unlock(2, w.win);
+    } else {
+        MPI_Win_lock(MPI_LOCK_SHARED, 2, 0, w.win);
+        MPI_Get(&value, 1, MPI_LONG, 2, 0, 1, MPI_LONG, w.win);
+        MPI_Win_unlock(2, w.win);
+    }
+    CHECK_EQ(value, 1);
+    close_window(&w);
+}
+
 /* All nest two locks in one order, and use them in either. */
 static void ordered(void) {
     enum { ROUNDS = 20 };
@@ -723,7 +742,7 @@ static void unshared(void) {
 /* Four ranks on two nodes, numbered so that neighbours are on different ones. */
 static void two_nodes(void) {
     void (*const scenarios[])(void) = {transfers, scattered, atomicity, pairs,   in_place,  passive, locks,
-                                       handover,  ordered,   crossing,  regions, bad_input, unshared};
+                                       handover,  ordered,   crossing,  regions, bad_input, unshared, held};
     spans_nodes = 1;
     MPI_Comm_split(MPI_COMM_WORLD, 0, rank % 2, &WORLD);
     MPI_Comm_rank(WORLD, &rank);

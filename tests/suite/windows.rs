@@ -97,7 +97,7 @@ fn a_deadlock_names_the_far_lock_and_the_far_post() {
         .env("RMPI_VIRTUAL_NODES", "3")
         .run()
         .fails()
-        .says("rank 1: MPI_Win_unlock, for the lock on rank 0 of a window")
+        .says("rank 1: MPI_Win_lock, for the lock on rank 0 of a window")
         .says("rank 2: MPI_Win_complete, for MPI_Win_post by rank 0");
 }
 

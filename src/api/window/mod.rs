@@ -248,7 +248,6 @@ impl<T: Pod> Window<T> {
         let _call = note!(self.open.0, MPI_Win_lock);
         let target = self.open.0.member(target, "target")?;
         self.enter(|window| window.lock(target, exclusive, true))?;
-        self.open.0.window.await_lock();
         Ok(Epoch::new(self, Kind::Lock(target)))
     }
 

@@ -9,7 +9,7 @@ use crate::base::error::{ensure, error};
 use crate::base::lock::threaded;
 use crate::base::{Error, Rank, Result};
 use crate::osc::protocol::Ticket;
-use crate::osc::remote::{settle_lock, summon};
+use crate::osc::remote::summon;
 use crate::osc::window::{Target, Window, out_of_reach};
 use crate::p2p::{self, Live, engine};
 
@@ -29,7 +29,6 @@ fn passive(exclusive: bool, checked: bool) -> u8 {
 
 impl Window {
     /// Opens an epoch towards one rank. Unless it is `checked`, the program vouches that no lock conflicts.
-    /// On another node the lock may be taken as late as the first operation is completed.
     #[inline(always)]
     pub fn lock(&self, rank: Rank, exclusive: bool, checked: bool) -> Result<()> {
         let target = &self.targets[rank.index()];
@@ -52,12 +51,6 @@ impl Window {
             fence(SeqCst)
         }
         Ok(())
-    }
-
-    /// Waits for the lock that the last [`Self::lock`] may have put off.
-    #[inline(always)]
-    pub fn await_lock(&self) {
-        settle_lock();
     }
 
     /// Closes the epoch of [`Self::lock`].
@@ -107,7 +100,6 @@ impl Window {
 
     #[inline(always)]
     fn acquire(&self, rank: Rank, target: &Target, exclusive: bool) {
-        settle_lock();
         let Some(control) = target.near() else { return self.lock_far(rank, exclusive) };
         let turnstile = &control.head().turnstile;
         let ticket = turnstile.ask(exclusive);
@@ -126,7 +118,6 @@ impl Window {
     /// where it waits for long. It is twice as patient each time, and so does not starve.
     fn acquire_all(&self) {
         let (mut held, mut patience) = (0, PATIENCE);
-        settle_lock();
         while let Some(target) = self.targets.get(held) {
             let Some(control) = target.near() else {
                 held += 1;

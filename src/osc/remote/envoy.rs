@@ -1,51 +1,28 @@
 //! The origin's side towards a rank on another node.
 //!
-//! A lock is asked for with the first records of its epoch, and given back with the last. So a short epoch is
-//! one letter and its reply. Nothing follows a letter that asks for the lock until that has been granted.
+//! The part of a lock on all ranks is asked for with the first records of its epoch. Any lock is given back with the
+//! last. Nothing follows a letter that asks for the lock until that has been granted.
 
 use std::collections::VecDeque;
 use std::mem::{self, MaybeUninit};
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use super::batch::{Answer, Batch, Piece, in_turn, pass_turn};
 use super::letter::{AGAIN, Address, Mode, ROOM, Subject, Then};
 use super::record::Header;
 use super::timer::{Age, Batcher, Found};
 use crate::base::Result;
-use crate::base::lock::{Lock, threaded};
+use crate::base::lock::Lock;
 use crate::datatype::{Buffer, Datatype};
 use crate::osc::epoch::{lock_words, noting};
 use crate::osc::update::Update;
-use crate::osc::window::lock;
 use crate::p2p::far::{self, Pace, Tally};
 use crate::p2p::{self, Task};
 use crate::shm::kernel::Way;
 
 /// The most data in one record. A longer run of a contiguous buffer travels by itself.
 const LONGEST_RECORD: usize = ROOM - size_of::<Header>();
-
-/// Whose lock the program took last, if that may not have been asked for yet.
-static UNSETTLED: Mutex<Weak<Envoy>> = Mutex::new(Weak::new());
-static IS_UNSETTLED: AtomicBool = AtomicBool::new(false);
-
-/// Waits for a lock that was put off. Before any other is taken, this keeps the order in which the program
-/// nests them.
-#[inline(always)]
-pub fn settle_lock() {
-    #[cold]
-    #[inline(never)]
-    fn settle() {
-        IS_UNSETTLED.store(false, Relaxed);
-        let envoy = mem::take(&mut *lock(&UNSETTLED));
-        envoy.upgrade().inspect(|envoy| envoy.with(Satchel::acquire));
-    }
-    if IS_UNSETTLED.load(Relaxed) {
-        settle();
-    }
-}
 
 pub struct Envoy(Lock<Satchel>);
 
@@ -99,15 +76,12 @@ impl Envoy {
         self.with(|satchel| satchel.lock = Some(Mode::Late));
     }
 
-    /// Puts all operations under a lock. It is taken with the first, or before any other lock.
-    pub fn lock(self: &Arc<Self>, exclusive: bool) {
-        self.with(|satchel| satchel.lock = Some(if exclusive { Mode::Exclusive } else { Mode::Shared }));
-        if threaded() {
-            // Another thread's locks must not wait for this one.
-            return self.with(Satchel::acquire);
-        }
-        *lock(&UNSETTLED) = Arc::downgrade(self);
-        IS_UNSETTLED.store(true, Relaxed);
+    /// Waits for a lock, and puts all operations under it.
+    pub fn lock(&self, exclusive: bool) {
+        self.with(|satchel| {
+            satchel.lock = Some(if exclusive { Mode::Exclusive } else { Mode::Shared });
+            satchel.acquire();
+        });
     }
 
     /// Moves the first `len` packed bytes between a buffer and an array at an address of the target's.

@@ -22,7 +22,7 @@ mod server;
 mod timer;
 
 pub use courier::Courier;
-pub use envoy::{Envoy, settle_lock};
+pub use envoy::Envoy;
 pub use letter::{Address, Subject};
 pub use porter::Porter;
 pub use server::{Exposure, retire, summon};
