@@ -75,8 +75,7 @@ pub unsafe fn pack_external(
     let len = external_len(datarep, &data, datatype)?;
     let to = advance(outbuf, arg::size(outsize, "outsize")?, position, len, "outbuf")?;
     // SAFETY: the bytes are within `outbuf`, for which the program vouches.
-    datatype.pack_external(&data, unsafe { slice::from_raw_parts_mut(to, len) });
-    Ok(())
+    datatype.pack_external(&data, unsafe { slice::from_raw_parts_mut(to, len) })
 }
 
 pub unsafe fn unpack_external(

@@ -3,6 +3,8 @@
 use super::buffer::STAGE_BYTES;
 use super::named::{Format, Kind};
 use super::{Buffer, Datatype, Named};
+use crate::base::Result;
+use crate::base::error::ensure;
 
 impl Named {
     pub(super) fn external_size(self) -> usize {
@@ -55,16 +57,24 @@ impl Datatype {
         });
     }
 
-    /// Writes the items of this type in `data` to the start of `out`, which must have room.
-    pub fn pack_external(&self, data: &Buffer, out: &mut [u8]) {
-        let mut stage = [0; STAGE_BYTES];
+    /// Writes the items of this type in `data` to the start of `out`, which must have room. An integer that does not
+    /// fit its external size is an error, and its low bytes are written.
+    pub fn pack_external(&self, data: &Buffer, out: &mut [u8]) -> Result<()> {
+        let (mut stage, mut all_fit) = ([0; STAGE_BYTES], true);
         self.for_each_stretch(data, |Stretch { format, native: (at, len), external, width }| {
             // SAFETY: a stretch is within the buffer and fits the stage.
             unsafe { data.pack(at, stage.as_mut_ptr(), len) };
             for (to, from) in out[external].chunks_exact_mut(width).zip(stage.chunks_exact(format.size())) {
                 encode(format, from, to);
+                all_fit &= width == from.len() || comes_back(format, from, to);
             }
         });
+        ensure!(
+            all_fit,
+            Conversion,
+            "a value does not fit external32, where a long has 4 bytes and a wchar_t 2; use a type such as MPI_INT64_T"
+        );
+        Ok(())
     }
 
     /// Fills the items of this type in `data` from the start of `input`, which must hold enough.
@@ -96,6 +106,13 @@ fn encode(format: Format, native: &[u8], external: &mut [u8]) {
         }
         _ => reverse(&native[..external.len()], external),
     }
+}
+
+/// Whether an integer of up to 8 bytes is decoded to what it was.
+fn comes_back(format: Format, native: &[u8], external: &[u8]) -> bool {
+    let decoded = &mut [0; 8][..native.len()];
+    decode(format, external, decoded);
+    decoded == native
 }
 
 fn decode(format: Format, external: &[u8], native: &mut [u8]) {

@@ -156,7 +156,7 @@ impl Conversion {
                 let elements = datatype.elements_in(whole).unwrap_or(0) + elements;
                 converter.convert(direction, (data, datatype), elements, (copy, *item))?;
             }
-            (_, Direction::Write) => datatype.pack_external(data, copy),
+            (_, Direction::Write) => datatype.pack_external(data, copy)?,
             (_, Direction::Read) => {
                 datatype.unpack_external(&data.slice(0, whole), copy);
                 if rest > 0 {

@@ -159,7 +159,24 @@ static void bottom(void) {
     CHECK(on_stack == 2.5 && fixed == 5 && *on_heap == -1);
 }
 
+static void external32_limits(void) {
+    const struct {
+        long value;
+        MPI_Datatype type;
+        int error;
+    } cases[] = {{-(1L << 31), MPI_LONG, MPI_SUCCESS},          {1L << 31, MPI_LONG, MPI_ERR_CONVERSION},
+                 {1L << 31, MPI_UNSIGNED_LONG, MPI_SUCCESS},    {1L << 32, MPI_UNSIGNED_LONG, MPI_ERR_CONVERSION},
+                 {0xffff, MPI_WCHAR, MPI_SUCCESS},              {0x1f600, MPI_WCHAR, MPI_ERR_CONVERSION},
+                 {1L << 40, MPI_INT64_T, MPI_SUCCESS}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        char packed[8];
+        MPI_Aint position = 0;
+        CHECK_FAILS(MPI_Pack_external("external32", &cases[i].value, 1, cases[i].type, packed, 8, &position), cases[i].error);
+    }
+}
+
 static void external32(void) {
+    external32_limits();
     struct Record { long a; wchar_t b; long double c; float d[2]; } from = {-2, 0x20ac, -1.5L, {1, -2}}, to;
     MPI_Aint at[] = {0, offsetof(struct Record, b), offsetof(struct Record, c), offsetof(struct Record, d)};
     MPI_Datatype fields[] = {MPI_LONG, MPI_WCHAR, MPI_LONG_DOUBLE, MPI_C_FLOAT_COMPLEX};

@@ -134,12 +134,16 @@ proptest! {
             memory.bytes[(memory.origin + at) as usize..][..width].iter().rev().copied()
         }).collect();
         let mut external = vec![0; count * ty.external_size()];
-        ty.pack_external(&memory.buffer(&ty, count), &mut external);
+        let all_fit = array_model(&ty, count).entries.iter().filter(|entry| entry.0 == Named::Long).all(|&(_, at)| {
+            let long: i64 = bytemuck::pod_read_unaligned(&memory.bytes[(memory.origin + at) as usize..][..8]);
+            i32::try_from(long).is_ok()
+        });
+        prop_assert_eq!(ty.pack_external(&memory.buffer(&ty, count), &mut external).is_ok(), all_fit);
         prop_assert_eq!(&external, &expected);
         let mut other = Memory::new(&ty, count, 2);
         if !other.overlaps() {
             ty.unpack_external(&other.buffer(&ty, count), &expected);
-            ty.pack_external(&other.buffer(&ty, count), &mut external);
+            ty.pack_external(&other.buffer(&ty, count), &mut external).unwrap();
             prop_assert_eq!(external, expected);
         }
     }
@@ -211,6 +215,6 @@ fn nesting_works_up_to_its_limit() {
     let buffer = unsafe { Buffer::new(bytes.as_mut_ptr(), 1, &ty) }.unwrap();
     assert_eq!(pack(&buffer, 1000), expected);
     let mut external = vec![0; ty.external_size()];
-    ty.pack_external(&buffer, &mut external);
+    ty.pack_external(&buffer, &mut external).unwrap();
     assert_eq!(external, expected);
 }
