@@ -115,6 +115,8 @@ settings! {
     Job buffer_budget: usize = 16 << 20, ["buffer-budget"] "BYTES" bytes;
     /// Shared boards for collectives (default: 256)
     Job banks: usize = 256, ["banks"] "N" |text| number(text, 0, 1 << 20);
+    /// Let MPI_Gatherv and its kin send less than expected
+    Job short_blocks: bool = false, ["short-blocks"] "" switch;
     /// Never read or write another rank's private memory
     Job no_kernel_copy: bool = false, ["no-kernel-copy"] "" switch;
     /// Even out waiting ranks over the CPUs (default: on)

@@ -7,6 +7,7 @@ use crate::base::copy::{self, Gauge};
 use crate::base::error::{ensure, error};
 use crate::base::{Rank, Result};
 use crate::datatype::Buffer;
+use crate::p2p::engine;
 
 /// Copies as many bytes as both buffers have.
 #[inline(always)]
@@ -42,7 +43,7 @@ impl Fit {
         ensure!(sent < room, Truncate, "{sender} {sent} bytes where this rank has room for {room}");
         ensure!(self != Self::Exact, NotSame, "{sender} {sent} bytes where this rank expects {room}");
         ensure!(
-            self == Self::Capacity && sent > 0,
+            self == Self::Capacity && sent > 0 || engine().job().settings.short_blocks,
             NotSame,
             "{sender} {sent} bytes where this rank expects {room}, so the rest of that block would keep its old \
              contents; correct the counts, or allow this with --short-blocks"
