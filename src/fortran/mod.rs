@@ -1,7 +1,7 @@
 //! `libmpifort.so.12`: Fortran's calls, turned into C's.
 //!
 //! This folder is a crate of its own, which `build/fortran.rs` compiles without `std`; the main crate
-//! includes it only for clippy. It keeps no state, and reaches MPI through the exports of `libmpi.so.12`.
+//! includes it only for clippy. It reaches MPI through the exports of `libmpi.so.12`.
 //!
 //! Every `unsafe fn` here asks one thing of its caller: that the arguments are what the standard asks a
 //! Fortran program to pass.
@@ -11,6 +11,7 @@ extern crate alloc;
 
 mod attribute;
 mod callback;
+mod loaded;
 mod plain;
 #[cfg(rmpi_fortran)]
 mod runtime;

@@ -6,7 +6,7 @@ use super::alloc::vec::Vec;
 use core::ptr::null_mut;
 
 use super::Address;
-use super::constants::{mpi_argv_null, mpi_argvs_null};
+use super::sentinel;
 use super::text::{CText, Characters};
 
 // In `src/abi/fortran/mod.rs`.
@@ -28,7 +28,7 @@ impl Words {
 
     /// The arguments of one of `commands` commands: a row of the array, up to its first blank element.
     unsafe fn arguments(array: Characters, row: usize, commands: usize) -> Self {
-        let is_given = !array.is_at(mpi_argv_null()) && !array.is_at(mpi_argvs_null());
+        let is_given = !sentinel::is_no_arguments(array.start());
         let indices = (row..).step_by(commands).take_while(|_| is_given);
         // SAFETY: the standard asks for the blank element.
         Self::new(

@@ -39,8 +39,8 @@ impl Characters {
         Self { start: start.cast(), len: len as usize }
     }
 
-    pub fn is_at(self, sentinel: *mut u8) -> bool {
-        self.start == sentinel
+    pub fn start(self) -> Address {
+        self.start.cast()
     }
 
     /// An element of the array, which must have it.

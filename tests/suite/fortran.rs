@@ -105,6 +105,35 @@ fn a_program_for_another_fortran_library_gets_ours() {
 }
 
 #[test]
+fn privately_loaded_libraries_each_have_working_sentinels() {
+    let folder = scratch();
+    // It defines the common blocks as MPICH's does, so a library that is linked with it gets copies.
+    let blocks = "int mpipriv1_[7], mpipriv2_[6], mpiprivc_, mpifcmb5_, mpifcmb9_, mpifcmba_;\n";
+    fs::write(folder.path().join("other.c"), blocks).unwrap();
+    fs::write(folder.path().join("hiding.map"), "{ global: use_sentinels; local: *; };\n").unwrap();
+    let flags = ["-shared", "-fPIC", "other.c", "-o", "other.so", "-Wl,-soname,libmpifort.so.12"];
+    command("cc").args(flags).current_dir(&folder).run().succeeds();
+    let (mut ours, mut foreign) = (Vec::new(), Vec::new());
+    for (interface, style) in ["gnu", "sysv", "both"].into_iter().enumerate() {
+        let flags = ["-c", "-fPIC", "-w", "-fallow-argument-mismatch", &format!("-DINTERFACE={interface}")];
+        fort(folder.path()).args(flags).arg(source("plugin.F90")).run().succeeds();
+        let link = |mut linker: Command, name: &str, flags: &[&str]| {
+            let library = folder.path().join(format!("{name}{interface}.so"));
+            linker.args(["-shared", "plugin.o", "-o"]).arg(&library).args(flags);
+            linker.current_dir(&folder).run().succeeds();
+            library
+        };
+        ours.push(link(fort(folder.path()), "plain", &[]));
+        ours.push(link(fort(folder.path()), "hiding", &["-Wl,--version-script=hiding.map"]));
+        let flags = ["-Wl,--no-as-needed", "other.so", &format!("-Wl,-Bsymbolic,--hash-style={style}")];
+        foreign.push(link(command("gfortran"), "foreign", &flags));
+    }
+    let program = build("tests/programs/fortran/loads_plugins.c", &["-ldl"]);
+    rmpirun().args(["-n", "2"]).arg(&program).args(&foreign).args(&ours).run().succeeds();
+    command(&program).args(&ours).args(&foreign).run().succeeds();
+}
+
+#[test]
 fn the_installed_mpif77_builds_old_code() {
     let folder = scratch();
     rmpirun().arg("install").arg(folder.path()).run().succeeds();

@@ -173,7 +173,8 @@ pub fn in_rust(tables: &Tables) -> String {
         code += &format!("unsafe extern \"C\" {{ #[link_name = \"{symbol}_\"] static mut {block}: u8; }}\n");
         for (name, .., bytes) in members {
             code += &format!(
-                "#[inline(always)]\npub fn {}() -> *mut u8 {{ (&raw mut {block}).wrapping_add({offset}) }}\n",
+                "#[inline(always)]\npub fn {}() -> super::sentinel::Sentinel {{\n    \
+                 super::sentinel::Sentinel {{ block: c\"{symbol}_\", own: &raw mut {block}, offset: {offset} }}\n}}\n",
                 name.to_lowercase()
             );
             offset += bytes;

@@ -58,7 +58,12 @@ pub fn entries(routines: &[Routine]) -> (String, Vec<String>) {
     for (block, members) in BLOCKS {
         let (symbol, bytes) =
             (block.to_lowercase() + "_", members.iter().map(|member| member.3).sum::<usize>());
-        code += &format!("global_asm!(\".comm {symbol}, {bytes}, 64\");\n");
+        // As initialised data, so that GNU ld lets a library use this block, even if it would hide one of its own.
+        let steps = format!(
+            ".pushsection .data; .balign 64; .globl {symbol}; .type {symbol}, STT_OBJECT; .size {symbol}, {bytes}; \
+             {symbol}: .zero {bytes}; .popsection"
+        );
+        code += &format!("global_asm!({steps:?});\n");
         exports.push(symbol);
     }
     (code, exports)
