@@ -5,10 +5,11 @@
 
 use std::any::Any;
 use std::ffi::c_void;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use super::c::*;
 use super::handle::{Kind, Table};
+use super::references::{References, lock};
 use super::{arg, convert, errcode, raise, window};
 use crate::base::error::ensure;
 use crate::base::{ErrorClass, Handler, HandlerSlot, Result};
@@ -26,8 +27,8 @@ static HANDLERS: Table<Shared> = unsafe {
     })
 };
 
-/// The handles in [`HANDLERS`], each with the number of references that the program holds.
-static HELD: Mutex<Vec<(MPI_Errhandler, usize)>> = Mutex::new(Vec::new());
+/// The handles in [`HANDLERS`], by the address of the handler.
+static HELD: Mutex<References<usize>> = Mutex::new(References::new());
 
 /// The handler of `MPI_FILE_NULL`.
 static FILES: LazyLock<HandlerSlot> = LazyLock::new(|| {
@@ -64,12 +65,8 @@ fn object(handler: &Handler) -> Option<Object> {
     Some(function(shared).object)
 }
 
-fn held() -> MutexGuard<'static, Vec<(MPI_Errhandler, usize)>> {
-    HELD.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub fn lookup(handle: MPI_Errhandler, name: &str) -> Result<Handler> {
-    let _held = held();
+    let _held = lock(&HELD);
     Ok(match handle {
         MPI_ERRORS_ARE_FATAL => Handler::Fatal,
         MPI_ERRORS_ABORT => Handler::Abort,
@@ -86,15 +83,7 @@ pub fn hand_out(handler: Handler) -> Result<MPI_Errhandler> {
         Handler::Return => return Ok(MPI_ERRORS_RETURN),
         Handler::User(shared) => shared,
     };
-    let mut held = held();
-    let is_it = |handle| HANDLERS.find(handle).is_some_and(|known| Arc::ptr_eq(known, &shared));
-    if let Some((handle, references)) = held.iter_mut().find(|(handle, _)| is_it(*handle)) {
-        *references += 1;
-        return Ok(*handle);
-    }
-    let handle = HANDLERS.insert(shared)?;
-    held.push((handle, 1));
-    Ok(handle)
+    lock(&HELD).add(Arc::as_ptr(&shared).addr(), || HANDLERS.insert(shared.clone()))
 }
 
 /// Gives an object a handler, which must have been made for its kind.
@@ -201,12 +190,9 @@ pub unsafe fn file_create_errhandler(
 
 pub fn errhandler_free(handle: &mut MPI_Errhandler) -> Result<()> {
     // This reference outlives the lock, since a handler's destructor may call MPI.
-    let _handler = lookup(*handle, "errhandler")?;
-    let mut held = held();
-    if let Some(at) = held.iter().position(|(known, _)| known == handle) {
-        held[at].1 -= 1;
-        if held[at].1 == 0 {
-            held.swap_remove(at);
+    if let Handler::User(shared) = &lookup(*handle, "errhandler")? {
+        let mut held = lock(&HELD);
+        if held.release(Arc::as_ptr(shared).addr(), *handle) {
             // SAFETY: references into the table live only under `HELD`.
             unsafe { HANDLERS.remove(*handle, "errhandler") }?;
         }

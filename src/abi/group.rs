@@ -1,11 +1,14 @@
 //! Groups. Every empty one is `MPI_GROUP_EMPTY`.
+//!
+//! A group that is asked for again gets the handle that it has, so that never freeing it costs nothing.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use super::array::Array;
 use super::c::*;
 use super::handle::{Kind, Table};
 use super::output::{OrUndefined, Output};
+use super::references::{References, lock};
 use crate::base::{ErrorClass, Rank, Result};
 use crate::coll::Group;
 use crate::comm::{Likeness, group};
@@ -27,6 +30,8 @@ static GROUPS: Table<Object> = unsafe {
         class: ErrorClass::Group,
     })
 };
+/// By the address of the list of members, which clones share, and the session.
+static HELD: Mutex<References<(usize, Option<MPI_Session>)>> = Mutex::new(References::new());
 static EMPTY: LazyLock<Object> = LazyLock::new(|| Object { members: Group::range(0), session: None });
 
 pub fn lookup(handle: MPI_Group, name: &str) -> Result<&'static Object> {
@@ -35,19 +40,27 @@ pub fn lookup(handle: MPI_Group, name: &str) -> Result<&'static Object> {
 
 impl Output<MPI_Group> for Object {
     fn store(self, to: &mut MPI_Group, _name: &str) -> Result<()> {
-        *to = if self.members.size() == 0 { MPI_GROUP_EMPTY } else { GROUPS.insert(self)? };
+        *to = match self.members.size() {
+            0 => MPI_GROUP_EMPTY,
+            _ if self.members.is_unique() => GROUPS.insert(self)?,
+            _ => lock(&HELD).add(self.identity(), || GROUPS.insert(self))?,
+        };
         Ok(())
     }
 }
 
 impl Object {
+    fn identity(&self) -> (usize, Option<MPI_Session>) {
+        (self.members.peers().as_ptr().addr(), self.session)
+    }
+
     fn part(&self, members: Group) -> Self {
         Self { members, session: self.session }
     }
 }
 
 pub unsafe fn group_free(handle: &mut MPI_Group) -> Result<()> {
-    if *handle != MPI_GROUP_EMPTY {
+    if *handle != MPI_GROUP_EMPTY && lock(&HELD).release(lookup(*handle, "group")?.identity(), *handle) {
         // SAFETY: the standard forbids using a group while it is freed, and communicators have their own.
         unsafe { GROUPS.remove(*handle, "group") }?;
     }

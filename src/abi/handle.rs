@@ -5,16 +5,19 @@
 //! below [`PREDEFINED`]. A slot holds its whole handle, so one comparison checks kind, generation and
 //! life. A stale handle passes only once its slot has been reused a multiple of 32 times.
 //!
+//! Past 2^21 objects there is no room for a generation. Those *wide* handles are `01`, the kind, and 26 bits of index.
+//!
 //! Slots never move and are never unmapped, so a lookup takes no lock and writes nothing.
 
 use std::alloc::{self, Layout};
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::base::error::ensure;
+use crate::base::error::{ensure, error};
 use crate::base::lock::{self, Lock};
 use crate::base::{Error, ErrorClass, Result};
 
@@ -23,6 +26,8 @@ const INDEX: u32 = (1 << INDEX_BITS) - 1;
 const GENERATION: u32 = 0x1f << INDEX_BITS;
 const KIND: u32 = 0x3c00_0000;
 const MADE_BY_PROGRAM: u32 = 0xc000_0000;
+const WIDE: u32 = 0x4000_0000;
+const WIDE_INDEX: u32 = GENERATION | INDEX;
 /// Set in a slot's tag, above the handle, while the slot holds an object.
 const LIVE: u64 = 1 << 32;
 
@@ -30,6 +35,7 @@ const LIVE: u64 = 1 << 32;
 const PREDEFINED: u32 = 16;
 const CHUNK: usize = 1024;
 const CHUNKS: usize = (1 << INDEX_BITS) / CHUNK;
+const WIDE_CHUNKS: usize = (WIDE_INDEX as usize + 1) / CHUNK - CHUNKS;
 /// Threads spread over this many lists of free slots, so that they do not queue for one.
 const SHARDS: usize = 16;
 
@@ -74,13 +80,14 @@ impl Text {
 #[repr(align(128))]
 struct Shard(Lock<u32>);
 
-/// The objects of one kind. It holds just under 2^21 at a time.
+/// The objects of one kind. It holds just under 2^26 at a time.
 pub struct Table<T> {
     null: i32,
     null_name: Text,
     noun: Text,
     class: ErrorClass,
     chunks: [AtomicPtr<Slot<T>>; CHUNKS],
+    wide_chunks: OnceLock<Box<[AtomicPtr<Slot<T>>]>>,
     used_chunks: AtomicUsize,
     shards: [Shard; SHARDS],
 }
@@ -100,6 +107,7 @@ impl<T> Table<T> {
             noun: Text::new(kind.noun),
             class: kind.class,
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
+            wide_chunks: OnceLock::new(),
             used_chunks: AtomicUsize::new(0),
             // SAFETY: the caller vouches for the threads.
             shards: [const { Shard(unsafe { Lock::new(0) }) }; SHARDS],
@@ -107,9 +115,14 @@ impl<T> Table<T> {
     }
 
     #[inline(always)]
-    fn slot(&self, handle: u32) -> Option<&Slot<T>> {
-        let index = (handle & INDEX) as usize;
-        let chunk = self.chunks[index / CHUNK].load(Acquire);
+    fn chunk(&self, number: usize) -> Option<&AtomicPtr<Slot<T>>> {
+        self.chunks.get(number).or_else(|| self.wide_chunks.get()?.get(number - CHUNKS))
+    }
+
+    #[inline(always)]
+    fn slot(&self, index: u32) -> Option<&Slot<T>> {
+        let index = index as usize;
+        let chunk = self.chunk(index / CHUNK)?.load(Acquire);
         // SAFETY: a chunk has `CHUNK` slots, is never freed, and `grow` released it after zeroing it.
         (!chunk.is_null()).then(|| unsafe { &*chunk.add(index % CHUNK) })
     }
@@ -117,7 +130,18 @@ impl<T> Table<T> {
     #[inline(always)]
     fn live(&self, handle: i32) -> Option<&Slot<T>> {
         let handle = handle.cast_unsigned();
-        self.slot(handle).filter(|slot| slot.tag.load(Acquire) == LIVE | u64::from(handle))
+        self.holding(handle, handle & INDEX).or_else(|| self.live_if_wide(handle))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn live_if_wide(&self, handle: u32) -> Option<&Slot<T>> {
+        self.holding(handle, index_of(handle))
+    }
+
+    #[inline(always)]
+    fn holding(&self, handle: u32, index: u32) -> Option<&Slot<T>> {
+        self.slot(index).filter(|slot| slot.tag.load(Acquire) == LIVE | u64::from(handle))
     }
 
     /// The object of a handle, if it has one.
@@ -148,7 +172,8 @@ impl<T> Table<T> {
         drop(free);
         slot.home.store(home as u32, Relaxed);
         let generation = (slot.tag.load(Relaxed) as u32).wrapping_add(1 << INDEX_BITS) & GENERATION;
-        let handle = MADE_BY_PROGRAM | self.null.cast_unsigned() & KIND | generation | index;
+        let marks = if index <= INDEX { MADE_BY_PROGRAM | generation } else { WIDE };
+        let handle = marks | self.null.cast_unsigned() & KIND | index;
         // SAFETY: the slot was free, and this thread took it off its list.
         unsafe { slot.fill(handle, value) };
         Ok(handle.cast_signed())
@@ -159,11 +184,11 @@ impl<T> Table<T> {
         let handle = handle.cast_unsigned();
         assert!(handle & INDEX < PREDEFINED, "{handle:#x} is not predefined");
         let mut free = self.shards[0].0.lock();
-        if self.slot(handle).is_none() {
+        if self.slot(handle & INDEX).is_none() {
             assert!(self.used_chunks.load(Relaxed) == 0, "another thread is making the first objects");
             *free = self.grow()?;
         }
-        let slot = self.slot(handle).expect("the first chunk exists");
+        let slot = self.slot(handle & INDEX).expect("the first chunk exists");
         assert!(slot.tag.load(Acquire) & LIVE == 0, "{handle:#x} is defined already");
         // SAFETY: the slot is empty and on no list, and the lock keeps other definitions out.
         unsafe { slot.fill(handle, value) };
@@ -180,7 +205,7 @@ impl<T> Table<T> {
         // SAFETY: the slot is live, and the caller vouches that nobody else uses its value.
         let value = unsafe { (*slot.value.get()).assume_init_read() };
         slot.tag.store(handle.cast_unsigned().into(), Release);
-        let index = handle.cast_unsigned() & INDEX;
+        let index = index_of(handle.cast_unsigned());
         if index >= PREDEFINED {
             let mut free = self.shards[slot.home.load(Relaxed) as usize % SHARDS].0.lock();
             slot.next.store(*free + 1, Relaxed);
@@ -191,7 +216,7 @@ impl<T> Table<T> {
 
     /// Every live handle. It visits every slot ever used, so it is for slow paths.
     pub fn handles(&self) -> impl Iterator<Item = i32> {
-        let slots = self.used_chunks.load(Relaxed).min(CHUNKS) * CHUNK;
+        let slots = self.used_chunks.load(Relaxed).min(CHUNKS + WIDE_CHUNKS) * CHUNK;
         let tags = (0..slots as u32).filter_map(|index| self.slot(index)).map(|slot| slot.tag.load(Acquire));
         tags.filter(|tag| tag & LIVE != 0).map(|tag| tag as i32)
     }
@@ -201,11 +226,15 @@ impl<T> Table<T> {
     fn grow(&self) -> Result<u32> {
         let number = self.used_chunks.fetch_add(1, Relaxed);
         let noun = self.noun.get();
-        ensure!(number < CHUNKS, NoMem, "no handle is left for {noun}: about two million are in use");
+        if number >= CHUNKS {
+            self.wide_chunks.get_or_init(|| (0..WIDE_CHUNKS).map(|_| AtomicPtr::default()).collect());
+        }
+        let refusal = || error!(NoMem, "no handle is left for {noun}: 67 million are in use");
+        let place = self.chunk(number).ok_or_else(refusal)?;
         // SAFETY: the layout has a size.
         let chunk = unsafe { alloc::alloc_zeroed(Layout::new::<[Slot<T>; CHUNK]>()) }.cast::<Slot<T>>();
         ensure!(!chunk.is_null(), NoMem, "no memory is left for {noun}");
-        self.chunks[number].store(chunk, Release);
+        place.store(chunk, Release);
         Ok(PREDEFINED.max((number * CHUNK) as u32))
     }
 
@@ -214,10 +243,10 @@ impl<T> Table<T> {
     fn invalid(&self, handle: i32, name: &str) -> Error {
         let (null, null_name, noun, class) = (self.null, self.null_name.get(), self.noun.get(), self.class);
         let same_kind = (handle ^ null).cast_unsigned() & KIND == 0;
-        let problem = match self.slot(handle.cast_unsigned()) {
+        let problem = match self.slot(index_of(handle.cast_unsigned())) {
             _ if handle == null => format!("is {null_name}"),
             Some(_) if same_kind && !is_predefined(handle) => format!("is {noun} that has been freed"),
-            _ if same_kind && handle >> 30 == 1 && handle.cast_unsigned() & INDEX < PREDEFINED => {
+            _ if same_kind && handle >> 30 == 1 && handle.cast_unsigned() & WIDE_INDEX < PREDEFINED => {
                 "is predefined, but exists only between MPI_Init and MPI_Finalize".to_owned()
             }
             _ => format!("is {handle:#x}, which is not {noun}"),
@@ -240,7 +269,12 @@ impl<T> Slot<T> {
 /// Whether a handle is not one that [`Table::insert`] makes.
 #[inline(always)]
 pub fn is_predefined(handle: i32) -> bool {
-    handle.cast_unsigned() & MADE_BY_PROGRAM != MADE_BY_PROGRAM
+    handle.cast_unsigned() & MADE_BY_PROGRAM != MADE_BY_PROGRAM && index_of(handle.cast_unsigned()) <= INDEX
+}
+
+#[inline(always)]
+fn index_of(handle: u32) -> u32 {
+    handle & if handle & MADE_BY_PROGRAM == WIDE { WIDE_INDEX } else { INDEX }
 }
 
 /// The shard that this thread takes its slots from.
@@ -295,13 +329,21 @@ mod tests {
     #[test]
     fn a_full_table_refuses_and_then_goes_on() {
         let table = table();
-        let handles: Vec<i32> = (0..).map_while(|number| table.insert(number).ok()).collect();
-        assert_eq!(handles.len(), (1 << INDEX_BITS) - PREDEFINED as usize);
+        let mut handles: Vec<i32> =
+            (0..1 << INDEX_BITS).map(|number| table.insert(number).unwrap()).collect();
+        // All wide handles would take gigabytes, so only the first and the last chunk of them are filled.
+        table.used_chunks.store(CHUNKS + WIDE_CHUNKS - 1, Relaxed);
+        handles.extend((handles.len()..).map_while(|number| table.insert(number).ok()));
+        assert_eq!(handles.len(), (1 << INDEX_BITS) + 2 * CHUNK - PREDEFINED as usize);
+        assert!(!handles.iter().any(|&handle| is_predefined(handle)));
         assert!(handles.iter().enumerate().all(|(number, &handle)| table.find(handle) == Some(&number)));
         assert_eq!(table.insert(0).unwrap_err().class(), ErrorClass::NoMem);
-        // SAFETY: no reference is held.
-        unsafe { table.remove(handles[5], "it") }.unwrap();
-        assert!(table.insert(0).is_ok());
+        for handle in [handles[5], handles[1 << INDEX_BITS]] {
+            // SAFETY: no reference is held.
+            unsafe { table.remove(handle, "it") }.unwrap();
+            assert_eq!(problem(&table, handle), "it is a thing that has been freed");
+            assert_eq!(table.find(table.insert(7).unwrap()), Some(&7));
+        }
     }
 
     #[test]

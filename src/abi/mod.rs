@@ -14,6 +14,7 @@ mod handle;
 mod observe;
 mod output;
 mod raise;
+mod references;
 mod runtime;
 mod symbols;
 mod text;

@@ -54,6 +54,11 @@ impl Group {
         self.0.peers.len()
     }
 
+    /// Whether it has no clones.
+    pub fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     /// The member with this rank.
     #[inline]
     pub fn peer(&self, rank: Rank) -> Peer {

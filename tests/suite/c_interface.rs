@@ -208,3 +208,14 @@ fn calls_at_the_wrong_time_say_so() {
 fn abort_ends_the_job_whatever_its_communicator() {
     job(3, "misuse").arg("abort").run().exits_with(42).says("rank 1").says("MPI_Abort");
 }
+
+fn leak(ranks: usize, scenario: &str) -> Outcome {
+    job(ranks, "leaks").arg(scenario).run()
+}
+
+scenarios! {
+    leak;
+    handles_that_are_given_again_take_no_memory: repeated [1];
+    each_reference_to_a_handle_is_freed_by_itself: counted [1];
+    objects_may_outnumber_the_handles_with_a_generation: millions [1];
+}

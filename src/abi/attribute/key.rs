@@ -1,6 +1,7 @@
 //! Attribute keys and their callbacks.
 //!
-//! A key's number stays good while the program or an attribute holds the key, and is never used again.
+//! A key's number stays good while the program or an attribute holds the key. It is used again only after all
+//! 600 million others.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -168,9 +169,10 @@ unsafe fn create(
 /// Makes a key, and gives its number.
 pub fn with_callbacks(holder: Holder, callbacks: Box<dyn Callbacks>) -> Result<i32> {
     let mut keys = keys();
-    let number = keys.last + 1;
     // The predefined keys lie above the invalid one.
-    ensure!(number < MPI_KEYVAL_INVALID, NoMem, "all {} attribute keys have been used", keys.last);
+    let mut numbers = (keys.last + 1..MPI_KEYVAL_INVALID).chain(RESERVED + 1..=keys.last);
+    let number = numbers.find(|number| !keys.alive.contains_key(number));
+    let number = number.ok_or_else(|| error!(NoMem, "all {} attribute keys are in use", keys.alive.len()))?;
     let key = Arc::new(Keyval { number, holder, callbacks, fortran: OnceLock::new() });
     keys.last = number;
     keys.alive.insert(number, Arc::downgrade(&key));

@@ -1,6 +1,6 @@
 //! Decoding a datatype: the arguments of its constructor, in the standard's arrays.
 
-use super::{handle_of, handles};
+use super::handles;
 use crate::abi::c::*;
 use crate::base::Result;
 use crate::base::error::ensure;
@@ -151,9 +151,9 @@ pub fn type_get_contents(
     addresses.copy_from_slice(&contents.addresses);
     large_counts.copy_from_slice(&contents.large_counts);
     for (i, input) in contents.datatypes.into_iter().enumerate() {
-        datatypes[i] = handle_of(input).inspect_err(|_| {
-            let made = datatypes[..i].iter().filter(|&&made| handles::check_freeable(made, "").is_ok());
-            made.for_each(|&made| handles::free(made));
+        datatypes[i] = handles::decoded(input).inspect_err(|_| {
+            // Those that are predefined are refused.
+            datatypes[..i].iter_mut().for_each(|made| _ = super::type_free(made));
         })?;
     }
     Ok(())

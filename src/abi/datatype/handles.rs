@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use crate::abi::c::*;
 use crate::abi::handle::{Kind, Table};
 use crate::abi::output::Output;
+use crate::abi::references::{References, lock};
 use crate::base::error::ensure;
 use crate::base::{ErrorClass, Result};
 use crate::datatype::{Datatype, Named, Recipe, named_type_constants};
@@ -20,6 +21,8 @@ struct Object {
     /// The pins, and one more until the program frees the handle.
     holders: AtomicUsize,
     freed: AtomicBool,
+    /// Whether the handle is in [`DECODED`].
+    is_decoded: bool,
 }
 
 // SAFETY: no call on datatypes works outside the thread level.
@@ -31,6 +34,9 @@ static TYPES: Table<Object> = unsafe {
         class: ErrorClass::Type,
     })
 };
+
+/// The handles that `MPI_Type_get_contents` has given, by the address of the type's recipe, which clones share.
+static DECODED: Mutex<References<usize>> = Mutex::new(References::new());
 
 const HANDLES: [MPI_Datatype; Named::ALL.len()] = named_type_constants!();
 
@@ -66,10 +72,6 @@ pub fn flat(handle: MPI_Datatype) -> Option<&'static Datatype> {
     Some(named.datatype()).filter(|ty| known == handle && ty.is_flat())
 }
 
-fn lock<T>(mutex: &'static Mutex<T>) -> MutexGuard<'static, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The names that the program has set.
 pub(super) fn names() -> MutexGuard<'static, BTreeMap<MPI_Datatype, Box<[u8]>>> {
     static NAMES: Mutex<BTreeMap<MPI_Datatype, Box<[u8]>>> = Mutex::new(BTreeMap::new());
@@ -79,16 +81,38 @@ pub(super) fn names() -> MutexGuard<'static, BTreeMap<MPI_Datatype, Box<[u8]>>> 
 /// A handle for a type: its only one if it is predefined, or else a new one that the program must free.
 pub fn handle_of(datatype: Datatype) -> Result<MPI_Datatype> {
     static UNNAMED: Mutex<BTreeMap<[Option<i32>; 3], MPI_Datatype>> = Mutex::new(BTreeMap::new());
-    let insert = |datatype| TYPES.insert(Object { datatype, holders: 1.into(), freed: false.into() });
     let key = match (datatype.named(), datatype.recipe()) {
         (Some(named), _) => return Ok(HANDLES[named as usize]),
         (_, Some(&Recipe::Fortran { class, precision, range })) => [Some(class as i32), precision, range],
-        _ => return insert(datatype),
+        _ => return insert(datatype, false),
     };
     let mut unnamed = lock(&UNNAMED);
-    let handle = unnamed.get(&key).copied().map_or_else(|| insert(datatype), Ok)?;
+    let handle = unnamed.get(&key).copied().map_or_else(|| insert(datatype, false), Ok)?;
     unnamed.insert(key, handle);
     Ok(handle)
+}
+
+fn insert(datatype: Datatype, is_decoded: bool) -> Result<MPI_Datatype> {
+    TYPES.insert(Object { datatype, holders: 1.into(), freed: false.into(), is_decoded })
+}
+
+/// The key in [`DECODED`] of a type that is not predefined.
+fn identity(datatype: &Datatype) -> Option<usize> {
+    datatype.recipe().filter(|recipe| !recipe.is_predefined()).map(|recipe| std::ptr::from_ref(recipe).addr())
+}
+
+/// Like [`handle_of`], for a constructor's input. It is the same each time, so that never freeing it costs nothing.
+pub(super) fn decoded(datatype: Datatype) -> Result<MPI_Datatype> {
+    match identity(&datatype) {
+        Some(key) => lock(&DECODED).add(key, || insert(datatype, true)),
+        None => handle_of(datatype),
+    }
+}
+
+/// Takes one of the program's references to a handle, and says whether it has no other.
+pub(super) fn drop_reference(handle: MPI_Datatype) -> bool {
+    let key = TYPES.find(handle).filter(|object| object.is_decoded).and_then(|it| identity(&it.datatype));
+    key.is_none_or(|key| lock(&DECODED).release(key, handle))
 }
 
 impl Output<MPI_Datatype> for Datatype {

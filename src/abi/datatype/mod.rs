@@ -56,8 +56,10 @@ pub fn type_commit(datatype: &mut MPI_Datatype) -> Result<()> {
 
 pub fn type_free(datatype: &mut MPI_Datatype) -> Result<()> {
     check_freeable(*datatype, "datatype")?;
-    attribute::clear(*datatype)?;
-    handles::free(*datatype);
+    if handles::drop_reference(*datatype) {
+        attribute::clear(*datatype)?;
+        handles::free(*datatype);
+    }
     *datatype = MPI_DATATYPE_NULL;
     Ok(())
 }
