@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use super::c::MPI_SUCCESS;
+use super::forked::skips;
 use super::observe::{self, Frame};
 use super::raise::{On, raise};
 use crate::base::error::error;
@@ -21,14 +22,29 @@ static NOTE: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::null_mut());
 /// The same word while MPI is running and observed.
 static OBSERVED: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::null_mut());
 static HAS_RUN: AtomicBool = AtomicBool::new(false);
+/// Whether this is a child that was forked while MPI was running.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// Admits all calls from now on.
 pub fn open(engine: &'static Engine) {
     let job = engine.job();
     let word: &'static AtomicU32 = &job.memory.status(job.rank).call;
-    HAS_RUN.store(true, Relaxed);
+    if !HAS_RUN.swap(true, Relaxed) {
+        crate::shm::fork::watch();
+        // SAFETY: the handler only stores to atomics.
+        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+    }
     let gate = if observe::start(engine) { &OBSERVED } else { &NOTE };
     gate.store(ptr::from_ref(word).cast_mut(), Release);
+}
+
+/// Diverts all calls of a forked child, whose status line is its parent's.
+extern "C" fn forked() {
+    for gate in [&NOTE, &OBSERVED] {
+        if !gate.swap(ptr::null_mut(), Relaxed).is_null() {
+            IS_FORKED.store(true, Relaxed);
+        }
+    }
 }
 
 /// From now on admits only the calls that work at any time.
@@ -88,7 +104,12 @@ unsafe fn divert_to(
         return body();
     }
     let Some(word) = word(&OBSERVED) else {
-        return on.map_or_else(body, |on| raise(number, on, not_running()));
+        return match on {
+            Some(on) if !IS_FORKED.load(Relaxed) => raise(number, on, not_running()),
+            // SAFETY: the caller's promise.
+            _ if IS_FORKED.load(Relaxed) && unsafe { skips(number, on, arguments) } => MPI_SUCCESS,
+            _ => body(),
+        };
     };
     calls::note(word, number);
     let code = if super::observe::heeds(number) {

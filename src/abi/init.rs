@@ -72,6 +72,11 @@ pub fn finalize() -> Result<()> {
     deleted.and(compared)
 }
 
+/// For a forked child, which leaves the work of finalizing to its parent.
+pub(super) fn note_finalized() {
+    STAGE.store(ENDED, Release);
+}
+
 pub fn initialized() -> Result<bool> {
     Ok(STAGE.load(Acquire) >= RUNNING)
 }

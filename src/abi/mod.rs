@@ -11,6 +11,7 @@ mod call;
 mod envelope;
 mod errclass;
 mod handle;
+mod forked;
 mod observe;
 mod output;
 mod raise;

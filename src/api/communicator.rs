@@ -14,6 +14,7 @@ use crate::base::{Rank, Result};
 use crate::coll::Group;
 use crate::comm::{Comm, group, hardware::Shared};
 use crate::p2p::{self, block_on};
+use crate::shm::fork;
 use crate::topo::Level;
 
 /// Joins the job, and returns the communicator of all its ranks.
@@ -58,6 +59,7 @@ impl Participation {
             return Ok(None);
         }
         let job = p2p::acquire().inspect_err(|_| TAKEN.store(false, Release))?.job();
+        fork::watch();
         Ok(Some(Self { status: &job.memory.status(job.rank).call }))
     }
 }
@@ -65,7 +67,7 @@ impl Participation {
 impl Drop for Participation {
     fn drop(&mut self) {
         // A rank that panics has not finished, and to leave would tell the launcher that it had.
-        if !thread::panicking() {
+        if !thread::panicking() && !fork::is_child() {
             let call = note!(self, MPI_Finalize);
             p2p::release();
             drop(call);

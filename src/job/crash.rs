@@ -16,7 +16,7 @@ use nix::unistd::{Pid, getpid};
 
 use super::{JobMemory, Membership, is_linked};
 use crate::base::code::{self, Caller};
-use crate::shm::Extent;
+use crate::shm::{Extent, fork};
 
 const SIGNALS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 /// The handler's own stack, for when the thread's has overflowed.
@@ -111,6 +111,8 @@ extern "C" fn on_crash(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     if let Some(&(job, _)) = WATCHED.get().filter(|(_, pid)| *pid == getpid()) {
         if job.memory.status(job.rank).crash.compare_exchange(0, signal as u32, Relaxed, Relaxed).is_ok() {
             unwind_in_a_copy(job, fault);
+            // SAFETY: the default action follows, which ends the process.
+            unsafe { fork::unshare_holes() };
         } else {
             // SAFETY: it only sleeps, while the thread that crashed first ends the process.
             unsafe { libc::sleep(TIME_LIMIT + 1) };

@@ -6,11 +6,14 @@
 mod alarm;
 mod baton;
 mod bell;
+pub mod fork;
 mod held;
 mod idle;
 pub mod kernel;
 mod latch;
 mod layout;
+pub mod pages;
+pub mod pause;
 mod ranges;
 mod ring;
 mod segment;

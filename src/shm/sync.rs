@@ -9,6 +9,10 @@ use std::time::Duration;
 pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
+    pub const fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+
     #[inline(always)]
     pub fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
         read(self.0.get())
@@ -28,6 +32,21 @@ impl<T> UnsafeCell<T> {
 #[inline(always)]
 pub fn light_fence() {
     compiler_fence(Ordering::SeqCst);
+}
+
+/// Prepares this process for [`heavy_fence`], and says whether the system has one.
+pub fn enable_heavy_fence() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+}
+
+/// A full fence in every thread of this process, so that a [`light_fence`] there acts as one. False if it failed.
+pub fn heavy_fence() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
 /// Far longer than a store stays in its core.

@@ -5,12 +5,14 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, fence};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicUsize, fence};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use super::biased::{Biased, Owned};
 use super::chain::Chain;
 use super::outbox::Outbox;
 use super::space::{self, Route, Spot};
+use super::timer::Timed;
 use super::{Call, Members, World, runtime, world};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
@@ -18,6 +20,7 @@ use crate::base::lock::{Guard, Lock};
 use crate::p2p::Deferral;
 use crate::p2p::far::{Pace, Tally};
 use crate::shm::Padded;
+use crate::shm::sync::UnsafeCell;
 
 static MAIN: Context = Context::new();
 
@@ -37,12 +40,25 @@ pub struct Context {
     /// The one thread that uses it, or zero.
     owner: AtomicUsize,
     next: OnceLock<&'static Context>,
-    session: Padded<Lock<Session>>,
+    guarded: Padded<Guarded>,
 }
+
+/// A session, which the program's threads take turns to own, and which the [timer](super::timer) visits.
+struct Guarded {
+    turn: Lock<()>,
+    session: Biased<Session>,
+    /// [`EMPTY`], [`QUEUED`] or [`OLD`]. It only tells the timer when a visit is due.
+    age: AtomicU8,
+}
+
+const EMPTY: u8 = 0;
+const QUEUED: u8 = 1;
+/// The timer has found something queued, and the queues have not been empty since.
+const OLD: u8 = 2;
 
 pub(super) struct Session {
     /// There is one while operations are chained.
-    open: Option<Deferral>,
+    open: Option<(Deferral, Timed)>,
     chain: Chain,
     pub outbox: Outbox,
 }
@@ -72,35 +88,48 @@ impl Session {
         self.chain.issue();
         self.outbox.issue(pace);
     }
+
+    /// Tells threads that do not hold it what it has queued.
+    #[inline(always)]
+    fn publish(&self, context: &Context) {
+        let (age, is_unqueued) = (&context.guarded.age, self.chain.is_empty());
+        if is_unqueued && self.outbox.is_empty() {
+            age.store(EMPTY, Relaxed);
+        } else if age.load(Relaxed) == EMPTY {
+            age.store(QUEUED, Relaxed);
+        }
+        // A thread that finds the chain empty comes after all that was in it.
+        context.unqueued.store(if is_unqueued { context.seated.load(Relaxed) } else { 0 }, Release);
+    }
 }
 
 /// A context's session, for one thread at a time.
-pub(super) struct Held<'a>(&'a Context, Guard<'a, Session>);
+pub(super) struct Held<'a> {
+    context: &'a Context,
+    session: Owned<'a, Session>,
+    _turn: Guard<'a, ()>,
+}
 
 impl Deref for Held<'_> {
     type Target = Session;
 
     #[inline(always)]
     fn deref(&self) -> &Session {
-        &self.1
+        &self.session
     }
 }
 
 impl DerefMut for Held<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Session {
-        &mut self.1
+        &mut self.session
     }
 }
 
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let Self(context, session) = self;
-        // A thread that finds the chain empty comes after all that was in it.
-        context
-            .unqueued
-            .store(if session.chain.is_empty() { context.seated.load(Relaxed) } else { 0 }, Release);
+        self.session.publish(self.context);
     }
 }
 
@@ -197,9 +226,10 @@ impl Via for &'static Context {
 impl Context {
     /// One without PEs.
     pub const fn new() -> Self {
+        let value = UnsafeCell::new(Session { open: None, chain: Chain::new(), outbox: Outbox::new() });
+        let session = Biased { owner: AtomicU32::new(0), visitor: AtomicU32::new(0), value };
         // SAFETY: the interfaces above let two threads in only after `allow_threads`.
-        let session =
-            Padded(unsafe { Lock::new(Session { open: None, chain: Chain::new(), outbox: Outbox::new() }) });
+        let turn = unsafe { Lock::new(()) };
         Self {
             direct: AtomicU32::new(0),
             unqueued: AtomicU32::new(0),
@@ -210,7 +240,7 @@ impl Context {
             team: AtomicUsize::new(0),
             owner: AtomicUsize::new(0),
             next: OnceLock::new(),
-            session,
+            guarded: Padded(Guarded { turn, session, age: AtomicU8::new(EMPTY) }),
         }
     }
 
@@ -269,8 +299,12 @@ impl Context {
     /// Chains its operations from now on.
     pub fn start_session(&self) {
         let mut session = self.session();
-        session.open.get_or_insert_with(|| Deferral::new(issue_all));
-        self.direct.store(0, Relaxed);
+        if !session.is_open()
+            && let Some(timed) = Timed::new()
+        {
+            session.open = Some((Deferral::new(issue_all), timed));
+            self.direct.store(0, Relaxed);
+        }
     }
 
     /// Issues its chain, and chains no more.
@@ -284,7 +318,32 @@ impl Context {
 
     #[inline(always)]
     pub(super) fn session(&self) -> Held<'_> {
-        Held(self, self.session.lock())
+        let _turn = self.guarded.turn.lock();
+        // SAFETY: the turn admits one owner, and outlasts it.
+        Held { context: self, session: unsafe { self.guarded.session.own() }, _turn }
+    }
+
+    /// Issues what has been queued since the last such call. Says whether anything was queued.
+    ///
+    /// # Safety
+    /// No other thread calls it meanwhile.
+    pub(super) unsafe fn issue_if_old(&self) -> bool {
+        let Guarded { session, age, .. } = &*self.guarded;
+        let found = age.compare_exchange(QUEUED, OLD, Relaxed, Relaxed);
+        if found == Err(OLD) {
+            // An owner that is never found outside goes on queueing, and so fills the queues.
+            // SAFETY: the caller's promise.
+            unsafe {
+                session.try_visit(|session| {
+                    // The program may have emptied them and queued more since the look.
+                    if age.load(Relaxed) == OLD {
+                        session.issue(Pace::Soon);
+                        session.publish(self);
+                    }
+                });
+            }
+        }
+        found != Err(EMPTY)
     }
 
     /// Whether it may have operations that are not complete. A forked child has a copy, which is its parent's.

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::{MutexGuard, PoisonError};
 
 use super::arena::Arena;
-use super::{World, env, space};
+use super::world::GRAIN;
+use super::{Call, World, env, space};
 use crate::base::Result;
 use crate::base::error::error;
-use crate::shm::page_size;
+use crate::shm::{fork, page_size};
 
 /// Freeing so many bytes gives their pages back. Smaller blocks tend to be asked for again.
 const RETURNED: usize = 32 << 20;
@@ -17,12 +18,14 @@ const PUNCHED: usize = 1 << 20;
 /// What a PE knows about the heap.
 pub struct Heap {
     arena: Arena,
+    /// How much of each heap this process can access.
+    admitted: usize,
     has_warned: bool,
 }
 
 impl Heap {
     pub(super) fn new(size: usize) -> Self {
-        Self { arena: Arena::new(size), has_warned: false }
+        Self { arena: Arena::new(size), admitted: 0, has_warned: false }
     }
 }
 
@@ -63,7 +66,7 @@ impl World {
         self.agree(old.start, size)?;
         let resized = self.books().arena.resize(old.start, size);
         let new = if let Some(new) = resized {
-            self.reach(new.end);
+            self.reach(&mut self.books(), new.end);
             self.retire(new.end.min(old.end)..old.end);
             Some(new)
         } else {
@@ -79,7 +82,10 @@ impl World {
 
     /// Frees all blocks and their pages. No PE uses them any more.
     pub(super) fn clear_heap(&self) {
-        self.books().arena = Arena::new(self.heap_size);
+        let mut books = self.books();
+        (books.arena, books.admitted) = (Arena::new(self.heap_size), 0);
+        fork::regions().remove(self.heap().addr());
+        self.window.set_dumped(false);
         self.zero(0..space::heap_reach());
     }
 
@@ -105,7 +111,7 @@ impl World {
         let mut books = self.books();
         let block = if align <= self.alignment { books.arena.allocate(size, align) } else { None };
         if let Some(block) = &block {
-            self.reach(block.end);
+            self.reach(&mut books, block.end);
         } else if !std::mem::replace(&mut books.has_warned, true) && self.me() == 0 {
             let needed = books.arena.top().saturating_add(size).saturating_add(align).div_ceil(1 << 20);
             super::runtime::say(&if align > self.alignment {
@@ -124,13 +130,19 @@ impl World {
     }
 
     /// Makes the heap symmetric up to an offset.
-    fn reach(&self, end: usize) {
-        let end = end.next_multiple_of(page_size());
-        if end > space::heap_reach() {
-            space::set_heap_reach(end);
-            // SAFETY: it changes only what a core dump holds.
-            unsafe { libc::madvise(self.heap().cast(), end, libc::MADV_DODUMP) };
+    fn reach(&self, books: &mut Heap, end: usize) {
+        if end > books.admitted {
+            // Each step takes a system call for each PE.
+            let len = end.max(books.admitted / 4 * 5).next_multiple_of(GRAIN).min(self.heap_size);
+            Call::UNNAMED.check(self.admit(books.admitted..len));
+            books.admitted = len;
+            // SAFETY: the first changes only what a core dump holds. The pages are mapped until `clear_heap`.
+            unsafe {
+                libc::madvise(self.heap().cast(), len, libc::MADV_DODUMP);
+                fork::regions().insert(self.own_pages(self.heap().expose_provenance(), 0, len));
+            }
         }
+        space::set_heap_reach(space::heap_reach().max(end.next_multiple_of(page_size())));
     }
 
     fn give_back(&self, block: Range<usize>) {

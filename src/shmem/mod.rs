@@ -21,6 +21,7 @@ pub mod watch;
 mod remote;
 
 mod context;
+mod timer;
 
 mod chain;
 mod outbox;
@@ -31,6 +32,7 @@ mod world;
 pub mod space;
 
 mod arena;
+mod biased;
 mod call;
 mod env;
 mod image;

@@ -68,6 +68,12 @@ impl Outbox {
         }
     }
 
+    /// Whether all parcels have been sent.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.held == 0
+    }
+
     /// Sends all parcels.
     #[inline(always)]
     pub fn issue(&mut self, pace: Pace) {

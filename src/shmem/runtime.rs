@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Call, Context, World, env, remote, space, world};
+use super::{Call, Context, World, env, remote, space, timer, world};
 use crate::base::error::error;
 use crate::base::{Error, Result, lock};
 use crate::p2p;
@@ -62,13 +62,17 @@ pub fn open(engine: &'static p2p::Engine, needs: Needs) -> Result<&'static World
         return Ok(world);
     }
     let is_first = World::get().is_none();
+    crate::shm::fork::watch();
     let world = World::join(engine, needs.globals)?;
     if is_first {
+        // SAFETY: the handler only stores to atomics.
+        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
         introduce(world);
     }
     if world.spans_nodes() {
         remote::serve();
     }
+    world.open_areas()?;
     space::open(world);
     Context::main().open(world.team.members);
     // Nobody writes to a PE before its variables have moved, or before it has cleared its old heap.
@@ -89,7 +93,8 @@ pub fn stop() -> Result<bool> {
     if *users == 0 {
         STAGE.store(STOPPED, Release);
         Context::all().for_each(|context| context.destroy(Call::UNNAMED));
-        world.clear_heap();
+        timer::stop();
+        world.close_areas();
         space::close();
         p2p::release();
     }
@@ -123,7 +128,7 @@ pub fn is_forked() -> bool {
 }
 
 /// Makes every later call in a forked child fail, so that none reaches the job.
-pub(super) fn forked() {
+extern "C" fn forked() {
     STAGE.store(FORKED, Release);
     space::close();
 }

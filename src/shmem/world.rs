@@ -4,6 +4,8 @@
 //! An area is a heap followed by the global variables. Areas are equally far apart, so the way to any PE's
 //! memory is a multiplication, with no table.
 
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,10 +21,11 @@ use super::{Members, Team, env, space};
 use crate::base::error::error;
 use crate::base::{Peer, Result};
 use crate::p2p::{self, Engine};
+use crate::shm::pages::{Pages, set_accessible};
 use crate::shm::{APART, Extent, Segment, page_size};
 
 /// Heaps have a multiple of this size, and at least this alignment: that of a huge page.
-const GRAIN: usize = 2 << 20;
+pub(super) const GRAIN: usize = 2 << 20;
 /// Heaps of at least this size are aligned to it too.
 const COARSE_GRAIN: usize = 1 << 30;
 /// By default all heaps together take at most an eighth of the address space.
@@ -47,6 +50,8 @@ pub struct World {
     /// That of each PE's executable.
     fingerprints: Vec<u64>,
     pub(super) heap_size: usize,
+    /// The bytes of variables of the PE that has the most.
+    most_globals: usize,
     /// The alignment of every heap.
     pub(super) alignment: usize,
     pub(super) stride: usize,
@@ -150,6 +155,7 @@ impl World {
             image,
             fingerprints: offers.iter().map(|offer| offer.fingerprint).collect(),
             heap_size,
+            most_globals: most(|offer| offer.globals),
             alignment,
             stride,
             window,
@@ -203,9 +209,42 @@ impl World {
         self.window.start().wrapping_add(self.seat() as usize * self.stride)
     }
 
-    /// Where this PE's area lies in the job's memory.
-    pub(super) fn own_offset(&self) -> u64 {
-        self.window.extent().offset + u64::from(self.seat()) * self.stride as u64
+    /// The pages at an address that hold, or are to hold, this PE's area from a place on.
+    pub(super) fn own_pages(&self, start: usize, place: usize, len: usize) -> Pages {
+        let offset = self.window.extent().offset + (self.seat() as usize * self.stride + place) as u64;
+        Pages { start, len, file: self.engine.job().memory.memory().as_fd().as_raw_fd(), offset }
+    }
+
+    /// Lets this process reach some places of every area.
+    ///
+    /// The rest stays inaccessible, since a leak checker or `mlockall` would allocate all that it can read.
+    pub(super) fn admit(&self, places: Range<usize>) -> Result<()> {
+        let areas =
+            (self.window.start().addr()..).step_by(self.stride).take(self.shared.members.size as usize);
+        for area in areas.filter(|_| !places.is_empty()) {
+            // SAFETY: nothing loses access.
+            unsafe { set_accessible(area + places.start, places.len(), true) }
+                .map_err(|cause| error!(NoMem, "cannot map more of the symmetric memory: {cause}"))?;
+        }
+        Ok(())
+    }
+
+    /// Admits the global variables and nothing else, before any PE uses its area.
+    pub(super) fn open_areas(&self) -> Result<()> {
+        self.shut_out();
+        self.admit(self.heap_size..self.heap_size + self.most_globals)
+    }
+
+    /// Frees the heap and admits nothing, once no PE uses its area any more.
+    pub(super) fn close_areas(&self) {
+        self.clear_heap();
+        self.shut_out();
+    }
+
+    fn shut_out(&self) {
+        let len = self.shared.members.size as usize * self.stride;
+        // SAFETY: OpenSHMEM is not running, and the watches lie beyond. After a failure more stays accessible.
+        let _ = unsafe { set_accessible(self.window.start().addr(), len, false) };
     }
 
     /// Whether a PE runs the same executable as this one, and so has the same global variables.

@@ -6,6 +6,8 @@ mod alarm;
 mod baton;
 #[path = "../../src/shm/bell.rs"]
 mod bell;
+#[path = "../../src/shmem/biased.rs"]
+mod biased_lock;
 #[path = "../../src/job/journal.rs"]
 mod journal;
 #[path = "../../src/shm/latch.rs"]
@@ -36,6 +38,7 @@ mod base {
     }
 }
 
+mod biased;
 mod board;
 mod doorbell;
 mod lock;

@@ -21,6 +21,11 @@ pub fn grace() {
     fence(SeqCst);
 }
 
+pub fn heavy_fence() -> bool {
+    fence(SeqCst);
+    true
+}
+
 /// The limit never runs out here, so a lost wake shows as a deadlock.
 pub fn futex_wait(word: &AtomicU32, expected: u32, _limit: Duration) {
     let queue = KERNEL.0.lock().unwrap();

@@ -9,6 +9,7 @@ mod datatypes;
 mod examples;
 mod far_messages;
 mod files;
+mod forks;
 mod fortran;
 mod installing;
 mod launcher;

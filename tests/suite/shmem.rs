@@ -77,6 +77,7 @@ scenarios! {
     random_programs_leave_the_same_memory_with_and_without_sessions: random_programs [3];
     fences_keep_their_order_in_sessions: fence_order [2, 3];
     whatever_polls_or_waits_issues_the_chains: chains [2];
+    a_session_is_issued_while_its_pe_spins: handover [2];
     the_heap_reuses_blocks_and_touches_nothing: heap [1, 2];
     globals_are_symmetric_and_keep_their_values: globals [2];
     a_forked_child_has_its_own_copy: forks [2];
@@ -113,6 +114,11 @@ fn teams_locks_and_threads_work_across_nodes() {
     across(3, case(4, "teams,long_collectives,locks,with_mpi")).succeeds();
     across(2, case(2, "threads")).succeeds();
     across(2, case(2, "again")).succeeds();
+}
+
+#[test]
+fn a_session_reaches_another_node_while_its_pe_spins() {
+    across(2, case(2, "handover")).succeeds();
 }
 
 #[test]
@@ -154,6 +160,26 @@ fn globals_are_symmetric_in_a_static_program() {
     for name in ["globals", "forks"] {
         rmpirun().args(["-n", "2"]).arg(&program).arg(name).run().succeeds();
     }
+}
+
+#[test]
+fn other_threads_lose_no_store_and_no_system_call() {
+    for link in ["-pie", "-static"] {
+        let program = build("tests/programs/shmem/other_threads.c", &[link]);
+        rmpirun().args(["-n", "2"]).arg(program).run().succeeds();
+    }
+}
+
+#[test]
+fn a_thread_that_cannot_be_paused_must_sleep() {
+    job(1, "shmem/other_threads").arg("deaf").run().succeeds();
+    job(1, "shmem/other_threads").args(["deaf", "busy"]).run().fails().says("a thread that cannot be paused");
+}
+
+#[test]
+fn a_leak_checker_allocates_no_untouched_page() {
+    job(2, "shmem/untouched").run().succeeds().prints("sum 6 in little memory\nsum 6 in little memory");
+    command(program("shmem/untouched")).arg("unfinalized").run().prints("sum 7 in little memory");
 }
 
 #[test]

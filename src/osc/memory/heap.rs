@@ -3,8 +3,12 @@
 //! Small blocks come from pools, one size to a pool, with no system call. A large block is a segment of its
 //! own. The pages of a freed segment, and of every empty pool but one for each size, go back to the system.
 //! All bookkeeping is private, so a stray store into a window cannot corrupt it.
+//!
+//! The program's blocks and the library's lie in different segments, since a forked child gets a [copy](fork) of the
+//! former. The child never uses these books: its own blocks come from `malloc`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Zeroable;
@@ -15,7 +19,8 @@ use crate::base::counters::{Counter, count};
 use crate::base::error::{ensure, error};
 use crate::job::JobMemory;
 use crate::p2p::engine;
-use crate::shm::{APART, Segment, page_size};
+use crate::shm::pages::Pages;
+use crate::shm::{APART, Extent, Segment, fork, page_size};
 
 const LARGEST_POOLED: usize = 256 << 10;
 const SMALLEST_POOL: usize = 256 << 10;
@@ -28,9 +33,8 @@ fn heap() -> MutexGuard<'static, Heap> {
     HEAP.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Holder {
-    Nobody,
     Library,
     Program,
 }
@@ -40,30 +44,34 @@ struct Area {
     segment: Arc<Segment>,
     grain: usize,
     pooled: bool,
-    /// For each block that has ever been handed out.
-    holders: Vec<Holder>,
+    holder: Holder,
+    /// For each block that has ever been handed out, whether it is now.
+    taken: Vec<bool>,
     /// Those of them that are free again.
     free: Vec<usize>,
 }
 
 impl Area {
     fn is_full(&self) -> bool {
-        self.free.is_empty() && self.holders.len() * self.grain == self.segment.extent().len
+        self.free.is_empty() && self.taken.len() * self.grain == self.segment.extent().len
     }
 
     fn is_empty(&self) -> bool {
-        self.free.len() == self.holders.len()
+        self.free.len() == self.taken.len()
     }
 }
 
 struct Heap {
     /// By address.
     areas: BTreeMap<usize, Area>,
-    /// The grain and address of each pool that is not full.
-    roomy: BTreeSet<(usize, usize)>,
-    /// The address of the empty pool that is kept for a grain. It may have been used since.
-    spare: BTreeMap<usize, usize>,
+    /// The class and address of each pool that is not full.
+    roomy: BTreeSet<(Class, usize)>,
+    /// The address of the empty pool that is kept for a class. It may have been used since.
+    spare: BTreeMap<Class, usize>,
 }
+
+/// A pool's holder and grain.
+type Class = (Holder, usize);
 
 impl Heap {
     const fn new() -> Self {
@@ -81,33 +89,39 @@ impl Heap {
         let pooled = bytes <= LARGEST_POOLED && alignment <= page_size();
         let address = if pooled {
             let grain = bytes.max(alignment).max(APART).next_power_of_two();
-            match self.roomy.range((grain, 0)..(grain + 1, 0)).next() {
+            let (class, len) = ((holder, grain), SMALLEST_POOL.max(FEWEST_BLOCKS * grain));
+            match self.roomy.range((class, 0)..(class, usize::MAX)).next() {
                 Some(&(_, address)) => address,
-                None => self.add(segment(memory, SMALLEST_POOL.max(FEWEST_BLOCKS * grain), 1)?, Some(grain)),
+                None => self.add(memory, segment(memory, len, 1)?, holder, Some(grain)),
             }
         } else {
-            self.add(segment(memory, bytes.max(1), alignment)?, None)
+            self.add(memory, segment(memory, bytes.max(1), alignment)?, holder, None)
         };
         let area = self.areas.get_mut(&address).expect("the area was just found");
         let reused = area.free.pop();
         let index = reused.unwrap_or_else(|| {
-            area.holders.push(holder);
-            area.holders.len() - 1
+            area.taken.push(true);
+            area.taken.len() - 1
         });
-        area.holders[index] = holder;
+        area.taken[index] = true;
         if area.is_full() {
-            self.roomy.remove(&(area.grain, address));
+            self.roomy.remove(&((holder, area.grain), address));
         }
         Ok((View::new(Arc::clone(&area.segment), index * area.grain), reused.is_none()))
     }
 
-    fn add(&mut self, segment: Segment, grain: Option<usize>) -> usize {
-        let (address, len) = (segment.start().addr(), segment.extent().len);
-        self.roomy.extend(grain.map(|grain| (grain, address)));
-        let (segment, holders, free) = (Arc::new(segment), Vec::new(), Vec::new());
+    fn add(&mut self, memory: &JobMemory, segment: Segment, holder: Holder, grain: Option<usize>) -> usize {
+        let (address, Extent { offset, len }) = (segment.start().expose_provenance(), segment.extent());
+        if holder == Holder::Program {
+            let file = memory.memory().as_fd().as_raw_fd();
+            // SAFETY: the segment stays mapped until `put` removes it.
+            unsafe { fork::regions().insert(Pages { start: address, len, file, offset }) };
+        }
+        self.roomy.extend(grain.map(|grain| ((holder, grain), address)));
+        let (segment, taken, free) = (Arc::new(segment), Vec::new(), Vec::new());
         self.areas.insert(
             address,
-            Area { segment, grain: grain.unwrap_or(len), pooled: grain.is_some(), holders, free },
+            Area { segment, grain: grain.unwrap_or(len), pooled: grain.is_some(), holder, taken, free },
         );
         address
     }
@@ -116,23 +130,27 @@ impl Heap {
     fn put(&mut self, memory: &JobMemory, address: usize, holder: Holder) -> bool {
         let Some((&start, area)) = self.areas.range_mut(..=address).next_back() else { return false };
         let (grain, index) = (area.grain, (address - start) / area.grain);
-        if start + index * grain != address || area.holders.get(index) != Some(&holder) {
+        let class = (holder, grain);
+        if start + index * grain != address || area.holder != holder || area.taken.get(index) != Some(&true) {
             return false;
         }
         if area.pooled && area.is_full() {
-            self.roomy.insert((grain, start));
+            self.roomy.insert((class, start));
         }
-        area.holders[index] = Holder::Nobody;
+        area.taken[index] = false;
         area.free.push(index);
         let surplus = match (area.is_empty(), area.pooled) {
             (false, _) => None,
             (true, false) => Some(start),
             (true, true) => {
-                self.spare.insert(grain, start).filter(|old| *old != start && self.areas[old].is_empty())
+                self.spare.insert(class, start).filter(|old| *old != start && self.areas[old].is_empty())
             }
         };
         if let Some((start, area)) = surplus.and_then(|start| self.areas.remove_entry(&start)) {
-            self.roomy.remove(&(grain, start));
+            self.roomy.remove(&(class, start));
+            if holder == Holder::Program {
+                fork::regions().remove(start);
+            }
             // SAFETY: all its blocks have been given up.
             unsafe { memory.free(area.segment.extent()) };
         }
@@ -160,6 +178,7 @@ fn segment(memory: &JobMemory, bytes: usize, alignment: usize) -> Result<Segment
 }
 
 fn take(bytes: usize, alignment: usize, holder: Holder) -> Result<(View, bool)> {
+    ensure!(!fork::is_child(), Other, "it was called in a forked child, which is no rank");
     let taken = heap().take(&engine().job().memory, bytes, alignment, holder);
     taken.map_err(|cause| error!(NoMem, "{bytes} bytes cannot be allocated: {cause}"))
 }
@@ -191,20 +210,35 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        heap().put(&engine().job().memory, self.0.start().addr(), Holder::Library);
+        if !fork::is_child() {
+            heap().put(&engine().job().memory, self.0.start().addr(), Holder::Library);
+        }
     }
 }
 
 /// Gives the program a block, until [`take_back`].
 pub fn give(bytes: usize, alignment: usize) -> Result<*mut u8> {
+    if fork::is_child() {
+        // SAFETY: it only allocates.
+        let start = unsafe { libc::memalign(alignment.max(APART), bytes.max(1)) };
+        ensure!(!start.is_null(), NoMem, "{bytes} bytes cannot be allocated");
+        return Ok(start.cast());
+    }
     Ok(take(bytes, alignment, Holder::Program)?.0.start())
 }
 
 /// Frees what [`give`] gave.
 ///
 /// # Safety
-/// Nothing uses the block afterwards.
+/// Nothing uses the block afterwards. In a forked child it must be one, since that is not checked there.
 pub unsafe fn take_back(start: *mut u8) -> Result<()> {
+    if fork::is_child() {
+        if !fork::regions().contains(start.addr()) {
+            // SAFETY: the caller's promise, and what a child has not inherited came from `memalign`.
+            unsafe { libc::free(start.cast()) };
+        }
+        return Ok(());
+    }
     let freed = heap().put(&engine().job().memory, start.addr(), Holder::Program);
     ensure!(freed, Base, "{start:p} did not come from MPI_Alloc_mem, or has been freed");
     Ok(())
@@ -251,6 +285,7 @@ mod tests {
             prop_assert!(held.into_iter().all(|(start, _)| heap.put(&memory, start, Holder::Program)));
             let grains: BTreeSet<_> = heap.areas.values().filter(|area| area.pooled).map(|area| area.grain).collect();
             prop_assert_eq!(heap.areas.len(), grains.len());
+            heap.areas.keys().for_each(|&start| fork::regions().remove(start));
         }
     }
 

@@ -88,21 +88,22 @@ static int written_by_handler;
 static void in_child(void) { written_by_handler = 1; }
 
 static void forks(void) {
-    long *block = shmem_calloc(1, sizeof *block);
+    long *block = shmem_calloc(1 << 26, sizeof *block), *last = block + (1 << 26) - 1;
     int gate[2], status;
-    initialised = 20;
+    initialised = *last = 20;
     CHECK(!pipe(gate));
     pid_t child = fork();
     if (child == 0) {
         CHECK(read(gate[0], &status, 1) == 1 && initialised == 20 && written_by_handler && untouched[100 << 20] == 3);
+        CHECK(*last == 20 && block[1 << 20] == 0);
         initialised = *block = 99;
         shmem_finalize();
         exit(0);
     }
-    initialised = 21;
+    initialised = *last = block[1 << 20] = 21;
     CHECK(write(gate[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
     CHECK(initialised == 21 && *block == 0 && !written_by_handler && resident(untouched, sizeof untouched) < 8 << 20);
-    CHECK(system("exit 0") == 0);
+    CHECK(system("exit 0") == 0 && resident(block, 8 << 26) < 8 << 20);
     shmem_barrier_all(), CHECK_EQ(shmem_long_g(&initialised, next), 21);
 }
 
@@ -311,7 +312,7 @@ static void misuse(const char *what) {
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } cases[] = {
 #define CASE(name) {#name, name}
-        CASE(random_programs), CASE(fence_order), CASE(chains), CASE(heap), CASE(exhausted), CASE(small_job),
+        CASE(random_programs), CASE(fence_order), CASE(chains), CASE(handover), CASE(heap), CASE(exhausted), CASE(small_job),
         CASE(globals), CASE(forks), CASE(teams), CASE(long_collectives), CASE(locks), CASE(waits), CASE(threads),
         CASE(again), CASE(with_mpi), CASE(profiled), CASE(stuck), CASE(stuck_threads), CASE(late_threads),
         CASE(onto_itself), CASE(done_early), CASE(neighbours), CASE(long_transfers), CASE(completion),

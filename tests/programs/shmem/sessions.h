@@ -120,6 +120,9 @@ static void fence_order(void) {
     }
 }
 
+/* The timer issues nothing that has been queued for less than this. */
+#define SHORTEST_WAIT 1e-3
+
 /* An operation in a session waits in the chain, and each kind of polling sends it on its way. */
 static void chains(void) {
     static long word, other, lock;
@@ -134,7 +137,8 @@ static void chains(void) {
     shmem_ctx_session_start(ctx, 0, NULL, 0);
     for (int way = 0, flag; way < 14; way++) {
         long copy;
-        shmem_ctx_long_atomic_inc(ctx, &word, next), CHECK_EQ(*there, way - 1);
+        double start = MPI_Wtime();
+        shmem_ctx_long_atomic_inc(ctx, &word, next), CHECK(*there == way - 1 || MPI_Wtime() - start >= SHORTEST_WAIT);
         switch (way) {
         case 0: shmem_long_test(&other, SHMEM_CMP_EQ, 0); break;
         case 1: shmem_long_wait_until(&other, SHMEM_CMP_EQ, 0); break;
@@ -158,7 +162,9 @@ static void chains(void) {
     volatile long *beside = shmem_ptr(&other, next);
     shmem_ctx_session_start(ctx, SHMEM_CTX_SESSION_BATCH, NULL, 0), shmem_barrier_all();
     shmem_ctx_long_p(ctx, &other, 1, next), CHECK_EQ(*beside, 1);
-    shmem_ctx_long_atomic_inc(ctx, &other, next), shmem_ctx_long_p(ctx, &other, 5, next), CHECK_EQ(*beside, 1);
+    double start = MPI_Wtime();
+    shmem_ctx_long_atomic_inc(ctx, &other, next), shmem_ctx_long_p(ctx, &other, 5, next);
+    CHECK(*beside == 1 || MPI_Wtime() - start >= SHORTEST_WAIT);
     shmem_ctx_fence(ctx), CHECK_EQ(*beside, 5);
     shmem_ctx_long_atomic_set(ctx, &other, 6, next), CHECK_EQ(*beside, 6);
     /* Updates that all combine still fill the chain. */
@@ -167,4 +173,28 @@ static void chains(void) {
     CHECK(*there > 500);
     shmem_ctx_destroy(ctx), CHECK_EQ(*there, 1013);
     MPI_Finalize();
+}
+
+/* A token goes round in sessions, while its holders call nothing, or nothing that concerns its context. */
+static void handover(void) {
+    static long token, noise;
+    shmem_ctx_t ctx;
+    CHECK(!shmem_ctx_create(SHMEM_CTX_PRIVATE, &ctx));
+    for (long round = 1; round <= 12; round++) {
+        /* By then the timer has gone to sleep. */
+        if (round == 7) shmem_ctx_session_stop(ctx), usleep(100000);
+        shmem_ctx_session_start(ctx, SHMEM_CTX_SESSION_BATCH, NULL, 0);
+        if (me == 0) shmem_ctx_long_atomic_inc(ctx, &token, next);
+        while (__atomic_load_n(&token, __ATOMIC_ACQUIRE) < round) {
+            if (round % 3 == 1) shmem_quiet();
+            if (round % 3 == 2) shmem_ctx_long_atomic_inc(ctx, &noise, next), usleep(100);
+        }
+        if (me != 0) shmem_ctx_long_atomic_inc(ctx, &token, next);
+    }
+    /* The timer and the program take turns at a context, and no update is lost or made twice. */
+    for (int n = 0; n < 3000; n++) {
+        shmem_ctx_long_atomic_add(ctx, &token, 100, next);
+        if (n % 20 == 0) usleep(500);
+    }
+    shmem_ctx_destroy(ctx), shmem_barrier_all(), CHECK_EQ(token, 300012);
 }

@@ -1,0 +1,169 @@
+//! Copies and replaces pages of the job's memory that the program has pointers into.
+//!
+//! A page that nobody has touched is a *hole* in the file. Reading it through a mapping would allocate it, which
+//! nothing here does. The calls are raw ones, because sanitizers watch libc's and take locks in them, and reading
+//! between variables alarms them.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::ptr::with_exposed_provenance_mut;
+
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, c_long, syscall};
+
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const PRIVATE: i32 = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+/// Whole pages of this process, and where the job's memory holds them.
+#[derive(Clone, Copy)]
+pub struct Pages {
+    pub start: usize,
+    pub len: usize,
+    pub file: RawFd,
+    pub offset: u64,
+}
+
+impl Pages {
+    /// Whether the descriptor is still the job's. A program that has finalized may close all that it has.
+    fn is_open(self) -> bool {
+        // SAFETY: the call only asks.
+        let seals = unsafe { libc::fcntl(self.file, libc::F_GET_SEALS) };
+        seals >= 0 && seals & libc::F_SEAL_SHRINK != 0
+    }
+
+    /// The runs that are no holes, in bytes from the start.
+    fn touched(self) -> impl Iterator<Item = Range<usize>> {
+        let mut end = 0;
+        let seek = move |from: usize, what| {
+            // SAFETY: nothing else uses the file's position.
+            let found = unsafe { libc::lseek(self.file, (self.offset + from as u64) as i64, what) };
+            u64::try_from(found).map_or(self.len, |found| self.len.min((found - self.offset) as usize))
+        };
+        std::iter::from_fn(move || {
+            let start = if end < self.len { seek(end, libc::SEEK_DATA) } else { end };
+            (start < self.len).then(|| {
+                end = seek(start, libc::SEEK_HOLE).max(start + 1);
+                start..end
+            })
+        })
+    }
+
+    /// Copies them to new private memory.
+    ///
+    /// # Safety
+    /// They are mapped.
+    pub unsafe fn snapshot(self) -> io::Result<Snapshot> {
+        // SAFETY: the caller's promise, and all writes stay within a new mapping.
+        unsafe {
+            let copy = Snapshot { start: map(0, self.len, PRIVATE, -1, 0)?, len: self.len };
+            // Huge pages would fill the holes.
+            syscall(libc::SYS_madvise, copy.start, copy.len, libc::MADV_NOHUGEPAGE);
+            if self.is_open() {
+                let into = Self { start: copy.start, ..self };
+                self.touched().try_for_each(|run| into.transfer(libc::SYS_pread64, run))?;
+            } else {
+                let word = with_exposed_provenance_mut::<u64>;
+                let words = (0..self.len).step_by(8).map(|at| (at, word(self.start + at).read_volatile()));
+                words.filter(|&(_, value)| value != 0).for_each(|(at, value)| *word(copy.start + at) = value);
+            }
+            Ok(copy)
+        }
+    }
+
+    /// Copies a part, in bytes from the start, into the file.
+    ///
+    /// # Safety
+    /// That part is mapped, and nobody else uses its place in the file.
+    pub unsafe fn write(self, part: Range<usize>) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer(libc::SYS_pwrite64, part) }
+    }
+
+    /// Runs `pread` or `pwrite` until all of a valid part is done.
+    unsafe fn transfer(self, call: c_long, mut part: Range<usize>) -> io::Result<()> {
+        while !part.is_empty() {
+            let (address, offset) = (self.start + part.start, self.offset + part.start as u64);
+            // SAFETY: the caller's promise.
+            match unsafe { syscall(call, self.file, address, part.len(), offset) } {
+                done @ 1.. => part.start += done as usize,
+                _ => return Err(io::Error::last_os_error()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Maps the file in their place.
+    ///
+    /// # Safety
+    /// The file has the same contents.
+    pub unsafe fn share(self) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { map(self.start, self.len, MAP_SHARED | MAP_FIXED, self.file, self.offset) }.map(drop)
+    }
+
+    /// Maps private zeroes in the place of each hole of at least `least` bytes. Reading those costs no memory.
+    ///
+    /// # Safety
+    /// The pages are mapped, and what is stored into the holes from now on need not be shared.
+    pub unsafe fn unshare_holes(self, least: usize) {
+        if !self.is_open() {
+            return;
+        }
+        let mut start = 0;
+        for run in self.touched().chain(std::iter::once(self.len..self.len)) {
+            if run.start - start >= least {
+                // SAFETY: the caller's promise, and the contents stay the same. After a failure the hole is shared.
+                let _ = unsafe { map(self.start + start, run.start - start, PRIVATE | MAP_FIXED, -1, 0) };
+            }
+            start = run.end;
+        }
+    }
+}
+
+/// A private copy of [`Pages`].
+pub struct Snapshot {
+    start: usize,
+    len: usize,
+}
+
+impl Snapshot {
+    /// Moves it to an address.
+    ///
+    /// # Safety
+    /// The pages there are those that it is a copy of, and may be replaced.
+    pub unsafe fn restore(self, address: usize) -> io::Result<()> {
+        let flags = c_long::from(libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+        // SAFETY: the caller's promise.
+        checked(unsafe { syscall(libc::SYS_mremap, self.start, self.len, self.len, flags, address) })?;
+        std::mem::forget(self);
+        Ok(())
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own.
+        unsafe { syscall(libc::SYS_munmap, self.start, self.len) };
+    }
+}
+
+/// Allows or forbids all access to whole pages.
+///
+/// # Safety
+/// Nothing that relies on access loses it.
+pub unsafe fn set_accessible(start: usize, len: usize, accessible: bool) -> io::Result<()> {
+    let access = if accessible { READ_WRITE } else { libc::PROT_NONE };
+    // SAFETY: the caller's promise.
+    checked(unsafe { syscall(libc::SYS_mprotect, start, len, c_long::from(access)) }).map(drop)
+}
+
+/// As for `mmap`.
+unsafe fn map(start: usize, len: usize, flags: i32, file: RawFd, offset: u64) -> io::Result<usize> {
+    let [access, flags, file] = [READ_WRITE, flags, file].map(c_long::from);
+    // SAFETY: the caller's promise.
+    checked(unsafe { syscall(libc::SYS_mmap, start, len, access, flags, file, offset) })
+}
+
+fn checked(result: c_long) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
