@@ -112,7 +112,7 @@ settings! {
     /// MPI_UNIVERSE_SIZE (default: the CPUs or ranks)
     Job universe_size: Option<usize> = None, ["universe-size", "usize"] "N" |text| number(text, 1, 1 << 20);
     /// Unreceived messages a rank holds (default: 16M)
-    Job buffer_budget: usize = 16 << 20, ["buffer-budget"] "BYTES" bytes;
+    Job buffer_budget: Buffering = Buffering { bytes: 16 << 20, grows: true }, ["buffer-budget"] "BYTES" bytes;
     /// Shared boards for collectives (default: 256)
     Job banks: usize = 256, ["banks"] "N" |text| number(text, 0, 1 << 20);
     /// Let MPI_Gatherv and its kin send less than expected
@@ -135,6 +135,15 @@ settings! {
     Job check: bool = false, ["check"] "" switch;
     /// Print which paths each rank took, as it leaves
     Job counters: bool = false, ["counters"] "" switch;
+}
+
+/// How much of the messages that it has not received yet a rank holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Buffering {
+    /// The budget.
+    pub bytes: usize,
+    /// Whether it grows where nothing else lets the job go on. One that the user has set does not.
+    pub grows: bool,
 }
 
 /// What a setting applies to.
@@ -275,6 +284,7 @@ macro_rules! shown {
 shown! {
     bool => |&on| Value::Switch(on);
     usize => |&number| Value::Number(number as u64);
+    Buffering => |budget| budget.bytes.show();
     Duration => |time| Value::Seconds(time.as_secs_f64());
     String => |text| Value::Text(text.as_bytes().to_vec());
     OsString => |text| Value::Text(text.as_bytes().to_vec());
@@ -297,6 +307,12 @@ trait Assign<T> {
 impl<T> Assign<T> for T {
     fn assign(&mut self, value: T) {
         *self = value;
+    }
+}
+
+impl Assign<usize> for Buffering {
+    fn assign(&mut self, bytes: usize) {
+        *self = Self { bytes, grows: false };
     }
 }
 

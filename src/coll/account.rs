@@ -32,7 +32,15 @@ pub(super) fn narrate(testimonies: &[Testimony], stance: Stance) -> Account {
         .clone()
         .filter_map(|it| if let Awaited::Held(held, ..) = it { Some(*held) } else { None })
         .min();
-    let account = Account { stance, waits: Vec::new(), awaited: Vec::new(), remarks: Vec::new(), jobs, held };
+    let account = Account {
+        stance,
+        waits: Vec::new(),
+        awaited: Vec::new(),
+        remarks: Vec::new(),
+        jobs,
+        held,
+        lacks_budget: false,
+    };
     let mut narration = Narration { teams, account };
     let transfers = awaited
         .filter_map(|it| if let Awaited::Request(request) = it { Pending::of(*request) } else { None });
@@ -203,14 +211,19 @@ impl Narration {
     }
 
     fn buffering(&mut self, send: PendingSend) {
-        if send.over_budget && engine().is_far(send.to) {
+        let budget = engine().job().settings.current().buffer_budget;
+        if send.over_budget && budget.grows {
+            let words = "its receiver's buffers are full of unreceived messages, and grow only up to a quarter of the \
+                         memory; receive sooner, or set --buffer-budget";
+            self.remark(words.into());
+        } else if send.over_budget && engine().is_far(send.to) {
             self.remark(format!(
                 "its receiver, on another node, holds all the unreceived messages that one sender's share of \
                  --buffer-budget allows ({} bytes); raise that, or receive sooner",
                 far::share_of_budget()
             ));
         } else if send.over_budget {
-            let budget = engine().job().settings.buffer_budget;
+            let budget = budget.bytes;
             self.remark(format!(
                 "its receiver holds all the unreceived messages that --buffer-budget allows ({budget} bytes); \
                  raise that, or receive sooner"

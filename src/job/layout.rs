@@ -1,7 +1,7 @@
 //! The first segment of a job's memory, which the launcher and every rank map.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::assembly::Card;
 use super::{Station, Status};
@@ -32,6 +32,7 @@ pub struct JobMemory {
     allocator: Allocator,
     ranges: Field<Padded<Ranges>>,
     banks: Field<Padded<AtomicU32>>,
+    reserves: Field<Padded<AtomicU64>>,
     dormant: Field<Padded<AtomicU32>>,
     over: Field<Padded<AtomicU32>>,
     assemblies: Field<Padded<AtomicU32>>,
@@ -53,7 +54,7 @@ impl JobMemory {
         let (ranges, banks, dormant) = (layout.array(1), layout.array(1), layout.array(1));
         let stations = layout.array(size);
         let (over, assemblies, cards) = (layout.array(1), layout.array(1), layout.array(size));
-        let tenants = layout.array(1);
+        let (tenants, reserves) = (layout.array(1), layout.array(1));
         let extent = Extent::new(0, layout.size());
         memory.grow(extent)?;
         Ok(Self {
@@ -62,6 +63,7 @@ impl JobMemory {
             allocator: Allocator::new(extent.end()),
             ranges,
             banks,
+            reserves,
             dormant,
             over,
             assemblies,
@@ -120,6 +122,11 @@ impl JobMemory {
     /// How many of the job's pool of collective banks are in use.
     pub fn banks(&self) -> &AtomicU32 {
         &self.first.get(self.banks)[0]
+    }
+
+    /// The bytes by which this node's ranks have grown their buffering budgets.
+    pub fn reserves(&self) -> &AtomicU64 {
+        &self.first.get(self.reserves)[0]
     }
 
     /// How many of this node's ranks are in a long sleep, and so leave their CPUs to the others.

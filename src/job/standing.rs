@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,12 @@ use super::witness::{Account, Stance, Who};
 const LINES: usize = 40;
 /// A cycle or a list of ranks shows at most so many steps.
 const STEPS: usize = 16;
+
+/// Ranks that may still go on by themselves get so long to, before their buffering budgets grow.
+pub const GROWTH_PATIENCE: Duration = Duration::from_secs(5);
+/// The message for the first time that they do.
+pub const GROWTH: &str = "ranks send more before they receive than the buffering budget holds, so it now grows, up to a \
+                          quarter of the memory; --buffer-budget sets a fixed one";
 
 /// One rank in a report.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,6 +98,18 @@ pub fn to_release(ranks: &[Standing]) -> Vec<Who> {
         Some(among.into_iter().filter(|rank| held(rank) == Some(sort)).map(|rank| rank.who).collect())
     };
     cycle(ranks).and_then(first).or_else(|| first(ranks.iter().collect())).unwrap_or_default()
+}
+
+/// The ranks whose buffering budgets to grow: of all if the job `is_stuck`, else of blocked ones that wait in a cycle.
+pub fn to_grow(ranks: &[Standing], is_stuck: bool) -> Vec<Who> {
+    let is_blocked = |rank: &&Standing| rank.state.stance() <= Stance::Interruptible;
+    let stuck = if is_stuck {
+        Some(ranks.iter().collect())
+    } else {
+        cycle(ranks).filter(|it| it.iter().all(is_blocked))
+    };
+    let lacks_budget = |rank: &&Standing| rank.state.account().is_some_and(|account| account.lacks_budget);
+    stuck.into_iter().flatten().filter(lacks_budget).map(|rank| rank.who).collect()
 }
 
 /// The message for ranks of which none has moved for `seconds`.
@@ -207,6 +226,7 @@ mod tests {
             remarks: vec![],
             jobs: vec![],
             held: None,
+            lacks_budget: false,
         };
         Standing { who: (7, rank), job: 0, state: State::Waiting(account) }
     }

@@ -79,6 +79,11 @@ impl Station {
         self.status.left.load(Acquire) != 0
     }
 
+    /// Whether it is outside MPI just now, and so reads no ring.
+    pub fn is_away(&self) -> bool {
+        self.status.call.load(Relaxed) == 0 || self.has_left()
+    }
+
     pub fn set_left(&self, left: bool) {
         self.status.left.store(left.into(), Release);
     }

@@ -31,6 +31,8 @@ pub struct Witness {
     len: AtomicU32,
     /// The number of the last release: the order to let go of the calls that `--check` holds.
     release: AtomicU32,
+    /// Nonzero while the rank has yet to follow an order to grow its buffering budget.
+    grow: AtomicU32,
     /// Where the account lies in the job's memory, or zero before the first.
     offset: AtomicU64,
 }
@@ -68,6 +70,8 @@ pub struct Account {
     /// The other jobs that it has a communicator with, unless they are over.
     pub jobs: Vec<u64>,
     pub held: Option<Held>,
+    /// Whether a sender would go on if this rank's buffering budget grew, and it may.
+    pub lacks_budget: bool,
 }
 
 impl Witness {
@@ -75,6 +79,17 @@ impl Witness {
     pub fn ask(&self, last: bool) {
         self.last.store(last.into(), Relaxed);
         self.question.fetch_add(1, Release);
+    }
+
+    /// Poses a question, before whose answer the rank is to grow its buffering budget.
+    pub fn ask_to_grow(&self) {
+        self.grow.store(1, Relaxed);
+        self.ask(false);
+    }
+
+    /// Whether it has been asked to since the last call.
+    pub fn take_order_to_grow(&self) -> bool {
+        self.grow.swap(0, Relaxed) != 0
     }
 
     pub fn is_last(&self) -> bool {

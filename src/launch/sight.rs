@@ -122,6 +122,8 @@ pub enum Prompt {
     Remind,
     /// Lets go of the calls that `--check` holds at these ranks, which are in order.
     Release(u32, Vec<Who>),
+    /// Has these ranks, which are in order, grow their buffering budgets.
+    Grow(Vec<Who>),
 }
 
 impl Prompt {
@@ -133,6 +135,9 @@ impl Prompt {
                 Self::Release(number, held) if held.binary_search(&subject.who).is_ok() => {
                     station.witness.release(*number);
                     station.alarm.ring();
+                }
+                Self::Grow(ranks) if ranks.binary_search(&subject.who).is_ok() => {
+                    station.witness.ask_to_grow()
                 }
                 _ => {}
             }

@@ -45,6 +45,8 @@ pub struct Watch {
     prompts: Vec<Prompt>,
     calm: Calm,
     releases: u32,
+    /// Whether the user has been told that buffering budgets grow.
+    has_grown: bool,
     desk: Desk,
 }
 
@@ -79,6 +81,7 @@ impl Watch {
             prompts: Vec::new(),
             calm: Calm::default(),
             releases: 0,
+            has_grown: false,
             desk: Desk::default(),
         }
     }
@@ -116,6 +119,11 @@ impl Watch {
         }
         let calm = &mut self.calm;
         calm.ticks += 1;
+        if calm.asked.is_some() && self.grow_budgets(ranks) {
+            let is_first = !std::mem::replace(&mut self.has_grown, true);
+            return is_first.then(|| Finding::Suspicion(standing::GROWTH.into()));
+        }
+        let calm = &mut self.calm;
         let finding = match calm.asked {
             Some(_) if !sight.any_owing => self.weigh(ranks, sight.in_flight != 0),
             Some(asked) => {
@@ -137,6 +145,24 @@ impl Watch {
             }
             (finding, _) => Some(finding),
         }
+    }
+
+    /// Has ranks grow their buffering budgets if, by the answers so far, those keep the job from going on.
+    fn grow_budgets(&mut self, ranks: &[Standing]) -> bool {
+        let doubted = self.calm.doubted.map_or(Duration::ZERO, |since| TICK * (self.calm.ticks - since));
+        let is_stuck = match standing::stance(ranks) {
+            Stance::Blocked | Stance::Interruptible => true,
+            Stance::Doubtful => doubted >= standing::GROWTH_PATIENCE,
+            Stance::Live => false,
+        };
+        let mut growing = standing::to_grow(ranks, is_stuck);
+        if growing.is_empty() {
+            return false;
+        }
+        growing.sort_unstable();
+        self.prompts.push(Prompt::Grow(growing));
+        self.calm = Calm::default();
+        true
     }
 
     /// What comes of ranks that are all blocked: a deadlock, unless it is `--check` that holds some.

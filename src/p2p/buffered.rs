@@ -14,10 +14,10 @@ use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
 
 /// A packed copy of a message.
-struct Packed(Vec<MaybeUninit<u8>>);
+pub(super) struct Packed(Vec<MaybeUninit<u8>>);
 
 impl Packed {
-    fn of(data: &Buffer) -> Result<Self> {
+    pub(super) fn of(data: &Buffer) -> Result<Self> {
         let (mut bytes, len) = (Vec::<MaybeUninit<u8>>::new(), data.len());
         bytes.try_reserve_exact(len).map_err(|_| error!(NoMem, "cannot copy a message of {len} bytes"))?;
         // SAFETY: so many bytes were reserved, and they need no value.
@@ -28,9 +28,16 @@ impl Packed {
         Ok(Self(bytes))
     }
 
+    /// # Safety
+    /// It is not used after the copy is dropped.
+    pub(super) unsafe fn buffer(&mut self) -> Buffer {
+        // SAFETY: the caller's promise, and the bytes do not move with `self`.
+        unsafe { Buffer::bytes(self.0.as_mut_ptr().cast(), self.0.len()) }
+    }
+
     fn send(mut self, to: Peer, envelope: Envelope) -> CopiedSend {
         // SAFETY: a `CopiedSend` keeps the bytes until the send is complete, even when it is dropped.
-        let data = unsafe { Buffer::bytes(self.0.as_mut_ptr().cast(), self.0.len()) };
+        let data = unsafe { self.buffer() };
         CopiedSend(Some((isend(to, envelope, &data, Mode::Standard), self)))
     }
 }

@@ -1,15 +1,18 @@
 //! The shared memory through which one rank sends to another on one lane.
 //!
 //! The sender makes it, in the receiver's job's memory, when it first has something to say. It is
-//! a [`Control`] block and a small ring. A channel moves to a larger ring, in a segment of its own,
-//! when it is busy or when its receiver is away.
+//! a [`Control`] block and a small ring, and only its first page is touched unless the sender's budget pays for the
+//! ring's space. A channel moves to another ring, in a segment of its own, as its traffic changes or when its receiver is
+//! away.
 
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::engine;
 use super::packet::{MAX_PAYLOAD, Packet};
 use super::peers::Name;
 use super::till::Till;
+use super::token::Directory;
 use crate::base::Result;
 use crate::job::JobMemory;
 use crate::shm::{
@@ -54,7 +57,6 @@ const _: () = assert!(align_of::<Control>() == APART && size_of::<Control>() == 
 #[derive(Clone, Copy)]
 pub struct Hand(&'static Holdings);
 
-#[derive(Default)]
 struct Holdings {
     /// Its end of the baton, once the channel that has that is mapped.
     baton: OnceCell<Baton<'static, Packet>>,
@@ -66,7 +68,10 @@ unsafe impl Send for Hand {}
 
 impl Hand {
     pub fn new() -> Self {
-        Self(Box::leak(Box::default()))
+        Self(Box::leak(Box::new(Holdings {
+            baton: OnceCell::new(),
+            till: Till::new(&engine().budget).into(),
+        })))
     }
 
     /// # Safety
@@ -100,32 +105,39 @@ impl Hand {
 pub struct Size(pub u32);
 
 impl Size {
-    /// 4 KiB of slots and 16 KiB of space.
+    /// 2 KiB of slots and 16 KiB of space. Each further size has four times as much.
     pub const FIRST: Self = Self(0);
     /// 32 KiB of slots and 256 KiB of space.
-    pub const BUSY: Self = Self(1);
+    pub const BUSY: Self = Self(2);
     /// 128 KiB of slots and 1 MiB of space. A lap outlasts the reader's own cache, so the writer need not take
     /// its lines back from there.
-    pub const WIDE: Self = Self(2);
-    const LARGEST: Self = Self(4);
+    pub const WIDE: Self = Self(3);
+    const LARGEST: Self = Self(5);
 
-    /// Four times as much from [`Self::BUSY`] on.
     pub fn larger(self) -> Self {
         Self(self.0 + 1).min(Self::LARGEST)
     }
 
+    /// The sizes from `largest` down to the one after this.
+    pub fn above(self, largest: Self) -> impl Iterator<Item = Self> {
+        (self.0 + 1..=largest.0).rev().map(Self)
+    }
+
+    /// What a ring costs beyond the one page that every channel has.
+    pub fn bytes(self) -> usize {
+        let (slots, space) = self.slots_and_space();
+        space + if self == Self::FIRST { 0 } else { slots * size_of::<Slot<Packet>>() }
+    }
+
     fn slots_and_space(self) -> (usize, usize) {
-        if self == Self::FIRST {
-            (64, 2 * MAX_PAYLOAD)
-        } else {
-            (128 << (2 * self.0), 64 << 10 << (2 * self.0))
-        }
+        (32 << (2 * self.0), (2 * MAX_PAYLOAD) << (2 * self.0))
     }
 }
 
 struct Layout {
-    /// Only a channel's first segment uses this.
+    /// Only a channel's first segment uses these two.
     control: Field<Control>,
+    tokens: Field<Directory>,
     consumed: Field<Padded<AtomicU64>>,
     slots: Field<Slot<Packet>>,
     space: Field<Bytes>,
@@ -137,7 +149,8 @@ impl Layout {
         let (slots, space) = size.slots_and_space();
         let mut layout = LayoutBuilder::default();
         let (control, consumed, slots) = (layout.array(1), layout.array(1), layout.array(slots));
-        Self { control, consumed, slots, space: layout.array(space / APART), bytes: layout.size() }
+        let (tokens, space) = (layout.array((size == Size::FIRST).into()), layout.array(space / APART));
+        Self { control, tokens, consumed, slots, space, bytes: layout.size() }
     }
 }
 
@@ -172,6 +185,20 @@ impl Conduit {
         let control = &self.segment.get(Layout::new(self.size).control)[0];
         // SAFETY: only the lifetime changes, and the mapping does not move with `self`.
         unsafe { &*std::ptr::from_ref(control) }
+    }
+
+    /// The tokens of a channel's first segment.
+    pub fn tokens(&self) -> &Directory {
+        &self.segment.get(Layout::new(self.size).tokens)[0]
+    }
+
+    /// Gives the pages of the ring's space back to the system. No unread packet may have its payload there.
+    pub fn release_space(&self, memory: &JobMemory) {
+        let space = self.segment.get(Layout::new(self.size).space);
+        let start = space.as_ptr().addr() - self.segment.start().addr();
+        memory
+            .memory()
+            .punch(Extent { offset: self.extent().offset + start as u64, len: size_of_val(space) });
     }
 
     /// Keeps a channel's first segment for good.
@@ -220,6 +247,7 @@ mod tests {
             assert!(starts.iter().all(|start| start % APART == 0) && starts.is_sorted_by(|a, b| a < b));
             assert!(ring.slots.len().is_power_of_two() && ring.space.is_power_of_two());
             assert!(ring.space as usize >= 2 * MAX_PAYLOAD);
+            assert!(size != Size::FIRST || space.addr() - starts[0] == 4096, "all but the space is one page");
         }
     }
 }

@@ -47,6 +47,11 @@ impl Credit {
         enough
     }
 
+    /// Takes the last [`Self::spend`] back, since its message found no room.
+    pub fn unspend(&mut self, bytes: usize) {
+        self.left += OVERHEAD + bytes as u64;
+    }
+
     #[cold]
     fn top_up(&mut self, control: &Control, cost: u64, long: bool) -> bool {
         let returned = control.returns.credit.load(Relaxed);

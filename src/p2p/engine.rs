@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use super::budget::Budget;
 use super::inlet::Inlet;
 use super::lane::Lane;
 use super::packet::{Handler, Kind};
@@ -26,6 +27,7 @@ pub struct Engine {
     pub(super) station: &'static Station,
     pub(super) dormant: &'static AtomicU32,
     pub(super) balance: Balance,
+    pub(super) budget: Budget,
     pub(super) peers: Peers,
     pub(super) tasks: Tasks,
     job: &'static Membership,
@@ -115,6 +117,7 @@ impl Engine {
             station,
             dormant: job.memory.dormant(),
             balance: Balance::new(&job.memory, job.settings.balance),
+            budget: Budget::new(job.locality.ranks_here()),
             peers: Peers::new(job.seed, &job.memory),
             tasks: Tasks::new(),
             job,
@@ -125,7 +128,6 @@ impl Engine {
         };
         engine.register(Kind::GRANT, Lane::on_grant);
         engine.register(Kind::RETRACT, Lane::on_retract);
-        engine.register(Kind::RETRACTED, Lane::on_retracted);
         engine.register(Kind::NOTE, Lane::on_note);
         engine.register(Kind::INQUIRY, Lane::on_inquiry);
         engine.register(Kind::LEFT, Lane::on_left);

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 use nix::unistd::{Pid, gettid};
 
-use super::{Context, Engine, Envelope, Live, Pattern};
+use super::receive::reserve;
+use super::{Context, Engine, Envelope, Live, Pattern, unreceived};
 use crate::base::lock::threaded;
 use crate::base::{Peer, calls};
 use crate::job::standing::{self, Standing, State};
@@ -176,6 +177,9 @@ fn testify(engine: &Engine, question: u32, manner: Manner) -> Option<Account> {
     static ANSWERING: Mutex<()> = Mutex::new(());
     let (witness, id) = (&engine.station.witness, gettid());
     let used = ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
+    if witness.take_order_to_grow() {
+        reserve::grow();
+    }
     // Not under the hearing's own lock, which notes take while they hold a lane.
     let _answering = ANSWERING.lock().unwrap_or_else(PoisonError::into_inner);
     let mut hearing = hearing();
@@ -211,6 +215,7 @@ fn testify(engine: &Engine, question: u32, manner: Manner) -> Option<Account> {
         account.stance = Stance::Interruptible;
         account.remarks.push(remark);
     }
+    account.lacks_budget = reserve::would_help();
     witness.answer(&engine.job().memory, question, &account);
     if witness.is_last() {
         job::flush_output();
@@ -232,10 +237,35 @@ fn stance(testimonies: &[Testimony]) -> Stance {
     }
 }
 
+/// Grows the buffering budget of a rank that no launcher watches, if it has long received nothing. The rank is idle.
+#[cold]
+pub(super) fn grow_unwatched() {
+    static STILL: Mutex<Option<(Instant, usize)>> = Mutex::new(None);
+    let (mut still, held) = (STILL.lock().unwrap_or_else(PoisonError::into_inner), unreceived());
+    still.take_if(|still| still.1 != held);
+    if still.get_or_insert_with(|| (Instant::now(), held)).0.elapsed() >= standing::GROWTH_PATIENCE {
+        *still = None;
+        grow_aloud();
+    }
+}
+
+fn grow_aloud() {
+    if reserve::grow() {
+        eprintln!("rmpi: {}", standing::GROWTH);
+    }
+}
+
 /// Does for a job of one process what a launcher would.
 fn judge_alone(engine: &Engine, account: Account, idle: Duration) {
     static WARNED: AtomicBool = AtomicBool::new(false);
     let job = engine.job();
+    if account.lacks_budget {
+        return if job.size == 1 && account.stance <= Stance::Interruptible {
+            grow_aloud()
+        } else {
+            grow_unwatched()
+        };
+    }
     if account.stance <= Stance::Interruptible && account.held.is_some() {
         let witness = &engine.station.witness;
         witness.release(witness.last_release().wrapping_add(1));

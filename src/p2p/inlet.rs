@@ -1,5 +1,6 @@
 //! The receiving end of a channel.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::channel::{Conduit, Control, Hand, Size};
@@ -10,6 +11,7 @@ use super::packet::{Arrival, INLINE, Packet, spilled};
 use super::peers::{Name, Neighbour};
 use super::pool::{Chunk, Chunks};
 use super::receive::Sink;
+use super::token::{Tables, Token};
 use crate::base::copy::prefetch;
 use crate::base::{Peer, Result};
 use crate::job::Station;
@@ -34,6 +36,7 @@ pub struct Inlet {
     /// Holds `ring` and `space`, unless they are in the first segment.
     conduit: Option<Conduit>,
     pool: Option<Chunks>,
+    tokens: Tables,
     first: Box<Conduit>,
 }
 
@@ -65,6 +68,7 @@ impl Inlet {
             sink: Sink::Nowhere,
             conduit: None,
             pool: None,
+            tokens: Tables::default(),
             first: Box::new(first),
         })
     }
@@ -73,10 +77,17 @@ impl Inlet {
     pub fn close(self) {
         self.refunds.write_off(self.control, &self.home.lent);
         let memory = &engine().job().memory;
-        for conduit in self.conduit.iter().chain([&*self.first]) {
+        let tables: Vec<_> = self.first.tokens().tables().collect();
+        for extent in self.conduit.iter().chain([&*self.first]).map(Conduit::extent).chain(tables) {
             // SAFETY: the sender is gone, and so is this end.
-            unsafe { memory.free(conduit.extent()) };
+            unsafe { memory.free(extent) };
         }
+    }
+
+    /// The word of a token of this channel.
+    #[inline]
+    pub fn word(&mut self, token: Token) -> &AtomicU32 {
+        engine().or_abort(self.tokens.word(self.first.tokens(), &engine().job().memory, token))
     }
 
     pub fn tag(&self) -> &'static Tag {
@@ -158,9 +169,10 @@ impl Inlet {
             let (ring, space) = next.ring();
             (self.ring, self.space) = (Consumer::new(ring), space);
         }
-        if let Some(old) = self.conduit.replace(next) {
+        match self.conduit.replace(next) {
             // SAFETY: the sender has left that ring, and its last packet has been read.
-            unsafe { memory.free(old.extent()) };
+            Some(old) => unsafe { memory.free(old.extent()) },
+            None => self.first.release_space(memory),
         }
         Ok(())
     }

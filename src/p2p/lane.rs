@@ -6,11 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::far::channel as far;
 use super::matching::{Key, Posted, Unexpected};
-use super::packet::Kind;
-use super::pool::Pool;
+use super::packet::{Arrival, Kind};
+use super::pool::{Chunk, Pool};
 use super::receive::{Origin, Parcel, Receiving, take_whole};
 use super::send::{Port, Sending};
 use super::slab::{Id, Slab};
+use super::trim::Trimming;
 use super::watch::Watch;
 use super::{Status, engine};
 use crate::base::Peer;
@@ -93,14 +94,28 @@ pub struct Lane {
     pub(super) posted: Posted,
     pub(super) unexpected: Unexpected,
     pub(super) parcels: Slab<Parcel>,
+    pub(super) trimming: Trimming,
 }
 
 impl Lane {
     /// Makes a lane, which allocates nothing before it is used.
     pub(super) fn new(number: usize, bell: &'static Bell) -> Self {
-        let (ports, blocked, pool, watch, far_inlets, requests, posted, unexpected, parcels) =
+        let (ports, blocked, pool, watch, far_inlets, requests, posted, unexpected, parcels, trimming) =
             Default::default();
-        Self { number, bell, ports, blocked, pool, watch, far_inlets, requests, posted, unexpected, parcels }
+        Self {
+            number,
+            bell,
+            ports,
+            blocked,
+            pool,
+            watch,
+            far_inlets,
+            requests,
+            posted,
+            unexpected,
+            parcels,
+            trimming,
+        }
     }
 
     /// Finishes what is under way, then takes in a bounded number of arrivals. Says whether anything
@@ -119,6 +134,9 @@ impl Lane {
                 moved = true;
             }
             at += 1;
+        }
+        if thorough && !moved {
+            self.trim();
         }
         moved
     }
@@ -187,10 +205,10 @@ impl Lane {
                     None,
                 ),
                 Kind::PIECE => self.take_data(origin, target, packet.payload, packet.len),
-                Kind::CHUNK => {
+                Kind::CHUNK | Kind::WHOLE_CHUNK => {
                     let chunk = packet.read();
                     let data = engine().or_abort(inlet.chunk(chunk));
-                    let completed = self.take_data(origin, target, data, chunk.len as usize);
+                    let completed = self.take_chunk(origin, &packet, data, chunk);
                     self.watch.inlets[index].return_chunk();
                     self.reciprocate(peer);
                     completed
@@ -198,14 +216,7 @@ impl Lane {
                 Kind::TRADED | Kind::WHOLE_TRADED => {
                     let (chunk, hand) = (packet.read(), inlet.hand);
                     let data = engine().or_abort(hand.till().data(&engine().job().memory, chunk));
-                    let completed = match packet.kind {
-                        Kind::TRADED => self.take_data(origin, target, data, chunk.len as usize),
-                        _ => self.take_copy(
-                            origin,
-                            packet.envelope,
-                            std::slice::from_raw_parts(data, chunk.len as usize),
-                        ),
-                    };
+                    let completed = self.take_chunk(origin, &packet, data, chunk);
                     hand.till().gain(chunk);
                     self.reciprocate(peer);
                     completed
@@ -227,6 +238,22 @@ impl Lane {
             };
             self.watch.inlets[index].advance(&packet);
             completed
+        }
+    }
+
+    /// Takes in the part or the whole message that a packet has in a chunk. Says whether it completed a receive.
+    ///
+    /// # Safety
+    /// The chunk's bytes at `data` can be read.
+    #[inline(always)]
+    unsafe fn take_chunk(&mut self, origin: Origin, packet: &Arrival, data: *const u8, chunk: Chunk) -> bool {
+        let (envelope, len) = (packet.envelope, chunk.len as usize);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match packet.kind {
+                Kind::CHUNK | Kind::TRADED => self.take_data(origin, envelope.tag as Id, data, len),
+                _ => self.take_copy(origin, envelope, std::slice::from_raw_parts(data, len)),
+            }
         }
     }
 

@@ -185,29 +185,38 @@ impl Posted {
     /// Takes the oldest receive that accepts a message.
     #[inline(always)]
     pub fn take(&mut self, envelope: Envelope) -> Option<Id> {
+        self.take_if(envelope, || true)
+    }
+
+    /// The same, unless `confirm` then says no. It is called only if there is such a receive.
+    #[inline(always)]
+    pub fn take_if(&mut self, envelope: Envelope, confirm: impl FnOnce() -> bool) -> Option<Id> {
         if self.filed.ends.is_empty() {
             let &(key, id) = self.recent.front()?;
             if key.accepts(envelope) {
+                confirm().then_some(())?;
                 self.recent.pop_front();
                 return Some(id);
             } else if self.recent.len() == 1 {
                 return None;
             }
         }
-        self.search(envelope)
+        self.search(envelope, confirm)
     }
 
     #[inline(never)]
-    fn search(&mut self, envelope: Envelope) -> Option<Id> {
+    fn search(&mut self, envelope: Envelope, confirm: impl FnOnce() -> bool) -> Option<Id> {
         let keys =
             (0..SHAPES).filter(|&shape| self.filed_by_shape[shape] > 0).map(|shape| Key::of(envelope, shape));
         let filed = keys.filter_map(|key| Some((key, self.filed.oldest(key)?)));
         if let Some((key, id)) = filed.min_by_key(|&(_, id)| self.age[id as usize]) {
+            confirm().then_some(())?;
             self.unfile(key, id);
             return Some(id);
         }
         loop {
             if let Some(at) = self.recent.iter().take(SHORT).position(|(key, _)| key.accepts(envelope)) {
+                confirm().then_some(())?;
                 return self.recent.remove(at).map(|(_, id)| id);
             }
             if self.recent.len() <= SHORT {
@@ -386,6 +395,9 @@ mod tests {
                     Step::Arrive(envelope) => {
                         let expected = receives.iter().position(|(pattern, _)| accepts(pattern, &envelope));
                         let expected = expected.map(|at| receives.remove(at).1);
+                        let mut asked = false;
+                        prop_assert_eq!(posted.take_if(envelope, || std::mem::replace(&mut asked, true)), None);
+                        prop_assert_eq!(asked, expected.is_some());
                         prop_assert_eq!(posted.take(envelope), expected);
                         if let Some(id) = expected {
                             ids.remove(id);

@@ -3,6 +3,7 @@
 //! A message takes this way: `request` (the calls) → `send` → `outlet` → a ring in shared memory →
 //! `inlet` → `receive` → `matching`. All of that state belongs to a `lane`. Between nodes, `far` takes the ring's place.
 
+mod budget;
 pub mod buffered;
 mod channel;
 mod credit;
@@ -33,6 +34,8 @@ mod send;
 mod slab;
 mod task;
 mod till;
+mod token;
+mod trim;
 mod twin;
 mod wait;
 mod watch;

@@ -42,14 +42,14 @@ impl Kind {
     pub const TRADED: Self = Self(9);
     /// [`Self::WHOLE`], with its data in such a chunk.
     pub const WHOLE_TRADED: Self = Self(10);
+    /// The same, with its data in the sender's pool.
+    pub const WHOLE_CHUNK: Self = Self(11);
 
     const FIRST_HANDLED: u16 = 16;
     /// An offer was matched: the rest of its data may come.
     pub const GRANT: Self = Self::handled(0);
-    /// The sender would like to take an offer back.
+    /// The sender has taken an offer's token, so nothing will match it.
     pub const RETRACT: Self = Self::handled(1);
-    /// That offer will never be matched.
-    pub const RETRACTED: Self = Self::handled(2);
     /// From one inspector to another.
     pub const NOTE: Self = Self::handled(3);
     /// Has the receiver left a collective?

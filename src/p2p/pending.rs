@@ -112,7 +112,7 @@ pub fn detach_sends(context: Context) {
     let mut lane = engine().lane(context.lane());
     let is_ours = |pending| matches!(pending, Pending::Send(send) if send.envelope.context == context);
     for (id, _) in Vec::from_iter(lane.pending().filter(|&(_, pending)| is_ours(pending))) {
-        lane.detach_send(id);
+        engine().or_abort(lane.detach_send(id));
     }
 }
 
@@ -122,7 +122,7 @@ pub fn sever(context: Context) {
     let doomed: Vec<_> = lane.pending().filter(|(_, pending)| pending.context() == context).collect();
     for (id, pending) in doomed {
         match pending {
-            Pending::Send(_) => lane.sever_send(id),
+            Pending::Send(_) => engine().or_abort(lane.cancel_send(id)),
             Pending::Receive(_) | Pending::Rest(_) => lane.sever_receive(id),
         }
     }

@@ -1,4 +1,5 @@
-//! The chunks through which one lane of a sender pipelines long messages to all its receivers.
+//! The chunks through which one lane of a sender pipelines long messages to all its receivers. Short ones take a chunk
+//! where their channel has no space of its own.
 //!
 //! A receiver reads its chunks in order and counts them in the channel, which is how they come
 //! back. No receiver holds more than a quarter, and data that cannot wait for a chunk goes through the ring.
@@ -10,16 +11,21 @@ use std::sync::atomic::Ordering::Acquire;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::budget::{Budget, Charge, Use};
 use super::channel::Control;
+use super::slab::{Id, Slab};
 use crate::base::Result;
 use crate::base::copy::ALIASING;
-use crate::job::JobMemory;
+use crate::job::{JobMemory, Station};
 use crate::shm::{APART, Bytes, Extent, Field, LayoutBuilder, Segment};
 
 /// The most bytes in a chunk.
 pub const CHUNK: usize = 32 << 10;
-const PLACE: usize = CHUNK + ALIASING;
+/// The memory that it takes.
+pub const PLACE: usize = CHUNK + ALIASING;
 const CHUNKS: usize = 128;
+/// A pool may use so many whatever else its rank's budget goes to.
+const FEWEST: usize = 16;
 /// The first use of a chunk costs page faults, so a lap gains only one for so many that are lent.
 const RAMP: usize = 64;
 
@@ -93,6 +99,12 @@ impl<const COUNT: usize> Chunks<COUNT> {
         self.segment.extent().offset
     }
 
+    /// Gives a chunk's pages back to the system. Nobody else may be using it.
+    pub fn release(&self, memory: &JobMemory, index: u16) {
+        assert!((index as usize) < COUNT);
+        memory.memory().punch(Extent { offset: self.offset() + index as u64 * PLACE as u64, len: PLACE });
+    }
+
     /// Where a chunk's data lies.
     #[inline]
     pub fn data(&self, chunk: Chunk) -> *mut u8 {
@@ -106,9 +118,12 @@ impl<const COUNT: usize> Chunks<COUNT> {
 struct Loan {
     /// The channel's `Returns::chunks`.
     returns: &'static AtomicU64,
+    receiver: &'static Station,
     held: VecDeque<u16>,
-    /// Its value at the last look.
+    /// The value of `returns` at the last look.
     returned: u64,
+    /// Whether it is among the pool's `debtors`.
+    listed: bool,
 }
 
 impl Loan {
@@ -124,77 +139,118 @@ impl Loan {
 }
 
 /// A receiver's number with a [`Pool`].
-#[derive(Clone, Copy)]
-pub struct Borrower(usize);
+#[derive(Clone, Copy, PartialEq)]
+pub struct Borrower(Id);
 
 /// The owner's side of a pool.
 pub struct Pool {
     chunks: Chunks,
+    /// Those that have no pages. All others are in `charge`.
+    blank: Vec<u16>,
     /// Longest free first.
     free: VecDeque<u16>,
-    /// The chunks lent so far.
+    charge: Charge,
+    /// The chunks lent since the pool was last idle, and that count at the last [`Self::trim`].
     lent: usize,
-    loans: Vec<Loan>,
-    /// The numbers of receivers that have ended.
-    vacant: Vec<usize>,
+    trimmed: usize,
+    loans: Slab<Loan>,
+    /// Includes all that hold chunks.
+    debtors: Vec<Borrower>,
 }
 
 impl Pool {
-    pub fn create(memory: &JobMemory) -> Result<Self> {
-        let chunks = Chunks::create(memory)?;
-        Ok(Self {
-            chunks,
-            free: (0..CHUNKS as u16).collect(),
-            lent: 0,
-            loans: Vec::new(),
-            vacant: Vec::new(),
-        })
+    pub fn create(memory: &JobMemory, budget: &'static Budget) -> Result<Self> {
+        let (chunks, blank) = (Chunks::create(memory)?, (0..CHUNKS as u16).collect());
+        let (free, lent, trimmed, loans, debtors) = Default::default();
+        Ok(Self { chunks, blank, free, charge: Charge::new(budget), lent, trimmed, loans, debtors })
     }
 
     /// Admits the receiver of a channel.
-    pub fn admit(&mut self, control: &'static Control) -> Borrower {
-        let loan = Loan { returns: &control.returns.chunks, held: VecDeque::new(), returned: 0 };
-        let number = self.vacant.pop().unwrap_or(self.loans.len());
-        match self.loans.get_mut(number) {
-            Some(vacant) => *vacant = loan,
-            None => self.loans.push(loan),
-        }
-        Borrower(number)
+    pub fn admit(&mut self, control: &'static Control, receiver: &'static Station) -> Borrower {
+        let (returns, held) = (&control.returns.chunks, VecDeque::new());
+        Borrower(self.loans.insert(Loan { returns, receiver, held, returned: 0, listed: false }))
     }
 
     /// Takes back the chunks of a receiver that has ended, and lets go of its channel.
-    pub fn dismiss(&mut self, Borrower(number): Borrower) {
-        static NOBODY: AtomicU64 = AtomicU64::new(0);
-        self.loans[number].returns = &NOBODY;
-        self.free.extend(self.loans[number].held.drain(..));
-        self.vacant.push(number);
+    pub fn dismiss(&mut self, borrower: Borrower) {
+        self.free.extend(self.loans.remove(borrower.0).held);
+        self.debtors.retain(|&debtor| debtor != borrower);
     }
 
     /// Lends a chunk for the bytes at a range of addresses, and says where to write them. It must then be sent.
     #[inline]
-    pub fn lend(
-        &mut self,
-        Borrower(to): Borrower,
-        source: Range<usize>,
-        habit: Habit,
-    ) -> Option<(Chunk, *mut u8)> {
-        let spared = CHUNKS - habit.lap.min(1 + self.lent / RAMP);
-        if self.loans[to].held.len() >= habit.quota {
-            self.loans[to].collect(&mut self.free);
-        } else if self.free.len() <= spared {
-            self.loans.iter_mut().for_each(|loan| loan.collect(&mut self.free));
+    pub fn lend(&mut self, to: Borrower, source: Range<usize>, habit: Habit) -> Option<(Chunk, *mut u8)> {
+        let lap = habit.lap.min(1 + self.lent / RAMP);
+        if self.loans[to.0].held.len() >= habit.quota {
+            self.loans[to.0].collect(&mut self.free);
+        } else if self.out() >= lap || self.free.is_empty() {
+            self.collect();
         }
-        let held = Some(&mut self.loans[to].held).filter(|held| held.len() < habit.quota)?;
-        let index = self.free.remove(spared).or_else(|| self.free.pop_back())?;
+        if self.loans[to.0].held.len() >= habit.quota {
+            return None;
+        }
+        // The one that came back a lap ago, less those that are still out.
+        let index = match self.free.len().checked_sub(lap.saturating_sub(self.out()).max(1)) {
+            Some(at) => self.free.remove(at),
+            None => self.take_blank().or_else(|| self.free.pop_front()),
+        }?;
+        let loan = &mut self.loans[to.0];
+        loan.held.push_back(index);
+        if !std::mem::replace(&mut loan.listed, true) {
+            self.debtors.push(to);
+        }
+        self.lent = self.lent.wrapping_add(1);
         let chunk = Chunk::new(self.chunks.offset(), index, source);
-        held.push_back(index);
-        self.lent = self.lent.saturating_add(1);
         Some((chunk, self.chunks.data(chunk)))
     }
 
+    /// How many receivers hold, as of the last look.
+    #[inline]
+    fn out(&self) -> usize {
+        CHUNKS - self.blank.len() - self.free.len()
+    }
+
+    fn collect(&mut self) {
+        self.debtors.retain(|debtor| {
+            let loan = &mut self.loans[debtor.0];
+            loan.collect(&mut self.free);
+            loan.listed = !loan.held.is_empty();
+            loan.listed
+        });
+    }
+
+    fn take_blank(&mut self) -> Option<u16> {
+        let purpose = if CHUNKS - self.blank.len() < FEWEST { Use::Progress } else { Use::Chunks };
+        self.blank.pop_if(|_| self.charge.add(PLACE, purpose))
+    }
+
     /// Whether a receiver has chunks to give back.
-    pub fn is_owed_by(&self, Borrower(number): Borrower) -> bool {
-        !self.loans[number].held.is_empty()
+    pub fn is_owed_by(&self, borrower: Borrower) -> bool {
+        !self.loans[borrower.0].held.is_empty()
+    }
+
+    /// A number that changes whenever a chunk is lent.
+    pub fn lent(&self) -> usize {
+        self.lent
+    }
+
+    /// Whether only receivers that are outside MPI have chunks to give back.
+    pub fn is_held_up(&self) -> bool {
+        let mut loans = self.debtors.iter().map(|debtor| &self.loans[debtor.0]);
+        loans.all(|loan| loan.held.is_empty() || loan.receiver.is_away())
+    }
+
+    /// Gives the free chunks' pages back to the system, if none has been lent since the last call.
+    pub fn trim(&mut self, memory: &JobMemory) {
+        if std::mem::replace(&mut self.trimmed, self.lent) != self.lent {
+            return;
+        }
+        self.collect();
+        self.free.iter().for_each(|&index| self.chunks.release(memory, index));
+        self.blank.extend(self.free.drain(..));
+        self.charge.clear();
+        self.charge.add(self.out() * PLACE, Use::Progress);
+        (self.lent, self.trimmed) = (0, 0);
     }
 }
 
@@ -203,22 +259,43 @@ mod tests {
     use std::collections::BTreeSet;
     use std::sync::atomic::Ordering::Release;
 
+    use super::super::budget;
     use super::super::channel::{Conduit, Size};
     use super::*;
 
-    fn pool<const RECEIVERS: usize>() -> (Pool, [(Borrower, &'static Control); RECEIVERS]) {
-        let memory = JobMemory::create(1).unwrap();
-        let mut pool = Pool::create(&memory).unwrap();
+    type Receiver = (Borrower, &'static Control);
+
+    /// That of one of `ranks` on a node.
+    fn pool<const RECEIVERS: usize>(ranks: usize) -> (Pool, [Receiver; RECEIVERS], &'static JobMemory) {
+        let memory = &*Box::leak(Box::new(JobMemory::create(1).unwrap()));
+        let mut pool = Pool::create(memory, budget::of_ranks(ranks)).unwrap();
         let receivers = std::array::from_fn(|_| {
-            let control = Conduit::create(&memory, Size::FIRST).unwrap().into_control();
-            (pool.admit(control), control)
+            let control = Conduit::create(memory, Size::FIRST).unwrap().into_control();
+            (pool.admit(control, &memory.stations()[0]), control)
         });
-        (pool, receivers)
+        (pool, receivers, memory)
+    }
+
+    #[test]
+    fn a_pool_keeps_within_the_budget_and_an_idle_one_keeps_only_what_is_lent() {
+        let (mut pool, receivers, memory) = pool::<6>(256);
+        let mut lent = Vec::new();
+        for (to, _) in receivers {
+            lent.extend(std::iter::from_fn(|| pool.lend(to, 0..1, Habit::USUAL)).map(|(_, data)| data));
+        }
+        assert_eq!(lent.len(), (3 << 20) / PLACE);
+        // SAFETY: each chunk holds a byte.
+        lent.iter().for_each(|data| unsafe { data.write(1) });
+        receivers[0].1.returns.chunks.store(20, Release);
+        // SAFETY: as above.
+        let written = || lent.iter().filter(|data| unsafe { data.read_volatile() } == 1).count();
+        let kept = [(); 2].map(|()| (pool.trim(memory), written(), pool.charge.bytes() / PLACE));
+        assert_eq!(kept, [lent.len(), lent.len() - 20].map(|count| ((), count, count)));
     }
 
     #[test]
     fn a_lap_grows_with_the_traffic_up_to_that_of_the_habit() {
-        let (mut pool, [(to, control)]) = pool();
+        let (mut pool, [(to, control)], _) = pool(2);
         let mut distinct = |habit, lends| {
             let lend = |_| {
                 let (chunk, _) = pool.lend(to, 0..CHUNK, habit).unwrap();
@@ -237,7 +314,7 @@ mod tests {
 
     #[test]
     fn no_chunk_is_lent_twice_or_beyond_a_quota() {
-        let (mut pool, receivers) = pool::<6>();
+        let (mut pool, receivers, _) = pool::<6>(2);
         let mut lent = BTreeSet::new();
         let mut exhaust = |receiver: usize, habit| {
             std::iter::from_fn(|| pool.lend(receivers[receiver].0, 0..CHUNK, habit))

@@ -90,7 +90,7 @@ pub fn irecv(pattern: Pattern, data: &Buffer) -> Request {
 pub fn probe(pattern: Pattern) -> Option<Status> {
     awaiting(|| Awaited::Probe(pattern));
     let mut lane = engine().lane(pattern.context.lane());
-    lane.unexpected.find(pattern.into()).map(|parcel| lane.parcels[parcel].status())
+    lane.find(pattern.into()).map(|parcel| lane.parcels[parcel].status())
 }
 
 /// Like [`probe`], and no other receive gets that message.
@@ -235,7 +235,8 @@ impl Request {
         // Another thread may be waiting for it, and may even have taken it by now.
         if Self::name(&lane, id) == Some(self.0) {
             match lane.requests.0[id].work {
-                Work::Send(_) => lane.cancel_send(id),
+                // Without memory it is left to complete as if it had not been cancelled.
+                Work::Send(_) => _ = lane.cancel_send(id),
                 Work::Receive(_) => lane.cancel_receive(id),
                 Work::Done(_) => {}
             }

@@ -8,6 +8,7 @@ use super::outlet::Outlet;
 use super::packet::{Kind, MAX_PAYLOAD};
 use super::pool::Pool;
 use super::slab::Id;
+use super::token::Token;
 use crate::datatype::Buffer;
 use crate::net::Key;
 
@@ -46,7 +47,7 @@ impl Route {
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
         match self {
-            Self::Ring(outlet) => outlet.room(len).is_some(),
+            Self::Ring(outlet) => outlet.has_room(len),
             Self::Far(outlet) => outlet.has_room(),
         }
     }
@@ -68,20 +69,30 @@ impl Route {
         }
     }
 
+    /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
+    #[inline]
+    pub fn send_whole(&mut self, pool: &mut Option<Pool>, envelope: Envelope, data: &Buffer) -> Option<bool> {
+        match self {
+            Self::Ring(outlet) => outlet.send_whole(pool, envelope, data),
+            Self::Far(outlet) => {
+                let paid = outlet.has_room().then(|| outlet.spend(data.len()))?;
+                if paid {
+                    outlet.write(Kind::WHOLE, envelope, data, 0..data.len());
+                }
+                Some(paid)
+            }
+        }
+    }
+
     /// Writes a packet for which there is room.
     #[inline]
-    pub fn write(&mut self, kind: Kind, envelope: Envelope, data: &Buffer) {
+    pub fn put(&mut self, kind: Kind, envelope: Envelope, payload: &[u8]) {
+        // SAFETY: the buffer is only read, and only during this call.
+        let data = &unsafe { Buffer::bytes(payload.as_ptr().cast_mut(), payload.len()) };
         match self {
             Self::Ring(outlet) => outlet.room(data.len()).expect("room").pack(kind, envelope, data, 0),
             Self::Far(outlet) => outlet.write(kind, envelope, data, 0..data.len()),
         }
-    }
-
-    /// The same for plain bytes.
-    #[inline]
-    pub fn put(&mut self, kind: Kind, envelope: Envelope, payload: &[u8]) {
-        // SAFETY: the buffer is only read, and only during this call.
-        self.write(kind, envelope, &unsafe { Buffer::bytes(payload.as_ptr().cast_mut(), payload.len()) });
     }
 
     /// Writes the start of a range of a message, for the receive `target`. Gives the bytes that found room.
@@ -105,6 +116,14 @@ impl Route {
         match self {
             Self::Ring(_) => None,
             Self::Far(outlet) => outlet.expose(send, data),
+        }
+    }
+
+    /// Takes an offer's token, and says whether that came before a match.
+    pub fn retract(&mut self, token: Token) -> bool {
+        match self {
+            Self::Ring(outlet) => token.take(outlet.word(token)),
+            Self::Far(outlet) => outlet.retract(token),
         }
     }
 

@@ -67,6 +67,11 @@ impl<T> Slab<T> {
         Some((entry.value.as_ref()?, entry.generation))
     }
 
+    /// The most values that it has held at once.
+    pub fn capacity(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
         (0..).zip(&self.entries).filter_map(|(id, entry)| Some((id, entry.value.as_ref()?)))
     }

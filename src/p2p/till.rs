@@ -6,10 +6,9 @@
 //! A sender ventures one chunk, and makes more only as chunks come back. So traffic in one direction costs just one.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::pool::{self, Chunk};
+use super::budget::{Budget, Charge, Traffic, Use};
+use super::pool::{self, Chunk, PLACE};
 use crate::base::Result;
 use crate::job::JobMemory;
 
@@ -20,30 +19,40 @@ const PRICE: u32 = 16;
 /// What a chunk that comes from the peer pays towards another.
 const YIELD: u32 = PRICE / 2;
 
-/// The most chunks that a rank makes in all, so that memory does not grow with all pairs. Only the first half may be
-/// ventured, which leaves the rest to pairs that trade.
-const BUDGET: usize = 128;
-static MADE: AtomicUsize = AtomicUsize::new(0);
-
 type Chunks = pool::Chunks<{ MOST as usize }>;
 
 /// One lane's side of the trade with a peer of its job.
-#[derive(Default)]
 pub struct Till {
     /// The most recently read last.
     held: Vec<Chunk>,
+    /// Those that it holds, and whose pages it has given back. Using one again costs as much as making one.
+    blank: Vec<Chunk>,
     /// Where the chunks of this rank's making lie, and those of the peer's.
     ours: Option<Chunks>,
     theirs: Option<Chunks>,
     made: u16,
     savings: u32,
+    /// For the chunks that it has brought into the trade since that was last idle.
+    charge: Charge,
+    /// Whether a chunk has come since the last [`Self::trim`].
+    active: bool,
 }
 
 impl Till {
+    pub fn new(budget: &'static Budget) -> Self {
+        let (held, blank, ours, theirs, made, savings, active) = Default::default();
+        Self { held, blank, ours, theirs, made, savings, charge: Charge::new(budget), active }
+    }
+
     /// Gives up a chunk for the bytes at a range of addresses, and says where to write them. It must then be sent.
     #[inline]
-    pub fn spend(&mut self, memory: &JobMemory, source: Range<usize>) -> Option<(Chunk, *mut u8)> {
-        let held = self.held.pop().or_else(|| self.make(memory))?;
+    pub fn spend(
+        &mut self,
+        memory: &JobMemory,
+        traffic: &Traffic,
+        source: Range<usize>,
+    ) -> Option<(Chunk, *mut u8)> {
+        let held = self.held.pop().or_else(|| self.make(memory, traffic))?;
         let chunk = Chunk::new(held.pool, held.index, source);
         Some((chunk, self.mapped(chunk)?.data(chunk)))
     }
@@ -60,7 +69,20 @@ impl Till {
     #[inline]
     pub fn gain(&mut self, chunk: Chunk) {
         self.held.push(chunk);
-        self.savings = self.savings.saturating_add(YIELD);
+        (self.savings, self.active) = (self.savings.saturating_add(YIELD), true);
+    }
+
+    /// Gives the pages of the chunks that it holds back to the system, if none has come since the last call. The peer
+    /// does the same with the others.
+    pub fn trim(&mut self, memory: &JobMemory) {
+        if !std::mem::take(&mut self.active) {
+            for &chunk in &self.held {
+                self.mapped(chunk).expect("a chunk that was read").release(memory, chunk.index);
+            }
+            self.blank.append(&mut self.held);
+            self.charge.clear();
+            self.savings = 0;
+        }
     }
 
     #[inline]
@@ -69,17 +91,22 @@ impl Till {
     }
 
     #[inline]
-    fn make(&mut self, memory: &JobMemory) -> Option<Chunk> {
-        self.savings = self.savings.saturating_add((self.made == 0).into());
-        self.savings = self.savings.checked_sub(PRICE).filter(|_| self.made < MOST)?;
-        let (index, budget) = (self.made, if self.made == 0 { BUDGET / 2 } else { BUDGET });
-        MADE.fetch_update(Relaxed, Relaxed, |made| (made < budget).then_some(made + 1)).ok()?;
-        if index == 0 && memory.is_ample() {
-            self.ours = Chunks::create(memory).ok();
+    fn make(&mut self, memory: &JobMemory, traffic: &Traffic) -> Option<Chunk> {
+        self.savings = self.savings.saturating_add((self.charge.bytes() == 0).into());
+        self.savings =
+            self.savings.checked_sub(PRICE).filter(|_| self.made < MOST || !self.blank.is_empty())?;
+        if !(traffic.may_trade() && self.charge.add(PLACE, Use::Chunks)) {
+            return None;
         }
-        // Without memory it does not try again, and the data takes its other ways.
-        self.made = if self.ours.is_some() { index + 1 } else { MOST };
-        Some(Chunk::new(self.ours.as_ref()?.offset(), index, 0..0))
+        self.blank.pop().or_else(|| {
+            let index = self.made;
+            if index == 0 && memory.is_ample() {
+                self.ours = Chunks::create(memory).ok();
+            }
+            // Without memory it does not try again, and the data takes its other ways.
+            self.made = if self.ours.is_some() { index + 1 } else { MOST };
+            Some(Chunk::new(self.ours.as_ref()?.offset(), index, 0..0))
+        })
     }
 }
 
@@ -87,12 +114,18 @@ impl Till {
 mod tests {
     use std::collections::BTreeSet;
 
+    use super::super::budget;
     use super::*;
+
+    fn tills() -> [Till; 2] {
+        [(); 2].map(|()| Till::new(budget::of_ranks(2)))
+    }
 
     /// Sends as many of `wanted` chunks as there are, checks that they are distinct and arrive, and counts them.
     fn send(memory: &JobMemory, from: &mut Till, to: &mut Till, wanted: u8) -> usize {
+        let traffic = Traffic::new(budget::of_ranks(2), 0);
         let spend = |mark| {
-            let (chunk, data) = from.spend(memory, 100..101)?;
+            let (chunk, data) = from.spend(memory, &traffic, 100..101)?;
             // SAFETY: the chunk holds a byte.
             unsafe { data.write(mark) };
             Some((chunk, mark))
@@ -112,20 +145,24 @@ mod tests {
 
     #[test]
     fn traffic_in_one_direction_makes_one_chunk() {
-        let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), <[Till; 2]>::default());
+        let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), tills());
         assert_eq!(send(&memory, &mut left, &mut right, PRICE as u8 - 1), 0);
         assert_eq!(send(&memory, &mut left, &mut right, 200), 1);
     }
 
     #[test]
     fn replies_make_as_many_chunks_as_they_need_up_to_the_limit() {
-        let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), <[Till; 2]>::default());
+        let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), tills());
         for (wanted, got) in [(5, 5), (200, 2 * MOST)] {
             let rally = |_| {
                 [send(&memory, &mut left, &mut right, wanted), send(&memory, &mut right, &mut left, wanted)]
             };
             assert_eq!((0..20).map(rally).last(), Some([got.into(); 2]));
             assert_eq!(left.made + right.made, got);
+            for till in [&mut left, &mut right] {
+                (0..2).for_each(|_| till.trim(&memory));
+                assert_eq!((till.held.len(), till.charge.bytes()), (0, 0));
+            }
         }
     }
 }

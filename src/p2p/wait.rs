@@ -4,19 +4,22 @@
 //! do not sleep yet". Another rank that makes a future ready must ring [`Engine::alarm`].
 
 use std::pin::pin;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
 use super::hearing::{self, Stretch};
 use super::{Engine, engine, far, issue_deferred, meter};
 use crate::base::lock::threaded;
+use crate::job::{self, LANES};
 use crate::shm::{Alarm, Idle};
 
 /// A thread that waits on one lane leaves the others to their own threads, but for one round in so many.
 const ROUNDS_AT_HOME: u32 = 64;
 /// A round of progress takes as long as a cache line to cross, so a wait for one begins with so many bare looks.
 const GLANCES: u32 = 32;
+/// A rank that only tests gives back idle memory after so many tests in vain.
+const TESTS_A_TRIM: u32 = 1024;
 
 /// Waits until `ready` says yes.
 #[inline]
@@ -200,6 +203,16 @@ pub fn poll() {
     let engine = engine();
     if engine.station.witness.is_asked() {
         hearing::attend_poll(engine);
+    }
+    // Threads may lose counts, which only delays the next trim.
+    static IN_VAIN: AtomicU32 = AtomicU32::new(0);
+    let in_vain = IN_VAIN.load(Relaxed).wrapping_add(1);
+    IN_VAIN.store(in_vain, Relaxed);
+    if in_vain.is_multiple_of(TESTS_A_TRIM) {
+        (0..LANES).filter_map(|lane| engine.try_lane(lane)).for_each(|mut lane| lane.trim());
+        if !job::has_launcher() {
+            hearing::grow_unwatched();
+        }
     }
     share_cpu(engine);
     if meter::is_on() {

@@ -103,12 +103,19 @@ impl<'a, T> Producer<'a, T> {
         self.at.slots.wrapping_sub(self.seen.slots)
     }
 
-    /// Looks how far the consumer has come, and says whether it has moved.
-    pub fn look(&mut self) -> bool {
+    /// Whether the consumer had done with all slots and all space at the last look.
+    pub fn is_drained(&self) -> bool {
+        self.at == self.seen
+    }
+
+    /// Looks how far the consumer has come, and gives the bytes of slots and space that it has freed since the last look.
+    pub fn look(&mut self) -> usize {
         // Acquires `Consumer::advance`: the consumer has done with all before this position.
         let word = self.ring.consumed.load(Acquire);
         let now = Position { slots: word as u32, space: (word >> 32) as u32 };
-        std::mem::replace(&mut self.seen, now) != now
+        let before = std::mem::replace(&mut self.seen, now);
+        now.slots.wrapping_sub(before.slots) as usize * size_of::<Slot<T>>()
+            + now.space.wrapping_sub(before.space) as usize
     }
 
     /// Takes `bytes` of the space for the next value, and gives their offset. They are this end's to

@@ -154,6 +154,11 @@ impl Locality {
         self.seating(self.here()).crowded
     }
 
+    /// How many ranks this node has.
+    pub fn ranks_here(&self) -> usize {
+        self.seating(self.here()).ranks.len()
+    }
+
     /// How many ranks this node has for each CPU that they may use at once.
     pub fn turns(&self) -> usize {
         let Seating { machine, ranks, .. } = self.seating(self.here());

@@ -47,7 +47,7 @@ fn pass(slots: usize, lengths: &'static [u32]) {
             let mut producer = unsafe { Producer::new(theirs.ring()) };
             for (number, &bytes) in (1..).zip(lengths) {
                 while !producer.fits(1, bytes) {
-                    if !producer.look() {
+                    if producer.look() == 0 {
                         thread::yield_now();
                     }
                 }

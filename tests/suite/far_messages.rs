@@ -22,6 +22,9 @@ scenarios! {
     short_sends_return_while_the_target_is_outside_mpi: flow buffering [2];
     sleeping_ranks_are_woken: flow waking [2];
     an_unmatched_synchronous_send_is_cancelled: requests cancelling_sends [2];
+    unmatched_sends_are_cancelled_while_their_receiver_is_outside_mpi: cancel unmatched [2];
+    a_matched_send_that_is_cancelled_completes_alone_and_arrives: cancel matched [2];
+    a_send_is_either_cancelled_or_received: cancel racing [2];
     freeing_and_finalizing_deliver_buffered_sends: buffered leaving [2];
     threads_exchange_on_shared_and_on_own_communicators: threads exchanges [2];
 }

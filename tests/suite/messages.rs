@@ -1,6 +1,6 @@
 //! Point-to-point messages and requests, as C programs see them.
 
-use crate::support::{Outcome, Run, job, scenarios};
+use crate::support::{Outcome, Run, Running, command, job, program, scenarios, scratch};
 
 fn play(ranks: usize, program: &str, scenario: &str) -> Outcome {
     job(ranks, &format!("messages/{program}")).arg(scenario).run()
@@ -25,6 +25,16 @@ scenarios! {
     a_flood_is_held_back_in_order_with_flat_memory: flow flood [4];
     no_message_hides_behind_those_past_the_budget: flow overtaking [2];
     sleeping_ranks_are_woken: flow waking [2];
+
+    ranks_that_all_talk_stay_within_their_budgets: footprint bounded [160];
+    a_pair_keeps_a_few_pages: footprint pairs [48];
+    idle_rings_and_chunks_are_given_back: footprint idle [2, 4];
+    what_late_receivers_have_cost_is_given_back: footprint late [16];
+    receivers_outside_mpi_hold_up_no_other: footprint crowded_out [200];
+
+    unmatched_sends_are_cancelled_while_their_receiver_is_outside_mpi: cancel unmatched [2];
+    a_matched_send_that_is_cancelled_completes_alone_and_arrives: cancel matched [2];
+    a_send_is_either_cancelled_or_received: cancel racing [2];
 
     wait_test_and_get_status_agree_on_what_is_complete: requests families [1];
     failures_reach_their_status_and_their_communicators_handler: requests failures [1];
@@ -60,6 +70,28 @@ fn messages_in_both_directions_trade_their_chunks() {
         let outcome = job(ranks, "messages/protocols").arg(scenario).env("RMPI_COUNTERS", "1").run();
         assert!(outcome.counted("traded") > 100 * ranks as u64);
     }
+}
+
+#[test]
+fn the_buffering_budget_grows_where_nothing_else_blocks_the_job_and_that_is_said_once() {
+    let folder = scratch();
+    let mut jobs = [(3, "ring"), (2, "ring"), (2, "polling"), (3, "bystander")].map(|(ranks, scenario)| {
+        let mut job = job(ranks, "messages/unsafe");
+        job.arg(scenario).env("THROUGH", folder.path().join("through"));
+        job
+    });
+    jobs[1].env("RMPI_VIRTUAL_NODES", "2");
+    let mut alone = command(program("messages/unsafe"));
+    alone.arg("ring");
+    let running: Vec<_> = jobs.into_iter().chain([alone]).map(|mut job| job.start()).collect();
+    for outcome in running.into_iter().map(Running::finish) {
+        assert_eq!(outcome.succeeds().says("--buffer-budget").stderr.lines().count(), 1);
+    }
+}
+
+#[test]
+fn the_budget_stays_while_the_receiver_waits_for_a_rank_that_computes() {
+    assert_eq!(play(3, "unsafe", "held_back").succeeds().stderr, "");
 }
 
 #[test]

@@ -25,6 +25,7 @@ pub enum Service {
     Files,
     Journals,
     Revocations,
+    Retractions,
 }
 
 // The kinds of record that need no server.

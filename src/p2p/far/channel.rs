@@ -21,6 +21,7 @@ use crate::p2p::packet::{Kind, MAX_PAYLOAD, unaddressed};
 use crate::p2p::receive::{Origin, Sink};
 use crate::p2p::send::Grant;
 use crate::p2p::slab::{Id, NONE};
+use crate::p2p::token::Token;
 
 /// The longest message that is one packet.
 pub const WHOLE: usize = frame::MOST;
@@ -40,7 +41,7 @@ pub struct Funds {
 /// The credit that each sender owns. A quarter of it goes back at a time.
 pub fn owned() -> u64 {
     let job = network().job;
-    LEAST.max((job.settings.buffer_budget / job.size) as u64)
+    LEAST.max((job.settings.buffer_budget.bytes / job.size) as u64)
 }
 
 pub(super) fn packet_head(lane: usize, kind: Kind, envelope: Envelope, len: usize) -> Head {
@@ -129,6 +130,11 @@ impl Outlet {
         // SAFETY: a send keeps its buffer until it is complete, and `conceal` comes before that.
         let region = unsafe { network().turn().endpoint.register(start, data.len(), true) }.ok()?;
         Some(self.exposed.entry(send).insert_entry(region).get().key())
+    }
+
+    /// Takes an offer's token, and says whether that came before a match. It waits for the peer's helper.
+    pub fn retract(&mut self, token: Token) -> bool {
+        super::retract::retract(self.to, self.lane, token)
     }
 
     /// [`Self::conceal`] for a send that the peer may still want to read. It waits for the peer's helper.

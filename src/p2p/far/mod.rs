@@ -13,7 +13,7 @@ mod fetch;
 mod frame;
 mod helper;
 mod intake;
-
+mod retract;
 mod sheet;
 mod turn;
 mod window;
@@ -25,6 +25,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use calls::{Caller, MAX_REQUEST, Pace, Service, Tally, ask, confirm, flush, get, put, serve, tell};
 pub use channel::owned as share_of_budget;
+pub(super) use retract::with_word;
 
 use self::helper::Helper;
 use self::intake::{Inboxes, Intake};
@@ -68,6 +69,7 @@ pub(super) fn start(job: &'static Membership) -> Result<()> {
     let (helper, wire) = (Helper::new(endpoint.descriptor())?, Mutex::new(Wire::new(job, endpoint)?));
     job.swap_cards(&name)?;
     serve(Service::Revocations, fetch::on_revocation);
+    serve(Service::Retractions, retract::on_retraction);
     let (intake, inboxes, quiet) = Default::default();
     NETWORK.get_or_init(|| Network { job, wire, intake, inboxes, helper, quiet }).hire()
 }

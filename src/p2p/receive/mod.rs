@@ -1,5 +1,8 @@
 //! The receiver's side of the protocols, which `send` describes.
 
+mod cancel;
+pub mod reserve;
+
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,8 +13,9 @@ use super::lane::{Lane, Work};
 use super::matching::Key;
 use super::packet::{Arrival, INLINE, Kind};
 use super::pending::Pending;
-use super::send::{Grant, Offer};
+use super::send::{Grant, Offer, Payment};
 use super::slab::{Id, NONE};
+use super::token::Token;
 use super::{Envelope, Status};
 use crate::base::Peer;
 use crate::base::copy::copy;
@@ -23,6 +27,9 @@ use crate::shm::Padded;
 
 /// Each lane's number of parcels, where any thread can read it. Only the lane's holder writes.
 static PARCELS: [Padded<AtomicUsize>; LANES] = [const { Padded(AtomicUsize::new(0)) }; LANES];
+
+/// An idle lane keeps its tables for so many parcels.
+const FEW_PARCELS: usize = 1024;
 
 /// The number of messages that have arrived, and that no receive has taken.
 pub fn unreceived() -> usize {
@@ -78,6 +85,8 @@ enum Store {
     Heap(Box<[MaybeUninit<u8>]>),
     /// Nothing goes ahead, and this is the key to its sender's buffer.
     Exposed(net::Key),
+    /// It has been matched by this receive, while data that the reserve pays for is still addressed to the parcel.
+    Forwarded(Id),
 }
 
 impl Parcel {
@@ -94,7 +103,7 @@ impl Parcel {
         match &mut self.store {
             Store::Inline(bytes) => bytes,
             Store::Heap(bytes) => bytes,
-            Store::Exposed(_) => &mut [],
+            Store::Exposed(_) | Store::Forwarded(_) => &mut [],
         }
     }
 
@@ -108,10 +117,10 @@ impl Parcel {
         self.arrived += len;
     }
 
-    /// Whether all of it is here, and nobody needs to hear of its match. Such a one was paid for in full.
+    /// Whether all of it is here, and nobody needs to hear of its match.
     #[inline(always)]
     pub(super) fn is_whole(&self) -> bool {
-        self.offer.send == NONE && self.arrived == self.offer.len && self.label.is_none()
+        !self.offer.awaits_grant() && self.arrived == self.offer.len && self.label.is_none()
     }
 
     /// The status of a receive that it fits.
@@ -183,34 +192,34 @@ impl Lane {
     /// Takes the oldest waiting message that a key accepts out of matching.
     #[inline(always)]
     pub(super) fn claim(&mut self, key: Key) -> Option<Id> {
-        self.unexpected.take(key)
+        let id = self.unexpected.take(key)?;
+        if self.parcels[id].offer.awaits_grant() { self.claim_offer(key, id) } else { Some(id) }
     }
 
     /// Receives a claimed message that [is whole](Parcel::is_whole), with no request.
     #[inline(always)]
     pub(super) fn receive_whole(&mut self, id: Id, data: &Buffer) -> Status {
         let parcel = &mut self.parcels[id];
-        let Parcel { envelope, origin, arrived, .. } = *parcel;
+        let Parcel { envelope, origin, arrived, offer: Offer { payment, .. }, .. } = *parcel;
         // SAFETY: so many bytes were appended.
         unsafe { deliver(data, 0, parcel.bytes().as_ptr().cast(), arrived) };
         self.parcels.remove(id);
         self.count_parcels(-1);
-        self.refund(origin, arrived);
+        self.refund(origin, payment, arrived);
         Status::of(envelope, arrived, data.len())
     }
 
     /// Starts the receive of a claimed message.
     #[inline(never)]
-    pub(super) fn receive_parcel(&mut self, parcel: Id, data: Buffer) -> Id {
-        let mut parcel = self.parcels.remove(parcel);
-        self.count_parcels(-1);
-        let Parcel { envelope, origin, offer, arrived, .. } = parcel;
+    pub(super) fn receive_parcel(&mut self, number: Id, data: Buffer) -> Id {
+        let parcel = &mut self.parcels[number];
+        let Parcel { envelope, origin, offer, arrived, .. } = *parcel;
         let key = if let Store::Exposed(key) = parcel.store { Some(key) } else { None };
+        // SAFETY: so many bytes were appended.
+        unsafe { deliver(&data, 0, parcel.bytes().as_ptr().cast(), arrived) };
         if let Some(label) = parcel.label.take() {
             self.show_match(origin, label, Status::of(envelope, offer.len, data.len()), &data);
         }
-        // SAFETY: so many bytes were appended.
-        unsafe { deliver(&data, 0, parcel.bytes().as_ptr().cast(), arrived) };
         let id = self.requests.start(|| {
             if arrived == offer.len {
                 Work::Done(Status::of(envelope, offer.len, data.len()))
@@ -218,7 +227,13 @@ impl Lane {
                 Work::Receive(Receiving { data, stage: Stage::Matched { envelope, len: offer.len, arrived } })
             }
         });
-        self.accept(origin, offer, key, arrived, id);
+        if offer.payment == Payment::RESERVE && arrived < offer.len {
+            self.parcels[number].store = Store::Forwarded(id);
+        } else {
+            self.parcels.remove(number);
+            self.count_parcels(-1);
+            self.accept(origin, offer, key, arrived, id);
+        }
         id
     }
 
@@ -226,8 +241,8 @@ impl Lane {
     #[inline]
     fn accept(&mut self, origin: Origin, offer: Offer, key: Option<net::Key>, arrived: usize, receive: Id) {
         self.settle(origin, offer, arrived, Sink::Receive(receive));
-        if offer.send != NONE {
-            let (peer, grant) = (self.sender(origin), Grant { send: offer.send, receive });
+        if offer.awaits_grant() {
+            let (peer, grant) = (self.sender(origin), Grant { send: offer.token.word, receive });
             if !key.is_some_and(|key| self.fetch(peer, key, offer.len, grant)) {
                 self.post(peer, Kind::GRANT, bytemuck::bytes_of(&grant));
             }
@@ -250,20 +265,21 @@ impl Lane {
         }
     }
 
+    /// Frees what was paid for a message of which `bytes` came ahead.
     #[inline]
-    fn refund(&mut self, origin: Origin, bytes: usize) {
-        match origin {
-            Origin::Ring(inlet) => self.watch.inlets[inlet as usize].refund(bytes),
-            Origin::Far(peer) => self.refund_far(peer, bytes),
+    fn refund(&mut self, origin: Origin, payment: Payment, bytes: usize) {
+        match (payment, origin) {
+            (Payment::CREDIT, Origin::Ring(inlet)) => self.watch.inlets[inlet as usize].refund(bytes),
+            (Payment::CREDIT, Origin::Far(peer)) => self.refund_far(peer, bytes),
+            (Payment::RESERVE, _) => reserve::refund(bytes),
+            _ => {}
         }
     }
 
     /// Frees an offer's credit, and points what is still to come ahead at `sink`.
     #[inline]
     fn settle(&mut self, origin: Origin, offer: Offer, arrived: usize, sink: Sink) {
-        if offer.paid != 0 {
-            self.refund(origin, offer.ahead);
-        }
+        self.refund(origin, offer.payment, offer.ahead);
         if arrived < offer.ahead {
             *self.sink(origin) = sink;
         }
@@ -283,7 +299,7 @@ impl Lane {
                 Status::of(envelope, len, data.len())
             });
         }
-        self.refund(origin, len);
+        self.refund(origin, Payment::CREDIT, len);
         true
     }
 
@@ -299,7 +315,7 @@ impl Lane {
         payload: *const u8,
         len: usize,
     ) {
-        let parcel = self.shelve(origin, envelope, Offer { len, ahead: len, send: NONE, paid: 1 });
+        let parcel = self.shelve(origin, envelope, Offer::whole(len));
         // SAFETY: the caller's promise.
         unsafe { self.parcels[parcel].append(payload, len) };
     }
@@ -329,12 +345,19 @@ impl Lane {
         let (offer, label) = payload.split_at(size_of::<Offer>());
         let offer: Offer = bytemuck::pod_read_unaligned(offer);
         let label = (!label.is_empty()).then(|| Box::new(Label(label.to_vec())));
-        let Some(id) = self.posted.take(envelope) else {
+        let inlets = &mut self.watch.inlets;
+        let stands =
+            || !offer.awaits_grant() || origin.with_word(self.number, inlets, offer.token, Token::take);
+        // One that has been cancelled waits too, for its `Kind::RETRACT`, but nothing matches it.
+        let Some(id) = self.posted.take_if(envelope, stands) else {
             let parcel = self.shelve(origin, envelope, offer);
             *self.sink(origin) = Sink::Parcel(parcel);
             self.parcels[parcel].label = label;
             if let Some(key) = key {
                 self.parcels[parcel].store = Store::Exposed(key);
+            }
+            if offer.payment == Payment::LACKING {
+                self.pull(parcel);
             }
             return false;
         };
@@ -362,7 +385,12 @@ impl Lane {
     ) -> bool {
         // SAFETY: the caller's promise.
         unsafe {
-            match if target == NONE { *self.sink(origin) } else { Sink::Receive(target) } {
+            let sink = match target {
+                NONE => *self.sink(origin),
+                reserve::PARCELS.. => return self.take_pulled(target - reserve::PARCELS, from, len),
+                receive => Sink::Receive(receive),
+            };
+            match sink {
                 Sink::Receive(id) => return self.fill(id, from, len),
                 Sink::Parcel(parcel) => self.parcels[parcel].append(from, len),
                 Sink::Nowhere => {}
@@ -422,10 +450,20 @@ impl Lane {
         let theirs = |lane: &Self, parcel: &Parcel| ended(lane.sender(parcel.origin));
         for id in self.unexpected.iter().filter(|&id| theirs(self, &self.parcels[id])).collect::<Vec<_>>() {
             self.unexpected.remove(id);
-            self.parcels.remove(id);
+            let Parcel { offer, .. } = self.parcels.remove(id);
             self.count_parcels(-1);
+            if offer.payment == Payment::RESERVE {
+                reserve::refund(offer.len);
+            }
         }
         !self.parcels.iter().any(|(_, parcel)| theirs(self, parcel))
+    }
+
+    /// Frees the tables that a deep backlog has left empty.
+    pub(super) fn trim_parcels(&mut self) {
+        if self.parcels.capacity() > FEW_PARCELS && PARCELS[self.number].load(Relaxed) == 0 {
+            (self.parcels, self.unexpected) = Default::default();
+        }
     }
 
     /// Follows an inlet to its new number.
@@ -435,17 +473,5 @@ impl Lane {
         for id in moved.collect::<Vec<_>>() {
             self.parcels[id].origin = to;
         }
-    }
-
-    /// The handler of `Kind::RETRACT`. An offer that has been matched gets its grant instead of an answer.
-    pub(super) fn on_retract(&mut self, from: Peer, payload: &[u8]) {
-        let send: Id = bytemuck::pod_read_unaligned(payload);
-        let offered = |parcel: &Parcel| parcel.offer.send == send && self.sender(parcel.origin) == from;
-        let Some(id) = self.unexpected.iter().find(|&id| offered(&self.parcels[id])) else { return };
-        self.unexpected.remove(id);
-        let Parcel { origin, offer, arrived, .. } = self.parcels.remove(id);
-        self.count_parcels(-1);
-        self.settle(origin, offer, arrived, Sink::Nowhere);
-        self.post(from, Kind::RETRACTED, payload);
     }
 }

@@ -1,13 +1,16 @@
 //! The sender's side of the protocols.
 //!
 //! A short message with credit is one packet. Any other is an *offer*, followed at once by as much
-//! data as credit allows, up to [`AHEAD`]. If that is not all, or if the sender must know of the match,
+//! data as credit allows, up to 64 KiB. If that is not all, or if the sender must know of the match,
 //! the receiver answers with a *grant*, and the rest follows. On another node it may read the data instead.
+
+mod cancel;
 
 use std::collections::VecDeque;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::buffered::Packed;
 use super::channel::Hand;
 use super::far::channel as far;
 use super::inspection::{Label, inspector};
@@ -16,8 +19,9 @@ use super::outlet::Outlet;
 use super::packet::{Kind, MAX_PAYLOAD, unaddressed};
 use super::pending::PendingSend;
 use super::pool::Pool;
-use super::route::{AHEAD, Route};
-use super::slab::{Id, NONE};
+use super::route::Route;
+use super::slab::{Id, NONE, Slab};
+use super::token::Token;
 use super::{Envelope, Status, engine};
 use crate::base::Peer;
 use crate::base::counters::{Counter, event};
@@ -44,16 +48,44 @@ pub struct Offer {
     pub len: usize,
     /// The bytes that follow unasked.
     pub ahead: usize,
-    /// The send that waits for a grant, or `NONE`.
-    pub send: Id,
-    /// Nonzero if it was paid for with credit.
-    pub paid: u32,
+    /// Its word also names the send, while that waits for a grant.
+    pub token: Token,
+    pub payment: Payment,
+}
+
+impl Offer {
+    /// That of a message which came with all its data.
+    #[inline(always)]
+    pub fn whole(len: usize) -> Self {
+        Self { len, ahead: len, token: Token::NONE, payment: Payment::CREDIT }
+    }
+
+    #[inline(always)]
+    pub fn awaits_grant(&self) -> bool {
+        self.token.word != NONE
+    }
+}
+
+/// How the bytes that go ahead of a receive are paid for.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Payment(u64);
+
+impl Payment {
+    /// None go ahead.
+    pub const NONE: Self = Self(0);
+    pub const CREDIT: Self = Self(1);
+    /// None go ahead, and with credit the send would have been complete.
+    pub const LACKING: Self = Self(2);
+    /// The receiver has asked for all of such a message, and pays from its reserve.
+    pub const RESERVE: Self = Self(3);
 }
 
 /// The payload of a `Kind::GRANT` packet.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Grant {
+    /// The word of the offer's token.
     pub send: Id,
     pub receive: Id,
 }
@@ -69,12 +101,9 @@ pub struct Sending {
     sent: usize,
     /// The receive that matched it, or `NONE`.
     receive: Id,
-    /// What `data` lies in, once the send has let go of the program's buffer.
-    copy: Option<Box<DataCopy>>,
+    /// Holds `data`, if the send goes on without its request.
+    copy: Option<Box<Packed>>,
 }
-
-/// Bytes in a vector's spare capacity.
-struct DataCopy(Vec<u8>);
 
 /// A route, and what waits for room on it, most urgent first.
 pub struct Port {
@@ -89,9 +118,23 @@ pub struct Port {
     /// Sends in the order in which they must match. The first may be part way through what goes ahead.
     messages: VecDeque<Id>,
     granted: VecDeque<Id>,
+    /// The sends that wait for a grant, by the words of their tokens.
+    offered: Slab<Id>,
 }
 
 impl Port {
+    /// Its outlet, if the peer is on this node.
+    pub(super) fn outlet(&mut self) -> Option<&mut Outlet> {
+        if let Route::Ring(outlet) = &mut self.route { Some(outlet) } else { None }
+    }
+
+    /// Ends a send's wait for a grant, once its token has been taken. Gives that send.
+    #[inline]
+    fn conclude(&mut self, word: Id) -> Id {
+        self.route.conceal(word);
+        self.offered.remove(word)
+    }
+
     /// Sends what waits, as far as there is room, and says whether anything went. `started` is the length of the
     /// message that the program has just added.
     fn flush(&mut self, requests: &mut Requests, pool: &mut Option<Pool>, started: Option<usize>) -> bool {
@@ -103,7 +146,7 @@ impl Port {
     }
 
     fn write(&mut self, requests: &mut Requests, pool: &mut Option<Pool>, parts: usize) -> bool {
-        let mut flow = Flow { route: &mut self.route, pool, moved: false, parts };
+        let mut flow = Flow { route: &mut self.route, offered: &mut self.offered, pool, moved: false, parts };
         while let Some((kind, payload)) = self.posts.front() {
             if !flow.route.has_room(payload.len()) {
                 return flow.moved || flow.route.overflow();
@@ -146,6 +189,7 @@ impl Port {
 /// One run of [`Port::flush`].
 struct Flow<'a> {
     route: &'a mut Route,
+    offered: &'a mut Slab<Id>,
     pool: &'a mut Option<Pool>,
     moved: bool,
     /// How many more it may send.
@@ -159,24 +203,28 @@ impl Flow<'_> {
         let offer = match sending.offer {
             Some(offer) => offer,
             None => {
-                if len <= self.route.most_whole() && sending.mode == Mode::Standard && sending.label.is_none()
+                let is_standard = sending.mode == Mode::Standard;
+                if len <= self.route.most_whole()
+                    && is_standard
+                    && sending.label.is_none()
+                    && self.route.send_whole(self.pool, sending.envelope, &sending.data)?
                 {
-                    self.route.has_room(len).then_some(())?;
-                    if self.route.spend(len) {
-                        self.route.write(Kind::WHOLE, sending.envelope, &sending.data);
-                        self.moved = true;
-                        return Some(false);
-                    }
+                    self.moved = true;
+                    return Some(false);
                 }
                 let label = sending.label.as_ref().map_or(&[][..], |label| &label.0);
                 self.route.has_room(size_of::<Offer>() + label.len()).then_some(())?;
                 let wanted = self.route.ahead(len);
                 let ahead = wanted.filter(|&ahead| self.route.spend(ahead));
                 let (paid, ahead) = (ahead.is_some(), ahead.unwrap_or(0));
-                let awaits_grant = !paid || ahead < len || sending.mode == Mode::Synchronous;
-                let offer =
-                    Offer { len, ahead, send: if awaits_grant { id } else { NONE }, paid: paid.into() };
-                let key = if paid { None } else { self.route.expose(id, &sending.data) };
+                let token = if !paid || ahead < len || !is_standard { self.issue(id) } else { Token::NONE };
+                let payment = match paid {
+                    true => Payment::CREDIT,
+                    false if is_standard && wanted == Some(len) => Payment::LACKING,
+                    false => Payment::NONE,
+                };
+                let offer = Offer { len, ahead, token, payment };
+                let key = if paid { None } else { self.route.expose(token.word, &sending.data) };
                 let mut put = |kind, payload: &[u8]| self.route.put(kind, sending.envelope, payload);
                 match (key, bytemuck::bytes_of(&offer), label) {
                     (None, offer, []) => put(Kind::OFFER, offer),
@@ -194,7 +242,17 @@ impl Flow<'_> {
                 *sending.offer.insert(offer)
             }
         };
-        self.data(sending, NONE, offer.ahead).then_some(offer.send != NONE)
+        self.data(sending, NONE, offer.ahead).then_some(offer.awaits_grant())
+    }
+
+    /// Gives a send that will wait for a grant its token.
+    #[inline]
+    fn issue(&mut self, id: Id) -> Token {
+        let token = Token::issue(self.offered, id);
+        if let Route::Ring(outlet) = self.route {
+            outlet.word(token);
+        }
+        token
     }
 
     /// Sends a message's data up to byte `end`, and says whether it got there.
@@ -223,8 +281,7 @@ impl Sending {
 
     pub(super) fn pending(&self) -> PendingSend {
         let &Self { to, envelope, mode, offer, .. } = self;
-        let over_budget =
-            mode == Mode::Standard && offer.is_some_and(|offer| offer.paid == 0 && offer.len <= AHEAD);
+        let over_budget = offer.is_some_and(|offer| offer.payment == Payment::LACKING);
         PendingSend { to, envelope, bytes: self.data.len(), mode, over_budget }
     }
 }
@@ -286,7 +343,7 @@ impl Lane {
                 let hand = *self.watch.hands.entry(to).or_insert_with(Hand::new);
                 Route::Ring(engine.or_abort(Outlet::open(engine.peers.get(to), self.number, hand)))
             };
-            let (posts, messages, granted) = Default::default();
+            let (posts, messages, granted, offered) = Default::default();
             Box::new(Port {
                 route,
                 blocked: false,
@@ -295,6 +352,7 @@ impl Lane {
                 posts,
                 messages,
                 granted,
+                offered,
             })
         })
     }
@@ -337,6 +395,9 @@ impl Lane {
             let port = self.ports[to.index()].as_mut().expect("an open port");
             moved |= port.flush(&mut self.requests, &mut self.pool, None);
             port.blocked = !port.is_clear();
+            if !port.blocked && port.outlet().is_some_and(|outlet| outlet.is_enlarged()) {
+                self.trimming.note_enlarged(*to);
+            }
             port.direct = !port.blocked && inspector().is_none();
             port.blocked
         });
@@ -357,75 +418,21 @@ impl Lane {
     /// The handler of `Kind::GRANT`.
     pub(super) fn on_grant(&mut self, from: Peer, payload: &[u8]) {
         let Grant { send, receive } = bytemuck::pod_read_unaligned(payload);
-        self.requests.sending(send).receive = receive;
         let port = self.port(from);
-        port.route.conceal(send);
+        let send = port.conclude(send);
         // One that is still sending what goes ahead moves on by itself.
         if port.messages.front() != Some(&send) {
             port.granted.push_back(send);
         }
+        self.requests.sending(send).receive = receive;
         self.flush(from, None);
     }
 
-    /// Completes a send whose receiver has read its data.
-    pub(super) fn on_fetched(&mut self, from: Peer, send: Id) {
-        self.far_outlet(from).conceal(send);
+    /// Completes a send whose receiver has read its data. `word` is that of its token.
+    pub(super) fn on_fetched(&mut self, from: Peer, word: Id) {
+        let send = self.port(from).conclude(word);
         let status = self.requests.sending(send).status(false);
         self.requests.complete(send, status);
-    }
-
-    /// Cancels a send unless it has been matched. One that has been offered needs its receiver's word.
-    pub(super) fn cancel_send(&mut self, id: Id) {
-        let &mut Sending { to, offer, receive, .. } = self.requests.sending(id);
-        match offer {
-            None => self.withdraw(to, id),
-            Some(offer) if offer.send != NONE && receive == NONE => {
-                self.post(to, Kind::RETRACT, &id.to_ne_bytes())
-            }
-            Some(_) => {}
-        }
-    }
-
-    /// Makes a send let go of its buffer, and cancels it. One that has been offered may yet be matched.
-    pub(super) fn sever_send(&mut self, id: Id) {
-        let sending = self.requests.sending(id);
-        // One that has a copy has no buffer to let go of, and must not be retracted twice.
-        if sending.copy.is_none() {
-            if sending.is_offered() {
-                self.detach_send(id);
-            }
-            self.cancel_send(id);
-        }
-    }
-
-    /// Has a send go on from a copy of its data, which is freed with it. Nobody reads its buffer afterwards.
-    #[cold]
-    pub(super) fn detach_send(&mut self, id: Id) {
-        let Sending { to, data, copy, .. } = self.requests.sending(id);
-        if copy.is_some() {
-            return;
-        }
-        let (to, bytes) = (*to, &mut copy.insert(Box::new(DataCopy(Vec::with_capacity(data.len())))).0);
-        // SAFETY: the vector has room for them, and lives as long as the send, which alone has the buffer.
-        let copy = unsafe { Buffer::bytes(bytes.as_mut_ptr(), data.len()) };
-        copy.copy_from(data);
-        *data = copy;
-        if let Route::Far(outlet) = &mut self.port(to).route {
-            outlet.revoke(id);
-        }
-    }
-
-    /// The handler of `Kind::RETRACTED`.
-    pub(super) fn on_retracted(&mut self, from: Peer, payload: &[u8]) {
-        self.withdraw(from, bytemuck::pod_read_unaligned(payload));
-    }
-
-    fn withdraw(&mut self, to: Peer, id: Id) {
-        let port = self.port(to);
-        port.messages.retain(|&queued| queued != id);
-        port.route.conceal(id);
-        let status = self.requests.sending(id).status(true);
-        self.requests.complete(id, status);
     }
 
     /// Whether a peer on this node that is still there may be waiting for something from this lane.

@@ -1,34 +1,29 @@
-//! The sending end of a channel: writes packets, and moves to the ring that suits the traffic.
+//! The sending end of a channel: writes packets, with their data in the ring's space or in chunks.
+
+mod sizing;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 
+use self::sizing::Sizing;
+use super::budget::{Traffic, Use};
 use super::channel::{Conduit, Control, Hand, Size};
 use super::credit::Credit;
 use super::packet::{INLINE, Kind, MAX_PAYLOAD, Packet, spilled, unaddressed};
 use super::peers::Neighbour;
-use super::pool::{Borrower, CHUNK, Habit, Pool};
+use super::pool::{Borrower, CHUNK, Chunk, Habit, Pool};
 use super::slab::NONE;
+use super::token::{Tables, Token};
 use super::{Envelope, engine};
 use crate::base::Result;
 use crate::base::copy::{Gauge, LINE, Stores, copy, prefetch_for_write};
 use crate::base::counters::{Counter, count};
 use crate::datatype::Buffer;
 use crate::shm::{Bell, Producer, Side};
-
-/// A channel outgrows its ring once that has seemed full so often.
-const BUSY_LOOKS: u32 = 8;
-/// The same for a busy ring. The page faults of a wide one take that many laps to pay back.
-const WIDE_LOOKS: u32 = 256;
-/// Only payloads longer than this gain by a wide ring.
-const LONG_PAYLOAD: usize = 1024;
-/// A receiver that leaves a full ring alone for so long is busy outside MPI.
-const AWAY: Duration = Duration::from_millis(1);
 
 /// After a payload of up to this length, the lines for another like it are fetched while there is time. A longer message
 /// does better in a traded chunk.
@@ -47,10 +42,6 @@ const FIRST_PART: usize = 8 << 10;
 /// Packing and unpacking are slow, so scattered data goes in short parts, which lets them overlap.
 const PACKED_PART: usize = 4096;
 
-/// How many more of this rank's channels may get a busy ring, and a wide one. So memory does not grow with all pairs.
-static SPARE_BUSY: AtomicUsize = AtomicUsize::new(32);
-static SPARE_WIDE: AtomicUsize = AtomicUsize::new(4);
-
 /// The payload of a `Kind::MOVED` packet.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -62,6 +53,8 @@ pub struct Moved {
 pub struct Outlet {
     ring: Producer<'static, Packet>,
     space: *mut u8,
+    /// The longest payload that it may write: [`INLINE`] until the budget pays for the space, then [`MAX_PAYLOAD`].
+    longest: usize,
     hand: Hand,
     /// The packets written so far.
     sent: u32,
@@ -75,12 +68,10 @@ pub struct Outlet {
     borrower: Option<Borrower>,
     /// Holds `ring` and `space`, unless they are in the first segment.
     conduit: Option<Conduit>,
-    /// The size to come back to after the receiver was away.
-    usual: Size,
-    looks: u32,
-    /// Since when the ring has been full, with the receiver standing still.
-    stalled: Option<Instant>,
-    _first: Box<Conduit>,
+    traffic: Traffic,
+    sizing: Sizing,
+    tokens: Tables,
+    first: Box<Conduit>,
 }
 
 // SAFETY: `space` points into a mapping that moves with the outlet.
@@ -102,20 +93,21 @@ impl Outlet {
             // SAFETY: the ring is new, and only this outlet writes it.
             ring: unsafe { Producer::new(ring) },
             space,
+            longest: INLINE,
             hand,
             sent: 0,
             control,
             bell: &to.station.door.bells[lane],
             name,
             to,
-            credit: Credit::new(job.settings.current().buffer_budget, job.size, &to.station.lent),
+            credit: Credit::new(job.settings.current().buffer_budget.bytes, job.size, &to.station.lent),
             gauge: Gauge::default(),
             borrower: None,
             conduit: None,
-            usual: Size::FIRST,
-            looks: 0,
-            stalled: None,
-            _first: Box::new(first),
+            traffic: Traffic::new(&engine().budget, lane),
+            sizing: Sizing::new(),
+            tokens: Tables::default(),
+            first: Box::new(first),
         })
     }
 
@@ -124,8 +116,6 @@ impl Outlet {
         if let Some((pool, borrower)) = pool.as_mut().zip(self.borrower) {
             pool.dismiss(borrower);
         }
-        SPARE_BUSY.fetch_add((self.usual >= Size::BUSY).into(), Relaxed);
-        SPARE_WIDE.fetch_add((self.usual >= Size::WIDE).into(), Relaxed);
     }
 
     /// Whether the receiver has stopped for good.
@@ -142,9 +132,22 @@ impl Outlet {
     /// Room for a packet with a payload of `len` bytes, if there is any.
     #[inline(always)]
     pub fn room(&mut self, len: usize) -> Option<Room<'_>> {
-        // A longer one could reach past the ring's space.
-        assert!(len <= MAX_PAYLOAD);
-        (self.fits(len) || self.make_room(len)).then_some(Room { outlet: self, len })
+        (len <= self.longest && self.fits(len) || self.make_room(len)).then_some(Room { outlet: self, len })
+    }
+
+    /// Whether there is room for a packet whose payload cannot go in a chunk instead.
+    #[inline]
+    pub fn has_room(&mut self, len: usize) -> bool {
+        if len > self.longest {
+            self.take_space(Use::Progress);
+        }
+        self.room(len).is_some()
+    }
+
+    /// The word of a token of this channel.
+    #[inline]
+    pub fn word(&mut self, token: Token) -> &AtomicU32 {
+        engine().or_abort(self.tokens.word(self.first.tokens(), self.to.memory, token))
     }
 
     /// One slot always stays free, to say that the channel has moved.
@@ -153,53 +156,32 @@ impl Outlet {
         self.ring.fits(2, spilled(len))
     }
 
-    #[inline(never)]
-    fn make_room(&mut self, len: usize) -> bool {
-        let flows = self.ring.look();
-        if flows {
-            self.stalled = None;
+    /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
+    pub fn send_whole(&mut self, pool: &mut Option<Pool>, envelope: Envelope, data: &Buffer) -> Option<bool> {
+        let len = data.len();
+        if self.room(len).is_none() && !(self.room(0).is_some() && self.waits_for_chunk()) {
+            return None;
         }
-        // A wide ring is for steady traffic. Ranks that take turns on a CPU share its cache, which it would crowd.
-        let counts = self.usual == Size::FIRST || (flows && len > LONG_PAYLOAD && !engine().lacks_cpus());
-        self.looks = self.looks.saturating_add(counts.into());
-        let take = |spare: &AtomicUsize| spare.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_ok();
-        let outgrown = match self.usual {
-            Size::FIRST => (self.looks >= BUSY_LOOKS || !self.fits(len)) && take(&SPARE_BUSY),
-            Size::BUSY => self.looks >= WIDE_LOOKS && take(&SPARE_WIDE),
-            _ => false,
+        if !self.spend(len) {
+            return Some(false);
+        }
+        if len > self.longest {
+            let (pool, borrower) = self.borrow_from(pool);
+            // With no skew it touches the fewest pages.
+            if let Some((chunk, to)) = pool.lend(borrower, 0..len, Habit::CROWDED) {
+                // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
+                unsafe { pack(&mut self.gauge, data, 0, to, len) };
+                self.send_chunk(Kind::WHOLE_CHUNK, envelope, chunk);
+                return Some(true);
+            }
+            self.fall_back_on_space(pool);
+        }
+        let Some(room) = self.room(len) else {
+            self.credit.unspend(len);
+            return None;
         };
-        if outgrown {
-            (self.usual, self.looks) = (self.usual.larger(), 0);
-        }
-        if self.size() < self.usual || (self.size() > self.usual && self.ring.unread() == 0) {
-            self.move_to(self.usual);
-        }
-        self.fits(len)
-    }
-
-    fn size(&self) -> Size {
-        self.conduit.as_ref().map_or(Size::FIRST, Conduit::size)
-    }
-
-    /// Called while packets wait for room. If the receiver is away, it moves on to a larger ring and says
-    /// so: a send within the budget must not wait for that rank, nor the rank later for this one.
-    pub fn overflow(&mut self) -> bool {
-        self.stalled.get_or_insert_with(Instant::now).elapsed() >= AWAY && self.move_to(self.size().larger())
-    }
-
-    #[cold]
-    fn move_to(&mut self, size: Size) -> bool {
-        // Without memory for another ring, this one still works.
-        let Ok(next) = Conduit::create(self.to.memory, size) else { return false };
-        let moved = Moved { offset: next.extent().offset, size: size.0.into() };
-        self.tell(Kind::MOVED, unaddressed(0), &moved);
-        // SAFETY: the ring is new, and its segment stays in `conduit` for as long as it is used.
-        unsafe {
-            let (ring, space) = next.ring();
-            (self.ring, self.space) = (Producer::new(ring), space);
-        }
-        (self.conduit, self.stalled) = (Some(next), None);
-        true
+        room.pack(Kind::WHOLE, envelope, data, 0);
+        Some(true)
     }
 
     /// Sends the start of a range of a message, for the receive `target`. Gives the bytes that found room.
@@ -216,22 +198,44 @@ impl Outlet {
         if self.trade(Kind::TRADED, unaddressed(target), data, at..at + len) {
             return Some(len);
         }
-        let pool = pool.get_or_insert_with(|| engine().or_abort(Pool::create(&engine().job().memory)));
-        let borrower = *self.borrower.get_or_insert_with(|| pool.admit(self.control));
+        let (pool, borrower) = self.borrow_from(pool);
         if let Some((chunk, to)) = pool.lend(borrower, addresses(data, at..at + len), self.habit(data.len()))
         {
             // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
             unsafe { pack(&mut self.gauge, data, at, to, len) };
-            self.tell(Kind::CHUNK, unaddressed(target), &chunk);
+            self.send_chunk(Kind::CHUNK, unaddressed(target), chunk);
             return Some(len);
         }
         // What goes ahead must not wait for its receiver. The rest would only crowd the caches.
         if target != NONE && pool.is_owed_by(borrower) {
             return None;
         }
+        self.fall_back_on_space(pool);
         let len = len.min(MAX_PAYLOAD);
         self.room(len)?.pack(Kind::PIECE, unaddressed(target), data, at);
         Some(len)
+    }
+
+    #[inline]
+    fn borrow_from<'a>(&mut self, pool: &'a mut Option<Pool>) -> (&'a mut Pool, Borrower) {
+        let create = || engine().or_abort(Pool::create(&engine().job().memory, &engine().budget));
+        let pool = pool.get_or_insert_with(create);
+        let borrower = *self.borrower.get_or_insert_with(|| pool.admit(self.control, self.to.station));
+        (pool, borrower)
+    }
+
+    /// Sends a chunk that has been filled. A slot is free.
+    #[inline(always)]
+    fn send_chunk(&mut self, kind: Kind, envelope: Envelope, chunk: Chunk) {
+        self.traffic.add(chunk.len as usize);
+        self.tell(kind, envelope, &chunk);
+    }
+
+    /// Takes the ring's space beyond the budget, if no chunk is about to come back.
+    fn fall_back_on_space(&mut self, pool: &Pool) {
+        if self.waits_for_chunk() && self.has_waited_enough(Some(pool)) {
+            self.take_space(Use::Progress);
+        }
     }
 
     /// Sends a range of a buffer in a traded chunk, if there is one. The ring has room for a packet.
@@ -239,13 +243,14 @@ impl Outlet {
     fn trade(&mut self, kind: Kind, envelope: Envelope, data: &Buffer, range: Range<usize>) -> bool {
         // The memory of another job may go before this one's.
         let memory = Some(self.to.memory).filter(|&memory| std::ptr::eq(memory, &engine().job().memory));
-        let spent = memory.and_then(|memory| self.hand.till().spend(memory, addresses(data, range.clone())));
+        let spent = memory
+            .and_then(|memory| self.hand.till().spend(memory, &self.traffic, addresses(data, range.clone())));
         let Some((chunk, to)) = spent else { return false };
         count(Counter::TradedChunks);
         assert!(range.end <= data.len());
         // SAFETY: the range is within the buffer. The chunk is this rank's to write, and holds so many bytes.
         unsafe { data.pack(range.start, to, range.len()) };
-        self.tell(kind, envelope, &chunk);
+        self.send_chunk(kind, envelope, chunk);
         true
     }
 
