@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::audit::{Audit, Entry};
 use super::team::COLLECTIVES;
-use super::{Group, Team, account, hearsay};
+use super::{Group, Team, account, hearsay, trim};
 use crate::base::lock::{Guard, Lock};
 use crate::base::{Error, Result};
 use crate::job::JOURNAL_LEN;
@@ -25,6 +25,10 @@ struct Census {
 fn census() -> Guard<'static, Census> {
     static CENSUS: LazyLock<Lock<Census>> = LazyLock::new(|| {
         p2p::narrate_with(account::narrate);
+        p2p::engine().set_chore(|| {
+            trim::trim_idle();
+            answer_inquiries();
+        });
         hearsay::listen();
         // SAFETY: the engine is entered by two threads only once they are allowed.
         unsafe { Lock::new(Census::default()) }

@@ -209,6 +209,12 @@ impl Ladders {
         self.scratch = Scratch::default();
     }
 
+    /// Gives back the memory that the next operation can take again.
+    pub fn trim(&mut self) {
+        self.crews.iter_mut().for_each(Crew::trim);
+        self.scratch = Scratch::default();
+    }
+
     #[cold]
     fn build(
         &mut self,

@@ -24,6 +24,7 @@ mod sliced;
 mod account;
 mod census;
 mod team;
+mod trim;
 
 mod climb;
 

@@ -4,7 +4,7 @@
 //! ended on this rank. So any number may be outstanding, and each has the team's state to itself.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -42,6 +42,10 @@ pub struct Team {
     /// Whether `notes` holds an error that no operation has taken.
     doomed: AtomicBool,
     ladders: UnsafeCell<Ladders>,
+    /// Whether [`Self::trim`] may be using `ladders`. A thread that takes a ticket waits for that to end.
+    is_trimmed: AtomicBool,
+    /// What `issued` was at the last [`Self::take_activity`].
+    seen: AtomicU64,
     /// The call that made it.
     maker: u32,
     notes: Mutex<Notes>,
@@ -52,6 +56,7 @@ pub struct Team {
 }
 
 // SAFETY: only a `Turn` reaches `ladders`, and there is one at a time, since no ticket is issued twice.
+// `trim` does so too, but only while no ticket is out.
 unsafe impl Sync for Team {}
 
 #[derive(Default)]
@@ -98,6 +103,8 @@ impl Team {
             digest: AtomicU32::new(0),
             doomed: AtomicBool::new(false),
             ladders: ladders.into(),
+            is_trimmed: AtomicBool::new(false),
+            seen: AtomicU64::new(0),
             maker: calls::current(&engine.own_station().status.call),
             notes: Default::default(),
             tuning,
@@ -272,6 +279,25 @@ impl Team {
         Some(error)
     }
 
+    /// Whether it has had an operation since the last call.
+    pub(super) fn take_activity(&self) -> bool {
+        let issued = self.issued.load(Relaxed);
+        self.seen.swap(issued, Relaxed) != issued
+    }
+
+    /// Gives back the memory that it keeps between operations, unless one is under way.
+    pub(super) fn trim(&self) {
+        if self.is_trimmed.swap(true, SeqCst) {
+            return;
+        }
+        // In this order, equal values mean that each ticket issued so far has had its turn.
+        if self.serving.load(Acquire) == self.issued.load(SeqCst) {
+            // SAFETY: no ticket is out, and none is given out while the flag is set.
+            unsafe { &mut *self.ladders.get() }.trim();
+        }
+        self.is_trimmed.store(false, Release);
+    }
+
     /// Numbers an operation of several steps.
     #[inline(always)]
     pub fn ticket(&self) -> Ticket {
@@ -286,7 +312,12 @@ impl Team {
         let digest = intent.digest(self.digest.load(Relaxed));
         self.digest.store(digest, Relaxed);
         let number = if threaded() {
-            self.issued.fetch_add(1, Relaxed)
+            // Of this and a racing `trim`, one sees the other. The load also acquires what that has done.
+            let number = self.issued.fetch_add(1, SeqCst);
+            while self.is_trimmed.load(SeqCst) {
+                std::thread::yield_now();
+            }
+            number
         } else {
             let number = self.issued.load(Relaxed);
             self.issued.store(number + 1, Relaxed);

@@ -4,11 +4,13 @@ use std::pin::Pin;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Mutex, OnceLock};
 use std::task::{self, Poll};
+use std::time::{Duration, Instant};
 
-use super::engine;
 use super::twin::Twin;
 use super::wait::with_waker;
+use super::{Engine, engine};
 use crate::base::lock::Lock;
 
 type Schedule = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -20,6 +22,18 @@ pub struct Tasks {
     waiting: Lock<Vec<Schedule>>,
     /// Null, or the [`Errand`] that progress runs.
     errand: AtomicPtr<Errand>,
+    /// The chore, and when it was last done.
+    chore: OnceLock<(fn(), Mutex<Instant>)>,
+}
+
+/// The least time between two runs of the chore.
+const CHORE_PERIOD: Duration = Duration::from_secs(1);
+
+impl Engine {
+    /// Names the housekeeping of a higher layer, which a thread that has waited long does now and then.
+    pub fn set_chore(&self, chore: fn()) {
+        self.tasks.chore.get_or_init(|| (chore, Mutex::new(Instant::now())));
+    }
 }
 
 /// Work for other ranks that a rank does while it waits. It never waits, and says whether there was any.
@@ -37,12 +51,25 @@ impl Tasks {
             // SAFETY: the engine is entered by two threads only once they are allowed.
             waiting: unsafe { Lock::new(Vec::new()) },
             errand: AtomicPtr::default(),
+            chore: OnceLock::new(),
         }
     }
 
     #[inline(always)]
     pub fn any(&self) -> bool {
         self.any.load(Relaxed)
+    }
+
+    /// Does the chore, if it is due and no other thread is at it.
+    #[inline(never)]
+    pub fn do_chore(&self) {
+        if let Some((chore, last)) = self.chore.get()
+            && let Ok(mut last) = last.try_lock()
+            && last.elapsed() >= CHORE_PERIOD
+        {
+            chore();
+            *last = Instant::now();
+        }
     }
 
     /// Whether there is a task or an errand.

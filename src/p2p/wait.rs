@@ -133,8 +133,11 @@ fn go_on(idle: &mut Idle, stretch: &mut Option<Stretch>, home: Option<usize>, mo
         && stretch.get_or_insert_with(|| Stretch::begin(engine, idle)).attend(engine))
     {
         let (alarm, crowded) = (&engine.station.alarm, engine.lacks_cpus());
-        if engine.spans_nodes() && idle.is_sleepy() {
-            far::hand_over();
+        if idle.is_sleepy() {
+            engine.tasks.do_chore();
+            if engine.spans_nodes() {
+                far::hand_over();
+            }
         }
         // One of several threads does not speak for its rank.
         let is_dormant = idle.is_dormant() && !threaded();
@@ -210,6 +213,7 @@ pub fn poll() {
     IN_VAIN.store(in_vain, Relaxed);
     if in_vain.is_multiple_of(TESTS_A_TRIM) {
         (0..LANES).filter_map(|lane| engine.try_lane(lane)).for_each(|mut lane| lane.trim());
+        engine.tasks.do_chore();
         if !job::has_launcher() {
             hearing::grow_unwatched();
         }

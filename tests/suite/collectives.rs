@@ -306,7 +306,8 @@ fn a_block_that_only_one_of_its_ranks_takes_for_empty_is_an_error() {
 }
 
 #[test]
-fn a_short_block_ends_the_job() {
+fn a_short_block_ends_the_job_unless_it_is_allowed() {
+    sizes(3, "short_block").env("RMPI_SHORT_BLOCKS", "1").run().succeeds();
     sizes(3, "short_block").run().fails().says("rank 2 sent 4 bytes where this rank expects 8");
 }
 
@@ -315,4 +316,16 @@ fn a_latecomer_never_reads_the_buffer_of_a_failed_collective() {
     for mut job in [sizes(3, "latecomer"), on_nodes(3, sizes(3, "latecomer"))] {
         job.run().exits_with(7).prints("all returned");
     }
+}
+
+#[test]
+fn banks_stay_within_a_budget_and_come_back_when_idle_or_freed() {
+    for (ranks, name) in [(2, "banks"), (3, "banks"), (2, "threads")] {
+        job(ranks, "collectives_memory").arg(name).run().succeeds();
+    }
+}
+
+#[test]
+fn empty_blocks_of_a_wide_exchange_take_no_memory() {
+    job(48, "collectives_memory").arg("sparse").run().succeeds();
 }

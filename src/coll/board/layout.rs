@@ -9,7 +9,7 @@ use super::protocol::{Place, Words};
 use crate::base::Result;
 use crate::job::tuning::FRAGMENTS;
 use crate::job::{JobMemory, Membership};
-use crate::shm::{APART, Extent, Field, LayoutBuilder, Padded, Segment, Shared};
+use crate::shm::{APART, Extent, Field, LayoutBuilder, Padded, Segment, Shared, page_size};
 
 /// The slots of an outbox.
 pub const SLOTS: usize = 64;
@@ -136,6 +136,16 @@ impl Mapping {
             Place::Traded(bank) => {
                 (self.segment.get(self.fields.traded)[bank as usize].0.get().cast(), CAPACITY)
             }
+        }
+    }
+
+    /// Gives back the whole pages within `count` banks from `first` on. Their contents are lost.
+    pub fn punch(&self, member: usize, first: Place, count: usize) {
+        let start = self.data(member, 0, first).0.addr() - self.segment.start().addr();
+        let end = (start + count * size_of::<Bank>()) / page_size() * page_size();
+        let start = start.next_multiple_of(page_size());
+        if start < end {
+            self.memory.memory().punch(Extent::new(self.offset() + start as u64, end - start));
         }
     }
 

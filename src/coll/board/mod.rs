@@ -4,6 +4,7 @@
 
 mod layout;
 mod protocol;
+mod usage;
 mod want;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -13,6 +14,8 @@ use layout::{BANKS, INLINE, SLOTS, TRADED};
 pub use layout::{CAPACITY, Mapping};
 use nix::sched::sched_getcpu;
 use protocol::{Cursor, Place};
+use usage::Usage;
+pub use usage::bank_bytes;
 use want::Want;
 
 use super::bytes::Sheet;
@@ -36,6 +39,7 @@ pub struct Board {
     mapping: Mapping,
     cursor: Cursor<SLOTS, BANKS>,
     gauge: Gauge,
+    usage: Usage,
     me: usize,
 }
 
@@ -45,7 +49,13 @@ impl Board {
         let members = mapping.outboxes().len();
         let held =
             if members == 2 { (me * TRADED..).take(TRADED).map(|n| n as u8).collect() } else { vec![] };
-        Self { mapping, cursor: Cursor::new(me, members, held).thrifty(crowded), gauge: Gauge::default(), me }
+        Self {
+            mapping,
+            cursor: Cursor::new(me, members, held).thrifty(crowded),
+            gauge: Gauge::default(),
+            usage: Usage::new(),
+            me,
+        }
     }
 
     /// Posts `len` bytes that `fill` writes, if there is room. At most one post a round may succeed.
@@ -65,6 +75,7 @@ impl Board {
         // SAFETY: so it does the slot.
         unsafe { header.write(call.words(encode(place))) };
         self.cursor.publish(&self.mapping);
+        self.usage.note(place, len);
         true
     }
 
@@ -92,6 +103,9 @@ impl Board {
         let (call, place) = Call::from_words(unsafe { outbox.slots[slot].header.get().read() });
         let place = decode(place);
         self.cursor.reading(place);
+        if let Place::Traded(_) = place {
+            self.usage.note(place, len.min(CAPACITY));
+        }
         let (data, capacity) = self.mapping.data(member, slot, place);
         // SAFETY: as above, and the length is within the place.
         Some(Post { call, data: unsafe { Buffer::bytes(data, len.min(capacity)) } })
@@ -147,6 +161,20 @@ impl Board {
             last.take_if(|(known, _)| *known != want);
             if last.get_or_insert_with(|| (want, want.may_be_met(&self.mapping))).1 {
                 alarm.ring();
+            }
+        }
+    }
+
+    /// Gives back the pages of this member's banks, unless they are still read. It is between two operations.
+    pub fn trim(&mut self) {
+        if self.cursor.has_free_banks(&self.mapping) && self.usage.clear_own() {
+            self.mapping.punch(self.me, Place::Own(0), BANKS);
+        }
+        if self.usage.clear_traded() {
+            let mut held = self.cursor.held().to_vec();
+            held.sort_unstable();
+            for run in held.chunk_by(|&one, &next| one + 1 == next) {
+                self.mapping.punch(self.me, Place::Traded(run[0]), run.len());
             }
         }
     }

@@ -154,6 +154,18 @@ impl<const SLOTS: usize, const BANKS: usize> Cursor<SLOTS, BANKS> {
         self.floor >= needed
     }
 
+    /// Whether nobody reads any of this member's own banks any more.
+    #[cfg_attr(test, allow(dead_code, reason = "the models give no pages back"))]
+    pub fn has_free_banks(&mut self, words: &impl Words) -> bool {
+        self.raise_floor(words, self.banks.into_iter().max().unwrap_or(0))
+    }
+
+    /// The traded banks that only this member may touch.
+    #[cfg_attr(test, allow(dead_code, reason = "the models give no pages back"))]
+    pub fn held(&self) -> &[u8] {
+        &self.held
+    }
+
     /// Publishes what was written since [`Self::claim`].
     #[inline(always)]
     pub fn publish(&self, words: &impl Words) {

@@ -100,6 +100,11 @@ impl Crew {
             (None, None, 0, first_ask(self.members.len()));
     }
 
+    /// See [`Board::trim`].
+    pub fn trim(&mut self) {
+        self.board.iter_mut().chain(&mut self.unused).for_each(|board| board.trim());
+    }
+
     #[inline(always)]
     pub fn me(&self) -> usize {
         self.me
