@@ -1,11 +1,14 @@
 //! Work that goes with a request, whichever call starts or completes it.
 
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
 
 use super::complete::take;
 use super::{Found, Kind, OPERATIONS, Operation, Outcome, Run, find, request_free, start};
 use crate::abi::c::{MPI_REQUEST_NULL, MPI_Request};
 use crate::base::Result;
+use crate::p2p::Task;
 
 /// It lives as long as the operation may run.
 pub trait Escort: Send + 'static {
@@ -23,13 +26,23 @@ struct Escorted {
     escort: Option<Box<dyn Escort>>,
 }
 
+impl Escorted {
+    /// Takes the operation if it is complete, and then calls the escort.
+    fn outcome(&mut self) -> Option<Outcome> {
+        let outcome = take(&mut self.request).unwrap_or_else(|error| Some(Outcome::DONE.and(Err(error))))?;
+        self.is_active = false;
+        self.escort.iter().for_each(|escort| escort.completed());
+        Some(outcome)
+    }
+}
+
 impl Drop for Escorted {
     fn drop(&mut self) {
-        if self.is_active && matches!(take(&mut self.request), Ok(None)) {
-            // The operation goes on unobserved, and may use the escort's memory at any time.
-            std::mem::forget(self.escort.take());
-        }
-        if self.request != MPI_REQUEST_NULL {
+        if self.is_active {
+            // The operation goes on unobserved, and its escort with it. The engine drops no task that is pending.
+            let mut rest = Self { escort: self.escort.take(), ..*self };
+            Task::spawn(poll_fn(move |_| rest.outcome().map_or(Poll::Pending, |_| Poll::Ready(()))));
+        } else if self.request != MPI_REQUEST_NULL {
             // The handle is known to be good.
             request_free(&mut self.request).ok();
         }
@@ -41,13 +54,7 @@ fn lock(shared: &Mutex<Escorted>) -> MutexGuard<'_, Escorted> {
 }
 
 fn watch(shared: Arc<Mutex<Escorted>>) -> Run {
-    Run::Watched(Box::new(move || {
-        let mut own = lock(&shared);
-        let outcome = take(&mut own.request).unwrap_or_else(|error| Some(Outcome::DONE.and(Err(error))))?;
-        own.is_active = false;
-        own.escort.iter().for_each(|escort| escort.completed());
-        Some(outcome)
-    }))
+    Run::Watched(Box::new(move || lock(&shared).outcome()))
 }
 
 /// Replaces a new request by one that also calls `escort`. That one cannot be cancelled.

@@ -154,6 +154,16 @@ contains
         call check(all(b == expected), 'items that straddle the gaps')
         call MPI_Wait(request, MPI_STATUS_IGNORE)
 
+        call MPI_Irecv(b(4:5, 1:3), 2, triple, left, 1, world, request)
+        call MPI_Request_free(request)
+        call MPI_Barrier(world)
+        call MPI_Isend(a(1:2, 1:3), 2, triple, right, 1, world, request)
+        call MPI_Request_free(request)
+        call MPI_Sendrecv_replace(round, 0, MPI_INTEGER, right, 2, left, 2, world, MPI_STATUS_IGNORE)
+        call MPI_F_sync_reg(b)
+        expected(4:5, 1:3) = theirs(1:2, 1:3)
+        call check(all(b == expected), 'a request with a copy that is freed while it is active')
+
         call MPI_Allreduce_init(a(1, :), b(6, :), 5, MPI_INTEGER, MPI_SUM, world, MPI_INFO_NULL, request)
         do round = 1, 2
             a(1, :) = round * [1, 2, 3, 4, 5]
