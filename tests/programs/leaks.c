@@ -45,6 +45,21 @@ static void repeated(void) {
     MPI_Win_unlock_all(win), MPI_Win_free(&win);
 }
 
+/* Short sends that nobody waits for. The first rounds fill the network's buffers. */
+static void sends(void) {
+    MPI_Request request;
+    int rank, word = 0, answer;
+    long before = 0;
+    MPI_Comm_rank(WORLD, &rank);
+    for (int step = 0; step < 30000; step++) {
+        if (step == 5000) before = peak_kib();
+        MPI_Isend(&word, 1, MPI_INT, !rank, 0, WORLD, &request);
+        if (step % 10 == 9)
+            for (int n = 0; n < 10; n++) MPI_Recv(&answer, 1, MPI_INT, !rank, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    CHECK(peak_kib() < before + 1024);
+}
+
 /* Each reference must be freed, and none is freed with another. */
 static void counted(void) {
     MPI_Comm copy;
@@ -85,6 +100,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     MPI_Init(NULL, NULL);
     if (!strcmp(argv[1], "repeated")) repeated();
+    else if (!strcmp(argv[1], "sends")) sends();
     else if (!strcmp(argv[1], "counted")) counted();
     else CHECK(!strcmp(argv[1], "millions")), millions();
     return MPI_Finalize();

@@ -219,3 +219,8 @@ scenarios! {
     each_reference_to_a_handle_is_freed_by_itself: counted [1];
     objects_may_outnumber_the_handles_with_a_generation: millions [1];
 }
+
+#[test]
+fn short_sends_to_another_node_that_nobody_waits_for_take_no_memory() {
+    job(2, "leaks").arg("sends").env("RMPI_VIRTUAL_NODES", "2").run().succeeds();
+}

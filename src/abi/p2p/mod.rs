@@ -46,10 +46,14 @@ fn send_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -
 
 #[inline(always)]
 fn isend_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
-    Ok(match address(dest, tag, comm) {
-        Some((to, envelope)) => request::plain(p2p::isend(to, envelope, &buf, mode)),
-        None => request::COMPLETE,
-    })
+    /// Programs never wait for sends that other MPIs complete at once. So one that is complete keeps no entry.
+    #[inline(never)]
+    fn taken_if_complete(mut request: p2p::Request) -> MPI_Request {
+        if request.take().is_some() { request::COMPLETE } else { request::plain(request) }
+    }
+    let Some((to, envelope)) = address(dest, tag, comm) else { return Ok(request::COMPLETE) };
+    let request = p2p::isend(to, envelope, &buf, mode);
+    Ok(if request.is_spent() { request::plain(request) } else { taken_if_complete(request) })
 }
 
 fn init_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {

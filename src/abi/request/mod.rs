@@ -25,8 +25,8 @@ use crate::p2p::{self, Request};
 const PLAIN: u32 = 0x8000_0000;
 const PLAIN_NUMBER: u32 = 0x3fff_ffff;
 
-/// The handle of every send to `MPI_PROC_NULL` and receive from it, and of buffered sends: all are
-/// complete from the start.
+/// The handle of every send to `MPI_PROC_NULL` and receive from it, of buffered sends, and of others that
+/// are complete from the start.
 pub const COMPLETE: MPI_Request = 0x6c00_0001;
 
 // SAFETY: no call on requests works before a thread level has been chosen.
