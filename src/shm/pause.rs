@@ -83,15 +83,16 @@ struct Others {
 }
 
 impl Others {
-    /// Asks each thread in turn, until there is no new one.
+    /// Asks each thread in turn, until two listings have no new one. One alone can miss a thread if another ends.
     fn pause(&mut self) -> nix::Result<()> {
-        let mut has_asked = true;
-        while std::mem::take(&mut has_asked) {
+        let mut in_vain = 0;
+        while in_vain < 2 {
+            in_vain += 1;
             for_each_other(|thread| {
                 if !self.asked.contains(&thread) && !thread.is_kernels {
                     self.asked.insert(&thread);
                     self.previous.get_or_insert_with(install);
-                    has_asked = true;
+                    in_vain = 0;
                     if thread.ask() {
                         self.paused.insert(&thread);
                     }
