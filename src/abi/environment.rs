@@ -1,7 +1,8 @@
 //! Names, clocks, memory, and what the process knows about how it was started.
 
 use std::env;
-use std::ffi::c_void;
+use std::ffi::{OsString, c_void};
+use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
 use nix::time::ClockId;
@@ -66,25 +67,25 @@ pub fn aint_diff(first: MPI_Aint, second: MPI_Aint) -> MPI_Aint {
 }
 
 /// The words that this process was started with.
-pub fn arguments() -> Vec<String> {
-    env::args_os().map(|word| word.to_string_lossy().into_owned()).collect()
+pub fn arguments() -> Vec<Vec<u8>> {
+    env::args_os().map(OsString::into_vec).collect()
 }
 
 /// What `MPI_INFO_ENV` holds for a process that was started with these words.
-pub fn describe(words: Vec<String>) -> Info {
+pub fn describe(words: Vec<Vec<u8>>) -> Info {
     let entries = [
         ("command", words.first().cloned()),
-        ("argv", words.get(1..).filter(|rest| !rest.is_empty()).map(|rest| rest.join(" "))),
-        ("maxprocs", Some(env::var("RMPI_SIZE").unwrap_or_else(|_| "1".to_owned()))),
-        ("host", host().ok()),
-        ("arch", Some(env::consts::ARCH.to_owned())),
-        ("wdir", env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned())),
-        ("mpi_initial_errhandler", Some("mpi_errors_are_fatal".to_owned())),
+        ("argv", words.get(1..).filter(|rest| !rest.is_empty()).map(|rest| rest.join(&b' '))),
+        ("maxprocs", Some(env::var_os("RMPI_SIZE").map_or("1".into(), OsString::into_vec))),
+        ("host", host().ok().map(String::into_bytes)),
+        ("arch", Some(env::consts::ARCH.into())),
+        ("wdir", env::current_dir().ok().map(|folder| folder.into_os_string().into_vec())),
+        ("mpi_initial_errhandler", Some("mpi_errors_are_fatal".into())),
     ];
     let mut info = Info::default();
     for (key, value) in entries {
         if let Some(value) = value {
-            info.set(key, &value[..value.floor_char_boundary(MPI_MAX_INFO_VAL as usize)]);
+            info.set_bytes(key.as_bytes(), &value[..value.len().min(MPI_MAX_INFO_VAL as usize)]);
         }
     }
     info

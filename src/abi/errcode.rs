@@ -32,7 +32,7 @@ struct Codes {
 /// A class or a code of the program's. A class is its own class.
 struct Added {
     class: i32,
-    string: Option<String>,
+    string: Option<Vec<u8>>,
 }
 
 fn codes() -> MutexGuard<'static, Codes> {
@@ -49,19 +49,20 @@ impl Codes {
         }
     }
 
-    fn string_of(&self, code: i32) -> Option<String> {
+    fn string_of(&self, code: i32) -> Option<Vec<u8>> {
         if let Some(added) = self.added.get(&code) {
             return Some(added.string.clone().unwrap_or_default());
         }
         if let Some((_, message)) = self.recent.iter().rfind(|(known, _)| *known == code) {
-            return Some(message.clone());
+            return Some(message.clone().into());
         }
-        Some(match self.class_of(code)? {
+        let words = match self.class_of(code)? {
             MPI_SUCCESS => "no error".to_owned(),
             MPI_ERR_LASTCODE => "the last predefined error code".to_owned(),
             class => errclass::from_number(class)
                 .map_or("tool interface error".to_owned(), |class| class.to_string()),
-        })
+        };
+        Some(words.into())
     }
 
     /// Adds a code of a class, or else a class.
@@ -121,7 +122,8 @@ pub(super) fn newest(fits: impl Fn(i32) -> bool) -> Option<i32> {
 /// Words for any number that the program calls an error code.
 pub fn describe(code: i32) -> String {
     let string = codes().string_of(code).filter(|string| !string.is_empty());
-    string.unwrap_or_else(|| format!("error code {code}"))
+    string
+        .map_or_else(|| format!("error code {code}"), |string| String::from_utf8_lossy(&string).into_owned())
 }
 
 fn unknown(code: i32) -> Error {
@@ -149,10 +151,10 @@ pub fn add_error_code(class: i32) -> Result<i32> {
     codes.add(Some(class))
 }
 
-pub fn add_error_string(code: i32, string: String) -> Result<()> {
+pub fn add_error_string(code: i32, string: &[u8]) -> Result<()> {
     let (len, most) = (string.len(), MPI_MAX_ERROR_STRING as usize);
     ensure!(len <= most, Arg, "string has {len} characters, but MPI_MAX_ERROR_STRING is {most}");
-    codes().added(code)?.string = Some(string);
+    codes().added(code)?.string = Some(string.to_vec());
     Ok(())
 }
 

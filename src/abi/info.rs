@@ -61,15 +61,15 @@ pub fn set_env(info: Info) {
     *lock(&ENV.0) = Arc::new(info);
 }
 
-fn check_key(key: &str) -> Result<()> {
+fn check_key(key: &[u8]) -> Result<()> {
     let (len, most) = (key.len(), MPI_MAX_INFO_KEY as usize);
     ensure!((1..=most).contains(&len), InfoKey, "key has {len} characters, but must have 1 to {most}");
     Ok(())
 }
 
-fn value_of(info: &Object, key: &str) -> Result<Option<String>> {
+fn value_of(info: &Object, key: &[u8]) -> Result<Option<Vec<u8>>> {
     check_key(key)?;
-    Ok(info.now().get(key).map(str::to_owned))
+    Ok(info.now().bytes(key).map(<[u8]>::to_vec))
 }
 
 pub fn info_create() -> Result<Info> {
@@ -84,7 +84,7 @@ pub unsafe fn info_create_env(argc: i32, argv: *mut *mut c_char) -> Result<Info>
     let words =
         unsafe { Array::new(argv, "argv").read(argc as usize) }?.iter().take_while(|word| !word.is_null());
     // SAFETY: as above.
-    let words = words.map(|&word| unsafe { CStr::from_ptr(word) }.to_string_lossy().into_owned());
+    let words = words.map(|&word| unsafe { CStr::from_ptr(word) }.to_bytes().to_vec());
     Ok(environment::describe(words.collect()))
 }
 
@@ -102,46 +102,46 @@ pub unsafe fn info_free(handle: &mut MPI_Info) -> Result<()> {
     Ok(())
 }
 
-pub fn info_set(info: &Object, key: String, value: String) -> Result<()> {
-    check_key(&key)?;
+pub fn info_set(info: &Object, key: &[u8], value: &[u8]) -> Result<()> {
+    check_key(key)?;
     let (len, most) = (value.len(), MPI_MAX_INFO_VAL as usize);
     ensure!(len <= most, InfoValue, "value has {len} characters, but MPI_MAX_INFO_VAL is {most}");
-    Arc::make_mut(&mut lock(&info.0)).set(&key, &value);
+    Arc::make_mut(&mut lock(&info.0)).set_bytes(key, value);
     Ok(())
 }
 
-pub fn info_delete(info: &Object, key: String) -> Result<()> {
-    check_key(&key)?;
-    let removed = Arc::make_mut(&mut lock(&info.0)).remove(&key);
-    ensure!(removed.is_some(), InfoNokey, "info has no key {key:?}");
+pub fn info_delete(info: &Object, key: &[u8]) -> Result<()> {
+    check_key(key)?;
+    let removed = Arc::make_mut(&mut lock(&info.0)).remove(key);
+    ensure!(removed.is_some(), InfoNokey, "info has no key {:?}", String::from_utf8_lossy(key));
     Ok(())
 }
 
-pub unsafe fn info_get(info: &Object, key: String, longest: usize, value: Text) -> Result<bool> {
+pub unsafe fn info_get(info: &Object, key: &[u8], longest: usize, value: Text) -> Result<bool> {
     // SAFETY: the standard asks for room for `longest` characters and a terminator.
-    Ok(value_of(info, &key)?.map(|found| unsafe { value.write(found, longest + 1) }).is_some())
+    Ok(value_of(info, key)?.map(|found| unsafe { value.write(found, longest + 1) }).is_some())
 }
 
-pub unsafe fn info_get_string(info: &Object, key: String, room: &mut i32, value: SizedText) -> Result<bool> {
-    let Some(found) = value_of(info, &key)? else { return Ok(false) };
+pub unsafe fn info_get_string(info: &Object, key: &[u8], room: &mut i32, value: SizedText) -> Result<bool> {
+    let Some(found) = value_of(info, key)? else { return Ok(false) };
     // SAFETY: the program states the room.
     unsafe { value.write(&found, room) }?;
     Ok(true)
 }
 
-pub fn info_get_valuelen(info: &Object, key: String) -> Result<(Option<usize>, bool)> {
-    let len = value_of(info, &key)?.map(|value| value.len());
+pub fn info_get_valuelen(info: &Object, key: &[u8]) -> Result<(Option<usize>, bool)> {
+    let len = value_of(info, key)?.map(|value| value.len());
     Ok((len, len.is_some()))
 }
 
 pub fn info_get_nkeys(info: &Object) -> Result<usize> {
-    Ok(info.now().iter().len())
+    Ok(info.now().keys().len())
 }
 
 pub unsafe fn info_get_nthkey(info: &Object, n: i32, key: Text) -> Result<()> {
     let info = info.now();
-    let entry = usize::try_from(n).ok().and_then(|n| info.iter().nth(n));
-    let (found, _) = entry.ok_or_else(|| error!(Arg, "n is {n}, but info has {} keys", info.iter().len()))?;
+    let entry = usize::try_from(n).ok().and_then(|n| info.keys().nth(n));
+    let found = entry.ok_or_else(|| error!(Arg, "n is {n}, but info has {} keys", info.keys().len()))?;
     // SAFETY: the standard asks for room for the longest key and a terminator.
     unsafe { key.write(found, MPI_MAX_INFO_KEY as usize + 1) };
     Ok(())

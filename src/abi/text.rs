@@ -63,8 +63,8 @@ impl SizedText {
     ///
     /// # Safety
     /// The buffer is null or has `room` bytes.
-    pub unsafe fn write(self, value: &str, room: &mut i32) -> Result<()> {
-        let Self(start, name) = self;
+    pub unsafe fn write(self, value: impl AsRef<[u8]>, room: &mut i32) -> Result<()> {
+        let (Self(start, name), value) = (self, value.as_ref());
         let given = usize::try_from(*room).map_err(|_| error!(Arg, "the length of {name} is {room}"))?;
         if given > 0 {
             // SAFETY: the caller vouches for the room.

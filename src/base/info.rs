@@ -1,31 +1,54 @@
 //! Hints: keys with values, in the order in which the keys were first set.
 
-/// A set of hints.
+/// A set of hints. Keys and values are bytes, since a path or a program's own value need not be UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Info(Vec<(String, String)>);
+pub struct Info(Vec<(Vec<u8>, Vec<u8>)>);
+
+/// What is not UTF-8 is no word or number that rmpi knows.
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap_or("\u{fffd}")
+}
 
 impl Info {
-    /// The value of a key.
+    /// The value of a key, to be read as words or numbers.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter().find(|(known, _)| *known == key).map(|(_, value)| value)
+        self.bytes(key).map(text)
+    }
+
+    /// The value of a key, as it was set.
+    pub fn bytes(&self, key: impl AsRef<[u8]>) -> Option<&[u8]> {
+        self.position(key.as_ref()).map(|at| &*self.0[at].1)
     }
 
     /// Adds a key, or replaces its value.
     pub fn set(&mut self, key: &str, value: &str) {
-        match self.0.iter_mut().find(|(known, _)| known == key) {
-            Some((_, old)) => *old = value.to_owned(),
+        self.set_bytes(key.as_bytes(), value.as_bytes());
+    }
+
+    /// The same for any bytes.
+    pub fn set_bytes(&mut self, key: &[u8], value: &[u8]) {
+        match self.position(key) {
+            Some(at) => self.0[at].1 = value.to_owned(),
             None => self.0.push((key.to_owned(), value.to_owned())),
         }
     }
 
     /// Takes a key out, and returns its value.
-    pub fn remove(&mut self, key: &str) -> Option<String> {
-        let at = self.0.iter().position(|(known, _)| known == key)?;
-        Some(self.0.remove(at).1)
+    pub fn remove(&mut self, key: &[u8]) -> Option<Vec<u8>> {
+        Some(self.0.remove(self.position(key)?).1)
     }
 
-    /// The keys with their values.
+    /// The keys, as they were set.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.0.iter().map(|(key, _)| &**key)
+    }
+
+    /// The keys with their values, to be read as words or numbers.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.0.iter().map(|(key, value)| (text(key), text(value)))
+    }
+
+    fn position(&self, key: &[u8]) -> Option<usize> {
+        self.keys().position(|known| known == key)
     }
 }

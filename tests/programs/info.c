@@ -37,6 +37,20 @@ static void keys_and_values(void) {
     CHECK_EQ(info, MPI_INFO_NULL);
 }
 
+/* Latin-1, say. */
+static void any_bytes(void) {
+    MPI_Info info;
+    char text[MPI_MAX_ERROR_STRING], *words[] = {"gr\xfcn", NULL};
+    int len, code;
+    MPI_Info_create_env(1, words, &info), CHECK(!strcmp(value_of(info, "command"), words[0]));
+    MPI_Info_free(&info), MPI_Info_create(&info);
+    MPI_Info_set(info, "\xe4", "\xff\x80"), MPI_Info_set(info, "\xf6", "other"), MPI_Info_get_nthkey(info, 0, text);
+    CHECK(!strcmp(text, "\xe4") && !strcmp(value_of(info, text), "\xff\x80"));
+    MPI_Info_free(&info);
+    MPI_Add_error_class(&code), MPI_Add_error_string(code, words[0]), MPI_Error_string(code, text, &len);
+    CHECK(len == 4 && !strcmp(text, words[0]));
+}
+
 static void *churn(void *name) {
     for (int i = 0; i < 2000; i++) {
         MPI_Info info;
@@ -85,6 +99,7 @@ int main(int argc, char **argv) {
     MPI_Init(NULL, NULL);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     bad_arguments();
+    any_bytes();
     CHECK(!strcmp(value_of(env, "argv"), "one two") && !strcmp(value_of(env, "maxprocs"), "2"));
     CHECK(!strcmp(value_of(MPI_INFO_ENV, "command"), argv[0]));
     CHECK(!strcmp(value_of(MPI_INFO_ENV, "argv"), "one two"));

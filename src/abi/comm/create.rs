@@ -94,7 +94,7 @@ pub fn comm_split_type(comm: &Comm, kind: i32, key: i32, info: MPI_Info) -> Resu
     if let (MPI_COMM_TYPE_HW_UNGUIDED, Some(resource)) = (kind, shared.and_then(Shared::resource))
         && ![MPI_INFO_NULL, MPI_INFO_ENV].contains(&info)
     {
-        info::info_set(info::lookup(info, "info")?, RESOURCE_KEY.into(), resource.into())?;
+        info::info_set(info::lookup(info, "info")?, RESOURCE_KEY.as_bytes(), resource.as_bytes())?;
     }
     Ok(OrNull(Some(part)))
 }

@@ -44,13 +44,14 @@ pub fn mpix_gpu_query_support(kind: i32) -> Result<bool> {
 
 pub unsafe fn mpix_info_set_hex(
     info: &info::Object,
-    key: String,
+    key: &[u8],
     value: *mut c_void,
     len: usize,
 ) -> Result<()> {
     // SAFETY: the program states the length.
     let bytes = unsafe { Array::new(value.cast::<u8>(), "value").read(len) }?;
-    info::info_set(info, key, bytes.iter().map(|byte| format!("{byte:02X}")).collect())
+    let digits: String = bytes.iter().map(|byte| format!("{byte:02X}")).collect();
+    info::info_set(info, key, digits.as_bytes())
 }
 
 /// It cannot report an error, so it leaves a bad handle to the call that completes it.

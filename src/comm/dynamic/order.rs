@@ -1,6 +1,7 @@
 //! Turns what a program asks to spawn, and its hints, into commands for the launcher.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ impl Program {
         let (hints, most) = (&self.hints, self.most);
         let here =
             std::env::current_dir().map_err(|cause| error!(Spawn, "the current folder is gone: {cause}"))?;
-        let wdir = hints.get("wdir").map_or(here.clone(), |wdir| here.join(wdir));
+        let wdir = hints.bytes("wdir").map_or(here.clone(), |wdir| here.join(OsStr::from_bytes(wdir)));
         let name = self.locate(&here, &wdir).map_or(self.command.clone(), PathBuf::into_os_string);
         let number = |text: &str| {
             let number = text.trim().parse::<i32>().ok().and_then(|number| number.try_into().ok());
@@ -36,14 +37,15 @@ impl Program {
             ranks: hints.get("soft").map_or(Ok(most), |set| largest(set, most))?,
             wdir: wdir.into(),
             host: hints.get("host").map(str::to_owned),
-            export: hints.get("env").map_or(Ok(Vec::new()), variables)?,
+            export: hints.bytes("env").map_or(Ok(Vec::new()), variables)?,
             app: hints.get("appnum").map_or(Ok(app), number)?,
         })
     }
 
     /// The file, if it is on the hint `path` or a path from one of the two folders. The launcher finds a bare name.
     fn locate(&self, here: &Path, wdir: &Path) -> Option<PathBuf> {
-        let path = self.hints.get("path").into_iter().flat_map(std::env::split_paths);
+        let path =
+            self.hints.bytes("path").map(OsStr::from_bytes).into_iter().flat_map(std::env::split_paths);
         let is_bare = !self.command.as_encoded_bytes().contains(&b'/');
         let folders = [wdir, here].into_iter().filter(|_| !is_bare).map(Path::to_owned);
         let files = path.chain(folders).map(|folder| here.join(folder).join(&self.command));
@@ -78,12 +80,14 @@ fn largest(set: &str, most: usize) -> Result<usize> {
 }
 
 /// A `NAME=VALUE` on each line.
-fn variables(lines: &str) -> Result<Vec<(OsString, OsString)>> {
-    let variable = |line: &str| match line.split_once('=') {
-        Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
-        _ => Err(error!(InfoValue, "env has the line {line:?}, but each must be NAME=VALUE")),
+fn variables(lines: &[u8]) -> Result<Vec<(OsString, OsString)>> {
+    let os = |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned();
+    let variable = |line: &[u8]| match line.iter().position(|&byte| byte == b'=') {
+        Some(at @ 1..) => Ok((os(&line[..at]), os(&line[at + 1..]))),
+        _ => Err(error!(InfoValue, "env has the line {:?}, but each must be NAME=VALUE", os(line))),
     };
-    lines.lines().filter(|line| !line.is_empty()).map(variable).collect()
+    let lines = lines.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    lines.filter(|line| !line.is_empty()).map(variable).collect()
 }
 
 #[cfg(test)]
