@@ -8,14 +8,21 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::channel::Control;
 use super::packet::MAX_PAYLOAD;
+use super::reserve::Debt;
 
 /// What the receiver spends on a waiting message beside its data.
-pub const OVERHEAD: u64 = 192;
+const OVERHEAD: u64 = 192;
 /// Credit goes back in batches of this size.
 const BATCH: u64 = 16 << 10;
 /// The least that each channel owns, and the least that it borrows.
 pub const LEAST: u64 = 64 << 10;
 const MOST_OWNED: u64 = 2 << 20;
+
+/// What a waiting message of which `bytes` went ahead costs.
+#[inline(always)]
+pub fn cost(bytes: usize) -> u64 {
+    OVERHEAD + bytes as u64
+}
 
 /// The sender's account.
 pub struct Credit {
@@ -39,7 +46,7 @@ impl Credit {
     /// Pays for a message of which `bytes` go ahead, if there is credit for it.
     #[inline(always)]
     pub fn spend(&mut self, control: &Control, bytes: usize) -> bool {
-        let cost = OVERHEAD + bytes as u64;
+        let cost = cost(bytes);
         let enough = self.left >= cost || self.top_up(control, cost, bytes > MAX_PAYLOAD);
         if enough {
             self.left -= cost;
@@ -49,7 +56,7 @@ impl Credit {
 
     /// Takes the last [`Self::spend`] back, since its message found no room.
     pub fn unspend(&mut self, bytes: usize) {
-        self.left += OVERHEAD + bytes as u64;
+        self.left += cost(bytes);
     }
 
     #[cold]
@@ -81,16 +88,22 @@ pub struct Refunds {
     /// Freed, and not yet given back.
     held: u64,
     repaid: u64,
+    debt: Debt,
 }
 
 impl Refunds {
     /// Frees what [`Credit::spend`] took for `bytes`. `lent` is the part of this rank's budget that is in use.
     #[inline(always)]
     pub fn free(&mut self, control: &Control, lent: &AtomicU64, bytes: usize) {
-        self.held += OVERHEAD + bytes as u64;
+        self.held += cost(bytes);
         if self.held >= BATCH {
             self.give_back(control, lent);
         }
+    }
+
+    /// Lends the sender credit from the reserve.
+    pub fn lend(&mut self, control: &Control) {
+        control.returns.credit.fetch_add(self.debt.lend(), Relaxed);
     }
 
     /// Repays all that a sender which has ended still owes the budget.
@@ -100,7 +113,7 @@ impl Refunds {
 
     #[inline(never)]
     fn give_back(&mut self, control: &Control, lent: &AtomicU64) {
-        let held = std::mem::take(&mut self.held);
+        let held = self.debt.repay(std::mem::take(&mut self.held));
         let repayment = held.min(control.borrowed.load(Relaxed) - self.repaid);
         if repayment > 0 {
             self.repaid += repayment;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 use nix::unistd::{Pid, gettid};
 
-use super::receive::reserve;
+use super::receive::{grow_budget, lacks_budget};
 use super::{Context, Engine, Envelope, Live, Pattern, unreceived};
 use crate::base::lock::threaded;
 use crate::base::{Peer, calls};
@@ -178,7 +178,7 @@ fn testify(engine: &Engine, question: u32, manner: Manner) -> Option<Account> {
     let (witness, id) = (&engine.station.witness, gettid());
     let used = ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
     if witness.take_order_to_grow() {
-        reserve::grow();
+        grow_budget();
     }
     // Not under the hearing's own lock, which notes take while they hold a lane.
     let _answering = ANSWERING.lock().unwrap_or_else(PoisonError::into_inner);
@@ -215,7 +215,7 @@ fn testify(engine: &Engine, question: u32, manner: Manner) -> Option<Account> {
         account.stance = Stance::Interruptible;
         account.remarks.push(remark);
     }
-    account.lacks_budget = reserve::would_help();
+    account.lacks_budget = lacks_budget();
     witness.answer(&engine.job().memory, question, &account);
     if witness.is_last() {
         job::flush_output();
@@ -250,7 +250,7 @@ pub(super) fn grow_unwatched() {
 }
 
 fn grow_aloud() {
-    if reserve::grow() {
+    if grow_budget() {
         eprintln!("rmpi: {}", standing::GROWTH);
     }
 }

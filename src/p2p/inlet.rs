@@ -194,6 +194,11 @@ impl Inlet {
         chunks.store(chunks.load(Relaxed) + 1, Release);
     }
 
+    /// Lends the sender credit from the reserve.
+    pub fn lend(&mut self) {
+        self.refunds.lend(self.control);
+    }
+
     /// Frees the credit of a matched message of which `bytes` came ahead.
     #[inline(always)]
     pub fn refund(&mut self, bytes: usize) {

@@ -29,6 +29,7 @@ pub mod pending;
 mod pool;
 mod receive;
 mod request;
+mod reserve;
 mod route;
 mod send;
 mod slab;

@@ -15,10 +15,11 @@ use crate::base::Peer;
 use crate::datatype::Buffer;
 use crate::net::{Key, Region};
 use crate::p2p::Envelope;
-use crate::p2p::credit::{LEAST, OVERHEAD};
+use crate::p2p::credit::{LEAST, cost};
 use crate::p2p::lane::Lane;
 use crate::p2p::packet::{Kind, MAX_PAYLOAD, unaddressed};
 use crate::p2p::receive::{Origin, Sink};
+use crate::p2p::reserve::Debt;
 use crate::p2p::send::Grant;
 use crate::p2p::slab::{Id, NONE};
 use crate::p2p::token::Token;
@@ -82,7 +83,7 @@ impl Outlet {
 
     /// Pays for a message of which `bytes` go ahead of its receive, if there is credit for it.
     pub fn spend(&mut self, bytes: usize) -> bool {
-        let cost = OVERHEAD + bytes as u64;
+        let cost = cost(bytes);
         let enough = self.left.ahead >= cost + if bytes > MAX_PAYLOAD { self.reserve } else { 0 };
         if enough {
             self.left.ahead -= cost;
@@ -159,17 +160,29 @@ pub struct Inlet {
     pub sink: Sink,
     /// Freed, and not yet given back.
     held: Funds,
+    debt: Debt,
 }
 
 impl Lane {
     pub(in crate::p2p) fn far_inlet(&mut self, from: Peer) -> &mut Inlet {
-        self.far_inlets.entry(from).or_insert(Inlet { sink: Sink::Nowhere, held: Funds::default() })
+        self.far_inlets.entry(from).or_insert_with(|| Inlet {
+            sink: Sink::Nowhere,
+            held: Funds::default(),
+            debt: Debt::default(),
+        })
     }
 
     /// Frees the credit of a matched message of which `bytes` came ahead.
     #[inline(never)]
     pub(in crate::p2p) fn refund_far(&mut self, from: Peer, bytes: usize) {
-        self.free(from, Funds { ahead: OVERHEAD + bytes as u64, granted: 0 });
+        let ahead = self.far_inlet(from).debt.repay(cost(bytes));
+        self.free(from, Funds { ahead, granted: 0 });
+    }
+
+    /// Lends a sender credit from the reserve.
+    pub(in crate::p2p) fn lend_far(&mut self, to: Peer) {
+        let funds = Funds { ahead: self.far_inlet(to).debt.lend(), granted: 0 };
+        self.post(to, Kind::REFUND, bytemuck::bytes_of(&funds));
     }
 
     fn free(&mut self, from: Peer, Funds { ahead, granted }: Funds) {

@@ -1,12 +1,14 @@
 //! The receiver's side of the protocols, which `send` describes.
 
 mod cancel;
-pub mod reserve;
+mod pull;
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use self::pull::{grow_budget, lacks_budget};
+use super::credit::cost;
 use super::inlet::Inlet;
 use super::inspection::Label;
 use super::lane::{Lane, Work};
@@ -16,7 +18,7 @@ use super::pending::Pending;
 use super::send::{Grant, Offer, Payment};
 use super::slab::{Id, NONE};
 use super::token::Token;
-use super::{Envelope, Status};
+use super::{Envelope, Status, reserve};
 use crate::base::Peer;
 use crate::base::copy::copy;
 use crate::base::counters::{Counter, event};
@@ -271,7 +273,7 @@ impl Lane {
         match (payment, origin) {
             (Payment::CREDIT, Origin::Ring(inlet)) => self.watch.inlets[inlet as usize].refund(bytes),
             (Payment::CREDIT, Origin::Far(peer)) => self.refund_far(peer, bytes),
-            (Payment::RESERVE, _) => reserve::refund(bytes),
+            (Payment::RESERVE, _) => reserve::give_back(cost(bytes)),
             _ => {}
         }
     }
@@ -356,7 +358,7 @@ impl Lane {
             if let Some(key) = key {
                 self.parcels[parcel].store = Store::Exposed(key);
             }
-            if offer.payment == Payment::LACKING {
+            if offer.payment.is_lacking() {
                 self.pull(parcel);
             }
             return false;
@@ -387,7 +389,7 @@ impl Lane {
         unsafe {
             let sink = match target {
                 NONE => *self.sink(origin),
-                reserve::PARCELS.. => return self.take_pulled(target - reserve::PARCELS, from, len),
+                pull::PARCELS.. => return self.take_pulled(target - pull::PARCELS, from, len),
                 receive => Sink::Receive(receive),
             };
             match sink {
@@ -453,7 +455,7 @@ impl Lane {
             let Parcel { offer, .. } = self.parcels.remove(id);
             self.count_parcels(-1);
             if offer.payment == Payment::RESERVE {
-                reserve::refund(offer.len);
+                reserve::give_back(cost(offer.len));
             }
         }
         !self.parcels.iter().any(|(_, parcel)| theirs(self, parcel))

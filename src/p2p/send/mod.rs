@@ -79,6 +79,12 @@ impl Payment {
     pub const LACKING: Self = Self(2);
     /// The receiver has asked for all of such a message, and pays from its reserve.
     pub const RESERVE: Self = Self(3);
+    /// [`Self::LACKING`], and the sender has had all credit that it has asked for, so more is of use.
+    pub const ASKING: Self = Self(4);
+
+    pub fn is_lacking(self) -> bool {
+        matches!(self, Self::LACKING | Self::ASKING)
+    }
 }
 
 /// The payload of a `Kind::GRANT` packet.
@@ -120,6 +126,8 @@ pub struct Port {
     granted: VecDeque<Id>,
     /// The sends that wait for a grant, by the words of their tokens.
     offered: Slab<Id>,
+    /// The word of the one among them that is [`Payment::ASKING`].
+    asking: Option<Id>,
 }
 
 impl Port {
@@ -132,6 +140,7 @@ impl Port {
     #[inline]
     fn conclude(&mut self, word: Id) -> Id {
         self.route.conceal(word);
+        self.asking.take_if(|asking| *asking == word);
         self.offered.remove(word)
     }
 
@@ -146,7 +155,14 @@ impl Port {
     }
 
     fn write(&mut self, requests: &mut Requests, pool: &mut Option<Pool>, parts: usize) -> bool {
-        let mut flow = Flow { route: &mut self.route, offered: &mut self.offered, pool, moved: false, parts };
+        let mut flow = Flow {
+            route: &mut self.route,
+            offered: &mut self.offered,
+            asking: &mut self.asking,
+            pool,
+            moved: false,
+            parts,
+        };
         while let Some((kind, payload)) = self.posts.front() {
             if !flow.route.has_room(payload.len()) {
                 return flow.moved || flow.route.overflow();
@@ -190,6 +206,7 @@ impl Port {
 struct Flow<'a> {
     route: &'a mut Route,
     offered: &'a mut Slab<Id>,
+    asking: &'a mut Option<Id>,
     pool: &'a mut Option<Pool>,
     moved: bool,
     /// How many more it may send.
@@ -220,8 +237,9 @@ impl Flow<'_> {
                 let token = if !paid || ahead < len || !is_standard { self.issue(id) } else { Token::NONE };
                 let payment = match paid {
                     true => Payment::CREDIT,
-                    false if is_standard && wanted == Some(len) => Payment::LACKING,
-                    false => Payment::NONE,
+                    false if !is_standard || wanted != Some(len) => Payment::NONE,
+                    false if *self.asking.get_or_insert(token.word) == token.word => Payment::ASKING,
+                    false => Payment::LACKING,
                 };
                 let offer = Offer { len, ahead, token, payment };
                 let key = if paid { None } else { self.route.expose(token.word, &sending.data) };
@@ -281,7 +299,7 @@ impl Sending {
 
     pub(super) fn pending(&self) -> PendingSend {
         let &Self { to, envelope, mode, offer, .. } = self;
-        let over_budget = offer.is_some_and(|offer| offer.payment == Payment::LACKING);
+        let over_budget = offer.is_some_and(|offer| offer.payment.is_lacking());
         PendingSend { to, envelope, bytes: self.data.len(), mode, over_budget }
     }
 }
@@ -343,7 +361,7 @@ impl Lane {
                 let hand = *self.watch.hands.entry(to).or_insert_with(Hand::new);
                 Route::Ring(engine.or_abort(Outlet::open(engine.peers.get(to), self.number, hand)))
             };
-            let (posts, messages, granted, offered) = Default::default();
+            let (posts, messages, granted, offered, asking) = Default::default();
             Box::new(Port {
                 route,
                 blocked: false,
@@ -353,6 +371,7 @@ impl Lane {
                 messages,
                 granted,
                 offered,
+                asking,
             })
         })
     }

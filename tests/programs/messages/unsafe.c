@@ -12,7 +12,7 @@ static void flood(int to, int count, int polls) {
         MPI_Request request;
         data[0] = i;
         MPI_Isend(data, length_of(i), MPI_BYTE, to, i, WORLD, &request);
-        while (polls && !is_done(request)) {}
+        while (polls && !is_done(request)) usleep(1000);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     }
     free(data);

@@ -1,0 +1,91 @@
+//! Pulls messages that lacked credit: grants them before a receive has matched them, and keeps their data.
+//!
+//! The [`reserve`] pays for that, and lends their sender credit for the next ones.
+
+use super::{Origin, Parcel, Store};
+use crate::job::LANES;
+use crate::p2p::credit::cost;
+use crate::p2p::lane::Lane;
+use crate::p2p::packet::Kind;
+use crate::p2p::send::{Grant, Offer, Payment};
+use crate::p2p::slab::Id;
+use crate::p2p::{engine, reserve};
+
+/// A grant names a parcel by this plus its number. No receive has so high a number.
+pub(super) const PARCELS: Id = 1 << 31;
+
+/// Whether [`grow_budget`] would let a sender go on.
+pub fn lacks_budget() -> bool {
+    let shortest = (0..LANES).filter_map(|lane| {
+        let lane = engine().lane(lane);
+        lane.lacking().map(|id| lane.parcels[id].offer.len).min()
+    });
+    shortest.min().is_some_and(|len| reserve::could_spare(cost(len)))
+}
+
+/// Pulls the messages that lacked credit, and for that makes the reserve larger if it must and may. Says whether it is the
+/// first on its node to do so.
+pub fn grow_budget() -> bool {
+    let pull = || (0..LANES).map(|lane| engine().lane(lane).pull_all()).sum::<usize>();
+    if pull() > 0 || !lacks_budget() {
+        return false;
+    }
+    let is_first = reserve::enlarge();
+    pull();
+    is_first
+}
+
+impl Lane {
+    /// The unmatched offers whose senders wait only for lack of credit.
+    fn lacking(&self) -> impl Iterator<Item = Id> {
+        self.unexpected.iter().filter(|&id| self.parcels[id].offer.payment.is_lacking())
+    }
+
+    /// Pulls as many of those as it can, and counts them.
+    fn pull_all(&mut self) -> usize {
+        self.lacking().collect::<Vec<_>>().into_iter().filter(|&id| self.pull(id)).count()
+    }
+
+    /// Asks for the data of one of those, if the reserve pays for it.
+    pub(super) fn pull(&mut self, id: Id) -> bool {
+        let Parcel { envelope, origin, offer: Offer { len, token, payment, .. }, .. } = self.parcels[id];
+        if !reserve::take(cost(len)) {
+            return false;
+        }
+        if !self.secure(id) {
+            reserve::give_back(cost(len));
+            self.parcels[id].offer.payment = Payment::NONE;
+            return false;
+        }
+        let (parcel, offer) =
+            (&mut self.parcels[id], Offer { payment: Payment::RESERVE, ..Offer::whole(len) });
+        *parcel = Parcel { label: parcel.label.take(), ..Parcel::new(envelope, origin, offer) };
+        match origin {
+            _ if payment != Payment::ASKING => {}
+            Origin::Ring(inlet) => self.watch.inlets[inlet as usize].lend(),
+            Origin::Far(peer) => self.lend_far(peer),
+        }
+        let grant = Grant { send: token.word, receive: PARCELS + id };
+        self.post(self.sender(origin), Kind::GRANT, bytemuck::bytes_of(&grant));
+        true
+    }
+
+    /// Takes in data that [`Self::pull`] asked for, and says whether that completed a receive.
+    ///
+    /// # Safety
+    /// `len` bytes at `from` can be read.
+    pub(super) unsafe fn take_pulled(&mut self, id: Id, from: *const u8, len: usize) -> bool {
+        let Store::Forwarded(receive) = self.parcels[id].store else {
+            // SAFETY: the caller's promise.
+            unsafe { self.parcels[id].append(from, len) };
+            return false;
+        };
+        // SAFETY: the caller's promise.
+        let completed = unsafe { self.fill(receive, from, len) };
+        if completed {
+            reserve::give_back(cost(self.parcels.remove(id).offer.len));
+            self.count_parcels(-1);
+        }
+        completed
+    }
+}
