@@ -1,7 +1,7 @@
 //! A rank's side of starting and ending.
 //!
-//! The first process to claim a rank holds it. A later one, and one that no launcher started, is a job
-//! of one. A forked child has no link, so nothing that it does reaches the job. Under another launcher the
+//! The launcher says which process holds a rank. One that the holder starts, and one that no launcher started, is a
+//! job of one. A forked child has no link, so nothing that it does reaches the job. Under another launcher the
 //! link leads to the node's steward: see [`pmi`].
 
 use std::fs::File;
@@ -66,8 +66,12 @@ pub fn join() -> Result<Membership> {
     let membership = if let Some(offer) = pmi::Offer::from_env()? {
         pmi::claim(&offer)?
     } else {
-        let ticket = Ticket::from_env()?;
-        ticket::refuse_other_launchers(ticket.is_some())?;
+        let ticket = Ticket::find()?;
+        ticket::refuse_other_launchers(ticket.is_some() || ticket::is_set())?;
+        if ticket.is_some() && !ticket::is_set() {
+            process::buffer_stdout_by_line();
+        }
+        ticket::withdraw_offers();
         ticket.map(claim).transpose()?.flatten()
     };
     membership.map_or_else(alone, Ok)
@@ -75,7 +79,7 @@ pub fn join() -> Result<Membership> {
 
 /// Whether a launcher that rmpi can join has started this process, or one that started it.
 pub fn is_offered_a_rank() -> bool {
-    !matches!(Ticket::from_env(), Ok(None)) || pmi::is_offered()
+    pmi::is_offered() || !matches!(Ticket::find(), Ok(None))
 }
 
 fn alone() -> Result<Membership> {
@@ -94,7 +98,7 @@ fn claim(ticket: Ticket) -> Result<Option<Membership>> {
         error!(
             Other,
             "rank {rank} cannot reach its launcher ({cause}): rmpirun must still run, as the same user and in \
-             the same network namespace; unset {} to run alone",
+             the same network namespace; set {} empty to run alone",
             Ticket::VARIABLE
         )
     })?;
@@ -307,7 +311,7 @@ pub fn abort(code: i32, why: &str) -> ! {
     adoption::untether();
     let notice = Notice::Abort { code, why: why.to_owned() };
     if !(has_launcher() && notify(&notice, None)) {
-        let rank = pmi::rank().or_else(|| Some(Ticket::from_env().ok()??.rank as usize)).unwrap_or(0);
+        let rank = pmi::rank().or_else(|| Some(Ticket::find().ok()??.rank as usize)).unwrap_or(0);
         let line = format!("rmpi: rank {rank} {}\n", aborted(code, why));
         let _ = std::io::stderr().write_all(line.as_bytes());
         if is_through_pmi() {

@@ -1,6 +1,7 @@
 //! What launcher and ranks share: the job's memory, control messages, and joining.
 
 pub mod adoption;
+pub mod ancestry;
 pub mod assembly;
 pub mod balance;
 pub mod crash;

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::is_offered_a_rank;
+use super::{pmi, ticket};
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
@@ -20,7 +20,8 @@ unsafe extern "C" {
 static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
-    if is_offered_a_rank() {
+    // No search among the ancestors, which every process would pay for.
+    if ticket::is_set() || pmi::is_offered() {
         buffer_stdout_by_line();
     }
 }
@@ -31,7 +32,7 @@ pub fn keep_constructor() {
 }
 
 /// A rank's stdout is a pipe, for which C holds whole lines back, and a crash would lose them.
-fn buffer_stdout_by_line() {
+pub(super) fn buffer_stdout_by_line() {
     // SAFETY: `stdout` is libc's own stream, and glibc allows a change of mode at any time.
     unsafe {
         let unbuffered = __fbufsize(stdout) == 1;

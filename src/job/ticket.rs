@@ -2,11 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
 
 use bytemuck::Pod;
 use nix::errno::Errno;
 
+use super::ancestry;
 use super::wire::retry;
 use crate::base::Result;
 use crate::base::error::error;
@@ -27,14 +27,19 @@ impl Ticket {
     /// The variable that holds it.
     pub const VARIABLE: &str = "RMPI_TICKET";
 
-    /// The ticket that this process was given, if any.
+    /// The ticket that this process was given, or that a wrapper has taken from it. An empty variable asks for none.
+    pub fn find() -> Result<Option<Self>> {
+        if is_set() { Self::from_env() } else { Ok(ancestry::recovered_ticket()) }
+    }
+
+    /// The ticket in this process's environment, if any.
     pub fn from_env() -> Result<Option<Self>> {
         let Some(text) = std::env::var_os(Self::VARIABLE).filter(|text| !text.is_empty()) else {
             return Ok(None);
         };
         let ticket = text.to_str().and_then(Self::parse);
         ticket.map(Some).ok_or_else(|| {
-            error!(Other, "{} is not as rmpirun set it; unset it to run alone", Self::VARIABLE)
+            error!(Other, "{} is not as rmpirun set it; set it empty to run alone", Self::VARIABLE)
         })
     }
 
@@ -59,6 +64,21 @@ impl fmt::Display for Ticket {
     }
 }
 
+/// Whether the environment has a ticket, or an empty variable in its place.
+pub fn is_set() -> bool {
+    std::env::var_os(Ticket::VARIABLE).is_some()
+}
+
+/// Holds the same as `PMI_FD` where our launcher has set that. Its PMI is for other MPIs only.
+pub const OWN_PMI: &str = "RMPI_PMI_FD";
+
+/// A variable that makes Open MPI fail in `MPI_Init` and print the value, as the name of a component that it lacks. It
+/// has no PMI, and would run each process as a job of one.
+pub const STOP_OPEN_MPI: [&str; 2] = ["OMPI_MCA_pml", "rebuild_this_Open_MPI_program_with_rmpirun_cc"];
+
+/// Apptainer and Singularity set a variable with such a prefix inside a container, also with `--cleanenv`.
+pub const CONTAINER_PREFIXES: [&str; 2] = ["APPTAINERENV_", "SINGULARITYENV_"];
+
 /// A value of up to 256 bytes from the kernel's generator.
 pub fn random<T: Pod>() -> Result<T> {
     let mut value = T::zeroed();
@@ -70,9 +90,28 @@ pub fn random<T: Pod>() -> Result<T> {
 }
 
 /// Whether a variable ties a process to the launcher that started it. Our launcher passes none of these on.
-pub fn is_identity(name: &OsStr) -> bool {
+pub fn is_identity(name: &OsStr, value: &OsStr) -> bool {
     const PREFIXES: [&str; 4] = ["PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL"];
-    name == Ticket::VARIABLE || PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+    let name = name.to_str().unwrap_or_default();
+    let name = CONTAINER_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+    [Ticket::VARIABLE, OWN_PMI].contains(&name)
+        || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || name == STOP_OPEN_MPI[0] && value == STOP_OPEN_MPI[1]
+}
+
+/// Keeps our launcher's offers to other MPIs from the programs that this rank starts, which are jobs of one.
+pub(super) fn withdraw_offers() {
+    if has_own_pmi() {
+        for name in ["PMI_FD", STOP_OPEN_MPI[0]] {
+            // SAFETY: glibc moves the later entries up and frees nothing, so another thread's `getenv` stays valid.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
+}
+
+/// Whether `PMI_FD` leads to our launcher.
+pub(super) fn has_own_pmi() -> bool {
+    std::env::var_os(OWN_PMI).is_some_and(|own| Some(own) == std::env::var_os("PMI_FD"))
 }
 
 /// Fails if another launcher started this process as one of several, and offers no PMI: each would become a job
@@ -100,7 +139,18 @@ pub fn refuse_other_launchers(has_ticket: bool) -> Result<()> {
             ));
         }
     }
-    Ok(())
+    // Each launcher sets one of these, also for a job of one.
+    let is_cleaned =
+        ["PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_JOB_ID"].iter().all(|name| text(name).is_none());
+    match (is_cleaned && !has_ticket && !is_set()).then(ancestry::other_launcher).flatten() {
+        None => Ok(()),
+        Some(launcher) => Err(error!(
+            Other,
+            "another launcher ({launcher}) started this program, and a wrapper has removed its variables: pass \
+             them on, or use `rmpirun -n N`, or set {} empty to run it as a job of one",
+            Ticket::VARIABLE
+        )),
+    }
 }
 
 #[cfg(test)]

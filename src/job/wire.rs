@@ -21,22 +21,26 @@ use crate::base::Settings;
 use crate::topo::Locality;
 
 /// The release, and a number to raise when messages or shared layouts change within one.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/6");
 
 /// No packet is longer. What could be goes through the job's memory.
 pub const MAX_PACKET: usize = 16 << 10;
 
 /// `rmpi ` and a [`VERSION`], padded with zeroes.
-#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Greeting([u8; 32]);
 
 impl Greeting {
     /// This release's.
     pub fn ours() -> Self {
-        let (mut bytes, text) = ([0; 32], ["rmpi ", VERSION].concat());
-        bytes[..text.len()].copy_from_slice(text.as_bytes());
-        Self(bytes)
+        Self::of(VERSION)
+    }
+
+    /// That of the release with this [`VERSION`].
+    pub fn of(version: &str) -> Self {
+        let mut text = "rmpi ".bytes().chain(version.bytes());
+        Self(std::array::from_fn(|_| text.next().unwrap_or(0)))
     }
 
     /// Says that a program of this release cannot run under a launcher of another, and what to do.

@@ -8,13 +8,14 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::errno::Errno;
+use nix::unistd::getpid;
 
 use super::events::{Events, READABLE, Source};
 use crate::job::socket::{self, Link};
 use crate::job::ticket::Secret;
 use crate::job::visit::{Address, Answer, Request, VISITOR};
 use crate::job::wire::{self, Greeting, Hello};
-use crate::job::{Ticket, ticket};
+use crate::job::{Ticket, ancestry, ticket};
 use crate::topo::CpuSet;
 
 /// So that a flood of connections does not keep the launcher from its other work.
@@ -50,6 +51,8 @@ impl Visitor {
 
 pub struct Door {
     listener: OwnedFd,
+    /// Where processes that have lost their ticket ask for it.
+    tickets: Option<OwnedFd>,
     launcher: u64,
     /// The running jobs, by number.
     jobs: BTreeMap<usize, Address>,
@@ -63,7 +66,14 @@ impl Door {
         let launcher = ticket::random().map_err(io::Error::other)?;
         let listener = socket::listen(&Ticket { job: launcher, secret: [0; _], rank: 0 }.socket())?;
         events.watch(&listener, READABLE, Source::Door, 0)?;
-        Ok(Self { listener, launcher, jobs: BTreeMap::new(), callers: BTreeMap::new(), arrivals: 0 })
+        Ok(Self {
+            listener,
+            tickets: None,
+            launcher,
+            jobs: BTreeMap::new(),
+            callers: BTreeMap::new(),
+            arrivals: 0,
+        })
     }
 
     /// Admits those who know a job's secret.
@@ -73,6 +83,19 @@ impl Door {
 
     pub fn forget(&mut self, job: usize) {
         self.jobs.remove(&job);
+    }
+
+    /// From now on [`Source::Tickets`] can come. A launcher in another PID namespace may have taken the name.
+    pub fn offer_tickets(&mut self, events: &Events) -> nix::Result<()> {
+        if self.tickets.is_none() {
+            self.tickets = socket::listen(&ancestry::ticket_socket(getpid())).ok();
+        }
+        self.tickets.iter().try_for_each(|listener| events.watch(listener, READABLE, Source::Tickets, 0))
+    }
+
+    /// Handles an event of [`Source::Tickets`].
+    pub fn ticket_requests(&self) -> impl Iterator<Item = Link> {
+        (0..AT_ONCE).map_while(|_| socket::accept(self.tickets.as_ref()?.as_fd()).ok()).flatten()
     }
 
     /// Handles an event of [`Source::Door`].

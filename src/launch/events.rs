@@ -13,7 +13,7 @@ use crate::job::socket::time_until;
 pub enum Source {
     /// A process that ended, by job and rank.
     Process,
-    /// A joined rank's socket, by job and rank.
+    /// A joined rank's socket, its socket for PMI or the end of the process that uses that, by job and rank.
     Link,
     /// The socket of those who wait for a spawned job to start, by job.
     Parent,
@@ -25,6 +25,8 @@ pub enum Source {
     Name,
     /// The listening socket.
     Door,
+    /// The listening socket for those who have lost their ticket.
+    Tickets,
     /// A connection that has not said hello yet, by order of arrival.
     Caller,
     /// A pipe of a rank's output.
@@ -39,7 +41,7 @@ pub enum Source {
 }
 
 impl Source {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Process,
         Self::Link,
         Self::Parent,
@@ -47,6 +49,7 @@ impl Source {
         Self::Watcher,
         Self::Name,
         Self::Door,
+        Self::Tickets,
         Self::Caller,
         Self::Stream,
         Self::Sink,

@@ -4,7 +4,7 @@
 //! the job is over, so their numbers and the group's cannot come to mean another process.
 
 use std::collections::HashSet;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -75,15 +75,6 @@ impl Family {
 
     pub fn has_dumped_core(&self, rank: usize) -> bool {
         self.dumped.contains(&rank)
-    }
-
-    /// A descriptor that becomes readable when a rank's process ends. Old kernels and some sandboxes have none.
-    pub fn pidfd(&self, rank: usize) -> Option<OwnedFd> {
-        // SAFETY: the call takes two integers, and returns a new descriptor or -1.
-        unsafe {
-            let file = libc::syscall(libc::SYS_pidfd_open, self.pids[rank].as_raw(), 0);
-            (file >= 0).then(|| OwnedFd::from_raw_fd(file as i32))
-        }
     }
 
     /// Looks whether a rank's process has ended. True the first time that it has.

@@ -3,32 +3,36 @@
 //! Each library has a memfd, which stays empty until a program asks for it: then the auditor
 //! ([`super::audit`]) fills it from the launcher's own file and seals it. So a job pays only for the
 //! libraries that it uses, and its ranks share one copy. Ranks open the memfds as `/proc/<launcher>/fd/N`,
-//! which works behind wrappers that close inherited descriptors.
+//! which works behind wrappers that close inherited descriptors. For containers, where it does not, a program
+//! that may be a wrapper inherits them as well.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::slice;
 
 use nix::fcntl::{FcntlArg, FdFlag, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use object::Endianness;
-use object::elf::{DT_NEEDED, FileHeader64};
-use object::read::elf::{Dyn, FileHeader};
 
-use super::audit::{MARK, SEALS, TABLE_BYTES};
+use super::audit::{MARK, SEALS, TABLE_BYTES, identity};
 use super::embedded::{Bundled, Carried, Embedded, link_name};
+use super::linkage::Linkage;
+use crate::job::ticket::CONTAINER_PREFIXES;
 
 /// Serves the libraries for as long as it lives.
 pub struct Loader(Option<Served>);
 
 struct Served {
     audit_path: String,
+    /// Whether ranks may open it.
+    is_readable: bool,
     slows_lazy_calls: bool,
+    carried: &'static [Carried],
+    /// The auditor first.
     files: Vec<File>,
 }
 
@@ -36,16 +40,20 @@ impl Loader {
     /// Where there is no library or no `/proc`, programs load whatever they were linked against.
     pub fn new(embedded: &Embedded) -> io::Result<Self> {
         let (Ok(folder), false) = (descriptors(), embedded.audit.is_empty()) else { return Ok(Self(None)) };
-        let path_of = |file: &File| format!("{folder}/{}", file.as_raw_fd());
-        // Only to be named, so it need not be readable.
-        let own_file = File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/exe")?;
-        let mut table = format!("{}\0", path_of(&own_file)).into_bytes();
-        let mut files = vec![own_file];
-        let mut add = |name: &[u8], names: &[u8], offset: u64, len: usize| {
-            let file = memory_file(name, MFdFlags::empty())?;
-            table.extend([names, format!("\0{}\0{offset}\0{len}\0", path_of(&file)).as_bytes()].concat());
+        let (mut table, mut files) = (format!("{folder}/\0").into_bytes(), Vec::new());
+        let mut list = |table: &mut Vec<u8>, file: File| {
+            let (found, file) = (file.metadata()?, File::from(renumbered(file.into())));
+            write!(table, "{}\0{}\0", file.as_raw_fd(), identity(found.dev(), found.ino()))?;
             files.push(file);
-            nix::Result::Ok(())
+            io::Result::Ok(())
+        };
+        list(&mut table, memory_file(b"rmpi-audit", MFdFlags::empty())?)?;
+        // Only to be named, so it need not be readable.
+        list(&mut table, File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/exe")?)?;
+        let mut add = |name: &[u8], names: &[u8], offset: u64, len: usize| {
+            table.extend([names, b"\0"].concat());
+            list(&mut table, memory_file(name, MFdFlags::empty())?)?;
+            write!(table, "{offset}\0{len}\0")
         };
         for Carried { sonames, bytes, .. } in embedded.files.iter().filter(|file| !file.sonames.is_empty()) {
             let names = sonames.iter().map(|name| format!("{name}/{name}./{}", link_name(name)));
@@ -55,19 +63,40 @@ impl Loader {
         for Bundled { name, offset, len } in &embedded.bundle {
             add(name, name, *offset, *len)?;
         }
-        let audit =
-            sealed(memory_file(b"rmpi-audit", MFdFlags::empty())?, &with_table(embedded.audit, &table)?)?;
-        let audit_path = path_of(&audit);
-        files.push(audit);
-        Ok(Self(Some(Served { audit_path, slows_lazy_calls: auditing_slows_lazy_calls(), files })))
+        seal(&files[0], &with_table(embedded.audit, &table)?)?;
+        Ok(Self(Some(Served {
+            audit_path: format!("{folder}/{}", files[0].as_raw_fd()),
+            is_readable: nix::sys::prctl::get_dumpable()?,
+            slows_lazy_calls: auditing_slows_lazy_calls(),
+            carried: embedded.files,
+            files,
+        })))
     }
 
     /// Adds to the environment that `program` will start with, and keeps what the user has set.
-    pub fn serve(&self, program: &Path, environment: &mut Environment) {
-        let Some(served) = &self.0 else { return };
+    ///
+    /// Gives `None` if the program is sure to load rmpi. Any other may be a wrapper, or run on another MPI, and is to
+    /// inherit the descriptors that it gives.
+    pub fn serve(&self, program: &Path, environment: &mut Environment) -> Option<Vec<RawFd>> {
+        let Some(served) = &self.0 else { return Some(Vec::new()) };
+        let program = Linkage::of(program);
         // The first auditor wins, so that of a launcher which started this one does not.
         extend_list(environment, "LD_AUDIT", |list| list.insert(0, served.audit_path.clone().into()));
-        served.tune(program, environment);
+        served.tune(&program, environment);
+        let mut sonames = served.carried.iter().flat_map(|file| file.sonames);
+        let asks_for_mpi = sonames.any(|soname| program.needs(|name| name == soname.as_bytes()));
+        if asks_for_mpi && program.is_auditable() && served.is_readable {
+            return None;
+        }
+        let inherited = format!("/proc/self/fd/{}", served.files[0].as_raw_fd());
+        for (name, ours) in [("LD_AUDIT", inherited), ("GLIBC_TUNABLES", tunable(&program))] {
+            for prefix in CONTAINER_PREFIXES {
+                extend_list(environment, &[prefix, name].concat(), |list| {
+                    list.insert(0, ours.clone().into())
+                });
+            }
+        }
+        Some(served.files.iter().map(File::as_raw_fd).collect())
     }
 
     /// The same for a `program` that is to replace this process, as a rank of another launcher's job. It inherits
@@ -78,17 +107,16 @@ impl Loader {
             fcntl(file, FcntlArg::F_SETFD(FdFlag::empty()))?;
         }
         extend_list(environment, "LD_AUDIT", |list| list.push(served.audit_path.clone().into()));
-        served.tune(program, environment);
+        served.tune(&Linkage::of(program), environment);
         Ok(())
     }
 }
 
 impl Served {
     /// Makes up for what auditing changes in glibc.
-    fn tune(&self, program: &Path, environment: &mut Environment) {
+    fn tune(&self, program: &Linkage, environment: &mut Environment) {
         // The last tunable wins, so the user's does.
-        let tunable = format!("glibc.rtld.optional_static_tls={}", spare_tls(program));
-        extend_list(environment, "GLIBC_TUNABLES", |list| list.insert(0, tunable.into()));
+        extend_list(environment, "GLIBC_TUNABLES", |list| list.insert(0, tunable(program).into()));
         // Asked to clean up at exit, an audited glibc frees blocks that `malloc` never gave. The last option wins.
         let mut options = OsString::from("--run-libc-freeres=no");
         if let Some(own) = environment.get(OsStr::new("VALGRIND_OPTS")) {
@@ -113,7 +141,7 @@ fn extend_list(environment: &mut Environment, name: &str, change: impl FnOnce(&m
 impl Bundled {
     /// Whether the auditor's table has room for libraries of these names, which it has for about 400.
     pub fn fit<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
-        /// A path and two numbers, at their longest.
+        /// Four numbers, at their longest.
         const ROW_BYTES: usize = 52;
         const FOR_CARRIED: usize = 2 << 10;
         names.map(|name| name.len() + ROW_BYTES).sum::<usize>() < TABLE_BYTES - FOR_CARRIED
@@ -123,20 +151,9 @@ impl Bundled {
 /// With any auditor, glibc sizes each thread's fixed storage before it has seen the program's libraries,
 /// so theirs must fit in the spare bytes. Those come out of every thread's stack: most programs get
 /// enough for an allocator such as jemalloc, and only two sanitizers get what they need.
-fn spare_tls(program: &Path) -> usize {
+fn tunable(program: &Linkage) -> String {
     let is_greedy = |library: &[u8]| library.starts_with(b"libtsan.so") || library.starts_with(b"liblsan.so");
-    if needs(program, is_greedy) == Some(true) { 1 << 20 } else { 4096 }
-}
-
-/// Whether a program names such a library. `None` if it is no readable, dynamic ELF file.
-fn needs(program: &Path, such: impl Fn(&[u8]) -> bool) -> Option<bool> {
-    let native = Endianness::default();
-    let file = &object::ReadCache::new(File::open(program).ok()?);
-    let sections = FileHeader64::<Endianness>::parse(file).ok()?.sections(native, file).ok()?;
-    let (entries, names) = sections.dynamic(native, file).ok()??;
-    let names = sections.strings(native, file, names).ok()?;
-    let mut needed = entries.iter().filter(|entry| entry.tag32(native) == Some(DT_NEEDED));
-    Some(needed.any(|entry| names.get(entry.d_val(native) as u32).is_ok_and(&such)))
+    format!("glibc.rtld.optional_static_tls={}", if program.needs(is_greedy) { 1 << 20 } else { 4096 })
 }
 
 /// With any auditor, an old glibc sends every lazily bound call through a slow trampoline. Its
@@ -192,11 +209,21 @@ pub fn shared_path(file: &File) -> io::Result<String> {
     Ok(format!("{}/{}", descriptors()?, file.as_raw_fd()))
 }
 
+/// Moves a descriptor that ranks may inherit above those that scripts open by number, if the limit allows.
+pub fn renumbered(file: OwnedFd) -> OwnedFd {
+    /// Below 64, a process's first table of descriptors has room.
+    const LOWEST: RawFd = 40;
+    // SAFETY: the kernel has just opened it for this process.
+    fcntl(&file, FcntlArg::F_DUPFD_CLOEXEC(LOWEST))
+        .map_or(file, |moved| unsafe { OwnedFd::from_raw_fd(moved) })
+}
+
 /// A file in memory that can be executed.
 pub fn program_file(name: &[u8], contents: &[u8]) -> io::Result<File> {
     // Linux 6.3 brought the flag, and can be set to demand it. Earlier kernels refuse it.
     let file = memory_file(name, MFdFlags::from_bits_retain(libc::MFD_EXEC));
-    sealed(file.or_else(|_| memory_file(name, MFdFlags::empty()))?, contents)
+    let file = file.or_else(|_| memory_file(name, MFdFlags::empty()))?;
+    seal(&file, contents).map(|()| file)
 }
 
 fn memory_file(name: &[u8], flags: MFdFlags) -> nix::Result<File> {
@@ -205,11 +232,11 @@ fn memory_file(name: &[u8], flags: MFdFlags) -> nix::Result<File> {
     memfd_create(&name[..name.len().min(LONGEST_NAME)], flags).map(File::from)
 }
 
-fn sealed(mut file: File, contents: &[u8]) -> io::Result<File> {
+fn seal(mut file: &File, contents: &[u8]) -> io::Result<()> {
     if contents.len() as u64 > crate::shm::size_limit() {
         return Err(io::Error::other("`ulimit -f` is too low for the files that it keeps in memory"));
     }
     file.write_all(contents)?;
-    fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::from_bits_retain(SEALS)))?;
-    Ok(file)
+    fcntl(file, FcntlArg::F_ADD_SEALS(SealFlag::from_bits_retain(SEALS)))?;
+    Ok(())
 }

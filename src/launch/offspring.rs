@@ -77,7 +77,7 @@ pub fn plan(order: &Order, parent: &Plan, loader: Option<&Loader>) -> Result<Pla
     };
     let programs = order.commands.iter().map(program).collect::<Result<_, Failure>>()?;
     let mut plan = Plan::new(&Job { settings, programs, roll: None }, loader)?;
-    plan.tuning = parent.tuning.clone();
+    (plan.tuning, plan.is_spawned) = (parent.tuning.clone(), true);
     plan.images.iter_mut().zip(&order.commands).for_each(|(image, command)| image.app = command.app);
     Ok(plan)
 }

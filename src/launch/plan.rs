@@ -5,12 +5,14 @@
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::ops::Range;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 
+use super::audit::JOINING;
 use super::loader::Loader;
 use super::{Failure, Job, Program, debugger, executable};
 use crate::base::Settings;
@@ -56,6 +58,8 @@ pub struct Plan {
     pub bindings: Vec<CpuSet>,
     /// `None` if the job has no other node.
     pub share: Option<Share>,
+    /// Whether a rank has started it.
+    pub is_spawned: bool,
     /// Whether the ranks of all virtual nodes together have to take turns on CPUs.
     pub crowded: bool,
     /// The ranks of other jobs that run when it starts.
@@ -75,7 +79,9 @@ pub struct Image {
     pub wdir: Option<CString>,
     /// The variables that all its ranks share.
     pub environment: Vec<CString>,
-    /// Those that the user gave it, which the jobs that it spawns get too.
+    /// The descriptors that it keeps. `None` if it is sure to use rmpi, and so is no wrapper and needs no PMI.
+    pub inherited: Option<Vec<RawFd>>,
+    /// The variables that the user gave it, which the jobs that it spawns get too.
     pub export: Vec<(OsString, Option<OsString>)>,
     /// Its `MPI_APPNUM`.
     pub app: usize,
@@ -124,6 +130,10 @@ impl Plan {
         check_named_ranks(settings, size)?;
 
         for environment in &mut environments {
+            if size > 1 {
+                // It would come before the one that stops Open MPI.
+                environment.remove(OsStr::new(ticket::STOP_OPEN_MPI[0]));
+            }
             environment.extend(
                 numbered(SIZE_VARIABLES, [size, apps.len()]).map(|(name, size)| (name.into(), size.into())),
             );
@@ -148,6 +158,7 @@ impl Plan {
             apps,
             bindings,
             share,
+            is_spawned: false,
             crowded,
             alongside: 0,
         })
@@ -166,6 +177,7 @@ impl Plan {
             apps: vec![0],
             bindings: vec![all_cpus.clone()],
             share: None,
+            is_spawned: false,
             crowded: false,
             alongside: 0,
             debugger: None,
@@ -214,6 +226,33 @@ impl Plan {
 
     pub fn image(&self, rank: usize) -> &Image {
         &self.images[self.apps[rank]]
+    }
+
+    /// Whether a rank gets a socket for PMI. Alone another MPI needs none, and it could not reach parents.
+    pub fn offers_pmi(&self, rank: usize) -> bool {
+        self.image(rank).inherited.is_some() && self.world_size() > 1 && !self.is_spawned
+    }
+
+    pub fn offers_any_pmi(&self) -> bool {
+        (0..self.size()).any(|rank| self.offers_pmi(rank))
+    }
+
+    /// The variables that a rank gets besides its program's. `pmi` is its descriptor for that.
+    pub fn own_variables(&self, ticket: &Ticket, rank: usize, pmi: Option<RawFd>) -> Vec<CString> {
+        let mut own = Vec::from_iter(numbered(RANK_VARIABLES, [ticket.rank as usize, rank]));
+        own.push((Ticket::VARIABLE, ticket.to_string()));
+        if let Some(pmi) = pmi {
+            own.extend(["PMI_FD", ticket::OWN_PMI].map(|name| (name, pmi.to_string())));
+            own.push((ticket::STOP_OPEN_MPI[0], ticket::STOP_OPEN_MPI[1].into()));
+        }
+        let mut entries = Vec::from_iter(own.iter().map(|(name, value)| format!("{name}={value}")));
+        if self.image(rank).inherited.is_some() {
+            own.extend(numbered(SIZE_VARIABLES, [self.world_size(), self.size()]));
+            for (name, value) in own.iter().filter(|(name, _)| JOINING.contains(name)) {
+                entries.extend(ticket::CONTAINER_PREFIXES.map(|prefix| format!("{prefix}{name}={value}")));
+            }
+        }
+        entries.into_iter().map(|text| CString::new(text).expect("names and numbers hold no NUL")).collect()
     }
 
     /// The debugger to run in place of a rank's program, if it is the one.
@@ -303,7 +342,7 @@ pub fn tuning(settings: &Settings) -> Result<Tuning, Failure> {
 /// The launcher's environment without any identity that it inherited, and with the program's own variables.
 fn environment(program: &Program) -> Environment {
     let mut environment: Environment =
-        std::env::vars_os().filter(|(name, _)| !ticket::is_identity(name)).collect();
+        std::env::vars_os().filter(|(name, value)| !ticket::is_identity(name, value)).collect();
     // Python would hold lines back from a pipe, and lose them when the job is stopped.
     environment.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
     environment
@@ -322,14 +361,6 @@ fn numbered(
     names.into_iter().zip(numbers).flat_map(|(names, number)| names.map(|name| (name, number.to_string())))
 }
 
-/// The variables that differ from rank to rank. `local` is its number on its node.
-pub fn own_variables(ticket: &Ticket, local: usize) -> Vec<CString> {
-    let numbers = numbered(RANK_VARIABLES, [ticket.rank as usize, local])
-        .map(|(name, number)| format!("{name}={number}"));
-    let all = numbers.chain([format!("{}={ticket}", Ticket::VARIABLE)]);
-    all.map(|text| CString::new(text).expect("names and numbers hold no NUL")).collect()
-}
-
 impl Image {
     fn new(
         app: usize,
@@ -345,9 +376,7 @@ impl Image {
             Some(file) => (file.clone(), program.argv.clone()),
             None => executable::find(&program.argv, search, wdir.as_deref())?,
         };
-        if let Some(loader) = loader {
-            loader.serve(&file, &mut environment);
-        }
+        let inherited = loader.and_then(|loader| loader.serve(&file, &mut environment));
         let variables =
             environment.into_iter().map(|(name, value)| [name, "=".into(), value].into_iter().collect());
         Ok(Self {
@@ -356,6 +385,7 @@ impl Image {
             argv: argv.into_iter().map(c_string).collect::<Result<_, _>>()?,
             wdir: wdir.map(|wdir| c_string(wdir.into())).transpose()?,
             environment: variables.map(c_string).collect::<Result<_, _>>()?,
+            inherited,
             export: program.export.clone(),
             app,
         })

@@ -2,13 +2,31 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::os::fd::{FromRawFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+
+use crate::job::ancestry;
 
 /// Whether `/proc` is this PID namespace's. Another's has numbers that mean other processes here.
 fn is_ours() -> bool {
     fs::read_link("/proc/self").ok() == Some(std::process::id().to_string().into())
+}
+
+/// A process and its ancestors, nearest first.
+pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
+    ancestry::lineage(pid).take(if is_ours() { usize::MAX } else { 1 })
+}
+
+/// A descriptor that becomes readable when a process ends. Old kernels and some sandboxes have none.
+pub fn pidfd(pid: Pid) -> nix::Result<OwnedFd> {
+    // SAFETY: the call takes two integers, and returns a new descriptor or -1.
+    unsafe {
+        Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))
+            .map(|file| OwnedFd::from_raw_fd(file as i32))
+    }
 }
 
 /// Every process at one moment.

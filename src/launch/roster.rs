@@ -6,20 +6,23 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::time::Instant;
 
 use nix::errno::Errno;
+use nix::poll::PollFlags;
 use nix::unistd::Pid;
 
 use super::bonds::Bonds;
 use super::door::Claim;
 use super::events::{Events, READABLE, Source, within};
 use super::plan::Plan;
+use super::processes;
 use super::supervise::FIRST;
 use super::verdict::Fault;
 use crate::job::JobMemory;
 use crate::job::finding::Finding;
-use crate::job::socket::Link;
-use crate::job::visit::{Address, Party};
+use crate::job::socket::{Link, await_ready};
+use crate::job::visit::{Address, Farewell, Party};
 use crate::job::wire::{self, Charter, Greeting, Notice, Reply, Welcome};
 use crate::topo::{CpuSet, Locality};
 
@@ -42,6 +45,8 @@ pub struct Member {
     /// Whether it waits for the ranks of all nodes to assemble.
     pub assembling: bool,
     link: Option<OwnedFd>,
+    /// In place of the link, while it runs on another MPI. It holds the process's pidfd, where there are such.
+    foreign: Option<Option<OwnedFd>>,
     tether: Option<OwnedFd>,
     cpus: CpuSet,
 }
@@ -49,7 +54,17 @@ pub struct Member {
 impl Member {
     /// Whether the process that claimed the rank still lives, as far as its link shows.
     pub fn is_linked(&self) -> bool {
-        self.link.is_some()
+        self.link.is_some() || self.foreign.is_some()
+    }
+
+    /// Whether its program has finalized, and is gone.
+    pub fn has_ended(&self) -> bool {
+        self.stage == Stage::Finalized && !self.is_linked()
+    }
+
+    /// Notes that its program speaks PMI no more, if it did.
+    pub fn forget_foreign(&mut self) {
+        self.foreign = None;
     }
 }
 
@@ -61,6 +76,8 @@ pub struct Roster {
     /// How many ranks have been claimed.
     pub claimed: usize,
     pub welcomed: bool,
+    /// Whether the ranks run on another MPI, and have come through PMI.
+    pub is_foreign: bool,
     /// How many ranks of a spawned job have attached to their parents' jobs.
     pub ready: usize,
     pub bonds: Bonds,
@@ -76,6 +93,11 @@ pub struct Roster {
     outnumbered: usize,
 }
 
+/// The seed of the program that ranks' scripts run so many programs later.
+pub fn later_seed(seed: u64, programs: usize) -> u64 {
+    seed.wrapping_add(programs as u64)
+}
+
 fn reply(link: &OwnedFd, taken: bool, rest: &[u8], memory: Option<&JobMemory>) -> nix::Result<()> {
     let reply = Reply { greeting: Greeting::ours(), taken: taken.into() };
     match wire::send(
@@ -87,6 +109,11 @@ fn reply(link: &OwnedFd, taken: bool, rest: &[u8], memory: Option<&JobMemory>) -
         Err(Errno::EPIPE | Errno::ECONNRESET) => Ok(()),
         result => result,
     }
+}
+
+/// Tells a process that another holds the rank, which makes it a job of one.
+pub fn turn_away(claim: &Claim) -> nix::Result<()> {
+    reply(&claim.link.socket, true, &[], None)
 }
 
 impl Roster {
@@ -101,6 +128,7 @@ impl Roster {
             memory,
             claimed,
             welcomed,
+            is_foreign: false,
             ready,
             bonds,
             findings,
@@ -119,15 +147,40 @@ impl Roster {
         Ok(roster)
     }
 
-    /// Gives a rank to the first process that claims it.
+    /// Ends a program, and starts again for the next. Every node derives the same seed for that.
+    pub fn renew(&mut self, memory: JobMemory) {
+        self.memory.set_over();
+        self.bonds.end(&Farewell::Harmless);
+        let address = Address { seed: later_seed(self.address.seed, 1), ..self.address };
+        let (ready, findings) = (self.ready, std::mem::take(&mut self.findings));
+        *self = Self { ready, findings, ..Self::new(self.job, address, memory, self.members.len()) };
+    }
+
+    /// Gives a free rank to a process that runs on another MPI.
+    pub fn admit_foreign(&mut self, rank: usize, pid: Pid, events: &Events) -> nix::Result<Option<Fault>> {
+        let member = &mut self.members[rank];
+        member.pid = Some(pid).filter(|pid| pid.as_raw() > 0);
+        if self.claimed > 0 && !self.is_foreign {
+            return Ok(Some(Fault::Mixed));
+        }
+        // A wrapper keeps the socket open, so only this tells of the program's death.
+        let end = match processes::pidfd(pid) {
+            Err(Errno::ESRCH) => return Ok(Some(Fault::Unfinalized)),
+            end => end.ok(),
+        };
+        end.iter().try_for_each(|end| events.watch(end, READABLE, Source::Link, within(self.job, rank)))?;
+        (member.stage, member.foreign, self.is_foreign) = (Stage::Inside, Some(end), true);
+        self.claimed += 1;
+        Ok(None)
+    }
+
+    /// Gives a free rank to a process that claims it.
     pub fn admit(&mut self, claim: Claim, events: &Events) -> nix::Result<Option<Fault>> {
         let Claim { link: Link { socket, pid }, rank, cpus } = claim;
         let member = &mut self.members[rank];
-        if member.stage != Stage::Outside {
-            return reply(&socket, true, &[], None).map(|()| None);
-        }
         member.pid = Some(pid).filter(|pid| pid.as_raw() > 0);
         match cpus {
+            Ok(_) if self.is_foreign => return Ok(Some(Fault::Mixed)),
             Ok(cpus) => member.cpus = cpus,
             Err(greeting) => {
                 return reply(&socket, false, &[], None).map(|()| Some(Fault::Mismatch(greeting)));
@@ -221,6 +274,9 @@ impl Roster {
     /// Reads all that a rank has sent, up to an abort.
     pub fn listen(&mut self, rank: usize, events: &Events) -> nix::Result<Option<Fault>> {
         let member = &mut self.members[rank];
+        let has_ended =
+            |end: &OwnedFd| await_ready(end.as_fd(), PollFlags::POLLIN, Some(Instant::now())).is_ok();
+        member.foreign.take_if(|end| end.as_ref().is_some_and(has_ended));
         while let Some(link) = &member.link {
             let (packet, file) = match wire::receive(link.as_fd()) {
                 Err(Errno::EAGAIN) => break,
@@ -256,6 +312,7 @@ impl Roster {
                 self.findings.push(finding);
             }
         }
-        (self.members[rank].link, self.members[rank].tether) = (None, None);
+        let member = &mut self.members[rank];
+        (member.link, member.foreign, member.tether) = (None, None, None);
     }
 }

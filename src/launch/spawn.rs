@@ -28,6 +28,8 @@ pub struct Process<'a> {
     pub variables: &'a [CString],
     /// Its stdin, stdout and stderr. The first must be older than the [`Spawner`].
     pub stdio: [BorrowedFd<'a>; 3],
+    /// More descriptors that it keeps, under their numbers. They too must be older than the [`Spawner`].
+    pub inherited: &'a [RawFd],
     pub cpus: Option<&'a CpuSet>,
     /// The process group to join, or none to found one.
     pub group: Option<Pid>,
@@ -192,6 +194,9 @@ impl Child<'_> {
             }
             for (target, file) in (0..).zip(self.stdio) {
                 Errno::result(libc::dup2(file, target))?;
+            }
+            for &file in self.process.inherited {
+                Errno::result(libc::fcntl(file, libc::F_SETFD, 0))?;
             }
             if let Some(wdir) = &image.wdir {
                 Errno::result(libc::chdir(wdir.as_ptr()))?;

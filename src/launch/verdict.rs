@@ -12,14 +12,30 @@ use crate::job::{UNFINALIZED, abort_status, aborted};
 /// The exit status when the time is up, as that of `timeout`.
 pub const TIMED_OUT: u8 = 124;
 
+/// The words for a job whose ranks do not all use rmpi.
+pub const MIXED: &str = "some ranks run on this rmpi, and others on another MPI or release that their program \
+    carries; rebuild that program with `rmpirun cc`";
+
+/// The remedy for a program that was not meant to join.
+pub const ALONE: &str = "to run a program as a job of one, start it with `env RMPI_TICKET=`";
+const REBUILD: &str = "rebuild it with `rmpirun cc`";
+
 /// What a rank did that ends the job.
 pub enum Fault {
     /// Its process died of a signal, or exited with a status other than 0.
     Ended(Exit),
     /// It ended while it was using MPI, with status 0 or behind a wrapper that kept the status.
     Unfinalized,
-    /// It ended without joining, and others cannot go on without it.
-    NeverJoined,
+    /// It ended without joining, and others cannot go on without it. It had run so many MPI programs before.
+    NeverJoined(usize),
+    /// It has started an MPI program while another was running.
+    Overlap,
+    /// It does not run on the same MPI as the ranks before it.
+    Mixed,
+    /// It runs on another MPI, which has made this request through PMI.
+    Unserved(String),
+    /// It runs on another MPI, in this file, which cannot join.
+    Stray(String),
     Aborted(i32, String),
     /// It says that the job has done its work. That is no failure.
     Quit,
@@ -35,7 +51,8 @@ impl Fault {
             Self::Ended(Exit::Signal(signal)) => signal_status(*signal),
             Self::Aborted(code, _) => abort_status(*code),
             Self::Quit => 0,
-            Self::Unfinalized | Self::NeverJoined | Self::Mismatch(_) => 1,
+            Self::Unfinalized | Self::NeverJoined(_) | Self::Mismatch(_) | Self::Overlap => 1,
+            Self::Mixed | Self::Unserved(_) | Self::Stray(_) => 1,
         }
     }
 
@@ -49,9 +66,24 @@ impl Fault {
                 format!("died of {name}{}", call.map(|call| format!(" in {call}")).unwrap_or_default())
             }
             Self::Unfinalized => UNFINALIZED.into(),
-            Self::NeverJoined => {
+            Self::NeverJoined(0) => {
                 "exited without calling MPI_Init or shmem_init, where other ranks wait for it".into()
             }
+            Self::NeverJoined(programs) => format!(
+                "exited after {programs} MPI program{}, and other ranks wait for it in one more; {ALONE}",
+                if *programs == 1 { "" } else { "s" }
+            ),
+            Self::Overlap => format!(
+                "started an MPI program while another was running, and a rank is in one job at a time; {ALONE}"
+            ),
+            Self::Mixed => format!("cannot join: {MIXED}"),
+            Self::Unserved(request) => format!(
+                "runs on another MPI, whose request rmpirun's PMI 1.1 does not serve: {request}; {REBUILD}"
+            ),
+            Self::Stray(file) => format!(
+                "runs on another MPI ({file}) that cannot join the job, so each rank is a job of one: {REBUILD}; \
+                 {ALONE}"
+            ),
             Self::Aborted(code, why) => aborted(*code, why).replace(char::is_control, " "),
             Self::Quit => "ended the job".into(),
             Self::Mismatch(greeting) => greeting.mismatch(Greeting::ours()),

@@ -222,7 +222,13 @@ impl Compilation<'_> {
         }
         words.extend(self.args.iter().filter(|arg| Question::of(arg).is_none()).cloned());
         if links {
+            // A program whose libraries alone call MPI would otherwise be left with the MPI that those name.
+            let asks_to_drop =
+                |arg: &OsString| arg.to_string_lossy().split(',').any(|flag| flag == "--as-needed");
+            let keeps = !self.is_static() && !self.args.iter().any(asks_to_drop);
+            words.extend(keeps.then(|| "-Wl,--push-state,--no-as-needed".into()));
             words.extend(self.link_flags()?);
+            words.extend(keeps.then(|| "-Wl,--pop-state".into()));
         }
         Ok(words)
     }
@@ -235,7 +241,7 @@ impl Compilation<'_> {
         let mut flags: Vec<_> = self.library_folders.iter().map(|folder| joined("-L", folder)).collect();
         if !self.is_static() {
             flags.extend(for_linker("-rpath", &self.prefix.join("lib")));
-            flags.push("-Wl,--enable-new-dtags".into());
+            flags.push(path_kind(&self.libraries).into());
         }
         flags
     }
@@ -259,6 +265,12 @@ impl Compilation<'_> {
         let system = ["-lpthread", "-ldl", "-lrt", "-lm"].map(OsString::from);
         Ok(script.into_iter().flatten().chain(libraries).chain(system).collect())
     }
+}
+
+/// The flag for the kind of path by which a program finds these libraries. An `RPATH` beats another MPI in
+/// `LD_LIBRARY_PATH`. The standard ABI gets a `RUNPATH`, since to choose the MPI in that way is its purpose.
+pub fn path_kind(libraries: &[&str]) -> &'static str {
+    if libraries == ["mpi_abi"] { "-Wl,--enable-new-dtags" } else { "-Wl,--disable-new-dtags" }
 }
 
 fn joined(flag: &str, path: &Path) -> OsString {

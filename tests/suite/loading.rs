@@ -62,6 +62,49 @@ fn it_works_behind_a_wrapper_that_closes_descriptors() {
 }
 
 #[test]
+fn it_works_behind_a_wrapper_that_cleans_the_environment() {
+    let folder = scratch();
+    let program = prebuilt(folder.path(), "libmpi.so.12");
+    ran_on_rmpi(on_two_ranks().args(["env", "-i", "sh", "-c", "env -i $0; true"]).arg(&program).run());
+    let starter = folder.path().join("starter");
+    command("cc").arg(project_file("tests/programs/starter.c")).arg("-o").arg(&starter).run().succeeds();
+    for function in ["execv", "execvp", "execve", "execvpe", "posix_spawn", "posix_spawnp", "vfork"] {
+        ran_on_rmpi(on_two_ranks().arg(&starter).arg(function).arg(&program).run());
+    }
+}
+
+#[test]
+fn a_cleaned_environment_gets_back_only_what_joining_needs() {
+    let outcome = on_two_ranks().args(["env", "-i", "PMI_SIZE=9", "env"]).env("OTHER", "1").run();
+    outcome.succeeds().prints("RMPI_TICKET=").prints("PMI_SIZE=9");
+    assert!(!outcome.stdout.contains("OTHER") && !outcome.stdout.contains("PMI_SIZE=2"));
+}
+
+#[test]
+fn it_works_in_a_container_with_its_own_users_and_processes() {
+    let container = ["unshare", "-Urpf", "--mount-proc"];
+    if !command(container[0]).args(&container[1..]).arg("true").run().status.success() {
+        return eprintln!("skipped: this user cannot make namespaces");
+    }
+    let folder = scratch();
+    let program = prebuilt(folder.path(), "libmpi.so.12");
+    let closing =
+        r#"(for ((fd = 3; fd < 256; fd++)); do exec {fd}>&-; done; exec sh -c '"$0"; true' "$0"); true"#;
+    for inside in [&[][..], &["env", "-i"], &["bash", "-c", closing]] {
+        let outcome = on_two_ranks().args(container).args(inside).arg(&program).run();
+        assert_eq!(outcome.stderr, "");
+        ran_on_rmpi(outcome);
+    }
+}
+
+#[test]
+fn what_apptainer_passes_into_a_container_is_enough() {
+    let folder = scratch();
+    let script = r#"env -i $(env | sed -n s/^APPTAINERENV_//p) "$0""#;
+    ran_on_rmpi(on_two_ranks().args(["sh", "-c", script]).arg(prebuilt(folder.path(), "libmpi.so.12")).run());
+}
+
+#[test]
 fn a_launcher_within_a_job_serves_its_own_ranks() {
     ran_on_rmpi(rmpirun().args(["-n", "1", RMPIRUN, "-n", "2"]).arg(program("witness")).run());
 }

@@ -32,7 +32,7 @@ fn cxx_compiles_the_header_as_cxx() {
 }
 
 #[test]
-fn another_mpi_in_the_users_rpath_is_not_loaded() {
+fn another_mpi_in_the_users_paths_is_not_loaded() {
     let (folder, other) = (scratch(), project_file("tests/programs/other_mpi.c"));
     command("cc")
         .args(["-shared", "-fPIC", "-o", "libmpi.so.12"])
@@ -42,13 +42,22 @@ fn another_mpi_in_the_users_rpath_is_not_loaded() {
         .succeeds();
     cc(folder.path()).args(["-L.", "-Wl,-rpath,$ORIGIN"]).run().succeeds();
     runs_alone(folder.path());
+    let program = folder.path().join("a.out");
+    command(&program).env("LD_LIBRARY_PATH", folder.path()).run().succeeds().prints("rmpi with 1");
+
+    // Here only a library calls MPI, and was linked with the other.
+    let mut library = command("cc");
+    library.args(["-shared", "-o", "libsolver.so", "-Wl,-rpath,$ORIGIN"]).current_dir(&folder);
+    library.arg(build("tests/programs/witness.c", &["-c", "-fPIC"])).arg("libmpi.so.12").run().succeeds();
+    rmpirun().args(["cc", "-L.", "-lsolver", "-Wl,-rpath,$ORIGIN"]).current_dir(&folder).run().succeeds();
+    runs_alone(folder.path());
 }
 
 #[test]
 fn link_flags_are_given_only_for_a_link() {
     let words =
         |args: &[&str]| rmpirun().arg("cc").args(args).env("RMPI_CC", "echo").run().succeeds().stdout.clone();
-    assert!(words(&["a.c"]).ends_with(" -lmpi\n"));
+    assert!(words(&["a.c"]).ends_with(" -lmpi -Wl,--pop-state\n"));
     for flag in ["-c", "-E", "-S", "-MM", "-v"] {
         assert!(words(&[flag]).ends_with(&format!("/include {flag}\n")), "{flag}");
     }
@@ -60,7 +69,9 @@ fn build_systems_get_the_flags_alone() {
     let answer = |question| rmpirun().args(["cc", question]).run().succeeds().stdout.clone();
     let (compile, link) = (answer("--showme:compile"), answer("-showme:link"));
     assert!(compile.starts_with("-I") && compile.ends_with("/include\n"), "{compile}");
-    assert_eq!(answer("-show"), format!("cc {} {link}", compile.trim_end()));
+    // Build systems reorder flags, so these two are only in a whole command.
+    let kept = link.replace("-lmpi", "-Wl,--push-state,--no-as-needed -lmpi -Wl,--pop-state");
+    assert_eq!(answer("-show"), format!("cc {} {kept}", compile.trim_end()));
     assert_eq!((answer("-show-compile-info"), answer("-show-link-info")), (compile, link));
     assert_eq!(answer("--showme:version"), concat!("MPI 5.0.0 from rmpi ", env!("CARGO_PKG_VERSION"), "\n"));
 }

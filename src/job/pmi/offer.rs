@@ -5,7 +5,6 @@
 //! nowhere is an error, and never a job of one.
 
 use std::env::var_os;
-use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
@@ -20,6 +19,7 @@ use nix::unistd::gethostname;
 use super::connection::Connection;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
+use crate::job::{ancestry, ticket};
 
 #[derive(Hash)]
 pub struct Offer {
@@ -59,7 +59,7 @@ fn number(name: &str) -> Result<usize> {
 impl Offer {
     /// A job of one rank needs no PMI, and has none.
     pub fn from_env() -> Result<Option<Self>> {
-        let offer = match (variable("PMI_FD"), variable("PMI_PORT")) {
+        let offer = match (variable("PMI_FD").filter(|_| !ticket::has_own_pmi()), variable("PMI_PORT")) {
             (Some(_), _) => {
                 let (socket, size, rank) = (number("PMI_FD")?, number("PMI_SIZE")?, number("PMI_RANK")?);
                 ensure!(rank < size, Other, "the launcher offers PMI, but PMI_RANK is {rank} of {size}");
@@ -81,7 +81,7 @@ impl Offer {
         let name = format!("rmpi-pmi-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(self));
         // A launcher that a rank has started may make the very same offer again.
         let is_open = matches!(self.way, Way::Descriptor(socket, _) if is_inherited_socket(socket));
-        if !is_open && is_marked(&name) {
+        if !is_open && ancestry::has_open(&name) {
             return Ok(None);
         }
         let mark = memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)
@@ -108,7 +108,9 @@ impl Offer {
                 (connection, size)
             }
         };
-        connection.ask("init", " pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        connection.ask("init", " pmi_version=1 pmi_subversion=1", "response_to_init").map_err(|cause| {
+            error!(Other, "{cause}; if this is a script's second MPI program, start the script with rmpirun")
+        })?;
         Ok(Some((connection, size)))
     }
 
@@ -157,16 +159,4 @@ fn on_this_machine(port: &str) -> Option<SocketAddr> {
     let (host, number) = port.rsplit_once(':')?;
     let is_here = host == "localhost" || gethostname().is_ok_and(|name| name == host);
     is_here.then_some((Ipv4Addr::LOCALHOST, number.parse().ok()?).into())
-}
-
-/// Whether this process or an ancestor has a mark open.
-fn is_marked(name: &str) -> bool {
-    let parent = |process: &String| {
-        let status = String::from_utf8_lossy(&fs::read(format!("/proc/{process}/status")).ok()?).into_owned();
-        Some(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
-    };
-    let processes = std::iter::successors(Some("self".to_owned()), parent);
-    let files = processes.filter_map(|process| fs::read_dir(format!("/proc/{process}/fd")).ok()).flatten();
-    let mut targets = files.filter_map(|file| file.ok()?.path().read_link().ok());
-    targets.any(|target| target.to_string_lossy().contains(name))
 }

@@ -123,10 +123,8 @@ fn run(brief: Brief, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
     agent.run();
     let job = &*agent.supervisor.first();
     *stopped = job.others_stopped();
-    for (cover, logbook) in profile::logbooks(job) {
-        for (at, bytes) in logbook.pieces(&job.roster.memory) {
-            agent.uplink.deliver(&News::Logbook(cover, at, bytes));
-        }
+    for (cover, at, bytes) in profile::pieces(job) {
+        agent.uplink.deliver(&News::Logbook(cover, at, bytes));
     }
     agent.supervisor.verdict().map_or(Ok(()), Err)
 }
@@ -134,6 +132,8 @@ fn run(brief: Brief, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
 /// What the head knows already.
 #[derive(Default)]
 struct Told {
+    /// The program that the next four are about.
+    turn: usize,
     claimed: bool,
     seated: bool,
     came: bool,
@@ -186,13 +186,12 @@ impl Agent<'_> {
         let supervisor = &mut self.supervisor;
         match order {
             Order::Brief(_) | Order::Clear | Order::Go => return Err(io::ErrorKind::InvalidData.into()),
-            Order::Expect => supervisor.first().expect_all(),
+            Order::Expect(turn) => supervisor.first().expect_all(turn),
             Order::Welcome { locality, universe } => {
                 supervisor.first().welcome_across(*locality, universe)?
             }
             Order::Assembled(cards) => {
-                let job = supervisor.first();
-                job.roster.assemble(&job.plan, &cards);
+                supervisor.first().assemble(&cards);
                 self.told.came = false;
             }
             Order::Signal(number) => {
@@ -240,20 +239,32 @@ impl Agent<'_> {
         let mut news = Vec::from_iter(
             self.supervisor.take_findings().map(|(job, finding, places)| News::Finding(job, finding, places)),
         );
+        news.extend(
+            self.supervisor
+                .take_logbooks()
+                .into_iter()
+                .map(|(cover, at, bytes)| News::Logbook(cover, at, bytes)),
+        );
         let is_idle = self.supervisor.is_idle() && self.uplink.channel.is_dry();
         let job = self.supervisor.first();
         news.extend(is_news(&mut told.stopped, job.is_stopped()).then_some(News::Stopped));
-        news.extend(is_news(&mut told.claimed, job.roster.claimed > 0).then_some(News::Claimed));
+        if told.turn != job.turn {
+            news.extend((!told.gone).then_some(News::Gone));
+            *told = Told { turn: job.turn, stopped: told.stopped, ..Told::default() };
+        }
+        let claimed = News::Claimed { turn: job.turn, is_foreign: job.roster.is_foreign };
+        news.extend(is_news(&mut told.claimed, job.roster.claimed > 0).then_some(claimed));
         if is_news(&mut told.seated, job.roster.awaits_welcome()) {
             news.push(News::Seated(job.roster.locality(&job.plan).into()));
         }
         if !told.came && is_news(&mut told.came, job.has_assembled()) {
-            news.push(News::Came(job.roster.cards(&job.plan)));
+            news.push(News::Came(job.cards()));
         }
         for (rank, peer, why) in job.roster.complaints.drain(..) {
             news.push(News::Unreachable { rank: job.plan.world(rank) as u32, peer, why });
         }
-        news.extend(is_news(&mut told.gone, job.has_ended() && !job.is_stopped()).then_some(News::Gone));
+        let is_gone = job.has_ended() || job.has_ended_program();
+        news.extend(is_news(&mut told.gone, is_gone && !job.is_stopped()).then_some(News::Gone));
         news.extend(is_news(&mut told.idle, is_idle).then_some(News::Idle));
         for (_, rank, complaint) in Vec::from_iter(self.examined.extract_if(.., |examined| examined.0 <= now))
         {

@@ -2,6 +2,8 @@
 
 use super::talk::Order;
 use crate::base::Settings;
+use crate::launch::Failure;
+use crate::launch::verdict::MIXED;
 use crate::topo::Locality;
 
 pub struct Meeting {
@@ -11,6 +13,8 @@ pub struct Meeting {
     /// For each node, the cards that it has brought to the next assembly, if it has come.
     came: Vec<Option<Vec<Vec<u8>>>>,
     gone: Vec<bool>,
+    /// The latest program that a rank has joined: its turn, and whether it runs on another MPI.
+    program: Option<(usize, bool)>,
 }
 
 impl Meeting {
@@ -20,7 +24,13 @@ impl Meeting {
         for (node, ranks) in (0..).zip(nodes) {
             ranks.iter().for_each(|&rank| node_of[rank as usize] = node);
         }
-        Self { node_of, seats: vec![None; count], came: vec![None; count], gone: vec![false; count] }
+        Self {
+            node_of,
+            seats: vec![None; count],
+            came: vec![None; count],
+            gone: vec![false; count],
+            program: None,
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -31,6 +41,16 @@ impl Meeting {
         self.node_of.get(rank).map(|&node| node as usize)
     }
 
+    /// Notes that a node's first rank has joined a program. Gives the order that is due if it is the job's first, or
+    /// an error if others have joined on another MPI.
+    pub fn claim(&mut self, turn: usize, is_foreign: bool) -> Result<Option<Order>, Failure> {
+        match self.program.replace((turn, is_foreign)).filter(|known| known.0 == turn) {
+            None => Ok(Some(Order::Expect(turn))),
+            Some(known) if known.1 == is_foreign => Ok(None),
+            Some(_) => Err(Failure::new(1, MIXED)),
+        }
+    }
+
     /// Notes where a node's ranks run. True if that was the last.
     pub fn seat(&mut self, node: usize, locality: Locality) -> bool {
         self.seats[node] = Some(locality);
@@ -39,6 +59,7 @@ impl Meeting {
 
     /// The welcome for all nodes. `None` if one has other ranks than it was given.
     pub fn welcome(&mut self, names: impl Iterator<Item = String>, settings: &Settings) -> Option<Order> {
+        self.gone.fill(false);
         let seats: Vec<_> = self.seats.iter_mut().filter_map(Option::take).collect();
         let machines = if settings.virtual_nodes.is_some() { 1 } else { seats.len() };
         let cpus = seats.iter().take(machines).map(|seat| seat.machine().cpus().len()).sum();

@@ -8,7 +8,7 @@ use crate::base::Settings;
 use crate::job::JobMemory;
 use crate::job::logbook::{self, Logbook};
 use crate::launch::profile::{Cover, Recorder};
-use crate::launch::supervise::FIRST;
+use crate::launch::roster::later_seed;
 
 /// A node's clock against the head's, in nanoseconds.
 #[derive(Clone, Copy)]
@@ -20,17 +20,17 @@ struct Clock {
 
 pub struct Records {
     recorder: Recorder,
+    seed: u64,
     memory: JobMemory,
-    /// By rank, each with its node.
-    logbooks: BTreeMap<usize, (usize, Cover, Logbook)>,
+    /// By program and rank, each with its node.
+    logbooks: BTreeMap<(usize, usize), (usize, Cover, Logbook)>,
     clocks: BTreeMap<usize, Clock>,
 }
 
 impl Records {
-    pub fn new(mut recorder: Recorder, seed: u64, size: usize) -> io::Result<Self> {
-        recorder.enrol(FIRST, seed);
+    pub fn new(recorder: Recorder, seed: u64, size: usize) -> io::Result<Self> {
         let memory = JobMemory::create(size).map_err(io::Error::other)?;
-        Ok(Self { recorder, memory, logbooks: BTreeMap::new(), clocks: BTreeMap::new() })
+        Ok(Self { recorder, seed, memory, logbooks: BTreeMap::new(), clocks: BTreeMap::new() })
     }
 
     /// Notes what a node's clock `read` when it was `asked` by the head's. The quickest answer counts.
@@ -51,7 +51,9 @@ impl Records {
         bytes: &[u8],
         settings: &Settings,
     ) -> io::Result<()> {
-        let (.., logbook) = match self.logbooks.entry(cover.rank) {
+        // A job on several nodes spawns none, so the numbers count its programs.
+        self.recorder.enrol(cover.job, later_seed(self.seed, cover.job));
+        let (.., logbook) = match self.logbooks.entry((cover.job, cover.rank)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert((
                 node,
@@ -70,7 +72,7 @@ impl Records {
     /// The recorder, with all that has come.
     pub fn read(mut self) -> Recorder {
         for (node, cover, logbook) in self.logbooks.into_values() {
-            self.recorder.add(FIRST, cover, logbook, self.clocks.get(&node).map_or(0, |clock| clock.ahead));
+            self.recorder.add(cover, logbook, self.clocks.get(&node).map_or(0, |clock| clock.ahead));
         }
         self.recorder
     }

@@ -39,8 +39,8 @@ pub enum Order {
     Clear,
     /// All nodes are ready: start the ranks.
     Go,
-    /// A rank somewhere has called MPI, so all must.
-    Expect,
+    /// A rank somewhere has joined the program of this turn, so all must.
+    Expect(usize),
     Welcome {
         locality: Box<Locality>,
         universe: usize,
@@ -77,13 +77,16 @@ pub enum News {
         proof: Secret,
         bindings: String,
     },
-    /// One of its ranks has called MPI.
-    Claimed,
+    /// One of its ranks has joined the program of this turn.
+    Claimed {
+        turn: usize,
+        is_foreign: bool,
+    },
     /// All have, and this is where they run.
     Seated(Box<Locality>),
     /// Its ranks have come to the next assembly: to the first with their cards.
     Came(Vec<Vec<u8>>),
-    /// Its ranks have ended, and so count as having come to every assembly.
+    /// Its ranks have ended their program, and so count as having come to its every assembly.
     Gone,
     Sight(Sight),
     /// What `--check` has found in the job of this number, and the words for its places.

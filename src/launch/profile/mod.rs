@@ -42,6 +42,8 @@ struct Call {
 /// What the launcher adds to a rank's logbook.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Cover {
+    /// The number of its job, or of its program if that is not its script's first.
+    pub job: usize,
     pub rank: usize,
     pid: i32,
     /// When its job ended.
@@ -49,12 +51,22 @@ pub struct Cover {
 }
 
 /// The logbooks of a job that is over, as far as its ranks on this node have made them.
-pub fn logbooks(job: &Run) -> impl Iterator<Item = (Cover, Logbook)> {
+fn logbooks(job: &Run) -> impl Iterator<Item = (Cover, Logbook)> {
     let over = job.ended_at.unwrap_or_else(logbook::now);
     job.roster.members.iter().enumerate().filter_map(move |(rank, member)| {
         let rank = job.plan.world(rank);
         let pid = member.pid.map_or(rank as i32 + 1, |pid| pid.as_raw());
-        Some((Cover { rank, pid, over }, Logbook::open(&job.roster.memory, &job.plan.settings, rank)?))
+        Some((
+            Cover { job: job.recorded_as, rank, pid, over },
+            Logbook::open(&job.roster.memory, &job.plan.settings, rank)?,
+        ))
+    })
+}
+
+/// The same in pieces that can travel, each after its distance from the start.
+pub fn pieces(job: &Run) -> impl Iterator<Item = (Cover, usize, Vec<u8>)> {
+    logbooks(job).flat_map(|(cover, logbook)| {
+        Vec::from_iter(logbook.pieces(&job.roster.memory).map(|(at, bytes)| (cover, at, bytes)))
     })
 }
 
@@ -164,15 +176,15 @@ impl Recorder {
     }
 
     /// Reads the logbooks of a job that is over.
-    pub fn collect(&mut self, number: usize, job: &Run) {
-        logbooks(job).for_each(|(cover, logbook)| self.add(number, cover, logbook, 0));
+    pub fn collect(&mut self, job: &Run) {
+        logbooks(job).for_each(|(cover, logbook)| self.add(cover, logbook, 0));
     }
 
     /// Reads a logbook from a node whose clock is so many nanoseconds `ahead` of this one.
-    pub fn add(&mut self, number: usize, cover: Cover, logbook: Logbook, ahead: i64) {
+    pub fn add(&mut self, cover: Cover, logbook: Logbook, ahead: i64) {
         let ended = Some(logbook.head().ended.get()).filter(|&ended| ended != 0).unwrap_or(cover.over);
         let rank =
-            Rank { who: (number, cover.rank), pid: cover.pid, logbook, ended, ahead, jobs: &self.jobs };
+            Rank { who: (cover.job, cover.rank), pid: cover.pid, logbook, ended, ahead, jobs: &self.jobs };
         self.page.iter_mut().for_each(|(_, _, page)| page.add(&rank));
         self.trace.iter_mut().for_each(|(_, trace)| trace.add(&rank));
         self.has_data = true;

@@ -4,31 +4,53 @@ use std::{fs, io};
 
 use super::{Cause, Run, Timer};
 use crate::job::crash;
-use crate::launch::roster::Stage;
 use crate::launch::verdict::Fault;
 use crate::topo::Locality;
 
 impl Run {
-    /// Notes that a rank of some node has joined, and so waits for all of this one.
-    pub fn expect_all(&mut self) {
-        self.expected = true;
+    /// Notes that a rank of some node has joined the program of this turn, and so waits for all of this one.
+    pub fn expect_all(&mut self, turn: usize) {
+        self.expected = turn + 1;
         if let Some(absent) = self.absent {
-            self.fail(Cause::Rank(absent, Fault::NeverJoined));
+            self.fail(Cause::Rank(absent, Fault::NeverJoined(turn)));
         }
     }
 
     /// Lets the ranks go on, now that those of all nodes are there.
     pub fn welcome_across(&mut self, locality: Locality, universe: usize) -> io::Result<()> {
         let node = self.plan.share.as_ref().map_or(0, |share| share.node);
-        self.roster.welcome(&self.plan, locality.seen_from(node), universe, self.family.group(), None)
+        self.welcome_to(locality.seen_from(node), universe)
     }
 
     /// Whether ranks wait in an assembly, and all others of this node have finalized and ended.
     pub fn has_assembled(&self) -> bool {
         let members = &self.roster.members;
-        let mut all = members.iter().zip(&self.gone);
-        all.all(|(member, &gone)| member.assembling || gone && member.stage == Stage::Finalized)
+        members.iter().all(|member| member.assembling || member.has_ended())
             && members.iter().any(|member| member.assembling)
+    }
+
+    /// What this node's ranks bring to an assembly. For a barrier of PMI, the first brings what all have put.
+    pub fn cards(&mut self) -> Vec<Vec<u8>> {
+        if !self.roster.is_foreign {
+            return self.roster.cards(&self.plan);
+        }
+        let mut cards = vec![self.store.take_fresh()];
+        cards.resize(self.plan.size(), Vec::new());
+        cards
+    }
+
+    /// Completes an assembly, for which the ranks of all nodes have brought these cards.
+    pub fn assemble(&mut self, cards: &[Vec<u8>]) {
+        // Other nodes may still meet in a program that has ended here.
+        if !self.roster.welcomed {
+            return;
+        }
+        if self.roster.is_foreign {
+            self.leave_barrier(cards);
+            self.roster.assemble(&self.plan, &[]);
+        } else {
+            self.roster.assemble(&self.plan, cards);
+        }
     }
 
     /// Whether a signal or a debugger has stopped a rank.

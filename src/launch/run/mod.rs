@@ -5,9 +5,13 @@
 
 mod across;
 mod dumps;
+mod foreign;
+mod programs;
 mod report;
 mod signals;
+mod strays;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -16,20 +20,23 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
 use self::dumps::Dumps;
+use self::programs::Arrival;
 use super::Failure;
-use super::door::Claim;
-use super::events::{Events, READABLE_ONCE, Source, within};
+use super::events::{Events, READABLE, READABLE_ONCE, Source, within};
 use super::family::{Exit, Family};
 use super::memory::Victims;
 use super::offspring::Birth;
 use super::output::Output;
 use super::plan::Plan;
+use super::pmi::{Client, Store};
+use super::processes;
 use super::roster::{Roster, Stage};
 use super::signals::Received;
 use super::start::Start;
 use super::verdict::{Fault, spawn_failure};
 use crate::base::settings::GRACE;
 use crate::job::visit::Answer;
+use crate::topo::Locality;
 
 /// Ranks started between two looks at the events.
 const BATCH: usize = 64;
@@ -54,6 +61,7 @@ pub enum Cause {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Timer {
     Poll,
+    Strays,
     Stop,
     StopUnlessFinalized,
     /// Fails the job if a rank has left MPI unfinalized, and its wrapper has still not ended.
@@ -75,8 +83,21 @@ pub struct Run {
     running: usize,
     /// The first rank that went without having joined.
     absent: Option<usize>,
-    /// Whether a rank of another node has joined.
-    expected: bool,
+    /// How many MPI programs each rank has run before the current one.
+    pub turn: usize,
+    /// How many programs a rank of another node has joined.
+    expected: usize,
+    /// The ranks whose next program waits until all have ended the current one.
+    waiting: BTreeMap<usize, Arrival>,
+    /// The number that the current program has in a profile.
+    pub recorded_as: usize,
+    /// Each rank's socket for PMI, while it has one.
+    clients: Vec<Option<Client>>,
+    store: Store,
+    has_run_foreign: bool,
+    /// When a rank was first found waiting for the current program, unless that is the first.
+    awaited_since: Option<Instant>,
+    stray_pause: Duration,
     cause: Option<Cause>,
     /// The last signal that asked for its end.
     signal: Option<Received>,
@@ -107,7 +128,15 @@ impl Run {
             gone: vec![false; size],
             running: adopted.into(),
             absent: None,
-            expected: false,
+            turn: 0,
+            expected: 0,
+            waiting: BTreeMap::new(),
+            recorded_as: number,
+            clients: Vec::new(),
+            store: Store::default(),
+            has_run_foreign: false,
+            awaited_since: None,
+            stray_pause: strays::FIRST_LOOK,
             cause: None,
             signal: None,
             interrupted: false,
@@ -158,10 +187,11 @@ impl Run {
     }
 
     /// Does what is due.
-    pub fn tick(&mut self, events: &Events, now: Instant) -> nix::Result<()> {
+    pub fn tick(&mut self, events: &Events, now: Instant) -> io::Result<()> {
         while let Some(due) = self.timers.iter().position(|timer| timer.1 <= now) {
             match self.timers.swap_remove(due).0 {
                 Timer::Poll => self.poll(events)?,
+                Timer::Strays => self.look_for_strays(),
                 Timer::StopUnlessFinalized
                     if !self.roster.members.iter().any(|member| member.stage == Stage::Inside) => {}
                 Timer::Stop | Timer::StopUnlessFinalized => self.stop(),
@@ -216,27 +246,34 @@ impl Run {
         let world = self.plan.world(rank);
         let output = output.connect(self.number, world, self.plan.world_size(), events);
         let output = output.map_err(|cause| Errno::try_from(cause).unwrap_or(Errno::EIO))?;
+        let index = within(self.number, rank);
+        let (client, pmi) = self.plan.offers_pmi(rank).then(Client::new).transpose()?.unzip();
+        if let Some(client) = &client {
+            events.watch(&client.socket, READABLE, Source::Link, index)?;
+            self.set(Timer::Strays, strays::FIRST_LOOK);
+        }
         let pid = start.rank(
             &self.plan,
             rank,
             &self.roster.address.ticket(world as u32),
             &output,
+            pmi,
             self.family.group(),
         )?;
         self.family.add(pid, self.plan.debugger(rank).is_some());
         self.running += 1;
-        let pidfd = start.pidfds.then(|| self.family.pidfd(rank)).flatten();
-        let index = within(self.number, rank);
+        let pidfd = start.pidfds.then(|| processes::pidfd(pid).ok()).flatten();
         let pidfd = pidfd.filter(|pidfd| events.watch(pidfd, READABLE_ONCE, Source::Process, index).is_ok());
         if pidfd.is_none() {
             self.set(Timer::Poll, POLL);
         }
         self.pidfds.push(pidfd);
+        self.clients.push(client);
         Ok(())
     }
 
     /// Looks at the processes that no pidfd watches.
-    fn poll(&mut self, events: &Events) -> nix::Result<()> {
+    fn poll(&mut self, events: &Events) -> io::Result<()> {
         let began = Instant::now();
         for rank in 0..self.pidfds.len() {
             if self.pidfds[rank].is_none() {
@@ -248,7 +285,7 @@ impl Run {
         Ok(())
     }
 
-    fn look_at(&mut self, rank: usize, announced: bool, events: &Events) -> nix::Result<()> {
+    fn look_at(&mut self, rank: usize, announced: bool, events: &Events) -> io::Result<()> {
         self.pidfds[rank] = None;
         if self.family.look(rank)? {
             self.listen_to(rank, events)?;
@@ -259,31 +296,27 @@ impl Run {
         Ok(())
     }
 
-    pub fn admit(&mut self, claim: Claim, events: &Events) -> io::Result<()> {
-        let may_join = |&rank: &usize| rank < self.family.started() && self.stopped.is_none();
-        let Some(rank) = self.plan.local(claim.rank).filter(may_join) else { return Ok(()) };
-        match (self.roster.admit(Claim { rank, ..claim }, events)?, self.absent) {
-            (Some(fault), _) => self.fail(Cause::Rank(rank, fault)),
-            (None, Some(absent)) => self.fail(Cause::Rank(absent, Fault::NeverJoined)),
-            (None, None) => self.welcome()?,
-        }
-        Ok(())
-    }
-
     /// Lets the ranks go on, if they and their parents are all there, and the job has no other node.
     fn welcome(&mut self) -> io::Result<()> {
         let waits = self.plan.share.is_some() || self.birth.as_ref().is_some_and(|birth| !birth.awaited);
         if !self.roster.awaits_welcome() || waits {
             return Ok(());
         }
-        let (locality, parents) =
-            (self.roster.locality(&self.plan), self.birth.as_ref().map(|birth| &birth.parents));
-        self.roster.welcome(&self.plan, locality, self.plan.universe(), self.family.group(), parents)
+        let locality = self.roster.locality(&self.plan);
+        self.welcome_to(locality, self.plan.universe())
+    }
+
+    fn welcome_to(&mut self, locality: Locality, universe: usize) -> io::Result<()> {
+        if self.roster.is_foreign {
+            self.welcome_foreign(&locality, universe);
+        }
+        let parents = self.birth.as_ref().map(|birth| &birth.parents);
+        self.roster.welcome(&self.plan, locality, universe, self.family.group(), parents)
     }
 
     /// Reads what a rank has sent, and then judges it by that and by how its process ended.
-    fn listen_to(&mut self, rank: usize, events: &Events) -> nix::Result<()> {
-        let abort = self.roster.listen(rank, events)?;
+    fn listen_to(&mut self, rank: usize, events: &Events) -> io::Result<()> {
+        let abort = self.roster.listen(rank, events)?.or(self.serve_pmi(rank, events)?);
         if self.roster.ready == self.plan.size()
             && let Some(birth) = self.birth.take_if(|_| self.stopped.is_none())
         {
@@ -321,7 +354,7 @@ impl Run {
 
     /// Whether every rank has to join. A job need not use MPI at all, unless parents wait for it.
     fn awaits_all(&self) -> bool {
-        self.roster.claimed > 0 || self.expected || self.birth.is_some()
+        self.roster.claimed > 0 || self.expected > self.turn || self.birth.is_some()
     }
 
     /// Its status goes to its own parent, which also tells of a death by a signal.
@@ -363,7 +396,7 @@ impl Run {
             // Either it has ended well, or its wrapper has left it running in the background.
             (_, _, Exit::Code(0)) if linked || stage == Stage::Finalized => {}
             (_, Stage::Outside, Exit::Code(0)) if !awaits_all => {}
-            (_, Stage::Outside, Exit::Code(0)) => self.fail(Cause::Rank(rank, Fault::NeverJoined)),
+            (_, Stage::Outside, Exit::Code(0)) => self.fail(Cause::Rank(rank, Fault::NeverJoined(self.turn))),
             (_, _, Exit::Code(0)) => self.fail(Cause::Rank(rank, Fault::Unfinalized)),
             // Nobody needs it any more, and the others may still be writing their results.
             (cause, Stage::Finalized, Exit::Code(_)) => {
@@ -378,6 +411,9 @@ impl Run {
                 cause.take_if(|cause| self.stopped.is_none() && is_guess(cause));
                 self.fail(Cause::Rank(rank, Fault::Ended(exit)))
             }
+        }
+        if self.has_ended() && self.cause.is_none() && self.turn == 0 && !awaits_all {
+            self.check_unjoined();
         }
         // An agent that stops its ranks ends the job on all nodes, where others may still act on the signal.
         if self.has_ended() && (self.interrupted || answered.is_some() && self.plan.share.is_none()) {

@@ -125,7 +125,7 @@ impl Run {
         let follows = match self.cause.as_ref()? {
             Cause::Signal(signal) => return Some(*signal),
             Cause::Rank(_, fault @ Fault::Ended(_)) => fault.status() == signal_status(signal as i32),
-            Cause::Rank(rank, fault @ (Fault::Unfinalized | Fault::NeverJoined)) => {
+            Cause::Rank(rank, fault @ (Fault::Unfinalized | Fault::NeverJoined(_))) => {
                 self.fatal_signal(self.plan.world(*rank), fault).is_none()
             }
             Cause::Partner(_) => true,

@@ -3,6 +3,7 @@
 //! The first job is the one that it was started for, and the others are spawned. A failure of the first
 //! ends them all. The loop ends when every job is over and their output is out.
 
+mod programs;
 mod signals;
 mod watching;
 
@@ -11,6 +12,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
+use self::programs::Piece;
 use self::watching::Located;
 use super::Failure;
 use super::debugger::Terminal;
@@ -61,6 +63,9 @@ pub struct Supervisor<'a> {
     findings: Findings,
     /// Those that an agent has yet to pass to the head.
     untold: Vec<Located>,
+    unsent: Vec<Piece>,
+    /// Whether the user knows that a program has run on another MPI, and that ranks have long waited for one.
+    told: [bool; 2],
     next_look: Instant,
     /// The earliest failure of a spawned job, which has been told already.
     failed: Option<(usize, u8)>,
@@ -97,6 +102,8 @@ impl<'a> Supervisor<'a> {
             watch: Watch::new(settings),
             findings: Findings::default(),
             untold: Vec::new(),
+            unsent: Vec::new(),
+            told: [false; 2],
             next_look: Instant::now() + TICK,
             failed: None,
             interruption: Interruption::default(),
@@ -149,7 +156,10 @@ impl<'a> Supervisor<'a> {
     ) -> io::Result<&mut Run> {
         plan.alongside = self.running().map(|job| job.plan.size()).sum();
         let ranks = plan.size() + plan.alongside;
-        let least = ranks * (self.output.pipes_per_rank() + 1) + self.jobs.len() * FILES_A_JOB + SPARE_FILES;
+        // A socket for PMI comes on top of a link, or in place of one with a pidfd.
+        let sockets = 1 + usize::from(plan.offers_any_pmi());
+        let least =
+            ranks * (self.output.pipes_per_rank() + sockets) + self.jobs.len() * FILES_A_JOB + SPARE_FILES;
         // A rank may also have a pidfd, which the launcher can do without, and a tether.
         let (least, most, hard) = (least as u64, (least + 2 * ranks) as u64, self.limit.hard);
         self.limit.make_room(most)?;
@@ -161,7 +171,10 @@ impl<'a> Supervisor<'a> {
         if number != FIRST {
             self.output.redirection.prepare(number, plan.size())?;
         }
-        let start = Start::new(plan.size(), self.limit, stdin, hard >= most)?;
+        let start = Start::new(&plan, self.limit, stdin, hard >= most)?;
+        if plan.images.iter().any(|image| image.inherited.is_some()) {
+            self.door.offer_tickets(&self.events)?;
+        }
         let memory = JobMemory::create(plan.world_size()).map_err(io::Error::other)?;
         let (secret, seed) = given.map_or_else(|| io::Result::Ok((random()?, random()?)), Ok)?;
         let address = self.door.register(number, secret, seed, plan.world_size());
@@ -196,7 +209,7 @@ impl<'a> Supervisor<'a> {
         }
         let outcome = self.verdict().map_or(Ok(()), |failure| Err(self.output.make_way_for(failure)));
         let Some(mut recorder) = self.recorder.take() else { return outcome };
-        self.jobs.iter().for_each(|(&number, job)| recorder.collect(number, job));
+        self.jobs.values().for_each(|job| recorder.collect(job));
         recorder.conclude(outcome, &mut self.output, &self.events)
     }
 
@@ -229,6 +242,7 @@ impl<'a> Supervisor<'a> {
         for (source, index) in events {
             match source {
                 Source::Door => self.door.accept(&self.events)?,
+                Source::Tickets => self.return_tickets(),
                 Source::Caller => self.admit(index)?,
                 Source::Name => self.names.tell(index, &self.events),
                 Source::Stream => self.output.arrived(index),
@@ -269,6 +283,7 @@ impl<'a> Supervisor<'a> {
         for job in self.jobs.values_mut() {
             job.start_some(&mut self.output, &self.events);
         }
+        self.begin_programs(now);
         if self.first().is_stopped() {
             self.jobs.values_mut().for_each(Run::dismiss);
         }
@@ -288,7 +303,7 @@ impl<'a> Supervisor<'a> {
         if number != FIRST {
             let is_by_signal = self.jobs.get(&number).and_then(Run::ending_signal).is_some();
             if let Some((job, recorder)) = self.jobs.remove(&number).zip(self.recorder.as_mut()) {
-                recorder.collect(number, &job);
+                recorder.collect(&job);
             }
             // The other jobs may go on for days, so this cannot wait for the end.
             if let Some(Failure { status, message, .. }) = failure {

@@ -5,10 +5,10 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, UnixAddr};
 
 use super::{one_line, read_until, shell, wrapper};
-use crate::support::{Outcome, RMPIRUN, Run, Running, command, job, program};
+use crate::support::{Outcome, RMPIRUN, Run, Running, build, command, job, program};
 
 /// The "R of N" that each process printed, sorted.
-fn places(outcome: &Outcome) -> Vec<&str> {
+pub fn places(outcome: &Outcome) -> Vec<&str> {
     let lines = outcome.succeeds().sorted_lines().into_iter();
     lines.filter_map(|line| line.strip_prefix("rank ")?.split(" is ").next()).collect()
 }
@@ -23,6 +23,16 @@ fn ranks_join_from_behind_a_wrapper_that_closes_descriptors() {
     let text = r#"for fd in /proc/$$/fd/*; do fd=${fd##*/}; [ $fd -gt 2 ] && eval "exec $fd>&-"; done; "$0" ok; true"#;
     let outcome = shell(r#""$0" -n 2 bash -c "$1" "$2""#).arg(text).arg(program("fate")).run();
     assert_eq!(places(&outcome), ["0 of 2", "1 of 2"]);
+}
+
+#[test]
+fn ranks_join_from_behind_a_static_wrapper_that_cleans_the_environment() {
+    let starter = build("tests/programs/starter.c", &["-static"]);
+    for (function, flags) in [("execve", &[][..]), ("vfork", &["-static"])] {
+        let mut job = command(RMPIRUN);
+        job.args(["-n", "2"]).arg(&starter).arg(function).arg(build("tests/programs/fate.c", flags));
+        assert_eq!(places(&job.arg("ok").run()), ["0 of 2", "1 of 2"]);
+    }
 }
 
 #[test]
@@ -71,6 +81,23 @@ fn under_another_launcher_init_fails_with_the_remedy() {
     }
     assert_eq!(places(&command(program("fate")).arg("ok").env("PMI_SIZE", "1").run()), ["0 of 1"]);
     wrapper(1, r#"PMI_FD=9 PMI_SIZE=4 exec "$0" ok"#).run().fails().says("PMI_FD is 9");
+}
+
+#[test]
+fn under_another_launcher_a_cleaned_environment_is_an_error() {
+    use std::os::unix::process::CommandExt;
+    let under = |launcher: &str, text: &str| {
+        command("sh")
+            .arg0(launcher)
+            .args(["-c", &format!("env -i {text}; exit $?")])
+            .arg(program("fate"))
+            .run()
+    };
+    for launcher in ["/opt/bin/hydra_pmi_proxy", "slurmstepd: [7.0]"] {
+        under(launcher, "$0 ok").fails().says("a wrapper has removed its variables");
+        assert_eq!(places(&under(launcher, r#"RMPI_TICKET= $0 run "env -i $0 ok""#)), ["0 of 1"; 2]);
+    }
+    assert_eq!(places(&under("slurmstepd: [7.batch]", "$0 ok")), ["0 of 1"]);
 }
 
 #[test]

@@ -3,10 +3,12 @@
 mod command_line;
 mod crashes;
 mod ending;
+mod foreign;
 mod hosts;
 mod joining;
 mod processes;
 mod redirecting;
+mod scripts;
 mod signals;
 mod stdio;
 mod surroundings;

@@ -59,8 +59,6 @@ struct Head<'a> {
     /// Whether the nodes have emptied the output files.
     cleared: bool,
     started: bool,
-    /// Whether a rank has called MPI.
-    claimed: bool,
     finishing: bool,
     cause: Option<Cause>,
     /// How many ranks the nodes have stopped.
@@ -94,7 +92,7 @@ pub fn lead(
         let records = recorder.map(|recorder| Records::new(recorder, seed, meeting.size())).transpose()?;
         FileLimit::current()?.make_room(nodes.len() as u64 * FILES_A_NODE)?;
         let (remotes, input, signals, findings, sights, cause, interruption) = Default::default();
-        let (cleared, started, claimed, finishing, stopped) = Default::default();
+        let (cleared, started, finishing, stopped) = Default::default();
         io::Result::Ok(Head {
             job,
             serves_libraries,
@@ -115,7 +113,6 @@ pub fn lead(
             sights,
             cleared,
             started,
-            claimed,
             finishing,
             cause,
             stopped,
@@ -254,8 +251,10 @@ impl Head<'_> {
             }
             News::Ready { .. } | News::Outcome(..) => remote.channel.give_up(Break::Garbled),
             _ if remote.phase < Phase::Running => remote.channel.give_up(Break::Garbled),
-            News::Claimed if std::mem::replace(&mut self.claimed, true) => {}
-            News::Claimed => self.tell_all(Some(Order::Expect)),
+            News::Claimed { turn, is_foreign } => match self.meeting.claim(turn, is_foreign) {
+                Ok(order) => self.tell_all(order),
+                Err(failure) => self.fail(Cause::Own(failure)),
+            },
             News::Seated(locality) => {
                 if self.meeting.seat(node, *locality) {
                     let names = self.remotes.iter().map(|remote| remote.node.name.clone());

@@ -1,0 +1,64 @@
+//! A process's ancestors, and how one whose environment has been cleaned finds its launcher among them.
+
+use std::os::fd::AsFd;
+use std::sync::OnceLock;
+use std::{fs, iter};
+
+use nix::unistd::Pid;
+
+use super::{Ticket, socket, wire};
+
+/// How the name of a [`ticket_socket`] starts.
+pub const TICKET_SOCKET: &str = "rmpi-tickets-";
+
+/// A process and its ancestors, nearest first, as far as `/proc` shows them.
+pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
+    iter::successors(Some(pid), |pid| {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // After the name in parentheses come the state and the parent.
+        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        fields.split_whitespace().nth(1)?.parse().ok().filter(|&parent| parent > 0).map(Pid::from_raw)
+    })
+}
+
+/// That of this process, by the numbers that `/proc` has for them.
+fn own_lineage() -> impl Iterator<Item = Pid> {
+    let own = fs::read_link("/proc/self").ok().and_then(|own| own.to_str()?.parse().ok());
+    own.map(Pid::from_raw).into_iter().flat_map(lineage)
+}
+
+/// Whether this process or an ancestor has a file open whose name contains this.
+pub fn has_open(name: &str) -> bool {
+    let files = own_lineage().filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten();
+    let mut targets = files.filter_map(|file| file.ok()?.path().read_link().ok());
+    targets.any(|target| target.to_string_lossy().contains(name))
+}
+
+/// The program of another launcher that has started this process or an ancestor as a rank, unless rmpi runs between.
+pub fn other_launcher() -> Option<String> {
+    const STARTERS: [&str; 5] = ["hydra_pmi_proxy", "orted", "orterun", "prted", "prterun"];
+    let starter = |pid: Pid| {
+        let line = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline")).ok()?).into_owned();
+        let program = line.split('\0').next()?.rsplit('/').next()?;
+        // A batch script's and an interactive shell's steps have names, and those of `srun` numbers.
+        let step = program.strip_prefix("slurmstepd: [").and_then(|rest| rest.split_once('.'));
+        let is_task = step.is_some_and(|(_, step)| step.starts_with(|first: char| first.is_ascii_digit()));
+        (is_task || STARTERS.contains(&program)).then(|| program.trim().to_owned())
+    };
+    own_lineage().skip(1).find_map(starter).filter(|_| !has_open("/memfd:rmpi"))
+}
+
+/// The socket at which a launcher gives a rank's descendants that rank's ticket, as text.
+pub fn ticket_socket(launcher: Pid) -> String {
+    format!("{TICKET_SOCKET}{launcher}")
+}
+
+/// The ticket of the nearest rank among this process and its ancestors.
+pub fn recovered_ticket() -> Option<Ticket> {
+    static FOUND: OnceLock<Option<Ticket>> = OnceLock::new();
+    let ask = |ancestor| {
+        let (text, _) = wire::receive(socket::dial(&ticket_socket(ancestor)).ok()?.as_fd()).ok()?;
+        Ticket::parse(str::from_utf8(&text).ok()?)
+    };
+    *FOUND.get_or_init(|| own_lineage().skip(1).find_map(ask))
+}

@@ -1,0 +1,143 @@
+//! What the system's loader calls.
+
+use core::ffi::c_uint;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+use core::{ptr, slice};
+
+use super::reach::{Path, reach};
+use super::symbols::{Object, Symbol};
+use super::system::{self, string};
+use super::{MARK, SEALS, Served, TABLE_BYTES, Table, Verdict, equals, exec, judge};
+
+#[repr(C)]
+struct Room([u8; MARK.len()], [u8; TABLE_BYTES - MARK.len()]);
+
+static TABLE: Room = Room(MARK, [0; _]);
+
+/// Whether this process has been given one of the launcher's libraries.
+pub static IS_SERVED: AtomicBool = AtomicBool::new(false);
+
+const LA_FLG_BINDTO: c_uint = 1;
+const LA_FLG_BINDFROM: c_uint = 2;
+/// The program has asked for the symbol with `dlsym`, as one does that stands in for it.
+const LA_SYMB_DLSYM: c_uint = 8;
+
+/// The loader is passing the name as the program gave it, not a path that it is about to try.
+const LA_SER_ORIG: c_uint = 1;
+
+const ADVICE: &[u8] = b"rmpi: this program was built for Open MPI, whose binary interface differs; \
+    rebuild it with `rmpirun cc`, or install its build for MPICH\n";
+const UNSERVED: &[u8] = b"rmpi: cannot get a library from the launcher: it has ended, or this process \
+    has another user, or is short of memory or descriptors\n";
+const TOO_LONG: &[u8] = b"rmpi: `ulimit -f` is lower than the size of a library, which is loaded from a \
+    file in memory; raise it\n";
+
+pub fn table() -> Table<'static> {
+    // SAFETY: the table is that many bytes. Its address is read in a way that the compiler cannot see
+    // through, so it assumes nothing about bytes that the launcher has replaced.
+    Table::new(unsafe { slice::from_raw_parts(ptr::read_volatile(&(&raw const TABLE)).cast(), TABLE_BYTES) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn la_version(offered: c_uint) -> c_uint {
+    // These hooks are the same in every version, and AArch64's loader refuses an old number.
+    offered
+}
+
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stage: c_uint) -> *const u8 {
+    if stage != LA_SER_ORIG {
+        return name;
+    }
+    // SAFETY: the caller's promise.
+    let complaint = match judge(unsafe { string(name) }, &table()) {
+        Verdict::Leave => return name,
+        Verdict::Redirect { file, offset, len } => {
+            static mut ANSWER: Path = Path::new();
+            let path = &raw mut ANSWER;
+            // SAFETY: the loader holds its lock, and copies the answer before it asks again.
+            let path = unsafe { &mut *path };
+            match reach(file, path).and_then(|()| fill(path, table().source, offset, len)) {
+                Some(()) => {
+                    IS_SERVED.store(true, Relaxed);
+                    return path.as_ptr();
+                }
+                None if len > system::size_limit() => TOO_LONG,
+                None => UNSERVED,
+            }
+        }
+        Verdict::RefuseOpenMpi => ADVICE,
+    };
+    // SAFETY: the call only reads the text.
+    unsafe { system::call(system::WRITE, [2, complaint.as_ptr() as usize, complaint.len(), 0, 0]) };
+    ptr::null()
+}
+
+/// Asks to see what any object binds to in libc. A process that has loaded MPI first is no wrapper, and is spared that.
+#[unsafe(no_mangle)]
+extern "C" fn la_objopen(object: &'static Object, namespace: isize, _cookie: *mut usize) -> c_uint {
+    let is_libc =
+        || equals(object.name().rsplit(|&byte| byte == b'/').next().unwrap_or_default(), b"libc.so.6");
+    match namespace {
+        _ if IS_SERVED.load(Relaxed) => 0,
+        0 if is_libc() && exec::prepare(object).is_some() => LA_FLG_BINDTO,
+        0 => LA_FLG_BINDFROM,
+        _ => 0,
+    }
+}
+
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_symbind64(
+    symbol: &Symbol,
+    _index: c_uint,
+    _from: *mut usize,
+    _to: *mut usize,
+    flags: &c_uint,
+    name: *const u8,
+) -> usize {
+    if flags & LA_SYMB_DLSYM != 0 {
+        return symbol.value;
+    }
+    // SAFETY: the caller's promise.
+    exec::replacement(unsafe { string(name) }, symbol.value).unwrap_or(symbol.value)
+}
+
+/// Fills and seals a library's memfd, unless another process has. One that dies halfway leaves it unsealed.
+fn fill(path: &Path, source: Served, offset: usize, len: usize) -> Option<()> {
+    use system::*;
+    let file = File::open(path, O_RDWR)?;
+    // SAFETY: only calls that take two numbers are made with it.
+    let ask = |number, first, second| unsafe { call(number, [file.0, first, second, 0, 0]) };
+    let is_whole =
+        || ask(FCNTL, F_GET_SEALS, 0).is_some_and(|seals| seals & SEALS as usize == SEALS as usize);
+    if is_whole() {
+        return Some(());
+    }
+    // The lock only spares work, since all would write the same bytes.
+    ask(FLOCK, LOCK_EX, 0);
+    let mut from = Path::new();
+    if !is_whole()
+        && len <= size_limit()
+        && reach(source, &mut from).is_some()
+        && File::open(&from, O_RDONLY).and_then(|from| from.copy(offset, len, &file)).is_some()
+    {
+        ask(FCNTL, F_ADD_SEALS, SEALS as usize);
+    }
+    // Closing would not do if another thread had forked meanwhile.
+    ask(FLOCK, LOCK_UN, 0);
+    is_whole().then_some(())
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    unsafe extern "C" {
+        /// Defined nowhere, so the link fails if any code above can panic.
+        safe fn the_auditor_must_not_panic() -> !;
+    }
+    the_auditor_must_not_panic()
+}

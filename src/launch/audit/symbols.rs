@@ -1,0 +1,85 @@
+//! Looks symbols up in the objects that the system's loader has mapped.
+
+use super::equals;
+use super::system::string;
+
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
+
+/// The public start of the loader's `struct link_map`. Only the loader makes one.
+#[repr(C)]
+pub struct Object {
+    base: usize,
+    name: *const u8,
+    dynamic: *const [usize; 2],
+    _next: *const Self,
+    previous: *const Self,
+}
+
+/// `Elf64_Sym`.
+#[repr(C)]
+pub struct Symbol {
+    name: u32,
+    _kind: u16,
+    section: u16,
+    pub value: usize,
+    _size: usize,
+}
+
+impl Object {
+    pub fn name(&self) -> &[u8] {
+        // SAFETY: every object has one, which is empty for the program.
+        unsafe { string(self.name) }
+    }
+
+    /// The program, which is the first object of its namespace.
+    pub fn program(&self) -> &Self {
+        // SAFETY: the list is the loader's, and nothing that was loaded before libc is ever unloaded.
+        unsafe { self.previous.as_ref() }.map_or(self, Self::program)
+    }
+
+    /// Whether [`find`](Self::find) can tell.
+    pub fn is_searchable(&self) -> bool {
+        self.part::<u32>(DT_GNU_HASH).is_some()
+    }
+
+    fn part<T>(&self, tag: usize) -> Option<*const T> {
+        let mut entry = self.dynamic;
+        loop {
+            // SAFETY: a dynamic section ends with the tag 0.
+            match *unsafe { entry.as_ref() }? {
+                [0, _] => return None,
+                // The loader has added the base, unless the section is read-only.
+                [found, at] if found == tag => {
+                    return Some(if at < self.base { self.base + at } else { at } as _);
+                }
+                _ => entry = entry.wrapping_add(1),
+            }
+        }
+    }
+
+    /// The address of what this object defines under a name, in any version.
+    pub fn find(&self, name: &[u8]) -> Option<usize> {
+        let (hashes, symbols) = (self.part::<u32>(DT_GNU_HASH)?, self.part::<Symbol>(DT_SYMTAB)?);
+        let names = self.part::<u8>(DT_STRTAB)?;
+        let hash = name.iter().fold(5381_u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        // SAFETY: these are the reads with which the loader itself looks a name up.
+        unsafe {
+            let (count, first, filter_words) = (*hashes, *hashes.add(1), *hashes.add(2));
+            let buckets = hashes.add(4 + 2 * filter_words as usize);
+            let mut index = *buckets.add(hash.checked_rem(count)? as usize);
+            while index >= first.max(1) {
+                let symbol = &*symbols.add(index as usize);
+                if symbol.section != 0 && equals(string(names.add(symbol.name as usize)), name) {
+                    return Some(self.base + symbol.value);
+                }
+                if *buckets.add((count + index - first) as usize) & 1 == 1 {
+                    break;
+                }
+                index += 1;
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,121 @@
+//! Linux without libc.
+
+use core::arch::asm;
+use core::mem::MaybeUninit;
+use core::slice;
+
+use super::reach::Path;
+
+const fn number(x86_64: usize, aarch64: usize) -> usize {
+    if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 }
+}
+
+pub const WRITE: usize = number(1, 64);
+const MMAP: usize = number(9, 222);
+const MUNMAP: usize = number(11, 215);
+pub const FCNTL: usize = number(72, 25);
+pub const FLOCK: usize = number(73, 32);
+const CLOSE: usize = number(3, 57);
+const OPENAT: usize = number(257, 56);
+const NEWFSTATAT: usize = number(262, 79);
+const GETPPID: usize = number(110, 173);
+const GETRLIMIT: usize = number(97, 163);
+
+pub const O_RDONLY: usize = 0;
+pub const O_RDWR: usize = 2;
+const O_CLOEXEC: usize = 0o2000000;
+pub const F_ADD_SEALS: usize = 1033;
+pub const F_GET_SEALS: usize = 1034;
+pub const LOCK_EX: usize = 2;
+pub const LOCK_UN: usize = 8;
+const PROT_READ: usize = 1;
+const MAP_PRIVATE: usize = 2;
+const RLIMIT_FSIZE: usize = 1;
+
+/// Makes a system call whose sixth argument is 0.
+///
+/// # Safety
+/// As for that call.
+pub unsafe fn call(number: usize, [a, b, c, d, e]: [usize; 5]) -> Option<usize> {
+    let result: isize;
+    // SAFETY: the caller vouches for the call, and the registers that it changes are declared.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("syscall", inout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
+            in("r8") e, in("r9") 0_usize, out("rcx") _, out("r11") _, options(nostack));
+        #[cfg(target_arch = "aarch64")]
+        asm!("svc 0", in("x8") number, inout("x0") a => result, in("x1") b, in("x2") c, in("x3") d,
+            in("x4") e, in("x5") 0_usize, options(nostack));
+    }
+    result.try_into().ok()
+}
+
+/// How long this process may make a file. Past that the kernel would kill it with SIGXFSZ.
+pub fn size_limit() -> usize {
+    let mut limits = [usize::MAX; 2];
+    // SAFETY: the call writes two words.
+    unsafe { call(GETRLIMIT, [RLIMIT_FSIZE, limits.as_mut_ptr() as usize, 0, 0, 0]) };
+    limits[0]
+}
+
+pub fn parent() -> usize {
+    // SAFETY: the call takes nothing.
+    unsafe { call(GETPPID, [0; 5]) }.unwrap_or(0)
+}
+
+/// The [`identity`](super::identity) of the file at an absolute path.
+pub fn identify(path: &Path) -> Option<u64> {
+    let mut status = MaybeUninit::<[u64; 18]>::uninit();
+    // SAFETY: the call writes at most that many words, and on both processors begins with these two.
+    unsafe {
+        call(NEWFSTATAT, [0, path.as_ptr() as usize, status.as_mut_ptr() as usize, 0, 0])?;
+        let [device, inode] = status.as_ptr().cast::<[u64; 2]>().read();
+        Some(super::identity(device, inode))
+    }
+}
+
+/// A C string without its NUL.
+///
+/// # Safety
+/// It is one, and outlives the result.
+pub unsafe fn string<'a>(start: *const u8) -> &'a [u8] {
+    let mut len = 0;
+    // SAFETY: the reads end at the NUL.
+    unsafe {
+        while *start.add(len) != 0 {
+            len += 1;
+        }
+        slice::from_raw_parts(start, len)
+    }
+}
+
+pub struct File(pub usize);
+
+impl File {
+    /// `path` is absolute.
+    pub fn open(path: &Path, mode: usize) -> Option<Self> {
+        // SAFETY: the call only reads, up to the path's NUL.
+        unsafe { call(OPENAT, [0, path.as_ptr() as usize, mode | O_CLOEXEC, 0, 0]) }.map(Self)
+    }
+
+    /// Through a mapping, which unlike `sendfile` works on every file system that a program can run from.
+    pub fn copy(&self, offset: usize, len: usize, to: &Self) -> Option<()> {
+        let mut done = 0;
+        // SAFETY: the calls touch no memory but the new mapping, which covers what is read from it.
+        unsafe {
+            let map = call(MMAP, [0, offset + len, PROT_READ, MAP_PRIVATE, self.0])?;
+            while let Some(more @ 1..) = call(WRITE, [to.0, map + offset + done, len - done, 0, 0]) {
+                done += more;
+            }
+            call(MUNMAP, [map, offset + len, 0, 0, 0]);
+        }
+        (done == len).then_some(())
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is this value's own.
+        unsafe { call(CLOSE, [self.0, 0, 0, 0, 0]) };
+    }
+}

@@ -1,0 +1,85 @@
+//! Serves ranks whose program runs on another MPI. They join, meet and leave through PMI, and are judged like others.
+
+use std::io;
+
+use super::Run;
+use super::programs::Arrival;
+use crate::base::Peer;
+use crate::launch::events::Events;
+use crate::launch::pmi::{Request, Store};
+use crate::launch::roster::Stage;
+use crate::launch::verdict::Fault;
+use crate::topo::Locality;
+
+impl Run {
+    /// Answers all that a rank has asked, up to a fault.
+    pub(super) fn serve_pmi(&mut self, rank: usize, events: &Events) -> io::Result<Option<Fault>> {
+        while let Some(Some(client)) = self.clients.get_mut(rank) {
+            let member = &mut self.roster.members[rank];
+            let Ok(request) = client.receive() else {
+                self.clients[rank] = None;
+                member.forget_foreign();
+                break;
+            };
+            let is_inside = self.roster.is_foreign && self.roster.welcomed && member.stage == Stage::Inside;
+            // Another release of rmpi gives itself away with the first thing that its rank 0 puts.
+            self.has_run_foreign |=
+                self.plan.world(rank) == 0 && request.as_ref().is_some_and(Request::is_past_start);
+            match request {
+                None => break,
+                Some(Request::Init) => {
+                    let pid = client.sender;
+                    self.arrive(rank, Arrival::Foreign(pid), events)?;
+                }
+                Some(Request::Abort(code)) => return Ok(Some(Fault::Aborted(code, String::new()))),
+                Some(Request::OtherRelease(greeting)) => return Ok(Some(Fault::Mismatch(greeting))),
+                Some(Request::Unsupported(line)) => return Ok(Some(Fault::Unserved(line))),
+                Some(request) if !is_inside => {
+                    return Ok(Some(Fault::Unserved(format!(
+                        "{request:?} before `init` or after `finalize`"
+                    ))));
+                }
+                Some(Request::Query(query)) => {
+                    client.answer(&self.store.answer(query, self.plan.image(rank).app))
+                }
+                Some(Request::Barrier) => member.assembling = true,
+                Some(Request::Finalize) => {
+                    member.stage = Stage::Finalized;
+                    member.forget_foreign();
+                    client.answer("finalize_ack rc=0");
+                }
+            }
+        }
+        if self.roster.is_foreign && self.plan.share.is_none() && self.has_assembled() {
+            let cards = self.cards();
+            self.assemble(&cards);
+        }
+        Ok(None)
+    }
+
+    /// Answers each rank's `init`.
+    pub(super) fn welcome_foreign(&mut self, locality: &Locality, universe: usize) {
+        let node_of =
+            Vec::from_iter((0..self.plan.world_size()).map(|rank| locality.node(Peer(rank as u32))));
+        self.store = Store::new(self.roster.address.seed, universe, &node_of);
+        for client in self.clients.iter().flatten() {
+            client.answer("response_to_init rc=0 pmi_version=1 pmi_subversion=1");
+        }
+    }
+
+    /// Completes a barrier, to which all nodes have brought these.
+    pub(super) fn leave_barrier(&mut self, brought: &[Vec<u8>]) {
+        brought.iter().filter(|bytes| !bytes.is_empty()).for_each(|bytes| self.store.add(bytes));
+        for (member, client) in self.roster.members.iter().zip(&self.clients) {
+            client.iter().filter(|_| member.assembling).for_each(|client| client.answer("barrier_out rc=0"));
+        }
+    }
+
+    /// The words for the user, once a program has run on another MPI. Only one node has them.
+    pub fn foreign_notice(&self) -> Option<String> {
+        self.has_run_foreign.then(|| {
+            "the program runs as one job, but on its own MPI and not on rmpi: it carries that MPI, is set-user-ID, or \
+             has lost LD_AUDIT. Rebuild it with `rmpirun cc` to use rmpi".into()
+        })
+    }
+}
