@@ -101,6 +101,8 @@ pub struct Run {
     cause: Option<Cause>,
     /// The last signal that asked for its end.
     signal: Option<Received>,
+    /// The [`turn`](Self::turn) in which that came.
+    signalled_turn: usize,
     /// Whether it has a deadline because of a signal.
     interrupted: bool,
     /// Once the job has been stopped: how many ranks that ended, besides the one at fault.
@@ -139,6 +141,7 @@ impl Run {
             stray_pause: strays::FIRST_LOOK,
             cause: None,
             signal: None,
+            signalled_turn: 0,
             interrupted: false,
             stopped: None,
             ended_at: None,
@@ -307,6 +310,7 @@ impl Run {
     }
 
     fn welcome_to(&mut self, locality: Locality, universe: usize) -> io::Result<()> {
+        self.repeat_signal();
         if self.roster.is_foreign {
             self.welcome_foreign(&locality, universe);
         }

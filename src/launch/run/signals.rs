@@ -47,7 +47,7 @@ impl Run {
         if self.has_ended() || self.signal.is_some_and(|last| last.signal == signal && last.echoes(now)) {
             return;
         }
-        self.signal = Some(Received { signal, at: now });
+        (self.signal, self.signalled_turn) = (Some(Received { signal, at: now }), self.turn);
         let outlives_in_wrapper = |&(rank, pid): &(usize, Pid)| {
             pid != self.family.pid(rank) && Response::of(pid, signal) != Response::Dies
         };
@@ -59,6 +59,16 @@ impl Run {
         let dies = |pid| Response::of(pid, signal) == Response::Dies;
         if self.start.is_some() || self.adopted && self.roster.members[0].pid.is_none_or(dies) {
             self.end_by(signal, Deadline::After(self.plan.settings.time_to_end()));
+        }
+    }
+
+    /// Passes a request to end on to a program that the ranks' scripts have started since, and that knows nothing
+    /// of it. SIGINT concerns only what ran at the time.
+    pub(super) fn repeat_signal(&mut self) {
+        let is_missed =
+            |last: &mut Received| last.signal != Signal::SIGINT && self.signalled_turn < self.turn;
+        if let Some(last) = self.signal.take_if(is_missed) {
+            self.pass_on(last.signal, Instant::now());
         }
     }
 

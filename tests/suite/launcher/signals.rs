@@ -49,6 +49,15 @@ fn the_wrapper_and_the_pipe_of_a_program_that_handles_a_signal_are_spared() {
 }
 
 #[test]
+fn the_next_program_of_a_script_that_was_spared_gets_the_signal() {
+    on_both(r#""$0" save 1; echo copied; "$0" save 1000; echo late"#, &[], |running| {
+        let outcome = after(Signal::SIGTERM, running);
+        one_line(&outcome, 143, &["the job was ended by SIGTERM\n"]);
+        assert_eq!(outcome.sorted_lines(), ["copied", "copied", "saved", "saved"]);
+    });
+}
+
+#[test]
 fn a_program_outlives_a_wrapper_that_acts_on_the_signal() {
     on_both(r#"trap 'exit 143' TERM; "$0" save 4 & wait"#, &[], |running| {
         let outcome = after(Signal::SIGTERM, running);
