@@ -117,6 +117,8 @@ settings! {
     Job banks: usize = 256, ["banks"] "N" |text| number(text, 0, 1 << 20);
     /// Let MPI_Gatherv and its kin send less than expected
     Job short_blocks: bool = false, ["short-blocks"] "" switch;
+    /// Grant memory that the control group cannot hold
+    Job overcommit: bool = false, ["overcommit"] "" switch;
     /// Never read or write another rank's private memory
     Job no_kernel_copy: bool = false, ["no-kernel-copy"] "" switch;
     /// Even out waiting ranks over the CPUs (default: on)

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::assembly::Card;
+use super::commit::Committed;
 use super::{Station, Status};
 use crate::base::Result;
 use crate::shm::{
@@ -40,6 +41,7 @@ pub struct JobMemory {
     stations: Field<Station>,
     cards: Field<Card>,
     tenants: Field<Tenants>,
+    committed: Field<Committed>,
 }
 
 impl JobMemory {
@@ -55,6 +57,8 @@ impl JobMemory {
         let stations = layout.array(size);
         let (over, assemblies, cards) = (layout.array(1), layout.array(1), layout.array(size));
         let (tenants, reserves) = (layout.array(1), layout.array(1));
+        // Each rank may have two control groups of its own, below those that ranks share.
+        let committed = layout.array(2 * size + 16);
         let extent = Extent::new(0, layout.size());
         memory.grow(extent)?;
         Ok(Self {
@@ -70,6 +74,7 @@ impl JobMemory {
             stations,
             cards,
             tenants,
+            committed,
         })
     }
 
@@ -132,6 +137,10 @@ impl JobMemory {
     /// How many of this node's ranks are in a long sleep, and so leave their CPUs to the others.
     pub fn dormant(&self) -> &AtomicU32 {
         &self.first.get(self.dormant)[0]
+    }
+
+    pub(super) fn committed(&self) -> &[Committed] {
+        self.first.get(self.committed)
     }
 
     pub fn tenants(&self) -> &Tenants {

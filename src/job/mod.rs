@@ -4,6 +4,7 @@ pub mod adoption;
 pub mod ancestry;
 pub mod assembly;
 pub mod balance;
+pub mod commit;
 pub mod crash;
 pub mod finding;
 pub mod interrupts;

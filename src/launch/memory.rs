@@ -35,12 +35,7 @@ impl Victims {
         if groups.iter().find_map(own) == Some(0) {
             return None;
         }
-        let files = groups
-            .iter()
-            .flat_map(|group| ["memory.max", "memory.limit_in_bytes"].map(|file| group.join(file)));
-        let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok());
-        // No limit is written `max`, or as a number near 2^63.
-        let limit = limits.filter(|&bytes| bytes < 1 << 62).min();
+        let limit = cgroup::memory_limits(&groups, 0).iter().map(|limit| limit.bytes).min();
         let limit = limit.map(|bytes| format!(" (the control group allows {} MiB)", bytes >> 20));
         Some(format!(", most likely from the out-of-memory killer{}", limit.unwrap_or_default()))
     }

@@ -11,19 +11,24 @@ use super::hints::{Hints, alignment};
 use super::layout::{Control, Layout, shared_offsets};
 use super::memory::{Block, View, shared_place};
 use super::remote::{Exposure, Porter};
-use super::window::{Card, Flavor, Target, Window};
+use super::window::{Card, Flavor, Target, Whole, Window};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Info, Rank, Result};
 use crate::coll::forms::Allgather;
 use crate::coll::{Blocks, Team};
 use crate::comm::Comm;
 use crate::datatype::Buffer;
+use crate::job::commit::Commitment;
 use crate::p2p::engine;
 use crate::shm::{APART, page_size};
 
 /// What a rank can fail with, numbered from one in its [`Card`].
 const FAILURES: [ErrorClass; 5] =
     [ErrorClass::NoMem, ErrorClass::Size, ErrorClass::Disp, ErrorClass::InfoValue, ErrorClass::Arg];
+
+/// Any rank's error may be the one that ends the job, so all name the causes.
+const LACK_OF_MEMORY: &str =
+    ": the machine, its control group (see --overcommit) or `ulimit -f -v` leaves no room";
 
 /// What one rank asks of a new window.
 pub struct Wish<'a> {
@@ -74,6 +79,21 @@ impl Window {
     /// Memory of the program's may be read and written by other ranks until the window is freed.
     pub unsafe fn create(comm: &Comm, wish: Wish<'_>) -> Result<Self> {
         comm.require_intra()?;
+        // SAFETY: the caller's promise.
+        let attempt = || unsafe { Self::attempt(comm, &wish) };
+        attempt().or_else(|error| {
+            if error.class() != ErrorClass::NoMem {
+                return Err(error);
+            }
+            // Another rank may not yet have freed its part of an earlier window. After this all have.
+            agree(comm.team(), Card::zeroed(), Ok(()))?;
+            attempt()
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::create`].
+    unsafe fn attempt(comm: &Comm, wish: &Wish<'_>) -> Result<Self> {
         let (team, layout, hints) = (comm.team(), Layout::new(comm.size()), Hints::new(wish.hints));
         let mut card = Card::zeroed();
         (card.size, card.unit) = (wish.size as usize, wish.unit as usize);
@@ -95,8 +115,9 @@ impl Window {
                 "the ranks are on several nodes: split the communicator with MPI_COMM_TYPE_SHARED first"
             ));
         }
-        let whole =
+        let shared =
             (wish.flavor == Flavor::Shared).then(|| share(team, &mut cards, &mut data)).transpose()?;
+        let (whole, _commitment) = shared.unzip();
         let peers = team.group().peers().iter();
         let targets: Box<[_]> = peers.zip(cards).map(|(&peer, card)| Target::new(peer, card)).collect();
         targets[comm.rank().index()].control.get_or_init(|| Control(control.view().clone()));
@@ -112,6 +133,7 @@ impl Window {
             whole,
             porter,
             _blocks: (control, data),
+            _commitment,
             _exposure: exposure,
             team: Arc::clone(team),
         })
@@ -119,7 +141,7 @@ impl Window {
 }
 
 /// Has the first rank allocate all parts of a shared window as one block, and the others map it.
-fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result<(View, Vec<usize>)> {
+fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result<(Whole, Commitment)> {
     let (me, first) = (team.rank().index(), Rank(0));
     let alignment = cards.iter().map(|card| 1 << card.alignment).fold(page_size(), usize::max);
     let spacing = if cards.iter().all(|card| card.allows_gaps != 0) { alignment } else { 1 };
@@ -129,11 +151,14 @@ fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result
     let offsets = offsets.ok_or_else(|| refused(error!(NoMem, "that overflows an address")))?;
 
     let mut card = cards[me];
-    let block = (team.rank() == first).then(|| Block::zeroed(offsets[cards.len()], alignment)).transpose();
+    let block =
+        (team.rank() == first).then(|| Block::zeroed_for_all(offsets[cards.len()], alignment)).transpose();
     if let Ok(Some(block)) = &block {
         card.data = block.view().place();
     }
-    (*data, *cards) = agree(team, card, block).map_err(refused)?;
+    let brought = block.and_then(|block| Ok((block, Commitment::new(engine().job(), card.size)?)));
+    let commitment;
+    ((*data, commitment), *cards) = agree(team, card, brought).map_err(refused)?;
 
     let (owner, place) = (team.group().peer(first), cards[first.index()].data);
     let view = match data {
@@ -145,7 +170,7 @@ fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result
     let (view, all) = agree(team, card, view).map_err(refused)?;
     view.keep_in_dumps();
     *cards = all;
-    Ok((view, offsets))
+    Ok(((view, offsets), commitment))
 }
 
 /// Gives all ranks' cards, unless any rank's `outcome` is a failure. Then all fail with the class of the first.
@@ -163,9 +188,10 @@ fn agree<T>(team: &Team, mut card: Card, outcome: Result<T>) -> Result<(T, Vec<C
     match cards.iter().position(|card| card.failure != 0) {
         Some(rank) if outcome.is_ok() || cards[rank].failure != card.failure => {
             let (class, size) = (FAILURES[usize::from(cards[rank].failure) - 1], cards[rank].size as i64);
+            let hint = if class == ErrorClass::NoMem { LACK_OF_MEMORY } else { "" };
             Err(Error::new(
                 class,
-                format_args!("rank {rank} failed, whose part of the window has {size} bytes"),
+                format_args!("rank {rank} failed, whose part of the window has {size} bytes{hint}"),
             ))
         }
         _ => Ok((outcome?, cards)),

@@ -18,6 +18,7 @@ use crate::base::error::ensure;
 use crate::base::lock::Lock;
 use crate::base::{Error, Info, Peer, Rank, Result};
 use crate::coll::{Group, Team};
+use crate::job::commit::Commitment;
 use crate::p2p::{Hold, engine};
 use crate::shm::Alarm;
 
@@ -63,6 +64,9 @@ pub(super) struct Card {
     pub allows_gaps: u16,
 }
 
+/// The start of a shared window, and the offset of each part.
+pub(super) type Whole = (View, Vec<usize>);
+
 /// A window. All its ranks must [`free`](Self::free) it before any drops it.
 pub struct Window {
     /// By rank.
@@ -75,12 +79,13 @@ pub struct Window {
     pub(super) layout: Layout,
     pub(super) hints: Mutex<Hints>,
     pub(super) attached: Mutex<Attached>,
-    /// The start of a shared window, and the offset of each part.
-    pub(super) whole: Option<(View, Vec<usize>)>,
+    pub(super) whole: Option<Whole>,
     /// In a window that spans nodes. It goes before the control block, which gives it its name.
     pub(super) porter: Option<Porter>,
     /// This rank's control block, and any data that it allocated.
     pub(super) _blocks: (Block, Option<Block>),
+    /// For this rank's part of a shared window.
+    pub(super) _commitment: Option<Commitment>,
     pub(super) _exposure: Option<Exposure>,
     /// Keeps the ranks' jobs in reach after the communicator is freed. No collective runs on it.
     pub(super) team: Arc<Team>,

@@ -115,6 +115,11 @@ impl Memory {
         }
     }
 
+    /// The bytes of its pages that have been touched.
+    pub fn resident(&self) -> u64 {
+        fstat(&self.file).map_or(0, |facts| facts.st_blocks as u64 * 512)
+    }
+
     /// Maps a range that the memory has grown to hold.
     pub fn map(&self, extent: Extent) -> Result<Segment> {
         self.map_aligned(extent, 0, 1)

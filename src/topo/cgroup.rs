@@ -1,6 +1,7 @@
-//! The limits that control groups, version 1 or 2, put on this process's CPUs, and where those on its memory are.
+//! The limits that control groups, version 1 or 2, put on this process's CPUs and memory.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::CpuSet;
@@ -37,6 +38,63 @@ impl Limits {
 pub fn memory_folders(root: &Path) -> Vec<PathBuf> {
     let read = |file| fs::read_to_string(root.join(file)).unwrap_or_default();
     folders(root, &read("proc/self/cgroup"), &read("proc/self/mountinfo"), "memory").unwrap_or_default()
+}
+
+/// A control group's limit on the memory of all its processes.
+pub struct MemoryLimit {
+    /// The same in every process, and never zero.
+    pub group: u64,
+    /// With any swap that the group may use.
+    pub bytes: u64,
+    folder: PathBuf,
+}
+
+/// The bytes that a group uses and that the kernel cannot drop, so without the cache of files.
+pub struct MemoryUsage {
+    pub total: u64,
+    /// Those of them that are shared memory.
+    pub shared: u64,
+}
+
+/// No limit is written `max`, or as a number near 2^63.
+fn bytes_in(folder: &Path, file: &str) -> Option<u64> {
+    fs::read_to_string(folder.join(file)).ok()?.trim().parse().ok().filter(|&bytes| bytes < 1 << 62)
+}
+
+fn statistic(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+}
+
+/// The limits among [`memory_folders`], on a machine with so many bytes of swap.
+pub fn memory_limits(folders: &[PathBuf], swap: u64) -> Vec<MemoryLimit> {
+    let swap = match swap {
+        0 => 0,
+        _ => folders.iter().filter_map(|folder| bytes_in(folder, "memory.swap.max")).fold(swap, u64::min),
+    };
+    let limit = |folder: &PathBuf| {
+        let own = bytes_in(folder, "memory.max").or_else(|| bytes_in(folder, "memory.limit_in_bytes"));
+        // Version 1 tells a container of the groups above its mount. The root has none, and is slow to read.
+        let is_top = Some(folder) == folders.last() && !folder.join("cgroup.sane_behavior").exists();
+        let text = is_top.then(|| fs::read_to_string(folder.join("memory.stat")).ok()).flatten();
+        let hidden = text.and_then(|text| statistic(&text, "hierarchical_memory_limit"));
+        let memory = own.into_iter().chain(hidden.filter(|&bytes| bytes < 1 << 62)).min()?;
+        let bytes = bytes_in(folder, "memory.memsw.limit_in_bytes").into_iter().fold(memory + swap, u64::min);
+        Some(MemoryLimit { group: fs::metadata(folder).ok()?.ino().max(1), bytes, folder: folder.clone() })
+    };
+    folders.iter().filter_map(limit).collect()
+}
+
+impl MemoryLimit {
+    pub fn usage(&self) -> Option<MemoryUsage> {
+        // Version 1 has the first of these, and version 2 the others.
+        const OTHER: [&str; 6] =
+            ["total_rss", "anon", "pagetables", "kernel_stack", "slab_unreclaimable", "sock"];
+        let text = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
+        // In version 1 the second leaves out the groups below.
+        let shared = ["total_shmem", "shmem"].iter().find_map(|name| statistic(&text, name)).unwrap_or(0);
+        let other: u64 = OTHER.iter().filter_map(|name| statistic(&text, name)).sum();
+        Some(MemoryUsage { total: shared + other, shared })
+    }
 }
 
 /// The folder of this process's group for a controller, then those of the groups above it.

@@ -11,7 +11,6 @@ mod biased_lock;
 #[path = "../../src/job/journal.rs"]
 mod journal;
 #[path = "../../src/shm/latch.rs"]
-#[expect(dead_code, reason = "the models need not name all of it")]
 mod latch;
 #[path = "../../src/coll/board/protocol.rs"]
 mod protocol;

@@ -134,5 +134,36 @@ static void many_blocks(void) {
     CHECK(mappings() < 2000);
 }
 
+/* Four ranks in a control group of 256 MiB, of which 20 are in use. */
+static void control_group(void) {
+    static void *blocks[1000];
+    MPI_Win first, second;
+    char *base;
+    return_errors();
+    for (int shared = 0; shared < 2; shared++) {
+        __typeof__(MPI_Win_allocate) *allocate = shared ? MPI_Win_allocate_shared : MPI_Win_allocate;
+        CHECK_FAILS(allocate(60 * MIB, 1, MPI_INFO_NULL, WORLD, &base, &first), MPI_ERR_NO_MEM);
+        CHECK_EQ(allocate(35 * MIB, 1, MPI_INFO_NULL, WORLD, &base, &first), MPI_SUCCESS);
+        CHECK_FAILS(allocate(35 * MIB, 1, MPI_INFO_NULL, WORLD, &base, &second), MPI_ERR_NO_MEM);
+        CHECK_FAILS(MPI_Alloc_mem(120 * MIB, MPI_INFO_NULL, &base), MPI_ERR_NO_MEM);
+        MPI_Win_free(&first);
+        /* Each rank needs the room that another is still giving back. */
+        for (int owner = 0; owner < size; owner++) {
+            MPI_Aint bytes = rank == owner ? 160 * MIB : 0;
+            CHECK_EQ(allocate(bytes, 1, MPI_INFO_NULL, WORLD, &base, &first), MPI_SUCCESS);
+            memset(base, 1, bytes);
+            MPI_Win_free(&first);
+        }
+        MPI_Barrier(WORLD);
+    }
+    /* Small blocks count only when they are touched. */
+    for (int i = 0; i < LENGTH(blocks); i++) CHECK_EQ(MPI_Alloc_mem(300 * KIB, MPI_INFO_NULL, &blocks[i]), MPI_SUCCESS);
+}
+
+static void sparse(void) {
+    MPI_Win win = used_window(300 * MIB, 1);
+    MPI_Win_free(&win);
+}
+
 MAIN(MPI_THREAD_SINGLE, SCENARIO(windows), SCENARIO(communicators), SCENARIO(files), SCENARIO(spawns),
-     SCENARIO(many_blocks))
+     SCENARIO(many_blocks), SCENARIO(control_group), SCENARIO(sparse))

@@ -26,3 +26,29 @@ fn freed_communicators_leave_no_memory_taken() {
 fn blocks_and_regions_may_outnumber_the_kernels_mappings() {
     job(2, "memory").arg("many_blocks").run().succeeds();
 }
+
+#[test]
+fn memory_that_the_control_group_cannot_hold_is_refused() {
+    // Few users may make a control group, so files that describe one cover the real ones.
+    const SCRIPT: &str = r#"
+        for point in $(awk '$3 ~ /^cgroup/ { print $2 }' /proc/self/mounts); do
+            mount -t tmpfs tmpfs $point && cd $point || exit
+            echo $((256 << 20)) >memory.max; echo 0 >memory.swap.max
+            printf 'anon %d\nfile %d\nshmem 0\n' $((20 << 20)) $((230 << 20)) >memory.stat
+        done
+        [ -n "$point" ] && exec "$@""#;
+    let confined = || {
+        let mut command = command("env");
+        command.args(["unshare", "-rm", "sh", "-c", SCRIPT, "sh"]);
+        command
+    };
+    if !confined().arg("true").run().status.success() {
+        return eprintln!("no mount namespace can be made here, or no control group is mounted");
+    }
+    let play = |options: &[&str], scenario| {
+        confined().args([RMPIRUN, "-n", "4"]).args(options).arg(program("memory")).arg(scenario).run()
+    };
+    play(&[], "control_group").succeeds();
+    play(&[], "sparse").fails().says("the control group allows 256 MiB").says("--overcommit");
+    play(&["--overcommit"], "sparse").succeeds();
+}

@@ -164,7 +164,7 @@ unsafe fn update(
         (origin, result.map(|result| result.buffer(["result_addr", "result_count"])).transpose()?)
     };
     target.with_aim(object, |aim| {
-        if ty != target.3 && origin.len() > 0 && aim.count > 0 {
+        if ty != target.3 && !origin.is_empty() && aim.count > 0 {
             ty.of(count as usize)?.check_operands(op, aim.ty)?;
         }
         object.window.accumulate(op, &origin, result.as_ref(), aim)

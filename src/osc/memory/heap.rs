@@ -18,6 +18,7 @@ use crate::base::Result;
 use crate::base::counters::{Counter, count};
 use crate::base::error::{ensure, error};
 use crate::job::JobMemory;
+use crate::job::commit::{Commitment, machine_memory};
 use crate::p2p::engine;
 use crate::shm::pages::Pages;
 use crate::shm::{APART, Extent, Segment, fork, page_size};
@@ -39,6 +40,11 @@ enum Holder {
     Program,
 }
 
+type Commit = fn(usize) -> Result<Commitment>;
+
+const COMMITTED: Commit = |bytes| Commitment::new(engine().job(), bytes);
+const UNCOMMITTED: Commit = |_| Ok(Commitment::default());
+
 /// A segment, cut into equal blocks.
 struct Area {
     segment: Arc<Segment>,
@@ -49,6 +55,7 @@ struct Area {
     taken: Vec<bool>,
     /// Those of them that are free again.
     free: Vec<usize>,
+    _commitment: Commitment,
 }
 
 impl Area {
@@ -78,13 +85,14 @@ impl Heap {
         Self { areas: BTreeMap::new(), roomy: BTreeSet::new(), spare: BTreeMap::new() }
     }
 
-    /// Gives a block, and whether it is still all zeroes.
+    /// Gives a block, and whether it is still all zeroes. `commit` may refuse the bytes of a new segment.
     fn take(
         &mut self,
         memory: &JobMemory,
         bytes: usize,
         alignment: usize,
         holder: Holder,
+        commit: Commit,
     ) -> Result<(View, bool)> {
         let pooled = bytes <= LARGEST_POOLED && alignment <= page_size();
         let address = if pooled {
@@ -92,10 +100,10 @@ impl Heap {
             let (class, len) = ((holder, grain), SMALLEST_POOL.max(FEWEST_BLOCKS * grain));
             match self.roomy.range((class, 0)..(class, usize::MAX)).next() {
                 Some(&(_, address)) => address,
-                None => self.add(memory, segment(memory, len, 1)?, holder, Some(grain)),
+                None => self.add(memory, segment(memory, len, 1, commit)?, holder, Some(grain)),
             }
         } else {
-            self.add(memory, segment(memory, bytes.max(1), alignment)?, holder, None)
+            self.add(memory, segment(memory, bytes.max(1), alignment, commit)?, holder, None)
         };
         let area = self.areas.get_mut(&address).expect("the area was just found");
         let reused = area.free.pop();
@@ -110,7 +118,13 @@ impl Heap {
         Ok((View::new(Arc::clone(&area.segment), index * area.grain), reused.is_none()))
     }
 
-    fn add(&mut self, memory: &JobMemory, segment: Segment, holder: Holder, grain: Option<usize>) -> usize {
+    fn add(
+        &mut self,
+        memory: &JobMemory,
+        (segment, _commitment): (Segment, Commitment),
+        holder: Holder,
+        grain: Option<usize>,
+    ) -> usize {
         let (address, Extent { offset, len }) = (segment.start().expose_provenance(), segment.extent());
         if holder == Holder::Program {
             let file = memory.memory().as_fd().as_raw_fd();
@@ -121,7 +135,15 @@ impl Heap {
         let (segment, taken, free) = (Arc::new(segment), Vec::new(), Vec::new());
         self.areas.insert(
             address,
-            Area { segment, grain: grain.unwrap_or(len), pooled: grain.is_some(), holder, taken, free },
+            Area {
+                segment,
+                grain: grain.unwrap_or(len),
+                pooled: grain.is_some(),
+                holder,
+                taken,
+                free,
+                _commitment,
+            },
         );
         address
     }
@@ -164,22 +186,23 @@ impl Heap {
     }
 }
 
-fn segment(memory: &JobMemory, bytes: usize, alignment: usize) -> Result<Segment> {
+fn segment(
+    memory: &JobMemory,
+    bytes: usize,
+    alignment: usize,
+    commit: Commit,
+) -> Result<(Segment, Commitment)> {
     // The kernel grants a file of any size, and would kill some process when its pages are touched.
-    // SAFETY: the structure is all integers, and the call only fills it.
-    let most = unsafe {
-        let mut machine = std::mem::zeroed::<libc::sysinfo>();
-        libc::sysinfo(&mut machine);
-        (machine.totalram + machine.totalswap) as usize * machine.mem_unit as usize
-    };
-    ensure!(bytes <= most, NoMem, "the machine has {most} bytes of memory and swap");
+    let (ram, swap) = machine_memory();
+    ensure!(bytes as u64 <= ram + swap, NoMem, "the machine has {} bytes of memory and swap", ram + swap);
+    let commitment = commit(bytes)?;
     count(Counter::WindowSegments);
-    memory.allocate_aligned(bytes, alignment)
+    Ok((memory.allocate_aligned(bytes, alignment)?, commitment))
 }
 
-fn take(bytes: usize, alignment: usize, holder: Holder) -> Result<(View, bool)> {
+fn take(bytes: usize, alignment: usize, holder: Holder, commit: Commit) -> Result<(View, bool)> {
     ensure!(!fork::is_child(), Other, "it was called in a forked child, which is no rank");
-    let taken = heap().take(&engine().job().memory, bytes, alignment, holder);
+    let taken = heap().take(&engine().job().memory, bytes, alignment, holder, commit);
     taken.map_err(|cause| error!(NoMem, "{bytes} bytes cannot be allocated: {cause}"))
 }
 
@@ -189,12 +212,21 @@ pub struct Block(View);
 impl Block {
     /// A block with any contents.
     pub fn new(bytes: usize, alignment: usize) -> Result<Self> {
-        Ok(Self(take(bytes, alignment, Holder::Library)?.0))
+        Ok(Self(take(bytes, alignment, Holder::Library, COMMITTED)?.0))
     }
 
     /// A block of zeroes.
     pub fn zeroed(bytes: usize, alignment: usize) -> Result<Self> {
-        let (view, is_fresh) = take(bytes, alignment, Holder::Library)?;
+        Self::cleared(bytes, alignment, COMMITTED)
+    }
+
+    /// The same, where the ranks that will touch it hold the [`Commitment`]s.
+    pub fn zeroed_for_all(bytes: usize, alignment: usize) -> Result<Self> {
+        Self::cleared(bytes, alignment, UNCOMMITTED)
+    }
+
+    fn cleared(bytes: usize, alignment: usize, commit: Commit) -> Result<Self> {
+        let (view, is_fresh) = take(bytes, alignment, Holder::Library, commit)?;
         if !is_fresh {
             // SAFETY: the block has these bytes, and nobody else knows of it yet.
             unsafe { view.start().write_bytes(0, bytes) };
@@ -224,7 +256,7 @@ pub fn give(bytes: usize, alignment: usize) -> Result<*mut u8> {
         ensure!(!start.is_null(), NoMem, "{bytes} bytes cannot be allocated");
         return Ok(start.cast());
     }
-    Ok(take(bytes, alignment, Holder::Program)?.0.start())
+    Ok(take(bytes, alignment, Holder::Program, COMMITTED)?.0.start())
 }
 
 /// Frees what [`give`] gave.
@@ -268,7 +300,7 @@ mod tests {
             let (memory, mut heap, mut held) = (JobMemory::create(1).unwrap(), Heap::new(), Vec::new());
             for (power, nudge, alignment, freed) in steps {
                 let (bytes, alignment) = ((1 << power) + nudge - 1, 1 << alignment);
-                let start = heap.take(&memory, bytes, alignment, Holder::Program).unwrap().0.start().addr();
+                let start = heap.take(&memory, bytes, alignment, Holder::Program, UNCOMMITTED).unwrap().0.start().addr();
                 let end = start + bytes.max(1);
                 prop_assert_eq!(start % alignment.max(APART), 0);
                 prop_assert!(held.iter().all(|&(other, other_end)| end <= other || other_end <= start));
@@ -292,7 +324,7 @@ mod tests {
     #[test]
     fn a_large_block_maps_only_its_own_pages() {
         let (memory, mut heap, bytes) = (JobMemory::create(1).unwrap(), Heap::new(), (1 << 20) + 1);
-        let start = heap.take(&memory, bytes, 64, Holder::Library).unwrap().0.start().addr();
+        let start = heap.take(&memory, bytes, 64, Holder::Library, UNCOMMITTED).unwrap().0.start().addr();
         assert_eq!(heap.areas[&start].segment.extent().len, (1 << 20) + page_size());
     }
 }

@@ -3,7 +3,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use super::lists;
-use crate::topo::{Level, Machine};
+use crate::topo::{Level, Machine, cgroup};
 
 /// A folder that stands for `/`.
 struct Root(TempDir);
@@ -142,4 +142,41 @@ fn version_1_is_found_in_a_containers_mounts() {
     let root = root.file(quota, "-1");
     assert_eq!(root.read("0-15").capacity, 6);
     assert_eq!(root.file(quota, "50000").read("0-15").capacity, 1);
+}
+
+/// Each limit on memory, with what its group uses in all and of shared memory.
+fn memory(root: &Root, swap: u64) -> Vec<[u64; 3]> {
+    let limits = cgroup::memory_limits(&cgroup::memory_folders(root.0.path()), swap);
+    let row =
+        |limit: &cgroup::MemoryLimit| limit.usage().map(|usage| [limit.bytes, usage.total, usage.shared]);
+    limits.iter().filter_map(row).collect()
+}
+
+#[test]
+fn nested_memory_limits_count_swap_and_not_the_cache_of_files() {
+    let root = Root::new()
+        .file("proc/self/cgroup", "0::/job/step/task")
+        .file("proc/self/mountinfo", "30 20 0:26 / /groups rw - cgroup2 none rw")
+        .file("groups/job/step/task/memory.max", "max")
+        .file("groups/job/step/task/memory.swap.max", "50")
+        .file("groups/job/step/memory.max", "1000")
+        .file("groups/job/step/memory.stat", "anon 100\nanon_thp 7\nfile 800\npagetables 3\nshmem 20")
+        .file("groups/job/memory.max", "2000")
+        .file("groups/job/memory.stat", "anon 1500\nshmem 30");
+    assert_eq!(memory(&root, 0), [[1000, 123, 20], [2000, 1530, 30]]);
+    assert_eq!(memory(&root, 9000), [[1050, 123, 20], [2050, 1530, 30]]);
+}
+
+#[test]
+fn version_1_tells_a_container_the_memory_limit_above_its_mount() {
+    let statistics =
+        "rss 1\nshmem 2\nhierarchical_memory_limit 1000\ntotal_cache 900\ntotal_rss 100\ntotal_shmem 20";
+    let root = Root::new()
+        .file("proc/self/cgroup", "4:memory:/pod/box")
+        .file("proc/self/mountinfo", "30 20 0:26 /pod/box /groups rw - cgroup none rw,memory")
+        .file("groups/memory.limit_in_bytes", "9223372036854771712")
+        .file("groups/memory.memsw.limit_in_bytes", "1200")
+        .file("groups/memory.stat", statistics);
+    assert_eq!(memory(&root, 0), [[1000, 120, 20]]);
+    assert_eq!(memory(&root, 9000), [[1200, 120, 20]]);
 }
