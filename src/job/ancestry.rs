@@ -4,9 +4,13 @@ use std::os::fd::AsFd;
 use std::sync::OnceLock;
 use std::{fs, iter};
 
+use nix::errno::Errno;
+use nix::poll::PollFlags;
 use nix::unistd::Pid;
 
 use super::{Ticket, socket, wire};
+use crate::base::Result;
+use crate::base::error::error;
 
 /// How the name of a [`ticket_socket`] starts.
 pub const TICKET_SOCKET: &str = "rmpi-tickets-";
@@ -54,11 +58,26 @@ pub fn ticket_socket(launcher: Pid) -> String {
 }
 
 /// The ticket of the nearest rank among this process and its ancestors.
-pub fn recovered_ticket() -> Option<Ticket> {
-    static FOUND: OnceLock<Option<Ticket>> = OnceLock::new();
-    let ask = |ancestor| {
-        let (text, _) = wire::receive(socket::dial(&ticket_socket(ancestor)).ok()?.as_fd()).ok()?;
-        Ticket::parse(str::from_utf8(&text).ok()?)
+pub fn recovered_ticket() -> Result<Option<Ticket>> {
+    static FOUND: OnceLock<Result<Option<Ticket>>> = OnceLock::new();
+    FOUND.get_or_init(|| own_lineage().skip(1).find_map(ask).transpose()).clone()
+}
+
+/// `None` unless this ancestor is a launcher, and one of its ranks is between. Any user can take the socket's name, so
+/// nothing waits for a stranger.
+fn ask(ancestor: Pid) -> Option<Result<Ticket>> {
+    let name = ticket_socket(ancestor);
+    let link = match socket::knock(&name) {
+        Err(Errno::EACCES) if socket::listener(&name) == Some(ancestor) => {
+            return Some(Err(error!(
+                Other,
+                "a wrapper has changed this rank's user, and rmpirun (pid {ancestor}) admits only its own: run \
+                 rmpirun as this user, or set {} empty to run alone",
+                Ticket::VARIABLE
+            )));
+        }
+        link => link.ok()?,
     };
-    *FOUND.get_or_init(|| own_lineage().skip(1).find_map(ask))
+    socket::await_ready(link.as_fd(), PollFlags::POLLIN, None).ok()?;
+    Ticket::parse(str::from_utf8(&wire::receive(link.as_fd()).ok()?.0).ok()?).map(Ok)
 }

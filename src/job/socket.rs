@@ -55,11 +55,20 @@ pub fn knock(name: &str) -> nix::Result<OwnedFd> {
     open(name, NONBLOCKING)
 }
 
+/// The process that listens under a name, whatever its user.
+pub fn listener(name: &str) -> Option<Pid> {
+    let link = call(name, NONBLOCKING).ok()?;
+    Some(Pid::from_raw(getsockopt(&link, sockopt::PeerCredentials).ok()?.pid()))
+}
+
 fn open(name: &str, flags: SockFlag) -> nix::Result<OwnedFd> {
+    Link::with_own_user(call(name, flags)?).map(|link| link.socket).ok_or(Errno::EACCES)
+}
+
+fn call(name: &str, flags: SockFlag) -> nix::Result<OwnedFd> {
     let link = socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)?;
     let address = UnixAddr::new_abstract(name.as_bytes())?;
-    retry(|| connect(link.as_raw_fd(), &address))?;
-    Link::with_own_user(link).map(|link| link.socket).ok_or(Errno::EACCES)
+    retry(|| connect(link.as_raw_fd(), &address)).map(|()| link)
 }
 
 /// Blocks until a socket is ready or closed. Past the deadline it fails with `ETIMEDOUT`.

@@ -29,7 +29,7 @@ impl Ticket {
 
     /// The ticket that this process was given, or that a wrapper has taken from it. An empty variable asks for none.
     pub fn find() -> Result<Option<Self>> {
-        if is_set() { Self::from_env() } else { Ok(ancestry::recovered_ticket()) }
+        if is_set() { Self::from_env() } else { ancestry::recovered_ticket() }
     }
 
     /// The ticket in this process's environment, if any.

@@ -36,6 +36,18 @@ fn ranks_join_from_behind_a_static_wrapper_that_cleans_the_environment() {
 }
 
 #[test]
+fn a_wrapper_that_changes_the_user_and_cleans_the_environment_is_an_error() {
+    if !nix::unistd::geteuid().is_root() {
+        return eprintln!("skipped: only root can act as another user");
+    }
+    // The other user may be unable to enter the programs' folder.
+    let text = r#"exec "$1" execv /usr/bin/setpriv --reuid=65534 /proc/self/fd/0 ok <"$0""#;
+    let mut job = super::script(2, text);
+    job.args(["fate", "starter"].map(|name| build(&format!("tests/programs/{name}.c"), &["-static"])));
+    job.run().fails().says("a wrapper has changed this rank's user");
+}
+
+#[test]
 fn several_programs_make_one_world() {
     let outcome = job(1, "fate").args(["ok", ":", "-n", "2"]).arg(program("fate")).arg("ok").run();
     assert_eq!(places(&outcome), ["0 of 3", "1 of 3", "2 of 3"]);
