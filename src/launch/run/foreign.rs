@@ -29,6 +29,10 @@ impl Run {
                 None => break,
                 Some(Request::Init) => {
                     let pid = client.sender;
+                    // The program before it may have ended since the last look.
+                    if let Some(fault) = self.roster.listen(rank, events)? {
+                        return Ok(Some(fault));
+                    }
                     self.arrive(rank, Arrival::Foreign(pid), events)?;
                 }
                 Some(Request::Abort(code)) => return Ok(Some(Fault::Aborted(code, String::new()))),
