@@ -69,11 +69,13 @@ const DT_SYMTAB: usize = 6;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 
 type FindObject = unsafe extern "C" fn(Address, *mut Found) -> c_int;
-type Visit = unsafe extern "C" fn(&Object, usize, &mut (usize, Option<Library>)) -> c_int;
+type Visit = unsafe extern "C" fn(&Object, usize, Address) -> c_int;
+/// The address that is sought, and the library that holds it.
+type Search = (usize, Option<Library>);
 
 unsafe extern "C" {
     fn dlsym(handle: Address, name: *const c_char) -> Address;
-    fn dl_iterate_phdr(visit: Visit, state: &mut (usize, Option<Library>)) -> c_int;
+    fn dl_iterate_phdr(visit: Visit, search: Address) -> c_int;
 }
 
 /// `_dl_find_object`, which takes no lock. glibc has it from 2.35 on.
@@ -115,7 +117,9 @@ impl Library {
 
     #[inline(never)]
     fn search(address: Address) -> Option<Self> {
-        unsafe extern "C" fn visit(object: &Object, _: usize, state: &mut (usize, Option<Library>)) -> c_int {
+        unsafe extern "C" fn visit(object: &Object, _: usize, search: Address) -> c_int {
+            // SAFETY: it is what `search` passed.
+            let state = unsafe { &mut *search.cast::<Search>() };
             // SAFETY: the loader describes an object. Only the executable has no name.
             let (segments, is_library) =
                 unsafe { (slice::from_raw_parts(object.segments, object.count.into()), *object.name != 0) };
@@ -126,9 +130,9 @@ impl Library {
             state.1 = dynamic.map(|segment| Library { base, dynamic: base + segment.address });
             holds.into()
         }
-        let mut state = (address.addr(), None);
+        let mut state: Search = (address.addr(), None);
         // SAFETY: the callback runs before this returns.
-        unsafe { dl_iterate_phdr(visit, &mut state) };
+        unsafe { dl_iterate_phdr(visit, (&raw mut state).cast()) };
         state.1
     }
 
