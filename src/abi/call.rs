@@ -30,7 +30,6 @@ pub fn open(engine: &'static Engine) {
     let job = engine.job();
     let word: &'static AtomicU32 = &job.memory.status(job.rank).call;
     if !HAS_RUN.swap(true, Relaxed) {
-        crate::shm::fork::watch();
         // SAFETY: the handler only stores to atomics.
         unsafe { libc::pthread_atfork(None, None, Some(forked)) };
     }

@@ -59,7 +59,6 @@ impl Participation {
             return Ok(None);
         }
         let job = p2p::acquire().inspect_err(|_| TAKEN.store(false, Release))?.job();
-        fork::watch();
         Ok(Some(Self { status: &job.memory.status(job.rank).call }))
     }
 }

@@ -7,6 +7,7 @@ pub mod balance;
 pub mod commit;
 pub mod crash;
 pub mod finding;
+pub mod forking;
 pub mod interrupts;
 mod join;
 pub mod journal;

@@ -55,6 +55,7 @@ pub fn acquire() -> Result<&'static Engine> {
             let job = Box::leak(Box::new(job::join()?));
             let engine = ENGINE.get_or_init(|| Engine::new(job));
             job::crash::watch(engine.job);
+            job::forking::watch(engine.job);
             if engine.spans_nodes {
                 // The other ranks wait for this one, so no handler could let it go on.
                 engine.or_abort(far::start(engine.job));

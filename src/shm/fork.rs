@@ -26,6 +26,8 @@ pub struct Regions(BTreeMap<usize, Region>);
 
 struct Region {
     pages: Pages,
+    /// Whether no child can run without it.
+    is_vital: bool,
     state: State,
 }
 
@@ -48,7 +50,20 @@ impl Regions {
     /// # Safety
     /// They map that range of the file until they are removed.
     pub unsafe fn insert(&mut self, pages: Pages) {
-        self.0.insert(pages.start, Region { pages, state: State::Shared });
+        self.0.insert(pages.start, Region { pages, is_vital: false, state: State::Shared });
+    }
+
+    /// The same for pages that every child needs.
+    ///
+    /// # Safety
+    /// As for [`Self::insert`].
+    pub unsafe fn insert_vital(&mut self, pages: Pages) {
+        self.0.insert(pages.start, Region { pages, is_vital: true, state: State::Shared });
+    }
+
+    /// The bytes that a fork would copy.
+    pub fn touched_bytes(&mut self) -> usize {
+        self.shared().map(|region| region.pages.touched_bytes()).sum()
     }
 
     pub fn remove(&mut self, start: usize) {
@@ -92,13 +107,22 @@ extern "C" fn register() {
 thread_local! {
     /// The regions, during a fork that this thread makes.
     static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Regions>>>> = const { Cell::new(None) };
+    static LACKS_ROOM: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Has the fork that this thread is beginning copy only what is vital.
+pub fn copy_only_vital() {
+    LACKS_ROOM.set(true);
 }
 
 extern "C" fn before() {
-    let mut regions = regions();
+    let (mut regions, lacks_room) = (regions(), LACKS_ROOM.take());
     for region in regions.shared() {
-        // SAFETY: a region is mapped.
-        region.state = State::Copied(unsafe { region.pages.snapshot() });
+        region.state = State::Copied(match lacks_room && !region.is_vital {
+            true => Err(io::ErrorKind::OutOfMemory.into()),
+            // SAFETY: a region is mapped.
+            false => unsafe { region.pages.snapshot() },
+        });
     }
     HELD.set(Some(ManuallyDrop::new(regions)));
 }
@@ -119,6 +143,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     IS_CHILD.store(HAS_JOINED.load(Relaxed), Relaxed);
+    let has_said = Cell::new(false);
     // SAFETY: the child has one thread. It gets the same contents, or else a fault where it would have reached its
     // parent's memory. So one that only starts another program can go on.
     after(
@@ -127,7 +152,9 @@ extern "C" fn in_child() {
             if copy.and_then(|copy| copy.restore(pages.start)).is_err() {
                 let text = "rmpi: there is no memory for a forked child's copy of MPI_Alloc_mem's blocks or of \
                         symmetric memory; the child will crash if it uses them\n";
-                libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
+                if !has_said.replace(true) {
+                    libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
+                }
                 if set_accessible(pages.start, pages.len, false).is_err() {
                     libc::abort();
                 }

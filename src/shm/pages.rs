@@ -48,6 +48,11 @@ impl Pages {
         })
     }
 
+    /// The bytes of a [snapshot](Self::snapshot).
+    pub fn touched_bytes(self) -> usize {
+        if self.is_open() { self.touched().map(|run| run.len()).sum() } else { self.len }
+    }
+
     /// Copies them to new private memory.
     ///
     /// # Safety

@@ -34,7 +34,7 @@ impl World {
             with_others_paused(|| runs().try_for_each(|(pages, zeroes)| share(pages, zeroes, pagemap)))
                 .flatten()
                 .map_err(|cause| error!(NoMem, "cannot make the global variables symmetric: {cause}"))?;
-            runs().for_each(|(pages, _)| regions.insert(pages));
+            runs().for_each(|(pages, _)| regions.insert_vital(pages));
         }
         Ok(())
     }

@@ -1,13 +1,15 @@
 //! The collective calls of the symmetric heap. A page costs memory only once it is touched.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{MutexGuard, PoisonError};
 
 use super::arena::Arena;
 use super::world::GRAIN;
 use super::{Call, World, env, space};
-use crate::base::Result;
 use crate::base::error::error;
+use crate::base::{Error, Result};
+use crate::job::commit::Commitment;
 use crate::shm::{fork, page_size};
 
 /// Freeing so many bytes gives their pages back. Smaller blocks tend to be asked for again.
@@ -15,17 +17,21 @@ const RETURNED: usize = 32 << 20;
 /// So many bytes are zeroed by giving their pages back, rather than by touching them.
 const PUNCHED: usize = 1 << 20;
 
+const DISAGREEMENT: &str = "blocks or alignments";
+
 /// What a PE knows about the heap.
 pub struct Heap {
     arena: Arena,
     /// How much of each heap this process can access.
     admitted: usize,
+    /// The room in the control groups, by the start of the block.
+    commitments: BTreeMap<usize, Vec<Commitment>>,
     has_warned: bool,
 }
 
 impl Heap {
     pub(super) fn new(size: usize) -> Self {
-        Self { arena: Arena::new(size), admitted: 0, has_warned: false }
+        Self { arena: Arena::new(size), admitted: 0, commitments: BTreeMap::new(), has_warned: false }
     }
 }
 
@@ -47,9 +53,12 @@ impl World {
         if let Some(block) = block.as_ref().filter(|block| wish.zeroed && block.start < dirty) {
             self.zero(block.start..block.end.min(dirty));
         }
-        let agreed = self.agree(block.as_ref().map_or(0, |block| block.start), wish.size);
-        agreed.inspect_err(|_| block.clone().into_iter().for_each(|block| self.give_back(block)))?;
-        Ok(block.map(|block| self.heap().wrapping_add(block.start)))
+        let Some(block) = block else { return self.agree(0, wish.size).map(|()| None) };
+        let is_granted = self.commit(block.start, wish.size, block.clone());
+        if !matches!(is_granted, Ok(true)) {
+            self.give_back(block.clone());
+        }
+        Ok(is_granted?.then(|| self.heap().wrapping_add(block.start)))
     }
 
     /// Frees a block, after a barrier.
@@ -65,25 +74,39 @@ impl World {
         let old = self.block(address)?;
         self.agree(old.start, size)?;
         let resized = self.books().arena.resize(old.start, size);
-        let new = if let Some(new) = resized {
-            self.reach(&mut self.books(), new.end);
-            self.retire(new.end.min(old.end)..old.end);
-            Some(new)
-        } else {
-            self.take(Wish { size, align: 1, zeroed: false }).inspect(|new| {
+        let start = match resized {
+            Some(new) if new.end <= old.end => {
+                self.retire(new.end..old.end);
+                if new.len() < old.len() / 2 {
+                    // What is left of it counts as it is touched.
+                    self.books().commitments.remove(&old.start);
+                }
+                Some(old.start)
+            }
+            Some(new) => {
+                self.reach(&mut self.books(), new.end);
+                let is_granted = self.commit(old.start, size, old.end..new.end)?;
+                if !is_granted {
+                    self.books().arena.resize(old.start, old.len());
+                }
+                is_granted.then_some(old.start)
+            }
+            None => self.allocate(Wish { size, align: 1, zeroed: false })?.map(|new| {
                 // SAFETY: they are two blocks of this PE's heap, and the new one is the larger.
-                unsafe { self.heap().add(new.start).copy_from_nonoverlapping(address, old.len()) };
+                unsafe { new.copy_from_nonoverlapping(address, old.len()) };
                 self.give_back(old);
-            })
+                new.addr() - self.heap().addr()
+            }),
         };
         self.team.sync()?;
-        Ok(new.map(|new| self.heap().wrapping_add(new.start)))
+        Ok(start.map(|start| self.heap().wrapping_add(start)))
     }
 
     /// Frees all blocks and their pages. No PE uses them any more.
     pub(super) fn clear_heap(&self) {
         let mut books = self.books();
         (books.arena, books.admitted) = (Arena::new(self.heap_size), 0);
+        books.commitments.clear();
         fork::regions().remove(self.heap().addr());
         self.window.set_dumped(false);
         self.zero(0..space::heap_reach());
@@ -104,7 +127,42 @@ impl World {
     /// A barrier, in which PEs that disagree stop before their heaps drift apart.
     fn agree(&self, offset: usize, size: usize) -> Result<()> {
         self.settle();
-        self.team.agree(size, offset, "blocks or alignments")
+        self.team.agree(size, offset, DISAGREEMENT)
+    }
+
+    /// The same barrier, which says whether all PEs' control groups have room for the new part of a block.
+    fn commit(&self, start: usize, size: usize, new: Range<usize>) -> Result<bool> {
+        self.settle();
+        for is_last in [false, true] {
+            let commitment = Commitment::new(self.engine.job(), new.len());
+            if self.team.agree_and_vote(size, start, DISAGREEMENT, commitment.is_ok())? {
+                self.books().commitments.entry(start).or_default().extend(commitment.ok());
+                return Ok(true);
+            }
+            let refusal = commitment.err();
+            if is_last {
+                self.explain_refusal(size, refusal)?;
+            } else {
+                // Pages that an earlier block left there would count twice. And after this barrier all PEs have let
+                // go of what they held.
+                self.zero(new.clone());
+                self.team.sync()?;
+            }
+        }
+        Ok(false)
+    }
+
+    /// Has the last PE that was refused say why, once.
+    fn explain_refusal(&self, size: usize, refusal: Option<Error>) -> Result<()> {
+        let me = self.me() as usize;
+        let [speaker] = self.team.greatest([if refusal.is_some() { me } else { 0 }])?;
+        let is_first = !std::mem::replace(&mut self.books().has_warned, true);
+        if let Some(cause) = refusal.filter(|_| is_first && me == speaker) {
+            super::runtime::say(&format!(
+                "PE {me} has no room for {size} bytes more of symmetric heap: {cause}"
+            ));
+        }
+        Ok(())
     }
 
     fn take(&self, Wish { size, align, .. }: Wish) -> Option<Range<usize>> {
@@ -147,7 +205,8 @@ impl World {
 
     fn give_back(&self, block: Range<usize>) {
         self.books().arena.free(block.start);
-        self.retire(block);
+        self.retire(block.clone());
+        self.books().commitments.remove(&block.start);
     }
 
     fn retire(&self, range: Range<usize>) {

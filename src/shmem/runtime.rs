@@ -62,7 +62,6 @@ pub fn open(engine: &'static p2p::Engine, needs: Needs) -> Result<&'static World
         return Ok(world);
     }
     let is_first = World::get().is_none();
-    crate::shm::fork::watch();
     let world = World::join(engine, needs.globals)?;
     if is_first {
         // SAFETY: the handler only stores to atomics.

@@ -86,11 +86,17 @@ impl Team {
 
     /// A barrier that fails unless all members bring the same `size`, and the same `choice` of `what`.
     pub(super) fn agree(&self, size: usize, choice: usize, what: &str) -> Result<()> {
-        let [most, not_least, last, not_first] = self.greatest([size, !size, choice, !choice])?;
+        self.agree_and_vote(size, choice, what, true).map(drop)
+    }
+
+    /// The same, and says whether all members have voted yes.
+    pub(super) fn agree_and_vote(&self, size: usize, choice: usize, what: &str, vote: bool) -> Result<bool> {
+        let [most, not_least, last, not_first, veto] =
+            self.greatest([size, !size, choice, !choice, usize::from(!vote)])?;
         let least = !not_least;
         ensure!(least == most, NotSame, "the PEs ask for different sizes, from {least} to {most} bytes");
         ensure!(last == !not_first, NotSame, "the PEs name different {what}");
-        Ok(())
+        Ok(veto == 0)
     }
 
     /// Every member, starting with this one, so that not all read from the same at once. Each has its

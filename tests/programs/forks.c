@@ -74,6 +74,17 @@ static void cost(void) {
     CHECK(!system("exit 0") && peak_mib() < 192);
 }
 
+/* The control group has 256 MiB. */
+static void no_room(void) {
+    char *block = filled(150 << 20, 1);
+    int status;
+    pid_t child = fork();
+    if (!child) execlp("true", "true", NULL), _exit(1);
+    await(child), CHECK(peak_mib() < 200);
+    if (!(child = fork())) setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}), *block = 2, _exit(0);
+    CHECK(waitpid(child, &status, 0) == child && WIFSIGNALED(status) && *block == 1);
+}
+
 static MPI_Comm comm;
 static MPI_Win window;
 static MPI_File file;
@@ -133,6 +144,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &size);
     if (!strcmp(argv[1], "snapshot")) snapshot();
     else if (!strcmp(argv[1], "cost")) cost();
+    else if (!strcmp(argv[1], "no_room")) no_room();
     else if (!strcmp(argv[1], "threads")) threads();
     else if (!strcmp(argv[1], "exit_handlers")) exit_handlers();
     else CHECK(!strcmp(argv[1], "closed"));

@@ -51,4 +51,12 @@ fn memory_that_the_control_group_cannot_hold_is_refused() {
     play(&[], "control_group").succeeds();
     play(&[], "sparse").fails().says("the control group allows 256 MiB").says("--overcommit");
     play(&["--overcommit"], "sparse").succeeds();
+
+    let others = |ranks, name, scenario| {
+        confined().args([RMPIRUN, "-n", ranks]).arg(program(name)).arg(scenario).run()
+    };
+    let heap = others("2", "shmem/cases", "control_group");
+    heap.succeeds().says("bytes more of symmetric heap: the control group allows 256 MiB");
+    assert_eq!(heap.stderr.lines().count(), 1);
+    others("1", "forks", "no_room").succeeds().says("no memory for a forked child's copy");
 }

@@ -64,6 +64,21 @@ static void exhausted(void) {
     CHECK(shmem_malloc(3 << 20) && !shmem_malloc(8 << 20) && !shmem_malloc(9 << 20) && shmem_malloc(100));
 }
 
+/* Two PEs in a control group of 256 MiB. */
+static void control_group(void) {
+    const size_t mib = 1 << 20;
+    CHECK(!shmem_malloc(150 * mib));
+    for (int round = 0; round < 5; round++) {
+        char *block = shmem_malloc(80 * mib);
+        CHECK(block && !shmem_calloc(80, mib));
+        *block = 7;
+        CHECK(!shmem_realloc(block, 160 * mib) && shmem_realloc(block, 100 * mib) == block && *block == 7);
+        char *behind = shmem_malloc(8);
+        CHECK(behind == block + 100 * mib && !shmem_realloc(block, 101 * mib) && *block == 7);
+        shmem_free(behind), shmem_free(block);
+    }
+}
+
 static void small_job(void) {
     char *block = shmem_malloc(32 << 20);
     CHECK(block && malloc(64 << 20));
@@ -312,7 +327,8 @@ static void misuse(const char *what) {
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } cases[] = {
 #define CASE(name) {#name, name}
-        CASE(random_programs), CASE(fence_order), CASE(chains), CASE(handover), CASE(heap), CASE(exhausted), CASE(small_job),
+        CASE(random_programs), CASE(fence_order), CASE(chains), CASE(handover), CASE(heap), CASE(exhausted), CASE(control_group),
+        CASE(small_job),
         CASE(globals), CASE(forks), CASE(teams), CASE(long_collectives), CASE(locks), CASE(waits), CASE(threads),
         CASE(again), CASE(with_mpi), CASE(profiled), CASE(stuck), CASE(stuck_threads), CASE(late_threads),
         CASE(onto_itself), CASE(done_early), CASE(neighbours), CASE(long_transfers), CASE(completion),
