@@ -38,7 +38,40 @@ pub fn has_open(name: &str) -> bool {
     targets.any(|target| target.to_string_lossy().contains(name))
 }
 
-/// The program of another launcher that has started this process or an ancestor as a rank, unless rmpi runs between.
+/// The variables that a process started with.
+pub struct Environment(Vec<u8>);
+
+impl Environment {
+    pub fn of(pid: Pid) -> Option<Self> {
+        fs::read(format!("/proc/{pid}/environ")).ok().map(Self)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&[u8]> {
+        self.0
+            .split(|&byte| byte == 0)
+            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+}
+
+/// Whether another launcher's process is seen to have started several ranks. This process descends from one.
+fn has_several_ranks(starter: Pid) -> bool {
+    // Hydra and Open MPI may themselves run under Slurm.
+    const SIZES: [&str; 4] = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "PMIX_SIZE", "SLURM_STEP_NUM_TASKS"];
+    let size = |environment: Environment| {
+        SIZES.iter().find_map(|name| str::from_utf8(environment.value(name)?).ok()?.parse::<usize>().ok())
+    };
+    // A wrapper that replaces itself, as `env -i` does, leaves no process with the variables.
+    let children = || {
+        let names = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let all = names.filter_map(|name| name.to_str()?.parse().ok()).map(Pid::from_raw);
+        all.filter(|&pid| lineage(pid).nth(1) == Some(starter)).count()
+    };
+    let between = own_lineage().take_while(|&pid| pid != starter);
+    between.filter_map(Environment::of).find_map(size).unwrap_or_else(children) > 1
+}
+
+/// The program of another launcher that has started this process or an ancestor as one of several ranks, unless rmpi
+/// runs between.
 pub fn other_launcher() -> Option<String> {
     const STARTERS: [&str; 5] = ["hydra_pmi_proxy", "orted", "orterun", "prted", "prterun"];
     let starter = |pid: Pid| {
@@ -47,9 +80,10 @@ pub fn other_launcher() -> Option<String> {
         // A batch script's and an interactive shell's steps have names, and those of `srun` numbers.
         let step = program.strip_prefix("slurmstepd: [").and_then(|rest| rest.split_once('.'));
         let is_task = step.is_some_and(|(_, step)| step.starts_with(|first: char| first.is_ascii_digit()));
-        (is_task || STARTERS.contains(&program)).then(|| program.trim().to_owned())
+        (is_task || STARTERS.contains(&program)).then(|| (pid, program.trim().to_owned()))
     };
-    own_lineage().skip(1).find_map(starter).filter(|_| !has_open("/memfd:rmpi"))
+    let (starter, program) = own_lineage().skip(1).find_map(starter)?;
+    (has_several_ranks(starter) && !has_open("/memfd:rmpi")).then_some(program)
 }
 
 /// The socket at which a launcher gives a rank's descendants that rank's ticket, as text.

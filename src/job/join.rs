@@ -72,7 +72,7 @@ pub fn join() -> Result<Membership> {
             process::buffer_stdout_by_line();
         }
         ticket::withdraw_offers();
-        ticket.map(claim).transpose()?.flatten()
+        ticket.filter(|_| ticket::hold()).map(claim).transpose()?.flatten()
     };
     membership.map_or_else(alone, Ok)
 }

@@ -1,6 +1,6 @@
 //! What a process's environment says about who started it.
 
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::fmt;
 
 use bytemuck::Pod;
@@ -10,6 +10,7 @@ use super::ancestry;
 use super::wire::retry;
 use crate::base::Result;
 use crate::base::error::error;
+use crate::net::environ;
 
 /// Known only to a job's own processes.
 pub type Secret = [u8; 16];
@@ -69,6 +70,20 @@ pub fn is_set() -> bool {
     std::env::var_os(Ticket::VARIABLE).is_some()
 }
 
+/// The process id of the MPI program that has used the ticket. Its descendants inherit it, and are jobs of one.
+pub const HOLDER: &str = "RMPI_HOLDER";
+
+/// Sets [`HOLDER`] to this process. False if an ancestor has set it.
+pub(super) fn hold() -> bool {
+    let own = std::process::id().to_string();
+    if let Some(holder) = std::env::var_os(HOLDER) {
+        return holder == *own;
+    }
+    let entry = CString::new(format!("{HOLDER}={own}")).expect("a name and a number hold no NUL");
+    environ::add([&*Box::leak(entry.into_boxed_c_str())]);
+    true
+}
+
 /// Holds the same as `PMI_FD` where our launcher has set that. Its PMI is for other MPIs only.
 pub const OWN_PMI: &str = "RMPI_PMI_FD";
 
@@ -94,7 +109,7 @@ pub fn is_identity(name: &OsStr, value: &OsStr) -> bool {
     const PREFIXES: [&str; 4] = ["PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL"];
     let name = name.to_str().unwrap_or_default();
     let name = CONTAINER_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-    [Ticket::VARIABLE, OWN_PMI].contains(&name)
+    [Ticket::VARIABLE, HOLDER, OWN_PMI].contains(&name)
         || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         || name == STOP_OPEN_MPI[0] && value == STOP_OPEN_MPI[1]
 }
@@ -146,8 +161,8 @@ pub fn refuse_other_launchers(has_ticket: bool) -> Result<()> {
         None => Ok(()),
         Some(launcher) => Err(error!(
             Other,
-            "another launcher ({launcher}) started this program, and a wrapper has removed its variables: pass \
-             them on, or use `rmpirun -n N`, or set {} empty to run it as a job of one",
+            "another launcher ({launcher}) started this program as one of several, and a wrapper has removed its \
+             variables: pass them on, or use `rmpirun -n N`, or set {} empty to run it as a job of one",
             Ticket::VARIABLE
         )),
     }

@@ -51,6 +51,19 @@ impl Linkage {
     }
 }
 
+/// Whether a program itself calls a library's `MPI_Init`, from C or from Fortran.
+pub fn calls_init(program: &Path) -> bool {
+    let read = || {
+        let (native, file) = (Endianness::default(), &ReadCache::new(File::open(program).ok()?));
+        let sections = FileHeader64::<Endianness>::parse(file).ok()?.sections(native, file).ok()?;
+        let table = sections.symbols(native, file, SHT_DYNSYM).ok()?;
+        let imports = table.iter().filter(|symbol| symbol.is_undefined(native));
+        let mut names = imports.filter_map(|symbol| symbol.name(native, table.strings()).ok());
+        Some(names.any(|name| name.starts_with(b"MPI_Init") || name.starts_with(b"mpi_init")))
+    };
+    read().unwrap_or(false)
+}
+
 /// The MPI that is implemented in a program or a library.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Implementation {

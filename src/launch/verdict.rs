@@ -30,6 +30,8 @@ pub enum Fault {
     NeverJoined(usize),
     /// It has started an MPI program while another was running.
     Overlap,
+    /// Its program has started one on another MPI, which has come through PMI.
+    ForeignChild,
     /// It does not run on the same MPI as the ranks before it.
     Mixed,
     /// It runs on another MPI, which has made this request through PMI.
@@ -52,7 +54,7 @@ impl Fault {
             Self::Aborted(code, _) => abort_status(*code),
             Self::Quit => 0,
             Self::Unfinalized | Self::NeverJoined(_) | Self::Mismatch(_) | Self::Overlap => 1,
-            Self::Mixed | Self::Unserved(_) | Self::Stray(_) => 1,
+            Self::ForeignChild | Self::Mixed | Self::Unserved(_) | Self::Stray(_) => 1,
         }
     }
 
@@ -75,6 +77,10 @@ impl Fault {
             ),
             Self::Overlap => format!(
                 "started an MPI program while another was running, and a rank is in one job at a time; {ALONE}"
+            ),
+            Self::ForeignChild => format!(
+                "has started a program on another MPI, which took the inherited PMI_FD for its own; {REBUILD}, or \
+                 start it as a job of one with `env -u PMI_FD -u PMI_RANK -u PMI_SIZE RMPI_TICKET=`"
             ),
             Self::Mixed => format!("cannot join: {MIXED}"),
             Self::Unserved(request) => format!(

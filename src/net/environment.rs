@@ -3,13 +3,13 @@
 //! Providers take their settings only from variables. Ours are there for that time alone, so the program
 //! and its children do not see them, and a variable that the user has set is left as it is.
 
-use std::ffi::{CStr, c_char};
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::ffi::CStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, fs};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::environ::{self, Added};
 
 const DEFAULTS: &[&CStr] = &[
     // The PSM libraries, which libfabric may link, would take over SIGINT, SIGTERM, SIGSEGV and more.
@@ -40,14 +40,9 @@ fn has_rdma() -> bool {
     fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some())
 }
 
-unsafe extern "C" {
-    static environ: AtomicPtr<*mut c_char>;
-}
-
 /// While this lives the defaults are set and signals are blocked, so that a provider's threads take none.
 pub struct Prepared {
-    before: *mut *mut c_char,
-    ours: *mut *mut c_char,
+    defaults: Added,
     mask: Option<SigSet>,
     _alone: MutexGuard<'static, ()>,
 }
@@ -62,30 +57,14 @@ impl Prepared {
         // From 1.18 on, rxm over tcp does copy through its buffers, but is taken only when it is named.
         let names_rxm = env::var("FI_PROVIDER").is_ok_and(|names| names.contains("rxm"));
         let further = if has_rdma() || names_rxm { &[] } else { WITHOUT_RDMA };
-        let mut entries: Vec<_> =
-            DEFAULTS.iter().chain(further).filter(is_unset).map(|entry| entry.as_ptr().cast_mut()).collect();
-        // `setenv` may free the list under another thread's `getenv`. A new list that is never freed cannot.
-        // SAFETY: `environ` is null or a list that ends with null, and is only read here.
-        let before = unsafe {
-            let before = environ.load(Ordering::Acquire);
-            if !before.is_null() {
-                entries.extend((0..).map(|index| *before.add(index)).take_while(|entry| !entry.is_null()));
-            }
-            before
-        };
-        entries.push(null_mut());
-        let ours = entries.leak().as_mut_ptr();
-        // SAFETY: the list is well formed and lives for ever. libc only reads its strings.
-        unsafe { environ.store(ours, Ordering::Release) };
-        Self { before, ours, mask: SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).ok(), _alone }
+        let defaults = environ::add(DEFAULTS.iter().chain(further).filter(is_unset).copied());
+        Self { defaults, mask: SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).ok(), _alone }
     }
 }
 
 impl Drop for Prepared {
     fn drop(&mut self) {
-        // SAFETY: the old list is intact unless a provider has added a variable, and then libc's new one stays.
-        let _ =
-            unsafe { environ.compare_exchange(self.ours, self.before, Ordering::AcqRel, Ordering::Relaxed) };
+        self.defaults.remove();
         if let Some(mask) = self.mask {
             let _ = mask.thread_set_mask();
         }

@@ -5,6 +5,7 @@
 
 mod contexts;
 mod endpoint;
+pub mod environ;
 mod environment;
 mod library;
 mod memory;

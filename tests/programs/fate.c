@@ -25,6 +25,11 @@ static void on_usr1(int signal) {
     if (write(1, "usr1\n", 5) != 5) _exit(9);
 }
 
+static void execute(const char *program) {
+    execl(program, program, "ok", NULL);
+    exit(8);
+}
+
 int main(int argc, char **argv) {
     int rank, size, word = 0, number = argc > 2 ? atoi(argv[2]) : 0;
     fate = argv[1];
@@ -42,6 +47,7 @@ int main(int argc, char **argv) {
         MPI_Recv(&word, 1, MPI_INT, size - 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         MPI_Finalize();
         /* Rank 0 outlasts the last rank for as long as its stdin is open. */
+        if (is("exec-all")) execute(argv[0]);
         if (is("fail-late") && getchar() == EOF) printf("results\n");
         return 0;
     }
@@ -73,5 +79,6 @@ int main(int argc, char **argv) {
     if (is("run") && system(argv[2]) != 0) exit(8);
     for (int other = 0; other < rank; other++) MPI_Send(&word, 1, MPI_INT, other, 0, MPI_COMM_WORLD);
     MPI_Finalize();
+    if (is("exec") || is("exec-all")) execute(argv[0]);
     return is("fail-late") ? number : 0;
 }

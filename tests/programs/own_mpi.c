@@ -41,6 +41,7 @@ int main(int argc, char **argv) {
     if (server < 0) {
         puts("alone");
         while (strcmp(fate, "wait") == 0) pause();
+        if (strcmp(fate, "linger") == 0) sleep(1);
         return 0;
     }
     char *store = strdup(ask("cmd=get_my_kvsname\n"));

@@ -68,9 +68,14 @@ fn it_works_behind_a_wrapper_that_cleans_the_environment() {
     ran_on_rmpi(on_two_ranks().args(["env", "-i", "sh", "-c", "env -i $0; true"]).arg(&program).run());
     let starter = folder.path().join("starter");
     command("cc").arg(project_file("tests/programs/starter.c")).arg("-o").arg(&starter).run().succeeds();
-    for function in ["execv", "execvp", "execve", "execvpe", "posix_spawn", "posix_spawnp", "vfork"] {
+    let functions =
+        "execv execvp execve execvpe execl execlp execle fexecve posix_spawn posix_spawnp vfork system popen";
+    for function in functions.split(' ') {
         ran_on_rmpi(on_two_ranks().arg(&starter).arg(function).arg(&program).run());
     }
+    let mut quoting = on_two_ranks();
+    quoting.arg(&starter).args(["system", "echo \"$GLIBC_TUNABLES\""]).env("GLIBC_TUNABLES", "a'; b $c");
+    quoting.run().succeeds().prints(":a'; b $c\n");
 }
 
 #[test]

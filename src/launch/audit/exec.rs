@@ -1,86 +1,28 @@
-//! Keeps a rank's job within reach of the programs that a wrapper starts.
+//! Stands in for libc's functions that start a program, to pass on a [mended](super::environment) environment.
 //!
-//! Another MPI's program that finds no trace of a launcher runs alone, without a word. So these functions stand in
-//! for libc's, and mend the environment that they pass on in two ways: they put back the [`JOINING`] variables if
-//! the ticket has gone, and they give the auditor a path that works where the process now is. They may run after
-//! `vfork`, and so change nothing but their stack.
+//! All but `system` and `popen` may run after `vfork`, and so change nothing but their stack.
 
+use core::arch::naked_asm;
 use core::ffi::c_int;
-use core::mem::{MaybeUninit, transmute};
-use core::ptr::null_mut;
+use core::mem::transmute;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use super::hooks::{IS_SERVED, table};
-use super::reach::{Path, Text, folder_of, reach};
+use super::environment::{ENVIRON, List, current, entries, with_mended};
+use super::equals;
+use super::reach::Text;
 use super::symbols::Object;
-use super::system::{self, string};
-use super::{JOINING, begins, equals};
+use super::system::{string, with_large_text};
 
-/// Null, or a list of C strings that ends in null.
-type List = *const *const u8;
-
-/// The places of these two in [`JOINING`].
-const TICKET: usize = 0;
-const AUDITORS: usize = 1;
-
-/// An environment of more variables is passed on as it is.
-const MOST_VARIABLES: usize = 2048;
-
-/// The entries that this process started with. It may change the list, but their text stays.
-static FIRST: [AtomicPtr<u8>; JOINING.len()] = [const { AtomicPtr::new(null_mut()) }; _];
-
-/// The addresses of the program's `environ`, and of libc's functions.
-static ENVIRON: AtomicUsize = AtomicUsize::new(0);
+/// The addresses of libc's functions.
 static EXECVE: AtomicUsize = AtomicUsize::new(0);
 static EXECVPE: AtomicUsize = AtomicUsize::new(0);
+static FEXECVE: AtomicUsize = AtomicUsize::new(0);
+static EXECVEAT: AtomicUsize = AtomicUsize::new(0);
 static SPAWN: AtomicUsize = AtomicUsize::new(0);
 static SPAWNP: AtomicUsize = AtomicUsize::new(0);
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: unsafe extern "C" fn(c_int, List, List) = on_load;
-
-unsafe extern "C" fn on_load(_: c_int, _: List, environment: List) {
-    // SAFETY: the loader passes the process's environment.
-    for entry in unsafe { entries(environment) } {
-        // SAFETY: it is a C string.
-        if let Some(first) = unsafe { kind(entry) }.and_then(|kind| FIRST.get(kind)) {
-            first.store(entry.cast_mut(), Relaxed);
-        }
-    }
-}
-
-/// # Safety
-/// The list outlives the result.
-unsafe fn entries(list: List) -> impl Iterator<Item = *const u8> {
-    // SAFETY: the reads end at the null.
-    (0..).map_while(move |index| {
-        (!list.is_null()).then(|| unsafe { *list.add(index) }).filter(|entry| !entry.is_null())
-    })
-}
-
-/// Which of [`JOINING`] an entry sets.
-///
-/// # Safety
-/// It is a C string.
-unsafe fn kind(entry: *const u8) -> Option<usize> {
-    // SAFETY: no name holds a NUL, so the reads end at the entry's.
-    let is_at = |(at, &byte): (usize, &u8)| unsafe { *entry.add(at) } == byte;
-    JOINING.iter().position(|name| name.as_bytes().iter().chain(b"=").enumerate().all(is_at))
-}
-
-/// The value in an entry of `LD_AUDIT`.
-fn auditors(entry: &[u8]) -> &[u8] {
-    entry.get("LD_AUDIT=".len()..).filter(|_| begins(entry, b"LD_AUDIT=")).unwrap_or_default()
-}
-
-/// The value of `LD_AUDIT` that this process started with.
-pub fn first_auditors() -> &'static [u8] {
-    let entry = FIRST[AUDITORS].load(Relaxed);
-    // SAFETY: the text is on the first thread's stack.
-    if entry.is_null() { b"" } else { auditors(unsafe { string(entry) }) }
-}
+static SYSTEM: AtomicUsize = AtomicUsize::new(0);
+static POPEN: AtomicUsize = AtomicUsize::new(0);
 
 /// Finds all that the stand-ins need. Without that, none may be used.
 pub fn prepare(libc: &Object) -> Option<()> {
@@ -94,20 +36,25 @@ pub fn prepare(libc: &Object) -> Option<()> {
 
 /// What stands in for libc's function of this name and address.
 pub fn replacement(name: &[u8], address: usize) -> Option<usize> {
+    // A function may have several versions, of which the loader has picked this one.
+    let calling = |original: &AtomicUsize, function: *const ()| {
+        original.store(address, Relaxed);
+        function
+    };
     let function = match name {
         _ if equals(name, b"execve") => execve as *const (),
         _ if equals(name, b"execvpe") => execvpe as _,
         _ if equals(name, b"execv") => execv as _,
         _ if equals(name, b"execvp") => execvp as _,
-        // These two have several versions, of which the loader has picked one.
-        _ if equals(name, b"posix_spawn") => {
-            SPAWN.store(address, Relaxed);
-            spawn::<false> as _
-        }
-        _ if equals(name, b"posix_spawnp") => {
-            SPAWNP.store(address, Relaxed);
-            spawn::<true> as _
-        }
+        _ if equals(name, b"execl") => execl as _,
+        _ if equals(name, b"execlp") => execlp as _,
+        _ if equals(name, b"execle") => execle as _,
+        _ if equals(name, b"fexecve") => calling(&FEXECVE, fexecve as _),
+        _ if equals(name, b"execveat") => calling(&EXECVEAT, execveat as _),
+        _ if equals(name, b"posix_spawn") => calling(&SPAWN, spawn::<false> as _),
+        _ if equals(name, b"posix_spawnp") => calling(&SPAWNP, spawn::<true> as _),
+        _ if equals(name, b"system") => calling(&SYSTEM, system as _),
+        _ if equals(name, b"popen") => calling(&POPEN, popen as _),
         _ => return None,
     };
     Some(function as usize)
@@ -118,7 +65,7 @@ unsafe fn execute(function: &AtomicUsize, file: *const u8, argv: List, environme
     unsafe {
         let function =
             transmute::<usize, unsafe extern "C" fn(*const u8, List, List) -> c_int>(function.load(Relaxed));
-        with_mended(environment, &|environment| function(file, argv, environment))
+        with_mended(argv, environment, &|environment| function(file, argv, environment))
     }
 }
 
@@ -134,12 +81,71 @@ unsafe extern "C" fn execvpe(file: *const u8, argv: List, environment: List) -> 
 
 unsafe extern "C" fn execv(file: *const u8, argv: List) -> c_int {
     // SAFETY: as for libc's, which reads the same variable.
-    unsafe { execve(file, argv, *(ENVIRON.load(Relaxed) as *const List)) }
+    unsafe { execve(file, argv, current()) }
 }
 
 unsafe extern "C" fn execvp(file: *const u8, argv: List) -> c_int {
     // SAFETY: as for libc's, which reads the same variable.
-    unsafe { execvpe(file, argv, *(ENVIRON.load(Relaxed) as *const List)) }
+    unsafe { execvpe(file, argv, current()) }
+}
+
+/// `execle`, with its variable arguments as an array.
+unsafe extern "C" fn execve_after_list(file: *const u8, argv: List) -> c_int {
+    // SAFETY: the environment follows the null that ends the arguments.
+    unsafe { execve(file, argv, (*argv.add(entries(argv).count() + 1)).cast()) }
+}
+
+/// Defines a function that calls another with its first argument, and the rest as an array. Stable Rust has no variable
+/// arguments, so it pushes those in registers to just below those on the stack.
+macro_rules! with_list {
+    ($name:ident, $callee:ident) => {
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            naked_asm!(
+                "pop rax; push r9; push r8; push rcx; push rdx; push rsi; mov rsi, rsp; push rax",
+                "call {}",
+                "pop rcx; add rsp, 40; push rcx; ret",
+                sym $callee
+            );
+            #[cfg(target_arch = "aarch64")]
+            naked_asm!(
+                "stp x30, x1, [sp, #-64]!; stp x2, x3, [sp, #16]; stp x4, x5, [sp, #32]; stp x6, x7, [sp, #48]",
+                "add x1, sp, #8; bl {}",
+                "ldr x30, [sp], #64; ret",
+                sym $callee
+            );
+        }
+    };
+}
+
+with_list!(execl, execv);
+with_list!(execlp, execvp);
+with_list!(execle, execve_after_list);
+
+unsafe extern "C" fn fexecve(file: c_int, argv: List, environment: List) -> c_int {
+    // SAFETY: the address was stored before this function was bound, and libc's has this type.
+    unsafe {
+        let function =
+            transmute::<usize, unsafe extern "C" fn(c_int, List, List) -> c_int>(FEXECVE.load(Relaxed));
+        with_mended(argv, environment, &|environment| function(file, argv, environment))
+    }
+}
+
+unsafe extern "C" fn execveat(
+    folder: c_int,
+    file: Any,
+    argv: List,
+    environment: List,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: the address was stored before this function was bound, and libc's has this type.
+    unsafe {
+        let function = transmute::<usize, unsafe extern "C" fn(c_int, Any, List, List, c_int) -> c_int>(
+            EXECVEAT.load(Relaxed),
+        );
+        with_mended(argv, environment, &|environment| function(folder, file, argv, environment, flags))
+    }
 }
 
 type Any = *const u8;
@@ -157,70 +163,54 @@ unsafe extern "C" fn spawn<const SEARCHES: bool>(
     unsafe {
         let function =
             transmute::<usize, unsafe extern "C" fn(Any, Any, Any, Any, List, List) -> c_int>(address);
-        with_mended(environment, &|environment| function(pid, file, actions, attributes, argv, environment))
+        with_mended(argv, environment, &|environment| {
+            function(pid, file, actions, attributes, argv, environment)
+        })
     }
 }
 
-/// Whether an entry of `LD_AUDIT` names this auditor by a path that does not lead to it.
-fn is_stale(auditor: &[u8]) -> bool {
-    let mut path = Path::new();
-    folder_of(auditor).is_some()
-        && path.push(auditor).is_some()
-        && system::identify(&path) != Some(table().auditor.identity)
-}
-
-/// Calls `start` with this environment, or with a mended copy.
-///
-/// # Safety
-/// It is a [`List`].
-unsafe fn with_mended(environment: List, start: &dyn Fn(List) -> c_int) -> c_int {
-    // SAFETY: the caller's promise. The first entries are C strings too.
+unsafe extern "C" fn system(command: Any) -> c_int {
+    // SAFETY: the address was stored before this function was bound, and libc's has this type.
     unsafe {
-        let given = |wanted| entries(environment).find(|&entry| kind(entry) == Some(wanted));
-        // What an MPI program starts is no rank.
-        let restores =
-            given(TICKET).is_none() && !FIRST[TICKET].load(Relaxed).is_null() && !IS_SERVED.load(Relaxed);
-        let has_stale = |entry| auditors(string(entry)).split(|&byte| byte == b':').any(is_stale);
-        if !restores && !given(AUDITORS).is_some_and(has_stale) {
-            return start(environment);
-        }
-        let first = FIRST.iter().map(|entry| entry.load(Relaxed).cast_const());
-        let lost = first.filter(|&entry| {
-            restores && !entry.is_null() && kind(entry).is_some_and(|kind| given(kind).is_none())
-        });
-        with_copy(&mut entries(environment).chain(lost), start).unwrap_or_else(|| start(environment))
+        let function = transmute::<usize, unsafe extern "C" fn(Any) -> c_int>(SYSTEM.load(Relaxed));
+        with_exports(command, &|command| function(command))
     }
 }
 
-/// Calls `start` with a list of these entries and a working path to the auditor, if there is room.
+unsafe extern "C" fn popen(command: Any, mode: Any) -> Any {
+    // SAFETY: the address was stored before this function was bound, and libc's has this type.
+    unsafe {
+        let function = transmute::<usize, unsafe extern "C" fn(Any, Any) -> Any>(POPEN.load(Relaxed));
+        with_exports(command, &|command| function(command, mode))
+    }
+}
+
+/// Calls `start` with a shell command that first exports what `environ` lacks. Other threads may be using `environ`
+/// itself. What is to be dropped, the shell's own stand-ins drop.
 ///
 /// # Safety
-/// They are C strings.
-// Its stack is large, and most calls do without.
-#[inline(never)]
-unsafe fn with_copy(
-    entries: &mut dyn Iterator<Item = *const u8>,
-    start: &dyn Fn(List) -> c_int,
-) -> Option<c_int> {
-    let (mut list, mut own) = ([MaybeUninit::<*const u8>::uninit(); MOST_VARIABLES], Text::<1024>::new());
-    let mut places = list.iter_mut();
-    for entry in entries {
-        // SAFETY: the caller's promise.
-        let value = auditors(unsafe { string(entry) });
-        let is_mended = !value.is_empty() && own.bytes().is_empty() && redirect(value, &mut own).is_some();
-        places.next()?.write(if is_mended { own.as_ptr() } else { entry });
+/// The command is null or a C string.
+unsafe fn with_exports<T>(command: Any, start: &dyn Fn(Any) -> T) -> T {
+    let environment = current();
+    // SAFETY: both environments are lists of C strings, and the command is read only if it is one.
+    unsafe {
+        with_mended(core::ptr::null(), environment, &|mended| {
+            let added = || entries(mended).filter(|&entry| entries(environment).all(|own| own != entry));
+            let is_needed = !command.is_null() && mended != environment && added().next().is_some();
+            let run = |text: &mut Text<_>| {
+                added().try_for_each(|entry| export(string(entry), text))?;
+                text.push(string(command))?;
+                Some(start(text.as_ptr()))
+            };
+            is_needed.then(|| with_large_text(run)).flatten().unwrap_or_else(|| start(command))
+        })
     }
-    places.next()?.write(null_mut());
-    Some(start(list.as_ptr().cast()))
 }
 
-/// Writes the entry for `LD_AUDIT` with these auditors. `None` if no path leads to this one.
-fn redirect(auditors: &[u8], entry: &mut Text<1024>) -> Option<()> {
-    let mut path = Path::new();
-    reach(table().auditor, &mut path)?;
-    for (index, auditor) in auditors.split(|&byte| byte == b':').enumerate() {
-        entry.push(if index == 0 { b"LD_AUDIT=" } else { b":" })?;
-        entry.push(if is_stale(auditor) { path.bytes() } else { auditor })?;
+fn export<const ROOM: usize>(entry: &[u8], text: &mut Text<ROOM>) -> Option<()> {
+    for (index, part) in entry.split(|&byte| byte == b'\'').enumerate() {
+        text.push(if index == 0 { b"export '" } else { br"'\''" })?;
+        text.push(part)?;
     }
-    Some(())
+    text.push(b"'; ")
 }

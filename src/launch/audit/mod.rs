@@ -11,6 +11,8 @@
 #![cfg_attr(rmpi_audit, no_std, no_builtins)]
 
 #[cfg(rmpi_audit)]
+mod environment;
+#[cfg(rmpi_audit)]
 mod exec;
 #[cfg(rmpi_audit)]
 mod hooks;
@@ -32,7 +34,7 @@ pub const SEALS: i32 = 2 | 4 | 8;
 
 /// The variables with which a program joins its job, the ticket first. They outlast a wrapper that cleans the
 /// environment.
-pub const JOINING: [&str; 8] = [
+pub const JOINING: [&str; 9] = [
     "RMPI_TICKET",
     "LD_AUDIT",
     "GLIBC_TUNABLES",
@@ -41,7 +43,12 @@ pub const JOINING: [&str; 8] = [
     "PMI_RANK",
     "PMI_SIZE",
     "OMPI_MCA_pml",
+    "RMPI_HOLDER",
 ];
+
+/// The entry with which the launcher stops Open MPI.
+#[cfg(any(rmpi_audit, test))]
+const STOP_OPEN_MPI: &[u8] = b"OMPI_MCA_pml=rebuild_this_Open_MPI_program_with_rmpirun_cc";
 
 /// Tells a file from another that has come to have its path.
 pub const fn identity(device: u64, inode: u64) -> u64 {
@@ -145,6 +152,11 @@ mod tests {
 
     const TABLE: &[u8] = b"/proc/7/fd/\x0040\x00123\x0041\x00456\0liba.so.1\x0042\x007\x000\x001\0\
         libmpi.so.12/libmpi.so.12./libmpi.so/libmpich.so.12\x0043\x0089\x004096\x00987\0\0\0";
+
+    #[test]
+    fn the_entry_that_stops_open_mpi_is_the_launchers() {
+        assert_eq!(STOP_OPEN_MPI, crate::job::ticket::STOP_OPEN_MPI.join("=").as_bytes());
+    }
 
     #[test]
     fn the_table_starts_with_the_launchers_own_files() {

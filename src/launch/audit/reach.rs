@@ -7,7 +7,7 @@ use core::mem::MaybeUninit;
 use core::slice;
 
 use super::hooks::table;
-use super::{Served, begins, exec, system};
+use super::{Served, begins, environment, system};
 
 /// A C string of fewer than `ROOM` bytes.
 pub struct Text<const ROOM: usize> {
@@ -73,7 +73,7 @@ pub fn reach(file: Served, path: &mut Path) -> Option<()> {
     };
     if is_in(table().folder)
         || is_in(b"/proc/self/fd/")
-        || exec::first_auditors().split(|&byte| byte == b':').filter_map(folder_of).any(&mut is_in)
+        || environment::first_auditors().split(|&byte| byte == b':').filter_map(folder_of).any(&mut is_in)
     {
         return Some(());
     }

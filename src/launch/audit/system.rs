@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::mem::MaybeUninit;
 use core::slice;
 
-use super::reach::Path;
+use super::reach::{Path, Text};
 
 const fn number(x86_64: usize, aarch64: usize) -> usize {
     if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 }
@@ -29,7 +29,9 @@ pub const F_GET_SEALS: usize = 1034;
 pub const LOCK_EX: usize = 2;
 pub const LOCK_UN: usize = 8;
 const PROT_READ: usize = 1;
+const PROT_WRITE: usize = 2;
 const MAP_PRIVATE: usize = 2;
+const MAP_ANONYMOUS: usize = 0x20;
 const RLIMIT_FSIZE: usize = 1;
 
 /// Makes a system call whose sixth argument is 0.
@@ -86,6 +88,21 @@ pub unsafe fn string<'a>(start: *const u8) -> &'a [u8] {
             len += 1;
         }
         slice::from_raw_parts(start, len)
+    }
+}
+
+/// The longest argument that a program can be given, with its NUL.
+const LONGEST_ARGUMENT: usize = 128 << 10;
+
+/// Lends an empty text that is too large for a thread's stack.
+pub fn with_large_text<T>(user: impl FnOnce(&mut Text<LONGEST_ARGUMENT>) -> Option<T>) -> Option<T> {
+    let len = size_of::<Text<LONGEST_ARGUMENT>>();
+    // SAFETY: zeroes are an empty text, and the mapping outlives the loan.
+    unsafe {
+        let map = call(MMAP, [0, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, usize::MAX])?;
+        let result = user(&mut *(map as *mut _));
+        call(MUNMAP, [map, len, 0, 0, 0]);
+        result
     }
 }
 

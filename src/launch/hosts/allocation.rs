@@ -29,7 +29,7 @@ pub fn is_task(variables: Variables<'_>) -> bool {
     // The shell of `srun --pty` is a user's, who is there once.
     let in_step =
         step.is_some_and(|step| step < SPECIAL_STEPS) && text(variables, "SLURM_PTY_PORT").is_none();
-    let ranks = [Ticket::VARIABLE, "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"];
+    let ranks = [Ticket::VARIABLE, "RMPI_RANK", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"];
     in_step || ranks.iter().any(|name| text(variables, name).is_some())
 }
 

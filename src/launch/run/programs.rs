@@ -1,7 +1,8 @@
 //! Which process holds a rank, when a rank's script runs several MPI programs.
 //!
 //! The first programs of all ranks form one job, their second programs the next, and so on. A program waits until
-//! this node's ranks have all ended the one before. What a running MPI program starts is a job of one.
+//! this node's ranks have all ended the one before. What an MPI program starts is a job of one. Most such
+//! processes know that from [`HOLDER`](crate::job::ticket::HOLDER), and do not come here.
 
 use std::io;
 use std::time::Instant;
@@ -38,13 +39,18 @@ impl Run {
 
     pub(super) fn arrive(&mut self, rank: usize, arrival: Arrival, events: &Events) -> io::Result<()> {
         let member = &self.roster.members[rank];
+        let is_taken = member.is_linked() || self.waiting.contains_key(&rank);
         match arrival {
             _ if self.is_stopped() => {}
             arrival if member.stage == Stage::Outside => self.seat(rank, arrival, events)?,
             Arrival::Rmpi(claim) if self.is_holders_child(rank, claim.link.pid) => roster::turn_away(&claim)?,
-            _ if member.is_linked() || self.waiting.contains_key(&rank) => {
-                self.fail(Cause::Rank(rank, Fault::Overlap))
+            // A job of one rank cannot split.
+            Arrival::Rmpi(claim) if is_taken && self.plan.world_size() == 1 => roster::turn_away(&claim)?,
+            // It has read the job's size from its environment, and so cannot be made a job of one.
+            Arrival::Foreign(pid) if self.is_holders_child(rank, pid) => {
+                self.fail(Cause::Rank(rank, Fault::ForeignChild))
             }
+            _ if is_taken => self.fail(Cause::Rank(rank, Fault::Overlap)),
             arrival => {
                 if let Arrival::Rmpi(claim) = &arrival {
                     // No caller has this number, so its death is not announced again and again.
@@ -63,9 +69,30 @@ impl Run {
             // It may also have executed another program.
             return holder.is_linked() || self.gone[rank];
         }
-        // An orphan's origin is unknown. A script that waits for its programs leaves none.
         let origin = || lineage(pid).find(|&ancestor| ancestor == script || Some(ancestor) == holder.pid);
-        holder.is_linked() && origin() != Some(script)
+        // Only rmpi marks its descendants. Under another MPI, an orphan's origin is unknown.
+        holder.is_linked() && origin().map_or(self.roster.is_foreign, |origin| origin != script)
+    }
+
+    /// Settles the programs that holders have replaced themselves with. They form the next job if all ranks of the
+    /// node have one, and are jobs of one otherwise. False while that is open.
+    fn settle_successors(&mut self) -> bool {
+        let members = &self.roster.members;
+        let is_successor = |rank: usize, arrival: &Arrival| matches!(arrival, Arrival::Rmpi(claim) if Some(claim.link.pid) == members[rank].pid);
+        let count = self.waiting.iter().filter(|&(&rank, arrival)| is_successor(rank, arrival)).count();
+        if count == 0 || count == members.len() {
+            return true;
+        }
+        if count == self.waiting.len() && !self.gone.contains(&true) {
+            return false;
+        }
+        for (_, arrival) in self.waiting.extract_if(.., |&rank, arrival| is_successor(rank, arrival)) {
+            if let Arrival::Rmpi(claim) = arrival {
+                // Without an answer it fails, and says why.
+                let _ = roster::turn_away(&claim);
+            }
+        }
+        true
     }
 
     fn seat(&mut self, rank: usize, arrival: Arrival, events: &Events) -> io::Result<()> {
@@ -88,8 +115,9 @@ impl Run {
 
     /// Whether it is time for [`begin_program`](Self::begin_program). It fails if a rank is gone instead.
     pub fn is_due_for_program(&mut self) -> bool {
-        let is_wanted = !self.waiting.is_empty() || self.expected > self.turn + 1;
-        if !is_wanted || self.is_stopped() || !self.has_ended_program() {
+        let is_wanted = |run: &Self| !run.waiting.is_empty() || run.expected > run.turn + 1;
+        let is_ready = is_wanted(self) && !self.is_stopped() && self.has_ended_program();
+        if !is_ready || !self.settle_successors() || !is_wanted(self) {
             return false;
         }
         let gone = self.gone.iter().position(|&gone| gone);

@@ -1,5 +1,5 @@
 //! Finds a program that runs on another MPI and cannot join its job. It says nothing to the launcher, so each of its
-//! processes would do all the work as a job of one.
+//! processes would do all the work as a job of one. A serial tool that one rank runs is no such program.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -12,7 +12,8 @@ use nix::unistd::Pid;
 
 use super::{Cause, Run, Timer};
 use crate::job::Ticket;
-use crate::launch::linkage::Implementation;
+use crate::job::ancestry::Environment;
+use crate::launch::linkage::{Implementation, Linkage, calls_init};
 use crate::launch::plan;
 use crate::launch::processes::Processes;
 use crate::launch::verdict::Fault;
@@ -22,19 +23,26 @@ pub const FIRST_LOOK: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 
 impl Run {
-    /// Looks at the processes of one rank for each program, unless that rank has joined.
+    /// Looks at the processes of one rank for each program, until a rank has joined.
     pub(super) fn look_for_strays(&mut self) {
-        if self.is_stopped() || self.has_ended() {
+        if self.is_stopped() || self.has_ended() || self.turn > 0 || self.awaits_all() {
             return;
         }
         self.stray_pause = LONGEST_PAUSE.min(2 * self.stray_pause);
         self.set(Timer::Strays, self.stray_pause);
-        let is_suspect = |&rank: &usize| !self.gone[rank] && !self.roster.members[rank].is_linked();
-        let mut processes = None;
-        let found = self.first_ranks().filter(is_suspect).find_map(|rank| {
-            let tree = processes.get_or_insert_with(Processes::read).tree(self.family.pid(rank));
+        let processes = Processes::read();
+        let strays = |rank: usize| {
             let ticket = self.roster.address.ticket(self.plan.world(rank) as u32);
-            Some((rank, tree.into_iter().find_map(|pid| stray_mpi(pid, &ticket))?))
+            let tree = (!self.gone[rank]).then(|| processes.tree(self.family.pid(rank)));
+            tree.into_iter().flatten().filter_map(move |pid| Some((pid, stray_mpi(pid, &ticket)?)))
+        };
+        let found = self.first_ranks().find_map(|rank| {
+            let is_repeated = |(pid, file): &(Pid, PathBuf)| match self.plan.size() {
+                // Other nodes are out of sight, and a rank's own process is hardly a tool.
+                1 => *pid == self.family.pid(rank),
+                _ => self.other_ranks(rank).flat_map(strays).any(|(_, other)| other == *file),
+            };
+            Some((rank, strays(rank).find(is_repeated)?.1))
         });
         if let Some((rank, file)) = found {
             self.fail(Cause::Rank(rank, Fault::Stray(plan::name(file.as_os_str()))));
@@ -44,12 +52,18 @@ impl Run {
     /// Judges a job that has ended well with no rank having joined, perhaps before the first look.
     pub(super) fn check_unjoined(&mut self) {
         let file = |rank| Path::new(OsStr::from_bytes(self.plan.image(rank).file.to_bytes()));
-        let is_stray =
-            |&rank: &usize| Implementation::in_file(file(rank)) == Some(Implementation::WithoutPmi);
+        let is_stray = |&rank: &usize| {
+            (self.plan.size() == 1 || self.other_ranks(rank).any(|other| file(other) == file(rank)))
+                && Implementation::in_file(file(rank)) == Some(Implementation::WithoutPmi)
+        };
         let found = self.first_ranks().find(is_stray);
         if let Some(rank) = found {
             self.fail(Cause::Rank(rank, Fault::Stray(self.plan.image(rank).name.clone())));
         }
+    }
+
+    fn other_ranks(&self, rank: usize) -> impl Iterator<Item = usize> {
+        (0..self.family.started()).filter(move |&other| other != rank)
     }
 
     /// The first rank of each program that may run on another MPI.
@@ -59,16 +73,22 @@ impl Run {
     }
 }
 
+fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
+/// Whether a library is named as a real MPI's are, unlike stubs such as `libmpiseq`.
+fn is_real(library: &[u8]) -> bool {
+    let starts = ["libmpi.", "libmpich", "libmpifort", "libmpi_abi"];
+    starts.iter().any(|start| file_name(library).starts_with(start.as_bytes()))
+}
+
 /// The file of a process's MPI, if that has no way to join the job of this ticket, and is meant to.
 fn stray_mpi(pid: Pid, ticket: &Ticket) -> Option<PathBuf> {
     let folder = PathBuf::from(format!("/proc/{pid}"));
     let (program, maps) = (folder.join("exe").read_link().ok()?, fs::read(folder.join("maps")).ok()?);
-    let environment = fs::read(folder.join("environ")).ok()?;
-    let value = |name: &str| {
-        environment
-            .split(|&byte| byte == 0)
-            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-    };
+    let environment = Environment::of(pid)?;
+    let value = |name| environment.value(name);
     let is_elsewhere = value(Ticket::VARIABLE).is_some_and(|own| own != ticket.to_string().as_bytes());
     if is_elsewhere || value("PMI_PORT").or(value("PMIX_RANK")).is_some() {
         return None;
@@ -76,20 +96,25 @@ fn stray_mpi(pid: Pid, ticket: &Ticket) -> Option<PathBuf> {
     let paths = maps
         .split(|&byte| byte == b'\n')
         .filter_map(|line| line.get(line.iter().position(|&byte| byte == b'/')? + 1..));
-    let is_mpi = |path: &&[u8]| {
-        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        name.starts_with(b"libmpi") || name.starts_with(b"memfd:libmpi")
+    let paths = BTreeSet::from_iter(paths);
+    let named = |start: &'static str| {
+        paths.iter().copied().filter(move |path| file_name(path).starts_with(start.as_bytes()))
     };
-    let libraries = BTreeSet::from_iter(paths.filter(is_mpi));
+    let (real, stubs): (Vec<_>, Vec<_>) = named("libmpi").partition(|path| is_real(path));
     let has_pmi = value("PMI_FD").is_some();
-    if libraries.iter().any(|path| path.starts_with(b"memfd:")) || has_pmi && !libraries.is_empty() {
+    if named("memfd:libmpi").next().is_some() || has_pmi && !real.is_empty() {
         return None;
     }
+    // Stubs may serve only a library, such as sequential MUMPS, in a process that has yet to load its real MPI.
+    let exe = folder.join("exe");
+    let uses_stubs =
+        real.is_empty() && !stubs.is_empty() && calls_init(&exe) && !Linkage::of(&exe).needs(is_real);
+    let libraries = if uses_stubs { stubs } else { real };
     let libraries = libraries.into_iter().map(|path| Path::new(OsStr::from_bytes(path)));
     let mut files = libraries
         .map(|path| (folder.join("root").join(path), Path::new("/").join(path)))
-        .chain([(folder.join("exe"), program.clone())]);
+        .chain([(exe.clone(), program.clone())]);
     let (kind, name) = files.find_map(|(file, name)| Some((Implementation::in_file(&file)?, name)))?;
     let is_stray = kind == Implementation::WithoutPmi || kind == Implementation::WithPmi && !has_pmi;
-    (is_stray && folder.join("exe").read_link().ok()? == program).then_some(name)
+    (is_stray && exe.read_link().ok()? == program).then_some(name)
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::joining::places;
 use super::scripts::on_one_node_and_two;
-use super::{one_line, wrapper};
-use crate::support::{Outcome, Run, build, job, program, rmpirun};
+use super::{one_line, script, wrapper};
+use crate::support::{Outcome, Run, build, command, job, program, project_file, rmpirun, scratch};
 
 const NOTICE: &str = "on its own MPI and not on rmpi";
 
@@ -90,6 +90,69 @@ fn an_mpi_that_cannot_join_ends_the_job() {
         &words,
     );
     rmpirun().args(["-n", "1"]).arg(&without_pmi).run().succeeds().prints("alone");
+}
+
+#[test]
+fn a_serial_tool_with_stubs_may_run_on_one_rank_or_after_a_program() {
+    let without_pmi = build("tests/programs/own_mpi.c", &["-static", "-DNO_PMI"]);
+    for text in [r#"[ $RMPI_RANK != 0 ] || "$OWN" linger; "$0" ok"#, r#""$0" ok; "$OWN" linger"#] {
+        for mut job in on_one_node_and_two(text) {
+            assert_eq!(places(job.env("OWN", &without_pmi).run().prints("alone")).len(), 3);
+        }
+    }
+}
+
+#[test]
+fn shared_stubs_end_the_job_only_if_the_program_runs_on_them() {
+    let folder = scratch();
+    let cc = |source: &str, flags: &str| {
+        let mut cc = command("cc");
+        cc.arg(project_file(&format!("tests/programs/{source}.c"))).args(flags.split(' '));
+        cc.current_dir(folder.path()).run().succeeds();
+    };
+    cc("other_mpi", "-shared -fPIC -o libmpiseq.so");
+    cc("other_mpi", "-shared -fPIC -o libmpi.so.12 -Wl,-soname,libmpi.so.12");
+    let run = |flags: &str, seconds: &str| {
+        cc("stub_user", &format!("-Wl,--no-as-needed,-rpath,$ORIGIN {flags} -L. -lmpiseq"));
+        script(2, &format!("./a.out {seconds}; true")).current_dir(folder.path()).run()
+    };
+    one_line(&run("-DCALLS_MPI", "600"), 1, &["libmpiseq.so) that cannot join the job"]);
+    run("-UCALLS_MPI", "1").succeeds();
+    run("-DCALLS_MPI libmpi.so.12", "1").succeeds();
+}
+
+#[test]
+fn an_empty_ticket_detaches_another_mpi() {
+    for outcome in scripted(r#""$0" ok; [ $RMPI_RANK != 0 ] || RMPI_TICKET= "$OWN""#) {
+        assert_eq!(places(outcome.prints("alone")).len(), 3);
+    }
+    let outcome = wrapper(2, "RMPI_TICKET= env").run();
+    assert!(
+        !outcome
+            .succeeds()
+            .stdout
+            .lines()
+            .any(|line| line.starts_with("PMI_") || line.starts_with("OMPI_MCA_pml"))
+    );
+    let outcome = wrapper(2, "RMPI_TICKET= PMI_FD=3 OMPI_MCA_pml=ucx env").run();
+    outcome.succeeds().prints("PMI_FD=3\n").prints("\nPMI_SIZE=2").prints("\nOMPI_MCA_pml=ucx");
+}
+
+#[test]
+fn another_mpis_child_on_another_mpi_is_told_how_to_run_alone() {
+    let remedy = "env -u PMI_FD -u PMI_RANK -u PMI_SIZE RMPI_TICKET=";
+    let run = |child: &str| {
+        rmpirun().args(["-n", "2"]).arg(own_mpi()).args(["run", child]).env("OWN", own_mpi()).run()
+    };
+    run(r#""$OWN""#).exits_with(1).says(remedy);
+    run(&format!(r#"{remedy} "$OWN""#)).succeeds().prints("alone");
+}
+
+#[test]
+fn open_mpis_own_launcher_is_not_stopped() {
+    let outcome =
+        rmpirun().args(["-n", "2", "bash", "-c", "exec -a /opt/bin/mpirun cat /proc/self/environ"]).run();
+    assert!(!outcome.succeeds().prints("RMPI_TICKET=").stdout.contains("\0OMPI_MCA_pml"));
 }
 
 #[test]

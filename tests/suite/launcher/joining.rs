@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, UnixAddr};
 
 use super::{one_line, read_until, shell, wrapper};
-use crate::support::{Outcome, RMPIRUN, Run, Running, build, command, job, program};
+use crate::support::{Outcome, RMPIRUN, Run, Running, build, command, job, program, scratch};
 
 /// The "R of N" that each process printed, sorted.
 pub fn places(outcome: &Outcome) -> Vec<&str> {
@@ -99,17 +99,26 @@ fn under_another_launcher_init_fails_with_the_remedy() {
 fn under_another_launcher_a_cleaned_environment_is_an_error() {
     use std::os::unix::process::CommandExt;
     let under = |launcher: &str, text: &str| {
-        command("sh")
-            .arg0(launcher)
-            .args(["-c", &format!("env -i {text}; exit $?")])
-            .arg(program("fate"))
-            .run()
+        command("sh").arg0(launcher).args(["-c", &format!("{text}; exit $?")]).arg(program("fate")).run()
     };
-    for launcher in ["/opt/bin/hydra_pmi_proxy", "slurmstepd: [7.0]"] {
-        under(launcher, "$0 ok").fails().says("a wrapper has removed its variables");
-        assert_eq!(places(&under(launcher, r#"RMPI_TICKET= $0 run "env -i $0 ok""#)), ["0 of 1"; 2]);
+    let rank = |size: &str, text: &str| format!("{size} sh -c 'env -i {text}; exit $?' $0");
+    for (launcher, name) in
+        [("/opt/bin/hydra_pmi_proxy", "PMI_SIZE"), ("slurmstepd: [7.0]", "SLURM_STEP_NUM_TASKS")]
+    {
+        let (one, two) = (format!("{name}=1"), format!("{name}=2"));
+        // In the second, only the other rank tells of the size.
+        for text in [&rank(&two, "$0 ok"), "mkfifo $D/p; cat $D/p & env -i $0 ok 3>$D/p"] {
+            let folder = scratch();
+            let text = text.replace("$D", folder.path().to_str().unwrap());
+            under(launcher, &text).fails().says("a wrapper has removed its variables");
+        }
+        for text in [&rank(&one, "$0 ok"), "env -i $0 ok"] {
+            assert_eq!(places(&under(launcher, text)), ["0 of 1"]);
+        }
+        let detached = rank(&two, r#"RMPI_TICKET= $0 run "env -i $0 ok""#);
+        assert_eq!(places(&under(launcher, &detached)), ["0 of 1"; 2]);
     }
-    assert_eq!(places(&under("slurmstepd: [7.batch]", "$0 ok")), ["0 of 1"]);
+    assert_eq!(places(&under("slurmstepd: [7.batch]", &rank("SLURM_STEP_NUM_TASKS=2", "$0 ok"))), ["0 of 1"]);
 }
 
 #[test]

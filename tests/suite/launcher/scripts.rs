@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::joining::places;
 use super::{one_line, wrapper};
-use crate::support::{Run, program, scratch};
+use crate::support::{Run, command, job, program, rmpirun, scratch};
 
 /// The same script on three ranks of one node, and of two.
 pub fn on_one_node_and_two(text: &str) -> [Command; 2] {
@@ -44,6 +44,53 @@ fn what_a_scripts_program_starts_is_a_job_of_one() {
     let text = r#""$0" run "$0 ok; env -i $0 ok; ($0 ok &) | cat" && "$0" ok"#;
     let expected = [&["0 of 1"; 3][..], &["0 of 2"; 2], &["1 of 2"; 2]].concat();
     assert_eq!(places(&wrapper(2, text).run()), expected);
+}
+
+#[test]
+fn what_a_program_leaves_in_the_background_is_a_job_of_one() {
+    let folder = scratch();
+    // The helper waits for the program's end, and the script for the helper's.
+    let text = r#"cd "$FOLDER"; "$0" run "(until [ -e ended ]; do sleep .05; done; $0 ok; >helped) &"
+        [ $RMPI_RANK = 0 ] || >ended; until [ -e helped ]; do sleep .05; done"#;
+    assert_eq!(places(&wrapper(2, text).env("FOLDER", folder.path()).run()), ["0 of 1", "0 of 2", "1 of 2"]);
+}
+
+#[test]
+fn an_environment_that_was_copied_before_init_gets_the_mark() {
+    if !command("sh").args(["-c", "python3 -c 'import ctypes'"]).run().status.success() {
+        return eprintln!("skipped: there is no Python");
+    }
+    let text = "import ctypes, os, subprocess; mpi = ctypes.CDLL('libmpi.so.12'); mpi.MPI_Init(None, None); \
+        subprocess.run(['/usr/bin/env'], env=dict(os.environ)); mpi.MPI_Finalize()";
+    let outcome = rmpirun().args(["-n", "2", "python3", "-c", text]).run();
+    assert!(!outcome.succeeds().prints("RMPI_HOLDER=").stdout.contains("\nPMI_FD="));
+}
+
+#[test]
+fn programs_that_ranks_execute_form_a_job_only_if_all_ranks_do() {
+    for (fate, expected) in [
+        ("exec", &["0 of 1", "0 of 2", "1 of 2"][..]),
+        ("exec-all", &["0 of 2", "0 of 2", "1 of 2", "1 of 2"]),
+    ] {
+        assert_eq!(places(&job(2, "fate").arg(fate).run()), expected);
+    }
+    let outcome = wrapper(2, r#""$0" exec; "$0" ok"#).run();
+    assert_eq!(places(&outcome), ["0 of 1", "0 of 2", "0 of 2", "1 of 2", "1 of 2"]);
+}
+
+#[test]
+fn a_scripts_orphan_does_not_pass_for_its_programs_child() {
+    // The orphan starts once the first program has joined.
+    let text = r#""$0" wait | { grep -q ^rank; exec 3<&0; ( (sleep .1; "$0" ok) & ); cat <&3; }"#;
+    one_line(&wrapper(2, text).run(), 1, &["started an MPI program while another was running"]);
+}
+
+#[test]
+fn in_a_job_of_one_rank_programs_may_run_at_once() {
+    let folder = scratch();
+    let text = r#"cd "$FOLDER"; "$0" run ">joined; until [ -e done ]; do sleep .05; done" &
+        until [ -e joined ]; do sleep .05; done; "$0" ok; >done; wait"#;
+    assert_eq!(places(&wrapper(1, text).env("FOLDER", folder.path()).run()), ["0 of 1"; 2]);
 }
 
 #[test]
