@@ -10,16 +10,16 @@ use crate::base::code;
 /// Programs act on these. The others report faults, or concern pipes, terminals, limits and profilers.
 const ACTED_ON: [Signal; 8] = [SIGALRM, SIGUSR1, SIGUSR2, SIGTERM, SIGHUP, SIGCHLD, SIGIO, SIGPWR];
 
-/// The words for what might, to follow "rank N". With `on_memory`, a plain store ends the wait.
+/// The words for what might, to follow "rank N:" or "ranks N-M:". With `on_memory`, a plain store ends the wait.
 pub fn find(on_memory: bool) -> Option<String> {
     if has_alarm() || has_posix_timer() {
-        return Some("has a timer pending".into());
+        return Some("a timer is pending".into());
     }
     // A handler of SIGINT mostly sets a flag, which no wait for a message looks at.
     let named = ACTED_ON.into_iter().chain(on_memory.then_some(SIGINT)).map(|signal| signal as c_int);
     let signal = named.chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).find(|&signal| has_own_handler(signal))?;
     let name = Signal::try_from(signal).map_or(format!("signal {signal}"), |signal| signal.to_string());
-    Some(format!("has a handler for {name}, which might end its wait"))
+    Some(format!("a handler for {name} might end the wait"))
 }
 
 /// That of `alarm` or `setitimer`. The timers of processor time stand still while a rank sleeps.

@@ -221,11 +221,11 @@ fn a_timer_or_a_handler_that_can_end_a_wait_is_waited_for() {
         with(with_timers("posix", Some(2)), &[("RMPI_VIRTUAL_NODES", "2")]),
         with_timers("handler", None),
     ]);
-    alarm.exits_with(128 + libc::SIGALRM).says("the job goes on").says("rank 1: has a timer pending");
+    alarm.exits_with(128 + libc::SIGALRM).says("the job goes on").says("rank 1: a timer is pending");
     for outcome in [&posix, &thread, &handler, &far, &alone] {
         outcome.exits_with(3).prints("rang");
     }
-    handler.says("rank 1: has a handler for SIGUSR2");
+    handler.says("rank 1: a handler for SIGUSR2 might end the wait");
 }
 
 #[test]
