@@ -4,8 +4,8 @@
 //! code from there, so it stands in a folder that only its user can write to.
 //!
 //! A folder that has not been used for a month is *retired*: it becomes a link to the `forward` tree of the build in
-//! use, which has a link for each file. So programs and build trees that name it keep working. Release 0.1.0 writes
-//! through such a link, and then replaces only links of that tree.
+//! use, which has a link for each file, and takes over the compiled Fortran modules. So programs and build trees that
+//! name it keep working. Release 0.1.0 writes through such a link, and then replaces only links of that tree.
 
 use super::tree::{self, Entry};
 use crate::launch::Embedded;
@@ -18,6 +18,8 @@ use std::{env, io};
 
 const UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const FORWARD: &str = "forward";
+/// How the names of the folders of compiled Fortran modules start.
+pub const MODULES: &str = "fortran-";
 
 /// Returns a folder that holds `include` and `lib`.
 pub fn unpack(embedded: &Embedded) -> io::Result<PathBuf> {
@@ -99,6 +101,14 @@ fn is_unused(folder: &Path) -> bool {
         && !["include/mpi.h", "lib/libmpi.so.12"].iter().any(was_read)
 }
 
+/// Moves the modules of each compiler for which `to` has none. Only that compiler could make them again.
+fn move_modules(from: &Path, to: &Path) -> io::Result<()> {
+    let names = fs::read_dir(from).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names
+        .filter(|name| name.as_encoded_bytes().starts_with(MODULES.as_bytes()) && !to.join(name).exists())
+        .try_for_each(|name| fs::rename(from.join(&name), to.join(&name)))
+}
+
 /// Retires the unused folders in favour of the one called `own`, and mends the links that led to them.
 fn retire_others(cache: &Path, own: &str, entries: &[Entry]) -> io::Result<()> {
     let is_build =
@@ -116,6 +126,8 @@ fn retire_others(cache: &Path, own: &str, entries: &[Entry]) -> io::Result<()> {
         fill(&root, links.iter().filter(|link| !root.join(&link.path).is_symlink()))?;
         let draft = tempfile::Builder::new().make_in(cache, |path| symlink(&target, path))?.into_temp_path();
         if !folder.is_symlink() {
+            move_modules(folder, &root)?;
+            move_modules(&folder.join(FORWARD), &root)?;
             let _ = fs::remove_dir_all(&trash);
             fs::rename(folder, &trash)?;
         }

@@ -29,7 +29,7 @@ pub fn prepare(compilation: &mut Compilation) -> io::Result<()> {
     let mut identity = DefaultHasher::new();
     (&compilation.compiler, &version.stdout, &version.stderr).hash(&mut identity);
     let cache = cache::unpack(compilation.embedded)?;
-    let folder = cache.join(format!("fortran-{:016x}", identity.finish()));
+    let folder = cache.join(format!("{}{:016x}", cache::MODULES, identity.finish()));
     if !is_whole(&folder) {
         compile_modules(compilation, &cache, &folder)?;
     }

@@ -222,3 +222,21 @@ fn a_compiler_that_is_missing_or_fails_is_named() {
     with("no-such-fortran").fails().says("cannot run `no-such-fortran`").says("RMPI_FC");
     with("gfortran -std=f95 -fmax-errors=1").fails().says("cannot compile the Fortran modules").says("Error");
 }
+
+#[test]
+fn saved_flags_outlast_the_retirement_of_their_folder_of_the_cache() {
+    let folder = scratch();
+    fs::write(folder.path().join("p.f90"), "use mpi_f08\ncall MPI_Init\ncall MPI_Finalize\nend\n").unwrap();
+    // Each round gives this build's folder another build's name and age. The second retires the first's successor.
+    let text = r#"export XDG_CACHE_HOME=$PWD
+        flags=$("$0" fort -show p.f90 -o p); own=$(ls rmpi)
+        for old in aaaaaaaaaaaaaaaa bbbbbbbbbbbbbbbb; do
+            mv rmpi/$own rmpi/$old
+            find rmpi -depth -exec touch -h -d '40 days ago' {} +
+            "$0" cc -fsyntax-only -xc /dev/null
+            test -L rmpi/$old
+            eval "${flags//$own/aaaaaaaaaaaaaaaa}"
+            ./p
+        done"#;
+    command("bash").args(["-ec", text, crate::support::RMPIRUN]).current_dir(&folder).run().succeeds();
+}
