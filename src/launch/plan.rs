@@ -67,6 +67,8 @@ pub struct Plan {
     /// What runs in place of the program of the rank that is debugged.
     debugger: Option<Image>,
     all_cpus: CpuSet,
+    /// For each program. Its list of places is not in its image, since each rank gets its own.
+    openmp: Vec<OpenMp>,
 }
 
 /// One program, in the form that `execve` takes.
@@ -129,7 +131,10 @@ impl Plan {
         let tuning = if share.is_some() { Tuning::default() } else { tuning(settings)? };
         check_named_ranks(settings, size)?;
 
-        for environment in &mut environments {
+        for (environment, openmp) in environments.iter_mut().zip(&placement.openmp) {
+            if let Some(places) = &openmp.places {
+                environment.remove(OsStr::new(places.name));
+            }
             if size > 1 {
                 // It would come before the one that stops Open MPI.
                 environment.remove(OsStr::new(ticket::STOP_OPEN_MPI[0]));
@@ -161,6 +166,7 @@ impl Plan {
             is_spawned: false,
             crowded,
             alongside: 0,
+            openmp: placement.openmp,
         })
     }
 
@@ -182,6 +188,7 @@ impl Plan {
             alongside: 0,
             debugger: None,
             all_cpus,
+            openmp: vec![OpenMp::default()],
         })
     }
 
@@ -244,6 +251,12 @@ impl Plan {
         if let Some(pmi) = pmi {
             own.extend(["PMI_FD", ticket::OWN_PMI].map(|name| (name, pmi.to_string())));
             own.push((ticket::STOP_OPEN_MPI[0], ticket::STOP_OPEN_MPI[1].into()));
+        }
+        if let Some(places) = &self.openmp[self.apps[rank]].places {
+            own.push((
+                places.name,
+                self.pinning(rank).map_or_else(|| places.text.clone(), |cpus| places.within(cpus)),
+            ));
         }
         let mut entries = Vec::from_iter(own.iter().map(|(name, value)| format!("{name}={value}")));
         if self.image(rank).inherited.is_some() {

@@ -2,6 +2,8 @@
 
 use super::{CpuSet, MAX_CPUS};
 
+const OMP_PLACES: &str = "OMP_PLACES";
+const GOMP_CPU_AFFINITY: &str = "GOMP_CPU_AFFINITY";
 /// The words of `KMP_AFFINITY` that make Intel's and LLVM's runtime bind.
 const KMP_TYPES: [&str; 6] = ["compact", "scatter", "balanced", "explicit", "logical", "physical"];
 
@@ -14,6 +16,34 @@ pub struct OpenMp {
     pub binds: bool,
     /// The CPUs that the variables name by number. The runtime uses no others.
     pub cpus: Option<CpuSet>,
+    /// The variable that the runtime takes those from, unless that is `KMP_AFFINITY`.
+    pub places: Option<Places>,
+}
+
+/// A variable that lists places by the numbers of their CPUs.
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub name: &'static str,
+    /// Its value as the user gave it.
+    pub text: String,
+    list: Vec<CpuSet>,
+}
+
+impl Places {
+    /// Its value for a process that is bound to `cpus`, since a runtime warns of places that it cannot use.
+    /// It stays as it is where all places would be left, or none.
+    pub fn within(&self, cpus: &CpuSet) -> String {
+        let kept = self.list.iter().map(|place| place.intersection(cpus));
+        let kept = Vec::from_iter(kept.filter(|place| !place.is_empty()));
+        if kept.is_empty() || kept == self.list {
+            return self.text.clone();
+        }
+        let words = |place: &CpuSet| {
+            let numbers = Vec::from_iter(place.iter().map(|cpu| cpu.to_string())).join(",");
+            if self.name == OMP_PLACES { format!("{{{numbers}}}") } else { numbers }
+        };
+        Vec::from_iter(kept.iter().map(words)).join(",")
+    }
 }
 
 impl OpenMp {
@@ -33,39 +63,49 @@ impl OpenMp {
         };
         let kmp =
             get("KMP_AFFINITY").filter(|text| text.split(',').any(|word| KMP_TYPES.contains(&word.trim())));
-        let (places, gomp) = (get("OMP_PLACES"), get("GOMP_CPU_AFFINITY"));
+        let (places, gomp) = (get(OMP_PLACES), get(GOMP_CPU_AFFINITY));
         let binds = kmp.is_some()
             || get("OMP_PROC_BIND").map_or(places.is_some() || gomp.is_some(), |policy| policy != "false");
-        let cpus = match (kmp, places, gomp) {
-            (Some(kmp), ..) => {
-                kmp.split_once("proclist=[").and_then(|(_, rest)| ranges(rest.split(']').next()?))
-            }
-            (_, Some(places), _) => place_list(&places),
-            (.., gomp) => gomp.and_then(|list| ranges(&list)),
+        let listed = match places {
+            Some(places) => place_list(&places).map(|list| (OMP_PLACES, list)),
+            None => gomp.and_then(|list| Some((GOMP_CPU_AFFINITY, ranges(&list)?))),
         };
-        Self { threads: get("OMP_NUM_THREADS").map(product), binds, cpus: cpus.filter(|_| binds) }
+        let places = listed
+            .filter(|_| binds && kmp.is_none())
+            .and_then(|(name, list)| Some(Places { name, text: lookup(name)?, list }));
+        let by_kmp = kmp.and_then(|kmp| ranges(kmp.split_once("proclist=[")?.1.split(']').next()?));
+        let cpus = by_kmp.as_deref().or(places.as_ref().map(|places| &places.list[..])).map(union);
+        Self { threads: get("OMP_NUM_THREADS").map(product), binds, cpus, places }
     }
+}
+
+fn union(places: &[CpuSet]) -> CpuSet {
+    places.iter().flat_map(CpuSet::iter).collect()
 }
 
 fn cpu(text: &str) -> Option<usize> {
     text.parse().ok().filter(|&cpu| cpu < MAX_CPUS)
 }
 
-/// A list such as `0 3,8-14:2`. Braces only group.
-fn ranges(list: &str) -> Option<CpuSet> {
-    let mut cpus = CpuSet::default();
+/// A place for each CPU of a list such as `0 3,8-14:2`. Braces only group.
+fn ranges(list: &str) -> Option<Vec<CpuSet>> {
+    let mut places = Vec::new();
     for item in list.split([' ', ',', '{', '}']).filter(|item| !item.is_empty()) {
         let (range, stride) = item.split_once(':').unwrap_or((item, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend((cpu(first)?..=cpu(last)?).step_by(cpu(stride).filter(|&stride| stride > 0)?));
+        let cpus = (cpu(first)?..=cpu(last)?).step_by(cpu(stride).filter(|&stride| stride > 0)?);
+        places.extend(cpus.map(|cpu| CpuSet::from_iter([cpu])));
+        if places.len() > MAX_CPUS {
+            return None;
+        }
     }
-    Some(cpus)
+    Some(places)
 }
 
-/// The CPUs of a list such as `{0,1},{4:2}:3:4`. An abstract name, such as `cores`, has none.
-fn place_list(list: &str) -> Option<CpuSet> {
+/// The places of a list such as `{0,1},{4:2}:3:4`. An abstract name, such as `cores`, has none.
+fn place_list(list: &str) -> Option<Vec<CpuSet>> {
     let place = |text: &str| match text.strip_prefix('{').and_then(|text| text.strip_suffix('}')) {
-        Some(inside) => intervals(inside.split(','), single),
+        Some(inside) => intervals(inside.split(','), single).as_deref().map(union),
         None => single(text),
     };
     let (list, mut is_inside) = (list.replace(char::is_whitespace, ""), false);
@@ -80,26 +120,29 @@ fn single(text: &str) -> Option<CpuSet> {
     Some(CpuSet::from_iter([cpu(text)?]))
 }
 
-/// The union of items of the form `BASE[:COUNT[:STRIDE]]`, less those of the form `!BASE`.
+/// The places of items of the form `BASE[:COUNT[:STRIDE]]`, less those of the form `!BASE`.
 fn intervals<'a>(
     items: impl Iterator<Item = &'a str>,
     base: impl Fn(&str) -> Option<CpuSet>,
-) -> Option<CpuSet> {
-    let mut cpus = CpuSet::default();
+) -> Option<Vec<CpuSet>> {
+    let mut places = Vec::new();
     for item in items {
         if let Some(excluded) = item.strip_prefix('!') {
-            cpus = cpus.without(&base(excluded)?);
+            let excluded = base(excluded)?;
+            places.retain(|place| *place != excluded);
             continue;
         }
         let end = item.find('}').map(|at| at + 1).or(item.find(':')).unwrap_or(item.len());
         let (first, mut numbers) = (base(&item[..end])?, item[end..].split(':').skip(1));
-        let count = numbers.next().map_or(Some(1), cpu).filter(|count| count * first.len() <= MAX_CPUS)?;
+        let count = numbers
+            .next()
+            .map_or(Some(1), cpu)
+            .filter(|count| places.len() + count * first.len().max(1) <= MAX_CPUS)?;
         let stride: i16 = numbers.next().map_or(Ok(1), str::parse).ok()?;
         for shift in (0..count as isize).map(|step| step * isize::from(stride)) {
-            cpus.extend(
-                first.iter().filter_map(|cpu| cpu.checked_add_signed(shift)).filter(|&cpu| cpu < MAX_CPUS),
-            );
+            let cpus = first.iter().filter_map(|cpu| cpu.checked_add_signed(shift));
+            places.push(cpus.filter(|&cpu| cpu < MAX_CPUS).collect());
         }
     }
-    Some(cpus)
+    Some(places)
 }

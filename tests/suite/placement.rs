@@ -120,6 +120,22 @@ fn ranks_whose_threads_openmp_binds_get_cpus_of_their_own() {
 }
 
 #[test]
+fn each_rank_gets_only_the_numbered_places_of_its_share() {
+    let cpus = real("pu");
+    let places = Vec::from_iter(cpus.iter().map(|cpu| format!("{{{cpu}}}")));
+    for (name, mut each) in [("OMP_PLACES", places), ("GOMP_CPU_AFFINITY", cpus)] {
+        let run = |words: &[&std::ffi::OsStr]| {
+            rmpirun().env(name, each.join(",")).args(["-n", &each.len().to_string()]).args(words).run()
+        };
+        let hybrid = build("tests/programs/bindings.c", &["-fopenmp"]);
+        assert_eq!(run(&[hybrid.as_ref(), "core".as_ref()]).succeeds().stderr, "");
+        let shown = run(&["printenv".as_ref(), name.as_ref()]);
+        each.sort();
+        assert_eq!(shown.succeeds().sorted_lines(), each);
+    }
+}
+
+#[test]
 fn omp_proc_bind_does_not_distort_locality() {
     // The second hides the runtime from the library, as Python does.
     for flags in [&["-fopenmp"][..], &["-fopenmp", "-l:libgomp.a", "-Wl,--as-needed"]] {

@@ -47,6 +47,19 @@ fn numbered_places_give_their_cpus() {
 }
 
 #[test]
+fn places_are_cut_down_to_a_share_and_keep_their_order() {
+    for (variables, share, value) in [
+        ("OMP_PLACES={6:2}:4:-2", "1-5", "{4,5},{2,3},{1}"),
+        ("OMP_PLACES={0}:4,!{2}", "1-3", "{1},{3}"),
+        ("GOMP_CPU_AFFINITY=7 0-6:2", "4-7", "7,4,6"),
+        ("OMP_PLACES={0}:2", "0-3", "{0}:2"),
+        ("OMP_PLACES={0}:2", "5", "{0}:2"),
+    ] {
+        assert_eq!(read(variables).places.unwrap().within(&share.parse().unwrap()), value, "{variables}");
+    }
+}
+
+#[test]
 fn ranks_whose_threads_are_bound_share_the_machine_out() {
     const BOUND: &str = "OMP_PROC_BIND=true";
     assert_eq!(plan("", &[(BOUND, 1)]), "0-15");
