@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use rustc_hash::FxHashSet;
 
-use super::wire::{Operation, Wire};
+use super::wire::{Backoff, Operation, Wire};
 use super::{Caller, Pace, Service, Tally, ask, network};
 use crate::base::Peer;
 use crate::base::counters::{Counter, count};
@@ -115,6 +115,9 @@ impl Wire {
         let mut moved = false;
         while let Some(&id) = self.fetches.due.front() {
             let from = self.fetches.peer(id);
+            if self.link(from).backoff.is_paused() {
+                break;
+            }
             let (address, token) = (self.link(from).address, self.operations.insert(Operation::Read(id)));
             let fetch = &self.fetches.all[id];
             let len = (fetch.len - fetch.issued).min(STRIDE).min(self.endpoint.most_read());
@@ -136,8 +139,13 @@ impl Wire {
     /// Notes that a read is complete. Gives its fetch if that was the last.
     pub(super) fn go_on_fetching(&mut self, id: Id) -> Option<Id> {
         let &Fetch { from, len, issued, .. } = &self.fetches.all[id];
-        self.link(from).stir();
+        let link = self.link(from);
+        link.stir();
+        link.backoff = Backoff::default();
         if issued < len {
+            // Each read counts as a transfer, so that the launcher sees a long fetch move.
+            self.traffic().begun.fetch_add(1, SeqCst);
+            self.traffic().ended.fetch_add(1, SeqCst);
             self.fetches.due.push_back(id);
         }
         (issued == len).then_some(id)

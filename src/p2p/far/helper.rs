@@ -132,6 +132,7 @@ impl Wire {
         let fetching: FxHashSet<_> = self.fetches.peers().collect();
         let (mut silent, mut lost) = (Vec::new(), Vec::new());
         for (&peer, link) in &mut self.links {
+            link.backoff.count_check();
             let owes = link.window.unconfirmed() > 0 || !link.queue.is_empty() || fetching.contains(&peer);
             if owes || link.failure.is_some() {
                 link.silence += 1;

@@ -50,7 +50,31 @@ pub struct Link {
     echo: u32,
     /// Why a frame was lost, and whether the helper has seen that.
     pub failure: Option<(String, bool)>,
+    pub backoff: Backoff,
     is_held: bool,
+}
+
+/// Spaces out the attempts on a link that the provider keeps refusing. If the peer has ended, each is a new connection.
+#[derive(Default)]
+pub struct Backoff {
+    /// Whether an operation was refused since the helper's last check.
+    is_refused: bool,
+    /// The checks in a row that found it so, with no sign of the peer.
+    checks: u32,
+}
+
+impl Backoff {
+    /// After so many checks, there is one attempt for each.
+    const AFTER: u32 = 4;
+
+    /// Whether the next attempt waits for the next check.
+    pub fn is_paused(&self) -> bool {
+        self.is_refused && self.checks >= Self::AFTER
+    }
+
+    pub fn count_check(&mut self) {
+        self.checks = if std::mem::take(&mut self.is_refused) { self.checks.saturating_add(1) } else { 0 };
+    }
 }
 
 /// What the provider is doing for this rank. Its number is the token of its completion.
@@ -155,7 +179,9 @@ impl Wire {
         let address = self.endpoint.insert(&self.job.memory.cards()[peer.index()].get());
         let address = self.or_abort(address);
         let (window, queue, early, asked, awaited, silence, echo, failure, is_held) = Default::default();
-        let link = Link { address, window, queue, early, asked, awaited, silence, echo, failure, is_held };
+        let backoff = Backoff::default();
+        let link =
+            Link { address, window, queue, early, asked, awaited, silence, echo, failure, backoff, is_held };
         self.links.insert(peer, link);
         let posted = self.post();
         self.or_abort(posted);
@@ -264,7 +290,11 @@ impl Wire {
     /// Whether the provider has taken an operation. A failure is left to the helper, which knows when to tell.
     pub fn note(&mut self, peer: Peer, taken: Result<bool>) -> bool {
         let taken = taken.map_err(|error| self.fail(peer, error.to_string())) == Ok(true);
-        self.refused |= !taken;
+        if !taken {
+            let backoff = &mut self.link(peer).backoff;
+            backoff.is_refused = true;
+            self.refused |= !backoff.is_paused();
+        }
         taken
     }
 
@@ -287,6 +317,9 @@ impl Wire {
         self.refused = false;
         let (mut held, mut moved) = (std::mem::take(&mut self.held), self.issue_fetches());
         held.retain(|&to| {
+            if self.links[&to].backoff.is_paused() {
+                return true;
+            }
             moved |= self.push(to);
             if self.links[&to].window.owes_receipt() {
                 self.signal(to, purpose::RECEIPT);
@@ -304,9 +337,10 @@ impl Wire {
         self.refused || self.held.iter().any(|to| !self.links[to].queue.is_empty())
     }
 
-    /// Whether all that waits to go waits for a receipt, which the provider will have news of.
+    /// Whether all that waits to go waits for a receipt, which the provider will have news of, or for a check.
     pub fn is_calm(&self) -> bool {
-        !self.refused && self.held.iter().map(|to| &self.links[to]).all(|link| !link.window.is_open())
+        let waits = |link: &Link| !link.window.is_open() || link.backoff.is_paused();
+        !self.refused && self.held.iter().map(|to| &self.links[to]).all(waits)
     }
 
     /// Whether frames for a peer wait for receipts that nobody has looked for lately.
@@ -368,7 +402,7 @@ impl Wire {
             let link = self.link(Peer(from));
             let is_due = purpose == purpose::RECORDS && link.window.is_due(number);
             // Any other frame shows no more than a connection, which providers open anew after they have lost one.
-            link.echo = link.silence;
+            (link.echo, link.backoff) = (link.silence, Backoff::default());
             if link.window.confirm(taken) || is_due {
                 link.stir();
             }
