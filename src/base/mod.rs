@@ -1,5 +1,6 @@
 //! What every layer uses: errors, the kinds of rank, settings, locks and copy kernels.
 
+pub mod caching;
 pub mod calls;
 pub mod code;
 pub mod copy;

@@ -17,10 +17,10 @@ use std::thread;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, PosixFadviseAdvice, fcntl, posix_fadvise, posix_fallocate};
 
-use super::caching::{Caching, Writers, set_direct};
 use super::hints::{Switch, Way};
 use super::runs::{Run, groups, total};
 use super::{Direction, Mode, mapped};
+use crate::base::caching::{Caching, Writers, set_direct};
 use crate::base::counters::{self, Counter};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Result};

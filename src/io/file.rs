@@ -10,13 +10,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxBuildHasher;
 
 use super::agree::agree;
-use super::caching::Writers;
 use super::disk::{self, Disk};
 use super::hints::{self, Hints};
 use super::pointer::SharedPointer;
 use super::representation::Cargo;
 use super::transfer::{Terms, Transfer};
 use super::{Direction, Mode, Representation, View, collective};
+use crate::base::caching::Writers;
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Info, Peer, Rank, Result};
 use crate::coll::{Group, Team, Turn};

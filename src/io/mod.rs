@@ -6,7 +6,7 @@
 //! The [`disk`] makes the system calls.
 //!
 //! No write stores a byte that the program did not ask it to store, so none can undo another's. Where
-//! a file system's [`caching`] would add some, writes go past it.
+//! a file system's [caching](crate::base::caching) would add some, writes go past it.
 
 mod file;
 
@@ -15,7 +15,6 @@ mod exchange;
 mod transfer;
 
 mod agree;
-mod caching;
 mod disk;
 mod hints;
 mod layout;

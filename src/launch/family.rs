@@ -12,6 +12,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, pipe2};
 
+use super::deferred::Deferred;
 use super::processes::Processes;
 use crate::job::lifeline;
 
@@ -29,14 +30,16 @@ pub struct Family {
     /// The ranks that have left a core dump.
     dumped: Vec<usize>,
     group: Option<Pid>,
+    /// Those that have yet to get the last signal that asked for the end.
+    pub deferred: Deferred,
     /// Both ends of a pipe. Whichever closes first when the launcher dies, the other kills the group.
     lifeline: [OwnedFd; 2],
 }
 
 impl Family {
     pub fn new() -> nix::Result<Self> {
-        let (pids, exits, dumped, group) = Default::default();
-        Ok(Self { pids, exits, dumped, group, lifeline: pipe2(OFlag::O_CLOEXEC)?.into() })
+        let (pids, exits, dumped, group, deferred) = Default::default();
+        Ok(Self { pids, exits, dumped, group, deferred, lifeline: pipe2(OFlag::O_CLOEXEC)?.into() })
     }
 
     /// The job's process group, once its first member has founded it.

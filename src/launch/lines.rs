@@ -2,7 +2,7 @@
 //!
 //! Whole lines pass at once. An unfinished one is shown when it has waited or grown long, and its source
 //! then holds the output until the newline. The only bytes added are labels, and a newline where one
-//! source follows another's unfinished line.
+//! source follows another's unfinished line, unless the merger is verbatim.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -49,6 +49,8 @@ struct Hold {
 pub struct Merger {
     /// The merged bytes, for the caller to take.
     pub output: Vec<u8>,
+    /// Whether it adds no newline.
+    pub is_verbatim: bool,
     sources: Vec<Source>,
     /// The source whose line the output stands in the middle of.
     open: Option<usize>,
@@ -118,7 +120,7 @@ impl Merger {
 
     /// Ends an unfinished line, so that something else can follow.
     pub fn close_line(&mut self) {
-        if self.open.take().is_some() {
+        if self.open.take().is_some() && !self.is_verbatim {
             self.output.push(b'\n');
         }
     }

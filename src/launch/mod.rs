@@ -12,6 +12,7 @@ mod backtrace;
 mod bonds;
 mod configfile;
 mod debugger;
+mod deferred;
 mod destination;
 mod door;
 mod embedded;

@@ -23,6 +23,8 @@ use crate::job::wire::retry;
 const CHUNK: usize = 64 << 10;
 /// The most outlets.
 const OUTLETS: usize = 4;
+const CUT: &str = "rmpirun: warning: a process outlives the ranks, and its further output cannot reach the file that \
+                   the nodes share; put %r or %h into the file's name\n";
 
 struct Stream {
     pipe: Option<OwnedFd>,
@@ -43,6 +45,8 @@ struct Outlet {
     written: usize,
     /// Whether the sink has to make room first.
     stalled: bool,
+    /// Whether the last call has closed a pipe that a process still held.
+    was_cut: bool,
     error: Option<Errno>,
 }
 
@@ -56,6 +60,8 @@ pub struct Output {
     pub redirection: Redirection,
     label: bool,
     tag: bool,
+    /// Whether it has said [`CUT`].
+    has_warned: bool,
     buffer: Vec<u8>,
 }
 
@@ -77,6 +83,7 @@ impl Output {
             redirection,
             label: settings.label,
             tag: settings.tag_output,
+            has_warned: false,
             buffer: vec![0; CHUNK],
         })
     }
@@ -86,10 +93,11 @@ impl Output {
         self.stderr == 0
     }
 
-    /// Has the ranks' stdout (0), stderr (1) or both go to a file, without labels. Gives the file's number.
+    /// Has the ranks' stdout (0), stderr (1) or both go to a file, byte for byte. Gives the file's number.
     pub fn add_file(&mut self, file: BorrowedFd<'_>, streams: &[usize]) -> io::Result<usize> {
         let number = self.outlets.len();
         self.outlets.push(Outlet::new(Sink::new(file)?));
+        self.outlets[number].merger.is_verbatim = true;
         streams.iter().for_each(|&stream| self.files[stream] = Some(number));
         Ok(number)
     }
@@ -207,6 +215,10 @@ impl Output {
                 outlet.break_off(error);
             }
         }
+        let is_file_cut = self.outlets[self.stderr + 1..].iter().any(|outlet| outlet.was_cut);
+        if is_file_cut && !std::mem::replace(&mut self.has_warned, true) {
+            self.say(CUT, events, now);
+        }
     }
 
     /// When [`pump`](Self::pump) has work that no event will announce.
@@ -267,7 +279,17 @@ impl Output {
 impl Outlet {
     fn new(sink: Sink) -> Self {
         let (merger, streams, ready) = Default::default();
-        Self { sink, merger, streams, open_streams: 0, ready, written: 0, stalled: false, error: None }
+        Self {
+            sink,
+            merger,
+            streams,
+            open_streams: 0,
+            ready,
+            written: 0,
+            stalled: false,
+            was_cut: false,
+            error: None,
+        }
     }
 
     fn mark_ready(&mut self, number: usize) {
@@ -310,6 +332,7 @@ impl Outlet {
             }
             Err(Errno::EAGAIN) if stream.allowance.is_none() => {}
             _ => {
+                self.was_cut |= stream.allowance.is_some() && retry(|| read(pipe, &mut buffer[..1])) != Ok(0);
                 stream.pipe = None;
                 self.open_streams -= 1;
                 self.merger.end(number, now);

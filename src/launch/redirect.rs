@@ -1,6 +1,6 @@
 //! Files for the ranks' output. A rank writes to its own directly, so the launcher does not carry that.
 //!
-//! A file that all nodes have in common is the exception: appends from several NFS clients overwrite each other.
+//! The exception is a file that all nodes have in common and cannot all append to. They *relay* it to the head.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -8,13 +8,14 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::destination;
 use super::plan::Share;
 use super::supervise::FIRST;
 use crate::base::Settings;
+use crate::base::caching::{Caching, Writers};
 
 pub struct Redirection {
     /// For stdout and stderr.
@@ -29,7 +30,7 @@ pub struct Redirection {
     node: Option<(usize, String)>,
 }
 
-/// A file that all ranks write to. In a job of several nodes the head does so for them.
+/// A file that the head writes for the ranks of all nodes.
 pub struct Common {
     path: PathBuf,
     /// Stdout (0), stderr (1) or both.
@@ -55,17 +56,35 @@ impl Redirection {
         }
     }
 
-    /// Gives up the files whose names are the same for all ranks on all nodes.
-    pub fn take_common(&mut self) -> Vec<Common> {
+    /// The file for stdout (0) or stderr (1), if its name is the same for all ranks on all nodes.
+    fn common_path(&self, stream: usize) -> Option<PathBuf> {
+        let pattern = self.patterns[stream].as_ref()?.as_bytes();
+        let name = |number: usize| expand(pattern, FIRST, number, Some(&(number, number.to_string())));
+        Some(name(0)).filter(|path| *path == name(1))
+    }
+
+    /// Whether stdout and stderr have to be relayed, as this node sees their files. Their folders must exist.
+    ///
+    /// Appends from several NFS clients overwrite each other, and a pipe joins only the processes of one machine.
+    /// Virtual nodes are one client.
+    pub fn needs_relay(&self, is_virtual: bool) -> [bool; 2] {
+        let needs = |path: PathBuf| {
+            // This neither waits for a pipe's other end nor needs the right to read.
+            let open = |path: &Path| File::options().read(true).custom_flags(libc::O_PATH).open(path);
+            open(&path).or_else(|_| open(destination::folder(&path))).is_ok_and(|file| {
+                file.metadata().is_ok_and(|found| found.file_type().is_fifo())
+                    || !is_virtual && Caching::of(&file).endangers(Writers::OtherNodes)
+            })
+        };
+        [0, 1].map(|stream| self.common_path(stream).is_some_and(needs))
+    }
+
+    /// Gives up the files of the streams that are `relayed`.
+    pub fn take_common(&mut self, relayed: [bool; 2]) -> Vec<Common> {
         let mut found = Vec::<Common>::new();
-        for (stream, pattern) in self.patterns.iter_mut().enumerate() {
-            let name = |pattern: &OsString, number: usize| {
-                expand(pattern.as_bytes(), FIRST, number, Some(&(number, number.to_string())))
-            };
-            let Some(pattern) = pattern.take_if(|pattern| name(pattern, 0) == name(pattern, 1)) else {
-                continue;
-            };
-            let path = name(&pattern, 0);
+        for stream in (0..2).filter(|&stream| relayed[stream]) {
+            let Some(path) = self.common_path(stream) else { continue };
+            self.patterns[stream] = None;
             self.relayed[stream] = true;
             match found.iter_mut().find(|common| common.path == path) {
                 Some(common) => common.streams.push(stream),

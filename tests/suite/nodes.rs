@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::launcher::{
     all_die, eventually, one_line, read_pids, read_until, script, send, shell, state, wrapper,
 };
-use crate::support::{Run, Running, job, program, rmpirun, scratch};
+use crate::support::{Outcome, Run, Running, job, program, rmpirun, scratch};
 
 fn on(nodes: usize, mut command: Command) -> Command {
     command.env("RMPI_VIRTUAL_NODES", nodes.to_string());
@@ -95,26 +95,44 @@ fn a_reader_that_leaves_or_takes_nothing_does_not_keep_the_job() {
     running.finish().exits_with(143);
 }
 
-/// Appends from several NFS clients would overwrite each other.
+/// Runs a script on two nodes, with a named pipe for stdout, which they relay as they do a file on NFS.
+/// What comes out of the pipe is the outcome's stdout.
+fn relayed(ranks: usize, stderr: &str, text: &str) -> Outcome {
+    let job = r#"set -e; mkfifo all; touch errors; cat all &
+                 "$0" -n $1 --stdout all --stderr $2 sh -c "$3"; wait; cat errors >&2"#;
+    let (mut command, folder) = (on(2, shell(job)), scratch());
+    command.args([&ranks.to_string(), stderr, text]).env("RMPI_LABEL", "1").current_dir(&folder).run()
+}
+
 #[test]
-fn a_file_that_all_nodes_share_has_one_writer_and_loses_no_line() {
-    let text = r#"[ -p /dev/stdout -a -p /dev/stderr ] && seq -f "$RMPI_RANK %g" 20000 && echo last >&2"#;
-    for stderr in ["logs/all", "errors"] {
-        let folder = scratch();
-        let mut command = on(2, script(4, text));
-        command.envs([("RMPI_STDOUT", "logs/all"), ("RMPI_STDERR", stderr), ("RMPI_LABEL", "1")]);
-        let outcome = command.current_dir(&folder).run();
-        assert_eq!((&outcome.succeeds().stdout[..], &outcome.stderr[..]), ("", ""));
-        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
-        let all = read("logs/all");
+fn a_relayed_file_has_one_writer_and_loses_no_line() {
+    for stderr in ["all", "errors"] {
+        let outcome = relayed(4, stderr, r#"seq -f "$RMPI_RANK %g" 20000 && echo last >&2"#);
+        let all = &outcome.succeeds().stdout;
         for rank in ["0 ", "1 ", "2 ", "3 "] {
             let numbers = all.lines().filter_map(|line| line.strip_prefix(rank));
             assert!(numbers.map(|number| number.parse::<u32>().unwrap()).eq(1..=20000));
         }
-        assert_eq!(read(stderr).lines().filter(|&line| line == "last").count(), 4);
+        let errors = if stderr == "all" { all } else { &outcome.stderr };
+        assert_eq!(errors.lines().filter(|&line| line == "last").count(), 4);
     }
-    let full = on(2, script(2, "echo lost")).env("RMPI_STDOUT", "/dev/full").run();
-    one_line(&full, 1, &["cannot write the job's output: No space left"]);
+}
+
+#[test]
+fn a_relayed_file_gets_the_bytes_unchanged_and_a_cut_is_told() {
+    let unfinished = relayed(4, "errors", "printf abc");
+    assert_eq!((&unfinished.succeeds().stdout[..], &unfinished.stderr[..]), ("abcabcabcabc", ""));
+    let outlived = relayed(2, "errors", "(while sleep 1; do echo || exit; done) & echo early");
+    outlived.succeeds().prints("early").says("its further output cannot reach the file");
+}
+
+#[test]
+fn ranks_write_a_shared_local_file_themselves() {
+    let folder = scratch();
+    let text = "(for _ in $(seq 600); do [ -e over ] && break; sleep 0.1; done; printf late) & printf abc";
+    on(2, script(2, text)).env("RMPI_STDOUT", "all").current_dir(&folder).run().succeeds();
+    fs::write(folder.path().join("over"), "").unwrap();
+    eventually("the late output", || fs::read(folder.path().join("all")).unwrap() == b"abcabclatelate");
 }
 
 #[test]

@@ -89,24 +89,31 @@ fn run(brief: Brief, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
     let pipes: Vec<_> =
         (0..if joined { 1 } else { 2 }).map(|_| pipe()).collect::<Result<_, _>>().map_err(failed)?;
     let mut output = Output::to(pipes.iter().map(|pipe| pipe.1.as_fd()), &plan.settings).map_err(failed)?;
-    let mut carried = Vec::from_iter((STDIN + 1..).zip(pipes.into_iter().map(|pipe| pipe.0)));
-    if share.ranks.len() < share.size {
-        for (stream, common) in (FILES..).zip(output.redirection.take_common()) {
-            let (ours, theirs) = pipe().map_err(failed)?;
-            output.add_file(theirs.as_fd(), &common.streams).map_err(failed)?;
-            carried.push((stream, ours));
-        }
-    }
+    let carried = (STDIN + 1..).zip(pipes.into_iter().map(|pipe| pipe.0));
     output.redirection.prepare_node(&share).map_err(Failure::usage)?;
+    let needs_relay = match share.ranks.len() < share.size {
+        true => output.redirection.needs_relay(plan.settings.virtual_nodes.is_some()),
+        false => [false; 2],
+    };
 
     let mut supervisor = Supervisor::new(&plan.settings, loader.as_ref(), true, output).map_err(failed)?;
-    let stdin = uplink.connect(carried.into_iter(), &plan, &supervisor.events).map_err(failed)?;
+    let stdin = uplink.connect(carried, &plan, &supervisor.events).map_err(failed)?;
 
     let bindings = if plan.settings.report_bindings { plan.describe_bindings() } else { String::new() };
     loop {
-        uplink.channel.send(&News::Ready { proof: secret, bindings: bindings.clone() });
+        uplink.channel.send(&News::Ready { proof: secret, bindings: bindings.clone(), needs_relay });
         match uplink.next() {
-            Some(Order::Clear) => supervisor.output.redirection.clear_node(&share).map_err(Failure::usage)?,
+            Some(Order::Clear { relayed }) => {
+                for (stream, common) in (FILES..).zip(supervisor.output.redirection.take_common(relayed)) {
+                    let (ours, theirs) = pipe().map_err(failed)?;
+                    supervisor.output.add_file(theirs.as_fd(), &common.streams).map_err(failed)?;
+                    uplink
+                        .channel
+                        .carry_from(stream, ours, &supervisor.events)
+                        .map_err(|cause| failed(cause.into()))?;
+                }
+                supervisor.output.redirection.clear_node(&share).map_err(Failure::usage)?
+            }
             Some(Order::Go) => break,
             _ => return Ok(()),
         }
@@ -138,6 +145,7 @@ struct Told {
     seated: bool,
     came: bool,
     gone: bool,
+    left: bool,
     stopped: bool,
     idle: bool,
 }
@@ -185,7 +193,9 @@ impl Agent<'_> {
     fn obey(&mut self, order: Order) -> io::Result<()> {
         let supervisor = &mut self.supervisor;
         match order {
-            Order::Brief(_) | Order::Clear | Order::Go => return Err(io::ErrorKind::InvalidData.into()),
+            Order::Brief(_) | Order::Clear { .. } | Order::Go => {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
             Order::Expect(turn) => supervisor.first().expect_all(turn),
             Order::Welcome { locality, universe } => {
                 supervisor.first().welcome_across(*locality, universe)?
@@ -248,6 +258,7 @@ impl Agent<'_> {
         let is_idle = self.supervisor.is_idle() && self.uplink.channel.is_dry();
         let job = self.supervisor.first();
         news.extend(is_news(&mut told.stopped, job.is_stopped()).then_some(News::Stopped));
+        news.extend(is_news(&mut told.left, job.has_any_left()).then_some(News::Left));
         if told.turn != job.turn {
             news.extend((!told.gone).then_some(News::Gone));
             *told = Told { turn: job.turn, stopped: told.stopped, ..Told::default() };

@@ -36,7 +36,10 @@ pub struct Brief {
 pub enum Order {
     Brief(Box<Brief>),
     /// All nodes are ready: empty the output files, which nodes may share, and be ready again.
-    Clear,
+    /// From now on stdout and stderr go through the head if any node has asked for that.
+    Clear {
+        relayed: [bool; 2],
+    },
     /// All nodes are ready: start the ranks.
     Go,
     /// A rank somewhere has joined the program of this turn, so all must.
@@ -76,6 +79,8 @@ pub enum News {
     Ready {
         proof: Secret,
         bindings: String,
+        /// Whether the head has to write the files for stdout and stderr.
+        needs_relay: [bool; 2],
     },
     /// One of its ranks has joined the program of this turn.
     Claimed {
@@ -103,6 +108,8 @@ pub enum News {
     },
     /// The signal that it was told to pass on does nothing to its ranks, or they have ended.
     Deaf,
+    /// One of its ranks has left on a signal without finalizing, and the job goes on.
+    Left,
     /// It has stopped its ranks. Its outcome will say why.
     Stopped,
     /// Nothing runs there any more, and all output is on its way.

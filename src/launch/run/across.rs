@@ -61,10 +61,12 @@ impl Run {
         matches!(state, Some(b'T' | b't'))
     }
 
-    /// Whether the job is about to end for more than that a rank cannot be reached.
+    /// Whether the job is about to end for more than that a rank cannot be reached, or the rank has left on a signal.
     pub fn has_better_reason(&self, rank: usize) -> bool {
         let ends = self.interrupted || self.timers.iter().any(|timer| timer.0 == Timer::Stop);
-        ends || self.is_stopped() || crash::signal(&self.roster.memory, self.plan.world(rank)).is_some()
+        ends || self.has_left(rank)
+            || self.is_stopped()
+            || crash::signal(&self.roster.memory, self.plan.world(rank)).is_some()
     }
 
     /// How many ranks were stopped, besides one at fault.

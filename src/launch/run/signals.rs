@@ -3,18 +3,25 @@
 //! A signal that asks for the end is only passed on. The job gets a deadline when a rank then fails, as by dying
 //! of the signal, or when the launcher sets one.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{Cause, Run, Timer};
+use crate::job::crash;
+use crate::launch::deferred::Deferred;
 use crate::launch::family::Exit;
-use crate::launch::processes::{Processes, Response};
+use crate::launch::processes::{Processes, Response, lineage};
 use crate::launch::roster::Stage;
 use crate::launch::signals::{Deadline, Received};
 use crate::launch::verdict::signal_status;
+
+fn send(targets: impl IntoIterator<Item = Pid>, signal: Signal) {
+    for pid in targets {
+        let _ = kill(pid, signal);
+    }
+}
 
 impl Run {
     /// The ranks that are not gone, each with the process that holds its link, or else the one that was started.
@@ -27,9 +34,7 @@ impl Run {
 
     /// Signals the ranks themselves, and no wrapper around them.
     pub fn signal_ranks(&self, signal: Signal) {
-        for (_, pid) in self.programs() {
-            let _ = kill(pid, signal);
-        }
+        send(self.programs().map(|(_, pid)| pid), signal);
     }
 
     /// Whether a signal would do nothing: no rank runs, or all ignore it and no process of theirs handles it.
@@ -48,6 +53,7 @@ impl Run {
             return;
         }
         (self.signal, self.signalled_turn) = (Some(Received { signal, at: now }), self.turn);
+        self.family.deferred = Deferred::default();
         let outlives_in_wrapper = |&(rank, pid): &(usize, Pid)| {
             pid != self.family.pid(rank) && Response::of(pid, signal) != Response::Dies
         };
@@ -63,31 +69,58 @@ impl Run {
     }
 
     /// Passes a request to end on to a program that the ranks' scripts have started since, and that knows nothing
-    /// of it. SIGINT concerns only what ran at the time.
+    /// of it. SIGINT concerns only what ran at the time. The scripts are spared no longer, or they might loop.
     pub(super) fn repeat_signal(&mut self) {
-        let is_missed =
-            |last: &mut Received| last.signal != Signal::SIGINT && self.signalled_turn < self.turn;
-        if let Some(last) = self.signal.take_if(is_missed) {
-            self.pass_on(last.signal, Instant::now());
+        let Some(signal) = self.pending_signal().filter(|_| self.signalled_turn < self.turn) else { return };
+        let spared = self.family.deferred.remaining(&self.family.members(&Processes::read()));
+        if signal == Signal::SIGINT {
+            (self.family.deferred, self.signalled_turn) = (Deferred::default(), self.turn);
+        } else {
+            self.signal = None;
+            self.pass_on(signal, Instant::now());
         }
+        send(spared, signal);
     }
 
     /// Signals all processes but those around these ranks' programs that would die of it: a program needs its
-    /// wrapper to pass on its status, and a `tee` to take its output.
-    fn signal_sparing_wrappers(&self, signal: Signal, programs: &[(usize, Pid)]) {
+    /// wrapper to pass on its status, and a `tee` to take its output. They get it when the program has ended.
+    fn signal_sparing_wrappers(&mut self, signal: Signal, programs: &[(usize, Pid)]) {
         let processes = Processes::read();
-        let mut targets: HashSet<_> = self.family.members(&processes);
+        let mut targets = self.family.members(&processes);
         for &(rank, program) in programs {
-            for &pid in processes.tree(self.family.pid(rank)).difference(&processes.tree(program)) {
-                if Response::of(pid, signal) == Response::Dies {
-                    targets.remove(&pid);
-                }
-            }
+            let around = &processes.tree(self.family.pid(rank)) - &processes.tree(program);
+            let dies = |pid: &Pid| Response::of(*pid, signal) == Response::Dies;
+            let spared = around.into_iter().filter(dies).filter(|pid| targets.remove(pid)).collect();
+            self.family.deferred.spare(rank, spared);
             targets.insert(program);
         }
-        for pid in targets {
-            let _ = kill(pid, signal);
+        send(targets.iter().copied(), signal);
+        self.family.deferred.signalled = targets;
+    }
+
+    /// Signals the processes that were spared for a program that has ended. It is due a few times a second.
+    pub fn deliver_deferred_signal(&mut self, now: Instant) {
+        let Some(Received { signal, .. }) = self.signal else { return };
+        if self.pending_signal().is_none() {
+            self.family.deferred.lapse();
         }
+        // A next program gets the signal when it joins.
+        let has_program =
+            |rank: usize| self.roster.members[rank].is_linked() || self.waiting.contains_key(&rank);
+        let ranks = self.family.deferred.take_due(now, has_program);
+        if !ranks.is_empty() {
+            let processes = Processes::read();
+            let targets = self.family.deferred.targets(&ranks, &self.family.members(&processes), &processes);
+            // The scripts come first, so that none sees its command end and starts the next.
+            let mut targets = Vec::from_iter(targets);
+            targets.sort_by_cached_key(|&pid| lineage(pid).count());
+            send(targets, signal);
+        }
+    }
+
+    /// Whether the process that was started for a rank was spared for its program's sake.
+    pub(super) fn is_spared(&self, rank: usize) -> bool {
+        self.family.deferred.has_spared(rank, self.family.pid(rank))
     }
 
     /// Has a signal end the job, whatever the ranks make of it.
@@ -113,6 +146,16 @@ impl Run {
         self.signal.and_then(Received::pending)
     }
 
+    /// Whether a rank's program has ended after a signal, without finalizing.
+    pub(super) fn has_left(&self, rank: usize) -> bool {
+        let member = &self.roster.members[rank];
+        self.signal.is_some() && member.stage == Stage::Inside && !member.is_linked()
+    }
+
+    pub fn has_any_left(&self) -> bool {
+        self.signal.is_some() && (0..self.plan.size()).any(|rank| self.has_left(rank))
+    }
+
     /// The signal, if this end of a rank's process is an orderly answer to one. It is no reason to hurry the others.
     pub(super) fn answered_signal(&self, rank: usize, exit: Exit) -> Option<Signal> {
         let (signal, member) = (self.signal?.signal, &self.roster.members[rank]);
@@ -123,6 +166,10 @@ impl Run {
             // Only its wrapper has ended.
             Stage::Inside if member.is_linked() => is_of_signal || tells_signal,
             Stage::Outside if self.awaits_all() => false,
+            // Its program had left before the signal reached it.
+            _ if is_of_signal && self.is_spared(rank) => {
+                crash::signal(&self.roster.memory, self.plan.world(rank)).is_none()
+            }
             _ => self.pending_signal().is_some() && (tells_signal || exit == Exit::Code(0)),
         };
         answers.then_some(signal)

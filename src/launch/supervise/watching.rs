@@ -36,6 +36,7 @@ impl Supervisor<'_> {
         for line in self.jobs.values_mut().filter_map(|job| job.news_of_dumps(now)) {
             self.output.say(&format!("rmpirun: {line}\n"), &self.events, now);
         }
+        self.jobs.values_mut().filter(|job| !job.is_over()).for_each(|job| job.deliver_deferred_signal(now));
         if self.interruption.has_deadline() || self.first().is_stopped() || self.running().next().is_none() {
             return;
         }
@@ -60,7 +61,7 @@ impl Supervisor<'_> {
             return;
         }
         let sight = Sight::of(&self.subjects(), self.watch.looks_closely());
-        self.watch.is_signalled = self.interruption.pending().is_some();
+        self.watch.is_signalled = self.interruption.pending().is_some() || self.first().has_any_left();
         let (finding, prompts) = self.watch.tick(&self.jobs[&FIRST].plan.image(0).name, sight);
         prompts.iter().for_each(|prompt| prompt.carry_out(&self.subjects()));
         match finding {

@@ -58,6 +58,48 @@ fn the_next_program_of_a_script_that_was_spared_gets_the_signal() {
 }
 
 #[test]
+fn a_script_that_was_spared_gets_the_signal_when_its_program_has_ended() {
+    on_both(r#""$0" save 4 | cat; sleep 1000; echo late"#, &[], |running| {
+        let outcome = after(Signal::SIGTERM, running);
+        one_line(&outcome, 143, &["the job was ended by SIGTERM\n"]);
+        assert_eq!(outcome.stdout, "saved\nsaved\n");
+    });
+}
+
+#[test]
+fn a_loop_of_programs_that_handle_the_signal_ends() {
+    on_both(r#"while "$0" early; do :; done"#, &[], |running| {
+        let outcome = after(Signal::SIGTERM, running);
+        one_line(&outcome, 143, &["the job was ended by SIGTERM\n"]);
+        assert!((2..=4).contains(&outcome.stdout.matches("saved").count()), "{}", outcome.stdout);
+    });
+}
+
+#[test]
+fn a_script_that_gets_the_signal_late_does_not_hurry_the_others() {
+    on_both(r#""$0" leave 9; sleep 1000"#, &[], |running| {
+        one_line(after(Signal::SIGTERM, running).prints("saved"), 143, &["the job was ended by SIGTERM\n"]);
+    });
+}
+
+#[test]
+fn a_script_with_a_trap_takes_its_time_after_its_program() {
+    on_both(r#"trap : TERM; "$0" save 1 | cat; sleep 4; echo copied"#, &[], |running| {
+        after(Signal::SIGTERM, running).succeeds().prints("copied");
+    });
+}
+
+#[test]
+fn a_message_to_a_rank_that_has_left_neither_ends_the_job_nor_keeps_it() {
+    on_both(r#"exec "$0" abandon 12"#, &[("RMPI_LINK_TIMEOUT", "4")], |running| {
+        one_line(after(Signal::SIGTERM, running).prints("saved"), 143, &["the job was ended by SIGTERM\n"]);
+    });
+    on_both(r#"exec "$0" abandon 0"#, &[], |running| {
+        after(Signal::SIGTERM, running).exits_with(143).says("the job was ended by SIGTERM");
+    });
+}
+
+#[test]
 fn a_program_outlives_a_wrapper_that_acts_on_the_signal() {
     on_both(r#"trap 'exit 143' TERM; "$0" save 4 & wait"#, &[], |running| {
         let outcome = after(Signal::SIGTERM, running);

@@ -46,7 +46,8 @@ struct Head<'a> {
     remotes: Vec<Remote>,
     meeting: Meeting,
     output: Output,
-    /// The output files that it is to write for all nodes.
+    /// Whether any node needs it to write the files for stdout and stderr, and those files.
+    relayed: [bool; 2],
     common: Vec<Common>,
     input: Option<Input>,
     signals: Option<Signals>,
@@ -66,6 +67,8 @@ struct Head<'a> {
     interruption: Interruption,
     /// On how many nodes the last signal does nothing.
     deaf: usize,
+    /// Once a rank has left on a signal: the ranks' marks, and for how many looks those have stood still.
+    since_leaving: Option<(u64, u32)>,
 }
 
 /// Runs a job on these nodes, and returns when it is over on all.
@@ -103,6 +106,7 @@ pub fn lead(
             remotes,
             meeting,
             output: Output::new(settings)?,
+            relayed: [false; 2],
             common: Vec::new(),
             input,
             signals,
@@ -118,13 +122,10 @@ pub fn lead(
             stopped,
             interruption,
             deaf: 0,
+            since_leaving: None,
         })
     };
     let mut head = prepare().map_err(failed)?;
-    if nodes.len() > 1 {
-        head.common = head.output.redirection.take_common();
-        head.common.iter().try_for_each(Common::prepare).map_err(Failure::usage)?;
-    }
     let starter = Starter::new(settings, AGENT).map_err(failed)?;
     for (index, node) in nodes.into_iter().enumerate() {
         let started = starter.start(&node)?;
@@ -246,8 +247,11 @@ impl Head<'_> {
                     self.fail(Cause::Node(node));
                 }
             }
-            News::Ready { proof, bindings } if remote.phase == Phase::Briefed && proof == self.secret => {
-                (remote.phase, remote.bindings) = (Phase::Ready, bindings)
+            News::Ready { proof, bindings, needs_relay }
+                if remote.phase == Phase::Briefed && proof == self.secret =>
+            {
+                (remote.phase, remote.bindings) = (Phase::Ready, bindings);
+                self.relayed = [0, 1].map(|stream| self.relayed[stream] || needs_relay[stream]);
             }
             News::Ready { .. } | News::Outcome(..) => remote.channel.give_up(Break::Garbled),
             _ if remote.phase < Phase::Running => remote.channel.give_up(Break::Garbled),
@@ -287,6 +291,7 @@ impl Head<'_> {
                 self.records.iter_mut().for_each(|it| it.compare(node, asked, read))
             }
             News::Logbook(cover, at, bytes) => self.keep(node, cover, at, &bytes, now),
+            News::Left => self.since_leaving = Some((0, 0)),
             News::Deaf => self.count_deaf(now),
             News::Stopped => self.fail(Cause::Node(node)),
             News::Idle => remote.phase = Phase::Idle,
@@ -314,7 +319,11 @@ impl Head<'_> {
                 return self.go(now);
             }
             self.remotes.iter_mut().for_each(|remote| remote.phase = Phase::Briefed);
-            self.tell_all(Some(Order::Clear));
+            self.common = self.output.redirection.take_common(self.relayed);
+            match self.common.iter().try_for_each(Common::prepare) {
+                Ok(()) => self.tell_all(Some(Order::Clear { relayed: self.relayed })),
+                Err(cause) => self.fail(Cause::Own(Failure::usage(cause))),
+            }
         } else if least == Some(Phase::Idle) && !std::mem::replace(&mut self.finishing, true) {
             self.compare_clocks();
             self.tell_all(Some(Order::Finish));

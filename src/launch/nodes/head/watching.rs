@@ -14,6 +14,10 @@ use crate::launch::verdict::{TIMED_OUT, deadlocked};
 use crate::launch::watch::Finding;
 use crate::launch::{Failure, plan};
 
+/// Transfers to or from a rank that has left never end. So once one has, those that have not moved for so many looks
+/// count as lost.
+const LOOKS_TO_SETTLE: u32 = 12;
+
 impl Head<'_> {
     /// Asks the nodes how their ranks stand, unless some have yet to answer the last time.
     pub(super) fn look(&mut self, now: Instant) {
@@ -43,8 +47,15 @@ impl Head<'_> {
         let sights = self.sights.take_if(|sights| sights.iter().all(Option::is_some));
         let Some(sights) = sights.filter(|_| self.cause.is_none() && !self.finishing) else { return };
         let command = plan::name(&self.job.programs[0].argv[0]);
-        self.watch.is_signalled = self.interruption.pending().is_some();
-        let (finding, prompts) = self.watch.tick(&command, Sight::together(sights.into_iter().flatten()));
+        let mut sight = Sight::together(sights.into_iter().flatten());
+        if let Some((marks, looks)) = &mut self.since_leaving {
+            *looks = if std::mem::replace(marks, sight.marks) == sight.marks { *looks + 1 } else { 0 };
+            if *looks >= LOOKS_TO_SETTLE {
+                sight.in_flight = 0;
+            }
+        }
+        self.watch.is_signalled = self.interruption.pending().is_some() || self.since_leaving.is_some();
+        let (finding, prompts) = self.watch.tick(&command, sight);
         prompts.into_iter().for_each(|prompt| self.tell_all(Some(Order::Prompt(prompt))));
         finding.into_iter().for_each(|finding| self.act(finding, now));
     }
