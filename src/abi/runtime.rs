@@ -72,6 +72,7 @@ pub fn start(level: Level) -> Result<&'static Engine> {
     let job = engine.job();
     FIRST.call_once(|| {
         report_panics();
+        crate::coll::prepare();
         let mut env = environment::describe(environment::arguments());
         env.set("maxprocs", &job.size.to_string());
         env.set("thread_level", level.name);

@@ -36,6 +36,11 @@ fn census() -> Guard<'static, Census> {
     CENSUS.lock()
 }
 
+/// Readies this process to say what it waits for. A process may wait before it has any team.
+pub fn prepare() {
+    drop(census());
+}
+
 pub(super) fn enter(team: &Arc<Team>) {
     census().teams.insert(Arc::as_ptr(team).addr(), Arc::downgrade(team));
 }

@@ -44,7 +44,7 @@ mod wire;
 
 pub use blocks::Blocks;
 pub use bytes::Fit;
-pub use census::compare_last_calls;
+pub use census::{compare_last_calls, prepare};
 pub use group::Group;
 pub use neighbours::Neighbours;
 pub use operations::Role;

@@ -1,6 +1,6 @@
 //! Where each rank of a job stands, and the report that tells a user.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -100,16 +100,21 @@ pub fn to_release(ranks: &[Standing]) -> Vec<Who> {
     cycle(ranks).and_then(first).or_else(|| first(ranks.iter().collect())).unwrap_or_default()
 }
 
-/// The ranks whose buffering budgets to grow: of all if the job `is_stuck`, else of blocked ones that wait in a cycle.
+/// The ranks whose buffering budgets to grow: all that lack some if the job `is_stuck`, else those that wait for
+/// themselves by way of other blocked ranks.
 pub fn to_grow(ranks: &[Standing], is_stuck: bool) -> Vec<Who> {
-    let is_blocked = |rank: &&Standing| rank.state.stance() <= Stance::Interruptible;
-    let stuck = if is_stuck {
-        Some(ranks.iter().collect())
-    } else {
-        cycle(ranks).filter(|it| it.iter().all(is_blocked))
+    let accounts = ranks.iter().filter_map(|rank| Some((rank.who, rank.state.account()?)));
+    let blocked = accounts.clone().filter(|(_, account)| account.stance <= Stance::Interruptible);
+    let awaited: HashMap<_, _> = blocked.map(|(who, account)| (who, &account.awaited)).collect();
+    let waits_for_itself = |start: Who| {
+        let (mut seen, mut due) = (HashSet::new(), vec![start]);
+        while let Some(who) = due.pop().filter(|_| !seen.contains(&start)) {
+            due.extend(awaited.get(&who).into_iter().copied().flatten().filter(|&&next| seen.insert(next)));
+        }
+        seen.contains(&start)
     };
-    let lacks_budget = |rank: &&Standing| rank.state.account().is_some_and(|account| account.lacks_budget);
-    stuck.into_iter().flatten().filter(lacks_budget).map(|rank| rank.who).collect()
+    let lacking = accounts.filter(|(_, account)| account.lacks_budget).map(|(who, _)| who);
+    lacking.filter(|&who| is_stuck || waits_for_itself(who)).collect()
 }
 
 /// The message for ranks of which none has moved for `seconds`.
@@ -238,6 +243,20 @@ mod tests {
         let expected =
             "\n  ranks 0-2, 4: waits for [3]\n  rank 3: waits for [1]\n  cycle: rank 3 -> rank 1 -> rank 3";
         assert_eq!(report(&ranks), expected);
+    }
+
+    #[test]
+    fn beside_a_live_rank_only_those_in_a_cycle_grow_their_budgets() {
+        let mut ranks =
+            [waiting(0, &[1]), waiting(1, &[0]), waiting(2, &[3]), waiting(3, &[2]), waiting(4, &[2, 5])];
+        for rank in &mut ranks[3..] {
+            let State::Waiting(account) = &mut rank.state else { unreachable!() };
+            account.lacks_budget = true;
+        }
+        assert_eq!(
+            [false, true].map(|is_stuck| to_grow(&ranks, is_stuck)),
+            [vec![(7, 3)], vec![(7, 3), (7, 4)]]
+        );
     }
 
     #[test]

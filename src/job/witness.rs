@@ -33,6 +33,8 @@ pub struct Witness {
     release: AtomicU32,
     /// Nonzero while the rank has yet to follow an order to grow its buffering budget.
     grow: AtomicU32,
+    /// Nonzero if the rank wants a question posed to all, though others may be busy.
+    request: AtomicU32,
     /// Where the account lies in the job's memory, or zero before the first.
     offset: AtomicU64,
 }
@@ -78,7 +80,17 @@ impl Witness {
     /// Poses a new question. After a `last` one, the rank should hold no output back.
     pub fn ask(&self, last: bool) {
         self.last.store(last.into(), Relaxed);
+        self.request.store(0, Relaxed);
         self.question.fetch_add(1, Release);
+    }
+
+    /// Asks for a question to all ranks, since this one may wait in a cycle that only its buffering budget closes.
+    pub fn request_question(&self) {
+        self.request.store(1, Relaxed);
+    }
+
+    pub fn requests_question(&self) -> bool {
+        self.request.load(Relaxed) != 0
     }
 
     /// Poses a question, before whose answer the rank is to grow its buffering budget.

@@ -79,6 +79,8 @@ pub struct Sight {
     pub any_inside: bool,
     /// Whether one has yet to answer the latest question.
     pub any_owing: bool,
+    /// Whether one has asked for a new one.
+    pub any_requesting: bool,
     /// Empty unless the look was a close one.
     pub ranks: Vec<Seen>,
 }
@@ -96,7 +98,8 @@ impl Sight {
             in_flight = in_flight.wrapping_add(begun).wrapping_sub(ended);
         }
         let any_inside = subjects.iter().any(|subject| subject.presence == Presence::Inside);
-        Self { marks: marks.finish(), in_flight, any_inside, any_owing, ranks }
+        let any_requesting = subjects.iter().any(|subject| subject.station().witness.requests_question());
+        Self { marks: marks.finish(), in_flight, any_inside, any_owing, any_requesting, ranks }
     }
 
     /// That of all nodes, from each one's.
@@ -107,6 +110,7 @@ impl Sight {
             all.in_flight = all.in_flight.wrapping_add(sight.in_flight);
             all.any_inside |= sight.any_inside;
             all.any_owing |= sight.any_owing;
+            all.any_requesting |= sight.any_requesting;
             all.ranks.extend(sight.ranks);
         }
         all.ranks.sort_by_key(|rank| (rank.standing.job, rank.standing.who.1));

@@ -47,6 +47,8 @@ pub struct Watch {
     releases: u32,
     /// Whether the user has been told that buffering budgets grow.
     has_grown: bool,
+    /// For how many more ticks the answers to a question that a rank has requested count, whatever the marks do.
+    requested: u32,
     desk: Desk,
 }
 
@@ -82,13 +84,14 @@ impl Watch {
             calm: Calm::default(),
             releases: 0,
             has_grown: false,
+            requested: 0,
             desk: Desk::default(),
         }
     }
 
     /// Whether the next look has to be a close one.
     pub fn looks_closely(&self) -> bool {
-        self.calm.asked.is_some() || self.overdue || self.desk.has_callers()
+        self.calm.asked.is_some() || self.requested > 0 || self.overdue || self.desk.has_callers()
     }
 
     /// Weighs one look. It is due every [`TICK`], with the ranks of all jobs and the first one's program.
@@ -113,17 +116,24 @@ impl Watch {
     }
 
     fn look_for_deadlock(&mut self, sight: &Sight, ranks: &[Standing]) -> Option<Finding> {
-        if Some(sight.marks) != self.marks || !sight.any_inside {
+        let is_calm = Some(sight.marks) == self.marks && sight.any_inside;
+        if !is_calm {
             (self.marks, self.calm) = (Some(sight.marks), Calm::default());
+        }
+        if (self.calm.asked.is_some() || self.requested > 0) && self.grow_budgets(ranks) {
+            let is_first = !std::mem::replace(&mut self.has_grown, true);
+            return is_first.then(|| Finding::Suspicion(standing::GROWTH.into()));
+        }
+        self.requested = self.requested.saturating_sub(1);
+        if !is_calm {
+            if sight.any_requesting && self.requested == 0 {
+                self.prompts.push(Prompt::Ask { last: false });
+                self.requested = REST;
+            }
             return None;
         }
         let calm = &mut self.calm;
         calm.ticks += 1;
-        if calm.asked.is_some() && self.grow_budgets(ranks) {
-            let is_first = !std::mem::replace(&mut self.has_grown, true);
-            return is_first.then(|| Finding::Suspicion(standing::GROWTH.into()));
-        }
-        let calm = &mut self.calm;
         let finding = match calm.asked {
             Some(_) if !sight.any_owing => self.weigh(ranks, sight.in_flight != 0),
             Some(asked) => {
@@ -151,7 +161,7 @@ impl Watch {
     fn grow_budgets(&mut self, ranks: &[Standing]) -> bool {
         let doubted = self.calm.doubted.map_or(Duration::ZERO, |since| TICK * (self.calm.ticks - since));
         let is_stuck = match standing::stance(ranks) {
-            Stance::Blocked | Stance::Interruptible => true,
+            Stance::Blocked | Stance::Interruptible => self.calm.asked.is_some(),
             Stance::Doubtful => doubted >= standing::GROWTH_PATIENCE,
             Stance::Live => false,
         };
@@ -161,7 +171,7 @@ impl Watch {
         }
         growing.sort_unstable();
         self.prompts.push(Prompt::Grow(growing));
-        self.calm = Calm::default();
+        (self.calm, self.requested) = (Calm::default(), 0);
         true
     }
 

@@ -34,6 +34,8 @@ pub struct Budget {
     /// The other ranks on this node, and at least one.
     neighbours: usize,
     used: AtomicUsize,
+    /// The channels that have needed room since they were last idle.
+    active: AtomicUsize,
     /// For each lane, the sum of its [`Traffic`]. Only the lane's holder writes.
     traffic: [Padded<AtomicU64>; LANES],
 }
@@ -45,8 +47,13 @@ impl Budget {
             limit: (NODE / ranks).clamp(LEAST, MOST),
             neighbours: (ranks - 1).max(1),
             used: AtomicUsize::new(0),
+            active: AtomicUsize::new(0),
             traffic: [const { Padded(AtomicU64::new(0)) }; LANES],
         }
+    }
+
+    pub fn active(&self) -> usize {
+        self.active.load(Relaxed)
     }
 
     /// The part that is divided among the rings.
@@ -105,11 +112,12 @@ pub struct Traffic {
     budget: &'static Budget,
     lane_sum: &'static AtomicU64,
     bytes: u64,
+    is_active: bool,
 }
 
 impl Traffic {
     pub fn new(budget: &'static Budget, lane: usize) -> Self {
-        Self { budget, lane_sum: &budget.traffic[lane], bytes: 0 }
+        Self { budget, lane_sum: &budget.traffic[lane], bytes: 0, is_active: false }
     }
 
     #[inline(always)]
@@ -126,6 +134,17 @@ impl Traffic {
     /// Lets the past count for half, or for nothing if the channel is idle.
     pub fn age(&mut self, is_idle: bool) {
         self.set(if is_idle { 0 } else { self.bytes / 2 });
+        if is_idle && std::mem::take(&mut self.is_active) {
+            self.budget.active.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Counts the channel among those that the budget is divided between, until it is idle.
+    #[inline]
+    pub fn activate(&mut self) {
+        if !std::mem::replace(&mut self.is_active, true) {
+            self.budget.active.fetch_add(1, Relaxed);
+        }
     }
 
     /// Its part of `whole`, in proportion to the rank's traffic.
@@ -134,12 +153,14 @@ impl Traffic {
         (whole as u128 * u128::from(self.bytes) / u128::from(all.max(1))) as usize
     }
 
-    /// Whether the channel may have a ring of `bytes`: if every neighbour could have one, or if that is within its share
-    /// and it has carried enough to repay the page faults.
+    /// Whether the channel may have a ring of `bytes`: if every active one could, or if it has earned that.
     pub fn is_entitled_to(&self, bytes: usize) -> bool {
-        let rings = self.budget.for_rings();
-        bytes <= rings / self.budget.neighbours
-            || (2 * bytes as u64 <= self.bytes && bytes <= self.share(rings))
+        bytes <= self.budget.for_rings() / self.budget.active().max(1) || self.has_earned(bytes)
+    }
+
+    /// Whether a ring of `bytes` is within its share, and it has carried enough to repay the page faults.
+    pub fn has_earned(&self, bytes: usize) -> bool {
+        2 * bytes as u64 <= self.bytes && bytes <= self.share(self.budget.for_rings())
     }
 
     pub fn may_trade(&self) -> bool {
@@ -149,7 +170,7 @@ impl Traffic {
 
 impl Drop for Traffic {
     fn drop(&mut self) {
-        self.set(0);
+        self.age(true);
     }
 }
 
@@ -176,10 +197,13 @@ mod tests {
     fn only_channels_that_stand_out_get_large_rings_and_trade() {
         let budget = of_ranks(64);
         let mut channels: Vec<_> = (0..63).map(|index| Traffic::new(budget, index % LANES)).collect();
+        channels[0].activate();
+        assert!(channels[0].is_entitled_to(256 << 10), "the only active one needs no traffic");
+        channels.iter_mut().for_each(Traffic::activate);
         channels.iter_mut().for_each(|channel| channel.add(1 << 30));
         let is_favoured = |channel: &Traffic| [channel.is_entitled_to(256 << 10), channel.may_trade()];
         assert_eq!(is_favoured(&channels[0]), [false; 2]);
-        channels[4..].iter_mut().for_each(|channel| channel.age(true));
+        channels[4..].iter_mut().for_each(|channel| (0..20).for_each(|_| channel.age(false)));
         assert_eq!([&channels[0], &channels[4]].map(is_favoured), [[true; 2], [false; 2]]);
     }
 }

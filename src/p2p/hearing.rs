@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 use nix::unistd::{Pid, gettid};
 
-use super::receive::{grow_budget, lacks_budget};
-use super::{Context, Engine, Envelope, Live, Pattern, unreceived};
+use super::receive::{attend_backlog, grow_aloud, grow_budget, lacks_budget};
+use super::{Context, Engine, Envelope, Live, Pattern};
 use crate::base::lock::threaded;
 use crate::base::{Peer, calls};
 use crate::job::standing::{self, Standing, State};
@@ -147,6 +147,7 @@ impl Stretch {
     #[cold]
     pub(super) fn attend(&mut self, engine: &Engine) -> bool {
         let witness = &engine.station.witness;
+        attend_backlog();
         if !job::has_launcher() && witness.question() == self.heard && self.last_heard.elapsed() >= ALONE {
             witness.ask(false);
             engine.station.alarm.nudge();
@@ -237,34 +238,12 @@ fn stance(testimonies: &[Testimony]) -> Stance {
     }
 }
 
-/// Grows the buffering budget of a rank that no launcher watches, if it has long received nothing. The rank is idle.
-#[cold]
-pub(super) fn grow_unwatched() {
-    static STILL: Mutex<Option<(Instant, usize)>> = Mutex::new(None);
-    let (mut still, held) = (STILL.lock().unwrap_or_else(PoisonError::into_inner), unreceived());
-    still.take_if(|still| still.1 != held);
-    if still.get_or_insert_with(|| (Instant::now(), held)).0.elapsed() >= standing::GROWTH_PATIENCE {
-        *still = None;
-        grow_aloud();
-    }
-}
-
-fn grow_aloud() {
-    if grow_budget() {
-        eprintln!("rmpi: {}", standing::GROWTH);
-    }
-}
-
 /// Does for a job of one process what a launcher would.
 fn judge_alone(engine: &Engine, account: Account, idle: Duration) {
     static WARNED: AtomicBool = AtomicBool::new(false);
     let job = engine.job();
-    if account.lacks_budget {
-        return if job.size == 1 && account.stance <= Stance::Interruptible {
-            grow_aloud()
-        } else {
-            grow_unwatched()
-        };
+    if account.lacks_budget && job.size == 1 && account.stance <= Stance::Interruptible {
+        return grow_aloud();
     }
     if account.stance <= Stance::Interruptible && account.held.is_some() {
         let witness = &engine.station.witness;

@@ -2,8 +2,8 @@
 //!
 //! It starts empty, so a flood waits at its origin for as long as its receiver can go on by itself.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::engine;
 
@@ -16,15 +16,25 @@ const LOANS: u64 = 64;
 
 static SIZE: AtomicU64 = AtomicU64::new(0);
 static USED: AtomicU64 = AtomicU64::new(0);
+/// Whether it has paid for anything since the last [`release_pages`].
+static HAS_PAID: AtomicBool = AtomicBool::new(false);
 
 /// Takes bytes from the reserve, if it has them.
 pub fn take(bytes: u64) -> bool {
     let sum = |used| Some(used + bytes).filter(|&sum| sum <= SIZE.load(Relaxed));
-    USED.fetch_update(Relaxed, Relaxed, sum).is_ok()
+    USED.fetch_update(Relaxed, Relaxed, sum).inspect(|_| HAS_PAID.store(true, Relaxed)).is_ok()
 }
 
 pub fn give_back(bytes: u64) {
     USED.fetch_sub(bytes, Relaxed);
+}
+
+/// Has the C library give the pages of the messages that it paid for back to the system, which `free` does not.
+pub fn release_pages() {
+    if HAS_PAID.swap(false, Relaxed) {
+        // SAFETY: it touches only free memory.
+        unsafe { libc::malloc_trim(0) };
+    }
 }
 
 /// The credit that one sender has been lent from the reserve. Its matched messages repay that first.

@@ -16,6 +16,8 @@ pub struct Trimming {
     /// The peers whose rings grew while they were away.
     enlarged: Vec<Peer>,
     due: Option<Instant>,
+    /// The rank's active channels when its rings were last trimmed.
+    active: usize,
 }
 
 impl Trimming {
@@ -28,6 +30,10 @@ impl Trimming {
 }
 
 impl Lane {
+    fn outlets(&mut self) -> impl Iterator<Item = &mut Outlet> {
+        self.ports.iter_mut().flatten().filter_map(|port| port.outlet())
+    }
+
     #[inline(never)]
     pub(super) fn trim(&mut self) {
         self.trimming.enlarged.retain(|to| {
@@ -37,12 +43,19 @@ impl Lane {
             })
         });
         let now = Instant::now();
-        if now < *self.trimming.due.get_or_insert(now + PERIOD) {
-            return;
+        let is_due = now >= *self.trimming.due.get_or_insert(now + PERIOD);
+        if is_due {
+            self.trimming.due = Some(now + PERIOD);
+            self.outlets().for_each(Outlet::age);
         }
-        self.trimming.due = Some(now + PERIOD);
-        for step in [Outlet::age, Outlet::trim] {
-            self.ports.iter_mut().flatten().filter_map(|port| port.outlet()).for_each(step);
+        // The first of many channels have taken rings that are now more than their part.
+        let active = engine().budget.active();
+        if is_due || active > self.trimming.active + self.trimming.active / 8 {
+            self.trimming.active = active;
+            self.outlets().for_each(Outlet::trim);
+        }
+        if !is_due {
+            return;
         }
         let memory = &engine().job().memory;
         self.watch.hands.values().for_each(|hand| hand.till().trim(memory));

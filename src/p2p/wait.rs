@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
 use super::hearing::{self, Stretch};
-use super::{Engine, engine, far, issue_deferred, meter};
+use super::{Engine, engine, far, issue_deferred, meter, receive};
 use crate::base::lock::threaded;
-use crate::job::{self, LANES};
+use crate::job::LANES;
 use crate::shm::{Alarm, Idle};
 
 /// A thread that waits on one lane leaves the others to their own threads, but for one round in so many.
@@ -214,9 +214,7 @@ pub fn poll() {
     if in_vain.is_multiple_of(TESTS_A_TRIM) {
         (0..LANES).filter_map(|lane| engine.try_lane(lane)).for_each(|mut lane| lane.trim());
         engine.tasks.do_chore();
-        if !job::has_launcher() {
-            hearing::grow_unwatched();
-        }
+        receive::attend_backlog();
     }
     share_cpu(engine);
     if meter::is_on() {

@@ -1,7 +1,8 @@
 /* Sessions before, beside and after the world model, on three ranks. */
 #include "check.h"
+#include <unistd.h>
 
-static int noted_session, noted_class;
+static int noted_session, noted_class, late;
 
 static void note(MPI_Session *session, int *code, ...) {
     noted_session = *session;
@@ -13,6 +14,7 @@ static int count_members(MPI_Session session, const char *set) {
     MPI_Comm comm;
     int one = 1, sum = 0;
     CHECK_EQ(MPI_Group_from_session_pset(session, set, &group), MPI_SUCCESS);
+    for (; late > 0; late--) sleep(1);
     MPI_Comm_create_from_group(group, "count", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
     MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, comm);
     MPI_Comm_free(&comm);
@@ -62,6 +64,8 @@ static void use_a_session(void) {
 int main(void) {
     MPI_Session outer;
     int flag;
+    /* The others are asked what they wait for before they have any communicator. */
+    if (getenv("RMPI_RANK") && !strcmp(getenv("RMPI_RANK"), "0")) late = 2;
     use_a_session();
     use_a_session();
     MPI_Initialized(&flag);

@@ -30,6 +30,7 @@ scenarios! {
     a_pair_keeps_a_few_pages: footprint pairs [48];
     idle_rings_and_chunks_are_given_back: footprint idle [2, 4];
     what_late_receivers_have_cost_is_given_back: footprint late [16];
+    a_burst_leaves_at_once_in_a_wide_job: footprint burst [40];
     receivers_outside_mpi_hold_up_no_other: footprint crowded_out [200];
 
     unmatched_sends_are_cancelled_while_their_receiver_is_outside_mpi: cancel unmatched [2];
@@ -75,11 +76,13 @@ fn messages_in_both_directions_trade_their_chunks() {
 #[test]
 fn the_buffering_budget_grows_where_nothing_else_blocks_the_job_and_that_is_said_once() {
     let folder = scratch();
-    let mut jobs = [(3, "ring"), (2, "ring"), (2, "polling"), (3, "bystander")].map(|(ranks, scenario)| {
-        let mut job = job(ranks, "messages/unsafe");
-        job.arg(scenario).env("THROUGH", folder.path().join("through"));
-        job
-    });
+    let mut jobs = [(3, "ring"), (2, "ring"), (2, "polling"), (3, "bystander"), (4, "chatter")].map(
+        |(ranks, scenario)| {
+            let mut job = job(ranks, "messages/unsafe");
+            job.arg(scenario).env("THROUGH", folder.path().join(scenario));
+            job
+        },
+    );
     jobs[1].env("RMPI_VIRTUAL_NODES", "2");
     let mut alone = command(program("messages/unsafe"));
     alone.arg("ring");

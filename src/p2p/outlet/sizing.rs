@@ -59,6 +59,7 @@ impl Outlet {
     pub(super) fn make_room(&mut self, len: usize) -> bool {
         // A longer one could reach past the ring's space.
         assert!(len <= MAX_PAYLOAD);
+        self.traffic.activate();
         if len > self.longest {
             let is_entitled = self.traffic.is_entitled_to(Size::FIRST.bytes());
             if !self.take_space(if is_entitled { Use::Ring } else { Use::Space }) {
@@ -139,22 +140,23 @@ impl Outlet {
         }
     }
 
-    /// Notes whether anything was sent since the last call. [`Self::trim`] follows.
+    /// Notes whether anything was sent since the last call.
     pub fn age(&mut self) {
-        self.sizing.is_idle = self.sizing.sent == self.sent;
+        self.sizing.is_idle = std::mem::replace(&mut self.sizing.sent, self.sent) == self.sent;
         self.traffic.age(self.sizing.is_idle);
     }
 
-    /// Gives up a ring or its space if the channel is idle, or no longer entitled to the next smaller size.
+    /// Gives up a ring or its space if the channel is idle, or no longer entitled to it and not close to that.
     pub fn trim(&mut self) {
-        let Sizing { usual, ref charge, is_idle, .. } = self.sizing;
-        let keeps =
-            self.traffic.is_entitled_to(usual.bytes() / 4) || usual == Size::FIRST && !charge.is_excessive();
+        let Sizing { usual, ref charge, is_idle, sent, .. } = self.sizing;
+        let is_idle = is_idle && sent == self.sent;
+        let keeps = self.traffic.is_entitled_to(usual.bytes())
+            || self.traffic.has_earned(usual.bytes() / 4)
+            || usual == Size::FIRST && !charge.is_excessive();
         if (is_idle || !keeps) && (self.longest > INLINE || self.size() > Size::FIRST) && self.empty_space() {
             self.sizing.charge.clear();
             (self.sizing.usual, self.sizing.looks, self.longest) = (Size::FIRST, 0, INLINE);
         }
-        self.sizing.sent = self.sent;
     }
 
     /// Goes on in a ring of the first size whose space has no pages, if that can be done now.

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use self::pull::{grow_budget, lacks_budget};
+pub use self::pull::{attend_backlog, grow_aloud, grow_budget, lacks_budget};
 use super::credit::cost;
 use super::inlet::Inlet;
 use super::inspection::Label;
@@ -461,10 +461,13 @@ impl Lane {
         !self.parcels.iter().any(|(_, parcel)| theirs(self, parcel))
     }
 
-    /// Frees the tables that a deep backlog has left empty.
+    /// Frees the memory of a deep backlog that has been received.
     pub(super) fn trim_parcels(&mut self) {
         if self.parcels.capacity() > FEW_PARCELS && PARCELS[self.number].load(Relaxed) == 0 {
             (self.parcels, self.unexpected) = Default::default();
+        }
+        if unreceived() == 0 {
+            reserve::release_pages();
         }
     }
 

@@ -2,17 +2,28 @@
 //!
 //! The [`reserve`] pays for that, and lends their sender credit for the next ones.
 
-use super::{Origin, Parcel, Store};
-use crate::job::LANES;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::{Origin, Parcel, Store, unreceived};
+use crate::base::Peer;
+use crate::job::standing::{GROWTH, GROWTH_PATIENCE};
+use crate::job::{self, LANES};
 use crate::p2p::credit::cost;
 use crate::p2p::lane::Lane;
 use crate::p2p::packet::Kind;
 use crate::p2p::send::{Grant, Offer, Payment};
 use crate::p2p::slab::Id;
+use crate::p2p::token::Token;
 use crate::p2p::{engine, reserve};
 
 /// A grant names a parcel by this plus its number. No receive has so high a number.
 pub(super) const PARCELS: Id = 1 << 31;
+
+/// The time between two looks at a backlog.
+const LOOK: Duration = Duration::from_secs(1);
+/// A backlog that stands still for so long gets a larger budget, whatever the launcher can see.
+const MOST_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Whether [`grow_budget`] would let a sender go on.
 pub fn lacks_budget() -> bool {
@@ -33,6 +44,49 @@ pub fn grow_budget() -> bool {
     let is_first = reserve::enlarge();
     pull();
     is_first
+}
+
+/// [`grow_budget`] where no launcher tells the user.
+pub fn grow_aloud() {
+    if grow_budget() {
+        eprintln!("rmpi: {GROWTH}");
+    }
+}
+
+/// A rank's unreceived messages, as last seen.
+#[derive(Clone, Copy)]
+struct Backlog {
+    /// Their number, and the oldest that lacked credit.
+    state: (usize, Option<(Peer, Token)>),
+    since: Instant,
+    seen: Instant,
+}
+
+/// Acts if this rank, which is idle, has long held a sender back and received nothing. It asks the launcher to look
+/// whether the two wait for each other, and grows its budget unasked if no launcher can tell.
+#[cold]
+pub fn attend_backlog() {
+    static LAST: Mutex<Option<Backlog>> = Mutex::new(None);
+    if unreceived() == 0 {
+        return;
+    }
+    let (engine, now, mut last) =
+        (engine(), Instant::now(), LAST.lock().unwrap_or_else(PoisonError::into_inner));
+    if last.is_some_and(|last| now < last.seen + LOOK) {
+        return;
+    }
+    let oldest = (0..LANES).map(|lane| engine.lane(lane)).find_map(|lane| {
+        lane.lacking().next().map(|id| (lane.sender(lane.parcels[id].origin), lane.parcels[id].offer.token))
+    });
+    let state = (unreceived(), oldest);
+    let since = last.filter(|last| last.state == state).map_or(now, |last| last.since);
+    *last = Some(Backlog { state, since, seen: now });
+    let Some((sender, _)) = oldest.filter(|_| now >= since + GROWTH_PATIENCE) else { return };
+    if !job::has_launcher() || !engine.peers.is_own(sender) || now >= since + MOST_PATIENCE {
+        grow_aloud();
+    } else {
+        engine.station.witness.request_question();
+    }
 }
 
 impl Lane {

@@ -91,16 +91,22 @@ static void idle(void) {
     }
 }
 
+/* A count that ranks can watch from outside MPI. */
+static atomic_int *shared_count(MPI_Win *window) {
+    atomic_int *done;
+    MPI_Win_allocate_shared(rank ? 0 : sizeof *done, 1, MPI_INFO_NULL, WORLD, &done, window);
+    MPI_Win_shared_query(*window, 0, &(MPI_Aint){0}, &(int){0}, &done);
+    if (rank == 0) *done = 0;
+    MPI_Barrier(WORLD);
+    return done;
+}
+
 /* The even ranks stay outside MPI until the odd ones have sent them all their messages, which takes more than the budget. */
 static void late(void) {
     enum { BYTES = 8000, BURST = 12 };
     unsigned char *data = filled(BYTES, rank);
-    atomic_int *done;
     MPI_Win window;
-    MPI_Win_allocate_shared(rank ? 0 : sizeof *done, 1, MPI_INFO_NULL, WORLD, &done, &window);
-    MPI_Win_shared_query(window, 0, &(MPI_Aint){0}, &(int){0}, &done);
-    if (rank == 0) *done = 0;
-    MPI_Barrier(WORLD);
+    atomic_int *done = shared_count(&window);
     long before = job_kib();
     if (rank % 2) {
         for (int i = 0; i < BURST * size / 2; i++) MPI_Send(data, BYTES, MPI_BYTE, i / BURST * 2, 0, WORLD);
@@ -119,12 +125,8 @@ static void late(void) {
 static void crowded_out(void) {
     enum { BYTES = 8000, BURST = 4 };
     unsigned char *data = filled(LARGE, 0);
-    atomic_int *done;
     MPI_Win window;
-    MPI_Win_allocate_shared(rank ? 0 : sizeof *done, 1, MPI_INFO_NULL, WORLD, &done, &window);
-    MPI_Win_shared_query(window, 0, &(MPI_Aint){0}, &(int){0}, &done);
-    if (rank == 0) *done = 0;
-    MPI_Barrier(WORLD);
+    atomic_int *done = shared_count(&window);
     if (rank == 0) {
         for (int i = BURST; i < BURST * size; i++) MPI_Send(data, BYTES, MPI_BYTE, i / BURST, 0, WORLD);
         MPI_Send(data, LARGE, MPI_BYTE, size - 1, 1, WORLD);
@@ -138,4 +140,25 @@ static void crowded_out(void) {
     free(data);
 }
 
-MAIN(MPI_THREAD_FUNNELED, SCENARIO(bounded), SCENARIO(pairs), SCENARIO(idle), SCENARIO(late), SCENARIO(crowded_out))
+/* In a wide job too, a burst to one rank arrives while its sender is outside MPI. */
+static void burst(void) {
+    enum { BYTES = 8000, BURST = 20 };
+    unsigned char *data = filled(BYTES, 0);
+    MPI_Request requests[BURST];
+    MPI_Win window;
+    atomic_int *done = shared_count(&window);
+    if (rank == 0) {
+        for (int i = 0; i < BURST; i++) MPI_Isend(data, BYTES, MPI_BYTE, 1, 0, WORLD, &requests[i]);
+        for (++*done; *done < 2;) usleep(1000);
+        MPI_Waitall(BURST, requests, MPI_STATUSES_IGNORE);
+    } else if (rank == 1) {
+        while (!*done) usleep(1000);
+        for (int i = 0; i < BURST; i++) expect_message(BYTES, 0, 0, WORLD, 0);
+        ++*done;
+    }
+    MPI_Win_free(&window);
+    free(data);
+}
+
+MAIN(MPI_THREAD_FUNNELED, SCENARIO(bounded), SCENARIO(pairs), SCENARIO(idle), SCENARIO(late), SCENARIO(crowded_out),
+     SCENARIO(burst))

@@ -34,10 +34,23 @@ static void shift(int count, int polls) {
     drain((rank + size - 1) % size, count);
 }
 
-/* It takes two steps of growth, and the second time none. */
+static long private_mib(void) {
+    long resident, shared;
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK_EQ(fscanf(file, "%*d %ld %ld", &resident, &shared), 2);
+    fclose(file);
+    return (resident - shared) * getpagesize() >> 20;
+}
+
+/* It takes two steps of growth, and the second time none. Then the memory comes back. */
 static void ring(void) {
     shift(40000, 0);
     shift(40000, 0);
+    int flag;
+    for (double limit = MPI_Wtime() + 60; private_mib() > 40; usleep(1000)) {
+        CHECK(MPI_Wtime() < limit);
+        for (int i = 0; i < 100; i++) MPI_Iprobe(0, 0, MPI_COMM_SELF, &flag, MPI_STATUS_IGNORE);
+    }
 }
 
 static void polling(void) { shift(12000, 1); }
@@ -51,6 +64,16 @@ static void bystander(void) {
         CHECK(!fclose(fopen(through, "w")));
     }
     while (access(through, F_OK)) usleep(10000);
+}
+
+/* Two other ranks keep talking until the two are through. */
+static void chatter(void) {
+    if (rank < 2) bystander();
+    for (int through = rank < 2; !through; usleep(50000)) {
+        through = !access(getenv("THROUGH"), F_OK);
+        if (rank == 2) MPI_Send(&through, 1, MPI_INT, 3, 0, WORLD);
+        else MPI_Recv(&through, 1, MPI_INT, 2, 0, WORLD, MPI_STATUS_IGNORE);
+    }
 }
 
 /* Rank 0 waits for a slow rank 2 and not for the flood, so that stays at its origin. */
@@ -69,4 +92,5 @@ static void held_back(void) {
     CHECK(usage.ru_maxrss >> 10 < 64);
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(ring), SCENARIO(polling), SCENARIO(bystander), SCENARIO(held_back))
+MAIN(MPI_THREAD_SINGLE, SCENARIO(ring), SCENARIO(polling), SCENARIO(bystander), SCENARIO(held_back),
+     SCENARIO(chatter))
