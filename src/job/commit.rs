@@ -60,6 +60,15 @@ pub fn machine_memory() -> (u64, u64) {
     (machine.totalram * unit, machine.totalswap * unit)
 }
 
+/// The bytes of memory that this process and those beside it may have: the machine's, or less in a control group.
+pub fn capacity() -> u64 {
+    static CAPACITY: OnceLock<u64> = OnceLock::new();
+    *CAPACITY.get_or_init(|| {
+        let limits = cgroup::memory_limits(&cgroup::memory_folders(Path::new("/")), 0);
+        limits.iter().map(|limit| limit.bytes).fold(machine_memory().0, u64::min)
+    })
+}
+
 impl Limited {
     fn find(job: &Membership) -> Option<Self> {
         let folders = (!job.settings.overcommit).then(|| cgroup::memory_folders(Path::new("/")))?;

@@ -9,7 +9,7 @@ use crate::base::settings::{Scope, Setting, TABLE};
 use crate::base::{Error, Settings};
 
 /// The settings that are left out of the help, so that it fits a screen.
-const RARE: [&str; 17] = [
+const RARE: [&str; 19] = [
     "hostfile",
     "ppn",
     "remote-shell",
@@ -24,6 +24,8 @@ const RARE: [&str; 17] = [
     "universe-size",
     "banks",
     "no-kernel-copy",
+    "short-blocks",
+    "overcommit",
     "balance",
     "stall-warning",
     "counters",

@@ -156,13 +156,15 @@ pub struct Pool {
     loans: Slab<Loan>,
     /// Includes all that hold chunks.
     debtors: Vec<Borrower>,
+    /// Whether it has found no chunk since [`Self::look_again`]. Then each of many waiting ports is refused at once.
+    is_empty: bool,
 }
 
 impl Pool {
     pub fn create(memory: &JobMemory, budget: &'static Budget) -> Result<Self> {
         let (chunks, blank) = (Chunks::create(memory)?, (0..CHUNKS as u16).collect());
-        let (free, lent, trimmed, loans, debtors) = Default::default();
-        Ok(Self { chunks, blank, free, charge: Charge::new(budget), lent, trimmed, loans, debtors })
+        let (free, lent, trimmed, loans, debtors, is_empty) = Default::default();
+        Ok(Self { chunks, blank, free, charge: Charge::new(budget), lent, trimmed, loans, debtors, is_empty })
     }
 
     /// Admits the receiver of a channel.
@@ -180,6 +182,9 @@ impl Pool {
     /// Lends a chunk for the bytes at a range of addresses, and says where to write them. It must then be sent.
     #[inline]
     pub fn lend(&mut self, to: Borrower, source: Range<usize>, habit: Habit) -> Option<(Chunk, *mut u8)> {
+        if self.is_empty {
+            return None;
+        }
         let lap = habit.lap.min(1 + self.lent / RAMP);
         if self.loans[to.0].held.len() >= habit.quota {
             self.loans[to.0].collect(&mut self.free);
@@ -193,7 +198,9 @@ impl Pool {
         let index = match self.free.len().checked_sub(lap.saturating_sub(self.out()).max(1)) {
             Some(at) => self.free.remove(at),
             None => self.take_blank().or_else(|| self.free.pop_front()),
-        }?;
+        };
+        self.is_empty = index.is_none();
+        let index = index?;
         let loan = &mut self.loans[to.0];
         loan.held.push_back(index);
         if !std::mem::replace(&mut loan.listed, true) {
@@ -202,6 +209,12 @@ impl Pool {
         self.lent = self.lent.wrapping_add(1);
         let chunk = Chunk::new(self.chunks.offset(), index, source);
         Some((chunk, self.chunks.data(chunk)))
+    }
+
+    /// Makes the next [`Self::lend`] look for chunks that have come back.
+    #[inline]
+    pub fn look_again(&mut self) {
+        self.is_empty = false;
     }
 
     /// How many receivers hold, as of the last look.

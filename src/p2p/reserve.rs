@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::engine;
+use crate::job::commit;
 
 /// The reserves of a node's ranks take at most this part of its memory.
 const SHARE: u64 = 4;
@@ -67,18 +68,12 @@ impl Drop for Debt {
     }
 }
 
-/// The bytes of this node's memory.
-fn memory() -> u64 {
-    // SAFETY: `sysconf` only reads a constant.
-    unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * crate::shm::page_size() as u64 }
-}
-
 /// By how much this rank's reserve may grow next, when those of its node have `taken` so much. A budget that the user
 /// has set does not grow.
 fn step(taken: u64) -> Option<u64> {
     let budget = engine().job().settings.current().buffer_budget;
     let budget = budget.grows.then_some(budget.bytes as u64)?;
-    let left = (memory() / SHARE).saturating_sub(taken);
+    let left = (commit::capacity() / SHARE).saturating_sub(taken);
     // It leaves half to the others that grow at the same time.
     let step = ((GROWTH - 1) * (budget + SIZE.load(Relaxed))).min(left / 2).max(left.min(budget / 16));
     (step > 0).then_some(step)

@@ -10,6 +10,12 @@ use crate::base::Peer;
 
 /// What has not been used for so long is idle. Taking it again costs a few milliseconds at most.
 const PERIOD: Duration = Duration::from_secs(1);
+/// Where more ranks than this share a CPU, each takes longer to come round to all its peers.
+const TURNS_A_PERIOD: usize = 8;
+
+fn period() -> Duration {
+    PERIOD * (engine().job().locality.turns() / TURNS_A_PERIOD).max(1) as u32
+}
 
 #[derive(Default)]
 pub struct Trimming {
@@ -43,9 +49,9 @@ impl Lane {
             })
         });
         let now = Instant::now();
-        let is_due = now >= *self.trimming.due.get_or_insert(now + PERIOD);
+        let is_due = now >= *self.trimming.due.get_or_insert_with(|| now + period());
         if is_due {
-            self.trimming.due = Some(now + PERIOD);
+            self.trimming.due = Some(now + period());
             self.outlets().for_each(Outlet::age);
         }
         // The first of many channels have taken rings that are now more than their part.

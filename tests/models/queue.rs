@@ -62,6 +62,12 @@ fn pass(slots: usize, lengths: &'static [u32]) {
                 }
                 assert!(producer.upcoming(0) == next && theirs.slots.as_ptr_range().contains(&next));
             }
+            // The space of a drained ring may be given back, which clears it.
+            producer.look();
+            if producer.is_drained() {
+                // SAFETY: loom checks that the consumer has done with these cells.
+                unsafe { theirs.lines(0, 256).iter().for_each(|line| line.with_mut(|line| *line = 0)) };
+            }
         });
         // SAFETY: the ring has no other consumer.
         let mut consumer = unsafe { Consumer::new(memory.ring()) };

@@ -144,10 +144,13 @@ impl Window {
     #[inline(always)]
     pub(super) fn admit(&self, target: &Target) -> bool {
         let epoch = self.epoch(target);
+        if epoch & OPEN != 0 {
+            return true;
+        }
         if epoch == FENCED {
             self.epochs.all.store(OPEN, Relaxed);
         }
-        epoch & (OPEN | FENCED) != 0
+        epoch & FENCED != 0
     }
 
     /// Fails outside an epoch towards a rank, and waits for its post if one is due.

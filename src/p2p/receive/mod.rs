@@ -32,6 +32,8 @@ static PARCELS: [Padded<AtomicUsize>; LANES] = [const { Padded(AtomicUsize::new(
 
 /// An idle lane keeps its tables for so many parcels.
 const FEW_PARCELS: usize = 1024;
+/// A flood is over when fewer messages than this wait.
+const STRAGGLERS: usize = 64;
 
 /// The number of messages that have arrived, and that no receive has taken.
 pub fn unreceived() -> usize {
@@ -466,7 +468,7 @@ impl Lane {
         if self.parcels.capacity() > FEW_PARCELS && PARCELS[self.number].load(Relaxed) == 0 {
             (self.parcels, self.unexpected) = Default::default();
         }
-        if unreceived() == 0 {
+        if unreceived() < STRAGGLERS {
             reserve::release_pages();
         }
     }

@@ -391,6 +391,7 @@ impl Lane {
 
     fn flush(&mut self, to: Peer, started: Option<usize>) {
         let port = self.ports[to.index()].as_mut().expect("an open port");
+        self.pool.iter_mut().for_each(Pool::look_again);
         port.flush(&mut self.requests, &mut self.pool, started);
         if !port.is_clear() {
             self.block(to);
@@ -410,6 +411,7 @@ impl Lane {
     #[inline(never)]
     pub(super) fn unblock(&mut self) -> bool {
         let mut moved = false;
+        self.pool.iter_mut().for_each(Pool::look_again);
         self.blocked.retain(|to| {
             let port = self.ports[to.index()].as_mut().expect("an open port");
             moved |= port.flush(&mut self.requests, &mut self.pool, None);
