@@ -350,10 +350,14 @@ impl Run {
         Ok(())
     }
 
-    /// Whether a rank's link has closed inside MPI, and its status has yet to come.
+    /// Whether a rank's link has closed inside MPI, and its status has yet to come. A wrapper that was spared a signal
+    /// is about to end of it.
     fn is_unlinked(&self, rank: usize) -> bool {
         let member = &self.roster.members[rank];
-        member.stage == Stage::Inside && !member.is_linked() && self.family.exit(rank).is_none()
+        member.stage == Stage::Inside
+            && !member.is_linked()
+            && self.family.exit(rank).is_none()
+            && !self.is_spared(rank)
     }
 
     /// Whether every rank has to join. A job need not use MPI at all, unless parents wait for it.
