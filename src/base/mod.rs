@@ -5,6 +5,7 @@ pub mod calls;
 pub mod code;
 pub mod copy;
 pub mod counters;
+pub mod environ;
 pub mod error;
 mod handler;
 mod info;

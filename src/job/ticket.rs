@@ -9,8 +9,8 @@ use nix::errno::Errno;
 use super::ancestry;
 use super::wire::retry;
 use crate::base::Result;
+use crate::base::environ;
 use crate::base::error::error;
-use crate::net::environ;
 
 /// Known only to a job's own processes.
 pub type Secret = [u8; 16];

@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::environ::{self, Added};
+use crate::base::environ::{self, Added};
 
 const DEFAULTS: &[&CStr] = &[
     // The PSM libraries, which libfabric may link, would take over SIGINT, SIGTERM, SIGSEGV and more.

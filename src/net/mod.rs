@@ -5,7 +5,6 @@
 
 mod contexts;
 mod endpoint;
-pub mod environ;
 mod environment;
 mod library;
 mod memory;
