@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::record::{Header, Verb};
+use super::timer::try_turn;
 use crate::base::lock::{Lock, threaded};
 use crate::datatype::{Buffer, Datatype};
 use crate::osc::update::Update;
@@ -111,7 +112,7 @@ impl Batch {
 /// Works under a lock whose holders may wait, and which the timer takes too.
 #[inline(always)]
 pub fn in_turn<T, R>(lock: &Lock<T>, work: impl FnOnce(&mut T) -> R) -> R {
-    let take = || lock.try_lock_atomically();
+    let take = || try_turn(lock);
     let result = work(&mut take().unwrap_or_else(|| p2p::wait_for(take)));
     pass_turn();
     result

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use super::batch::{Answer, Batch, Piece, in_turn, pass_turn};
 use super::letter::{AGAIN, Address, Mode, ROOM, Subject, Then};
 use super::record::Header;
-use super::timer::{Age, Batcher, Found};
+use super::timer::{Age, Batcher, Found, try_turn};
 use crate::base::Result;
 use crate::base::lock::Lock;
 use crate::datatype::{Buffer, Datatype};
@@ -172,7 +172,7 @@ impl Envoy {
         let (to, last) = self.with(|satchel| (satchel.to, satchel.landed + satchel.flights.len() as u64));
         let envoy = Arc::clone(self);
         let look = move || {
-            let mut satchel = envoy.0.try_lock_atomically()?;
+            let mut satchel = try_turn(&envoy.0)?;
             satchel.sweep();
             let next = satchel.flights.front().filter(|_| satchel.landed < last);
             Some(next.map(|flight| (flight.tally.clone(), flight.spare.is_some())))

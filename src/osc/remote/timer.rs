@@ -5,12 +5,14 @@
 //! It looks ever less often while the program flushes by itself, and not at all while there is no batch.
 
 use std::mem;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::DerefMut;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
 use std::sync::{Condvar, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::base::lock::Lock;
 use crate::job;
 use crate::osc::window::lock;
 use crate::p2p::{Live, engine};
@@ -26,6 +28,8 @@ const NAP: Duration = Duration::from_micros(50);
 static TIMER: Mutex<Timer> = Mutex::new(Timer { listed: Vec::new(), thread: None, is_parked: false });
 static WAKE: Condvar = Condvar::new();
 static STOPPING: AtomicBool = AtomicBool::new(false);
+/// Set by a thread that has found a batcher's lock taken, and so may sleep.
+static IS_AWAITED: AtomicBool = AtomicBool::new(false);
 
 struct Timer {
     listed: Vec<Weak<dyn Batcher>>,
@@ -103,6 +107,23 @@ fn enlist(batchers: impl IntoIterator<Item = Weak<dyn Batcher>>) {
     }
 }
 
+/// Tries a batcher's lock. If a look holds it, that rings this rank's alarm afterwards.
+#[inline(always)]
+pub fn try_turn<T>(lock: &Lock<T>) -> Option<impl DerefMut<Target = T>> {
+    lock.try_lock_atomically().or_else(|| {
+        IS_AWAITED.store(true, Relaxed);
+        // With the fence in `is_awaited`: this finds the lock free, or the look finds the flag.
+        fence(SeqCst);
+        lock.try_lock_atomically()
+    })
+}
+
+/// Whether a thread has missed a lock that this one has let go of.
+fn is_awaited() -> bool {
+    fence(SeqCst);
+    IS_AWAITED.swap(false, Relaxed)
+}
+
 /// Looks at all batches once. A thread of the program's does so where it seems to poll, which is quicker than the timer.
 #[inline(never)]
 pub fn look_at_batches() -> Found {
@@ -110,10 +131,14 @@ pub fn look_at_batches() -> Found {
     batchers.retain(|batcher| {
         let found = batcher.upgrade().map_or(Found::Nothing, |batcher| batcher.look());
         most = most.max(found);
+        // At once, since the next look may wait.
+        if is_awaited() {
+            engine().alarm(engine().me()).ring();
+        }
         found != Found::Nothing
     });
     if most == Found::Moved {
-        // A thread may wait for a batcher's lock, or for a result.
+        // A thread may wait for a result.
         engine().alarm(engine().me()).ring();
     }
     if !batchers.is_empty() {
@@ -166,4 +191,20 @@ pub(super) fn stop() {
     WAKE.notify_one();
     thread.join().expect("a panic ends the job");
     STOPPING.store(false, Relaxed);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_look_learns_once_that_its_lock_was_missed() {
+        // SAFETY: it is only taken atomically.
+        let lock = unsafe { Lock::new(()) };
+        assert!(try_turn(&lock).is_some() && !is_awaited());
+        let look = lock.try_lock_atomically();
+        assert!(try_turn(&lock).is_none());
+        drop(look);
+        assert!(is_awaited() && !is_awaited());
+    }
 }
