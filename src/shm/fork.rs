@@ -2,41 +2,43 @@
 //!
 //! That is the memory of `MPI_Alloc_mem`, the symmetric heap and the global variables. Just before a fork their
 //! touched pages are copied, and the child puts the copy in their place. `posix_spawn` and `vfork` run no handlers,
-//! and so cost nothing.
+//! and so cost nothing. The kernel limits mappings, so adjacent regions share one copy. The handlers allocate nothing,
+//! since the allocator may be locked.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use super::pages::{Pages, Snapshot, set_accessible};
+use super::pages::{Pages, Scan, Snapshot, set_accessible};
 
 /// Shorter holes are not worth a mapping each.
 const LONG_HOLE: usize = 1 << 20;
 
-static REGIONS: Mutex<Regions> = Mutex::new(Regions(BTreeMap::new()));
+static REGIONS: Mutex<Regions> =
+    Mutex::new(Regions { by_address: BTreeMap::new(), by_offset: BTreeSet::new() });
 static HAS_JOINED: AtomicBool = AtomicBool::new(false);
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
-/// The memory that is treated so, by address.
-pub struct Regions(BTreeMap<usize, Region>);
+/// The memory that is treated so.
+pub struct Regions {
+    by_address: BTreeMap<usize, Region>,
+    /// The offset and address of each.
+    by_offset: BTreeSet<(u64, usize)>,
+}
 
 struct Region {
     pages: Pages,
     /// Whether no child can run without it.
     is_vital: bool,
-    state: State,
-}
-
-enum State {
-    Shared,
-    /// For the fork that is under way.
-    Copied(io::Result<Snapshot>),
-    /// This is a child, and has its own.
-    Private,
+    /// Unless this is a child, and has its own.
+    is_shared: bool,
+    /// During a fork: where it has been copied to, and for the first region of a run the mapping that holds all copies.
+    copy: Cell<Option<usize>>,
+    snapshot: Cell<Option<Snapshot>>,
 }
 
 /// No thread forks while this is held.
@@ -50,7 +52,7 @@ impl Regions {
     /// # Safety
     /// They map that range of the file until they are removed.
     pub unsafe fn insert(&mut self, pages: Pages) {
-        self.0.insert(pages.start, Region { pages, is_vital: false, state: State::Shared });
+        self.add(pages, false);
     }
 
     /// The same for pages that every child needs.
@@ -58,24 +60,55 @@ impl Regions {
     /// # Safety
     /// As for [`Self::insert`].
     pub unsafe fn insert_vital(&mut self, pages: Pages) {
-        self.0.insert(pages.start, Region { pages, is_vital: true, state: State::Shared });
+        self.add(pages, true);
+    }
+
+    fn add(&mut self, pages: Pages, is_vital: bool) {
+        self.remove(pages.start);
+        let (copy, snapshot) = Default::default();
+        self.by_address.insert(pages.start, Region { pages, is_vital, is_shared: true, copy, snapshot });
+        self.by_offset.insert((pages.offset, pages.start));
     }
 
     /// The bytes that a fork would copy.
-    pub fn touched_bytes(&mut self) -> usize {
-        self.shared().map(|region| region.pages.touched_bytes()).sum()
+    pub fn touched_bytes(&self) -> usize {
+        let mut scan = Scan::default();
+        self.shared().map(|region| region.pages.touched_bytes(&mut scan)).sum()
     }
 
     pub fn remove(&mut self, start: usize) {
-        self.0.remove(&start);
+        if let Some(region) = self.by_address.remove(&start) {
+            self.by_offset.remove(&(region.pages.offset, start));
+        }
     }
 
     pub fn contains(&self, address: usize) -> bool {
-        self.0.range(..=address).next_back().is_some_and(|(start, region)| address - start < region.pages.len)
+        self.by_address
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(start, region)| address - start < region.pages.len)
     }
 
-    fn shared(&mut self) -> impl Iterator<Item = &mut Region> {
-        self.0.values_mut().filter(|region| matches!(region.state, State::Shared))
+    /// In the order of the file.
+    fn shared(&self) -> impl Iterator<Item = &Region> {
+        self.by_offset.iter().map(|(_, start)| &self.by_address[start]).filter(|region| region.is_shared)
+    }
+
+    /// The first region and the addresses of each run of adjacent shared ones. The vital ones come first.
+    fn runs(&self) -> impl Iterator<Item = (&Region, Range<usize>)> {
+        [true, false].into_iter().flat_map(move |is_vital| {
+            let all = self.by_address.values();
+            let mut alike =
+                all.filter(move |region| region.is_shared && region.is_vital == is_vital).peekable();
+            std::iter::from_fn(move || {
+                let first = alike.next()?;
+                let mut end = first.pages.start + first.pages.len;
+                while let Some(next) = alike.next_if(|next| next.pages.start == end) {
+                    end += next.pages.len;
+                }
+                Some((first, first.pages.start..end))
+            })
+        })
     }
 }
 
@@ -92,8 +125,9 @@ pub fn is_child() -> bool {
     IS_CHILD.load(Relaxed)
 }
 
-/// Fork handlers nest, and these are registered before the program's own. So the snapshot sees what
-/// those prepare, and the child has its copy before they write to it.
+/// Fork handlers nest, and these are registered before those of the executable's constructors and of `main`. So the
+/// snapshot sees what those prepare, and the child has its copy before they write to it. A handler that was registered
+/// earlier still finds the memory shared. `-z initfirst` would not do: this library's constructors read the environment.
 #[cfg_attr(rmpi_library, used, unsafe(link_section = ".init_array.00101"))]
 static ON_LOAD: extern "C" fn() = register;
 
@@ -116,51 +150,65 @@ pub fn copy_only_vital() {
 }
 
 extern "C" fn before() {
-    let (mut regions, lacks_room) = (regions(), LACKS_ROOM.take());
+    let (regions, lacks_room, mut scan) = (regions(), LACKS_ROOM.take(), Scan::default());
+    for (first, run) in regions.runs().filter(|(first, _)| first.is_vital || !lacks_room) {
+        let Ok(snapshot) = Snapshot::new(run.len()) else { continue };
+        for (start, region) in regions.by_address.range(run.clone()) {
+            region.copy.set(Some(snapshot.start() + (start - run.start)));
+        }
+        first.snapshot.set(Some(snapshot));
+    }
     for region in regions.shared() {
-        region.state = State::Copied(match lacks_room && !region.is_vital {
-            true => Err(io::ErrorKind::OutOfMemory.into()),
-            // SAFETY: a region is mapped.
-            false => unsafe { region.pages.snapshot() },
-        });
+        // SAFETY: a region is mapped, and has that place in a new snapshot.
+        region
+            .copy
+            .set(region.copy.get().filter(|&to| unsafe { region.pages.copy_to(to, &mut scan) }.is_ok()));
     }
     HELD.set(Some(ManuallyDrop::new(regions)));
 }
 
-/// Gives each copy to `settle`, and lets other threads at the regions again.
-fn after(state: fn() -> State, settle: impl Fn(Pages, io::Result<Snapshot>)) {
-    let Some(mut regions) = HELD.take().map(ManuallyDrop::into_inner) else { return };
-    for region in regions.0.values_mut().filter(|region| matches!(region.state, State::Copied(_))) {
-        if let State::Copied(copy) = std::mem::replace(&mut region.state, state()) {
-            settle(region.pages, copy);
-        }
+/// Gives each run to `settle`, with its copy if that is complete, and gives the regions to let go of.
+fn after(mut settle: impl FnMut(Range<usize>, Option<Snapshot>)) -> Option<MutexGuard<'static, Regions>> {
+    let regions = ManuallyDrop::into_inner(HELD.take()?);
+    for (first, run) in regions.runs() {
+        let missing =
+            regions.by_address.range(run.clone()).filter(|(_, region)| region.copy.take().is_none()).count();
+        settle(run, first.snapshot.take().filter(|_| missing == 0));
     }
+    Some(regions)
 }
 
 extern "C" fn in_parent() {
-    after(|| State::Shared, |_, _| {});
+    after(|_, _| {});
 }
 
 extern "C" fn in_child() {
     IS_CHILD.store(HAS_JOINED.load(Relaxed), Relaxed);
-    let has_said = Cell::new(false);
+    let (mut lacks_some, mut shares_some) = (false, false);
     // SAFETY: the child has one thread. It gets the same contents, or else a fault where it would have reached its
-    // parent's memory. So one that only starts another program can go on.
-    after(
-        || State::Private,
-        |pages, copy| unsafe {
-            if copy.and_then(|copy| copy.restore(pages.start)).is_err() {
-                let text = "rmpi: there is no memory for a forked child's copy of MPI_Alloc_mem's blocks or of \
-                        symmetric memory; the child will crash if it uses them\n";
-                if !has_said.replace(true) {
-                    libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
-                }
-                if set_accessible(pages.start, pages.len, false).is_err() {
-                    libc::abort();
-                }
-            }
-        },
-    );
+    // parent's memory, if the kernel allows that. So one that only starts another program can go on.
+    let regions = after(|run, copy| unsafe {
+        if copy.is_none_or(|copy| copy.restore(run.start).is_err()) {
+            lacks_some = true;
+            shares_some |= set_accessible(run.start, run.len(), false).is_err();
+        }
+    });
+    if let Some(mut regions) = regions {
+        regions.by_address.values_mut().for_each(|region| region.is_shared = false);
+    }
+    let text = match (lacks_some, shares_some) {
+        (false, _) => return,
+        (true, false) => {
+            "rmpi: there is no memory for a forked child's copy of MPI_Alloc_mem's blocks or of symmetric memory; \
+             the child will crash if it uses them\n"
+        }
+        (true, true) => {
+            "rmpi: vm.max_map_count is too low for a forked child's copy of MPI_Alloc_mem's blocks; the child shares \
+             some with its parent, and must not use them\n"
+        }
+    };
+    // SAFETY: it only reads the text.
+    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
 }
 
 /// It runs after the program's own destructors, and before a leak checker.
@@ -180,9 +228,10 @@ static ON_EXIT: extern "C" fn() = {
 /// # Safety
 /// The process is about to end.
 pub unsafe fn unshare_holes() {
-    let Ok(mut regions) = REGIONS.try_lock() else { return };
+    let Ok(regions) = REGIONS.try_lock() else { return };
+    let mut scan = Scan::default();
     for region in regions.shared().filter(|region| region.pages.len >= LONG_HOLE) {
         // SAFETY: a region is mapped, and nobody can count on what a process stores as it ends.
-        unsafe { region.pages.unshare_holes(LONG_HOLE) };
+        unsafe { region.pages.unshare_holes(LONG_HOLE, &mut scan) };
     }
 }

@@ -23,55 +23,70 @@ pub struct Pages {
     pub offset: u64,
 }
 
-impl Pages {
-    /// Whether the descriptor is still the job's. A program that has finalized may close all that it has.
-    fn is_open(self) -> bool {
-        // SAFETY: the call only asks.
-        let seals = unsafe { libc::fcntl(self.file, libc::F_GET_SEALS) };
-        seals >= 0 && seals & libc::F_SEAL_SHRINK != 0
-    }
+/// Whether a descriptor is still the job's. A program that has finalized may close all that it has.
+pub(super) fn is_open(file: RawFd) -> bool {
+    // SAFETY: the call only asks.
+    let seals = unsafe { libc::fcntl(file, libc::F_GET_SEALS) };
+    seals >= 0 && seals & libc::F_SEAL_SHRINK != 0
+}
 
-    /// The runs that are no holes, in bytes from the start.
-    fn touched(self) -> impl Iterator<Item = Range<usize>> {
-        let mut end = 0;
-        let seek = move |from: usize, what| {
+/// Finds what is no hole. The kernel's search for a hole does not stop with the pages asked about, so this keeps the
+/// last answer, and pages are best given in the order of the file.
+#[derive(Default)]
+pub struct Scan {
+    /// The last file, and whether it [`is_open`].
+    file: Option<(RawFd, bool)>,
+    /// A hole from the first offset to the second, and data from there to the third.
+    known: [u64; 3],
+}
+
+impl Scan {
+    /// The runs that are no holes, in bytes from the start, unless the file has been closed.
+    fn touched(&mut self, pages: Pages) -> Option<impl Iterator<Item = Range<usize>>> {
+        if self.file.is_none_or(|(file, _)| file != pages.file) {
+            *self = Self { file: Some((pages.file, is_open(pages.file))), known: [0; 3] };
+        }
+        let (mut at, end) = (pages.offset, pages.offset + pages.len as u64);
+        let seek = move |from: u64, what| {
             // SAFETY: nothing else uses the file's position.
-            let found = unsafe { libc::lseek(self.file, (self.offset + from as u64) as i64, what) };
-            u64::try_from(found).map_or(self.len, |found| self.len.min((found - self.offset) as usize))
+            u64::try_from(unsafe { libc::lseek(pages.file, from as i64, what) }).unwrap_or(u64::MAX)
         };
-        std::iter::from_fn(move || {
-            let start = if end < self.len { seek(end, libc::SEEK_DATA) } else { end };
-            (start < self.len).then(|| {
-                end = seek(start, libc::SEEK_HOLE).max(start + 1);
-                start..end
+        self.file.filter(|&(_, is_open)| is_open)?;
+        Some(std::iter::from_fn(move || {
+            if at < end && !(self.known[0]..self.known[2]).contains(&at) {
+                let data = seek(at, libc::SEEK_DATA);
+                let hole = if data < end { seek(data, libc::SEEK_HOLE).max(data + 1) } else { data };
+                self.known = [at, data, hole];
+            }
+            let start = at.max(self.known[1]);
+            (start < end).then(|| {
+                at = end.min(self.known[2]);
+                (start - pages.offset) as usize..(at - pages.offset) as usize
             })
-        })
+        }))
+    }
+}
+
+impl Pages {
+    /// The bytes that a [copy](Self::copy_to) takes.
+    pub fn touched_bytes(self, scan: &mut Scan) -> usize {
+        scan.touched(self).map_or(self.len, |runs| runs.map(|run| run.len()).sum())
     }
 
-    /// The bytes of a [snapshot](Self::snapshot).
-    pub fn touched_bytes(self) -> usize {
-        if self.is_open() { self.touched().map(|run| run.len()).sum() } else { self.len }
-    }
-
-    /// Copies them to new private memory.
+    /// Copies them to an address.
     ///
     /// # Safety
-    /// They are mapped.
-    pub unsafe fn snapshot(self) -> io::Result<Snapshot> {
-        // SAFETY: the caller's promise, and all writes stay within a new mapping.
+    /// They are mapped, and as many pages of zeroes at `start` may be written.
+    pub unsafe fn copy_to(self, start: usize, scan: &mut Scan) -> io::Result<()> {
+        // SAFETY: the caller's promise.
         unsafe {
-            let copy = Snapshot { start: map(0, self.len, PRIVATE, -1, 0)?, len: self.len };
-            // Huge pages would fill the holes.
-            syscall(libc::SYS_madvise, copy.start, copy.len, libc::MADV_NOHUGEPAGE);
-            if self.is_open() {
-                let into = Self { start: copy.start, ..self };
-                self.touched().try_for_each(|run| into.transfer(libc::SYS_pread64, run))?;
-            } else {
-                let word = with_exposed_provenance_mut::<u64>;
-                let words = (0..self.len).step_by(8).map(|at| (at, word(self.start + at).read_volatile()));
-                words.filter(|&(_, value)| value != 0).for_each(|(at, value)| *word(copy.start + at) = value);
+            if let Some(mut runs) = scan.touched(self) {
+                return runs.try_for_each(|run| Self { start, ..self }.transfer(libc::SYS_pread64, run));
             }
-            Ok(copy)
+            let word = with_exposed_provenance_mut::<u64>;
+            let words = (0..self.len).step_by(8).map(|at| (at, word(self.start + at).read_volatile()));
+            words.filter(|&(_, value)| value != 0).for_each(|(at, value)| *word(start + at) = value);
+            Ok(())
         }
     }
 
@@ -110,12 +125,10 @@ impl Pages {
     ///
     /// # Safety
     /// The pages are mapped, and what is stored into the holes from now on need not be shared.
-    pub unsafe fn unshare_holes(self, least: usize) {
-        if !self.is_open() {
-            return;
-        }
+    pub unsafe fn unshare_holes(self, least: usize, scan: &mut Scan) {
+        let Some(touched) = scan.touched(self) else { return };
         let mut start = 0;
-        for run in self.touched().chain(std::iter::once(self.len..self.len)) {
+        for run in touched.chain(std::iter::once(self.len..self.len)) {
             if run.start - start >= least {
                 // SAFETY: the caller's promise, and the contents stay the same. After a failure the hole is shared.
                 let _ = unsafe { map(self.start + start, run.start - start, PRIVATE | MAP_FIXED, -1, 0) };
@@ -125,13 +138,28 @@ impl Pages {
     }
 }
 
-/// A private copy of [`Pages`].
+/// Private memory for a copy of adjacent [`Pages`].
 pub struct Snapshot {
     start: usize,
     len: usize,
 }
 
 impl Snapshot {
+    /// Maps zeroes.
+    pub fn new(len: usize) -> io::Result<Self> {
+        // SAFETY: both calls are about a new mapping.
+        unsafe {
+            let start = map(0, len, PRIVATE, -1, 0)?;
+            // Huge pages would fill the holes.
+            syscall(libc::SYS_madvise, start, len, libc::MADV_NOHUGEPAGE);
+            Ok(Self { start, len })
+        }
+    }
+
+    pub fn start(&self) -> usize {
+        self.start
+    }
+
     /// Moves it to an address.
     ///
     /// # Safety
