@@ -1,11 +1,14 @@
-//! Sees that a fork has room for [its copy](crate::shm::fork) of shared memory.
+//! Sees that a fork has room for [its copy](crate::shm::fork) of shared memory, and [counts](crate::shm::children) it.
 //!
 //! Under other MPIs such a fork costs nothing, and its child often only starts another program. So the copy is left
 //! out rather than have the kernel kill a process for it.
 
 use std::cell::Cell;
 use std::fs;
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
+
+use memmap2::MmapRaw;
 
 use super::Membership;
 use super::commit::Commitment;
@@ -19,6 +22,8 @@ static JOB: OnceLock<&Membership> = OnceLock::new();
 thread_local! {
     /// Keeps ranks that fork at the same time from counting on the same room.
     static ROOM: Cell<Option<Commitment>> = const { Cell::new(None) };
+    /// Stands for the child of the fork that is under way. Nothing drops it there.
+    static CHILD: Cell<Option<ManuallyDrop<MmapRaw>>> = const { Cell::new(None) };
 }
 
 /// Watches the forks of a process that has just joined its job.
@@ -32,6 +37,13 @@ pub fn watch(job: &'static Membership) {
 }
 
 extern "C" fn before() {
+    // A grandchild inherits what stands for its parent.
+    CHILD.set(
+        JOB.get()
+            .filter(|_| !fork::is_child())
+            .and_then(|job| job.memory.forks().begin())
+            .map(ManuallyDrop::new),
+    );
     let bytes = fork::regions().touched_bytes();
     if let Some(job) = JOB.get().filter(|_| bytes > SMALL) {
         let room = Commitment::new(job, bytes).ok().filter(|_| available().is_none_or(|free| bytes <= free));
@@ -43,6 +55,7 @@ extern "C" fn before() {
 }
 
 extern "C" fn in_parent() {
+    drop(CHILD.take().map(ManuallyDrop::into_inner));
     let _ = ROOM.try_with(Cell::take);
 }
 

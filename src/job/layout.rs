@@ -7,6 +7,8 @@ use super::assembly::Card;
 use super::commit::Committed;
 use super::{Station, Status};
 use crate::base::Result;
+use crate::shm::children::Forks;
+use crate::shm::kernel::Writers;
 use crate::shm::{
     Allocator, Extent, Field, LayoutBuilder, Locked, Memory, Padded, Ranges, Segment, Shared, file_alignment,
     size_limit,
@@ -42,6 +44,8 @@ pub struct JobMemory {
     cards: Field<Card>,
     tenants: Field<Tenants>,
     committed: Field<Committed>,
+    writers: Field<Padded<Writers>>,
+    forks: Field<Padded<AtomicU64>>,
 }
 
 impl JobMemory {
@@ -54,11 +58,13 @@ impl JobMemory {
     pub fn open(memory: Memory, size: usize) -> Result<Self> {
         let mut layout = LayoutBuilder::default();
         let (ranges, banks, dormant) = (layout.array(1), layout.array(1), layout.array(1));
+        let forks = layout.array(1);
         let stations = layout.array(size);
         let (over, assemblies, cards) = (layout.array(1), layout.array(1), layout.array(size));
         let (tenants, reserves) = (layout.array(1), layout.array(1));
         // Each rank may have two control groups of its own, below those that ranks share.
         let committed = layout.array(2 * size + 16);
+        let writers = layout.array(size);
         let extent = Extent::new(0, layout.size());
         memory.grow(extent)?;
         Ok(Self {
@@ -75,6 +81,8 @@ impl JobMemory {
             cards,
             tenants,
             committed,
+            writers,
+            forks,
         })
     }
 
@@ -141,6 +149,16 @@ impl JobMemory {
 
     pub(super) fn committed(&self) -> &[Committed] {
         self.first.get(self.committed)
+    }
+
+    /// Those that write to a rank's private memory with the kernel's copy.
+    pub fn writers(&self, rank: usize) -> &Writers {
+        &self.first.get(self.writers)[rank]
+    }
+
+    /// The forks of this node's ranks.
+    pub fn forks(&self) -> Forks<'_> {
+        Forks { memory: &self.memory, count: &self.first.get(self.forks)[0] }
     }
 
     pub fn tenants(&self) -> &Tenants {

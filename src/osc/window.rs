@@ -298,7 +298,7 @@ impl Window {
         if is_private {
             self.indirect.store(true, Relaxed);
         }
-        let courier = is_private.then(|| Courier::new(desk.clone()));
+        let courier = is_private.then(|| Courier::new(desk.clone(), peer));
         // SAFETY: the faces let two threads use a window only once threads are allowed.
         let known = is_dynamic.then(|| Box::new(unsafe { Lock::new(Known::default()) }));
         Ok(Link { base, reach, desk, courier, envoy: None, known, _view: view })

@@ -1,6 +1,12 @@
 //! The kernel's copy between the private memories of two processes. It may be refused at any time.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
 use libc::iovec;
+
+use super::Shared;
 
 /// Which way a copy goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +53,47 @@ impl Process {
             }
         }
         true
+    }
+}
+
+/// Counts the copies into one process that are under way, so that it can keep them out while it replaces pages.
+#[repr(transparent)]
+pub struct Writers(AtomicU32);
+
+// SAFETY: an atomic.
+unsafe impl Shared for Writers {}
+
+impl Writers {
+    const EXCLUDED: u32 = 1 << 31;
+
+    /// Runs `write` while the process replaces no pages.
+    #[inline]
+    pub fn admit<T>(&self, write: impl FnOnce() -> T) -> T {
+        // Acquires the end of `exclude`.
+        while self.0.fetch_add(1, Acquire) & Self::EXCLUDED != 0 {
+            self.0.fetch_sub(1, Relaxed);
+            self.wait_until_clear(Self::EXCLUDED);
+        }
+        let result = write();
+        self.0.fetch_sub(1, Release);
+        result
+    }
+
+    /// Runs `work` while nobody writes. It must not wait for another process, and only one thread may call this.
+    pub fn exclude<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.0.fetch_or(Self::EXCLUDED, Relaxed);
+        // Acquires the end of each `admit`.
+        self.wait_until_clear(!Self::EXCLUDED);
+        let result = work();
+        self.0.fetch_and(!Self::EXCLUDED, Release);
+        result
+    }
+
+    #[cold]
+    fn wait_until_clear(&self, bits: u32) {
+        while self.0.load(Acquire) & bits != 0 {
+            std::thread::sleep(Duration::from_micros(100));
+        }
     }
 }
 

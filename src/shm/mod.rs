@@ -6,6 +6,7 @@
 mod alarm;
 mod baton;
 mod bell;
+pub mod children;
 pub mod fork;
 mod held;
 mod idle;
@@ -15,6 +16,7 @@ mod layout;
 pub mod pages;
 pub mod pause;
 mod ranges;
+mod restart;
 mod ring;
 mod segment;
 pub mod sync;

@@ -1,7 +1,7 @@
 //! Pauses all other threads of this process, for work that no store may race with.
 //!
 //! Each gets the signal that glibc keeps for `setuid`, which its `pthread_sigmask` never blocks, and waits in the
-//! handler. A system call that the signal has cut short is made again, so the program sees no `EINTR`.
+//! handler. A system call that the signal has cut short is [taken up again](super::restart).
 //!
 //! A paused thread may hold any lock, also the allocator's or a sanitizer's. So this code allocates nothing once the
 //! first is paused, and makes raw system calls.
@@ -14,10 +14,11 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use libc::{siginfo_t, syscall, ucontext_t};
+use libc::{siginfo_t, syscall};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
+use super::restart::restart;
 use super::sync::{futex_wait, futex_wake};
 
 /// glibc's `SIGSETXID`.
@@ -305,11 +306,14 @@ fn install() -> Action {
     #[cfg(target_arch = "x86_64")]
     {
         const SA_RESTORER: usize = 0x0400_0000;
+        // A thread may be cancelled in the handler. The unwinder knows the return by its code, if the byte before
+        // that belongs to no other function.
         #[unsafe(naked)]
         unsafe extern "C" fn restore() {
-            std::arch::naked_asm!("mov rax, {}", "syscall", const libc::SYS_rt_sigreturn)
+            std::arch::naked_asm!("nop", "mov rax, {}", "syscall", const libc::SYS_rt_sigreturn)
         }
-        (action.flags, action.restorer) = (flags | SA_RESTORER, restore as unsafe extern "C" fn() as usize);
+        (action.flags, action.restorer) =
+            (flags | SA_RESTORER, restore as unsafe extern "C" fn() as usize + 1);
     }
     exchange(Some(&action));
     previous
@@ -342,38 +346,4 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mu
         unsafe { restart(&mut *context.cast(), seen) };
     }
     Errno::set_raw(errno);
-}
-
-/// Has a thread repeat a system call, if that has just failed with `EINTR` and no other signal is about to cause that.
-///
-/// # Safety
-/// The context is the calling handler's, and its thread has made this call.
-unsafe fn restart(context: &mut ucontext_t, [call, argument, stack, after]: [usize; 4]) {
-    let mut pending = 0_u64;
-    // SAFETY: the kernel's set of signals has 64 bits, with which glibc's starts.
-    let blocked = unsafe {
-        syscall(libc::SYS_rt_sigpending, &raw mut pending, 8_usize);
-        (&raw const context.uc_sigmask).cast::<u64>().read()
-    };
-    // These two have had their effect by then.
-    if pending & !blocked != 0 || [libc::SYS_close, libc::SYS_connect].contains(&(call as libc::c_long)) {
-        return;
-    }
-    let (registers, interrupted) = (&mut context.uc_mcontext, -libc::EINTR as usize);
-    #[cfg(target_arch = "x86_64")]
-    {
-        let names = [libc::REG_RAX, libc::REG_RDI, libc::REG_RSP, libc::REG_RIP].map(|name| name as usize);
-        if names.map(|name| registers.gregs[name] as usize) == [interrupted, argument, stack, after] {
-            registers.gregs[libc::REG_RAX as usize] = call as i64;
-            registers.gregs[libc::REG_RIP as usize] -= 2;
-        }
-    }
-    #[cfg(target_arch = "aarch64")]
-    {
-        let found = [registers.regs[0], registers.regs[8], registers.sp, registers.pc];
-        if found.map(|word| word as usize) == [interrupted, call, stack, after] {
-            registers.regs[0] = argument as u64;
-            registers.pc -= 4;
-        }
-    }
 }

@@ -1,6 +1,7 @@
 //! Makes the program's global variables symmetric, by moving their pages into the job's memory.
 //!
-//! A store between the copy and the new mapping would be lost, so all other threads are paused meanwhile.
+//! A store between the copy and the new mapping would be lost, so all other threads are paused meanwhile, and other
+//! processes hold back the kernel's copy.
 
 use std::fs::File;
 use std::io;
@@ -28,10 +29,13 @@ impl World {
             };
             self.image.runs().map(pages)
         };
+        let writers = self.engine.job().memory.writers(self.me() as usize);
         let mut regions = fork::regions();
         // SAFETY: the pages are the program's writable data, and that range of the file is theirs for good.
         unsafe {
-            with_others_paused(|| runs().try_for_each(|(pages, zeroes)| share(pages, zeroes, pagemap)))
+            let share_all = || runs().try_for_each(|(pages, zeroes)| share(pages, zeroes, pagemap));
+            writers
+                .exclude(|| with_others_paused(share_all))
                 .flatten()
                 .map_err(|cause| error!(NoMem, "cannot make the global variables symmetric: {cause}"))?;
             runs().for_each(|(pages, _)| regions.insert_vital(pages));

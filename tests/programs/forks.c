@@ -57,6 +57,62 @@ static void snapshot(void) {
     }
 }
 
+/* The last rank's child goes on storing into a window that has been freed, while all ranks make the next. */
+static void outlives(long len, int is_shared) {
+    char *old, *new, byte;
+    MPI_Win win;
+    int gate[2];
+    pid_t child = 1;
+    (is_shared ? MPI_Win_allocate_shared : MPI_Win_allocate)(len, 1, MPI_INFO_NULL, WORLD, &old, &win);
+    memset(old, 1, len), CHECK(!pipe(gate));
+    if (rank == size - 1 && !(child = fork())) {
+        dup2(gate[0], 0);
+        for (int descriptor = 3; descriptor < 256; descriptor++) close(descriptor);
+        CHECK(read(0, &byte, 1) == 1 && holds(old, len, 1));
+        memset(old, 9, len), _exit(0);
+    }
+    MPI_Win_free(&win), MPI_Barrier(WORLD);
+    char *block = filled(len, 5);
+    (is_shared ? MPI_Win_allocate_shared : MPI_Win_allocate)(len, 1, MPI_INFO_NULL, WORLD, &new, &win);
+    memset(new, 6, len), MPI_Barrier(WORLD);
+    if (rank == size - 1) CHECK(write(gate[1], "", 1) == 1), await(child);
+    MPI_Barrier(WORLD), CHECK(holds(block, len, 5) && holds(new, len, 6));
+    MPI_Win_free(&win), MPI_Free_mem(block);
+}
+
+static long resident_mib(void) {
+    long pages;
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(file && fscanf(file, "%*d %ld", &pages) == 1), fclose(file);
+    return pages * getpagesize() >> 20;
+}
+
+static void freed_windows(void) {
+    for (int is_shared = 0; is_shared < 2; is_shared++) outlives(1000, is_shared), outlives(32 << 20, is_shared);
+    /* The children have gone, and so has their memory. */
+    CHECK(resident_mib() < 32);
+}
+
+/* There are more blocks than a process may have mappings. Then every other one is freed. */
+static void many_blocks(void) {
+    enum { COUNT = 80000 };
+    static char *blocks[COUNT];
+    for (int n = 0; n < COUNT; n++) {
+        MPI_Alloc_mem(260 << 10, MPI_INFO_NULL, blocks + n);
+        if (n % 64 == 0) *blocks[n] = 1;
+    }
+    pid_t child = fork();
+    if (!child) {
+        for (int n = 0; n < COUNT; n += 32) CHECK_EQ((*blocks[n])++, n % 64 == 0);
+        _exit(0);
+    }
+    await(child);
+    for (int n = 0; n < COUNT; n += 64) CHECK_EQ(*blocks[n], 1);
+    for (int n = 0; n < COUNT; n += 2) MPI_Free_mem(blocks[n]);
+    if (!(child = fork())) execlp("true", "true", NULL), _exit(1);
+    await(child);
+}
+
 static long peak_mib(void) {
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
@@ -143,6 +199,8 @@ int main(int argc, char **argv) {
     MPI_Init_thread(NULL, NULL, strcmp(argv[1], "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &size);
     if (!strcmp(argv[1], "snapshot")) snapshot();
+    else if (!strcmp(argv[1], "freed_windows")) freed_windows();
+    else if (!strcmp(argv[1], "many_blocks")) many_blocks();
     else if (!strcmp(argv[1], "cost")) cost();
     else if (!strcmp(argv[1], "no_room")) no_room();
     else if (!strcmp(argv[1], "threads")) threads();

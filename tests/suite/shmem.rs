@@ -171,6 +171,14 @@ fn other_threads_lose_no_store_and_no_system_call() {
 }
 
 #[test]
+fn transfers_that_span_the_start_are_complete() {
+    for link in ["-pie", "-static"] {
+        let program = build("tests/programs/shmem/in_flight.c", &[link]);
+        rmpirun().args(["-n", "2"]).arg(program).run().succeeds();
+    }
+}
+
+#[test]
 fn a_thread_that_cannot_be_paused_must_sleep() {
     job(1, "shmem/other_threads").arg("deaf").run().succeeds();
     job(1, "shmem/other_threads").args(["deaf", "busy"]).run().fails().says("a thread that cannot be paused");

@@ -5,7 +5,8 @@
 //! All bookkeeping is private, so a stray store into a window cannot corrupt it.
 //!
 //! The program's blocks and the library's lie in different segments, since a forked child gets a [copy](fork) of the
-//! former. The child never uses these books: its own blocks come from `malloc`.
+//! former. The child never uses these books: its own blocks come from `malloc`. It shares the library's blocks, so one
+//! that is dropped is not freed while a child that any rank forked during its life is living.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
@@ -75,6 +76,8 @@ struct Heap {
     roomy: BTreeSet<(Class, usize)>,
     /// The address of the empty pool that is kept for a class. It may have been used since.
     spare: BTreeMap<Class, usize>,
+    /// The blocks that wait for children to go, by the first fork of their lives and the first after.
+    inherited: BTreeMap<(u64, u64), Vec<usize>>,
 }
 
 /// A pool's holder and grain.
@@ -82,7 +85,37 @@ type Class = (Holder, usize);
 
 impl Heap {
     const fn new() -> Self {
-        Self { areas: BTreeMap::new(), roomy: BTreeSet::new(), spare: BTreeMap::new() }
+        Self {
+            areas: BTreeMap::new(),
+            roomy: BTreeSet::new(),
+            spare: BTreeMap::new(),
+            inherited: BTreeMap::new(),
+        }
+    }
+
+    /// Frees a block of the library's that is older than a fork, once no child can reach it.
+    fn retire(&mut self, memory: &JobMemory, address: usize, first_fork: u64) {
+        let next_fork = memory.forks().next();
+        if next_fork == first_fork {
+            self.put(memory, address, Holder::Library);
+        } else {
+            self.inherited.entry((first_fork, next_fork)).or_default().push(address);
+        }
+        self.reclaim(memory);
+    }
+
+    /// Frees the blocks whose children have gone.
+    fn reclaim(&mut self, memory: &JobMemory) {
+        if self.inherited.is_empty() {
+            return;
+        }
+        for ((first, next), blocks) in std::mem::take(&mut self.inherited) {
+            if memory.forks().have_children(first..next) {
+                self.inherited.insert((first, next), blocks);
+            } else {
+                blocks.into_iter().for_each(|address| _ = self.put(memory, address, Holder::Library));
+            }
+        }
     }
 
     /// Gives a block, and whether it is still all zeroes. `commit` may refuse the bytes of a new segment.
@@ -94,6 +127,7 @@ impl Heap {
         holder: Holder,
         commit: Commit,
     ) -> Result<(View, bool)> {
+        self.reclaim(memory);
         let pooled = bytes <= LARGEST_POOLED && alignment <= page_size();
         let address = if pooled {
             let grain = bytes.max(alignment).max(APART).next_power_of_two();
@@ -207,12 +241,20 @@ fn take(bytes: usize, alignment: usize, holder: Holder, commit: Commit) -> Resul
 }
 
 /// A block that is freed when it is dropped. It starts on cache lines of its own.
-pub struct Block(View);
+pub struct Block {
+    view: View,
+    /// The number of the first fork that can inherit it.
+    first_fork: u64,
+}
 
 impl Block {
+    fn of(view: View) -> Self {
+        Self { view, first_fork: engine().job().memory.forks().next() }
+    }
+
     /// A block with any contents.
     pub fn new(bytes: usize, alignment: usize) -> Result<Self> {
-        Ok(Self(take(bytes, alignment, Holder::Library, COMMITTED)?.0))
+        Ok(Self::of(take(bytes, alignment, Holder::Library, COMMITTED)?.0))
     }
 
     /// A block of zeroes.
@@ -231,19 +273,19 @@ impl Block {
             // SAFETY: the block has these bytes, and nobody else knows of it yet.
             unsafe { view.start().write_bytes(0, bytes) };
         }
-        Ok(Self(view))
+        Ok(Self::of(view))
     }
 
     #[inline(always)]
     pub fn view(&self) -> &View {
-        &self.0
+        &self.view
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         if !fork::is_child() {
-            heap().put(&engine().job().memory, self.0.start().addr(), Holder::Library);
+            heap().retire(&engine().job().memory, self.view.start().addr(), self.first_fork);
         }
     }
 }

@@ -10,6 +10,7 @@ use super::deputy::Deputy;
 use super::record::{Header, records};
 use super::server::{serve, summon};
 use super::timer::{self, Age, Batcher, Found};
+use crate::base::Peer;
 use crate::base::copy::copy;
 use crate::base::lock::Lock;
 use crate::datatype::{Buffer, Datatype};
@@ -18,7 +19,7 @@ use crate::osc::protocol::Claim;
 use crate::osc::update::Update;
 use crate::p2p::{self, Live, Name, engine};
 use crate::shm::SPINS;
-use crate::shm::kernel::Way;
+use crate::shm::kernel::{Way, Writers};
 
 /// From this length on, a run is worth a system call of its own.
 const LONG_RUN: usize = 2048;
@@ -49,6 +50,7 @@ struct Pouch {
     ranges: u32,
     end: usize,
     caller: Name,
+    writers: &'static Writers,
     /// `None` until the kernel has been asked.
     deputy: Option<Option<Deputy>>,
     /// The offers in a row that the target did not take in time.
@@ -58,10 +60,12 @@ struct Pouch {
 }
 
 impl Courier {
-    pub fn new(desk: Desk) -> Arc<Self> {
+    pub fn new(desk: Desk, target: Peer) -> Arc<Self> {
         let (batch, caller) = (Batch::default(), engine().name_of(engine().me()));
         let (pending, swollen, age) = Default::default();
-        let pouch = Pouch { batch, age, ranges: 0, end: 0, caller, deputy: None, misses: 0, skips: 0 };
+        let writers = engine().memory_of(target).writers(engine().name_of(target).rank as usize);
+        let pouch =
+            Pouch { batch, age, ranges: 0, end: 0, caller, writers, deputy: None, misses: 0, skips: 0 };
         // SAFETY: it is only taken atomically.
         let pouch = unsafe { Lock::new(pouch) };
         Arc::new_cyclic(|this| Self { this: this.clone(), desk, pending, swollen, pouch })
@@ -251,7 +255,9 @@ impl Batcher for Courier {
 impl Pouch {
     /// Carries out the batch with the kernel's copy. Gives the offset of what is left if that is refused.
     fn deputize(&mut self, desk: &Desk) -> Option<usize> {
-        let Some(deputy) = self.deputy.get_or_insert_with(|| Deputy::of(desk)) else { return Some(0) };
+        let Some(deputy) = self.deputy.get_or_insert_with(|| Deputy::of(desk, self.writers)) else {
+            return Some(0);
+        };
         // SAFETY: `add` wrote whole records, on memory for which its callers vouched.
         let done = unsafe { deputy.carry_out(desk, &mut self.batch.records) };
         for answer in self.batch.answers.iter().take_while(|answer| answer.from < done) {
@@ -276,7 +282,7 @@ impl Pouch {
 
     #[inline]
     fn deputy(&mut self, desk: &Desk) -> Option<&Deputy> {
-        self.deputy.get_or_insert_with(|| Deputy::of(desk)).as_ref()
+        self.deputy.get_or_insert_with(|| Deputy::of(desk, self.writers)).as_ref()
     }
 
     /// Spins for about as long as the other ways would take, and says whether the batch was served.

@@ -13,10 +13,11 @@ use crate::job;
 use crate::osc::desk::{Desk, GRANULE};
 use crate::osc::update::WIDEST;
 use crate::p2p::engine;
-use crate::shm::kernel::{Process, Way, range};
+use crate::shm::kernel::{Process, Way, Writers, range};
 
 pub struct Deputy {
     process: Process,
+    writers: &'static Writers,
     group: Vec<Record>,
     here: Ranges,
     there: Ranges,
@@ -41,7 +42,7 @@ impl Ranges {
 
 impl Deputy {
     /// The deputy of a desk's owner, if the user and the kernel allow one.
-    pub fn of(desk: &Desk) -> Option<Self> {
+    pub fn of(desk: &Desk, writers: &'static Writers) -> Option<Self> {
         let plate = &desk.lines().plate;
         let (process, mark) = (Process(plate.pid.load(Relaxed) as libc::pid_t), plate.mark.load(Relaxed));
         let mut found = !mark;
@@ -54,7 +55,7 @@ impl Deputy {
                     && process.copy(Way::Write, (&raw mut found).cast(), address, size_of_val(&mark))
             };
         let (group, here, there, decoder) = Default::default();
-        allowed.then_some(Self { process, group, here, there, decoder })
+        allowed.then_some(Self { process, writers, group, here, there, decoder })
     }
 
     /// Frees the lists that batches have grown.
@@ -69,7 +70,8 @@ impl Deputy {
     pub unsafe fn copy(&self, way: Way, here: *mut u8, there: usize, len: usize) -> bool {
         count(Counter::KernelCopies);
         // SAFETY: the caller's promise.
-        unsafe { self.process.copy(way, here, there, len) }
+        let copy = || unsafe { self.process.copy(way, here, there, len) };
+        if way == Way::Write { self.writers.admit(copy) } else { copy() }
     }
 
     /// Gives the offset of the first record that the kernel refused, or else the batch's length.
@@ -78,6 +80,7 @@ impl Deputy {
     /// The batch consists of whole records, on memory of the desk's owner that is in a window.
     pub unsafe fn carry_out(&mut self, desk: &Desk, batch: &mut [MaybeUninit<u8>]) -> usize {
         count(Counter::KernelCopies);
+        let writers = self.writers;
         let kind = |record: &Record| match record.header.verb {
             Verb::Update | Verb::Fetch => (Verb::Update, record.header.address / GRANULE),
             verb => (verb, 0),
@@ -94,9 +97,9 @@ impl Deputy {
             // SAFETY: the caller's promise.
             let done = unsafe {
                 match first.header.verb {
-                    Verb::Put => self.transfer(Way::Write),
+                    Verb::Put => writers.admit(|| self.transfer(Way::Write)),
                     Verb::Get => self.transfer(Way::Read),
-                    Verb::Update | Verb::Fetch => self.update(desk),
+                    Verb::Update | Verb::Fetch => writers.admit(|| self.update(desk)),
                 }
             };
             if !done {
