@@ -8,7 +8,7 @@ use core::mem::{MaybeUninit, transmute};
 use core::ptr::{null_mut, with_exposed_provenance};
 use core::slice;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicPtr};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use super::Address;
 
@@ -61,6 +61,10 @@ struct Symbol {
     _size: usize,
 }
 
+const AT_PHDR: usize = 3;
+const AT_BASE: usize = 7;
+const AT_RANDOM: usize = 25;
+const RLIMIT_STACK: c_int = 3;
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
 const DT_HASH: usize = 4;
@@ -76,7 +80,16 @@ type Search = (usize, Option<Library>);
 unsafe extern "C" {
     fn dlsym(handle: Address, name: *const c_char) -> Address;
     fn dl_iterate_phdr(visit: Visit, search: Address) -> c_int;
+    safe fn getauxval(key: usize) -> usize;
+    fn getrlimit(resource: c_int, limits: *mut [usize; 2]) -> c_int;
+    /// The end of the heap that `brk` grows, or zero.
+    safe static __curbrk: AtomicUsize;
 }
+
+/// The start of the executable, if no library can lie between that and the end of the heap.
+static PROGRAM: AtomicUsize = AtomicUsize::new(usize::MAX);
+/// The start and length of a part of the first thread's stack.
+static STACK: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 /// `_dl_find_object`, which takes no lock. glibc has it from 2.35 on.
 static FIND_OBJECT: AtomicPtr<core::ffi::c_void> = AtomicPtr::new(null_mut());
@@ -90,6 +103,25 @@ pub fn prepare(block: Address) {
     FIND_OBJECT.store(find, Relaxed);
     // The search is slow, and all libraries use the program's blocks if it has any, unless they ask not to.
     SEARCHES.store(find.is_null() && Library::search(block).is_some(), Relaxed);
+    // A program that is started as an argument of the loader lies among the libraries.
+    if getauxval(AT_BASE) != 0 {
+        PROGRAM.store(getauxval(AT_PHDR), Relaxed);
+    }
+    let mut limits = [0; 2];
+    // SAFETY: it writes those two words.
+    unsafe { getrlimit(RLIMIT_STACK, &raw mut limits) };
+    // The kernel maps nothing within 128 MiB of the stack's top, and an emulator nothing within the limit. The random
+    // bytes lie above all frames, and below the arguments, which take at most a quarter of the limit.
+    let len = (limits[0] / 2).min(64 << 20);
+    STACK[0].store(getauxval(AT_RANDOM).wrapping_sub(len), Relaxed);
+    STACK[1].store(len, Relaxed);
+}
+
+/// Whether an address is where no library can be loaded, as most arguments are.
+#[inline(always)]
+fn is_programs(address: usize) -> bool {
+    address.wrapping_sub(STACK[0].load(Relaxed)) < STACK[1].load(Relaxed)
+        || (PROGRAM.load(Relaxed)..__curbrk.load(Relaxed)).contains(&address)
 }
 
 /// A shared library, which stays loaded while an argument in it is in use.
@@ -103,6 +135,9 @@ impl Library {
     /// There is none for the executable, the stack and the heap.
     #[inline(always)]
     pub fn holding(address: Address) -> Option<Self> {
+        if is_programs(address.addr()) {
+            return None;
+        }
         let (find, mut found) = (FIND_OBJECT.load(Relaxed), MaybeUninit::<Found>::uninit());
         if find.is_null() {
             return if SEARCHES.load(Relaxed) { Self::search(address) } else { None };

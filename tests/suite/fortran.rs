@@ -131,6 +131,11 @@ fn privately_loaded_libraries_each_have_working_sentinels() {
     let program = build("tests/programs/fortran/loads_plugins.c", &["-ldl"]);
     rmpirun().args(["-n", "2"]).arg(&program).args(&foreign).args(&ours).run().succeeds();
     command(&program).args(&ours).args(&foreign).run().succeeds();
+    // Libraries lie elsewhere if the stack is very small or has no limit.
+    for limit in ["512", "$(ulimit -H -s)"] {
+        let script = format!("ulimit -S -s {limit} && exec \"$@\"");
+        command("sh").args(["-c", &script, "sh"]).arg(&program).args(&foreign).run().succeeds();
+    }
 }
 
 #[test]
