@@ -80,5 +80,6 @@ int main(int argc, char **argv) {
     for (int other = 0; other < rank; other++) MPI_Send(&word, 1, MPI_INT, other, 0, MPI_COMM_WORLD);
     MPI_Finalize();
     if (is("exec") || is("exec-all")) execute(argv[0]);
+    if (is("exec-late")) execlp("sh", "sh", "-c", "sleep 1; exec \"$0\" ok", argv[0], NULL);
     return is("fail-late") ? number : 0;
 }

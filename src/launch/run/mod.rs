@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 
 use self::dumps::Dumps;
 use self::programs::Arrival;
@@ -79,6 +80,8 @@ pub struct Run {
     adopted: bool,
     pidfds: Vec<Option<OwnedFd>>,
     gone: Vec<bool>,
+    /// For each rank, the process that held it in the program before.
+    predecessors: Vec<Option<Pid>>,
     /// Ranks that have started and are not gone.
     running: usize,
     /// The first rank that went without having joined.
@@ -128,6 +131,7 @@ impl Run {
             adopted,
             pidfds: Vec::with_capacity(size),
             gone: vec![false; size],
+            predecessors: Vec::new(),
             running: adopted.into(),
             absent: None,
             turn: 0,

@@ -42,6 +42,9 @@ impl Run {
         let is_taken = member.is_linked() || self.waiting.contains_key(&rank);
         match arrival {
             _ if self.is_stopped() => {}
+            Arrival::Rmpi(claim) if self.is_late_successor(rank, claim.link.pid) => {
+                roster::turn_away(&claim)?
+            }
             arrival if member.stage == Stage::Outside => self.seat(rank, arrival, events)?,
             Arrival::Rmpi(claim) if self.is_holders_child(rank, claim.link.pid) => roster::turn_away(&claim)?,
             // A job of one rank cannot split.
@@ -72,6 +75,14 @@ impl Run {
         let origin = || lineage(pid).find(|&ancestor| ancestor == script || Some(ancestor) == holder.pid);
         // Only rmpi marks its descendants. Under another MPI, an orphan's origin is unknown.
         holder.is_linked() && origin().map_or(self.roster.is_foreign, |origin| origin != script)
+    }
+
+    /// Whether a rank's last holder has replaced itself with this program, while another rank's script has gone on to
+    /// its next one.
+    fn is_late_successor(&self, rank: usize, pid: Pid) -> bool {
+        let mut holders = self.roster.members.iter().zip(&self.predecessors);
+        self.predecessors.get(rank) == Some(&Some(pid))
+            && holders.any(|(member, before)| member.pid.is_some() && member.pid != *before)
     }
 
     /// Settles the programs that holders have replaced themselves with. They form the next job if all ranks of the
@@ -126,6 +137,7 @@ impl Run {
 
     /// Gives the next program a memory of its own, and admits the ranks that wait for that.
     pub fn begin_program(&mut self, events: &Events) -> io::Result<()> {
+        self.predecessors = self.roster.members.iter().map(|member| member.pid).collect();
         self.roster.renew(JobMemory::create(self.plan.world_size()).map_err(io::Error::other)?);
         (self.turn, self.awaited_since) = (self.turn + 1, Some(Instant::now()));
         std::mem::take(&mut self.waiting)

@@ -74,8 +74,9 @@ fn programs_that_ranks_execute_form_a_job_only_if_all_ranks_do() {
     ] {
         assert_eq!(places(&job(2, "fate").arg(fate).run()), expected);
     }
-    let outcome = wrapper(2, r#""$0" exec; "$0" ok"#).run();
-    assert_eq!(places(&outcome), ["0 of 1", "0 of 2", "0 of 2", "1 of 2", "1 of 2"]);
+    for script in [r#""$0" exec; "$0" ok"#, r#""$0" exec-late; "$0" ok"#] {
+        assert_eq!(places(&wrapper(2, script).run()), ["0 of 1", "0 of 2", "0 of 2", "1 of 2", "1 of 2"]);
+    }
 }
 
 #[test]
