@@ -36,6 +36,9 @@ const PREDEFINED: u32 = 16;
 const CHUNK: usize = 1024;
 const CHUNKS: usize = (1 << INDEX_BITS) / CHUNK;
 const WIDE_CHUNKS: usize = (WIDE_INDEX as usize + 1) / CHUNK - CHUNKS;
+/// Most programs touch one page of a table. So large a block gets fresh pages from `calloc`, which it need not clear. A
+/// smaller one would come from the megabyte that glibc's heap starts with under an auditor.
+const FIRST_ALLOCATION: usize = 1 << 20;
 /// Threads spread over this many lists of free slots, so that they do not queue for one.
 const SHARDS: usize = 16;
 
@@ -89,6 +92,8 @@ pub struct Table<T> {
     chunks: [AtomicPtr<Slot<T>>; CHUNKS],
     wide_chunks: OnceLock<Box<[AtomicPtr<Slot<T>>]>>,
     used_chunks: AtomicUsize,
+    /// No slot from this index on has held an object, so their pages need not be touched.
+    untouched: AtomicU32,
     shards: [Shard; SHARDS],
 }
 
@@ -109,6 +114,7 @@ impl<T> Table<T> {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
             wide_chunks: OnceLock::new(),
             used_chunks: AtomicUsize::new(0),
+            untouched: AtomicU32::new(PREDEFINED),
             // SAFETY: the caller vouches for the threads.
             shards: [const { Shard(unsafe { Lock::new(0) }) }; SHARDS],
         }
@@ -130,13 +136,14 @@ impl<T> Table<T> {
     #[inline(always)]
     fn live(&self, handle: i32) -> Option<&Slot<T>> {
         let handle = handle.cast_unsigned();
-        self.holding(handle, handle & INDEX).or_else(|| self.live_if_wide(handle))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn live_if_wide(&self, handle: u32) -> Option<&Slot<T>> {
-        self.holding(handle, index_of(handle))
+        self.holding(handle, handle & INDEX).or_else(
+            // A call here would make every entry point save more registers.
+            #[inline(always)]
+            || {
+                std::hint::cold_path();
+                self.holding(handle, index_of(handle))
+            },
+        )
     }
 
     #[inline(always)]
@@ -170,6 +177,9 @@ impl<T> Table<T> {
         let following = if (index as usize + 1).is_multiple_of(CHUNK) { 0 } else { index + 1 };
         *free = slot.next.load(Relaxed).checked_sub(1).unwrap_or(following);
         drop(free);
+        if index >= self.untouched.load(Relaxed) {
+            self.untouched.fetch_max(index + 1, Relaxed);
+        }
         slot.home.store(home as u32, Relaxed);
         let generation = (slot.tag.load(Relaxed) as u32).wrapping_add(1 << INDEX_BITS) & GENERATION;
         let marks = if index <= INDEX { MADE_BY_PROGRAM | generation } else { WIDE };
@@ -216,8 +226,9 @@ impl<T> Table<T> {
 
     /// Every live handle. It visits every slot ever used, so it is for slow paths.
     pub fn handles(&self) -> impl Iterator<Item = i32> {
-        let slots = self.used_chunks.load(Relaxed).min(CHUNKS + WIDE_CHUNKS) * CHUNK;
-        let tags = (0..slots as u32).filter_map(|index| self.slot(index)).map(|slot| slot.tag.load(Acquire));
+        let tags = (0..self.untouched.load(Relaxed))
+            .filter_map(|index| self.slot(index))
+            .map(|slot| slot.tag.load(Acquire));
         tags.filter(|tag| tag & LIVE != 0).map(|tag| tag as i32)
     }
 
@@ -231,8 +242,11 @@ impl<T> Table<T> {
         }
         let refusal = || error!(NoMem, "no handle is left for {noun}: 67 million are in use");
         let place = self.chunk(number).ok_or_else(refusal)?;
+        let layout = Layout::new::<[Slot<T>; CHUNK]>();
+        let size = if number == 0 { layout.size().max(FIRST_ALLOCATION) } else { layout.size() };
+        let layout = Layout::from_size_align(size, layout.align()).expect("a chunk is small");
         // SAFETY: the layout has a size.
-        let chunk = unsafe { alloc::alloc_zeroed(Layout::new::<[Slot<T>; CHUNK]>()) }.cast::<Slot<T>>();
+        let chunk = unsafe { alloc::alloc_zeroed(layout) }.cast::<Slot<T>>();
         ensure!(!chunk.is_null(), NoMem, "no memory is left for {noun}");
         place.store(chunk, Release);
         Ok(PREDEFINED.max((number * CHUNK) as u32))
