@@ -83,8 +83,9 @@ impl Text {
 #[repr(align(128))]
 struct Shard(Lock<u32>);
 
-/// The objects of one kind. It holds just under 2^26 at a time.
-pub struct Table<T> {
+/// The objects of one kind. It holds just under 2^26 at a time, or 2^21 without wide handles, which makes a lookup
+/// a few instructions shorter.
+pub struct Table<T, const HAS_WIDE: bool = true> {
     null: i32,
     null_name: Text,
     noun: Text,
@@ -99,9 +100,9 @@ pub struct Table<T> {
 
 // SAFETY: the table lends `&T` to any thread, and gives a `T` to the one that removes it. A slot's value
 // is written only by the thread that holds the slot while it is free, and is published by its tag.
-unsafe impl<T: Send + Sync> Sync for Table<T> {}
+unsafe impl<T: Send + Sync, const HAS_WIDE: bool> Sync for Table<T, HAS_WIDE> {}
 
-impl<T> Table<T> {
+impl<T, const HAS_WIDE: bool> Table<T, HAS_WIDE> {
     /// # Safety
     /// Two threads may insert or remove at once only after [`lock::allow_threads`]. The standard's thread
     /// levels ensure that, except for calls that work at any time.
@@ -136,14 +137,14 @@ impl<T> Table<T> {
     #[inline(always)]
     fn live(&self, handle: i32) -> Option<&Slot<T>> {
         let handle = handle.cast_unsigned();
-        self.holding(handle, handle & INDEX).or_else(
-            // A call here would make every entry point save more registers.
-            #[inline(always)]
-            || {
-                std::hint::cold_path();
-                self.holding(handle, index_of(handle))
-            },
-        )
+        self.holding(handle, handle & INDEX)
+            .or_else(|| if HAS_WIDE { self.live_if_wide(handle) } else { None })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn live_if_wide(&self, handle: u32) -> Option<&Slot<T>> {
+        self.holding(handle, index_of(handle))
     }
 
     #[inline(always)]
@@ -237,10 +238,11 @@ impl<T> Table<T> {
     fn grow(&self) -> Result<u32> {
         let number = self.used_chunks.fetch_add(1, Relaxed);
         let noun = self.noun.get();
-        if number >= CHUNKS {
+        if HAS_WIDE && number >= CHUNKS {
             self.wide_chunks.get_or_init(|| (0..WIDE_CHUNKS).map(|_| AtomicPtr::default()).collect());
         }
-        let refusal = || error!(NoMem, "no handle is left for {noun}: 67 million are in use");
+        let most = if HAS_WIDE { "67" } else { "two" };
+        let refusal = || error!(NoMem, "no handle is left for {noun}: {most} million are in use");
         let place = self.chunk(number).ok_or_else(refusal)?;
         let layout = Layout::new::<[Slot<T>; CHUNK]>();
         let size = if number == 0 { layout.size().max(FIRST_ALLOCATION) } else { layout.size() };

@@ -81,14 +81,13 @@ impl Window {
         comm.require_intra()?;
         // SAFETY: the caller's promise.
         let attempt = || unsafe { Self::attempt(comm, &wish) };
-        attempt().or_else(|error| {
-            if error.class() != ErrorClass::NoMem {
-                return Err(error);
-            }
+        let mut outcome = attempt();
+        if outcome.as_ref().is_err_and(|error| error.class() == ErrorClass::NoMem) {
             // Another rank may not yet have freed its part of an earlier window. After this all have.
             agree(comm.team(), Card::zeroed(), Ok(()))?;
-            attempt()
-        })
+            outcome = attempt();
+        }
+        outcome
     }
 
     /// # Safety

@@ -18,7 +18,7 @@ use crate::p2p::{self, block_on};
 
 /// A duplicate has its handle from the start, and its communicator once the members have agreed.
 // SAFETY: only calls that need MPI to be running change it.
-static COMMS: Table<OnceLock<Comm>> = unsafe {
+static COMMS: Table<OnceLock<Comm>, false> = unsafe {
     Table::new(Kind {
         null: MPI_COMM_NULL,
         null_name: "MPI_COMM_NULL",

@@ -31,7 +31,7 @@ pub struct Object {
 }
 
 // SAFETY: only calls that need MPI to be running change it.
-static WINDOWS: Table<Object> = unsafe {
+static WINDOWS: Table<Object, false> = unsafe {
     Table::new(Kind {
         null: MPI_WIN_NULL,
         null_name: "MPI_WIN_NULL",

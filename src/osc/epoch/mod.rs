@@ -144,13 +144,14 @@ impl Window {
     #[inline(always)]
     pub(super) fn admit(&self, target: &Target) -> bool {
         let epoch = self.epoch(target);
-        if epoch & OPEN != 0 {
-            return true;
+        if epoch & OPEN == 0 {
+            std::hint::cold_path();
+            if epoch == FENCED {
+                self.epochs.all.store(OPEN, Relaxed);
+            }
+            return epoch & FENCED != 0;
         }
-        if epoch == FENCED {
-            self.epochs.all.store(OPEN, Relaxed);
-        }
-        epoch & FENCED != 0
+        true
     }
 
     /// Fails outside an epoch towards a rank, and waits for its post if one is due.

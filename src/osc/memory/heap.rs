@@ -35,7 +35,7 @@ fn heap() -> MutexGuard<'static, Heap> {
     HEAP.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq)]
 enum Holder {
     Library,
     Program,
@@ -80,8 +80,14 @@ struct Heap {
     inherited: BTreeMap<(u64, u64), Vec<usize>>,
 }
 
-/// A pool's holder and grain.
-type Class = (Holder, usize);
+/// A pool's grain, with its holder in the lowest bit. One word is compared faster than two.
+type Class = usize;
+
+impl Holder {
+    fn class(self, grain: usize) -> Class {
+        grain | self as usize
+    }
+}
 
 impl Heap {
     const fn new() -> Self {
@@ -131,7 +137,7 @@ impl Heap {
         let pooled = bytes <= LARGEST_POOLED && alignment <= page_size();
         let address = if pooled {
             let grain = bytes.max(alignment).max(APART).next_power_of_two();
-            let (class, len) = ((holder, grain), SMALLEST_POOL.max(FEWEST_BLOCKS * grain));
+            let (class, len) = (holder.class(grain), SMALLEST_POOL.max(FEWEST_BLOCKS * grain));
             match self.roomy.range((class, 0)..(class, usize::MAX)).next() {
                 Some(&(_, address)) => address,
                 None => self.add(memory, segment(memory, len, 1, commit)?, holder, Some(grain)),
@@ -147,7 +153,7 @@ impl Heap {
         });
         area.taken[index] = true;
         if area.is_full() {
-            self.roomy.remove(&((holder, area.grain), address));
+            self.roomy.remove(&(holder.class(area.grain), address));
         }
         Ok((View::new(Arc::clone(&area.segment), index * area.grain), reused.is_none()))
     }
@@ -165,7 +171,7 @@ impl Heap {
             // SAFETY: the segment stays mapped until `put` removes it.
             unsafe { fork::regions().insert(Pages { start: address, len, file, offset }) };
         }
-        self.roomy.extend(grain.map(|grain| ((holder, grain), address)));
+        self.roomy.extend(grain.map(|grain| (holder.class(grain), address)));
         let (segment, taken, free) = (Arc::new(segment), Vec::new(), Vec::new());
         self.areas.insert(
             address,
@@ -186,7 +192,7 @@ impl Heap {
     fn put(&mut self, memory: &JobMemory, address: usize, holder: Holder) -> bool {
         let Some((&start, area)) = self.areas.range_mut(..=address).next_back() else { return false };
         let (grain, index) = (area.grain, (address - start) / area.grain);
-        let class = (holder, grain);
+        let class = holder.class(grain);
         if start + index * grain != address || area.holder != holder || area.taken.get(index) != Some(&true) {
             return false;
         }
