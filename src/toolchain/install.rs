@@ -83,11 +83,12 @@ fn package(name: &str, include: &str, library: &str) -> String {
         "rmpi" => env!("CARGO_PKG_VERSION").to_owned(),
         _ => format!("{}.{}", crate::abi::MPI_VERSION, crate::abi::MPI_SUBVERSION),
     };
+    // pkgconf joins two `-Wl` flags in a row, and then fails to quote a space in the path.
     let kind = super::wrapper::path_kind(&[library]);
     format!(
         "prefix=${{pcfiledir}}/../..\nincludedir=${{prefix}}/{include}\nlibdir=${{prefix}}/lib\n\n\
          Name: {name}\nDescription: {}\nVersion: {version}\nCflags: -I${{includedir}}\n\
-         Libs: -L${{libdir}} -Wl,-rpath,${{libdir}} {kind} -l{library}\n\
+         Libs: {kind} -L${{libdir}} -Wl,-rpath,${{libdir}} -l{library}\n\
          Libs.private: -lpthread -ldl -lrt -lm\n",
         env!("CARGO_PKG_DESCRIPTION")
     )
