@@ -57,10 +57,8 @@ fn a_strided_access_alone_merges_its_pieces() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_disk_that_fills_up_fails_the_write() {
-    if !command("unshare").args(["-rm", "true"]).run().status.success() {
-        return eprintln!("skipped: this user cannot mount a small file system in a namespace");
-    }
     let script = r#"mount -t tmpfs -o size=256k none "$PWD" && cd "$PWD" && exec "$@""#;
     let mut command = command("unshare");
     command.args(["-rm", "sh", "-c", script, "sh", RMPIRUN, "-n", "2"]).arg(program("files/failures"));

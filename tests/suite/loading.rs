@@ -86,11 +86,9 @@ fn a_cleaned_environment_gets_back_only_what_joining_needs() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn it_works_in_a_container_with_its_own_users_and_processes() {
     let container = ["unshare", "-Urpf", "--mount-proc"];
-    if !command(container[0]).args(&container[1..]).arg("true").run().status.success() {
-        return eprintln!("skipped: this user cannot make namespaces");
-    }
     let folder = scratch();
     let program = prebuilt(folder.path(), "libmpi.so.12");
     let closing =

@@ -1,4 +1,7 @@
 //! Tests through the real `rmpirun` and real processes: one module for each subject.
+//!
+//! A test never passes without having run. One that asks more of the machine than packages can give is marked
+//! `#[ignore = "needs ..."]`, and `scripts/test` runs it where the machine has that.
 
 mod bench;
 mod c_interface;

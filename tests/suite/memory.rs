@@ -28,6 +28,7 @@ fn blocks_and_regions_may_outnumber_the_kernels_mappings() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn memory_that_the_control_group_cannot_hold_is_refused() {
     // Few users may make a control group, so files that describe one cover the real ones.
     const SCRIPT: &str = r#"
@@ -42,9 +43,6 @@ fn memory_that_the_control_group_cannot_hold_is_refused() {
         command.args(["unshare", "-rm", "sh", "-c", SCRIPT, "sh"]);
         command
     };
-    if !confined().arg("true").run().status.success() {
-        return eprintln!("no mount namespace can be made here, or no control group is mounted");
-    }
     let play = |options: &[&str], scenario| {
         confined().args([RMPIRUN, "-n", "4"]).args(options).arg(program("memory")).arg(scenario).run()
     };

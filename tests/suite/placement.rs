@@ -168,8 +168,9 @@ fn bad_placement_is_refused_before_any_rank_starts() {
 }
 
 #[test]
+#[ignore = "needs two CPUs"]
 fn crowded_ranks_even_themselves_out_unless_other_threads_run_or_that_is_off() {
-    let [first, second, ..] = &real("pu")[..] else { return };
+    let [first, second, ..] = &real("pu")[..] else { panic!("there is only one CPU") };
     let cpus = vec![format!("{first},{second}"); 4].join(";");
     for (runnable, balance, moved) in [("4", "on", "2"), ("5", "on", "0"), ("4", "off", "0")] {
         let mut job = job(4, "lopsided");

@@ -237,9 +237,6 @@ fn the_handlers_and_timers_of_runtimes_do_not_hide_a_deadlock() {
 
 #[test]
 fn pythons_handlers_do_not_hide_a_deadlock() {
-    if !command("sh").args(["-c", "python3 -c 'import ctypes'"]).run().status.success() {
-        return eprintln!("skipped: there is no Python with ctypes");
-    }
     let text = "import ctypes, signal
 signal.signal(signal.SIGTERM, print)
 mpi, world, byte = ctypes.CDLL('libmpi.so.12'), 0x44000000, 0x4c00010d

@@ -117,18 +117,12 @@ fn small_windows_come_from_pools() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_shared_window_may_exceed_dev_shm_and_its_memory_goes_back() {
-    let in_namespace = |words: &[&str]| {
-        let script = r#"mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@""#;
-        command("env").args(["unshare", "-rm", "sh", "-c", script, "sh"]).args(words).run()
-    };
-    if in_namespace(&["true"]).status.success() {
-        let words = [RMPIRUN, "-n", "2", &program("windows").display().to_string(), "large"];
-        in_namespace(&words).succeeds().prints("/dev/shm has 64 MiB");
-    } else {
-        eprintln!("no mount namespace can be made here, so /dev/shm keeps its size");
-        play(2, "large", true).succeeds();
-    }
+    let script = r#"mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@""#;
+    let mut command = command("unshare");
+    command.args(["-rm", "sh", "-c", script, "sh", RMPIRUN, "-n", "2"]).arg(program("windows")).arg("large");
+    command.run().succeeds().prints("/dev/shm has 64 MiB");
 }
 
 #[test]

@@ -63,12 +63,7 @@ fn the_crash_of_a_forked_child_is_not_the_ranks() {
 }
 
 /// Runs a job of which one rank dumps its core. Gives the addresses that the dump holds, and checks that it is whole.
-fn dump(how: &str) -> Option<(Outcome, Vec<Range<u64>>)> {
-    let pattern = fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
-    if pattern.contains(['|', '/', '@']) || !shell("ulimit -c unlimited").run().status.success() {
-        eprintln!("skipped: this machine writes no core dumps into the working folder");
-        return None;
-    }
+fn dump(how: &str) -> (Outcome, Vec<Range<u64>>) {
     let folder = scratch();
     let mut command = shell(r#"ulimit -c unlimited; "$0" -n 2 "$1" "$2""#);
     let outcome = command.arg(program("crashes")).arg(how).current_dir(&folder).run();
@@ -83,18 +78,20 @@ fn dump(how: &str) -> Option<(Outcome, Vec<Range<u64>>)> {
         assert!(at + len <= core.metadata().unwrap().len());
         address..address + len
     });
-    Some((outcome, held.collect()))
+    (outcome, held.collect())
 }
 
 #[test]
+#[ignore = "needs core dumps"]
 fn a_core_dump_finishes_though_another_rank_fails_meanwhile() {
-    let Some((_, held)) = dump("dump") else { return };
+    let (_, held) = dump("dump");
     assert!(held.iter().any(|part| part.end - part.start >= 96 << 20));
 }
 
 #[test]
+#[ignore = "needs core dumps"]
 fn a_core_dump_holds_own_and_shared_windows_and_not_those_of_others() {
-    let Some((outcome, held)) = dump("windows") else { return };
+    let (outcome, held) = dump("windows");
     let addresses: Vec<u64> = outcome.stdout.split_whitespace().map(|word| word.parse().unwrap()).collect();
     assert_eq!(addresses.iter().filter(|address| held.iter().any(|part| part.contains(address))).count(), 2);
     assert!(held.iter().all(|part| part.end - part.start < 256 << 20));
@@ -102,6 +99,7 @@ fn a_core_dump_holds_own_and_shared_windows_and_not_those_of_others() {
 
 /// A test may not make control groups, so a file stands in for the kernel's count of its victims.
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_kill_is_blamed_on_memory_only_if_the_kernel_has_counted_one() {
     let folder = scratch();
     let pretend = r#"echo oom_kill 4 >count && mount --bind count /proc/vmstat &&
@@ -111,9 +109,6 @@ fn a_kill_is_blamed_on_memory_only_if_the_kernel_has_counted_one() {
         command.args(["-rm", "sh", "-c", pretend, "sh"]).current_dir(&folder);
         command
     };
-    if !pretended().arg("true").run().status.success() {
-        return eprintln!("skipped: no namespaces can be made here");
-    }
     let killed = |victims: u32| {
         // Once a rank has joined, the launcher has read the first count.
         let rank = format!(r#""$0" ok; echo oom_kill {victims} >count; kill -KILL $$"#);

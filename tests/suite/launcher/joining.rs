@@ -36,10 +36,8 @@ fn ranks_join_from_behind_a_static_wrapper_that_cleans_the_environment() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_wrapper_that_changes_the_user_and_cleans_the_environment_is_an_error() {
-    if !nix::unistd::geteuid().is_root() {
-        return eprintln!("skipped: only root can act as another user");
-    }
     // The other user may be unable to enter the programs' folder.
     let text = r#"exec "$1" execv /usr/bin/setpriv --reuid=65534 /proc/self/fd/0 ok <"$0""#;
     let mut job = super::script(2, text);
@@ -177,15 +175,14 @@ fn a_caller_without_the_secret_gets_nothing_and_the_job_goes_on() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn another_user_is_refused_even_with_the_secret() {
     const NOBODY: u32 = 65534;
     let (running, job, secret) = waiting_job();
     let hello = [&greeting_of_another_release(), &secret[..], &[0; 4]].concat();
     let stranger = std::thread::spawn(move || {
         // SAFETY: without libc's wrapper it changes the user of this thread alone, which ends soon.
-        if unsafe { libc::syscall(libc::SYS_setresuid, NOBODY, NOBODY, NOBODY) } != 0 {
-            return eprintln!("skipped: only root can act as another user");
-        }
+        assert_eq!(unsafe { libc::syscall(libc::SYS_setresuid, NOBODY, NOBODY, NOBODY) }, 0);
         let (socket, mut answer) = (call(&job), [0; 256]);
         // The launcher may hang up before, or with the packet unread.
         let _ = socket::send(socket.as_raw_fd(), &hello, MsgFlags::MSG_NOSIGNAL);

@@ -62,11 +62,6 @@ fn a_file_that_cannot_be_written_is_refused_before_any_is_emptied() {
     assert_eq!(fs::read_to_string(folder.path().join("0")).unwrap(), "kept");
 }
 
-fn lacks_gdb() -> bool {
-    let lacks = !command("sh").args(["-c", "command -v gdb"]).run().status.success();
-    lacks.then(|| eprintln!("skipped: there is no gdb")).is_some()
-}
-
 /// Reads the screen up to and including `end`.
 #[track_caller]
 fn see(screen: &mut PtyMaster, end: &str) -> String {
@@ -96,9 +91,6 @@ fn on_a_terminal_the_status_is_shown_until_the_job_ends() {
 
 #[test]
 fn gdb_gets_the_keys_and_the_others_wait_for_its_rank() {
-    if lacks_gdb() {
-        return;
-    }
     let (mut shell, mut terminal) = on_terminal(&format!(
         r#"echo ready; TERM=dumb "$0" --stall-warning 0 -n 2 --debug 0 '{}' none >&2; exit $?"#,
         program("crashes").display()
@@ -121,9 +113,6 @@ fn gdb_gets_the_keys_and_the_others_wait_for_its_rank() {
 
 #[test]
 fn a_deadlock_under_gdb_is_told_and_can_be_looked_into() {
-    if lacks_gdb() {
-        return;
-    }
     let (mut shell, mut terminal) = on_terminal(&format!(
         r#"echo ready; TERM=dumb "$0" -n 2 --debug 1 '{}' deadlock >&2; exit $?"#,
         program("measured").display()
@@ -140,9 +129,6 @@ fn a_deadlock_under_gdb_is_told_and_can_be_looked_into() {
 
 #[test]
 fn the_terminal_is_put_back_when_gdb_is_killed_with_its_job() {
-    if lacks_gdb() {
-        return;
-    }
     let folder = scratch();
     let (mut shell, mut terminal) = on_terminal(&format!(
         r#"cd '{}'; set +m; echo ready; read go
@@ -161,9 +147,6 @@ fn the_terminal_is_put_back_when_gdb_is_killed_with_its_job() {
 
 #[test]
 fn an_abort_stops_in_gdb() {
-    if lacks_gdb() {
-        return;
-    }
     let outcome =
         job(2, "fate").env("RMPI_DEBUG", "1").args(["abort", "6"]).run_with_input(b"run\nbt\ncontinue\n");
     outcome.exits_with(6).prints("SIGTRAP").prints("in main ").says("this rank has aborted with code 6");

@@ -57,9 +57,6 @@ fn what_a_program_leaves_in_the_background_is_a_job_of_one() {
 
 #[test]
 fn an_environment_that_was_copied_before_init_gets_the_mark() {
-    if !command("sh").args(["-c", "python3 -c 'import ctypes'"]).run().status.success() {
-        return eprintln!("skipped: there is no Python");
-    }
     let text = "import ctypes, os, subprocess; mpi = ctypes.CDLL('libmpi.so.12'); mpi.MPI_Init(None, None); \
         subprocess.run(['/usr/bin/env'], env=dict(os.environ)); mpi.MPI_Finalize()";
     let outcome = rmpirun().args(["-n", "2", "python3", "-c", text]).run();

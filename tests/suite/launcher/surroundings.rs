@@ -9,16 +9,12 @@ fn soaked_in_silence(outcome: &Outcome) {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_stock_container_needs_no_flag_and_gets_no_warning() {
     let confine = "mount -t tmpfs -o size=4k none /dev/shm && mount -o remount,bind,ro / && exec \"$@\"";
-    let namespaces = ["-rmn", "sh", "-c", confine, "sh"];
-    let may_unshare = command("unshare").args(namespaces).arg("true").run().status.success();
-    if !may_unshare {
-        eprintln!("no namespaces can be made here, so the file systems and the network stay as they are");
-    }
     let contained = || {
-        let mut command = command(if may_unshare { "unshare" } else { "env" });
-        command.args(namespaces.iter().filter(|_| may_unshare)).args(["env", "-i"]);
+        let mut command = command("unshare");
+        command.args(["-rmn", "sh", "-c", confine, "sh", "env", "-i"]);
         command.arg(program("confined")).arg(RMPIRUN);
         command
     };
