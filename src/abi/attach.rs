@@ -5,13 +5,13 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::c::{MPI_BUFFER_AUTOMATIC, MPI_Session};
+use super::datatype::Buffer;
 use super::output::OrUndefined;
 use super::request::{Operation, Run};
 use super::session::{self, Session};
 use crate::base::error::{ensure, error};
 use crate::base::{Peer, Result};
 use crate::comm::Comm;
-use crate::datatype::Buffer;
 use crate::p2p::buffered::{Allowance, Attachment};
 use crate::p2p::{self, Envelope};
 

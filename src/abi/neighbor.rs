@@ -7,21 +7,29 @@ use crate::coll::{Blocks, Neighbours};
 use crate::comm::Comm;
 
 fn exchange(
-    send: impl FnOnce(usize) -> Result<Blocks>,
+    send: impl FnOnce(usize) -> Result<Blocks<'static>>,
     recvbuf: &impl Layout,
     comm: &Comm,
-) -> Result<NeighbourExchange> {
+) -> Result<NeighbourExchange<'static>> {
     let (sources, destinations) = comm.neighbours()?;
     let (send, receive) = (send(destinations.len())?, recvbuf.blocks(sources.len())?);
     let neighbours = Neighbours { sources, destinations, cartesian: comm.is_cartesian() };
     Ok(NeighbourExchange { neighbours, send, receive })
 }
 
-pub fn neighbor_allgather(sendbuf: Data, recvbuf: impl Layout, comm: &Comm) -> Result<NeighbourExchange> {
+pub fn neighbor_allgather(
+    sendbuf: Data,
+    recvbuf: impl Layout,
+    comm: &Comm,
+) -> Result<NeighbourExchange<'static>> {
     let copies = |count| (0..count).map(|_| sendbuf.buffer()).collect::<Result<_>>().map(Blocks::Listed);
     exchange(copies, &recvbuf, comm)
 }
 
-pub fn neighbor_alltoall<L: Layout>(sendbuf: L, recvbuf: L, comm: &Comm) -> Result<NeighbourExchange> {
+pub fn neighbor_alltoall<L: Layout>(
+    sendbuf: L,
+    recvbuf: L,
+    comm: &Comm,
+) -> Result<NeighbourExchange<'static>> {
     exchange(|count| sendbuf.blocks(count), &recvbuf, comm)
 }

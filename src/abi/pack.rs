@@ -4,11 +4,12 @@ use std::ffi::c_void;
 use std::slice;
 
 use super::arg;
+use super::datatype::Buffer;
 use super::output::OrUndefined;
 use crate::base::Result;
 use crate::base::error::ensure;
 use crate::comm::Comm;
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::Datatype;
 
 /// Takes the next `len` of the `size` bytes of the program's packed buffer, and returns their address.
 fn advance(start: *mut c_void, size: usize, position: &mut i64, len: usize, name: &str) -> Result<*mut u8> {

@@ -4,12 +4,13 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use super::c::{MPI_REQUEST_NULL, MPI_Request};
+use super::datatype::Buffer;
 use super::p2p::address;
 use super::request::{self, Kind, Operation};
 use crate::base::error::{ensure, error};
 use crate::base::{Info, Rank, Result};
 use crate::comm::Comm;
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::Datatype;
 use crate::p2p;
 use crate::p2p::partitioned::{MOST_PARTITIONS, Partner, Receiver, Sender};
 

@@ -4,6 +4,7 @@ use super::array::Wide;
 use super::c::MPI_Datatype;
 use super::collective::layout::Place;
 use super::collective::{Part, aliased, check_in_place};
+use super::datatype::Buffer;
 use super::op::Operation;
 use super::{arg, datatype};
 use crate::base::Result;
@@ -11,7 +12,7 @@ use crate::base::error::error;
 use crate::coll::forms::{Allreduce, Reduce, ReduceScatter, Scan};
 use crate::coll::{Prefix, Role};
 use crate::comm::Comm;
-use crate::datatype::{Buffer, Datatype, Named, Op, Reducer};
+use crate::datatype::{Datatype, Named, Op, Reducer};
 
 #[inline(always)]
 fn bind(op: Operation, handle: MPI_Datatype) -> Result<(Reducer, &'static Datatype)> {
@@ -45,7 +46,7 @@ pub fn allreduce(
     datatype: MPI_Datatype,
     op: Operation,
     comm: &Comm,
-) -> Result<Allreduce> {
+) -> Result<Allreduce<'static>> {
     let (reducer, datatype) = bind(op, datatype)?;
     let (mine, result) =
         (operand(sendbuf, recvbuf, count, datatype, comm)?, recvbuf.buffer(count, datatype)?);
@@ -60,7 +61,7 @@ pub fn reduce(
     op: Operation,
     root: i32,
     comm: &Comm,
-) -> Result<Reduce> {
+) -> Result<Reduce<'static>> {
     let part = Part::of(root, comm)?;
     // A rank that takes no part need not name a type that its operation is defined for.
     let (reducer, datatype) = match part {
@@ -87,7 +88,7 @@ pub unsafe fn reduce_scatter(
     datatype: MPI_Datatype,
     op: Operation,
     comm: &Comm,
-) -> Result<ReduceScatter> {
+) -> Result<ReduceScatter<'static>> {
     // SAFETY: the caller's promise.
     let counts = unsafe { recvcounts.read(comm.size()) }?;
     let counts = counts.iter().map(|&count| arg::count(count, "an element of recvcounts"));
@@ -101,7 +102,7 @@ pub fn reduce_scatter_block(
     datatype: MPI_Datatype,
     op: Operation,
     comm: &Comm,
-) -> Result<ReduceScatter> {
+) -> Result<ReduceScatter<'static>> {
     scattered(sendbuf, recvbuf, &vec![recvcount; comm.size()], datatype, op, comm)
 }
 
@@ -112,7 +113,7 @@ fn scattered(
     datatype: MPI_Datatype,
     op: Operation,
     comm: &Comm,
-) -> Result<ReduceScatter> {
+) -> Result<ReduceScatter<'static>> {
     let (reducer, datatype) = bind(op, datatype)?;
     let total = counts.iter().try_fold(0_usize, |sum, &count| sum.checked_add(count));
     let total = total.ok_or_else(|| error!(Count, "the sum of the counts overflows"))?;
@@ -136,7 +137,7 @@ pub fn scan(
     datatype: MPI_Datatype,
     op: Operation,
     comm: &Comm,
-) -> Result<Scan> {
+) -> Result<Scan<'static>> {
     comm.require_intra()?;
     let Allreduce { mine, result, reducer } = allreduce(sendbuf, recvbuf, count, datatype, op, comm)?;
     Ok(Scan { prefix: Prefix::Inclusive, mine: mine.unwrap_or_else(|| result.clone()), result, reducer })
@@ -149,7 +150,7 @@ pub fn exscan(
     datatype: MPI_Datatype,
     op: Operation,
     comm: &Comm,
-) -> Result<Scan> {
+) -> Result<Scan<'static>> {
     comm.require_intra()?;
     let (reducer, datatype) = bind(op, datatype)?;
     let mine = operand(sendbuf, recvbuf, count, datatype, comm)?;

@@ -41,9 +41,9 @@ const PANICKED: u8 = 101;
 /// # Safety
 /// The engine only reads it, and is done with it before the borrow ends.
 #[inline(always)]
-unsafe fn lend<T: Pod>(data: &[T]) -> Buffer {
-    // SAFETY: a `Pod` has no padding, so all the bytes are initialised.
-    unsafe { Buffer::bytes(data.as_ptr().cast_mut().cast(), size_of_val(data)) }
+unsafe fn lend<T: Pod>(data: &[T]) -> Buffer<'static> {
+    // SAFETY: the caller's promise.
+    unsafe { Buffer::of(data).detach().clone() }
 }
 
 /// Lends a slice to the engine, to be filled.
@@ -51,7 +51,7 @@ unsafe fn lend<T: Pod>(data: &[T]) -> Buffer {
 /// # Safety
 /// The engine is done with it before the slice is used again.
 #[inline(always)]
-unsafe fn lend_mut<T: Pod>(data: &mut [T]) -> Buffer {
-    // SAFETY: any bytes make a valid `Pod`.
-    unsafe { Buffer::bytes(data.as_mut_ptr().cast(), size_of_val(data)) }
+unsafe fn lend_mut<T: Pod>(data: &mut [T]) -> Buffer<'static> {
+    // SAFETY: the caller's promise.
+    unsafe { Buffer::of_mut(data).detach().clone() }
 }

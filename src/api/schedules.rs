@@ -48,7 +48,12 @@ fn cuts<T>(
     Ok(lens.scan(0, |end, len| Some((std::mem::replace(end, *end + len), len))))
 }
 
-unsafe fn listed<T: Pod>(data: &[T], counts: &[usize], parts: usize, names: [&str; 2]) -> Result<Blocks> {
+unsafe fn listed<T: Pod>(
+    data: &[T],
+    counts: &[usize],
+    parts: usize,
+    names: [&str; 2],
+) -> Result<Blocks<'static>> {
     let all = lend(data);
     Ok(Blocks::Listed(cuts(data, counts, parts, names)?.map(|(at, len)| all.slice(at, len)).collect()))
 }
@@ -58,7 +63,7 @@ unsafe fn listed_mut<T: Pod>(
     counts: &[usize],
     parts: usize,
     names: [&str; 2],
-) -> Result<Blocks> {
+) -> Result<Blocks<'static>> {
     let cuts = Vec::from_iter(cuts(room, counts, parts, names)?);
     let all = lend_mut(room);
     Ok(Blocks::Listed(cuts.into_iter().map(|(at, len)| all.slice(at, len)).collect()))
@@ -69,9 +74,9 @@ unsafe fn listed_mut<T: Pod>(
 fn role<R>(
     comm: &Communicator,
     root: usize,
-    mine: Buffer,
+    mine: Buffer<'static>,
     whole: impl FnOnce() -> Result<R>,
-) -> Result<Role<R, Buffer>> {
+) -> Result<Role<R, Buffer<'static>>> {
     if root == comm.rank() {
         return Ok(Role::Root(whole()?, Some(mine)));
     }
@@ -79,12 +84,17 @@ fn role<R>(
 }
 
 #[inline(always)]
-pub unsafe fn broadcast<T: Pod>(comm: &Communicator, data: &mut [T], root: usize) -> Result<Bcast> {
+pub unsafe fn broadcast<T: Pod>(comm: &Communicator, data: &mut [T], root: usize) -> Result<Bcast<'static>> {
     let data = lend_mut(data);
     Ok(Bcast { role: role(comm, root, data.clone(), || Ok(data))? })
 }
 
-pub unsafe fn gather<T: Pod>(comm: &Communicator, part: &[T], all: &mut [T], root: usize) -> Result<Gather> {
+pub unsafe fn gather<T: Pod>(
+    comm: &Communicator,
+    part: &[T],
+    all: &mut [T],
+    root: usize,
+) -> Result<Gather<'static>> {
     let blocks = || {
         holds(all, "all", part.len().saturating_mul(comm.size()))?;
         Ok(Blocks::split(&lend_mut(all), comm.size()))
@@ -98,7 +108,7 @@ pub unsafe fn gather_varying<T: Pod>(
     all: &mut [T],
     counts: &[usize],
     root: usize,
-) -> Result<Gather> {
+) -> Result<Gather<'static>> {
     let blocks = || {
         let blocks = listed_mut(all, counts, comm.size(), ["all", "counts"])?;
         holds(part, "part", counts[root]).map(|()| blocks)
@@ -111,7 +121,7 @@ pub unsafe fn scatter<T: Pod>(
     all: &[T],
     part: &mut [T],
     root: usize,
-) -> Result<Scatter> {
+) -> Result<Scatter<'static>> {
     let needed = part.len().saturating_mul(comm.size());
     let blocks = || holds(all, "all", needed).map(|()| Blocks::split(&lend(all), comm.size()));
     Ok(Scatter { role: role(comm, root, lend_mut(part), blocks)?, fit: Fit::Exact })
@@ -123,7 +133,7 @@ pub unsafe fn scatter_varying<T: Pod>(
     counts: &[usize],
     part: &mut [T],
     root: usize,
-) -> Result<Scatter> {
+) -> Result<Scatter<'static>> {
     let blocks = (root == comm.rank()).then(|| {
         let blocks = listed(all, counts, comm.size(), ["all", "counts"])?;
         holds(part, "part", counts[root]).map(|()| blocks)
@@ -135,7 +145,11 @@ pub unsafe fn scatter_varying<T: Pod>(
 }
 
 #[inline(always)]
-pub unsafe fn all_gather<T: Pod>(comm: &Communicator, part: &[T], all: &mut [T]) -> Result<Allgather> {
+pub unsafe fn all_gather<T: Pod>(
+    comm: &Communicator,
+    part: &[T],
+    all: &mut [T],
+) -> Result<Allgather<'static>> {
     holds(all, "all", part.len().saturating_mul(comm.size()))?;
     Ok(Allgather {
         mine: Some(lend(part)),
@@ -148,14 +162,18 @@ pub unsafe fn all_gather_varying<T: Pod>(
     part: &[T],
     all: &mut [T],
     counts: &[usize],
-) -> Result<Allgather> {
+) -> Result<Allgather<'static>> {
     let blocks = listed_mut(all, counts, comm.size(), ["all", "counts"])?;
     holds(part, "part", counts[comm.rank()])?;
     Ok(Allgather { mine: Some(lend(part)), blocks })
 }
 
 #[inline(always)]
-pub unsafe fn all_to_all<T: Pod>(comm: &Communicator, data: &[T], result: &mut [T]) -> Result<Alltoall> {
+pub unsafe fn all_to_all<T: Pod>(
+    comm: &Communicator,
+    data: &[T],
+    result: &mut [T],
+) -> Result<Alltoall<'static>> {
     divides(data, "data", comm.size())?;
     holds(result, "result", data.len())?;
     let each = size_of_val(data) / comm.size();
@@ -169,7 +187,7 @@ pub unsafe fn all_to_all_varying<T: Pod>(
     counts: &[usize],
     result: &mut [T],
     result_counts: &[usize],
-) -> Result<Alltoall> {
+) -> Result<Alltoall<'static>> {
     Ok(Alltoall {
         send: Some(listed(data, counts, comm.size(), ["data", "counts"])?),
         receive: listed_mut(result, result_counts, comm.size(), ["result", "result_counts"])?,
@@ -182,7 +200,7 @@ pub unsafe fn reduce<T: Pod>(
     result: &mut [T],
     op: impl Reduction<T>,
     root: usize,
-) -> Result<Reduce> {
+) -> Result<Reduce<'static>> {
     let whole = || holds(result, "result", data.len()).map(|()| lend_mut(result));
     Ok(Reduce { role: role(comm, root, lend(data), whole)?, reducer: op.reducer()? })
 }
@@ -193,7 +211,7 @@ pub unsafe fn all_reduce<T: Pod>(
     data: &[T],
     result: &mut [T],
     op: impl Reduction<T>,
-) -> Result<Allreduce> {
+) -> Result<Allreduce<'static>> {
     holds(result, "result", data.len())?;
     Ok(Allreduce { reducer: op.reducer()?, mine: Some(lend(data)), result: lend_mut(result) })
 }
@@ -203,7 +221,7 @@ pub unsafe fn all_reduce_in_place<T: Pod>(
     _: &Communicator,
     data: &mut [T],
     op: impl Reduction<T>,
-) -> Result<Allreduce> {
+) -> Result<Allreduce<'static>> {
     Ok(Allreduce { reducer: op.reducer()?, mine: None, result: lend_mut(data) })
 }
 
@@ -212,7 +230,7 @@ pub unsafe fn reduce_scatter<T: Pod>(
     data: &[T],
     part: &mut [T],
     op: impl Reduction<T>,
-) -> Result<ReduceScatter> {
+) -> Result<ReduceScatter<'static>> {
     holds(data, "data", part.len().saturating_mul(comm.size()))?;
     let bounds = (0..=comm.size()).map(|rank| rank * size_of_val(part)).collect();
     Ok(ReduceScatter { all: lend(data), bounds, result: Some(lend_mut(part)), reducer: op.reducer()? })
@@ -224,7 +242,7 @@ pub unsafe fn reduce_scatter_varying<T: Pod>(
     counts: &[usize],
     part: &mut [T],
     op: impl Reduction<T>,
-) -> Result<ReduceScatter> {
+) -> Result<ReduceScatter<'static>> {
     let starts = cuts(data, counts, comm.size(), ["data", "counts"])?.map(|(at, _)| at);
     let bounds = starts.chain([size_of_val(data)]).collect();
     holds(part, "part", counts[comm.rank()])?;
@@ -236,7 +254,7 @@ pub unsafe fn scan<T: Pod>(
     data: &[T],
     result: &mut [T],
     op: impl Reduction<T>,
-) -> Result<Scan> {
+) -> Result<Scan<'static>> {
     holds(result, "result", data.len())?;
     Ok(Scan { prefix: Prefix::Inclusive, mine: lend(data), result: lend_mut(result), reducer: op.reducer()? })
 }
@@ -246,16 +264,16 @@ pub unsafe fn exclusive_scan<T: Pod>(
     data: &[T],
     result: &mut [T],
     op: impl Reduction<T>,
-) -> Result<Scan> {
+) -> Result<Scan<'static>> {
     Ok(Scan { prefix: Prefix::Exclusive, ..scan(comm, data, result, op)? })
 }
 
 /// `send` and `receive` get the number of their blocks.
 fn exchange(
     comm: &Communicator,
-    send: impl FnOnce(usize) -> Result<Blocks>,
-    receive: impl FnOnce(usize) -> Result<Blocks>,
-) -> Result<NeighbourExchange> {
+    send: impl FnOnce(usize) -> Result<Blocks<'static>>,
+    receive: impl FnOnce(usize) -> Result<Blocks<'static>>,
+) -> Result<NeighbourExchange<'static>> {
     let (sources, destinations) = comm.comm.neighbours()?;
     let (send, receive) = (send(destinations.len())?, receive(sources.len())?);
     let neighbours = Neighbours { sources, destinations, cartesian: comm.comm.is_cartesian() };
@@ -266,7 +284,7 @@ pub unsafe fn neighbor_all_gather<T: Pod>(
     comm: &Communicator,
     part: &[T],
     all: &mut [T],
-) -> Result<NeighbourExchange> {
+) -> Result<NeighbourExchange<'static>> {
     let receive = |parts| {
         holds(all, "all", part.len().saturating_mul(parts))?;
         Ok(Blocks::split(&lend_mut(all), parts))
@@ -279,7 +297,7 @@ pub unsafe fn neighbor_all_gather_varying<T: Pod>(
     part: &[T],
     all: &mut [T],
     counts: &[usize],
-) -> Result<NeighbourExchange> {
+) -> Result<NeighbourExchange<'static>> {
     let receive = |parts| listed_mut(all, counts, parts, ["all", "counts"]);
     exchange(comm, |parts| Ok(Blocks::Listed(vec![lend(part); parts])), receive)
 }
@@ -288,7 +306,7 @@ pub unsafe fn neighbor_all_to_all<T: Pod>(
     comm: &Communicator,
     data: &[T],
     result: &mut [T],
-) -> Result<NeighbourExchange> {
+) -> Result<NeighbourExchange<'static>> {
     holds(result, "result", data.len())?;
     let send = |parts| divides(data, "data", parts).map(|()| Blocks::split(&lend(data), parts));
     exchange(comm, send, |parts| Ok(Blocks::split(&lend_mut(result), parts)))
@@ -300,7 +318,7 @@ pub unsafe fn neighbor_all_to_all_varying<T: Pod>(
     counts: &[usize],
     result: &mut [T],
     result_counts: &[usize],
-) -> Result<NeighbourExchange> {
+) -> Result<NeighbourExchange<'static>> {
     let receive = |parts| listed_mut(result, result_counts, parts, ["result", "result_counts"]);
     exchange(comm, |parts| listed(data, counts, parts, ["data", "counts"]), receive)
 }

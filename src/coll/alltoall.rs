@@ -45,12 +45,12 @@ pub(super) enum Empty {
 impl Turn<'_> {
     /// Finds out whether the two ranks of each block agree that it is empty, where that is worth a reduction. Each rank
     /// adds a hash for each block that it sends and subtracts one for each that it expects, so then the sum is zero.
-    pub(super) async fn empty_blocks(&mut self, send: &Blocks, receive: &Blocks) -> Result<Empty> {
+    pub(super) async fn empty_blocks(&mut self, send: &Blocks<'_>, receive: &Blocks<'_>) -> Result<Empty> {
         let (me, size) = (self.team.rank().index(), self.team.size());
         if size <= SEND_EMPTY[1] || size <= SEND_EMPTY[0] && self.team.nodes() == 1 {
             return Ok(Empty::Sent);
         }
-        let hash = |block: Buffer, from: usize, to: usize| {
+        let hash = |block: Buffer<'_>, from: usize, to: usize| {
             if block.is_empty() { 0 } else { scramble((from * size + to) as u64) }
         };
         let mut sum = (0..size).fold(0_u64, |sum, other| {
@@ -71,12 +71,12 @@ impl Turn<'_> {
     #[inline(always)]
     pub(super) async fn local_alltoall(
         &mut self,
-        send: Option<&Buffer>,
-        receive: &Buffer,
+        send: Option<&Buffer<'_>>,
+        receive: &Buffer<'_>,
         each: usize,
     ) -> Result<()> {
         let me = self.team.rank();
-        let block = |all: &Buffer, rank: Rank| all.slice(rank.index() * each, each);
+        let block = |all, rank: Rank| Buffer::slice(all, rank.index() * each, each);
         if self.team.size() == 1 {
             send.inspect(|send| transfer(receive, send));
             return Ok(());
@@ -126,8 +126,8 @@ fn suits_leaders(leaders: &Rung, size: usize, each: usize) -> bool {
 
 async fn beyond_one_crew(
     climb: &mut Climb<'_>,
-    send: Option<&Buffer>,
-    receive: &Buffer,
+    send: Option<&Buffer<'_>>,
+    receive: &Buffer<'_>,
     each: usize,
 ) -> Result<()> {
     let (wire, leaders) = (climb.wire, climb.ladder.leaders());
@@ -142,28 +142,34 @@ async fn beyond_one_crew(
     even_pairwise(wire, send, receive, each).await
 }
 
-async fn even_pairwise(wire: Wire<'_>, send: Option<&Buffer>, receive: &Buffer, each: usize) -> Result<()> {
-    let blocks = |all: &Buffer| Blocks::Even { all: all.clone(), each };
+async fn even_pairwise(
+    wire: Wire<'_>,
+    send: Option<&Buffer<'_>>,
+    receive: &Buffer<'_>,
+    each: usize,
+) -> Result<()> {
+    let blocks = |all| Blocks::Even { all: Buffer::clone(all), each };
     pairwise(wire, send.map(blocks).as_ref(), &blocks(receive), Empty::Sent).await
 }
 
 /// Bruck's algorithm: in step `k`, blocks whose distance to go has bit `k` set move that far.
-async fn bruck(wire: Wire<'_>, send: &Buffer, receive: &Buffer, each: usize) -> Result<()> {
+async fn bruck(wire: Wire<'_>, send: &Buffer<'_>, receive: &Buffer<'_>, each: usize) -> Result<()> {
     let (me, size) = (wire.envelope.source.index(), wire.group.size());
-    let block = |all: &Buffer, index: usize| all.slice(index * each, each);
+    let block = |all, index: usize| Buffer::slice(all, index * each, each);
     let (held, outgoing, incoming) =
         (Staged::new(size * each)?, Staged::new(size * each)?, Staged::new(size * each)?);
-    (0..size).for_each(|distance| transfer(&block(&held, distance), &block(send, (me + distance) % size)));
+    let (held, outgoing, incoming) = (held.buffer(), outgoing.buffer(), incoming.buffer());
+    (0..size).for_each(|distance| transfer(&block(held, distance), &block(send, (me + distance) % size)));
     for hop in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&hop| hop < size) {
         let moving = || (0..size).filter(|distance| distance & hop != 0).enumerate();
-        moving().for_each(|(index, distance)| transfer(&block(&outgoing, index), &block(&held, distance)));
+        moving().for_each(|(index, distance)| transfer(&block(outgoing, index), &block(held, distance)));
         let (len, to, from) = (moving().count() * each, (me + hop) % size, (me + size - hop) % size);
         let (bundle, arrival) = (outgoing.slice(0, len), incoming.slice(0, len));
         wire.swap(Some((Rank::at(to), &bundle)), Some((Rank::at(from), &arrival))).await?;
-        moving().for_each(|(index, distance)| transfer(&block(&held, distance), &block(&incoming, index)));
+        moving().for_each(|(index, distance)| transfer(&block(held, distance), &block(incoming, index)));
     }
     (0..size).for_each(|distance| {
-        transfer(&block(receive, (me + size - distance) % size), &block(&held, distance))
+        transfer(&block(receive, (me + size - distance) % size), &block(held, distance))
     });
     Ok(())
 }
@@ -171,8 +177,8 @@ async fn bruck(wire: Wire<'_>, send: &Buffer, receive: &Buffer, each: usize) -> 
 /// Exchanges blocks of any size within a group, with a window of partners at a time.
 pub(super) async fn pairwise(
     wire: Wire<'_>,
-    send: Option<&Blocks>,
-    receive: &Blocks,
+    send: Option<&Blocks<'_>>,
+    receive: &Blocks<'_>,
     empty: Empty,
 ) -> Result<()> {
     let (me, size) = (wire.envelope.source.index(), wire.group.size());
@@ -189,9 +195,9 @@ pub(super) async fn pairwise(
         let copies =
             in_place.map(|&other| Staged::copy_of(&receive.get(other))).collect::<Result<Vec<_>>>()?;
         let outgoing = |(index, &other): (usize, &usize)| {
-            (Rank::at(other), send.map_or_else(|| Buffer::clone(&copies[index]), |send| send.get(other)))
+            (Rank::at(other), send.map_or_else(|| copies[index].buffer().clone(), |send| send.get(other)))
         };
-        let travels = |(_, block): &(Rank, Buffer)| empty == Empty::Sent || !block.is_empty();
+        let travels = |(_, block): &(Rank, Buffer<'_>)| empty == Empty::Sent || !block.is_empty();
         let sends = Vec::from_iter(partners.iter().enumerate().map(outgoing).filter(travels));
         let receives = Vec::from_iter(
             partners.iter().map(|&other| (Rank::at(other), receive.get(other))).filter(travels),

@@ -8,23 +8,23 @@ use crate::datatype::Buffer;
 
 /// One block for each rank, or for each neighbour.
 #[derive(Clone)]
-pub enum Blocks {
+pub enum Blocks<'a> {
     /// Consecutive blocks of `each` packed bytes.
-    Even { all: Buffer, each: usize },
+    Even { all: Buffer<'a>, each: usize },
     /// Blocks of any size, anywhere.
-    Listed(Vec<Buffer>),
+    Listed(Vec<Buffer<'a>>),
 }
 
-impl Blocks {
+impl<'a> Blocks<'a> {
     /// A buffer cut into `count` equal blocks.
     #[inline(always)]
-    pub fn split(all: &Buffer, count: usize) -> Self {
+    pub fn split(all: &Buffer<'a>, count: usize) -> Self {
         Self::Even { all: all.clone(), each: all.len().checked_div(count).unwrap_or(0) }
     }
 
     /// The block with this index.
     #[inline(always)]
-    pub fn get(&self, index: usize) -> Buffer {
+    pub fn get(&self, index: usize) -> Buffer<'a> {
         match self {
             Self::Even { all, each } => all.slice(index * each, *each),
             Self::Listed(blocks) => blocks[index].clone(),
@@ -62,10 +62,10 @@ impl Blocks {
 /// Packed bytes that a schedule reads or writes by offset.
 pub trait Store: Sync {
     /// Calls `visit` with each buffer that holds some of `range`, and its offset within that.
-    fn visit(&self, range: Range<usize>, visit: impl FnMut(usize, &Buffer));
+    fn visit<'s>(&'s self, range: Range<usize>, visit: impl FnMut(usize, &Buffer<'s>));
 
     /// The buffer that holds all of a range, if one does.
-    fn in_one(&self, range: Range<usize>) -> Option<Buffer> {
+    fn in_one(&self, range: Range<usize>) -> Option<Buffer<'_>> {
         let (len, mut found) = (range.len(), range.is_empty().then(Buffer::empty));
         self.visit(range, |_, buffer| {
             found = found.take().or_else(|| (buffer.len() == len).then(|| buffer.clone()))
@@ -81,14 +81,14 @@ pub trait Store: Sync {
 
     /// Fills a range from the start of a post.
     #[inline(always)]
-    fn fill(&self, range: Range<usize>, post: &Buffer) {
+    fn fill(&self, range: Range<usize>, post: &Buffer<'_>) {
         self.visit(range, |at, buffer| transfer(buffer, &post.slice(at, buffer.len())));
     }
 }
 
-impl Store for Buffer {
+impl Store for Buffer<'_> {
     #[inline(always)]
-    fn visit(&self, range: Range<usize>, mut visit: impl FnMut(usize, &Buffer)) {
+    fn visit<'s>(&'s self, range: Range<usize>, mut visit: impl FnMut(usize, &Buffer<'s>)) {
         visit(0, &part(self, range));
     }
 }
@@ -96,22 +96,22 @@ impl Store for Buffer {
 /// The blocks of a team's ranks in leaf order, where each subtree's blocks are one range of bytes.
 pub enum Leaves<'a> {
     /// Blocks of `each` bytes that already lie in this order, starting with the leaf at position `first`.
-    Run { run: &'a Buffer, first: usize, each: usize },
+    Run { run: &'a Buffer<'a>, first: usize, each: usize },
     /// All blocks, wherever they lie. Those of the leaves before position `p` have `offsets[p]` bytes.
-    Scattered { blocks: &'a Blocks, order: &'a [Rank], offsets: Vec<usize> },
+    Scattered { blocks: &'a Blocks<'a>, order: &'a [Rank], offsets: Vec<usize> },
 }
 
 impl<'a> Leaves<'a> {
     /// All of `blocks`. `order` is the leaf order, which the caller knows to be the rank order or not.
     #[inline(always)]
-    pub fn of(blocks: &'a Blocks, order: &'a [Rank], by_rank: bool) -> Self {
+    pub fn of(blocks: &'a Blocks<'a>, order: &'a [Rank], by_rank: bool) -> Self {
         match blocks {
             Blocks::Even { all, each } if by_rank => Self::Run { run: all, first: 0, each: *each },
             _ => Self::scattered(blocks, order),
         }
     }
 
-    fn scattered(blocks: &'a Blocks, order: &'a [Rank]) -> Self {
+    fn scattered(blocks: &'a Blocks<'a>, order: &'a [Rank]) -> Self {
         let ends = order.iter().scan(0, |end, rank| {
             *end += blocks.get(rank.index()).len();
             Some(*end)
@@ -131,7 +131,7 @@ impl<'a> Leaves<'a> {
 
 impl Store for Leaves<'_> {
     #[inline(always)]
-    fn visit(&self, range: Range<usize>, mut visit: impl FnMut(usize, &Buffer)) {
+    fn visit<'s>(&'s self, range: Range<usize>, mut visit: impl FnMut(usize, &Buffer<'s>)) {
         match self {
             Self::Run { run, first, each } => visit(0, &run.slice(range.start - first * each, range.len())),
             Self::Scattered { blocks, order, offsets } => {

@@ -182,7 +182,7 @@ unsafe impl Send for Flat {}
 
 impl Flat {
     #[inline(always)]
-    fn of(buffer: &Buffer, len: usize) -> Option<Self> {
+    fn of(buffer: &Buffer<'_>, len: usize) -> Option<Self> {
         buffer.as_contiguous().filter(|_| buffer.len() == len).map(Self)
     }
 
@@ -194,7 +194,7 @@ impl Flat {
     /// # Safety
     /// It has `len` bytes.
     #[inline(always)]
-    unsafe fn buffer(self, len: usize) -> Buffer {
+    unsafe fn buffer(self, len: usize) -> Buffer<'static> {
         // SAFETY: the caller's promise.
         unsafe { Buffer::bytes(self.0, len) }
     }
@@ -221,7 +221,7 @@ struct Spread {
     root: Rank,
 }
 
-impl Bcast {
+impl Bcast<'_> {
     #[inline(always)]
     pub(super) fn short(&self, team: &Team) -> Option<impl Brief> {
         let (root, data) = match &self.role {
@@ -265,7 +265,7 @@ struct Combine<'a> {
     reducer: &'a Reducer,
 }
 
-impl Allreduce {
+impl Allreduce<'_> {
     #[inline(always)]
     pub(super) fn short(&self, _team: &Team) -> Option<impl Brief> {
         let Self { mine, result, reducer } = self;
@@ -321,7 +321,7 @@ unsafe impl Brief for Combine<'_> {
 
 /// A block of `each` bytes for every rank of a team.
 #[inline(always)]
-fn even(blocks: &Blocks, team: &Team) -> Option<(Flat, usize)> {
+fn even(blocks: &Blocks<'_>, team: &Team) -> Option<(Flat, usize)> {
     let Blocks::Even { all, each } = blocks else { return None };
     Some((Flat::of(all, each * team.size())?, *each))
 }
@@ -332,7 +332,7 @@ struct Share {
     each: usize,
 }
 
-impl Allgather {
+impl Allgather<'_> {
     #[inline(always)]
     pub(super) fn short(&self, team: &Team) -> Option<impl Brief> {
         let (all, each) = even(&self.blocks, team)?;
@@ -377,7 +377,7 @@ struct Deal {
     each: usize,
 }
 
-impl Alltoall {
+impl Alltoall<'_> {
     #[inline(always)]
     pub(super) fn short(&self, team: &Team) -> Option<impl Brief> {
         let (receive, each) = even(&self.receive, team)?;

@@ -11,7 +11,7 @@ use crate::p2p::engine;
 
 /// Copies as many bytes as both buffers have.
 #[inline(always)]
-pub fn transfer(to: &Buffer, from: &Buffer) {
+pub fn transfer(to: &Buffer<'_>, from: &Buffer<'_>) {
     match (to.as_contiguous(), from.as_contiguous()) {
         // SAFETY: the makers of the buffers vouch for them, and so that they do not overlap.
         (Some(target), Some(source)) => unsafe { copy::fetch(target, source, to.len().min(from.len())) },
@@ -53,7 +53,7 @@ impl Fit {
 
     /// Copies what a rank sends to itself, as far as it fits, and checks it like a message.
     #[inline(always)]
-    pub fn deliver(self, to: &Buffer, from: &Buffer) -> Result<()> {
+    pub fn deliver(self, to: &Buffer<'_>, from: &Buffer<'_>) -> Result<()> {
         transfer(to, from);
         self.check(None, from.len(), to.len())
     }
@@ -75,7 +75,7 @@ pub fn piece(len: usize, step: usize, index: usize) -> Range<usize> {
 
 /// A range of a buffer.
 #[inline(always)]
-pub fn part(buffer: &Buffer, range: Range<usize>) -> Buffer {
+pub fn part<'a>(buffer: &Buffer<'a>, range: Range<usize>) -> Buffer<'a> {
     buffer.slice(range.start, range.end - range.start)
 }
 
@@ -93,7 +93,7 @@ pub fn whole(len: usize, unit: usize) -> usize {
 
 /// The space of a post that is being written.
 pub struct Sheet<'a> {
-    space: Buffer,
+    space: Buffer<'a>,
     gauge: Option<&'a mut Gauge>,
 }
 
@@ -110,7 +110,7 @@ impl<'a> Sheet<'a> {
 
     /// Writes all of `from` at an offset.
     #[inline(always)]
-    pub fn put(&mut self, at: usize, from: &Buffer) {
+    pub fn put(&mut self, at: usize, from: &Buffer<'_>) {
         let start = self.space.as_contiguous().filter(|_| at + from.len() <= self.space.len());
         // SAFETY: the range was just checked to be within the sheet.
         let to = unsafe { Buffer::bytes(start.expect("a post has room").wrapping_add(at), from.len()) };
@@ -136,20 +136,17 @@ pub struct Stage(Vec<MaybeUninit<u128>>);
 
 impl Stage {
     /// A buffer of `len` bytes with no particular content.
-    ///
-    /// # Safety
-    /// The buffer is not used after the stage is dropped, or asked for another.
-    pub unsafe fn buffer(&mut self, len: usize) -> Result<Buffer> {
+    pub fn buffer(&mut self, len: usize) -> Result<Buffer<'_>> {
         let room = self.0.try_reserve_exact(len.div_ceil(size_of::<u128>()));
         room.map_err(|_| error!(NoMem, "a collective cannot allocate {len} bytes for data in transit"))?;
-        // SAFETY: the vector's spare capacity holds that many bytes, and the caller keeps it alive.
+        // SAFETY: the vector's spare capacity holds that many bytes, and stays borrowed.
         Ok(unsafe { Buffer::bytes(self.0.as_mut_ptr().cast(), len) })
     }
 }
 
-/// A buffer that owns its memory. Slices and clones of it must not outlive it.
+/// Private memory of a fixed length, which lends itself as a buffer.
 pub struct Staged {
-    buffer: Buffer,
+    buffer: Buffer<'static>,
     stage: Stage,
 }
 
@@ -162,8 +159,8 @@ impl Staged {
     /// The same in memory that has been used before, if that has room.
     #[inline(always)]
     pub fn on(mut stage: Stage, len: usize) -> Result<Self> {
-        // SAFETY: the two stay together.
-        Ok(Self { buffer: unsafe { stage.buffer(len) }?, stage })
+        // SAFETY: the two stay together, and `Self::buffer` restores the borrow.
+        Ok(Self { buffer: unsafe { stage.buffer(len)?.detach().clone() }, stage })
     }
 
     #[inline(always)]
@@ -172,15 +169,12 @@ impl Staged {
     }
 
     /// A packed copy of a buffer.
-    pub fn copy_of(original: &Buffer) -> Result<Self> {
-        Self::new(original.len()).inspect(|copy| transfer(copy, original))
+    pub fn copy_of(original: &Buffer<'_>) -> Result<Self> {
+        Self::new(original.len()).inspect(|copy| transfer(copy.buffer(), original))
     }
-}
 
-impl std::ops::Deref for Staged {
-    type Target = Buffer;
-
-    fn deref(&self) -> &Buffer {
+    #[inline(always)]
+    pub fn buffer(&self) -> &Buffer<'_> {
         &self.buffer
     }
 }

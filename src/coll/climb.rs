@@ -139,7 +139,7 @@ impl Ladder {
 /// Memory that a team's reductions use again and again.
 #[derive(Default)]
 pub struct Scratch {
-    pub operands: Vec<Buffer>,
+    pub operands: Vec<Buffer<'static>>,
     pub partials: Stage,
     pub fragment: Stage,
 }

@@ -47,7 +47,13 @@ impl Fold {
     /// Sets `out` to the reduction of `members`. All are contiguous and at least as long as `out`, which
     /// may be one of them.
     #[inline(always)]
-    pub fn run(&self, reducer: &Reducer, members: &[Buffer], out: &Buffer, stage: &mut Stage) -> Result<()> {
+    pub fn run(
+        &self,
+        reducer: &Reducer,
+        members: &[Buffer<'_>],
+        out: &Buffer<'_>,
+        stage: &mut Stage,
+    ) -> Result<()> {
         if let [left, right] = members {
             combine(reducer, out, left, right);
             return Ok(());
@@ -58,13 +64,12 @@ impl Fold {
     fn run_steps(
         &self,
         reducer: &Reducer,
-        members: &[Buffer],
-        out: &Buffer,
+        members: &[Buffer<'_>],
+        out: &Buffer<'_>,
         stage: &mut Stage,
     ) -> Result<()> {
         let (len, piece) = (out.len(), whole(PIECE, reducer.unit()).min(out.len()));
-        // SAFETY: it is used only within this call.
-        let partials = address(&unsafe { stage.buffer(self.partials * piece) }?, 0);
+        let partials = address(&stage.buffer(self.partials * piece)?, 0);
         for at in (0..len).step_by(piece.max(1)) {
             let locate = |operand| match operand {
                 Operand::Member(index) => address(&members[index], len).wrapping_add(at),
@@ -88,14 +93,14 @@ impl Fold {
 
 /// [`Fold::run`] for two members.
 #[inline(always)]
-pub fn combine(reducer: &Reducer, out: &Buffer, left: &Buffer, right: &Buffer) {
+pub fn combine(reducer: &Reducer, out: &Buffer<'_>, left: &Buffer<'_>, right: &Buffer<'_>) {
     let len = out.len();
     // SAFETY: `address` has checked the lengths, and the buffers' makers vouch for the rest.
     unsafe { reducer.combine(address(out, len), address(left, len), address(right, len), len) };
 }
 
 #[inline(always)]
-fn address(buffer: &Buffer, len: usize) -> *mut u8 {
+fn address(buffer: &Buffer<'_>, len: usize) -> *mut u8 {
     buffer.as_contiguous().filter(|_| buffer.len() >= len).expect("an operand is contiguous and whole")
 }
 

@@ -12,7 +12,7 @@ use crate::datatype::{Buffer, Reducer};
 use crate::p2p::{Task, block_on, block_on_stores};
 
 /// A collective with all its arguments.
-pub trait Schedule: Send + Sync + 'static {
+pub trait Schedule: Send + Sync {
     /// What the members must say alike, on the rank `me` of one group.
     fn intent(&self, me: Rank) -> Intent;
 
@@ -67,12 +67,12 @@ impl Team {
 
     /// Starts a collective, which progress then finishes.
     #[inline(always)]
-    pub fn start(&self, schedule: impl Schedule) -> Task<Result<()>> {
+    pub fn start(&self, schedule: impl Schedule + 'static) -> Task<Result<()>> {
         self.background().start_here(schedule)
     }
 
     #[inline(always)]
-    fn start_here(self: &Arc<Self>, schedule: impl Schedule) -> Task<Result<()>> {
+    fn start_here(self: &Arc<Self>, schedule: impl Schedule + 'static) -> Task<Result<()>> {
         let (team, ticket) = (Arc::clone(self), self.ticket_for(schedule.intent(self.rank())));
         Task::spawn(async move {
             let mut turn = team.enter(ticket).await;
@@ -85,7 +85,10 @@ impl Team {
     }
 
     /// Gives a function that starts a collective. Ranks may start several of these in different orders.
-    pub fn prepare<S: Schedule>(&self, schedule: S) -> impl FnMut() -> Task<Result<()>> + Send + use<S> {
+    pub fn prepare<S: Schedule + 'static>(
+        &self,
+        schedule: S,
+    ) -> impl FnMut() -> Task<Result<()>> + Send + use<S> {
         let (team, schedule) = (self.private(), Arc::new(schedule));
         move || team.start_here(Arc::clone(&schedule))
     }
@@ -135,13 +138,13 @@ impl<S: Schedule> Schedule for Inner<S> {
 /// Declares each collective's arguments, and the method of [`Turn`] that says what they mean.
 /// After `or` stands the method that gives its one-round form, and after `as` its [`Intent`].
 macro_rules! schedules {
-    ($($name:ident { $($field:ident: $type:ty),* } => $method:ident($($argument:expr),*) $(or $short:ident)?, as |$me:pat_param| $intent:expr;)*) => {$(
+    ($($name:ident $(<$life:lifetime>)? { $($field:ident: $type:ty),* } => $method:ident($($argument:expr),*) $(or $short:ident)?, as |$me:pat_param| $intent:expr;)*) => {$(
         #[doc = concat!("The arguments of [`Turn::", stringify!($method), "`].")]
-        pub struct $name {
+        pub struct $name $(<$life>)? {
             $(pub $field: $type,)*
         }
 
-        impl Schedule for $name {
+        impl $(<$life>)? Schedule for $name $(<$life>)? {
             #[inline(always)]
             #[allow(unused_variables, reason = "an intent needs few of the arguments")]
             fn intent(&self, $me: Rank) -> Intent {
@@ -165,26 +168,26 @@ macro_rules! schedules {
 
 schedules! {
     Barrier {} => barrier() or short, as |_| Intent::of(Kind::Barrier);
-    Bcast { role: Role<Buffer, Buffer> } => broadcast(role) or short,
+    Bcast<'a> { role: Role<Buffer<'a>, Buffer<'a>> } => broadcast(role) or short,
         as |me| rooted(Kind::Bcast, role, me, |data| Some(data.len()), true);
-    Gather { role: Role<Blocks, Buffer>, even: bool } => gather(role, *even),
+    Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool } => gather(role, *even),
         as |me| rooted(Kind::Gather, role, me, Blocks::each, *even);
-    Scatter { role: Role<Blocks, Buffer>, fit: Fit } => scatter(role, *fit),
+    Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, fit: Fit } => scatter(role, *fit),
         as |me| rooted(Kind::Scatter, role, me, Blocks::each, *fit == Fit::Exact);
-    Allgather { mine: Option<Buffer>, blocks: Blocks } => allgather_blocks(mine.as_ref(), blocks) or short,
+    Allgather<'a> { mine: Option<Buffer<'a>>, blocks: Blocks<'a> } => allgather_blocks(mine.as_ref(), blocks) or short,
         as |_| sized(Kind::Allgather, blocks.each());
-    Alltoall { send: Option<Blocks>, receive: Blocks } => alltoall_blocks(send.as_ref(), receive) or short,
+    Alltoall<'a> { send: Option<Blocks<'a>>, receive: Blocks<'a> } => alltoall_blocks(send.as_ref(), receive) or short,
         as |_| sized(Kind::Alltoall, receive.each());
-    Reduce { role: Role<Buffer, Buffer>, reducer: Reducer } => reduce(role, reducer),
+    Reduce<'a> { role: Role<Buffer<'a>, Buffer<'a>>, reducer: Reducer } => reduce(role, reducer),
         as |me| rooted(Kind::Reduce, role, me, |result| Some(result.len()), true);
-    Allreduce { mine: Option<Buffer>, result: Buffer, reducer: Reducer } => allreduce(mine.as_ref(), result, reducer) or short,
+    Allreduce<'a> { mine: Option<Buffer<'a>>, result: Buffer<'a>, reducer: Reducer } => allreduce(mine.as_ref(), result, reducer) or short,
         as |_| sized(Kind::Allreduce, Some(result.len()));
-    ReduceScatter { all: Buffer, bounds: Vec<usize>, result: Option<Buffer>, reducer: Reducer }
+    ReduceScatter<'a> { all: Buffer<'a>, bounds: Vec<usize>, result: Option<Buffer<'a>>, reducer: Reducer }
         => reduce_scatter(all, bounds, result.as_ref(), reducer),
         as |_| sized(Kind::ReduceScatter, bounds.last().copied());
-    Scan { prefix: Prefix, mine: Buffer, result: Buffer, reducer: Reducer } => scan(*prefix, mine, result, reducer),
+    Scan<'a> { prefix: Prefix, mine: Buffer<'a>, result: Buffer<'a>, reducer: Reducer } => scan(*prefix, mine, result, reducer),
         as |_| sized(if *prefix == Prefix::Inclusive { Kind::Scan } else { Kind::Exscan }, Some(mine.len()));
-    NeighbourExchange { neighbours: Neighbours, send: Blocks, receive: Blocks }
+    NeighbourExchange<'a> { neighbours: Neighbours, send: Blocks<'a>, receive: Blocks<'a> }
         => neighbour_exchange(neighbours, send, receive), as |_| Intent::of(Kind::Neighbours);
 }
 
@@ -197,7 +200,7 @@ fn sized(kind: Kind, bytes: Option<usize>) -> Intent {
 #[inline(always)]
 fn rooted<R>(
     kind: Kind,
-    role: &Role<R, Buffer>,
+    role: &Role<R, Buffer<'_>>,
     me: Rank,
     at_root: impl Fn(&R) -> Option<usize>,
     even: bool,

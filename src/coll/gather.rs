@@ -18,7 +18,7 @@ use crate::job::tuning::Collective;
 impl Turn<'_> {
     /// Fills all `blocks` on all of this rank's own group. Without `mine`, its own block is in place.
     #[inline(always)]
-    pub(super) async fn share(&mut self, mine: Option<&Buffer>, blocks: &Blocks) -> Result<()> {
+    pub(super) async fn share(&mut self, mine: Option<&Buffer<'_>>, blocks: &Blocks<'_>) -> Result<()> {
         let (size, total) = (self.team.size(), blocks.total());
         let block = blocks.get(self.team.rank().index());
         // Its own block is best put in place piece by piece, as each is posted.
@@ -56,8 +56,8 @@ impl Turn<'_> {
     /// Fills the even `blocks`, which only the root has, from the group's `mine`. The root's is in place.
     pub(super) async fn local_gather(
         &mut self,
-        mine: &Buffer,
-        blocks: Option<&Blocks>,
+        mine: &Buffer<'_>,
+        blocks: Option<&Blocks<'_>>,
         root: Rank,
     ) -> Result<()> {
         let mut climb = self.climb(Work::moving(Collective::Gather, mine.len()).rooted(root));
@@ -76,11 +76,12 @@ impl Turn<'_> {
             Box::pin(network.gather(&leaves, &spans(network, &leaves), route.position)).await?;
         }
         match (blocks, &route.staged) {
-            (None, Some(all)) if route.holder == climb.me() => climb.wire.send(root, all).await?,
+            (None, Some(all)) if route.holder == climb.me() => climb.wire.send(root, all.buffer()).await?,
             (Some(blocks), _) if route.holder != root => {
-                let all = Staged::new(blocks.total())?;
-                climb.wire.receive(route.holder, &all).await?;
-                leaves.fill(0..all.len(), &all);
+                let staged = Staged::new(blocks.total())?;
+                let all = staged.buffer();
+                climb.wire.receive(route.holder, all).await?;
+                leaves.fill(0..all.len(), all);
             }
             _ => {}
         }
@@ -90,8 +91,8 @@ impl Turn<'_> {
     /// Fills the group's `mine` from the even `blocks`, which only the root has. The root's stays in place.
     pub(super) async fn local_scatter(
         &mut self,
-        blocks: Option<&Blocks>,
-        mine: &Buffer,
+        blocks: Option<&Blocks<'_>>,
+        mine: &Buffer<'_>,
         root: Rank,
     ) -> Result<()> {
         let mut climb = self.climb(Work::moving(Collective::Scatter, mine.len()).rooted(root));
@@ -100,11 +101,12 @@ impl Turn<'_> {
         let route = Route::new(&climb, network, root, mine.len())?;
         let leaves = route.leaves(&climb, mine, blocks);
         match (blocks, &route.staged) {
-            (None, Some(all)) if route.holder == climb.me() => climb.wire.receive(root, all).await?,
+            (None, Some(all)) if route.holder == climb.me() => climb.wire.receive(root, all.buffer()).await?,
             (Some(blocks), _) if route.holder != root => {
-                let all = Staged::new(blocks.total())?;
+                let staged = Staged::new(blocks.total())?;
+                let all = staged.buffer();
                 leaves.visit(0..all.len(), |at, block| transfer(&all.slice(at, block.len()), block));
-                climb.wire.send(route.holder, &all).await?;
+                climb.wire.send(route.holder, all).await?;
             }
             _ => {}
         }
@@ -155,13 +157,13 @@ impl Route {
     fn leaves<'a, 'c: 'a>(
         &'a self,
         climb: &Climb<'c>,
-        mine: &'a Buffer,
-        blocks: Option<&'a Blocks>,
+        mine: &'a Buffer<'a>,
+        blocks: Option<&'a Blocks<'a>>,
     ) -> Leaves<'a> {
         match blocks {
             Some(blocks) => climb.all_leaves(blocks),
             None => Leaves::Run {
-                run: self.staged.as_deref().unwrap_or(mine),
+                run: self.staged.as_ref().map_or(mine, Staged::buffer),
                 first: self.first,
                 each: mine.len(),
             },
@@ -195,7 +197,7 @@ fn longest(level: &Level, leaves: &Leaves<'_>) -> usize {
 
 impl<'c> Climb<'c> {
     #[inline(always)]
-    fn all_leaves<'a>(&self, blocks: &'a Blocks) -> Leaves<'a>
+    fn all_leaves<'a>(&self, blocks: &'a Blocks<'a>) -> Leaves<'a>
     where
         'c: 'a,
     {
@@ -210,23 +212,24 @@ impl<'c> Climb<'c> {
     /// An all-to-all of `each` bytes in which the nodes' leaders exchange for all.
     pub(super) async fn exchange_through_leaders(
         &mut self,
-        send: &Buffer,
-        receive: &Buffer,
+        send: &Buffer<'_>,
+        receive: &Buffer<'_>,
         each: usize,
     ) -> Result<()> {
         let (hierarchy, levels, network) = (&self.tree.hierarchy, self.ladder.levels(), self.network());
         let passing =
             network.map_or_else(|| self.subtree(), |network| network.leaves(network.me..network.me + 1));
         let (row, position) = (each * hierarchy.leaf_order().len(), hierarchy.position(self.me()));
-        let rows = Staged::new(passing.len() * row)?;
+        let staged = Staged::new(passing.len() * row)?;
+        let rows = staged.buffer();
         let (leaves, own) =
-            (Leaves::Run { run: &rows, first: passing.start, each: row }, (position - passing.start) * row);
+            (Leaves::Run { run: rows, first: passing.start, each: row }, (position - passing.start) * row);
         transfer(&rows.slice(own, row), send);
         for level in levels {
             self.collect(level, &leaves, Readers::One(0), None).await?;
         }
         if let Some(network) = network {
-            network.transpose(&rows, hierarchy.leaf_order(), each).await?;
+            network.transpose(rows, hierarchy.leaf_order(), each).await?;
         }
         for level in levels.iter().rev() {
             self.distribute(level, &leaves, 0, true).await?;
@@ -242,7 +245,7 @@ impl<'c> Climb<'c> {
         level: &Level,
         leaves: &Leaves<'_>,
         readers: Readers,
-        unplaced: Option<&Buffer>,
+        unplaced: Option<&Buffer<'_>>,
     ) -> Result<()> {
         let (crew, fragment) = (&mut self.crews[level.crew], self.choice.fragment);
         for index in 0..pieces(longest(level, leaves), fragment) {

@@ -18,8 +18,8 @@ impl Turn<'_> {
     pub async fn neighbour_exchange(
         &mut self,
         neighbours: &Neighbours,
-        send: &Blocks,
-        receive: &Blocks,
+        send: &Blocks<'_>,
+        receive: &Blocks<'_>,
     ) -> Result<()> {
         let Neighbours { sources, destinations, cartesian } = neighbours;
         let sends: Vec<_> =

@@ -25,7 +25,7 @@ pub enum Role<R, M> {
 }
 
 /// The blocks of `count` ranks, each with its rank.
-fn ranked(blocks: &Blocks, count: usize) -> impl Iterator<Item = (Rank, Buffer)> {
+fn ranked<'a>(blocks: &Blocks<'a>, count: usize) -> impl Iterator<Item = (Rank, Buffer<'a>)> {
     (0..count).map(|index| (Rank::at(index), blocks.get(index)))
 }
 
@@ -61,7 +61,7 @@ impl Turn<'_> {
 
     /// Copies the root's buffer to the members'.
     #[inline(always)]
-    pub async fn broadcast(&mut self, role: &Role<Buffer, Buffer>) -> Result<()> {
+    pub async fn broadcast(&mut self, role: &Role<Buffer<'_>, Buffer<'_>>) -> Result<()> {
         let (data, root) = match role {
             Role::Root(data, _) if !self.inter() => (data, self.team.rank()),
             Role::Member(root, data) if !self.inter() => (data, *root),
@@ -70,7 +70,7 @@ impl Turn<'_> {
         self.local_bcast(data, root).await
     }
 
-    async fn inter_broadcast(&mut self, role: &Role<Buffer, Buffer>) -> Result<()> {
+    async fn inter_broadcast(&mut self, role: &Role<Buffer<'_>, Buffer<'_>>) -> Result<()> {
         let wire = self.across();
         match role {
             Role::Root(data, _) => wire.send(LEADER, data).await,
@@ -83,7 +83,7 @@ impl Turn<'_> {
     }
 
     /// Gives this rank's own group what its leader has `received` from the other, or else an error.
-    async fn pass_on(&mut self, received: Result<()>, data: &Buffer) -> Result<()> {
+    async fn pass_on(&mut self, received: Result<()>, data: &Buffer<'_>) -> Result<()> {
         match received {
             Ok(()) => self.local_bcast(data, LEADER).await,
             Err(error) => self.fail_pulled(Work::moving(Collective::Bcast, data.len()), error).await,
@@ -91,7 +91,7 @@ impl Turn<'_> {
     }
 
     /// Sets the root's buffer to the reduction of the members'.
-    pub async fn reduce(&mut self, role: &Role<Buffer, Buffer>, reducer: &Reducer) -> Result<()> {
+    pub async fn reduce(&mut self, role: &Role<Buffer<'_>, Buffer<'_>>, reducer: &Reducer) -> Result<()> {
         if self.inter() {
             return Box::pin(self.inter_reduce(role, reducer)).await;
         }
@@ -108,13 +108,13 @@ impl Turn<'_> {
         }
     }
 
-    async fn inter_reduce(&mut self, role: &Role<Buffer, Buffer>, reducer: &Reducer) -> Result<()> {
+    async fn inter_reduce(&mut self, role: &Role<Buffer<'_>, Buffer<'_>>, reducer: &Reducer) -> Result<()> {
         let wire = self.across();
         match role {
             Role::Root(result, _) => wire.receive(LEADER, result).await?,
             Role::Member(root, mine) => {
                 if let Some(ours) = self.reduce_to_leader(mine, reducer).await? {
-                    wire.send(*root, &ours).await?;
+                    wire.send(*root, ours.buffer()).await?;
                 }
             }
             Role::Bystander => {}
@@ -123,19 +123,24 @@ impl Turn<'_> {
     }
 
     /// The reduction over this rank's own group, on its leader.
-    async fn reduce_to_leader(&mut self, mine: &Buffer, reducer: &Reducer) -> Result<Option<Staged>> {
+    async fn reduce_to_leader(&mut self, mine: &Buffer<'_>, reducer: &Reducer) -> Result<Option<Staged>> {
         let ours = self.leads().then(|| Staged::copy_of(mine)).transpose()?;
         if self.team.size() > 1 {
-            self.local_reduce(mine, ours.as_deref(), reducer, LEADER).await?;
+            self.local_reduce(mine, ours.as_ref().map(Staged::buffer), reducer, LEADER).await?;
         }
         Ok(ours)
     }
 
     /// Gives the leader's `theirs` the reduction of the remote group's `mine`.
-    async fn swap_reductions(&mut self, mine: &Buffer, theirs: &Buffer, reducer: &Reducer) -> Result<()> {
+    async fn swap_reductions(
+        &mut self,
+        mine: &Buffer<'_>,
+        theirs: &Buffer<'_>,
+        reducer: &Reducer,
+    ) -> Result<()> {
         let wire = self.across();
         match self.reduce_to_leader(mine, reducer).await? {
-            Some(ours) => wire.swap(Some((LEADER, &ours)), Some((LEADER, theirs))).await,
+            Some(ours) => wire.swap(Some((LEADER, ours.buffer())), Some((LEADER, theirs))).await,
             None => Ok(()),
         }
     }
@@ -144,8 +149,8 @@ impl Turn<'_> {
     #[inline(always)]
     pub async fn allreduce(
         &mut self,
-        mine: Option<&Buffer>,
-        result: &Buffer,
+        mine: Option<&Buffer<'_>>,
+        result: &Buffer<'_>,
         reducer: &Reducer,
     ) -> Result<()> {
         if !self.inter() {
@@ -162,33 +167,34 @@ impl Turn<'_> {
     /// they go to the start of `all`.
     pub async fn reduce_scatter(
         &mut self,
-        all: &Buffer,
+        all: &Buffer<'_>,
         bounds: &[usize],
-        result: Option<&Buffer>,
+        result: Option<&Buffer<'_>>,
         reducer: &Reducer,
     ) -> Result<()> {
-        let block = |all: &Buffer, rank: usize| part(all, bounds[rank]..bounds[rank + 1]);
+        let block = |all, rank: usize| part(all, bounds[rank]..bounds[rank + 1]);
         let staged =
             result.is_none().then(|| Staged::new(block(all, self.team.rank().index()).len())).transpose()?;
-        let Some(result) = result.or(staged.as_deref()) else { return Ok(()) };
+        let Some(result) = result.or(staged.as_ref().map(Staged::buffer)) else { return Ok(()) };
         if self.inter() {
             let (theirs, leads) = (Staged::new(if self.leads() { all.len() } else { 0 })?, self.leads());
-            self.swap_reductions(all, &theirs, reducer).await?;
+            self.swap_reductions(all, theirs.buffer(), reducer).await?;
             let receivers = (0..self.team.size()).filter(|_| leads);
-            let sends: Vec<_> = receivers.map(|rank| (Rank::at(rank), block(&theirs, rank))).collect();
+            let sends: Vec<_> =
+                receivers.map(|rank| (Rank::at(rank), block(theirs.buffer(), rank))).collect();
             self.within().exchange(sends, [(LEADER, result.clone())], Fit::Exact).await?;
         } else if self.team.size() == 1 {
             transfer(result, all);
         } else {
             self.local_reduce_scatter(all, bounds, result, reducer).await?;
         }
-        staged.inspect(|staged| transfer(all, staged));
+        staged.as_ref().inspect(|staged| transfer(all, staged.buffer()));
         Ok(())
     }
 
     /// Fills each of the root's blocks from a member. Unless all know the blocks to be `even`, each
     /// goes straight to the root.
-    pub async fn gather(&mut self, role: &Role<Blocks, Buffer>, even: bool) -> Result<()> {
+    pub async fn gather(&mut self, role: &Role<Blocks<'_>, Buffer<'_>>, even: bool) -> Result<()> {
         let (me, partners) = (self.team.rank(), self.partners());
         let (inter, climbs) = (self.inter(), even && !self.inter() && partners > 1);
         match role {
@@ -210,7 +216,7 @@ impl Turn<'_> {
 
     /// Fills each member's buffer from one of the root's blocks. Unless all know the blocks to be even, and so
     /// to `fit` exactly, each comes straight from the root.
-    pub async fn scatter(&mut self, role: &Role<Blocks, Buffer>, fit: Fit) -> Result<()> {
+    pub async fn scatter(&mut self, role: &Role<Blocks<'_>, Buffer<'_>>, fit: Fit) -> Result<()> {
         let (me, partners) = (self.team.rank(), self.partners());
         let (inter, climbs) = (self.inter(), fit == Fit::Exact && !self.inter() && partners > 1);
         match role {
@@ -232,14 +238,14 @@ impl Turn<'_> {
 
     /// Fills each of every rank's blocks from a rank's `mine`. Without that, its own block is in place.
     #[inline(always)]
-    pub async fn allgather_blocks(&mut self, mine: Option<&Buffer>, blocks: &Blocks) -> Result<()> {
+    pub async fn allgather_blocks(&mut self, mine: Option<&Buffer<'_>>, blocks: &Blocks<'_>) -> Result<()> {
         match mine {
             Some(mine) if self.inter() => Box::pin(self.inter_allgather(mine, blocks)).await,
             _ => self.share(mine, blocks).await,
         }
     }
 
-    async fn inter_allgather(&mut self, mine: &Buffer, blocks: &Blocks) -> Result<()> {
+    async fn inter_allgather(&mut self, mine: &Buffer<'_>, blocks: &Blocks<'_>) -> Result<()> {
         let receives: Vec<_> = ranked(blocks, if self.leads() { self.partners() } else { 0 }).collect();
         let gathered = self.across().exchange([(LEADER, mine.clone())], receives, blocks.fit()).await;
         let order: Vec<_> = (0..self.partners()).map(Rank::at).collect();
@@ -251,17 +257,17 @@ impl Turn<'_> {
     }
 
     /// [`Self::allgather_blocks`] into equal parts of one buffer.
-    pub async fn allgather(&mut self, mine: Option<&Buffer>, all: &Buffer) -> Result<()> {
+    pub async fn allgather(&mut self, mine: Option<&Buffer<'_>>, all: &Buffer<'_>) -> Result<()> {
         self.allgather_blocks(mine, &Blocks::split(all, self.partners())).await
     }
 
     /// [`Self::allgather`] within this rank's own group.
-    pub async fn local_allgather(&mut self, mine: Option<&Buffer>, all: &Buffer) -> Result<()> {
+    pub async fn local_allgather(&mut self, mine: Option<&Buffer<'_>>, all: &Buffer<'_>) -> Result<()> {
         self.share(mine, &Blocks::split(all, self.team.size())).await
     }
 
     /// Sends each rank one of the equal parts of `send`, and fills those of `receive`. Without `send`, in place.
-    pub async fn alltoall(&mut self, send: Option<&Buffer>, receive: &Buffer) -> Result<()> {
+    pub async fn alltoall(&mut self, send: Option<&Buffer<'_>>, receive: &Buffer<'_>) -> Result<()> {
         let split = |all| Blocks::split(all, self.partners());
         let (send, receive) = (send.map(split), split(receive));
         self.alltoall_blocks(send.as_ref(), &receive).await
@@ -270,7 +276,7 @@ impl Turn<'_> {
     /// Sends each rank a block, and fills a block from each. Without `send`, in place. The blocks are
     /// even on all ranks or on none.
     #[inline(always)]
-    pub async fn alltoall_blocks(&mut self, send: Option<&Blocks>, receive: &Blocks) -> Result<()> {
+    pub async fn alltoall_blocks(&mut self, send: Option<&Blocks<'_>>, receive: &Blocks<'_>) -> Result<()> {
         let (Blocks::Even { all, each }, false) = (receive, self.inter()) else {
             return Box::pin(self.alltoall_by_messages(send, receive)).await;
         };
@@ -284,7 +290,7 @@ impl Turn<'_> {
         self.local_alltoall(send, all, *each).await
     }
 
-    async fn alltoall_by_messages(&mut self, send: Option<&Blocks>, receive: &Blocks) -> Result<()> {
+    async fn alltoall_by_messages(&mut self, send: Option<&Blocks<'_>>, receive: &Blocks<'_>) -> Result<()> {
         let partners = self.partners();
         if let Some(send) = send.filter(|_| self.inter()) {
             let (sends, receives) =

@@ -37,7 +37,7 @@ struct Exposure {
 
 impl Exposure {
     /// Fills a buffer from byte `at` on, and says whether it could.
-    fn read(self, at: usize, into: &Buffer) -> bool {
+    fn read(self, at: usize, into: &Buffer<'_>) -> bool {
         let Some(to) = into.as_contiguous().filter(|_| at + into.len() <= self.len) else { return false };
         if self.address == 0 || engine().job().settings.no_kernel_copy {
             return false;
@@ -83,11 +83,11 @@ impl Turn<'_> {
     /// Runs an operation by single copies if tuning asks for that, and says whether it is done. This rank
     /// offers `source`. For each other rank, `wanted` gives an offset in its source and the buffer to fill.
     #[inline(always)]
-    pub(super) async fn pulled(
+    pub(super) async fn pulled<'b>(
         &mut self,
         work: Work,
-        source: Option<&Buffer>,
-        wanted: impl Fn(Rank) -> Option<(usize, Buffer)> + Send + Sync,
+        source: Option<&Buffer<'_>>,
+        wanted: impl Fn(Rank) -> Option<(usize, Buffer<'b>)> + Send + Sync,
     ) -> Result<bool> {
         if self.choice(work).algorithm != Algorithm::SingleCopy || self.team.size() == 1 {
             return Ok(false);
@@ -104,11 +104,11 @@ impl Turn<'_> {
         }
     }
 
-    async fn pull(
+    async fn pull<'b>(
         &mut self,
         work: Work,
-        source: Option<&Buffer>,
-        wanted: &(dyn Fn(Rank) -> Option<(usize, Buffer)> + Sync),
+        source: Option<&Buffer<'_>>,
+        wanted: &(dyn Fn(Rank) -> Option<(usize, Buffer<'b>)> + Sync),
     ) -> Result<bool> {
         let mut climb = self.climb(work);
         climb.start().await?;

@@ -16,8 +16,8 @@ impl Turn<'_> {
     #[inline(always)]
     pub(super) async fn local_allreduce(
         &mut self,
-        mine: Option<&Buffer>,
-        result: &Buffer,
+        mine: Option<&Buffer<'_>>,
+        result: &Buffer<'_>,
         reducer: &Reducer,
     ) -> Result<()> {
         if self.team.size() == 1 {
@@ -33,8 +33,8 @@ impl Turn<'_> {
     /// Sets `result`, which only the root has, to the reduction of the group's `mine`. They may be one buffer.
     pub(super) async fn local_reduce(
         &mut self,
-        mine: &Buffer,
-        result: Option<&Buffer>,
+        mine: &Buffer<'_>,
+        result: Option<&Buffer<'_>>,
         reducer: &Reducer,
         root: Rank,
     ) -> Result<()> {
@@ -46,13 +46,13 @@ impl Turn<'_> {
         // The result appears on the top rung, in the root's part of the machine, and is then sent on.
         let holder = climb.ladder.holder(position);
         let held = (holder == me && me != root).then(|| Staged::new(len)).transpose()?;
-        let out = held.as_deref().or(result).filter(|_| holder == me);
+        let out = held.as_ref().map(Staged::buffer).or(result).filter(|_| holder == me);
         match climb.ladder.leaders() {
             None => climb.ascend_all(mine, out, target, reducer).await?,
             Some(_) => Box::pin(climb.reduce_across(mine, out, Some(position), reducer)).await?,
         }
         match (&held, result) {
-            (Some(held), _) => climb.wire.send(root, held).await?,
+            (Some(held), _) => climb.wire.send(root, held.buffer()).await?,
             (None, Some(result)) if holder != me => climb.wire.receive(holder, result).await?,
             _ => {}
         }
@@ -63,9 +63,9 @@ impl Turn<'_> {
     /// `result` does not overlap `all`.
     pub(super) async fn local_reduce_scatter(
         &mut self,
-        all: &Buffer,
+        all: &Buffer<'_>,
         bounds: &[usize],
-        result: &Buffer,
+        result: &Buffer<'_>,
         reducer: &Reducer,
     ) -> Result<()> {
         let work = Work::reducing(Collective::ReduceScatter, all.len(), reducer);
@@ -76,8 +76,8 @@ impl Turn<'_> {
         let block = |rank: Rank| bounds[rank.index()]..bounds[rank.index() + 1];
         let Some(level) = climb.ladder.flat() else {
             let reduced = Staged::new(all.len())?;
-            climb.allreduce(all, &reduced, reducer).await?;
-            transfer(result, &part(&reduced, block(climb.me())));
+            climb.allreduce(all, reduced.buffer(), reducer).await?;
+            transfer(result, &part(reduced.buffer(), block(climb.me())));
             return climb.end().await;
         };
         let longest = level.rung.members.iter().map(|&rank| block(rank).len()).max().unwrap_or(0);
@@ -88,7 +88,7 @@ impl Turn<'_> {
                 let block = part(all, block(level.rung.members[member]));
                 part(&block, piece(block.len(), cell, index))
             };
-            let mine = own.slice(0, share(me).len());
+            let mine = own.buffer().slice(0, share(me).len());
             transfer(&mine, &share(me));
             climb.reduce_shares(level, cell, share, &mine, &mine, reducer).await?;
             transfer(&part(result, piece(result.len(), cell, index)), &mine);
@@ -100,7 +100,7 @@ impl Turn<'_> {
 impl Climb<'_> {
     /// Each fragment goes down while the next comes up, so that all levels work at once.
     #[inline(always)]
-    async fn allreduce(&mut self, mine: &Buffer, result: &Buffer, reducer: &Reducer) -> Result<()> {
+    async fn allreduce(&mut self, mine: &Buffer<'_>, result: &Buffer<'_>, reducer: &Reducer) -> Result<()> {
         if self.ladder.leaders().is_some() {
             return Box::pin(self.allreduce_across(mine, result, reducer)).await;
         }
@@ -124,7 +124,12 @@ impl Climb<'_> {
         Ok(())
     }
 
-    async fn allreduce_across(&mut self, mine: &Buffer, result: &Buffer, reducer: &Reducer) -> Result<()> {
+    async fn allreduce_across(
+        &mut self,
+        mine: &Buffer<'_>,
+        result: &Buffer<'_>,
+        reducer: &Reducer,
+    ) -> Result<()> {
         self.reduce_across(mine, Some(result), None, reducer).await?;
         self.descend_all(result, result.len()).await
     }
@@ -132,8 +137,8 @@ impl Climb<'_> {
     /// Reduces within each node, and then among their leaders: for all of them, or for that of the leaf at `root`.
     async fn reduce_across(
         &mut self,
-        mine: &Buffer,
-        result: Option<&Buffer>,
+        mine: &Buffer<'_>,
+        result: Option<&Buffer<'_>>,
         root: Option<usize>,
         reducer: &Reducer,
     ) -> Result<()> {
@@ -142,7 +147,7 @@ impl Climb<'_> {
         };
         let direct = result.filter(|result| result.as_contiguous().is_some());
         let staged = Staged::new(if direct.is_some() { 0 } else { mine.len() })?;
-        let out = direct.unwrap_or(&staged);
+        let out = direct.unwrap_or(staged.buffer());
         let mut ours = out;
         if !self.ladder.levels().is_empty() {
             self.ascend_all(mine, Some(out), Readers::One(0), reducer).await?;
@@ -163,8 +168,8 @@ impl Climb<'_> {
     #[inline(always)]
     async fn ascend_all(
         &mut self,
-        mine: &Buffer,
-        out: Option<&Buffer>,
+        mine: &Buffer<'_>,
+        out: Option<&Buffer<'_>>,
         readers: Readers,
         reducer: &Reducer,
     ) -> Result<()> {
@@ -182,13 +187,14 @@ impl Climb<'_> {
     #[inline(always)]
     async fn ascend(
         &mut self,
-        mut mine: Buffer,
-        out: Option<Buffer>,
+        mut mine: Buffer<'_>,
+        out: Option<Buffer<'_>>,
         readers: Readers,
         reducer: &Reducer,
     ) -> Result<()> {
         // SAFETY: only this function uses that stage, and for one fragment at a time.
-        let mut stage = |len| unsafe { self.scratch.fragment.buffer(len) };
+        let mut stage =
+            |len| unsafe { self.scratch.fragment.buffer(len).map(|stage| stage.detach().clone()) };
         if mine.as_contiguous().is_none() {
             mine = stage(mine.len()).inspect(|packed| transfer(packed, &mine))?;
         }
@@ -214,8 +220,8 @@ impl Climb<'_> {
     async fn reduce_direct(
         &mut self,
         level: &Level,
-        mine: &Buffer,
-        out: &Buffer,
+        mine: &Buffer<'_>,
+        out: &Buffer<'_>,
         readers: Readers,
         reducer: &Reducer,
     ) -> Result<()> {
@@ -225,6 +231,8 @@ impl Climb<'_> {
         }
         if readers.include(crew.me()) {
             scratch.operands.clear();
+            // SAFETY: the operands are used only in this round.
+            let mine = unsafe { mine.detach() };
             for member in 0..crew.members().len() {
                 let operand =
                     if member == crew.me() { mine.clone() } else { crew.take(member, mine.len()).await? };

@@ -20,29 +20,30 @@ impl Turn<'_> {
     pub async fn scan(
         &mut self,
         prefix: Prefix,
-        mine: &Buffer,
-        result: &Buffer,
+        mine: &Buffer<'_>,
+        result: &Buffer<'_>,
         reducer: &Reducer,
     ) -> Result<()> {
         let (wire, me, size) = (self.within(), self.team.rank().index(), self.team.size());
         // The reduction over the `distance` ranks up to this one, and over those before them.
         let (partial, earlier) = (Staged::copy_of(mine)?, Staged::new(mine.len())?);
+        let (partial, earlier) = (partial.buffer(), earlier.buffer());
         for distance in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&distance| distance < size) {
-            let to = (me + distance < size).then(|| (Rank::at(me + distance), &*partial));
-            let from = me.checked_sub(distance).map(|from| (Rank::at(from), &*earlier));
+            let to = (me + distance < size).then(|| (Rank::at(me + distance), partial));
+            let from = me.checked_sub(distance).map(|from| (Rank::at(from), earlier));
             wire.swap(to, from).await?;
             if from.is_none() {
                 continue;
             }
             match prefix {
-                Prefix::Exclusive if distance == 1 => transfer(result, &earlier),
-                Prefix::Exclusive => reducer.accumulate(&earlier, result),
+                Prefix::Exclusive if distance == 1 => transfer(result, earlier),
+                Prefix::Exclusive => reducer.accumulate(earlier, result),
                 Prefix::Inclusive => {}
             }
-            reducer.accumulate(&earlier, &partial);
+            reducer.accumulate(earlier, partial);
         }
         if prefix == Prefix::Inclusive {
-            transfer(result, &partial);
+            transfer(result, partial);
         }
         Ok(())
     }

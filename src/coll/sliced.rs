@@ -31,8 +31,8 @@ impl<'a> Climb<'a> {
         &mut self,
         level: &Level,
         slice: usize,
-        mine: &Buffer,
-        out: &Buffer,
+        mine: &Buffer<'_>,
+        out: &Buffer<'_>,
         readers: Readers,
         reducer: &Reducer,
     ) -> Result<()> {
@@ -65,16 +65,18 @@ impl<'a> Climb<'a> {
     }
 
     /// One round: deals each member its `share`, and reduces `own` with what the others deal into `out`.
-    pub(super) async fn reduce_shares(
+    pub(super) async fn reduce_shares<'b>(
         &mut self,
         level: &Level,
         cell: usize,
-        share: impl Fn(usize) -> Buffer + Send + Sync,
-        own: &Buffer,
-        out: &Buffer,
+        share: impl Fn(usize) -> Buffer<'b> + Send + Sync,
+        own: &Buffer<'_>,
+        out: &Buffer<'_>,
         reducer: &Reducer,
     ) -> Result<()> {
         let (crew, scratch) = (&mut self.crews[level.crew], &mut *self.scratch);
+        // SAFETY: the operands are used only in this round.
+        let own = unsafe { own.detach() };
         crew.deal(cell, |member, sheet| sheet.put(0, &share(member))).await?;
         scratch.operands.clear();
         for member in 0..crew.members().len() {
@@ -91,14 +93,16 @@ impl<'a> Climb<'a> {
     async fn reduce_part(
         &mut self,
         level: &Level,
-        mine: &Buffer,
+        mine: &Buffer<'_>,
         at: usize,
-        out: &Buffer,
+        out: &Buffer<'_>,
         reducer: &Reducer,
     ) -> Result<()> {
         let (crew, scratch) = (&mut self.crews[level.crew], &mut *self.scratch);
         crew.post(Readers::All, mine.len(), |sheet| sheet.put(0, mine)).await?;
         if !out.is_empty() {
+            // SAFETY: the operands are used only in this round.
+            let mine = unsafe { mine.detach() };
             scratch.operands.clear();
             for member in 0..crew.members().len() {
                 let all =
@@ -126,15 +130,16 @@ impl<'a> Climb<'a> {
         &mut self,
         level: &Level,
         slice: usize,
-        mine: &Buffer,
-        result: &Buffer,
+        mine: &Buffer<'_>,
+        result: &Buffer<'_>,
         reducer: &Reducer,
     ) -> Result<()> {
         let (crew, scratch) = (&mut self.crews[level.crew], &mut *self.scratch);
         let (me, members, len) = (crew.me(), crew.members().len(), result.len());
         let of = |buffer, round: usize, member| part(buffer, piece(len, slice, round * members + member));
         let (fragment, staged) = (slice * members, Staged::new(slice)?);
-        let mut reduced = Buffer::empty();
+        // SAFETY: the operands are used only in their round.
+        let (staged, mut reduced) = (unsafe { staged.buffer().detach() }, Buffer::empty());
         for round in 0..=pieces(len, fragment) {
             count(Counter::SlicedFragments);
             crew.post(Readers::All, fragment, |sheet| {

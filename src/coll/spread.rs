@@ -38,7 +38,7 @@ impl Turn<'_> {
 
     /// Copies the root's `data` to all of this rank's own group.
     #[inline(always)]
-    pub async fn local_bcast(&mut self, data: &Buffer, root: Rank) -> Result<()> {
+    pub async fn local_bcast(&mut self, data: &Buffer<'_>, root: Rank) -> Result<()> {
         let work = Work::moving(Collective::Bcast, data.len()).rooted(root);
         if self.pulled(work, Some(data), |rank| (rank == root).then(|| (0, data.clone()))).await? {
             return Ok(());

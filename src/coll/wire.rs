@@ -55,11 +55,11 @@ impl<'a> Wire<'a> {
         self
     }
 
-    pub fn isend(&self, to: Rank, data: &Buffer) -> Request {
+    pub fn isend(&self, to: Rank, data: &Buffer<'static>) -> Request {
         p2p::isend(self.group.peer(to), self.envelope, data, Mode::Standard)
     }
 
-    pub fn irecv(&self, from: Rank, data: &Buffer) -> Request {
+    pub fn irecv(&self, from: Rank, data: &Buffer<'static>) -> Request {
         let Envelope { context, tag, .. } = self.envelope;
         p2p::irecv(Pattern { context, source: Some(from), tag: Some(tag) }, data)
     }
@@ -100,32 +100,43 @@ impl<'a> Wire<'a> {
         Ok(status)
     }
 
-    pub async fn send(&self, to: Rank, data: &Buffer) -> Result<()> {
+    pub async fn send(&self, to: Rank, data: &Buffer<'_>) -> Result<()> {
         self.swap(Some((to, data)), None).await
     }
 
     /// Receives exactly as many bytes as `data` has.
-    pub async fn receive(&self, from: Rank, data: &Buffer) -> Result<()> {
+    pub async fn receive(&self, from: Rank, data: &Buffer<'_>) -> Result<()> {
         self.swap(None, Some((from, data))).await
     }
 
     /// Sends and receives at once.
-    pub async fn swap(&self, send: Option<(Rank, &Buffer)>, receive: Option<(Rank, &Buffer)>) -> Result<()> {
-        let sending = send.map(|(to, data)| (to, self.isend(to, data)));
-        let receiving = receive.map(|(from, data)| (from, data.len(), self.irecv(from, data)));
+    pub async fn swap(
+        &self,
+        send: Option<(Rank, &Buffer<'_>)>,
+        receive: Option<(Rank, &Buffer<'_>)>,
+    ) -> Result<()> {
+        // SAFETY: `complete_all` waits for the transfer.
+        let sending = send.map(|(to, data)| (to, self.isend(to, unsafe { data.detach() })));
+        // SAFETY: likewise.
+        let receiving =
+            receive.map(|(from, data)| (from, data.len(), self.irecv(from, unsafe { data.detach() })));
         self.complete_all(sending, receiving, Fit::Exact).await
     }
 
     /// Starts all these transfers, and waits for all.
-    pub async fn exchange(
+    pub async fn exchange<'b>(
         &self,
-        sends: impl IntoIterator<Item = (Rank, Buffer)>,
-        receives: impl IntoIterator<Item = (Rank, Buffer)>,
+        sends: impl IntoIterator<Item = (Rank, Buffer<'b>)>,
+        receives: impl IntoIterator<Item = (Rank, Buffer<'b>)>,
         fit: Fit,
     ) -> Result<()> {
-        let receiving: Vec<_> =
-            receives.into_iter().map(|(from, data)| (from, data.len(), self.irecv(from, &data))).collect();
-        let sending: Vec<_> = sends.into_iter().map(|(to, data)| (to, self.isend(to, &data))).collect();
+        // SAFETY: `complete_all` waits for each transfer.
+        let receive =
+            |(from, data): (Rank, Buffer<'_>)| (from, data.len(), self.irecv(from, unsafe { data.detach() }));
+        // SAFETY: likewise.
+        let send = |(to, data): (Rank, Buffer<'_>)| (to, self.isend(to, unsafe { data.detach() }));
+        let receiving: Vec<_> = receives.into_iter().map(receive).collect();
+        let sending: Vec<_> = sends.into_iter().map(send).collect();
         self.complete_all(sending, receiving, fit).await
     }
 

@@ -1,7 +1,4 @@
 //! Plain values sent between the members of a communicator in the making.
-//!
-//! All of this layer's `unsafe` is here. Each function lends the engine memory that its own future
-//! owns or borrows, and returns only when the engine is done with it.
 
 use bytemuck::Pod;
 use serde::Serialize;
@@ -40,19 +37,9 @@ pub fn either(a: Context, b: Context) -> Context {
     std::cmp::min_by_key(a, b, |&context| bytemuck::cast::<_, u64>(context))
 }
 
-fn readable<T: Pod>(values: &[T]) -> Buffer {
-    // SAFETY: the callers only send from it, and keep the borrow until that is over.
-    unsafe { Buffer::bytes(values.as_ptr().cast_mut().cast(), size_of_val(values)) }
-}
-
-fn writable<T: Pod>(values: &mut [T]) -> Buffer {
-    // SAFETY: any bytes are a `T`, and the callers keep the borrow until the transfer is over.
-    unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
-}
-
 /// Gives every member of this process's own group the root's values.
 pub async fn bcast<T: Pod>(turn: &mut Turn<'_>, values: &mut [T], root: Rank) -> Result<()> {
-    turn.local_bcast(&writable(values), root).await
+    turn.local_bcast(&Buffer::of_mut(values), root).await
 }
 
 /// Gives every member of this process's own group the value that the root alone has.
@@ -75,23 +62,23 @@ fn decoded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 /// Collects a value from each of the `size` members; on an intercommunicator, of the remote side.
 pub async fn allgather<T: Pod>(turn: &mut Turn<'_>, mine: T, size: usize) -> Result<Vec<T>> {
-    let (mine, mut all) = ([mine], vec![T::zeroed(); size]);
-    let blocks = Blocks::split(&writable(&mut all), size);
-    turn.perform(&Allgather { mine: Some(readable(&mine)), blocks }).await?;
+    let (mut mine, mut all) = ([mine], vec![T::zeroed(); size]);
+    let blocks = Blocks::split(&Buffer::of_mut(&mut all), size);
+    turn.perform(&Allgather { mine: Some(Buffer::of_mut(&mut mine)), blocks }).await?;
     Ok(all)
 }
 
 /// Collects a value from each of the `size` members of an intercommunicator's own side.
 pub async fn local_allgather<T: Pod>(turn: &mut Turn<'_>, mine: T, size: usize) -> Result<Vec<T>> {
-    let (mine, mut all) = ([mine], vec![T::zeroed(); size]);
-    turn.local_allgather(Some(&readable(&mine)), &writable(&mut all)).await?;
+    let (mut mine, mut all) = ([mine], vec![T::zeroed(); size]);
+    turn.local_allgather(Some(&Buffer::of_mut(&mut mine)), &Buffer::of_mut(&mut all)).await?;
     Ok(all)
 }
 
 /// Gives each member its value, and collects one from each.
 pub async fn alltoall<T: Pod>(turn: &mut Turn<'_>, values: &[T]) -> Result<Vec<T>> {
-    let mut received = values.to_vec();
-    turn.alltoall(Some(&readable(values)), &writable(&mut received)).await?;
+    let (mut sent, mut received) = (values.to_vec(), values.to_vec());
+    turn.alltoall(Some(&Buffer::of_mut(&mut sent)), &Buffer::of_mut(&mut received)).await?;
     Ok(received)
 }
 
@@ -128,11 +115,18 @@ impl Channel {
         let mut requests = Vec::with_capacity(sends.len() + receives.len());
         for (source, values) in receives {
             let pattern = Pattern { context, source: Some(*source), tag: Some(tag) };
-            requests.push(p2p::irecv(pattern, &writable(values)));
+            // SAFETY: the request is awaited below.
+            requests.push(p2p::irecv(pattern, &unsafe { Buffer::of_mut(values).detach().clone() }));
         }
         for &(to, values) in sends {
             let envelope = Envelope { context, source: me, tag };
-            requests.push(p2p::isend(to, envelope, &readable(values), Mode::Standard));
+            // SAFETY: likewise, and a send only reads.
+            requests.push(p2p::isend(
+                to,
+                envelope,
+                &unsafe { Buffer::of(values).detach().clone() },
+                Mode::Standard,
+            ));
         }
         let mut outcome = Ok(());
         for request in requests {

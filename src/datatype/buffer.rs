@@ -1,8 +1,11 @@
 //! A user's buffer, seen as a string of packed bytes.
 
+use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
+
+use bytemuck::Pod;
 
 use super::Datatype;
 use super::pack::transfer;
@@ -17,31 +20,35 @@ const LOWEST_ADDRESS: isize = 4096;
 /// The size of a piece on the stack, where data must pass through packed form.
 pub(super) const STAGE_BYTES: usize = 4096;
 
-/// An address, a count and a datatype. It does not own the memory, and outlives a freed datatype.
+/// An address, a count and a datatype. It borrows the memory for `'a`, and outlives a freed datatype.
+///
+/// Like a `&'a [Cell<u8>]`, it may be cloned and sliced, and each copy may write. Whatever keeps a buffer
+/// beyond a call, as a request does, asks for a `Buffer<'static>`, which [`Self::detach`] gives.
 #[derive(Clone, Debug)]
-pub struct Buffer {
+pub struct Buffer<'a> {
     base: *mut u8,
     len: usize,
     /// `None` if the packed bytes are the `len` bytes at `base`.
     tiling: Option<Arc<Tiling>>,
+    memory: PhantomData<&'a [u8]>,
 }
 
 // SAFETY: a buffer is only an address. Whoever makes one vouches for its use from any thread.
-unsafe impl Send for Buffer {}
+unsafe impl Send for Buffer<'_> {}
 // SAFETY: as above.
-unsafe impl Sync for Buffer {}
+unsafe impl Sync for Buffer<'_> {}
 
-impl Buffer {
+impl<'a> Buffer<'a> {
     /// Describes `count` items of `ty` at `base`, which is null for `MPI_BOTTOM`.
     ///
     /// # Safety
-    /// While the buffer or a clone is in use, that memory must be valid for what is done with it, and
+    /// For `'a`, or as long as the buffer or a clone is in use, that memory must be valid for what is done with it, and
     /// nothing else may touch it in conflict with that.
     #[inline(always)]
     pub unsafe fn new(base: *mut u8, count: usize, ty: &Datatype) -> Result<Self> {
         // No flat type is over 32 bytes, so this bound on the count rules out overflow.
         if ty.flat && count <= isize::MAX as usize / 32 && (!base.is_null() || count == 0) {
-            return Ok(Self { base, len: count * ty.size, tiling: None });
+            return Ok(Self { base, len: count * ty.size, tiling: None, memory: PhantomData });
         }
         Self::laid_out(base, count, ty)
     }
@@ -51,7 +58,7 @@ impl Buffer {
         ty.check_committed()?;
         let len = ty.size_of(count)?;
         if len == 0 {
-            return Ok(Self { base, len, tiling: None });
+            return Ok(Self { base, len, tiling: None, memory: PhantomData });
         }
         let span = ty.span(count)?;
         ensure!(!base.is_null() || span.start >= LOWEST_ADDRESS, Buffer, "the buffer is a null pointer");
@@ -60,9 +67,9 @@ impl Buffer {
         let tiling = &ty.compiled().tiling;
         Ok(match tiling.item.as_dense() {
             Some(offset) if count == 1 || tiling.extent == ty.size as isize => {
-                Self { base: base.wrapping_offset(offset), len, tiling: None }
+                Self { base: base.wrapping_offset(offset), len, tiling: None, memory: PhantomData }
             }
-            _ => Self { base, len, tiling: Some(tiling.clone()) },
+            _ => Self { base, len, tiling: Some(tiling.clone()), memory: PhantomData },
         })
     }
 
@@ -72,13 +79,41 @@ impl Buffer {
     /// As for [`Self::new`].
     #[inline(always)]
     pub const unsafe fn bytes(base: *mut u8, len: usize) -> Self {
-        Self { base, len, tiling: None }
+        Self { base, len, tiling: None, memory: PhantomData }
+    }
+
+    /// Borrows values, to be read or written.
+    #[inline(always)]
+    pub fn of_mut<T: Pod>(values: &'a mut [T]) -> Self {
+        // SAFETY: the borrow is exclusive for `'a`, and any bytes are a `T`.
+        unsafe { Self::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
+    }
+
+    /// Borrows values, to be read.
+    ///
+    /// # Safety
+    /// Nothing writes through the buffer, its clones or its slices.
+    #[inline(always)]
+    pub unsafe fn of<T: Pod>(values: &'a [T]) -> Self {
+        // SAFETY: the values are only read, and a `Pod` has no padding.
+        unsafe { Self::bytes(values.as_ptr().cast_mut().cast(), size_of_val(values)) }
+    }
+
+    /// The same buffer without its borrow, for a request or a schedule to take over.
+    ///
+    /// # Safety
+    /// The memory stays valid, and otherwise untouched, until whatever took the buffer over is done with it.
+    /// Dropping or forgetting a request does not end its transfer.
+    #[inline(always)]
+    pub unsafe fn detach(&self) -> &Buffer<'static> {
+        // SAFETY: the types differ only in the lifetime, for which the caller answers.
+        unsafe { &*ptr::from_ref(self).cast() }
     }
 
     /// A buffer of no bytes.
     #[inline(always)]
     pub const fn empty() -> Self {
-        Self { base: ptr::dangling_mut(), len: 0, tiling: None }
+        Self { base: ptr::dangling_mut(), len: 0, tiling: None, memory: PhantomData }
     }
 
     /// The number of packed bytes.
@@ -150,7 +185,7 @@ impl Buffer {
     pub fn slice(&self, at: usize, len: usize) -> Self {
         assert!(at <= self.len && len <= self.len - at, "a slice reaches beyond its buffer");
         match &self.tiling {
-            None => Self { base: self.base.wrapping_add(at), len, tiling: None },
+            None => Self { base: self.base.wrapping_add(at), len, tiling: None, memory: PhantomData },
             Some(tiling) => self.slice_of_tiles(tiling, at, len),
         }
     }
@@ -163,12 +198,17 @@ impl Buffer {
             true => tiling.clone(),
             false => Arc::new(Tiling { item: item.clone(), extent: *extent, skip: within }),
         };
-        Self { base: self.base.wrapping_offset(step(0, items, *extent)), len, tiling: Some(tiling) }
+        Self {
+            base: self.base.wrapping_offset(step(0, items, *extent)),
+            len,
+            tiling: Some(tiling),
+            memory: PhantomData,
+        }
     }
 
     /// Copies as many packed bytes from `other` as both buffers have.
     #[inline]
-    pub fn copy_from(&self, other: &Self) {
+    pub fn copy_from(&self, other: &Buffer<'_>) {
         let len = self.len.min(other.len);
         // SAFETY: the range is within both buffers, whose makers vouch for this use of them.
         unsafe {
@@ -181,7 +221,7 @@ impl Buffer {
         }
     }
 
-    fn copy_in_stages(&self, other: &Self, len: usize) {
+    fn copy_in_stages(&self, other: &Buffer<'_>, len: usize) {
         let mut stage = MaybeUninit::<[u8; STAGE_BYTES]>::uninit();
         for at in (0..len).step_by(STAGE_BYTES) {
             let piece = STAGE_BYTES.min(len - at);

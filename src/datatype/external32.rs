@@ -43,7 +43,7 @@ impl Datatype {
         self.map().external_size
     }
 
-    fn for_each_stretch(&self, data: &Buffer, mut visit: impl FnMut(Stretch)) {
+    fn for_each_stretch(&self, data: &Buffer<'_>, mut visit: impl FnMut(Stretch)) {
         let (mut native, mut external) = (0, 0);
         self.for_each_basic(data.len().checked_div(self.size).unwrap_or(0), &mut |named, elements| {
             let (format, each) = named.numbers();
@@ -59,7 +59,7 @@ impl Datatype {
 
     /// Writes the items of this type in `data` to the start of `out`, which must have room. An integer that does not
     /// fit its external size is an error, and its low bytes are written.
-    pub fn pack_external(&self, data: &Buffer, out: &mut [u8]) -> Result<()> {
+    pub fn pack_external(&self, data: &Buffer<'_>, out: &mut [u8]) -> Result<()> {
         let (mut stage, mut all_fit) = ([0; STAGE_BYTES], true);
         self.for_each_stretch(data, |Stretch { format, native: (at, len), external, width }| {
             // SAFETY: a stretch is within the buffer and fits the stage.
@@ -78,7 +78,7 @@ impl Datatype {
     }
 
     /// Fills the items of this type in `data` from the start of `input`, which must hold enough.
-    pub fn unpack_external(&self, data: &Buffer, input: &[u8]) {
+    pub fn unpack_external(&self, data: &Buffer<'_>, input: &[u8]) {
         let mut stage = [0; STAGE_BYTES];
         self.for_each_stretch(data, |Stretch { format, native: (at, len), external, width }| {
             for (from, to) in input[external].chunks_exact(width).zip(stage.chunks_exact_mut(format.size())) {

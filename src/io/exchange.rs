@@ -44,24 +44,24 @@ struct Notice {
 struct Share {
     aggregator: Rank,
     stripes: Vec<Stripe>,
-    data: Buffer,
+    data: Buffer<'static>,
 }
 
 /// Lends values to the engine.
 ///
 /// # Safety
 /// They stay in place and untouched until the buffer's last use, which must be over before they are dropped.
-unsafe fn lend<T: Pod>(values: &mut [T]) -> Buffer {
-    // SAFETY: any bytes are a `T`, and the caller vouches for the rest.
-    unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
+unsafe fn lend<T: Pod>(values: &mut [T]) -> Buffer<'static> {
+    // SAFETY: the caller's promise.
+    unsafe { Buffer::of_mut(values).detach().clone() }
 }
 
-fn send(team: &Team, to: Rank, tag: i32, data: &Buffer) -> Request {
+fn send(team: &Team, to: Rank, tag: i32, data: &Buffer<'static>) -> Request {
     let envelope = Envelope { context: team.context(), source: team.rank(), tag };
     p2p::isend(team.group().peer(to), envelope, data, Mode::Standard)
 }
 
-fn receive(team: &Team, from: Rank, tag: i32, data: &Buffer) -> Request {
+fn receive(team: &Team, from: Rank, tag: i32, data: &Buffer<'static>) -> Request {
     p2p::irecv(Pattern { context: team.context(), source: Some(from), tag: Some(tag) }, data)
 }
 

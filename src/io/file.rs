@@ -30,7 +30,7 @@ const FIRST: Rank = Rank(0);
 /// The data of a read or write.
 pub struct Access<'a> {
     pub direction: Direction,
-    pub data: Buffer,
+    pub data: Buffer<'static>,
     pub datatype: &'a Datatype,
 }
 

@@ -21,7 +21,7 @@ pub trait Converter: Send + Sync {
     fn convert(
         &self,
         direction: Direction,
-        data: (&Buffer, &Datatype),
+        data: (&Buffer<'_>, &Datatype),
         elements: usize,
         bytes: (&mut [u8], usize),
     ) -> Result<()>;
@@ -90,13 +90,13 @@ impl Representation {
 /// The data of one read or write, as the bytes that it is in the file.
 pub struct Cargo {
     /// The program's own buffer, or the copy in `conversion`.
-    bytes: Buffer,
+    bytes: Buffer<'static>,
     conversion: Option<Conversion>,
 }
 
 struct Conversion {
     representation: Representation,
-    data: Buffer,
+    data: Buffer<'static>,
     datatype: Datatype,
     direction: Direction,
     /// The bytes of one item in the file.
@@ -106,7 +106,12 @@ struct Conversion {
 
 impl Cargo {
     /// Converts what is to be written, or makes room for what is to be read.
-    pub fn new(to: &Representation, direction: Direction, data: Buffer, datatype: &Datatype) -> Result<Self> {
+    pub fn new(
+        to: &Representation,
+        direction: Direction,
+        data: Buffer<'static>,
+        datatype: &Datatype,
+    ) -> Result<Self> {
         let item = match to {
             Representation::External32 if !data.is_empty() => datatype.external_size(),
             Representation::Defined(converter) if !data.is_empty() && converter.converts(direction) => {
@@ -130,7 +135,7 @@ impl Cargo {
     }
 
     /// The bytes. Slices and clones of them must not outlive the cargo.
-    pub fn bytes(&self) -> &Buffer {
+    pub fn bytes(&self) -> &Buffer<'static> {
         &self.bytes
     }
 
@@ -160,9 +165,8 @@ impl Conversion {
             (_, Direction::Read) => {
                 datatype.unpack_external(&data.slice(0, whole), copy);
                 if rest > 0 {
-                    let mut last = vec![0; datatype.size()];
-                    // SAFETY: the vector outlives the buffer, and is reached only through it.
-                    let last = unsafe { Buffer::bytes(last.as_mut_ptr(), last.len()) };
+                    let mut last = vec![0_u8; datatype.size()];
+                    let last = Buffer::of_mut(&mut last[..]);
                     datatype.unpack_external(&last, &copy[items * *item..]);
                     data.slice(whole, rest).copy_from(&last);
                 }

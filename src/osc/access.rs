@@ -151,21 +151,21 @@ impl Window {
     }
 
     /// Writes a buffer to the start of the aim. The buffer may be reused at once.
-    pub fn put(&self, origin: &Buffer, aim: Aim<'_>) -> Result<()> {
+    pub fn put(&self, origin: &Buffer<'_>, aim: Aim<'_>) -> Result<()> {
         let (len, room) = (origin.len(), aim.ty.size_of(aim.count)?);
         ensure!(len <= room, Truncate, "the origin has {len} bytes, but the target only {room}");
         self.transfer(Way::Write, origin, aim, len)
     }
 
     /// Fills the start of a buffer, by the next flush or the end of the epoch.
-    pub fn get(&self, origin: &Buffer, aim: Aim<'_>) -> Result<()> {
+    pub fn get(&self, origin: &Buffer<'_>, aim: Aim<'_>) -> Result<()> {
         let (len, room) = (aim.ty.size_of(aim.count)?, origin.len());
         ensure!(len <= room, Truncate, "the target has {len} bytes, but the origin only {room}");
         self.transfer(Way::Read, origin, aim, len)
     }
 
     #[inline(always)]
-    fn transfer(&self, way: Way, origin: &Buffer, aim: Aim<'_>, len: usize) -> Result<()> {
+    fn transfer(&self, way: Way, origin: &Buffer<'_>, aim: Aim<'_>, len: usize) -> Result<()> {
         let Some(site) = self.locate(aim)? else { return Ok(()) };
         // SAFETY: the array is within the window. The maker of `origin` vouched for it until it is complete.
         unsafe {
@@ -182,7 +182,13 @@ impl Window {
     }
 
     /// Combines `origin` into the aim, element by element. `result` gets what was there, as from a get.
-    pub fn accumulate(&self, op: Op, origin: &Buffer, result: Option<&Buffer>, aim: Aim<'_>) -> Result<()> {
+    pub fn accumulate(
+        &self,
+        op: Op,
+        origin: &Buffer<'_>,
+        result: Option<&Buffer<'_>>,
+        aim: Aim<'_>,
+    ) -> Result<()> {
         let (update, len) = (Update::new(op, aim.ty)?, aim.ty.size_of(aim.count)?);
         let (given, unit) = (if op == Op::NoOp { 0 } else { origin.len() }, update.unit());
         ensure!(given <= len, Truncate, "the origin has {given} bytes, but the target only {len}");
@@ -202,7 +208,13 @@ impl Window {
     }
 
     /// Replaces the one element of the aim if it is as expected. `result` gets what was there, as from a get.
-    pub fn swap(&self, new: &Buffer, expected: &Buffer, result: &Buffer, aim: Aim<'_>) -> Result<()> {
+    pub fn swap(
+        &self,
+        new: &Buffer<'_>,
+        expected: &Buffer<'_>,
+        result: &Buffer<'_>,
+        aim: Aim<'_>,
+    ) -> Result<()> {
         let (update, len) = (Update::swap(aim.ty)?, aim.ty.size());
         assert!(aim.count == 1 && [new, expected, result].iter().all(|buffer| buffer.len() == len));
         let Some(site) = self.locate(aim)? else { return Ok(()) };
@@ -319,7 +331,7 @@ impl Site<'_> {
     fn update(
         &self,
         update: &Update,
-        buffers: (&Buffer, Option<&Buffer>),
+        buffers: (&Buffer<'_>, Option<&Buffer<'_>>),
         ty: &Datatype,
         range: Range<usize>,
     ) {
@@ -341,7 +353,7 @@ impl Site<'_> {
         &self,
         start: *mut u8,
         update: &Update,
-        (operands, result): (&Buffer, Option<&Buffer>),
+        (operands, result): (&Buffer<'_>, Option<&Buffer<'_>>),
         ty: &Datatype,
         range: Range<usize>,
     ) {

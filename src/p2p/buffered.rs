@@ -17,7 +17,7 @@ use crate::datatype::Buffer;
 pub(super) struct Packed(Vec<MaybeUninit<u8>>);
 
 impl Packed {
-    pub(super) fn of(data: &Buffer) -> Result<Self> {
+    pub(super) fn of(data: &Buffer<'_>) -> Result<Self> {
         let (mut bytes, len) = (Vec::<MaybeUninit<u8>>::new(), data.len());
         bytes.try_reserve_exact(len).map_err(|_| error!(NoMem, "cannot copy a message of {len} bytes"))?;
         // SAFETY: so many bytes were reserved, and they need no value.
@@ -30,7 +30,7 @@ impl Packed {
 
     /// # Safety
     /// It is not used after the copy is dropped.
-    pub(super) unsafe fn buffer(&mut self) -> Buffer {
+    pub(super) unsafe fn buffer(&mut self) -> Buffer<'static> {
         // SAFETY: the caller's promise, and the bytes do not move with `self`.
         unsafe { Buffer::bytes(self.0.as_mut_ptr().cast(), self.0.len()) }
     }
@@ -47,7 +47,7 @@ pub struct CopiedSend(Option<(Request, Packed)>);
 
 impl CopiedSend {
     /// Copies a message and starts to send it.
-    pub fn start(to: Peer, envelope: Envelope, data: &Buffer) -> Result<Self> {
+    pub fn start(to: Peer, envelope: Envelope, data: &Buffer<'_>) -> Result<Self> {
         Ok(Packed::of(data)?.send(to, envelope))
     }
 
@@ -116,7 +116,7 @@ impl Allowance {
     }
 
     /// Copies a message and starts to send it, or fails if it does not fit. It never waits.
-    pub fn send(&self, to: Peer, envelope: Envelope, data: &Buffer) -> Result<()> {
+    pub fn send(&self, to: Peer, envelope: Envelope, data: &Buffer<'_>) -> Result<()> {
         let (len, bytes) = (data.len(), self.bytes);
         ensure!(len <= bytes, Buffer, "the message has {len} bytes, but the attached buffer only {bytes}");
         let copy = Packed::of(data)?;

@@ -25,7 +25,7 @@ pub trait Inspector: Sync {
     fn label(&self, to: Peer, envelope: Envelope) -> Option<Label>;
 
     /// A receive has matched a labelled message.
-    fn matched(&self, from: Peer, label: &Label, message: Status, into: &Buffer) -> Notes;
+    fn matched(&self, from: Peer, label: &Label, message: Status, into: &Buffer<'_>) -> Notes;
 
     /// A note has come.
     fn noted(&self, from: Peer, note: &[u8]) -> Notes;
@@ -76,7 +76,13 @@ impl Lane {
 
     #[cold]
     #[inline(never)]
-    pub(super) fn show_match(&mut self, origin: Origin, label: Box<Label>, message: Status, into: &Buffer) {
+    pub(super) fn show_match(
+        &mut self,
+        origin: Origin,
+        label: Box<Label>,
+        message: Status,
+        into: &Buffer<'_>,
+    ) {
         if let Some(inspector) = inspector() {
             self.post_notes(inspector.matched(self.sender(origin), &label, message, into));
         }

@@ -56,7 +56,7 @@ impl Requests {
 
     /// Completes a receive with the status that `fill` gives for its buffer.
     #[inline(always)]
-    pub fn complete_with(&mut self, id: Id, fill: impl FnOnce(&Buffer) -> Status) {
+    pub fn complete_with(&mut self, id: Id, fill: impl FnOnce(&Buffer<'_>) -> Status) {
         let entry = &mut self.0[id];
         let Work::Receive(receiving) = &mut entry.work else { unreachable!("not a receive under way") };
         let status = fill(&std::mem::replace(&mut receiving.data, Buffer::empty()));
@@ -260,7 +260,7 @@ impl Lane {
     /// Receives the next packet straight into a buffer, if it is a whole message that a key accepts and
     /// the lane has nothing else to do. Such a receive needs no request and no queue.
     #[inline(always)]
-    pub(super) fn intercept(&mut self, key: Key, data: &Buffer) -> Interception {
+    pub(super) fn intercept(&mut self, key: Key, data: &Buffer<'_>) -> Interception {
         // Among several senders, a wildcard would always favour the first.
         let is_fair = !self.bell.has_rung() && (self.watch.polled.len() == 1 || key.names_source());
         if !(is_fair && self.posted.is_empty() && self.unexpected.is_empty() && self.blocked.is_empty()) {

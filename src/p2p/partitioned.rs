@@ -67,7 +67,7 @@ fn check_index(index: i32, partitions: usize) -> Result<usize> {
 pub struct Sender {
     /// `None` if the data goes nowhere. The rank is the sender's own.
     to: Option<(Peer, Rank, Pairing)>,
-    data: Buffer,
+    data: Buffer<'static>,
     round: Lock<Round>,
 }
 
@@ -80,7 +80,7 @@ struct Round {
 
 impl Sender {
     /// Cuts `data` into equal partitions.
-    pub fn new(to: Option<(Peer, Rank, Pairing)>, data: Buffer, partitions: usize) -> Self {
+    pub fn new(to: Option<(Peer, Rank, Pairing)>, data: Buffer<'static>, partitions: usize) -> Self {
         let round = Round { ready: vec![true; partitions], unready: 0, sends: VecDeque::new() };
         // SAFETY: the engine is entered by two threads only once they are allowed.
         Self { to, data, round: unsafe { Lock::new(round) } }
@@ -120,7 +120,7 @@ impl Sender {
         Ok(())
     }
 
-    fn send(&self, round: &mut Round, index: usize, data: &Buffer) {
+    fn send(&self, round: &mut Round, index: usize, data: &Buffer<'static>) {
         let Some((to, source, pairing)) = self.to else { return };
         let tag = (index << 1 | usize::from(round.unready == 0)) as i32;
         let mut send = isend(to, Envelope { context: pairing.private, source, tag }, data, Mode::Standard);
@@ -150,14 +150,14 @@ impl Sender {
 pub struct Receiver {
     /// `None` if the data comes from nowhere.
     from: Option<Pairing>,
-    data: Buffer,
+    data: Buffer<'static>,
     /// The bytes that each partition lacks. Only the round's task writes them while it runs.
     missing: Box<[AtomicUsize]>,
 }
 
 impl Receiver {
     /// Cuts `data` into equal partitions.
-    pub fn new(from: Option<Pairing>, data: Buffer, partitions: usize) -> Self {
+    pub fn new(from: Option<Pairing>, data: Buffer<'static>, partitions: usize) -> Self {
         Self { from, data, missing: (0..partitions).map(|_| AtomicUsize::new(0)).collect() }
     }
 

@@ -1,6 +1,6 @@
 //! The calls that send, receive and probe, and the requests that they give.
 //!
-//! A [`Buffer`]'s maker has vouched that its memory outlives the operation, also one that is dropped.
+//! A request goes on when it is dropped or forgotten, so the calls that give one take no borrowed [`Buffer`].
 
 use std::pin::Pin;
 use std::task::{self, Poll};
@@ -19,8 +19,9 @@ use crate::shm::SPINS;
 
 /// Sends a message, and returns when the send is complete.
 #[inline(always)]
-pub fn send(to: Peer, envelope: Envelope, data: &Buffer, mode: Mode) {
-    let request = isend(to, envelope, data, mode);
+pub fn send(to: Peer, envelope: Envelope, data: &Buffer<'_>, mode: Mode) {
+    // SAFETY: the send is complete before this returns.
+    let request = isend(to, envelope, unsafe { data.detach() }, mode);
     if !request.is_spent() {
         request.wait_elsewhere();
     }
@@ -28,7 +29,7 @@ pub fn send(to: Peer, envelope: Envelope, data: &Buffer, mode: Mode) {
 
 /// Starts a send.
 #[inline(always)]
-pub fn isend(to: Peer, envelope: Envelope, data: &Buffer, mode: Mode) -> Request {
+pub fn isend(to: Peer, envelope: Envelope, data: &Buffer<'static>, mode: Mode) -> Request {
     if meter::is_on() {
         meter::sent(to, envelope.context, data.len());
     }
@@ -42,7 +43,7 @@ pub fn isend(to: Peer, envelope: Envelope, data: &Buffer, mode: Mode) -> Request
 
 /// Receives a message.
 #[inline(always)]
-pub fn recv(pattern: Pattern, data: &Buffer) -> Status {
+pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
     super::issue_deferred();
     let (engine, key) = (engine(), pattern.into());
     // Nothing else advances meanwhile, so this stands in only for the first, spinning part of a wait.
@@ -62,11 +63,12 @@ pub fn recv(pattern: Pattern, data: &Buffer) -> Status {
         }
         std::hint::spin_loop();
     }
-    post_and_wait(pattern, data)
+    // SAFETY: the receive is complete before this returns.
+    post_and_wait(pattern, unsafe { data.detach() })
 }
 
 #[inline(never)]
-fn post_and_wait(pattern: Pattern, data: &Buffer) -> Status {
+fn post_and_wait(pattern: Pattern, data: &Buffer<'static>) -> Status {
     let mut lane = engine().lane(pattern.context.lane());
     let id = match lane.claim(pattern.into()) {
         Some(parcel) if lane.parcels[parcel].is_whole() => return lane.receive_whole(parcel, data),
@@ -80,7 +82,7 @@ fn post_and_wait(pattern: Pattern, data: &Buffer) -> Status {
 
 /// Starts a receive.
 #[inline(always)]
-pub fn irecv(pattern: Pattern, data: &Buffer) -> Request {
+pub fn irecv(pattern: Pattern, data: &Buffer<'static>) -> Request {
     let mut lane = engine().lane(pattern.context.lane());
     let id = lane.start_receive(pattern.into(), data);
     Request::new(&lane, id)
@@ -112,7 +114,7 @@ impl Message {
     }
 
     /// Starts its receive.
-    pub fn receive(self, data: &Buffer) -> Request {
+    pub fn receive(self, data: &Buffer<'static>) -> Request {
         let mut lane = engine().lane(self.status.context.lane());
         let id = lane.receive_parcel(self.parcel, data.clone());
         Request::new(&lane, id)

@@ -71,7 +71,12 @@ impl Route {
 
     /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
     #[inline]
-    pub fn send_whole(&mut self, pool: &mut Option<Pool>, envelope: Envelope, data: &Buffer) -> Option<bool> {
+    pub fn send_whole(
+        &mut self,
+        pool: &mut Option<Pool>,
+        envelope: Envelope,
+        data: &Buffer<'_>,
+    ) -> Option<bool> {
         match self {
             Self::Ring(outlet) => outlet.send_whole(pool, envelope, data),
             Self::Far(outlet) => {
@@ -101,7 +106,7 @@ impl Route {
         &mut self,
         pool: &mut Option<Pool>,
         target: Id,
-        data: &Buffer,
+        data: &Buffer<'_>,
         range: Range<usize>,
     ) -> Option<usize> {
         match self {
@@ -112,7 +117,7 @@ impl Route {
 
     /// Lets the peer read a send's data for itself, if this route has a use for that.
     #[inline]
-    pub fn expose(&mut self, send: Id, data: &Buffer) -> Option<Key> {
+    pub fn expose(&mut self, send: Id, data: &Buffer<'_>) -> Option<Key> {
         match self {
             Self::Ring(_) => None,
             Self::Far(outlet) => outlet.expose(send, data),

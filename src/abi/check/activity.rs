@@ -27,7 +27,7 @@ pub struct Activity {
     claims: Vec<Key>,
     expectation: Option<Expectation>,
     /// What it reads, until that is sealed.
-    read: Vec<Buffer>,
+    read: Vec<Buffer<'static>>,
     seals: Vec<Seal>,
     pub ticket: Option<Ticket>,
 }

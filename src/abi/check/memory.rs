@@ -26,7 +26,7 @@ pub struct Items {
     base: usize,
     pub count: usize,
     pub datatype: Datatype,
-    pub buffer: Buffer,
+    pub buffer: Buffer<'static>,
 }
 
 impl Items {
@@ -186,12 +186,12 @@ impl Claims {
 
 /// Data that must stay as it is.
 pub struct Seal {
-    buffer: Buffer,
+    buffer: Buffer<'static>,
     sum: u64,
 }
 
 impl Seal {
-    pub fn new(buffer: Buffer) -> Self {
+    pub fn new(buffer: Buffer<'static>) -> Self {
         Self { sum: sum(&buffer), buffer }
     }
 
@@ -200,7 +200,7 @@ impl Seal {
     }
 }
 
-fn sum(buffer: &Buffer) -> u64 {
+fn sum(buffer: &Buffer<'_>) -> u64 {
     const STAGE: usize = 4096;
     let (mut hasher, mut stage) = (FxHasher::default(), [0; STAGE]);
     for at in (0..buffer.len()).step_by(STAGE) {

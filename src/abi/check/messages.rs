@@ -131,7 +131,7 @@ impl Messages {
 }
 
 impl State {
-    pub fn matched(&mut self, from: Peer, label: &Label, message: Status, into: &Buffer) {
+    pub fn matched(&mut self, from: Peer, label: &Label, message: Status, into: &Buffer<'_>) {
         let Some(sent) = wire::decode::<Contents>(&label.0) else { return };
         if let Some(ticket) = sent.ticket {
             self.send(from, &Note::Answer(ticket));

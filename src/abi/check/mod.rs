@@ -297,7 +297,7 @@ impl Inspector for Checker {
         self.state().messages.label(to, envelope)
     }
 
-    fn matched(&self, from: Peer, label: &Label, message: Status, into: &Buffer) -> Notes {
+    fn matched(&self, from: Peer, label: &Label, message: Status, into: &Buffer<'_>) -> Notes {
         self.with_notes(|state| state.matched(from, label, message, into)).1
     }
 

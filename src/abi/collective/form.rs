@@ -8,16 +8,16 @@ use crate::coll::forms::Schedule;
 use crate::comm::Comm;
 
 #[inline(always)]
-pub fn blocking(comm: &Comm, schedule: impl Schedule) -> Result<()> {
+pub fn blocking(comm: &Comm, schedule: impl Schedule + 'static) -> Result<()> {
     comm.team().run(&schedule)
 }
 
 #[inline(always)]
-pub fn nonblocking(comm: &Comm, schedule: impl Schedule) -> Result<Operation> {
+pub fn nonblocking(comm: &Comm, schedule: impl Schedule + 'static) -> Result<Operation> {
     Ok(Operation::task(comm.team().start(schedule), comm))
 }
 
 /// No hint changes how a collective runs.
-pub fn persistent(comm: &Comm, schedule: impl Schedule, _hints: Arc<Info>) -> Result<Operation> {
+pub fn persistent(comm: &Comm, schedule: impl Schedule + 'static, _hints: Arc<Info>) -> Result<Operation> {
     Ok(Operation::persistent(Box::new(comm.team().prepare(schedule)), comm))
 }

@@ -4,11 +4,12 @@ use std::ffi::c_void;
 
 use crate::abi::array::{Array, Wide};
 use crate::abi::c::{MPI_DATATYPE_NULL, MPI_Datatype, MPI_IN_PLACE};
+use crate::abi::datatype::Buffer;
 use crate::abi::{arg, datatype};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::coll::Blocks;
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::Datatype;
 
 /// The address of a buffer, or `MPI_IN_PLACE`.
 #[derive(Clone, Copy)]
@@ -89,7 +90,7 @@ pub trait Layout {
 
     fn in_place(&self) -> bool;
 
-    fn blocks(&self, ranks: usize) -> Result<Blocks>;
+    fn blocks(&self, ranks: usize) -> Result<Blocks<'static>>;
 }
 
 /// A buffer with a count and a datatype.
@@ -142,7 +143,7 @@ impl Layout for Data {
     }
 
     #[inline(always)]
-    fn blocks(&self, ranks: usize) -> Result<Blocks> {
+    fn blocks(&self, ranks: usize) -> Result<Blocks<'static>> {
         Ok(Blocks::split(&self.repeated(ranks)?, ranks))
     }
 }
@@ -195,7 +196,7 @@ impl Layout for Displaced {
         self.place.in_place()
     }
 
-    fn blocks(&self, ranks: usize) -> Result<Blocks> {
+    fn blocks(&self, ranks: usize) -> Result<Blocks<'static>> {
         // SAFETY: the promise made to the converter covers the arrays.
         let (counts, displacements) = unsafe { (self.counts.read(ranks)?, self.displacements.read(ranks)?) };
         let block = |index: usize| {

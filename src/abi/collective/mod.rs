@@ -9,12 +9,12 @@ pub mod layout;
 use layout::{Data, Layout};
 
 use super::c::{MPI_PROC_NULL, MPI_ROOT};
+use crate::abi::datatype::Buffer;
 use crate::base::error::{aside, ensure, error};
 use crate::base::{Error, Rank, Result};
 use crate::coll::forms::{Allgather, Alltoall, Barrier, Bcast, Gather, Scatter};
 use crate::coll::{Blocks, Fit, Role};
 use crate::comm::Comm;
-use crate::datatype::Buffer;
 
 /// What the argument `root` makes of this rank.
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ pub(super) fn check_in_place(in_place: bool, comm: &Comm) -> Result<()> {
 
 /// Refuses a buffer that starts where this rank's own block does.
 #[inline(always)]
-fn check_apart(mine: &Buffer, blocks: &Blocks, comm: &Comm) -> Result<()> {
+fn check_apart(mine: &Buffer, blocks: &Blocks<'_>, comm: &Comm) -> Result<()> {
     if comm.remote().is_none() && !mine.is_empty() && mine.as_contiguous().is_some() {
         let own = blocks.get(comm.rank().index());
         if own.as_contiguous() == mine.as_contiguous() && !own.is_empty() {
@@ -69,7 +69,7 @@ fn check_apart(mine: &Buffer, blocks: &Blocks, comm: &Comm) -> Result<()> {
 
 /// This rank's own buffer beside the blocks of all, unless it is in place.
 #[inline(always)]
-fn own(mine: &Data, blocks: &Blocks, comm: &Comm) -> Result<Option<Buffer>> {
+fn own(mine: &Data, blocks: &Blocks<'_>, comm: &Comm) -> Result<Option<Buffer>> {
     check_in_place(mine.in_place(), comm)?;
     let mine = mine.unless_in_place()?;
     if let Some(mine) = &mine {
@@ -78,7 +78,7 @@ fn own(mine: &Data, blocks: &Blocks, comm: &Comm) -> Result<Option<Buffer>> {
     Ok(mine)
 }
 
-fn role(all: &impl Layout, mine: &Data, root: i32, comm: &Comm) -> Result<Role<Blocks, Buffer>> {
+fn role(all: &impl Layout, mine: &Data, root: i32, comm: &Comm) -> Result<Role<Blocks<'static>, Buffer>> {
     Ok(match Part::of(root, comm)? {
         Part::Root { member } => {
             let blocks = all.blocks(comm.targets().size())?;
@@ -96,7 +96,7 @@ pub fn barrier(_comm: &Comm) -> Result<Barrier> {
 }
 
 #[inline(always)]
-pub fn bcast(buffer: Data, root: i32, comm: &Comm) -> Result<Bcast> {
+pub fn bcast(buffer: Data, root: i32, comm: &Comm) -> Result<Bcast<'static>> {
     let role = match Part::of(root, comm)? {
         Part::Root { .. } => Role::Root(buffer.buffer()?, None),
         Part::Member(root) => Role::Member(root, buffer.buffer()?),
@@ -105,23 +105,23 @@ pub fn bcast(buffer: Data, root: i32, comm: &Comm) -> Result<Bcast> {
     Ok(Bcast { role })
 }
 
-pub fn gather<L: Layout>(sendbuf: Data, recvbuf: L, root: i32, comm: &Comm) -> Result<Gather> {
+pub fn gather<L: Layout>(sendbuf: Data, recvbuf: L, root: i32, comm: &Comm) -> Result<Gather<'static>> {
     Ok(Gather { role: role(&recvbuf, &sendbuf, root, comm)?, even: L::EVEN })
 }
 
-pub fn scatter<L: Layout>(sendbuf: L, recvbuf: Data, root: i32, comm: &Comm) -> Result<Scatter> {
+pub fn scatter<L: Layout>(sendbuf: L, recvbuf: Data, root: i32, comm: &Comm) -> Result<Scatter<'static>> {
     let fit = if L::EVEN { Fit::Exact } else { Fit::Capacity };
     Ok(Scatter { role: role(&sendbuf, &recvbuf, root, comm)?, fit })
 }
 
 #[inline(always)]
-pub fn allgather(sendbuf: Data, recvbuf: impl Layout, comm: &Comm) -> Result<Allgather> {
+pub fn allgather(sendbuf: Data, recvbuf: impl Layout, comm: &Comm) -> Result<Allgather<'static>> {
     let blocks = recvbuf.blocks(comm.targets().size())?;
     Ok(Allgather { mine: own(&sendbuf, &blocks, comm)?, blocks })
 }
 
 #[inline(always)]
-pub fn alltoall<L: Layout>(sendbuf: L, recvbuf: L, comm: &Comm) -> Result<Alltoall> {
+pub fn alltoall<L: Layout>(sendbuf: L, recvbuf: L, comm: &Comm) -> Result<Alltoall<'static>> {
     check_in_place(sendbuf.in_place(), comm)?;
     let ranks = comm.targets().size();
     let receive = recvbuf.blocks(ranks)?;

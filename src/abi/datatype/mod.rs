@@ -12,7 +12,10 @@ use super::attribute;
 use super::c::*;
 use crate::base::Result;
 use crate::base::error::ensure;
-use crate::datatype::{Buffer, Datatype, Named};
+use crate::datatype::{Datatype, Named};
+
+/// A buffer of the program's. The standard says how long that stays valid, and no Rust borrow does.
+pub type Buffer = crate::datatype::Buffer<'static>;
 
 /// A datatype argument, looked up already or not.
 pub trait Given {

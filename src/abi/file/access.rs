@@ -5,10 +5,11 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 
 use super::Object;
 use crate::abi::c::MPI_Status;
+use crate::abi::datatype::Buffer;
 use crate::abi::request::{Operation, Outcome, Run};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::Datatype;
 use crate::io::Access;
 use crate::io::Direction::{self, Read, Write};
 use crate::io::Place::{self, At, Own, Shared};

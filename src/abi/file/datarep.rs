@@ -62,7 +62,7 @@ impl<Handle, Count: TryFrom<usize>> Converter for Functions<Handle, Count> {
     fn convert(
         &self,
         direction: Direction,
-        (data, ty): (&Buffer, &Datatype),
+        (data, ty): (&Buffer<'_>, &Datatype),
         elements: usize,
         (bytes, item): (&mut [u8], usize),
     ) -> Result<()> {

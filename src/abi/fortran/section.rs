@@ -139,8 +139,8 @@ impl Section {
 
 /// A contiguous copy of a section.
 pub struct Duplicate {
-    section: Buffer,
-    copy: Buffer,
+    section: Buffer<'static>,
+    copy: Buffer<'static>,
     written: bool,
     /// What `copy` points to, with the strictest alignment of any type.
     _memory: Vec<u128>,

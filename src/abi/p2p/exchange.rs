@@ -4,11 +4,11 @@
 
 use super::{address, pattern, start_receive};
 use crate::abi::c::MPI_Status;
+use crate::abi::datatype::Buffer;
 use crate::abi::envelope::Source;
 use crate::abi::request::{Operation, Outcome, Run};
 use crate::base::{Rank, Result};
 use crate::comm::Comm;
-use crate::datatype::Buffer;
 use crate::p2p::buffered::CopiedSend;
 use crate::p2p::{self, Mode, Pattern, Request};
 

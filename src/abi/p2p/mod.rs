@@ -9,10 +9,11 @@ use super::attach::Allowances;
 use super::c::{MPI_Datatype, MPI_Request, MPI_Status};
 use super::envelope::Source;
 use super::request::{self, Operation, Outcome, Run};
+use crate::abi::datatype::Buffer;
 use crate::base::error::ensure;
 use crate::base::{Peer, Rank, Result};
 use crate::comm::Comm;
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::Datatype;
 use crate::p2p::{self, Envelope, Mode, Pattern};
 
 /// Where a message goes. `None` for `MPI_PROC_NULL`.

@@ -2,12 +2,12 @@
 
 use super::pattern;
 use crate::abi::c::{MPI_MESSAGE_NO_PROC, MPI_MESSAGE_NULL, MPI_Message, MPI_Request, MPI_Status};
+use crate::abi::datatype::Buffer;
 use crate::abi::envelope::Source;
 use crate::abi::handle::{Kind, Table};
 use crate::abi::request::{self, Outcome};
 use crate::base::{ErrorClass, Result};
 use crate::comm::Comm;
-use crate::datatype::Buffer;
 use crate::p2p::{self, Message, Request};
 
 type Slot<'a> = Option<&'a mut MPI_Status>;

@@ -11,6 +11,7 @@ use std::ptr;
 
 use super::Object;
 use crate::abi::c::*;
+use crate::abi::datatype::Buffer;
 use crate::abi::datatype::{self, Given};
 use crate::abi::op::{self, Operation};
 use crate::abi::output::Output;
@@ -18,7 +19,7 @@ use crate::abi::{arg, request};
 use crate::base::Result;
 use crate::base::copy::bulk;
 use crate::base::error::error;
-use crate::datatype::{Buffer, Datatype, Op, Reducer};
+use crate::datatype::{Datatype, Op, Reducer};
 use crate::osc::{Aim, Spot};
 
 /// The program's data, as it gave it.

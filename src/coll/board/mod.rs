@@ -31,7 +31,7 @@ const LOOKS_AHEAD: usize = 16;
 pub struct Post {
     pub call: Call,
     /// Valid until the round is left. It is shorter than asked for only if the calls differ.
-    pub data: Buffer,
+    pub data: Buffer<'static>,
 }
 
 /// One member's side of a board.

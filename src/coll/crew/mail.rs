@@ -88,8 +88,10 @@ impl Mail {
             head(&bytes).write(call.words(0));
             Sheet::new(head(&bytes).add(1).cast(), len, None)
         });
+        // SAFETY: a `Letter` keeps the bytes until the sends are complete or have a copy.
+        let data = unsafe { bytes.buffer().detach() };
         let sends: Vec<_> = readers
-            .map(|reader| (reader, wire.isend(reader, &bytes)))
+            .map(|reader| (reader, wire.isend(reader, data)))
             .filter(|(_, send)| !send.is_spent())
             .collect();
         if sends.is_empty() {
@@ -118,13 +120,15 @@ impl Mail {
         }
         // SAFETY: the head has been received.
         let (call, _) = Call::from_words(unsafe { head(bytes).read() });
-        Ok(Post { call, data: part(bytes, HEAD..arrived) })
+        // SAFETY: the letter is kept until the round is left.
+        Ok(Post { call, data: part(unsafe { bytes.buffer().detach() }, HEAD..arrived) })
     }
 
     #[inline(never)]
     fn expect(&mut self, wire: Wire<'_>, from: Rank, len: usize) -> Result<Request> {
         let bytes = self.blank(len)?;
-        let request = wire.irecv(from, &bytes);
+        // SAFETY: `received` keeps the bytes until the round is left.
+        let request = wire.irecv(from, unsafe { bytes.buffer().detach() });
         self.received.push(bytes);
         Ok(request)
     }
@@ -136,7 +140,7 @@ impl Mail {
 
     #[inline(always)]
     fn recycle(&mut self, letter: Staged) {
-        if letter.len() <= SHORT {
+        if letter.buffer().len() <= SHORT {
             self.spare = letter.into_stage();
         }
     }
@@ -170,5 +174,5 @@ impl Mail {
 }
 
 fn head(letter: &Staged) -> *mut [u64; 2] {
-    letter.as_contiguous().expect("staged bytes are contiguous").cast()
+    letter.buffer().as_contiguous().expect("staged bytes are contiguous").cast()
 }

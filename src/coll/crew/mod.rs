@@ -269,7 +269,7 @@ impl Crew {
 
     /// The `len` bytes that a member posts in this round. They are valid until the round ends.
     #[inline(always)]
-    pub async fn take(&mut self, from: usize, len: usize) -> Result<Buffer> {
+    pub async fn take(&mut self, from: usize, len: usize) -> Result<Buffer<'static>> {
         let post = match &mut self.board {
             Some(board) => when(|| board.try_read(from, len)).await,
             None => {
@@ -293,7 +293,7 @@ impl Crew {
 
     /// This member's cell of what a member deals in this round. It is valid until the round ends.
     #[inline(always)]
-    pub async fn take_cell(&mut self, from: usize, cell: usize) -> Result<Buffer> {
+    pub async fn take_cell(&mut self, from: usize, cell: usize) -> Result<Buffer<'static>> {
         let at = if self.board.is_some() { (self.me - usize::from(self.me > from)) * cell } else { 0 };
         Ok(part(&self.take(from, at + cell).await?, at..at + cell))
     }

@@ -74,12 +74,12 @@ impl Network<'_> {
         (len >= SLICED_FROM && slice >= LEAST_SLICE).then_some((self, spans))
     }
 
-    async fn exchange(
+    async fn exchange<'b>(
         self,
-        sends: impl IntoIterator<Item = (usize, Buffer)>,
-        receives: impl IntoIterator<Item = (usize, Buffer)>,
+        sends: impl IntoIterator<Item = (usize, Buffer<'b>)>,
+        receives: impl IntoIterator<Item = (usize, Buffer<'b>)>,
     ) -> Result<()> {
-        let ranked = |(node, data): (usize, Buffer)| (self.rung.members[node], data);
+        let ranked = |(node, data): (usize, Buffer<'b>)| (self.rung.members[node], data);
         let (sends, receives) =
             (Vec::from_iter(sends.into_iter().map(ranked)), Vec::from_iter(receives.into_iter().map(ranked)));
         self.wire.exchange(sends, receives, Fit::Exact).await
@@ -94,9 +94,11 @@ impl Network<'_> {
             }
             let copy = Staged::new(range.len())?;
             if !incoming {
-                store.visit(range.clone(), |at, block| transfer(&copy.slice(at, block.len()), block));
+                store
+                    .visit(range.clone(), |at, block| transfer(&copy.buffer().slice(at, block.len()), block));
             }
-            let buffer = Buffer::clone(&copy);
+            // SAFETY: `copies` keeps the memory in place until the exchange is over.
+            let buffer = unsafe { copy.buffer().detach().clone() };
             copies.push((copy, incoming.then_some(range)));
             Ok((node, buffer))
         };
@@ -105,7 +107,7 @@ impl Network<'_> {
             receives.into_iter().map(|receive| locate(receive, true)).collect::<Result<Vec<_>>>()?;
         self.exchange(sends, receives).await?;
         for (copy, range) in copies {
-            range.into_iter().for_each(|range| store.fill(range, &copy));
+            range.into_iter().for_each(|range| store.fill(range, copy.buffer()));
         }
         Ok(())
     }
@@ -161,28 +163,29 @@ impl Network<'_> {
 
     /// `rows` has, for each rank of this node, a block of `each` bytes for every rank of the team. Replaces
     /// them with the blocks from those ranks, by one message for each node. `order` is the leaf order.
-    pub async fn transpose(self, rows: &Buffer, order: &[Rank], each: usize) -> Result<()> {
+    pub async fn transpose(self, rows: &Buffer<'_>, order: &[Rank], each: usize) -> Result<()> {
         let ours = self.leaves(self.me..self.me + 1).len();
-        let block = |all: &Buffer, index: usize| all.slice(index * each, each);
+        let block = |all, index: usize| Buffer::slice(all, index * each, each);
         let cell = |row: usize, position: usize| block(rows, row * order.len() + order[position].index());
         let (outgoing, incoming) = (Staged::new(rows.len())?, Staged::new(rows.len())?);
+        let (outgoing, incoming) = (outgoing.buffer(), incoming.buffer());
         // A bundle is sorted by receiver, and then by sender.
-        let bundle = |all: &Buffer, node: usize| {
+        let bundle = |all, node: usize| {
             let theirs = self.leaves(node..node + 1);
-            all.slice(theirs.start * ours * each, theirs.len() * ours * each)
+            Buffer::slice(all, theirs.start * ours * each, theirs.len() * ours * each)
         };
         for index in 0..order.len() * ours {
-            transfer(&block(&outgoing, index), &cell(index % ours, index / ours));
+            transfer(&block(outgoing, index), &cell(index % ours, index / ours));
         }
-        let bundles = |all: &Buffer| Vec::from_iter(self.others().map(|node| (node, bundle(all, node))));
-        self.exchange(bundles(&outgoing), bundles(&incoming)).await?;
+        let bundles = |all| Vec::from_iter(self.others().map(|node| (node, bundle(all, node))));
+        self.exchange(bundles(outgoing), bundles(incoming)).await?;
         for node in 0..self.nodes() {
             let theirs = self.leaves(node..node + 1);
-            let arrived = bundle(if node == self.me { &outgoing } else { &incoming }, node);
+            let arrived = bundle(if node == self.me { outgoing } else { incoming }, node);
             for index in 0..ours * theirs.len() {
                 transfer(
                     &cell(index / theirs.len(), theirs.start + index % theirs.len()),
-                    &block(&arrived, index),
+                    &arrived.slice(index * each, each),
                 );
             }
         }

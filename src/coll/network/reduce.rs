@@ -11,20 +11,20 @@ use crate::datatype::{Buffer, Reducer};
 
 impl Network<'_> {
     /// Sets `out` on all leaders to the reduction of their `mine`.
-    pub async fn allreduce(self, mine: &Buffer, out: &Buffer, reducer: &Reducer) -> Result<()> {
+    pub async fn allreduce(self, mine: &Buffer<'_>, out: &Buffer<'_>, reducer: &Reducer) -> Result<()> {
         if let Some((network, slices)) = self.sliced(out.len(), reducer.unit()) {
             network.reduce_slice(mine, out, &slices, reducer).await?;
             return network.allgather(out, &slices, None).await;
         }
-        let (mut value, arrived) = (mine, Staged::new(out.len())?);
-        let to = |nodes: Vec<usize>, data: &Buffer| {
+        let staged = Staged::new(out.len())?;
+        let (mut value, arrived) = (mine, staged.buffer());
+        fn to<'b>(nodes: Vec<usize>, data: &Buffer<'b>) -> Vec<(usize, Buffer<'b>)> {
             Vec::from_iter(nodes.into_iter().map(|node| (node, data.clone())))
-        };
+        }
         for plan::Meeting { ours, theirs, source, readers, heirs } in plan::meetings(self.me, self.nodes()) {
             self.exchange(to(readers, value), [(source, arrived.clone())]).await?;
-            self.exchange(to(heirs, &arrived), []).await?;
-            let (left, right) =
-                if ours.start < theirs.start { (value, &*arrived) } else { (&*arrived, value) };
+            self.exchange(to(heirs, arrived), []).await?;
+            let (left, right) = if ours.start < theirs.start { (value, arrived) } else { (arrived, value) };
             combine(reducer, out, left, right);
             value = out;
         }
@@ -32,16 +32,23 @@ impl Network<'_> {
     }
 
     /// The same for the leader of the leaf at `root`. Others may find anything in `out`.
-    pub async fn reduce(self, mine: &Buffer, out: &Buffer, reducer: &Reducer, root: usize) -> Result<()> {
+    pub async fn reduce(
+        self,
+        mine: &Buffer<'_>,
+        out: &Buffer<'_>,
+        reducer: &Reducer,
+        root: usize,
+    ) -> Result<()> {
         if let Some((network, slices)) = self.sliced(out.len(), reducer.unit()).filter(|_| self.nodes() > 2) {
             network.reduce_slice(mine, out, &slices, reducer).await?;
             return network.gather(out, &slices, root).await;
         }
         let plan::Branch { children, parent, .. } = self.branch(root);
-        let (mut value, arrived) = (mine, Staged::new(if children.is_empty() { 0 } else { out.len() })?);
+        let staged = Staged::new(if children.is_empty() { 0 } else { out.len() })?;
+        let (mut value, arrived) = (mine, staged.buffer());
         for (child, _) in children {
             self.exchange([], [(child, arrived.clone())]).await?;
-            let (left, right) = if self.me < child { (value, &*arrived) } else { (&*arrived, value) };
+            let (left, right) = if self.me < child { (value, arrived) } else { (arrived, value) };
             combine(reducer, out, left, right);
             value = out;
         }
@@ -51,20 +58,21 @@ impl Network<'_> {
     /// Sends each other leader its slice of `mine`, and reduces this one's into its place in `out`.
     async fn reduce_slice(
         self,
-        mine: &Buffer,
-        out: &Buffer,
+        mine: &Buffer<'_>,
+        out: &Buffer<'_>,
         slices: &impl Spans,
         reducer: &Reducer,
     ) -> Result<()> {
         count(Counter::SlicedFragments);
-        let slice = |all: &Buffer, node: usize| part(all, slices(node..node + 1));
+        let slice = |all, node: usize| part(all, slices(node..node + 1));
         let (reduced, nodes) = (slice(out, self.me), self.nodes());
         // One operand can arrive where the result will be, which between two nodes is all.
         let direct = usize::from(mine.as_contiguous() != out.as_contiguous());
         let spare = Staged::new((nodes - 1 - direct) * reduced.len())?;
         let mut operands = vec![slice(mine, self.me); nodes];
         for (index, node) in self.others().enumerate() {
-            let staged = index.checked_sub(direct).map(|at| spare.slice(at * reduced.len(), reduced.len()));
+            let staged =
+                index.checked_sub(direct).map(|at| spare.buffer().slice(at * reduced.len(), reduced.len()));
             operands[node] = staged.unwrap_or_else(|| reduced.clone());
         }
         let sends = Vec::from_iter(self.others().map(|node| (node, slice(mine, node))));

@@ -176,7 +176,7 @@ impl Reducer {
     }
 
     /// Sets `right` to `left op right`, over as many whole elements as both have.
-    pub fn accumulate(&self, left: &Buffer, right: &Buffer) {
+    pub fn accumulate(&self, left: &Buffer<'_>, right: &Buffer<'_>) {
         let len = left.len().min(right.len()) / self.unit * self.unit;
         if let (Some(left), Some(right)) = (left.as_contiguous(), right.as_contiguous()) {
             // SAFETY: the makers of the buffers vouch for them.

@@ -29,7 +29,7 @@ impl Memory {
         Self { bytes: noise(places.iter().max().unwrap_or(&0) + 64, seed), places, origin }
     }
 
-    fn buffer(&mut self, ty: &Datatype, count: usize) -> Buffer {
+    fn buffer(&mut self, ty: &Datatype, count: usize) -> Buffer<'_> {
         // SAFETY: the model says that every byte is within `bytes`, and the test keeps that alive.
         unsafe { Buffer::new(self.bytes.as_mut_ptr().wrapping_offset(self.origin), count, ty).unwrap() }
     }
@@ -43,7 +43,7 @@ impl Memory {
     }
 }
 
-fn pack(buffer: &Buffer, fragment: usize) -> Vec<u8> {
+fn pack(buffer: &Buffer<'_>, fragment: usize) -> Vec<u8> {
     let mut packed = vec![0; buffer.len()];
     for (i, piece) in packed.chunks_mut(fragment).enumerate().rev() {
         // SAFETY: the piece is within the buffer.
@@ -99,11 +99,12 @@ proptest! {
         let mut cuts = cuts.map(|cut| cut % (from.places.len() + 1));
         cuts.sort();
         let [first, start, end] = cuts;
-        let cut = |buffer: Buffer| buffer.slice(first, end - first).slice(start - first, end - start);
+        let cut = |buffer| Buffer::slice(&buffer, first, end - first).slice(start - first, end - start);
+        let expected = from.packed();
         let source = cut(from.buffer(&ty, count));
-        prop_assert_eq!(&pack(&source, 77), &from.packed()[start..end]);
+        prop_assert_eq!(&pack(&source, 77), &expected[start..end]);
         cut(to.buffer(&ty, count)).copy_from(&source);
-        prop_assert_eq!(&to.packed()[start..end], &from.packed()[start..end]);
+        prop_assert_eq!(&to.packed()[start..end], &expected[start..end]);
     }
 
     #[test]

@@ -17,14 +17,14 @@ const RESTING_BYTES: usize = 4096;
 /// A record to be. Its data comes from one place in a buffer, and its answer goes to another.
 pub struct Piece<'a> {
     pub header: Header,
-    from: (&'a Buffer, usize),
-    to: (&'a Buffer, usize),
+    from: (&'a Buffer<'a>, usize),
+    to: (&'a Buffer<'a>, usize),
 }
 
 impl<'a> Piece<'a> {
     /// Moves `len` packed bytes between a place in a buffer and an address of the target's.
     #[inline(always)]
-    pub fn transfer(way: Way, place: (&'a Buffer, usize), address: usize, len: usize) -> Self {
+    pub fn transfer(way: Way, place: (&'a Buffer<'a>, usize), address: usize, len: usize) -> Self {
         let verb = if way == Way::Write { Verb::Put } else { Verb::Get };
         Self { header: Header { address, len: len as u32, verb, code: [0; 3] }, from: place, to: place }
     }
@@ -33,7 +33,7 @@ impl<'a> Piece<'a> {
     #[inline(always)]
     pub fn of_update(
         update: &Update,
-        (operands, result): (&'a Buffer, Option<&'a Buffer>),
+        (operands, result): (&'a Buffer<'a>, Option<&'a Buffer<'a>>),
         address: usize,
         ty: &Datatype,
         range: Range<usize>,
@@ -52,7 +52,7 @@ impl<'a> Piece<'a> {
 
 /// Bytes at `from` in what comes back that belong at `at` in a buffer.
 pub struct Answer {
-    to: Buffer,
+    to: Buffer<'static>,
     at: usize,
     pub from: usize,
     len: usize,
@@ -93,7 +93,13 @@ impl Batch {
             self.records.set_len(start + size);
         }
         if answered > 0 {
-            self.answers.push(Answer { to: to.clone(), at, from: answer_at, len: answered });
+            // SAFETY: the origin's buffer stays until the operation is complete, which takes the answer.
+            self.answers.push(Answer {
+                to: unsafe { to.detach() }.clone(),
+                at,
+                from: answer_at,
+                len: answered,
+            });
         }
     }
 

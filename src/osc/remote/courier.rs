@@ -75,7 +75,7 @@ impl Courier {
     ///
     /// # Safety
     /// The array is in a window, and a buffer that is filled stays until the next flush.
-    pub unsafe fn transfer(&self, way: Way, buffer: &Buffer, address: usize, ty: &Datatype, len: usize) {
+    pub unsafe fn transfer(&self, way: Way, buffer: &Buffer<'_>, address: usize, ty: &Datatype, len: usize) {
         in_turn(&self.pouch, |pouch| {
             let mut at = 0;
             ty.for_each_run(0, len, |offset, run| {
@@ -107,7 +107,7 @@ impl Courier {
     pub unsafe fn update(
         &self,
         update: &Update,
-        buffers: (&Buffer, Option<&Buffer>),
+        buffers: (&Buffer<'_>, Option<&Buffer<'_>>),
         address: usize,
         ty: &Datatype,
         range: std::ops::Range<usize>,

@@ -88,7 +88,7 @@ impl Envoy {
     ///
     /// # Safety
     /// The array is in a window, and a buffer that is filled stays until the operation is complete.
-    pub unsafe fn transfer(&self, way: Way, buffer: &Buffer, address: usize, ty: &Datatype, len: usize) {
+    pub unsafe fn transfer(&self, way: Way, buffer: &Buffer<'_>, address: usize, ty: &Datatype, len: usize) {
         self.with(|satchel| {
             let mut at = 0;
             ty.for_each_run(0, len, |offset, run| {
@@ -113,7 +113,7 @@ impl Envoy {
     pub unsafe fn update(
         &self,
         update: &Update,
-        buffers: (&Buffer, Option<&Buffer>),
+        buffers: (&Buffer<'_>, Option<&Buffer<'_>>),
         address: usize,
         ty: &Datatype,
         range: Range<usize>,

@@ -96,7 +96,7 @@ impl Outlet {
     }
 
     /// Writes a packet whose payload is a range of a buffer. It goes with the next [`Self::send_off`].
-    pub fn write(&mut self, kind: Kind, envelope: Envelope, data: &Buffer, range: Range<usize>) {
+    pub fn write(&mut self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, range: Range<usize>) {
         assert!(range.end <= data.len());
         let mut turn = network().turn();
         let place = turn.write(self.to, packet_head(self.lane, kind, envelope, range.len()));
@@ -108,7 +108,7 @@ impl Outlet {
     }
 
     /// Writes the start of a range of a message, for the receive `target`. Gives the bytes that found room.
-    pub fn send_part(&mut self, target: Id, data: &Buffer, range: Range<usize>) -> Option<usize> {
+    pub fn send_part(&mut self, target: Id, data: &Buffer<'_>, range: Range<usize>) -> Option<usize> {
         let len = range.len().min(frame::MOST);
         let cost = if target == NONE { 0 } else { len as u64 };
         self.left.granted = self.left.granted.checked_sub(cost).filter(|_| self.has_room())?;
@@ -126,7 +126,7 @@ impl Outlet {
     }
 
     /// Lets the peer read a send's data, if that is long and in one piece, and the provider accepts it.
-    pub fn expose(&mut self, send: Id, data: &Buffer) -> Option<Key> {
+    pub fn expose(&mut self, send: Id, data: &Buffer<'_>) -> Option<Key> {
         let start = data.as_contiguous().filter(|_| data.len() > MAX_PAYLOAD)?;
         // SAFETY: a send keeps its buffer until it is complete, and `conceal` comes before that.
         let region = unsafe { network().turn().endpoint.register(start, data.len(), true) }.ok()?;

@@ -157,7 +157,12 @@ impl Outlet {
     }
 
     /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
-    pub fn send_whole(&mut self, pool: &mut Option<Pool>, envelope: Envelope, data: &Buffer) -> Option<bool> {
+    pub fn send_whole(
+        &mut self,
+        pool: &mut Option<Pool>,
+        envelope: Envelope,
+        data: &Buffer<'_>,
+    ) -> Option<bool> {
         let len = data.len();
         if self.room(len).is_none() && !(self.room(0).is_some() && self.waits_for_chunk()) {
             return None;
@@ -190,7 +195,7 @@ impl Outlet {
         &mut self,
         pool: &mut Option<Pool>,
         target: u32,
-        data: &Buffer,
+        data: &Buffer<'_>,
         range: Range<usize>,
     ) -> Option<usize> {
         self.room(0)?;
@@ -240,7 +245,7 @@ impl Outlet {
 
     /// Sends a range of a buffer in a traded chunk, if there is one. The ring has room for a packet.
     #[inline]
-    fn trade(&mut self, kind: Kind, envelope: Envelope, data: &Buffer, range: Range<usize>) -> bool {
+    fn trade(&mut self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, range: Range<usize>) -> bool {
         // The memory of another job may go before this one's.
         let memory = Some(self.to.memory).filter(|&memory| std::ptr::eq(memory, &engine().job().memory));
         let spent = memory
@@ -276,7 +281,7 @@ impl Outlet {
 
 /// Where a range of a buffer lies. Only its length matters if it is scattered.
 #[inline(always)]
-fn addresses(data: &Buffer, range: Range<usize>) -> Range<usize> {
+fn addresses(data: &Buffer<'_>, range: Range<usize>) -> Range<usize> {
     let start = data.as_contiguous().map_or(0, |start| start.addr() + range.start);
     start..start + range.len()
 }
@@ -284,7 +289,7 @@ fn addresses(data: &Buffer, range: Range<usize>) -> Range<usize> {
 /// How much of a range of a buffer goes next. Parts start short, so that the receiver starts soon, and grow, since
 /// each costs it a cache line's crossing. The last two are even, so that none is tiny.
 #[inline(always)]
-fn part_len(data: &Buffer, range: &Range<usize>) -> usize {
+fn part_len(data: &Buffer<'_>, range: &Range<usize>) -> usize {
     let (left, contiguous) = (range.len(), (FIRST_PART + range.start).min(CHUNK));
     let most = if data.as_contiguous().is_some() { contiguous } else { PACKED_PART };
     if left <= most { left } else { (left / 2).next_multiple_of(LINE).min(most) }
@@ -295,7 +300,7 @@ fn part_len(data: &Buffer, range: &Range<usize>) -> usize {
 /// # Safety
 /// `to` has room for them.
 #[inline(always)]
-unsafe fn pack(gauge: &mut Gauge, data: &Buffer, at: usize, to: *mut u8, len: usize) {
+unsafe fn pack(gauge: &mut Gauge, data: &Buffer<'_>, at: usize, to: *mut u8, len: usize) {
     assert!(at + len <= data.len());
     // SAFETY: the range is within the buffer, whose maker vouched for it.
     unsafe {
@@ -334,7 +339,7 @@ impl Room<'_> {
 
     /// Sends a packet whose payload is a buffer's bytes from `at` on.
     #[inline(always)]
-    pub fn pack(self, kind: Kind, envelope: Envelope, data: &Buffer, at: usize) {
+    pub fn pack(self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, at: usize) {
         let Self { outlet, len } = self;
         assert!(len <= data.len() && at <= data.len() - len);
         // SAFETY: the range is within the buffer, and a `Room` exists only where the ring fits the packet.
@@ -357,7 +362,7 @@ impl Outlet {
         &mut self,
         kind: Kind,
         envelope: Envelope,
-        data: &Buffer,
+        data: &Buffer<'_>,
         at: usize,
         len: usize,
     ) {

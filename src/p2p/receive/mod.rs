@@ -42,7 +42,7 @@ pub fn unreceived() -> usize {
 
 /// A receive under way.
 pub struct Receiving {
-    pub data: Buffer,
+    pub data: Buffer<'static>,
     stage: Stage,
 }
 
@@ -146,7 +146,7 @@ pub enum Sink {
 /// # Safety
 /// `len` bytes at `from` can be read.
 #[inline(always)]
-unsafe fn deliver(data: &Buffer, at: usize, from: *const u8, len: usize) {
+unsafe fn deliver(data: &Buffer<'_>, at: usize, from: *const u8, len: usize) {
     let len = len.min(data.len().saturating_sub(at));
     // SAFETY: the range is within the buffer, whose maker vouched for it.
     unsafe {
@@ -163,7 +163,7 @@ unsafe fn deliver(data: &Buffer, at: usize, from: *const u8, len: usize) {
 /// # Safety
 /// `packet` is that inlet's next.
 #[inline(always)]
-pub unsafe fn take_whole(inlet: &mut Inlet, packet: Arrival, data: &Buffer) -> Status {
+pub unsafe fn take_whole(inlet: &mut Inlet, packet: Arrival, data: &Buffer<'_>) -> Status {
     // SAFETY: the payload is there until the inlet advances.
     unsafe {
         deliver(data, 0, packet.payload, packet.len);
@@ -176,7 +176,7 @@ pub unsafe fn take_whole(inlet: &mut Inlet, packet: Arrival, data: &Buffer) -> S
 impl Lane {
     /// Starts a receive.
     #[inline(always)]
-    pub(super) fn start_receive(&mut self, key: Key, data: &Buffer) -> Id {
+    pub(super) fn start_receive(&mut self, key: Key, data: &Buffer<'static>) -> Id {
         if let Some(parcel) = self.claim(key) {
             return self.receive_parcel(parcel, data.clone());
         }
@@ -185,7 +185,7 @@ impl Lane {
 
     /// Starts a receive that no waiting message fits.
     #[inline(always)]
-    pub(super) fn post_receive(&mut self, key: Key, data: &Buffer) -> Id {
+    pub(super) fn post_receive(&mut self, key: Key, data: &Buffer<'static>) -> Id {
         let id = self
             .requests
             .start(|| Work::Receive(Receiving { data: data.clone(), stage: Stage::Posted(key) }));
@@ -202,7 +202,7 @@ impl Lane {
 
     /// Receives a claimed message that [is whole](Parcel::is_whole), with no request.
     #[inline(always)]
-    pub(super) fn receive_whole(&mut self, id: Id, data: &Buffer) -> Status {
+    pub(super) fn receive_whole(&mut self, id: Id, data: &Buffer<'_>) -> Status {
         let parcel = &mut self.parcels[id];
         let Parcel { envelope, origin, arrived, offer: Offer { payment, .. }, .. } = *parcel;
         // SAFETY: so many bytes were appended.
@@ -215,7 +215,7 @@ impl Lane {
 
     /// Starts the receive of a claimed message.
     #[inline(never)]
-    pub(super) fn receive_parcel(&mut self, number: Id, data: Buffer) -> Id {
+    pub(super) fn receive_parcel(&mut self, number: Id, data: Buffer<'static>) -> Id {
         let parcel = &mut self.parcels[number];
         let Parcel { envelope, origin, offer, arrived, .. } = *parcel;
         let key = if let Store::Exposed(key) = parcel.store { Some(key) } else { None };

@@ -100,7 +100,7 @@ pub struct Grant {
 pub struct Sending {
     to: Peer,
     envelope: Envelope,
-    data: Buffer,
+    data: Buffer<'static>,
     mode: Mode,
     label: Option<Box<Label>>,
     offer: Option<Offer>,
@@ -307,7 +307,7 @@ impl Sending {
 impl Lane {
     /// Sends a short message at once, if there is room and credit and nothing waits before it.
     #[inline(always)]
-    pub(super) fn try_send(&mut self, to: Peer, envelope: Envelope, data: &Buffer) -> bool {
+    pub(super) fn try_send(&mut self, to: Peer, envelope: Envelope, data: &Buffer<'_>) -> bool {
         let Some(Some(port)) = self.ports.get_mut(to.index()) else { return false };
         let Route::Ring(outlet) = &mut port.route else { return false };
         let len = data.len();
@@ -324,7 +324,13 @@ impl Lane {
 
     /// Starts any send.
     #[inline(never)]
-    pub(super) fn start_send(&mut self, to: Peer, envelope: Envelope, data: Buffer, mode: Mode) -> Id {
+    pub(super) fn start_send(
+        &mut self,
+        to: Peer,
+        envelope: Envelope,
+        data: Buffer<'static>,
+        mode: Mode,
+    ) -> Id {
         let label = inspector().and_then(|inspector| inspector.label(to, envelope)).map(Box::new);
         let len = data.len();
         let sending =

@@ -76,8 +76,7 @@ impl<'a> Trial<'a> {
 
     /// Gives every rank the greatest of each time.
     fn keep_slowest(&self, times: &mut [f64]) -> Result<()> {
-        // SAFETY: only the reduction touches `times` until it has ended, and the buffer with it.
-        let times = unsafe { Buffer::bytes(times.as_mut_ptr().cast(), size_of_val(times)) };
+        let times = Buffer::of_mut(times);
         let max = Reducer::new(Op::Max, Named::Double.datatype())?;
         block_on(async { self.world.enter(self.world.ticket()).await.allreduce(None, &times, &max).await })
     }
@@ -104,13 +103,13 @@ impl<'a> Trial<'a> {
         turn: &mut Turn<'_>,
         me: Rank,
         root: Rank,
-        send: &Buffer,
-        receive: &Buffer,
+        send: &Buffer<'_>,
+        receive: &Buffer<'_>,
     ) -> Result<()> {
-        fn role<R>(me: Rank, root: Rank, whole: R, own: Buffer) -> Role<R, Buffer> {
+        fn role<R>(me: Rank, root: Rank, whole: R, own: Buffer<'_>) -> Role<R, Buffer<'_>> {
             if me == root { Role::Root(whole, Some(own)) } else { Role::Member(root, own) }
         }
-        let block = |all: &Buffer| all.slice(0, self.case.bytes);
+        let block = |all| Buffer::slice(all, 0, self.case.bytes);
         let blocks = |all| Blocks::split(all, self.world.size());
         match self.case.collective {
             Collective::Barrier => turn.barrier().await,
