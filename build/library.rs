@@ -99,7 +99,12 @@ pub fn compile_audit(out_dir: &Path) -> io::Result<PathBuf> {
     let mut use_linker = OsString::from("-Clinker=");
     use_linker.push(linker());
     run(Command::new(cargo_variable("RUSTC"))
-        .args(["src/launch/audit/mod.rs", "--crate-type=cdylib", "--edition=2024", "--cfg=rmpi_audit"])
+        .args([
+            "src/launch/preload/audit/mod.rs",
+            "--crate-type=cdylib",
+            "--edition=2024",
+            "--cfg=rmpi_audit",
+        ])
         .args(["-Copt-level=s", "-Cpanic=abort", "-Clto", "-Cstrip=symbols", "-Crelro-level=off"])
         // The auditor is loaded without libc, so a call that the compiler slips in must fail here.
         .args(["-Clink-args=-nostdlib -Wl,--no-undefined", "--target"])

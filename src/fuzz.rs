@@ -4,39 +4,40 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::base::Settings;
-use crate::job::visit::{Answer, Farewell, Request};
-use crate::job::wire::{self, Charter, Greeting, Hello, Notice, Reply, Welcome};
-use crate::job::witness::Account;
-use crate::job::{Ticket, adoption, placing};
+use crate::job::bootstrap::singleton;
+use crate::job::control::codec::{self, Hello, HelloReply, JobInfo, Notice, RankInfo, VersionTag};
+use crate::job::control::request::{JobEnd, LauncherReply, LauncherRequest};
+use crate::job::memory::deadlock_probe::WaitState;
+use crate::job::{RankTicket, placement};
 use crate::toolchain::Payload;
 use crate::topo::{CpuSet, Locality, Synthetic};
 
 /// The messages between ranks and launchers. The first byte says which.
 pub fn control(bytes: &[u8]) {
     fn message<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-        let value = wire::decode::<T>(bytes)?;
-        let again = wire::encode(&value);
-        assert_eq!(wire::decode::<T>(&again).as_ref().map(wire::encode), Some(again));
+        let value = codec::decode::<T>(bytes)?;
+        let again = codec::encode(&value);
+        assert_eq!(codec::decode::<T>(&again).as_ref().map(codec::encode), Some(again));
         Some(value)
     }
     let Some((kind, bytes)) = bytes.split_first() else { return };
     match kind % 10 {
         0 => {
-            let Some((hello, rest)) = wire::split::<Hello>(bytes) else { return };
-            assert!(!hello.greeting.mismatch(Greeting::ours()).contains(char::is_control));
+            let Some((hello, rest)) = codec::split::<Hello>(bytes) else { return };
+            assert!(!hello.version.mismatch(VersionTag::ours()).contains(char::is_control));
             // The launcher works out localities from the CPUs that a rank claims.
             let machine = "pack:2 core:2 pu:2".parse::<Synthetic>().expect("a topology").machine();
             message::<CpuSet>(rest).map(|cpus| Locality::new(machine, [cpus.clone(), cpus]).crowded());
         }
-        1 => _ = wire::split::<Reply>(bytes).and_then(|(_, rest)| message::<Welcome>(rest)),
-        2 => _ = message::<Charter>(bytes),
+        1 => _ = codec::split::<HelloReply>(bytes).and_then(|(_, rest)| message::<RankInfo>(rest)),
+        2 => _ = message::<JobInfo>(bytes),
         3 => _ = message::<Notice>(bytes),
-        4 => _ = message::<Request>(bytes),
-        5 => _ = message::<Answer>(bytes),
-        6 => _ = message::<Farewell>(bytes),
-        7 => _ = message::<adoption::Plea>(bytes),
-        8 => _ = message::<Account>(bytes),
-        _ => _ = Ticket::parse(&String::from_utf8_lossy(bytes)),
+        4 => _ = message::<LauncherRequest>(bytes),
+        5 => _ = message::<LauncherReply>(bytes),
+        6 => _ = message::<JobEnd>(bytes),
+        7 => _ = message::<singleton::SingletonHello>(bytes),
+        8 => _ = message::<WaitState>(bytes),
+        _ => _ = RankTicket::parse(&String::from_utf8_lossy(bytes)),
     }
 }
 
@@ -61,7 +62,7 @@ pub fn topology(bytes: &[u8]) {
     let [bind_to, map_by, rank_cpus] = std::array::from_fn(|_| lines.next().filter(|line| !line.is_empty()));
     let settings = Settings { topology, bind_to, map_by, rank_cpus, ..Settings::default() };
     if let (Ok(machine), Ok(placement)) =
-        (placing::machine(&settings), placing::placement(&settings, Vec::new()))
+        (placement::machine(&settings), placement::placement(&settings, Vec::new()))
         && machine.cpus().len() <= CPUS
         && let Ok(bindings) = placement.bindings(&machine, 5)
     {

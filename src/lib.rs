@@ -77,6 +77,9 @@ mod shm;
 mod topo;
 
 mod base;
+mod diag;
+mod runtime;
+mod transport;
 
 #[cfg(not(rmpi_library))]
 pub use {
@@ -94,13 +97,14 @@ pub use {
 #[doc(hidden)]
 pub mod launcher {
     pub use crate::base::Settings;
-    pub use crate::job::pmi::terms::{TUNING_FLAG, encoded_tuning};
+    pub use crate::job::bootstrap::pmi::config::{TUNING_FLAG, encoded_tuning};
     pub use crate::launch::Status;
     pub use crate::launch::{
-        ADOPT, AGENT, abridged, adopt, help, help_on_options, parse, serve_node, with_two_dashes,
+        AGENT, SINGLETON, abridged, help, help_on_options, parse, serve_node, serve_singleton,
+        with_two_dashes,
     };
     pub use crate::launch::{Carried, Embedded, Failure, Invocation, Job, JobOptions, Program, SignalPolicy};
     pub use crate::selftest::{AS_RANK, Bench, SmokeTest, Topo, Tune, as_rank};
-    pub use crate::toolchain::{Damage, Member, Pack, Payload, is_packed, run_packed};
+    pub use crate::toolchain::{FormatError, Pack, PackedFile, Payload, is_packed, run_packed};
     pub use crate::toolchain::{Install, LAUNCHERS, WRAPPERS, Wrapper};
 }

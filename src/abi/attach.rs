@@ -12,8 +12,9 @@ use super::session::{self, Session};
 use crate::base::error::{ensure, error};
 use crate::base::{Peer, Result};
 use crate::comm::Comm;
-use crate::p2p::buffered::{Allowance, Attachment};
-use crate::p2p::{self, Envelope};
+use crate::p2p::buffered::{AttachedBuffer, Attachment};
+use crate::runtime;
+use crate::runtime::Envelope;
 
 static PROCESS: Attachment = Attachment::new();
 
@@ -41,7 +42,7 @@ impl Allowances {
 fn attach(to: &Attachment, buffer: *mut c_void, size: i64) -> Result<()> {
     let bytes = if buffer == MPI_BUFFER_AUTOMATIC { usize::MAX } else { super::arg::size(size, "size")? };
     ensure!(!buffer.is_null() || bytes == 0, Buffer, "buffer is a null pointer");
-    to.attach(Allowance::new(buffer.expose_provenance(), bytes))
+    to.attach(AttachedBuffer::new(buffer.expose_provenance(), bytes))
 }
 
 /// Says whether the sends that have been buffered so far have all left.
@@ -51,7 +52,7 @@ fn flushed(attachment: &Attachment) -> impl FnMut() -> bool + Send + use<> {
 }
 
 fn flush(attachment: &Attachment) -> Result<()> {
-    p2p::wait(flushed(attachment));
+    runtime::wait(flushed(attachment));
     Ok(())
 }
 

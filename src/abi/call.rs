@@ -15,7 +15,7 @@ use super::raise::{On, raise};
 use crate::base::error::error;
 use crate::base::lock::threaded;
 use crate::base::{Error, Result, calls};
-use crate::p2p::Engine;
+use crate::runtime::Engine;
 
 /// The word in the rank's status line, or null while MPI is not running or is observed.
 static NOTE: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::null_mut());

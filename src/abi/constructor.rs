@@ -1,4 +1,4 @@
-//! The constructors of datatypes. Each turns its arguments into a [`Recipe`].
+//! The constructors of datatypes. Each turns its arguments into a [`TypeContents`].
 //!
 //! `large` says that the large-count twin was called, which decoding the type must show.
 
@@ -8,9 +8,11 @@ use super::c::*;
 use super::datatype::{handle_of, lookup};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::datatype::{Block, Datatype, Distribution, Order, Recipe, Share, TypeClass, Unit, Window};
+use crate::datatype::{
+    ArrayOrder, Block, DarrayDim, Datatype, Distribution, SubarrayDim, TypeClass, TypeContents, Unit,
+};
 
-fn build(recipe: Recipe, large: bool) -> Result<Datatype> {
+fn build(recipe: TypeContents, large: bool) -> Result<Datatype> {
     if large { Datatype::with_large_counts(recipe) } else { Datatype::new(recipe) }
 }
 
@@ -27,16 +29,16 @@ fn blocks(lens: &[i64], displacements: &[i64]) -> Result<Vec<Block>> {
     displacements.iter().enumerate().map(block).collect()
 }
 
-fn order_of(order: i32) -> Result<Order> {
+fn order_of(order: i32) -> Result<ArrayOrder> {
     match order {
-        MPI_ORDER_C => Ok(Order::C),
-        MPI_ORDER_FORTRAN => Ok(Order::Fortran),
+        MPI_ORDER_C => Ok(ArrayOrder::C),
+        MPI_ORDER_FORTRAN => Ok(ArrayOrder::Fortran),
         _ => Err(error!(Arg, "order is {order}, not MPI_ORDER_C or MPI_ORDER_FORTRAN")),
     }
 }
 
 pub fn type_dup(oldtype: MPI_Datatype) -> Result<MPI_Datatype> {
-    let mut newtype = handle_of(Datatype::new(Recipe::Dup(lookup(oldtype, "oldtype")?.clone()))?)?;
+    let mut newtype = handle_of(Datatype::new(TypeContents::Dup(lookup(oldtype, "oldtype")?.clone()))?)?;
     if let Err(error) = attribute::copy(oldtype, newtype) {
         attribute::discard(newtype);
         return super::datatype::type_free(&mut newtype).and(Err(error));
@@ -45,12 +47,12 @@ pub fn type_dup(oldtype: MPI_Datatype) -> Result<MPI_Datatype> {
 }
 
 pub fn type_contiguous(count: usize, old: &Datatype, large: bool) -> Result<Datatype> {
-    build(Recipe::Contiguous { count, old: old.clone() }, large)
+    build(TypeContents::Contiguous { count, old: old.clone() }, large)
 }
 
 pub fn type_vector(count: usize, len: usize, stride: i64, old: &Datatype, large: bool) -> Result<Datatype> {
     build(
-        Recipe::Vector { count, len, stride: stride as isize, unit: Unit::Extents, old: old.clone() },
+        TypeContents::Vector { count, len, stride: stride as isize, unit: Unit::Extents, old: old.clone() },
         large,
     )
 }
@@ -62,19 +64,22 @@ pub fn type_create_hvector(
     old: &Datatype,
     large: bool,
 ) -> Result<Datatype> {
-    build(Recipe::Vector { count, len, stride: stride as isize, unit: Unit::Bytes, old: old.clone() }, large)
+    build(
+        TypeContents::Vector { count, len, stride: stride as isize, unit: Unit::Bytes, old: old.clone() },
+        large,
+    )
 }
 
 pub fn type_indexed(lens: &[i64], at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
-    build(Recipe::Indexed { blocks: blocks(lens, at)?, unit: Unit::Extents, old: old.clone() }, large)
+    build(TypeContents::Indexed { blocks: blocks(lens, at)?, unit: Unit::Extents, old: old.clone() }, large)
 }
 
 pub fn type_create_hindexed(lens: &[i64], at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
-    build(Recipe::Indexed { blocks: blocks(lens, at)?, unit: Unit::Bytes, old: old.clone() }, large)
+    build(TypeContents::Indexed { blocks: blocks(lens, at)?, unit: Unit::Bytes, old: old.clone() }, large)
 }
 
-fn indexed_block(len: usize, at: &[i64], unit: Unit, old: &Datatype) -> Recipe {
-    Recipe::IndexedBlock {
+fn indexed_block(len: usize, at: &[i64], unit: Unit, old: &Datatype) -> TypeContents {
+    TypeContents::IndexedBlock {
         len,
         displacements: at.iter().map(|&at| at as isize).collect(),
         unit,
@@ -96,11 +101,14 @@ pub fn type_create_struct(lens: &[i64], at: &[i64], types: &[MPI_Datatype], larg
         lookup(handle, "").or_else(|_| lookup(handle, &format!("array_of_types[{i}]"))).cloned()
     };
     let types = types.iter().enumerate().map(field).collect::<Result<_>>()?;
-    build(Recipe::Struct { blocks: blocks(lens, at)?, types }, large)
+    build(TypeContents::Struct { blocks: blocks(lens, at)?, types }, large)
 }
 
 pub fn type_create_resized(old: &Datatype, lb: i64, extent: i64, large: bool) -> Result<Datatype> {
-    build(Recipe::Resized { lower_bound: lb as isize, extent: extent as isize, old: old.clone() }, large)
+    build(
+        TypeContents::Resized { lower_bound: lb as isize, extent: extent as isize, old: old.clone() },
+        large,
+    )
 }
 
 pub fn type_create_subarray(
@@ -112,14 +120,14 @@ pub fn type_create_subarray(
     large: bool,
 ) -> Result<Datatype> {
     let window = |i| {
-        Ok(Window {
+        Ok(SubarrayDim {
             size: element(sizes, i, "array_of_sizes")?,
             len: element(subsizes, i, "array_of_subsizes")?,
             start: element(starts, i, "array_of_starts")?,
         })
     };
     let dims = (0..sizes.len()).map(window).collect::<Result<_>>()?;
-    build(Recipe::Subarray { dims, order: order_of(order)?, old: old.clone() }, large)
+    build(TypeContents::Subarray { dims, order: order_of(order)?, old: old.clone() }, large)
 }
 
 #[expect(clippy::too_many_arguments, reason = "they are the standard's")]
@@ -142,7 +150,7 @@ pub fn type_create_darray(
             MPI_DISTRIBUTE_NONE => Distribution::None,
             other => return Err(error!(Arg, "array_of_distribs[{i}] is {other}, which is no distribution")),
         };
-        Ok(Share {
+        Ok(DarrayDim {
             size: element(gsizes, i, "array_of_gsizes")?,
             distribution,
             block: (dargs[i] != MPI_DISTRIBUTE_DFLT_DARG).then_some(dargs[i] as isize),
@@ -151,14 +159,14 @@ pub fn type_create_darray(
     };
     let (size, dims) = (arg::length(size, "size")?, (0..gsizes.len()).map(share).collect::<Result<_>>()?);
     build(
-        Recipe::Darray { size, rank: rank as usize, dims, order: order_of(order)?, old: old.clone() },
+        TypeContents::Darray { size, rank: rank as usize, dims, order: order_of(order)?, old: old.clone() },
         large,
     )
 }
 
 fn fortran(class: TypeClass, precision: i32, range: i32) -> Result<Datatype> {
     let [precision, range] = [precision, range].map(|value| (value != MPI_UNDEFINED).then_some(value));
-    Datatype::new(Recipe::Fortran { class, precision, range })
+    Datatype::new(TypeContents::Fortran { class, precision, range })
 }
 
 pub fn type_create_f90_integer(r: i32) -> Result<Datatype> {

@@ -11,10 +11,12 @@ use super::c::*;
 use super::text::Text;
 use crate::base::error::error;
 use crate::base::{Info, Result};
-use crate::{osc, p2p};
+use crate::{osc, runtime, shm};
 
 fn host() -> Result<String> {
-    if let Some(job) = p2p::joined().filter(|job| job.spans_nodes() && job.settings.virtual_nodes.is_some()) {
+    if let Some(job) =
+        runtime::joined().filter(|job| job.spans_nodes() && job.settings.virtual_nodes.is_some())
+    {
         return Ok(job.locality.host(job.locality.here()).into());
     }
     let name = nix::unistd::gethostname().map_err(|cause| error!(Other, "the host has no name: {cause}"))?;
@@ -49,13 +51,13 @@ pub fn pcontrol(_level: i32) -> Result<()> {
 
 pub fn alloc_mem(size: MPI_Aint, hints: Arc<Info>, base: &mut *mut c_void) -> Result<()> {
     let size = super::arg::size(size, "size")?;
-    *base = osc::give(size, osc::alignment(&hints)?)?.cast();
+    *base = shm::alloc_mem(size, osc::alignment(&hints)?)?.cast();
     Ok(())
 }
 
 pub unsafe fn free_mem(base: *mut c_void) -> Result<()> {
     // SAFETY: the standard forbids the program to use it afterwards.
-    if base.is_null() { Ok(()) } else { unsafe { osc::take_back(base.cast()) } }
+    if base.is_null() { Ok(()) } else { unsafe { shm::free_mem(base.cast()) } }
 }
 
 pub fn aint_add(base: MPI_Aint, displacement: MPI_Aint) -> MPI_Aint {

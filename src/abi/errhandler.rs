@@ -12,7 +12,7 @@ use super::handle::{Kind, Table};
 use super::references::{References, lock};
 use super::{arg, convert, errcode, raise, window};
 use crate::base::error::ensure;
-use crate::base::{ErrorClass, Handler, HandlerSlot, Result};
+use crate::base::{ErrorClass, ErrorHandler, HandlerSlot, Result};
 use crate::comm::Comm;
 
 type Shared = Arc<dyn Any + Send + Sync>;
@@ -33,7 +33,7 @@ static HELD: Mutex<References<usize>> = Mutex::new(References::new());
 /// The handler of `MPI_FILE_NULL`.
 static FILES: LazyLock<HandlerSlot> = LazyLock::new(|| {
     let slot = HandlerSlot::default();
-    slot.set(Handler::Return);
+    slot.set(ErrorHandler::Return);
     slot
 });
 
@@ -46,7 +46,7 @@ pub enum Object {
     Win,
 }
 
-/// What a [`Handler::User`] holds.
+/// What a [`ErrorHandler::User`] holds.
 struct Function {
     object: Object,
     /// It gets the object's handle as an `int`, and the error code.
@@ -60,47 +60,47 @@ fn function(shared: &Shared) -> &Function {
     shared.downcast_ref().expect("the C interface made the handlers of its objects")
 }
 
-fn object(handler: &Handler) -> Option<Object> {
-    let Handler::User(shared) = handler else { return None };
+fn object(handler: &ErrorHandler) -> Option<Object> {
+    let ErrorHandler::User(shared) = handler else { return None };
     Some(function(shared).object)
 }
 
-pub fn lookup(handle: MPI_Errhandler, name: &str) -> Result<Handler> {
+pub fn lookup(handle: MPI_Errhandler, name: &str) -> Result<ErrorHandler> {
     let _held = lock(&HELD);
     Ok(match handle {
-        MPI_ERRORS_ARE_FATAL => Handler::Fatal,
-        MPI_ERRORS_ABORT => Handler::Abort,
-        MPI_ERRORS_RETURN => Handler::Return,
-        _ => Handler::User(HANDLERS.get(handle, name)?.clone()),
+        MPI_ERRORS_ARE_FATAL => ErrorHandler::Fatal,
+        MPI_ERRORS_ABORT => ErrorHandler::Abort,
+        MPI_ERRORS_RETURN => ErrorHandler::Return,
+        _ => ErrorHandler::User(HANDLERS.get(handle, name)?.clone()),
     })
 }
 
 /// Gives the program one more reference to a handler.
-pub fn hand_out(handler: Handler) -> Result<MPI_Errhandler> {
+pub fn hand_out(handler: ErrorHandler) -> Result<MPI_Errhandler> {
     let shared = match handler {
-        Handler::Fatal => return Ok(MPI_ERRORS_ARE_FATAL),
-        Handler::Abort => return Ok(MPI_ERRORS_ABORT),
-        Handler::Return => return Ok(MPI_ERRORS_RETURN),
-        Handler::User(shared) => shared,
+        ErrorHandler::Fatal => return Ok(MPI_ERRORS_ARE_FATAL),
+        ErrorHandler::Abort => return Ok(MPI_ERRORS_ABORT),
+        ErrorHandler::Return => return Ok(MPI_ERRORS_RETURN),
+        ErrorHandler::User(shared) => shared,
     };
     lock(&HELD).add(Arc::as_ptr(&shared).addr(), || HANDLERS.insert(shared.clone()))
 }
 
 /// Gives an object a handler, which must have been made for its kind.
-pub fn assign(slot: &HandlerSlot, kind: Object, handler: Handler) -> Result<()> {
+pub fn assign(slot: &HandlerSlot, kind: Object, handler: ErrorHandler) -> Result<()> {
     check(&handler, kind)?;
     slot.set(handler);
     Ok(())
 }
 
-pub fn check(handler: &Handler, kind: Object) -> Result<()> {
+pub fn check(handler: &ErrorHandler, kind: Object) -> Result<()> {
     let suits = object(handler).is_none_or(|made_for| made_for == kind);
     ensure!(suits, Errhandler, "errhandler was made for another kind of object");
     Ok(())
 }
 
 /// The handle that a handler gets when its object could not be made.
-pub fn null_owner(handler: &Handler) -> i32 {
+pub fn null_owner(handler: &ErrorHandler) -> i32 {
     match object(handler) {
         Some(Object::Session) => MPI_SESSION_NULL,
         Some(Object::Win) => MPI_WIN_NULL,
@@ -117,7 +117,7 @@ pub fn call(shared: &Shared, owner: i32, code: i32) -> bool {
 /// Calls an object's handler because the program asks for it.
 pub fn call_on(slot: &HandlerSlot, code: i32) -> Result<()> {
     let message = format!("the program called an error handler: {}", errcode::describe(code));
-    raise::invoke(&slot.target(), code, &message);
+    raise::invoke(&slot.bound(), code, &message);
     Ok(())
 }
 
@@ -141,7 +141,7 @@ fn from_function(
     object: Object,
     call: impl Fn(i32, i32) -> bool + Send + Sync + 'static,
 ) -> Result<MPI_Errhandler> {
-    hand_out(Handler::User(Arc::new(Function { object, call: Box::new(call) })))
+    hand_out(ErrorHandler::User(Arc::new(Function { object, call: Box::new(call) })))
 }
 
 /// The same for a function that gets its object and its code as `spell` gives them.
@@ -190,7 +190,7 @@ pub unsafe fn file_create_errhandler(
 
 pub fn errhandler_free(handle: &mut MPI_Errhandler) -> Result<()> {
     // This reference outlives the lock, since a handler's destructor may call MPI.
-    if let Handler::User(shared) = &lookup(*handle, "errhandler")? {
+    if let ErrorHandler::User(shared) = &lookup(*handle, "errhandler")? {
         let mut held = lock(&HELD);
         if held.release(Arc::as_ptr(shared).addr(), *handle) {
             // SAFETY: references into the table live only under `HELD`.
@@ -205,7 +205,7 @@ pub fn comm_get_errhandler(comm: &Comm) -> Result<MPI_Errhandler> {
     hand_out(comm.errhandler().get())
 }
 
-pub fn comm_set_errhandler(comm: MPI_Comm, handler: Handler) -> Result<()> {
+pub fn comm_set_errhandler(comm: MPI_Comm, handler: ErrorHandler) -> Result<()> {
     check(&handler, Object::Comm)?;
     super::comm::set_handler(comm, handler)
 }
@@ -218,7 +218,7 @@ pub fn win_get_errhandler(win: &window::Object) -> Result<MPI_Errhandler> {
     hand_out(win.errhandler.get())
 }
 
-pub fn win_set_errhandler(win: &window::Object, handler: Handler) -> Result<()> {
+pub fn win_set_errhandler(win: &window::Object, handler: ErrorHandler) -> Result<()> {
     assign(&win.errhandler, Object::Win, handler)
 }
 
@@ -234,7 +234,7 @@ pub fn file_get_errhandler(file: MPI_File) -> Result<MPI_Errhandler> {
     hand_out(of_file(file)?.get())
 }
 
-pub fn file_set_errhandler(file: MPI_File, handler: Handler) -> Result<()> {
+pub fn file_set_errhandler(file: MPI_File, handler: ErrorHandler) -> Result<()> {
     assign(of_file(file)?, Object::File, handler)
 }
 

@@ -11,8 +11,8 @@ use super::output::{OrUndefined, Output};
 use super::references::{References, lock};
 use crate::base::{ErrorClass, Rank, Result};
 use crate::coll::Group;
-use crate::comm::{Likeness, group};
-use crate::p2p::engine;
+use crate::comm::{Similarity, group};
+use crate::runtime::engine;
 
 /// What a handle stands for. A body that returns one gives the program a new handle.
 pub struct Object {
@@ -100,9 +100,9 @@ pub unsafe fn group_translate_ranks(
 
 pub fn group_compare(a: &Object, b: &Object) -> Result<i32> {
     Ok(match group::compare(&a.members, &b.members) {
-        Likeness::Same => MPI_IDENT,
-        Likeness::Reordered => MPI_SIMILAR,
-        Likeness::Different => MPI_UNEQUAL,
+        Similarity::Same => MPI_IDENT,
+        Similarity::Reordered => MPI_SIMILAR,
+        Similarity::Different => MPI_UNEQUAL,
     })
 }
 

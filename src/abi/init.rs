@@ -10,7 +10,7 @@ use super::runtime::{self, Level};
 use super::{attach, comm, raise};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::p2p::block_on;
+use crate::runtime::block_on;
 use crate::{coll, job};
 
 const UNUSED: u8 = 0;
@@ -63,7 +63,7 @@ pub fn finalize() -> Result<()> {
     super::extension::polled::finish();
     attach::finish();
     // Until all are here, another rank may need this one to make progress.
-    block_on(comm::lookup(MPI_COMM_WORLD, "MPI_COMM_WORLD")?.quiesce())?;
+    block_on(comm::lookup(MPI_COMM_WORLD, "MPI_COMM_WORLD")?.barrier())?;
     let compared = coll::compare_last_calls().map_err(raise::on_process);
     // SAFETY: the standard lets no other call run during this one.
     unsafe { comm::stop() }?;

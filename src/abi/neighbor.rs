@@ -3,7 +3,7 @@
 use super::collective::layout::{Data, Layout};
 use crate::base::Result;
 use crate::coll::forms::NeighbourExchange;
-use crate::coll::{Blocks, Neighbours};
+use crate::coll::{Blocks, Neighbors};
 use crate::comm::Comm;
 
 fn exchange(
@@ -13,7 +13,7 @@ fn exchange(
 ) -> Result<NeighbourExchange<'static>> {
     let (sources, destinations) = comm.neighbours()?;
     let (send, receive) = (send(destinations.len())?, recvbuf.blocks(sources.len())?);
-    let neighbours = Neighbours { sources, destinations, cartesian: comm.is_cartesian() };
+    let neighbours = Neighbors { sources, destinations, cartesian: comm.is_cartesian() };
     Ok(NeighbourExchange { neighbours, send, receive })
 }
 

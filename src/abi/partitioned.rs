@@ -11,8 +11,8 @@ use crate::base::error::{ensure, error};
 use crate::base::{Info, Rank, Result};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
-use crate::p2p;
 use crate::p2p::partitioned::{MOST_PARTITIONS, Partner, Receiver, Sender};
+use crate::runtime;
 
 /// All partitions as one buffer.
 ///
@@ -79,7 +79,7 @@ fn mark_ready(indices: impl Iterator<Item = i32> + Clone, handle: MPI_Request) -
     }
     .map_err(blame)?;
     // Earlier partitions may be waiting for this process to answer a grant.
-    p2p::progress();
+    runtime::progress();
     Ok(())
 }
 
@@ -104,7 +104,7 @@ pub fn parrived(handle: MPI_Request, partition: i32) -> Result<bool> {
     match operation.kind() {
         Kind::Receiver(receiver) => {
             let look = || receiver.has_arrived(partition).map(|arrived| arrived.then_some(true)).transpose();
-            p2p::poll_for(look).unwrap_or(Ok(false))
+            runtime::poll_for(look).unwrap_or(Ok(false))
         }
         _ => Err(request::not_a(SORT)),
     }

@@ -74,7 +74,7 @@ pub fn reduce(
             Role::Root(recvbuf.buffer(count, datatype)?, mine)
         }
         Part::Member(root) => Role::Member(root, sendbuf.buffer(count, datatype)?),
-        Part::Bystander => Role::Bystander,
+        Part::Bystander => Role::ProcNull,
     };
     Ok(Reduce { role, reducer })
 }

@@ -7,8 +7,8 @@ use super::c::*;
 use super::{call, environment, info};
 use crate::base::error::error;
 use crate::base::{Result, lock};
-use crate::job;
-use crate::p2p::{self, Engine};
+use crate::runtime::Engine;
+use crate::{job, runtime};
 
 /// The only kind of memory that rmpi can tell apart is the system's, which includes what MPI allocates.
 pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
@@ -68,7 +68,7 @@ pub fn start(level: Level) -> Result<&'static Engine> {
     if level == Level::MULTIPLE || *users > 0 {
         lock::allow_threads();
     }
-    let engine = p2p::acquire()?;
+    let engine = runtime::acquire()?;
     let job = engine.job();
     FIRST.call_once(|| {
         report_panics();
@@ -95,7 +95,7 @@ pub fn stop() {
     if *users == 1 {
         super::observe::finish();
     }
-    p2p::release();
+    runtime::release();
     *users -= 1;
     if *users == 0 {
         call::close();

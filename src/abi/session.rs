@@ -9,9 +9,9 @@ use super::handle::{Kind, Table};
 use super::runtime::{self, Level, MEMORY_KINDS};
 use super::text::SizedText;
 use crate::base::error::error;
-use crate::base::{ErrorClass, Handler, HandlerSlot, Info, Result};
+use crate::base::{ErrorClass, ErrorHandler, HandlerSlot, Info, Result};
 use crate::coll::Group;
-use crate::p2p::{self, buffered::Attachment};
+use crate::p2p::buffered::Attachment;
 
 const WORLD: &str = "mpi://WORLD";
 const SELF: &str = "mpi://SELF";
@@ -39,7 +39,7 @@ pub fn lookup(handle: MPI_Session, name: &str) -> Result<&'static Session> {
 }
 
 fn members(process_set: &str) -> Result<Group> {
-    let engine = p2p::engine();
+    let engine = crate::runtime::engine();
     match process_set {
         _ if process_set.eq_ignore_ascii_case(WORLD) => Ok(Group::range(engine.job().size)),
         _ if process_set.eq_ignore_ascii_case(SELF) => Ok(vec![engine.me()].into()),
@@ -47,7 +47,7 @@ fn members(process_set: &str) -> Result<Group> {
     }
 }
 
-pub fn session_init(hints: Arc<Info>, handler: Handler) -> Result<MPI_Session> {
+pub fn session_init(hints: Arc<Info>, handler: ErrorHandler) -> Result<MPI_Session> {
     let level = hints.get("thread_level").map_or(Ok(Level::MULTIPLE), Level::named)?;
     let errhandler = HandlerSlot::default();
     errhandler::assign(&errhandler, Object::Session, handler)?;
@@ -112,7 +112,7 @@ pub fn session_get_errhandler(session: &Session) -> Result<MPI_Errhandler> {
     errhandler::hand_out(session.errhandler.get())
 }
 
-pub fn session_set_errhandler(session: &Session, handler: Handler) -> Result<()> {
+pub fn session_set_errhandler(session: &Session, handler: ErrorHandler) -> Result<()> {
     errhandler::assign(&session.errhandler, Object::Session, handler)
 }
 

@@ -15,8 +15,8 @@ use crate::base::error::{ensure, error};
 use crate::base::{ErrorClass, Info, Rank, Result};
 use crate::comm::dynamic::{Program, Spawned, port, require_one_node};
 use crate::comm::{Comm, group};
-use crate::job::names;
-use crate::p2p::{engine, outside};
+use crate::job::control::name_service;
+use crate::runtime::{engine, run_blocking};
 
 /// The handle that `MPI_Comm_get_parent` has made, while it lasts.
 fn parent() -> MutexGuard<'static, MPI_Comm> {
@@ -64,7 +64,7 @@ unsafe fn program(
         Ok(Program {
             command: word(command, "command")?,
             arguments: arguments?,
-            most,
+            maxprocs: most,
             hints: info::hints(info, "info")?,
         })
     }
@@ -173,12 +173,12 @@ pub unsafe fn comm_join(fd: i32) -> Result<OrNull> {
 pub fn publish_name(service: String, _hints: Arc<Info>, port: String) -> Result<()> {
     check_port(&port)?;
     require_one_node(ErrorClass::Service)?;
-    names::publish(engine().job(), service, port)
+    name_service::publish(engine().job(), service, port)
 }
 
 pub fn unpublish_name(service: String, _hints: Arc<Info>, port: String) -> Result<()> {
     check_port(&port)?;
-    names::unpublish(engine().job(), service, port)
+    name_service::unpublish(engine().job(), service, port)
 }
 
 fn check_port(port: &str) -> Result<()> {
@@ -188,7 +188,7 @@ fn check_port(port: &str) -> Result<()> {
 }
 
 pub unsafe fn lookup_name(service: String, _hints: Arc<Info>, port: Text) -> Result<()> {
-    let found = outside(|| names::lookup(engine().job(), &service))??;
+    let found = run_blocking(|| name_service::lookup(engine().job(), &service))??;
     // SAFETY: the standard asks for this much room.
     unsafe { port.write(found, MPI_MAX_PORT_NAME as usize) };
     Ok(())

@@ -11,7 +11,7 @@ use crate::base::error::{ensure, error};
 use crate::base::{Info, Rank, Result};
 use crate::comm::topology::{self, Adjacency, Axis, Edge, Graph, Grid, Link, Topology};
 use crate::comm::{Comm, hardware};
-use crate::p2p::block_on;
+use crate::runtime::block_on;
 
 /// Fills an array as far as it and the values go.
 fn fill(array: &mut [i32], values: impl IntoIterator<Item = i32>) {
@@ -49,7 +49,7 @@ pub fn cart_create(comm: &Comm, extents: &[i32], periods: &[i32], _reorder: bool
 }
 
 pub fn cart_map(comm: &Comm, extents: &[i32], periods: &[i32]) -> Result<OrUndefined> {
-    Ok(OrUndefined(comm.place_among(grid(extents, periods)?.size())?.map(Rank::index)))
+    Ok(OrUndefined(comm.rank_in_topology(grid(extents, periods)?.size())?.map(Rank::index)))
 }
 
 pub fn cartdim_get(comm: &Comm) -> Result<usize> {
@@ -107,7 +107,7 @@ pub unsafe fn graph_create(comm: &Comm, ends: &[i32], edges: Array<i32>, _reorde
 
 pub unsafe fn graph_map(comm: &Comm, ends: &[i32], edges: Array<i32>) -> Result<OrUndefined> {
     // SAFETY: the standard asks that of the program.
-    Ok(OrUndefined(comm.place_among(unsafe { graph(ends, edges) }?.size())?.map(Rank::index)))
+    Ok(OrUndefined(comm.rank_in_topology(unsafe { graph(ends, edges) }?.size())?.map(Rank::index)))
 }
 
 pub fn graphdims_get(comm: &Comm) -> Result<(usize, usize)> {

@@ -13,7 +13,8 @@ use crate::base::error::{ensure, error};
 use crate::base::{Rank, Result};
 use crate::coll::Group;
 use crate::comm::{Comm, group, hardware::Shared};
-use crate::p2p::{self, block_on};
+use crate::runtime;
+use crate::runtime::block_on;
 use crate::shm::fork;
 use crate::topo::Level;
 
@@ -40,7 +41,7 @@ pub fn init() -> Result<Communicator> {
     let participation = Participation::begin()?;
     let participation =
         participation.ok_or_else(|| error!(Other, "rmpi::launch has joined the job already"))?;
-    Ok(Communicator::first(Comm::world(p2p::engine()), participation))
+    Ok(Communicator::first(Comm::world(runtime::engine()), participation))
 }
 
 /// One thread's use of the engine.
@@ -58,7 +59,7 @@ impl Participation {
         if TAKEN.swap(true, Acquire) {
             return Ok(None);
         }
-        let job = p2p::acquire().inspect_err(|_| TAKEN.store(false, Release))?.job();
+        let job = runtime::acquire().inspect_err(|_| TAKEN.store(false, Release))?.job();
         Ok(Some(Self { status: &job.memory.status(job.rank).call }))
     }
 }
@@ -68,7 +69,7 @@ impl Drop for Participation {
         // A rank that panics has not finished, and to leave would tell the launcher that it had.
         if !thread::panicking() && !fork::is_child() {
             let call = note!(self, MPI_Finalize);
-            p2p::release();
+            runtime::release();
             drop(call);
             TAKEN.store(false, Release);
         }
@@ -234,7 +235,7 @@ impl Communicator {
     /// ```
     pub fn locality(&self, first: usize, second: usize) -> Result<Level> {
         let peer = |rank, name| self.member(rank, name).map(|rank| self.comm.peer(rank));
-        Ok(p2p::engine().job().locality.between(peer(first, "first")?, peer(second, "second")?))
+        Ok(runtime::engine().job().locality.between(peer(first, "first")?, peer(second, "second")?))
     }
 
     /// Ends the whole job at once. `code` becomes the launcher's exit status, and it prints `why`.
@@ -250,7 +251,7 @@ impl Communicator {
     pub fn abort(&self, code: i32, why: &str) -> ! {
         // The engine flushes only C's streams. With the job ending, a failure has nowhere to go.
         let _ = std::io::Write::flush(&mut std::io::stdout());
-        p2p::engine().job().abort(code, why)
+        runtime::engine().job().abort(code, why)
     }
 
     pub(super) fn first(comm: Comm, participation: Participation) -> Self {

@@ -7,7 +7,7 @@ use super::{Communicator, note};
 use crate::base::error::{ensure, error};
 use crate::base::{Rank, Result};
 use crate::comm::topology::{self, Axis, Topology};
-use crate::p2p::block_on;
+use crate::runtime::block_on;
 
 impl Communicator {
     /// Arranges all the ranks in a grid, in row-major order and with their numbers here. Collective.

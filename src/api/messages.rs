@@ -5,7 +5,9 @@ use bytemuck::Pod;
 use super::{Communicator, lend, lend_mut, note};
 use crate::base::error::ensure;
 use crate::base::{Peer, Result};
-use crate::p2p::{self, Envelope, Mode, Pattern};
+use crate::p2p::{self, Mode};
+use crate::runtime;
+use crate::runtime::{Envelope, Pattern};
 
 /// The source or the tag that a receive accepts. A plain number converts to it.
 ///
@@ -88,15 +90,15 @@ impl Status {
     }
 
     #[inline(always)]
-    fn of(status: p2p::Status) -> Self {
+    fn of(status: runtime::Status) -> Self {
         Self { source: status.source.index(), tag: status.tag, bytes: status.sent }
     }
 
     /// That of a finished receive into elements of `element` bytes.
     #[inline(always)]
-    pub(super) fn received(status: p2p::Status, element: usize) -> Result<Self> {
+    pub(super) fn received(status: runtime::Status, element: usize) -> Result<Self> {
         status.check()?;
-        let p2p::Status { source, tag, bytes, .. } = status;
+        let runtime::Status { source, tag, bytes, .. } = status;
         ensure!(
             bytes.is_multiple_of(element),
             Type,
@@ -188,7 +190,7 @@ impl Communicator {
     ) -> Result<(Vec<T>, Status)> {
         let _call = note!(self, MPI_Recv);
         let pattern = self.pattern(source.into(), tag.into())?;
-        let message = p2p::wait_for(|| p2p::claim(pattern));
+        let message = runtime::wait_for(|| p2p::matched_probe(pattern));
         let mut data = vec![T::zeroed(); message.status().sent.div_ceil(size_of::<T>().max(1))];
         // SAFETY: the receive is complete when `wait` returns.
         let status = message.receive(&unsafe { lend_mut(&mut data) }).wait();
@@ -233,7 +235,7 @@ impl Communicator {
     pub fn probe(&self, source: impl Into<Match<usize>>, tag: impl Into<Match<i32>>) -> Result<Status> {
         let _call = note!(self, MPI_Probe);
         let pattern = self.pattern(source.into(), tag.into())?;
-        Ok(Status::of(p2p::wait_for(|| p2p::probe(pattern))))
+        Ok(Status::of(runtime::wait_for(|| p2p::probe(pattern))))
     }
 
     /// Like [`probe`](Self::probe), but gives `None` where that would wait.
@@ -251,7 +253,7 @@ impl Communicator {
     ) -> Result<Option<Status>> {
         let _call = note!(self, MPI_Iprobe);
         let pattern = self.pattern(source.into(), tag.into())?;
-        Ok(p2p::poll_for(|| p2p::probe(pattern)).map(Status::of))
+        Ok(runtime::poll_for(|| p2p::probe(pattern)).map(Status::of))
     }
 
     #[inline(always)]

@@ -9,7 +9,8 @@ use bytemuck::Pod;
 
 use super::{Communicator, PANICKED, Status, note};
 use crate::base::Result;
-use crate::p2p::{self, Task, block_on};
+use crate::runtime::{Task, block_on};
+use crate::{p2p, runtime};
 
 /// An operation that a [`Scope`](super::Scope) has started, and that ends with a `T`.
 ///
@@ -42,7 +43,7 @@ impl<T> Request<'_, T> {
     #[doc(alias = "MPI_Test")]
     pub fn is_complete(&self) -> bool {
         let _call = note!(self.pending.communicator, MPI_Test);
-        p2p::poll_for(|| self.is_over().then_some(())).is_some()
+        runtime::poll_for(|| self.is_over().then_some(())).is_some()
     }
 
     /// Waits until it is complete.
@@ -76,7 +77,7 @@ impl<T> Request<'_, T> {
     #[doc(alias = "MPI_Waitany")]
     pub fn wait_any(requests: &[Self]) -> Option<usize> {
         let _call = note!(requests.first()?.pending.communicator, MPI_Waitany);
-        Some(p2p::wait_for(|| requests.iter().position(Self::is_over)))
+        Some(runtime::wait_for(|| requests.iter().position(Self::is_over)))
     }
 
     /// Withdraws a send or a receive that has not met its partner, and returns `None`.
@@ -164,7 +165,7 @@ impl<'a> Pending<'a> {
 
     #[inline(always)]
     pub fn send(&self, request: p2p::Request, bytes: Vec<u8>) -> Request<'_> {
-        self.without_output(if request.is_spent() { NONE } else { self.add(Slot::Send(request, bytes)) })
+        self.without_output(if request.is_inactive() { NONE } else { self.add(Slot::Send(request, bytes)) })
     }
 
     pub fn barrier(&self, task: Task<Result<()>>) -> Request<'_> {

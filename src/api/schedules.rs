@@ -15,7 +15,7 @@ use super::{Communicator, lend, lend_mut};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::coll::forms::*;
-use crate::coll::{Blocks, Fit, Neighbours, Prefix, Role};
+use crate::coll::{Blocks, Neighbors, Prefix, Role, SizeCheck};
 use crate::datatype::Buffer;
 
 /// Checks that a slice, which the program knows as `name`, has exactly the elements needed.
@@ -124,7 +124,7 @@ pub unsafe fn scatter<T: Pod>(
 ) -> Result<Scatter<'static>> {
     let needed = part.len().saturating_mul(comm.size());
     let blocks = || holds(all, "all", needed).map(|()| Blocks::split(&lend(all), comm.size()));
-    Ok(Scatter { role: role(comm, root, lend_mut(part), blocks)?, fit: Fit::Exact })
+    Ok(Scatter { role: role(comm, root, lend_mut(part), blocks)?, fit: SizeCheck::Exact })
 }
 
 pub unsafe fn scatter_varying<T: Pod>(
@@ -140,7 +140,7 @@ pub unsafe fn scatter_varying<T: Pod>(
     });
     Ok(Scatter {
         role: role(comm, root, lend_mut(part), || blocks.expect("this is the root"))?,
-        fit: Fit::Listed,
+        fit: SizeCheck::Listed,
     })
 }
 
@@ -276,7 +276,7 @@ fn exchange(
 ) -> Result<NeighbourExchange<'static>> {
     let (sources, destinations) = comm.comm.neighbours()?;
     let (send, receive) = (send(destinations.len())?, receive(sources.len())?);
-    let neighbours = Neighbours { sources, destinations, cartesian: comm.comm.is_cartesian() };
+    let neighbours = Neighbors { sources, destinations, cartesian: comm.comm.is_cartesian() };
     Ok(NeighbourExchange { neighbours, send, receive })
 }
 

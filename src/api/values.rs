@@ -63,8 +63,12 @@ impl Communicator {
         value: Option<&T>,
         root: usize,
     ) -> Result<T> {
-        let given = || seal(value.ok_or_else(|| error!(Arg, "the root, rank {root}, gave no value")));
-        unseal(&self.broadcast_bytes(if root == self.rank() { given() } else { Vec::new() }, root)?, root)
+        let given =
+            || encode_result(value.ok_or_else(|| error!(Arg, "the root, rank {root}, gave no value")));
+        decode_result(
+            &self.broadcast_bytes(if root == self.rank() { given() } else { Vec::new() }, root)?,
+            root,
+        )
     }
 
     /// Gives the root each rank's `value`, in the order of the ranks. The others get `None`. Collective.
@@ -83,13 +87,13 @@ impl Communicator {
         value: &T,
         root: usize,
     ) -> Result<Option<Vec<T>>> {
-        let (mine, is_root) = (Parts::seal([Ok(value)]), root == self.rank());
+        let (mine, is_root) = (Parts::encode_result([Ok(value)]), root == self.rank());
         let mut lens = vec![0; if is_root { self.size() } else { 0 }];
         self.gather(&mine.lens, &mut lens, root)?;
         let mut all = Parts::with_room(lens);
         self.gather_varying(&mine.bytes, &mut all.bytes, &all.lens, root)?;
         mine.sealed?;
-        is_root.then(|| all.unseal()).transpose()
+        is_root.then(|| all.decode_result()).transpose()
     }
 
     /// Gives each rank its own of the root's `values`. On other ranks those are not read. Collective.
@@ -99,7 +103,7 @@ impl Communicator {
         self.scatter(&all.lens, &mut len, root)?;
         let mut mine = vec![0; len[0]];
         self.scatter_varying(&all.bytes, &all.lens, &mut mine, root)?;
-        all.sealed.and_then(|()| unseal(&mine, root))
+        all.sealed.and_then(|()| decode_result(&mine, root))
     }
 
     /// Gives every rank each rank's `value`, in the order of the ranks. Collective.
@@ -111,7 +115,7 @@ impl Communicator {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     pub fn all_gather_values<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
-        self.all_gather_bytes(&seal(Ok(value)))?.unseal()
+        self.all_gather_bytes(&encode_result(Ok(value)))?.decode_result()
     }
 
     /// Takes a value for each rank, and returns those meant for this one, in the order of the ranks. Collective.
@@ -120,7 +124,7 @@ impl Communicator {
         self.all_to_all(&mine.lens, &mut lens)?;
         let mut theirs = Parts::with_room(lens);
         self.all_to_all_varying(&mine.bytes, &mine.lens, &mut theirs.bytes, &theirs.lens)?;
-        mine.sealed.and_then(|()| theirs.unseal())
+        mine.sealed.and_then(|()| theirs.decode_result())
     }
 
     pub(super) fn broadcast_bytes(&self, mut bytes: Vec<u8>, root: usize) -> Result<Vec<u8>> {
@@ -140,7 +144,7 @@ impl Communicator {
     fn one_for_each<T: Serialize>(&self, values: &[T]) -> Parts {
         let (me, len, size) = (self.rank(), values.len(), self.size());
         let wrong = || error!(Count, "rank {me} gave {len} values, but there are {size} ranks");
-        Parts::seal((0..size).map(|rank| values.get(rank).filter(|_| len == size).ok_or_else(wrong)))
+        Parts::encode_result((0..size).map(|rank| values.get(rank).filter(|_| len == size).ok_or_else(wrong)))
     }
 }
 
@@ -157,7 +161,7 @@ impl Parts {
         Self { bytes: vec![0; lens.iter().sum()], lens, sealed: Ok(()) }
     }
 
-    fn seal<'a, T: Serialize + 'a>(values: impl IntoIterator<Item = Result<&'a T>>) -> Self {
+    fn encode_result<'a, T: Serialize + 'a>(values: impl IntoIterator<Item = Result<&'a T>>) -> Self {
         let Self { mut bytes, mut lens, mut sealed } = Self::with_room(Vec::new());
         for value in values {
             let start = bytes.len();
@@ -175,8 +179,8 @@ impl Parts {
         self.lens.iter().scan(&self.bytes[..], |rest, &len| rest.split_off(..len))
     }
 
-    fn unseal<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        self.iter().enumerate().map(|(rank, bytes)| unseal(bytes, rank)).collect()
+    fn decode_result<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.iter().enumerate().map(|(rank, bytes)| decode_result(bytes, rank)).collect()
     }
 }
 
@@ -201,11 +205,11 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], name: fmt::Arguments<'_>
 }
 
 /// The bytes of a value, or of the reason why there are none.
-pub(super) fn seal<T: Serialize>(value: Result<&T>) -> Vec<u8> {
-    Parts::seal([value]).bytes
+pub(super) fn encode_result<T: Serialize>(value: Result<&T>) -> Vec<u8> {
+    Parts::encode_result([value]).bytes
 }
 
 /// What a rank has sealed.
-pub(super) fn unseal<T: DeserializeOwned>(bytes: &[u8], rank: usize) -> Result<T> {
+pub(super) fn decode_result<T: DeserializeOwned>(bytes: &[u8], rank: usize) -> Result<T> {
     encoding::decode(bytes).map_err(|cause| unreadable::<T>(format_args!("rank {rank}'s value"), cause))?
 }

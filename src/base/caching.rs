@@ -24,7 +24,7 @@ pub enum Caching {
 
 /// Where else a file may be written while it is open.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Writers {
+pub enum FileWriters {
     /// The program promises that nobody else opens it, and its ranks are on one node.
     ThisNode,
     OtherJobs,
@@ -53,11 +53,11 @@ impl Caching {
     }
 
     /// Whether a write through the cache might undo one of these writers'.
-    pub fn endangers(self, writers: Writers) -> bool {
+    pub fn endangers(self, writers: FileWriters) -> bool {
         match self {
             Self::Local | Self::Coherent => false,
-            Self::Nfs => writers != Writers::ThisNode,
-            Self::Unknown => writers == Writers::OtherNodes,
+            Self::Nfs => writers != FileWriters::ThisNode,
+            Self::Unknown => writers == FileWriters::OtherNodes,
         }
     }
 }

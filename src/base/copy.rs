@@ -28,7 +28,7 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-pub unsafe fn fetch(to: *mut u8, from: *const u8, len: usize) {
+pub unsafe fn copy_prefetched(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe { any::<PREFETCHED>(to, from, len) }
 }
@@ -38,7 +38,7 @@ pub unsafe fn fetch(to: *mut u8, from: *const u8, len: usize) {
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-pub unsafe fn bulk(to: *mut u8, from: *const u8, len: usize) {
+pub unsafe fn copy_bulk(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe { any::<BULK>(to, from, len) }
 }
@@ -131,7 +131,7 @@ impl Stores {
 ///
 /// Locality alone cannot tell: a virtual machine's CPUs move between near and far cores every few seconds.
 #[derive(Default)]
-pub struct Gauge {
+pub struct StoreTuner {
     choice: Stores,
     /// The copies since the last one that was timed, and how many have been.
     copies: u32,
@@ -142,7 +142,7 @@ pub struct Gauge {
     costs: [[u32; Self::SAMPLES]; Stores::ALL.len()],
 }
 
-impl Gauge {
+impl StoreTuner {
     /// Shorter copies are always cached: a streamed one pays a trip to memory on both sides.
     const SHORTEST: usize = 2048 + LINE;
     /// One in so many copies is timed, each kind in turn. That costs a few percent, so a settled choice has fewer.
@@ -377,7 +377,7 @@ mod tests {
             let mut expected = to.clone();
             expected[at..][..len].copy_from_slice(&from[..len]);
             // SAFETY: both have so many bytes.
-            unsafe { bulk(to[at..].as_mut_ptr(), from.as_ptr(), len) };
+            unsafe { copy_bulk(to[at..].as_mut_ptr(), from.as_ptr(), len) };
             assert!(to == expected, "{len} bytes, {past} past");
         }
     }
@@ -389,7 +389,7 @@ mod tests {
         let streamed = |to, from, len| unsafe { Stores::Streamed.copy(to, from, len) };
         // SAFETY: likewise.
         let string = |to, from, len| unsafe { Stores::String.copy(to, from, len) };
-        let ways: [unsafe fn(*mut u8, *const u8, usize); 4] = [copy, fetch, streamed, string];
+        let ways: [unsafe fn(*mut u8, *const u8, usize); 4] = [copy, copy_prefetched, streamed, string];
         for (way, copy) in ways.into_iter().enumerate() {
             for (len, shift) in
                 (0..200).chain(1000..1100).flat_map(|len| (0..LINE).map(move |shift| (len, shift)))

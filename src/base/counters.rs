@@ -13,7 +13,7 @@ macro_rules! counters {
         }
 
         /// Every counter, in the order of [`Counter`].
-        pub const TABLE: &[Row] = &[$(Row {
+        pub const TABLE: &[CounterInfo] = &[$(CounterInfo {
             counter: Counter::$counter,
             name: $name,
             about: concat!($($about),+).trim_ascii(),
@@ -75,7 +75,7 @@ counters! {
 }
 
 /// A row of the [`TABLE`].
-pub struct Row {
+pub struct CounterInfo {
     pub counter: Counter,
     pub name: &'static str,
     pub about: &'static str,
@@ -83,23 +83,23 @@ pub struct Row {
     pub fields: &'static [&'static str],
 }
 
-/// The number of [`Watch`]es, and one more while the counts are to be printed.
+/// The number of [`CountingGuard`]es, and one more while the counts are to be printed.
 static WATCHERS: AtomicUsize = AtomicUsize::new(0);
 static PRINTED: AtomicBool = AtomicBool::new(false);
 static COUNTS: [AtomicU64; TABLE.len()] = [const { AtomicU64::new(0) }; TABLE.len()];
 static LISTENER: OnceLock<fn(Counter, &[i64])> = OnceLock::new();
 
 /// Counting goes on while one of these lives.
-pub struct Watch(());
+pub struct CountingGuard(());
 
-impl Watch {
+impl CountingGuard {
     pub fn start() -> Self {
         WATCHERS.fetch_add(1, Relaxed);
         Self(())
     }
 }
 
-impl Drop for Watch {
+impl Drop for CountingGuard {
     fn drop(&mut self) {
         WATCHERS.fetch_sub(1, Relaxed);
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HandlerSlot, Target};
+use super::{BoundHandler, HandlerSlot};
 
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -103,7 +103,7 @@ struct Cause {
     rank: Option<usize>,
     /// The object whose handler gets the error, where the call's arguments do not tell.
     #[serde(skip)]
-    target: Option<Target>,
+    handler: Option<BoundHandler>,
     /// What a function of the program's returned, if that is the cause.
     #[serde(skip)]
     code: Option<i32>,
@@ -113,7 +113,7 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(class: ErrorClass, message: fmt::Arguments<'_>) -> Self {
-        Self(Box::new(Cause { class, message: message.to_string(), rank: None, target: None, code: None }))
+        Self(Box::new(Cause { class, message: message.to_string(), rank: None, handler: None, code: None }))
     }
 
     /// The kind of error.
@@ -134,18 +134,18 @@ impl Error {
     /// Directs the error to an object's handler: for a request, that of its communicator.
     #[cold]
     pub(crate) fn raised_on(mut self, slot: &HandlerSlot) -> Self {
-        self.0.target = Some(slot.target());
+        self.0.handler = Some(slot.bound());
         self
     }
 
     /// Directs the error to the handler that another goes to.
     pub(crate) fn raised_as(mut self, other: &Self) -> Self {
-        self.0.target = other.0.target.clone();
+        self.0.handler = other.0.handler.clone();
         self
     }
 
-    pub(crate) fn target(&self) -> Option<&Target> {
-        self.0.target.as_ref()
+    pub(crate) fn handler(&self) -> Option<&BoundHandler> {
+        self.0.handler.as_ref()
     }
 
     /// Keeps the code that a callback returned, so that the program gets it back unchanged.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A way to deal with an error.
 #[derive(Clone, Debug, Default)]
-pub enum Handler {
+pub enum ErrorHandler {
     /// End the job.
     #[default]
     Fatal,
@@ -19,29 +19,29 @@ pub enum Handler {
 
 /// An object's handler, and what to tell it about the object.
 #[derive(Clone, Debug, Default)]
-pub struct Target {
+pub struct BoundHandler {
     /// The handler, once one has been chosen or inherited.
-    pub handler: Option<Handler>,
+    pub handler: Option<ErrorHandler>,
     /// The number by which the program knows the object.
     pub owner: i32,
 }
 
 /// Where an object keeps its handler. A clone is what a derived object inherits.
 #[derive(Debug, Default)]
-pub struct HandlerSlot(Mutex<Target>);
+pub struct HandlerSlot(Mutex<BoundHandler>);
 
 impl HandlerSlot {
-    fn lock(&self) -> MutexGuard<'_, Target> {
+    fn lock(&self) -> MutexGuard<'_, BoundHandler> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The handler in force.
-    pub fn get(&self) -> Handler {
-        self.target().handler.unwrap_or_default()
+    pub fn get(&self) -> ErrorHandler {
+        self.bound().handler.unwrap_or_default()
     }
 
     /// Replaces the handler.
-    pub fn set(&self, handler: Handler) {
+    pub fn set(&self, handler: ErrorHandler) {
         self.lock().handler = Some(handler);
     }
 
@@ -51,19 +51,19 @@ impl HandlerSlot {
     }
 
     /// Where the object's errors go now.
-    pub fn target(&self) -> Target {
+    pub fn bound(&self) -> BoundHandler {
         self.lock().clone()
     }
 }
 
-impl From<Target> for HandlerSlot {
-    fn from(target: Target) -> Self {
+impl From<BoundHandler> for HandlerSlot {
+    fn from(target: BoundHandler) -> Self {
         Self(Mutex::new(target))
     }
 }
 
 impl Clone for HandlerSlot {
     fn clone(&self) -> Self {
-        self.target().into()
+        self.bound().into()
     }
 }

@@ -2,7 +2,6 @@
 
 pub mod caching;
 pub mod calls;
-pub mod code;
 pub mod copy;
 pub mod counters;
 pub mod environ;
@@ -12,9 +11,11 @@ mod info;
 pub mod lock;
 mod rank;
 pub mod settings;
+pub mod slab;
+pub mod unwind;
 
 pub use error::{Error, ErrorClass, Result};
-pub use handler::{Handler, HandlerSlot, Target};
+pub use handler::{BoundHandler, ErrorHandler, HandlerSlot};
 pub use info::Info;
 pub use rank::{Peer, Rank};
 pub use settings::Settings;

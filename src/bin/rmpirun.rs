@@ -83,7 +83,7 @@ fn run(words: &[OsString]) -> Result<(), Failure> {
         Some("help") if args[1..] == ["options"] => show(launcher::help_on_options()),
         Some(launcher::AS_RANK) => launcher::as_rank(&EMBEDDED, &args[1..]),
         // SAFETY: nothing that has been opened so far is still open.
-        Some(launcher::ADOPT) if args.len() == 1 => unsafe { launcher::adopt(&EMBEDDED) },
+        Some(launcher::SINGLETON) if args.len() == 1 => unsafe { launcher::serve_singleton(&EMBEDDED) },
         // SAFETY: no thread has been started.
         Some(launcher::AGENT) if args.len() == 1 => unsafe { launcher::serve_node(&EMBEDDED, None) },
         Some(launcher::TUNING_FLAG) if args.len() == 2 => show(launcher::encoded_tuning(args[1].as_ref())),

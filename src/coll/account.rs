@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Team, census, hearsay};
+use super::team::registry;
+use super::{Team, hearsay};
 use crate::base::{Peer, Rank, calls};
-use crate::job::standing::list;
-use crate::job::witness::{Account, Stance};
+use crate::diag::{Awaited, ThreadWait, WaitMode};
+use crate::job::memory::deadlock_probe::{Liveness, WaitState};
+use crate::job::wait_graph::rank_list;
+use crate::p2p::Mode;
 use crate::p2p::pending::{self, Pending, PendingSend};
-use crate::p2p::{Awaited, Context, Manner, Mode, Pattern, Status, Testimony, engine, far};
+use crate::runtime::{Context, Pattern, Status, engine};
+use crate::transport::ofi;
 
 /// The most things of a kind that one rank names.
 const FEW: usize = 4;
@@ -16,13 +20,13 @@ const MISSING: usize = 64;
 
 struct Narration {
     teams: Vec<Arc<Team>>,
-    account: Account,
+    account: WaitState,
 }
 
 /// A rank's account. A collective that can never end is made to fail meanwhile.
-pub(super) fn narrate(testimonies: &[Testimony], stance: Stance) -> Account {
-    let teams = census::teams();
-    let strangers = teams.iter().flat_map(|team| team.strangers());
+pub(super) fn narrate(testimonies: &[ThreadWait], stance: Liveness) -> WaitState {
+    let teams = registry::teams();
+    let strangers = teams.iter().flat_map(|team| team.foreign_members());
     let running = strangers.filter(|&peer| !engine().memory_of(peer).is_over());
     let mut jobs: Vec<_> = running.map(|peer| who(peer).0).collect();
     jobs.sort_unstable();
@@ -32,8 +36,8 @@ pub(super) fn narrate(testimonies: &[Testimony], stance: Stance) -> Account {
         .clone()
         .filter_map(|it| if let Awaited::Held(held, ..) = it { Some(*held) } else { None })
         .min();
-    let account = Account {
-        stance,
+    let account = WaitState {
+        liveness: stance,
         waits: Vec::new(),
         awaited: Vec::new(),
         remarks: Vec::new(),
@@ -78,14 +82,14 @@ impl Narration {
     /// The call of each collective under way, and the words after it. This rank waits for the `transfers`.
     fn collectives(&mut self, transfers: &[Pending]) -> Vec<(u32, String)> {
         let (mut found, mut partners) = (Vec::new(), Vec::new());
-        if census::answer_inquiries() {
-            self.account.stance = Stance::Live;
+        if registry::answer_inquiries() {
+            self.account.liveness = Liveness::Live;
         }
         for team in &self.teams {
             let Some((audit, own)) = team.under_way().and_then(|audit| Some((audit, audit.own()?))) else {
                 continue;
             };
-            let place = team.place();
+            let place = team.describe();
             let missing: Vec<_> = audit.laggards().take(MISSING + 1).collect();
             let partner = transfers.iter().find_map(|&transfer| team.far_partner(transfer));
             partners.extend(partner);
@@ -94,14 +98,14 @@ impl Narration {
                 // A latecomer may be asking for a board, and all must learn of that to go on after a wrong size.
                 let must_wait = !missing.is_empty() && audit.differs_only_in_size();
                 if !must_wait && team.doom(audit.number, error) {
-                    self.account.stance = Stance::Live;
+                    self.account.liveness = Liveness::Live;
                 }
             }
             self.account.awaited.extend(missing.iter().take(FEW).map(|&rank| who(team.group().peer(rank))));
             let missing = match &missing[..] {
                 [] => String::new(),
                 many if many.len() > MISSING => format!(", without rank {} and many more", many[0]),
-                few => format!(", without {}", list(&few.iter().map(|rank| rank.0).collect::<Vec<_>>())),
+                few => format!(", without {}", rank_list(&few.iter().map(|rank| rank.0).collect::<Vec<_>>())),
             };
             let far = partner.filter(|_| missing.is_empty()).map_or(String::new(), |peer| {
                 let locality = &engine().job().locality;
@@ -111,17 +115,17 @@ impl Narration {
         }
         self.account.awaited.extend(partners.iter().take(FEW).map(|&peer| who(peer)));
         if hearsay::write(partners.into_iter()) {
-            self.account.stance = Stance::Live;
+            self.account.liveness = Liveness::Live;
         }
         found.sort();
         found
     }
 
     /// The words for one thread. It takes from `collectives` those that it speaks of.
-    fn thread(&mut self, testimony: &Testimony, collectives: &mut Vec<(u32, String)>) -> String {
+    fn thread(&mut self, testimony: &ThreadWait, collectives: &mut Vec<(u32, String)>) -> String {
         let call = format!(
             "{}{}",
-            if testimony.manner == Manner::Polls { "polling with " } else { "" },
+            if testimony.mode == WaitMode::Polls { "polling with " } else { "" },
             name(testimony.call)
         );
         let own = collectives.iter().position(|(call, _)| *call == testimony.call);
@@ -164,7 +168,7 @@ impl Narration {
     }
 
     fn place(&self, context: Context) -> String {
-        self.team(context).map_or("a communicator that has been freed".into(), Team::place)
+        self.team(context).map_or("a communicator that has been freed".into(), Team::describe)
     }
 
     /// A source or destination in words, and its process.
@@ -216,11 +220,11 @@ impl Narration {
             let words = "its receiver's buffers are full of unreceived messages, and grow only up to a quarter of the \
                          memory; receive sooner, or set --buffer-budget";
             self.remark(words.into());
-        } else if send.over_budget && engine().is_far(send.to) {
+        } else if send.over_budget && engine().is_remote(send.to) {
             self.remark(format!(
                 "its receiver, on another node, holds all the unreceived messages that one sender's share of \
                  --buffer-budget allows ({} bytes); raise that, or receive sooner",
-                far::share_of_budget()
+                ofi::share_of_budget()
             ));
         } else if send.over_budget {
             let budget = budget.bytes;

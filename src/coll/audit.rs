@@ -9,8 +9,8 @@ use super::{Group, hearsay};
 use crate::base::error::error;
 use crate::base::lock::Lock;
 use crate::base::{Error, Peer, Rank, calls};
-use crate::job::journal::Words;
-use crate::p2p::{Context, Engine};
+use crate::job::memory::call_log::LoggedCall;
+use crate::runtime::{Context, Engine};
 
 /// What all members of a team must say alike about a collective.
 #[derive(Clone, Copy)]
@@ -73,9 +73,9 @@ impl Entry {
     pub fn write(engine: &Engine, context: Context, intent: Intent, number: u64, digest: u32) {
         // SAFETY: the engine is entered by two threads only once they are allowed.
         static WRITER: Lock<()> = unsafe { Lock::new(()) };
-        let station = engine.own_station();
+        let station = engine.own_control_block();
         let _writer = WRITER.lock();
-        station.journal.write([
+        station.call_log.write([
             bytemuck::cast(context),
             number << 32 | u64::from(digest),
             u64::from(calls::current(&station.status.call)) << 32
@@ -84,7 +84,7 @@ impl Entry {
         ]);
     }
 
-    fn read([context, order, form, bytes]: Words) -> Self {
+    fn read([context, order, form, bytes]: LoggedCall) -> Self {
         Self {
             context: bytemuck::cast(context),
             number: (order >> 32) as u32,
@@ -97,7 +97,7 @@ impl Entry {
 
     /// A process's latest calls in a context, newest first. Of a far one there are only those that it has told.
     pub fn all(engine: &Engine, peer: Peer, context: Context) -> impl Iterator<Item = Self> {
-        let near = (!engine.is_far(peer)).then(|| engine.station_of(peer).journal.read());
+        let near = (!engine.is_remote(peer)).then(|| engine.control_block_of(peer).call_log.read());
         let far = if near.is_none() { hearsay::journal(peer) } else { Vec::new() };
         near.into_iter().flatten().chain(far).map(Self::read).filter(move |entry| entry.context == context)
     }
@@ -157,7 +157,7 @@ impl Audit<'_> {
     /// The members on this node that have not made the call, as far as their journals tell.
     pub fn laggards(self) -> impl Iterator<Item = Rank> {
         let members = (0..self.group.size()).map(Rank::at);
-        members.filter(move |&rank| !self.engine.is_far(self.group.peer(rank))).filter(move |&rank| {
+        members.filter(move |&rank| !self.engine.is_remote(self.group.peer(rank))).filter(move |&rank| {
             let latest = Entry::all(self.engine, self.group.peer(rank), self.context).next();
             latest.is_none_or(|latest| latest.precedes(self.number))
         })

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::bytes::{Fit, Sheet, digest, part, transfer};
+use super::bytes::{Sheet, SizeCheck, digest, part, transfer};
 use crate::base::Rank;
 use crate::datatype::Buffer;
 
@@ -39,8 +39,8 @@ impl<'a> Blocks<'a> {
 
     /// What their receiver accepts.
     #[inline(always)]
-    pub fn fit(&self) -> Fit {
-        if let Self::Even { .. } = self { Fit::Exact } else { Fit::Listed }
+    pub fn fit(&self) -> SizeCheck {
+        if let Self::Even { .. } = self { SizeCheck::Exact } else { SizeCheck::Listed }
     }
 
     /// A digest of their sizes, unless [`Self::each`] tells all.

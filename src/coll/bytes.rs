@@ -3,25 +3,27 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use crate::base::copy::{self, Gauge};
+use crate::base::copy::{self, StoreTuner};
 use crate::base::error::{ensure, error};
 use crate::base::{Rank, Result};
 use crate::datatype::Buffer;
-use crate::p2p::engine;
+use crate::runtime::engine;
 
 /// Copies as many bytes as both buffers have.
 #[inline(always)]
 pub fn transfer(to: &Buffer<'_>, from: &Buffer<'_>) {
     match (to.as_contiguous(), from.as_contiguous()) {
         // SAFETY: the makers of the buffers vouch for them, and so that they do not overlap.
-        (Some(target), Some(source)) => unsafe { copy::fetch(target, source, to.len().min(from.len())) },
+        (Some(target), Some(source)) => unsafe {
+            copy::copy_prefetched(target, source, to.len().min(from.len()))
+        },
         _ => to.copy_from(from),
     }
 }
 
 /// What a receiver accepts for a block. It never accepts more bytes than it has room for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fit {
+pub enum SizeCheck {
     /// Only as many as it expects.
     Exact,
     /// The same unless `--short-blocks` is set, for the counts that only two ranks compare.
@@ -30,7 +32,7 @@ pub enum Fit {
     Capacity,
 }
 
-impl Fit {
+impl SizeCheck {
     /// Checks a block from a rank, or else from this one.
     #[inline(always)]
     pub fn check(self, from: Option<Rank>, sent: usize, room: usize) -> Result<()> {
@@ -94,7 +96,7 @@ pub fn whole(len: usize, unit: usize) -> usize {
 /// The space of a post that is being written.
 pub struct Sheet<'a> {
     space: Buffer<'a>,
-    gauge: Option<&'a mut Gauge>,
+    gauge: Option<&'a mut StoreTuner>,
 }
 
 impl<'a> Sheet<'a> {
@@ -103,7 +105,7 @@ impl<'a> Sheet<'a> {
     /// # Safety
     /// The `len` bytes at `base` are the sheet's alone while it lives.
     #[inline(always)]
-    pub unsafe fn new(base: *mut u8, len: usize, gauge: Option<&'a mut Gauge>) -> Self {
+    pub unsafe fn new(base: *mut u8, len: usize, gauge: Option<&'a mut StoreTuner>) -> Self {
         // SAFETY: the caller's promise.
         Self { space: unsafe { Buffer::bytes(base, len) }, gauge }
     }

@@ -5,29 +5,29 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::audit::{Intent, Kind};
-use super::team::Ticket;
-use super::{Blocks, Fit, Neighbours, Prefix, Role, Team, Turn};
+use super::team::state::SequenceNumber;
+use super::{Blocks, Neighbors, Prefix, Role, SizeCheck, Team, TeamGuard};
 use crate::base::{Rank, Result};
 use crate::datatype::{Buffer, Reducer};
-use crate::p2p::{Task, block_on, block_on_stores};
+use crate::runtime::{Task, block_on, block_on_stores};
 
 /// A collective with all its arguments.
 pub trait Schedule: Send + Sync {
     /// What the members must say alike, on the rank `me` of one group.
     fn intent(&self, me: Rank) -> Intent;
 
-    fn run(&self, turn: &mut Turn<'_>) -> impl Future<Output = Result<()>> + Send;
+    fn run(&self, turn: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send;
 
     /// The same in one round, if it can be.
     #[inline(always)]
-    fn run_briefly(&self, _turn: &mut Turn<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
+    fn run_briefly(&self, _turn: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
         None::<std::future::Ready<_>>
     }
 }
 
 /// Keeps the general schedule, and its large frame, out of the way of short calls.
 #[inline(never)]
-fn run_in_full(schedule: &impl Schedule, turn: &mut Turn<'_>) -> Result<()> {
+fn run_in_full(schedule: &impl Schedule, turn: &mut TeamGuard<'_>) -> Result<()> {
     let team = turn.team;
     block_on(unless_doomed(team, pin!(schedule.run(turn))))
 }
@@ -61,7 +61,7 @@ impl Team {
     }
 
     #[cold]
-    fn wait_to_enter(&self, ticket: Ticket) -> Turn<'_> {
+    fn wait_to_enter(&self, ticket: SequenceNumber) -> TeamGuard<'_> {
         block_on(self.enter(ticket))
     }
 
@@ -94,7 +94,7 @@ impl Team {
     }
 }
 
-impl Turn<'_> {
+impl TeamGuard<'_> {
     /// Runs a collective as one step of this turn.
     pub async fn perform(&mut self, schedule: &impl Schedule) -> Result<()> {
         if let Some(brief) = schedule.run_briefly(self) {
@@ -109,33 +109,33 @@ impl<S: Schedule> Schedule for Arc<S> {
         S::intent(self, me)
     }
 
-    fn run(&self, turn: &mut Turn<'_>) -> impl Future<Output = Result<()>> + Send {
+    fn run(&self, turn: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send {
         S::run(self, turn)
     }
 
-    fn run_briefly(&self, turn: &mut Turn<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
+    fn run_briefly(&self, turn: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
         S::run_briefly(self, turn)
     }
 }
 
 /// One that only serves the user's call, so that no report gives its size as that call's.
-pub struct Inner<S>(pub S);
+pub struct Internal<S>(pub S);
 
-impl<S: Schedule> Schedule for Inner<S> {
+impl<S: Schedule> Schedule for Internal<S> {
     fn intent(&self, _me: Rank) -> Intent {
         Intent::of(Kind::Compound)
     }
 
-    fn run(&self, turn: &mut Turn<'_>) -> impl Future<Output = Result<()>> + Send {
+    fn run(&self, turn: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send {
         self.0.run(turn)
     }
 
-    fn run_briefly(&self, turn: &mut Turn<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
+    fn run_briefly(&self, turn: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
         self.0.run_briefly(turn)
     }
 }
 
-/// Declares each collective's arguments, and the method of [`Turn`] that says what they mean.
+/// Declares each collective's arguments, and the method of [`TeamGuard`] that says what they mean.
 /// After `or` stands the method that gives its one-round form, and after `as` its [`Intent`].
 macro_rules! schedules {
     ($($name:ident $(<$life:lifetime>)? { $($field:ident: $type:ty),* } => $method:ident($($argument:expr),*) $(or $short:ident)?, as |$me:pat_param| $intent:expr;)*) => {$(
@@ -153,13 +153,13 @@ macro_rules! schedules {
             }
 
             #[inline(always)]
-            fn run(&self, turn: &mut Turn<'_>) -> impl Future<Output = Result<()>> + Send {
+            fn run(&self, turn: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send {
                 let Self { $($field),* } = self;
                 turn.$method($($argument),*)
             }
 
             $(#[inline(always)]
-            fn run_briefly(&self, turn: &mut Turn<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
+            fn run_briefly(&self, turn: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
                 turn.briefly(self.$short(turn.team)?)
             })?
         }
@@ -172,8 +172,8 @@ schedules! {
         as |me| rooted(Kind::Bcast, role, me, |data| Some(data.len()), true);
     Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool } => gather(role, *even),
         as |me| rooted(Kind::Gather, role, me, Blocks::each, *even);
-    Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, fit: Fit } => scatter(role, *fit),
-        as |me| rooted(Kind::Scatter, role, me, Blocks::each, *fit == Fit::Exact);
+    Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, fit: SizeCheck } => scatter(role, *fit),
+        as |me| rooted(Kind::Scatter, role, me, Blocks::each, *fit == SizeCheck::Exact);
     Allgather<'a> { mine: Option<Buffer<'a>>, blocks: Blocks<'a> } => allgather_blocks(mine.as_ref(), blocks) or short,
         as |_| sized(Kind::Allgather, blocks.each());
     Alltoall<'a> { send: Option<Blocks<'a>>, receive: Blocks<'a> } => alltoall_blocks(send.as_ref(), receive) or short,
@@ -187,7 +187,7 @@ schedules! {
         as |_| sized(Kind::ReduceScatter, bounds.last().copied());
     Scan<'a> { prefix: Prefix, mine: Buffer<'a>, result: Buffer<'a>, reducer: Reducer } => scan(*prefix, mine, result, reducer),
         as |_| sized(if *prefix == Prefix::Inclusive { Kind::Scan } else { Kind::Exscan }, Some(mine.len()));
-    NeighbourExchange<'a> { neighbours: Neighbours, send: Blocks<'a>, receive: Blocks<'a> }
+    NeighbourExchange<'a> { neighbours: Neighbors, send: Blocks<'a>, receive: Blocks<'a> }
         => neighbour_exchange(neighbours, send, receive), as |_| Intent::of(Kind::Neighbours);
 }
 
@@ -208,7 +208,7 @@ fn rooted<R>(
     let (root, bytes) = match role {
         Role::Root(all, _) => (me, at_root(all)),
         Role::Member(root, mine) => (*root, Some(mine.len())),
-        Role::Bystander => return Intent::of(kind),
+        Role::ProcNull => return Intent::of(kind),
     };
     Intent { kind, root: Some(root), bytes: bytes.filter(|_| even) }
 }

@@ -104,7 +104,7 @@ impl Group {
                 _ => Hierarchy::in_order(locality, self.peers()),
             };
             let (fingerprint, by_rank) = (hierarchy.fingerprint(), hierarchy.leaf_order().is_sorted());
-            let nodes = hierarchy.network().map_or(1, |leaders| leaders.members.len());
+            let nodes = hierarchy.node_leaders().map_or(1, |leaders| leaders.members.len());
             Box::new(Tree { hierarchy, fingerprint, by_rank, nodes })
         })
     }

@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::base::Peer;
-use crate::job::journal::Words;
-use crate::job::wire::{decode, encode, split};
-use crate::p2p::far::{self, Caller, Pace, Service, Tally};
-use crate::p2p::{self, engine};
+use crate::job::control::codec::{decode, encode, split};
+use crate::job::memory::call_log::LoggedCall;
+use crate::runtime;
+use crate::runtime::engine;
+use crate::transport::ofi::{self, Completion, Pace, ReplyTo, Service};
 
 #[derive(Default)]
 struct Correspondent {
-    theirs: Vec<Words>,
+    theirs: Vec<LoggedCall>,
     /// The last that it was sent.
     ours: Vec<u8>,
 }
@@ -25,7 +26,7 @@ fn correspondents() -> MutexGuard<'static, BTreeMap<u32, Correspondent>> {
 }
 
 fn own_letter() -> Vec<u8> {
-    encode(&Vec::from_iter(engine().own_station().journal.read()))
+    encode(&Vec::from_iter(engine().own_control_block().call_log.read()))
 }
 
 fn keep(from: Peer, letter: &[u8]) {
@@ -34,10 +35,10 @@ fn keep(from: Peer, letter: &[u8]) {
 
 /// Starts to take letters. An empty one asks for this rank's.
 pub fn listen() {
-    far::serve(Service::Journals, |caller: Caller, letter| match letter {
+    ofi::serve(Service::Journals, |caller: ReplyTo, letter| match letter {
         [] => {
             let letter = own_letter();
-            caller.answer(&[&letter.len().to_ne_bytes(), &letter[..]].concat());
+            caller.reply(&[&letter.len().to_ne_bytes(), &letter[..]].concat());
         }
         letter => keep(caller.peer, letter),
     });
@@ -53,23 +54,32 @@ pub fn write(awaited: impl Iterator<Item = Peer>) -> bool {
         readers.push(Peer(peer));
     }
     drop(all);
-    readers.iter().for_each(|&reader| far::tell(reader, Service::Journals, Pace::Soon, &letter, &[]));
+    readers.iter().for_each(|&reader| ofi::send_am(reader, Service::Journals, Pace::Soon, &letter, &[]));
     !readers.is_empty()
 }
 
 /// Gets the letter of a rank that has made a team, and waits for it.
 pub fn fetch(peer: Peer) {
-    let (mut letter, tally) = (vec![0; far::MAX_REQUEST], Tally::default());
+    let (mut letter, tally) = (vec![0; ofi::MAX_REQUEST], Completion::default());
     // SAFETY: the vector is left alone until the tally is clear.
     unsafe {
-        far::ask(peer, Service::Journals, Pace::Now, &[], &[], letter.as_mut_ptr(), letter.len(), &tally)
+        ofi::request_am(
+            peer,
+            Service::Journals,
+            Pace::Now,
+            &[],
+            &[],
+            letter.as_mut_ptr(),
+            letter.len(),
+            &tally,
+        )
     };
-    p2p::wait(|| tally.is_clear());
+    runtime::wait(|| tally.is_done());
     let (len, letter) = split(&letter).expect("an answer starts with its length");
     keep(peer, &letter[..len]);
 }
 
 /// A far rank's journal as of its last letter, newest first.
-pub fn journal(peer: Peer) -> Vec<Words> {
+pub fn journal(peer: Peer) -> Vec<LoggedCall> {
     correspondents().get(&peer.0).map_or(Vec::new(), |it| it.theirs.clone())
 }

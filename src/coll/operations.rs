@@ -2,11 +2,11 @@
 //!
 //! Between two groups, rank 0 of each speaks for its side, and the rest happens within the groups.
 
-use super::Turn;
-use super::alltoall::pairwise;
+use super::TeamGuard;
+use super::algorithm::direct_alltoall::pairwise;
 use super::blocks::{Blocks, Leaves};
-use super::bytes::{Fit, Staged, part, transfer};
-use super::climb::Work;
+use super::bytes::{SizeCheck, Staged, part, transfer};
+use super::team::traversal::Work;
 use crate::base::{Rank, Result};
 use crate::datatype::{Buffer, Reducer};
 use crate::job::tuning::Collective;
@@ -21,7 +21,7 @@ pub enum Role<R, M> {
     /// It is a member, and the root has this rank.
     Member(Rank, M),
     /// It is in the root's group of an intercommunicator, and takes no part.
-    Bystander,
+    ProcNull,
 }
 
 /// The blocks of `count` ranks, each with its rank.
@@ -29,7 +29,7 @@ fn ranked<'a>(blocks: &Blocks<'a>, count: usize) -> impl Iterator<Item = (Rank, 
     (0..count).map(|index| (Rank::at(index), blocks.get(index)))
 }
 
-impl Turn<'_> {
+impl TeamGuard<'_> {
     #[inline(always)]
     fn inter(&self) -> bool {
         self.team.remote().is_some()
@@ -56,7 +56,7 @@ impl Turn<'_> {
         if self.leads() {
             wire.swap(Some((LEADER, &nothing)), Some((LEADER, &nothing))).await?;
         }
-        self.local_bcast(&nothing, LEADER).await
+        self.intra_bcast(&nothing, LEADER).await
     }
 
     /// Copies the root's buffer to the members'.
@@ -67,7 +67,7 @@ impl Turn<'_> {
             Role::Member(root, data) if !self.inter() => (data, *root),
             _ => return Box::pin(self.inter_broadcast(role)).await,
         };
-        self.local_bcast(data, root).await
+        self.intra_bcast(data, root).await
     }
 
     async fn inter_broadcast(&mut self, role: &Role<Buffer<'_>, Buffer<'_>>) -> Result<()> {
@@ -78,14 +78,14 @@ impl Turn<'_> {
                 let received = if self.leads() { wire.receive(*root, data).await } else { Ok(()) };
                 self.pass_on(received, data).await
             }
-            Role::Bystander => Ok(()),
+            Role::ProcNull => Ok(()),
         }
     }
 
     /// Gives this rank's own group what its leader has `received` from the other, or else an error.
     async fn pass_on(&mut self, received: Result<()>, data: &Buffer<'_>) -> Result<()> {
         match received {
-            Ok(()) => self.local_bcast(data, LEADER).await,
+            Ok(()) => self.intra_bcast(data, LEADER).await,
             Err(error) => self.fail_pulled(Work::moving(Collective::Bcast, data.len()), error).await,
         }
     }
@@ -97,14 +97,14 @@ impl Turn<'_> {
         }
         match role {
             Role::Root(result, mine) if self.team.size() == 1 => {
-                mine.iter().try_for_each(|mine| Fit::Exact.deliver(result, mine))
+                mine.iter().try_for_each(|mine| SizeCheck::Exact.deliver(result, mine))
             }
             Role::Root(result, mine) => {
                 self.local_reduce(mine.as_ref().unwrap_or(result), Some(result), reducer, self.team.rank())
                     .await
             }
             Role::Member(root, mine) => self.local_reduce(mine, None, reducer, *root).await,
-            Role::Bystander => Ok(()),
+            Role::ProcNull => Ok(()),
         }
     }
 
@@ -117,7 +117,7 @@ impl Turn<'_> {
                     wire.send(*root, ours.buffer()).await?;
                 }
             }
-            Role::Bystander => {}
+            Role::ProcNull => {}
         }
         Ok(())
     }
@@ -182,7 +182,7 @@ impl Turn<'_> {
             let receivers = (0..self.team.size()).filter(|_| leads);
             let sends: Vec<_> =
                 receivers.map(|rank| (Rank::at(rank), block(theirs.buffer(), rank))).collect();
-            self.within().exchange(sends, [(LEADER, result.clone())], Fit::Exact).await?;
+            self.within().exchange(sends, [(LEADER, result.clone())], SizeCheck::Exact).await?;
         } else if self.team.size() == 1 {
             transfer(result, all);
         } else {
@@ -210,15 +210,15 @@ impl Turn<'_> {
             }
             Role::Member(root, mine) if climbs => self.local_gather(mine, None, *root).await,
             Role::Member(root, mine) => self.across().send(*root, mine).await,
-            Role::Bystander => self.across().swap(None, None).await,
+            Role::ProcNull => self.across().swap(None, None).await,
         }
     }
 
     /// Fills each member's buffer from one of the root's blocks. Unless all know the blocks to be even, and so
     /// to `fit` exactly, each comes straight from the root.
-    pub async fn scatter(&mut self, role: &Role<Blocks<'_>, Buffer<'_>>, fit: Fit) -> Result<()> {
+    pub async fn scatter(&mut self, role: &Role<Blocks<'_>, Buffer<'_>>, fit: SizeCheck) -> Result<()> {
         let (me, partners) = (self.team.rank(), self.partners());
-        let (inter, climbs) = (self.inter(), fit == Fit::Exact && !self.inter() && partners > 1);
+        let (inter, climbs) = (self.inter(), fit == SizeCheck::Exact && !self.inter() && partners > 1);
         match role {
             Role::Root(blocks, mine) => {
                 let sent = if climbs {
@@ -232,7 +232,7 @@ impl Turn<'_> {
             }
             Role::Member(root, mine) if climbs => self.local_scatter(None, mine, *root).await,
             Role::Member(root, mine) => self.across().exchange([], [(*root, mine.clone())], fit).await,
-            Role::Bystander => self.across().swap(None, None).await,
+            Role::ProcNull => self.across().swap(None, None).await,
         }
     }
 
@@ -262,7 +262,7 @@ impl Turn<'_> {
     }
 
     /// [`Self::allgather`] within this rank's own group.
-    pub async fn local_allgather(&mut self, mine: Option<&Buffer<'_>>, all: &Buffer<'_>) -> Result<()> {
+    pub async fn intra_allgather(&mut self, mine: Option<&Buffer<'_>>, all: &Buffer<'_>) -> Result<()> {
         self.share(mine, &Blocks::split(all, self.team.size())).await
     }
 
@@ -284,7 +284,7 @@ impl Turn<'_> {
             Some(Blocks::Even { all, each }) => (Some(all), *each),
             _ => (None, *each),
         };
-        if let Err(error) = Fit::Exact.check(None, sent, *each) {
+        if let Err(error) = SizeCheck::Exact.check(None, sent, *each) {
             return Box::pin(self.fail_pulled(Work::moving(Collective::Alltoall, *each), error)).await;
         }
         self.local_alltoall(send, all, *each).await

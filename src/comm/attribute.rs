@@ -47,7 +47,7 @@ impl<K: Key> Store<K> {
     }
 
     /// Puts another form of an attribute's value in its place. No callback runs.
-    pub fn recast(&self, owner: Owner, key: &Arc<K>, value: K::Value) {
+    pub fn replace(&self, owner: Owner, key: &Arc<K>, value: K::Value) {
         let mut shard = self.shard(owner);
         let mut attributes = shard.get_mut(&owner).into_iter().flatten();
         if let Some((_, old)) = attributes.find(|(known, _)| Arc::ptr_eq(known, key)) {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::group::{self, Likeness};
+use super::group::{self, Similarity};
 use super::hints::Hints;
 use super::topology::Topology;
 use crate::base::error::{ensure, error};
@@ -10,7 +10,7 @@ use crate::base::{HandlerSlot, Info, Peer, Rank, Result};
 use crate::coll::{Group, Team};
 use crate::p2p::buffered::Attachment;
 use crate::p2p::partitioned::Pairings;
-use crate::p2p::{Context, Engine};
+use crate::runtime::{Context, Engine};
 
 /// A communicator. Dropping it is local, and operations under way go on.
 pub struct Comm {
@@ -19,7 +19,7 @@ pub struct Comm {
     rank: Rank,
     targets: Group,
     team: Arc<Team>,
-    heritage: Heritage,
+    inherited: Inherited,
     pub(super) topology: Option<Arc<Topology>>,
     hints: Mutex<Hints>,
     attachment: OnceLock<Arc<Attachment>>,
@@ -28,7 +28,7 @@ pub struct Comm {
 
 /// What every new communicator takes from its parent.
 #[derive(Clone, Default)]
-pub(super) struct Heritage {
+pub(super) struct Inherited {
     pub errhandler: HandlerSlot,
     pub session: Option<i32>,
 }
@@ -36,21 +36,21 @@ pub(super) struct Heritage {
 impl Comm {
     /// The communicator of the whole job. A process may have only one at a time.
     pub fn world(engine: &Engine) -> Self {
-        Self::new(Team::new(Group::range(engine.job().size), Context::WORLD), Heritage::default())
+        Self::new(Team::new(Group::range(engine.job().size), Context::WORLD), Inherited::default())
     }
 
     /// The communicator of this process alone. A process may have only one at a time.
     pub fn alone(engine: &Engine) -> Self {
-        Self::new(Team::new(vec![engine.me()].into(), Context::SELF), Heritage::default())
+        Self::new(Team::new(vec![engine.me()].into(), Context::SELF), Inherited::default())
     }
 
-    pub(super) fn new(team: Arc<Team>, heritage: Heritage) -> Self {
+    pub(super) fn new(team: Arc<Team>, heritage: Inherited) -> Self {
         Self {
             context: team.context(),
             rank: team.rank(),
             targets: team.remote().unwrap_or(team.group()).clone(),
             team,
-            heritage,
+            inherited: heritage,
             topology: None,
             hints: Mutex::default(),
             attachment: OnceLock::new(),
@@ -58,8 +58,8 @@ impl Comm {
         }
     }
 
-    pub(super) fn heritage(&self) -> &Heritage {
-        &self.heritage
+    pub(super) fn inherited(&self) -> &Inherited {
+        &self.inherited
     }
 
     /// This process's rank.
@@ -130,12 +130,12 @@ impl Comm {
     /// Where its error handler is kept.
     #[inline(always)]
     pub fn errhandler(&self) -> &HandlerSlot {
-        &self.heritage.errhandler
+        &self.inherited.errhandler
     }
 
     /// The number by which a face knows the session that it derives from, if any.
     pub fn session(&self) -> Option<i32> {
-        self.heritage.session
+        self.inherited.session
     }
 
     /// Where its own buffer for buffered sends is attached.
@@ -149,11 +149,11 @@ impl Comm {
     }
 
     /// How alike the groups of two communicators are.
-    pub fn compare_groups(&self, other: &Self) -> Likeness {
+    pub fn compare_groups(&self, other: &Self) -> Similarity {
         let remote = match (self.remote(), other.remote()) {
-            (None, None) => Likeness::Same,
+            (None, None) => Similarity::Same,
             (Some(ours), Some(theirs)) => group::compare(ours, theirs),
-            _ => Likeness::Different,
+            _ => Similarity::Different,
         };
         remote.max(group::compare(self.group(), other.group()))
     }

@@ -8,7 +8,7 @@ use crate::coll::Group;
 
 /// How alike two groups are, from most to least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Likeness {
+pub enum Similarity {
     /// The same members in the same order.
     Same,
     /// The same members in another order.
@@ -33,13 +33,13 @@ pub fn member(group: &Group, rank: i32, name: &str) -> Result<Rank> {
 }
 
 /// How alike two groups are.
-pub fn compare(a: &Group, b: &Group) -> Likeness {
+pub fn compare(a: &Group, b: &Group) -> Similarity {
     if a == b {
-        Likeness::Same
+        Similarity::Same
     } else if a.size() == b.size() && outside(a, b).next().is_none() {
-        Likeness::Reordered
+        Similarity::Reordered
     } else {
-        Likeness::Different
+        Similarity::Different
     }
 }
 
@@ -68,13 +68,13 @@ pub(super) fn require_subset(part: &Group, whole: &Group) -> Result<()> {
 
 /// The members with these ranks, in this order.
 pub fn include(group: &Group, ranks: impl IntoIterator<Item = i32>) -> Result<Group> {
-    let mut choice = Choice::new(group);
+    let mut choice = Selection::new(group);
     ranks.into_iter().map(|rank| choice.take(rank)).collect()
 }
 
 /// The members without these ranks.
 pub fn exclude(group: &Group, ranks: impl IntoIterator<Item = i32>) -> Result<Group> {
-    let mut choice = Choice::new(group);
+    let mut choice = Selection::new(group);
     for rank in ranks {
         choice.take(rank)?;
     }
@@ -102,12 +102,12 @@ fn outside(a: &Group, b: &Group) -> impl Iterator<Item = Peer> {
 }
 
 /// Members picked from a group, each at most once.
-struct Choice<'a> {
+struct Selection<'a> {
     group: &'a Group,
     taken: Vec<bool>,
 }
 
-impl<'a> Choice<'a> {
+impl<'a> Selection<'a> {
     fn new(group: &'a Group) -> Self {
         Self { group, taken: vec![false; group.size()] }
     }
@@ -141,8 +141,8 @@ mod tests {
             prop_assert_eq!(intersection(&a, &b), both.into());
             prop_assert_eq!(difference(&a, &b), only.into());
             prop_assert_eq!(union(&a, &b), [a.peers(), difference(&b, &a).peers()].concat().into());
-            prop_assert!(compare(&union(&a, &b), &union(&b, &a)) <= Likeness::Reordered);
-            prop_assert_eq!(compare(&a, &union(&a, &b)) == Likeness::Same, require_subset(&b, &a).is_ok());
+            prop_assert!(compare(&union(&a, &b), &union(&b, &a)) <= Similarity::Reordered);
+            prop_assert_eq!(compare(&a, &union(&a, &b)) == Similarity::Same, require_subset(&b, &a).is_ok());
         }
 
         #[test]

@@ -2,9 +2,9 @@
 //!
 //! Every rank knows where it is bound, so each works out its colour alone.
 
-use super::{Comm, wire};
+use super::{Comm, values};
 use crate::base::{Info, Peer, Result};
-use crate::p2p::{Name, engine};
+use crate::runtime::{ProcessName, engine};
 use crate::topo::{Level, Locality};
 
 /// The hint that names a kind of hardware.
@@ -46,7 +46,7 @@ impl Shared {
 
     /// The largest kind of hardware that divides a communicator. No job knows another's bindings.
     pub fn unguided(comm: &Comm) -> Option<Self> {
-        if !comm.team().others().is_empty() {
+        if !comm.team().foreign_jobs().is_empty() {
             return None;
         }
         let remote = comm.remote().map_or(&[][..], |remote| remote.peers());
@@ -78,8 +78,8 @@ impl Comm {
                 let object = locality.domain(me, level)?;
                 locality.machine().cpus_of(level)[object].iter().next().map(|cpu| cpu as u32)
             }
-            Shared::Job => Some(Name { rank: 0, ..engine().name_of(me) }.as_source().0),
-            Shared::Process => Some(wire::source(me).0),
+            Shared::Job => Some(ProcessName { rank: 0, ..engine().name_of(me) }.as_source().0),
+            Shared::Process => Some(values::source(me).0),
         });
         let comm = self.split(colour, key).await?;
         if let (Some(comm), Some(resource)) = (&comm, shared.and_then(Shared::resource)) {

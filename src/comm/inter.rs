@@ -6,23 +6,25 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::derive::Bid;
-use super::rendezvous::meeting_place;
-use super::wire::{self, Channel, Purpose};
+use super::create::Proposal;
+use super::from_group::context_for;
+use super::values::{self, Messenger, Purpose};
 use super::{Comm, group};
 use crate::base::error::{ensure, error};
 use crate::base::{Peer, Rank, Result};
-use crate::coll::{Group, Team, Turn};
-use crate::job::visit::Party;
-use crate::p2p::{Awaited, Envelope, Hold, Met, awaiting, engine};
+use crate::coll::{Group, Team, TeamGuard};
+use crate::diag::{Awaited, awaiting};
+use crate::job::control::request::IntercommSide;
+use crate::p2p::{JobRefs, RemoteGroup};
+use crate::runtime::{Envelope, engine};
 
 /// How one side's leader reaches the other's.
 pub struct Bridge {
-    channel: Channel,
+    channel: Messenger,
     peer: Peer,
     source: Rank,
     /// The other leader's job, if no communicator holds that.
-    hold: Hold,
+    hold: JobRefs,
     /// The communicator, the other leader and the tag, if the program has named them.
     known: Option<Envelope>,
 }
@@ -30,28 +32,36 @@ pub struct Bridge {
 impl Bridge {
     /// Through a communicator that both leaders are in.
     pub fn through(comm: &Comm, remote_leader: Rank, tag: i32) -> Self {
-        let channel = Channel { context: Purpose::Bridge.within(comm.context()), tag, me: comm.rank() };
+        let channel = Messenger { context: Purpose::Bridge.within(comm.context()), tag, me: comm.rank() };
         let known = Some(Envelope { context: comm.context(), source: remote_leader, tag });
-        Self { channel, peer: comm.peer(remote_leader), source: remote_leader, hold: Hold::default(), known }
+        Self {
+            channel,
+            peer: comm.peer(remote_leader),
+            source: remote_leader,
+            hold: JobRefs::default(),
+            known,
+        }
     }
 
     /// Straight to a process that gives the same label.
     pub fn labelled(remote_leader: Peer, label: &[u8]) -> Result<Self> {
         let engine = engine();
-        Ok(Self::to(engine.meet(&engine.party(&[remote_leader], meeting_place(Purpose::Bridge, label))?)?))
+        Ok(Self::to(
+            engine.connect(&engine.describe_group(&[remote_leader], context_for(Purpose::Bridge, label))?)?,
+        ))
     }
 
     /// To the one process of a party. Both must have met each other, with the same context.
-    pub(super) fn to(Met { peers, context, hold }: Met) -> Self {
-        let channel = Channel { context, tag: 0, me: wire::source(engine().me()) };
-        Self { channel, peer: peers[0], source: wire::source(peers[0]), hold, known: None }
+    pub(super) fn to(RemoteGroup { peers, context, jobs: hold }: RemoteGroup) -> Self {
+        let channel = Messenger { context, tag: 0, me: values::source(engine().me()) };
+        Self { channel, peer: peers[0], source: values::source(peers[0]), hold, known: None }
     }
 
     /// Swaps members with the other leader. The context is the one that both settle on.
-    async fn cross(&self, local: &Group) -> Result<Party> {
-        let ours = engine().party(local.peers(), engine().new_context())?;
+    async fn cross(&self, local: &Group) -> Result<IntercommSide> {
+        let ours = engine().describe_group(local.peers(), engine().new_context())?;
         let theirs = self.swap(&ours).await?;
-        Ok(Party { context: ours.context.min(theirs.context), ..theirs })
+        Ok(IntercommSide { context: ours.context.min(theirs.context), ..theirs })
     }
 
     async fn swap<T: Serialize + DeserializeOwned>(&self, ours: &T) -> Result<T> {
@@ -86,10 +96,10 @@ impl Comm {
             Some(Ok(bridge)) => Some(bridge.cross(self.group()).await),
             other => other.as_ref().and_then(|bridge| bridge.as_ref().err().cloned().map(Err)),
         };
-        let remote: Party = wire::share(&mut turn, crossed, leader).await??;
+        let remote: IntercommSide = values::bcast_serialized(&mut turn, crossed, leader).await??;
         let bridge = bridge.transpose()?;
 
-        let (seed, mut met) = (engine.job().seed, engine.meet(&remote));
+        let (seed, mut met) = (engine.job().seed, engine.connect(&remote));
         let is_one_job = remote.members.iter().all(|&(job, _)| job == seed)
             && self.group().peers().iter().all(|&peer| engine.name_of(peer).job == seed);
         if !is_one_job {
@@ -97,19 +107,24 @@ impl Comm {
             if let Some(bridge) = &bridge {
                 outcome = outcome.clone().and(bridge.swap(&outcome).await?);
             }
-            if let Err(error) = wire::share(&mut turn, bridge.is_some().then_some(outcome), leader).await? {
+            if let Err(error) =
+                values::bcast_serialized(&mut turn, bridge.is_some().then_some(outcome), leader).await?
+            {
                 let holds = [
-                    std::mem::replace(&mut met, Err(error)).ok().map(|met| met.hold),
+                    std::mem::replace(&mut met, Err(error)).ok().map(|met| met.jobs),
                     bridge.map(|it| it.hold),
                 ];
-                holds.into_iter().flatten().for_each(Hold::part);
+                holds.into_iter().flatten().for_each(JobRefs::disconnect);
             }
         }
         self.child_with(met?)
     }
 
     /// An intercommunicator between this communicator's group and a party that it has met.
-    pub(super) fn child_with(&self, Met { peers, context, hold: _hold }: Met) -> Result<Self> {
+    pub(super) fn child_with(
+        &self,
+        RemoteGroup { peers, context, jobs: _hold }: RemoteGroup,
+    ) -> Result<Self> {
         let remote = Group::from(peers);
         let shared = group::intersection(self.group(), &remote).size();
         ensure!(shared == 0, Comm, "the two groups must be disjoint, but have {shared} in common");
@@ -117,11 +132,11 @@ impl Comm {
     }
 
     /// Gives all members the error of the first that has one.
-    pub(super) async fn all_succeed<T>(&self, turn: &mut Turn<'_>, mine: &Result<T>) -> Result<()> {
-        let failed = wire::allgather(turn, u8::from(mine.is_err()), self.size()).await?;
+    pub(super) async fn all_succeed<T>(&self, turn: &mut TeamGuard<'_>, mine: &Result<T>) -> Result<()> {
+        let failed = values::allgather(turn, u8::from(mine.is_err()), self.size()).await?;
         let Some(first) = failed.iter().position(|&failed| failed != 0).map(Rank::at) else { return Ok(()) };
         let error = mine.as_ref().err().filter(|_| self.rank() == first).cloned();
-        Err(wire::share(turn, error, first).await?)
+        Err(values::bcast_serialized(turn, error, first).await?)
     }
 
     /// Both sides of an intercommunicator as one group, the side that says `high` last.
@@ -130,7 +145,7 @@ impl Comm {
     pub async fn merge(&self, high: bool) -> Result<Self> {
         let remote = self.require_inter()?;
         let (ours, theirs) =
-            Bid::new(None, high.into()).exchange(self.team(), &mut self.turn().await).await?;
+            Proposal::new(None, high.into()).exchange(self.team(), &mut self.turn().await).await?;
         let mut sides = [(self.group(), ours[0]), (remote, theirs[0])];
         sides.sort_by_key(|(group, bid)| (bid.key, engine().name_of(group.peer(Rank(0)))));
         let [(first, bid), (second, _)] = sides;

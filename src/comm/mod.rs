@@ -9,16 +9,16 @@
 
 pub mod attribute;
 mod communicator;
-mod derive;
+mod create;
 pub mod dynamic;
+mod from_group;
 pub mod group;
 pub mod hardware;
 mod hints;
 mod inter;
-mod rendezvous;
 pub mod topology;
-pub mod wire;
+pub mod values;
 
 pub use communicator::Comm;
-pub use group::Likeness;
+pub use group::Similarity;
 pub use inter::Bridge;

@@ -11,7 +11,7 @@ const MAX_DIMS: usize = 256;
 
 /// Which index varies fastest in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum ArrayOrder {
     /// The last.
     C,
     /// The first.
@@ -20,7 +20,7 @@ pub enum Order {
 
 /// One dimension of a subarray: `len` of its `size` indices, from `start`.
 #[derive(Clone, Copy, Debug)]
-pub struct Window {
+pub struct SubarrayDim {
     pub size: usize,
     pub len: usize,
     pub start: usize,
@@ -36,7 +36,7 @@ pub enum Distribution {
 
 /// One dimension of a distributed array.
 #[derive(Clone, Copy, Debug)]
-pub struct Share {
+pub struct DarrayDim {
     pub size: usize,
     pub distribution: Distribution,
     /// The indices dealt at a time, unless the default. An undistributed dimension ignores it.
@@ -45,14 +45,14 @@ pub struct Share {
 }
 
 /// The dimensions' numbers, from the fastest to the slowest.
-fn outwards(dims: usize, order: Order) -> Result<impl Iterator<Item = usize>> {
+fn outwards(dims: usize, order: ArrayOrder) -> Result<impl Iterator<Item = usize>> {
     ensure!((1..=MAX_DIMS).contains(&dims), Dims, "an array has 1 to {MAX_DIMS} dimensions, not {dims}");
-    Ok((0..dims).map(move |i| if order == Order::C { dims - 1 - i } else { i }))
+    Ok((0..dims).map(move |i| if order == ArrayOrder::C { dims - 1 - i } else { i }))
 }
 
-pub(super) fn subarray(dims: &[Window], order: Order, old: &TypeMap) -> Result<TypeMap> {
+pub(super) fn subarray(dims: &[SubarrayDim], order: ArrayOrder, old: &TypeMap) -> Result<TypeMap> {
     outwards(dims.len(), order)?.try_fold(old.clone(), |inner, dim| {
-        let (Window { size, len, start }, extent) = (dims[dim], inner.extent());
+        let (SubarrayDim { size, len, start }, extent) = (dims[dim], inner.extent());
         ensure!(
             len <= size && start <= size - len,
             Arg,
@@ -65,8 +65,8 @@ pub(super) fn subarray(dims: &[Window], order: Order, old: &TypeMap) -> Result<T
 pub(super) fn darray(
     size: usize,
     rank: usize,
-    dims: &[Share],
-    order: Order,
+    dims: &[DarrayDim],
+    order: ArrayOrder,
     old: &TypeMap,
 ) -> Result<TypeMap> {
     let mut outwards = outwards(dims.len(), order)?;
@@ -77,11 +77,11 @@ pub(super) fn darray(
         // The process grid is in C order, whatever the array's.
         let later: usize = dims[dim + 1..].iter().map(|share| share.processes).product();
         let share = dims[dim];
-        deal(&inner, share, share.block_len(dim)?, rank / later % share.processes)
+        distribute(&inner, share, share.block_len(dim)?, rank / later % share.processes)
     })
 }
 
-impl Share {
+impl DarrayDim {
     fn block_len(self, dim: usize) -> Result<usize> {
         let Self { size, processes, .. } = self;
         let block = match (self.distribution, self.block) {
@@ -110,7 +110,7 @@ impl Share {
 }
 
 /// The indices that fall to the process at `place` when they are dealt `block` at a time.
-fn deal(inner: &TypeMap, share: Share, block: usize, place: usize) -> Result<TypeMap> {
+fn distribute(inner: &TypeMap, share: DarrayDim, block: usize, place: usize) -> Result<TypeMap> {
     let extent = inner.extent();
     let round = block.checked_mul(share.processes).ok_or_else(overflow)?;
     let first = (place * block).min(share.size);

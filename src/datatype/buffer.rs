@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::Datatype;
+use super::dataloop::{EachRun, Tiling, step};
 use super::pack::transfer;
-use super::plan::{EachRun, Tiling, step};
 use crate::base::Result;
 use crate::base::copy::copy;
 use crate::base::error::{ensure, error};

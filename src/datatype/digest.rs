@@ -30,7 +30,7 @@ pub struct Digest {
 
 /// How well two signatures match.
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Fit {
+pub enum SignatureMatch {
     /// They are the same, or one is untyped.
     Good,
     /// Types differ that are stored alike here, as `MPI_INT` and `MPI_INT32_T` are.
@@ -93,12 +93,12 @@ impl Digest {
         self.untyped
     }
 
-    pub fn fit(&self, other: &Self) -> Fit {
+    pub fn compare(&self, other: &Self) -> SignatureMatch {
         match [0, 1].map(|at| self.sums[at] == other.sums[at]) {
-            _ if self.untyped || other.untyped => Fit::Good,
-            [true, _] => Fit::Good,
-            [_, true] => Fit::Synonymous,
-            _ => Fit::Bad,
+            _ if self.untyped || other.untyped => SignatureMatch::Good,
+            [true, _] => SignatureMatch::Good,
+            [_, true] => SignatureMatch::Synonymous,
+            _ => SignatureMatch::Bad,
         }
     }
 }
@@ -155,12 +155,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::datatype::{Block, Recipe};
+    use crate::datatype::{Block, TypeContents};
 
     fn record(fields: Vec<(Datatype, usize)>) -> Datatype {
         let blocks = fields.iter().map(|field| Block { len: field.1, displacement: 0 }).collect();
         let types = fields.into_iter().map(|field| field.0).collect();
-        Datatype::new(Recipe::Struct { blocks, types }).unwrap()
+        Datatype::new(TypeContents::Struct { blocks, types }).unwrap()
     }
 
     fn any_type() -> impl Strategy<Value = Datatype> {
@@ -178,10 +178,10 @@ mod tests {
         let of =
             |named: &[Named]| record(named.iter().map(|it| (it.datatype().clone(), 2)).collect()).digest(3);
         let given = of(&[Named::Int, Named::Float]);
-        assert_eq!(given.fit(&of(&[Named::Int, Named::Float])), Fit::Good);
-        assert_eq!(given.fit(&of(&[Named::Float, Named::Int])), Fit::Bad);
-        assert_eq!(given.fit(&of(&[Named::Int32, Named::Real])), Fit::Synonymous);
-        assert_eq!(given.fit(&of(&[Named::Packed])), Fit::Good);
+        assert_eq!(given.compare(&of(&[Named::Int, Named::Float])), SignatureMatch::Good);
+        assert_eq!(given.compare(&of(&[Named::Float, Named::Int])), SignatureMatch::Bad);
+        assert_eq!(given.compare(&of(&[Named::Int32, Named::Real])), SignatureMatch::Synonymous);
+        assert_eq!(given.compare(&of(&[Named::Packed])), SignatureMatch::Good);
         assert_eq!(given.to_string(), "2 MPI_INT, 2 MPI_FLOAT, 2 MPI_INT, 2 MPI_FLOAT, ... (12 elements)");
     }
 

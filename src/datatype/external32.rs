@@ -101,8 +101,8 @@ fn encode(format: Format, native: &[u8], external: &mut [u8]) {
     match format {
         #[cfg(target_arch = "x86_64")]
         Format::F80 => {
-            let extended = super::number::Extended(bytemuck::pod_read_unaligned(native));
-            external.copy_from_slice(&extended.to_quad().0.to_be_bytes());
+            let extended = super::float::F80(bytemuck::pod_read_unaligned(native));
+            external.copy_from_slice(&extended.to_f128().0.to_be_bytes());
         }
         _ => reverse(&native[..external.len()], external),
     }
@@ -120,7 +120,7 @@ fn decode(format: Format, external: &[u8], native: &mut [u8]) {
     reverse(external, native);
     #[cfg(target_arch = "x86_64")]
     if format == Format::F80 {
-        let quad = super::number::Quad(bytemuck::pod_read_unaligned(native));
-        native.copy_from_slice(&super::number::Extended::from_quad(quad).0.to_ne_bytes());
+        let quad = super::float::F128(bytemuck::pod_read_unaligned(native));
+        native.copy_from_slice(&super::float::F80::from_f128(quad).0.to_ne_bytes());
     }
 }

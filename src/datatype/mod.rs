@@ -1,6 +1,6 @@
 //! Datatypes: where a message's bytes lie in memory, and how its elements combine.
 //!
-//! A [`Recipe`] (a constructor and its arguments) yields a [`Datatype`]. A datatype and an address
+//! A [`TypeContents`] (a constructor and its arguments) yields a [`Datatype`]. A datatype and an address
 //! make a [`Buffer`], which the engine sees as a string of *packed* bytes: the type's elements in
 //! order, with no gaps. A datatype and an operation make a [`Reducer`], which works on those bytes.
 //!
@@ -8,16 +8,16 @@
 
 mod array;
 mod buffer;
-mod course;
+mod contents;
+mod dataloop;
+mod datarep;
 mod digest;
 mod external32;
-mod foreign;
+mod float;
 mod fortran;
+mod monotonic;
 mod named;
-mod number;
 mod pack;
-mod plan;
-mod recipe;
 mod reduce;
 mod signature;
 #[cfg(test)]
@@ -28,20 +28,20 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub use array::{Distribution, Order, Share, Window};
+pub use array::{ArrayOrder, DarrayDim, Distribution, SubarrayDim};
 pub use buffer::Buffer;
-pub use course::Course;
-pub use digest::{Digest, Fit};
+pub use contents::{Block, TypeContents, Unit};
+pub use digest::{Digest, SignatureMatch};
 pub use fortran::TypeClass;
+pub use monotonic::Monotonicity;
 pub use named::Named;
 pub(crate) use named::named_type_constants;
-pub use recipe::{Block, Recipe, Unit};
 pub(crate) use reduce::operation_constants;
 pub use reduce::{Op, Reducer};
 
+use self::dataloop::Tiling;
 use crate::base::Result;
 use crate::base::error::ensure;
-use plan::Tiling;
 use typemap::TypeMap;
 
 /// How deep constructors may nest. Packing and freeing recurse, so the stack sets a limit.
@@ -55,17 +55,17 @@ pub struct Datatype {
     flat: bool,
     /// The one predefined type that this is made of, if there is just one.
     element: Option<Element>,
-    origin: Origin,
+    definition: Definition,
 }
 
 #[derive(Clone)]
-enum Origin {
+enum Definition {
     Named(Named),
     Derived(Arc<Derived>),
 }
 
 struct Derived {
-    recipe: Recipe,
+    contents: TypeContents,
     large_counts: bool,
     depth: usize,
     committed: AtomicBool,
@@ -80,7 +80,7 @@ struct Compiled {
 
 impl From<TypeMap> for Compiled {
     fn from(map: TypeMap) -> Self {
-        Self { tiling: Arc::new(Tiling { item: map.plan.clone(), extent: map.extent(), skip: 0 }), map }
+        Self { tiling: Arc::new(Tiling { item: map.dataloop.clone(), extent: map.extent(), skip: 0 }), map }
     }
 }
 
@@ -94,29 +94,29 @@ enum Element {
 
 impl Datatype {
     /// Builds a derived type. It must be committed before it describes a buffer.
-    pub fn new(recipe: Recipe) -> Result<Self> {
+    pub fn new(recipe: TypeContents) -> Result<Self> {
         Self::derive(recipe, false)
     }
 
     /// As [`Self::new`], and remembers that a large-count constructor was called.
-    pub fn with_large_counts(recipe: Recipe) -> Result<Self> {
+    pub fn with_large_counts(recipe: TypeContents) -> Result<Self> {
         Self::derive(recipe, true)
     }
 
-    fn derive(recipe: Recipe, large_counts: bool) -> Result<Self> {
+    fn derive(recipe: TypeContents, large_counts: bool) -> Result<Self> {
         let depth = 1 + recipe.inputs().iter().map(Self::depth).max().unwrap_or(0);
         ensure!(depth <= MAX_DEPTH, Type, "datatypes may be nested at most {MAX_DEPTH} deep");
         let map = recipe.type_map()?;
         let committed = match &recipe {
-            Recipe::Dup(old) => old.is_committed(),
+            TypeContents::Dup(old) => old.is_committed(),
             recipe => recipe.is_predefined(),
         };
         Ok(Self {
             size: map.size(),
             flat: false,
             element: recipe.element(),
-            origin: Origin::Derived(Arc::new(Derived {
-                recipe,
+            definition: Definition::Derived(Arc::new(Derived {
+                contents: recipe,
                 large_counts,
                 depth,
                 committed: committed.into(),
@@ -187,9 +187,9 @@ impl Datatype {
     /// Which named type this is, if it is one.
     #[inline]
     pub fn named(&self) -> Option<Named> {
-        match self.origin {
-            Origin::Named(named) => Some(named),
-            Origin::Derived(_) => None,
+        match self.definition {
+            Definition::Named(named) => Some(named),
+            Definition::Derived(_) => None,
         }
     }
 
@@ -200,7 +200,7 @@ impl Datatype {
     }
 
     /// The one predefined type that it is made of, if there is just one: a named type, or a value and an index.
-    pub fn basis(&self) -> Option<(Named, Option<Named>)> {
+    pub fn element_type(&self) -> Option<(Named, Option<Named>)> {
         Some(match self.element? {
             Element::Named(named) => (named, None),
             Element::Pair(value, index) => (value, Some(index)),
@@ -208,8 +208,8 @@ impl Datatype {
     }
 
     /// How the type was made, unless it is a named one.
-    pub fn recipe(&self) -> Option<&Recipe> {
-        self.derived().map(|derived| &derived.recipe)
+    pub fn contents(&self) -> Option<&TypeContents> {
+        self.derived().map(|derived| &derived.contents)
     }
 
     /// Whether [`Self::with_large_counts`] made the type.
@@ -218,9 +218,9 @@ impl Datatype {
     }
 
     fn derived(&self) -> Option<&Derived> {
-        match &self.origin {
-            Origin::Named(_) => None,
-            Origin::Derived(derived) => Some(derived),
+        match &self.definition {
+            Definition::Named(_) => None,
+            Definition::Derived(derived) => Some(derived),
         }
     }
 
@@ -229,9 +229,9 @@ impl Datatype {
     }
 
     fn compiled(&self) -> &Compiled {
-        match &self.origin {
-            Origin::Named(named) => named.compiled(),
-            Origin::Derived(derived) => &derived.compiled,
+        match &self.definition {
+            Definition::Named(named) => named.compiled(),
+            Definition::Derived(derived) => &derived.compiled,
         }
     }
 
@@ -242,9 +242,9 @@ impl Datatype {
 
 impl fmt::Debug for Datatype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.origin {
-            Origin::Named(named) => f.write_str(named.name()),
-            Origin::Derived(derived) => derived.recipe.fmt(f),
+        match &self.definition {
+            Definition::Named(named) => f.write_str(named.name()),
+            Definition::Derived(derived) => derived.contents.fmt(f),
         }
     }
 }

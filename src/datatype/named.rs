@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::typemap::TypeMap;
-use super::{Compiled, Datatype, Element, Origin};
+use super::{Compiled, Datatype, Definition, Element};
 
 /// How a number is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -212,7 +212,12 @@ impl Named {
             Pair(value, index) => value.size() == index.size(),
             _ => true,
         };
-        Datatype { size: self.size(), flat, element: Some(Element::Named(self)), origin: Origin::Named(self) }
+        Datatype {
+            size: self.size(),
+            flat,
+            element: Some(Element::Named(self)),
+            definition: Definition::Named(self),
+        }
     }
 
     pub(super) fn compiled(self) -> &'static Compiled {

@@ -6,7 +6,7 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use super::plan::{EachRun, FEW_RUNS, Plan, Tiling, Visitor, step};
+use super::dataloop::{Dataloop, EachRun, FEW_RUNS, Tiling, Visitor, step};
 use crate::base::copy::copy;
 
 /// Packed bytes of an array of small structs that are copied field by field before going on. Their
@@ -111,7 +111,7 @@ impl<const PACK: bool> Mover<PACK> {
     #[inline(always)]
     fn by_fields(
         &mut self,
-        item: &Plan,
+        item: &Dataloop,
         count: usize,
         field: impl Fn(std::ops::Range<usize>, isize, (*mut u8, usize), usize),
     ) -> bool {
@@ -152,7 +152,7 @@ impl<const PACK: bool> Visitor for Mover<PACK> {
         self.packed = packed.wrapping_add(len);
     }
 
-    fn strided(&mut self, base: isize, stride: isize, count: usize, item: &Plan) {
+    fn strided(&mut self, base: isize, stride: isize, count: usize, item: &Dataloop) {
         let origin = self.base;
         let done = self.by_fields(item, count, |tile, offset, packed, len| {
             let place = origin.wrapping_offset(step(base, tile.start, stride)).wrapping_offset(offset);
@@ -164,7 +164,7 @@ impl<const PACK: bool> Visitor for Mover<PACK> {
         }
     }
 
-    fn indexed(&mut self, base: isize, offsets: &[isize], item: &Plan) {
+    fn indexed(&mut self, base: isize, offsets: &[isize], item: &Dataloop) {
         let origin = self.base.wrapping_offset(base);
         let done = self.by_fields(item, offsets.len(), |tile, offset, packed, len| {
             let (place, offsets) = (origin.wrapping_offset(offset), &offsets[tile]);

@@ -1,7 +1,7 @@
 //! Type signatures: the sequence of basic elements in a type, wherever they lie.
 
 use super::named::Kind;
-use super::{Datatype, Element, Named, Recipe};
+use super::{Datatype, Element, Named, TypeContents};
 
 /// What one item consists of, one level down.
 pub(super) enum Parts<'a> {
@@ -49,8 +49,8 @@ impl Datatype {
     }
 
     fn parts_by_recipe(&self) -> Parts<'_> {
-        match self.recipe().expect("a named type is a single element") {
-            Recipe::Struct { blocks, types } => Parts::Struct(blocks, types),
+        match self.contents().expect("a named type is a single element") {
+            TypeContents::Struct { blocks, types } => Parts::Struct(blocks, types),
             recipe => Parts::Repeated(&recipe.inputs()[0]),
         }
     }

@@ -5,14 +5,14 @@
 
 use std::ops::Range;
 
-use super::plan::{Joiner, Plan};
+use super::dataloop::{Dataloop, Joiner};
 use crate::base::error::error;
 use crate::base::{Error, Result};
 
 /// A type map, summarised.
 #[derive(Clone, Debug, Default)]
 pub(super) struct TypeMap {
-    pub plan: Plan,
+    pub dataloop: Dataloop,
     /// The basic elements in it.
     pub elements: usize,
     /// Its size in the external32 representation, which is never above the native size.
@@ -82,7 +82,7 @@ impl TypeMap {
     pub fn basic(size: usize, align: usize, external_size: usize) -> Self {
         let data = Ends { low: Some(0), high: Some(size as isize) };
         let limits = Limits { data, padded: data, marked: Ends::default() };
-        Self { plan: Plan::dense(0, size), elements: 1, external_size, align, limits }
+        Self { dataloop: Dataloop::dense(0, size), elements: 1, external_size, align, limits }
     }
 
     pub fn marker(low: Option<isize>, high: Option<isize>) -> Self {
@@ -97,7 +97,7 @@ impl TypeMap {
     }
 
     pub fn size(&self) -> usize {
-        self.plan.size()
+        self.dataloop.size()
     }
 
     pub fn bounds(&self) -> Range<isize> {
@@ -123,7 +123,7 @@ impl TypeMap {
     pub fn repeat(&self, count: usize, stride: isize) -> Result<Self> {
         let Some(steps) = count.checked_sub(1) else { return Ok(Self::default()) };
         let last = times(steps, stride)?;
-        self.copies(count, last.min(0), last.max(0), || self.plan.repeat(count, stride))
+        self.copies(count, last.min(0), last.max(0), || self.dataloop.repeat(count, stride))
     }
 
     /// A copy at each offset.
@@ -131,18 +131,18 @@ impl TypeMap {
         let (Some(&low), Some(&high)) = (offsets.iter().min(), offsets.iter().max()) else {
             return Ok(Self::default());
         };
-        self.copies(offsets.len(), low, high, || self.plan.scatter(offsets))
+        self.copies(offsets.len(), low, high, || self.dataloop.scatter(offsets))
     }
 
-    fn copies(&self, count: usize, low: isize, high: isize, plan: impl FnOnce() -> Plan) -> Result<Self> {
+    fn copies(&self, count: usize, low: isize, high: isize, plan: impl FnOnce() -> Dataloop) -> Result<Self> {
         times(count, self.size() as isize)?;
         let limits = self.limits.spread(low, high)?;
         let (elements, external_size) = (count * self.elements, count * self.external_size);
-        Self { plan: plan(), elements, external_size, align: self.align, limits }.checked()
+        Self { dataloop: plan(), elements, external_size, align: self.align, limits }.checked()
     }
 
     pub fn shifted(self, by: isize) -> Result<Self> {
-        Ok(Self { limits: self.limits.spread(by, by)?, plan: self.plan.shifted(by), ..self })
+        Ok(Self { limits: self.limits.spread(by, by)?, dataloop: self.dataloop.shifted(by), ..self })
     }
 
     /// The parts, one after another in packed order.
@@ -155,9 +155,9 @@ impl TypeMap {
             whole.external_size += part.external_size;
             whole.align = whole.align.max(part.align);
             whole.limits = whole.limits.union(part.limits);
-            joiner.push(part.plan);
+            joiner.push(part.dataloop);
         }
-        Self { plan: joiner.finish(), ..whole }.checked()
+        Self { dataloop: joiner.finish(), ..whole }.checked()
     }
 
     /// Rounds the extent up as a C compiler does for a struct, unless the upper bound is explicit.

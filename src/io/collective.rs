@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Direction;
-use super::exchange;
 use super::hints::Switch;
 use super::transfer::Transfer;
+use super::{Direction, two_phase};
 use crate::base::Result;
 use crate::base::error::ensure;
-use crate::coll::{Team, Turn};
-use crate::comm::wire;
+use crate::coll::{Team, TeamGuard};
+use crate::comm::values;
 
 /// A run of this length is a large request already, and handing it to another rank only adds a copy.
 const LARGE_RUN: u64 = 64 << 10;
@@ -27,18 +26,18 @@ const SPARSEST_READ: u128 = 8;
 /// What a rank tells the others about its access.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Bid {
+pub struct AccessSummary {
     pub start: u64,
     pub end: u64,
     pub bytes: u64,
     pub runs: u64,
     /// Its hints, of which the first bidder's count.
-    pub window: u64,
+    pub domain: u64,
     pub aggregators: u32,
     pub flags: u32,
 }
 
-impl Bid {
+impl AccessSummary {
     pub const WRITES: u32 = 1;
     /// Nobody may exchange.
     pub const REFUSES: u32 = 2;
@@ -48,8 +47,9 @@ impl Bid {
     const WITHDRAWS: u32 = 8 | Self::REFUSES;
 
     fn of(transfer: &Transfer) -> Self {
-        let Transfer { disk, terms, direction, positions, reach, .. } = transfer;
-        let (writes, exchange) = (*direction == Direction::Write, terms.hints.way(*direction).exchange);
+        let Transfer { posix: disk, settings: terms, direction, positions, footprint: reach, .. } = transfer;
+        let (writes, exchange) =
+            (*direction == Direction::Write, terms.hints.for_direction(*direction).two_phase);
         // An atomic access is one rank's, under one lock.
         let able = reach.ascending && !terms.atomic && (writes || disk.has_size());
         let flag = |flag, holds| if holds { flag } else { 0 };
@@ -58,7 +58,7 @@ impl Bid {
             end: reach.offsets.end,
             bytes: positions.len() as u64,
             runs: reach.runs as u64,
-            window: terms.hints.window as u64,
+            domain: terms.hints.domain as u64,
             aggregators: terms.hints.aggregators as u32,
             flags: flag(Self::WRITES, writes)
                 | flag(Self::REFUSES, !able || exchange == Switch::Disable)
@@ -73,7 +73,7 @@ impl Bid {
 
 /// How the file is shared out. In each round, every aggregator serves one of some consecutive windows.
 #[derive(Clone, Copy, Debug)]
-pub struct Plan {
+pub struct FileDomains {
     /// The lowest offset that any rank accesses.
     pub start: u64,
     width: u64,
@@ -81,26 +81,29 @@ pub struct Plan {
     ranks: usize,
 }
 
-impl Plan {
+impl FileDomains {
     /// The plan for an exchange, unless each rank does better alone.
-    pub fn of(bids: &[Bid]) -> Option<Self> {
-        let mut active: Vec<&Bid> = bids.iter().filter(|bid| bid.bytes > 0).collect();
+    pub fn of(bids: &[AccessSummary]) -> Option<Self> {
+        let mut active: Vec<&AccessSummary> = bids.iter().filter(|bid| bid.bytes > 0).collect();
         active.sort_by_key(|bid| bid.start);
         let (start, end) = (active.first()?.start, active.iter().map(|bid| bid.end).max()?);
-        let sum = |field: fn(&Bid) -> u64| active.iter().map(|bid| u128::from(field(bid))).sum::<u128>();
+        let sum =
+            |field: fn(&AccessSummary) -> u64| active.iter().map(|bid| u128::from(field(bid))).sum::<u128>();
         let (bytes, runs, span) = (sum(|bid| bid.bytes), sum(|bid| bid.runs), u128::from(end - start));
         let shorter_than = |len: u64| bytes < runs * u128::from(len);
         let interleaved =
             runs > active.len() as u128 && active.windows(2).any(|two| two[1].start < two[0].end);
-        let pays = match bids[0].says(Bid::WRITES) {
+        let pays = match bids[0].says(AccessSummary::WRITES) {
             true if !interleaved => active.len() >= CROWD && shorter_than(BLOCK) && span <= bytes,
             true => shorter_than(LARGE_RUN),
             false => interleaved && shorter_than(LARGE_RUN) && span <= bytes * SPARSEST_READ,
         };
-        if bids.iter().any(|bid| bid.says(Bid::REFUSES)) || !(pays || bids[0].says(Bid::INSISTS)) {
+        if bids.iter().any(|bid| bid.says(AccessSummary::REFUSES))
+            || !(pays || bids[0].says(AccessSummary::INSISTS))
+        {
             return None;
         }
-        let Bid { window, aggregators, .. } = bids[0];
+        let AccessSummary { domain: window, aggregators, .. } = bids[0];
         let share = (end - start + start % BLOCK).div_ceil(aggregators.into());
         let width = share.max(SMALLEST_WINDOW).next_multiple_of(BLOCK).min(window);
         Some(Self { start, width, aggregators: aggregators as usize, ranks: bids.len() })
@@ -117,17 +120,23 @@ impl Plan {
 }
 
 /// Carries out this rank's part. One whose call has failed still bids, or the others would wait for ever.
-pub async fn run(team: &Team, turn: &mut Turn<'_>, transfer: Result<Transfer>) -> Result<usize> {
+pub async fn run(team: &Team, turn: &mut TeamGuard<'_>, transfer: Result<Transfer>) -> Result<usize> {
     if team.size() == 1 {
         return transfer?.run();
     }
-    let mine = transfer.as_ref().map_or(Bid { flags: Bid::WITHDRAWS, ..Bid::default() }, Bid::of);
-    let bids = wire::allgather(turn, mine, team.size()).await?;
+    let mine = transfer.as_ref().map_or(
+        AccessSummary { flags: AccessSummary::WITHDRAWS, ..AccessSummary::default() },
+        AccessSummary::of,
+    );
+    let bids = values::allgather(turn, mine, team.size()).await?;
     let transfer = transfer?;
-    let opposed = |bid: &Bid| !bid.says(Bid::WITHDRAWS) && bid.says(Bid::WRITES) != mine.says(Bid::WRITES);
+    let opposed = |bid: &AccessSummary| {
+        !bid.says(AccessSummary::WITHDRAWS)
+            && bid.says(AccessSummary::WRITES) != mine.says(AccessSummary::WRITES)
+    };
     ensure!(!bids.iter().any(opposed), NotSame, "some ranks read while others write");
-    match Plan::of(&bids) {
-        Some(plan) => Box::pin(exchange::run(team, turn, plan, transfer)).await,
+    match FileDomains::of(&bids) {
+        Some(plan) => Box::pin(two_phase::run(team, turn, plan, transfer)).await,
         None => transfer.run(),
     }
 }

@@ -10,19 +10,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxBuildHasher;
 
 use super::agree::agree;
-use super::disk::{self, Disk};
 use super::hints::{self, Hints};
 use super::pointer::SharedPointer;
-use super::representation::Cargo;
-use super::transfer::{Terms, Transfer};
+use super::posix::{self, PosixFile};
+use super::representation::FileData;
+use super::transfer::{FileSettings, Transfer};
 use super::{Direction, Mode, Representation, View, collective};
-use crate::base::caching::Writers;
+use crate::base::caching::FileWriters;
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Info, Peer, Rank, Result};
-use crate::coll::{Group, Team, Turn};
-use crate::comm::{Comm, wire};
+use crate::coll::{Group, Team, TeamGuard};
+use crate::comm::{Comm, values};
 use crate::datatype::{Buffer, Datatype};
-use crate::p2p::{Hold, engine};
+use crate::p2p::JobRefs;
+use crate::runtime::engine;
 
 /// The rank that does what is done once for all.
 const FIRST: Rank = Rank(0);
@@ -36,7 +37,7 @@ pub struct Access<'a> {
 
 /// Where in the view an access starts.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub enum StartAt {
     /// At this etype.
     At(i64),
     /// At this rank's pointer.
@@ -56,24 +57,24 @@ pub enum Whence {
 /// A file, as one of the ranks that opened it holds it.
 pub struct File {
     team: Arc<Team>,
-    disk: Arc<Disk>,
+    posix: Arc<PosixFile>,
     shared: Arc<SharedPointer>,
     mode: Mode,
     name: String,
     /// What this rank deletes on closing, whatever the working folder is by then.
-    doomed: Option<PathBuf>,
+    delete_on_close: Option<PathBuf>,
     state: Mutex<State>,
 }
 
 struct State {
-    terms: Terms,
+    settings: FileSettings,
     /// This rank's pointer, in etypes.
     position: u64,
 }
 
 /// Fails on all ranks unless all have the same value. It also waits for all.
-async fn same(team: &Team, turn: &mut Turn<'_>, value: impl Hash, name: &str) -> Result<()> {
-    let digests = wire::allgather(turn, FxBuildHasher.hash_one(value), team.size()).await?;
+async fn same(team: &Team, turn: &mut TeamGuard<'_>, value: impl Hash, name: &str) -> Result<()> {
+    let digests = values::allgather(turn, FxBuildHasher.hash_one(value), team.size()).await?;
     match digests.iter().position(|digest| *digest != digests[0]) {
         Some(rank) => Err(error!(NotSame, "ranks 0 and {rank} gave different values of {name}")),
         None => Ok(()),
@@ -85,9 +86,9 @@ fn not_negative(value: i64, name: &str) -> Result<u64> {
 }
 
 /// Adds the likely cause if this rank does not find a file that one on another node has open.
-fn missed(error: Error, finder: Peer) -> Error {
+fn explain_missing(error: Error, finder: Peer) -> Error {
     let locality = &engine().job().locality;
-    if error.class() != ErrorClass::NoSuchFile || !locality.is_far(finder) {
+    if error.class() != ErrorClass::NoSuchFile || !locality.is_remote(finder) {
         return error;
     }
     let (here, there) = (locality.host(locality.here()), locality.host(locality.node(finder)));
@@ -101,32 +102,33 @@ impl File {
     /// Opens a file on all ranks of a communicator. A rank whose `mode` is an error makes all fail.
     pub async fn open(comm: &Comm, name: &[u8], mode: Result<Mode>, info: &Info) -> Result<Self> {
         comm.require_intra()?;
-        let (team, path) = (comm.team().private(), disk::path_of(name));
-        let mut turn = team.enter(team.ticket()).await;
+        let (team, path) = (comm.team().private(), posix::path_of(name));
+        let mut turn = team.enter(team.enqueue()).await;
         let mode = agree(&team, &mut turn, mode.and_then(Mode::check)).await?;
         same(&team, &mut turn, mode, "amode").await?;
         let writers = match team.nodes() {
-            1 if mode.unique => Writers::ThisNode,
-            1 if engine().job().locality.nodes() == 1 => Writers::OtherJobs,
-            _ => Writers::OtherNodes,
+            1 if mode.unique => FileWriters::ThisNode,
+            1 if engine().job().locality.nodes() == 1 => FileWriters::OtherJobs,
+            _ => FileWriters::OtherNodes,
         };
 
         // The pointer's address, and where the pointers start.
         let mut facts = [0; 2];
         let created = (team.rank() == FIRST).then(|| {
             let (shared, address) = SharedPointer::create(team.size())?;
-            let disk = Disk::open(path, mode, Some(hints::permissions(info)), writers)?;
+            let disk = PosixFile::open(path, mode, Some(hints::permissions(info)), writers)?;
             let doomed = mode.delete_on_close.then(|| path::absolute(path)).transpose();
-            let doomed = doomed.map_err(|cause| disk::failure("find", path, cause))?;
+            let doomed = doomed.map_err(|cause| posix::failure("find", path, cause))?;
             facts = [address, if mode.append { disk.size()? } else { 0 }];
             Ok((disk, shared, doomed))
         });
         let created = agree(&team, &mut turn, created.transpose()).await?;
-        wire::bcast(&mut turn, &mut facts, FIRST).await?;
+        values::bcast(&mut turn, &mut facts, FIRST).await?;
         let [address, position] = facts;
         let join = || {
             let first = team.group().peer(FIRST);
-            let disk = Disk::open(path, mode, None, writers).map_err(|error| missed(error, first))?;
+            let disk =
+                PosixFile::open(path, mode, None, writers).map_err(|error| explain_missing(error, first))?;
             Ok((disk, Arc::new(SharedPointer::join(first, address)?), None))
         };
         let opened = created.map_or_else(join, Ok);
@@ -141,24 +143,26 @@ impl File {
 
         let mut hints = Hints::new(team.size(), team.nodes());
         hints.update(info);
-        let terms = Terms { view: Arc::new(View::of_bytes()), hints, atomic: false };
+        let terms = FileSettings { view: Arc::new(View::of_bytes()), hints, atomic: false };
         let (name, state) =
-            (String::from_utf8_lossy(name).into_owned(), Mutex::new(State { terms, position }));
-        Ok(Self { team, disk: Arc::new(disk), shared, mode, name, doomed, state })
+            (String::from_utf8_lossy(name).into_owned(), Mutex::new(State { settings: terms, position }));
+        Ok(Self { team, posix: Arc::new(disk), shared, mode, name, delete_on_close: doomed, state })
     }
 
     /// Closes it, whether or not it reports a failure.
     pub async fn close(self) -> Result<()> {
         let mut turn = self.turn().await;
-        let flushed = agree(&self.team, &mut turn, self.disk.flush()).await;
+        let flushed = agree(&self.team, &mut turn, self.posix.flush()).await;
         if !self.mode.delete_on_close {
             return flushed;
         }
-        flushed.and(agree(&self.team, &mut turn, self.doomed.as_deref().map_or(Ok(()), disk::remove)).await)
+        flushed.and(
+            agree(&self.team, &mut turn, self.delete_on_close.as_deref().map_or(Ok(()), posix::remove)).await,
+        )
     }
 
-    async fn turn(&self) -> Turn<'_> {
-        self.team.enter(self.team.ticket()).await
+    async fn turn(&self) -> TeamGuard<'_> {
+        self.team.enter(self.team.enqueue()).await
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -175,8 +179,8 @@ impl File {
     /// Comes after a call from which on this rank must see what those on other nodes have done.
     fn refresh(&self) {
         // Those nodes may have opened the file by themselves.
-        if self.team.nodes() > 1 || self.disk.may_be_stale() {
-            self.disk.refresh();
+        if self.team.nodes() > 1 || self.posix.may_be_stale() {
+            self.posix.refresh();
         }
     }
 
@@ -185,12 +189,12 @@ impl File {
     }
 
     /// The other jobs that it connects this one to.
-    pub fn others(&self) -> &Hold {
-        self.team.others()
+    pub fn others(&self) -> &JobRefs {
+        self.team.foreign_jobs()
     }
 
     pub fn size(&self) -> Result<u64> {
-        self.disk.size()
+        self.posix.size()
     }
 
     fn new_size(&self, size: i64) -> Result<u64> {
@@ -198,34 +202,34 @@ impl File {
     }
 
     pub async fn set_size(&self, size: i64) -> Result<()> {
-        self.once(size, "size", || self.disk.set_size(self.new_size(size)?)).await.map(|()| self.refresh())
+        self.once(size, "size", || self.posix.set_size(self.new_size(size)?)).await.map(|()| self.refresh())
     }
 
     /// Reserves storage for the first `size` bytes.
     pub async fn preallocate(&self, size: i64) -> Result<()> {
-        self.once(size, "size", || self.disk.allocate(self.new_size(size)?)).await.map(|()| self.refresh())
+        self.once(size, "size", || self.posix.allocate(self.new_size(size)?)).await.map(|()| self.refresh())
     }
 
     /// Moves what all ranks have written to the storage device, where all then read it.
     pub async fn sync(&self) -> Result<()> {
         let mut turn = self.turn().await;
-        agree(&self.team, &mut turn, self.disk.sync()).await.map(|()| self.refresh())
+        agree(&self.team, &mut turn, self.posix.sync()).await.map(|()| self.refresh())
     }
 
     /// The hints in force, defaults included.
     pub fn hints(&self) -> Info {
-        let mut info = self.state().terms.hints.report();
+        let mut info = self.state().settings.hints.report();
         info.set("filename", &self.name);
         info
     }
 
     /// Takes up those hints that it knows. Ranks that give different ones still work together.
     pub fn set_hints(&self, info: &Info) {
-        self.state().terms.hints.update(info);
+        self.state().settings.hints.update(info);
     }
 
     pub fn is_atomic(&self) -> bool {
-        self.state().terms.atomic
+        self.state().settings.atomic
     }
 
     pub async fn set_atomic(&self, atomic: bool) -> Result<()> {
@@ -234,22 +238,22 @@ impl File {
         if atomic && self.mode.write && self.team.nodes() > 1 {
             self.require_locks(&mut turn).await?;
         }
-        self.state().terms.atomic = atomic;
+        self.state().settings.atomic = atomic;
         Ok(())
     }
 
     /// Fails on all ranks unless all see a lock of one's. Some mounts grant every lock without asking the server.
-    async fn require_locks(&self, turn: &mut Turn<'_>) -> Result<()> {
-        let (is_first, is_probed) = (self.team.rank() == FIRST, self.disk.has_size());
-        let hold = |hold| if is_first && is_probed { self.disk.hold_probe(hold) } else { Ok(()) };
+    async fn require_locks(&self, turn: &mut TeamGuard<'_>) -> Result<()> {
+        let (is_first, is_probed) = (self.team.rank() == FIRST, self.posix.has_size());
+        let hold = |hold| if is_first && is_probed { self.posix.hold_probe(hold) } else { Ok(()) };
         agree(&self.team, turn, hold(true)).await?;
-        let seen = if !is_first && is_probed { self.disk.require_probe() } else { Ok(()) };
+        let seen = if !is_first && is_probed { self.posix.require_probe() } else { Ok(()) };
         let seen = agree(&self.team, turn, seen).await;
         seen.and(agree(&self.team, turn, hold(false)).await)
     }
 
     pub fn view(&self) -> Arc<View> {
-        Arc::clone(&self.state().terms.view)
+        Arc::clone(&self.state().settings.view)
     }
 
     /// Sets the view, and both pointers to its start. With no displacement it starts at the shared pointer.
@@ -278,8 +282,8 @@ impl File {
         }
         turn.barrier().await?;
         let mut state = self.state();
-        (state.terms.view, state.position) = (view, 0);
-        state.terms.hints.update(info);
+        (state.settings.view, state.position) = (view, 0);
+        state.settings.hints.update(info);
         Ok(())
     }
 
@@ -292,7 +296,7 @@ impl File {
         self.shared.get()
     }
 
-    fn sought(&self, view: &View, current: u64, offset: i64, whence: Whence) -> Result<u64> {
+    fn seek_target(&self, view: &View, current: u64, offset: i64, whence: Whence) -> Result<u64> {
         self.mode.allow_random_access()?;
         let from = match whence {
             Whence::Start => 0,
@@ -306,61 +310,65 @@ impl File {
 
     pub fn seek(&self, offset: i64, whence: Whence) -> Result<()> {
         let mut state = self.state();
-        state.position = self.sought(&state.terms.view, state.position, offset, whence)?;
+        state.position = self.seek_target(&state.settings.view, state.position, offset, whence)?;
         Ok(())
     }
 
     /// A rank whose `whence` is an error makes all fail.
     pub async fn seek_shared(&self, offset: i64, whence: Result<Whence>) -> Result<()> {
         let whence = agree(&self.team, &mut self.turn().await, whence).await?;
-        let seek =
-            || self.sought(&self.view(), self.shared.get(), offset, whence).map(|to| self.shared.set(to));
+        let seek = || {
+            self.seek_target(&self.view(), self.shared.get(), offset, whence).map(|to| self.shared.set(to))
+        };
         self.once((offset, whence), "offset or whence", seek).await
     }
 
     /// Checks an access and converts its data. It also gives the number of etypes in that.
-    fn load(&self, Access { direction, data, datatype }: Access<'_>) -> Result<(Terms, Cargo, u64)> {
+    fn convert(
+        &self,
+        Access { direction, data, datatype }: Access<'_>,
+    ) -> Result<(FileSettings, FileData, u64)> {
         self.mode.allow(direction)?;
-        let terms = self.state().terms.clone();
-        let cargo = Cargo::new(&terms.view.representation, direction, data, datatype)?;
+        let terms = self.state().settings.clone();
+        let cargo = FileData::new(&terms.view.representation, direction, data, datatype)?;
         terms.view.etypes(cargo.bytes().len()).map(|etypes| (terms, cargo, etypes))
     }
 
     /// Readies an access of this rank's alone, and moves the pointer past all that it asks for.
-    pub fn prepare(&self, access: Access<'_>, place: Place) -> Result<Transfer> {
-        if place != Place::Shared {
+    pub fn prepare(&self, access: Access<'_>, place: StartAt) -> Result<Transfer> {
+        if place != StartAt::Shared {
             self.mode.allow_random_access()?;
         }
         let direction = access.direction;
-        let (terms, cargo, etypes) = self.load(access)?;
-        let at = |etype| Transfer::new(Arc::clone(&self.disk), terms, direction, cargo, etype);
+        let (terms, cargo, etypes) = self.convert(access)?;
+        let at = |etype| Transfer::new(Arc::clone(&self.posix), terms, direction, cargo, etype);
         match place {
-            Place::At(offset) => at(not_negative(offset, "offset")?),
-            Place::Own => {
+            StartAt::At(offset) => at(not_negative(offset, "offset")?),
+            StartAt::Own => {
                 let mut state = self.state();
                 at(state.position).inspect(|_| state.position += etypes)
             }
-            Place::Shared => at(self.shared.advance(etypes)),
+            StartAt::Shared => at(self.shared.advance(etypes)),
         }
     }
 
     /// An access that all ranks make together. It takes its place among the file's collectives now, and
     /// must be driven to its end. It gives what [`Transfer::run`] does.
-    pub fn together(
+    pub fn collective(
         &self,
         access: Access<'_>,
-        place: Place,
+        place: StartAt,
     ) -> impl Future<Output = Result<usize>> + Send + use<> {
         enum Start {
             Placed(Result<Transfer>),
-            InOrder(Result<(Terms, Cargo, u64)>, Arc<Disk>, Arc<SharedPointer>),
+            InOrder(Result<(FileSettings, FileData, u64)>, Arc<PosixFile>, Arc<SharedPointer>),
         }
         let direction = access.direction;
         let start = match place {
-            Place::Shared => Start::InOrder(self.load(access), self.disk.clone(), self.shared.clone()),
+            StartAt::Shared => Start::InOrder(self.convert(access), self.posix.clone(), self.shared.clone()),
             _ => Start::Placed(self.prepare(access, place)),
         };
-        let (team, ticket) = (Arc::clone(&self.team), self.team.ticket());
+        let (team, ticket) = (Arc::clone(&self.team), self.team.enqueue());
         async move {
             let mut turn = team.enter(ticket).await;
             let transfer = match start {
@@ -379,13 +387,13 @@ impl File {
 /// Moves the shared pointer past the etypes of all ranks, and returns the first of this rank's.
 async fn claim_in_order(
     team: &Team,
-    turn: &mut Turn<'_>,
+    turn: &mut TeamGuard<'_>,
     shared: &SharedPointer,
     etypes: u64,
 ) -> Result<u64> {
-    let all = wire::allgather(turn, etypes, team.size()).await?;
+    let all = values::allgather(turn, etypes, team.size()).await?;
     let sum = |from: u64, counts: &[u64]| counts.iter().fold(from, |sum, count| sum.saturating_add(*count));
     let mut start = [if team.rank() == FIRST { shared.advance(sum(0, &all)) } else { 0 }];
-    wire::bcast(turn, &mut start, FIRST).await?;
+    values::bcast(turn, &mut start, FIRST).await?;
     Ok(sum(start[0], &all[..team.rank().index()]))
 }

@@ -23,9 +23,9 @@ const SWITCHES: [(Switch, &str); 3] =
 
 /// The hints for one direction.
 #[derive(Clone, Copy, Debug)]
-pub struct Way {
+pub struct DirectionHints {
     /// Whether ranks hand their pieces to aggregators.
-    pub exchange: Switch,
+    pub two_phase: Switch,
     /// Whether one request may span the gaps between pieces.
     pub sieve: Switch,
     /// The most bytes that a rank stages at a time.
@@ -36,14 +36,14 @@ pub struct Way {
 #[derive(Clone, Copy, Debug)]
 pub struct Hints {
     /// For reading, and for writing.
-    ways: [Way; 2],
+    directions: [DirectionHints; 2],
     /// The most bytes of the file that an aggregator serves at a time.
-    pub window: usize,
+    pub domain: usize,
     pub aggregators: usize,
     ranks: usize,
 }
 
-/// The keys of each [`Way`], as ROMIO spells them.
+/// The keys of each [`DirectionHints`], as ROMIO spells them.
 const KEYS: [[&str; 3]; 2] = [
     ["romio_cb_read", "romio_ds_read", "ind_rd_buffer_size"],
     ["romio_cb_write", "romio_ds_write", "ind_wr_buffer_size"],
@@ -52,12 +52,12 @@ const KEYS: [[&str; 3]; 2] = [
 impl Hints {
     /// The defaults for a file of so many ranks on so many nodes.
     pub fn new(ranks: usize, nodes: usize) -> Self {
-        let way = Way { exchange: Switch::Automatic, sieve: Switch::Automatic, buffer: 4 * MIB };
-        Self { ways: [way; 2], window: 4 * MIB, aggregators: ranks.min(AGGREGATORS).max(nodes), ranks }
+        let way = DirectionHints { two_phase: Switch::Automatic, sieve: Switch::Automatic, buffer: 4 * MIB };
+        Self { directions: [way; 2], domain: 4 * MIB, aggregators: ranks.min(AGGREGATORS).max(nodes), ranks }
     }
 
-    pub fn way(&self, direction: Direction) -> Way {
-        self.ways[direction as usize]
+    pub fn for_direction(&self, direction: Direction) -> DirectionHints {
+        self.directions[direction as usize]
     }
 
     /// Takes up those hints that it knows. The others keep their values.
@@ -71,23 +71,23 @@ impl Hints {
         };
         let buffering = word("collective_buffering").and_then(|word| word.parse().ok());
         let buffering = buffering.map(|on| if on { Switch::Automatic } else { Switch::Disable });
-        for (way, [exchange, sieve, buffer]) in self.ways.iter_mut().zip(KEYS) {
-            way.exchange = switch(exchange).or(buffering).unwrap_or(way.exchange);
+        for (way, [exchange, sieve, buffer]) in self.directions.iter_mut().zip(KEYS) {
+            way.two_phase = switch(exchange).or(buffering).unwrap_or(way.two_phase);
             way.sieve = switch(sieve).unwrap_or(way.sieve);
             way.buffer = size(buffer).unwrap_or(way.buffer);
         }
-        self.window = size("cb_buffer_size").unwrap_or(self.window);
+        self.domain = size("cb_buffer_size").unwrap_or(self.domain);
         self.aggregators = number("cb_nodes").unwrap_or(self.aggregators).min(self.ranks);
     }
 
     pub fn report(&self) -> Info {
         let mut info = Info::default();
-        let buffering = self.ways.iter().any(|way| way.exchange != Switch::Disable);
+        let buffering = self.directions.iter().any(|way| way.two_phase != Switch::Disable);
         info.set("collective_buffering", &buffering.to_string());
-        info.set("cb_buffer_size", &self.window.to_string());
+        info.set("cb_buffer_size", &self.domain.to_string());
         info.set("cb_nodes", &self.aggregators.to_string());
-        for (way, [exchange, sieve, buffer]) in self.ways.iter().zip(KEYS) {
-            info.set(exchange, SWITCHES[way.exchange as usize].1);
+        for (way, [exchange, sieve, buffer]) in self.directions.iter().zip(KEYS) {
+            info.set(exchange, SWITCHES[way.two_phase as usize].1);
             info.set(sieve, SWITCHES[way.sieve as usize].1);
             info.set(buffer, &way.buffer.to_string());
         }

@@ -8,18 +8,18 @@ use std::ops::Range;
 use super::runs::Run;
 use crate::base::Result;
 use crate::base::error::ensure;
-use crate::datatype::{Course, Datatype};
+use crate::datatype::{Datatype, Monotonicity};
 
 /// Endless copies of a tile, from a displacement on.
 pub struct Layout {
     displacement: u64,
     tile: Datatype,
-    course: Course,
+    monotonicity: Monotonicity,
 }
 
 /// What some positions come to in the file.
 #[derive(Clone, Debug)]
-pub struct Reach {
+pub struct Footprint {
     /// Holds all their offsets, and tightly if they ascend.
     pub offsets: Range<u64>,
     pub ascending: bool,
@@ -28,17 +28,21 @@ pub struct Reach {
 }
 
 /// Checks the standard's rules for an etype or a filetype. The class is the one that ROMIO gives.
-pub fn check_order(ty: &Datatype, writable: bool, name: &str) -> Result<Course> {
-    let (low, course) = (ty.true_lower_bound(), ty.course());
+pub fn check_order(ty: &Datatype, writable: bool, name: &str) -> Result<Monotonicity> {
+    let (low, course) = (ty.true_lower_bound(), ty.monotonicity());
     ensure!(low >= 0, Io, "{name} has the negative displacement {low}");
-    ensure!(course != Course::Backward, Io, "the displacements of {name} decrease");
-    ensure!(course == Course::Ascending || !writable, Io, "{name} overlaps itself, and the file is writable");
+    ensure!(course != Monotonicity::Backward, Io, "the displacements of {name} decrease");
+    ensure!(
+        course == Monotonicity::Ascending || !writable,
+        Io,
+        "{name} overlaps itself, and the file is writable"
+    );
     Ok(course)
 }
 
 impl Layout {
     pub fn new(displacement: u64, tile: Datatype, writable: bool) -> Result<Self> {
-        Ok(Self { displacement, course: check_order(&tile, writable, "filetype")?, tile })
+        Ok(Self { displacement, monotonicity: check_order(&tile, writable, "filetype")?, tile })
     }
 
     /// Whether it shows no bytes at all.
@@ -49,7 +53,9 @@ impl Layout {
     /// Whether it shows every byte from its first on.
     pub fn is_contiguous(&self) -> bool {
         let size = self.tile.size() as isize;
-        self.course == Course::Ascending && self.tile.true_extent() == size && self.tile.extent() == size
+        self.monotonicity == Monotonicity::Ascending
+            && self.tile.true_extent() == size
+            && self.tile.extent() == size
     }
 
     /// The offsets within which the data of a tile lies.
@@ -60,9 +66,9 @@ impl Layout {
     }
 
     /// Fails unless the positions have offsets. The methods below take only positions that have passed.
-    pub fn reach(&self, positions: Range<usize>) -> Result<Reach> {
+    pub fn footprint(&self, positions: Range<usize>) -> Result<Footprint> {
         if positions.is_empty() {
-            return Ok(Reach { offsets: 0..0, ascending: true, runs: 0 });
+            return Ok(Footprint { offsets: 0..0, ascending: true, runs: 0 });
         }
         ensure!(!self.is_empty(), Io, "the view shows none of the file, because its filetype is empty");
         let size = self.tile.size();
@@ -71,14 +77,14 @@ impl Layout {
         let (low, high) = (head.start.min(tail.start), head.end.max(tail.end));
         ensure!(low >= 0 && high <= i64::MAX.into(), Arg, "the access lies outside the offsets of any file");
         let tiles_ascend = first == last || self.tile.extent() >= self.tile.true_extent();
-        let ascending = self.course == Course::Ascending && tiles_ascend;
+        let ascending = self.monotonicity == Monotonicity::Ascending && tiles_ascend;
         let offsets = match ascending {
             true => self.offset(positions.start)..self.offset(positions.end - 1) + 1,
             false => low as u64..high as u64,
         };
         let whole = ascending && offsets.end - offsets.start == positions.len() as u64;
         let runs = if whole { 1 } else { positions.len().div_ceil(size / self.tile.runs()) };
-        Ok(Reach { offsets, ascending, runs })
+        Ok(Footprint { offsets, ascending, runs })
     }
 
     /// Calls `visit` with each longest contiguous run, in the order of the positions.
@@ -113,7 +119,7 @@ impl Layout {
         let end = (tile + 1).checked_mul(self.tile.size());
         ensure!(end.is_some(), Arg, "the end of the file lies outside the positions of this view");
         let positions = tile * self.tile.size()..end.unwrap_or(0);
-        self.reach(positions.clone())?;
+        self.footprint(positions.clone())?;
         Ok(self.first_from(size, positions))
     }
 }

@@ -11,7 +11,7 @@ use memmap2::MmapOptions;
 
 use super::runs::{Run, total};
 use crate::base::counters::{self, Counter};
-use crate::shm::kernel::{Process, Way, range};
+use crate::shm::kernel_copy::{CopyDirection, Process, range};
 
 /// Fills ascending runs within the file from `packed`. If it returns false, any of them may be unwritten.
 pub fn write(file: &File, runs: &[Run], mut packed: &[u8]) -> bool {
@@ -30,6 +30,6 @@ pub fn write(file: &File, runs: &[Run], mut packed: &[u8]) -> bool {
         let source = range(bytes.as_ptr().expose_provenance(), bytes.len());
         counters::count(Counter::FileWrites);
         // SAFETY: the kernel reads `bytes` and writes within the mapping, to which Rust has no reference.
-        unsafe { me.copy_ranges(Way::Read, &pieces, &[source]) == bytes.len() }
+        unsafe { me.copy_ranges(CopyDirection::Read, &pieces, &[source]) == bytes.len() }
     })
 }

@@ -11,24 +11,24 @@
 mod file;
 
 mod collective;
-mod exchange;
 mod transfer;
+mod two_phase;
 
 mod agree;
-mod disk;
 mod hints;
 mod layout;
 mod mapped;
 mod mode;
 mod pointer;
+mod posix;
 mod representation;
 mod runs;
 #[cfg(test)]
 mod tests;
 mod view;
 
-pub use disk::delete;
-pub use file::{Access, File, Place, Whence};
+pub use file::{Access, File, StartAt, Whence};
 pub use mode::{Direction, Mode};
+pub use posix::delete;
 pub use representation::{Converter, Representation};
 pub use view::View;

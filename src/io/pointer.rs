@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::base::{Peer, Result};
-use crate::p2p::far::{self, Caller, Pace, Service, Tally};
-use crate::p2p::{self, engine};
-use crate::shm::{Extent, Field, LayoutBuilder, Segment};
+use crate::runtime;
+use crate::runtime::engine;
+use crate::shm::{Field, FileExtent, LayoutBuilder, Segment};
+use crate::transport::ofi::{self, Completion, Pace, ReplyTo, Service};
 
 /// One rank's way to the pointer.
 pub enum SharedPointer {
@@ -21,7 +22,7 @@ pub enum SharedPointer {
     /// Its creator frees it by dropping it, which it does once all ranks have closed the file or failed to open it.
     Mapped { segment: Segment, field: Field<AtomicU64>, is_creator: bool },
     /// Its creator is on another node, and knows it by this address.
-    Far(Peer, u64),
+    Remote(Peer, u64),
 }
 
 /// The pointers that this process has made for several ranks, by address.
@@ -31,10 +32,10 @@ fn made() -> MutexGuard<'static, BTreeMap<u64, Weak<SharedPointer>>> {
 }
 
 /// Advances a pointer for a far rank.
-fn serve(caller: Caller, request: &[u8]) {
+fn serve(caller: ReplyTo, request: &[u8]) {
     let [address, etypes]: [u64; 2] = bytemuck::pod_read_unaligned(request);
     let pointer = made().get(&address).and_then(Weak::upgrade).expect("all ranks close a file together");
-    caller.answer(&pointer.advance(etypes).to_ne_bytes());
+    caller.reply(&pointer.advance(etypes).to_ne_bytes());
 }
 
 fn layout() -> (Field<AtomicU64>, usize) {
@@ -52,7 +53,7 @@ impl SharedPointer {
         let segment = engine().job().memory.allocate(bytes)?;
         let address = segment.extent().offset;
         let pointer = Arc::new(Self::Mapped { segment, field, is_creator: true });
-        far::serve(Service::Files, serve);
+        ofi::serve(Service::Files, serve);
         let mut made = made();
         made.retain(|_, pointer| pointer.strong_count() > 0);
         made.insert(address, Arc::downgrade(&pointer));
@@ -60,11 +61,11 @@ impl SharedPointer {
     }
 
     pub fn join(creator: Peer, address: u64) -> Result<Self> {
-        if engine().is_far(creator) {
-            return Ok(Self::Far(creator, address));
+        if engine().is_remote(creator) {
+            return Ok(Self::Remote(creator, address));
         }
         let (field, bytes) = layout();
-        let segment = engine().memory_of(creator).memory().map(Extent::new(address, bytes))?;
+        let segment = engine().memory_of(creator).memory().map(FileExtent::new(address, bytes))?;
         Ok(Self::Mapped { segment, field, is_creator: false })
     }
 
@@ -72,7 +73,7 @@ impl SharedPointer {
         match self {
             Self::Private(word) => word,
             Self::Mapped { segment, field, .. } => &segment.get(*field)[0],
-            Self::Far(..) => unreachable!("only its creator sets a pointer"),
+            Self::Remote(..) => unreachable!("only its creator sets a pointer"),
         }
     }
 
@@ -87,11 +88,11 @@ impl SharedPointer {
 
     /// Claims some etypes, and returns the first.
     pub fn advance(&self, etypes: u64) -> u64 {
-        let &Self::Far(creator, address) = self else { return self.word().fetch_add(etypes, Relaxed) };
-        let (request, mut first, tally) = ([address, etypes], [0; 8], Tally::default());
+        let &Self::Remote(creator, address) = self else { return self.word().fetch_add(etypes, Relaxed) };
+        let (request, mut first, tally) = ([address, etypes], [0; 8], Completion::default());
         // SAFETY: `first` is left alone until the tally is clear.
         unsafe {
-            far::ask(
+            ofi::request_am(
                 creator,
                 Service::Files,
                 Pace::Now,
@@ -102,7 +103,7 @@ impl SharedPointer {
                 &tally,
             );
         }
-        p2p::wait(|| tally.is_clear());
+        runtime::wait(|| tally.is_done());
         u64::from_ne_bytes(first)
     }
 }

@@ -88,7 +88,7 @@ impl Representation {
 }
 
 /// The data of one read or write, as the bytes that it is in the file.
-pub struct Cargo {
+pub struct FileData {
     /// The program's own buffer, or the copy in `conversion`.
     bytes: Buffer<'static>,
     conversion: Option<Conversion>,
@@ -104,7 +104,7 @@ struct Conversion {
     copy: Vec<u8>,
 }
 
-impl Cargo {
+impl FileData {
     /// Converts what is to be written, or makes room for what is to be read.
     pub fn new(
         to: &Representation,

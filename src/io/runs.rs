@@ -44,14 +44,14 @@ pub fn groups(mut runs: &[Run], pitch: usize, span: usize) -> impl Iterator<Item
 /// Runs of one length at one distance, within a window of the file.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Stripe {
+pub struct StridedRuns {
     offset: u32,
     len: u32,
     stride: u32,
     count: u32,
 }
 
-impl Stripe {
+impl StridedRuns {
     /// Adds a run to a list, beyond all that are in it.
     #[inline]
     pub fn push(stripes: &mut Vec<Self>, offset: u32, len: u32) {

@@ -6,13 +6,13 @@ use nix::errno::Errno;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::collective::{Bid, Plan};
-use super::disk::{failure, path_of};
+use super::collective::{AccessSummary, FileDomains};
 use super::layout::Layout;
-use super::runs::{Coverage, Run, Stripe, groups};
+use super::posix::{failure, path_of};
+use super::runs::{Coverage, Run, StridedRuns, groups};
 use crate::base::ErrorClass;
 use crate::datatype::tests::{Model, datatypes, seeded};
-use crate::datatype::{Course, Datatype, Recipe, Unit};
+use crate::datatype::{Datatype, Monotonicity, TypeContents, Unit};
 
 /// The offset of every byte of a type.
 fn offsets(ty: &Datatype) -> Vec<isize> {
@@ -24,8 +24,9 @@ fn tiles() -> impl Strategy<Value = Datatype> {
     datatypes().prop_filter_map("it is empty, or goes backwards", |old| {
         let displacements = vec![-old.true_lower_bound()];
         let tile =
-            Datatype::new(Recipe::IndexedBlock { len: 1, displacements, unit: Unit::Bytes, old }).ok()?;
-        (tile.size() > 0 && tile.course() != Course::Backward).then_some(tile)
+            Datatype::new(TypeContents::IndexedBlock { len: 1, displacements, unit: Unit::Bytes, old })
+                .ok()?;
+        (tile.size() > 0 && tile.monotonicity() != Monotonicity::Backward).then_some(tile)
     })
 }
 
@@ -43,17 +44,17 @@ fn ranges() -> impl Strategy<Value = Vec<std::ops::Range<usize>>> {
 }
 
 /// The bids of ranks that write `runs` runs of `len` bytes each, with rank `r` from `r * shift` on.
-fn writers(ranks: u64, runs: u64, len: u64, shift: u64) -> Vec<Bid> {
+fn writers(ranks: u64, runs: u64, len: u64, shift: u64) -> Vec<AccessSummary> {
     let bid = |rank| {
         let (start, span) = (rank * shift, (runs - 1) * len * ranks + len);
-        Bid {
+        AccessSummary {
             start,
             end: start + span,
             bytes: runs * len,
             runs,
-            window: 4 << 20,
+            domain: 4 << 20,
             aggregators: 2,
-            flags: Bid::WRITES,
+            flags: AccessSummary::WRITES,
         }
     };
     (0..ranks).map(bid).collect()
@@ -64,7 +65,7 @@ proptest! {
 
     #[test]
     fn a_type_ascends_just_if_its_bytes_do(ty in datatypes()) {
-        prop_assert_eq!(ty.course() == Course::Ascending, offsets(&ty).is_sorted_by(|a, b| a < b));
+        prop_assert_eq!(ty.monotonicity() == Monotonicity::Ascending, offsets(&ty).is_sorted_by(|a, b| a < b));
     }
 
     #[test]
@@ -86,7 +87,7 @@ proptest! {
         let layout = Layout::new(DISPLACEMENT as u64, tile.clone(), false).unwrap();
         let [a, b, c] = cuts.map(|cut| cut.index(all.len()));
         let (positions, probe) = (a.min(b)..a.max(b) + 1, all[c]);
-        let (expected, reach) = (&all[positions.clone()], layout.reach(positions.clone()).unwrap());
+        let (expected, reach) = (&all[positions.clone()], layout.footprint(positions.clone()).unwrap());
 
         let mut found = Vec::new();
         layout.for_each_run(positions.clone(), |run| found.extend(run.offset..run.end()));
@@ -98,7 +99,7 @@ proptest! {
             let before = found.partition_point(|&offset| offset < probe);
             prop_assert_eq!(layout.first_from(probe, positions.clone()), positions.start + before);
         }
-        if tile.course() == Course::Ascending && extent > 0 {
+        if tile.monotonicity() == Monotonicity::Ascending && extent > 0 {
             prop_assert_eq!(layout.end_of_file(probe).ok(), all.iter().position(|&offset| offset >= probe));
         }
     }
@@ -106,8 +107,8 @@ proptest! {
     #[test]
     fn stripes_give_back_their_runs(ranges in ranges()) {
         let (mut stripes, mut found, mut packed) = (Vec::new(), Vec::new(), 0);
-        ranges.iter().for_each(|range| Stripe::push(&mut stripes, range.start as u32 + 9, range.len() as u32));
-        Stripe::for_each(&stripes, 9, |run, part| {
+        ranges.iter().for_each(|range| StridedRuns::push(&mut stripes, range.start as u32 + 9, range.len() as u32));
+        StridedRuns::for_each(&stripes, 9, |run, part| {
             assert_eq!(part, packed..packed + run.len());
             packed = part.end;
             found.push(run);
@@ -145,8 +146,8 @@ proptest! {
         ranks in 2..3000_u64, aggregators in 1..3000_u32, window in 1024..1_u64 << 30, next in 0..1_u64 << 63,
     ) {
         let mut bids = writers(ranks, 1000, 8, 8);
-        (bids[0].aggregators, bids[0].window) = (aggregators.min(ranks as u32), window);
-        let round: Vec<_> = Plan::of(&bids).unwrap().round(next).collect();
+        (bids[0].aggregators, bids[0].domain) = (aggregators.min(ranks as u32), window);
+        let round: Vec<_> = FileDomains::of(&bids).unwrap().round(next).collect();
         prop_assert!(round[0].1.contains(&next));
         prop_assert!(round.is_sorted_by(|a, b| a.0 < b.0 && a.1.end == b.1.start));
         prop_assert!(round.iter().all(|(position, at)| (*position as u64) < ranks && at.end - at.start <= window));
@@ -156,20 +157,20 @@ proptest! {
 #[test]
 fn even_runs_make_one_stripe() {
     let mut stripes = Vec::new();
-    (0..1000).for_each(|run| Stripe::push(&mut stripes, 24 * run, 8));
+    (0..1000).for_each(|run| StridedRuns::push(&mut stripes, 24 * run, 8));
     assert_eq!(stripes.len(), 1);
 }
 
 #[test]
 fn only_small_pieces_are_exchanged() {
-    let exchanged = |bids: &[Bid]| Plan::of(bids).is_some();
+    let exchanged = |bids: &[AccessSummary]| FileDomains::of(bids).is_some();
     assert!(exchanged(&writers(4, 100, 8, 8)));
     assert!(exchanged(&writers(64, 1, 100, 100)));
     assert!(!exchanged(&writers(4, 100, 1 << 20, 1 << 20)));
     assert!(!exchanged(&writers(4, 100, 8, 1 << 20)));
     assert!(!exchanged(&writers(4, 1, 0, 0)));
     let mut bids = writers(4, 100, 8, 8);
-    bids[3].flags |= Bid::REFUSES;
+    bids[3].flags |= AccessSummary::REFUSES;
     assert!(!exchanged(&bids));
 }
 

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use super::disk::Disk;
 use super::hints::Hints;
-use super::layout::Reach;
-use super::representation::Cargo;
+use super::layout::Footprint;
+use super::posix::PosixFile;
+use super::representation::FileData;
 use super::runs::MOST_RUNS;
 use super::{Direction, View};
 use crate::base::Result;
@@ -15,7 +15,7 @@ use crate::base::error::ensure;
 
 /// What governs a file's transfers. One that is under way keeps those of its call.
 #[derive(Clone)]
-pub struct Terms {
+pub struct FileSettings {
     pub view: Arc<View>,
     pub hints: Hints,
     pub atomic: bool,
@@ -23,27 +23,27 @@ pub struct Terms {
 
 /// A read or write that has passed all checks.
 pub struct Transfer {
-    pub(super) disk: Arc<Disk>,
-    pub(super) terms: Terms,
+    pub(super) posix: Arc<PosixFile>,
+    pub(super) settings: FileSettings,
     pub(super) direction: Direction,
-    pub(super) cargo: Cargo,
+    pub(super) data: FileData,
     pub(super) positions: Range<usize>,
-    pub(super) reach: Reach,
+    pub(super) footprint: Footprint,
 }
 
 impl Transfer {
     /// Places the cargo at an etype of the view.
     pub(super) fn new(
-        disk: Arc<Disk>,
-        terms: Terms,
+        disk: Arc<PosixFile>,
+        terms: FileSettings,
         direction: Direction,
-        cargo: Cargo,
+        cargo: FileData,
         etype: u64,
     ) -> Result<Self> {
         let view = &terms.view;
         let at_end = direction == Direction::Read && view.layout.is_empty();
         let positions = view.positions(etype, if at_end { 0 } else { cargo.bytes().len() })?;
-        let reach = view.layout.reach(positions.clone())?;
+        let reach = view.layout.footprint(positions.clone())?;
         // Tiles may interleave, so the view alone does not show that they lie on each other.
         let (len, span) = (positions.len() as u64, reach.offsets.end - reach.offsets.start);
         ensure!(
@@ -51,25 +51,25 @@ impl Transfer {
             Io,
             "the copies of the filetype overlap: {len} bytes would be written to {span} of the file"
         );
-        Ok(Self { disk, terms, direction, cargo, positions, reach })
+        Ok(Self { posix: disk, settings: terms, direction, data: cargo, positions, footprint: reach })
     }
 
     /// Returns the packed bytes of the program's buffer that were moved: all, unless a read met the end.
     pub fn run(self) -> Result<usize> {
-        let moved = match self.terms.atomic {
+        let moved = match self.settings.atomic {
             _ if self.positions.is_empty() => 0,
-            true => self.disk.locked(self.direction, &self.reach.offsets, || self.in_steps())?,
+            true => self.posix.locked(self.direction, &self.footprint.offsets, || self.in_steps())?,
             false => self.in_steps()?,
         };
-        self.cargo.finish(moved)
+        self.data.finish(moved)
     }
 
     fn in_steps(&self) -> Result<usize> {
-        let (data, layout, len) = (self.cargo.bytes(), &self.terms.view.layout, self.positions.len());
-        let (way, in_place) = (self.terms.hints.way(self.direction), data.as_contiguous());
+        let (data, layout, len) = (self.data.bytes(), &self.settings.view.layout, self.positions.len());
+        let (way, in_place) = (self.settings.hints.for_direction(self.direction), data.as_contiguous());
         let step = match in_place {
             Some(_) if layout.is_contiguous() => len,
-            _ => way.buffer.min((len / self.reach.runs).saturating_mul(MOST_RUNS)).min(len),
+            _ => way.buffer.min((len / self.footprint.runs).saturating_mul(MOST_RUNS)).min(len),
         };
         let (mut runs, mut sieve) = (Vec::new(), Vec::new());
         let mut stage = vec![0; if in_place.is_some() { 0 } else { step }];
@@ -85,11 +85,11 @@ impl Transfer {
                     if in_place.is_none() {
                         data.pack(at, packed, part);
                     }
-                    self.disk.write_runs(&runs, slice::from_raw_parts(packed, part), way)?;
+                    self.posix.write_runs(&runs, slice::from_raw_parts(packed, part), way)?;
                     continue;
                 }
                 let found =
-                    self.disk.read_runs(&runs, slice::from_raw_parts_mut(packed, part), way, &mut sieve)?;
+                    self.posix.read_runs(&runs, slice::from_raw_parts_mut(packed, part), way, &mut sieve)?;
                 if in_place.is_none() {
                     data.unpack(at, packed, found);
                 }

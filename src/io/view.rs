@@ -60,7 +60,7 @@ impl View {
     pub fn byte_offset(&self, etype: u64) -> Result<u64> {
         let positions = self.positions(etype, 1)?;
         if !self.layout.is_empty() {
-            self.layout.reach(positions.clone())?;
+            self.layout.footprint(positions.clone())?;
         }
         Ok(self.layout.offset(positions.start))
     }

@@ -10,7 +10,7 @@ const HELPER: &str = "rmpi-helper";
 const STACK: usize = 256 << 10;
 
 /// Starts such a thread.
-pub fn hire(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn_helper(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     without_signals(|| Builder::new().name(HELPER.into()).stack_size(STACK).spawn(work))
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
-use crate::job::socket::time_until;
+use crate::job::control::socket::time_until;
 
 /// What a descriptor is to the launcher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,49 +5,16 @@
 //! may each run a job: all that is changed process-wide is the soft limit on open files, and only upwards.
 //! In a job on several [`nodes`], each has such a launcher for its own ranks.
 
-mod adopt;
-mod args;
-mod audit;
-mod backtrace;
-mod bonds;
-mod configfile;
-mod debugger;
-mod deferred;
-mod destination;
-mod door;
-mod embedded;
+mod cli;
+mod cluster;
 mod events;
-mod executable;
-mod family;
-mod findings;
-mod hosts;
-mod input;
-mod lines;
-mod linkage;
-mod loader;
-mod memory;
-mod names;
-mod nodes;
-mod offspring;
-mod options;
-mod output;
-mod places;
 mod plan;
-mod pmi;
-mod processes;
-mod profile;
-mod redirect;
-mod roster;
-mod run;
-mod sight;
-mod signals;
-mod sink;
-mod spawn;
-mod start;
-mod status;
+mod preload;
+mod process;
+mod report;
+mod server;
+mod stdio;
 mod supervise;
-mod verdict;
-mod watch;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -55,22 +22,23 @@ use std::io::Write;
 
 use serde::{Deserialize, Serialize};
 
-pub use adopt::{ADOPT, adopt};
-pub use args::{Invocation, parse};
-pub use embedded::{Bundled, Carried, Embedded, link_name};
-pub use hosts::Roll;
-pub use loader::{Loader, file_offset, program_file, shared_path};
-pub use nodes::{AGENT, serve as serve_node};
-pub use options::{
+pub use cli::args::{Invocation, parse};
+pub use cli::options::{
     JobOptions, abridged, help, help_on_options, on_one_machine, with_job_options, with_two_dashes,
 };
-pub use plan::preview;
-pub use status::Status;
+pub use cluster::{AGENT, serve as serve_node};
+pub use plan::hosts::NodeList;
+pub use plan::job_plan::preview;
+pub use preload::embedded::{Bundled, Carried, Embedded, link_name};
+pub use preload::loader::{Loader, file_offset, program_file, shared_path};
+pub use report::status::Status;
+pub use supervise::singleton::{SINGLETON, serve_singleton};
 
-use self::output::Output;
-use self::plan::Plan;
-use self::profile::Recorder;
-use self::redirect::Redirection;
+use self::plan::job_plan;
+use self::plan::job_plan::JobPlan;
+use self::report::profile::Recorder;
+use self::stdio::output::Output;
+use self::stdio::redirect::Redirection;
 use self::supervise::{FIRST, Supervisor};
 use crate::base::Settings;
 
@@ -83,7 +51,7 @@ pub struct Job {
     pub programs: Vec<Program>,
     /// The machines of the ranks, unless all are on this one.
     #[serde(skip)]
-    pub roll: Option<Roll>,
+    pub nodes: Option<NodeList>,
 }
 
 /// One of a job's programs.
@@ -138,12 +106,14 @@ impl Job {
     /// ask for MPICH's library get that one. This program must answer to [`AGENT`], for a job on several nodes.
     pub fn run(&self, signals: SignalPolicy, embedded: Option<&Embedded>) -> Result<(), Failure> {
         let roll = match self.settings.virtual_nodes {
-            Some(2..) => Roll::pretend(plan::virtual_nodes(&self.settings, plan::size(self)?)),
-            _ => self.roll.clone(),
+            Some(2..) => {
+                NodeList::virtual_nodes(job_plan::virtual_nodes(&self.settings, job_plan::size(self)?))
+            }
+            _ => self.nodes.clone(),
         };
         match roll {
-            Some(Roll { nodes }) => {
-                nodes::lead(self, nodes, signals == SignalPolicy::Forward, embedded.is_some())
+            Some(NodeList { nodes }) => {
+                cluster::lead(self, nodes, signals == SignalPolicy::Forward, embedded.is_some())
             }
             None => self.run_here(signals, embedded),
         }
@@ -153,7 +123,7 @@ impl Job {
     pub(crate) fn run_here(&self, signals: SignalPolicy, embedded: Option<&Embedded>) -> Result<(), Failure> {
         let failed = |cause| Failure::new(1, format!("cannot start the job: {cause}"));
         let loader = embedded.map(Loader::new).transpose().map_err(failed)?;
-        let plan = Plan::new(self, loader.as_ref())?;
+        let plan = JobPlan::new(self, loader.as_ref())?;
         if self.settings.report_bindings {
             let _ = std::io::stderr().write_all(plan.describe_bindings().as_bytes());
         }

@@ -4,7 +4,7 @@ use super::sys::Context;
 
 /// What has become of an operation. The number is the token that it was started with.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum CompletionEvent {
     Sent(u64),
     /// With the message's length.
     Received(u64, usize),
@@ -14,30 +14,30 @@ pub enum Event {
 }
 
 #[derive(Clone, Copy)]
-pub enum Operation {
+pub enum OperationKind {
     Send,
     Receive,
     Read,
 }
 
 #[repr(C)]
-struct Slot {
+struct ContextSlot {
     /// The provider's, under `FI_CONTEXT` and `FI_CONTEXT2`.
     scratch: [usize; 8],
-    under_way: Option<(Operation, u64)>,
+    under_way: Option<(OperationKind, u64)>,
 }
 
 /// Slots never move, and are left alone while the provider may write to them.
 #[derive(Default)]
 pub struct Contexts {
-    all: Vec<*mut Slot>,
-    free: Vec<*mut Slot>,
+    all: Vec<*mut ContextSlot>,
+    free: Vec<*mut ContextSlot>,
 }
 
 impl Contexts {
-    pub fn take(&mut self, operation: Operation, token: u64) -> Context {
+    pub fn take(&mut self, operation: OperationKind, token: u64) -> Context {
         let slot = self.free.pop().unwrap_or_else(|| {
-            let slot = Box::into_raw(Box::new(Slot { scratch: [0; 8], under_way: None }));
+            let slot = Box::into_raw(Box::new(ContextSlot { scratch: [0; 8], under_way: None }));
             self.all.push(slot);
             slot
         });
@@ -50,8 +50,8 @@ impl Contexts {
     ///
     /// # Safety
     /// It is null or came from [`Self::take`], and the provider has done with it.
-    pub unsafe fn give_back(&mut self, context: Context) -> Option<(Operation, u64)> {
-        let slot = context.cast::<Slot>();
+    pub unsafe fn give_back(&mut self, context: Context) -> Option<(OperationKind, u64)> {
+        let slot = context.cast::<ContextSlot>();
         // SAFETY: the caller's promise.
         let under_way = unsafe { slot.as_mut() }?.under_way.take()?;
         self.free.push(slot);

@@ -5,12 +5,12 @@ use std::mem::{MaybeUninit, zeroed};
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
-use super::contexts::{Contexts, Event, Operation};
-use super::environment::Prepared;
-use super::library::{Library, text};
-use super::memory::{Key, Keys, Region};
+use super::contexts::{CompletionEvent, Contexts, OperationKind};
+use super::environment::ProviderEnvironment;
+use super::library::{Libfabric, text};
+use super::memory::{KeyGenerator, MemoryRegion, RemoteKey};
 use super::objects::Objects;
-use super::provider::{self, Choice};
+use super::provider::{self, ChosenProvider};
 use super::sys::*;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
@@ -22,32 +22,32 @@ const LONGEST_NAME: usize = 256;
 
 /// A peer, for the endpoint that it was inserted into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address(u64);
+pub struct FabricAddress(u64);
 
 /// A reliable endpoint without connections.
 ///
 /// Starting an operation gives `Ok(false)` if the provider has no room or is still connecting: poll, and
 /// try again.
-pub struct Endpoint {
+pub struct OfiEndpoint {
     // Closed first, so that the provider has done with the contexts.
     pub(super) objects: Objects,
     contexts: Contexts,
-    pub(super) keys: Keys,
-    pub(super) choice: Choice,
-    pub(super) library: Library,
+    pub(super) keys: KeyGenerator,
+    pub(super) choice: ChosenProvider,
+    pub(super) library: Libfabric,
 }
 
 // SAFETY: `FI_THREAD_DOMAIN` lets any thread use the objects, one at a time, and this is not `Sync`.
-unsafe impl Send for Endpoint {}
+unsafe impl Send for OfiEndpoint {}
 
-impl Endpoint {
+impl OfiEndpoint {
     /// Loads `library`, or else the system's libfabric. With `loopback`, all peers are on this host.
     pub fn open(library: Option<&OsStr>, loopback: bool) -> Result<Self> {
         let narrowing = provider::narrowing();
-        let _prepared = Prepared::new();
-        let library = Library::load(library)?;
+        let _prepared = ProviderEnvironment::new();
+        let library = Libfabric::load(library)?;
         let choice = provider::choose(library, loopback, &narrowing)?;
-        let offer = &choice.offer;
+        let offer = &choice.provider_info;
         // SAFETY: the choice holds the list.
         let objects = unsafe { Objects::open(&library, offer) }.map_err(|cause| {
             let (provider, domain) = (&offer.provider, &offer.domain);
@@ -56,16 +56,16 @@ impl Endpoint {
                 "the provider {provider} does not open on {domain}: {cause}; FI_PROVIDER chooses another"
             )
         })?;
-        Ok(Self { objects, contexts: Contexts::default(), keys: Keys::default(), choice, library })
+        Ok(Self { objects, contexts: Contexts::default(), keys: KeyGenerator::default(), choice, library })
     }
 
     pub fn provider(&self) -> &str {
-        &self.choice.offer.provider
+        &self.choice.provider_info.provider
     }
 
     /// The provider's name for the device.
     pub fn interface(&self) -> &str {
-        &self.choice.offer.domain
+        &self.choice.provider_info.domain
     }
 
     /// What a peer inserts to reach this endpoint.
@@ -79,7 +79,7 @@ impl Endpoint {
     }
 
     /// Makes a peer known. Nothing is sent yet.
-    pub fn insert(&mut self, name: &[u8]) -> Result<Address> {
+    pub fn insert(&mut self, name: &[u8]) -> Result<FabricAddress> {
         let foreign = || {
             error!(
                 Other,
@@ -89,7 +89,9 @@ impl Endpoint {
                 self.interface()
             )
         };
-        if name.len() > LONGEST_NAME || !self.choice.offer.name_is_text && name.len() != self.name()?.len() {
+        if name.len() > LONGEST_NAME
+            || !self.choice.provider_info.name_is_text && name.len() != self.name()?.len()
+        {
             return Err(foreign());
         }
         // The provider is not told the length, so it gets an aligned copy with zeros after it.
@@ -97,31 +99,32 @@ impl Endpoint {
         bytemuck::cast_slice_mut(&mut padded)[..name.len()].copy_from_slice(name);
         let (mut address, start) = (FI_ADDR_UNSPEC, padded.as_ptr());
         // Addresses in text come as an array of pointers.
-        let names = if self.choice.offer.name_is_text { (&raw const start).cast() } else { start.cast() };
+        let names =
+            if self.choice.provider_info.name_is_text { (&raw const start).cast() } else { start.cast() };
         // SAFETY: the vector is open, and the copy is longer than any address.
         let inserted =
             unsafe { call!(self.objects.av.get(), ops.insert(names, 1, &mut address, 0, null_mut())) };
         self.library.check("fi_av_insert", inserted)?;
-        if inserted == 1 { Ok(Address(address)) } else { Err(foreign()) }
+        if inserted == 1 { Ok(FabricAddress(address)) } else { Err(foreign()) }
     }
 
     /// The longest message for [`Self::inject`].
     pub fn most_injected(&self) -> usize {
-        self.choice.offer.most_injected
+        self.choice.provider_info.most_injected
     }
 
     /// The longest read, and the longest message.
     pub fn most_read(&self) -> usize {
-        self.choice.offer.most_bytes
+        self.choice.provider_info.most_bytes
     }
 
     /// How many receives may be under way.
     pub fn most_receives(&self) -> usize {
-        self.choice.offer.most_receives
+        self.choice.provider_info.most_receives
     }
 
     /// Sends a copy of a short message. No event follows, unless it fails.
-    pub fn inject(&mut self, to: Address, bytes: &[u8]) -> Result<bool> {
+    pub fn inject(&mut self, to: FabricAddress, bytes: &[u8]) -> Result<bool> {
         let len = bytes.len();
         ensure!(len <= self.most_injected(), Intern, "{len} bytes are too many to inject");
         // SAFETY: the endpoint is open, and has done with the bytes when it returns.
@@ -133,14 +136,14 @@ impl Endpoint {
     /// The bytes lie in `region`. They and the region stay as they are until the event with `token`.
     pub unsafe fn send(
         &mut self,
-        to: Address,
+        to: FabricAddress,
         from: *const u8,
         len: usize,
-        region: &Region,
+        region: &MemoryRegion,
         token: u64,
     ) -> Result<bool> {
         // SAFETY: the caller's promise.
-        self.start("fi_send", Operation::Send, token, len, |ep, context| unsafe {
+        self.start("fi_send", OperationKind::Send, token, len, |ep, context| unsafe {
             call!(ep, msg.send(from, len, region.descriptor, to.0, context))
         })
     }
@@ -149,9 +152,15 @@ impl Endpoint {
     ///
     /// # Safety
     /// The bytes lie in `region`, and are the endpoint's until the event with `token`, or until it is dropped.
-    pub unsafe fn receive(&mut self, into: *mut u8, len: usize, region: &Region, token: u64) -> Result<bool> {
+    pub unsafe fn receive(
+        &mut self,
+        into: *mut u8,
+        len: usize,
+        region: &MemoryRegion,
+        token: u64,
+    ) -> Result<bool> {
         // SAFETY: the caller's promise.
-        self.start("fi_recv", Operation::Receive, token, len, |ep, context| unsafe {
+        self.start("fi_recv", OperationKind::Receive, token, len, |ep, context| unsafe {
             call!(ep, msg.recv(into, len, region.descriptor, FI_ADDR_UNSPEC, context))
         })
     }
@@ -162,15 +171,15 @@ impl Endpoint {
     /// As for [`Self::receive`].
     pub unsafe fn read(
         &mut self,
-        from: Address,
-        key: Key,
+        from: FabricAddress,
+        key: RemoteKey,
         into: *mut u8,
         len: usize,
-        region: &Region,
+        region: &MemoryRegion,
         token: u64,
     ) -> Result<bool> {
         // SAFETY: the caller's promise.
-        self.start("fi_read", Operation::Read, token, len, |ep, context| unsafe {
+        self.start("fi_read", OperationKind::Read, token, len, |ep, context| unsafe {
             call!(ep, rma.read(into, len, region.descriptor, from.0, key.address, key.key, context))
         })
     }
@@ -178,7 +187,7 @@ impl Endpoint {
     fn start(
         &mut self,
         name: &str,
-        operation: Operation,
+        operation: OperationKind,
         token: u64,
         len: usize,
         post: impl FnOnce(*mut Ep, Context) -> isize,
@@ -207,7 +216,7 @@ impl Endpoint {
     }
 
     /// Makes progress, and appends a batch of what has ended.
-    pub fn poll(&mut self, events: &mut Vec<Event>) {
+    pub fn poll(&mut self, events: &mut Vec<CompletionEvent>) {
         let mut batch = [const { MaybeUninit::<Completion>::uninit() }; BATCH];
         // SAFETY: the queue is open, with entries of this format.
         let count =
@@ -224,9 +233,9 @@ impl Endpoint {
                 let entry = entry.as_ptr();
                 let ended = self.contexts.give_back((*entry).op_context);
                 events.extend(ended.map(|(operation, token)| match operation {
-                    Operation::Send => Event::Sent(token),
-                    Operation::Receive => Event::Received(token, (*entry).len),
-                    Operation::Read => Event::Read(token),
+                    OperationKind::Send => CompletionEvent::Sent(token),
+                    OperationKind::Receive => CompletionEvent::Received(token, (*entry).len),
+                    OperationKind::Read => CompletionEvent::Read(token),
                 }));
             }
         }
@@ -234,9 +243,9 @@ impl Endpoint {
 
     /// Takes one entry from the error queue, which holds up all completions until it is empty.
     #[cold]
-    fn failure(&mut self, code: c_int) -> Option<Event> {
+    fn failure(&mut self, code: c_int) -> Option<CompletionEvent> {
         let broken = |name, code| {
-            self.library.check(name, code).err().map(|cause| Event::Failed(None, cause.to_string()))
+            self.library.check(name, code).err().map(|cause| CompletionEvent::Failed(None, cause.to_string()))
         };
         if code != -FI_EAVAIL {
             return broken("fi_cq_read", code);
@@ -265,7 +274,7 @@ impl Endpoint {
         let context = if self.contexts.holds(entry.op_context) { entry.op_context } else { null_mut() };
         // SAFETY: it is null or ours, and its operation has ended.
         let ended = unsafe { self.contexts.give_back(context) };
-        Some(Event::Failed(ended.map(|(_, token)| token), cause))
+        Some(CompletionEvent::Failed(ended.map(|(_, token)| token), cause))
     }
 
     /// Becomes readable when there may be work, once [`Self::may_sleep`] has agreed. Some providers have none.

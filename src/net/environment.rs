@@ -41,13 +41,13 @@ fn has_rdma() -> bool {
 }
 
 /// While this lives the defaults are set and signals are blocked, so that a provider's threads take none.
-pub struct Prepared {
+pub struct ProviderEnvironment {
     defaults: Added,
     mask: Option<SigSet>,
     _alone: MutexGuard<'static, ()>,
 }
 
-impl Prepared {
+impl ProviderEnvironment {
     pub fn new() -> Self {
         static ALONE: Mutex<()> = Mutex::new(());
         let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
@@ -62,7 +62,7 @@ impl Prepared {
     }
 }
 
-impl Drop for Prepared {
+impl Drop for ProviderEnvironment {
     fn drop(&mut self) {
         self.defaults.remove();
         if let Some(mask) = self.mask {

@@ -18,7 +18,7 @@ type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
 type Find = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
 
 #[derive(Clone, Copy)]
-pub struct Library {
+pub struct Libfabric {
     /// The version of the interface to ask for.
     pub version: u32,
     pub getinfo:
@@ -29,7 +29,7 @@ pub struct Library {
     strerror: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
-impl Library {
+impl Libfabric {
     pub fn load(file: Option<&OsStr>) -> Result<Self> {
         let (open, find) = loader().ok_or_else(|| {
             error!(

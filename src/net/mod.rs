@@ -1,6 +1,6 @@
 //! The network: one reliable endpoint of libfabric, which is loaded when the first is opened.
 //!
-//! Nothing here knows of ranks. An [`Endpoint`] is not thread-safe, promises no order between operations,
+//! Nothing here knows of ranks. An [`OfiEndpoint`] is not thread-safe, promises no order between operations,
 //! and makes progress only while it is called.
 
 mod contexts;
@@ -14,6 +14,6 @@ mod sys;
 #[cfg(test)]
 mod tests;
 
-pub use contexts::Event;
-pub use endpoint::{Address, Endpoint};
-pub use memory::{Key, Region};
+pub use contexts::CompletionEvent;
+pub use endpoint::{FabricAddress, OfiEndpoint};
+pub use memory::{MemoryRegion, RemoteKey};

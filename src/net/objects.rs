@@ -4,20 +4,20 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
 use std::ptr::{NonNull, null_mut};
 
-use super::library::Library;
-use super::provider::Offer;
+use super::library::Libfabric;
+use super::provider::ProviderInfo;
 use super::sys::*;
 use crate::base::Result;
 use crate::base::error::error;
 
 /// An open object. `T` starts with a [`Fid`].
-pub struct Owned<T>(NonNull<T>);
+pub struct OwnedFid<T>(NonNull<T>);
 
-impl<T> Owned<T> {
+impl<T> OwnedFid<T> {
     /// # Safety
     /// `open` stores a new object where it is told to, unless it returns an error.
     pub unsafe fn open(
-        library: &Library,
+        library: &Libfabric,
         name: &str,
         open: impl FnOnce(*mut *mut T) -> c_int,
     ) -> Result<Self> {
@@ -36,7 +36,7 @@ impl<T> Owned<T> {
 
     /// # Safety
     /// `other` stays open for as long as this does.
-    pub unsafe fn bind<U>(&self, other: &Owned<U>, flags: u64) -> c_int {
+    pub unsafe fn bind<U>(&self, other: &OwnedFid<U>, flags: u64) -> c_int {
         // SAFETY: both are open.
         unsafe { call!(self.fid(), ops.bind(other.fid(), flags)) }
     }
@@ -47,7 +47,7 @@ impl<T> Owned<T> {
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for OwnedFid<T> {
     fn drop(&mut self) {
         // SAFETY: it is open, and not used again. One that others still need refuses, and is leaked.
         unsafe { call!(self.fid(), ops.close()) };
@@ -56,29 +56,29 @@ impl<T> Drop for Owned<T> {
 
 /// The fields are dropped in this order.
 pub struct Objects {
-    pub ep: Owned<Ep>,
-    pub av: Owned<Av>,
-    pub cq: Owned<Cq>,
-    pub domain: Owned<Domain>,
-    pub fabric: Owned<Fabric>,
+    pub ep: OwnedFid<Ep>,
+    pub av: OwnedFid<Av>,
+    pub cq: OwnedFid<Cq>,
+    pub domain: OwnedFid<Domain>,
+    pub fabric: OwnedFid<Fabric>,
     pub descriptor: Option<RawFd>,
 }
 
 impl Objects {
     /// # Safety
     /// The offer's list lives, and came from this library.
-    pub unsafe fn open(library: &Library, offer: &Offer) -> Result<Self> {
+    pub unsafe fn open(library: &Libfabric, offer: &ProviderInfo) -> Result<Self> {
         let (info, none) = (offer.info, null_mut());
         // SAFETY: each call gets open objects and complete attributes, and what is bound is dropped later.
         unsafe {
             let fabric =
-                Owned::open(library, "fi_fabric", |new| (library.fabric)((*info).fabric_attr, new, none))?;
+                OwnedFid::open(library, "fi_fabric", |new| (library.fabric)((*info).fabric_attr, new, none))?;
             let domain =
-                Owned::open(library, "fi_domain", |new| call!(fabric.get(), ops.domain(info, new, none)))?;
+                OwnedFid::open(library, "fi_domain", |new| call!(fabric.get(), ops.domain(info, new, none)))?;
             let queue = |wait_obj| {
                 let size = offer.most_sends.saturating_add(offer.most_receives).min(1 << 14);
                 let mut attr = CqAttr { size, _flags: 0, format: FI_CQ_FORMAT_MSG, wait_obj, _rest: [0; 2] };
-                Owned::open(library, "fi_cq_open", |new| {
+                OwnedFid::open(library, "fi_cq_open", |new| {
                     call!(domain.get(), ops.cq_open(&mut attr, new, none))
                 })
             };
@@ -87,10 +87,10 @@ impl Objects {
                 Err(_) => (queue(FI_WAIT_NONE)?, false),
             };
             let mut attr = AvAttr { r#type: offer.av_type, _rest: [0; 5] };
-            let av = Owned::open(library, "fi_av_open", |new| {
+            let av = OwnedFid::open(library, "fi_av_open", |new| {
                 call!(domain.get(), ops.av_open(&mut attr, new, none))
             })?;
-            let ep = Owned::open(library, "fi_endpoint", |new| {
+            let ep = OwnedFid::open(library, "fi_endpoint", |new| {
                 call!(domain.get(), ops.endpoint(info, new, none))
             })?;
             library.check("fi_ep_bind", ep.bind(&av, 0))?;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ptr::{null, null_mut};
 use std::{env, iter, slice};
 
-use super::library::{Library, text};
+use super::library::{Libfabric, text};
 use super::sys::*;
 use crate::base::error::{ensure, error};
 use crate::base::{Error, Result};
@@ -14,9 +14,9 @@ use crate::base::{Error, Result};
 const UNFIT: [&str; 6] = ["shm", "sm2", "udp", "sockets", "ofi_rxd", "efa-direct"];
 
 /// A list of `fi_info` that is ours to free.
-struct List(*mut Info, Library);
+struct InfoList(*mut Info, Libfabric);
 
-impl Drop for List {
+impl Drop for InfoList {
     fn drop(&mut self) {
         // SAFETY: the list is null or came from this library, and nothing points into it any more.
         unsafe { (self.1.freeinfo)(self.0) }
@@ -24,7 +24,7 @@ impl Drop for List {
 }
 
 /// One way to open an endpoint.
-pub struct Offer {
+pub struct ProviderInfo {
     pub info: *mut Info,
     /// Such as `tcp;ofi_rxm`.
     pub provider: String,
@@ -43,12 +43,12 @@ pub struct Offer {
 }
 
 /// The offer that was taken, with the list that holds its `info`.
-pub struct Choice {
-    pub offer: Offer,
-    _list: List,
+pub struct ChosenProvider {
+    pub provider_info: ProviderInfo,
+    _list: InfoList,
 }
 
-impl Offer {
+impl ProviderInfo {
     /// # Safety
     /// `info` is an entry of a list from `fi_getinfo`.
     unsafe fn read(info: *mut Info) -> Self {
@@ -83,7 +83,7 @@ impl Offer {
 
     /// By how many bytes its interface's name is longer than the start that the user has given. `None` if it
     /// starts otherwise: for a name that none has, tcp offers all.
-    fn remoteness(&self) -> Option<usize> {
+    fn extra_name_len(&self) -> Option<usize> {
         let named = env::var_os("FI_TCP_IFACE").filter(|_| self.provider.split(';').next() == Some("tcp"));
         named
             .map_or(Some(0), |name| Some(self.domain.as_bytes().strip_prefix(name.as_encoded_bytes())?.len()))
@@ -100,7 +100,7 @@ fn ip_address(socket: &[u8]) -> Option<IpAddr> {
 }
 
 /// Orders a provider's interfaces, the best first.
-pub fn demerit(address: Option<IpAddr>, loopback: bool) -> impl Ord {
+pub fn interface_order(address: Option<IpAddr>, loopback: bool) -> impl Ord {
     address.map(|address| {
         let link_local = match address {
             IpAddr::V4(address) => address.is_link_local(),
@@ -111,30 +111,30 @@ pub fn demerit(address: Option<IpAddr>, loopback: bool) -> impl Ord {
 }
 
 /// Takes the first fit provider, since libfabric lists the fastest first, and its best interface.
-pub fn choose(library: Library, loopback: bool, narrowing: &[String]) -> Result<Choice> {
+pub fn choose(library: Libfabric, loopback: bool, narrowing: &[String]) -> Result<ChosenProvider> {
     let list = ask(library)?;
     let listed = |info: *mut Info| (!info.is_null()).then_some(info);
     // SAFETY: these are the entries of the list, which lives.
     let entries = iter::successors(listed(list.0), |&info| listed(unsafe { (*info).next }));
     // SAFETY: as above.
-    let offers = entries.map(|info| unsafe { Offer::read(info) });
-    let (fit, unfit): (Vec<_>, Vec<_>) = offers.partition(Offer::is_fit);
+    let offers = entries.map(|info| unsafe { ProviderInfo::read(info) });
+    let (fit, unfit): (Vec<_>, Vec<_>) = offers.partition(ProviderInfo::is_fit);
     let provider = fit.first().map(|first| first.provider.clone());
     let own = fit
         .into_iter()
-        .filter(|offer| Some(&offer.provider) == provider.as_ref() && offer.remoteness().is_some());
+        .filter(|offer| Some(&offer.provider) == provider.as_ref() && offer.extra_name_len().is_some());
     let offer = own
-        .min_by_key(|offer| (offer.remoteness() != Some(0), demerit(offer.address, loopback)))
+        .min_by_key(|offer| (offer.extra_name_len() != Some(0), interface_order(offer.address, loopback)))
         .ok_or_else(|| none_usable(&unfit, narrowing))?;
-    Ok(Choice { offer, _list: list })
+    Ok(ChosenProvider { provider_info: offer, _list: list })
 }
 
 /// Lists all that has reliable messages and reads, within the modes that this module honours.
-fn ask(library: Library) -> Result<List> {
+fn ask(library: Libfabric) -> Result<InfoList> {
     // SAFETY: with null it allocates an empty entry.
-    let hints = List(unsafe { (library.dupinfo)(null()) }, library);
+    let hints = InfoList(unsafe { (library.dupinfo)(null()) }, library);
     ensure!(!hints.0.is_null(), NoMem, "libfabric is out of memory");
-    let mut list = List(null_mut(), library);
+    let mut list = InfoList(null_mut(), library);
     // SAFETY: the empty entry has all its attributes, and is ours.
     let code = unsafe {
         let wanted = &mut *hints.0;
@@ -162,7 +162,7 @@ pub fn narrowing() -> Vec<String> {
         .collect()
 }
 
-fn none_usable(unfit: &[Offer], narrowing: &[String]) -> Error {
+fn none_usable(unfit: &[ProviderInfo], narrowing: &[String]) -> Error {
     let mut names: Vec<_> = unfit.iter().map(|offer| &*offer.provider).collect();
     names.sort_unstable();
     names.dedup();

@@ -14,16 +14,17 @@ const LONG: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 struct Side {
-    endpoint: Endpoint,
-    other: Address,
-    events: Vec<Event>,
-    region: Region,
+    endpoint: OfiEndpoint,
+    other: FabricAddress,
+    events: Vec<CompletionEvent>,
+    region: MemoryRegion,
     // Dropped after the endpoint.
     memory: Vec<u8>,
 }
 
 fn pair(len: usize) -> [Side; 2] {
-    let endpoints = [(); 2].map(|()| Endpoint::open(env::var_os("RMPI_LIBFABRIC").as_deref(), true).unwrap());
+    let endpoints =
+        [(); 2].map(|()| OfiEndpoint::open(env::var_os("RMPI_LIBFABRIC").as_deref(), true).unwrap());
     let mut names: Vec<_> = endpoints.iter().map(|endpoint| endpoint.name().unwrap()).collect();
     endpoints.map(|mut endpoint| {
         let other = endpoint.insert(&names.pop().unwrap()).unwrap();
@@ -47,7 +48,7 @@ impl Side {
             .unwrap()
     }
 
-    fn read(&mut self, key: Key, len: usize) -> bool {
+    fn read(&mut self, key: RemoteKey, len: usize) -> bool {
         // SAFETY: as above.
         unsafe { self.endpoint.read(self.other, key, self.memory.as_mut_ptr(), len, &self.region, 7) }
             .unwrap()
@@ -90,10 +91,10 @@ fn messages_wait_for_buffers_that_come_late() {
     }
     poll_until(&mut sides, |sides| sides.iter().all(|side| side.events.len() == COUNT));
     let [a, b] = &sides;
-    assert!(a.events.iter().all(|event| *event == Event::Sent(0)), "{:?}", a.events);
+    assert!(a.events.iter().all(|event| *event == CompletionEvent::Sent(0)), "{:?}", a.events);
     let mut missing: Vec<_> = (0..COUNT).map(|index| LONG - index).collect();
     for event in &b.events {
-        let &Event::Received(at, len) = event else { panic!("{event:?}") };
+        let &CompletionEvent::Received(at, len) = event else { panic!("{event:?}") };
         assert!(b.memory[at as usize..][..len] == a.memory[..len]);
         missing.retain(|&sent| sent != len);
     }
@@ -115,7 +116,10 @@ fn a_sleeper_wakes_for_a_connection_a_message_and_a_long_read() {
         b.sleep_until(|b| !b.events.is_empty());
         b.sleep_until(|b| b.endpoint.inject(b.other, b"done").unwrap());
     });
-    assert_eq!((&a.events[..], &b.events[..]), (&[Event::Received(0, 4)][..], &[Event::Read(7)][..]));
+    assert_eq!(
+        (&a.events[..], &b.events[..]),
+        (&[CompletionEvent::Received(0, 4)][..], &[CompletionEvent::Read(7)][..])
+    );
     assert_eq!(&a.memory[..4], b"done");
     assert!(b.memory[..LEN - 5] == a.memory[5..]);
 }
@@ -130,12 +134,12 @@ fn reading_a_released_region_fails() {
     a.endpoint.release(region);
     poll_until(&mut sides, |[_, b]| b.read(key, LONG));
     poll_until(&mut sides, |[_, b]| !b.events.is_empty());
-    assert!(matches!(sides[1].events[0], Event::Failed(Some(7), _)), "{:?}", sides[1].events);
+    assert!(matches!(sides[1].events[0], CompletionEvent::Failed(Some(7), _)), "{:?}", sides[1].events);
 }
 
 #[test]
 fn a_wrong_library_or_address_is_named() {
-    let refusal = |file: &str| Endpoint::open(Some(file.as_ref()), true).err().unwrap().to_string();
+    let refusal = |file: &str| OfiEndpoint::open(Some(file.as_ref()), true).err().unwrap().to_string();
     let missing = refusal("/no/such/libfabric.so");
     assert!(missing.contains("/no/such/libfabric.so") && missing.contains("--libfabric"), "{missing}");
     assert!(refusal("libc.so.6").contains("libc.so.6 is not libfabric"));
@@ -147,7 +151,7 @@ fn a_wrong_library_or_address_is_named() {
 fn loopback_is_chosen_only_within_a_host() {
     let best = |loopback| {
         let addresses = ["::1", "127.0.0.1", "fe80::1", "169.254.0.1", "2001:db8::1", "192.0.2.1"];
-        addresses.into_iter().min_by_key(|address| provider::demerit(address.parse().ok(), loopback))
+        addresses.into_iter().min_by_key(|address| provider::interface_order(address.parse().ok(), loopback))
     };
     assert_eq!((best(true), best(false)), (Some("127.0.0.1"), Some("192.0.2.1")));
 }

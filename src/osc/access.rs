@@ -8,7 +8,6 @@ use std::ops::Range;
 use std::ptr;
 
 use super::desk::{Desk, GRANULE, Grip};
-use super::memory::View;
 use super::regions;
 use super::remote::{Courier, Envoy};
 use super::update::{self, Update, WIDEST};
@@ -16,14 +15,15 @@ use super::window::{Flavor, Link, Target, Window};
 use crate::base::error::{ensure, error};
 use crate::base::{Rank, Result};
 use crate::datatype::{Buffer, Datatype, Named, Op, Reducer};
-use crate::shm::kernel::Way;
+use crate::shm::heap::Mapped;
+use crate::shm::kernel_copy::CopyDirection;
 
 /// Scattered operands and results pass through so many bytes at a time.
 const STAGE_BYTES: usize = 4096;
 
 /// The data at the target of an operation.
 #[derive(Clone, Copy)]
-pub struct Aim<'a> {
+pub struct TargetBuffer<'a> {
     /// A rank of the window.
     pub rank: Rank,
     /// In that rank's units; in a dynamic window, an address.
@@ -33,7 +33,7 @@ pub struct Aim<'a> {
 }
 
 /// Contiguous bytes of a mapped target.
-pub struct Spot<'a> {
+pub struct MappedRange<'a> {
     start: *mut u8,
     len: usize,
     /// That of `start` in the target's process.
@@ -41,7 +41,7 @@ pub struct Spot<'a> {
     desk: &'a Desk,
 }
 
-impl Spot<'_> {
+impl MappedRange<'_> {
     /// Its first byte.
     #[inline(always)]
     pub fn start(&self) -> *mut u8 {
@@ -98,14 +98,14 @@ impl Spot<'_> {
     /// # Safety
     /// It is one integer, and so are the three others.
     #[inline(always)]
-    pub unsafe fn swap(&self, new: *const u8, expected: *const u8, old: *mut u8) {
+    pub unsafe fn compare_and_swap(&self, new: *const u8, expected: *const u8, old: *mut u8) {
         let _held = self.desk.latch(self.address);
         // SAFETY: the caller's promise, and the element's latch is held.
         unsafe { update::swap(self.start, new, expected, old, self.len) }
     }
 }
 
-/// Where the array of an [`Aim`] starts.
+/// Where the array of an [`TargetBuffer`] starts.
 struct Site<'a> {
     /// In the target's process.
     address: usize,
@@ -115,7 +115,7 @@ struct Site<'a> {
 
 enum Route<'a> {
     /// In this process. The view keeps a region of a dynamic window mapped.
-    Mapped { start: *mut u8, _view: Option<View> },
+    Mapped { start: *mut u8, _view: Option<Mapped> },
     /// With `at_once`, other operations may reach the same memory by the mapped way, and must not overtake.
     Private { courier: &'a Courier, at_once: bool },
     /// On another node.
@@ -125,54 +125,60 @@ enum Route<'a> {
 impl Window {
     /// The short cut: `len` bytes at a displacement, if they are mapped and may be accessed at once.
     #[inline(always)]
-    pub fn spot(&self, rank: usize, disp: i64, len: usize) -> Option<Spot<'_>> {
+    pub fn mapped_range(&self, rank: usize, disp: i64, len: usize) -> Option<MappedRange<'_>> {
         let target = self.targets.get(rank)?;
-        let (link, offset) = (target.link.get()?, (disp as usize).checked_mul(target.card.unit)?);
-        (offset.checked_add(len)? <= link.reach && self.admit(target)).then(|| Spot {
+        let (link, offset) = (target.link.get()?, (disp as usize).checked_mul(target.part.unit)?);
+        (offset.checked_add(len)? <= link.reach && self.admit(target)).then(|| MappedRange {
             start: link.base.wrapping_add(offset),
             len,
-            address: target.card.address.wrapping_add(offset),
+            address: target.part.address.wrapping_add(offset),
             desk: &link.desk,
         })
     }
 
-    /// [`Self::spot`] in a window that has allocated its memory, or else why the access is refused. `None` if the
+    /// [`Self::mapped_range`] in a window that has allocated its memory, or else why the access is refused. `None` if the
     /// bytes are on another node.
     #[inline(always)]
-    pub fn require_spot(&self, rank: Rank, disp: i64, len: usize) -> Result<Option<Spot<'_>>> {
+    pub fn require_mapped_range(&self, rank: Rank, disp: i64, len: usize) -> Result<Option<MappedRange<'_>>> {
         #[cold]
-        fn prepare(window: &Window, rank: Rank, disp: i64, len: usize) -> Result<Option<Spot<'_>>> {
-            window.locate(Aim { rank, disp, count: len, ty: Named::Byte.datatype() })?;
+        fn prepare(window: &Window, rank: Rank, disp: i64, len: usize) -> Result<Option<MappedRange<'_>>> {
+            window.locate(TargetBuffer { rank, disp, count: len, ty: Named::Byte.datatype() })?;
             window.link(rank)?;
-            Ok(window.spot(rank.index(), if len == 0 { 0 } else { disp }, len))
+            Ok(window.mapped_range(rank.index(), if len == 0 { 0 } else { disp }, len))
         }
-        self.spot(rank.index(), disp, len)
+        self.mapped_range(rank.index(), disp, len)
             .map_or_else(|| prepare(self, rank, disp, len), |spot| Ok(Some(spot)))
     }
 
     /// Writes a buffer to the start of the aim. The buffer may be reused at once.
-    pub fn put(&self, origin: &Buffer<'_>, aim: Aim<'_>) -> Result<()> {
+    pub fn put(&self, origin: &Buffer<'_>, aim: TargetBuffer<'_>) -> Result<()> {
         let (len, room) = (origin.len(), aim.ty.size_of(aim.count)?);
         ensure!(len <= room, Truncate, "the origin has {len} bytes, but the target only {room}");
-        self.transfer(Way::Write, origin, aim, len)
+        self.transfer(CopyDirection::Write, origin, aim, len)
     }
 
     /// Fills the start of a buffer, by the next flush or the end of the epoch.
-    pub fn get(&self, origin: &Buffer<'_>, aim: Aim<'_>) -> Result<()> {
+    pub fn get(&self, origin: &Buffer<'_>, aim: TargetBuffer<'_>) -> Result<()> {
         let (len, room) = (aim.ty.size_of(aim.count)?, origin.len());
         ensure!(len <= room, Truncate, "the target has {len} bytes, but the origin only {room}");
-        self.transfer(Way::Read, origin, aim, len)
+        self.transfer(CopyDirection::Read, origin, aim, len)
     }
 
     #[inline(always)]
-    fn transfer(&self, way: Way, origin: &Buffer<'_>, aim: Aim<'_>, len: usize) -> Result<()> {
+    fn transfer(
+        &self,
+        way: CopyDirection,
+        origin: &Buffer<'_>,
+        aim: TargetBuffer<'_>,
+        len: usize,
+    ) -> Result<()> {
         let Some(site) = self.locate(aim)? else { return Ok(()) };
         // SAFETY: the array is within the window. The maker of `origin` vouched for it until it is complete.
         unsafe {
             match site.route {
                 Route::Mapped { start, .. } => match (way, Buffer::new(start, aim.count, aim.ty)?) {
-                    (Way::Write, target) => target.copy_from(origin),
-                    (Way::Read, target) => origin.copy_from(&target),
+                    (CopyDirection::Write, target) => target.copy_from(origin),
+                    (CopyDirection::Read, target) => origin.copy_from(&target),
                 },
                 Route::Private { courier, .. } => courier.transfer(way, origin, site.address, aim.ty, len),
                 Route::Far(envoy) => envoy.transfer(way, origin, site.address, aim.ty, len),
@@ -187,7 +193,7 @@ impl Window {
         op: Op,
         origin: &Buffer<'_>,
         result: Option<&Buffer<'_>>,
-        aim: Aim<'_>,
+        aim: TargetBuffer<'_>,
     ) -> Result<()> {
         let (update, len) = (Update::new(op, aim.ty)?, aim.ty.size_of(aim.count)?);
         let (given, unit) = (if op == Op::NoOp { 0 } else { origin.len() }, update.unit());
@@ -208,12 +214,12 @@ impl Window {
     }
 
     /// Replaces the one element of the aim if it is as expected. `result` gets what was there, as from a get.
-    pub fn swap(
+    pub fn compare_and_swap(
         &self,
         new: &Buffer<'_>,
         expected: &Buffer<'_>,
         result: &Buffer<'_>,
-        aim: Aim<'_>,
+        aim: TargetBuffer<'_>,
     ) -> Result<()> {
         let (update, len) = (Update::swap(aim.ty)?, aim.ty.size());
         assert!(aim.count == 1 && [new, expected, result].iter().all(|buffer| buffer.len() == len));
@@ -229,15 +235,15 @@ impl Window {
 
     /// Checks the epoch and the range, and counts the operation as issued. `None` if the aim has no bytes.
     #[inline]
-    fn locate(&self, aim: Aim<'_>) -> Result<Option<Site<'_>>> {
+    fn locate(&self, aim: TargetBuffer<'_>) -> Result<Option<Site<'_>>> {
         let site = self.check(aim)?;
         self.admit(&self.targets[aim.rank.index()]);
         Ok(site)
     }
 
     #[inline(always)]
-    fn check(&self, aim: Aim<'_>) -> Result<Option<Site<'_>>> {
-        let Aim { rank, disp, count, ty } = aim;
+    fn check(&self, aim: TargetBuffer<'_>) -> Result<Option<Site<'_>>> {
+        let TargetBuffer { rank, disp, count, ty } = aim;
         ty.check_committed()?;
         self.enter(rank)?;
         let span = if ty.is_flat() { 0..ty.size_of(count)? as isize } else { ty.span(count)? };
@@ -252,7 +258,7 @@ impl Window {
             return self.locate_attached_far(link, aim, span).map(Some);
         }
         ensure!(disp >= 0, Disp, "target_disp is {disp}, but must not be negative");
-        let (offset, size) = (i128::from(disp) * target.card.unit as i128, target.card.size);
+        let (offset, size) = (i128::from(disp) * target.part.unit as i128, target.part.size);
         let (start, end) = (offset + span.start as i128, offset + span.end as i128);
         if start < 0 || end > size as i128 {
             return Err(error!(
@@ -266,14 +272,14 @@ impl Window {
             (Some(courier), _) => Route::Private { courier, at_once: false },
             (_, Some(envoy)) => self.far(envoy),
         };
-        Ok(Some(Site { address: target.card.address.wrapping_add(offset as usize), route, desk: &link.desk }))
+        Ok(Some(Site { address: target.part.address.wrapping_add(offset as usize), route, desk: &link.desk }))
     }
 
     #[inline(never)]
     fn locate_attached_far<'a>(
         &'a self,
         link: &'a Link,
-        aim: Aim<'_>,
+        aim: TargetBuffer<'_>,
         span: Range<isize>,
     ) -> Result<Site<'a>> {
         let (porter, owner) =
@@ -292,7 +298,7 @@ impl Window {
 }
 
 /// [`regions::check`] for each run of an aim in a dynamic window.
-fn check_runs(aim: Aim<'_>, mut end_of: impl FnMut(usize) -> Result<Option<usize>>) -> Result<()> {
+fn check_runs(aim: TargetBuffer<'_>, mut end_of: impl FnMut(usize) -> Result<Option<usize>>) -> Result<()> {
     let mut checked = Ok(());
     aim.ty.for_each_run(0, aim.ty.size_of(aim.count)?, |offset, len| {
         if checked.is_ok() {
@@ -305,10 +311,10 @@ fn check_runs(aim: Aim<'_>, mut end_of: impl FnMut(usize) -> Result<Option<usize
 fn locate_attached<'a>(
     target: &Target,
     link: &'a Link,
-    aim: Aim<'_>,
+    aim: TargetBuffer<'_>,
     span: Range<isize>,
 ) -> Result<Site<'a>> {
-    let (address, shelf) = (aim.disp as usize, &target.control().head().shelf);
+    let (address, shelf) = (aim.disp as usize, &target.control().header().regions);
     let mut known = link.known.as_ref().expect("the window is dynamic").lock();
     let first = address.wrapping_add_signed(span.start);
     let holder = known.find(target.peer, shelf, first)?.filter(|found| span.len() <= found.end - first);

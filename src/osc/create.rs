@@ -8,21 +8,21 @@ use bytemuck::Zeroable;
 
 use super::desk::Desk;
 use super::hints::{Hints, alignment};
-use super::layout::{Control, Layout, shared_offsets};
-use super::memory::{Block, View, shared_place};
+use super::layout::{ControlLayout, WindowControl, shared_offsets};
 use super::remote::{Exposure, Porter};
-use super::window::{Card, Flavor, Target, Whole, Window};
+use super::window::{Flavor, PartInfo, Target, Whole, Window};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Info, Rank, Result};
 use crate::coll::forms::Allgather;
 use crate::coll::{Blocks, Team};
 use crate::comm::Comm;
 use crate::datatype::Buffer;
-use crate::job::commit::Commitment;
-use crate::p2p::engine;
-use crate::shm::{APART, page_size};
+use crate::job::memory::commit::Commitment;
+use crate::runtime::engine;
+use crate::shm::heap::{HeapBlock, Mapped, find_shared};
+use crate::shm::{LINE_PAIR, page_size};
 
-/// What a rank can fail with, numbered from one in its [`Card`].
+/// What a rank can fail with, numbered from one in its [`PartInfo`].
 const FAILURES: [ErrorClass; 5] =
     [ErrorClass::NoMem, ErrorClass::Size, ErrorClass::Disp, ErrorClass::InfoValue, ErrorClass::Arg];
 
@@ -31,7 +31,7 @@ const LACK_OF_MEMORY: &str =
     ": the machine, its control group (see --overcommit) or `ulimit -f -v` leaves no room";
 
 /// What one rank asks of a new window.
-pub struct Wish<'a> {
+pub struct WindowArgs<'a> {
     /// The same on all ranks.
     pub flavor: Flavor,
     /// The program's memory, for [`Flavor::Created`].
@@ -43,28 +43,33 @@ pub struct Wish<'a> {
     pub hints: &'a Info,
 }
 
-impl Wish<'_> {
+impl WindowArgs<'_> {
     /// Makes what this rank brings, and describes it.
-    fn prepare(&self, card: &mut Card, layout: &Layout) -> Result<(Block, Option<Block>, Option<Exposure>)> {
+    fn prepare(
+        &self,
+        card: &mut PartInfo,
+        layout: &ControlLayout,
+    ) -> Result<(HeapBlock, Option<HeapBlock>, Option<Exposure>)> {
         let Self { flavor, base, size, unit, .. } = *self;
         ensure!(size >= 0, Size, "size is {size}, but must not be negative");
         ensure!(unit > 0, Disp, "disp_unit is {unit}, but must be positive");
-        let (alignment, control) = (alignment(self.hints)?, Block::zeroed(layout.bytes, APART)?);
-        (card.control, card.desk) = (control.view().place(), Desk::own()?.place());
+        let (alignment, control) = (alignment(self.hints)?, HeapBlock::zeroed(layout.bytes, LINE_PAIR)?);
+        (card.control, card.desk) = (control.view().shared_address(), Desk::own()?.place());
         card.alignment = alignment.ilog2() as u16;
         match flavor {
             Flavor::Allocated => {
-                let data = Block::zeroed(card.size, alignment)?;
-                (card.address, card.data) = (data.view().start().expose_provenance(), data.view().place());
+                let data = HeapBlock::zeroed(card.size, alignment)?;
+                (card.address, card.data) =
+                    (data.view().start().expose_provenance(), data.view().shared_address());
                 Ok((control, Some(data), None))
             }
             Flavor::Created => {
                 ensure!(size == 0 || !base.is_null(), Arg, "base is a null pointer, but size is {size}");
                 card.address = base.expose_provenance();
                 if size > 0 {
-                    card.data = shared_place(card.address, card.size);
+                    card.data = find_shared(card.address, card.size);
                 }
-                let is_private = size > 0 && !card.data.is_somewhere();
+                let is_private = size > 0 && !card.data.is_shared();
                 Ok((control, None, is_private.then(Exposure::new).transpose()?))
             }
             Flavor::Dynamic | Flavor::Shared => Ok((control, None, None)),
@@ -77,14 +82,14 @@ impl Window {
     ///
     /// # Safety
     /// Memory of the program's may be read and written by other ranks until the window is freed.
-    pub unsafe fn create(comm: &Comm, wish: Wish<'_>) -> Result<Self> {
+    pub unsafe fn create(comm: &Comm, wish: WindowArgs<'_>) -> Result<Self> {
         comm.require_intra()?;
         // SAFETY: the caller's promise.
         let attempt = || unsafe { Self::attempt(comm, &wish) };
         let mut outcome = attempt();
         if outcome.as_ref().is_err_and(|error| error.class() == ErrorClass::NoMem) {
             // Another rank may not yet have freed its part of an earlier window. After this all have.
-            agree(comm.team(), Card::zeroed(), Ok(()))?;
+            agree(comm.team(), PartInfo::zeroed(), Ok(()))?;
             outcome = attempt();
         }
         outcome
@@ -92,14 +97,14 @@ impl Window {
 
     /// # Safety
     /// As for [`Self::create`].
-    unsafe fn attempt(comm: &Comm, wish: &Wish<'_>) -> Result<Self> {
-        let (team, layout, hints) = (comm.team(), Layout::new(comm.size()), Hints::new(wish.hints));
-        let mut card = Card::zeroed();
+    unsafe fn attempt(comm: &Comm, wish: &WindowArgs<'_>) -> Result<Self> {
+        let (team, layout, hints) = (comm.team(), ControlLayout::new(comm.size()), Hints::new(wish.hints));
+        let mut card = PartInfo::zeroed();
         (card.size, card.unit) = (wish.size as usize, wish.unit as usize);
         (card.flavor, card.allows_gaps) = (wish.flavor as u16, hints.allows_gaps().into());
-        let spans_nodes = team.group().peers().iter().any(|&peer| engine().is_far(peer));
+        let spans_nodes = team.group().peers().iter().any(|&peer| engine().is_remote(peer));
         let prepared = wish.prepare(&mut card, &layout).and_then(|(control, data, exposure)| {
-            let porter = || Porter::new(Control(control.view().clone()), layout, team.group().clone());
+            let porter = || Porter::new(WindowControl(control.view().clone()), layout, team.group().clone());
             Ok((spans_nodes.then(porter).transpose()?, (control, data, exposure)))
         });
         // In these orders a failure drops the porter before the block that names it.
@@ -119,7 +124,7 @@ impl Window {
         let (whole, _commitment) = shared.unzip();
         let peers = team.group().peers().iter();
         let targets: Box<[_]> = peers.zip(cards).map(|(&peer, card)| Target::new(peer, card)).collect();
-        targets[comm.rank().index()].control.get_or_init(|| Control(control.view().clone()));
+        targets[comm.rank().index()].control.get_or_init(|| WindowControl(control.view().clone()));
         Ok(Self {
             targets,
             epochs: Default::default(),
@@ -140,7 +145,11 @@ impl Window {
 }
 
 /// Has the first rank allocate all parts of a shared window as one block, and the others map it.
-fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result<(Whole, Commitment)> {
+fn share(
+    team: &Team,
+    cards: &mut Vec<PartInfo>,
+    data: &mut Option<HeapBlock>,
+) -> Result<(Whole, Commitment)> {
     let (me, first) = (team.rank().index(), Rank(0));
     let alignment = cards.iter().map(|card| 1 << card.alignment).fold(page_size(), usize::max);
     let spacing = if cards.iter().all(|card| card.allows_gaps != 0) { alignment } else { 1 };
@@ -150,10 +159,11 @@ fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result
     let offsets = offsets.ok_or_else(|| refused(error!(NoMem, "that overflows an address")))?;
 
     let mut card = cards[me];
-    let block =
-        (team.rank() == first).then(|| Block::zeroed_for_all(offsets[cards.len()], alignment)).transpose();
+    let block = (team.rank() == first)
+        .then(|| HeapBlock::zeroed_for_all(offsets[cards.len()], alignment))
+        .transpose();
     if let Ok(Some(block)) = &block {
-        card.data = block.view().place();
+        card.data = block.view().shared_address();
     }
     let brought = block.and_then(|block| Ok((block, Commitment::new(engine().job(), card.size)?)));
     let commitment;
@@ -162,8 +172,8 @@ fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result
     let (owner, place) = (team.group().peer(first), cards[first.index()].data);
     let view = match data {
         Some(block) => Ok(block.view().clone()),
-        None if alignment > page_size() => View::open_aligned(owner, place, alignment),
-        None => View::open(owner, place),
+        None if alignment > page_size() => Mapped::open_aligned(owner, place, alignment),
+        None => Mapped::open(owner, place),
     };
     card.address = view.as_ref().map_or(0, |view| view.start().expose_provenance() + offsets[me]);
     let (view, all) = agree(team, card, view).map_err(refused)?;
@@ -173,15 +183,15 @@ fn share(team: &Team, cards: &mut Vec<Card>, data: &mut Option<Block>) -> Result
 }
 
 /// Gives all ranks' cards, unless any rank's `outcome` is a failure. Then all fail with the class of the first.
-fn agree<T>(team: &Team, mut card: Card, outcome: Result<T>) -> Result<(T, Vec<Card>)> {
+fn agree<T>(team: &Team, mut card: PartInfo, outcome: Result<T>) -> Result<(T, Vec<PartInfo>)> {
     if let Err(error) = &outcome {
         card.failure = 1 + FAILURES.iter().position(|&class| class == error.class()).unwrap_or(0) as u16;
     }
-    let mut cards = vec![Card::zeroed(); team.size()];
+    let mut cards = vec![PartInfo::zeroed(); team.size()];
     // SAFETY: both outlive the collective, and any bytes are a card.
     let (mine, all) = unsafe {
         let all = Buffer::bytes(cards.as_mut_ptr().cast(), size_of_val(&*cards));
-        (Buffer::bytes((&raw mut card).cast(), size_of::<Card>()), all)
+        (Buffer::bytes((&raw mut card).cast(), size_of::<PartInfo>()), all)
     };
     team.run(&Allgather { mine: Some(mine), blocks: Blocks::split(&all, team.size()) })?;
     match cards.iter().position(|card| card.failure != 0) {

@@ -9,11 +9,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::memory::{Block, Place, View};
-use super::protocol::Turn;
+use super::protocol::MailboxState;
 use crate::base::{Peer, Result};
-use crate::p2p::{Name, engine};
-use crate::shm::{APART, Alarm, Held, Latch, Padded};
+use crate::runtime::{ProcessName, engine};
+use crate::shm::heap::{HeapBlock, Mapped, SharedAddress};
+use crate::shm::{LINE_PAIR, Padded, SpinGuard, SpinLock, Wakeup};
 
 /// The elements that start within so many bytes share a latch.
 pub const GRANULE: usize = 16 << 10;
@@ -24,11 +24,11 @@ pub const CAPACITY: usize = 64 << 10;
 
 #[repr(C)]
 pub struct Lines {
-    latches: [Padded<Latch>; LATCHES],
+    latches: [Padded<SpinLock>; LATCHES],
     /// Written once by the owner.
     pub plate: Padded<Plate>,
     /// The helper thread sleeps on this.
-    pub alarm: Padded<Alarm>,
+    pub alarm: Padded<Wakeup>,
     /// A bit for each mailbox that has ever been used. The owner polls only those.
     pub used: Padded<AtomicU32>,
     pub mailboxes: [Mailbox; MAILBOXES],
@@ -47,26 +47,26 @@ pub struct Plate {
 #[repr(C, align(128))]
 pub struct Mailbox {
     /// Says who may use the rest.
-    pub turn: Turn,
+    pub turn: MailboxState,
     /// Who posted, and how many bytes.
-    pub label: UnsafeCell<(Name, u32)>,
+    pub label: UnsafeCell<(ProcessName, u32)>,
     pub records: UnsafeCell<[MaybeUninit<u8>; CAPACITY]>,
 }
 
-const _: () = assert!(std::mem::offset_of!(Mailbox, records) == 24 && align_of::<Lines>() == APART);
+const _: () = assert!(std::mem::offset_of!(Mailbox, records) == 24 && align_of::<Lines>() == LINE_PAIR);
 
 /// A process's [`Lines`], mapped.
 #[derive(Clone)]
-pub struct Desk(View);
+pub struct Desk(Mapped);
 
 impl Desk {
     /// This process's, which the first window makes.
     pub fn own() -> Result<&'static Self> {
-        static OWN: OnceLock<(Desk, Block)> = OnceLock::new();
+        static OWN: OnceLock<(Desk, HeapBlock)> = OnceLock::new();
         if let Some((desk, _)) = OWN.get() {
             return Ok(desk);
         }
-        let block = Block::zeroed(size_of::<Lines>(), APART)?;
+        let block = HeapBlock::zeroed(size_of::<Lines>(), LINE_PAIR)?;
         let desk = Self(block.view().clone());
         let (plate, job) = (&desk.lines().plate, engine().job());
         plate.pid.store(std::process::id(), Relaxed);
@@ -75,12 +75,12 @@ impl Desk {
         Ok(&OWN.get_or_init(|| (desk, block)).0)
     }
 
-    pub fn open(owner: Peer, place: Place) -> Result<Self> {
-        View::open(owner, place).map(Self)
+    pub fn open(owner: Peer, place: SharedAddress) -> Result<Self> {
+        Mapped::open(owner, place).map(Self)
     }
 
-    pub fn place(&self) -> Place {
-        self.0.place()
+    pub fn place(&self) -> SharedAddress {
+        self.0.shared_address()
     }
 
     #[inline(always)]
@@ -91,15 +91,15 @@ impl Desk {
 
     /// Takes the latch for the element at an address of the owner's.
     #[inline(always)]
-    pub fn latch(&self, address: usize) -> Held<'_> {
-        Held::new(&self.lines().latches[address / GRANULE % LATCHES])
+    pub fn latch(&self, address: usize) -> SpinGuard<'_> {
+        SpinGuard::new(&self.lines().latches[address / GRANULE % LATCHES])
     }
 }
 
 /// Keeps a latch from one short run of elements to the next.
 pub struct Grip<'a> {
     desk: &'a Desk,
-    held: Option<(usize, Held<'a>)>,
+    held: Option<(usize, SpinGuard<'a>)>,
 }
 
 impl<'a> Grip<'a> {

@@ -3,39 +3,40 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::memory::View;
-use super::protocol::Turnstile;
-use super::protocol::meeting::{Signal, distances};
-use super::regions::Shelf;
+use super::protocol::TicketLock;
+use super::protocol::meeting::{BarrierFlag, distances};
+use super::regions::RegionDirectory;
 use crate::base::Rank;
-use crate::shm::{APART, Field, LayoutBuilder, Padded, Shared};
+use crate::shm::heap::Mapped;
+use crate::shm::{Field, LINE_PAIR, LayoutBuilder, Padded, Shared};
 
 /// Marks an entry in a lock's queue. Its other bits are a round.
 const WAITING: u32 = 1 << 31;
 
 /// The start of each rank's control block.
 #[repr(C)]
-pub struct Head {
+pub struct ControlHeader {
     /// Written by all that lock this rank.
-    pub turnstile: Padded<Turnstile>,
+    pub lock: Padded<TicketLock>,
     /// The access epochs towards this rank that have been completed. Written by their origins.
     pub completed: Padded<AtomicU64>,
     /// What is attached, in a dynamic window.
-    pub shelf: Padded<Shelf>,
+    pub regions: Padded<RegionDirectory>,
 }
 
 // SAFETY: only atomics, and cells of integers.
-unsafe impl Shared for Head {}
+unsafe impl Shared for ControlHeader {}
 // SAFETY: an atomic integer.
-unsafe impl Shared for Signal {}
+unsafe impl Shared for BarrierFlag {}
 
-const _: () = assert!(align_of::<Head>() == APART && size_of::<Head>() == 3 * APART);
+const _: () =
+    assert!(align_of::<ControlHeader>() == LINE_PAIR && size_of::<ControlHeader>() == 3 * LINE_PAIR);
 
 /// The layout of a control block, which is the same on all ranks of a window.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct ControlLayout {
     /// For each of [`distances`], written by the rank that far back.
-    pub signals: Field<Padded<Signal>>,
+    pub signals: Field<Padded<BarrierFlag>>,
     /// A bit for each target that has posted to this rank.
     pub posts: Field<AtomicU64>,
     /// For each rank that waits for this rank's lock, what it waits for.
@@ -43,41 +44,41 @@ pub struct Layout {
     pub bytes: usize,
 }
 
-impl Layout {
+impl ControlLayout {
     pub fn new(ranks: usize) -> Self {
         let mut layout = LayoutBuilder::default();
-        layout.array::<Head>(1);
+        layout.array::<ControlHeader>(1);
         let signals = layout.array(distances(ranks).count());
         let (posts, queue) = (layout.array(ranks.div_ceil(64)), layout.array(ranks));
-        Self { signals, posts, queue, bytes: layout.size().next_multiple_of(APART) }
+        Self { signals, posts, queue, bytes: layout.size().next_multiple_of(LINE_PAIR) }
     }
 
     /// The flag by which a target tells an origin that it has posted.
-    pub fn post_flag<'a>(&self, origin: &'a Control, target: Rank) -> (&'a AtomicU64, u64) {
+    pub fn post_flag<'a>(&self, origin: &'a WindowControl, target: Rank) -> (&'a AtomicU64, u64) {
         (&origin.0.get(self.posts)[target.index() / 64], 1 << (target.index() % 64))
     }
 
     /// Asks that a rank be woken for a round of a target's lock, until the entry is cleared.
-    pub fn enlist<'a>(&self, target: &'a Control, rank: Rank, round: u32) -> &'a AtomicU32 {
+    pub fn add_waiter<'a>(&self, target: &'a WindowControl, rank: Rank, round: u32) -> &'a AtomicU32 {
         let entry = &target.0.get(self.queue)[rank.index()];
         entry.store(WAITING | round, Relaxed);
         entry
     }
 
     /// The ranks that are to be woken for a round.
-    pub fn enlisted<'a>(&self, target: &'a Control, round: u32) -> impl Iterator<Item = Rank> + use<'a> {
+    pub fn waiters<'a>(&self, target: &'a WindowControl, round: u32) -> impl Iterator<Item = Rank> + use<'a> {
         let queue = target.0.get(self.queue).iter().enumerate();
         queue.filter(move |(_, entry)| entry.load(Relaxed) == WAITING | round).map(|(rank, _)| Rank::at(rank))
     }
 }
 
 /// A rank's control block.
-pub struct Control(pub View);
+pub struct WindowControl(pub Mapped);
 
-impl Control {
+impl WindowControl {
     #[inline(always)]
-    pub fn head(&self) -> &Head {
-        // SAFETY: the block is aligned, began as zeroes, and has a `Layout`, which starts with this.
+    pub fn header(&self) -> &ControlHeader {
+        // SAFETY: the block is aligned, began as zeroes, and has a `ControlLayout`, which starts with this.
         unsafe { &*self.0.start().cast() }
     }
 }
@@ -113,7 +114,7 @@ mod tests {
             (65, [384, 1664, 1792, 2176]),
             (1025, [384, 2432, 2688, 6912]),
         ] {
-            let Layout { signals, posts, queue, bytes } = Layout::new(ranks);
+            let ControlLayout { signals, posts, queue, bytes } = ControlLayout::new(ranks);
             assert_eq!([signals.offset(), posts.offset(), queue.offset(), bytes], wanted, "{ranks} ranks");
         }
     }
@@ -121,12 +122,15 @@ mod tests {
     #[test]
     fn the_regions_of_a_control_block_share_no_cache_line() {
         for ranks in 1..=MAX_RANKS {
-            let Layout { signals, posts, queue, bytes } = Layout::new(ranks);
+            let ControlLayout { signals, posts, queue, bytes } = ControlLayout::new(ranks);
             let starts = [signals.offset(), posts.offset(), queue.offset(), bytes];
-            let ends = [size_of::<Head>(), starts[0] + APART * distances(ranks).count()]
+            let ends = [size_of::<ControlHeader>(), starts[0] + LINE_PAIR * distances(ranks).count()]
                 .into_iter()
                 .chain([starts[1] + ranks.div_ceil(8), starts[2] + 4 * ranks]);
-            assert!(ends.zip(starts).all(|(end, next)| end.next_multiple_of(APART) == next), "{ranks} ranks");
+            assert!(
+                ends.zip(starts).all(|(end, next)| end.next_multiple_of(LINE_PAIR) == next),
+                "{ranks} ranks"
+            );
         }
     }
 

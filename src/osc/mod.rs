@@ -15,13 +15,11 @@ mod remote;
 mod desk;
 mod hints;
 mod layout;
-mod memory;
 mod protocol;
 mod update;
 
-pub use access::{Aim, Spot};
-pub use create::Wish;
+pub use access::{MappedRange, TargetBuffer};
+pub use create::WindowArgs;
 pub use hints::{ALIGNMENT, alignment};
-pub use memory::{give, take_back};
 pub use remote::retire;
 pub use window::{Flavor, Window};

@@ -8,20 +8,20 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::memory::{Block, Place, View, shared_place};
 use super::remote::Exposure;
 use crate::base::error::error;
 use crate::base::{Peer, Result};
-use crate::p2p::engine;
-use crate::shm::{APART, Held, Latch};
+use crate::runtime::engine;
+use crate::shm::heap::{HeapBlock, Mapped, SharedAddress, find_shared};
+use crate::shm::{LINE_PAIR, SpinGuard, SpinLock};
 
 /// Says where a rank's table is.
 #[repr(C)]
-pub struct Shelf {
+pub struct RegionDirectory {
     /// Guards `table` and the table itself.
-    latch: Latch,
+    latch: SpinLock,
     /// Its place, and the number of regions in it.
-    table: UnsafeCell<(Place, usize)>,
+    table: UnsafeCell<(SharedAddress, usize)>,
     detached: AtomicU64,
 }
 
@@ -30,13 +30,13 @@ pub struct Shelf {
 struct Region {
     start: usize,
     end: usize,
-    place: Place,
+    place: SharedAddress,
 }
 
 /// The owner's side.
 #[derive(Default)]
 pub struct Attached {
-    table: Option<Block>,
+    table: Option<HeapBlock>,
     len: usize,
     capacity: usize,
     /// Where regions of no bytes start. Several may share an address.
@@ -50,7 +50,7 @@ impl Attached {
         self.table.as_ref().map_or(&[], |table| unsafe { regions(table.view(), self.len) })
     }
 
-    pub fn attach(&mut self, shelf: &Shelf, start: usize, len: usize) -> Result<()> {
+    pub fn attach(&mut self, shelf: &RegionDirectory, start: usize, len: usize) -> Result<()> {
         if len == 0 {
             self.empty.push(start);
             return Ok(());
@@ -72,10 +72,11 @@ impl Attached {
             self.exposure = Some(Exposure::new()?);
         }
         let capacity = if self.len < self.capacity { self.capacity } else { (2 * self.len).max(16) };
-        let larger = (capacity > self.capacity).then(|| Block::new(capacity * size_of::<Region>(), APART));
-        let (larger, region) = (larger.transpose()?, Region { start, end, place: shared_place(start, len) });
+        let larger =
+            (capacity > self.capacity).then(|| HeapBlock::new(capacity * size_of::<Region>(), LINE_PAIR));
+        let (larger, region) = (larger.transpose()?, Region { start, end, place: find_shared(start, len) });
         let old = self.regions().as_ptr();
-        let _held = Held::new(&shelf.latch);
+        let _held = SpinGuard::new(&shelf.latch);
         let _outgrown = larger.and_then(|larger| self.table.replace(larger));
         let table = self.table.as_ref().expect("there is room").view();
         // SAFETY: the latch keeps readers out, and the table has room for one more.
@@ -86,13 +87,13 @@ impl Attached {
                 new.copy_from(old, at);
             }
             new.add(at).write(region);
-            shelf.table.get().write((table.place(), self.len + 1));
+            shelf.table.get().write((table.shared_address(), self.len + 1));
         }
         (self.len, self.capacity) = (self.len + 1, capacity);
         Ok(())
     }
 
-    pub fn detach(&mut self, shelf: &Shelf, start: usize) -> Result<()> {
+    pub fn detach(&mut self, shelf: &RegionDirectory, start: usize) -> Result<()> {
         if let Some(at) = self.empty.iter().position(|&empty| empty == start) {
             self.empty.swap_remove(at);
             return Ok(());
@@ -102,7 +103,7 @@ impl Attached {
             return Err(error!(Base, "no memory is attached to the window at {start:#x}"));
         };
         self.len -= 1;
-        let _held = Held::new(&shelf.latch);
+        let _held = SpinGuard::new(&shelf.latch);
         // SAFETY: the latch keeps readers out, and the regions that move are in the table.
         unsafe {
             let gone = table.view().start().cast::<Region>().add(at);
@@ -116,26 +117,26 @@ impl Attached {
 
 /// # Safety
 /// The view is of a table with so many regions, which do not change while the result is used.
-unsafe fn regions(table: &View, len: usize) -> &[Region] {
+unsafe fn regions(table: &Mapped, len: usize) -> &[Region] {
     // SAFETY: the caller's promise.
     unsafe { std::slice::from_raw_parts(table.start().cast(), len) }
 }
 
 /// What an origin knows of one target's regions.
 #[derive(Default)]
-pub struct Known {
+pub struct RegionCache {
     /// By their starts, with the mappings of those that have one.
-    regions: BTreeMap<usize, (Region, Option<View>)>,
+    regions: BTreeMap<usize, (Region, Option<Mapped>)>,
     /// The count of detachments at which they were all there.
     detached: u64,
-    table: Option<View>,
+    table: Option<Mapped>,
 }
 
 /// An attached region.
 pub struct Found<'a> {
     pub start: usize,
     pub end: usize,
-    pub view: Option<&'a View>,
+    pub view: Option<&'a Mapped>,
 }
 
 /// Fails unless all of a range is attached, in one region or in several that touch. `end_of` gives the end of
@@ -149,9 +150,14 @@ pub fn check(start: usize, len: usize, mut end_of: impl FnMut(usize) -> Result<O
     Ok(())
 }
 
-impl Known {
+impl RegionCache {
     /// The region that holds an address. The program orders its attaching and detaching before this.
-    pub fn find(&mut self, owner: Peer, shelf: &Shelf, address: usize) -> Result<Option<Found<'_>>> {
+    pub fn find(
+        &mut self,
+        owner: Peer,
+        shelf: &RegionDirectory,
+        address: usize,
+    ) -> Result<Option<Found<'_>>> {
         if shelf.detached.load(Relaxed) != self.detached || self.remembered(address).is_none() {
             self.consult(owner, shelf, address)?;
         }
@@ -164,12 +170,12 @@ impl Known {
     }
 
     #[cold]
-    fn consult(&mut self, owner: Peer, shelf: &Shelf, address: usize) -> Result<()> {
-        let held = Held::new(&shelf.latch);
+    fn consult(&mut self, owner: Peer, shelf: &RegionDirectory, address: usize) -> Result<()> {
+        let held = SpinGuard::new(&shelf.latch);
         // SAFETY: the latch is held.
         let (place, len) = unsafe { shelf.table.get().read() };
-        if place.is_somewhere() && self.table.as_ref().is_none_or(|table| table.place() != place) {
-            self.table = Some(View::open(owner, place)?);
+        if place.is_shared() && self.table.as_ref().is_none_or(|table| table.shared_address() != place) {
+            self.table = Some(Mapped::open(owner, place)?);
         }
         // SAFETY: the latch is held while this is used.
         let table = self.table.as_ref().map_or(&[][..], |table| unsafe { regions(table, len) });
@@ -184,8 +190,8 @@ impl Known {
         let region = holding(address).filter(|region| !self.regions.contains_key(&region.start));
         drop(held);
         if let Some(region) = region {
-            let mappable = region.place.is_somewhere() && owner != engine().me();
-            let view = mappable.then(|| View::open(owner, region.place)).transpose()?;
+            let mappable = region.place.is_shared() && owner != engine().me();
+            let view = mappable.then(|| Mapped::open(owner, region.place)).transpose()?;
             self.regions.insert(region.start, (region, view));
         }
         Ok(())

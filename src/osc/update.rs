@@ -4,7 +4,7 @@ use super::desk::GRANULE;
 use crate::base::Result;
 use crate::base::copy::copy;
 use crate::base::error::ensure;
-use crate::datatype::{Datatype, Named, Op, Recipe, Reducer};
+use crate::datatype::{Datatype, Named, Op, Reducer, TypeContents};
 
 /// No element spans more bytes.
 pub const WIDEST: usize = 64;
@@ -37,7 +37,7 @@ pub fn operands(code: Code) -> usize {
 impl Update {
     /// An operation on the elements of a type.
     pub fn new(op: Op, ty: &Datatype) -> Result<Self> {
-        let Some((value, index)) = ty.basis() else {
+        let Some((value, index)) = ty.element_type() else {
             // Replacing needs no types, and programs use it on structures.
             if op.commutative() {
                 Reducer::new(op, ty)?;
@@ -48,7 +48,7 @@ impl Update {
         let reducer = Reducer::new(op, ty)?;
         let gap = match index {
             None => gap(value.datatype()),
-            Some(index) => gap(&Datatype::new(Recipe::ValueIndex([value, index]))?),
+            Some(index) => gap(&Datatype::new(TypeContents::ValueIndex([value, index]))?),
         };
         let code = [op as u8, value as u8, index.map_or(NONE, |index| index as u8)];
         Ok(Self { code, unit: reducer.unit(), reducer: Some(reducer), gap })
@@ -73,9 +73,8 @@ impl Update {
         let decoded = match (Op::ALL.get(usize::from(op)), index) {
             (None, _) => Self::swap(named(value).datatype()),
             (Some(&op), NONE) => Self::new(op, named(value).datatype()),
-            (Some(&op), _) => {
-                Datatype::new(Recipe::ValueIndex([value, index].map(named))).and_then(|ty| Self::new(op, &ty))
-            }
+            (Some(&op), _) => Datatype::new(TypeContents::ValueIndex([value, index].map(named)))
+                .and_then(|ty| Self::new(op, &ty)),
         };
         decoded.expect("the origin made this update")
     }

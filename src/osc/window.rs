@@ -10,17 +10,18 @@ use bytemuck::{Pod, Zeroable};
 use super::desk::Desk;
 use super::epoch::Epochs;
 use super::hints::Hints;
-use super::layout::{Control, Layout};
-use super::memory::{Block, Place, View};
-use super::regions::{Attached, Known};
+use super::layout::{ControlLayout, WindowControl};
+use super::regions::{Attached, RegionCache};
 use super::remote::{Address, Courier, Envoy, Exposure, Porter};
 use crate::base::error::ensure;
 use crate::base::lock::Lock;
 use crate::base::{Error, Info, Peer, Rank, Result};
 use crate::coll::{Group, Team};
-use crate::job::commit::Commitment;
-use crate::p2p::{Hold, engine};
-use crate::shm::Alarm;
+use crate::job::memory::commit::Commitment;
+use crate::p2p::JobRefs;
+use crate::runtime::engine;
+use crate::shm::Wakeup;
+use crate::shm::heap::{HeapBlock, Mapped, SharedAddress};
 
 /// Where a window's memory comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,15 +48,15 @@ pub struct Part {
 /// What a rank tells the others about its part.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Card {
+pub struct PartInfo {
     pub size: usize,
     pub unit: usize,
     /// Where the part is in the rank's own process.
     pub address: usize,
     /// Nowhere if the part is private.
-    pub data: Place,
-    pub control: Place,
-    pub desk: Place,
+    pub data: SharedAddress,
+    pub control: SharedAddress,
+    pub desk: SharedAddress,
     /// Nonzero if the rank cannot take part.
     pub failure: u16,
     pub flavor: u16,
@@ -65,46 +66,46 @@ pub(super) struct Card {
 }
 
 /// The start of a shared window, and the offset of each part.
-pub(super) type Whole = (View, Vec<usize>);
+pub type Whole = (Mapped, Vec<usize>);
 
 /// A window. All its ranks must [`free`](Self::free) it before any drops it.
 pub struct Window {
     /// By rank.
-    pub(super) targets: Box<[Target]>,
-    pub(super) epochs: Epochs,
+    pub targets: Box<[Target]>,
+    pub epochs: Epochs,
     /// Set once any target has a courier or an envoy.
-    pub(super) indirect: AtomicBool,
-    pub(super) rank: Rank,
-    pub(super) flavor: Flavor,
-    pub(super) layout: Layout,
-    pub(super) hints: Mutex<Hints>,
-    pub(super) attached: Mutex<Attached>,
-    pub(super) whole: Option<Whole>,
+    pub indirect: AtomicBool,
+    pub rank: Rank,
+    pub flavor: Flavor,
+    pub layout: ControlLayout,
+    pub hints: Mutex<Hints>,
+    pub attached: Mutex<Attached>,
+    pub whole: Option<Whole>,
     /// In a window that spans nodes. It goes before the control block, which gives it its name.
-    pub(super) porter: Option<Porter>,
+    pub porter: Option<Porter>,
     /// This rank's control block, and any data that it allocated.
-    pub(super) _blocks: (Block, Option<Block>),
+    pub _blocks: (HeapBlock, Option<HeapBlock>),
     /// For this rank's part of a shared window.
-    pub(super) _commitment: Option<Commitment>,
-    pub(super) _exposure: Option<Exposure>,
+    pub _commitment: Option<Commitment>,
+    pub _exposure: Option<Exposure>,
     /// Keeps the ranks' jobs in reach after the communicator is freed. No collective runs on it.
-    pub(super) team: Arc<Team>,
+    pub team: Arc<Team>,
 }
 
 /// A rank of a window. Its memory is mapped on first use.
-pub(super) struct Target {
+pub struct Target {
     /// This process's epoch towards it.
-    pub hold: AtomicU8,
+    pub epoch: AtomicU8,
     pub link: OnceLock<Link>,
     /// Never set for one on another node.
-    pub control: OnceLock<Control>,
-    pub card: Card,
+    pub control: OnceLock<WindowControl>,
+    pub part: PartInfo,
     pub peer: Peer,
-    pub alarm: &'static Alarm,
+    pub wakeup: &'static Wakeup,
 }
 
 /// The way to a target's data.
-pub(super) struct Link {
+pub struct Link {
     pub base: *mut u8,
     /// The bytes that are mapped at `base`: all of the part, or none.
     pub reach: usize,
@@ -114,8 +115,8 @@ pub(super) struct Link {
     pub courier: Option<Arc<Courier>>,
     /// For a target on another node.
     pub envoy: Option<Arc<Envoy>>,
-    pub known: Option<Box<Lock<Known>>>,
-    _view: Option<View>,
+    pub known: Option<Box<Lock<RegionCache>>>,
+    _view: Option<Mapped>,
 }
 
 // SAFETY: `base` points to window memory, whose use from several threads the epochs and latches order.
@@ -124,38 +125,40 @@ unsafe impl Send for Link {}
 unsafe impl Sync for Link {}
 
 impl Target {
-    pub fn new(peer: Peer, card: Card) -> Self {
+    pub fn new(peer: Peer, card: PartInfo) -> Self {
         let (hold, link, control) = Default::default();
-        Self { hold, link, control, card, peer, alarm: engine().alarm(peer) }
+        Self { epoch: hold, link, control, part: card, peer, wakeup: engine().wakeup(peer) }
     }
 
     /// Its control block, unless it is on another node.
     #[inline(always)]
-    pub fn near(&self) -> Option<&Control> {
+    pub fn local_control(&self) -> Option<&WindowControl> {
         self.control.get().or_else(|| self.map_control())
     }
 
     /// That of one that is known to be on this node.
     #[inline(always)]
-    pub fn control(&self) -> &Control {
-        self.near().expect("the rank is on this node")
+    pub fn control(&self) -> &WindowControl {
+        self.local_control().expect("the rank is on this node")
     }
 
     #[cold]
     #[inline(never)]
-    fn map_control(&self) -> Option<&Control> {
-        let map =
-            || View::open(self.peer, self.card.control).map_or_else(|error| out_of_reach(&error), Control);
-        (!engine().is_far(self.peer)).then(|| self.control.get_or_init(map))
+    fn map_control(&self) -> Option<&WindowControl> {
+        let map = || {
+            Mapped::open(self.peer, self.part.control)
+                .map_or_else(|error| out_of_reach(&error), WindowControl)
+        };
+        (!engine().is_remote(self.peer)).then(|| self.control.get_or_init(map))
     }
 }
 
 /// Ends the job. Other ranks are waiting for this one, so an error would only make them hang.
-pub(super) fn out_of_reach(error: &Error) -> ! {
+pub fn out_of_reach(error: &Error) -> ! {
     engine().job().abort(1, &format!("a window's control state is out of reach: {error}"))
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -172,8 +175,8 @@ impl Window {
     }
 
     /// The other jobs that it connects this one to.
-    pub fn others(&self) -> &Hold {
-        self.team.others()
+    pub fn others(&self) -> &JobRefs {
+        self.team.foreign_jobs()
     }
 
     /// The rank with a number, if it has one.
@@ -194,20 +197,20 @@ impl Window {
 
     /// This process's own part.
     pub fn own_part(&self) -> Part {
-        let Card { address, size, unit, .. } = self.me().card;
+        let PartInfo { address, size, unit, .. } = self.me().part;
         Part { base: ptr::with_exposed_provenance_mut(address), size, unit }
     }
 
     /// The bytes and the unit that a rank gave.
     pub fn shape(&self, rank: Rank) -> (usize, usize) {
-        let card = &self.targets[rank.index()].card;
+        let card = &self.targets[rank.index()].part;
         (card.size, card.unit)
     }
 
     /// What this process can load and store of a rank's part: all of it, or no bytes.
     pub fn part(&self, rank: Rank) -> Result<Part> {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no parts to share");
-        let (link, card) = (self.link(rank)?, &self.targets[rank.index()].card);
+        let (link, card) = (self.link(rank)?, &self.targets[rank.index()].part);
         // A part of no bytes has an address only between its neighbours in a contiguous window.
         let has_address = link.reach > 0 || (self.flavor == Flavor::Shared && card.allows_gaps == 0);
         Ok(Part {
@@ -222,12 +225,12 @@ impl Window {
     /// # Safety
     /// Other ranks may read and write it until it is detached or the window is freed.
     pub unsafe fn attach(&self, start: *mut u8, len: usize) -> Result<()> {
-        self.attached()?.attach(&self.me().control().head().shelf, start.expose_provenance(), len)
+        self.attached()?.attach(&self.me().control().header().regions, start.expose_provenance(), len)
     }
 
     /// Takes memory out of a dynamic window.
     pub fn detach(&self, start: *mut u8) -> Result<()> {
-        self.attached()?.detach(&self.me().control().head().shelf, start.addr())?;
+        self.attached()?.detach(&self.me().control().header().regions, start.addr())?;
         self.porter.as_ref().inspect(|porter| porter.retract(start.addr(), |rank| self.address_of(rank)));
         Ok(())
     }
@@ -242,12 +245,12 @@ impl Window {
     }
 
     #[inline(always)]
-    pub(super) fn me(&self) -> &Target {
+    pub fn me(&self) -> &Target {
         &self.targets[self.rank.index()]
     }
 
     #[inline]
-    pub(super) fn link(&self, rank: Rank) -> Result<&Link> {
+    pub fn link(&self, rank: Rank) -> Result<&Link> {
         let link = &self.targets[rank.index()].link;
         match link.get() {
             Some(link) => Ok(link),
@@ -256,20 +259,20 @@ impl Window {
     }
 
     /// That of a rank on another node.
-    pub(super) fn address_of(&self, rank: Rank) -> Address {
-        let Target { peer, card, .. } = &self.targets[rank.index()];
-        Address { peer: *peer, rank, window: card.control.number(), sender: self.rank }
+    pub fn address_of(&self, rank: Rank) -> Address {
+        let Target { peer, part: card, .. } = &self.targets[rank.index()];
+        Address { peer: *peer, rank, window: card.control.id(), sender: self.rank }
     }
 
     /// That to a rank on another node.
-    pub(super) fn envoy(&self, rank: Rank) -> &Arc<Envoy> {
+    pub fn envoy(&self, rank: Rank) -> &Arc<Envoy> {
         self.link(rank).ok().and_then(|link| link.envoy.as_ref()).expect("a far rank needs no mapping")
     }
 
     #[cold]
     fn connect(&self, rank: Rank) -> Result<Link> {
-        let Target { peer, card, .. } = self.targets[rank.index()];
-        if engine().is_far(peer) {
+        let Target { peer, part: card, .. } = self.targets[rank.index()];
+        if engine().is_remote(peer) {
             self.indirect.store(true, Relaxed);
             let (desk, envoy) = (Desk::own()?.clone(), Some(Envoy::new(self.address_of(rank))));
             return Ok(Link {
@@ -286,7 +289,7 @@ impl Window {
         let desk = if is_me { Desk::own()?.clone() } else { Desk::open(peer, card.desk)? };
         let view = match &self.whole {
             Some((whole, offsets)) => Some(whole.after(offsets[rank.index()])),
-            None if card.data.is_somewhere() && !is_me => Some(View::open(peer, card.data)?),
+            None if card.data.is_shared() && !is_me => Some(Mapped::open(peer, card.data)?),
             None => None,
         };
         let (base, reach) = match &view {
@@ -300,7 +303,7 @@ impl Window {
         }
         let courier = is_private.then(|| Courier::new(desk.clone(), peer));
         // SAFETY: the faces let two threads use a window only once threads are allowed.
-        let known = is_dynamic.then(|| Box::new(unsafe { Lock::new(Known::default()) }));
+        let known = is_dynamic.then(|| Box::new(unsafe { Lock::new(RegionCache::default()) }));
         Ok(Link { base, reach, desk, courier, envoy: None, known, _view: view })
     }
 }

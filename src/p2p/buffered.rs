@@ -1,23 +1,24 @@
 //! Sends from a private copy, which leave the caller's data free at once.
 //!
-//! The buffer that a program attaches for such sends only sets an [`Allowance`]. The copies live on the
+//! The buffer that a program attaches for such sends only sets an [`AttachedBuffer`]. The copies live on the
 //! heap, so whatever adds up to no more than that fits, in any order: nothing fragments.
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Envelope, Mode, Request, Task, isend, progress};
+use super::{Mode, Request, isend};
 use crate::base::error::{ensure, error};
 use crate::base::lock::Lock;
 use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
+use crate::runtime::{Envelope, Task, progress};
 
 /// A packed copy of a message.
-pub(super) struct Packed(Vec<MaybeUninit<u8>>);
+pub struct Packed(Vec<MaybeUninit<u8>>);
 
 impl Packed {
-    pub(super) fn of(data: &Buffer<'_>) -> Result<Self> {
+    pub fn of(data: &Buffer<'_>) -> Result<Self> {
         let (mut bytes, len) = (Vec::<MaybeUninit<u8>>::new(), data.len());
         bytes.try_reserve_exact(len).map_err(|_| error!(NoMem, "cannot copy a message of {len} bytes"))?;
         // SAFETY: so many bytes were reserved, and they need no value.
@@ -30,7 +31,7 @@ impl Packed {
 
     /// # Safety
     /// It is not used after the copy is dropped.
-    pub(super) unsafe fn buffer(&mut self) -> Buffer<'static> {
+    pub unsafe fn buffer(&mut self) -> Buffer<'static> {
         // SAFETY: the caller's promise, and the bytes do not move with `self`.
         unsafe { Buffer::bytes(self.0.as_mut_ptr().cast(), self.0.len()) }
     }
@@ -72,11 +73,11 @@ impl Drop for CopiedSend {
 }
 
 /// Buffered sends, of which only so many bytes may be under way at once.
-pub struct Allowance {
+pub struct AttachedBuffer {
     /// Where the program's buffer is. Nothing is stored there.
     pub address: usize,
     pub bytes: usize,
-    ledger: Lock<Ledger>,
+    outstanding: Lock<BufferedSends>,
 }
 
 /// A point in the order of an allowance's sends.
@@ -84,7 +85,7 @@ pub struct Allowance {
 pub struct Mark(u64);
 
 #[derive(Default)]
-struct Ledger {
+struct BufferedSends {
     /// Oldest first, each with its bytes.
     sends: VecDeque<(Mark, usize, CopiedSend)>,
     /// The bytes of `sends`.
@@ -94,7 +95,7 @@ struct Ledger {
     survivors: usize,
 }
 
-impl Ledger {
+impl BufferedSends {
     fn drop_oldest_done(&mut self) {
         while let Some((_, bytes, _)) = self.sends.pop_front_if(|(.., send)| send.is_done()) {
             self.held -= bytes;
@@ -108,11 +109,11 @@ impl Ledger {
     }
 }
 
-impl Allowance {
+impl AttachedBuffer {
     /// One of `bytes` bytes. With `usize::MAX`, memory is the only limit.
     pub fn new(address: usize, bytes: usize) -> Self {
         // SAFETY: the engine is entered by two threads only once they are allowed.
-        Self { address, bytes, ledger: unsafe { Lock::new(Ledger::default()) } }
+        Self { address, bytes, outstanding: unsafe { Lock::new(BufferedSends::default()) } }
     }
 
     /// Copies a message and starts to send it, or fails if it does not fit. It never waits.
@@ -120,7 +121,7 @@ impl Allowance {
         let (len, bytes) = (data.len(), self.bytes);
         ensure!(len <= bytes, Buffer, "the message has {len} bytes, but the attached buffer only {bytes}");
         let copy = Packed::of(data)?;
-        let mut ledger = self.ledger.lock();
+        let mut ledger = self.outstanding.lock();
         ledger.drop_oldest_done();
         if ledger.sends.len() > 2 * ledger.survivors {
             ledger.sweep();
@@ -128,7 +129,7 @@ impl Allowance {
         while len > bytes - ledger.held {
             drop(ledger);
             let moved = progress();
-            ledger = self.ledger.lock();
+            ledger = self.outstanding.lock();
             ledger.sweep();
             let held = ledger.held;
             ensure!(
@@ -146,12 +147,12 @@ impl Allowance {
 
     /// The point after all sends so far.
     pub fn mark(&self) -> Mark {
-        self.ledger.lock().next
+        self.outstanding.lock().next
     }
 
     /// Whether all sends before a point are complete. It makes no progress.
     pub fn is_flushed(&self, before: Mark) -> bool {
-        let mut ledger = self.ledger.lock();
+        let mut ledger = self.outstanding.lock();
         ledger.drop_oldest_done();
         ledger.sends.front().is_none_or(|&(mark, ..)| mark >= before)
     }
@@ -159,29 +160,29 @@ impl Allowance {
 
 /// The place for the allowance of a communicator, a session or the process.
 #[derive(Default)]
-pub struct Attachment(Mutex<Option<Arc<Allowance>>>);
+pub struct Attachment(Mutex<Option<Arc<AttachedBuffer>>>);
 
 impl Attachment {
     pub const fn new() -> Self {
         Self(Mutex::new(None))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Arc<Allowance>>> {
+    fn lock(&self) -> MutexGuard<'_, Option<Arc<AttachedBuffer>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn get(&self) -> Option<Arc<Allowance>> {
+    pub fn get(&self) -> Option<Arc<AttachedBuffer>> {
         self.lock().clone()
     }
 
-    pub fn attach(&self, allowance: Allowance) -> Result<()> {
+    pub fn attach(&self, allowance: AttachedBuffer) -> Result<()> {
         let mut place = self.lock();
         ensure!(place.is_none(), Buffer, "a buffer is attached already: detach that one first");
         *place = Some(Arc::new(allowance));
         Ok(())
     }
 
-    pub fn detach(&self) -> Option<Arc<Allowance>> {
+    pub fn detach(&self) -> Option<Arc<AttachedBuffer>> {
         self.lock().take()
     }
 }

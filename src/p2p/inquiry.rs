@@ -15,9 +15,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use bytemuck::{Pod, Zeroable};
 
 use super::lane::Lane;
-use super::packet::Kind;
-use super::{Context, engine};
 use crate::base::Peer;
+use crate::runtime::{Context, engine};
+use crate::transport::packet::Kind;
 
 /// The most contexts whose last failure is remembered, and the most in which one peer's inquiry is.
 const REMEMBERED: usize = 1024;
@@ -132,7 +132,7 @@ fn answer_each(is_due: impl Fn(Step) -> bool) -> bool {
 
 impl Lane {
     /// The handler of `Kind::INQUIRY`.
-    pub(super) fn on_inquiry(&mut self, from: Peer, payload: &[u8]) {
+    pub fn on_inquiry(&mut self, from: Peer, payload: &[u8]) {
         let (asked, mut records): (Step, _) = (bytemuck::pod_read_unaligned(payload), records());
         let has_failed = records.failed.iter().any(|failed| failed.covers(asked.operation));
         if has_failed || records.open.iter().any(|(_, own, _)| own.contradicts(asked)) {
@@ -144,7 +144,7 @@ impl Lane {
     }
 
     /// The handler of `Kind::LEFT`.
-    pub(super) fn on_left(&mut self, from: Peer, payload: &[u8]) {
+    pub fn on_left(&mut self, from: Peer, payload: &[u8]) {
         let left: Operation = bytemuck::pod_read_unaligned(payload);
         for (peer, asked, answered) in &records().open {
             if let Some(answered) = answered.upgrade().filter(|_| *peer == from && left == asked.operation) {

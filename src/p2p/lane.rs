@@ -4,51 +4,51 @@
 
 use rustc_hash::FxHashMap;
 
-use super::far::channel as far;
-use super::matching::{Key, Posted, Unexpected};
-use super::packet::{Arrival, Kind};
-use super::pool::{Chunk, Pool};
-use super::receive::{Origin, Parcel, Receiving, take_whole};
-use super::send::{Port, Sending};
-use super::slab::{Id, Slab};
+use super::matching::{MatchKey, Posted, Unexpected};
+use super::receive::{Origin, Receiving, UnexpectedMessage, take_eager};
+use super::send::{Endpoint, Sending};
 use super::trim::Trimming;
-use super::watch::Watch;
-use super::{Status, engine};
 use crate::base::Peer;
+use crate::base::slab::{Id, Slab};
 use crate::datatype::Buffer;
-use crate::shm::Bell;
+use crate::runtime::{Status, engine};
+use crate::shm::Doorbell;
+use crate::transport::ofi::channel as far;
+use crate::transport::packet::{Arrival, Kind};
+use crate::transport::shm::poll_set::PollSet;
+use crate::transport::shm::pool::{Chunk, Pool};
 
 /// The most packets taken from one channel before anything else gets its turn.
 const BATCH: usize = 32;
 
 /// A request's state.
 #[repr(u8)]
-pub enum Work {
+pub enum RequestState {
     Send(Sending),
     Receive(Receiving),
     Done(Status),
 }
 
-pub struct Entry {
-    pub work: Work,
+pub struct RequestSlot {
+    pub state: RequestState,
     /// Nobody will ask for its status.
     pub abandoned: bool,
 }
 
 /// The requests of a lane.
 #[derive(Default)]
-pub struct Requests(pub Slab<Entry>);
+pub struct Requests(pub Slab<RequestSlot>);
 
 impl Requests {
     #[inline(always)]
-    pub fn start(&mut self, work: impl FnOnce() -> Work) -> Id {
-        self.0.insert_with(|| Entry { work: work(), abandoned: false })
+    pub fn start(&mut self, work: impl FnOnce() -> RequestState) -> Id {
+        self.0.insert_with(|| RequestSlot { state: work(), abandoned: false })
     }
 
     #[inline(always)]
     pub fn complete(&mut self, id: Id, status: Status) {
         let entry = &mut self.0[id];
-        entry.work = Work::Done(status);
+        entry.state = RequestState::Done(status);
         if entry.abandoned {
             self.0.remove(id);
         }
@@ -58,10 +58,12 @@ impl Requests {
     #[inline(always)]
     pub fn complete_with(&mut self, id: Id, fill: impl FnOnce(&Buffer<'_>) -> Status) {
         let entry = &mut self.0[id];
-        let Work::Receive(receiving) = &mut entry.work else { unreachable!("not a receive under way") };
+        let RequestState::Receive(receiving) = &mut entry.state else {
+            unreachable!("not a receive under way")
+        };
         let status = fill(&std::mem::replace(&mut receiving.data, Buffer::empty()));
         // Without its buffer it has nothing to drop.
-        std::mem::forget(std::mem::replace(&mut entry.work, Work::Done(status)));
+        std::mem::forget(std::mem::replace(&mut entry.state, RequestState::Done(status)));
         if entry.abandoned {
             self.0.remove(id);
         }
@@ -69,43 +71,45 @@ impl Requests {
 
     #[inline(always)]
     pub fn sending(&mut self, id: Id) -> &mut Sending {
-        let Work::Send(sending) = &mut self.0[id].work else { unreachable!("not a send under way") };
+        let RequestState::Send(sending) = &mut self.0[id].state else { unreachable!("not a send under way") };
         sending
     }
 
     #[inline(always)]
     pub fn receiving(&mut self, id: Id) -> &mut Receiving {
-        let Work::Receive(receiving) = &mut self.0[id].work else { unreachable!("not a receive under way") };
+        let RequestState::Receive(receiving) = &mut self.0[id].state else {
+            unreachable!("not a receive under way")
+        };
         receiving
     }
 }
 
 pub struct Lane {
-    pub(super) number: usize,
-    bell: &'static Bell,
+    pub number: usize,
+    bell: &'static Doorbell,
     /// By peer.
-    pub(super) ports: Vec<Option<Box<Port>>>,
+    pub endpoints: Vec<Option<Box<Endpoint>>>,
     /// The peers whose ports hold packets that found no room.
-    pub(super) blocked: Vec<Peer>,
-    pub(super) pool: Option<Pool>,
-    pub(super) watch: Watch,
-    pub(super) far_inlets: FxHashMap<Peer, far::Inlet>,
-    pub(super) requests: Requests,
-    pub(super) posted: Posted,
-    pub(super) unexpected: Unexpected,
-    pub(super) parcels: Slab<Parcel>,
-    pub(super) trimming: Trimming,
+    pub blocked: Vec<Peer>,
+    pub pool: Option<Pool>,
+    pub watch: PollSet,
+    pub far_inlets: FxHashMap<Peer, far::OfiRx>,
+    pub requests: Requests,
+    pub posted: Posted,
+    pub unexpected: Unexpected,
+    pub messages: Slab<UnexpectedMessage>,
+    pub trimming: Trimming,
 }
 
 impl Lane {
     /// Makes a lane, which allocates nothing before it is used.
-    pub(super) fn new(number: usize, bell: &'static Bell) -> Self {
+    pub fn new(number: usize, bell: &'static Doorbell) -> Self {
         let (ports, blocked, pool, watch, far_inlets, requests, posted, unexpected, parcels, trimming) =
             Default::default();
         Self {
             number,
             bell,
-            ports,
+            endpoints: ports,
             blocked,
             pool,
             watch,
@@ -113,7 +117,7 @@ impl Lane {
             requests,
             posted,
             unexpected,
-            parcels,
+            messages: parcels,
             trimming,
         }
     }
@@ -121,15 +125,15 @@ impl Lane {
     /// Finishes what is under way, then takes in a bounded number of arrivals. Says whether anything
     /// moved. With `thorough`, the caller has time for housekeeping.
     #[inline(always)]
-    pub(super) fn progress(&mut self, thorough: bool) -> bool {
+    pub fn progress(&mut self, thorough: bool) -> bool {
         let mut moved = !self.blocked.is_empty() && self.unblock();
-        if let Some(top) = self.bell.answer() {
+        if let Some(top) = self.bell.take() {
             self.watch.answer(top);
         }
         self.watch.tick(thorough);
         let mut at = 0;
         while let Some(&inlet) = self.watch.polled.get(at) {
-            if self.watch.inlets[inlet].has_packet() {
+            if self.watch.channels[inlet].has_packet() {
                 self.take_in(inlet);
                 moved = true;
             }
@@ -142,15 +146,15 @@ impl Lane {
     }
 
     /// Takes in all that some peers have sent.
-    pub(super) fn drain(&mut self, such: impl Fn(Peer) -> bool) {
+    pub fn drain(&mut self, such: impl Fn(Peer) -> bool) {
         if engine().spans_nodes() {
-            super::far::drain(self);
+            crate::transport::ofi::drain(self);
         }
-        if let Some(top) = self.bell.answer() {
+        if let Some(top) = self.bell.take() {
             self.watch.answer(top);
         }
-        for index in 0..self.watch.inlets.len() {
-            while such(self.watch.inlets[index].peer) && self.watch.inlets[index].has_packet() {
+        for index in 0..self.watch.channels.len() {
+            while such(self.watch.channels[index].peer) && self.watch.channels[index].has_packet() {
                 self.take_in(index);
             }
         }
@@ -159,17 +163,17 @@ impl Lane {
     #[inline(never)]
     fn take_in(&mut self, index: usize) {
         for taken in 0..BATCH {
-            let inlet = &mut self.watch.inlets[index];
+            let inlet = &mut self.watch.channels[index];
             let Some(packet) = inlet.peek() else { break };
             inlet.look_ahead(taken);
-            let completed = if packet.kind == Kind::WHOLE
+            let completed = if packet.kind == Kind::EAGER
                 && let Some(id) = self.posted.take(packet.envelope)
             {
                 // SAFETY: the packet was just peeked.
                 self.requests.complete_with(
                     id,
                     #[inline(always)]
-                    |data| unsafe { take_whole(inlet, packet, data) },
+                    |data| unsafe { take_eager(inlet, packet, data) },
                 );
                 true
             } else {
@@ -187,37 +191,37 @@ impl Lane {
     /// completed a receive.
     #[inline(never)]
     fn take_other(&mut self, index: usize) -> bool {
-        let inlet = &mut self.watch.inlets[index];
+        let inlet = &mut self.watch.channels[index];
         let packet = inlet.peek().expect("a packet stays until it is taken");
         let (target, peer, origin) = (packet.envelope.tag as Id, inlet.peer, Origin::Ring(index as u32));
         // SAFETY: the inlet advances only when the packet has been dealt with, and a chunk stays
         // until it is returned.
         unsafe {
             let completed = match packet.kind {
-                Kind::WHOLE => {
+                Kind::EAGER => {
                     self.shelve_whole(origin, packet.envelope, packet.payload, packet.len);
                     false
                 }
-                Kind::OFFER => self.take_offer(
+                Kind::RTS => self.on_rts(
                     origin,
                     packet.envelope,
                     std::slice::from_raw_parts(packet.payload, packet.len),
                     None,
                 ),
-                Kind::PIECE => self.take_data(origin, target, packet.payload, packet.len),
-                Kind::CHUNK | Kind::WHOLE_CHUNK => {
+                Kind::DATA => self.take_data(origin, target, packet.payload, packet.len),
+                Kind::CHUNK | Kind::EAGER_CHUNK => {
                     let chunk = packet.read();
                     let data = engine().or_abort(inlet.chunk(chunk));
                     let completed = self.take_chunk(origin, &packet, data, chunk);
-                    self.watch.inlets[index].return_chunk();
+                    self.watch.channels[index].return_chunk();
                     self.reciprocate(peer);
                     completed
                 }
-                Kind::TRADED | Kind::WHOLE_TRADED => {
-                    let (chunk, hand) = (packet.read(), inlet.hand);
-                    let data = engine().or_abort(hand.till().data(&engine().job().memory, chunk));
+                Kind::TRADED | Kind::EAGER_TRADED => {
+                    let (chunk, hand) = (packet.read(), inlet.pair);
+                    let data = engine().or_abort(hand.traded().data(&engine().job().memory, chunk));
                     let completed = self.take_chunk(origin, &packet, data, chunk);
-                    hand.till().gain(chunk);
+                    hand.traded().gain(chunk);
                     self.reciprocate(peer);
                     completed
                 }
@@ -236,7 +240,7 @@ impl Lane {
                     false
                 }
             };
-            self.watch.inlets[index].advance(&packet);
+            self.watch.channels[index].advance(&packet);
             completed
         }
     }
@@ -260,20 +264,20 @@ impl Lane {
     /// Receives the next packet straight into a buffer, if it is a whole message that a key accepts and
     /// the lane has nothing else to do. Such a receive needs no request and no queue.
     #[inline(always)]
-    pub(super) fn intercept(&mut self, key: Key, data: &Buffer<'_>) -> Interception {
+    pub fn intercept(&mut self, key: MatchKey, data: &Buffer<'_>) -> Interception {
         // Among several senders, a wildcard would always favour the first.
         let is_fair = !self.bell.has_rung() && (self.watch.polled.len() == 1 || key.names_source());
         if !(is_fair && self.posted.is_empty() && self.unexpected.is_empty() && self.blocked.is_empty()) {
             return Interception::Busy;
         }
         for &index in &self.watch.polled {
-            let inlet = &mut self.watch.inlets[index];
+            let inlet = &mut self.watch.channels[index];
             let Some(packet) = inlet.peek() else { continue };
-            if packet.kind != Kind::WHOLE || !key.accepts(packet.envelope) {
+            if packet.kind != Kind::EAGER || !key.accepts(packet.envelope) {
                 return Interception::Busy;
             }
             // SAFETY: the packet was just peeked.
-            let status = unsafe { take_whole(inlet, packet, data) };
+            let status = unsafe { take_eager(inlet, packet, data) };
             self.watch.touch(index);
             return Interception::Received(status);
         }

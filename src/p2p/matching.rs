@@ -9,9 +9,9 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::slab::{Id, NONE};
-use super::{Context, Envelope, Pattern};
 use crate::base::Rank;
+use crate::base::slab::{Id, NONE};
+use crate::runtime::{Context, Envelope, Pattern};
 
 /// A list this short is searched faster than it is hashed.
 const SHORT: usize = 8;
@@ -20,13 +20,13 @@ const SHAPES: usize = 4;
 
 /// A [`Pattern`] in two words. An envelope has one key of each shape.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct MatchKey {
     context: Context,
     /// The source above the tag.
     address: u64,
 }
 
-impl Key {
+impl MatchKey {
     /// For each shape, the bits of an address that are wild. They are all set: no rank or tag is -1.
     const WILD: [u64; SHAPES] = [0, u32::MAX as u64, !(u32::MAX as u64), u64::MAX];
 
@@ -70,7 +70,7 @@ impl Key {
     }
 }
 
-impl From<Pattern> for Key {
+impl From<Pattern> for MatchKey {
     #[inline(always)]
     fn from(pattern: Pattern) -> Self {
         Self::new(pattern.context, pattern.source.map_or(u32::MAX, |rank| rank.0), pattern.tag.unwrap_or(-1))
@@ -79,12 +79,12 @@ impl From<Pattern> for Key {
 
 /// The neighbours of an entry in a list, or the two ends of the list.
 #[derive(Clone, Copy)]
-struct Pair {
+struct Neighbours {
     older: Id,
     newer: Id,
 }
 
-impl Default for Pair {
+impl Default for Neighbours {
     fn default() -> Self {
         Self { older: NONE, newer: NONE }
     }
@@ -101,12 +101,12 @@ fn set<T: Copy>(table: &mut Vec<T>, id: Id, value: T) {
 
 /// The links of any number of lists, with each id in at most one.
 #[derive(Default)]
-struct Links(Vec<Pair>);
+struct Links(Vec<Neighbours>);
 
 impl Links {
     #[inline]
-    fn push(&mut self, ends: &mut Pair, id: Id) {
-        set(&mut self.0, id, Pair { older: ends.newer, newer: NONE });
+    fn push(&mut self, ends: &mut Neighbours, id: Id) {
+        set(&mut self.0, id, Neighbours { older: ends.newer, newer: NONE });
         match std::mem::replace(&mut ends.newer, id) {
             NONE => ends.older = id,
             last => self.0[last as usize].newer = id,
@@ -114,8 +114,8 @@ impl Links {
     }
 
     #[inline]
-    fn remove(&mut self, ends: &mut Pair, id: Id) {
-        let Pair { older, newer } = self.0[id as usize];
+    fn remove(&mut self, ends: &mut Neighbours, id: Id) {
+        let Neighbours { older, newer } = self.0[id as usize];
         *self.0.get_mut(older as usize).map_or(&mut ends.older, |pair| &mut pair.newer) = newer;
         *self.0.get_mut(newer as usize).map_or(&mut ends.newer, |pair| &mut pair.older) = older;
     }
@@ -129,26 +129,26 @@ impl Links {
 /// A list for each key.
 #[derive(Default)]
 struct Chains {
-    ends: FxHashMap<Key, Pair>,
+    ends: FxHashMap<MatchKey, Neighbours>,
     links: Links,
 }
 
 impl Chains {
-    fn push(&mut self, key: Key, id: Id) {
+    fn push(&mut self, key: MatchKey, id: Id) {
         self.links.push(self.ends.entry(key).or_default(), id);
     }
 
-    fn oldest(&self, key: Key) -> Option<Id> {
+    fn oldest(&self, key: MatchKey) -> Option<Id> {
         self.ends.get(&key).map(|ends| ends.older)
     }
 
-    fn remove(&mut self, key: Key, id: Id) {
+    fn remove(&mut self, key: MatchKey, id: Id) {
         self.take(key, |_| id).expect("the id was pushed");
     }
 
     /// Takes out the one of a key's list that `choose` gives for its oldest.
     #[inline(always)]
-    fn take(&mut self, key: Key, choose: impl FnOnce(Id) -> Id) -> Option<Id> {
+    fn take(&mut self, key: MatchKey, choose: impl FnOnce(Id) -> Id) -> Option<Id> {
         let Entry::Occupied(mut ends) = self.ends.entry(key) else { return None };
         let id = choose(ends.get().older);
         self.links.remove(ends.get_mut(), id);
@@ -163,7 +163,7 @@ impl Chains {
 #[derive(Default)]
 pub struct Posted {
     /// All are newer than those that are filed.
-    recent: VecDeque<(Key, Id)>,
+    recent: VecDeque<(MatchKey, Id)>,
     filed: Chains,
     filed_by_shape: [usize; SHAPES],
     /// For each filed receive, how many were filed before it.
@@ -178,7 +178,7 @@ impl Posted {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, key: Key, id: Id) {
+    pub fn push(&mut self, key: MatchKey, id: Id) {
         self.recent.push_back((key, id));
     }
 
@@ -206,8 +206,9 @@ impl Posted {
 
     #[inline(never)]
     fn search(&mut self, envelope: Envelope, confirm: impl FnOnce() -> bool) -> Option<Id> {
-        let keys =
-            (0..SHAPES).filter(|&shape| self.filed_by_shape[shape] > 0).map(|shape| Key::of(envelope, shape));
+        let keys = (0..SHAPES)
+            .filter(|&shape| self.filed_by_shape[shape] > 0)
+            .map(|shape| MatchKey::of(envelope, shape));
         let filed = keys.filter_map(|key| Some((key, self.filed.oldest(key)?)));
         if let Some((key, id)) = filed.min_by_key(|&(_, id)| self.age[id as usize]) {
             confirm().then_some(())?;
@@ -235,13 +236,13 @@ impl Posted {
         }
     }
 
-    fn unfile(&mut self, key: Key, id: Id) {
+    fn unfile(&mut self, key: MatchKey, id: Id) {
         self.filed.remove(key, id);
         self.filed_by_shape[key.shape()] -= 1;
     }
 
     /// Takes out a receive that was pushed and not taken.
-    pub fn remove(&mut self, key: Key, id: Id) {
+    pub fn remove(&mut self, key: MatchKey, id: Id) {
         self.file(self.recent.len());
         self.unfile(key, id);
     }
@@ -251,7 +252,7 @@ impl Posted {
 pub struct Unexpected {
     len: usize,
     /// The list of all.
-    ends: Pair,
+    ends: Neighbours,
     links: Links,
     /// Each message's envelope, and a bit for each shape under which it is filed.
     entries: Vec<(Envelope, u8)>,
@@ -283,12 +284,12 @@ impl Unexpected {
 
     /// The oldest message that a receive accepts.
     #[inline(always)]
-    pub fn find(&mut self, key: Key) -> Option<Id> {
+    pub fn find(&mut self, key: MatchKey) -> Option<Id> {
         if self.is_empty() { None } else { self.search(key) }
     }
 
     #[inline(never)]
-    fn search(&mut self, key: Key) -> Option<Id> {
+    fn search(&mut self, key: MatchKey) -> Option<Id> {
         if self.len <= SHORT {
             return self.iter().find(|&id| key.accepts(self.entries[id as usize].0));
         }
@@ -303,19 +304,19 @@ impl Unexpected {
                 return Some(id);
             }
             *filed |= 1 << shape;
-            self.filed[shape].push(Key::of(*envelope, shape), id);
+            self.filed[shape].push(MatchKey::of(*envelope, shape), id);
             self.unfiled[shape] = self.links.newer(id);
         }
     }
 
     /// Takes out the oldest message that a receive accepts.
     #[inline(always)]
-    pub fn take(&mut self, key: Key) -> Option<Id> {
+    pub fn take(&mut self, key: MatchKey) -> Option<Id> {
         if self.is_empty() { None } else { self.search_and_remove(key) }
     }
 
     #[inline(never)]
-    fn search_and_remove(&mut self, key: Key) -> Option<Id> {
+    fn search_and_remove(&mut self, key: MatchKey) -> Option<Id> {
         let shape = key.shape();
         // The filed ones are the oldest, and this hashes the key only once.
         if self.len > SHORT
@@ -334,7 +335,7 @@ impl Unexpected {
         let (envelope, filed) = self.entries[id as usize];
         for shape in 0..SHAPES {
             if filed & 1 << shape != 0 {
-                self.filed[shape].remove(Key::of(envelope, shape), id);
+                self.filed[shape].remove(MatchKey::of(envelope, shape), id);
             } else if self.unfiled[shape] == id {
                 self.unfiled[shape] = self.links.newer(id);
             }
@@ -356,7 +357,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::p2p::slab::Slab;
+    use crate::base::slab::Slab;
 
     #[derive(Clone, Debug)]
     enum Step {

@@ -11,12 +11,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Awaited, Context, Envelope, Mode, Pattern, Request, Status, Task};
-use super::{awaiting, claim, engine, isend, until};
+use super::{Mode, Request, isend, matched_probe};
 use crate::base::error::{ensure, error};
 use crate::base::lock::Lock;
 use crate::base::{Peer, Rank, Result};
 use crate::datatype::Buffer;
+use crate::diag::{Awaited, awaiting};
+use crate::runtime::{Context, Envelope, Pattern, Status, Task, engine, until};
 
 /// The most partitions of a message. Each may need a request, and a lane holds twice as many of those.
 pub const MOST_PARTITIONS: usize = 1 << 21;
@@ -115,7 +116,7 @@ impl Sender {
         }
         if round.unready == 0 {
             // Another thread may be waiting for the round.
-            engine().alarm(engine().me()).ring();
+            engine().wakeup(engine().me()).wake();
         }
         Ok(())
     }
@@ -185,7 +186,7 @@ impl Receiver {
         let (mut sent, mut all_claimed) = (0, false);
         let mut step = |finished: &mut bool| {
             let mut moved = false;
-            while !all_claimed && let Some(message) = claim(pattern) {
+            while !all_claimed && let Some(message) = matched_probe(pattern) {
                 let Status { tag, sent: len, .. } = message.status();
                 let start = (tag as usize >> 1) * len;
                 let range = start.min(self.data.len())..(start + len).min(self.data.len());

@@ -1,10 +1,12 @@
 //! Looks into the transfers that have not finished, for reports and for a disconnect, and gives them up after an error.
 
-use super::lane::{Lane, Work};
-use super::slab::Id;
-use super::{Context, Envelope, Mode, Pattern, Request, Status, engine, far};
+use super::lane::{Lane, RequestState};
+use super::{Mode, Request};
 use crate::base::Peer;
+use crate::base::slab::Id;
 use crate::job::LANES;
+use crate::runtime::{Context, Envelope, Pattern, Status, engine};
+use crate::transport::ofi;
 
 /// An unfinished transfer.
 #[derive(Clone, Copy)]
@@ -37,11 +39,11 @@ impl Pending {
     /// What the request with this number waits for, if it still does.
     pub fn of(request: u32) -> Option<Self> {
         let (lane, id) = Request::locate(request)?;
-        lane.requests.0[id].work.pending()
+        lane.requests.0[id].state.pending()
     }
 }
 
-impl Work {
+impl RequestState {
     fn pending(&self) -> Option<Pending> {
         match self {
             Self::Send(sending) => Some(Pending::Send(sending.pending())),
@@ -53,7 +55,7 @@ impl Work {
 
 impl Lane {
     fn pending(&self) -> impl Iterator<Item = (Id, Pending)> {
-        self.requests.0.iter().filter_map(|(id, entry)| Some((id, entry.work.pending()?)))
+        self.requests.0.iter().filter_map(|(id, entry)| Some((id, entry.state.pending()?)))
     }
 }
 
@@ -69,26 +71,29 @@ pub fn for_each_send(mut visit: impl FnMut(Pending)) {
 /// Calls `visit` with each message that no receive has matched, under its lane's lock.
 pub fn for_each_unmatched(mut visit: impl FnMut(Status)) {
     for lane in (0..LANES).map(|lane| engine().lane(lane)) {
-        lane.unexpected.iter().for_each(|parcel| visit(lane.parcels[parcel].status()));
+        lane.unexpected.iter().for_each(|parcel| visit(lane.messages[parcel].status()));
     }
 }
 
 /// Whether the receivers of all sends in a context can know of them.
-pub fn all_offered(context: Context) -> bool {
-    engine().lane(context.lane()).requests.0.iter().all(|(_, entry)| match &entry.work {
-        Work::Send(sending) => sending.is_offered() || sending.pending().envelope.context != context,
+pub fn all_announced(context: Context) -> bool {
+    engine().lane(context.lane()).requests.0.iter().all(|(_, entry)| match &entry.state {
+        RequestState::Send(sending) => {
+            sending.is_announced() || sending.pending().envelope.context != context
+        }
         _ => true,
     })
 }
 
 /// A tally that is clear once all that a context's lane has sent to other nodes has arrived there.
-pub fn confirm_far(context: Context) -> far::Tally {
-    let (engine, tally) = (engine(), far::Tally::default());
+pub fn confirm_remote(context: Context) -> ofi::Completion {
+    let (engine, tally) = (engine(), ofi::Completion::default());
     let lane = engine.lane(context.lane());
-    let open = (0..).map(Peer).zip(&lane.ports).filter(|(peer, port)| port.is_some() && engine.is_far(*peer));
+    let open =
+        (0..).map(Peer).zip(&lane.endpoints).filter(|(peer, port)| port.is_some() && engine.is_remote(*peer));
     let peers: Vec<_> = open.map(|(peer, _)| peer).collect();
     drop(lane);
-    peers.into_iter().for_each(|peer| far::confirm(peer, &tally));
+    peers.into_iter().for_each(|peer| ofi::confirm(peer, &tally));
     tally
 }
 
@@ -97,7 +102,7 @@ pub fn match_arrivals(context: Context, from: impl Fn(Peer) -> bool) {
     let engine = engine();
     engine.lane(context.lane()).drain(from);
     // That may have completed what another thread sleeps for.
-    engine.station.alarm.ring();
+    engine.control.wakeup.wake();
 }
 
 /// Whether all receives in a context that have been matched are complete.
@@ -117,7 +122,7 @@ pub fn detach_sends(context: Context) {
 }
 
 /// Makes the transfers in a context let go of their buffers at once, whatever their peers do.
-pub fn sever(context: Context) {
+pub fn withdraw_buffers(context: Context) {
     let mut lane = engine().lane(context.lane());
     let doomed: Vec<_> = lane.pending().filter(|(_, pending)| pending.context() == context).collect();
     for (id, pending) in doomed {
@@ -128,6 +133,6 @@ pub fn sever(context: Context) {
     }
     drop(lane);
     if engine().spans_nodes() {
-        far::finish_fetches();
+        ofi::finish_fetches();
     }
 }

@@ -5,16 +5,18 @@
 use std::pin::Pin;
 use std::task::{self, Poll};
 
-use super::hearing::{Awaited, awaiting};
-use super::lane::{Entry, Interception, Lane, Work};
-use super::slab::Id;
-use super::wait::wait_on;
-use super::{Context, Envelope, Mode, Pattern, Status, engine, meter};
+use super::Mode;
+use super::lane::{Interception, Lane, RequestSlot, RequestState};
 use crate::base::Peer;
 use crate::base::error::error;
 use crate::base::lock::Guard;
+use crate::base::slab::Id;
 use crate::datatype::Buffer;
+use crate::diag::deadlock::probe::{Awaited, awaiting};
+use crate::diag::profile;
 use crate::job::LANES;
+use crate::runtime::wait::wait_on;
+use crate::runtime::{Context, Envelope, Pattern, Status, engine};
 use crate::shm::SPINS;
 
 /// Sends a message, and returns when the send is complete.
@@ -22,7 +24,7 @@ use crate::shm::SPINS;
 pub fn send(to: Peer, envelope: Envelope, data: &Buffer<'_>, mode: Mode) {
     // SAFETY: the send is complete before this returns.
     let request = isend(to, envelope, unsafe { data.detach() }, mode);
-    if !request.is_spent() {
+    if !request.is_inactive() {
         request.wait_elsewhere();
     }
 }
@@ -30,12 +32,12 @@ pub fn send(to: Peer, envelope: Envelope, data: &Buffer<'_>, mode: Mode) {
 /// Starts a send.
 #[inline(always)]
 pub fn isend(to: Peer, envelope: Envelope, data: &Buffer<'static>, mode: Mode) -> Request {
-    if meter::is_on() {
-        meter::sent(to, envelope.context, data.len());
+    if profile::is_on() {
+        profile::sent(to, envelope.context, data.len());
     }
     let mut lane = engine().lane(envelope.context.lane());
     if mode == Mode::Standard && lane.try_send(to, envelope, data) {
-        return Request(Request::SPENT);
+        return Request(Request::INACTIVE);
     }
     let id = lane.start_send(to, envelope, data.clone(), mode);
     Request::new(&lane, id)
@@ -44,13 +46,13 @@ pub fn isend(to: Peer, envelope: Envelope, data: &Buffer<'static>, mode: Mode) -
 /// Receives a message.
 #[inline(always)]
 pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
-    super::issue_deferred();
+    crate::runtime::issue_deferred();
     let (engine, key) = (engine(), pattern.into());
     // Nothing else advances meanwhile, so this stands in only for the first, spinning part of a wait.
     let spins = if engine.spans_nodes() {
         // A wildcard would always favour this node.
         pattern.source.is_some().into()
-    } else if engine.lacks_cpus() || engine.tasks.any() || meter::is_on() {
+    } else if engine.is_oversubscribed() || engine.tasks.any() || profile::is_on() {
         1
     } else {
         SPINS
@@ -71,8 +73,8 @@ pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
 fn post_and_wait(pattern: Pattern, data: &Buffer<'static>) -> Status {
     let mut lane = engine().lane(pattern.context.lane());
     let id = match lane.claim(pattern.into()) {
-        Some(parcel) if lane.parcels[parcel].is_whole() => return lane.receive_whole(parcel, data),
-        Some(parcel) => lane.receive_parcel(parcel, data.clone()),
+        Some(parcel) if lane.messages[parcel].is_complete() => return lane.receive_complete(parcel, data),
+        Some(parcel) => lane.receive_unexpected(parcel, data.clone()),
         None => lane.post_receive(pattern.into(), data),
     };
     let request = Request::new(&lane, id);
@@ -92,14 +94,14 @@ pub fn irecv(pattern: Pattern, data: &Buffer<'static>) -> Request {
 pub fn probe(pattern: Pattern) -> Option<Status> {
     awaiting(|| Awaited::Probe(pattern));
     let mut lane = engine().lane(pattern.context.lane());
-    lane.find(pattern.into()).map(|parcel| lane.parcels[parcel].status())
+    lane.find(pattern.into()).map(|parcel| lane.messages[parcel].status())
 }
 
 /// Like [`probe`], and no other receive gets that message.
-pub fn claim(pattern: Pattern) -> Option<Message> {
+pub fn matched_probe(pattern: Pattern) -> Option<Message> {
     awaiting(|| Awaited::Probe(pattern));
     let mut lane = engine().lane(pattern.context.lane());
-    lane.claim(pattern.into()).map(|parcel| Message { parcel, status: lane.parcels[parcel].status() })
+    lane.claim(pattern.into()).map(|parcel| Message { parcel, status: lane.messages[parcel].status() })
 }
 
 /// A message that has been claimed and not yet received.
@@ -116,7 +118,7 @@ impl Message {
     /// Starts its receive.
     pub fn receive(self, data: &Buffer<'static>) -> Request {
         let mut lane = engine().lane(self.status.context.lane());
-        let id = lane.receive_parcel(self.parcel, data.clone());
+        let id = lane.receive_unexpected(self.parcel, data.clone());
         Request::new(&lane, id)
     }
 }
@@ -131,9 +133,9 @@ impl Request {
     const GENERATION_BITS: u32 = 5;
     const ID_SHIFT: u32 = Self::LANE_BITS + Self::GENERATION_BITS;
     /// One that has no entry: a send that was complete at once, or one whose status has been taken.
-    const SPENT: u32 = (1 << 30) - 1;
+    const INACTIVE: u32 = (1 << 30) - 1;
     /// The most requests that a lane holds at once: over four million.
-    const MOST: Id = Self::SPENT >> Self::ID_SHIFT;
+    const MOST: Id = Self::INACTIVE >> Self::ID_SHIFT;
 
     #[inline(always)]
     fn new(lane: &Lane, id: Id) -> Self {
@@ -151,8 +153,8 @@ impl Request {
 
     /// Whether it was complete at once, or its status has been taken.
     #[inline(always)]
-    pub fn is_spent(&self) -> bool {
-        self.0 == Self::SPENT
+    pub fn is_inactive(&self) -> bool {
+        self.0 == Self::INACTIVE
     }
 
     #[inline(always)]
@@ -162,15 +164,15 @@ impl Request {
 
     #[inline(always)]
     fn entry(&self) -> Option<(Guard<'static, Lane>, Id)> {
-        (!self.is_spent()).then(|| (engine().lane(self.lane()), self.0 >> Self::ID_SHIFT))
+        (!self.is_inactive()).then(|| (engine().lane(self.lane()), self.0 >> Self::ID_SHIFT))
     }
 
     /// Its status, if it is complete. It makes no progress.
     #[inline]
     pub fn peek(&self) -> Option<Status> {
         let Some((lane, id)) = self.entry() else { return Some(Status::empty(Context::WORLD, false)) };
-        match lane.requests.0[id].work {
-            Work::Done(status) => Some(status),
+        match lane.requests.0[id].state {
+            RequestState::Done(status) => Some(status),
             _ => self.unfinished(),
         }
     }
@@ -183,7 +185,7 @@ impl Request {
 
     /// The lane and the entry of the request with this number, unless it has been taken.
     #[inline(always)]
-    pub(super) fn locate(raw: u32) -> Option<(Guard<'static, Lane>, Id)> {
+    pub fn locate(raw: u32) -> Option<(Guard<'static, Lane>, Id)> {
         let (lane, id) = (engine().lane(raw as usize % LANES), raw >> Self::ID_SHIFT);
         let (_, generation) = lane.requests.0.get(id)?;
         (generation ^ raw >> Self::LANE_BITS).is_multiple_of(1 << Self::GENERATION_BITS).then_some((lane, id))
@@ -193,9 +195,9 @@ impl Request {
     #[inline(always)]
     pub fn take(&mut self) -> Option<Status> {
         let Some((mut lane, id)) = self.entry() else { return Some(Status::empty(Context::WORLD, false)) };
-        let Work::Done(status) = lane.requests.0[id].work else { return self.unfinished() };
+        let RequestState::Done(status) = lane.requests.0[id].state else { return self.unfinished() };
         lane.requests.0.remove(id);
-        self.0 = Self::SPENT;
+        self.0 = Self::INACTIVE;
         Some(status)
     }
 
@@ -204,12 +206,14 @@ impl Request {
     /// # Safety
     /// As for [`Self::from_raw`].
     #[inline(always)]
-    pub unsafe fn redeem(raw: u32) -> Option<Status> {
-        if raw == Self::SPENT {
+    pub unsafe fn take_raw(raw: u32) -> Option<Status> {
+        if raw == Self::INACTIVE {
             return Some(Status::empty(Context::WORLD, false));
         }
         let (mut lane, id) = Self::locate(raw)?;
-        let Entry { work: Work::Done(status), abandoned: false } = lane.requests.0[id] else { return None };
+        let RequestSlot { state: RequestState::Done(status), abandoned: false } = lane.requests.0[id] else {
+            return None;
+        };
         // A status has nothing to drop.
         std::mem::forget(lane.requests.0.remove(id));
         Some(status)
@@ -236,13 +240,13 @@ impl Request {
         let Some((mut lane, id)) = self.entry() else { return };
         // Another thread may be waiting for it, and may even have taken it by now.
         if Self::name(&lane, id) == Some(self.0) {
-            match lane.requests.0[id].work {
+            match lane.requests.0[id].state {
                 // Without memory it is left to complete as if it had not been cancelled.
-                Work::Send(_) => _ = lane.cancel_send(id),
-                Work::Receive(_) => lane.cancel_receive(id),
-                Work::Done(_) => {}
+                RequestState::Send(_) => _ = lane.cancel_send(id),
+                RequestState::Receive(_) => lane.cancel_receive(id),
+                RequestState::Done(_) => {}
             }
-            engine().alarm(engine().me()).ring();
+            engine().wakeup(engine().me()).wake();
         }
     }
 
@@ -258,7 +262,7 @@ impl Request {
     /// No other `Request` with this number exists.
     #[inline(always)]
     pub unsafe fn from_raw(raw: u32) -> Option<Self> {
-        if raw != Self::SPENT {
+        if raw != Self::INACTIVE {
             Self::locate(raw).filter(|(lane, id)| !lane.requests.0[*id].abandoned)?;
         }
         Some(Self(raw))
@@ -269,7 +273,7 @@ impl Request {
         let Some((mut lane, id)) = self.entry() else { return };
         let entry = &mut lane.requests.0[id];
         entry.abandoned = true;
-        if matches!(entry.work, Work::Done(_)) {
+        if matches!(entry.state, RequestState::Done(_)) {
             lane.requests.0.remove(id);
         }
     }
@@ -278,7 +282,7 @@ impl Request {
 impl Drop for Request {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.is_spent() {
+        if !self.is_inactive() {
             self.abandon();
         }
     }

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::engine;
 use super::lane::Lane;
-use super::outlet::Outlet;
-use super::send::Port;
+use super::send::Endpoint;
 use crate::base::Peer;
+use crate::runtime::engine;
+use crate::transport::shm::tx::ShmTx;
 
 /// What has not been used for so long is idle. Taking it again costs a few milliseconds at most.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -14,7 +14,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 const TURNS_A_PERIOD: usize = 8;
 
 fn period() -> Duration {
-    PERIOD * (engine().job().locality.turns() / TURNS_A_PERIOD).max(1) as u32
+    PERIOD * (engine().job().locality.ranks_per_cpu() / TURNS_A_PERIOD).max(1) as u32
 }
 
 #[derive(Default)]
@@ -36,14 +36,14 @@ impl Trimming {
 }
 
 impl Lane {
-    fn outlets(&mut self) -> impl Iterator<Item = &mut Outlet> {
-        self.ports.iter_mut().flatten().filter_map(|port| port.outlet())
+    fn outlets(&mut self) -> impl Iterator<Item = &mut ShmTx> {
+        self.endpoints.iter_mut().flatten().filter_map(|port| port.outlet())
     }
 
     #[inline(never)]
-    pub(super) fn trim(&mut self) {
+    pub fn trim(&mut self) {
         self.trimming.enlarged.retain(|to| {
-            self.ports[to.index()].as_deref_mut().and_then(Port::outlet).is_some_and(|outlet| {
+            self.endpoints[to.index()].as_deref_mut().and_then(Endpoint::outlet).is_some_and(|outlet| {
                 outlet.shrink();
                 outlet.is_enlarged()
             })
@@ -52,19 +52,19 @@ impl Lane {
         let is_due = now >= *self.trimming.due.get_or_insert_with(|| now + period());
         if is_due {
             self.trimming.due = Some(now + period());
-            self.outlets().for_each(Outlet::age);
+            self.outlets().for_each(ShmTx::age);
         }
         // The first of many channels have taken rings that are now more than their part.
         let active = engine().budget.active();
         if is_due || active > self.trimming.active + self.trimming.active / 8 {
             self.trimming.active = active;
-            self.outlets().for_each(Outlet::trim);
+            self.outlets().for_each(ShmTx::trim);
         }
         if !is_due {
             return;
         }
         let memory = &engine().job().memory;
-        self.watch.hands.values().for_each(|hand| hand.till().trim(memory));
+        self.watch.pairs.values().for_each(|hand| hand.traded().trim(memory));
         self.pool.iter_mut().for_each(|pool| pool.trim(memory));
         self.trim_parcels();
     }

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::jobs::Site;
 use super::print;
 use super::rank::{CASES, Case, TIME};
+use super::runner::JobRunner;
 use crate::launch::{Embedded, Failure, JobOptions};
 
 /// The arguments of `rmpirun bench`.
@@ -51,7 +51,7 @@ fn after_help() -> String {
 impl Bench {
     /// Prints the table once all cases have run.
     pub fn run(&self, embedded: &Embedded) -> Result<(), Failure> {
-        let mut site = Site::new(&self.options.0, embedded)?;
+        let mut site = JobRunner::new(&self.options.0, embedded)?;
         if site.ranks < 2 {
             return Err(Failure::usage("a job of one rank has nothing to time; give -n 2 or more"));
         }
@@ -65,7 +65,7 @@ impl Bench {
         let bar = ProgressBar::new(cases.len() as u64).with_style(style);
         bar.set_message(cases[0].name);
         let mut times = Vec::new();
-        let ended = site.gather(&args, |seconds: f64| {
+        let ended = site.run_with_reports(&args, |seconds: f64| {
             times.push(seconds);
             bar.set_message(cases.get(times.len()).map_or("", |next| next.name));
             bar.inc(1);
@@ -83,7 +83,7 @@ impl Bench {
     }
 }
 
-fn json(out: &mut dyn Write, site: &Site<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
+fn json(out: &mut dyn Write, site: &JobRunner<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
     let row =
         |(case, seconds): &(&Case, f64)| json!({"name": case.name, "bytes": case.bytes, "seconds": seconds});
     writeln!(
@@ -93,7 +93,7 @@ fn json(out: &mut dyn Write, site: &Site<'_>, rows: &[(&Case, f64)]) -> io::Resu
     )
 }
 
-fn table(out: &mut dyn Write, site: &Site<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
+fn table(out: &mut dyn Write, site: &JobRunner<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
     writeln!(out, "With {site}:")?;
     writeln!(out, "{:14} {:>12} {:>10}", "case", "time µs", "MB/s")?;
     for (case, seconds) in rows {

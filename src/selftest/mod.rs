@@ -1,8 +1,8 @@
 //! Subcommands that describe, check and measure this machine, or several.
 
 mod bench;
-mod jobs;
 mod rank;
+mod runner;
 mod smoke;
 mod topo;
 mod tune;
@@ -10,7 +10,7 @@ mod tune;
 use std::io::{self, BufWriter, Write};
 
 pub use bench::Bench;
-pub use jobs::{AS_RANK, as_rank};
+pub use runner::{AS_RANK, as_rank};
 pub use smoke::SmokeTest;
 pub use topo::Topo;
 pub use tune::Tune;

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::jobs::Site;
 use super::rank::{CHECK, SUBSYSTEMS, Subsystem};
+use super::runner::JobRunner;
 use crate::launch::{Embedded, Failure, JobOptions};
 
 /// The arguments of `rmpirun smoke-test`.
@@ -22,7 +22,7 @@ pub struct SmokeTest {
 impl SmokeTest {
     /// Prints a line for each subsystem, and fails if any did.
     pub fn run(&self, embedded: &Embedded) -> Result<(), Failure> {
-        let site = Site::new(&self.options.0, embedded)?;
+        let site = JobRunner::new(&self.options.0, embedded)?;
         let style = ProgressStyle::with_template("{msg:14} {bar:30} {pos}/{len}").expect("a valid template");
         let bar = ProgressBar::new(SUBSYSTEMS.len() as u64).with_style(style);
         // The exit status still tells the result to a caller that has stopped reading.

@@ -82,7 +82,7 @@ fn json(out: &mut dyn Write, locality: &Locality, hierarchy: &Hierarchy) -> io::
 fn picture(out: &mut dyn Write, locality: &Locality, hierarchy: &Hierarchy) -> io::Result<()> {
     let machine = locality.machine();
     writeln!(out, "{}", if machine.is_synthetic() { "Machine (pretended)" } else { "Machine" })?;
-    let mut tree = Tree::new(locality);
+    let mut tree = MachineDrawing::new(locality);
     tree.draw(0, "", "");
     let width = |column: usize| tree.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths = (width(0), width(1));
@@ -101,17 +101,17 @@ fn picture(out: &mut dyn Write, locality: &Locality, hierarchy: &Hierarchy) -> i
 }
 
 /// Draws the machine depth first. Nested objects with the same CPUs share a row.
-struct Tree<'a> {
+struct MachineDrawing<'a> {
     locality: &'a Locality,
     /// From the node down: each level, its objects, and how many of them have been passed.
     layers: Vec<(Level, Vec<CpuSet>, usize)>,
     /// The ranks by the deepest object that includes their binding.
-    residents: HashMap<(Level, usize), Vec<Peer>>,
+    ranks_by_object: HashMap<(Level, usize), Vec<Peer>>,
     /// Names, CPUs and ranks.
     rows: Vec<[String; 3]>,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> MachineDrawing<'a> {
     fn new(locality: &'a Locality) -> Self {
         let machine = locality.machine();
         let mut residents = HashMap::<_, Vec<_>>::new();
@@ -125,7 +125,7 @@ impl<'a> Tree<'a> {
         }
         let layers = machine.levels().rev().filter(|&level| level != Level::Pu);
         let layers = layers.map(|level| (level, machine.cpus_of(level), 0)).collect();
-        Self { locality, layers, residents, rows: Vec::new() }
+        Self { locality, layers, ranks_by_object: residents, rows: Vec::new() }
     }
 
     /// The CPUs of the next object at a depth.
@@ -140,7 +140,7 @@ impl<'a> Tree<'a> {
         while self.next(depth) == Some(&cpus) {
             let (level, _, passed) = &mut self.layers[depth];
             names.push(if *level == Level::Node { level.to_string() } else { format!("{level} {passed}") });
-            peers.extend(self.residents.remove(&(*level, *passed)).unwrap_or_default());
+            peers.extend(self.ranks_by_object.remove(&(*level, *passed)).unwrap_or_default());
             *passed += 1;
             depth += 1;
         }

@@ -13,12 +13,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, fcntl};
 
-use super::Memory;
+use super::MemoryFile;
 use super::pages::is_open;
 
 #[derive(Clone, Copy)]
 pub struct Forks<'a> {
-    pub memory: &'a Memory,
+    pub memory: &'a MemoryFile,
     pub count: &'a AtomicU64,
 }
 

@@ -18,19 +18,19 @@ use super::pages::{Pages, Scan, Snapshot, set_accessible};
 /// Shorter holes are not worth a mapping each.
 const LONG_HOLE: usize = 1 << 20;
 
-static REGIONS: Mutex<Regions> =
-    Mutex::new(Regions { by_address: BTreeMap::new(), by_offset: BTreeSet::new() });
+static REGIONS: Mutex<ForkRegions> =
+    Mutex::new(ForkRegions { by_address: BTreeMap::new(), by_offset: BTreeSet::new() });
 static HAS_JOINED: AtomicBool = AtomicBool::new(false);
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
 /// The memory that is treated so.
-pub struct Regions {
-    by_address: BTreeMap<usize, Region>,
+pub struct ForkRegions {
+    by_address: BTreeMap<usize, ForkRegion>,
     /// The offset and address of each.
     by_offset: BTreeSet<(u64, usize)>,
 }
 
-struct Region {
+struct ForkRegion {
     pages: Pages,
     /// Whether no child can run without it.
     is_vital: bool,
@@ -42,11 +42,11 @@ struct Region {
 }
 
 /// No thread forks while this is held.
-pub fn regions() -> MutexGuard<'static, Regions> {
+pub fn regions() -> MutexGuard<'static, ForkRegions> {
     REGIONS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Regions {
+impl ForkRegions {
     /// Adds pages, in the place of any that start at the same address.
     ///
     /// # Safety
@@ -66,7 +66,7 @@ impl Regions {
     fn add(&mut self, pages: Pages, is_vital: bool) {
         self.remove(pages.start);
         let (copy, snapshot) = Default::default();
-        self.by_address.insert(pages.start, Region { pages, is_vital, is_shared: true, copy, snapshot });
+        self.by_address.insert(pages.start, ForkRegion { pages, is_vital, is_shared: true, copy, snapshot });
         self.by_offset.insert((pages.offset, pages.start));
     }
 
@@ -90,12 +90,12 @@ impl Regions {
     }
 
     /// In the order of the file.
-    fn shared(&self) -> impl Iterator<Item = &Region> {
+    fn shared(&self) -> impl Iterator<Item = &ForkRegion> {
         self.by_offset.iter().map(|(_, start)| &self.by_address[start]).filter(|region| region.is_shared)
     }
 
     /// The first region and the addresses of each run of adjacent shared ones. The vital ones come first.
-    fn runs(&self) -> impl Iterator<Item = (&Region, Range<usize>)> {
+    fn runs(&self) -> impl Iterator<Item = (&ForkRegion, Range<usize>)> {
         [true, false].into_iter().flat_map(move |is_vital| {
             let all = self.by_address.values();
             let mut alike =
@@ -140,7 +140,7 @@ extern "C" fn register() {
 
 thread_local! {
     /// The regions, during a fork that this thread makes.
-    static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Regions>>>> = const { Cell::new(None) };
+    static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, ForkRegions>>>> = const { Cell::new(None) };
     static LACKS_ROOM: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -168,7 +168,7 @@ extern "C" fn before() {
 }
 
 /// Gives each run to `settle`, with its copy if that is complete, and gives the regions to let go of.
-fn after(mut settle: impl FnMut(Range<usize>, Option<Snapshot>)) -> Option<MutexGuard<'static, Regions>> {
+fn after(mut settle: impl FnMut(Range<usize>, Option<Snapshot>)) -> Option<MutexGuard<'static, ForkRegions>> {
     let regions = ManuallyDrop::into_inner(HELD.take()?);
     for (first, run) in regions.runs() {
         let missing =

@@ -1,14 +1,14 @@
-//! Waiting for a [`Latch`], and holding it.
+//! Waiting for a [`SpinLock`], and holding it.
 
-use super::{Latch, SPINS};
+use super::{SPINS, SpinLock};
 
 /// A latch, until this is dropped. Its holder takes no other, and waits for nobody.
-pub struct Held<'a>(&'a Latch);
+pub struct SpinGuard<'a>(&'a SpinLock);
 
-impl<'a> Held<'a> {
+impl<'a> SpinGuard<'a> {
     #[inline(always)]
-    pub fn new(latch: &'a Latch) -> Self {
-        if !latch.try_close() {
+    pub fn new(latch: &'a SpinLock) -> Self {
+        if !latch.try_acquire() {
             contend(latch);
         }
         Self(latch)
@@ -17,9 +17,9 @@ impl<'a> Held<'a> {
 
 #[cold]
 #[inline(never)]
-fn contend(latch: &Latch) {
+fn contend(latch: &SpinLock) {
     let mut spins = 0;
-    while !(latch.seems_open() && latch.try_close()) {
+    while !(latch.seems_free() && latch.try_acquire()) {
         if spins < SPINS {
             spins += 1;
             std::hint::spin_loop();
@@ -30,9 +30,9 @@ fn contend(latch: &Latch) {
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for SpinGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.open();
+        self.0.release();
     }
 }

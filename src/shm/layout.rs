@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// The distance between what different ranks write: two cache lines, since processors fetch them in pairs.
-pub const APART: usize = 128;
+pub const LINE_PAIR: usize = 128;
 
 /// A type that may live in shared memory.
 ///
@@ -28,7 +28,7 @@ unsafe impl<T: Shared> Shared for Padded<T> {}
 #[repr(C, align(128))]
 pub struct Padded<T>(pub T);
 
-const _: () = assert!(align_of::<Padded<u8>>() == APART && size_of::<Padded<u8>>() == APART);
+const _: () = assert!(align_of::<Padded<u8>>() == LINE_PAIR && size_of::<Padded<u8>>() == LINE_PAIR);
 
 impl<T> Deref for Padded<T> {
     type Target = T;
@@ -41,7 +41,7 @@ impl<T> Deref for Padded<T> {
 
 /// Raw data. Whatever protocol uses it says who may read and write it when.
 #[repr(C, align(128))]
-pub struct Bytes(UnsafeCell<[MaybeUninit<u8>; APART]>);
+pub struct Bytes(UnsafeCell<[MaybeUninit<u8>; LINE_PAIR]>);
 
 // SAFETY: all in an `UnsafeCell`.
 unsafe impl Shared for Bytes {}
@@ -93,7 +93,7 @@ pub struct LayoutBuilder {
 impl LayoutBuilder {
     /// Adds an array of `len` values.
     pub fn array<T: Shared>(&mut self, len: usize) -> Field<T> {
-        let offset = self.size.next_multiple_of(align_of::<T>().max(APART));
+        let offset = self.size.next_multiple_of(align_of::<T>().max(LINE_PAIR));
         // `Segment::get` trusts that the end of a field does not wrap.
         let end = len.checked_mul(size_of::<T>()).and_then(|bytes| bytes.checked_add(offset));
         self.size = end.filter(|&end| end <= isize::MAX as usize).expect("a layout fits the address space");

@@ -1,34 +1,37 @@
 //! Shared memory: segments, their layouts, and the lock-free structures that live in them.
 //!
 //! Shared structures hold offsets, never pointers, and what different ranks write lies
-//! [`APART`] bytes apart.
+//! [`LINE_PAIR`] bytes apart.
 
-mod alarm;
-mod baton;
-mod bell;
+mod allocator;
+mod backoff;
 pub mod children;
+mod doorbell;
 pub mod fork;
+pub mod heap;
 mod held;
-mod idle;
-pub mod kernel;
-mod latch;
+pub mod kernel_copy;
 mod layout;
 pub mod pages;
 pub mod pause;
-mod ranges;
+mod reply_slot;
 mod restart;
 mod ring;
 mod segment;
+mod spin_lock;
 pub mod sync;
+mod wakeup;
 
-pub use alarm::Alarm;
-pub use baton::{Baton, Side};
-pub use bell::{Bell, Tag};
-pub use held::Held;
-pub use idle::{Idle, SPINS};
-pub use latch::Latch;
-pub use layout::{APART, Bytes, Field, LayoutBuilder, Padded, Shared};
-pub use ranges::{Allocator, Locked, Ranges};
+pub use heap::{alloc_mem, free_mem};
+
+pub use allocator::{Allocator, FreeList, LockedAllocator};
+pub use backoff::{Backoff, SPINS};
+pub use doorbell::{Doorbell, DoorbellEntry};
+pub use held::SpinGuard;
+pub use layout::{Bytes, Field, LINE_PAIR, LayoutBuilder, Padded, Shared};
+pub use reply_slot::{PairSide, ReplySlot};
 pub use ring::{Consumer, Producer, Ring, Slot};
-pub use segment::{Extent, Memory, Segment, file_alignment, page_size, size_limit};
-pub use sync::GRACE;
+pub use segment::{FileExtent, MemoryFile, Segment, file_alignment, page_size, size_limit};
+pub use spin_lock::SpinLock;
+pub use sync::STORE_DELAY;
+pub use wakeup::Wakeup;

@@ -46,7 +46,7 @@ static PREVIOUS: AtomicUsize = AtomicUsize::new(0);
 pub fn with_others_paused<T>(work: impl FnOnce() -> T) -> io::Result<T> {
     static PAUSING: Mutex<()> = Mutex::new(());
     let _pausing = PAUSING.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut others = Others { asked: Ids::new(), paused: Ids::new(), previous: None };
+    let mut others = OtherThreads { asked: Ids::new(), paused: Ids::new(), previous: None };
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let outcome = others.pause().and_then(|()| {
         let before = others.settle()?;
@@ -67,23 +67,23 @@ impl Ids {
         Self(vec![0; MOST_IDS / 8])
     }
 
-    fn contains(&self, thread: &Thread) -> bool {
+    fn contains(&self, thread: &ThreadStatus) -> bool {
         self.0[thread.entry / 8] & 1 << (thread.entry % 8) != 0
     }
 
-    fn insert(&mut self, thread: &Thread) {
+    fn insert(&mut self, thread: &ThreadStatus) {
         self.0[thread.entry / 8] |= 1 << (thread.entry % 8);
     }
 }
 
-struct Others {
+struct OtherThreads {
     asked: Ids,
     paused: Ids,
     /// The signal's action, once it has been replaced.
-    previous: Option<Action>,
+    previous: Option<SigAction>,
 }
 
-impl Others {
+impl OtherThreads {
     /// Asks each thread in turn, until two listings have no new one. One alone can miss a thread if another ends.
     fn pause(&mut self) -> nix::Result<()> {
         let mut in_vain = 0;
@@ -138,7 +138,7 @@ impl Others {
 }
 
 /// What `/proc` says of a thread that has not ended.
-struct Thread {
+struct ThreadStatus {
     /// Its id there, and here. They differ if `/proc` is that of an outer PID namespace.
     entry: usize,
     id: u32,
@@ -150,7 +150,7 @@ struct Thread {
     switches: u64,
 }
 
-impl Thread {
+impl ThreadStatus {
     fn find(entry: usize) -> Option<Self> {
         let mut room = [0; 8192];
         let text = read(entry, "status", &mut room)?;
@@ -208,11 +208,11 @@ impl Thread {
     }
 }
 
-fn for_each_other(mut visit: impl FnMut(Thread)) -> nix::Result<()> {
+fn for_each_other(mut visit: impl FnMut(ThreadStatus)) -> nix::Result<()> {
     /// Where a directory's entry has its length and its name.
     const LENGTH: usize = 16;
     const NAME: usize = 19;
-    let (folder, me, mut room) = (Descriptor::open(c"/proc/self/task")?, own_id(), [0; 2048]);
+    let (folder, me, mut room) = (RawFile::open(c"/proc/self/task")?, own_id(), [0; 2048]);
     loop {
         let mut entries = folder.fill(libc::SYS_getdents64, &mut room)?;
         if entries.is_empty() {
@@ -222,7 +222,7 @@ fn for_each_other(mut visit: impl FnMut(Thread)) -> nix::Result<()> {
             let entry;
             (entry, entries) = entries.split_at(u16::from_ne_bytes([low, high]).into());
             let name = CStr::from_bytes_until_nul(&entry[NAME..]).unwrap_or_default();
-            let thread = number(name.to_bytes()).and_then(Thread::find);
+            let thread = number(name.to_bytes()).and_then(ThreadStatus::find);
             thread.filter(|thread| thread.id != me).map(&mut visit);
         }
     }
@@ -232,7 +232,7 @@ fn for_each_other(mut visit: impl FnMut(Thread)) -> nix::Result<()> {
 fn read<'a>(entry: usize, name: &str, room: &'a mut [u8]) -> Option<&'a [u8]> {
     let mut path = [0; 64];
     write!(&mut path[..], "/proc/self/task/{entry}/{name}").ok()?;
-    Descriptor::open(CStr::from_bytes_until_nul(&path).ok()?).ok()?.fill(libc::SYS_read, room).ok()
+    RawFile::open(CStr::from_bytes_until_nul(&path).ok()?).ok()?.fill(libc::SYS_read, room).ok()
 }
 
 fn number(word: &[u8]) -> Option<usize> {
@@ -240,9 +240,9 @@ fn number(word: &[u8]) -> Option<usize> {
     word.strip_prefix("0x").map_or_else(|| word.parse(), |digits| usize::from_str_radix(digits, 16)).ok()
 }
 
-struct Descriptor(libc::c_long);
+struct RawFile(libc::c_long);
 
-impl Descriptor {
+impl RawFile {
     fn open(path: &CStr) -> nix::Result<Self> {
         // SAFETY: the call only reads the path.
         Errno::result(unsafe { syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_CLOEXEC) })
@@ -258,7 +258,7 @@ impl Descriptor {
     }
 }
 
-impl Drop for Descriptor {
+impl Drop for RawFile {
     fn drop(&mut self) {
         // SAFETY: the descriptor is this value's own.
         unsafe { syscall(libc::SYS_close, self.0) };
@@ -276,7 +276,7 @@ fn nap(time: Duration) {
 /// The kernel's `sigaction`. glibc's refuses the signal.
 #[derive(Default)]
 #[repr(C)]
-struct Action {
+struct SigAction {
     handler: usize,
     flags: usize,
     restorer: usize,
@@ -284,8 +284,8 @@ struct Action {
 }
 
 /// Sets the signal's action if one is given, and returns the one before.
-fn exchange(new: Option<&Action>) -> Action {
-    let mut old = Action::default();
+fn exchange(new: Option<&SigAction>) -> SigAction {
+    let mut old = SigAction::default();
     // SAFETY: the only actions that are ever given are that of `install`, and the one that it has replaced.
     unsafe {
         syscall(libc::SYS_rt_sigaction, SIGNAL, new.map_or(null(), std::ptr::from_ref), &raw mut old, 8_usize)
@@ -293,16 +293,16 @@ fn exchange(new: Option<&Action>) -> Action {
     old
 }
 
-type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+type SignalHandler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
-fn install() -> Action {
-    let (handler, previous) = (on_signal as Handler as usize, exchange(None));
+fn install() -> SigAction {
+    let (handler, previous) = (on_signal as SignalHandler as usize, exchange(None));
     if previous.handler != handler {
         PREVIOUS.store(previous.handler, Release);
     }
     let flags = (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as usize;
     #[allow(unused_mut, reason = "only x86-64 needs more")]
-    let mut action = Action { handler, flags, restorer: 0, mask: u64::MAX };
+    let mut action = SigAction { handler, flags, restorer: 0, mask: u64::MAX };
     #[cfg(target_arch = "x86_64")]
     {
         const SA_RESTORER: usize = 0x0400_0000;
@@ -327,7 +327,7 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mu
         if (*info).si_code != libc::SI_QUEUE {
             let previous = PREVIOUS.load(Acquire);
             if previous > libc::SIG_IGN {
-                std::mem::transmute::<usize, Handler>(previous)(signal, info, context);
+                std::mem::transmute::<usize, SignalHandler>(previous)(signal, info, context);
             }
             return;
         }

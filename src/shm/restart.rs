@@ -6,7 +6,7 @@ use std::ptr::{null, with_exposed_provenance};
 
 use libc::{c_long, iovec, msghdr, syscall, ucontext_t};
 
-use super::kernel::range;
+use super::kernel_copy::range;
 
 /// Does so unless another signal is about to cut the call short too.
 ///

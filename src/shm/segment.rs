@@ -57,14 +57,14 @@ pub fn size_limit() -> u64 {
 /// A range of a job's memory, in whole pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
-pub struct Extent {
+pub struct FileExtent {
     /// Bytes from the start of the memory.
     pub offset: u64,
     /// Its length in bytes.
     pub len: usize,
 }
 
-impl Extent {
+impl FileExtent {
     /// The pages that hold `bytes` bytes from `offset` on.
     pub fn new(offset: u64, bytes: usize) -> Self {
         Self { offset, len: bytes.next_multiple_of(page_size()) }
@@ -77,13 +77,13 @@ impl Extent {
 }
 
 /// A job's memory. It only grows, and the kernel frees it with the last process that holds it.
-pub struct Memory {
+pub struct MemoryFile {
     file: OwnedFd,
     /// By range and alignment.
-    spans: Mutex<FxHashMap<(Extent, usize), Weak<Segment>>>,
+    spans: Mutex<FxHashMap<(FileExtent, usize), Weak<Segment>>>,
 }
 
-impl Memory {
+impl MemoryFile {
     /// Makes a new one, of zeroes.
     pub fn create() -> Result<Self> {
         let create = || {
@@ -98,7 +98,7 @@ impl Memory {
     }
 
     /// Makes the memory reach at least to the end of `extent`, and says how far it is known to.
-    pub fn grow(&self, extent: Extent) -> Result<u64> {
+    pub fn grow(&self, extent: FileExtent) -> Result<u64> {
         let end = extent.end();
         let length = fstat(&self.file).map_or(0, |facts| facts.st_size as u64);
         if end <= length {
@@ -121,13 +121,13 @@ impl Memory {
     }
 
     /// Maps a range that the memory has grown to hold.
-    pub fn map(&self, extent: Extent) -> Result<Segment> {
+    pub fn map(&self, extent: FileExtent) -> Result<Segment> {
         self.map_aligned(extent, 0, 1)
     }
 
     /// Like [`Self::map`], so that the byte at `at` lies at a multiple of `alignment`, a power of two. Below
     /// the size of a page that is up to `at` alone.
-    pub fn map_aligned(&self, extent: Extent, at: usize, alignment: usize) -> Result<Segment> {
+    pub fn map_aligned(&self, extent: FileExtent, at: usize, alignment: usize) -> Result<Segment> {
         let alignment = alignment.max(page_size());
         let is_aligned =
             alignment == page_size() || (extent.offset + at as u64).is_multiple_of(alignment as u64);
@@ -138,15 +138,15 @@ impl Memory {
             && let Ok(span) = self.span(extent, alignment)
         {
             let start = span.start.wrapping_add((extent.offset - span.extent.offset) as usize);
-            return Ok(Segment { start, pages: Pages::Lent { _span: span }, extent });
+            return Ok(Segment { start, pages: Backing::Lent { _span: span }, extent });
         }
         self.map_alone(extent, at, alignment)
     }
 
     #[cold]
-    fn span(&self, inner: Extent, alignment: usize) -> Result<Arc<Segment>> {
+    fn span(&self, inner: FileExtent, alignment: usize) -> Result<Arc<Segment>> {
         let offset = inner.offset - inner.offset % SPAN as u64;
-        let extent = Extent { offset, len: ((inner.end() - offset) as usize).next_multiple_of(SPAN) };
+        let extent = FileExtent { offset, len: ((inner.end() - offset) as usize).next_multiple_of(SPAN) };
         let mut spans = self.spans.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(span) = spans.get(&(extent, alignment)).and_then(Weak::upgrade) {
             return Ok(span);
@@ -158,7 +158,7 @@ impl Memory {
         Ok(span)
     }
 
-    fn map_alone(&self, extent: Extent, at: usize, alignment: usize) -> Result<Segment> {
+    fn map_alone(&self, extent: FileExtent, at: usize, alignment: usize) -> Result<Segment> {
         let refused = |cause| error!(NoMem, "cannot map {} bytes of shared memory: {cause}", extent.len);
         if alignment == page_size() {
             let map = MmapOptions::new()
@@ -166,7 +166,7 @@ impl Memory {
                 .len(extent.len)
                 .map_raw(&self.file)
                 .map_err(refused)?;
-            return Ok(Segment { start: map.as_mut_ptr(), pages: Pages::own(map), extent });
+            return Ok(Segment { start: map.as_mut_ptr(), pages: Backing::own(map), extent });
         }
         let room = MmapOptions::new().len(extent.len.saturating_add(alignment)).no_reserve_swap().map_anon();
         let room = MmapRaw::from(room.map_err(refused)?);
@@ -179,7 +179,7 @@ impl Memory {
         if mapped == libc::MAP_FAILED {
             return Err(refused(std::io::Error::last_os_error()));
         }
-        Ok(Segment { start, pages: Pages::own(room), extent })
+        Ok(Segment { start, pages: Backing::own(room), extent })
     }
 
     /// Writes to a range without mapping it, and says whether that worked.
@@ -188,13 +188,13 @@ impl Memory {
     }
 
     /// Copies a range without mapping it. It need not be whole pages.
-    pub fn read(&self, extent: Extent) -> Option<Vec<u8>> {
+    pub fn read(&self, extent: FileExtent) -> Option<Vec<u8>> {
         let mut bytes = vec![0; extent.len];
         (pread(&self.file, &mut bytes, extent.offset as i64) == Ok(extent.len)).then_some(bytes)
     }
 
     /// Gives the pages of a range that nobody uses any more back to the system, and says whether it now holds zeroes.
-    pub fn punch(&self, extent: Extent) -> bool {
+    pub fn punch(&self, extent: FileExtent) -> bool {
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         let mut attempts =
             std::iter::repeat_with(|| fallocate(&self.file, punch, extent.offset as i64, extent.len as i64));
@@ -202,31 +202,31 @@ impl Memory {
     }
 }
 
-impl From<OwnedFd> for Memory {
+impl From<OwnedFd> for MemoryFile {
     fn from(file: OwnedFd) -> Self {
         Self { file, spans: Mutex::default() }
     }
 }
 
-impl AsFd for Memory {
+impl AsFd for MemoryFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
 }
 
-enum Pages {
+enum Backing {
     Own { _map: MmapRaw },
     Lent { _span: Arc<Segment> },
 }
 
-impl Pages {
+impl Backing {
     fn own(map: MmapRaw) -> Self {
         MAPPINGS.fetch_add(1, Relaxed);
         Self::Own { _map: map }
     }
 }
 
-impl Drop for Pages {
+impl Drop for Backing {
     fn drop(&mut self) {
         if let Self::Own { .. } = self {
             MAPPINGS.fetch_sub(1, Relaxed);
@@ -238,8 +238,8 @@ impl Drop for Pages {
 pub struct Segment {
     start: *mut u8,
     /// Holds the pages from `start` on.
-    pages: Pages,
-    extent: Extent,
+    pages: Backing,
+    extent: FileExtent,
 }
 
 // SAFETY: `start` points into the mapping, which any thread may use and drop.
@@ -255,14 +255,14 @@ impl Segment {
     }
 
     /// Where it lies in the job's memory.
-    pub fn extent(&self) -> Extent {
+    pub fn extent(&self) -> FileExtent {
         self.extent
     }
 
     /// Says whether a core dump is to hold it. A dump allocates every page that it holds, also an untouched one.
     /// One in a span is never dumped, since the advice would split that mapping.
     pub fn set_dumped(&self, dumped: bool) {
-        let Pages::Own { .. } = self.pages else { return };
+        let Backing::Own { .. } = self.pages else { return };
         let advice = if dumped { libc::MADV_DODUMP } else { libc::MADV_DONTDUMP };
         // SAFETY: it changes only what a core dump holds.
         unsafe { libc::madvise(self.start.cast(), self.extent.len, advice) };

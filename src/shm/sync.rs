@@ -27,7 +27,7 @@ impl<T> UnsafeCell<T> {
 /// Stands between publishing something and asking whether its reader still looks.
 ///
 /// A full fence here would stall every send until its cache line had crossed. Instead a reader that
-/// stops looking says so, and looks once more after [`GRACE`], when such a store has long arrived.
+/// stops looking says so, and looks once more after [`STORE_DELAY`], when such a store has long arrived.
 /// Only speed rests on that time: no sleep is endless, and unwatched rings are looked at in turn.
 #[inline(always)]
 pub fn light_fence() {
@@ -50,7 +50,7 @@ fn membarrier(command: libc::c_int) -> bool {
 }
 
 /// Far longer than a store stays in its core.
-pub const GRACE: Duration = Duration::from_micros(250);
+pub const STORE_DELAY: Duration = Duration::from_micros(250);
 
 /// Sleeps while `word` holds `expected`, for at most `limit`. It may return early.
 pub fn futex_wait(word: &AtomicU32, expected: u32, limit: Duration) {

@@ -8,25 +8,25 @@
 //! Symmetric addresses and PEs are checked. Every other pointer must be valid for its length, and for a
 //! nonblocking call stay so until the context is quiet. No other access may race with a put or a get.
 
+use super::address::{self, LocalOffset, Location, RemoteOffset};
 use super::chain::{COPIED, LENT};
-use super::space::{self, Remote, Route, Spot};
-use super::watch::touched;
+use super::wait::wake_waiters;
 use super::word::{copy_bytes, copy_words};
-use super::{Atomic, Call, Context, Op, Via, Word, remote, require};
+use super::{Atomic, Call, Context, ContextRef, Word, WordOp, remote, require};
 use crate::base::copy::LINE;
-use crate::p2p::far::Pace;
-use crate::p2p::{issue_deferred, may_be_deferred};
+use crate::runtime::{issue_deferred, may_be_deferred};
+use crate::transport::ofi::Pace;
 
 /// When a put must be done with its source. An update of the same PE must follow one that is signalled.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Done {
+pub enum PutMode {
     OnReturn,
     ByQuiet,
     OnReturnSignalled,
     ByQuietSignalled,
 }
 
-impl Done {
+impl PutMode {
     fn lends(self) -> bool {
         matches!(self, Self::ByQuiet | Self::ByQuietSignalled)
     }
@@ -39,16 +39,18 @@ impl Done {
 
 /// Puts one word.
 #[inline(always)]
-pub unsafe fn put_word<W: Word>(via: impl Via, dest: *mut u8, value: W, pe: i32, call: Call) {
+pub unsafe fn put_word<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
     #[inline(never)]
-    unsafe fn indirectly<W: Word>(via: impl Via, dest: *mut u8, value: W, pe: i32, call: Call) {
+    unsafe fn indirectly<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
         // SAFETY: the caller's promise, and the value is copied at once.
-        unsafe { put_anyhow(via, dest, (&raw const value).cast(), size_of::<W>(), pe, Done::OnReturn, call) }
+        unsafe {
+            put_anyhow(via, dest, (&raw const value).cast(), size_of::<W>(), pe, PutMode::OnReturn, call)
+        }
     }
     // SAFETY: the caller's promise, and the spot is an aligned word.
     unsafe {
-        match via.direct_store(pe, || space::place_of_word::<W>(dest)) {
-            Some(spot) => update_now(spot, Op::Set, value),
+        match via.direct_store(pe, || address::offset_of_word::<W>(dest)) {
+            Some(spot) => update_now(spot, WordOp::Set, value),
             None => indirectly(via, dest, value, pe, call),
         }
     }
@@ -56,27 +58,34 @@ pub unsafe fn put_word<W: Word>(via: impl Via, dest: *mut u8, value: W, pe: i32,
 
 /// Puts `len` bytes.
 #[inline(always)]
-pub unsafe fn put(via: impl Via, dest: *mut u8, source: *const u8, len: usize, pe: i32, call: Call) {
+pub unsafe fn put(via: impl ContextRef, dest: *mut u8, source: *const u8, len: usize, pe: i32, call: Call) {
     // SAFETY: the caller's promise.
-    unsafe { put_bytes(via, dest, source, len, pe, Done::OnReturn, call) }
+    unsafe { put_bytes(via, dest, source, len, pe, PutMode::OnReturn, call) }
 }
 
 /// Starts to put `len` bytes.
 #[inline(always)]
-pub unsafe fn start_put(via: impl Via, dest: *mut u8, source: *const u8, len: usize, pe: i32, call: Call) {
+pub unsafe fn start_put(
+    via: impl ContextRef,
+    dest: *mut u8,
+    source: *const u8,
+    len: usize,
+    pe: i32,
+    call: Call,
+) {
     // SAFETY: the caller's promise.
-    unsafe { put_bytes(via, dest, source, len, pe, Done::ByQuiet, call) }
+    unsafe { put_bytes(via, dest, source, len, pe, PutMode::ByQuiet, call) }
 }
 
 /// Puts `len` bytes in any manner.
 #[inline(always)]
 pub unsafe fn put_bytes(
-    via: impl Via,
+    via: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     len: usize,
     pe: i32,
-    done: Done,
+    done: PutMode,
     call: Call,
 ) {
     #[inline(never)]
@@ -86,7 +95,7 @@ pub unsafe fn put_bytes(
         source: *const u8,
         len: usize,
         pe: i32,
-        done: Done,
+        done: PutMode,
         call: Call,
     ) {
         // SAFETY: the caller's promise.
@@ -97,7 +106,7 @@ pub unsafe fn put_bytes(
     }
     // SAFETY: the caller's promise, and the spot has room.
     unsafe {
-        match via.direct_store(pe, || space::place(dest, len)).filter(|_| !source.is_null()) {
+        match via.direct_store(pe, || address::place(dest, len)).filter(|_| !source.is_null()) {
             Some(spot) => put_now(spot, source, len),
             None => indirectly(via.context(), dest, source, len, pe, done, call),
         }
@@ -106,12 +115,12 @@ pub unsafe fn put_bytes(
 
 #[inline(always)]
 unsafe fn put_anyhow(
-    via: impl Via,
+    via: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     len: usize,
     pe: i32,
-    done: Done,
+    done: PutMode,
     call: Call,
 ) {
     let route = via.locate(dest, len, 1, pe, call);
@@ -119,8 +128,8 @@ unsafe fn put_anyhow(
     // SAFETY: the caller's promise, and the place has room.
     unsafe {
         let spot = match route {
-            Route::Near(spot) => spot,
-            Route::Far(to) => return remote::put(via.context(), to, source, len, done.pace()),
+            Location::Local(spot) => spot,
+            Location::Remote(to) => return remote::put(via.context(), to, source, len, done.pace()),
         };
         match via.context().session().chain() {
             Some(chain) if len <= COPIED => return chain.put(spot, source, len),
@@ -133,25 +142,25 @@ unsafe fn put_anyhow(
 }
 
 #[inline(always)]
-unsafe fn put_now(spot: Spot, source: *const u8, len: usize) {
+unsafe fn put_now(spot: LocalOffset, source: *const u8, len: usize) {
     let at = spot.address();
     // SAFETY: the caller's promise.
     unsafe {
         // One word may be a flag.
         if len <= size_of::<u64>() { copy_words(at, source, len) } else { copy_bytes(at, source, len) }
     }
-    touched(spot, len);
+    wake_waiters(spot, len);
 }
 
 /// Puts words of 4 or 8 bytes, each atomically. So it may race with any atomic.
-pub fn put_words<W: Word>(via: impl Via, dest: *mut u8, words: &[W], pe: i32, call: Call) {
+pub fn put_words<W: Word>(via: impl ContextRef, dest: *mut u8, words: &[W], pe: i32, call: Call) {
     if words.is_empty() {
         return;
     }
     let (len, size) = (size_of_val(words), size_of::<W>());
     let spot = match via.locate(dest, len, size, pe, call) {
-        Route::Near(spot) => spot,
-        Route::Far(to) => return remote::put_words(via.context(), to, words),
+        Location::Local(spot) => spot,
+        Location::Remote(to) => return remote::put_words(via.context(), to, words),
     };
     let offsets = (0..len).step_by(size).zip(words);
     // SAFETY: the spot is so many aligned words.
@@ -159,25 +168,25 @@ pub fn put_words<W: Word>(via: impl Via, dest: *mut u8, words: &[W], pe: i32, ca
         match via.context().session().chain() {
             Some(chain) if len <= LINE && !chain.is_empty() => {
                 return offsets.for_each(|(at, &word)| {
-                    chain.update(Spot { place: spot.place + at, ..spot }, Op::Set, word)
+                    chain.update(LocalOffset { offset: spot.offset + at, ..spot }, WordOp::Set, word)
                 });
             }
             Some(chain) => chain.issue(),
             None => {}
         }
         let start = spot.address();
-        offsets.for_each(|(at, &word)| W::update(start.add(at), Op::Set, word));
+        offsets.for_each(|(at, &word)| W::update(start.add(at), WordOp::Set, word));
     }
-    touched(spot, len);
+    wake_waiters(spot, len);
 }
 
 /// Gets words, each atomically.
-pub fn get_words<W: Word>(via: impl Via, words: &mut [W], source: *const u8, pe: i32, call: Call) {
+pub fn get_words<W: Word>(via: impl ContextRef, words: &mut [W], source: *const u8, pe: i32, call: Call) {
     issue_deferred();
     if !words.is_empty() {
         let start = match via.locate(source, size_of_val(words), size_of::<W>(), pe, call) {
-            Route::Near(spot) => spot.address(),
-            Route::Far(from) => return remote::get_words(words, from, call),
+            Location::Local(spot) => spot.address(),
+            Location::Remote(from) => return remote::get_words(words, from, call),
         };
         for (index, word) in words.iter_mut().enumerate() {
             // SAFETY: the spot is so many aligned words.
@@ -188,7 +197,7 @@ pub fn get_words<W: Word>(via: impl Via, words: &mut [W], source: *const u8, pe:
 
 /// Gets one word.
 #[inline(always)]
-pub unsafe fn get_word<W: Word>(via: impl Via, source: *const u8, pe: i32, call: Call) -> W {
+pub unsafe fn get_word<W: Word>(via: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
     #[cold]
     #[inline(never)]
     unsafe fn indirectly<W: Word>(via: &'static Context, source: *const u8, pe: i32, call: Call) -> W {
@@ -199,7 +208,7 @@ pub unsafe fn get_word<W: Word>(via: impl Via, source: *const u8, pe: i32, call:
             match readable(via, source, size, pe, call) {
                 Source::At(at) if at.cast::<W>().is_aligned() => at.cast::<W>().read_volatile(),
                 Source::At(at) => at.cast::<W>().read_unaligned(),
-                Source::Far(from) if size >= 4 && from.place.is_multiple_of(size) => {
+                Source::Far(from) if size >= 4 && from.offset.is_multiple_of(size) => {
                     remote::fetch(from, Atomic::Load, call)
                 }
                 Source::Far(from) => {
@@ -212,7 +221,7 @@ pub unsafe fn get_word<W: Word>(via: impl Via, source: *const u8, pe: i32, call:
     }
     // SAFETY: the spot is an aligned word.
     unsafe {
-        match via.direct(pe, || space::place_of_word::<W>(source)).filter(|_| !may_be_deferred()) {
+        match via.direct(pe, || address::offset_of_word::<W>(source)).filter(|_| !may_be_deferred()) {
             Some(spot) => fetch_now(spot, Atomic::Load),
             None => indirectly(via.context(), source, pe, call),
         }
@@ -221,7 +230,7 @@ pub unsafe fn get_word<W: Word>(via: impl Via, source: *const u8, pe: i32, call:
 
 /// Gets `len` bytes.
 #[inline(always)]
-pub unsafe fn get(via: impl Via, dest: *mut u8, source: *const u8, len: usize, pe: i32, call: Call) {
+pub unsafe fn get(via: impl ContextRef, dest: *mut u8, source: *const u8, len: usize, pe: i32, call: Call) {
     issue_deferred();
     if len > 0 {
         require!(call, !dest.is_null(), "dest is a null pointer");
@@ -237,7 +246,14 @@ pub unsafe fn get(via: impl Via, dest: *mut u8, source: *const u8, len: usize, p
 
 /// Starts to get `len` bytes.
 #[inline(always)]
-pub unsafe fn start_get(via: impl Via, dest: *mut u8, source: *const u8, len: usize, pe: i32, call: Call) {
+pub unsafe fn start_get(
+    via: impl ContextRef,
+    dest: *mut u8,
+    source: *const u8,
+    len: usize,
+    pe: i32,
+    call: Call,
+) {
     #[inline(never)]
     unsafe fn indirectly(
         via: &'static Context,
@@ -249,16 +265,16 @@ pub unsafe fn start_get(via: impl Via, dest: *mut u8, source: *const u8, len: us
     ) {
         // SAFETY: the caller's promise, and the place has room.
         unsafe {
-            if !dest.is_null() && space::place(source, len).is_some() {
+            if !dest.is_null() && address::place(source, len).is_some() {
                 match via.locate(source, len, 1, pe, call) {
-                    Route::Near(spot)
+                    Location::Local(spot)
                         if len <= LENT
                             && let Some(chain) = via.session().chain() =>
                     {
                         return chain.get(spot, dest, len);
                     }
-                    Route::Near(_) => {}
-                    Route::Far(from) => return remote::start_get(via, dest, from, len),
+                    Location::Local(_) => {}
+                    Location::Remote(from) => return remote::start_get(via, dest, from, len),
                 }
             }
             get(via, dest, source, len, pe, call);
@@ -269,7 +285,7 @@ pub unsafe fn start_get(via: impl Via, dest: *mut u8, source: *const u8, len: us
     }
     // SAFETY: the caller's promise, and the spot has room.
     unsafe {
-        match via.direct(pe, || space::place(source, len)).filter(|_| !dest.is_null()) {
+        match via.direct(pe, || address::place(source, len)).filter(|_| !dest.is_null()) {
             Some(spot) => copy_bytes(dest, spot.address(), len),
             None => indirectly(via.context(), dest, source, len, pe, call),
         }
@@ -278,33 +294,33 @@ pub unsafe fn start_get(via: impl Via, dest: *mut u8, source: *const u8, len: us
 
 pub(super) enum Source {
     At(*const u8),
-    Far(Remote),
+    Far(RemoteOffset),
 }
 
 /// Where to read a PE's `len` bytes, which is not zero.
 #[inline(always)]
-pub(super) fn readable(via: impl Via, source: *const u8, len: usize, pe: i32, call: Call) -> Source {
+pub(super) fn readable(via: impl ContextRef, source: *const u8, len: usize, pe: i32, call: Call) -> Source {
     #[cold]
     fn is_constant(context: &'static Context, source: *const u8, len: usize, pe: i32) -> bool {
-        context.check_pe(pe, source).is_ok_and(|pe| space::is_constant(source, len, pe))
+        context.check_pe(pe, source).is_ok_and(|pe| address::is_constant(source, len, pe))
     }
-    if space::place(source, len).is_none() && is_constant(via.context(), source, len, pe) {
+    if address::place(source, len).is_none() && is_constant(via.context(), source, len, pe) {
         return Source::At(source);
     }
     match via.locate(source, len, 1, pe, call) {
-        Route::Near(spot) => Source::At(spot.address()),
-        Route::Far(from) => Source::Far(from),
+        Location::Local(spot) => Source::At(spot.address()),
+        Location::Remote(from) => Source::Far(from),
     }
 }
 
 /// Updates a word of 4 or 8 bytes atomically. It comes after this context's earlier puts to that PE.
 #[inline(always)]
-pub fn update<W: Word>(via: impl Via, dest: *mut u8, op: Op, value: W, pe: i32, call: Call) {
+pub fn update<W: Word>(via: impl ContextRef, dest: *mut u8, op: WordOp, value: W, pe: i32, call: Call) {
     #[inline(never)]
-    fn indirectly<W: Word>(via: impl Via, dest: *mut u8, value: W, pe: i32, call: Call, op: Op) {
+    fn indirectly<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call, op: WordOp) {
         let spot = match via.locate_word::<W>(dest, pe, call) {
-            Route::Near(spot) => spot,
-            Route::Far(at) => return remote::update(via.context(), at, op, value),
+            Location::Local(spot) => spot,
+            Location::Remote(at) => return remote::update(via.context(), at, op, value),
         };
         // SAFETY: the spot is an aligned word.
         unsafe {
@@ -314,8 +330,8 @@ pub fn update<W: Word>(via: impl Via, dest: *mut u8, op: Op, value: W, pe: i32, 
             }
         }
     }
-    let place = || space::place_of_word::<W>(dest);
-    match if op == Op::Set { via.direct_store(pe, place) } else { via.direct(pe, place) } {
+    let place = || address::offset_of_word::<W>(dest);
+    match if op == WordOp::Set { via.direct_store(pe, place) } else { via.direct(pe, place) } {
         // SAFETY: the spot is an aligned word.
         Some(spot) => unsafe { update_now(spot, op, value) },
         None => indirectly(via, dest, value, pe, call, op),
@@ -323,15 +339,15 @@ pub fn update<W: Word>(via: impl Via, dest: *mut u8, op: Op, value: W, pe: i32, 
 }
 
 #[inline(always)]
-unsafe fn update_now<W: Word>(spot: Spot, op: Op, value: W) {
+unsafe fn update_now<W: Word>(spot: LocalOffset, op: WordOp, value: W) {
     // SAFETY: the caller's promise.
     unsafe { W::update(spot.address(), op, value) };
-    touched(spot, size_of::<W>());
+    wake_waiters(spot, size_of::<W>());
 }
 
 /// Runs an atomic on a word, and gives its old value.
 #[inline(always)]
-pub fn fetch<W: Word>(via: impl Via, dest: *mut u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
+pub fn fetch<W: Word>(via: impl ContextRef, dest: *mut u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
     #[cold]
     #[inline(never)]
     fn indirectly<W: Word>(
@@ -344,11 +360,11 @@ pub fn fetch<W: Word>(via: impl Via, dest: *mut u8, atomic: Atomic<W>, pe: i32, 
         issue_deferred();
         match via.locate_word::<W>(dest, pe, call) {
             // SAFETY: the spot is an aligned word.
-            Route::Near(spot) => unsafe { fetch_now(spot, atomic) },
-            Route::Far(at) => remote::fetch(at, atomic, call),
+            Location::Local(spot) => unsafe { fetch_now(spot, atomic) },
+            Location::Remote(at) => remote::fetch(at, atomic, call),
         }
     }
-    match via.direct(pe, || space::place_of_word::<W>(dest)).filter(|_| !may_be_deferred()) {
+    match via.direct(pe, || address::offset_of_word::<W>(dest)).filter(|_| !may_be_deferred()) {
         // SAFETY: the spot is an aligned word.
         Some(spot) => unsafe { fetch_now(spot, atomic) },
         None => indirectly(via.context(), dest, atomic, pe, call),
@@ -358,7 +374,7 @@ pub fn fetch<W: Word>(via: impl Via, dest: *mut u8, atomic: Atomic<W>, pe: i32, 
 /// Starts an atomic on a word of 4 or 8 bytes, whose old value goes to `old`.
 #[inline(always)]
 pub unsafe fn start_fetch<W: Word>(
-    via: impl Via,
+    via: impl ContextRef,
     old: *mut u8,
     dest: *mut u8,
     atomic: Atomic<W>,
@@ -379,8 +395,8 @@ pub unsafe fn start_fetch<W: Word>(
         // SAFETY: the caller's promise, and the place is an aligned word.
         unsafe {
             let spot = match route {
-                Route::Near(spot) => spot,
-                Route::Far(at) => return remote::start_fetch(via, old, at, atomic),
+                Location::Local(spot) => spot,
+                Location::Remote(at) => return remote::start_fetch(via, old, at, atomic),
             };
             match via.session().chain() {
                 Some(chain) => chain.fetch(spot, atomic, old),
@@ -390,7 +406,7 @@ pub unsafe fn start_fetch<W: Word>(
     }
     // SAFETY: the caller's promise, and the spot is an aligned word.
     unsafe {
-        match via.direct(pe, || space::place_of_word::<W>(dest)).filter(|_| !old.is_null()) {
+        match via.direct(pe, || address::offset_of_word::<W>(dest)).filter(|_| !old.is_null()) {
             Some(spot) => old.cast::<W>().write_unaligned(fetch_now(spot, atomic)),
             None => indirectly(via.context(), old, dest, atomic, pe, call),
         }
@@ -398,11 +414,11 @@ pub unsafe fn start_fetch<W: Word>(
 }
 
 #[inline(always)]
-unsafe fn fetch_now<W: Word>(spot: Spot, atomic: Atomic<W>) -> W {
+unsafe fn fetch_now<W: Word>(spot: LocalOffset, atomic: Atomic<W>) -> W {
     // SAFETY: the caller's promise.
     let old = unsafe { W::fetch(spot.address(), atomic) };
     if !matches!(atomic, Atomic::Load) {
-        touched(spot, size_of::<W>());
+        wake_waiters(spot, size_of::<W>());
     }
     old
 }

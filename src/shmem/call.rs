@@ -4,8 +4,9 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::{Error, Result, calls};
-use crate::job;
-use crate::p2p::{self, engine, meter};
+use crate::diag::profile;
+use crate::runtime::engine;
+use crate::{job, runtime};
 
 /// A call's number in [`calls`]. One body serves many typed names, so each passes its own along.
 #[derive(Clone, Copy)]
@@ -35,20 +36,20 @@ impl Call {
         let job = engine().job();
         let word = &job.memory.status(job.rank).call;
         calls::note(word, self.0);
-        Note { word, _span: meter::begin(self.0, false) }
+        Note { word, _span: profile::begin(self.0, false) }
     }
 
     /// Waits for answers from other nodes.
     pub(super) fn wait(self, is_over: impl FnMut() -> bool) {
         let _note = (self.0 != Self::UNNAMED.0).then(|| self.note());
-        p2p::wait(is_over);
+        runtime::wait(is_over);
     }
 }
 
 /// Clears the status line when it is dropped.
 pub struct Note {
     word: &'static AtomicU32,
-    _span: Option<meter::Span>,
+    _span: Option<profile::Span>,
 }
 
 impl Drop for Note {

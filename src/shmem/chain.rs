@@ -4,9 +4,9 @@
 //! queued, and has arrived when it is issued. Issuing a queue has the effect of running its operations in
 //! program order, so no result depends on whether there was a session.
 
-use super::space::Spot;
-use super::watch::touched;
-use super::word::{Atomic, Op, Word, copy_bytes, copy_words};
+use super::address::LocalOffset;
+use super::wait::wake_waiters;
+use super::word::{Atomic, Word, WordOp, copy_bytes, copy_words};
 use crate::base::copy::{LINE, copy, prefetch, prefetch_for_write};
 
 /// So many operations are issued together. Their lines must still be in the first-level cache by then.
@@ -32,7 +32,7 @@ unsafe impl Send for Chain {}
 
 /// The operations on one PE.
 struct Queue {
-    entries: Vec<Entry>,
+    entries: Vec<QueuedOp>,
     /// The data of its puts, end to end.
     data: Vec<u8>,
     /// For each hash of a word's place, the last update that had it. A stale one names some other entry.
@@ -43,7 +43,7 @@ struct Queue {
 
 const _: () = assert!(CAPACITY <= u8::MAX as usize + 1);
 
-struct Entry {
+struct QueuedOp {
     place: usize,
     step: Step,
 }
@@ -51,7 +51,7 @@ struct Entry {
 enum Step {
     /// On a word of so many bytes.
     Update {
-        op: Op,
+        op: WordOp,
         size: u8,
         value: u64,
     },
@@ -88,16 +88,16 @@ impl Chain {
 
     /// Queues an atomic update of a word of 4 or 8 bytes.
     #[inline(always)]
-    pub unsafe fn update<W: Word>(&mut self, spot: Spot, op: Op, value: W) {
+    pub unsafe fn update<W: Word>(&mut self, spot: LocalOffset, op: WordOp, value: W) {
         prefetch_for_write(spot.address());
-        self.add(spot.seat, |queue| queue.update(spot.place, op, size_of::<W>() as u8, value.into()));
+        self.add(spot.local_pe, |queue| queue.update(spot.offset, op, size_of::<W>() as u8, value.into()));
     }
 
     /// Queues a put of up to [`COPIED`] bytes, and copies them.
     #[inline(always)]
-    pub unsafe fn put(&mut self, spot: Spot, from: *const u8, len: usize) {
+    pub unsafe fn put(&mut self, spot: LocalOffset, from: *const u8, len: usize) {
         warm(spot, len, prefetch_for_write);
-        self.add(spot.seat, |queue| {
+        self.add(spot.local_pe, |queue| {
             queue.data.reserve(len);
             // SAFETY: the caller's promise, and the room was just reserved.
             unsafe {
@@ -105,38 +105,38 @@ impl Chain {
                 queue.data.set_len(queue.data.len() + len);
             }
             match queue.entries.last_mut() {
-                Some(Entry { place, step: Step::Put { len: last } }) if *place + *last == spot.place => {
+                Some(QueuedOp { place, step: Step::Put { len: last } }) if *place + *last == spot.offset => {
                     *last += len
                 }
-                _ => queue.push(spot.place, Step::Put { len }),
+                _ => queue.push(spot.offset, Step::Put { len }),
             }
         });
     }
 
     /// Queues a put from lent bytes.
-    pub unsafe fn put_lent(&mut self, spot: Spot, from: *const u8, len: usize) {
+    pub unsafe fn put_lent(&mut self, spot: LocalOffset, from: *const u8, len: usize) {
         warm(spot, len, prefetch_for_write);
-        self.add(spot.seat, |queue| queue.push(spot.place, Step::PutLent { from, len }));
+        self.add(spot.local_pe, |queue| queue.push(spot.offset, Step::PutLent { from, len }));
     }
 
     /// Queues a get into lent bytes.
-    pub unsafe fn get(&mut self, spot: Spot, to: *mut u8, len: usize) {
+    pub unsafe fn get(&mut self, spot: LocalOffset, to: *mut u8, len: usize) {
         warm(spot, len, prefetch);
-        self.add(spot.seat, |queue| match queue.entries.last_mut() {
-            Some(Entry { place, step: Step::Get { to: first, len: last } })
-                if *place + *last == spot.place && first.wrapping_add(*last) == to =>
+        self.add(spot.local_pe, |queue| match queue.entries.last_mut() {
+            Some(QueuedOp { place, step: Step::Get { to: first, len: last } })
+                if *place + *last == spot.offset && first.wrapping_add(*last) == to =>
             {
                 *last += len
             }
-            _ => queue.push(spot.place, Step::Get { to, len }),
+            _ => queue.push(spot.offset, Step::Get { to, len }),
         });
     }
 
     /// Queues an atomic on a word of 4 or 8 bytes, whose result goes to a lent word.
-    pub unsafe fn fetch<W: Word>(&mut self, spot: Spot, atomic: Atomic<W>, to: *mut u8) {
+    pub unsafe fn fetch<W: Word>(&mut self, spot: LocalOffset, atomic: Atomic<W>, to: *mut u8) {
         warm(spot, 1, if matches!(atomic, Atomic::Load) { prefetch } else { prefetch_for_write });
         let step = Step::Fetch { atomic: atomic.map(W::into), size: size_of::<W>() as u8, to };
-        self.add(spot.seat, |queue| queue.push(spot.place, step));
+        self.add(spot.local_pe, |queue| queue.push(spot.offset, step));
     }
 
     #[inline(always)]
@@ -167,19 +167,19 @@ impl Chain {
     pub fn issue(&mut self) {
         self.count = 0;
         for seat in self.targets.drain(..) {
-            let area = Spot { seat, place: 0 }.address();
+            let area = LocalOffset { local_pe: seat, offset: 0 }.address();
             if let Some(queue) = &mut self.queues[seat as usize] {
                 // SAFETY: those who queued the operations vouched for them.
                 unsafe { queue.run(area) };
             }
-            touched(Spot { seat, place: 0 }, usize::MAX);
+            wake_waiters(LocalOffset { local_pe: seat, offset: 0 }, usize::MAX);
         }
     }
 }
 
 /// Starts to fetch the first lines of a transfer.
 #[inline(always)]
-fn warm(spot: Spot, len: usize, prefetch: fn(*const u8)) {
+fn warm(spot: LocalOffset, len: usize, prefetch: fn(*const u8)) {
     let at = spot.address();
     (0..len.min(COPIED)).step_by(LINE).for_each(|offset| prefetch(at.wrapping_add(offset)));
 }
@@ -188,12 +188,12 @@ impl Queue {
     #[inline(always)]
     fn push(&mut self, place: usize, step: Step) {
         self.floor = self.entries.len();
-        self.entries.push(Entry { place, step });
+        self.entries.push(QueuedOp { place, step });
     }
 
     /// Joins the last update of the same word if that is of the same kind, and nothing else came since.
     #[inline(always)]
-    fn update(&mut self, place: usize, op: Op, size: u8, value: u64) {
+    fn update(&mut self, place: usize, op: WordOp, size: u8, value: u64) {
         // Words that overlap have one hash, so the entry that it names is the last to touch this one.
         let recent = &mut self.recent[(place >> 3 ^ place >> 11) % RECENT];
         let last = self.entries.len().wrapping_sub(1);
@@ -204,20 +204,20 @@ impl Queue {
             && (*kind, *bytes) == (op, size)
             && index >= self.floor
             // A word that is set may be a flag, which stays behind all that came before it.
-            && (op != Op::Set || index == last)
+            && (op != WordOp::Set || index == last)
         {
             *earlier = op.combine(*earlier, value);
             return;
         }
         *recent = self.entries.len() as u8;
-        self.entries.push(Entry { place, step: Step::Update { op, size, value } });
+        self.entries.push(QueuedOp { place, step: Step::Update { op, size, value } });
     }
 
     /// Runs the operations on the area of their PE.
     #[inline(always)]
     unsafe fn run(&mut self, area: *mut u8) {
         let mut data = self.data.as_ptr();
-        for Entry { place, step } in &self.entries {
+        for QueuedOp { place, step } in &self.entries {
             // SAFETY: the caller's promise. The puts use up exactly the data.
             unsafe {
                 let at = area.add(*place);

@@ -8,19 +8,19 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicUsize, fence};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use super::address::{self, LocalOffset, Location};
 use super::biased::{Biased, Owned};
 use super::chain::Chain;
 use super::outbox::Outbox;
-use super::space::{self, Route, Spot};
 use super::timer::Timed;
 use super::{Call, Members, World, runtime, world};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::base::lock::{Guard, Lock};
-use crate::p2p::Deferral;
-use crate::p2p::far::{Pace, Tally};
+use crate::runtime::Deferral;
 use crate::shm::Padded;
 use crate::shm::sync::UnsafeCell;
+use crate::transport::ofi::{Completion, Pace};
 
 static MAIN: Context = Context::new();
 
@@ -28,10 +28,10 @@ static MAIN: Context = Context::new();
 pub struct Context {
     /// Like `seated`, but zero in a session. One comparison so admits an access to the direct way.
     direct: AtomicU32,
-    /// The same, but zero only while its chain holds something. See [`Via::direct_store`].
+    /// The same, but zero only while its chain holds something. See [`ContextRef::direct_store`].
     unqueued: AtomicU32,
     /// Its size if `start` and `stride` lead to seats. Zero if they lead to PEs of a world of several nodes.
-    seated: AtomicU32,
+    local_size: AtomicU32,
     size: AtomicU32,
     start: AtomicU32,
     stride: AtomicI32,
@@ -46,7 +46,7 @@ pub struct Context {
 /// A session, which the program's threads take turns to own, and which the [timer](super::timer) visits.
 struct Guarded {
     turn: Lock<()>,
-    session: Biased<Session>,
+    session: Biased<ContextState>,
     /// [`EMPTY`], [`QUEUED`] or [`OLD`]. It only tells the timer when a visit is due.
     age: AtomicU8,
 }
@@ -56,14 +56,14 @@ const QUEUED: u8 = 1;
 /// The timer has found something queued, and the queues have not been empty since.
 const OLD: u8 = 2;
 
-pub(super) struct Session {
+pub(super) struct ContextState {
     /// There is one while operations are chained.
     open: Option<(Deferral, Timed)>,
     chain: Chain,
     pub outbox: Outbox,
 }
 
-impl Session {
+impl ContextState {
     /// The chain, if operations go there.
     #[inline(always)]
     pub fn chain(&mut self) -> Option<&mut Chain> {
@@ -99,34 +99,34 @@ impl Session {
             age.store(QUEUED, Relaxed);
         }
         // A thread that finds the chain empty comes after all that was in it.
-        context.unqueued.store(if is_unqueued { context.seated.load(Relaxed) } else { 0 }, Release);
+        context.unqueued.store(if is_unqueued { context.local_size.load(Relaxed) } else { 0 }, Release);
     }
 }
 
 /// A context's session, for one thread at a time.
-pub(super) struct Held<'a> {
+pub(super) struct StateGuard<'a> {
     context: &'a Context,
-    session: Owned<'a, Session>,
+    session: Owned<'a, ContextState>,
     _turn: Guard<'a, ()>,
 }
 
-impl Deref for Held<'_> {
-    type Target = Session;
+impl Deref for StateGuard<'_> {
+    type Target = ContextState;
 
     #[inline(always)]
-    fn deref(&self) -> &Session {
+    fn deref(&self) -> &ContextState {
         &self.session
     }
 }
 
-impl DerefMut for Held<'_> {
+impl DerefMut for StateGuard<'_> {
     #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Session {
+    fn deref_mut(&mut self) -> &mut ContextState {
         &mut self.session
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for StateGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.session.publish(self.context);
@@ -134,7 +134,7 @@ impl Drop for Held<'_> {
 }
 
 /// What names a context.
-pub trait Via: Copy {
+pub trait ContextRef: Copy {
     /// Whether it is known at compile time to number PEs as the world does.
     const IS_WORLD: bool = false;
 
@@ -152,7 +152,7 @@ pub trait Via: Copy {
 
     /// The spot for a place, if nothing is unusual and no session is open.
     #[inline(always)]
-    fn direct(self, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<Spot> {
+    fn direct(self, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
         self.admit(&self.context().direct, pe, place)
     }
 
@@ -160,46 +160,46 @@ pub trait Via: Copy {
     ///
     /// The processor overlaps the misses of stores by itself, so they are queued only to keep their order.
     #[inline(always)]
-    fn direct_store(self, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<Spot> {
+    fn direct_store(self, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
         self.admit(&self.context().unqueued, pe, place)
     }
 
     /// The spot for a place, if the PE is below a limit.
     #[inline(always)]
-    fn admit(self, limit: &AtomicU32, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<Spot> {
+    fn admit(self, limit: &AtomicU32, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
         if pe as u32 >= limit.load(Acquire) {
             return None;
         }
-        Some(Spot { place: place()?, seat: self.number(pe) })
+        Some(LocalOffset { offset: place()?, local_pe: self.number(pe) })
     }
 
     /// The way to an aligned word. If there is none, the job ends.
     #[inline(always)]
-    fn locate_word<W>(self, address: *const u8, pe: i32, call: Call) -> Route {
-        self.route(space::place_of_word::<W>(address), pe, || {
+    fn locate_word<W>(self, address: *const u8, pe: i32, call: Call) -> Location {
+        self.route(address::offset_of_word::<W>(address), pe, || {
             self.context().locate_unusual(address, size_of::<W>(), size_of::<W>(), pe, call)
         })
     }
 
     /// The way to `len` bytes, which is not zero. If there is none, the job ends.
     #[inline(always)]
-    fn locate(self, address: *const u8, len: usize, align: usize, pe: i32, call: Call) -> Route {
-        let place = space::place(address, len).filter(|_| address.addr() & (align - 1) == 0);
+    fn locate(self, address: *const u8, len: usize, align: usize, pe: i32, call: Call) -> Location {
+        let place = address::place(address, len).filter(|_| address.addr() & (align - 1) == 0);
         self.route(place, pe, || self.context().locate_unusual(address, len, align, pe, call))
     }
 
     /// The way to a usual place on a valid PE, or else to the PE of the world and the place that `unusual` gives.
     #[inline(always)]
-    fn route(self, place: Option<usize>, pe: i32, unusual: impl FnOnce() -> (u32, usize)) -> Route {
+    fn route(self, place: Option<usize>, pe: i32, unusual: impl FnOnce() -> (u32, usize)) -> Location {
         let (pe, place) = match place {
-            Some(place) if (pe as u32) < self.context().seated.load(Relaxed) => {
-                return Route::Near(Spot { seat: self.number(pe), place });
+            Some(place) if (pe as u32) < self.context().local_size.load(Relaxed) => {
+                return Location::Local(LocalOffset { local_pe: self.number(pe), offset: place });
             }
             Some(place) if (pe as u32) < self.context().size.load(Relaxed) => (self.number(pe), place),
             _ => unusual(),
         };
         std::hint::cold_path();
-        Route::to(pe, place)
+        Location::to(pe, place)
     }
 }
 
@@ -207,7 +207,7 @@ pub trait Via: Copy {
 #[derive(Clone, Copy)]
 pub struct Main;
 
-impl Via for Main {
+impl ContextRef for Main {
     const IS_WORLD: bool = true;
 
     #[inline(always)]
@@ -216,7 +216,7 @@ impl Via for Main {
     }
 }
 
-impl Via for &'static Context {
+impl ContextRef for &'static Context {
     #[inline(always)]
     fn context(self) -> &'static Context {
         self
@@ -226,14 +226,14 @@ impl Via for &'static Context {
 impl Context {
     /// One without PEs.
     pub const fn new() -> Self {
-        let value = UnsafeCell::new(Session { open: None, chain: Chain::new(), outbox: Outbox::new() });
+        let value = UnsafeCell::new(ContextState { open: None, chain: Chain::new(), outbox: Outbox::new() });
         let session = Biased { owner: AtomicU32::new(0), visitor: AtomicU32::new(0), value };
         // SAFETY: the interfaces above let two threads in only after `allow_threads`.
         let turn = unsafe { Lock::new(()) };
         Self {
             direct: AtomicU32::new(0),
             unqueued: AtomicU32::new(0),
-            seated: AtomicU32::new(0),
+            local_size: AtomicU32::new(0),
             size: AtomicU32::new(0),
             start: AtomicU32::new(0),
             stride: AtomicI32::new(1),
@@ -269,7 +269,7 @@ impl Context {
         self.start.store(start, Relaxed);
         self.stride.store(stride, Relaxed);
         self.size.store(size, Relaxed);
-        self.seated.store(seated, Relaxed);
+        self.local_size.store(seated, Relaxed);
         self.direct.store(seated, Relaxed);
     }
 
@@ -279,7 +279,7 @@ impl Context {
         self.quiet(call);
         let _held = self.session();
         self.direct.store(0, Relaxed);
-        self.seated.store(0, Relaxed);
+        self.local_size.store(0, Relaxed);
         self.size.store(0, Release);
     }
 
@@ -313,14 +313,14 @@ impl Context {
         session.issue(Pace::Now);
         session.open = None;
         // Other threads go the direct way from here on, and so after the chain.
-        self.direct.store(self.seated.load(Relaxed), Release);
+        self.direct.store(self.local_size.load(Relaxed), Release);
     }
 
     #[inline(always)]
-    pub(super) fn session(&self) -> Held<'_> {
+    pub(super) fn session(&self) -> StateGuard<'_> {
         let _turn = self.guarded.turn.lock();
         // SAFETY: the turn admits one owner, and outlasts it.
-        Held { context: self, session: unsafe { self.guarded.session.own() }, _turn }
+        StateGuard { context: self, session: unsafe { self.guarded.session.own() }, _turn }
     }
 
     /// Issues what has been queued since the last such call. Says whether anything was queued.
@@ -382,7 +382,7 @@ impl Context {
                 let open = session.outbox.close();
                 drop(session);
                 if !open.is_empty() {
-                    call.wait(|| open.iter().all(Tally::is_clear));
+                    call.wait(|| open.iter().all(Completion::is_done));
                 }
             }
         }
@@ -402,7 +402,7 @@ impl Context {
                 if address.is_null() { String::new() } else { format!(", for the address {address:p}") };
             return Err(error!(Rank, "there is no PE {pe}{about}: the PEs are 0 to {}", size - 1));
         }
-        let (number, is_seat) = (self.number(pe), self.seated.load(Relaxed) > 0);
+        let (number, is_seat) = (self.number(pe), self.local_size.load(Relaxed) > 0);
         Ok(world().shared.members.get(number as i32).filter(|_| is_seat).unwrap_or(number))
     }
 
@@ -417,14 +417,14 @@ impl Context {
         call: Call,
     ) -> (u32, usize) {
         let world_pe = call.check(self.check_pe(pe, address));
-        (world_pe, call.check(space::explain(address, len, align, world_pe, pe)))
+        (world_pe, call.check(address::explain(address, len, align, world_pe, pe)))
     }
 }
 
 impl World {
     /// Makes the next sync a barrier, which completes the default context's operations. On one node each is.
     #[inline(always)]
-    pub(super) fn settle(&self) {
+    pub(super) fn quiet_if_remote(&self) {
         if self.spans_nodes() {
             MAIN.quiet(Call::UNNAMED);
         }
@@ -433,7 +433,7 @@ impl World {
     /// Returns once all PEs have called it, and their operations on the default context are complete.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.settle();
+        self.quiet_if_remote();
         self.team.sync()
     }
 }

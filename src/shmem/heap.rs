@@ -6,10 +6,10 @@ use std::sync::{MutexGuard, PoisonError};
 
 use super::arena::Arena;
 use super::world::GRAIN;
-use super::{Call, World, env, space};
+use super::{Call, World, address, env};
 use crate::base::error::error;
 use crate::base::{Error, Result};
-use crate::job::commit::Commitment;
+use crate::job::memory::commit::Commitment;
 use crate::shm::{fork, page_size};
 
 /// Freeing so many bytes gives their pages back. Smaller blocks tend to be asked for again.
@@ -20,7 +20,7 @@ const PUNCHED: usize = 1 << 20;
 const DISAGREEMENT: &str = "blocks or alignments";
 
 /// What a PE knows about the heap.
-pub struct Heap {
+pub struct SymmetricHeap {
     arena: Arena,
     /// How much of each heap this process can access.
     admitted: usize,
@@ -29,7 +29,7 @@ pub struct Heap {
     has_warned: bool,
 }
 
-impl Heap {
+impl SymmetricHeap {
     pub(super) fn new(size: usize) -> Self {
         Self { arena: Arena::new(size), admitted: 0, commitments: BTreeMap::new(), has_warned: false }
     }
@@ -37,7 +37,7 @@ impl Heap {
 
 /// A block that is asked for.
 #[derive(Clone, Copy)]
-pub struct Wish {
+pub struct BlockSpec {
     /// Not zero.
     pub size: usize,
     /// A power of two.
@@ -47,8 +47,8 @@ pub struct Wish {
 
 impl World {
     /// A new block, if there is room. It ends with a barrier.
-    pub fn allocate(&self, wish: Wish) -> Result<Option<*mut u8>> {
-        let dirty = space::heap_reach();
+    pub fn allocate(&self, wish: BlockSpec) -> Result<Option<*mut u8>> {
+        let dirty = address::heap_reach();
         let block = self.take(wish);
         if let Some(block) = block.as_ref().filter(|block| wish.zeroed && block.start < dirty) {
             self.zero(block.start..block.end.min(dirty));
@@ -73,25 +73,25 @@ impl World {
     pub fn reallocate(&self, address: *mut u8, size: usize) -> Result<Option<*mut u8>> {
         let old = self.block(address)?;
         self.agree(old.start, size)?;
-        let resized = self.books().arena.resize(old.start, size);
+        let resized = self.lock_heap().arena.resize(old.start, size);
         let start = match resized {
             Some(new) if new.end <= old.end => {
                 self.retire(new.end..old.end);
                 if new.len() < old.len() / 2 {
                     // What is left of it counts as it is touched.
-                    self.books().commitments.remove(&old.start);
+                    self.lock_heap().commitments.remove(&old.start);
                 }
                 Some(old.start)
             }
             Some(new) => {
-                self.reach(&mut self.books(), new.end);
+                self.reach(&mut self.lock_heap(), new.end);
                 let is_granted = self.commit(old.start, size, old.end..new.end)?;
                 if !is_granted {
-                    self.books().arena.resize(old.start, old.len());
+                    self.lock_heap().arena.resize(old.start, old.len());
                 }
                 is_granted.then_some(old.start)
             }
-            None => self.allocate(Wish { size, align: 1, zeroed: false })?.map(|new| {
+            None => self.allocate(BlockSpec { size, align: 1, zeroed: false })?.map(|new| {
                 // SAFETY: they are two blocks of this PE's heap, and the new one is the larger.
                 unsafe { new.copy_from_nonoverlapping(address, old.len()) };
                 self.give_back(old);
@@ -104,20 +104,20 @@ impl World {
 
     /// Frees all blocks and their pages. No PE uses them any more.
     pub(super) fn clear_heap(&self) {
-        let mut books = self.books();
+        let mut books = self.lock_heap();
         (books.arena, books.admitted) = (Arena::new(self.heap_size), 0);
         books.commitments.clear();
         fork::regions().remove(self.heap().addr());
-        self.window.set_dumped(false);
-        self.zero(0..space::heap_reach());
+        self.mapping.set_dumped(false);
+        self.zero(0..address::heap_reach());
     }
 
-    fn books(&self) -> MutexGuard<'_, Heap> {
-        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock_heap(&self) -> MutexGuard<'_, SymmetricHeap> {
+        self.allocator.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn block(&self, address: *mut u8) -> Result<Range<usize>> {
-        let block = self.books().arena.block(address.addr().wrapping_sub(self.heap().addr()));
+        let block = self.lock_heap().arena.block(address.addr().wrapping_sub(self.heap().addr()));
         let me = self.me();
         block.ok_or_else(|| {
             error!(Buffer, "{address:p} on PE {me} is no block of the symmetric heap, or was freed already")
@@ -126,17 +126,17 @@ impl World {
 
     /// A barrier, in which PEs that disagree stop before their heaps drift apart.
     fn agree(&self, offset: usize, size: usize) -> Result<()> {
-        self.settle();
+        self.quiet_if_remote();
         self.team.agree(size, offset, DISAGREEMENT)
     }
 
     /// The same barrier, which says whether all PEs' control groups have room for the new part of a block.
     fn commit(&self, start: usize, size: usize, new: Range<usize>) -> Result<bool> {
-        self.settle();
+        self.quiet_if_remote();
         for is_last in [false, true] {
             let commitment = Commitment::new(self.engine.job(), new.len());
             if self.team.agree_and_vote(size, start, DISAGREEMENT, commitment.is_ok())? {
-                self.books().commitments.entry(start).or_default().extend(commitment.ok());
+                self.lock_heap().commitments.entry(start).or_default().extend(commitment.ok());
                 return Ok(true);
             }
             let refusal = commitment.err();
@@ -155,8 +155,8 @@ impl World {
     /// Has the last PE that was refused say why, once.
     fn explain_refusal(&self, size: usize, refusal: Option<Error>) -> Result<()> {
         let me = self.me() as usize;
-        let [speaker] = self.team.greatest([if refusal.is_some() { me } else { 0 }])?;
-        let is_first = !std::mem::replace(&mut self.books().has_warned, true);
+        let [speaker] = self.team.all_max([if refusal.is_some() { me } else { 0 }])?;
+        let is_first = !std::mem::replace(&mut self.lock_heap().has_warned, true);
         if let Some(cause) = refusal.filter(|_| is_first && me == speaker) {
             super::runtime::say(&format!(
                 "PE {me} has no room for {size} bytes more of symmetric heap: {cause}"
@@ -165,8 +165,8 @@ impl World {
         Ok(())
     }
 
-    fn take(&self, Wish { size, align, .. }: Wish) -> Option<Range<usize>> {
-        let mut books = self.books();
+    fn take(&self, BlockSpec { size, align, .. }: BlockSpec) -> Option<Range<usize>> {
+        let mut books = self.lock_heap();
         let block = if align <= self.alignment { books.arena.allocate(size, align) } else { None };
         if let Some(block) = &block {
             self.reach(&mut books, block.end);
@@ -188,11 +188,11 @@ impl World {
     }
 
     /// Makes the heap symmetric up to an offset.
-    fn reach(&self, books: &mut Heap, end: usize) {
+    fn reach(&self, books: &mut SymmetricHeap, end: usize) {
         if end > books.admitted {
             // Each step takes a system call for each PE.
             let len = end.max(books.admitted / 4 * 5).next_multiple_of(GRAIN).min(self.heap_size);
-            Call::UNNAMED.check(self.admit(books.admitted..len));
+            Call::UNNAMED.check(self.make_accessible(books.admitted..len));
             books.admitted = len;
             // SAFETY: the first changes only what a core dump holds. The pages are mapped until `clear_heap`.
             unsafe {
@@ -200,13 +200,13 @@ impl World {
                 fork::regions().insert(self.own_pages(self.heap().expose_provenance(), 0, len));
             }
         }
-        space::set_heap_reach(space::heap_reach().max(end.next_multiple_of(page_size())));
+        address::set_heap_reach(address::heap_reach().max(end.next_multiple_of(page_size())));
     }
 
     fn give_back(&self, block: Range<usize>) {
-        self.books().arena.free(block.start);
+        self.lock_heap().arena.free(block.start);
         self.retire(block.clone());
-        self.books().commitments.remove(&block.start);
+        self.lock_heap().commitments.remove(&block.start);
     }
 
     fn retire(&self, range: Range<usize>) {

@@ -1,7 +1,7 @@
 //! The distributed lock, in a symmetric `long`.
 
 use super::queue_lock::{self, IN_USE, Words};
-use super::{Atomic, Call, Context, Main, Op, access, require, space, watch, world};
+use super::{Atomic, Call, Context, Main, WordOp, access, address, require, wait, world};
 use crate::base::lock::threaded;
 
 pub struct Lock {
@@ -19,7 +19,7 @@ impl Lock {
     /// The lock at an address. If that is not symmetric, the job ends.
     #[inline(always)]
     pub fn at(address: *mut u8, call: Call) -> Self {
-        let (place, world) = (space::own_place(address, 2 * WORD, 2 * WORD, call), world());
+        let (place, world) = (address::own_offset(address, 2 * WORD, 2 * WORD, call), world());
         // An array of locks is spread over the PEs.
         let home = (place / (2 * WORD)) as u32 % world.team.members.size;
         Self { tail: address, node_place: place + WORD, home: home as i32, me: world.me() as i32, call }
@@ -42,8 +42,7 @@ impl Lock {
 
     /// Takes it if it is free, and says whether it was.
     pub fn try_set(&self) -> bool {
-        watch::test(self.call, || (self.claim_node() && queue_lock::try_acquire(self)).then_some(()))
-            .is_some()
+        wait::test(self.call, || (self.claim_node() && queue_lock::try_acquire(self)).then_some(())).is_some()
     }
 
     pub fn clear(&self) {
@@ -70,7 +69,7 @@ impl Lock {
 
     fn await_node(&self, is_ready: impl Fn(u32) -> bool) -> u32 {
         let about = || format!("the lock at {:p}", self.tail);
-        watch::wait(self.node_place..self.node_place + WORD, self.call, about, || {
+        wait::wait(self.node_place..self.node_place + WORD, self.call, about, || {
             Some(self.node()).filter(|&node| is_ready(node))
         })
     }
@@ -82,7 +81,7 @@ impl Words for Lock {
     }
 
     fn swap_tail(&self, new: u32) -> u32 {
-        access::fetch(Main, self.tail, Atomic::Update(Op::Set, new), self.home, self.call)
+        access::fetch(Main, self.tail, Atomic::Update(WordOp::Set, new), self.home, self.call)
     }
 
     fn replace_tail(&self, old: u32, new: u32) -> bool {
@@ -90,7 +89,7 @@ impl Words for Lock {
     }
 
     fn mark(&self, name: u32, bits: u32) {
-        self.on_node(name as i32 - 1, Atomic::Update(Op::Or, bits));
+        self.on_node(name as i32 - 1, Atomic::Update(WordOp::Or, bits));
     }
 
     fn await_any(&self, bits: u32) -> u32 {
@@ -102,6 +101,6 @@ impl Words for Lock {
     }
 
     fn clear_node(&self) {
-        self.on_node(self.me, Atomic::Update(Op::Set, 0));
+        self.on_node(self.me, Atomic::Update(WordOp::Set, 0));
     }
 }

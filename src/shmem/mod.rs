@@ -16,7 +16,7 @@ mod team;
 pub mod strided;
 
 pub mod access;
-pub mod watch;
+pub mod wait;
 
 mod remote;
 
@@ -27,9 +27,9 @@ mod chain;
 mod outbox;
 
 mod globals;
-mod world;
+pub mod world;
 
-pub mod space;
+pub mod address;
 
 mod arena;
 mod biased;
@@ -43,9 +43,9 @@ mod word;
 
 pub use call::Call;
 pub(crate) use call::require;
-pub use context::{Context, Main, Via};
+pub use context::{Context, ContextRef, Main};
 pub use members::Members;
 pub use strided::Strides;
 pub use team::Team;
-pub use word::{Atomic, Op, Word};
+pub use word::{Atomic, Word, WordOp};
 pub use world::{World, world};

@@ -8,7 +8,7 @@ use std::sync::atomic::fence;
 
 use bytemuck::cast_slice;
 
-use super::word::{Atomic, Op, Word, copy_words};
+use super::word::{Atomic, Word, WordOp, copy_words};
 use crate::base::copy::{copy, prefetch_for_write};
 
 /// The most bytes that one order moves.
@@ -31,9 +31,9 @@ const AHEAD: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Changes a word by the operand.
-    Update(Op),
+    Update(WordOp),
     /// The same, and answers with the old value.
-    Fetch(Op),
+    Fetch(WordOp),
     /// Stores the second operand if the word is the first, and answers with the old value.
     CompareSwap,
     /// Answers with words, each read atomically.
@@ -47,7 +47,7 @@ pub enum Kind {
 /// By their numbers in a head.
 #[rustfmt::skip]
 const KINDS: [Kind; 14] = {
-    use {Kind::*, Op::*};
+    use {Kind::*, WordOp::*};
     [
         Update(Set), Update(Add), Update(And), Update(Or), Update(Xor),
         Fetch(Set), Fetch(Add), Fetch(And), Fetch(Or), Fetch(Xor),
@@ -123,7 +123,7 @@ pub struct Parcel {
 impl Parcel {
     /// Adds an update, or joins the last order if that is the same on the same word.
     #[inline(always)]
-    pub fn update<W: Word>(&mut self, place: usize, op: Op, value: W) {
+    pub fn update<W: Word>(&mut self, place: usize, op: WordOp, value: W) {
         let head = Head::new::<W>(Kind::Update(op), place, size_of::<W>());
         match self.words.last_mut() {
             Some(earlier) if self.last == Some(head) => *earlier = op.combine(*earlier, value.into()),
@@ -225,9 +225,8 @@ unsafe fn apply<W: Word>(
             Kind::Fetch(op) => give(W::fetch(at, Atomic::Update(op, operand(0)))),
             Kind::CompareSwap => give(W::fetch(at, Atomic::CompareSwap(operand(0), operand(1)))),
             Kind::Load => offsets.for_each(|n| give(W::fetch(at.add(n), Atomic::Load))),
-            Kind::Store => {
-                offsets.for_each(|n| W::update(at.add(n), Op::Set, data.as_ptr().add(n).cast::<W>().read()))
-            }
+            Kind::Store => offsets
+                .for_each(|n| W::update(at.add(n), WordOp::Set, data.as_ptr().add(n).cast::<W>().read())),
             Kind::Put => {
                 // Its origin may have called for a fence before it.
                 fence(Release);
@@ -265,7 +264,9 @@ mod tests {
     #[test]
     fn only_neighbouring_updates_of_one_word_are_joined() {
         let (mut parcel, mut area) = (Parcel::default(), [0; 2]);
-        for (place, op, value) in [(8, Op::Add, 5_u64), (8, Op::Add, 2), (8, Op::Xor, 1), (8, Op::Add, 10)] {
+        for (place, op, value) in
+            [(8, WordOp::Add, 5_u64), (8, WordOp::Add, 2), (8, WordOp::Xor, 1), (8, WordOp::Add, 10)]
+        {
             parcel.update(place, op, value);
         }
         assert!(run(parcel.words(), &mut area));

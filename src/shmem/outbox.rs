@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::order::{MOST_WORDS, Parcel};
 use crate::base::Peer;
-use crate::p2p::far::{self, MAX_REQUEST, Pace, Service, Tally};
+use crate::transport::ofi::{self, Completion, MAX_REQUEST, Pace, Service};
 
 /// A parcel of more words might have no room for the next order, and goes.
 const FULL: usize = MAX_REQUEST / size_of::<u64>() - MOST_WORDS;
@@ -27,9 +27,9 @@ pub struct Outbox {
     /// Whether the network may be holding something back for it.
     is_unflushed: bool,
     /// Counts the answers that have been asked for since the last quiet.
-    answers: Option<Tally>,
+    answers: Option<Completion>,
     /// Those of earlier quiets, which other threads may still be in. No later answer delays them.
-    closed: Vec<Tally>,
+    closed: Vec<Completion>,
 }
 
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Outbox {
             send(pe, parcel, pace, KEPT);
         }
         if std::mem::replace(&mut self.is_unflushed, pace == Pace::Soon) && pace == Pace::Now {
-            far::flush();
+            ofi::flush();
         }
     }
 
@@ -108,7 +108,7 @@ impl Outbox {
     }
 
     /// Makes way for one that is made at some pace and answered by the next quiet, and gives its tally.
-    pub fn expect_from(&mut self, pe: u32, pace: Pace) -> &Tally {
+    pub fn expect_from(&mut self, pe: u32, pace: Pace) -> &Completion {
         self.make_way(pe);
         self.is_unflushed |= pace == Pace::Soon;
         self.answers.get_or_insert_default()
@@ -121,16 +121,16 @@ impl Outbox {
     }
 
     /// Begins a quiet, which is over once these are clear.
-    pub fn close(&mut self) -> Vec<Tally> {
+    pub fn close(&mut self) -> Vec<Completion> {
         let answers = self.answers.take().unwrap_or_default();
         for (pe, Pending { mut parcel, .. }) in self.parcels.drain() {
             send(pe, &mut parcel, Pace::Soon, 0);
-            far::confirm(Peer(pe), &answers);
+            ofi::confirm(Peer(pe), &answers);
         }
         self.targets.clear();
         self.send_all(Pace::Now);
         self.closed.push(answers);
-        self.closed.retain(|tally| !tally.is_clear());
+        self.closed.retain(|tally| !tally.is_done());
         self.closed.clone()
     }
 }
@@ -138,7 +138,7 @@ impl Outbox {
 #[inline(never)]
 fn send(pe: u32, parcel: &mut Parcel, pace: Pace, room: usize) {
     if !parcel.words().is_empty() {
-        far::tell(Peer(pe), Service::Shmem, pace, &[], cast_slice(parcel.words()));
+        ofi::send_am(Peer(pe), Service::Shmem, pace, &[], cast_slice(parcel.words()));
     }
     parcel.clear(room);
 }

@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Call, Context, World, env, remote, space, timer, world};
+use super::{Call, Context, World, address, env, remote, timer, world};
 use crate::base::error::error;
 use crate::base::{Error, Result, lock};
-use crate::p2p;
+use crate::runtime;
 
 /// What `shmem_info_get_name` gives.
 pub const NAME: &str = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
@@ -44,12 +44,12 @@ pub fn start<T>(needs: Needs, noting: impl FnOnce() -> T) -> Result<()> {
         lock::allow_threads();
     }
     if *users == 0 {
-        let engine = p2p::acquire()?;
+        let engine = runtime::acquire()?;
         let _note = noting();
         open(engine, needs)?;
     } else {
         let _note = noting();
-        world().settle();
+        world().quiet_if_remote();
         world().agree_on_threads(needs.threads)?;
     }
     *users += 1;
@@ -57,7 +57,7 @@ pub fn start<T>(needs: Needs, noting: impl FnOnce() -> T) -> Result<()> {
 }
 
 /// Starts it for a caller that holds the engine itself and never stops it. The first call is collective.
-pub fn open(engine: &'static p2p::Engine, needs: Needs) -> Result<&'static World> {
+pub fn open(engine: &'static runtime::Engine, needs: Needs) -> Result<&'static World> {
     if let Ok(world) = running() {
         return Ok(world);
     }
@@ -72,7 +72,7 @@ pub fn open(engine: &'static p2p::Engine, needs: Needs) -> Result<&'static World
         remote::serve();
     }
     world.open_areas()?;
-    space::open(world);
+    address::open(world);
     Context::main().open(world.team.members);
     // Nobody writes to a PE before its variables have moved, or before it has cleared its old heap.
     world.agree_on_threads(needs.threads)?;
@@ -94,8 +94,8 @@ pub fn stop() -> Result<bool> {
         Context::all().for_each(|context| context.destroy(Call::UNNAMED));
         timer::stop();
         world.close_areas();
-        space::close();
-        p2p::release();
+        address::close();
+        runtime::release();
     }
     Ok(*users == 0)
 }
@@ -129,7 +129,7 @@ pub fn is_forked() -> bool {
 /// Makes every later call in a forked child fail, so that none reaches the job.
 extern "C" fn forked() {
     STAGE.store(FORKED, Release);
-    space::close();
+    address::close();
 }
 
 fn introduce(world: &World) {

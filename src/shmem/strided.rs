@@ -4,12 +4,12 @@
 //! As in [`access`](super::access).
 
 use super::access::{Source, readable};
-use super::space::Route;
-use super::watch::touched;
+use super::address::Location;
+use super::wait::wake_waiters;
 use super::word::copy_bytes;
-use super::{Call, Via, remote, require};
-use crate::p2p::far::Pace;
-use crate::p2p::issue_deferred;
+use super::{Call, ContextRef, remote, require};
+use crate::runtime::issue_deferred;
+use crate::transport::ofi::Pace;
 
 /// Blocks at even distances, all in bytes.
 #[derive(Clone, Copy)]
@@ -57,7 +57,14 @@ impl Strides {
 }
 
 /// Puts strided blocks.
-pub unsafe fn put(via: impl Via, dest: *mut u8, source: *const u8, strides: Strides, pe: i32, call: Call) {
+pub unsafe fn put(
+    via: impl ContextRef,
+    dest: *mut u8,
+    source: *const u8,
+    strides: Strides,
+    pe: i32,
+    call: Call,
+) {
     if strides.size > 0 && strides.count > 0 {
         let (lowest, len) = strides.span(strides.to, call);
         let route = via.locate(dest.wrapping_offset(lowest), len, 1, pe, call);
@@ -65,19 +72,26 @@ pub unsafe fn put(via: impl Via, dest: *mut u8, source: *const u8, strides: Stri
         // SAFETY: the caller's promise, and the place has room for all blocks.
         unsafe {
             match route {
-                Route::Near(spot) => {
+                Location::Local(spot) => {
                     via.context().issue(Pace::Soon);
                     strides.copy(spot.address().offset(-lowest), source);
-                    touched(spot, len);
+                    wake_waiters(spot, len);
                 }
-                Route::Far(to) => remote::put_blocks(via.context(), to.offset(-lowest), source, strides),
+                Location::Remote(to) => remote::put_blocks(via.context(), to.moved(-lowest), source, strides),
             }
         }
     }
 }
 
 /// Gets strided blocks.
-pub unsafe fn get(via: impl Via, dest: *mut u8, source: *const u8, strides: Strides, pe: i32, call: Call) {
+pub unsafe fn get(
+    via: impl ContextRef,
+    dest: *mut u8,
+    source: *const u8,
+    strides: Strides,
+    pe: i32,
+    call: Call,
+) {
     issue_deferred();
     if strides.size > 0 && strides.count > 0 {
         let (lowest, len) = strides.span(strides.from, call);
@@ -87,7 +101,7 @@ pub unsafe fn get(via: impl Via, dest: *mut u8, source: *const u8, strides: Stri
         unsafe {
             match from {
                 Source::At(at) => strides.copy(dest, at.offset(-lowest)),
-                Source::Far(from) => remote::get_blocks(dest, from.offset(-lowest), strides, call),
+                Source::Far(from) => remote::get_blocks(dest, from.moved(-lowest), strides, call),
             }
         }
     }

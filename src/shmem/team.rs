@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 
-use super::{Call, Main, Members, Strides, access, space, strided};
+use super::{Call, Main, Members, Strides, access, address, strided};
 use crate::base::error::ensure;
 use crate::base::{Peer, Rank, Result};
 use crate::coll::{self, Blocks, Prefix, Role, forms};
 use crate::datatype::{Buffer, Named, Op, Reducer};
-use crate::p2p;
+use crate::runtime;
 
 /// From so many bytes for each pair, one copy saves more than a second barrier costs.
 const DIRECT: usize = 4096;
@@ -23,7 +23,7 @@ const DIRECT: usize = 4096;
 pub struct Team {
     pub members: Members,
     /// Whether they are all on this node.
-    is_near: bool,
+    is_local: bool,
     collectives: Arc<coll::Team>,
     /// The splits so far, which all members count alike.
     splits: AtomicU64,
@@ -31,11 +31,11 @@ pub struct Team {
 
 impl Team {
     /// Reports call it by its `name`.
-    pub(super) fn new(members: Members, context: p2p::Context, name: &str) -> Self {
+    pub(super) fn new(members: Members, context: runtime::Context, name: &str) -> Self {
         let collectives = coll::Team::new(members.iter().map(Peer).collect(), context);
         collectives.set_name(name.as_bytes());
-        let is_near = !members.iter().any(|pe| p2p::engine().is_far(Peer(pe)));
-        Self { members, is_near, collectives, splits: AtomicU64::new(0) }
+        let is_near = !members.iter().any(|pe| runtime::engine().is_remote(Peer(pe)));
+        Self { members, is_local: is_near, collectives, splits: AtomicU64::new(0) }
     }
 
     /// This PE's number in it.
@@ -54,7 +54,7 @@ impl Team {
     /// The team of some members, of which this PE is one. Only they call it, and once for each `salt`.
     pub fn active_set(&self, members: Members, salt: u64) -> Self {
         let words = [u64::MAX, members.start.into(), members.stride as u64, members.size.into(), salt];
-        let context = words.into_iter().fold(self.collectives.context(), p2p::Context::derive);
+        let context = words.into_iter().fold(self.collectives.context(), runtime::Context::derive);
         Self::new(members, context, &format!("the active set of {members}"))
     }
 
@@ -70,17 +70,17 @@ impl Team {
         // SAFETY: any bytes are a `T`, and `run` ends the operation.
         let buffer = unsafe { Buffer::bytes(all.as_mut_ptr().cast(), size_of_val(&all[..])) };
         let blocks = Blocks::split(&buffer, all.len());
-        self.collectives.run(&forms::Inner(forms::Allgather { mine: None, blocks }))?;
+        self.collectives.run(&forms::Internal(forms::Allgather { mine: None, blocks }))?;
         Ok(all)
     }
 
     /// The greatest of all members' values, element by element.
-    pub fn greatest<T: AsMut<[usize]>>(&self, mut values: T) -> Result<T> {
+    pub fn all_max<T: AsMut<[usize]>>(&self, mut values: T) -> Result<T> {
         let (at, len) = (values.as_mut().as_mut_ptr().cast(), size_of_val(values.as_mut()));
         // SAFETY: the values are this function's own.
         let result = unsafe { Buffer::bytes(at, len) };
         let reducer = Reducer::new(Op::Max, Named::UnsignedLong.datatype())?;
-        self.collectives.run(&forms::Inner(forms::Allreduce { mine: None, result, reducer }))?;
+        self.collectives.run(&forms::Internal(forms::Allreduce { mine: None, result, reducer }))?;
         Ok(values)
     }
 
@@ -92,7 +92,7 @@ impl Team {
     /// The same, and says whether all members have voted yes.
     pub(super) fn agree_and_vote(&self, size: usize, choice: usize, what: &str, vote: bool) -> Result<bool> {
         let [most, not_least, last, not_first, veto] =
-            self.greatest([size, !size, choice, !choice, usize::from(!vote)])?;
+            self.all_max([size, !size, choice, !choice, usize::from(!vote)])?;
         let least = !not_least;
         ensure!(least == most, NotSame, "the PEs ask for different sizes, from {least} to {most} bytes");
         ensure!(last == !not_first, NotSame, "the PEs name different {what}");
@@ -101,7 +101,7 @@ impl Team {
 
     /// Every member, starting with this one, so that not all read from the same at once. Each has its
     /// number in the team and in the world.
-    fn in_turn(&self) -> impl Iterator<Item = (usize, i32)> {
+    fn rotated(&self) -> impl Iterator<Item = (usize, i32)> {
         let (me, members) = (self.me(), self.members);
         (me..members.size as i32)
             .chain(0..me)
@@ -131,7 +131,7 @@ impl Team {
         let is_root = root == self.me();
         // SAFETY: the caller's promise. The root's buffer is only read.
         unsafe {
-            if len >= DIRECT && self.is_near {
+            if len >= DIRECT && self.is_local {
                 let from = self.members.get(root).filter(|_| !is_root);
                 let copy = |from| access::get(Main, dest, source, len, from as i32, call);
                 return self.between_barriers(len, root, || from.into_iter().for_each(copy));
@@ -154,10 +154,10 @@ impl Team {
     ) -> Result<()> {
         // SAFETY: the caller's promise. `source` is only read.
         unsafe {
-            if len >= DIRECT && self.is_near {
+            if len >= DIRECT && self.is_local {
                 let copy =
                     |(at, pe): (usize, i32)| access::get(Main, dest.add(at * len), source, len, pe, call);
-                return self.between_barriers(len, 0, || self.in_turn().for_each(copy));
+                return self.between_barriers(len, 0, || self.rotated().for_each(copy));
             }
             let blocks =
                 Blocks::Even { all: Buffer::bytes(dest, len * self.members.size as usize), each: len };
@@ -169,10 +169,10 @@ impl Team {
     /// The same where each has a `len` of its own. It checks `dest` itself, once it knows the length.
     pub unsafe fn collect(&self, dest: *mut u8, source: *const u8, len: usize, call: Call) -> Result<()> {
         let lens = self.all_gather(len)?;
-        if !self.is_near {
+        if !self.is_local {
             let total = lens.iter().sum();
             if total > 0 {
-                space::own_place(dest, total, 1, call);
+                address::own_offset(dest, total, 1, call);
             }
             // SAFETY: the caller's promise, and `dest` was just checked. `source` is only read.
             let (mine, all) = unsafe { (Buffer::bytes(source.cast_mut(), len), Buffer::bytes(dest, total)) };
@@ -182,7 +182,7 @@ impl Team {
             return self.collectives.run(&forms::Allgather { mine: Some(mine), blocks });
         }
         let before: usize = lens[..self.me() as usize].iter().sum();
-        for (_, pe) in self.in_turn() {
+        for (_, pe) in self.rotated() {
             // SAFETY: the caller's promise.
             unsafe { access::put(Main, dest.wrapping_add(before), source, len, pe, call) };
         }
@@ -206,10 +206,10 @@ impl Team {
                 let (send, receive) = (Some(blocks(source.cast_mut())), blocks(dest));
                 self.collectives.run(&forms::Alltoall { send, receive })
             };
-            if strides.is_dense() && (each < DIRECT || !self.is_near) {
+            if strides.is_dense() && (each < DIRECT || !self.is_local) {
                 return exchange(dest, source);
             }
-            if !self.is_near {
+            if !self.is_local {
                 let (mut sent, mut received) = (vec![0; size * all], vec![0; size * all]);
                 Strides { to: size as isize, from, size, count: all }.copy(sent.as_mut_ptr(), source);
                 exchange(received.as_mut_ptr(), sent.as_ptr())?;
@@ -218,7 +218,7 @@ impl Team {
             }
             let mine = source.wrapping_offset(from * (count * self.me() as usize) as isize);
             self.between_barriers(each, 0, || {
-                for (at, pe) in self.in_turn() {
+                for (at, pe) in self.rotated() {
                     let block = dest.wrapping_offset(to * (count * at) as isize);
                     strided::get(Main, block, mine, strides, pe, call);
                 }

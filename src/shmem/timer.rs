@@ -36,7 +36,7 @@ impl Timed {
         let mut helper = helper();
         if helper.is_none() && enable_heavy_fence() {
             IS_OVER.store(false, Relaxed);
-            *helper = threads::hire(look).ok();
+            *helper = threads::spawn_helper(look).ok();
         }
         let helper = helper.as_ref()?;
         SESSIONS.fetch_add(1, Release);

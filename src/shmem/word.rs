@@ -9,7 +9,7 @@ use crate::base::copy::copy;
 
 /// A change to a word by an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
+pub enum WordOp {
     Set,
     Add,
     And,
@@ -17,7 +17,7 @@ pub enum Op {
     Xor,
 }
 
-impl Op {
+impl WordOp {
     /// The one operand that does what two do in turn.
     #[inline(always)]
     pub fn combine(self, first: u64, second: u64) -> u64 {
@@ -35,7 +35,7 @@ impl Op {
 #[derive(Clone, Copy)]
 pub enum Atomic<W> {
     Load,
-    Update(Op, W),
+    Update(WordOp, W),
     /// Stores the second if the word is the first.
     CompareSwap(W, W),
 }
@@ -57,7 +57,7 @@ impl<W> Atomic<W> {
 pub trait Word: Pod + Into<u64> {
     /// The low bits of a value.
     fn narrow(value: u64) -> Self;
-    unsafe fn update(at: *mut u8, op: Op, value: Self);
+    unsafe fn update(at: *mut u8, op: WordOp, value: Self);
     unsafe fn fetch(at: *mut u8, atomic: Atomic<Self>) -> Self;
 }
 
@@ -70,10 +70,10 @@ macro_rules! words {
             }
 
             #[inline(always)]
-            unsafe fn update(at: *mut u8, op: Op, value: Self) {
+            unsafe fn update(at: *mut u8, op: WordOp, value: Self) {
                 // SAFETY: the caller's promise.
                 unsafe {
-                    if op == Op::Set {
+                    if op == WordOp::Set {
                         $atomic::from_ptr(at.cast()).store(value, Release);
                     } else {
                         Self::fetch(at, Atomic::Update(op, value));
@@ -87,11 +87,11 @@ macro_rules! words {
                 let word = unsafe { $atomic::from_ptr(at.cast()) };
                 match atomic {
                     Atomic::Load => word.load(Acquire),
-                    Atomic::Update(Op::Set, value) => word.swap(value, AcqRel),
-                    Atomic::Update(Op::Add, value) => word.fetch_add(value, AcqRel),
-                    Atomic::Update(Op::And, value) => word.fetch_and(value, AcqRel),
-                    Atomic::Update(Op::Or, value) => word.fetch_or(value, AcqRel),
-                    Atomic::Update(Op::Xor, value) => word.fetch_xor(value, AcqRel),
+                    Atomic::Update(WordOp::Set, value) => word.swap(value, AcqRel),
+                    Atomic::Update(WordOp::Add, value) => word.fetch_add(value, AcqRel),
+                    Atomic::Update(WordOp::And, value) => word.fetch_and(value, AcqRel),
+                    Atomic::Update(WordOp::Or, value) => word.fetch_or(value, AcqRel),
+                    Atomic::Update(WordOp::Xor, value) => word.fetch_xor(value, AcqRel),
                     Atomic::CompareSwap(old, new) => {
                         word.compare_exchange(old, new, AcqRel, Acquire).unwrap_or_else(|found| found)
                     }

@@ -15,14 +15,15 @@ use bytemuck::{Pod, Zeroable};
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_NONE};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::heap::Heap;
+use super::heap::SymmetricHeap;
 use super::image::Image;
-use super::{Members, Team, env, space};
+use super::{Members, Team, address, env};
 use crate::base::error::error;
 use crate::base::{Peer, Result};
-use crate::p2p::{self, Engine};
+use crate::runtime;
+use crate::runtime::Engine;
 use crate::shm::pages::{Pages, set_accessible};
-use crate::shm::{APART, Extent, Segment, page_size};
+use crate::shm::{FileExtent, LINE_PAIR, Segment, page_size};
 
 /// Heaps have a multiple of this size, and at least this alignment: that of a huge page.
 pub(super) const GRAIN: usize = 2 << 20;
@@ -30,7 +31,7 @@ pub(super) const GRAIN: usize = 2 << 20;
 const COARSE_GRAIN: usize = 1 << 30;
 /// By default all heaps together take at most an eighth of the address space.
 const MOST_BY_DEFAULT: usize = 1 << 44;
-/// Salts for [`p2p::Context::derive`].
+/// Salts for [`crate::runtime::Context::derive`].
 const WORLD_TEAM: u64 = u64::from_be_bytes(*b"shmem pe");
 const SHARED_TEAM: u64 = u64::from_be_bytes(*b"shmem sh");
 
@@ -45,7 +46,7 @@ pub struct World {
     /// For each PE. It is empty in a job on one node.
     homes: Vec<Home>,
     has_threads: AtomicBool,
-    pub(super) books: Mutex<Heap>,
+    pub(super) allocator: Mutex<SymmetricHeap>,
     pub(super) image: Image,
     /// That of each PE's executable.
     fingerprints: Vec<u64>,
@@ -55,7 +56,7 @@ pub struct World {
     /// The alignment of every heap.
     pub(super) alignment: usize,
     pub(super) stride: usize,
-    pub(super) window: Segment,
+    pub(super) mapping: Segment,
 }
 
 /// Where a PE's area is.
@@ -70,7 +71,7 @@ struct Home {
 /// What a PE brings to the agreement.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Offer {
+struct HeapParams {
     /// The heap that the user asked for plus one, or zero.
     asked: usize,
     /// The largest area that suits it.
@@ -99,21 +100,21 @@ impl World {
         let (job, image) = (engine.job(), if globals { Image::find() } else { Image::default() });
         let asked = env::symmetric_size()?;
         let everybody = Members::first(job.size);
-        let is_near = |&pe: &u32| !job.locality.is_far(Peer(pe));
+        let is_near = |&pe: &u32| !job.locality.is_remote(Peer(pe));
         let near = match job.spans_nodes() {
             true => Members::listed(everybody.iter().filter(is_near).collect::<Vec<_>>().leak()),
             false => everybody,
         };
-        let team = Team::new(everybody, p2p::Context::WORLD.derive(WORLD_TEAM), "SHMEM_TEAM_WORLD");
-        let shared = Team::new(near, p2p::Context::WORLD.derive(SHARED_TEAM), "SHMEM_TEAM_SHARED");
+        let team = Team::new(everybody, runtime::Context::WORLD.derive(WORLD_TEAM), "SHMEM_TEAM_WORLD");
+        let shared = Team::new(near, runtime::Context::WORLD.derive(SHARED_TEAM), "SHMEM_TEAM_SHARED");
         let seats = near.size as usize;
-        let offers = team.all_gather(Offer {
+        let offers = team.all_gather(HeapParams {
             asked: asked.map_or(0, |size| size + 1),
             room: room(seats, image.size()),
             globals: image.size(),
             fingerprint: image.fingerprint,
         })?;
-        let most = |field: fn(&Offer) -> usize| offers.iter().map(field).fold(0, usize::max);
+        let most = |field: fn(&HeapParams) -> usize| offers.iter().map(field).fold(0, usize::max);
         let globals = most(|offer| offer.globals).next_multiple_of(GRAIN);
         let room = offers.iter().map(|offer| offer.room).fold(usize::MAX, usize::min);
         let wanted = most(|offer| offer.asked).checked_sub(1).unwrap_or(room.saturating_sub(globals));
@@ -133,9 +134,9 @@ impl World {
                 heap_size >> 20
             )
         };
-        let len = (stride + APART).saturating_mul(seats).min(1 << 56);
+        let len = (stride + LINE_PAIR).saturating_mul(seats).min(1 << 56);
         let first = if shared.me() == 0 { job.memory.reserve(len).map_err(too_large)?.offset } else { 0 };
-        let extent = Extent::new(team.all_gather(first)?[near.get(0).unwrap_or(0) as usize], len);
+        let extent = FileExtent::new(team.all_gather(first)?[near.get(0).unwrap_or(0) as usize], len);
         let window = job.memory.memory().map_aligned(extent, 0, alignment).map_err(too_large)?;
         window.set_dumped(false);
         let mut homes = Vec::new();
@@ -151,17 +152,17 @@ impl World {
             shared,
             homes,
             has_threads: AtomicBool::new(false),
-            books: Mutex::new(Heap::new(heap_size)),
+            allocator: Mutex::new(SymmetricHeap::new(heap_size)),
             image,
             fingerprints: offers.iter().map(|offer| offer.fingerprint).collect(),
             heap_size,
             most_globals: most(|offer| offer.globals),
             alignment,
             stride,
-            window,
+            mapping: window,
         };
         world.share_globals()?;
-        space::describe(&world);
+        address::describe(&world);
         Ok(WORLD.get_or_init(|| world))
     }
 
@@ -172,7 +173,7 @@ impl World {
 
     /// A barrier, in which each PE says whether it will from now on.
     pub(super) fn agree_on_threads(&self, here: bool) -> Result<()> {
-        let [anywhere] = self.team.greatest([here.into()])?;
+        let [anywhere] = self.team.all_max([here.into()])?;
         self.has_threads.fetch_or(anywhere != 0, Relaxed);
         Ok(())
     }
@@ -189,13 +190,13 @@ impl World {
     }
 
     /// This PE's seat.
-    pub(super) fn seat(&self) -> u32 {
+    pub(super) fn local_pe(&self) -> u32 {
         self.shared.me() as u32
     }
 
     /// A valid PE's seat, if it is on this node.
     #[inline(always)]
-    pub(super) fn seat_of(&self, pe: u32) -> Option<u32> {
+    pub(super) fn local_pe_of(&self, pe: u32) -> Option<u32> {
         self.homes.get(pe as usize).map_or(Some(pe), |home| home.seat)
     }
 
@@ -206,21 +207,21 @@ impl World {
 
     /// This PE's heap, with which its area starts.
     pub(super) fn heap(&self) -> *mut u8 {
-        self.window.start().wrapping_add(self.seat() as usize * self.stride)
+        self.mapping.start().wrapping_add(self.local_pe() as usize * self.stride)
     }
 
     /// The pages at an address that hold, or are to hold, this PE's area from a place on.
     pub(super) fn own_pages(&self, start: usize, place: usize, len: usize) -> Pages {
-        let offset = self.window.extent().offset + (self.seat() as usize * self.stride + place) as u64;
+        let offset = self.mapping.extent().offset + (self.local_pe() as usize * self.stride + place) as u64;
         Pages { start, len, file: self.engine.job().memory.memory().as_fd().as_raw_fd(), offset }
     }
 
     /// Lets this process reach some places of every area.
     ///
     /// The rest stays inaccessible, since a leak checker or `mlockall` would allocate all that it can read.
-    pub(super) fn admit(&self, places: Range<usize>) -> Result<()> {
+    pub(super) fn make_accessible(&self, places: Range<usize>) -> Result<()> {
         let areas =
-            (self.window.start().addr()..).step_by(self.stride).take(self.shared.members.size as usize);
+            (self.mapping.start().addr()..).step_by(self.stride).take(self.shared.members.size as usize);
         for area in areas.filter(|_| !places.is_empty()) {
             // SAFETY: nothing loses access.
             unsafe { set_accessible(area + places.start, places.len(), true) }
@@ -231,20 +232,20 @@ impl World {
 
     /// Admits the global variables and nothing else, before any PE uses its area.
     pub(super) fn open_areas(&self) -> Result<()> {
-        self.shut_out();
-        self.admit(self.heap_size..self.heap_size + self.most_globals)
+        self.make_inaccessible();
+        self.make_accessible(self.heap_size..self.heap_size + self.most_globals)
     }
 
     /// Frees the heap and admits nothing, once no PE uses its area any more.
     pub(super) fn close_areas(&self) {
         self.clear_heap();
-        self.shut_out();
+        self.make_inaccessible();
     }
 
-    fn shut_out(&self) {
+    fn make_inaccessible(&self) {
         let len = self.shared.members.size as usize * self.stride;
         // SAFETY: OpenSHMEM is not running, and the watches lie beyond. After a failure more stays accessible.
-        let _ = unsafe { set_accessible(self.window.start().addr(), len, false) };
+        let _ = unsafe { set_accessible(self.mapping.start().addr(), len, false) };
     }
 
     /// Whether a PE runs the same executable as this one, and so has the same global variables.

@@ -7,7 +7,7 @@
 //! use, which has a link for each file, and takes over the compiled Fortran modules. So programs and build trees that
 //! name it keep working. Release 0.1.0 writes through such a link, and then replaces only links of that tree.
 
-use super::tree::{self, Entry};
+use super::tree::{self, TreeFile};
 use crate::launch::Embedded;
 use nix::unistd::geteuid;
 use std::fs::{self, DirBuilder, File};
@@ -23,10 +23,10 @@ pub const MODULES: &str = "fortran-";
 
 /// Returns a folder that holds `include` and `lib`.
 pub fn unpack(embedded: &Embedded) -> io::Result<PathBuf> {
-    let mut entries = tree::entries(embedded)?;
+    let mut entries = tree::files(embedded)?;
     // A program that is started alone looks there for a launcher when it spawns.
     let launcher = env::current_exe().ok();
-    entries.extend(launcher.and_then(|file| Some(Entry::link("bin/rmpirun", file.to_str()?))));
+    entries.extend(launcher.and_then(|file| Some(TreeFile::link("bin/rmpirun", file.to_str()?))));
     let mut failures = Vec::new();
     for cache in candidates() {
         match unpack_in(&cache, embedded.hash, &entries) {
@@ -54,7 +54,7 @@ fn candidates() -> impl Iterator<Item = PathBuf> {
     .flatten()
 }
 
-fn unpack_in(cache: &Path, hash: u64, entries: &[Entry]) -> io::Result<PathBuf> {
+fn unpack_in(cache: &Path, hash: u64, entries: &[TreeFile]) -> io::Result<PathBuf> {
     if cache.as_os_str().as_encoded_bytes().contains(&b':') {
         return Err(io::Error::other("a RUNPATH cannot hold a colon"));
     }
@@ -83,8 +83,8 @@ fn unpack_in(cache: &Path, hash: u64, entries: &[Entry]) -> io::Result<PathBuf> 
     Ok(prefix)
 }
 
-fn fill<'a>(root: &Path, mut entries: impl Iterator<Item = &'a Entry>) -> io::Result<()> {
-    entries.try_for_each(|entry| Ok(entry.draft_in(root)?.persist(root.join(&entry.path))?))
+fn fill<'a>(root: &Path, mut entries: impl Iterator<Item = &'a TreeFile>) -> io::Result<()> {
+    entries.try_for_each(|entry| Ok(entry.write_temporary(root)?.persist(root.join(&entry.path))?))
 }
 
 fn is_retired(folder: &Path) -> bool {
@@ -110,7 +110,7 @@ fn move_modules(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Retires the unused folders in favour of the one called `own`, and mends the links that led to them.
-fn retire_others(cache: &Path, own: &str, entries: &[Entry]) -> io::Result<()> {
+fn retire_others(cache: &Path, own: &str, entries: &[TreeFile]) -> io::Result<()> {
     let is_build =
         |name: &str| name != own && name.len() == own.len() && u64::from_str_radix(name, 16).is_ok();
     let builds =
@@ -118,9 +118,9 @@ fn retire_others(cache: &Path, own: &str, entries: &[Entry]) -> io::Result<()> {
     let others = Vec::from_iter(builds.map(|entry| entry.path()));
     let (target, trash) = (Path::new(own).join(FORWARD), cache.join(own).join("trash"));
     let forward_to = |folder: &Path| {
-        let to_own = |entry: &Entry| {
+        let to_own = |entry: &TreeFile| {
             let up = "../".repeat(entry.path.components().count());
-            Entry::link(&entry.path, &format!("{up}{}", entry.path.display()))
+            TreeFile::link(&entry.path, &format!("{up}{}", entry.path.display()))
         };
         let (root, links) = (cache.join(&target), Vec::from_iter(entries.iter().map(to_own)));
         fill(&root, links.iter().filter(|link| !root.join(&link.path).is_symlink()))?;

@@ -3,7 +3,7 @@
 //! No file names the folder, so it can be moved. A record of what was written, with checksums, lets a later
 //! install tell its own files from the user's; nothing is written until every place is known to be ours.
 
-use super::tree::{self, Content, Entry};
+use super::tree::{self, Content, TreeFile};
 use super::{WRAPPERS, manual};
 use crate::launch::{Embedded, Failure};
 use std::collections::BTreeMap;
@@ -24,11 +24,11 @@ const PACKAGES: &[(&[&str], &str, &str)] = &[
     (&["mpi_abi"], "include/abi", "mpi_abi"),
 ];
 
-const RECORD: &str = "share/rmpi/installed.txt";
+const MANIFEST: &str = "share/rmpi/installed.txt";
 
 /// The record's first line is these two. The next one names the build.
-const RECORD_TITLE: &str = "rmpi installation, format ";
-const RECORD_FORMAT: &str = "1";
+const MANIFEST_TITLE: &str = "rmpi installation, format ";
+const MANIFEST_FORMAT: &str = "1";
 
 /// The arguments of `rmpirun install`.
 #[derive(clap::Args)]
@@ -54,26 +54,26 @@ impl Install {
 /// The installed tree that the running program is in, if that holds this build's files.
 pub fn own_prefix(embedded: &Embedded) -> Option<PathBuf> {
     let prefix = env::current_exe().ok()?.ancestors().nth(2)?.to_owned();
-    let is_ours = fs::read_to_string(prefix.join(RECORD)).ok()?.starts_with(&heading(embedded));
+    let is_ours = fs::read_to_string(prefix.join(MANIFEST)).ok()?.starts_with(&heading(embedded));
     // A RUNPATH cannot hold a colon.
     let is_usable = !prefix.as_os_str().as_bytes().contains(&b':');
-    let is_whole = || tree::entries(embedded).is_ok_and(|all| all.iter().all(|entry| entry.is_in(&prefix)));
+    let is_whole = || tree::files(embedded).is_ok_and(|all| all.iter().all(|entry| entry.is_in(&prefix)));
     (is_ours && is_usable && is_whole()).then_some(prefix)
 }
 
-fn layout(embedded: &Embedded, subcommands: clap::Command) -> io::Result<Vec<Entry>> {
-    let mut entries = tree::entries(embedded)?;
-    entries.push(Entry::new("bin/rmpirun", Content::Code(fs::read("/proc/self/exe")?.into())));
+fn layout(embedded: &Embedded, subcommands: clap::Command) -> io::Result<Vec<TreeFile>> {
+    let mut entries = tree::files(embedded)?;
+    entries.push(TreeFile::new("bin/rmpirun", Content::Code(fs::read("/proc/self/exe")?.into())));
     let programs = LAUNCHERS.iter().chain(WRAPPERS.iter().flat_map(|wrapper| wrapper.programs));
-    entries.extend(programs.map(|name| Entry::link(format!("bin/{name}"), "rmpirun")));
-    entries.extend(SHMEM_LIBRARIES.map(|name| Entry::link(format!("lib/{name}"), "libmpi.so.12")));
+    entries.extend(programs.map(|name| TreeFile::link(format!("bin/{name}"), "rmpirun")));
+    entries.extend(SHMEM_LIBRARIES.map(|name| TreeFile::link(format!("lib/{name}"), "libmpi.so.12")));
     for &(names, include, library) in PACKAGES {
         for name in names {
             let text = package(name, include, library).into_bytes();
-            entries.push(Entry::new(format!("lib/pkgconfig/{name}.pc"), Content::Data(text.into())));
+            entries.push(TreeFile::new(format!("lib/pkgconfig/{name}.pc"), Content::Data(text.into())));
         }
     }
-    entries.extend(manual::entries(subcommands)?);
+    entries.extend(manual::files(subcommands)?);
     Ok(entries)
 }
 
@@ -94,17 +94,17 @@ fn package(name: &str, include: &str, library: &str) -> String {
     )
 }
 
-fn install(root: &Path, mut entries: Vec<Entry>, embedded: &Embedded) -> io::Result<()> {
+fn install(root: &Path, mut entries: Vec<TreeFile>, embedded: &Embedded) -> io::Result<()> {
     if root.exists() && !root.is_dir() {
         return Err(io::Error::other("it is not a folder"));
     }
-    let mut earlier = read_record(root)?;
+    let mut earlier = read_manifest(root)?;
     let mut record = heading(embedded);
     let mut foreign = Vec::new();
     for entry in &entries {
-        let (ours, recorded) = (mark(&entry.content), earlier.remove(&entry.path));
+        let (ours, recorded) = (fingerprint(&entry.content), earlier.remove(&entry.path));
         // A file that is the same as ours loses nothing, and may be from an install that was interrupted.
-        let found = mark_at(&root.join(&entry.path)).map_err(at(&entry.path))?;
+        let found = fingerprint_at(&root.join(&entry.path)).map_err(at(&entry.path))?;
         if found.is_some_and(|found| found != ours && Some(found) != recorded) {
             foreign.push(entry.path.display().to_string());
         }
@@ -114,14 +114,14 @@ fn install(root: &Path, mut entries: Vec<Entry>, embedded: &Embedded) -> io::Res
         return Err(in_the_way(&foreign.join(", ")));
     }
 
-    entries.push(Entry::new(RECORD, Content::Data(record.into_bytes().into())));
+    entries.push(TreeFile::new(MANIFEST, Content::Data(record.into_bytes().into())));
     // All are written before any is replaced, so that a full disk leaves the old installation as it was.
-    let drafts = entries.iter().map(|entry| entry.draft_in(root).map_err(at(&entry.path)));
+    let drafts = entries.iter().map(|entry| entry.write_temporary(root).map_err(at(&entry.path)));
     for (draft, entry) in drafts.collect::<io::Result<Vec<_>>>()?.into_iter().zip(&entries) {
         draft.persist(root.join(&entry.path)).map_err(|failed| at(&entry.path)(failed.error))?;
     }
     for (path, recorded) in earlier {
-        if mark_at(&root.join(&path)).is_ok_and(|found| found == Some(recorded)) {
+        if fingerprint_at(&root.join(&path)).is_ok_and(|found| found == Some(recorded)) {
             fs::remove_file(root.join(&path)).map_err(at(&path))?;
         }
     }
@@ -129,21 +129,21 @@ fn install(root: &Path, mut entries: Vec<Entry>, embedded: &Embedded) -> io::Res
 }
 
 fn heading(embedded: &Embedded) -> String {
-    format!("{RECORD_TITLE}{RECORD_FORMAT}\nbuild {:016x}\n", embedded.hash)
+    format!("{MANIFEST_TITLE}{MANIFEST_FORMAT}\nbuild {:016x}\n", embedded.hash)
 }
 
 /// The mark of each file that an earlier install wrote.
-fn read_record(root: &Path) -> io::Result<BTreeMap<PathBuf, String>> {
-    let bytes = match fs::read(root.join(RECORD)) {
-        Err(_) if root.join(RECORD).is_symlink() => return Err(in_the_way(RECORD)),
+fn read_manifest(root: &Path) -> io::Result<BTreeMap<PathBuf, String>> {
+    let bytes = match fs::read(root.join(MANIFEST)) {
+        Err(_) if root.join(MANIFEST).is_symlink() => return Err(in_the_way(MANIFEST)),
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
-        bytes => bytes.map_err(at(RECORD.as_ref()))?,
+        bytes => bytes.map_err(at(MANIFEST.as_ref()))?,
     };
     let text = String::from_utf8_lossy(&bytes);
-    match text.lines().next().and_then(|line| line.strip_prefix(RECORD_TITLE)) {
-        Some(RECORD_FORMAT) => {}
+    match text.lines().next().and_then(|line| line.strip_prefix(MANIFEST_TITLE)) {
+        Some(MANIFEST_FORMAT) => {}
         Some(_) => return Err(io::Error::other("it holds a later release of rmpi; choose another folder")),
-        None => return Err(in_the_way(RECORD)),
+        None => return Err(in_the_way(MANIFEST)),
     }
     let rows = text.lines().skip(2).filter_map(|line| line.split_once(' '));
     let is_inside = |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_)));
@@ -154,7 +154,7 @@ fn read_record(root: &Path) -> io::Result<BTreeMap<PathBuf, String>> {
 }
 
 /// A word that tells one content from another.
-fn mark(content: &Content) -> String {
+fn fingerprint(content: &Content) -> String {
     match content {
         Content::Data(bytes) | Content::Code(bytes) => {
             format!("{}:{:08x}", bytes.len(), crc32fast::hash(bytes))
@@ -163,13 +163,15 @@ fn mark(content: &Content) -> String {
     }
 }
 
-/// The [`mark`] of what is at `path`, if anything is.
-fn mark_at(path: &Path) -> io::Result<Option<String>> {
+/// The [`fingerprint`] of what is at `path`, if anything is.
+fn fingerprint_at(path: &Path) -> io::Result<Option<String>> {
     Ok(Some(match fs::symlink_metadata(path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         Err(cause) => return Err(cause),
-        Ok(file) if file.is_symlink() => mark(&Content::Link(fs::read_link(path)?.to_string_lossy().into())),
-        Ok(file) if file.is_file() => mark(&Content::Data(fs::read(path)?.into())),
+        Ok(file) if file.is_symlink() => {
+            fingerprint(&Content::Link(fs::read_link(path)?.to_string_lossy().into()))
+        }
+        Ok(file) if file.is_file() => fingerprint(&Content::Data(fs::read(path)?.into())),
         Ok(_) => "no file".into(),
     }))
 }

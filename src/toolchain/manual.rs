@@ -2,7 +2,7 @@
 
 use super::WRAPPERS;
 use super::install::LAUNCHERS;
-use super::tree::{Content, Entry};
+use super::tree::{Content, TreeFile};
 use crate::launch::with_job_options;
 use clap::Command;
 use clap_complete::Shell;
@@ -24,7 +24,7 @@ const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Zsh, "share/zsh/site-functions/_rmpirun"),
 ];
 
-pub fn entries(subcommands: Command) -> io::Result<Vec<Entry>> {
+pub fn files(subcommands: Command) -> io::Result<Vec<TreeFile>> {
     let mut command = with_job_options(subcommands)
         .version(env!("CARGO_PKG_VERSION"))
         .about("Run, compile and pack MPI programs")
@@ -39,18 +39,18 @@ pub fn entries(subcommands: Command) -> io::Result<Vec<Entry>> {
         let source = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
         clap_mangen::Man::new(command.clone()).source(source).render(&mut text)?;
         let name = command.get_display_name().unwrap_or(command.get_name());
-        entries.push(Entry::new(page(name), Content::Data(text.into())));
+        entries.push(TreeFile::new(page(name), Content::Data(text.into())));
     }
-    entries.extend(LAUNCHERS.map(|name| Entry::link(page(name), "rmpirun.1")));
+    entries.extend(LAUNCHERS.map(|name| TreeFile::link(page(name), "rmpirun.1")));
     for wrapper in WRAPPERS {
         let own = format!("rmpirun-{}.1", wrapper.subcommand);
-        entries.extend(wrapper.programs.iter().map(|name| Entry::link(page(name), &own)));
+        entries.extend(wrapper.programs.iter().map(|name| TreeFile::link(page(name), &own)));
     }
 
     for (shell, path) in COMPLETIONS {
         let mut text = Vec::new();
         clap_complete::generate(shell, &mut command, "rmpirun", &mut text);
-        entries.push(Entry::new(path, Content::Data(text.into())));
+        entries.push(TreeFile::new(path, Content::Data(text.into())));
     }
     Ok(entries)
 }

@@ -10,5 +10,5 @@ mod tree;
 mod wrapper;
 
 pub use install::{Install, LAUNCHERS};
-pub use pack::{Damage, Member, Pack, Payload, is_packed, run_packed};
+pub use pack::{FormatError, Pack, PackedFile, Payload, is_packed, run_packed};
 pub use wrapper::{WRAPPERS, Wrapper};

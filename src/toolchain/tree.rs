@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tempfile::{Builder, NamedTempFile, TempPath};
 
 /// A file or a link.
-pub struct Entry {
+pub struct TreeFile {
     /// From the tree's root.
     pub path: PathBuf,
     pub content: Content,
@@ -23,20 +23,20 @@ pub enum Content {
     Link(String),
 }
 
-pub fn entries(embedded: &Embedded) -> io::Result<Vec<Entry>> {
+pub fn files(embedded: &Embedded) -> io::Result<Vec<TreeFile>> {
     embedded.require()?;
     let mut entries = Vec::new();
     for file in embedded.files {
         let kind = if file.sonames.is_empty() { Content::Data } else { Content::Code };
-        entries.push(Entry::new(file.path, kind(file.bytes.into())));
+        entries.push(TreeFile::new(file.path, kind(file.bytes.into())));
         for name in file.sonames.iter().flat_map(|&soname| [soname, link_name(soname)]).skip(1) {
-            entries.push(Entry::link(Path::new(file.path).with_file_name(name), file.sonames[0]));
+            entries.push(TreeFile::link(Path::new(file.path).with_file_name(name), file.sonames[0]));
         }
     }
     Ok(entries)
 }
 
-impl Entry {
+impl TreeFile {
     pub fn new(path: impl Into<PathBuf>, content: Content) -> Self {
         Self { path: path.into(), content }
     }
@@ -55,7 +55,7 @@ impl Entry {
 
     /// Writes it beside its place, under a passing name. Renamed into place it appears whole, and a
     /// program that has an older one open keeps that.
-    pub fn draft_in(&self, root: &Path) -> io::Result<TempPath> {
+    pub fn write_temporary(&self, root: &Path) -> io::Result<TempPath> {
         let folder = root.join(&self.path).with_file_name(".");
         fs::create_dir_all(folder.components().as_path())?;
         let (bytes, mode) = match &self.content {
@@ -65,13 +65,13 @@ impl Entry {
                 return Ok(Builder::new().make_in(folder, |path| symlink(to, path))?.into_temp_path());
             }
         };
-        let mut draft = draft_file(&folder, mode)?;
+        let mut draft = temporary_file(&folder, mode)?;
         draft.as_file_mut().write_all(bytes)?;
         Ok(draft.into_temp_path())
     }
 }
 
 /// A new file under a passing name, which its errors do not mention.
-pub fn draft_file(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
+pub fn temporary_file(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
     Builder::new().make_in(folder, |path| File::options().write(true).create_new(true).mode(mode).open(path))
 }

@@ -81,7 +81,7 @@ pub struct Compilation<'a> {
 
 /// What a build system can ask of a wrapper, in place of a run.
 #[derive(Clone, Copy, PartialEq)]
-enum Question {
+enum WrapperQuery {
     Command,
     CommandWithoutLink,
     CompileFlags,
@@ -89,7 +89,7 @@ enum Question {
     Version,
 }
 
-impl Question {
+impl WrapperQuery {
     /// MPICH's spellings and Open MPI's, with one dash or two.
     fn of(word: &OsStr) -> Option<Self> {
         let name = word.to_str()?.strip_prefix('-')?;
@@ -148,17 +148,17 @@ impl Wrapper {
             prefix,
         };
         self.steps.iter().try_for_each(|step| step(&mut compilation))?;
-        let question = args.iter().find_map(|arg| Question::of(arg));
+        let question = args.iter().find_map(|arg| WrapperQuery::of(arg));
         let words = match question {
-            None | Some(Question::Command) => compilation.command(compilation.links())?,
-            Some(Question::CommandWithoutLink) => compilation.command(false)?,
-            Some(Question::CompileFlags) => compilation.compile_flags(),
-            Some(Question::Version) => {
+            None | Some(WrapperQuery::Command) => compilation.command(compilation.links())?,
+            Some(WrapperQuery::CommandWithoutLink) => compilation.command(false)?,
+            Some(WrapperQuery::CompileFlags) => compilation.compile_flags(),
+            Some(WrapperQuery::Version) => {
                 // Builds compare the first three numbers with the versions of other MPIs, which follow the standard's.
                 let version = format!("{MPI_VERSION}.{MPI_SUBVERSION}.0");
                 ["MPI", &version, "from", "rmpi", env!("CARGO_PKG_VERSION")].map(OsString::from).into()
             }
-            Some(Question::LinkFlags) => [compilation.search_flags(), compilation.link_flags()?].concat(),
+            Some(WrapperQuery::LinkFlags) => [compilation.search_flags(), compilation.link_flags()?].concat(),
         };
         if question.is_some() {
             let mut line = words.iter().map(|word| quoted(word.as_bytes())).collect::<Vec<_>>().join(&b' ');
@@ -220,7 +220,7 @@ impl Compilation<'_> {
         if links {
             words.extend(self.search_flags());
         }
-        words.extend(self.args.iter().filter(|arg| Question::of(arg).is_none()).cloned());
+        words.extend(self.args.iter().filter(|arg| WrapperQuery::of(arg).is_none()).cloned());
         if links {
             // A program whose libraries alone call MPI would otherwise be left with the MPI that those name.
             let asks_to_drop =

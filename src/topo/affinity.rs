@@ -38,7 +38,7 @@ pub fn current() -> CpuSet {
 }
 
 /// Moves the calling thread to a CPU without binding it there, and says whether it could. Its affinity must allow that.
-pub fn visit(cpu: usize) -> bool {
+pub fn migrate_to(cpu: usize) -> bool {
     let (allowed, target) = (of_thread(0), CpuSet::from_iter([cpu]));
     allowed.includes(&target) && bind(&target).is_ok() && bind(&allowed).is_ok()
 }
@@ -82,12 +82,12 @@ mod tests {
     fn a_visit_stays_within_the_affinity_and_leaves_it_as_it_was() {
         let allowed = of_thread(0);
         for cpu in allowed.iter() {
-            assert!(visit(cpu));
+            assert!(migrate_to(cpu));
             assert_eq!(of_thread(0), allowed);
         }
         let first = CpuSet::from_iter(allowed.iter().take(1));
         bind(&first).unwrap();
-        assert!(!allowed.iter().skip(1).any(visit));
+        assert!(!allowed.iter().skip(1).any(migrate_to));
         assert_eq!(of_thread(0), first);
         bind(&allowed).unwrap();
     }

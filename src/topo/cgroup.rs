@@ -9,13 +9,13 @@ use super::sysfs::read_list;
 
 /// What cannot be read is no limit.
 #[derive(Debug, Default)]
-pub struct Limits {
+pub struct CpuLimits {
     pub cpuset: Option<CpuSet>,
     /// The CPU time granted, in CPUs. It is rounded down, since spinning past it stalls the whole job.
     pub quota: Option<usize>,
 }
 
-impl Limits {
+impl CpuLimits {
     pub fn read(root: &Path) -> Self {
         let read = |file| fs::read_to_string(root.join(file)).ok();
         let (Some(groups), Some(mounts)) = (read("proc/self/cgroup"), read("proc/self/mountinfo")) else {

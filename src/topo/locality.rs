@@ -15,25 +15,25 @@ use crate::base::Peer;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Locality {
     /// Each once, however many nodes are alike.
-    seatings: Vec<Seating>,
-    nodes: Vec<Node>,
+    layouts: Vec<NodeLayout>,
+    nodes: Vec<NodeInfo>,
     /// For each rank, its node and its number among that node's ranks. Empty for a job on one node.
     places: Vec<(u32, u32)>,
     /// The node of whoever holds this copy.
     here: u32,
     /// Whether any node that is not pretended is crowded.
-    takes_turns: bool,
+    is_oversubscribed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Node {
+struct NodeInfo {
     host: String,
-    seating: u32,
+    layout: u32,
 }
 
 /// A machine, and the bindings of the ranks on it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Seating {
+struct NodeLayout {
     machine: Machine,
     /// Each binding once, however many ranks share it.
     bindings: Vec<CpuSet>,
@@ -62,9 +62,9 @@ impl Locality {
         let spans = spans.map(|(span, binding)| (*binding != all).then_some(span)).collect();
         let crowded = ranks.len() > machine.capacity || (!machine.synthetic && overbooked(&distinct, &ranks));
         let takes_turns = crowded && !machine.synthetic;
-        let seatings = vec![Seating { machine, bindings: distinct, spans, ranks, crowded }];
-        let nodes = vec![Node { host: String::new(), seating: 0 }];
-        Self { seatings, nodes, places: Vec::new(), here: 0, takes_turns }
+        let seatings = vec![NodeLayout { machine, bindings: distinct, spans, ranks, crowded }];
+        let nodes = vec![NodeInfo { host: String::new(), layout: 0 }];
+        Self { layouts: seatings, nodes, places: Vec::new(), here: 0, is_oversubscribed: takes_turns }
     }
 
     /// That of a job on several nodes, from each node's host name and own locality, and each rank's node.
@@ -72,11 +72,11 @@ impl Locality {
     pub fn across(parts: impl IntoIterator<Item = (String, Self)>, node_of: &[u32]) -> Option<Self> {
         let (mut seatings, mut nodes, mut takes_turns) = (Vec::new(), Vec::new(), false);
         for (host, part) in parts {
-            takes_turns |= part.takes_turns;
-            let own = part.seatings.into_iter().next()?;
+            takes_turns |= part.is_oversubscribed;
+            let own = part.layouts.into_iter().next()?;
             let seating = seatings.iter().position(|known| *known == own).unwrap_or(seatings.len());
             seatings.extend((seating == seatings.len()).then_some(own));
-            nodes.push(Node { host, seating: seating as u32 });
+            nodes.push(NodeInfo { host, layout: seating as u32 });
         }
         let mut counts = vec![0; nodes.len()];
         let place = |&node: &u32| {
@@ -85,14 +85,20 @@ impl Locality {
         };
         let places = node_of.iter().map(place).collect::<Option<_>>()?;
         let fits =
-            |(node, count): (&Node, u32)| seatings[node.seating as usize].ranks.len() == count as usize;
-        nodes.iter().zip(counts).all(fits).then_some(Self { seatings, nodes, places, here: 0, takes_turns })
+            |(node, count): (&NodeInfo, u32)| seatings[node.layout as usize].ranks.len() == count as usize;
+        nodes.iter().zip(counts).all(fits).then_some(Self {
+            layouts: seatings,
+            nodes,
+            places,
+            here: 0,
+            is_oversubscribed: takes_turns,
+        })
     }
 
     /// The same, and crowded if there are `more` ranks on the machine that make it so: those of other virtual nodes.
     pub fn crowded_if(mut self, more: bool) -> Self {
-        self.seatings.iter_mut().for_each(|seating| seating.crowded |= more);
-        self.takes_turns |= more && !self.machine().synthetic;
+        self.layouts.iter_mut().for_each(|seating| seating.crowded |= more);
+        self.is_oversubscribed |= more && !self.machine().synthetic;
         self
     }
 
@@ -119,7 +125,7 @@ impl Locality {
 
     /// Whether a peer is on another node.
     #[inline]
-    pub fn is_far(&self, peer: Peer) -> bool {
+    pub fn is_remote(&self, peer: Peer) -> bool {
         self.places.get(peer.index()).is_some_and(|&(node, _)| node != self.here)
     }
 
@@ -128,46 +134,46 @@ impl Locality {
         &self.nodes[node].host
     }
 
-    fn seating(&self, node: usize) -> &Seating {
-        &self.seatings[self.nodes[node].seating as usize]
+    fn layout(&self, node: usize) -> &NodeLayout {
+        &self.layouts[self.nodes[node].layout as usize]
     }
 
     /// The seating of a peer's node, and the index of its binding there unless it is of another job.
-    fn seat(&self, peer: Peer) -> (&Seating, Option<usize>) {
+    fn layout_of(&self, peer: Peer) -> (&NodeLayout, Option<usize>) {
         let (node, number) = self.places.get(peer.index()).copied().unwrap_or((self.here, peer.0));
-        let seating = self.seating(node as usize);
+        let seating = self.layout(node as usize);
         (seating, seating.ranks.get(number as usize).map(|&binding| binding as usize))
     }
 
     /// This node's machine.
     pub fn machine(&self) -> &Machine {
-        &self.seating(self.here()).machine
+        &self.layout(self.here()).machine
     }
 
     /// The job's ranks.
     pub fn peers(&self) -> impl ExactSizeIterator<Item = Peer> + use<> {
-        (0..self.places.len().max(self.seatings[0].ranks.len()) as u32).map(Peer)
+        (0..self.places.len().max(self.layouts[0].ranks.len()) as u32).map(Peer)
     }
 
     /// Whether this node's ranks must take turns on a CPU, by their number, their bindings or the quota.
     pub fn crowded(&self) -> bool {
-        self.seating(self.here()).crowded
+        self.layout(self.here()).crowded
     }
 
     /// How many ranks this node has.
     pub fn ranks_here(&self) -> usize {
-        self.seating(self.here()).ranks.len()
+        self.layout(self.here()).ranks.len()
     }
 
     /// How many ranks this node has for each CPU that they may use at once.
-    pub fn turns(&self) -> usize {
-        let Seating { machine, ranks, .. } = self.seating(self.here());
+    pub fn ranks_per_cpu(&self) -> usize {
+        let NodeLayout { machine, ranks, .. } = self.layout(self.here());
         ranks.len().div_ceil(machine.capacity.max(1))
     }
 
     /// How many of this node's ranks must sleep before any of the others are sure to have a CPU each.
     pub fn surplus(&self) -> usize {
-        let Seating { machine, bindings, ranks, crowded, .. } = self.seating(self.here());
+        let NodeLayout { machine, bindings, ranks, crowded, .. } = self.layout(self.here());
         // Other nodes may be virtual ones, on the same CPUs.
         let room = if self.nodes() > 1 { 0 } else { machine.capacity };
         if *crowded {
@@ -179,13 +185,13 @@ impl Locality {
 
     /// Whether ranks take turns on a CPU of any node. On a pretended machine they act as if each had its own.
     #[inline]
-    pub fn takes_turns(&self) -> bool {
-        self.takes_turns
+    pub fn is_oversubscribed(&self) -> bool {
+        self.is_oversubscribed
     }
 
     /// The levels at which ranks may group, deepest first, and the same on all nodes.
     pub fn levels(&self) -> impl Iterator<Item = Level> + '_ {
-        let (first, others) = (&self.seatings[0].machine, &self.seatings[1..]);
+        let (first, others) = (&self.layouts[0].machine, &self.layouts[1..]);
         let alike = others.iter().all(|other| other.machine.levels().eq(first.levels()));
         let usual = Level::ALL.into_iter().filter(move |_| !alike);
         first.levels().filter(move |_| alike).chain(usual).chain([Level::Network])
@@ -193,12 +199,12 @@ impl Locality {
 
     /// Whether all ranks are on one node and bound alike, so that none is nearer to one than to another.
     pub fn uniform(&self) -> bool {
-        self.nodes() == 1 && self.seatings[0].bindings.len() <= 1
+        self.nodes() == 1 && self.layouts[0].bindings.len() <= 1
     }
 
     /// The CPUs of a rank of this job.
     pub fn binding(&self, peer: Peer) -> &CpuSet {
-        let (seating, binding) = self.seat(peer);
+        let (seating, binding) = self.layout_of(peer);
         &seating.bindings[binding.expect("a rank of this job")]
     }
 
@@ -209,7 +215,7 @@ impl Locality {
         match level {
             Level::Network => Some(0),
             Level::Node => Some(self.node(peer)),
-            _ => self.seat(peer).0.machine.object_around(self.span(peer)?, level),
+            _ => self.layout_of(peer).0.machine.object_around(self.span(peer)?, level),
         }
     }
 
@@ -224,7 +230,7 @@ impl Locality {
             return Level::Network;
         }
         let (Some(left), Some(right)) = (self.span(a), self.span(b)) else { return Level::Node };
-        let machine = &self.seat(a).0.machine;
+        let machine = &self.layout_of(a).0.machine;
         let (both, whole) = (left.start.min(right.start)..left.end.max(right.end), machine.whole());
         if both == whole && self.binding(a).union(self.binding(b)).len() == whole.len() {
             return Level::Node;
@@ -234,7 +240,7 @@ impl Locality {
     }
 
     fn span(&self, peer: Peer) -> Option<&Span> {
-        let (seating, binding) = self.seat(peer);
+        let (seating, binding) = self.layout_of(peer);
         seating.spans[binding?].as_ref()
     }
 }

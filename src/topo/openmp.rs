@@ -17,19 +17,19 @@ pub struct OpenMp {
     /// The CPUs that the variables name by number. The runtime uses no others.
     pub cpus: Option<CpuSet>,
     /// The variable that the runtime takes those from, unless that is `KMP_AFFINITY`.
-    pub places: Option<Places>,
+    pub places: Option<OmpPlaces>,
 }
 
 /// A variable that lists places by the numbers of their CPUs.
 #[derive(Clone, Debug)]
-pub struct Places {
+pub struct OmpPlaces {
     pub name: &'static str,
     /// Its value as the user gave it.
     pub text: String,
     list: Vec<CpuSet>,
 }
 
-impl Places {
+impl OmpPlaces {
     /// Its value for a process that is bound to `cpus`, since a runtime warns of places that it cannot use.
     /// It stays as it is where all places would be left, or none.
     pub fn within(&self, cpus: &CpuSet) -> String {
@@ -72,7 +72,7 @@ impl OpenMp {
         };
         let places = listed
             .filter(|_| binds && kmp.is_none())
-            .and_then(|(name, list)| Some(Places { name, text: lookup(name)?, list }));
+            .and_then(|(name, list)| Some(OmpPlaces { name, text: lookup(name)?, list }));
         let by_kmp = kmp.and_then(|kmp| ranges(kmp.split_once("proclist=[")?.1.split(']').next()?));
         let cpus = by_kmp.as_deref().or(places.as_ref().map(|places| &places.list[..])).map(union);
         Self { threads: get("OMP_NUM_THREADS").map(product), binds, cpus, places }

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::cgroup::Limits;
+use super::cgroup::CpuLimits;
 use super::machine::Labels;
 use super::{CpuSet, Level, Machine, Synthetic, affinity};
 
@@ -29,7 +29,7 @@ impl Machine {
     /// Reads `sys` and `proc` under `root`, for a process with the affinity `allowed`.
     pub(super) fn read(root: &Path, allowed: &CpuSet) -> Self {
         let system = root.join("sys/devices/system");
-        let limits = Limits::read(root);
+        let limits = CpuLimits::read(root);
         // Not `online`: LXCFS rewrites that to count a container's quota, whatever its CPUs' numbers.
         let mut cpus = allowed.without(&read_list(&system.join("cpu/offline")).unwrap_or_default());
         if let Some(cpuset) = &limits.cpuset {
@@ -39,7 +39,7 @@ impl Machine {
             cpus = allowed.clone();
         }
 
-        let tree = Tree { system, cpus: cpus.iter().collect() };
+        let tree = Sysfs { system, cpus: cpus.iter().collect() };
         let mut described = vec![
             (Level::Core, tree.siblings("topology/thread_siblings_list")),
             (Level::Package, tree.siblings("topology/core_siblings_list")),
@@ -55,13 +55,13 @@ impl Machine {
     }
 }
 
-struct Tree {
+struct Sysfs {
     system: PathBuf,
     /// The available CPUs, ascending.
     cpus: Vec<usize>,
 }
 
-impl Tree {
+impl Sysfs {
     fn cpu_file(&self, cpu: usize, file: &str) -> PathBuf {
         self.system.join(format!("cpu/cpu{cpu}/{file}"))
     }

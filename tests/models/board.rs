@@ -4,14 +4,14 @@ use loom::sync::Arc;
 use loom::thread;
 
 use crate::explore;
-use crate::protocol::{Cursor, Place, Words};
+use crate::protocol::{BoardCursor, PostLocation, SyncWords};
 use crate::sync::{AtomicU64, UnsafeCell};
 
 const SLOTS: usize = 2;
 
 /// Loom reports any access to a cell that races.
 struct Outbox {
-    slots: [(AtomicU64, UnsafeCell<(Place, u64)>); SLOTS],
+    slots: [(AtomicU64, UnsafeCell<(PostLocation, u64)>); SLOTS],
     left: AtomicU64,
     banks: [UnsafeCell<u64>; 2],
 }
@@ -21,7 +21,7 @@ struct Memory {
     traded: UnsafeCell<u64>,
 }
 
-impl Words for Memory {
+impl SyncWords for Memory {
     fn stamp(&self, member: usize, slot: usize) -> &AtomicU64 {
         &self.outboxes[member].slots[slot].0
     }
@@ -33,7 +33,7 @@ impl Words for Memory {
 
 impl Memory {
     fn new(members: usize) -> Self {
-        let slot = |_| (AtomicU64::new(0), UnsafeCell::new((Place::Inline, 0)));
+        let slot = |_| (AtomicU64::new(0), UnsafeCell::new((PostLocation::Inline, 0)));
         let outbox = |_| Outbox {
             slots: std::array::from_fn(slot),
             left: AtomicU64::new(0),
@@ -42,11 +42,11 @@ impl Memory {
         Self { outboxes: (0..members).map(outbox).collect(), traded: UnsafeCell::new(0) }
     }
 
-    fn bank(&self, member: usize, place: Place) -> Option<&UnsafeCell<u64>> {
+    fn bank(&self, member: usize, place: PostLocation) -> Option<&UnsafeCell<u64>> {
         match place {
-            Place::Inline => None,
-            Place::Own(bank) => Some(&self.outboxes[member].banks[usize::from(bank)]),
-            Place::Traded(_) => Some(&self.traded),
+            PostLocation::Inline => None,
+            PostLocation::Own(bank) => Some(&self.outboxes[member].banks[usize::from(bank)]),
+            PostLocation::Traded(_) => Some(&self.traded),
         }
     }
 }
@@ -60,7 +60,7 @@ struct Round {
 }
 
 fn member<const BANKS: usize>(memory: &Memory, me: usize, held: Vec<u8>, rounds: &[Round]) {
-    let mut cursor = Cursor::<SLOTS, BANKS>::new(me, memory.outboxes.len(), held).thrifty(BANKS > 1);
+    let mut cursor = BoardCursor::<SLOTS, BANKS>::new(me, memory.outboxes.len(), held).thrifty(BANKS > 1);
     for round in rounds {
         let now = cursor.now();
         if round.writers.contains(&me) {
@@ -141,10 +141,10 @@ fn a_thrifty_writer_takes_no_bank_that_is_still_read() {
 fn a_thrifty_writer_that_hears_from_all_needs_two_banks() {
     explore(|| {
         let memory = Memory::new(2);
-        let mut cursors = [0, 1].map(|me| Cursor::<SLOTS, 8>::new(me, 2, vec![]).thrifty(true));
+        let mut cursors = [0, 1].map(|me| BoardCursor::<SLOTS, 8>::new(me, 2, vec![]).thrifty(true));
         for bank in [0, 1, 0, 1, 0] {
             for cursor in &mut cursors {
-                assert_eq!(cursor.claim(&memory, false), Some(Place::Own(bank)));
+                assert_eq!(cursor.claim(&memory, false), Some(PostLocation::Own(bank)));
                 cursor.publish(&memory);
             }
             for (me, cursor) in cursors.iter_mut().enumerate() {

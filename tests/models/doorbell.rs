@@ -5,26 +5,26 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::bell::{Bell, Tag};
+use crate::bell::{Doorbell, DoorbellEntry};
 use crate::explore;
 use crate::sync::{AtomicU32, grace};
 
 /// Two rings, named 1 and 2, each a tag and a count of packets.
 #[derive(Default)]
 struct Receiver {
-    bell: Bell,
-    rings: [(Tag, AtomicU32); 2],
+    bell: Doorbell,
+    rings: [(DoorbellEntry, AtomicU32); 2],
 }
 
 impl Receiver {
     fn send(&self, name: u64) {
         let (tag, packets) = &self.rings[name as usize - 1];
         packets.fetch_add(1, Release);
-        self.bell.announce(tag, name);
+        self.bell.ring(tag, name);
     }
 
     fn answer(&self) -> Vec<u64> {
-        std::iter::successors(self.bell.answer(), |&name| self.rings[name as usize - 1].0.next())
+        std::iter::successors(self.bell.take(), |&name| self.rings[name as usize - 1].0.next())
             .take(3)
             .collect()
     }
@@ -56,7 +56,7 @@ fn a_packet_sent_as_its_ring_is_forgotten_is_seen_or_rings() {
         let theirs = receiver.clone();
         let sender = thread::spawn(move || theirs.send(1));
         let (tag, packets) = &receiver.rings[0];
-        tag.forget();
+        tag.rearm();
         grace();
         let seen = packets.load(Acquire) == 2;
         sender.join().unwrap();

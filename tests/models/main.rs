@@ -1,25 +1,25 @@
 //! Loom runs the real source of the lock-free structures through their interleavings.
 
-#[path = "../../src/shm/alarm.rs"]
+#[path = "../../src/shm/wakeup.rs"]
 mod alarm;
-#[path = "../../src/shm/baton.rs"]
+#[path = "../../src/shm/reply_slot.rs"]
 mod baton;
-#[path = "../../src/shm/bell.rs"]
+#[path = "../../src/shm/doorbell.rs"]
 mod bell;
 #[path = "../../src/shmem/biased.rs"]
 mod biased_lock;
-#[path = "../../src/job/journal.rs"]
+#[path = "../../src/job/memory/call_log.rs"]
 mod journal;
-#[path = "../../src/shm/latch.rs"]
+#[path = "../../src/shm/spin_lock.rs"]
 mod latch;
-#[path = "../../src/coll/board/protocol.rs"]
+#[path = "../../src/coll/exchange/board/protocol.rs"]
 mod protocol;
 #[path = "../../src/shmem/queue_lock.rs"]
 mod queue_lock;
 #[path = "../../src/shm/ring.rs"]
 mod ring;
 mod sync;
-#[path = "../../src/p2p/twin.rs"]
+#[path = "../../src/runtime/twin.rs"]
 mod twin;
 #[path = "../../src/osc/protocol/mod.rs"]
 #[expect(unused_imports, dead_code, reason = "the models need not name all of it")]

@@ -3,7 +3,7 @@
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::baton::{Baton, Side};
+use crate::baton::{PairSide, ReplySlot};
 use crate::explore;
 use crate::ring::{Consumer, Producer, Ring, Slot};
 use crate::sync::{AtomicU32, AtomicU64, UnsafeCell};
@@ -115,14 +115,14 @@ fn space_goes_from_the_top_down_and_skips_what_is_too_short() {
 }
 
 /// Sends (`true`) and receives (`false`) as a script says, by the baton where it can.
-fn converse((rings, baton): &([Memory; 2], Slot<u32>), side: Side, script: &[bool]) {
-    let mine = usize::from(side == Side::Second);
+fn converse((rings, baton): &([Memory; 2], Slot<u32>), side: PairSide, script: &[bool]) {
+    let mine = usize::from(side == PairSide::Second);
     let (mut sent, mut taken) = (0, 0);
     // SAFETY: each side makes its own ends, the rings are never full, and loom checks the cells.
     unsafe {
         let (mut producer, mut consumer) =
             (Producer::new(rings[mine].ring()), Consumer::new(rings[1 - mine].ring()));
-        let baton = Baton::new(baton, side);
+        let baton = ReplySlot::new(baton, side);
         for &sends in script {
             if sends {
                 if baton.is_held() {
@@ -157,9 +157,10 @@ fn values_keep_their_order_between_baton_and_ring() {
     explore(|| {
         let pair = Arc::new(([Memory::new(4), Memory::new(4)], slot()));
         let theirs = pair.clone();
-        let second =
-            thread::spawn(move || converse(&theirs, Side::Second, &[true, false, true, true, false, false]));
-        converse(&pair, Side::First, &[true, true, false, false, true, false]);
+        let second = thread::spawn(move || {
+            converse(&theirs, PairSide::Second, &[true, false, true, true, false, false])
+        });
+        converse(&pair, PairSide::First, &[true, true, false, false, true, false]);
         second.join().unwrap();
     });
 }

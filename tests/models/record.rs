@@ -3,12 +3,12 @@
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::journal::Journal;
+use crate::journal::CallLog;
 
 #[test]
 fn no_entry_is_read_while_it_is_replaced() {
     crate::explore(|| {
-        let journal = Arc::new(Journal::<2>::default());
+        let journal = Arc::new(CallLog::<2>::default());
         journal.write([1; 4]);
         let writer = thread::spawn({
             let journal = Arc::clone(&journal);

@@ -6,20 +6,20 @@ use std::time::Duration;
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::alarm::Alarm;
+use crate::alarm::Wakeup;
 use crate::explore;
 use crate::sync::{AtomicU32, grace};
 
 #[derive(Default)]
 struct Rank {
-    alarm: Alarm,
+    alarm: Wakeup,
     work: AtomicU32,
 }
 
 impl Rank {
     fn give_work(&self) {
         self.work.fetch_add(1, Release);
-        self.alarm.ring();
+        self.alarm.wake();
     }
 
     fn await_work(&self, amount: u32) {
@@ -64,10 +64,10 @@ fn a_ring_of_an_armed_alarm_is_counted_and_a_nudge_is_not() {
         rank.alarm.arm();
         let launcher = thread::spawn({
             let rank = Arc::clone(&rank);
-            move || rank.alarm.nudge()
+            move || rank.alarm.interrupt_sleep()
         });
         rank.give_work();
         launcher.join().unwrap();
-        assert_eq!(rank.alarm.rings(), 1);
+        assert_eq!(rank.alarm.wake_count(), 1);
     });
 }

@@ -3,12 +3,12 @@
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::alarm::Alarm;
+use crate::alarm::Wakeup;
 use crate::explore;
-use crate::latch::Latch;
+use crate::latch::SpinLock;
 use crate::sync::{UnsafeCell, grace};
-use crate::window::meeting::{Meeting, Signal};
-use crate::window::{Turn, Turnstile};
+use crate::window::meeting::{BarrierFlag, Episode};
+use crate::window::{MailboxState, TicketLock};
 
 /// A protocol with the number that it guards.
 struct Guarded<T>(T, UnsafeCell<u32>);
@@ -48,21 +48,21 @@ fn until<T>(mut look: impl FnMut() -> Option<T>) -> T {
 
 #[test]
 fn an_exclusive_holder_is_alone_also_when_the_counts_wrap() {
-    fn visit(lock: &Guarded<Turnstile>, exclusive: bool) {
-        let ticket = lock.0.ask(exclusive);
-        until(|| lock.0.admits(ticket).then_some(()));
+    fn visit(lock: &Guarded<TicketLock>, exclusive: bool) {
+        let ticket = lock.0.request(exclusive);
+        until(|| lock.0.is_granted(ticket).then_some(()));
         if exclusive {
             lock.change(|value| value + 1)
         } else {
             assert!(lock.read() <= 2)
         }
-        lock.0.leave(exclusive);
+        lock.0.release(exclusive);
     }
     for (start, kinds) in
         [0, u64::MAX].into_iter().flat_map(|start| [[true, false], [false, true]].map(|it| (start, it)))
     {
         explore(move || {
-            let lock = Guarded::new(Turnstile::starting_at(start));
+            let lock = Guarded::new(TicketLock::starting_at(start));
             let other =
                 Guarded::spawn(&lock, move |lock| kinds.into_iter().for_each(|kind| visit(lock, kind)));
             [false, true].into_iter().for_each(|kind| visit(&lock, kind));
@@ -75,17 +75,17 @@ fn an_exclusive_holder_is_alone_also_when_the_counts_wrap() {
 #[test]
 fn shared_holders_overlap_but_do_not_pass_an_exclusive_one() {
     explore(|| {
-        let lock = Turnstile::starting_at(u32::MAX.into());
-        let tickets = [false, false, true, false].map(|exclusive| lock.ask(exclusive));
-        let admitted = || tickets.map(|ticket| lock.admits(ticket));
+        let lock = TicketLock::starting_at(u32::MAX.into());
+        let tickets = [false, false, true, false].map(|exclusive| lock.request(exclusive));
+        let admitted = || tickets.map(|ticket| lock.is_granted(ticket));
         assert_eq!(admitted(), [true, true, false, false]);
-        lock.leave(false);
+        lock.release(false);
         assert_eq!(admitted()[2..], [false, false]);
-        assert_eq!(lock.leave(false), Some(tickets[2].round()));
+        assert_eq!(lock.release(false), Some(tickets[2].round()));
         assert_eq!(admitted()[2..], [true, false]);
-        assert_eq!(lock.leave(true), Some(tickets[3].round()));
+        assert_eq!(lock.release(true), Some(tickets[3].round()));
         assert!(admitted()[3]);
-        assert_eq!(lock.leave(false), None);
+        assert_eq!(lock.release(false), None);
     });
 }
 
@@ -93,25 +93,25 @@ fn shared_holders_overlap_but_do_not_pass_an_exclusive_one() {
 fn a_reader_overtakes_only_a_writer_that_still_waits() {
     for start in [0, u64::MAX] {
         explore(move || {
-            let lock = Guarded::new(Turnstile::starting_at(start));
-            lock.0.ask(false);
+            let lock = Guarded::new(TicketLock::starting_at(start));
+            lock.0.request(false);
             assert!(!lock.0.overtake());
-            let ticket = lock.0.ask(true);
+            let ticket = lock.0.request(true);
             let writer = Guarded::spawn(&lock, move |lock| {
                 lock.0.announce(ticket);
-                until(|| lock.0.admits(ticket).then_some(()));
+                until(|| lock.0.is_granted(ticket).then_some(()));
                 lock.change(|value| value + 1);
-                lock.0.leave(true);
+                lock.0.release(true);
             });
             let reader = Guarded::spawn(&lock, |lock| {
                 if lock.0.blocked_writer().is_some() && lock.0.overtake() {
                     assert_eq!(lock.read(), 0);
-                    lock.0.leave(false);
+                    lock.0.release(false);
                 }
             });
-            lock.0.leave(false);
+            lock.0.release(false);
             [reader, writer].into_iter().for_each(|thread| thread.join().unwrap());
-            assert!(lock.0.admits(lock.0.ask(true)) && lock.read() == 1);
+            assert!(lock.0.is_granted(lock.0.request(true)) && lock.read() == 1);
         });
     }
 }
@@ -120,17 +120,17 @@ fn a_reader_overtakes_only_a_writer_that_still_waits() {
 fn a_rank_that_sleeps_for_the_lock_is_woken() {
     for (first, second) in [(true, true), (true, false), (false, true)] {
         explore(move || {
-            let shared = Guarded::new((Turnstile::default(), Alarm::default()));
+            let shared = Guarded::new((TicketLock::default(), Wakeup::default()));
             let (lock, alarm) = &shared.0;
-            lock.ask(first);
+            lock.request(first);
             let holder = Guarded::spawn(&shared, move |Guarded((lock, alarm), _)| {
-                lock.leave(first).inspect(|_| alarm.ring());
+                lock.release(first).inspect(|_| alarm.wake());
             });
-            let ticket = lock.ask(second);
+            let ticket = lock.request(second);
             loop {
                 let armed = alarm.arm();
                 grace();
-                if lock.admits(ticket) {
+                if lock.is_granted(ticket) {
                     break;
                 }
                 alarm.sleep(armed, std::time::Duration::MAX);
@@ -142,34 +142,34 @@ fn a_rank_that_sleeps_for_the_lock_is_woken() {
 
 #[test]
 fn a_latch_loses_no_update() {
-    fn add(latch: &Guarded<Latch>) {
-        if latch.0.try_close() {
+    fn add(latch: &Guarded<SpinLock>) {
+        if latch.0.try_acquire() {
             latch.change(|value| value + 1);
-            latch.0.open();
+            latch.0.release();
         }
     }
     explore(|| {
-        let latch = Guarded::new(Latch::default());
+        let latch = Guarded::new(SpinLock::default());
         let others = [0; 2].map(|_| Guarded::spawn(&latch, add));
         add(&latch);
         others.into_iter().for_each(|other| other.join().unwrap());
-        assert!(latch.0.seems_open() && latch.read() >= 1);
+        assert!(latch.0.seems_free() && latch.read() >= 1);
     });
 }
 
-fn exchange(shared: &Guarded<[Signal; 2]>, me: usize, meeting: Meeting) -> Meeting {
-    shared.0[1 - me].give(meeting);
-    until(|| shared.0[me].look(meeting))
+fn exchange(shared: &Guarded<[BarrierFlag; 2]>, me: usize, meeting: Episode) -> Episode {
+    shared.0[1 - me].set(meeting);
+    until(|| shared.0[me].poll(meeting))
 }
 
 #[test]
 fn a_refused_end_is_known_also_when_its_signal_is_overwritten() {
     explore(|| {
-        let shared = Guarded::new(<[Signal; 2]>::default());
-        let end = Meeting { number: 1, last: true, refused: false };
-        let fence = Meeting { number: 2, last: false, refused: false };
+        let shared = Guarded::new(<[BarrierFlag; 2]>::default());
+        let end = Episode { number: 1, last: true, refused: false };
+        let fence = Episode { number: 2, last: false, refused: false };
         let other = Guarded::spawn(&shared, move |shared| {
-            exchange(shared, 1, Meeting { refused: true, ..end });
+            exchange(shared, 1, Episode { refused: true, ..end });
             assert!(!exchange(shared, 1, fence).refused);
         });
         assert!(exchange(&shared, 0, end).refused && !exchange(&shared, 0, fence).refused);
@@ -179,11 +179,11 @@ fn a_refused_end_is_known_also_when_its_signal_is_overwritten() {
 
 #[test]
 fn meetings_order_what_lies_between_them_and_expose_a_stray_free() {
-    fn meet(shared: &Guarded<[Signal; 2]>, me: usize, number: u64, last: bool) -> bool {
-        exchange(shared, me, Meeting { number, last, refused: false }).last == last
+    fn meet(shared: &Guarded<[BarrierFlag; 2]>, me: usize, number: u64, last: bool) -> bool {
+        exchange(shared, me, Episode { number, last, refused: false }).last == last
     }
     explore(|| {
-        let shared = Guarded::new(<[Signal; 2]>::default());
+        let shared = Guarded::new(<[BarrierFlag; 2]>::default());
         let other = Guarded::spawn(&shared, |shared| {
             assert!(meet(shared, 1, 1, false));
             shared.change(|value| value * 3);
@@ -198,7 +198,7 @@ fn meetings_order_what_lies_between_them_and_expose_a_stray_free() {
 }
 
 /// Doubles what is on offer, and says whether anything was.
-fn serve(mailbox: &Guarded<Turn>, answered: bool) -> bool {
+fn serve(mailbox: &Guarded<MailboxState>, answered: bool) -> bool {
     let Some(claim) = mailbox.0.take() else { return false };
     mailbox.change(|value| 2 * value);
     mailbox.0.finish(claim, answered);
@@ -208,7 +208,7 @@ fn serve(mailbox: &Guarded<Turn>, answered: bool) -> bool {
 #[test]
 fn a_batch_is_withdrawn_or_served_by_just_one() {
     explore(|| {
-        let mailbox = Guarded::new(Turn::default());
+        let mailbox = Guarded::new(MailboxState::default());
         let servers = [0; 2].map(|_| Guarded::spawn(&mailbox, |mailbox| serve(mailbox, true)));
         let claim = mailbox.0.claim().unwrap();
         mailbox.change(|_| 21);
@@ -228,7 +228,7 @@ fn a_batch_is_withdrawn_or_served_by_just_one() {
 #[test]
 fn a_caller_sees_its_batch_served_though_another_has_the_mailbox_by_then() {
     explore(|| {
-        let mailbox = Guarded::new((Turn::default(), UnsafeCell::new(false)));
+        let mailbox = Guarded::new((MailboxState::default(), UnsafeCell::new(false)));
         let (turn, effect) = &mailbox.0;
         let claim = turn.claim().unwrap();
         mailbox.change(|_| 1);

@@ -74,7 +74,7 @@ unsafe extern "C" fn rmpi_fortran_keyval(
 #[cfg_attr(rmpi_library, unsafe(no_mangle))]
 extern "C" fn rmpi_fortran_attribute_set(object: i32, key: i32, value: i64) {
     if let Some(key) = key::find(key) {
-        STORE.recast(object.cast_unsigned(), &key, Value::integer(value));
+        STORE.replace(object.cast_unsigned(), &key, Value::integer(value));
     }
 }
 

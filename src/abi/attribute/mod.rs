@@ -14,7 +14,7 @@ use super::c::*;
 use super::{comm, datatype, errcode, window};
 use crate::base::Result;
 use crate::comm::attribute::Store;
-use crate::p2p::engine;
+use crate::runtime::engine;
 
 static STORE: Store<Keyval> = Store::new();
 

@@ -9,7 +9,7 @@ use super::site::Site;
 use crate::abi::observe::Call;
 use crate::base::calls;
 use crate::datatype::Buffer;
-use crate::job::finding::Kind;
+use crate::job::control::finding::FindingKind;
 
 /// What an operation does each time that it runs.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl State {
     /// Ends an activity that a call completes.
     pub fn complete(&mut self, activity: Activity, by: &Call) {
         if activity.seals.iter().any(Seal::is_broken) {
-            self.reporter.report(Kind::Changed, [Actor::here(activity.site)], || {
+            self.reporter.report(FindingKind::Changed, [Actor::here(activity.site)], || {
                 let by = calls::name(by.number).unwrap_or_default();
                 (String::new(), [format!("was given data that changed before {by} completed it")])
             });

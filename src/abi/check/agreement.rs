@@ -13,9 +13,9 @@ use super::site::Site;
 use crate::abi::observe::SIGNATURES;
 use crate::base::Peer;
 use crate::datatype::{Digest, Op};
-use crate::job::finding::Kind;
-use crate::job::wire;
-use crate::p2p::Context;
+use crate::job::control::codec;
+use crate::job::control::finding::FindingKind;
+use crate::runtime::Context;
 
 /// With more comparisons than this waiting for other ranks, all are given up.
 const WAITING: usize = 1 << 16;
@@ -96,7 +96,7 @@ impl Occasion {
     ) {
         let words =
             |share: Share| format!("{} {}", if share.sends { "sends" } else { "receives" }, share.digest);
-        if let Some(kind) = misfit(theirs.digest.fit(&ours.digest)) {
+        if let Some(kind) = misfit(theirs.digest.compare(&ours.digest)) {
             reporter.report(kind, [first, second], || (self.on(), [theirs, ours].map(words)));
         }
     }
@@ -117,7 +117,8 @@ impl Meeting {
         let name = |actor: Actor| SIGNATURES[actor.1.call as usize - 1].name;
         if name(self.first) != name(actor) {
             let words = || format!("is its collective call number {} there", occasion.1 + 1);
-            return reporter.report(Kind::Calls, [self.first, actor], || (occasion.on(), [words(), words()]));
+            return reporter
+                .report(FindingKind::Calls, [self.first, actor], || (occasion.on(), [words(), words()]));
         }
         if let Some(ours) = statement.root
             && let (first, theirs) = *self.root.get_or_insert((actor, ours))
@@ -128,14 +129,15 @@ impl Meeting {
                 _ => "has root MPI_ROOT".into(),
             };
             return reporter
-                .report(Kind::Roots, [first, actor], || (occasion.on(), [theirs, ours].map(words)));
+                .report(FindingKind::Roots, [first, actor], || (occasion.on(), [theirs, ours].map(words)));
         }
         if let Some((flow, ours)) = statement.operation
             && let (first, theirs) = *self.operations[usize::from(flow)].get_or_insert((actor, ours))
             && theirs != ours
         {
-            reporter
-                .report(Kind::Operations, [first, actor], || (occasion.on(), [theirs.words(), ours.words()]));
+            reporter.report(FindingKind::Operations, [first, actor], || {
+                (occasion.on(), [theirs.words(), ours.words()])
+            });
         }
         for &(flow, share) in statement.shares.iter().filter(|share| !share.1.digest.is_untyped()) {
             let first = *self.shares[usize::from(flow)].get_or_insert((actor, share));
@@ -147,7 +149,7 @@ impl Meeting {
 impl State {
     /// Sends a note, as soon as the state is let go.
     pub fn send(&mut self, to: Peer, note: &Note) {
-        self.outbox.push((to, wire::encode(note)));
+        self.outbox.push((to, codec::encode(note)));
     }
 
     pub fn noted(&mut self, peer: Peer, note: Note) {

@@ -17,7 +17,7 @@ use crate::abi::op;
 use crate::base::{Peer, Rank};
 use crate::comm::Comm;
 use crate::datatype::Digest;
-use crate::p2p::{Context, engine};
+use crate::runtime::{Context, engine};
 
 /// How a collective's data goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -303,7 +303,7 @@ impl State {
     ) -> (Plan, Option<Ticket>) {
         let plan = Plan { site, uses: role.uses, ..Plan::default() };
         // Another job may not be checked.
-        if !comm.team().others().is_empty() {
+        if !comm.team().foreign_jobs().is_empty() {
             return (plan, None);
         }
         let occasion = self.count_collective(comm);

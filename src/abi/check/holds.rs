@@ -12,9 +12,11 @@ use super::Checker;
 use super::report::{Actor, Reporter};
 use super::site::Site;
 use crate::base::{Peer, calls};
-use crate::job::finding::Kind;
-use crate::job::witness::Held;
-use crate::p2p::{self, Awaited, engine};
+use crate::diag::Awaited;
+use crate::job::control::finding::FindingKind;
+use crate::job::memory::deadlock_probe::HeldCall;
+use crate::runtime::engine;
+use crate::{diag, runtime};
 
 /// A hold ends without a word after so long. The launcher cannot tell a deadlock while any rank polls or computes.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -80,7 +82,9 @@ impl Holds {
             }
             Partner::Members { needed: true } => return,
         };
-        reporter.report_release(Kind::Buffering, release, [Actor::here(site)], || (String::new(), [words]));
+        reporter.report_release(FindingKind::Buffering, release, [Actor::here(site)], || {
+            (String::new(), [words])
+        });
     }
 
     /// Ends them all. With `trust`, released holds count as answered, since their answers might come too late.
@@ -98,10 +102,10 @@ impl Hold {
             Partner::Receiver(to, tag) => {
                 let call = calls::name(self.site.call).unwrap_or_default();
                 let words = format!("rank {} to receive its {call} with tag {tag} (held by --check)", to.0);
-                Awaited::Held(Held::Send, words, Some(to))
+                Awaited::Held(HeldCall::Send, words, Some(to))
             }
             Partner::Members { .. } => {
-                Awaited::Held(Held::Collective, "all ranks to call it (held by --check)".into(), None)
+                Awaited::Held(HeldCall::Collective, "all ranks to call it (held by --check)".into(), None)
             }
         }
     }
@@ -110,9 +114,9 @@ impl Hold {
 impl Checker {
     /// Waits for an answer, a release or the end of patience.
     pub(super) fn hold(&self, ticket: Ticket) {
-        let witness = &engine().own_station().witness;
+        let witness = &engine().own_control_block().probe;
         let (began, before) = (Instant::now(), witness.last_release());
-        p2p::wait(|| {
+        runtime::wait(|| {
             let mut state = self.state();
             let holds = &mut state.holds;
             let Some(&hold) = holds.open.get(&ticket) else { return true };
@@ -129,7 +133,7 @@ impl Checker {
                     .or_insert(1);
             } else {
                 drop(state);
-                p2p::awaiting(|| hold.awaited());
+                diag::awaiting(|| hold.awaited());
                 return false;
             }
             true

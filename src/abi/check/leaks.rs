@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::State;
 use super::report::Actor;
-use crate::job::finding::Kind;
+use crate::job::control::finding::FindingKind;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Object {
@@ -30,7 +30,7 @@ impl State {
                 1 => format!("made a {noun} that was never {verb}"),
                 _ => format!("made {count} {noun}s that were never {verb}"),
             };
-            self.reporter.report(Kind::Leak, [Actor::here(site)], || (String::new(), [words]));
+            self.reporter.report(FindingKind::Leak, [Actor::here(site)], || (String::new(), [words]));
         }
     }
 }

@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::site::Site;
 use crate::base::Peer;
 use crate::datatype::Op;
-use crate::p2p::engine;
-use crate::shm::{Extent, Segment};
+use crate::runtime::engine;
+use crate::shm::{FileExtent, Segment};
 
 /// The room for runs of bytes. An access that finds none is still compared with those that did.
 const ROOM: usize = 4096;
@@ -87,16 +87,16 @@ impl Ledger {
     pub fn publish() {
         if let Ok(extent) = engine().job().memory.reserve(size_of::<Book>()) {
             // Others look only after they have made a window with this rank.
-            engine().own_station().status.ledger.store(extent.offset, Relaxed);
+            engine().own_control_block().status.access_log.store(extent.offset, Relaxed);
         }
     }
 
     /// That of a rank of this job on this node, if it has one.
     pub fn of(peer: Peer) -> Option<Self> {
         let job = engine().job();
-        let memory = (!job.locality.is_far(peer)).then_some(&job.memory)?;
-        let offset = memory.stations().get(peer.index())?.status.ledger.load(Relaxed);
-        let extent = (offset != 0).then(|| Extent::new(offset, size_of::<Book>()))?;
+        let memory = (!job.locality.is_remote(peer)).then_some(&job.memory)?;
+        let offset = memory.control_blocks().get(peer.index())?.status.access_log.load(Relaxed);
+        let extent = (offset != 0).then(|| FileExtent::new(offset, size_of::<Book>()))?;
         memory.memory().map(extent).ok().map(Self)
     }
 

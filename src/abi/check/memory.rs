@@ -13,7 +13,7 @@ use crate::abi::c::MPI_Datatype;
 use crate::abi::datatype::{self, Given};
 use crate::abi::observe::Call;
 use crate::datatype::{Buffer, Datatype, Digest};
-use crate::job::finding::Kind;
+use crate::job::control::finding::FindingKind;
 
 /// Of scattered data, about so many of the first runs are compared.
 const RUNS: usize = 1 << 16;
@@ -137,13 +137,13 @@ impl Claims {
         let claim = Claim { span: items.span(), items, runs: OnceCell::new(), site };
         let verb = |writes| if writes { "receives into" } else { "sends from" };
         if let Some((key, other, bytes)) = self.clash(&claim, writes) {
-            reporter.report(Kind::Overlap, [other.site, site].map(Actor::here), || {
+            reporter.report(FindingKind::Overlap, [other.site, site].map(Actor::here), || {
                 let first = format!("{} {} bytes at {:#x}", verb(key.writes), bytes.len(), bytes.start);
                 (String::new(), [first, format!("{} them too, before that is complete", verb(writes))])
             });
         }
         if writes && let Some(twice) = claim.runs().windows(2).find(|pair| pair[1].start < pair[0].end) {
-            reporter.report(Kind::Overlap, [Actor::here(site)], || {
+            reporter.report(FindingKind::Overlap, [Actor::here(site)], || {
                 (
                     String::new(),
                     [format!("receives with a datatype that has the byte at {:#x} twice", twice[1].start)],

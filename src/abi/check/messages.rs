@@ -18,11 +18,11 @@ use crate::abi::observe::Call;
 use crate::abi::p2p::address;
 use crate::abi::{comm, envelope};
 use crate::base::Peer;
-use crate::datatype::{Buffer, Digest, Fit};
-use crate::job::finding::Kind;
-use crate::job::wire;
-use crate::p2p::inspection::Label;
-use crate::p2p::{Context, Envelope, Status, engine};
+use crate::datatype::{Buffer, Digest, SignatureMatch};
+use crate::job::control::codec;
+use crate::job::control::finding::FindingKind;
+use crate::p2p::piggyback::Piggyback;
+use crate::runtime::{Context, Envelope, Status, engine};
 
 /// The contexts of so many freed communicators are kept.
 const FREED: usize = 1024;
@@ -54,7 +54,7 @@ pub type Expectation = ([usize; 3], u64);
 #[derive(Default)]
 pub struct Messages {
     /// The labels for the messages that each thread's call is about to send.
-    prepared: FxHashMap<Pthread, VecDeque<(Peer, Envelope, Label)>>,
+    prepared: FxHashMap<Pthread, VecDeque<(Peer, Envelope, Piggyback)>>,
     expected: BTreeMap<Expectation, (Items, Site)>,
     serial: u64,
     freed: VecDeque<Context>,
@@ -97,12 +97,12 @@ impl Messages {
     pub fn prepare(&mut self, send: &Outgoing, site: Site, holds: &mut Holds) -> Option<Ticket> {
         let &Outgoing { to, envelope, digest, is_standard, of_session } = send;
         let ticket = is_standard.then(|| holds.open(site, Partner::Receiver(to, envelope.tag))).flatten();
-        let label = Label(wire::encode(&Contents { site, digest, ticket, of_session }));
+        let label = Piggyback(codec::encode(&Contents { site, digest, ticket, of_session }));
         self.prepared.entry(pthread_self()).or_default().push_back((to, envelope, label));
         ticket
     }
 
-    pub fn label(&mut self, to: Peer, envelope: Envelope) -> Option<Label> {
+    pub fn label(&mut self, to: Peer, envelope: Envelope) -> Option<Piggyback> {
         let prepared = self.prepared.get_mut(&pthread_self())?;
         let at = prepared.iter().position(|label| (label.0, label.1) == (to, envelope))?;
         prepared.remove(at).map(|label| label.2)
@@ -131,8 +131,8 @@ impl Messages {
 }
 
 impl State {
-    pub fn matched(&mut self, from: Peer, label: &Label, message: Status, into: &Buffer<'_>) {
-        let Some(sent) = wire::decode::<Contents>(&label.0) else { return };
+    pub fn matched(&mut self, from: Peer, label: &Piggyback, message: Status, into: &Buffer<'_>) {
+        let Some(sent) = codec::decode::<Contents>(&label.0) else { return };
         if let Some(ticket) = sent.ticket {
             self.send(from, &Note::Answer(ticket));
         }
@@ -145,9 +145,9 @@ impl State {
         let mut candidates = self.messages.expected.range((identity, 0)..(identity, u64::MAX));
         let fits = candidates.by_ref().take(CANDIDATES).map(|(_, (items, site))| {
             let fit = match items.datatype.digest_of_bytes(message.bytes) {
-                Some(digest) => sent.digest.fit(&digest),
-                None if sent.digest.is_untyped() || items.digest().is_untyped() => Fit::Good,
-                None => Fit::Bad,
+                Some(digest) => sent.digest.compare(&digest),
+                None if sent.digest.is_untyped() || items.digest().is_untyped() => SignatureMatch::Good,
+                None => SignatureMatch::Bad,
             };
             (fit, items, *site)
         });
@@ -162,14 +162,14 @@ impl State {
         }
     }
 
-    pub fn unreceived(&mut self, from: Peer, label: &Label, message: Status) {
-        let Some(sent) = wire::decode::<Contents>(&label.0) else { return };
+    pub fn unreceived(&mut self, from: Peer, label: &Piggyback, message: Status) {
+        let Some(sent) = codec::decode::<Contents>(&label.0) else { return };
         // The sender may be in a session that this process has yet to start.
         let context = message.context;
         if sent.of_session && comm::by_context(context).is_none() && !self.messages.freed.contains(&context) {
             return;
         }
-        self.reporter.report(Kind::Unreceived, [Actor(from, sent.site)], || {
+        self.reporter.report(FindingKind::Unreceived, [Actor(from, sent.site)], || {
             let words =
                 format!("sends {} with tag {} to rank {}", sent.digest, message.tag, engine().job().rank);
             (report::on(context), [words])

@@ -35,9 +35,10 @@ use super::observe::{Call, SIGNATURES};
 use super::{comm, datatype, envelope};
 use crate::base::Peer;
 use crate::datatype::Buffer;
-use crate::job::wire;
-use crate::p2p::inspection::{self, Inspector, Label, Notes};
-use crate::p2p::{self, Context, Envelope, Status};
+use crate::job::control::codec;
+use crate::p2p::piggyback::{self, Inspector, Notes, Piggyback};
+use crate::runtime;
+use crate::runtime::{Context, Envelope, Status};
 
 /// At its end a rank takes in what has come for so many rounds at most: others may be in a later session.
 const LAST_ROUNDS: usize = 1 << 16;
@@ -99,7 +100,7 @@ impl Checker {
         let meanings = SIGNATURES.iter().map(Meaning::of).collect();
         let checker = Box::leak(Box::new(Self { meanings, state: Mutex::new(state) }));
         ledger::Ledger::publish();
-        inspection::inspect(checker);
+        piggyback::inspect(checker);
         checker
     }
 
@@ -161,7 +162,7 @@ impl Checker {
         let (role, site) = (Role::of(call, pattern, comm)?, Site::of(call));
         let ((plan, ticket), notes) =
             self.with_notes(|state| state.declare(role, pattern, comm, site, form == Form::Blocking));
-        inspection::send_notes(notes);
+        piggyback::send_notes(notes);
         ticket.into_iter().for_each(|ticket| self.hold(ticket));
         Some(plan)
     }
@@ -245,7 +246,7 @@ impl Checker {
             let declare = |state: &mut State| {
                 state.declare_partitioned(comm, partner, tag, site, items.digest(), sends)
             };
-            inspection::send_notes(self.with_notes(declare).1);
+            piggyback::send_notes(self.with_notes(declare).1);
         }
         let partitions = (sends && partner.is_some()).then_some((items, partitions as usize));
         Some(Record { site, plan: Some(Plan { site, ..Plan::default() }), partitions, ..Record::default() })
@@ -284,8 +285,8 @@ impl Checker {
 
     /// Reports what is left as MPI ends.
     pub fn finish(&self) {
-        (0..LAST_ROUNDS).take_while(|_| p2p::progress()).for_each(drop);
-        inspection::for_each_unreceived(|from, label, message| self.state().unreceived(from, label, message));
+        (0..LAST_ROUNDS).take_while(|_| runtime::progress()).for_each(drop);
+        piggyback::for_each_unreceived(|from, label, message| self.state().unreceived(from, label, message));
         let state = &mut *self.state();
         state.holds.finish(!take(&mut state.ends_together), &mut state.reporter);
         state.report_leaks();
@@ -293,15 +294,15 @@ impl Checker {
 }
 
 impl Inspector for Checker {
-    fn label(&self, to: Peer, envelope: Envelope) -> Option<Label> {
+    fn label(&self, to: Peer, envelope: Envelope) -> Option<Piggyback> {
         self.state().messages.label(to, envelope)
     }
 
-    fn matched(&self, from: Peer, label: &Label, message: Status, into: &Buffer<'_>) -> Notes {
+    fn matched(&self, from: Peer, label: &Piggyback, message: Status, into: &Buffer<'_>) -> Notes {
         self.with_notes(|state| state.matched(from, label, message, into)).1
     }
 
     fn noted(&self, from: Peer, note: &[u8]) -> Notes {
-        self.with_notes(|state| wire::decode(note).map(|note| state.noted(from, note))).1
+        self.with_notes(|state| codec::decode(note).map(|note| state.noted(from, note))).1
     }
 }

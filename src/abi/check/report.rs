@@ -7,13 +7,13 @@ use rustc_hash::FxHashSet;
 use super::site::Site;
 use crate::abi::comm;
 use crate::base::Peer;
-use crate::datatype::Fit;
-use crate::job::finding::{Act, Finding, Kind, MOST};
+use crate::datatype::SignatureMatch;
+use crate::job::control::finding::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};
 use crate::job::has_launcher;
-use crate::p2p::{Context, engine};
+use crate::runtime::{Context, engine};
 
 /// A rank sends so many errors, and as many warnings. Several may turn out to be on one line.
-const SENT: usize = 4 * MOST;
+const SENT: usize = 4 * MAX_FINDINGS;
 
 /// A call of some process.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Actor {
 
 pub struct Reporter {
     /// The warnings, and the errors.
-    seen: [FxHashSet<(Kind, Vec<Site>)>; 2],
+    seen: [FxHashSet<(FindingKind, Vec<Site>)>; 2],
     /// Whether no launcher will give the exit status.
     alone: bool,
 }
@@ -40,7 +40,7 @@ impl Reporter {
     /// `words` gives those after the title, and those for each actor.
     pub fn report<const N: usize>(
         &mut self,
-        kind: Kind,
+        kind: FindingKind,
         actors: [Actor; N],
         words: impl FnOnce() -> (String, [String; N]),
     ) {
@@ -49,7 +49,7 @@ impl Reporter {
 
     pub fn report_release<const N: usize>(
         &mut self,
-        kind: Kind,
+        kind: FindingKind,
         release: Option<u32>,
         actors: [Actor; N],
         words: impl FnOnce() -> (String, [String; N]),
@@ -64,26 +64,32 @@ impl Reporter {
         let (engine, (context, words)) = (engine(), words());
         let act = |(Actor(peer, site), words): (Actor, String)| {
             let (name, code) = (engine.name_of(peer), site.code(peer));
-            Act { rank: name.rank, foreign: name.job != engine.job().seed, call: site.call, code, words }
+            InvolvedCall {
+                rank: name.rank,
+                foreign: name.job != engine.job().seed,
+                call: site.call,
+                code,
+                words,
+            }
         };
         let acts = actors.into_iter().zip(words).map(act).collect();
-        engine.job().report(Finding { kind, context, acts, release });
+        engine.job().report(Finding { kind, context, calls: acts, release });
     }
 }
 
 /// The finding that two signatures make, if any.
-pub fn misfit(fit: Fit) -> Option<Kind> {
+pub fn misfit(fit: SignatureMatch) -> Option<FindingKind> {
     match fit {
-        Fit::Good => None,
-        Fit::Synonymous => Some(Kind::Synonyms),
-        Fit::Bad => Some(Kind::Types),
+        SignatureMatch::Good => None,
+        SignatureMatch::Synonymous => Some(FindingKind::Synonyms),
+        SignatureMatch::Bad => Some(FindingKind::Types),
     }
 }
 
 /// Words that name the communicator with a context.
 pub fn on(context: Context) -> String {
     match comm::by_context(context) {
-        Some(comm) => format!(" on {}", comm.team().place()),
+        Some(comm) => format!(" on {}", comm.team().describe()),
         None if context == Context::WORLD => " on MPI_COMM_WORLD".into(),
         None if context == Context::SELF => " on MPI_COMM_SELF".into(),
         None => " on a communicator that has been freed".into(),

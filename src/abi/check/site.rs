@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::abi::observe::Call;
 use crate::base::Peer;
-use crate::base::code::{self, Caller, Object};
-use crate::p2p::engine;
-use crate::shm::Extent;
+use crate::base::unwind::{self, LoadedObject, StackFrame};
+use crate::runtime::engine;
+use crate::shm::FileExtent;
 
 /// The names of the libraries whose frames may lie between the program and an entry point.
 const OWN_LIBRARIES: [&str; 2] = ["libmpi.so.12", "libmpifort.so.12"];
@@ -49,7 +49,7 @@ fn known() -> MutexGuard<'static, Known> {
 impl Site {
     pub fn of(call: &Call) -> Self {
         let mut found = None;
-        code::callers(|Caller { address, stack, .. }| {
+        unwind::walk_stack(|StackFrame { address, stack, .. }| {
             // The frames up to there are the entry point's and the observer's.
             found = (stack > call.stack).then(|| Site::at(address)).flatten();
             found.is_some()
@@ -76,12 +76,12 @@ impl Site {
 
     /// The file of a call that `peer` has made, and its address in that.
     pub fn code(&self, peer: Peer) -> Option<(OsString, u64)> {
-        if engine().job().locality.is_far(peer) {
+        if engine().job().locality.is_remote(peer) {
             let is_it = |path: &&PathBuf| FxBuildHasher.hash_one(path) == self.module_digest;
             return Some((known().modules.keys().find(is_it)?.into(), self.address));
         }
-        let extent =
-            (self.module != 0).then_some(Extent { offset: self.module, len: self.module_len as usize })?;
+        let extent = (self.module != 0)
+            .then_some(FileExtent { offset: self.module, len: self.module_len as usize })?;
         Some((OsString::from_vec(engine().memory_of(peer).memory().read(extent)?), self.address))
     }
 }
@@ -103,7 +103,7 @@ struct Module {
 impl Module {
     fn of(address: usize) -> Option<Self> {
         let mut found = None;
-        code::with_object(address, |Object { name, base, segments }, address| {
+        unwind::with_object(address, |LoadedObject { name, base, segments }, address| {
             let name = OsStr::from_bytes(name.to_bytes());
             let path = Path::new(if name.is_empty() { "/proc/self/exe".as_ref() } else { name });
             let dynamic = segments.iter().find(|segment| segment.p_type == libc::PT_DYNAMIC);

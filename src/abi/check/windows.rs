@@ -15,8 +15,8 @@ use crate::abi::observe::Call;
 use crate::abi::{comm, op, window};
 use crate::base::{Peer, Rank};
 use crate::datatype::{Named, Op};
-use crate::job::finding::Kind;
-use crate::p2p::engine;
+use crate::job::control::finding::FindingKind;
+use crate::runtime::engine;
 
 /// The origin's buffers are watched for so many operations of a window at once.
 const PENDING: usize = 4096;
@@ -131,7 +131,7 @@ impl State {
         };
         let effect = Effect {
             operation,
-            basis: datatype.basis().map_or(0, |basis| basis.0 as u8),
+            basis: datatype.element_type().map_or(0, |basis| basis.0 as u8),
             fetches: (operation == Effect::GET || call.word("result_addr").is_some()).into(),
         };
         let request = if effect.fetches != 0 { request } else { 0 };
@@ -141,7 +141,7 @@ impl State {
         epochs.touched.insert(peer);
         let (other, byte) = ledger.enter(access, &runs)?;
         self.reporter.report(
-            Kind::Conflict,
+            FindingKind::Conflict,
             [Actor(Peer(other.origin), other.site), Actor::here(site)],
             || (format!(", at byte {byte} of the window's rank {rank}"), [other.effect, effect].map(words)),
         );

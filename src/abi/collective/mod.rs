@@ -13,7 +13,7 @@ use crate::abi::datatype::Buffer;
 use crate::base::error::{aside, ensure, error};
 use crate::base::{Error, Rank, Result};
 use crate::coll::forms::{Allgather, Alltoall, Barrier, Bcast, Gather, Scatter};
-use crate::coll::{Blocks, Fit, Role};
+use crate::coll::{Blocks, Role, SizeCheck};
 use crate::comm::Comm;
 
 /// What the argument `root` makes of this rank.
@@ -86,7 +86,7 @@ fn role(all: &impl Layout, mine: &Data, root: i32, comm: &Comm) -> Result<Role<B
             Role::Root(blocks, mine)
         }
         Part::Member(root) => Role::Member(root, mine.buffer()?),
-        Part::Bystander => Role::Bystander,
+        Part::Bystander => Role::ProcNull,
     })
 }
 
@@ -100,7 +100,7 @@ pub fn bcast(buffer: Data, root: i32, comm: &Comm) -> Result<Bcast<'static>> {
     let role = match Part::of(root, comm)? {
         Part::Root { .. } => Role::Root(buffer.buffer()?, None),
         Part::Member(root) => Role::Member(root, buffer.buffer()?),
-        Part::Bystander => Role::Bystander,
+        Part::Bystander => Role::ProcNull,
     };
     Ok(Bcast { role })
 }
@@ -110,7 +110,7 @@ pub fn gather<L: Layout>(sendbuf: Data, recvbuf: L, root: i32, comm: &Comm) -> R
 }
 
 pub fn scatter<L: Layout>(sendbuf: L, recvbuf: Data, root: i32, comm: &Comm) -> Result<Scatter<'static>> {
-    let fit = if L::EVEN { Fit::Exact } else { Fit::Capacity };
+    let fit = if L::EVEN { SizeCheck::Exact } else { SizeCheck::Capacity };
     Ok(Scatter { role: role(&sendbuf, &recvbuf, root, comm)?, fit })
 }
 

@@ -7,11 +7,11 @@ use crate::abi::c::*;
 use crate::abi::request::Operation;
 use crate::abi::{attribute, envelope, errhandler, group, info};
 use crate::base::error::{ensure, error};
-use crate::base::{Handler, Info, Result};
+use crate::base::{ErrorHandler, Info, Result};
 use crate::comm::group::member;
 use crate::comm::hardware::{RESOURCE_KEY, Shared};
 use crate::comm::{Bridge, Comm};
-use crate::p2p::{Task, block_on, engine};
+use crate::runtime::{Task, block_on, engine};
 use crate::topo::Level;
 
 pub fn comm_dup(original: MPI_Comm) -> Result<MPI_Comm> {
@@ -111,13 +111,13 @@ pub fn comm_create_from_group(
     group: &group::Object,
     label: &[u8],
     hints: Arc<Info>,
-    handler: Handler,
+    handler: ErrorHandler,
 ) -> Result<OrNull> {
     let comm = from_group(group, label, handler)?;
     Ok(OrNull(comm.inspect(|comm| comm.set_hints(&hints))))
 }
 
-fn from_group(group: &group::Object, label: &[u8], handler: Handler) -> Result<Option<Comm>> {
+fn from_group(group: &group::Object, label: &[u8], handler: ErrorHandler) -> Result<Option<Comm>> {
     // The larger of the two binary interfaces' `MPI_MAX_STRINGTAG_LEN`.
     let (len, most) = (label.len(), 1024);
     ensure!(len <= most, Arg, "stringtag has {len} characters, but may have at most {most}");
@@ -148,7 +148,7 @@ pub fn intercomm_create_from_groups(
     remote_leader: i32,
     label: &[u8],
     hints: Arc<Info>,
-    handler: Handler,
+    handler: ErrorHandler,
 ) -> Result<OrNull> {
     let remote = &remote.members;
     if local.members.rank_of(engine().me()).is_none() || remote.size() == 0 {

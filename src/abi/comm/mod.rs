@@ -12,9 +12,10 @@ use super::output::Output;
 use super::text::Text;
 use super::{attribute, group};
 use crate::base::error::{aside, ensure, error};
-use crate::base::{ErrorClass, Handler, Info, Rank, Result};
-use crate::comm::{Comm, Likeness};
-use crate::p2p::{self, block_on};
+use crate::base::{ErrorClass, ErrorHandler, Info, Rank, Result};
+use crate::comm::{Comm, Similarity};
+use crate::runtime;
+use crate::runtime::block_on;
 
 /// A duplicate has its handle from the start, and its communicator once the members have agreed.
 // SAFETY: only calls that need MPI to be running change it.
@@ -41,18 +42,18 @@ pub fn find(handle: MPI_Comm) -> Option<&'static Comm> {
 }
 
 /// The communicator whose messages have a context. It searches all, so it is for errors only.
-pub fn by_context(context: p2p::Context) -> Option<&'static Comm> {
+pub fn by_context(context: runtime::Context) -> Option<&'static Comm> {
     COMMS.handles().filter_map(find).find(|comm| comm.context() == context)
 }
 
 /// The handlers for duplicates that are not ready.
-fn early_handlers() -> MutexGuard<'static, BTreeMap<MPI_Comm, Handler>> {
-    static EARLY: Mutex<BTreeMap<MPI_Comm, Handler>> = Mutex::new(BTreeMap::new());
+fn early_handlers() -> MutexGuard<'static, BTreeMap<MPI_Comm, ErrorHandler>> {
+    static EARLY: Mutex<BTreeMap<MPI_Comm, ErrorHandler>> = Mutex::new(BTreeMap::new());
     EARLY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Sets a handler, also on a duplicate that is not ready, as MPICH allows and mpi4py does.
-pub(super) fn set_handler(handle: MPI_Comm, handler: Handler) -> Result<()> {
+pub(super) fn set_handler(handle: MPI_Comm, handler: ErrorHandler) -> Result<()> {
     let mut early = early_handlers();
     match COMMS.get(handle, "comm")?.get() {
         Some(comm) => comm.errhandler().set(handler),
@@ -91,7 +92,7 @@ impl Output<MPI_Comm> for OrNull {
 
 /// Defines `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
 pub fn start() -> Result<()> {
-    let engine = p2p::engine();
+    let engine = runtime::engine();
     for (handle, name, comm) in [
         (MPI_COMM_WORLD, "MPI_COMM_WORLD", Comm::world(engine)),
         (MPI_COMM_SELF, "MPI_COMM_SELF", Comm::alone(engine)),
@@ -114,7 +115,8 @@ pub fn finish() -> Result<()> {
 /// No call is using them.
 pub unsafe fn stop() -> Result<()> {
     let spans_jobs = |&handle: &MPI_Comm| {
-        lookup(handle, "comm").is_ok_and(|comm| comm.session().is_none() && !comm.team().others().is_empty())
+        lookup(handle, "comm")
+            .is_ok_and(|comm| comm.session().is_none() && !comm.team().foreign_jobs().is_empty())
     };
     let mut handles: Vec<_> = COMMS.handles().filter(spans_jobs).collect();
     handles.extend([MPI_COMM_WORLD, MPI_COMM_SELF]);
@@ -128,10 +130,10 @@ pub unsafe fn comm_free(handle: &mut MPI_Comm) -> Result<()> {
 }
 
 pub unsafe fn comm_disconnect(handle: &mut MPI_Comm) -> Result<()> {
-    let others = lookup(*handle, "comm")?.team().others().clone();
+    let others = lookup(*handle, "comm")?.team().foreign_jobs().clone();
     // SAFETY: the standard forbids using a communicator while it is freed.
-    unsafe { release(handle, |comm| block_on(comm.settle())) }?;
-    others.part();
+    unsafe { release(handle, |comm| block_on(comm.drain())) }?;
+    others.disconnect();
     Ok(())
 }
 
@@ -181,10 +183,10 @@ pub fn comm_remote_group(comm: &Comm) -> Result<group::Object> {
 
 pub fn comm_compare(a: &Comm, b: &Comm) -> Result<i32> {
     Ok(match a.compare_groups(b) {
-        Likeness::Same if ptr::eq(a, b) => MPI_IDENT,
-        Likeness::Same => MPI_CONGRUENT,
-        Likeness::Reordered => MPI_SIMILAR,
-        Likeness::Different => MPI_UNEQUAL,
+        Similarity::Same if ptr::eq(a, b) => MPI_IDENT,
+        Similarity::Same => MPI_CONGRUENT,
+        Similarity::Reordered => MPI_SIMILAR,
+        Similarity::Different => MPI_UNEQUAL,
     })
 }
 

@@ -4,7 +4,7 @@ use super::handles;
 use crate::abi::c::*;
 use crate::base::Result;
 use crate::base::error::ensure;
-use crate::datatype::{Block, Datatype, Distribution, Order, Recipe, TypeClass, Unit};
+use crate::datatype::{ArrayOrder, Block, Datatype, Distribution, TypeClass, TypeContents, Unit};
 
 #[derive(Default)]
 struct Contents {
@@ -41,39 +41,39 @@ impl Contents {
         self.displacements(unit, blocks.iter().map(|block| block.displacement));
     }
 
-    fn order(&mut self, order: Order) {
-        self.integers([if order == Order::C { MPI_ORDER_C } else { MPI_ORDER_FORTRAN }]);
+    fn order(&mut self, order: ArrayOrder) {
+        self.integers([if order == ArrayOrder::C { MPI_ORDER_C } else { MPI_ORDER_FORTRAN }]);
     }
 
     /// Adds a recipe's arguments, and returns its combiner.
-    fn add(&mut self, recipe: &Recipe) -> i32 {
+    fn add(&mut self, recipe: &TypeContents) -> i32 {
         let by_unit = |unit: &Unit, extents, bytes| if *unit == Unit::Bytes { bytes } else { extents };
         self.datatypes.extend_from_slice(recipe.inputs());
         match recipe {
-            Recipe::Dup(_) => MPI_COMBINER_DUP,
-            Recipe::Contiguous { count, .. } => {
+            TypeContents::Dup(_) => MPI_COMBINER_DUP,
+            TypeContents::Contiguous { count, .. } => {
                 self.counts([*count]);
                 MPI_COMBINER_CONTIGUOUS
             }
-            Recipe::Vector { count, len, stride, unit, .. } => {
+            TypeContents::Vector { count, len, stride, unit, .. } => {
                 self.counts([*count, *len]);
                 self.displacements(*unit, [*stride]);
                 by_unit(unit, MPI_COMBINER_VECTOR, MPI_COMBINER_HVECTOR)
             }
-            Recipe::Indexed { blocks, unit, .. } => {
+            TypeContents::Indexed { blocks, unit, .. } => {
                 self.blocks(*unit, blocks);
                 by_unit(unit, MPI_COMBINER_INDEXED, MPI_COMBINER_HINDEXED)
             }
-            Recipe::IndexedBlock { len, displacements, unit, .. } => {
+            TypeContents::IndexedBlock { len, displacements, unit, .. } => {
                 self.counts([displacements.len(), *len]);
                 self.displacements(*unit, displacements.iter().copied());
                 by_unit(unit, MPI_COMBINER_INDEXED_BLOCK, MPI_COMBINER_HINDEXED_BLOCK)
             }
-            Recipe::Struct { blocks, .. } => {
+            TypeContents::Struct { blocks, .. } => {
                 self.blocks(Unit::Bytes, blocks);
                 MPI_COMBINER_STRUCT
             }
-            Recipe::Subarray { dims, order, .. } => {
+            TypeContents::Subarray { dims, order, .. } => {
                 self.integers([dims.len() as i32]);
                 self.counts(dims.iter().map(|dim| dim.size));
                 self.counts(dims.iter().map(|dim| dim.len));
@@ -81,7 +81,7 @@ impl Contents {
                 self.order(*order);
                 MPI_COMBINER_SUBARRAY
             }
-            Recipe::Darray { size, rank, dims, order, .. } => {
+            TypeContents::Darray { size, rank, dims, order, .. } => {
                 self.integers([*size as i32, *rank as i32, dims.len() as i32]);
                 self.counts(dims.iter().map(|dim| dim.size));
                 self.integers(dims.iter().map(|dim| match dim.distribution {
@@ -96,19 +96,19 @@ impl Contents {
                 self.order(*order);
                 MPI_COMBINER_DARRAY
             }
-            Recipe::Resized { lower_bound, extent, .. } => {
+            TypeContents::Resized { lower_bound, extent, .. } => {
                 self.displacements(Unit::Bytes, [*lower_bound, *extent]);
                 MPI_COMBINER_RESIZED
             }
-            Recipe::Fortran { class: TypeClass::Integer, range, .. } => {
+            TypeContents::Fortran { class: TypeClass::Integer, range, .. } => {
                 self.integers(*range);
                 MPI_COMBINER_F90_INTEGER
             }
-            Recipe::Fortran { class, precision, range } => {
+            TypeContents::Fortran { class, precision, range } => {
                 self.integers([precision, range].map(|value| value.unwrap_or(MPI_UNDEFINED)));
                 if *class == TypeClass::Real { MPI_COMBINER_F90_REAL } else { MPI_COMBINER_F90_COMPLEX }
             }
-            Recipe::ValueIndex(pair) => {
+            TypeContents::ValueIndex(pair) => {
                 self.datatypes.extend(pair.map(|named| named.datatype().clone()));
                 MPI_COMBINER_VALUE_INDEX
             }
@@ -118,7 +118,7 @@ impl Contents {
 
 fn decode(datatype: &Datatype) -> (i32, Contents) {
     let mut contents = Contents { large: datatype.has_large_counts(), ..Contents::default() };
-    (datatype.recipe().map_or(MPI_COMBINER_NAMED, |recipe| contents.add(recipe)), contents)
+    (datatype.contents().map_or(MPI_COMBINER_NAMED, |recipe| contents.add(recipe)), contents)
 }
 
 pub fn type_get_envelope(datatype: &Datatype) -> Result<(usize, usize, usize, usize, i32)> {

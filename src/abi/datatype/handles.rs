@@ -14,7 +14,7 @@ use crate::abi::output::Output;
 use crate::abi::references::{References, lock};
 use crate::base::error::ensure;
 use crate::base::{ErrorClass, Result};
-use crate::datatype::{Datatype, Named, Recipe, named_type_constants};
+use crate::datatype::{Datatype, Named, TypeContents, named_type_constants};
 
 struct Object {
     datatype: Datatype,
@@ -81,9 +81,11 @@ pub(super) fn names() -> MutexGuard<'static, BTreeMap<MPI_Datatype, Box<[u8]>>> 
 /// A handle for a type: its only one if it is predefined, or else a new one that the program must free.
 pub fn handle_of(datatype: Datatype) -> Result<MPI_Datatype> {
     static UNNAMED: Mutex<BTreeMap<[Option<i32>; 3], MPI_Datatype>> = Mutex::new(BTreeMap::new());
-    let key = match (datatype.named(), datatype.recipe()) {
+    let key = match (datatype.named(), datatype.contents()) {
         (Some(named), _) => return Ok(HANDLES[named as usize]),
-        (_, Some(&Recipe::Fortran { class, precision, range })) => [Some(class as i32), precision, range],
+        (_, Some(&TypeContents::Fortran { class, precision, range })) => {
+            [Some(class as i32), precision, range]
+        }
         _ => return insert(datatype, false),
     };
     let mut unnamed = lock(&UNNAMED);
@@ -98,7 +100,10 @@ fn insert(datatype: Datatype, is_decoded: bool) -> Result<MPI_Datatype> {
 
 /// The key in [`DECODED`] of a type that is not predefined.
 fn identity(datatype: &Datatype) -> Option<usize> {
-    datatype.recipe().filter(|recipe| !recipe.is_predefined()).map(|recipe| std::ptr::from_ref(recipe).addr())
+    datatype
+        .contents()
+        .filter(|recipe| !recipe.is_predefined())
+        .map(|recipe| std::ptr::from_ref(recipe).addr())
 }
 
 /// Like [`handle_of`], for a constructor's input. It is the same each time, so that never freeing it costs nothing.
@@ -122,7 +127,7 @@ impl Output<MPI_Datatype> for Datatype {
 }
 
 pub fn check_freeable(handle: MPI_Datatype, name: &str) -> Result<()> {
-    let derived = lookup(handle, name)?.recipe().is_some_and(|recipe| !recipe.is_predefined());
+    let derived = lookup(handle, name)?.contents().is_some_and(|recipe| !recipe.is_predefined());
     ensure!(derived, Type, "{name} is predefined, and cannot be freed");
     ensure!(!TYPES.get(handle, name)?.freed.load(Relaxed), Type, "{name} is a datatype that has been freed");
     Ok(())

@@ -15,7 +15,8 @@ use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
-use crate::p2p::{self, block_on};
+use crate::runtime;
+use crate::runtime::block_on;
 
 /// All of a call that the table marks as unsupported.
 #[cold]
@@ -138,7 +139,7 @@ pub fn mpix_stream_comm_create(comm: &Comm, _stream: NullStream) -> Result<Comm>
 }
 
 pub fn mpix_stream_progress(_stream: NullStream) -> Result<()> {
-    p2p::poll();
+    runtime::poll();
     Ok(())
 }
 

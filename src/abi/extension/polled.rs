@@ -17,7 +17,7 @@ use crate::abi::request::generalized::Class;
 use crate::abi::{arg, runtime};
 use crate::base::Result;
 use crate::base::error::error;
-use crate::p2p::{self, Task};
+use crate::runtime::Task;
 
 /// A class's handle is its index.
 static CLASSES: Mutex<Vec<Class>> = Mutex::new(Vec::new());
@@ -27,7 +27,7 @@ static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 /// Before MPI's last user leaves, runs all tasks to their end. Having no request, they may rely on that.
 pub(in crate::abi) fn finish() {
     if UNFINISHED.load(Acquire) > 0 && runtime::has_one_user() {
-        p2p::wait(|| UNFINISHED.load(Acquire) == 0);
+        crate::runtime::wait(|| UNFINISHED.load(Acquire) == 0);
     }
 }
 

@@ -12,26 +12,26 @@ use crate::base::error::{ensure, error};
 use crate::datatype::Datatype;
 use crate::io::Access;
 use crate::io::Direction::{self, Read, Write};
-use crate::io::Place::{self, At, Own, Shared};
-use crate::p2p::{Task, block_on};
+use crate::io::StartAt::{self, At, Own, Shared};
+use crate::runtime::{Task, block_on};
 
 type Status<'a> = Option<&'a mut MPI_Status>;
 
 /// A split collective that has begun.
 pub struct Split {
     direction: Direction,
-    place: Place,
+    place: StartAt,
     task: Task<Result<usize>>,
 }
 
 /// A call's arguments, until its form is chosen.
-struct Call<'a>(&'a Object, Access<'a>, Place);
+struct Call<'a>(&'a Object, Access<'a>, StartAt);
 
 impl Object {
     fn call<'a>(
         &'a self,
         direction: Direction,
-        place: Place,
+        place: StartAt,
         data: Buffer,
         datatype: &'a Datatype,
     ) -> Call<'a> {
@@ -47,8 +47,8 @@ impl Object {
         Ok(())
     }
 
-    fn end(&self, direction: Direction, place: Place, status: Status) -> Result<()> {
-        let kind = std::mem::discriminant::<Place>;
+    fn end(&self, direction: Direction, place: StartAt, status: Status) -> Result<()> {
+        let kind = std::mem::discriminant::<StartAt>;
         let split =
             self.split().take_if(|split| split.direction == direction && kind(&split.place) == kind(&place));
         let split =
@@ -72,12 +72,12 @@ impl Call<'_> {
 
     fn together(self, status: Status) -> Result<()> {
         let Self(fh, access, place) = self;
-        Outcome::of_bytes(block_on(fh.file.together(access, place))).deliver(status)
+        Outcome::of_bytes(block_on(fh.file.collective(access, place))).deliver(status)
     }
 
     fn start_together(self) -> Result<Operation> {
         let Self(fh, access, place) = self;
-        let (task, errhandler) = (Task::spawn(fh.file.together(access, place)), Arc::clone(&fh.errhandler));
+        let (task, errhandler) = (Task::spawn(fh.file.collective(access, place)), Arc::clone(&fh.errhandler));
         let look =
             move || Some(Outcome::of_bytes(task.take()?.map_err(|error| error.raised_on(&errhandler))));
         Ok(Operation::running(Run::Watched(Box::new(look)), None))
@@ -86,7 +86,7 @@ impl Call<'_> {
     fn begin(self) -> Result<()> {
         let Self(fh, access, place) = self;
         fh.require_no_split()?;
-        let (direction, task) = (access.direction, Task::spawn(fh.file.together(access, place)));
+        let (direction, task) = (access.direction, Task::spawn(fh.file.collective(access, place)));
         *fh.split() = Some(Split { direction, place, task });
         Ok(())
     }

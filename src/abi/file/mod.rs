@@ -17,7 +17,7 @@ use crate::base::{ErrorClass, HandlerSlot, Info, Result};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
 use crate::io::{self, File, Mode, Whence};
-use crate::p2p::block_on;
+use crate::runtime::block_on;
 
 /// What a handle stands for.
 pub struct Object {
@@ -89,7 +89,7 @@ pub unsafe fn file_close(handle: &mut MPI_File) -> Result<()> {
     object.errhandler.set_owner(file_to_int(MPI_FILE_NULL));
     let others = object.file.others().clone();
     let closed = block_on(object.file.close());
-    others.part();
+    others.disconnect();
     closed.map_err(|error| error.raised_on(&object.errhandler))
 }
 

@@ -5,7 +5,7 @@ use std::slice;
 
 use crate::base::Result;
 use crate::base::error::error;
-use crate::datatype::{Block, Buffer, Datatype, Named, Recipe, Unit};
+use crate::datatype::{Block, Buffer, Datatype, Named, TypeContents, Unit};
 
 /// How gfortran has described an array since its version 8. A scalar has the rank 0.
 #[repr(C)]
@@ -108,7 +108,7 @@ impl Section {
             return Ok(None);
         }
         let repeat = |old: &Datatype, count, stride| {
-            Datatype::new(Recipe::Vector { count, len: 1, stride, unit: Unit::Bytes, old: old.clone() })
+            Datatype::new(TypeContents::Vector { count, len: 1, stride, unit: Unit::Bytes, old: old.clone() })
         };
         // `count` has a digit for each axis, which says how many whole slabs of the lower axes it takes.
         let in_run = Axis { len: self.run / extent as usize, stride: extent };
@@ -130,8 +130,11 @@ impl Section {
             types.push(piece);
             displacement += reach;
         }
-        let whole =
-            if types.len() == 1 { types.remove(0) } else { Datatype::new(Recipe::Struct { blocks, types })? };
+        let whole = if types.len() == 1 {
+            types.remove(0)
+        } else {
+            Datatype::new(TypeContents::Struct { blocks, types })?
+        };
         whole.commit();
         Ok(Some(whole))
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::section::{Descriptor, Dimension, Duplicate, Section};
-use crate::datatype::{Buffer, Datatype, Named, Recipe};
+use crate::datatype::{Buffer, Datatype, Named, TypeContents};
 
 /// The length of each dimension of the array, which has three.
 const SIDE: isize = 9;
@@ -54,7 +54,7 @@ proptest! {
         prop_assert_eq!(section.bytes(), 4 * indices.len());
         prop_assert_eq!(section.is_contiguous(), indices.windows(2).all(|pair| pair[1] == pair[0] + 1));
 
-        let item = Datatype::new(Recipe::Contiguous { count: per_item, old: Named::Int.datatype().clone() }).unwrap();
+        let item = Datatype::new(TypeContents::Contiguous { count: per_item, old: Named::Int.datatype().clone() }).unwrap();
         let count = part.index((indices.len() / per_item).max(1)) + 1;
         let ty = section.datatype(&item, count).unwrap();
         prop_assert_eq!(ty.is_some(), section.run() % (4 * per_item) == 0);

@@ -13,7 +13,8 @@ pub use call::{Call, SIGNATURES, Shape, Signature};
 use self::profile::Profiler;
 use super::c::MPI_Request;
 use super::check::{self, Checker};
-use crate::p2p::{Engine, meter};
+use crate::diag::profile as meter;
+use crate::runtime::Engine;
 
 struct Observers {
     check: Option<&'static Checker>,

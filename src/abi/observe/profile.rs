@@ -6,8 +6,8 @@ use super::call::{Call, SIGNATURES, Signature};
 use crate::abi::c::{MPI_Datatype, MPI_IN_PLACE, MPI_SUCCESS};
 use crate::abi::{comm, datatype, window};
 use crate::base::Rank;
-use crate::job::logbook::Way;
-use crate::p2p::meter::{self, Span};
+use crate::diag::profile::{self, Span};
+use crate::job::memory::profile_log::FlowKind;
 
 /// The positions of a buffer, of its count and of its type.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ enum Cargo {
     Block([Option<Data>; 2]),
     AllToAll,
     /// With the positions of the count, the type, the target and the window.
-    OneSided(Way, Option<usize>, [usize; 3]),
+    OneSided(FlowKind, Option<usize>, [usize; 3]),
 }
 
 pub struct Profiler(Vec<Cargo>);
@@ -39,7 +39,7 @@ impl Cargo {
         } else if let (Some(ty), Some(target), Some(win)) =
             (at("target_datatype").or(at("datatype")), at("target_rank"), at("win"))
         {
-            let way = if matches!(name, "MPI_Get" | "MPI_Rget") { Way::Get } else { Way::Put };
+            let way = if matches!(name, "MPI_Get" | "MPI_Rget") { FlowKind::Get } else { FlowKind::Put };
             Self::OneSided(way, at("target_count"), [ty, target, win])
         } else if name.starts_with("MPI_Alltoall") || name.starts_with("MPI_Ialltoall") {
             Self::AllToAll
@@ -80,7 +80,7 @@ impl Profiler {
     }
 
     pub fn begin(&self, call: &Call) -> Option<Span> {
-        meter::begin(call.number, matches!(self.cargo(call), Cargo::Messages))
+        profile::begin(call.number, matches!(self.cargo(call), Cargo::Messages))
     }
 
     pub fn end(&self, call: &Call, span: Span, code: i32) {
@@ -101,7 +101,7 @@ impl Profiler {
                     .find(|data| !data.is_some_and(|data| is_in_place(words[data.0[0]])))??;
                 // In the root's group of an intercommunicator these arguments may mean nothing.
                 if call.int("root").is_none_or(|root| root >= 0) {
-                    meter::moved(bytes(words[count], words[ty] as MPI_Datatype)?, None);
+                    profile::moved(bytes(words[count], words[ty] as MPI_Datatype)?, None);
                 }
             }
             Cargo::AllToAll => return weigh_all_to_all(call),
@@ -109,7 +109,7 @@ impl Profiler {
                 let group = window::lookup(words[win] as i32, "win").ok()?.window.group();
                 let peer = *group.peers().get(usize::try_from(words[target]).ok()?)?;
                 let count = count.map_or(1, |count| words[count]);
-                meter::moved(bytes(count, words[ty] as MPI_Datatype)?, Some((way, peer)));
+                profile::moved(bytes(count, words[ty] as MPI_Datatype)?, Some((way, peer)));
             }
         }
         Some(())
@@ -131,7 +131,7 @@ fn weigh_all_to_all(call: &Call) -> Option<()> {
         // SAFETY: as above, where there is such an array.
         let ty = ty.or_else(|| (!types.is_null()).then(|| unsafe { types.add(target).read() }))?;
         if let bytes @ 1.. = bytes(count, ty)? {
-            meter::moved(bytes, Some((Way::AllToAll, targets.peer(Rank::at(target)))));
+            profile::moved(bytes, Some((FlowKind::AllToAll, targets.peer(Rank::at(target)))));
         }
     }
     Some(())

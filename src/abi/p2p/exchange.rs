@@ -10,7 +10,9 @@ use crate::abi::request::{Operation, Outcome, Run};
 use crate::base::{Rank, Result};
 use crate::comm::Comm;
 use crate::p2p::buffered::CopiedSend;
-use crate::p2p::{self, Mode, Pattern, Request};
+use crate::p2p::{self, Mode, Request};
+use crate::runtime;
+use crate::runtime::Pattern;
 
 #[inline(always)]
 fn start_send(buf: &Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Option<Request> {
@@ -63,7 +65,7 @@ pub fn sendrecv_replace(
     let send = start_copied(&buf, dest, sendtag, comm)?;
     let outcome = receive(pattern(source, recvtag, comm), &buf);
     if let Some(mut send) = send {
-        p2p::wait(|| send.is_done());
+        runtime::wait(|| send.is_done());
     }
     outcome.deliver(status)
 }

@@ -14,7 +14,8 @@ use crate::base::error::ensure;
 use crate::base::{Peer, Rank, Result};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
-use crate::p2p::{self, Envelope, Mode, Pattern};
+use crate::p2p::{self, Mode};
+use crate::runtime::{Envelope, Pattern};
 
 /// Where a message goes. `None` for `MPI_PROC_NULL`.
 #[inline(always)]
@@ -54,7 +55,7 @@ fn isend_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) 
     }
     let Some((to, envelope)) = address(dest, tag, comm) else { return Ok(request::COMPLETE) };
     let request = p2p::isend(to, envelope, &buf, mode);
-    Ok(if request.is_spent() { request::plain(request) } else { taken_if_complete(request) })
+    Ok(if request.is_inactive() { request::plain(request) } else { taken_if_complete(request) })
 }
 
 fn init_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {

@@ -9,6 +9,7 @@ use crate::abi::request::{self, Outcome};
 use crate::base::{ErrorClass, Result};
 use crate::comm::Comm;
 use crate::p2p::{self, Message, Request};
+use crate::runtime;
 
 type Slot<'a> = Option<&'a mut MPI_Status>;
 
@@ -24,12 +25,12 @@ static MESSAGES: Table<Message> = unsafe {
 
 pub fn probe(source: Source, tag: Option<i32>, comm: &Comm, status: Slot) -> Result<()> {
     let Some(pattern) = pattern(source, tag, comm) else { return Outcome::FROM_NOBODY.deliver(status) };
-    Outcome::of(p2p::wait_for(|| p2p::probe(pattern))).deliver(status)
+    Outcome::of(runtime::wait_for(|| p2p::probe(pattern))).deliver(status)
 }
 
 pub fn iprobe(source: Source, tag: Option<i32>, comm: &Comm, status: Slot) -> Result<bool> {
     let outcome = match pattern(source, tag, comm) {
-        Some(pattern) => p2p::poll_for(|| p2p::probe(pattern)).map(Outcome::of),
+        Some(pattern) => runtime::poll_for(|| p2p::probe(pattern)).map(Outcome::of),
         None => Some(Outcome::FROM_NOBODY),
     };
     outcome.map_or(Ok(false), |outcome| outcome.deliver(status).map(|()| true))
@@ -42,11 +43,14 @@ fn hand_out(message: Option<Message>, status: Slot) -> Result<MPI_Message> {
 }
 
 pub fn mprobe(source: Source, tag: Option<i32>, comm: &Comm, status: Slot) -> Result<MPI_Message> {
-    hand_out(pattern(source, tag, comm).map(|pattern| p2p::wait_for(|| p2p::claim(pattern))), status)
+    hand_out(
+        pattern(source, tag, comm).map(|pattern| runtime::wait_for(|| p2p::matched_probe(pattern))),
+        status,
+    )
 }
 
 pub fn improbe(source: Source, tag: Option<i32>, comm: &Comm, status: Slot) -> Result<(bool, MPI_Message)> {
-    match pattern(source, tag, comm).map(|pattern| p2p::poll_for(|| p2p::claim(pattern))) {
+    match pattern(source, tag, comm).map(|pattern| runtime::poll_for(|| p2p::matched_probe(pattern))) {
         Some(None) => Ok((false, MPI_MESSAGE_NULL)),
         found => Ok((true, hand_out(found.flatten(), status)?)),
     }

@@ -8,7 +8,7 @@ use crate::abi::c::{MPI_REQUEST_NULL, MPI_Request, MPI_SUCCESS, MPI_Status, MPI_
 use crate::abi::errcode;
 use crate::base::error::error;
 use crate::base::{Error, Result};
-use crate::p2p;
+use crate::runtime;
 
 type Slot<'a> = Option<&'a mut MPI_Status>;
 type Slots<'a> = Option<&'a mut [MPI_Status]>;
@@ -88,13 +88,13 @@ fn finish(handle: &mut MPI_Request) -> Result<Outcome> {
         }
         Found::Null | Found::Complete => {}
     }
-    p2p::wait_for(|| take(handle).transpose())
+    runtime::wait_for(|| take(handle).transpose())
 }
 
 /// Looks, and if that gives nothing, makes progress once and looks again.
 #[inline(always)]
 fn try_twice<T>(mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-    p2p::poll_for(|| look().transpose()).transpose()
+    runtime::poll_for(|| look().transpose()).transpose()
 }
 
 /// The requests of a call. Those that it may change it completes, and the others it only reports on.
@@ -220,7 +220,7 @@ fn conclude_some(mut handles: impl Handles, indices: &[i32], statuses: Slots) ->
 
 fn test_some(handles: impl Handles, outcount: &mut i32, indices: &mut [i32], statuses: Slots) -> Result<()> {
     // Progress comes first here, since these calls promise that no request starves.
-    p2p::poll();
+    runtime::poll();
     let count = some(handles.as_ref(), indices)?;
     *outcount = or_undefined(count);
     conclude_some(handles, &indices[..count.unwrap_or(0)], statuses)
@@ -249,7 +249,7 @@ pub fn request_get_status(handle: MPI_Request, flag: &mut i32, status: Slot) -> 
 
 pub fn waitall(handles: &mut [MPI_Request], statuses: Slots) -> Result<()> {
     // Even if all are complete: a send is, while its message is held back for others of a burst.
-    p2p::issue_deferred();
+    runtime::issue_deferred();
     let (mut report, mut checked) = (Report::new(statuses), false);
     for at in 0..handles.len() {
         match redeem(&mut handles[at]) {
@@ -266,7 +266,7 @@ fn finish_first(handles: &mut [MPI_Request], checked: &mut bool) -> Result<Outco
     // A bad handle must not go unreported behind a request that never completes. Looking for
     // one costs nothing when there is nothing else to do.
     while !*checked && state(handles[0])? == State::Pending {
-        if !p2p::progress() {
+        if !runtime::progress() {
             handles.iter().try_for_each(|&handle| find(handle).map(drop))?;
             *checked = true;
         }
@@ -283,7 +283,7 @@ pub fn request_get_status_all(handles: &[MPI_Request], flag: &mut i32, statuses:
 }
 
 pub fn waitany(mut handles: &mut [MPI_Request], index: &mut i32, status: Slot) -> Result<()> {
-    let (at, outcome) = p2p::wait_for(|| any(&mut handles).transpose())?;
+    let (at, outcome) = runtime::wait_for(|| any(&mut handles).transpose())?;
     *index = or_undefined(at);
     outcome.deliver(status)
 }
@@ -307,8 +307,9 @@ pub fn waitsome(
     indices: &mut [i32],
     statuses: Slots,
 ) -> Result<()> {
-    p2p::progress();
-    let count = p2p::wait_for(|| Some(some(handles, indices)).filter(|count| !matches!(count, Ok(Some(0)))))?;
+    runtime::progress();
+    let count =
+        runtime::wait_for(|| Some(some(handles, indices)).filter(|count| !matches!(count, Ok(Some(0)))))?;
     *outcount = or_undefined(count);
     conclude_some(handles, &indices[..count.unwrap_or(0)], statuses)
 }

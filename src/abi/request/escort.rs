@@ -8,7 +8,7 @@ use super::complete::take;
 use super::{Found, Kind, OPERATIONS, Operation, Outcome, Run, find, request_free, start};
 use crate::abi::c::{MPI_REQUEST_NULL, MPI_Request};
 use crate::base::Result;
-use crate::p2p::Task;
+use crate::runtime::Task;
 
 /// It lives as long as the operation may run.
 pub trait Escort: Send + 'static {

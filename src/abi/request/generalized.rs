@@ -10,7 +10,7 @@ use crate::abi::c::*;
 use crate::abi::{arg, errcode};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::p2p::{Live, engine};
+use crate::runtime::{ExternalWork, engine};
 
 const COMPLETED: u8 = 1;
 const ABANDONED: u8 = 2;
@@ -33,7 +33,7 @@ pub struct Generalized {
     /// What the polling function returned.
     failure: AtomicI32,
     /// The program may complete it at any time, so no wait is a deadlock meanwhile.
-    _live: Live,
+    _live: ExternalWork,
 }
 
 // SAFETY: `extra_state` is only handed back to the program, on a thread on which it called MPI.
@@ -63,7 +63,7 @@ impl Generalized {
             self.flags.fetch_or(COMPLETED, AcqRel);
         }
         // Nothing announces that the work can go on, so the rank must not sleep.
-        engine().alarm(engine().me()).ring();
+        engine().wakeup(engine().me()).wake();
     }
 
     pub(super) fn query(&self) -> Outcome {
@@ -120,7 +120,7 @@ impl Class {
     /// # Safety
     /// As for [`grequest_start`].
     pub unsafe fn start(self, extra_state: *mut c_void) -> Operation {
-        let (_live, flags, failure) = (Live::begin(), 0.into(), MPI_SUCCESS.into());
+        let (_live, flags, failure) = (ExternalWork::begin(), 0.into(), MPI_SUCCESS.into());
         Operation::generalized(Arc::new(Generalized { class: self, _live, extra_state, flags, failure }))
     }
 }
@@ -141,6 +141,6 @@ pub fn grequest_complete(handle: MPI_Request) -> Result<()> {
     const SORT: &str = "a generalized request";
     let Kind::Generalized(request) = operation(handle, SORT)?.kind() else { return Err(not_a(SORT)) };
     Arc::clone(request).reach(COMPLETED, "completed", handle)?;
-    engine().alarm(engine().me()).ring();
+    engine().wakeup(engine().me()).wake();
     Ok(())
 }

@@ -4,9 +4,9 @@
 //! it needs no table, allocation or reference count. All other requests are [`Operation`]s in a table.
 
 pub mod complete;
-mod escort;
+pub mod escort;
 pub mod generalized;
-mod operation;
+pub mod operation;
 mod outcome;
 
 use std::mem::ManuallyDrop;
@@ -20,7 +20,8 @@ use super::handle::{self, Table};
 use super::output::Output;
 use crate::base::error::error;
 use crate::base::{Error, ErrorClass, Result};
-use crate::p2p::{self, Request};
+use crate::p2p::Request;
+use crate::runtime;
 
 const PLAIN: u32 = 0x8000_0000;
 const PLAIN_NUMBER: u32 = 0x3fff_ffff;
@@ -81,7 +82,7 @@ fn find(handle: MPI_Request) -> Result<Found> {
 fn redeem(handle: &mut MPI_Request) -> Option<Outcome> {
     let raw = Some(handle.cast_unsigned() ^ PLAIN).filter(|&raw| raw <= PLAIN_NUMBER)?;
     // SAFETY: the standard lets only one call at a time complete or free a request.
-    let status = unsafe { Request::redeem(raw) }?;
+    let status = unsafe { Request::take_raw(raw) }?;
     *handle = MPI_REQUEST_NULL;
     Some(Outcome::of(status))
 }
@@ -146,7 +147,7 @@ pub fn request_free(handle: &mut MPI_Request) -> Result<()> {
         Found::Plain(request) => {
             // A program that frees all its sends may make no other call that moves them on.
             if ManuallyDrop::into_inner(request).take().is_none() {
-                p2p::progress();
+                runtime::progress();
             }
         }
         Found::Other(operation) => match operation.kind() {

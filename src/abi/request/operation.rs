@@ -10,7 +10,9 @@ use crate::base::lock::Lock;
 use crate::base::{Error, Result};
 use crate::comm::Comm;
 use crate::p2p::partitioned::{Receiver, Sender};
-use crate::p2p::{self, Context, Hold, Request, Status, Task};
+use crate::p2p::{JobRefs, Request};
+use crate::runtime;
+use crate::runtime::{Context, Status, Task};
 
 /// A request from its start to its completion. If it is dropped, it finishes unobserved.
 pub enum Run {
@@ -69,14 +71,14 @@ pub struct Operation {
     /// That of the communicator that its errors are raised on.
     context: Option<Context>,
     /// The other jobs of a persistent one, which may be started after its communicator is freed.
-    _others: Hold,
+    _others: JobRefs,
 }
 
 impl Operation {
     pub(super) fn new(kind: Kind, run: Option<Run>, comm: Option<&Comm>) -> Self {
         // SAFETY: no call on requests works before a thread level has been chosen.
         let run = unsafe { Lock::new(run) };
-        Self { kind, run, context: comm.map(Comm::context), _others: Hold::default() }
+        Self { kind, run, context: comm.map(Comm::context), _others: JobRefs::default() }
     }
 
     /// A nonblocking operation that is under way.
@@ -91,7 +93,7 @@ impl Operation {
 
     /// A persistent operation, not yet started.
     pub fn inactive(kind: Kind, comm: &Comm) -> Self {
-        Self { _others: comm.team().others().clone(), ..Self::new(kind, None, Some(comm)) }
+        Self { _others: comm.team().foreign_jobs().clone(), ..Self::new(kind, None, Some(comm)) }
     }
 
     /// A persistent operation. Each `MPI_Start` calls `start`.
@@ -170,7 +172,7 @@ impl Operation {
     /// Waits for its task, if it has one, and then deactivates it. This is cheaper than looking for an outcome.
     #[inline(always)]
     pub(super) fn await_task(&self) -> Option<Result<()>> {
-        let result = p2p::wait_for(|| match &*self.run.lock() {
+        let result = runtime::wait_for(|| match &*self.run.lock() {
             Some(Run::Task(task)) => task.take().map(Some),
             _ => Some(None),
         })?;

@@ -5,9 +5,9 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::abi::c::{MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_SUCCESS, MPI_Status};
 use crate::abi::comm;
-use crate::base::{Error, Handler, HandlerSlot, Result};
+use crate::base::{Error, ErrorHandler, HandlerSlot, Result};
 use crate::comm::Comm;
-use crate::p2p::{Context, Status};
+use crate::runtime::{Context, Status};
 
 /// The fields of a status, and an error.
 #[derive(Clone)]
@@ -83,7 +83,7 @@ const REMEMBERED: usize = 256;
 
 /// Keeps the handler of a communicator that is being freed, for requests that fail afterwards.
 pub fn remember_handler(comm: &Comm) {
-    if !matches!(comm.errhandler().get(), Handler::Fatal) {
+    if !matches!(comm.errhandler().get(), ErrorHandler::Fatal) {
         let mut freed = FREED.lock().unwrap_or_else(PoisonError::into_inner);
         freed.truncate(REMEMBERED - 1);
         freed.push_front((comm.context(), comm.errhandler().clone()));
@@ -94,7 +94,7 @@ pub fn remember_handler(comm: &Comm) {
 #[cold]
 #[inline(never)]
 pub(super) fn blame(error: Error, context: Context) -> Error {
-    if error.target().is_some() {
+    if error.handler().is_some() {
         return error;
     }
     if let Some(comm) = comm::by_context(context) {

@@ -8,7 +8,7 @@ use crate::base::copy::copy;
 use crate::base::error::ensure;
 use crate::coll::Prefix;
 use crate::datatype::{Named, Op};
-use crate::shmem::{Call, Context, Team, require, runtime, space, world};
+use crate::shmem::{Call, Context, Team, address, require, runtime, world};
 
 /// Those who take part.
 #[derive(Clone, Copy)]
@@ -39,15 +39,15 @@ pub struct Data(pub *mut u8, pub *const u8, pub usize, pub usize);
 /// Ends the job unless the bytes are symmetric.
 fn writable(dest: *const u8, len: usize, call: Call) {
     if len > 0 {
-        space::own_place(dest, len, 1, call);
+        address::own_offset(dest, len, 1, call);
     }
 }
 
 /// The same, but constants will do.
 fn readable(source: *const u8, len: usize, call: Call) {
     if len > 0
-        && space::find(source, len, world().me()).is_none()
-        && !space::is_constant(source, len, world().me())
+        && address::find(source, len, world().me()).is_none()
+        && !address::is_constant(source, len, world().me())
     {
         writable(source, len, call);
     }

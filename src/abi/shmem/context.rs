@@ -5,7 +5,7 @@ use std::ptr;
 use super::constants::{SHMEM_CTX_PRIVATE, SHMEM_CTX_SESSION_BATCH};
 use super::give;
 use super::team::TeamHandle;
-use crate::shmem::{Call, Context, Via, require, runtime};
+use crate::shmem::{Call, Context, ContextRef, require, runtime};
 
 /// `shmem_ctx_t`: one of two constants, or the address of a context. Only C and [`create`] make one.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +26,7 @@ impl Ctx {
     }
 }
 
-impl Via for Ctx {
+impl ContextRef for Ctx {
     #[inline(always)]
     fn context(self) -> &'static Context {
         static WITHOUT_PES: Context = Context::new();
@@ -73,16 +73,16 @@ pub fn session_stop(ctx: Ctx, call: Call) {
 }
 
 #[inline(always)]
-pub fn fence(via: impl Via, _call: Call) {
+pub fn fence(via: impl ContextRef, _call: Call) {
     via.context().fence();
 }
 
 #[inline(always)]
-pub fn quiet(via: impl Via, call: Call) {
+pub fn quiet(via: impl ContextRef, call: Call) {
     via.context().quiet(call);
 }
 
-pub unsafe fn pe_quiet(via: impl Via, pes: *const i32, count: usize, call: Call) {
+pub unsafe fn pe_quiet(via: impl ContextRef, pes: *const i32, count: usize, call: Call) {
     let context = via.context();
     if count > 0 && context.is_live() {
         require!(call, !pes.is_null(), "target_pes is a null pointer");

@@ -3,28 +3,28 @@
 use super::bytes;
 use super::constants::{SHMEM_SIGNAL_ADD, SHMEM_SIGNAL_SET};
 use crate::base::error::error;
-use crate::shmem::access::Done;
-use crate::shmem::{Call, Op, Strides, Via, Word, access, strided};
+use crate::shmem::access::PutMode;
+use crate::shmem::{Call, ContextRef, Strides, Word, WordOp, access, strided};
 
 #[inline(never)]
-pub unsafe fn p<W: Word>(via: impl Via, dest: *mut u8, value: W, pe: i32, call: Call) {
+pub unsafe fn p<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
     // SAFETY: the caller's promise.
     unsafe { access::put_word(via, dest, value, pe, call) }
 }
 
 #[inline(never)]
-pub unsafe fn g<W: Word>(via: impl Via, source: *const u8, pe: i32, call: Call) -> W {
+pub unsafe fn g<W: Word>(via: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
     // SAFETY: the caller's promise.
     unsafe { access::get_word(via, source, pe, call) }
 }
 
 /// Rust has no `long double`, so for these two the entry point passes the value's address.
-pub unsafe fn p_wide(via: impl Via, dest: *mut u8, pe: i32, value: *mut u8, call: Call) {
+pub unsafe fn p_wide(via: impl ContextRef, dest: *mut u8, pe: i32, value: *mut u8, call: Call) {
     // SAFETY: the caller's promise.
     unsafe { put::<16>(via, dest, value, 1, pe, call) }
 }
 
-pub unsafe fn g_wide(via: impl Via, source: *const u8, pe: i32, value: *mut u8, call: Call) {
+pub unsafe fn g_wide(via: impl ContextRef, source: *const u8, pe: i32, value: *mut u8, call: Call) {
     // SAFETY: the caller's promise.
     unsafe { get::<16>(via, value, source, 1, pe, call) }
 }
@@ -33,7 +33,7 @@ macro_rules! transfers {
     ($($name:ident = $core:ident),*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
-            via: impl Via,
+            via: impl ContextRef,
             dest: *mut u8,
             source: *const u8,
             count: usize,
@@ -60,13 +60,27 @@ impl Shape {
 }
 
 #[inline(never)]
-pub unsafe fn ibput(via: impl Via, dest: *mut u8, source: *const u8, shape: Shape, pe: i32, call: Call) {
+pub unsafe fn ibput(
+    via: impl ContextRef,
+    dest: *mut u8,
+    source: *const u8,
+    shape: Shape,
+    pe: i32,
+    call: Call,
+) {
     // SAFETY: the caller's promise.
     unsafe { strided::put(via, dest, source, shape.strides(), pe, call) }
 }
 
 #[inline(never)]
-pub unsafe fn ibget(via: impl Via, dest: *mut u8, source: *const u8, shape: Shape, pe: i32, call: Call) {
+pub unsafe fn ibget(
+    via: impl ContextRef,
+    dest: *mut u8,
+    source: *const u8,
+    shape: Shape,
+    pe: i32,
+    call: Call,
+) {
     // SAFETY: the caller's promise.
     unsafe { strided::get(via, dest, source, shape.strides(), pe, call) }
 }
@@ -78,7 +92,7 @@ macro_rules! signalling {
     ($($name:ident = $done:ident),*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
-            via: impl Via,
+            via: impl ContextRef,
             dest: *mut u8,
             source: *const u8,
             count: usize,
@@ -87,10 +101,10 @@ macro_rules! signalling {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { access::put_bytes(via, dest, source, bytes(count, SIZE), pe, Done::$done, call) };
+            unsafe { access::put_bytes(via, dest, source, bytes(count, SIZE), pe, PutMode::$done, call) };
             match op {
-                SHMEM_SIGNAL_SET => access::update(via, address, Op::Set, value, pe, call),
-                SHMEM_SIGNAL_ADD => access::update(via, address, Op::Add, value, pe, call),
+                SHMEM_SIGNAL_SET => access::update(via, address, WordOp::Set, value, pe, call),
+                SHMEM_SIGNAL_ADD => access::update(via, address, WordOp::Add, value, pe, call),
                 _ => call.fail(error!(Op, "sig_op is {op}, not SHMEM_SIGNAL_SET or SHMEM_SIGNAL_ADD")),
             }
         }

@@ -86,7 +86,8 @@ pub(super) fn active_set([start, log_stride, size]: [i32; 3], work: *const u8, c
     };
     require!(call, members.number_of(world.me()).is_some(), "PE {} is not in {set}", world.me());
     // Threads may run collectives on one set at once, if each has a work array of its own.
-    let salt = if world.has_threads() { crate::shmem::space::own_place(work, 1, 1, call) as u64 } else { 0 };
+    let salt =
+        if world.has_threads() { crate::shmem::address::own_offset(work, 1, 1, call) as u64 } else { 0 };
     let make = || &*Box::leak(Box::new(world.team.active_set(members, salt)));
     Found::Lasting(teams().active_sets.get_or_insert_default().entry((members, salt)).or_insert_with(make))
 }

@@ -7,10 +7,10 @@ use std::ops::Range;
 use super::bytes;
 use super::constants::*;
 use crate::base::error::error;
-use crate::p2p;
+use crate::runtime;
 use crate::shmem::lock::Lock;
-use crate::shmem::watch::{self, Comparison};
-use crate::shmem::{Atomic, Call, Word, require, space};
+use crate::shmem::wait::{self, Comparison};
+use crate::shmem::{Atomic, Call, Word, address, require};
 
 /// An integer that can be waited for.
 pub trait Flag: Copy + PartialOrd + Display {
@@ -49,7 +49,7 @@ fn comparison(cmp: i32, call: Call) -> Comparison {
 #[inline(always)]
 fn places<T>(words: *const u8, count: usize, call: Call) -> Range<usize> {
     let len = bytes(count, size_of::<T>());
-    let start = if len == 0 { 0 } else { space::own_place(words, len, size_of::<T>(), call) };
+    let start = if len == 0 { 0 } else { address::own_offset(words, len, size_of::<T>(), call) };
     start..start + len
 }
 
@@ -60,20 +60,20 @@ pub fn until<T: Flag>(word: *mut u8, cmp: i32, value: T, call: Call) -> T {
     // SAFETY: the word is symmetric and aligned.
     let load = move || unsafe { T::load(word) };
     let about = move || format!("the word at {word:p}, which is {}, to be {} {value}", load(), cmp.sign());
-    watch::wait(places, call, about, || Some(load()).filter(|&found| cmp.holds(found, value)))
+    wait::wait(places, call, about, || Some(load()).filter(|&found| cmp.holds(found, value)))
 }
 
 #[inline(never)]
 pub fn test<T: Flag>(word: *mut u8, cmp: i32, value: T, call: Call) -> i32 {
     let (_, cmp) = (places::<T>(word, 1, call), comparison(cmp, call));
     // SAFETY: the word is symmetric and aligned.
-    watch::test(call, || cmp.holds(unsafe { T::load(word) }, value).then_some(1)).unwrap_or(0)
+    wait::test(call, || cmp.holds(unsafe { T::load(word) }, value).then_some(1)).unwrap_or(0)
 }
 
 pub fn signal_fetch(word: *const u8, call: Call) -> u64 {
     places::<u64>(word, 1, call);
     // Programs call it in a loop.
-    watch::poll(call, crate::p2p::poll_amid_work);
+    wait::poll(call, crate::runtime::poll_amid_work);
     // SAFETY: the word is symmetric and aligned.
     unsafe { u64::load(word) }
 }
@@ -108,7 +108,7 @@ impl<T: Flag> Conditions<T> {
         let Set(words, count, _, cmp, values) = set;
         let lacks_values = count > 0 && matches!(values, Values::Each(each) if each.is_null());
         require!(call, !lacks_values, "cmp_values is a null pointer");
-        p2p::issue_deferred();
+        runtime::issue_deferred();
         Self { cmp: comparison(cmp, call), places: places::<T>(words, count, call), set, call }
     }
 
@@ -138,8 +138,8 @@ impl<T: Flag> Conditions<T> {
         self.indices(0).next()?;
         let about = || format!("the {} words at {:p}", self.set.1, self.set.0);
         match manner {
-            Manner::Wait => Some(watch::wait(self.places.clone(), self.call, about, look)),
-            Manner::Test => watch::test(self.call, look),
+            Manner::Wait => Some(wait::wait(self.places.clone(), self.call, about, look)),
+            Manner::Test => wait::test(self.call, look),
         }
     }
 }

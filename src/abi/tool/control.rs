@@ -7,7 +7,7 @@ use crate::abi::c::*;
 use crate::base::settings::{Scope, Setting, TABLE, Value};
 use crate::base::{Result, Settings};
 use crate::job::is_offered_a_rank;
-use crate::p2p;
+use crate::runtime;
 
 /// The room that a tool is told to have for a text that is not known yet. It holds any path.
 const UNKNOWN_TEXT: usize = 4096;
@@ -25,7 +25,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
 
 /// A rank learns its launcher's flags when it joins the job. Before that it could only guess.
 fn value(setting: &Setting) -> Result<Value> {
-    let settings = match p2p::joined() {
+    let settings = match runtime::joined() {
         Some(job) => Some(job.settings.clone()),
         None if setting.is_adjusted() => Some(Settings::default()),
         None => Settings::from_env().ok().filter(|_| !is_offered_a_rank()),

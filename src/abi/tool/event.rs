@@ -14,7 +14,7 @@ use super::{Id, STATE, Text, at, enumeration, index_of, lock, number_of, put, re
 use crate::abi::array::Array;
 use crate::abi::attribute::key::Opaque;
 use crate::abi::c::*;
-use crate::base::counters::{self, Counter, Row, Watch};
+use crate::base::counters::{self, Counter, CounterInfo, CountingGuard};
 use crate::base::lock::threaded;
 use crate::base::{Info, Result};
 
@@ -30,7 +30,7 @@ pub(super) struct Registration {
     counter: Counter,
     spelling: Spelling,
     callbacks: Mutex<Callbacks>,
-    _watch: Watch,
+    _watch: CountingGuard,
 }
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ thread_local! {
     static CURRENT: Cell<MPI_T_event_instance> = const { Cell::new(ptr::null_mut()) };
 }
 
-pub(super) fn all() -> impl Iterator<Item = &'static Row> {
+pub(super) fn all() -> impl Iterator<Item = &'static CounterInfo> {
     counters::TABLE.iter().filter(|row| !row.fields.is_empty())
 }
 
@@ -185,8 +185,13 @@ pub unsafe fn t_event_get_info(
 pub fn register(index: i32, spelling: Spelling) -> Result<Id> {
     let counter = at(all(), index)?.counter;
     counters::listen(raise);
-    let make =
-        |id| Registration { id, counter, spelling, callbacks: Mutex::default(), _watch: Watch::start() };
+    let make = |id| Registration {
+        id,
+        counter,
+        spelling,
+        callbacks: Mutex::default(),
+        _watch: CountingGuard::start(),
+    };
     Ok(state()?.registrations.insert(|id| Arc::new(make(id))))
 }
 

@@ -9,8 +9,8 @@ use super::{Handles, Id, Text, at, enumeration, index_of, number_in, number_of, 
 use crate::abi::c::*;
 use crate::abi::symbols::MPI_T_PVAR_ALL_HANDLES;
 use crate::base::Result;
-use crate::base::counters::{self, Counter, Watch};
-use crate::p2p;
+use crate::base::counters::{self, Counter, CountingGuard};
+use crate::{p2p, runtime};
 
 #[derive(Clone, Copy)]
 enum Source {
@@ -36,13 +36,13 @@ const LEVELS: [Variable; 3] = [
         name: "budget-in-use",
         about: "Bytes of this rank's buffer budget that senders have borrowed.",
         source: Source::Level(|| {
-            p2p::joined().map_or(0, |job| job.memory.stations()[job.rank].lent.load(Relaxed))
+            runtime::joined().map_or(0, |job| job.memory.control_blocks()[job.rank].lent.load(Relaxed))
         }),
     },
     Variable {
         name: "banks-in-use",
         about: "Boards for collectives that the whole job holds.",
-        source: Source::Level(|| p2p::joined().map_or(0, |job| job.memory.banks().load(Relaxed).into())),
+        source: Source::Level(|| runtime::joined().map_or(0, |job| job.memory.banks().load(Relaxed).into())),
     },
 ];
 
@@ -67,7 +67,7 @@ pub(super) struct Handle {
     /// A counter's value when it was last stopped or written.
     sum: u64,
     /// While it is started, the process's total at the moment of `sum`.
-    since: Option<(u64, Watch)>,
+    since: Option<(u64, CountingGuard)>,
 }
 
 impl Handle {
@@ -100,7 +100,7 @@ impl Handle {
 
     fn start(&mut self) -> Result<()> {
         let counter = self.counter(MPI_T_ERR_PVAR_NO_STARTSTOP)?;
-        self.since.get_or_insert_with(|| (counters::total(counter), Watch::start()));
+        self.since.get_or_insert_with(|| (counters::total(counter), CountingGuard::start()));
         Ok(())
     }
 

@@ -17,10 +17,10 @@ use crate::abi::op::{self, Operation};
 use crate::abi::output::Output;
 use crate::abi::{arg, request};
 use crate::base::Result;
-use crate::base::copy::bulk;
+use crate::base::copy::copy_bulk;
 use crate::base::error::error;
 use crate::datatype::{Datatype, Op, Reducer};
-use crate::osc::{Aim, Spot};
+use crate::osc::{MappedRange, TargetBuffer};
 
 /// The program's data, as it gave it.
 #[derive(Clone, Copy)]
@@ -51,20 +51,21 @@ impl Local {
 
 impl Remote {
     #[inline(always)]
-    fn spot(self, object: &Object) -> Option<(Spot<'_>, &'static Datatype)> {
+    fn spot(self, object: &Object) -> Option<(MappedRange<'_>, &'static Datatype)> {
         let Self(rank, disp, count, ty) = self;
         let ty = datatype::flat(ty)?;
-        let spot = object.window.spot(rank as usize, disp, (count as usize).checked_mul(ty.size())?)?;
+        let spot =
+            object.window.mapped_range(rank as usize, disp, (count as usize).checked_mul(ty.size())?)?;
         Some((spot, ty))
     }
 
     /// Runs an operation, unless the target is `MPI_PROC_NULL`.
     #[inline(always)]
-    fn with_aim(self, object: &Object, run: impl FnOnce(Aim<'_>) -> Result<()>) -> Result<()> {
+    fn with_aim(self, object: &Object, run: impl FnOnce(TargetBuffer<'_>) -> Result<()>) -> Result<()> {
         let Self(rank, disp, count, ty) = self;
         let count = arg::count(count, "target_count")?;
         let ty = ty.of(count)?;
-        object.target(rank, "target_rank")?.map_or(Ok(()), |rank| run(Aim { rank, disp, count, ty }))
+        object.target(rank, "target_rank")?.map_or(Ok(()), |rank| run(TargetBuffer { rank, disp, count, ty }))
     }
 }
 
@@ -85,7 +86,7 @@ pub unsafe fn put(
         if origin.matches(target)
             && let Some((spot, _)) = target.spot(object)
         {
-            bulk(spot.start(), start.cast(), spot.bytes());
+            copy_bulk(spot.start(), start.cast(), spot.bytes());
             return Ok(());
         }
         transfer::<true>(start, count, ty, rank, disp, target_count, target_ty, object)
@@ -109,7 +110,7 @@ pub unsafe fn get(
         if origin.matches(target)
             && let Some((spot, _)) = target.spot(object)
         {
-            bulk(start.cast(), spot.start(), spot.bytes());
+            copy_bulk(start.cast(), spot.start(), spot.bytes());
             return Ok(());
         }
         transfer::<false>(start, count, ty, rank, disp, target_count, target_ty, object)
@@ -130,13 +131,13 @@ unsafe fn transfer<const PUT: bool>(
 ) -> Result<()> {
     // SAFETY: see the top of the file.
     let (origin, window) = (unsafe { Local(start, count, ty).origin() }?, &object.window);
-    let run = |aim: Aim<'_>| if PUT { window.put(&origin, aim) } else { window.get(&origin, aim) };
+    let run = |aim: TargetBuffer<'_>| if PUT { window.put(&origin, aim) } else { window.get(&origin, aim) };
     Remote(rank, disp, target_count, target_ty).with_aim(object, run)
 }
 
 /// The short cut of an accumulate.
 #[inline(always)]
-fn bound(target: Remote, op: MPI_Op, object: &Object) -> Option<(Spot<'_>, Op, Reducer)> {
+fn bound(target: Remote, op: MPI_Op, object: &Object) -> Option<(MappedRange<'_>, Op, Reducer)> {
     let ((spot, ty), op) = (target.spot(object)?, op::predefined(op)?);
     Some((spot, op, Reducer::predefined(op, ty)?))
 }
@@ -267,7 +268,7 @@ pub unsafe fn compare_and_swap(
         // SAFETY: see the top of the file.
         let one = |at: usize, name| unsafe { datatype::buffer(starts[at], 1, target.3, name) };
         let (new, expected, old) = (one(0, "origin_addr")?, one(1, "compare_addr")?, one(2, "result_addr")?);
-        target.with_aim(object, |aim| object.window.swap(&new, &expected, &old, aim))
+        target.with_aim(object, |aim| object.window.compare_and_swap(&new, &expected, &old, aim))
     }
     let target = Remote(rank, disp, 1, ty);
     // SAFETY: see the top of the file. All four are one integer.
@@ -276,7 +277,7 @@ pub unsafe fn compare_and_swap(
             && let Some((spot, ty)) = target.spot(object)
             && ty.named().is_some_and(|named| named.compares_bytewise())
         {
-            spot.swap(new.cast(), expected.cast(), old.cast());
+            spot.compare_and_swap(new.cast(), expected.cast(), old.cast());
             return Ok(());
         }
         in_general([new, expected, old], Remote(rank, disp, 1, ty), object)
@@ -289,7 +290,7 @@ pub unsafe fn compare_and_swap(
 fn finish(rank: i32, object: &Object, fetches: bool) -> Result<MPI_Request> {
     let mut handle = request::COMPLETE;
     if let Some(task) =
-        object.target(rank, "target_rank")?.and_then(|rank| object.window.hasten(rank, fetches))
+        object.target(rank, "target_rank")?.and_then(|rank| object.window.complete_locally(rank, fetches))
     {
         request::Operation::running(request::Run::Task(task), None).store(&mut handle, "request")?;
     }

@@ -16,7 +16,7 @@ use crate::base::error::ensure;
 use crate::base::{ErrorClass, HandlerSlot, Info, Rank, Result};
 use crate::comm::Comm;
 use crate::comm::group::member;
-use crate::osc::{Flavor, Window, Wish};
+use crate::osc::{Flavor, Window, WindowArgs};
 
 /// What a handle stands for. A body that returns one gives the program a new handle.
 pub struct Object {
@@ -87,7 +87,8 @@ unsafe fn make(
     hints: &Info,
 ) -> Result<Object> {
     // SAFETY: the caller's promise.
-    let window = unsafe { Window::create(comm, Wish { flavor, base: base.cast(), size, unit, hints }) }?;
+    let window =
+        unsafe { Window::create(comm, WindowArgs { flavor, base: base.cast(), size, unit, hints }) }?;
     let flavor = match flavor {
         Flavor::Created => MPI_WIN_FLAVOR_CREATE,
         Flavor::Allocated => MPI_WIN_FLAVOR_ALLOCATE,
@@ -157,7 +158,7 @@ pub unsafe fn win_free(variable: &mut MPI_Win) -> Result<()> {
     let object = unsafe { WINDOWS.remove(handle, "win") }?;
     let others = object.window.others().clone();
     drop(object);
-    others.part();
+    others.disconnect();
     *variable = MPI_WIN_NULL;
     Ok(())
 }

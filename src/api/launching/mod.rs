@@ -3,7 +3,7 @@
 //! The caller is the launcher. It writes an order into a [`docket`] and executes its own file once for
 //! each rank, where [`rank`] takes over before `main`. Nothing is forked, so other threads do not matter.
 
-mod docket;
+mod job_file;
 mod rank;
 
 use std::fs::File;
@@ -14,19 +14,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::docket::{Docket, Order, Report};
-use self::rank::Entry;
+use self::job_file::{CodeOffsets, JobFile, Report};
+use self::rank::Trampoline;
 use super::communicator::Participation;
-use super::values::{decode, encode, seal, unseal};
+use super::values::{decode, decode_result, encode, encode_result};
 use super::{Communicator, PANICKED, note};
 use crate::base::error::{ensure, error};
 use crate::base::settings::MAX_RANKS;
 use crate::base::{Error, Result, Settings};
 use crate::coll::Group;
 use crate::comm::Comm;
-use crate::job::{self, ticket};
+use crate::job::control::ticket;
 use crate::launch::{Failure, Job, Program, SignalPolicy};
-use crate::p2p::{self, block_on};
+use crate::runtime::block_on;
+use crate::{job, runtime};
 
 /// Runs `function` on `ranks` new processes of this program, and returns what each returned, by rank.
 ///
@@ -78,10 +79,10 @@ pub fn launch<R>(ranks: usize, function: fn(&Communicator) -> R) -> Result<Vec<R
 where
     R: Serialize + DeserializeOwned,
 {
-    let entry: Entry = |function, world, _| {
+    let entry: Trampoline = |function, world, _| {
         // SAFETY: an entry gets the function that it was ordered with.
         let function = unsafe { transmute::<*const (), fn(&Communicator) -> R>(function) };
-        seal(Ok(&function(world)))
+        encode_result(Ok(&function(world)))
     };
     start(ranks, &[], entry, function as *const ())
 }
@@ -101,11 +102,11 @@ where
     A: Serialize + DeserializeOwned,
     R: Serialize + DeserializeOwned,
 {
-    let entry: Entry = |function, world, argument| {
+    let entry: Trampoline = |function, world, argument| {
         // SAFETY: an entry gets the function that it was ordered with.
         let function = unsafe { transmute::<*const (), fn(&Communicator, A) -> R>(function) };
         let result = decode(argument, format_args!("the argument")).map(|argument| function(world, argument));
-        seal(result.as_ref().map_err(Error::clone))
+        encode_result(result.as_ref().map_err(Error::clone))
     };
     start(ranks, &encode(&argument)?, entry, function as *const ())
 }
@@ -113,7 +114,7 @@ where
 fn start<R: Serialize + DeserializeOwned>(
     ranks: usize,
     argument: &[u8],
-    entry: Entry,
+    entry: Trampoline,
     function: *const (),
 ) -> Result<Vec<R>> {
     ensure!((1..=MAX_RANKS).contains(&ranks), Arg, "ranks is {ranks}, but a job has from 1 to {MAX_RANKS}");
@@ -121,8 +122,9 @@ fn start<R: Serialize + DeserializeOwned>(
         Some(world) => run_here(&world, argument, entry, function)?,
         None => run_elsewhere(ranks, argument, entry, function, show::<R>)?,
     };
-    let open =
-        |(rank, bytes): (_, &Vec<u8>)| unseal(bytes, rank).map_err(|error| error.caused_by(Some(rank)));
+    let open = |(rank, bytes): (_, &Vec<u8>)| {
+        decode_result(bytes, rank).map_err(|error| error.caused_by(Some(rank)))
+    };
     results.iter().enumerate().map(open).collect()
 }
 
@@ -137,7 +139,7 @@ fn join() -> Result<Option<Communicator>> {
         return Ok(None);
     };
     let _call = note!(participation, MPI_Comm_create_from_group);
-    let all = Group::range(p2p::engine().job().size);
+    let all = Group::range(runtime::engine().job().size);
     let comm = block_on(Comm::from_group(&all, b"rmpi::launch", None))?;
     Ok(comm.map(|comm| Communicator::first(comm, participation)))
 }
@@ -146,10 +148,10 @@ fn join() -> Result<Option<Communicator>> {
 fn run_here(
     world: &Communicator,
     argument: &[u8],
-    entry: Entry,
+    entry: Trampoline,
     function: *const (),
 ) -> Result<Vec<Vec<u8>>> {
-    let mine = [p2p::engine().job().app, rank::offset(function)];
+    let mine = [runtime::engine().job().app, rank::offset(function)];
     let mut all = vec![mine; world.size()];
     world.all_gather(&[mine], &mut all)?;
     // Offsets can be compared within one program, whose ranks are neighbors.
@@ -175,7 +177,7 @@ fn run_here(
 fn run_elsewhere(
     ranks: usize,
     argument: &[u8],
-    entry: Entry,
+    entry: Trampoline,
     function: *const (),
     show: fn(&[u8], usize) -> Option<String>,
 ) -> Result<Vec<Vec<u8>>> {
@@ -187,21 +189,22 @@ fn run_elsewhere(
     let failed = |cause: io::Error| error!(Spawn, "cannot start the ranks: {cause}");
     // Not by its name, which may be another build's by now.
     let executable = File::open(rank::EXECUTABLE).map_err(failed)?;
-    let order = Order { entry: rank::offset(entry as *const ()), function: rank::offset(function) };
-    let docket = Docket::create(order, argument).map_err(failed)?;
-    let summons = rank::summons(&docket).map_err(failed)?;
+    let order =
+        CodeOffsets { trampoline: rank::offset(entry as *const ()), function: rank::offset(function) };
+    let docket = JobFile::create(order, argument).map_err(failed)?;
+    let summons = rank::variable_value(&docket).map_err(failed)?;
     let mut argv = Vec::from_iter(std::env::args_os());
     argv.resize(argv.len().max(1), rank::EXECUTABLE.into());
     let program = Program {
         argv,
-        file: Some(docket::path(std::process::id(), &executable)),
+        file: Some(job_file::path(std::process::id(), &executable)),
         ranks: Some(ranks),
         export: vec![(rank::VARIABLE.into(), Some(summons.into()))],
         ..Program::default()
     };
     // The ranks' lines follow the caller's. Whoever writes next learns of a failure.
     let _ = io::stdout().flush();
-    let job = Job { settings: Settings::from_env()?, programs: vec![program], roll: None };
+    let job = Job { settings: Settings::from_env()?, programs: vec![program], nodes: None };
     let outcome = job.run_here(SignalPolicy::Leave, None);
 
     let reports = docket.reports(ranks).map_err(|cause| error!(Other, "cannot read the results: {cause}"))?;
@@ -243,7 +246,7 @@ fn explain(failure: &Failure, reports: &[Option<Report>], show: fn(&[u8], usize)
 /// The start of a result, as JSON.
 fn show<R: Serialize + DeserializeOwned>(bytes: &[u8], rank: usize) -> Option<String> {
     let mut text = io::Cursor::new([0; 300]);
-    let is_whole = serde_json::to_writer(&mut text, &unseal::<R>(bytes, rank).ok()?).is_ok();
+    let is_whole = serde_json::to_writer(&mut text, &decode_result::<R>(bytes, rank).ok()?).is_ok();
     let start = String::from_utf8_lossy(&text.get_ref()[..text.position() as usize]);
     Some(format!("{start}{}", if is_whole { "" } else { "..." }))
 }

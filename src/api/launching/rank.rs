@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::{env, mem, process, ptr};
 
-use super::docket::{self, Docket, Report};
+use super::job_file::{self, JobFile, Report};
 use crate::api::{Communicator, PANICKED, init};
 
 /// The variable that holds the summons.
@@ -27,7 +27,7 @@ pub const EXECUTABLE: &str = "/proc/self/exe";
 ///
 /// # Safety
 /// The function has the type that this entry was made for.
-pub type Entry = unsafe fn(function: *const (), &Communicator, &[u8]) -> Vec<u8>;
+pub type Trampoline = unsafe fn(function: *const (), &Communicator, &[u8]) -> Vec<u8>;
 
 type Constructor = unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char);
 
@@ -50,7 +50,7 @@ fn code(offset: usize) -> *const () {
 }
 
 /// What the kernel told this process as it started.
-fn told(key: libc::c_ulong) -> usize {
+fn auxiliary_value(key: libc::c_ulong) -> usize {
     // SAFETY: the call only reads, and takes any key.
     unsafe { libc::getauxval(key) as usize }
 }
@@ -66,29 +66,34 @@ pub fn is_in_executable(code: *const ()) -> bool {
             found.dli_fbase
         }
     };
-    [code.addr(), anchor()].map(file) == [file(told(libc::AT_ENTRY)); 2]
+    [code.addr(), anchor()].map(file) == [file(auxiliary_value(libc::AT_ENTRY)); 2]
 }
 
 /// The value of [`VARIABLE`] for this process's children.
-pub fn summons(docket: &Docket) -> io::Result<String> {
-    Ok(format!("{}{}", addressee(process::id())?, docket.path().display()))
+pub fn variable_value(docket: &JobFile) -> io::Result<String> {
+    Ok(format!("{}{}", value_prefix(process::id())?, docket.path().display()))
 }
 
 /// How a summons starts: with the parent, the file, and which of the copies of this crate in that.
-fn addressee(parent: u32) -> io::Result<String> {
+fn value_prefix(parent: u32) -> io::Result<String> {
     let file = File::open(EXECUTABLE)?.metadata()?;
-    Ok(format!("{parent}:{}:{}:{}:", file.dev(), file.ino(), anchor().wrapping_sub(told(libc::AT_ENTRY))))
+    Ok(format!(
+        "{parent}:{}:{}:{}:",
+        file.dev(),
+        file.ino(),
+        anchor().wrapping_sub(auxiliary_value(libc::AT_ENTRY))
+    ))
 }
 
 /// The docket of a summons for this process.
-fn summoned() -> Option<PathBuf> {
+fn job_file_path() -> Option<PathBuf> {
     // A set-user-ID program must not let its caller choose the code that it runs.
-    let summons = env::var(VARIABLE).ok().filter(|_| told(libc::AT_SECURE) == 0)?;
-    summons.strip_prefix(&addressee(std::os::unix::process::parent_id()).ok()?).map(PathBuf::from)
+    let summons = env::var(VARIABLE).ok().filter(|_| auxiliary_value(libc::AT_SECURE) == 0)?;
+    summons.strip_prefix(&value_prefix(std::os::unix::process::parent_id()).ok()?).map(PathBuf::from)
 }
 
 unsafe extern "C" fn before_main(argc: c_int, argv: *mut *mut c_char, environment: *mut *mut c_char) {
-    let Some(docket) = summoned() else { return };
+    let Some(docket) = job_file_path() else { return };
     for constructor in later_constructors() {
         // SAFETY: libc would have called each so, had this function returned.
         unsafe { constructor(argc, argv, environment) };
@@ -127,23 +132,29 @@ fn take_name() {
 
 /// Runs the ordered function, reports on it, and returns the exit status.
 fn serve(docket: &Path) -> Result<i32, Box<dyn std::error::Error>> {
-    let (order, argument) = docket::order(docket)?;
+    let (order, argument) = job_file::read_call(docket)?;
     let world = init()?;
     let rank = world.rank();
     report_panics(docket.to_owned(), rank);
     // SAFETY: the parent runs this same file, where an entry and its function have these offsets.
     let result = panic::catch_unwind(AssertUnwindSafe(|| unsafe {
-        mem::transmute::<*const (), Entry>(code(order.entry))(code(order.function), &world, &argument)
+        mem::transmute::<*const (), Trampoline>(code(order.trampoline))(
+            code(order.function),
+            &world,
+            &argument,
+        )
     }));
     match result {
-        Ok(result) => docket::report(docket, rank, &Report::Returned(result)).map(|()| 0).map_err(Into::into),
+        Ok(result) => {
+            job_file::report(docket, rank, &Report::Returned(result)).map(|()| 0).map_err(Into::into)
+        }
         Err(panic) => {
             // To leave the job would tell the launcher that the others can go on.
             mem::forget(world);
             // The function may have replaced the hook, or have gone round it with `resume_unwind`.
             let message = message(&*panic);
             if !LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner).ends_with(message) {
-                docket::report(docket, rank, &Report::Panicked(format!("panicked: {message}")))?;
+                job_file::report(docket, rank, &Report::Panicked(format!("panicked: {message}")))?;
             }
             Ok(PANICKED.into())
         }
@@ -159,7 +170,7 @@ fn report_panics(docket: PathBuf, rank: usize) {
     panic::set_hook(Box::new(move |panic| {
         let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
         let text = format!("panicked{place}: {}", message(panic.payload()));
-        if docket::report(&docket, rank, &Report::Panicked(text.clone())).is_ok() {
+        if job_file::report(&docket, rank, &Report::Panicked(text.clone())).is_ok() {
             *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) = text;
         }
         print(panic);

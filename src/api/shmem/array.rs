@@ -11,8 +11,8 @@ use super::{Element, Integer, Shmem};
 use crate::api::communicator::member;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::shmem::heap::Wish;
-use crate::shmem::{Atomic, Call, Main, Op, access, space, watch};
+use crate::shmem::heap::BlockSpec;
+use crate::shmem::{Atomic, Call, Main, WordOp, access, address, wait};
 
 /// Every method checks its arguments itself, so the layer below has no reason to name one.
 const CHECKED: Call = Call::UNNAMED;
@@ -71,13 +71,12 @@ impl<'a, T: Element> Array<'a, T> {
         let world = shmem.world;
         let (starts, in_use): (Vec<_>, Vec<_>) =
             blocks().iter().map(|(&at, &used)| (at, usize::from(used))).unzip();
-        for (start, _) in starts.into_iter().zip(world.team.greatest(in_use)?).filter(|&(_, used)| used == 0)
-        {
+        for (start, _) in starts.into_iter().zip(world.team.all_max(in_use)?).filter(|&(_, used)| used == 0) {
             world.free(std::ptr::with_exposed_provenance_mut(start))?;
             blocks().remove(&start);
         }
         let size = len.saturating_mul(size_of::<T>());
-        let start = world.allocate(Wish { size: size.max(1), align: align_of::<T>(), zeroed: true })?;
+        let start = world.allocate(BlockSpec { size: size.max(1), align: align_of::<T>(), zeroed: true })?;
         let full =
             || error!(NoMem, "the symmetric heap has no room for {size} bytes; see SHMEM_SYMMETRIC_SIZE");
         let start = start.ok_or_else(full)?;
@@ -156,14 +155,14 @@ impl<'a, T: Element> Array<'a, T> {
     #[inline]
     #[doc(alias = "shmem_p")]
     pub fn store(&self, value: T, target: usize, offset: usize) -> Result<()> {
-        self.update(Op::Set, value, target, offset)
+        self.update(WordOp::Set, value, target, offset)
     }
 
     /// Writes one element, and gives what it was.
     #[inline]
     #[doc(alias = "shmem_atomic_swap")]
     pub fn swap(&self, value: T, target: usize, offset: usize) -> Result<T> {
-        self.fetch(Atomic::Update(Op::Set, value), target, offset)
+        self.fetch(Atomic::Update(WordOp::Set, value), target, offset)
     }
 
     /// Waits until one of this rank's own elements meets a condition, and gives it. A long wait frees the core.
@@ -171,17 +170,17 @@ impl<'a, T: Element> Array<'a, T> {
     pub fn wait_until(&self, offset: usize, mut condition: impl FnMut(T) -> bool) -> Result<T> {
         let me = self.shmem.world.me();
         let word = self.at(me as usize, offset, 1)?;
-        let place = space::own_place(word, size_of::<T>(), size_of::<T>(), CHECKED);
+        let place = address::own_offset(word, size_of::<T>(), size_of::<T>(), CHECKED);
         let call = Call(const { crate::base::calls::number("shmem_wait_until") });
         let about = || format!("element {offset} of a symmetric array");
-        Ok(watch::wait(place..place + size_of::<T>(), call, about, || {
+        Ok(wait::wait(place..place + size_of::<T>(), call, about, || {
             let value = cast(access::fetch::<T::Word>(Main, word, Atomic::Load, me as i32, CHECKED));
             condition(value).then_some(value)
         }))
     }
 
     #[inline(always)]
-    fn update(&self, op: Op, value: T, target: usize, offset: usize) -> Result<()> {
+    fn update(&self, op: WordOp, value: T, target: usize, offset: usize) -> Result<()> {
         access::update::<T::Word>(Main, self.at(target, offset, 1)?, op, cast(value), target as i32, CHECKED);
         Ok(())
     }
@@ -204,14 +203,14 @@ macro_rules! arithmetic {
         #[inline]
         #[doc(alias = $alias)]
         pub fn $name(&self, value: T, target: usize, offset: usize) -> Result<()> {
-            self.update(Op::$op, value, target, offset)
+            self.update(WordOp::$op, value, target, offset)
         }
 
         #[doc = concat!($about, ", and gives what it was.")]
         #[inline]
         #[doc(alias = $fetching_alias)]
         pub fn $fetching(&self, value: T, target: usize, offset: usize) -> Result<T> {
-            self.fetch(Atomic::Update(Op::$op, value), target, offset)
+            self.fetch(Atomic::Update(WordOp::$op, value), target, offset)
         }
     )*};
 }

@@ -26,7 +26,7 @@ use super::{Communicator, note};
 use crate::base::error::ensure;
 use crate::base::{Result, calls};
 use crate::coll::Group;
-use crate::p2p::engine;
+use crate::runtime::engine;
 use crate::shmem::runtime::{self, Needs};
 use crate::shmem::{Call, Context, World};
 

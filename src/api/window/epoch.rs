@@ -18,7 +18,7 @@ use crate::api::op::{
 use crate::base::error::ensure;
 use crate::base::{Rank, Result};
 use crate::datatype::{Buffer, Named, Op, Reducer};
-use crate::osc::{self, Aim, Spot};
+use crate::osc::{self, MappedRange, TargetBuffer};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
@@ -142,16 +142,24 @@ impl<'w, T: Pod> Epoch<'w, T> {
             // SAFETY: each is one `T`, any bytes are one, and the operation is over when `across` returns.
             let one = |it: *mut T| unsafe { Buffer::bytes(it.cast(), size_of::<T>()) };
             let [new, expected, old] = all.each_mut().map(|it| one(it));
-            let swap = |window: &osc::Window, aim: Aim<'_>| window.swap(&new, &expected, &old, aim);
+            let swap = |window: &osc::Window, aim: TargetBuffer<'_>| {
+                window.compare_and_swap(&new, &expected, &old, aim)
+            };
             return self.across(Sealed::<T>::kernel(&BitXor).1, 1, target, offset, swap).map(|()| all[2]);
         };
         // SAFETY: all four are one `T`, which its bound makes an integer.
-        unsafe { spot.swap((&raw const new).cast(), (&raw const expected).cast(), (&raw mut old).cast()) };
+        unsafe {
+            spot.compare_and_swap(
+                (&raw const new).cast(),
+                (&raw const expected).cast(),
+                (&raw mut old).cast(),
+            )
+        };
         Ok(old)
     }
 
     /// # Safety
-    /// As for [`Spot::accumulate`], on `len` elements.
+    /// As for [`MappedRange::accumulate`], on `len` elements.
     #[inline(always)]
     unsafe fn apply(
         &self,
@@ -186,20 +194,22 @@ impl<'w, T: Pod> Epoch<'w, T> {
         len: usize,
         target: usize,
         offset: usize,
-        issue: impl FnOnce(&osc::Window, Aim<'_>) -> Result<()>,
+        issue: impl FnOnce(&osc::Window, TargetBuffer<'_>) -> Result<()>,
     ) -> Result<()> {
         let (window, rank, ty) = (&self.window.open.0.window, Rank::at(target), named.datatype());
-        let issued =
-            issue(window, Aim { rank, disp: offset as i64, count: len * size_of::<T>() / ty.size(), ty });
-        window.finish(rank);
+        let issued = issue(
+            window,
+            TargetBuffer { rank, disp: offset as i64, count: len * size_of::<T>() / ty.size(), ty },
+        );
+        window.complete_at_target(rank);
         issued
     }
 
     #[inline(always)]
-    fn spot(&self, len: usize, target: usize, offset: usize) -> Result<Option<Spot<'w>>> {
+    fn spot(&self, len: usize, target: usize, offset: usize) -> Result<Option<MappedRange<'w>>> {
         let core = &self.window.open.0;
         let disp = i64::try_from(offset).unwrap_or(i64::MAX);
-        core.window.require_spot(core.member(target, "target")?, disp, len * size_of::<T>())
+        core.window.require_mapped_range(core.member(target, "target")?, disp, len * size_of::<T>())
     }
 }
 

@@ -36,7 +36,7 @@ use super::{Communicator, note};
 use crate::base::error::{ensure, error};
 use crate::base::{Info, Rank, Result};
 use crate::coll::Group;
-use crate::osc::{self, Flavor, Wish};
+use crate::osc::{self, Flavor, WindowArgs};
 use epoch::Kind;
 
 /// What both kinds of window are made of.
@@ -58,7 +58,7 @@ impl Open {
         // A size that overflows is refused together with the other ranks.
         let size = i64::try_from(len.saturating_mul(size_of::<T>())).unwrap_or(i64::MAX);
         let (base, unit) = (std::ptr::null_mut(), size_of::<T>() as i64);
-        let wish = Wish { flavor, base, size, unit, hints: &hints };
+        let wish = WindowArgs { flavor, base, size, unit, hints: &hints };
         // SAFETY: the window allocates all of its memory.
         let window = unsafe { osc::Window::create(&communicator.comm, wish) }?;
         let (status, _participation) = (communicator.status, Rc::clone(&communicator.participation));

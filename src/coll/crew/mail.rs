@@ -6,12 +6,13 @@
 use std::collections::VecDeque;
 
 use crate::base::{Rank, Result};
-use crate::coll::board::Post;
 use crate::coll::bytes::{Sheet, Stage, Staged, part};
-use crate::coll::call::Call;
-use crate::coll::wire::{Deadline, Wire};
+use crate::coll::exchange::board::Post;
+use crate::coll::exchange::header::Call;
+use crate::coll::exchange::messenger::{Deadline, Wire};
 use crate::datatype::Buffer;
-use crate::p2p::{Context, Request, pending};
+use crate::p2p::{Request, pending};
+use crate::runtime::Context;
 
 const HEAD: usize = size_of::<[u64; 2]>();
 
@@ -92,7 +93,7 @@ impl Mail {
         let data = unsafe { bytes.buffer().detach() };
         let sends: Vec<_> = readers
             .map(|reader| (reader, wire.isend(reader, data)))
-            .filter(|(_, send)| !send.is_spent())
+            .filter(|(_, send)| !send.is_inactive())
             .collect();
         if sends.is_empty() {
             self.recycle(bytes);

@@ -8,18 +8,19 @@ mod mail;
 
 use mail::Mail;
 
-use super::board::{Board, Mapping, Post};
+use super::Group;
 use super::bytes::{Sheet, part, transfer};
-use super::call::Call;
-use super::wire::Wire;
-use super::{Group, census};
+use super::exchange::board::{Board, Mapping, Post};
+use super::exchange::header::Call;
+use super::exchange::messenger::Wire;
+use super::team::registry;
 use crate::base::copy::LINE;
 use crate::base::counters::{Counter, count};
 use crate::base::{Error, Rank, Result};
 use crate::datatype::Buffer;
 use crate::p2p::inquiry::Step;
-use crate::p2p::{Engine, until, when};
-use crate::shm::Alarm;
+use crate::runtime::{Engine, until, when};
+use crate::shm::Wakeup;
 
 /// A crew asks for a board at this operation, so that a short-lived team makes no system call.
 const FIRST_ASK: u64 = 4;
@@ -56,7 +57,7 @@ pub struct Crew {
     call: Call,
     engine: &'static Engine,
     /// The alarms of the other members.
-    others: Vec<&'static Alarm>,
+    others: Vec<&'static Wakeup>,
     members: Vec<Rank>,
     /// The board, while an operation uses messages instead.
     unused: Option<Box<Board>>,
@@ -76,7 +77,7 @@ impl Crew {
         let others = members
             .iter()
             .filter(|&&rank| rank != envelope.source)
-            .map(|&rank| engine.alarm(group.peer(rank)));
+            .map(|&rank| engine.wakeup(group.peer(rank)));
         Self {
             me,
             board: None,
@@ -209,7 +210,7 @@ impl Crew {
                 (offset != 0).then(|| Mapping::open(memory, size, offset)).transpose()?
             }
         };
-        Ok(mapping.map(|mapping| Box::new(Board::new(mapping, self.me, job.locality.takes_turns()))))
+        Ok(mapping.map(|mapping| Box::new(Board::new(mapping, self.me, job.locality.is_oversubscribed()))))
     }
 
     /// Posts `len` bytes, which `fill` writes.
@@ -288,7 +289,7 @@ impl Crew {
     /// The error for meeting another call in a member's post.
     #[cold]
     pub fn mismatch(&self, ours: Call, theirs: Call, member: usize) -> Error {
-        census::explain(self.step.operation.context, ours.mismatch(theirs, self.members[member]))
+        registry::explain(self.step.operation.context, ours.mismatch(theirs, self.members[member]))
     }
 
     /// This member's cell of what a member deals in this round. It is valid until the round ends.
@@ -324,7 +325,7 @@ impl Crew {
     pub fn abandon(&mut self) {
         if let Some(board) = &self.board {
             board.abandon();
-            return self.others.iter().for_each(|alarm| alarm.ring());
+            return self.others.iter().for_each(|alarm| alarm.wake());
         }
         let readers = self.others().map(|member| self.members[member]);
         let wire = Wire::new(self.members[self.me], self.step, &self.team);

@@ -4,11 +4,12 @@
 //! group at the next level. Within a group, members combine pairwise. That makes one binary tree,
 //! kept as its leaves in order and the height of the join between each two neighbours.
 //!
-//! Every shape and radix only *cuts* this tree into [`Rung`]s, so each member of a rung stands for a
+//! Every shape and radix only *cuts* this tree into [`Subgroup`]s, so each member of a rung stands for a
 //! whole subtree, and tuning cannot change a reduction's bits. No cut reaches beyond a node: the nodes'
 //! leaders form one rung above all ladders. All here is a pure function of the job's locality and the
 //! team's members, and takes time near linear in the team's size.
 
+pub mod reduction_tree;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
@@ -43,7 +44,7 @@ pub struct Hierarchy {
 
 /// One group that a rank stands in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Rung {
+pub struct Subgroup {
     /// In leaf order, so the leader comes first. There are at least two.
     pub members: Vec<Rank>,
     /// Member `i` stands for the leaf positions `bounds[i]..bounds[i + 1]`.
@@ -52,7 +53,7 @@ pub struct Rung {
     pub joins: Vec<u32>,
 }
 
-impl Rung {
+impl Subgroup {
     /// The index of the member that is next on the way to the leaf at `position`: the one that
     /// stands for it, or else the leader. A broadcast comes from there, and a reduction goes there.
     pub fn toward(&self, position: usize) -> usize {
@@ -178,7 +179,7 @@ impl Hierarchy {
     }
 
     /// The leaders of the nodes, if there are several. They are joined pairwise.
-    pub fn network(&self) -> Option<Rung> {
+    pub fn node_leaders(&self) -> Option<Subgroup> {
         let (floor, size) = (self.network_floor()?, self.leaves.len());
         let leaders: Vec<_> = (0..size).filter(|&leaf| self.heights[leaf] >= floor).collect();
         Some(self.rung(&leaders, size))
@@ -195,7 +196,7 @@ impl Hierarchy {
     /// The groups that `me` stands in on its node, lowest first, none wider than `radix`. It leads all but the last.
     ///
     /// A wider group becomes a k-nomial tree of groups. The top rung's bounds span the team's part of the node.
-    pub fn ladder(&self, me: Rank, shape: Shape, radix: usize) -> Vec<Rung> {
+    pub fn path(&self, me: Rank, shape: Shape, radix: usize) -> Vec<Subgroup> {
         let me = self.position(me);
         let node = self.node_around(me);
         let mut standing: Vec<usize> = node.clone().collect();
@@ -240,8 +241,8 @@ impl Hierarchy {
     }
 
     /// The rung of the leaves at some positions. The last stands for those up to `end`.
-    fn rung(&self, group: &[usize], end: usize) -> Rung {
-        Rung {
+    fn rung(&self, group: &[usize], end: usize) -> Subgroup {
+        Subgroup {
             members: self.ranks_at(group),
             bounds: group.iter().copied().chain([end]).collect(),
             joins: group[1..].iter().map(|&leaf| self.heights[leaf]).collect(),

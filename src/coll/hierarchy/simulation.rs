@@ -8,7 +8,7 @@ use crate::topo::testing::placed;
 
 /// The rank from which `me` gets a broadcast: on exactly one of its rungs, unless it is the root.
 pub fn source(hierarchy: &Hierarchy, me: Rank, root: Rank, shape: Shape, radix: usize) -> Option<Rank> {
-    let ladder = hierarchy.ladder(me, shape, radix);
+    let ladder = hierarchy.path(me, shape, radix);
     let sources = ladder.iter().map(|rung| rung.members[rung.toward(hierarchy.position(root))]);
     let sources: Vec<_> = sources.filter(|&source| source != me).collect();
     assert_eq!(sources.len(), usize::from(me != root));

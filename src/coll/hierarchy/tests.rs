@@ -5,7 +5,7 @@ use proptest::sample::{Index, select};
 
 use super::simulation::source;
 use super::*;
-use crate::job::wire;
+use crate::job::control::codec;
 use crate::topo::testing::{joined, localities, placed, seeded};
 
 fn world(locality: &Locality) -> Hierarchy {
@@ -23,7 +23,7 @@ fn levels(hierarchy: &Hierarchy) -> Vec<String> {
 }
 
 fn rungs(hierarchy: &Hierarchy, me: u32, shape: Shape, radix: usize) -> Vec<String> {
-    hierarchy.ladder(Rank(me), shape, radix).iter().map(|rung| words(&rung.members)).collect()
+    hierarchy.path(Rank(me), shape, radix).iter().map(|rung| words(&rung.members)).collect()
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn unbound_ranks_and_a_team_of_one_make_one_group() {
     assert_eq!(levels(&world(&placed("pack:2 core:2", "--bind-to none", 3))), ["node: 0 1 2"]);
     let alone = Hierarchy::new(&placed("pack:2 core:2", "--bind-to core", 3), &[Peer(2)]);
     assert_eq!(levels(&alone), ["node: 0"]);
-    assert_eq!(alone.ladder(Rank(0), Shape::Full, 8), []);
+    assert_eq!(alone.path(Rank(0), Shape::Full, 8), []);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn ranks_with_different_tables_get_different_fingerprints() {
 #[test]
 fn the_table_for_thousands_of_ranks_is_small() {
     let locality = placed("pack:2 numa:4 l3:2 core:8 pu:2", "--bind-to core", 4096);
-    assert!(wire::encode(&locality).len() < 10 << 10);
+    assert!(codec::encode(&locality).len() < 10 << 10);
 }
 
 #[test]
@@ -86,8 +86,8 @@ fn nodes_are_the_top_level_whatever_their_machines() {
     );
     assert_eq!(rungs(&hierarchy, 0, Shape::Flat, 64), ["0 3 5 6"]);
     assert_eq!(rungs(&hierarchy, 2, Shape::Flat, 64), [""; 0]);
-    assert_eq!(hierarchy.network().unwrap().bounds, [0, 4, 6, 7]);
-    assert_eq!(Hierarchy::new(&locality, &[Peer(4), Peer(1)]).network(), None);
+    assert_eq!(hierarchy.node_leaders().unwrap().bounds, [0, 4, 6, 7]);
+    assert_eq!(Hierarchy::new(&locality, &[Peer(4), Peer(1)]).node_leaders(), None);
 
     let in_order = Hierarchy::in_order(&locality, &locality.peers().collect::<Vec<_>>());
     assert_eq!(levels(&in_order), ["node: 0 | 1 | 2 | 3 | 4 | 5 6", "network: 0 1 2 3 4 5"]);
@@ -126,7 +126,7 @@ fn combine(values: &[String], joins: &[u32]) -> String {
 }
 
 /// The brackets of a reduction that climbs `ladder`, and gets the other members' parts likewise.
-fn climb(me: Rank, ladder: &[Rung], ladders: &[Vec<Rung>]) -> String {
+fn climb(me: Rank, ladder: &[Subgroup], ladders: &[Vec<Subgroup>]) -> String {
     let Some((top, below)) = ladder.split_last() else { return me.to_string() };
     let others = top.members[1..].iter().map(|&member| {
         let own = &ladders[member.index()];
@@ -169,12 +169,12 @@ fn check_levels(locality: &Locality, peers: &[Peer], hierarchy: &Hierarchy) {
 }
 
 /// Checks that all ranks see the same rungs, and that these make the one reduction tree.
-fn check_ladders(hierarchy: &Hierarchy, shape: Shape, radix: usize) -> Vec<Vec<Rung>> {
+fn check_ladders(hierarchy: &Hierarchy, shape: Shape, radix: usize) -> Vec<Vec<Subgroup>> {
     let size = hierarchy.leaf_order().len();
-    let network = hierarchy.network();
+    let network = hierarchy.node_leaders();
     let ladder = |me: Rank| {
         let top = network.clone().filter(|leaders| leaders.members.contains(&me));
-        hierarchy.ladder(me, shape, radix).into_iter().chain(top).collect::<Vec<_>>()
+        hierarchy.path(me, shape, radix).into_iter().chain(top).collect::<Vec<_>>()
     };
     let ladders: Vec<_> = (0..size).map(Rank::at).map(ladder).collect();
     let mut views = HashMap::<_, Vec<Rank>>::new();
@@ -227,7 +227,7 @@ proptest! {
     fn all_ranks_derive_one_hierarchy((locality, peers) in teams(1..=4096usize)) {
         let hierarchy = Hierarchy::new(&locality, &peers);
         check_levels(&locality, &peers, &hierarchy);
-        let received: Locality = wire::decode(&wire::encode(&locality)).unwrap();
+        let received: Locality = codec::decode(&codec::encode(&locality)).unwrap();
         prop_assert_eq!(Hierarchy::new(&received, &peers), hierarchy);
     }
 
@@ -247,7 +247,7 @@ proptest! {
             prop_assert_eq!(&derive(&locality.clone().seen_from(locality.nodes() - 1), &peers), &hierarchy);
             check_ladders(&hierarchy, shape, 1usize << bits);
             for (me, &peer) in peers.iter().enumerate() {
-                let mut mates = hierarchy.ladder(Rank::at(me), shape, 1usize << bits).into_iter().flat_map(|rung| rung.members);
+                let mut mates = hierarchy.path(Rank::at(me), shape, 1usize << bits).into_iter().flat_map(|rung| rung.members);
                 prop_assert!(mates.all(|mate| locality.node(peers[mate.index()]) == locality.node(peer)));
             }
         }

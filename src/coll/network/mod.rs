@@ -9,9 +9,9 @@ mod reduce;
 use std::ops::Range;
 
 use super::blocks::Store;
-use super::bytes::{Fit, Staged, piece, transfer};
-use super::hierarchy::Rung;
-use super::wire::Wire;
+use super::bytes::{SizeCheck, Staged, piece, transfer};
+use super::exchange::messenger::Wire;
+use super::hierarchy::Subgroup;
 use crate::base::copy::LINE;
 use crate::base::{Rank, Result};
 use crate::datatype::Buffer;
@@ -35,7 +35,7 @@ type Transfer = (usize, Range<usize>);
 #[derive(Clone, Copy)]
 pub struct Network<'a> {
     pub wire: Wire<'a>,
-    pub rung: &'a Rung,
+    pub rung: &'a Subgroup,
     pub me: usize,
 }
 
@@ -82,7 +82,7 @@ impl Network<'_> {
         let ranked = |(node, data): (usize, Buffer<'b>)| (self.rung.members[node], data);
         let (sends, receives) =
             (Vec::from_iter(sends.into_iter().map(ranked)), Vec::from_iter(receives.into_iter().map(ranked)));
-        self.wire.exchange(sends, receives, Fit::Exact).await
+        self.wire.exchange(sends, receives, SizeCheck::Exact).await
     }
 
     /// Sends and fills ranges of a store. One that lies in several buffers goes through a copy.

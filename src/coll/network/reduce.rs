@@ -6,7 +6,7 @@ use super::{Network, Spans, plan};
 use crate::base::Result;
 use crate::base::counters::{Counter, count};
 use crate::coll::bytes::{Stage, Staged, part};
-use crate::coll::fold::{Fold, combine};
+use crate::coll::hierarchy::reduction_tree::{Fold, combine};
 use crate::datatype::{Buffer, Reducer};
 
 impl Network<'_> {

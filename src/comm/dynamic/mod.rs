@@ -1,20 +1,20 @@
 //! Communicators with other jobs: spawned ones, and those behind a port or a socket.
 //!
-//! Only the root deals with launchers and sockets. It waits for them in [`crate::p2p::outside`], so these
+//! Only the root deals with launchers and sockets. It waits for them in [`crate::runtime::blocking`], so these
 //! constructors block, and what it learns reaches the other members through collectives.
 
-mod order;
 pub mod port;
+mod program;
 mod spawn;
 
 use std::time::{Duration, Instant};
 
-pub use order::Program;
+pub use program::Program;
 pub use spawn::Spawned;
 
 use crate::base::error::error;
 use crate::base::{Error, ErrorClass, Info, Result};
-use crate::p2p::engine;
+use crate::runtime::engine;
 
 /// Jobs reach each other only through shared memory, which ranks on other nodes could not map.
 pub fn require_one_node(class: ErrorClass) -> Result<()> {

@@ -17,12 +17,13 @@ use super::{deadline, require_one_node, timeout};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Info, Rank, Result};
 use crate::coll::Team;
-use crate::comm::communicator::Heritage;
+use crate::comm::communicator::Inherited;
 use crate::comm::{Bridge, Comm};
-use crate::job::visit::{Address, Party};
-use crate::job::wire::Greeting;
-use crate::job::{socket, ticket};
-use crate::p2p::{Met, block_on, engine, outside};
+use crate::job::control::codec::VersionTag;
+use crate::job::control::request::{IntercommSide, JobAddress};
+use crate::job::control::{socket, ticket};
+use crate::p2p::RemoteGroup;
+use crate::runtime::{block_on, engine, run_blocking};
 
 const PREFIX: &str = "rmpi-port-";
 /// How long a client waits for its server to accept, unless a hint says otherwise.
@@ -58,9 +59,9 @@ fn not_open(name: &str) -> Error {
 /// What two processes first tell each other. Its length and its start stay in every release.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Card {
-    greeting: Greeting,
-    job: Address,
+struct Handshake {
+    greeting: VersionTag,
+    job: JobAddress,
     rank: u64,
     context: u64,
 }
@@ -93,7 +94,7 @@ fn swap<T: Pod + Send + Sync>(
         }
         Ok(())
     };
-    outside(|| {
+    run_blocking(|| {
         let (mut theirs, flags) = (T::zeroed(), MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
         let link = link.as_raw_fd();
         transfer(PollFlags::POLLOUT, &mut |at| send(link, &bytemuck::bytes_of(&ours)[at..], flags))?;
@@ -105,10 +106,11 @@ fn swap<T: Pod + Send + Sync>(
 }
 
 /// Connects this process and the one at the other end of a socket, which has until `deadline` to speak.
-fn introduce(link: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<Result<Met, Failure>> {
+fn handshake(link: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<Result<RemoteGroup, Failure>> {
     let engine = engine();
     let (job, rank) = (engine.job().address()?, engine.job().rank as u64);
-    let ours = Card { greeting: Greeting::ours(), job, rank, context: bytemuck::cast(engine.new_context()) };
+    let ours =
+        Handshake { greeting: VersionTag::ours(), job, rank, context: bytemuck::cast(engine.new_context()) };
     let theirs = match swap(link, ours, deadline)? {
         Ok(theirs) if theirs.greeting == ours.greeting => theirs,
         Ok(_) => {
@@ -120,14 +122,14 @@ fn introduce(link: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<Result<M
         Err(cause) => return Ok(Err(Failure::Socket(cause))),
     };
     let (context, members) = (ours.context.min(theirs.context), vec![(theirs.job.seed, theirs.rank as u32)]);
-    let met = engine.meet(&Party { context, members, jobs: vec![theirs.job] });
+    let met = engine.connect(&IntercommSide { context, members, jobs: vec![theirs.job] });
     let failure = match (swap(link, u8::from(met.is_ok()), None)?, &met) {
         (Err(cause), _) => Failure::Socket(cause),
         (Ok(_), Err(error)) => Failure::Ours(error.clone()),
         (Ok(0), Ok(_)) => Failure::Theirs(error!(Port, "the other side cannot reach this job")),
         (Ok(_), Ok(_)) => return met.map(Ok),
     };
-    met.into_iter().for_each(|met| met.hold.part());
+    met.into_iter().for_each(|met| met.jobs.disconnect());
     Ok(Err(failure))
 }
 
@@ -135,7 +137,7 @@ fn accept(name: &str, hints: &Info) -> Result<Bridge> {
     let deadline = deadline(timeout(hints)?);
     loop {
         let listener = ports().get(name).cloned().ok_or_else(|| not_open(name))?;
-        let caller = outside(|| {
+        let caller = run_blocking(|| {
             socket::await_ready(listener.as_fd(), PollFlags::POLLIN, deadline)?;
             socket::accept(listener.as_fd())
         });
@@ -147,7 +149,7 @@ fn accept(name: &str, hints: &Info) -> Result<Bridge> {
             }
             Err(cause) => return Err(error!(Port, "cannot accept at {name}: {}", cause.desc())),
         };
-        match introduce(caller.as_fd(), super::deadline(Some(CALLER_TIME)))? {
+        match handshake(caller.as_fd(), super::deadline(Some(CALLER_TIME)))? {
             Ok(met) => return Ok(Bridge::to(met)),
             Err(Failure::Ours(error)) => return Err(error),
             // A client that has given up, or has an error of its own, must not stop a server.
@@ -184,7 +186,7 @@ fn connect(name: &str, hints: &Info) -> Result<Bridge> {
     };
     // A launcher of its own, if it needs one, must not cost it the server's patience.
     engine().job().address()?;
-    match introduce(socket::knock(name).map_err(failed)?.as_fd(), deadline(Some(time)))? {
+    match handshake(socket::try_dial(name).map_err(failed)?.as_fd(), deadline(Some(time)))? {
         Ok(met) => Ok(Bridge::to(met)),
         Err(Failure::Socket(cause)) => Err(failed(cause)),
         Err(Failure::Ours(error) | Failure::Theirs(error)) => Err(error),
@@ -214,11 +216,11 @@ impl Comm {
     /// `None` if they cannot reach each other's jobs. Either way nothing is left in the socket.
     pub fn over_socket(link: BorrowedFd<'_>) -> Result<Option<Self>> {
         require_one_node(ErrorClass::Port)?;
-        match introduce(link, None)? {
-            Ok(Met { peers, context, hold: _hold }) => {
+        match handshake(link, None)? {
+            Ok(RemoteGroup { peers, context, jobs: _hold }) => {
                 ensure!(peers[0] != engine().me(), Arg, "both ends of fd are in this process");
                 let team = Team::inter(vec![engine().me()].into(), peers.into(), context);
-                Ok(Some(Self::new(team, Heritage::default())))
+                Ok(Some(Self::new(team, Inherited::default())))
             }
             Err(Failure::Socket(Errno::ECONNRESET | Errno::EPIPE)) => {
                 Err(error!(Other, "the other end of fd has closed it"))

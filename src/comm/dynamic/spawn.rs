@@ -12,10 +12,13 @@ use super::{Program, deadline, require_one_node, timeout};
 use crate::base::error::error;
 use crate::base::{ErrorClass, Rank, Result};
 use crate::coll::{Group, Team};
-use crate::comm::communicator::Heritage;
-use crate::comm::{Comm, wire};
-use crate::job::visit::{Answer, Order, Party, Request, Visit};
-use crate::p2p::{Met, block_on, engine, outside};
+use crate::comm::communicator::Inherited;
+use crate::comm::{Comm, values};
+use crate::job::control::request::{
+    IntercommSide, LauncherCall, LauncherReply, LauncherRequest, SpawnRequest,
+};
+use crate::p2p::RemoteGroup;
+use crate::runtime::{block_on, engine, run_blocking};
 
 /// For one program of a call, how many processes were asked for and how many the launcher was to start.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -25,17 +28,17 @@ pub struct Spawned {
 }
 
 /// The root's request to its launcher.
-struct Errand {
-    visit: Visit,
+struct PendingSpawn {
+    visit: LauncherCall,
     deadline: Option<Instant>,
 }
 
-impl Errand {
+impl PendingSpawn {
     /// The next answer, or `None` if the job was called off.
-    fn answer(&self) -> Result<Option<Answer>> {
-        match outside(|| self.visit.answer(self.deadline))? {
-            Ok(Answer::Refused(why)) if why.is_empty() => Ok(None),
-            Ok(Answer::Refused(why)) => Err(error!(Spawn, "{why}")),
+    fn answer(&self) -> Result<Option<LauncherReply>> {
+        match run_blocking(|| self.visit.answer(self.deadline))? {
+            Ok(LauncherReply::Refused(why)) if why.is_empty() => Ok(None),
+            Ok(LauncherReply::Refused(why)) => Err(error!(Spawn, "{why}")),
             Ok(answer) => Ok(Some(answer)),
             Err(cause) if cause.kind() == io::ErrorKind::TimedOut => {
                 Err(error!(Spawn, "the new processes did not all call MPI_Init within the timeout"))
@@ -48,7 +51,7 @@ impl Errand {
     fn finish(self, met: Result<()>) -> Result<()> {
         self.visit.go_on(met.is_ok());
         match self.answer()? {
-            Some(Answer::Done) => met,
+            Some(LauncherReply::Done) => met,
             _ => met.and(Err(error!(Spawn, "the launcher has called the new job off"))),
         }
     }
@@ -67,31 +70,31 @@ impl Comm {
         self.require_intra()?;
         let (mut turn, mut errand) = (block_on(self.turn()), None);
         let ordered = (self.rank() == root).then(|| {
-            let children = programs().and_then(|programs| self.order(&programs, counts, &mut errand));
+            let children = programs().and_then(|programs| self.request_job(&programs, counts, &mut errand));
             (std::mem::take(counts), children)
         });
-        let children: Result<Party>;
-        (*counts, children) = block_on(wire::share(&mut turn, ordered, root))?;
+        let children: Result<IntercommSide>;
+        (*counts, children) = block_on(values::bcast_serialized(&mut turn, ordered, root))?;
 
-        let met = engine().meet(&children?);
+        let met = engine().connect(&children?);
         let all_met = block_on(self.all_succeed(&mut turn, &met));
         let outcome = errand.map(|errand| errand.finish(all_met));
-        if let Err(error) = block_on(wire::share(&mut turn, outcome, root))? {
-            met.into_iter().for_each(|met| met.hold.part());
+        if let Err(error) = block_on(values::bcast_serialized(&mut turn, outcome, root))? {
+            met.into_iter().for_each(|met| met.jobs.disconnect());
             return Err(error);
         }
         self.child_with(met?)
     }
 
     /// Has the launcher start the job, and gives its ranks.
-    fn order(
+    fn request_job(
         &self,
         programs: &[Program],
         counts: &mut Vec<Spawned>,
-        errand: &mut Option<Errand>,
-    ) -> Result<Party> {
+        errand: &mut Option<PendingSpawn>,
+    ) -> Result<IntercommSide> {
         let engine = engine();
-        counts.extend(programs.iter().map(|program| Spawned { asked: program.most, started: 0 }));
+        counts.extend(programs.iter().map(|program| Spawned { asked: program.maxprocs, started: 0 }));
         require_one_node(ErrorClass::Spawn)?;
         let commands = programs.iter().enumerate().map(|(app, program)| program.command(app));
         let commands = commands.collect::<Result<Vec<_>>>()?;
@@ -100,17 +103,20 @@ impl Comm {
 
         // This comes first, because a process that was started alone has no address until then.
         let own = engine.job().address()?;
-        let parents = engine.party(self.group().peers(), engine.new_context())?;
+        let parents = engine.describe_group(self.group().peers(), engine.new_context())?;
         let context = parents.context;
-        let visit = Visit::begin(&own, &Request::Spawn(Order { rank: engine.job().rank, commands, parents }))
-            .map_err(|cause| error!(Spawn, "cannot reach the launcher: {cause}"))?;
+        let visit = LauncherCall::begin(
+            &own,
+            &LauncherRequest::Spawn(SpawnRequest { rank: engine.job().rank, commands, parents }),
+        )
+        .map_err(|cause| error!(Spawn, "cannot reach the launcher: {cause}"))?;
         match errand
-            .insert(Errand { visit, deadline: deadline(times.into_iter().flatten().min()) })
+            .insert(PendingSpawn { visit, deadline: deadline(times.into_iter().flatten().min()) })
             .answer()?
         {
-            Some(Answer::Job(job)) => {
+            Some(LauncherReply::Job(job)) => {
                 let members = (0..job.size as u32).map(|rank| (job.seed, rank)).collect();
-                Ok(Party { context, members, jobs: vec![job] })
+                Ok(IntercommSide { context, members, jobs: vec![job] })
             }
             _ => Err(error!(Spawn, "the launcher has called the new job off")),
         }
@@ -118,8 +124,8 @@ impl Comm {
 
     /// The intercommunicator with those who spawned this job, if any did. Only the first call gives it.
     pub fn parent() -> Option<Self> {
-        let Met { peers, context, hold: _hold } = engine().take_parents()?;
+        let RemoteGroup { peers, context, jobs: _hold } = engine().take_parents()?;
         let team = Team::inter(Group::range(engine().job().size), peers.into(), context);
-        Some(Self::new(team, Heritage::default()))
+        Some(Self::new(team, Inherited::default()))
     }
 }

@@ -6,8 +6,8 @@ use super::Topology;
 use crate::base::{Rank, Result};
 use crate::coll::Team;
 use crate::comm::Comm;
-use crate::comm::derive::first_proposal;
-use crate::comm::wire::{self, Channel, Purpose};
+use crate::comm::create::first_proposal;
+use crate::comm::values::{self, Messenger, Purpose};
 
 /// An edge as one of its ends sees it.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ pub struct Adjacency {
 /// An edge on its way to its ends.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Notice {
+struct PackedEdge {
     source: u32,
     destination: u32,
     weight: i32,
@@ -55,7 +55,7 @@ impl Comm {
         self.require_intra()?;
         let mut outgoing = vec![Vec::new(); self.size()];
         for &Edge { source, destination: Link { rank, weight } } in edges {
-            let notice = Notice { source: source.0, destination: rank.0, weight };
+            let notice = PackedEdge { source: source.0, destination: rank.0, weight };
             outgoing[source.index()].push(notice);
             if rank != source {
                 outgoing[rank.index()].push(notice);
@@ -64,17 +64,18 @@ impl Comm {
 
         let mut turn = self.turn().await;
         let context = first_proposal(&mut turn).await?;
-        let counts = wire::alltoall(&mut turn, &Vec::from_iter(outgoing.iter().map(Vec::len))).await?;
-        let mut incoming: Vec<_> = counts.into_iter().map(|count| vec![Notice::zeroed(); count]).collect();
+        let counts = values::alltoall(&mut turn, &Vec::from_iter(outgoing.iter().map(Vec::len))).await?;
+        let mut incoming: Vec<_> =
+            counts.into_iter().map(|count| vec![PackedEdge::zeroed(); count]).collect();
         let sends = self.group().peers().iter().copied().zip(outgoing.iter().map(Vec::as_slice));
         let receives = (0..).map(Rank).zip(incoming.iter_mut().map(Vec::as_mut_slice));
         let sends: Vec<_> = sends.filter(|(_, notices)| !notices.is_empty()).collect();
         let mut receives: Vec<_> = receives.filter(|(_, notices)| !notices.is_empty()).collect();
-        let channel = Channel { context: Purpose::Edges.within(context), tag: 0, me: self.rank() };
+        let channel = Messenger { context: Purpose::Edges.within(context), tag: 0, me: self.rank() };
         channel.exchange(&sends, &mut receives).await?;
 
         let mut own = Adjacency { sources: Vec::new(), destinations: Vec::new(), weighted };
-        for Notice { source, destination, weight } in incoming.into_iter().flatten() {
+        for PackedEdge { source, destination, weight } in incoming.into_iter().flatten() {
             if Rank(destination) == self.rank() {
                 own.sources.push(Link { rank: Rank(source), weight });
             }

@@ -2,14 +2,14 @@
 //!
 //! Ranks are never reordered: the first ranks of the parent fill a topology, in their order.
 
-mod balance;
+mod dims;
 mod distributed;
 mod graph;
 mod grid;
 
 use std::sync::Arc;
 
-pub use balance::fill_extents;
+pub use dims::fill_extents;
 pub use distributed::{Adjacency, Edge, Link};
 pub use graph::Graph;
 pub use grid::{Axis, Grid};
@@ -74,7 +74,7 @@ impl Comm {
     }
 
     /// This member's rank in a topology of `size` nodes, unless it is left out.
-    pub fn place_among(&self, size: usize) -> Result<Option<Rank>> {
+    pub fn rank_in_topology(&self, size: usize) -> Result<Option<Rank>> {
         self.require_intra()?;
         let ranks = self.size();
         ensure!(size <= ranks, Arg, "the topology needs {size} ranks, but the communicator has {ranks}");
@@ -88,7 +88,7 @@ impl Comm {
             Topology::Graph(graph) => graph.size(),
             Topology::Distributed(_) => self.size(),
         };
-        self.place_among(size)?;
+        self.rank_in_topology(size)?;
         Ok(self.prefix(size).await?.map(|comm| comm.shaped(topology)))
     }
 

@@ -8,10 +8,10 @@ use std::cmp::Ordering;
 use std::marker::PhantomData;
 
 use super::Op;
-use crate::datatype::named::{Format, Kind, Named};
 #[cfg(target_arch = "x86_64")]
-use crate::datatype::number::Extended;
-use crate::datatype::number::{Brain, Half, Quad, Real};
+use crate::datatype::float::F80;
+use crate::datatype::float::{Bf16, F16, F128, Real};
+use crate::datatype::named::{Format, Kind, Named};
 
 /// Sets `out` to `left op right` over whole elements; the arguments are `out`, `left`, `right` and
 /// their length in bytes. `out` may be either input, and nothing need be aligned.
@@ -260,13 +260,13 @@ macro_rules! integer_format {
 macro_rules! real_format {
     ($format:expr, $then:ident) => {
         match $format {
-            Format::F16 => $then!(scalar, Half),
-            Format::Bf16 => $then!(scalar, Brain),
+            Format::F16 => $then!(scalar, F16),
+            Format::Bf16 => $then!(scalar, Bf16),
             Format::F32 => $then!(vector, f32),
             Format::F64 => $then!(vector, f64),
             #[cfg(target_arch = "x86_64")]
-            Format::F80 => $then!(scalar, Extended),
-            Format::F128 => $then!(scalar, Quad),
+            Format::F80 => $then!(scalar, F80),
+            Format::F128 => $then!(scalar, F128),
             _ => None,
         }
     };
@@ -327,7 +327,7 @@ const fn locate<const MAX: bool>(value: Kind, index: Kind) -> Option<Kernel> {
         (Kind::Real(Format::F32), Kind::Integer(Format::I32)) => scalar::<Locate<f32, i32, MAX>>,
         (Kind::Real(Format::F64), Kind::Integer(Format::I32)) => scalar::<Locate<f64, i32, MAX>>,
         #[cfg(target_arch = "x86_64")]
-        (Kind::Real(Format::F80), Kind::Integer(Format::I32)) => scalar::<Locate<Extended, i32, MAX>>,
+        (Kind::Real(Format::F80), Kind::Integer(Format::I32)) => scalar::<Locate<F80, i32, MAX>>,
         #[cfg(not(target_arch = "x86_64"))]
         (Kind::Real(Format::F128), Kind::Integer(Format::I32)) => scalar::<Locate<Quad, i32, MAX>>,
         (Kind::Real(Format::F32), Kind::Real(Format::F32)) => scalar::<Locate<f32, f32, MAX>>,

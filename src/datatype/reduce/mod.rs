@@ -1,7 +1,7 @@
 //! Reductions: an operation bound to a datatype, working on packed bytes.
 
-mod alike;
 mod closure;
+mod compatible;
 mod kernels;
 mod user;
 

@@ -40,7 +40,7 @@ impl Reducer {
         function: impl Fn(*const u8, *mut u8, usize) + Send + Sync + 'static,
     ) -> Result<Self> {
         let extent = ty.extent().unsigned_abs();
-        let dense = ty.map().plan.as_dense().filter(|_| ty.extent() == ty.size as isize);
+        let dense = ty.map().dataloop.as_dense().filter(|_| ty.extent() == ty.size as isize);
         // Items that may overlap each other cannot share scratch memory.
         let apart = extent >= ty.true_extent() as usize;
         let batch = if apart { (BATCH_BYTES / extent.max(1)).max(1) } else { 1 };

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::model::{Model, datatypes};
 use super::{committed, named, noise, seeded};
 use crate::base::ErrorClass;
-use crate::datatype::{Block, Buffer, Datatype, MAX_DEPTH, Named, Recipe, Unit};
+use crate::datatype::{Block, Buffer, Datatype, MAX_DEPTH, Named, TypeContents, Unit};
 
 /// Memory that holds an array of a type, with a margin at each end.
 struct Memory {
@@ -150,15 +150,16 @@ proptest! {
     }
 }
 
-fn vector(count: usize, len: usize, stride: isize, old: Datatype) -> Recipe {
-    Recipe::Vector { count, len, stride, unit: Unit::Extents, old }
+fn vector(count: usize, len: usize, stride: isize, old: Datatype) -> TypeContents {
+    TypeContents::Vector { count, len, stride, unit: Unit::Extents, old }
 }
 
 #[test]
 fn blocks_of_every_length_survive_the_tuned_loops() {
     for len in 1..=140 {
         let displacements = vec![0, 900, 300, 450, 150];
-        let indexed = Recipe::IndexedBlock { len, displacements, unit: Unit::Bytes, old: named(Named::Byte) };
+        let indexed =
+            TypeContents::IndexedBlock { len, displacements, unit: Unit::Bytes, old: named(Named::Byte) };
         for ty in [vector(5, len, 150, named(Named::Byte)), indexed].map(committed) {
             let (mut from, mut to) = (Memory::new(&ty, 70, 1), Memory::new(&ty, 70, 2));
             let mut expected = to.bytes.clone();
@@ -183,17 +184,17 @@ fn overflow_is_an_error() {
     let int = || named(Named::Int);
     let far = |displacement| Block { len: 1, displacement };
     for recipe in [
-        Recipe::Contiguous { count: 1 << 61, old: int() },
+        TypeContents::Contiguous { count: 1 << 61, old: int() },
         vector(1 << 31, 1 << 31, 0, int()),
         vector(2, 1, isize::MAX / 2, int()),
         vector(1 << 40, 1, -(1 << 40), int()),
-        Recipe::Resized { lower_bound: 1, extent: isize::MAX, old: int() },
-        Recipe::Struct { blocks: vec![far(isize::MIN), far(0)], types: vec![int(), int()] },
-        Recipe::Indexed { blocks: vec![far(isize::MAX - 3)], unit: Unit::Bytes, old: int() },
+        TypeContents::Resized { lower_bound: 1, extent: isize::MAX, old: int() },
+        TypeContents::Struct { blocks: vec![far(isize::MIN), far(0)], types: vec![int(), int()] },
+        TypeContents::Indexed { blocks: vec![far(isize::MAX - 3)], unit: Unit::Bytes, old: int() },
     ] {
         assert_eq!(Datatype::new(recipe).unwrap_err().class(), ErrorClass::Arg);
     }
-    let wide = committed(Recipe::Resized { lower_bound: 0, extent: 1 << 60, old: int() });
+    let wide = committed(TypeContents::Resized { lower_bound: 0, extent: 1 << 60, old: int() });
     for (count, ty) in [(9, wide), (1 << 61, int())] {
         // SAFETY: no buffer is made.
         let refused = unsafe { Buffer::new(std::ptr::dangling_mut(), count, &ty) };
@@ -205,7 +206,7 @@ fn overflow_is_an_error() {
 fn nesting_works_up_to_its_limit() {
     let grow = |old: &Datatype| {
         let blocks = vec![Block { len: 1, displacement: 2 }, Block { len: 1, displacement: 0 }];
-        Datatype::new(Recipe::Struct { blocks, types: vec![old.clone(), named(Named::Byte)] })
+        Datatype::new(TypeContents::Struct { blocks, types: vec![old.clone(), named(Named::Byte)] })
     };
     let ty = (0..MAX_DEPTH).fold(named(Named::Char), |old, _| grow(&old).unwrap());
     assert_eq!(grow(&ty).unwrap_err().class(), ErrorClass::Type);

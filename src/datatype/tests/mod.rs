@@ -8,7 +8,7 @@ mod reductions;
 pub use model::{Model, datatypes};
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{Datatype, Named, Recipe};
+use super::{Datatype, Named, TypeContents};
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x7e57), failure_persistence: None, ..Config::default() }
@@ -18,7 +18,7 @@ fn named(named: Named) -> Datatype {
     named.datatype().clone()
 }
 
-fn committed(recipe: Recipe) -> Datatype {
+fn committed(recipe: TypeContents) -> Datatype {
     let ty = Datatype::new(recipe).unwrap();
     ty.commit();
     ty

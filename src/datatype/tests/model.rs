@@ -6,7 +6,9 @@ use proptest::sample::select;
 
 use super::{committed, named};
 use crate::datatype::named::Kind;
-use crate::datatype::{Block, Datatype, Distribution, Named, Order, Recipe, Share, Unit, Window};
+use crate::datatype::{
+    ArrayOrder, Block, DarrayDim, Datatype, Distribution, Named, SubarrayDim, TypeContents, Unit,
+};
 
 #[derive(Clone, Default)]
 pub struct Model {
@@ -19,44 +21,44 @@ pub struct Model {
 
 impl Model {
     pub fn of(ty: &Datatype) -> Self {
-        let Some(recipe) = ty.recipe() else { return Self::named(ty.named().unwrap()) };
+        let Some(recipe) = ty.contents() else { return Self::named(ty.named().unwrap()) };
         let olds: Vec<_> = recipe.inputs().iter().map(Self::of).collect();
         let bytes =
             |amount: isize, unit| if unit == &Unit::Bytes { amount } else { amount * olds[0].extent() };
         let mut new = Self::default();
         match recipe {
-            Recipe::Dup(_) => new.add(&olds[0], 1, 0),
-            Recipe::Contiguous { count, .. } => new.add(&olds[0], *count, 0),
-            Recipe::Vector { count, len, stride, unit, .. } => {
+            TypeContents::Dup(_) => new.add(&olds[0], 1, 0),
+            TypeContents::Contiguous { count, .. } => new.add(&olds[0], *count, 0),
+            TypeContents::Vector { count, len, stride, unit, .. } => {
                 (0..*count as isize).for_each(|i| new.add(&olds[0], *len, bytes(i * stride, unit)));
             }
-            Recipe::Indexed { blocks, unit, .. } => {
+            TypeContents::Indexed { blocks, unit, .. } => {
                 blocks.iter().for_each(|block| new.add(&olds[0], block.len, bytes(block.displacement, unit)));
             }
-            Recipe::IndexedBlock { len, displacements, unit, .. } => {
+            TypeContents::IndexedBlock { len, displacements, unit, .. } => {
                 displacements.iter().for_each(|&at| new.add(&olds[0], *len, bytes(at, unit)));
             }
-            Recipe::Struct { blocks, .. } => {
+            TypeContents::Struct { blocks, .. } => {
                 blocks.iter().zip(&olds).for_each(|(block, old)| new.add(old, block.len, block.displacement));
                 new.pad();
             }
-            Recipe::Subarray { dims, order, .. } => {
+            TypeContents::Subarray { dims, order, .. } => {
                 let sizes: Vec<_> = dims.iter().map(|dim| dim.size).collect();
                 new.select(&olds[0], &sizes, *order, |d, i| {
                     (dims[d].start..dims[d].start + dims[d].len).contains(&i)
                 });
             }
-            Recipe::Darray { rank, dims, order, .. } => {
+            TypeContents::Darray { rank, dims, order, .. } => {
                 let sizes: Vec<_> = dims.iter().map(|dim| dim.size).collect();
                 let grid: Vec<_> = dims.iter().map(|dim| dim.processes).collect();
-                let place = coordinates(*rank, &grid, Order::C);
+                let place = coordinates(*rank, &grid, ArrayOrder::C);
                 new.select(&olds[0], &sizes, *order, |d, i| owner(dims[d], i) == place[d]);
             }
-            Recipe::Resized { lower_bound, extent, .. } => {
+            TypeContents::Resized { lower_bound, extent, .. } => {
                 new.add(&olds[0], 1, 0);
                 new.marks = vec![(*lower_bound, lower_bound + extent)];
             }
-            Recipe::Fortran { .. } | Recipe::ValueIndex(_) => unreachable!("none is generated"),
+            TypeContents::Fortran { .. } | TypeContents::ValueIndex(_) => unreachable!("none is generated"),
         }
         new
     }
@@ -88,7 +90,13 @@ impl Model {
     }
 
     /// Adds those elements of an array whose index `keep` accepts in every dimension.
-    fn select(&mut self, old: &Self, sizes: &[usize], order: Order, keep: impl Fn(usize, usize) -> bool) {
+    fn select(
+        &mut self,
+        old: &Self,
+        sizes: &[usize],
+        order: ArrayOrder,
+        keep: impl Fn(usize, usize) -> bool,
+    ) {
         let total: usize = sizes.iter().product();
         for flat in 0..total {
             if coordinates(flat, sizes, order).iter().enumerate().all(|(dim, &index)| keep(dim, index)) {
@@ -113,16 +121,16 @@ impl Model {
     }
 }
 
-fn coordinates(mut flat: usize, sizes: &[usize], order: Order) -> Vec<usize> {
+fn coordinates(mut flat: usize, sizes: &[usize], order: ArrayOrder) -> Vec<usize> {
     let mut index = vec![0; sizes.len()];
     for i in 0..sizes.len() {
-        let dim = if order == Order::C { sizes.len() - 1 - i } else { i };
+        let dim = if order == ArrayOrder::C { sizes.len() - 1 - i } else { i };
         (index[dim], flat) = (flat % sizes[dim], flat / sizes[dim]);
     }
     index
 }
 
-fn owner(share: Share, index: usize) -> usize {
+fn owner(share: DarrayDim, index: usize) -> usize {
     match (share.distribution, share.block) {
         (Distribution::None, _) => 0,
         (_, Some(block)) => index / block as usize % share.processes,
@@ -131,32 +139,32 @@ fn owner(share: Share, index: usize) -> usize {
     }
 }
 
-fn window() -> impl Strategy<Value = Window> {
-    (0..2usize, 0..4usize, 0..3usize).prop_map(|(start, len, rest)| Window {
+fn window() -> impl Strategy<Value = SubarrayDim> {
+    (0..2usize, 0..4usize, 0..3usize).prop_map(|(start, len, rest)| SubarrayDim {
         size: start + len + rest,
         len,
         start,
     })
 }
 
-fn share() -> impl Strategy<Value = Share> {
+fn share() -> impl Strategy<Value = DarrayDim> {
     let distributions = select(&[Distribution::Block, Distribution::Cyclic, Distribution::None][..]);
     (1..9usize, distributions, proptest::option::of(1..4isize), 1..4usize).prop_map(
         |(size, distribution, block, processes)| match distribution {
-            Distribution::None => Share { size, distribution, block, processes: 1 },
-            Distribution::Cyclic => Share { size, distribution, block, processes },
+            Distribution::None => DarrayDim { size, distribution, block, processes: 1 },
+            Distribution::Cyclic => DarrayDim { size, distribution, block, processes },
             Distribution::Block => {
                 let block = block.map(|extra| size.div_ceil(processes) as isize + extra - 1);
-                Share { size, distribution, block, processes }
+                DarrayDim { size, distribution, block, processes }
             }
         },
     )
 }
 
-fn recipe(inner: BoxedStrategy<Datatype>) -> impl Strategy<Value = Recipe> {
+fn recipe(inner: BoxedStrategy<Datatype>) -> impl Strategy<Value = TypeContents> {
     let count = || prop_oneof![3 => 0..4usize, 1 => 0..24usize];
     let unit = || select(&[Unit::Extents, Unit::Bytes][..]);
-    let order = || select(&[Order::C, Order::Fortran][..]);
+    let order = || select(&[ArrayOrder::C, ArrayOrder::Fortran][..]);
     let block = || (0..4usize, -40..90isize).prop_map(|(len, displacement)| Block { len, displacement });
     // Mostly consecutive, so that runs merge.
     let crowded = vec(prop_oneof![15 => Just(1isize), 1 => -9..9isize], 0..30).prop_map(|gaps| {
@@ -164,32 +172,33 @@ fn recipe(inner: BoxedStrategy<Datatype>) -> impl Strategy<Value = Recipe> {
     });
     let old = || inner.clone();
     prop_oneof![
-        old().prop_map(Recipe::Dup),
-        (count(), old()).prop_map(|(count, old)| Recipe::Contiguous { count, old }),
-        (count(), count(), -6..12isize, unit(), old())
-            .prop_map(|(count, len, stride, unit, old)| Recipe::Vector { count, len, stride, unit, old }),
-        (vec(block(), 0..24), unit(), old()).prop_map(|(blocks, unit, old)| Recipe::Indexed {
+        old().prop_map(TypeContents::Dup),
+        (count(), old()).prop_map(|(count, old)| TypeContents::Contiguous { count, old }),
+        (count(), count(), -6..12isize, unit(), old()).prop_map(|(count, len, stride, unit, old)| {
+            TypeContents::Vector { count, len, stride, unit, old }
+        }),
+        (vec(block(), 0..24), unit(), old()).prop_map(|(blocks, unit, old)| TypeContents::Indexed {
             blocks,
             unit,
             old
         }),
         (0..3usize, prop_oneof![vec(-40..90isize, 0..24), crowded], unit(), old()).prop_map(
-            |(len, displacements, unit, old)| Recipe::IndexedBlock { len, displacements, unit, old }
+            |(len, displacements, unit, old)| TypeContents::IndexedBlock { len, displacements, unit, old }
         ),
         vec((block(), old()), 0..5).prop_map(|fields| {
             let (blocks, types) = fields.into_iter().unzip();
-            Recipe::Struct { blocks, types }
+            TypeContents::Struct { blocks, types }
         }),
-        (vec(window(), 1..4), order(), old()).prop_map(|(dims, order, old)| Recipe::Subarray {
+        (vec(window(), 1..4), order(), old()).prop_map(|(dims, order, old)| TypeContents::Subarray {
             dims,
             order,
             old
         }),
         (vec(share(), 1..3), 0..9usize, order(), old()).prop_map(|(dims, rank, order, old)| {
             let size = dims.iter().map(|dim| dim.processes).product();
-            Recipe::Darray { size, rank: rank % size, dims, order, old }
+            TypeContents::Darray { size, rank: rank % size, dims, order, old }
         }),
-        (-9..9isize, -20..70isize, old()).prop_map(|(lower_bound, extent, old)| Recipe::Resized {
+        (-9..9isize, -20..70isize, old()).prop_map(|(lower_bound, extent, old)| TypeContents::Resized {
             lower_bound,
             extent,
             old

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::seeded;
-use crate::datatype::number::{Brain, Half, Quad, Real};
+use crate::datatype::float::{Bf16, F16, F128, Real};
 
 /// Checks that each number narrows to itself, and that those between two narrow to the nearer.
 fn check_rounding(infinity: u16, widen: fn(u16) -> f32, narrow: fn(f32) -> u16) {
@@ -17,15 +17,15 @@ fn check_rounding(infinity: u16, widen: fn(u16) -> f32, narrow: fn(f32) -> u16) 
 
 #[test]
 fn short_floats_round_to_nearest_even() {
-    assert_eq!([0x3c00, 0x7bff, 1].map(|bits| Half(bits).widen()), [1.0, 65504.0, 2f32.powi(-24)]);
-    check_rounding(0x7c00, |bits| Half(bits).widen(), |wide| Half::narrow(wide).0);
-    check_rounding(0x7f80, |bits| Brain(bits).widen(), |wide| Brain::narrow(wide).0);
+    assert_eq!([0x3c00, 0x7bff, 1].map(|bits| F16(bits).widen()), [1.0, 65504.0, 2f32.powi(-24)]);
+    check_rounding(0x7c00, |bits| F16(bits).widen(), |wide| F16::narrow(wide).0);
+    check_rounding(0x7f80, |bits| Bf16(bits).widen(), |wide| Bf16::narrow(wide).0);
 }
 
-fn quad(integer: i128) -> Quad {
-    let Some(exponent) = integer.unsigned_abs().checked_ilog2() else { return Quad(0) };
+fn quad(integer: i128) -> F128 {
+    let Some(exponent) = integer.unsigned_abs().checked_ilog2() else { return F128(0) };
     let fraction = (integer.unsigned_abs() << (112 - exponent)) & ((1 << 112) - 1);
-    Quad(u128::from(integer < 0) << 127 | u128::from(16383 + exponent) << 112 | fraction)
+    F128(u128::from(integer < 0) << 127 | u128::from(16383 + exponent) << 112 | fraction)
 }
 
 proptest! {
@@ -41,9 +41,9 @@ proptest! {
     #[cfg(target_arch = "x86_64")]
     #[test]
     fn long_doubles_round_as_narrowed_quads_do(a in -(1i128 << 55)..1 << 55, b in -(1i128 << 55)..1 << 55) {
-        let extended = |integer| crate::datatype::number::Extended::from_quad(quad(integer));
+        let extended = |integer| crate::datatype::float::F80::from_f128(quad(integer));
         let (x, y) = (extended(a), extended(b));
-        prop_assert_eq!(x.to_quad().0, quad(a).0);
+        prop_assert_eq!(x.to_f128().0, quad(a).0);
         prop_assert_eq!([x.add(y).0, x.sub(y).0, x.mul(y).0], [a + b, a - b, a * b].map(|exact| extended(exact).0));
     }
 }

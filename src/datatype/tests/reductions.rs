@@ -2,7 +2,7 @@ use bytemuck::{Pod, cast_slice, pod_read_unaligned};
 
 use super::{committed, named, noise};
 use crate::base::ErrorClass;
-use crate::datatype::{Block, Datatype, Named, Op, Recipe, Reducer, Unit};
+use crate::datatype::{Block, Datatype, Named, Op, Reducer, TypeContents, Unit};
 
 /// `left op right`, which must come out the same into separate memory and into either operand.
 fn combine(reducer: &Reducer, left: &[u8], right: &[u8]) -> Vec<u8> {
@@ -112,7 +112,7 @@ fn a_nan_wins_on_either_side() {
 #[test]
 fn the_lower_index_breaks_a_tie() {
     let (left, right) = ([[5, 1], [5, 9], [-4, 0]], [[5, 2], [5, 3], [7, 8]]);
-    let unnamed = committed(Recipe::value_index(Named::Int32, Named::Int32).unwrap());
+    let unnamed = committed(TypeContents::value_index(Named::Int32, Named::Int32).unwrap());
     for (op, expected) in [(Op::MaxLoc, [[5, 1], [5, 3], [7, 8]]), (Op::MinLoc, [[5, 1], [5, 3], [-4, 0]])] {
         assert_eq!(reduce(op, Named::TwoInt, &left, &right), expected);
         let result = combine(&Reducer::new(op, &unnamed).unwrap(), cast_slice(&left), cast_slice(&right));
@@ -123,7 +123,8 @@ fn the_lower_index_breaks_a_tie() {
 #[test]
 fn a_bad_pairing_is_refused() {
     let blocks = vec![Block { len: 1, displacement: 0 }, Block { len: 1, displacement: 8 }];
-    let mixed = committed(Recipe::Struct { blocks, types: vec![named(Named::Int), named(Named::Float)] });
+    let mixed =
+        committed(TypeContents::Struct { blocks, types: vec![named(Named::Int), named(Named::Float)] });
     for (op, ty) in [
         (Op::Sum, mixed),
         (Op::Sum, named(Named::Byte)),
@@ -146,9 +147,9 @@ fn a_bad_pairing_is_refused() {
 fn a_users_operation_sees_aligned_items_in_their_own_layout() {
     let pair = |displacements: [isize; 2]| {
         let (displacements, old) = (displacements.to_vec(), named(Named::Uint32));
-        committed(Recipe::IndexedBlock { len: 1, displacements, unit: Unit::Bytes, old })
+        committed(TypeContents::IndexedBlock { len: 1, displacements, unit: Unit::Bytes, old })
     };
-    let resized = |old: Datatype, extent| committed(Recipe::Resized { lower_bound: 0, extent, old });
+    let resized = |old: Datatype, extent| committed(TypeContents::Resized { lower_bound: 0, extent, old });
     for (fields, extent, count) in [
         ([12, 16], 8, 9000),
         ([20, -8], 32, 3000),

@@ -13,7 +13,7 @@ const FRAGMENT: usize = 32 << 10;
 
 #[inline(always)]
 pub fn choose(locality: &Locality, collective: Collective, bytes: usize, ranks: usize) -> Choice {
-    if locality.takes_turns() {
+    if locality.is_oversubscribed() {
         return in_turns(collective, bytes, ranks);
     }
     // Nothing of an all-to-all is shared between readers, so leaders would only copy it again.

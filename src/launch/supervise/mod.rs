@@ -3,40 +3,43 @@
 //! The first job is the one that it was started for, and the others are spawned. A failure of the first
 //! ends them all. The loop ends when every job is over and their output is out.
 
+mod monitoring;
 mod programs;
+pub mod running;
 mod signals;
-mod watching;
+pub mod singleton;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
+use self::monitoring::Located;
 use self::programs::Piece;
-use self::watching::Located;
+use self::running::{Cause, RunningJob};
 use super::Failure;
-use super::debugger::Terminal;
-use super::door::{Call, Door, Visitor};
 use super::events::{Events, READABLE, Source, apart, within};
-use super::findings::Findings;
-use super::input::Input;
-use super::loader::Loader;
-use super::names::Names;
-use super::offspring::{self, Birth};
-use super::output::Output;
-use super::plan::Plan;
-use super::profile::Recorder;
-use super::roster::Roster;
-use super::run::{Cause, Run};
-use super::signals::{Interruption, LINGER, Signals};
-use super::spawn::FileLimit;
-use super::start::Start;
-use super::watch::{TICK, Watch};
+use super::plan::job_plan::JobPlan;
+use super::preload::loader::Loader;
+use super::process::debugger::Terminal;
+use super::process::signals::{Interruption, LINGER, Signals};
+use super::process::spawn::FileLimit;
+use super::process::start::Start;
+use super::report::findings::Findings;
+use super::report::monitor::{Monitor, TICK};
+use super::report::profile::Recorder;
+use super::server::listener::{Incoming, Listener, Requester};
+use super::server::names::NameServer;
+use super::server::process_table::ProcessTable;
+use super::server::spawned::{self, PendingSpawn};
+use super::stdio::input::Input;
+use super::stdio::output::Output;
 use crate::base::Settings;
-use crate::job::socket::Link;
-use crate::job::ticket::Secret;
-use crate::job::visit::{Answer, Order, Request};
-use crate::job::{JobMemory, ticket, wire};
+use crate::job::JobMemory;
+use crate::job::control::request::{LauncherReply, LauncherRequest, SpawnRequest};
+use crate::job::control::socket::PeerSocket;
+use crate::job::control::ticket::Secret;
+use crate::job::control::{codec, ticket};
 
 /// The number of the first job.
 pub const FIRST: usize = 0;
@@ -47,19 +50,19 @@ const FILES_A_JOB: usize = 10;
 
 pub struct Supervisor<'a> {
     /// By number. The first stays to the end, and a spawned one until it is over.
-    jobs: BTreeMap<usize, Run>,
+    jobs: BTreeMap<usize, RunningJob>,
     spawned: usize,
     loader: Option<&'a Loader>,
     limit: FileLimit,
     pub events: Events,
-    door: Door,
-    names: Names,
+    listener: Listener,
+    names: NameServer,
     pub output: Output,
     input: Option<Input>,
     signals: Option<Signals>,
     recorder: Option<Recorder>,
     terminal: Option<Terminal>,
-    watch: Watch,
+    monitor: Monitor,
     findings: Findings,
     /// Those that an agent has yet to pass to the head.
     untold: Vec<Located>,
@@ -91,15 +94,15 @@ impl<'a> Supervisor<'a> {
             spawned: 0,
             loader,
             limit: FileLimit::current()?,
-            door: Door::open(&events)?,
-            names: Names::default(),
+            listener: Listener::open(&events)?,
+            names: NameServer::default(),
             output,
             input: None,
             signals: forward_signals.then(|| Signals::new(&events)).transpose()?,
             events,
             recorder: None,
             terminal: settings.debug.and_then(|_| Terminal::save()),
-            watch: Watch::new(settings),
+            monitor: Monitor::new(settings),
             findings: Findings::default(),
             untold: Vec::new(),
             unsent: Vec::new(),
@@ -112,7 +115,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Makes a job the first.
-    pub fn start(&mut self, plan: Plan, recorder: Option<Recorder>) -> io::Result<()> {
+    pub fn start(&mut self, plan: JobPlan, recorder: Option<Recorder>) -> io::Result<()> {
         self.recorder = recorder;
         if let Some(rank) = plan.settings.debug {
             let line = format!("rmpirun: rank {rank} is under gdb, and the others wait for it: type `run`\n");
@@ -129,7 +132,7 @@ impl<'a> Supervisor<'a> {
     /// Makes this node's part of a job the first.
     pub fn start_share(
         &mut self,
-        plan: Plan,
+        plan: JobPlan,
         secret: Secret,
         seed: u64,
         stdin: Option<OwnedFd>,
@@ -138,11 +141,11 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Makes a process that was started alone the first job.
-    pub fn adopt(&mut self, plan: Plan, seed: u64, memory: JobMemory, link: Link) -> io::Result<()> {
-        let address = self.door.register(FIRST, random()?, seed, 1);
-        wire::send(link.socket.as_fd(), [&wire::encode(&address), &[]], None)?;
-        let roster = Roster::adopted(address, memory, link, &self.events)?;
-        self.jobs.insert(FIRST, Run::new(FIRST, plan, roster, None)?);
+    pub fn adopt(&mut self, plan: JobPlan, seed: u64, memory: JobMemory, link: PeerSocket) -> io::Result<()> {
+        let address = self.listener.register(FIRST, random()?, seed, 1);
+        codec::send(link.socket.as_fd(), [&codec::encode(&address), &[]], None)?;
+        let roster = ProcessTable::adopted(address, memory, link, &self.events)?;
+        self.jobs.insert(FIRST, RunningJob::new(FIRST, plan, roster, None)?);
         Ok(())
     }
 
@@ -150,10 +153,10 @@ impl<'a> Supervisor<'a> {
     fn add(
         &mut self,
         number: usize,
-        mut plan: Plan,
+        mut plan: JobPlan,
         stdin: Option<OwnedFd>,
         given: Option<(Secret, u64)>,
-    ) -> io::Result<&mut Run> {
+    ) -> io::Result<&mut RunningJob> {
         plan.alongside = self.running().map(|job| job.plan.size()).sum();
         let ranks = plan.size() + plan.alongside;
         // A socket for PMI comes on top of a link, or in place of one with a pidfd.
@@ -173,20 +176,20 @@ impl<'a> Supervisor<'a> {
         }
         let start = Start::new(&plan, self.limit, stdin, hard >= most)?;
         if plan.images.iter().any(|image| image.inherited.is_some()) {
-            self.door.offer_tickets(&self.events)?;
+            self.listener.offer_tickets(&self.events)?;
         }
         let memory = JobMemory::create(plan.world_size()).map_err(io::Error::other)?;
         let (secret, seed) = given.map_or_else(|| io::Result::Ok((random()?, random()?)), Ok)?;
-        let address = self.door.register(number, secret, seed, plan.world_size());
+        let address = self.listener.register(number, secret, seed, plan.world_size());
         self.recorder.iter_mut().for_each(|recorder| recorder.enrol(number, address.seed));
-        let roster = Roster::new(number, address, memory, plan.size());
-        let job = Run::new(number, plan, roster, Some(start));
-        let job = job.inspect_err(|_| self.door.forget(number))?;
+        let roster = ProcessTable::new(number, address, memory, plan.size());
+        let job = RunningJob::new(number, plan, roster, Some(start));
+        let job = job.inspect_err(|_| self.listener.forget(number))?;
         Ok(self.jobs.entry(number).or_insert(job))
     }
 
     /// The jobs that are not over.
-    fn running(&self) -> impl Iterator<Item = &Run> {
+    fn running(&self) -> impl Iterator<Item = &RunningJob> {
         self.jobs.values().filter(|job| !job.is_over())
     }
 
@@ -195,7 +198,7 @@ impl<'a> Supervisor<'a> {
         self.running().next().is_none() && self.output.is_done()
     }
 
-    pub fn first(&mut self) -> &mut Run {
+    pub fn first(&mut self) -> &mut RunningJob {
         self.jobs.get_mut(&FIRST).expect("the first job stays")
     }
 
@@ -205,7 +208,7 @@ impl<'a> Supervisor<'a> {
         while !self.is_idle() && self.step(None) {}
         let first = &self.jobs[&FIRST];
         if let Some((terminal, rank)) = self.terminal.as_ref().zip(first.plan.settings.debug) {
-            terminal.restore(first.roster.members[rank].pid);
+            terminal.restore(first.table.entries[rank].pid);
         }
         let outcome = self.verdict().map_or(Ok(()), |failure| Err(self.output.make_way_for(failure)));
         let Some(mut recorder) = self.recorder.take() else { return outcome };
@@ -241,7 +244,7 @@ impl<'a> Supervisor<'a> {
         let now = Instant::now();
         for (source, index) in events {
             match source {
-                Source::Door => self.door.accept(&self.events)?,
+                Source::Door => self.listener.accept(&self.events)?,
                 Source::Tickets => self.return_tickets(),
                 Source::Caller => self.admit(index)?,
                 Source::Name => self.names.tell(index, &self.events),
@@ -285,7 +288,7 @@ impl<'a> Supervisor<'a> {
         }
         self.begin_programs(now);
         if self.first().is_stopped() {
-            self.jobs.values_mut().for_each(Run::dismiss);
+            self.jobs.values_mut().for_each(RunningJob::dismiss);
         }
         self.tell_findings(now);
         let ended = self.jobs.iter().filter(|(_, job)| job.has_ended() && !job.is_over());
@@ -297,11 +300,11 @@ impl<'a> Supervisor<'a> {
 
     fn conclude(&mut self, number: usize, now: Instant) {
         let reader_left = self.output.reader_left();
-        self.door.forget(number);
+        self.listener.forget(number);
         self.names.forget(number);
         let failure = self.jobs.get_mut(&number).and_then(|job| job.conclude(reader_left));
         if number != FIRST {
-            let is_by_signal = self.jobs.get(&number).and_then(Run::ending_signal).is_some();
+            let is_by_signal = self.jobs.get(&number).and_then(RunningJob::ending_signal).is_some();
             if let Some((job, recorder)) = self.jobs.remove(&number).zip(self.recorder.as_mut()) {
                 recorder.collect(&job);
             }
@@ -320,53 +323,55 @@ impl<'a> Supervisor<'a> {
 
     /// Tells the ranks by how many, with those of all jobs in sight, they outnumber the CPUs.
     fn share_cpus(&mut self) {
-        let launcher = self.first().roster.address.launcher;
-        let partners = self.running().flat_map(|job| job.roster.bonds.partners());
+        let launcher = self.first().table.address.launcher;
+        let partners = self.running().flat_map(|job| job.table.connected.partners());
         let foreign: BTreeMap<_, _> =
             partners.filter(|job| job.launcher != launcher).map(|job| (job.seed, job.size)).collect();
         let ranks = self.running().map(|job| job.plan.size()).chain(foreign.into_values()).sum::<usize>();
         for job in self.jobs.values_mut() {
-            job.roster.set_outnumbered(ranks.saturating_sub(job.plan.machine.capacity()));
+            job.table.set_outnumbered(ranks.saturating_sub(job.plan.machine.capacity()));
         }
     }
 
     fn admit(&mut self, caller: usize) -> io::Result<()> {
-        let Some((number, call)) = self.door.hear(caller) else { return Ok(()) };
+        let Some((number, call)) = self.listener.hear(caller) else { return Ok(()) };
         let job = self.jobs.get_mut(&number).expect("the door knows only jobs that run");
-        if matches!(call, Call::Visit(..)) {
+        if matches!(call, Incoming::Visit(..)) {
             // Each name and each connected job takes descriptors, and nobody knows how many will come.
             self.limit.make_room(self.limit.hard)?;
         }
         match call {
-            Call::Claim(claim) => job.admit(claim, &self.events)?,
-            Call::Visit(visitor, request) => match request {
-                Request::Attach => job.roster.bonds.serve(visitor, &job.roster.memory, &self.events)?,
-                Request::Spawn(order) => self.spawn(number, order, visitor)?,
-                Request::Publish { service, port } => {
+            Incoming::JoinRequest(claim) => job.admit(claim, &self.events)?,
+            Incoming::Visit(visitor, request) => match request {
+                LauncherRequest::Attach => {
+                    job.table.connected.serve(visitor, &job.table.memory, &self.events)?
+                }
+                LauncherRequest::Spawn(order) => self.spawn(number, order, visitor)?,
+                LauncherRequest::Publish { service, port } => {
                     let room = self.limit.hard.saturating_sub(SPARE_FILES as u64);
                     visitor.answer(&self.names.publish(number, service, port, room, &self.events))
                 }
-                Request::Unpublish { service, port } => {
+                LauncherRequest::Unpublish { service, port } => {
                     visitor.answer(&self.names.unpublish(&service, &port))
                 }
-                Request::Lookup { service } => visitor.answer(&self.names.lookup(&service)),
+                LauncherRequest::Lookup { service } => visitor.answer(&self.names.lookup(&service)),
             },
         }
         Ok(())
     }
 
-    fn spawn(&mut self, parent: usize, order: Order, requester: Visitor) -> nix::Result<()> {
+    fn spawn(&mut self, parent: usize, order: SpawnRequest, requester: Requester) -> nix::Result<()> {
         let number = self.spawned + 1;
         let plan = match self.interruption.has_deadline() {
             true => Err(Failure::new(1, "the launcher has been told to end")),
-            false => offspring::plan(&order, &self.jobs[&parent].plan, self.loader),
+            false => spawned::plan(&order, &self.jobs[&parent].plan, self.loader),
         };
         self.events.watch(&requester.0, READABLE, Source::Parent, within(number, 0))?;
         match plan.and_then(|plan| self.add(number, plan, None, None).map_err(|cause| Failure::new(1, cause)))
         {
             Ok(job) => {
-                requester.answer(&Answer::Job(job.roster.address));
-                job.birth = Some(Birth::new(requester, order.parents, &job.plan.settings));
+                requester.answer(&LauncherReply::Job(job.table.address));
+                job.pending_spawn = Some(PendingSpawn::new(requester, order.parents, &job.plan.settings));
                 self.spawned = number;
             }
             Err(failure) => requester.refuse(&failure.message),

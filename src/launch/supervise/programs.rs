@@ -5,22 +5,22 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use super::Supervisor;
-use crate::job::wire;
+use super::running::Cause;
+use crate::job::control::codec;
 use crate::launch::Failure;
-use crate::launch::processes::lineage;
-use crate::launch::profile::{self, Cover};
-use crate::launch::run::Cause;
+use crate::launch::process::procfs::lineage;
+use crate::launch::report::profile::{self, LogSource};
 
 /// A piece of a rank's logbook, after its distance from the start.
-pub type Piece = (Cover, usize, Vec<u8>);
+pub type Piece = (LogSource, usize, Vec<u8>);
 
 impl Supervisor<'_> {
     /// Tells processes that have lost their environment which rank they descend from.
     pub(super) fn return_tickets(&mut self) {
-        for link in self.door.ticket_requests() {
+        for link in self.listener.ticket_requests() {
             let ticket = lineage(link.pid).find_map(|pid| self.running().find_map(|job| job.ticket_of(pid)));
             if let Some(ticket) = ticket {
-                let _ = wire::send(link.socket.as_fd(), [ticket.to_string().as_bytes(), &[]], None);
+                let _ = codec::send(link.socket.as_fd(), [ticket.to_string().as_bytes(), &[]], None);
             }
         }
     }
@@ -55,10 +55,10 @@ impl Supervisor<'_> {
             job.recorded_as = self.spawned;
         }
         self.names.forget(number);
-        self.door.forget(number);
+        self.listener.forget(number);
         let begun = job.begin_program(&self.events);
-        let address = job.roster.address;
-        self.door.register(number, address.secret, address.seed, address.size);
+        let address = job.table.address;
+        self.listener.register(number, address.secret, address.seed, address.size);
         self.recorder.iter_mut().for_each(|recorder| recorder.enrol(job.recorded_as, address.seed));
         begun
     }

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use nix::sys::signal::Signal;
 
+use super::running::RunningJob;
 use super::{FIRST, Supervisor};
 use crate::base::settings::GRACE;
-use crate::launch::run::Run;
-use crate::launch::signals::{Deadline, ENDING, LINGER, Signals};
+use crate::launch::process::signals::{Deadline, ENDING, LINGER, Signals};
 
 impl Supervisor<'_> {
     pub(super) fn forward_signal(&mut self, now: Instant) {
@@ -44,7 +44,9 @@ impl Supervisor<'_> {
     pub fn pass_on(&mut self, signal: Signal, now: Instant) {
         match signal {
             _ if ENDING.contains(&signal) => self.jobs.values_mut().for_each(|job| job.pass_on(signal, now)),
-            Signal::SIGTSTP | Signal::SIGCONT => self.jobs.values().for_each(|job| job.family.signal(signal)),
+            Signal::SIGTSTP | Signal::SIGCONT => {
+                self.jobs.values().for_each(|job| job.processes.signal(signal))
+            }
             // These mean something to the program, and would only kill a wrapper around it.
             _ => self.jobs.values().for_each(|job| job.signal_ranks(signal)),
         }
@@ -61,7 +63,7 @@ impl Supervisor<'_> {
         if self.first().is_interrupted() && !self.interruption.has_deadline() {
             self.interruption.set(Deadline::After(GRACE), now);
         }
-        if self.running().any(Run::waits_for_dumps) {
+        if self.running().any(RunningJob::waits_for_dumps) {
             self.interruption.give_up = self.interruption.give_up.map(|due| due.max(now + 2 * LINGER));
         }
         self.interruption.give_up.is_none_or(|due| now < due)

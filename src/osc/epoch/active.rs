@@ -6,11 +6,12 @@ use super::{FENCED, FREED, OPEN, Reach, STARTED, noting};
 use crate::base::error::{ensure, error};
 use crate::base::{Peer, Rank, Result};
 use crate::coll::Group;
-use crate::osc::protocol::meeting::{Meeting, WIDTH, distances};
+use crate::osc::protocol::meeting::{Episode, WIDTH, distances};
 use crate::osc::remote::Subject;
 use crate::osc::window::{Window, lock};
-use crate::p2p::far::Pace;
-use crate::p2p::{self, engine};
+use crate::runtime;
+use crate::runtime::engine;
+use crate::transport::ofi::Pace;
 
 impl Window {
     /// Completes all ranks' operations. Opens an epoch towards all, unless `another` is denied.
@@ -37,34 +38,34 @@ impl Window {
     }
 
     #[inline(always)]
-    fn meet(&self, last: bool) -> Result<Meeting> {
+    fn meet(&self, last: bool) -> Result<Episode> {
         self.epochs.require_no_access()?;
         self.epochs.require_unexposed()?;
         self.complete_all(Reach::End);
         let refused = last && self.epochs.all.load(Relaxed) == OPEN;
-        let mut meeting = Meeting { number: self.epochs.meetings.load(Relaxed) + 1, last, refused };
-        self.epochs.meetings.store(meeting.number, Relaxed);
+        let mut meeting = Episode { number: self.epochs.barriers.load(Relaxed) + 1, last, refused };
+        self.epochs.barriers.store(meeting.number, Relaxed);
         let (me, ranks) = (self.rank.index(), self.targets.len());
         let wrap = |rank| if rank < ranks { rank } else { rank - ranks };
         let (mut giving, mut taking) = (distances(ranks), distances(ranks));
         for (round, mine) in self.me().control().0.get(self.layout.signals).chunks(WIDTH).enumerate() {
             for (slot, far) in (round * WIDTH..).zip(giving.by_ref().take(WIDTH)) {
                 let ahead = &self.targets[wrap(me + far)];
-                let Some(control) = ahead.near() else {
+                let Some(control) = ahead.local_control() else {
                     self.tell(
                         Rank::at(wrap(me + far)),
                         Subject::Signal { slot: slot as u8, stamp: meeting.stamp() },
                     );
                     continue;
                 };
-                control.0.get(self.layout.signals)[slot].give(meeting);
-                ahead.alarm.ring();
+                control.0.get(self.layout.signals)[slot].set(meeting);
+                ahead.wakeup.wake();
             }
             for (signal, far) in mine.iter().zip(&mut taking) {
                 let behind = wrap(me + ranks - far);
                 let words = || format!("rank {behind} of the window");
                 let theirs =
-                    p2p::wait_for_store(|| noting(signal.look(meeting), self.peer_at(behind), words));
+                    runtime::wait_for_store(|| noting(signal.poll(meeting), self.peer_at(behind), words));
                 meeting.refused |= theirs.refused;
                 if theirs.last != last {
                     // One side would go on to use memory that the other has freed.
@@ -83,13 +84,13 @@ impl Window {
         self.epochs.exposed.store(true, Relaxed);
         self.epochs.due.fetch_add(origins.len() as u64, Relaxed);
         for (rank, origin) in origins.into_iter().map(|rank| (rank, &self.targets[rank.index()])) {
-            let Some(control) = origin.near() else {
+            let Some(control) = origin.local_control() else {
                 self.tell(rank, Subject::Post);
                 continue;
             };
             let (word, bit) = self.layout.post_flag(control, self.rank);
             word.fetch_or(bit, Release);
-            origin.alarm.ring();
+            origin.wakeup.wake();
         }
         Ok(())
     }
@@ -98,7 +99,7 @@ impl Window {
     pub fn start(&self, targets: &Group) -> Result<()> {
         self.epochs.require_no_access()?;
         let targets = self.ranks_of(targets)?;
-        targets.iter().for_each(|rank| self.targets[rank.index()].hold.store(STARTED, Relaxed));
+        targets.iter().for_each(|rank| self.targets[rank.index()].epoch.store(STARTED, Relaxed));
         self.epochs.all.store(STARTED, Relaxed);
         *lock(&self.epochs.started) = targets;
         Ok(())
@@ -111,20 +112,20 @@ impl Window {
         let mut envoys = Vec::new();
         // Those that have posted go first, since the others may be waiting for them.
         while !started.is_empty() {
-            let at = p2p::wait_for(|| started.iter().rposition(|&rank| self.has_posted(rank)));
+            let at = runtime::wait_for(|| started.iter().rposition(|&rank| self.has_posted(rank)));
             let rank = started.swap_remove(at);
             let (word, bit) = self.layout.post_flag(self.me().control(), rank);
             let target = &self.targets[rank.index()];
             word.fetch_and(!bit, Relaxed);
-            target.hold.store(0, Relaxed);
-            let Some(control) = target.near() else {
+            target.epoch.store(0, Relaxed);
+            let Some(control) = target.local_control() else {
                 self.envoy(rank).complete();
                 envoys.push(self.envoy(rank));
                 continue;
             };
             self.complete_at(target, Reach::End);
-            control.head().completed.fetch_add(1, Release);
-            target.alarm.ring();
+            control.header().completed.fetch_add(1, Release);
+            target.wakeup.wake();
         }
         envoys.into_iter().for_each(|envoy| envoy.land());
         self.epochs.all.store(0, Relaxed);
@@ -133,17 +134,17 @@ impl Window {
 
     /// Closes the epoch of [`Self::post`] if all origins have completed, and says whether they have.
     pub fn test(&self) -> Result<bool> {
-        self.end_exposure(|is_over| p2p::poll_for(|| is_over().then_some(())).is_some())
+        self.end_exposure(|is_over| runtime::poll_for(|| is_over().then_some(())).is_some())
     }
 
     /// Closes the epoch of [`Self::post`].
     pub fn wait(&self) -> Result<()> {
-        self.end_exposure(|is_over| p2p::wait_for(|| is_over().then_some(true))).map(drop)
+        self.end_exposure(|is_over| runtime::wait_for(|| is_over().then_some(true))).map(drop)
     }
 
     fn end_exposure(&self, ask: impl FnOnce(&dyn Fn() -> bool) -> bool) -> Result<bool> {
         ensure!(self.epochs.exposed.load(Relaxed), RmaSync, "MPI_Win_post has opened no epoch");
-        let (completed, due) = (&self.me().control().head().completed, self.epochs.due.load(Relaxed));
+        let (completed, due) = (&self.me().control().header().completed, self.epochs.due.load(Relaxed));
         let is_over = ask(&|| {
             let missing = due - completed.load(Acquire);
             let words = || format!("MPI_Win_complete by {missing} of its origins");
@@ -181,6 +182,6 @@ impl Window {
 
     #[cold]
     pub(super) fn await_post(&self, rank: Rank) {
-        p2p::wait(|| self.has_posted(rank));
+        runtime::wait(|| self.has_posted(rank));
     }
 }

@@ -16,7 +16,9 @@ use super::window::{Target, Window};
 use crate::base::error::{ensure, error};
 use crate::base::lock::threaded;
 use crate::base::{Error, Peer, Rank, Result};
-use crate::p2p::{self, Awaited, Task};
+use crate::diag::Awaited;
+use crate::runtime::Task;
+use crate::{diag, runtime};
 
 // An epoch is a set of these. The window has one for all targets, and each target one of its own.
 /// Operations may be issued.
@@ -36,7 +38,7 @@ const FENCED: u8 = 64;
 const POLLING_PERIOD: u32 = 64;
 
 #[derive(Default)]
-pub(super) struct Epochs {
+pub struct Epochs {
     all: AtomicU8,
     /// The targets that are locked one by one.
     locks: AtomicU32,
@@ -44,7 +46,7 @@ pub(super) struct Epochs {
     /// The completions that end the exposure, counted from the window's start.
     due: AtomicU64,
     started: Mutex<Vec<Rank>>,
-    meetings: AtomicU64,
+    barriers: AtomicU64,
     ticks: AtomicU32,
 }
 
@@ -76,7 +78,7 @@ impl Epochs {
             if indirect.load(Relaxed) {
                 look_at_batches();
             }
-            p2p::poll_amid_work();
+            runtime::poll_amid_work();
         }
     }
 
@@ -111,15 +113,15 @@ impl Epochs {
 
 /// Tells a deadlock report that a look found nothing yet, and what for.
 #[inline(always)]
-pub(super) fn noting<T>(found: Option<T>, whom: Option<Peer>, words: impl FnOnce() -> String) -> Option<T> {
+pub fn noting<T>(found: Option<T>, whom: Option<Peer>, words: impl FnOnce() -> String) -> Option<T> {
     if found.is_none() {
-        p2p::awaiting(|| Awaited::Other(words(), whom));
+        diag::awaiting(|| Awaited::Other(words(), whom));
     }
     found
 }
 
 /// What a deadlock report calls a wait for a lock.
-pub(super) fn lock_words(rank: Rank) -> String {
+pub fn lock_words(rank: Rank) -> String {
     format!("the lock on rank {rank} of a window")
 }
 
@@ -137,12 +139,12 @@ impl Window {
     #[inline(always)]
     fn epoch(&self, target: &Target) -> u8 {
         // Acquires a post that another thread has seen.
-        self.epochs.all.load(Relaxed) | target.hold.load(Acquire)
+        self.epochs.all.load(Relaxed) | target.epoch.load(Acquire)
     }
 
     /// Whether an operation on a target may go ahead at once. If so it must, since this opens the epoch of a fence.
     #[inline(always)]
-    pub(super) fn admit(&self, target: &Target) -> bool {
+    pub fn admit(&self, target: &Target) -> bool {
         let epoch = self.epoch(target);
         if epoch & OPEN == 0 {
             std::hint::cold_path();
@@ -156,33 +158,33 @@ impl Window {
 
     /// Fails outside an epoch towards a rank, and waits for its post if one is due.
     #[inline]
-    pub(super) fn enter(&self, rank: Rank) -> Result<()> {
+    pub fn enter(&self, rank: Rank) -> Result<()> {
         let target = &self.targets[rank.index()];
         if self.epoch(target) & (OPEN | FENCED) == 0 {
-            let started = target.hold.load(Relaxed) & STARTED != 0;
+            let started = target.epoch.load(Relaxed) & STARTED != 0;
             ensure!(started, RmaSync, "no fence, start or lock has opened an epoch towards rank {rank}");
             self.await_post(rank);
-            target.hold.store(STARTED | OPEN, Release);
+            target.epoch.store(STARTED | OPEN, Release);
         }
         Ok(())
     }
 
     /// Takes the shared lock of a rank on another node with the next operation, if a lock on all ranks is due.
-    pub(super) fn extend_lock_all(&self, envoy: &Envoy) {
+    pub fn extend_lock_all(&self, envoy: &Envoy) {
         if self.epochs.all.load(Relaxed) & (PASSIVE | UNCHECKED) == PASSIVE {
             envoy.lock_late();
         }
     }
 
     /// Completes the operations towards a rank, in any epoch.
-    pub fn finish(&self, rank: Rank) {
+    pub fn complete_at_target(&self, rank: Rank) {
         self.complete_at(&self.targets[rank.index()], Reach::Target);
         self.order(false);
     }
 
     /// Completes the last operation towards a rank here. One that `fetches` from another node is left to a task.
     #[inline(always)]
-    pub fn hasten(&self, rank: Rank, fetches: bool) -> Option<Task<Result<()>>> {
+    pub fn complete_locally(&self, rank: Rank, fetches: bool) -> Option<Task<Result<()>>> {
         let target = &self.targets[rank.index()];
         let envoy = self.indirect.load(Relaxed).then(|| dispatch(target, Reach::Origin)).flatten();
         self.order(false);

@@ -8,10 +8,11 @@ use super::{EXCLUSIVE, OPEN, PASSIVE, Reach, UNCHECKED, lock_words, noting};
 use crate::base::error::{ensure, error};
 use crate::base::lock::threaded;
 use crate::base::{Error, Rank, Result};
-use crate::osc::protocol::Ticket;
+use crate::osc::protocol::LockTicket;
 use crate::osc::remote::summon;
 use crate::osc::window::{Target, Window, out_of_reach};
-use crate::p2p::{self, Live, engine};
+use crate::runtime;
+use crate::runtime::{ExternalWork, engine};
 
 /// How long a lock on all ranks first waits for one while it holds others.
 const PATIENCE: Duration = Duration::from_millis(10);
@@ -38,12 +39,12 @@ impl Window {
         }
         let epoch = passive(exclusive, checked);
         let was_free = if threaded() {
-            target.hold.compare_exchange(0, epoch, Relaxed, Relaxed).is_ok()
+            target.epoch.compare_exchange(0, epoch, Relaxed, Relaxed).is_ok()
         } else {
-            target.hold.load(Relaxed) == 0
+            target.epoch.load(Relaxed) == 0
         };
         ensure!(was_free, RmaSync, "this process has locked rank {} of the window already", { rank });
-        target.hold.store(epoch, Relaxed);
+        target.epoch.store(epoch, Relaxed);
         self.epochs.count_lock(1);
         if checked {
             self.acquire(rank, target, exclusive)
@@ -57,7 +58,7 @@ impl Window {
     #[inline(always)]
     pub fn unlock(&self, rank: Rank) -> Result<()> {
         let target = &self.targets[rank.index()];
-        let epoch = target.hold.load(Relaxed);
+        let epoch = target.epoch.load(Relaxed);
         if epoch & PASSIVE == 0 {
             return Err(not_locked(rank));
         }
@@ -67,7 +68,7 @@ impl Window {
         } else {
             fence(SeqCst)
         }
-        target.hold.store(0, Relaxed);
+        target.epoch.store(0, Relaxed);
         self.epochs.count_lock(-1);
         self.epochs.tick(&self.indirect);
         Ok(())
@@ -100,10 +101,10 @@ impl Window {
 
     #[inline(always)]
     fn acquire(&self, rank: Rank, target: &Target, exclusive: bool) {
-        let Some(control) = target.near() else { return self.lock_far(rank, exclusive) };
-        let turnstile = &control.head().turnstile;
-        let ticket = turnstile.ask(exclusive);
-        if !turnstile.admits(ticket) {
+        let Some(control) = target.local_control() else { return self.lock_far(rank, exclusive) };
+        let turnstile = &control.header().lock;
+        let ticket = turnstile.request(exclusive);
+        if !turnstile.is_granted(ticket) {
             self.queue(target, ticket);
         }
     }
@@ -119,20 +120,20 @@ impl Window {
     fn acquire_all(&self) {
         let (mut held, mut patience) = (0, PATIENCE);
         while let Some(target) = self.targets.get(held) {
-            let Some(control) = target.near() else {
+            let Some(control) = target.local_control() else {
                 held += 1;
                 continue;
             };
-            let turnstile = &control.head().turnstile;
-            let ticket = turnstile.ask(false);
-            let is_admitted = || turnstile.admits(ticket);
+            let turnstile = &control.header().lock;
+            let ticket = turnstile.request(false);
+            let is_admitted = || turnstile.is_granted(ticket);
             if is_admitted() || self.queue_briefly(target, ticket.round(), &is_admitted, patience) {
                 held += 1;
                 continue;
             }
             self.targets[..held].iter().for_each(|target| self.release(target, false));
             self.queue(target, ticket);
-            if self.targets[..held].iter().all(|target| target.near().is_none()) {
+            if self.targets[..held].iter().all(|target| target.local_control().is_none()) {
                 held += 1;
             } else {
                 self.release(target, false);
@@ -150,24 +151,24 @@ impl Window {
         is_admitted: &dyn Fn() -> bool,
         time: Duration,
     ) -> bool {
-        let entry = self.layout.enlist(target.control(), self.rank, round);
-        let (limit, _live) = (Instant::now() + time, Live::begin());
-        p2p::wait_for_memory(|| (is_admitted() || Instant::now() >= limit).then_some(()));
+        let entry = self.layout.add_waiter(target.control(), self.rank, round);
+        let (limit, _live) = (Instant::now() + time, ExternalWork::begin());
+        runtime::wait_for_memory(|| (is_admitted() || Instant::now() >= limit).then_some(()));
         entry.store(0, Relaxed);
         is_admitted()
     }
 
     #[cold]
     #[inline(never)]
-    fn queue(&self, target: &Target, ticket: Ticket) {
-        let entry = self.layout.enlist(target.control(), self.rank, ticket.round());
-        let (turnstile, words) = (&target.control().head().turnstile, || lock_words(self.rank_of(target)));
-        p2p::wait_for(|| {
+    fn queue(&self, target: &Target, ticket: LockTicket) {
+        let entry = self.layout.add_waiter(target.control(), self.rank, ticket.round());
+        let (turnstile, words) = (&target.control().header().lock, || lock_words(self.rank_of(target)));
+        runtime::wait_for(|| {
             if self.porter.is_some() {
                 turnstile.announce(ticket);
             }
             // The holder is not on record.
-            noting(turnstile.admits(ticket).then_some(()), None, words)
+            noting(turnstile.is_granted(ticket).then_some(()), None, words)
         });
         entry.store(0, Relaxed);
     }
@@ -175,7 +176,9 @@ impl Window {
     /// That of a rank on another node has gone back with the epoch's last operations.
     #[inline(always)]
     fn release(&self, target: &Target, exclusive: bool) {
-        if let Some(round) = target.near().and_then(|control| control.head().turnstile.leave(exclusive)) {
+        if let Some(round) =
+            target.local_control().and_then(|control| control.header().lock.release(exclusive))
+        {
             self.call_next(target, round);
         }
     }
@@ -183,12 +186,12 @@ impl Window {
     #[cold]
     #[inline(never)]
     fn call_next(&self, target: &Target, round: u32) {
-        for next in self.layout.enlisted(target.control(), round).map(|rank| &self.targets[rank.index()]) {
-            if engine().is_far(next.peer) {
+        for next in self.layout.waiters(target.control(), round).map(|rank| &self.targets[rank.index()]) {
+            if engine().is_remote(next.peer) {
                 // The target's helper holds that rank's ticket.
                 summon(&self.link(self.rank_of(target)).unwrap_or_else(|error| out_of_reach(&error)).desk);
             } else {
-                next.alarm.ring();
+                next.wakeup.wake();
             }
         }
     }

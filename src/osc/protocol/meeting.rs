@@ -20,14 +20,14 @@ pub fn distances(members: usize) -> impl Iterator<Item = usize> {
 
 /// Which meeting it is, counted from one, and whether it ends the window.
 #[derive(Clone, Copy)]
-pub struct Meeting {
+pub struct Episode {
     pub number: u64,
     pub last: bool,
     /// Whether a member is known to object to that end. All come to know, so the window then stays.
     pub refused: bool,
 }
 
-impl Meeting {
+impl Episode {
     #[inline(always)]
     pub fn stamp(self) -> u64 {
         self.number << 2 | u64::from(self.refused) << 1 | u64::from(self.last)
@@ -41,20 +41,20 @@ impl Meeting {
 /// Written by one member and read by another.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Signal(AtomicU64);
+pub struct BarrierFlag(AtomicU64);
 
-impl Signal {
+impl BarrierFlag {
     #[inline(always)]
-    pub fn give(&self, meeting: Meeting) {
+    pub fn set(&self, meeting: Episode) {
         self.0.store(meeting.stamp(), Release);
     }
 
     /// Once the writer has come this far: the meeting as the writer knows it.
     #[inline(always)]
-    pub fn look(&self, meeting: Meeting) -> Option<Meeting> {
-        let theirs = Meeting::stamped(self.0.load(Acquire));
+    pub fn poll(&self, meeting: Episode) -> Option<Episode> {
+        let theirs = Episode::stamped(self.0.load(Acquire));
         // A writer that is at the next meeting has passed this one. So all agreed on its purpose, and it was no end.
-        let passed = Meeting { refused: meeting.last, ..meeting };
+        let passed = Episode { refused: meeting.last, ..meeting };
         (theirs.number >= meeting.number).then_some(if theirs.number > meeting.number {
             passed
         } else {

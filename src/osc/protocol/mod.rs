@@ -4,5 +4,5 @@ pub mod meeting;
 mod turn;
 mod turnstile;
 
-pub use turn::{Claim, Turn};
-pub use turnstile::{Ticket, Turnstile};
+pub use turn::{Claim, MailboxState};
+pub use turnstile::{LockTicket, TicketLock};

@@ -19,13 +19,13 @@ const PHASES: u64 = 8;
 
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Turn(AtomicU64);
+pub struct MailboxState(AtomicU64);
 
 /// One use of a mailbox: the word as it was while free.
 #[derive(Clone, Copy)]
 pub struct Claim(u64);
 
-impl Turn {
+impl MailboxState {
     /// Makes the contents the caller's to write, if the mailbox is free.
     #[inline]
     pub fn claim(&self) -> Option<Claim> {

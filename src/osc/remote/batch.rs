@@ -8,8 +8,9 @@ use super::timer::try_turn;
 use crate::base::lock::{Lock, threaded};
 use crate::datatype::{Buffer, Datatype};
 use crate::osc::update::Update;
-use crate::p2p::{self, engine};
-use crate::shm::kernel::Way;
+use crate::runtime;
+use crate::runtime::engine;
+use crate::shm::kernel_copy::CopyDirection;
 
 /// The memory that a batch keeps between epochs.
 const RESTING_BYTES: usize = 4096;
@@ -24,8 +25,8 @@ pub struct Piece<'a> {
 impl<'a> Piece<'a> {
     /// Moves `len` packed bytes between a place in a buffer and an address of the target's.
     #[inline(always)]
-    pub fn transfer(way: Way, place: (&'a Buffer<'a>, usize), address: usize, len: usize) -> Self {
-        let verb = if way == Way::Write { Verb::Put } else { Verb::Get };
+    pub fn transfer(way: CopyDirection, place: (&'a Buffer<'a>, usize), address: usize, len: usize) -> Self {
+        let verb = if way == CopyDirection::Write { Verb::Put } else { Verb::Get };
         Self { header: Header { address, len: len as u32, verb, code: [0; 3] }, from: place, to: place }
     }
 
@@ -119,7 +120,7 @@ impl Batch {
 #[inline(always)]
 pub fn in_turn<T, R>(lock: &Lock<T>, work: impl FnOnce(&mut T) -> R) -> R {
     let take = || try_turn(lock);
-    let result = work(&mut take().unwrap_or_else(|| p2p::wait_for(take)));
+    let result = work(&mut take().unwrap_or_else(|| runtime::wait_for(take)));
     pass_turn();
     result
 }
@@ -128,6 +129,6 @@ pub fn in_turn<T, R>(lock: &Lock<T>, work: impl FnOnce(&mut T) -> R) -> R {
 #[inline(always)]
 pub fn pass_turn() {
     if threaded() {
-        engine().alarm(engine().me()).ring();
+        engine().wakeup(engine().me()).wake();
     }
 }

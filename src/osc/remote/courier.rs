@@ -17,9 +17,10 @@ use crate::datatype::{Buffer, Datatype};
 use crate::osc::desk::{CAPACITY, Desk, MAILBOXES, Mailbox};
 use crate::osc::protocol::Claim;
 use crate::osc::update::Update;
-use crate::p2p::{self, Live, Name, engine};
+use crate::runtime;
+use crate::runtime::{ExternalWork, ProcessName, engine};
 use crate::shm::SPINS;
-use crate::shm::kernel::{Way, Writers};
+use crate::shm::kernel_copy::{CopyDirection, WriteGate};
 
 /// From this length on, a run is worth a system call of its own.
 const LONG_RUN: usize = 2048;
@@ -49,8 +50,8 @@ struct Pouch {
     /// The separate ranges that the records have at the target, and where the last ends.
     ranges: u32,
     end: usize,
-    caller: Name,
-    writers: &'static Writers,
+    caller: ProcessName,
+    writers: &'static WriteGate,
     /// `None` until the kernel has been asked.
     deputy: Option<Option<Deputy>>,
     /// The offers in a row that the target did not take in time.
@@ -75,7 +76,14 @@ impl Courier {
     ///
     /// # Safety
     /// The array is in a window, and a buffer that is filled stays until the next flush.
-    pub unsafe fn transfer(&self, way: Way, buffer: &Buffer<'_>, address: usize, ty: &Datatype, len: usize) {
+    pub unsafe fn transfer(
+        &self,
+        way: CopyDirection,
+        buffer: &Buffer<'_>,
+        address: usize,
+        ty: &Datatype,
+        len: usize,
+    ) {
         in_turn(&self.pouch, |pouch| {
             let mut at = 0;
             ty.for_each_run(0, len, |offset, run| {
@@ -152,7 +160,7 @@ impl Courier {
             return;
         }
         // A target that waits for a CPU will not answer in time.
-        let hopeful = pouch.skips == 0 && !engine().lacks_cpus();
+        let hopeful = pouch.skips == 0 && !engine().is_oversubscribed();
         pouch.skips = pouch.skips.saturating_sub(1);
         let may_offer = (hopeful || pouch.ranges >= SCATTERED) && pouch.deputy(&self.desk).is_some();
         if !(may_offer && self.offer(pouch, hopeful))
@@ -167,18 +175,18 @@ impl Courier {
     fn offer(&self, pouch: &mut Pouch, hopeful: bool) -> bool {
         let Some((mailbox, claim)) = self.post(pouch, 0) else { return false };
         if !(hopeful && pouch.lingers(mailbox, claim)) {
-            let _live = Live::begin();
+            let _live = ExternalWork::begin();
             if pouch.ranges >= SCATTERED {
                 summon(&self.desk);
                 let limit = Instant::now() + GRACE_A_RANGE * pouch.ranges;
-                p2p::wait_for_memory(|| {
+                runtime::wait_for_memory(|| {
                     (mailbox.turn.is_served(claim) || Instant::now() >= limit).then_some(())
                 });
             }
             if mailbox.turn.withdraw(claim) {
                 return false;
             }
-            p2p::wait(|| mailbox.turn.is_served(claim));
+            runtime::wait(|| mailbox.turn.is_served(claim));
         }
         pouch.collect(mailbox, claim, 0);
         true
@@ -187,13 +195,13 @@ impl Courier {
     /// Has the target or its helper serve the records from an offset on.
     fn insist(&self, pouch: &mut Pouch, from: usize, hopeful: bool) {
         let (mailbox, claim) = self.post(pouch, from).unwrap_or_else(|| {
-            let _live = Live::begin();
-            p2p::wait_for_memory(|| self.post(pouch, from))
+            let _live = ExternalWork::begin();
+            runtime::wait_for_memory(|| self.post(pouch, from))
         });
         if !(hopeful && pouch.lingers(mailbox, claim)) {
             summon(&self.desk);
-            let _live = Live::begin();
-            p2p::wait(|| mailbox.turn.is_served(claim));
+            let _live = ExternalWork::begin();
+            runtime::wait(|| mailbox.turn.is_served(claim));
         }
         pouch.collect(mailbox, claim, from);
     }

@@ -12,12 +12,12 @@ use crate::base::counters::{Counter, count};
 use crate::job;
 use crate::osc::desk::{Desk, GRANULE};
 use crate::osc::update::WIDEST;
-use crate::p2p::engine;
-use crate::shm::kernel::{Process, Way, Writers, range};
+use crate::runtime::engine;
+use crate::shm::kernel_copy::{CopyDirection, Process, WriteGate, range};
 
 pub struct Deputy {
     process: Process,
-    writers: &'static Writers,
+    writers: &'static WriteGate,
     group: Vec<Record>,
     here: Ranges,
     there: Ranges,
@@ -42,7 +42,7 @@ impl Ranges {
 
 impl Deputy {
     /// The deputy of a desk's owner, if the user and the kernel allow one.
-    pub fn of(desk: &Desk, writers: &'static Writers) -> Option<Self> {
+    pub fn of(desk: &Desk, writers: &'static WriteGate) -> Option<Self> {
         let plate = &desk.lines().plate;
         let (process, mark) = (Process(plate.pid.load(Relaxed) as libc::pid_t), plate.mark.load(Relaxed));
         let mut found = !mark;
@@ -50,9 +50,14 @@ impl Deputy {
         // SAFETY: `found` is a local word. It is written back only to where it was read, as the owner's mark.
         let allowed = !engine().job().settings.no_kernel_copy
             && unsafe {
-                process.copy(Way::Read, (&raw mut found).cast(), address, size_of_val(&mark))
+                process.copy(CopyDirection::Read, (&raw mut found).cast(), address, size_of_val(&mark))
                     && found == mark
-                    && process.copy(Way::Write, (&raw mut found).cast(), address, size_of_val(&mark))
+                    && process.copy(
+                        CopyDirection::Write,
+                        (&raw mut found).cast(),
+                        address,
+                        size_of_val(&mark),
+                    )
             };
         let (group, here, there, decoder) = Default::default();
         allowed.then_some(Self { process, writers, group, here, there, decoder })
@@ -67,11 +72,11 @@ impl Deputy {
     ///
     /// # Safety
     /// The bytes on both sides may be used for that.
-    pub unsafe fn copy(&self, way: Way, here: *mut u8, there: usize, len: usize) -> bool {
+    pub unsafe fn copy(&self, way: CopyDirection, here: *mut u8, there: usize, len: usize) -> bool {
         count(Counter::KernelCopies);
         // SAFETY: the caller's promise.
         let copy = || unsafe { self.process.copy(way, here, there, len) };
-        if way == Way::Write { self.writers.admit(copy) } else { copy() }
+        if way == CopyDirection::Write { self.writers.admit(copy) } else { copy() }
     }
 
     /// Gives the offset of the first record that the kernel refused, or else the batch's length.
@@ -97,8 +102,8 @@ impl Deputy {
             // SAFETY: the caller's promise.
             let done = unsafe {
                 match first.header.verb {
-                    Verb::Put => writers.admit(|| self.transfer(Way::Write)),
-                    Verb::Get => self.transfer(Way::Read),
+                    Verb::Put => writers.admit(|| self.transfer(CopyDirection::Write)),
+                    Verb::Get => self.transfer(CopyDirection::Read),
                     Verb::Update | Verb::Fetch => writers.admit(|| self.update(desk)),
                 }
             };
@@ -110,7 +115,7 @@ impl Deputy {
     }
 
     /// What is done of a group that fails does no harm when it is done again.
-    unsafe fn transfer(&mut self, way: Way) -> bool {
+    unsafe fn transfer(&mut self, way: CopyDirection) -> bool {
         let mut bytes = 0;
         for record in &self.group {
             let len = record.header.len as usize;
@@ -136,7 +141,7 @@ impl Deputy {
         let _held = desk.latch(low);
         // SAFETY: the promise to `carry_out`, and every piece lies within the stage.
         let written = unsafe {
-            if !self.process.copy(Way::Read, stage, low, high - low) {
+            if !self.process.copy(CopyDirection::Read, stage, low, high - low) {
                 return false;
             }
             for record in &self.group {
@@ -152,7 +157,11 @@ impl Deputy {
                     }
                 }
             }
-            if bytes == 0 { 0 } else { self.process.copy_ranges(Way::Write, &self.here.0, &self.there.0) }
+            if bytes == 0 {
+                0
+            } else {
+                self.process.copy_ranges(CopyDirection::Write, &self.here.0, &self.there.0)
+            }
         };
         if 0 < written && written < bytes {
             let pid = self.process.0;

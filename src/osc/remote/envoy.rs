@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::batch::{Answer, Batch, Piece, in_turn, pass_turn};
-use super::letter::{AGAIN, Address, Mode, ROOM, Subject, Then};
+use super::message::{AGAIN, Address, Mode, ROOM, Subject, Then};
 use super::record::Header;
 use super::timer::{Age, Batcher, Found, try_turn};
 use crate::base::Result;
@@ -17,9 +17,10 @@ use crate::base::lock::Lock;
 use crate::datatype::{Buffer, Datatype};
 use crate::osc::epoch::{lock_words, noting};
 use crate::osc::update::Update;
-use crate::p2p::far::{self, Pace, Tally};
-use crate::p2p::{self, Task};
-use crate::shm::kernel::Way;
+use crate::runtime;
+use crate::runtime::Task;
+use crate::shm::kernel_copy::CopyDirection;
+use crate::transport::ofi::{self, Completion, Pace};
 
 /// The most data in one record. A longer run of a contiguous buffer travels by itself.
 const LONGEST_RECORD: usize = ROOM - size_of::<Header>();
@@ -47,7 +48,7 @@ struct Satchel {
 /// What has been sent and awaits its reply.
 #[derive(Default)]
 struct Flight {
-    tally: Tally,
+    tally: Completion,
     /// Empty for a long get, which fills its buffer itself.
     reply: Vec<u8>,
     answers: Vec<Answer>,
@@ -88,7 +89,14 @@ impl Envoy {
     ///
     /// # Safety
     /// The array is in a window, and a buffer that is filled stays until the operation is complete.
-    pub unsafe fn transfer(&self, way: Way, buffer: &Buffer<'_>, address: usize, ty: &Datatype, len: usize) {
+    pub unsafe fn transfer(
+        &self,
+        way: CopyDirection,
+        buffer: &Buffer<'_>,
+        address: usize,
+        ty: &Datatype,
+        len: usize,
+    ) {
         self.with(|satchel| {
             let mut at = 0;
             ty.for_each_run(0, len, |offset, run| {
@@ -179,10 +187,10 @@ impl Envoy {
         };
         Task::spawn(async move {
             loop {
-                let next = p2p::when(&look).await;
+                let next = runtime::when(&look).await;
                 pass_turn();
                 let Some((tally, asks_for_lock)) = next else { return Ok(()) };
-                p2p::until(|| is_back(&to, &tally, asks_for_lock)).await;
+                runtime::until(|| is_back(&to, &tally, asks_for_lock)).await;
             }
         })
     }
@@ -211,9 +219,9 @@ impl Batcher for Envoy {
     }
 }
 
-fn is_back(to: &Address, tally: &Tally, asks_for_lock: bool) -> bool {
+fn is_back(to: &Address, tally: &Completion, asks_for_lock: bool) -> bool {
     if asks_for_lock {
-        noting(tally.is_clear().then_some(()), None, || lock_words(to.rank)).is_some()
+        noting(tally.is_done().then_some(()), None, || lock_words(to.rank)).is_some()
     } else {
         to.has_replied(tally)
     }
@@ -241,17 +249,17 @@ impl Satchel {
 
     /// # Safety
     /// As for [`Envoy::transfer`], on `len` bytes at both addresses.
-    unsafe fn move_run(&mut self, way: Way, here: *mut u8, there: usize, len: usize) {
+    unsafe fn move_run(&mut self, way: CopyDirection, here: *mut u8, there: usize, len: usize) {
         self.acquire();
-        if way == Way::Write {
+        if way == CopyDirection::Write {
             // SAFETY: the caller's promise.
-            unsafe { far::put(self.to.peer, Pace::Now, there, here, len) };
+            unsafe { ofi::put(self.to.peer, Pace::Now, there, here, len) };
             self.unconfirmed = true;
         } else {
             self.sweep();
             let flight = Flight::default();
             // SAFETY: the caller's promise, and no epoch ends before its flights.
-            unsafe { far::get(self.to.peer, Pace::Now, there, here, len, &flight.tally) };
+            unsafe { ofi::get(self.to.peer, Pace::Now, there, here, len, &flight.tally) };
             self.flights.push_back(flight);
         }
     }
@@ -299,7 +307,7 @@ impl Satchel {
 
     /// Ends the oldest flights, as far as their replies have come.
     fn sweep(&mut self) {
-        while let Some(flight) = self.flights.front_mut().filter(|flight| flight.tally.is_clear()) {
+        while let Some(flight) = self.flights.front_mut().filter(|flight| flight.tally.is_done()) {
             if let Some((records, then)) = flight.spare.take().filter(|_| flight.reply[0] == AGAIN) {
                 let subject = Subject::Work { lock: None, then };
                 // SAFETY: as in `send`.
@@ -319,7 +327,7 @@ impl Satchel {
 
     fn land(&mut self) {
         while let Some(flight) = self.flights.front() {
-            p2p::wait(|| is_back(&self.to, &flight.tally, flight.spare.is_some()));
+            runtime::wait(|| is_back(&self.to, &flight.tally, flight.spare.is_some()));
             self.sweep();
         }
         self.flights.shrink_to(4);

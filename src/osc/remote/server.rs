@@ -9,16 +9,16 @@ use std::sync::{Mutex, Once, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::porter::admit_waiters;
 use super::record::{Decoder, Parts, Verb, records};
+use super::target::admit_waiters;
 use crate::base::Result;
 use crate::base::copy::copy;
 use crate::base::counters::{Counter, count};
 use crate::base::error::error;
-use crate::job;
 use crate::osc::desk::{Desk, Grip, Mailbox};
 use crate::osc::window::lock;
-use crate::p2p::{self, Errand, engine};
+use crate::runtime::{Errand, engine};
+use crate::{job, runtime};
 
 static DESK: OnceLock<&Desk> = OnceLock::new();
 static STOPPING: AtomicBool = AtomicBool::new(false);
@@ -49,7 +49,7 @@ impl Exposure {
             staff.helper = Some(hire(desk)?);
         }
         staff.exposures += 1;
-        p2p::set_errand(Some(&ERRAND));
+        runtime::set_errand(Some(&ERRAND));
         Ok(Self(()))
     }
 }
@@ -61,7 +61,7 @@ impl Drop for Exposure {
         let mut staff = lock(&STAFF);
         staff.exposures -= 1;
         if staff.exposures == 0 {
-            p2p::set_errand(None);
+            runtime::set_errand(None);
         }
     }
 }
@@ -81,7 +81,7 @@ pub fn retire() {
 /// Wakes the helper of a desk. Its sleep has no limit, so this side pays for the fence.
 pub fn summon(desk: &Desk) {
     fence(SeqCst);
-    desk.lines().alarm.ring();
+    desk.lines().alarm.wake();
 }
 
 fn hire(desk: &'static Desk) -> Result<JoinHandle<()>> {
@@ -101,7 +101,7 @@ fn hire(desk: &'static Desk) -> Result<JoinHandle<()>> {
             }
         }
     };
-    job::threads::hire(work)
+    job::threads::spawn_helper(work)
         .map_err(|cause| error!(NoMem, "cannot start the thread that serves a window: {cause}"))
 }
 
@@ -123,7 +123,7 @@ pub(super) fn serve() -> bool {
             // SAFETY: the turn is this thread's.
             let (caller, answered) = unsafe { ((*mailbox.label.get()).0, empty(desk, mailbox)) };
             mailbox.turn.finish(claim, answered);
-            engine().alarm(engine().peer_named(caller)).ring();
+            engine().wakeup(engine().peer_named(caller)).wake();
             count(Counter::ServedBatches);
             served = true;
         }

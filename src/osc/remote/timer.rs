@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use crate::base::lock::Lock;
 use crate::job;
 use crate::osc::window::lock;
-use crate::p2p::{Live, engine};
+use crate::runtime::{ExternalWork, engine};
 
 /// The bounds of the time between two looks.
 const SHORTEST: Duration = Duration::from_millis(1);
@@ -100,7 +100,7 @@ fn enlist(batchers: impl IntoIterator<Item = Weak<dyn Batcher>>) {
                 .job()
                 .abort(1, &format!("cannot start the thread that sends one-sided operations: {cause}"))
         };
-        timer.thread = Some(job::threads::hire(run).unwrap_or_else(refused));
+        timer.thread = Some(job::threads::spawn_helper(run).unwrap_or_else(refused));
     }
     if mem::take(&mut timer.is_parked) {
         WAKE.notify_one();
@@ -133,13 +133,13 @@ pub fn look_at_batches() -> Found {
         most = most.max(found);
         // At once, since the next look may wait.
         if is_awaited() {
-            engine().alarm(engine().me()).ring();
+            engine().wakeup(engine().me()).wake();
         }
         found != Found::Nothing
     });
     if most == Found::Moved {
         // A thread may wait for a result.
-        engine().alarm(engine().me()).ring();
+        engine().wakeup(engine().me()).wake();
     }
     if !batchers.is_empty() {
         enlist(batchers);
@@ -149,7 +149,7 @@ pub fn look_at_batches() -> Found {
 
 fn run() {
     // While a batch may yet go, a rank that waits is not deadlocked.
-    let (mut period, mut _live) = (SHORTEST, Some(Live::begin()));
+    let (mut period, mut _live) = (SHORTEST, Some(ExternalWork::begin()));
     loop {
         let running = |_: &mut Timer| !STOPPING.load(Relaxed);
         let sleep = WAKE.wait_timeout_while(lock(&TIMER), period, running);
@@ -160,19 +160,19 @@ fn run() {
         if timer.listed.is_empty() && period == LONGEST {
             (timer.is_parked, _live) = (true, None);
             drop(WAKE.wait_while(timer, |timer| timer.is_parked));
-            (period, _live) = (SHORTEST, Some(Live::begin()));
+            (period, _live) = (SHORTEST, Some(ExternalWork::begin()));
             continue;
         }
         drop(timer);
         let found = look_at_batches();
-        _live = (found != Found::Blocked).then(Live::begin);
+        _live = (found != Found::Blocked).then(ExternalWork::begin);
         period = if found == Found::Moved { SHORTEST } else { LONGEST.min(2 * period) };
     }
 }
 
 /// Waits in a [`Batcher::look`] for what a target's helper does. It gives up if MPI ends meanwhile.
 pub fn wait_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
-    let _live = Live::begin();
+    let _live = ExternalWork::begin();
     loop {
         match look() {
             None if !STOPPING.load(Relaxed) => thread::sleep(NAP),

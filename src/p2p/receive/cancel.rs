@@ -2,14 +2,14 @@
 
 use std::sync::atomic::AtomicU32;
 
-use super::{Origin, Parcel, Sink};
+use super::{Origin, Sink, UnexpectedMessage};
 use crate::base::Peer;
-use crate::p2p::far;
-use crate::p2p::inlet::Inlet;
+use crate::base::slab::Id;
 use crate::p2p::lane::Lane;
-use crate::p2p::matching::Key;
-use crate::p2p::slab::Id;
-use crate::p2p::token::Token;
+use crate::p2p::matching::MatchKey;
+use crate::transport::ofi;
+use crate::transport::shm::rx::ShmRx;
+use crate::transport::shm::token::Token;
 
 impl Origin {
     /// What `visit` says of a token that came this way to a lane with these inlets, and of its word.
@@ -17,13 +17,13 @@ impl Origin {
     pub(super) fn with_word(
         self,
         lane: usize,
-        inlets: &mut [Inlet],
+        inlets: &mut [ShmRx],
         token: Token,
         visit: impl FnOnce(Token, &AtomicU32) -> bool,
     ) -> bool {
         match self {
             Self::Ring(inlet) => visit(token, inlets[inlet as usize].word(token)),
-            Self::Far(peer) => far::with_word(peer, lane, token, |word| visit(token, word)),
+            Self::Far(peer) => ofi::with_word(peer, lane, token, |word| visit(token, word)),
         }
     }
 }
@@ -31,7 +31,7 @@ impl Origin {
 impl Lane {
     /// Goes on with [`Self::claim`], which has found an offer.
     #[inline(never)]
-    pub(super) fn claim_offer(&mut self, key: Key, mut id: Id) -> Option<Id> {
+    pub(super) fn claim_offer(&mut self, key: MatchKey, mut id: Id) -> Option<Id> {
         while !self.secure(id) {
             self.drop_offer(id);
             id = self.unexpected.take(key)?;
@@ -41,7 +41,7 @@ impl Lane {
 
     /// The oldest waiting message that a key accepts.
     #[inline]
-    pub(in crate::p2p) fn find(&mut self, key: Key) -> Option<Id> {
+    pub fn find(&mut self, key: MatchKey) -> Option<Id> {
         loop {
             let id = self.unexpected.find(key)?;
             if !self.is_cancelled(id) {
@@ -54,30 +54,31 @@ impl Lane {
 
     /// Keeps an unmatched parcel's sender from cancelling it. False if it has.
     pub(super) fn secure(&mut self, id: Id) -> bool {
-        let Parcel { origin, offer, .. } = self.parcels[id];
-        !offer.awaits_grant()
-            || origin.with_word(self.number, &mut self.watch.inlets, offer.token, Token::take)
+        let UnexpectedMessage { origin, rts: offer, .. } = self.messages[id];
+        !offer.awaits_cts()
+            || origin.with_word(self.number, &mut self.watch.channels, offer.token, Token::take)
     }
 
     #[inline]
     fn is_cancelled(&mut self, id: Id) -> bool {
-        let Parcel { origin, offer, .. } = self.parcels[id];
-        offer.awaits_grant()
-            && origin.with_word(self.number, &mut self.watch.inlets, offer.token, Token::is_taken)
+        let UnexpectedMessage { origin, rts: offer, .. } = self.messages[id];
+        offer.awaits_cts()
+            && origin.with_word(self.number, &mut self.watch.channels, offer.token, Token::is_taken)
     }
 
     /// Drops a cancelled offer that has been taken out of matching. If data is still due for it, no later offer has come.
     fn drop_offer(&mut self, id: Id) {
-        let Parcel { origin, offer, arrived, .. } = self.parcels.remove(id);
+        let UnexpectedMessage { origin, rts: offer, arrived, .. } = self.messages.remove(id);
         self.count_parcels(-1);
         self.settle(origin, offer, arrived, Sink::Nowhere);
     }
 
     /// The handler of `Kind::RETRACT`. A receive or a probe may have dropped the offer already.
-    pub(in crate::p2p) fn on_retract(&mut self, from: Peer, payload: &[u8]) {
+    pub fn on_retract(&mut self, from: Peer, payload: &[u8]) {
         let token: Token = bytemuck::pod_read_unaligned(payload);
-        let offered = |parcel: &Parcel| parcel.offer.token == token && self.sender(parcel.origin) == from;
-        let Some(id) = self.unexpected.iter().find(|&id| offered(&self.parcels[id])) else { return };
+        let offered =
+            |parcel: &UnexpectedMessage| parcel.rts.token == token && self.sender(parcel.origin) == from;
+        let Some(id) = self.unexpected.iter().find(|&id| offered(&self.messages[id])) else { return };
         self.unexpected.remove(id);
         self.drop_offer(id);
     }

@@ -8,24 +8,25 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::pull::{attend_backlog, grow_aloud, grow_budget, lacks_budget};
-use super::credit::cost;
-use super::inlet::Inlet;
-use super::inspection::Label;
-use super::lane::{Lane, Work};
-use super::matching::Key;
-use super::packet::{Arrival, INLINE, Kind};
+use super::lane::{Lane, RequestState};
+use super::matching::MatchKey;
 use super::pending::Pending;
-use super::send::{Grant, Offer, Payment};
-use super::slab::{Id, NONE};
-use super::token::Token;
-use super::{Envelope, Status, reserve};
+use super::piggyback::Piggyback;
+use super::send::{Cts, Payment, Rts};
 use crate::base::Peer;
 use crate::base::copy::copy;
 use crate::base::counters::{Counter, event};
+use crate::base::slab::{Id, NONE};
 use crate::datatype::Buffer;
 use crate::job::LANES;
 use crate::net;
+use crate::runtime::{Envelope, Status};
 use crate::shm::Padded;
+use crate::transport::packet::{Arrival, INLINE, Kind};
+use crate::transport::reserve;
+use crate::transport::shm::credit::cost;
+use crate::transport::shm::rx::ShmRx;
+use crate::transport::shm::token::Token;
 
 /// Each lane's number of parcels, where any thread can read it. Only the lane's holder writes.
 static PARCELS: [Padded<AtomicUsize>; LANES] = [const { Padded(AtomicUsize::new(0)) }; LANES];
@@ -47,7 +48,7 @@ pub struct Receiving {
 }
 
 enum Stage {
-    Posted(Key),
+    Posted(MatchKey),
     /// Matched to a message of `len` bytes, of which `arrived` have come.
     Matched {
         envelope: Envelope,
@@ -57,7 +58,7 @@ enum Stage {
 }
 
 impl Receiving {
-    pub(super) fn pending(&self) -> Pending {
+    pub fn pending(&self) -> Pending {
         match self.stage {
             Stage::Posted(key) => Pending::Receive(key.pattern()),
             Stage::Matched { envelope, .. } => Pending::Rest(envelope),
@@ -74,11 +75,11 @@ pub enum Origin {
 }
 
 /// A message that came before its receive.
-pub struct Parcel {
+pub struct UnexpectedMessage {
     envelope: Envelope,
-    pub(super) origin: Origin,
-    offer: Offer,
-    pub(super) label: Option<Box<Label>>,
+    pub origin: Origin,
+    rts: Rts,
+    pub piggyback: Option<Box<Piggyback>>,
     /// So many of the bytes that go ahead are in `store`.
     arrived: usize,
     store: Store,
@@ -88,19 +89,19 @@ enum Store {
     Inline([MaybeUninit<u8>; INLINE]),
     Heap(Box<[MaybeUninit<u8>]>),
     /// Nothing goes ahead, and this is the key to its sender's buffer.
-    Exposed(net::Key),
+    Exposed(net::RemoteKey),
     /// It has been matched by this receive, while data that the reserve pays for is still addressed to the parcel.
     Forwarded(Id),
 }
 
-impl Parcel {
+impl UnexpectedMessage {
     #[inline(always)]
-    fn new(envelope: Envelope, origin: Origin, offer: Offer) -> Self {
+    fn new(envelope: Envelope, origin: Origin, offer: Rts) -> Self {
         let store = match offer.ahead {
             ..=INLINE => Store::Inline([MaybeUninit::uninit(); INLINE]),
             len => Store::Heap(Box::new_uninit_slice(len)),
         };
-        Self { envelope, origin, offer, label: None, arrived: 0, store }
+        Self { envelope, origin, rts: offer, piggyback: None, arrived: 0, store }
     }
 
     fn bytes(&mut self) -> &mut [MaybeUninit<u8>] {
@@ -123,13 +124,13 @@ impl Parcel {
 
     /// Whether all of it is here, and nobody needs to hear of its match.
     #[inline(always)]
-    pub(super) fn is_whole(&self) -> bool {
-        !self.offer.awaits_grant() && self.arrived == self.offer.len && self.label.is_none()
+    pub fn is_complete(&self) -> bool {
+        !self.rts.awaits_cts() && self.arrived == self.rts.len && self.piggyback.is_none()
     }
 
     /// The status of a receive that it fits.
     pub fn status(&self) -> Status {
-        Status::of(self.envelope, self.offer.len, self.offer.len)
+        Status::of(self.envelope, self.rts.len, self.rts.len)
     }
 }
 
@@ -137,7 +138,7 @@ impl Parcel {
 #[derive(Clone, Copy)]
 pub enum Sink {
     Receive(Id),
-    Parcel(Id),
+    UnexpectedMessage(Id),
     Nowhere,
 }
 
@@ -163,7 +164,7 @@ unsafe fn deliver(data: &Buffer<'_>, at: usize, from: *const u8, len: usize) {
 /// # Safety
 /// `packet` is that inlet's next.
 #[inline(always)]
-pub unsafe fn take_whole(inlet: &mut Inlet, packet: Arrival, data: &Buffer<'_>) -> Status {
+pub unsafe fn take_eager(inlet: &mut ShmRx, packet: Arrival, data: &Buffer<'_>) -> Status {
     // SAFETY: the payload is there until the inlet advances.
     unsafe {
         deliver(data, 0, packet.payload, packet.len);
@@ -176,38 +177,38 @@ pub unsafe fn take_whole(inlet: &mut Inlet, packet: Arrival, data: &Buffer<'_>) 
 impl Lane {
     /// Starts a receive.
     #[inline(always)]
-    pub(super) fn start_receive(&mut self, key: Key, data: &Buffer<'static>) -> Id {
+    pub fn start_receive(&mut self, key: MatchKey, data: &Buffer<'static>) -> Id {
         if let Some(parcel) = self.claim(key) {
-            return self.receive_parcel(parcel, data.clone());
+            return self.receive_unexpected(parcel, data.clone());
         }
         self.post_receive(key, data)
     }
 
     /// Starts a receive that no waiting message fits.
     #[inline(always)]
-    pub(super) fn post_receive(&mut self, key: Key, data: &Buffer<'static>) -> Id {
+    pub fn post_receive(&mut self, key: MatchKey, data: &Buffer<'static>) -> Id {
         let id = self
             .requests
-            .start(|| Work::Receive(Receiving { data: data.clone(), stage: Stage::Posted(key) }));
+            .start(|| RequestState::Receive(Receiving { data: data.clone(), stage: Stage::Posted(key) }));
         self.posted.push(key, id);
         id
     }
 
     /// Takes the oldest waiting message that a key accepts out of matching.
     #[inline(always)]
-    pub(super) fn claim(&mut self, key: Key) -> Option<Id> {
+    pub fn claim(&mut self, key: MatchKey) -> Option<Id> {
         let id = self.unexpected.take(key)?;
-        if self.parcels[id].offer.awaits_grant() { self.claim_offer(key, id) } else { Some(id) }
+        if self.messages[id].rts.awaits_cts() { self.claim_offer(key, id) } else { Some(id) }
     }
 
     /// Receives a claimed message that [is whole](Parcel::is_whole), with no request.
     #[inline(always)]
-    pub(super) fn receive_whole(&mut self, id: Id, data: &Buffer<'_>) -> Status {
-        let parcel = &mut self.parcels[id];
-        let Parcel { envelope, origin, arrived, offer: Offer { payment, .. }, .. } = *parcel;
+    pub fn receive_complete(&mut self, id: Id, data: &Buffer<'_>) -> Status {
+        let parcel = &mut self.messages[id];
+        let UnexpectedMessage { envelope, origin, arrived, rts: Rts { payment, .. }, .. } = *parcel;
         // SAFETY: so many bytes were appended.
         unsafe { deliver(data, 0, parcel.bytes().as_ptr().cast(), arrived) };
-        self.parcels.remove(id);
+        self.messages.remove(id);
         self.count_parcels(-1);
         self.refund(origin, payment, arrived);
         Status::of(envelope, arrived, data.len())
@@ -215,26 +216,29 @@ impl Lane {
 
     /// Starts the receive of a claimed message.
     #[inline(never)]
-    pub(super) fn receive_parcel(&mut self, number: Id, data: Buffer<'static>) -> Id {
-        let parcel = &mut self.parcels[number];
-        let Parcel { envelope, origin, offer, arrived, .. } = *parcel;
+    pub fn receive_unexpected(&mut self, number: Id, data: Buffer<'static>) -> Id {
+        let parcel = &mut self.messages[number];
+        let UnexpectedMessage { envelope, origin, rts: offer, arrived, .. } = *parcel;
         let key = if let Store::Exposed(key) = parcel.store { Some(key) } else { None };
         // SAFETY: so many bytes were appended.
         unsafe { deliver(&data, 0, parcel.bytes().as_ptr().cast(), arrived) };
-        if let Some(label) = parcel.label.take() {
+        if let Some(label) = parcel.piggyback.take() {
             self.show_match(origin, label, Status::of(envelope, offer.len, data.len()), &data);
         }
         let id = self.requests.start(|| {
             if arrived == offer.len {
-                Work::Done(Status::of(envelope, offer.len, data.len()))
+                RequestState::Done(Status::of(envelope, offer.len, data.len()))
             } else {
-                Work::Receive(Receiving { data, stage: Stage::Matched { envelope, len: offer.len, arrived } })
+                RequestState::Receive(Receiving {
+                    data,
+                    stage: Stage::Matched { envelope, len: offer.len, arrived },
+                })
             }
         });
         if offer.payment == Payment::RESERVE && arrived < offer.len {
-            self.parcels[number].store = Store::Forwarded(id);
+            self.messages[number].store = Store::Forwarded(id);
         } else {
-            self.parcels.remove(number);
+            self.messages.remove(number);
             self.count_parcels(-1);
             self.accept(origin, offer, key, arrived, id);
         }
@@ -243,19 +247,26 @@ impl Lane {
 
     /// Tells an offer's channel and sender that `receive` has matched it.
     #[inline]
-    fn accept(&mut self, origin: Origin, offer: Offer, key: Option<net::Key>, arrived: usize, receive: Id) {
+    fn accept(
+        &mut self,
+        origin: Origin,
+        offer: Rts,
+        key: Option<net::RemoteKey>,
+        arrived: usize,
+        receive: Id,
+    ) {
         self.settle(origin, offer, arrived, Sink::Receive(receive));
-        if offer.awaits_grant() {
-            let (peer, grant) = (self.sender(origin), Grant { send: offer.token.word, receive });
+        if offer.awaits_cts() {
+            let (peer, grant) = (self.sender(origin), Cts { send: offer.token.word, receive });
             if !key.is_some_and(|key| self.fetch(peer, key, offer.len, grant)) {
-                self.post(peer, Kind::GRANT, bytemuck::bytes_of(&grant));
+                self.post(peer, Kind::CTS, bytemuck::bytes_of(&grant));
             }
         }
     }
 
-    pub(super) fn sender(&self, origin: Origin) -> Peer {
+    pub fn sender(&self, origin: Origin) -> Peer {
         match origin {
-            Origin::Ring(inlet) => self.watch.inlets[inlet as usize].peer,
+            Origin::Ring(inlet) => self.watch.channels[inlet as usize].peer,
             Origin::Far(peer) => peer,
         }
     }
@@ -264,7 +275,7 @@ impl Lane {
     #[inline]
     fn sink(&mut self, origin: Origin) -> &mut Sink {
         match origin {
-            Origin::Ring(inlet) => &mut self.watch.inlets[inlet as usize].sink,
+            Origin::Ring(inlet) => &mut self.watch.channels[inlet as usize].sink,
             Origin::Far(peer) => &mut self.far_inlet(peer).sink,
         }
     }
@@ -273,7 +284,7 @@ impl Lane {
     #[inline]
     fn refund(&mut self, origin: Origin, payment: Payment, bytes: usize) {
         match (payment, origin) {
-            (Payment::CREDIT, Origin::Ring(inlet)) => self.watch.inlets[inlet as usize].refund(bytes),
+            (Payment::CREDIT, Origin::Ring(inlet)) => self.watch.channels[inlet as usize].refund(bytes),
             (Payment::CREDIT, Origin::Far(peer)) => self.refund_far(peer, bytes),
             (Payment::RESERVE, _) => reserve::give_back(cost(bytes)),
             _ => {}
@@ -282,7 +293,7 @@ impl Lane {
 
     /// Frees an offer's credit, and points what is still to come ahead at `sink`.
     #[inline]
-    fn settle(&mut self, origin: Origin, offer: Offer, arrived: usize, sink: Sink) {
+    fn settle(&mut self, origin: Origin, offer: Rts, arrived: usize, sink: Sink) {
         self.refund(origin, offer.payment, offer.ahead);
         if arrived < offer.ahead {
             *self.sink(origin) = sink;
@@ -290,7 +301,7 @@ impl Lane {
     }
 
     /// Takes in a whole message that lies in no ring, and says whether that completed a receive.
-    pub(super) fn take_copy(&mut self, origin: Origin, envelope: Envelope, payload: &[u8]) -> bool {
+    pub fn take_copy(&mut self, origin: Origin, envelope: Envelope, payload: &[u8]) -> bool {
         let (from, len) = (payload.as_ptr(), payload.len());
         // SAFETY: the payload can be read.
         unsafe {
@@ -312,21 +323,21 @@ impl Lane {
     /// # Safety
     /// `len` bytes at `payload` can be read.
     #[inline(always)]
-    pub(super) unsafe fn shelve_whole(
+    pub unsafe fn shelve_whole(
         &mut self,
         origin: Origin,
         envelope: Envelope,
         payload: *const u8,
         len: usize,
     ) {
-        let parcel = self.shelve(origin, envelope, Offer::whole(len));
+        let parcel = self.shelve(origin, envelope, Rts::eager(len));
         // SAFETY: the caller's promise.
-        unsafe { self.parcels[parcel].append(payload, len) };
+        unsafe { self.messages[parcel].append(payload, len) };
     }
 
     #[inline(always)]
-    fn shelve(&mut self, origin: Origin, envelope: Envelope, offer: Offer) -> Id {
-        let parcel = self.parcels.insert_with(|| Parcel::new(envelope, origin, offer));
+    fn shelve(&mut self, origin: Origin, envelope: Envelope, offer: Rts) -> Id {
+        let parcel = self.messages.insert_with(|| UnexpectedMessage::new(envelope, origin, offer));
         self.unexpected.push(envelope, parcel);
         self.count_parcels(1);
         event(Counter::Unexpected, || [envelope.source.0.into(), envelope.tag.into(), offer.len as i64]);
@@ -339,26 +350,26 @@ impl Lane {
     }
 
     /// Takes in an offer, and says whether that completed a receive.
-    pub(super) fn take_offer(
+    pub fn on_rts(
         &mut self,
         origin: Origin,
         envelope: Envelope,
         payload: &[u8],
-        key: Option<net::Key>,
+        key: Option<net::RemoteKey>,
     ) -> bool {
-        let (offer, label) = payload.split_at(size_of::<Offer>());
-        let offer: Offer = bytemuck::pod_read_unaligned(offer);
-        let label = (!label.is_empty()).then(|| Box::new(Label(label.to_vec())));
-        let inlets = &mut self.watch.inlets;
+        let (offer, label) = payload.split_at(size_of::<Rts>());
+        let offer: Rts = bytemuck::pod_read_unaligned(offer);
+        let label = (!label.is_empty()).then(|| Box::new(Piggyback(label.to_vec())));
+        let inlets = &mut self.watch.channels;
         let stands =
-            || !offer.awaits_grant() || origin.with_word(self.number, inlets, offer.token, Token::take);
+            || !offer.awaits_cts() || origin.with_word(self.number, inlets, offer.token, Token::take);
         // One that has been cancelled waits too, for its `Kind::RETRACT`, but nothing matches it.
         let Some(id) = self.posted.take_if(envelope, stands) else {
             let parcel = self.shelve(origin, envelope, offer);
-            *self.sink(origin) = Sink::Parcel(parcel);
-            self.parcels[parcel].label = label;
+            *self.sink(origin) = Sink::UnexpectedMessage(parcel);
+            self.messages[parcel].piggyback = label;
             if let Some(key) = key {
-                self.parcels[parcel].store = Store::Exposed(key);
+                self.messages[parcel].store = Store::Exposed(key);
             }
             if offer.payment.is_lacking() {
                 self.pull(parcel);
@@ -380,13 +391,7 @@ impl Lane {
     ///
     /// # Safety
     /// `len` bytes at `from` can be read.
-    pub(super) unsafe fn take_data(
-        &mut self,
-        origin: Origin,
-        target: Id,
-        from: *const u8,
-        len: usize,
-    ) -> bool {
+    pub unsafe fn take_data(&mut self, origin: Origin, target: Id, from: *const u8, len: usize) -> bool {
         // SAFETY: the caller's promise.
         unsafe {
             let sink = match target {
@@ -396,7 +401,7 @@ impl Lane {
             };
             match sink {
                 Sink::Receive(id) => return self.fill(id, from, len),
-                Sink::Parcel(parcel) => self.parcels[parcel].append(from, len),
+                Sink::UnexpectedMessage(parcel) => self.messages[parcel].append(from, len),
                 Sink::Nowhere => {}
             }
         }
@@ -425,7 +430,7 @@ impl Lane {
     }
 
     /// Completes a receive whose data has been read from its sender.
-    pub(super) fn on_filled(&mut self, id: Id) {
+    pub fn on_filled(&mut self, id: Id) {
         let Receiving { stage: Stage::Matched { len, arrived, .. }, .. } = self.requests.receiving(id) else {
             unreachable!("a fetch follows a match")
         };
@@ -435,7 +440,7 @@ impl Lane {
     }
 
     /// Cancels a receive unless it has been matched.
-    pub(super) fn cancel_receive(&mut self, id: Id) {
+    pub fn cancel_receive(&mut self, id: Id) {
         if let Stage::Posted(key) = self.requests.receiving(id).stage {
             self.posted.remove(key, id);
             self.requests.complete(id, Status::empty(key.pattern().context, true));
@@ -443,30 +448,30 @@ impl Lane {
     }
 
     /// Cancels a receive, or has it discard the rest of its message.
-    pub(super) fn sever_receive(&mut self, id: Id) {
+    pub fn sever_receive(&mut self, id: Id) {
         self.requests.receiving(id).data = Buffer::empty();
         self.cancel_receive(id);
     }
 
     /// Drops the messages of peers that have ended, which no communicator can receive any more. False if
     /// one has been claimed.
-    pub(super) fn discard_parcels(&mut self, ended: impl Fn(Peer) -> bool) -> bool {
-        let theirs = |lane: &Self, parcel: &Parcel| ended(lane.sender(parcel.origin));
-        for id in self.unexpected.iter().filter(|&id| theirs(self, &self.parcels[id])).collect::<Vec<_>>() {
+    pub fn discard_parcels(&mut self, ended: impl Fn(Peer) -> bool) -> bool {
+        let theirs = |lane: &Self, parcel: &UnexpectedMessage| ended(lane.sender(parcel.origin));
+        for id in self.unexpected.iter().filter(|&id| theirs(self, &self.messages[id])).collect::<Vec<_>>() {
             self.unexpected.remove(id);
-            let Parcel { offer, .. } = self.parcels.remove(id);
+            let UnexpectedMessage { rts: offer, .. } = self.messages.remove(id);
             self.count_parcels(-1);
             if offer.payment == Payment::RESERVE {
                 reserve::give_back(cost(offer.len));
             }
         }
-        !self.parcels.iter().any(|(_, parcel)| theirs(self, parcel))
+        !self.messages.iter().any(|(_, parcel)| theirs(self, parcel))
     }
 
     /// Frees the memory of a deep backlog that has been received.
-    pub(super) fn trim_parcels(&mut self) {
-        if self.parcels.capacity() > FEW_PARCELS && PARCELS[self.number].load(Relaxed) == 0 {
-            (self.parcels, self.unexpected) = Default::default();
+    pub fn trim_parcels(&mut self) {
+        if self.messages.capacity() > FEW_PARCELS && PARCELS[self.number].load(Relaxed) == 0 {
+            (self.messages, self.unexpected) = Default::default();
         }
         if unreceived() < STRAGGLERS {
             reserve::release_pages();
@@ -474,11 +479,11 @@ impl Lane {
     }
 
     /// Follows an inlet to its new number.
-    pub(super) fn renumber_parcels(&mut self, from: usize, to: usize) {
+    pub fn renumber_parcels(&mut self, from: usize, to: usize) {
         let [from, to] = [from, to].map(|inlet| Origin::Ring(inlet as u32));
-        let moved = self.parcels.iter().filter(|(_, parcel)| parcel.origin == from).map(|(id, _)| id);
+        let moved = self.messages.iter().filter(|(_, parcel)| parcel.origin == from).map(|(id, _)| id);
         for id in moved.collect::<Vec<_>>() {
-            self.parcels[id].origin = to;
+            self.messages[id].origin = to;
         }
     }
 }

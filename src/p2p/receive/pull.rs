@@ -5,17 +5,18 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{Origin, Parcel, Store, unreceived};
+use super::{Origin, Store, UnexpectedMessage, unreceived};
 use crate::base::Peer;
-use crate::job::standing::{GROWTH, GROWTH_PATIENCE};
+use crate::base::slab::Id;
+use crate::job::wait_graph::{GROWTH, GROWTH_PATIENCE};
 use crate::job::{self, LANES};
-use crate::p2p::credit::cost;
 use crate::p2p::lane::Lane;
-use crate::p2p::packet::Kind;
-use crate::p2p::send::{Grant, Offer, Payment};
-use crate::p2p::slab::Id;
-use crate::p2p::token::Token;
-use crate::p2p::{engine, reserve};
+use crate::p2p::send::{Cts, Payment, Rts};
+use crate::runtime::engine;
+use crate::transport::packet::Kind;
+use crate::transport::reserve;
+use crate::transport::shm::credit::cost;
+use crate::transport::shm::token::Token;
 
 /// A grant names a parcel by this plus its number. No receive has so high a number.
 pub(super) const PARCELS: Id = 1 << 31;
@@ -29,7 +30,7 @@ const MOST_PATIENCE: Duration = Duration::from_secs(60);
 pub fn lacks_budget() -> bool {
     let shortest = (0..LANES).filter_map(|lane| {
         let lane = engine().lane(lane);
-        lane.lacking().map(|id| lane.parcels[id].offer.len).min()
+        lane.lacking().map(|id| lane.messages[id].rts.len).min()
     });
     shortest.min().is_some_and(|len| reserve::could_spare(cost(len)))
 }
@@ -76,7 +77,7 @@ pub fn attend_backlog() {
         return;
     }
     let oldest = (0..LANES).map(|lane| engine.lane(lane)).find_map(|lane| {
-        lane.lacking().next().map(|id| (lane.sender(lane.parcels[id].origin), lane.parcels[id].offer.token))
+        lane.lacking().next().map(|id| (lane.sender(lane.messages[id].origin), lane.messages[id].rts.token))
     });
     let state = (unreceived(), oldest);
     let since = last.filter(|last| last.state == state).map_or(now, |last| last.since);
@@ -85,14 +86,14 @@ pub fn attend_backlog() {
     if !job::has_launcher() || !engine.peers.is_own(sender) || now >= since + MOST_PATIENCE {
         grow_aloud();
     } else {
-        engine.station.witness.request_question();
+        engine.control.probe.request_question();
     }
 }
 
 impl Lane {
     /// The unmatched offers whose senders wait only for lack of credit.
     fn lacking(&self) -> impl Iterator<Item = Id> {
-        self.unexpected.iter().filter(|&id| self.parcels[id].offer.payment.is_lacking())
+        self.unexpected.iter().filter(|&id| self.messages[id].rts.payment.is_lacking())
     }
 
     /// Pulls as many of those as it can, and counts them.
@@ -102,25 +103,28 @@ impl Lane {
 
     /// Asks for the data of one of those, if the reserve pays for it.
     pub(super) fn pull(&mut self, id: Id) -> bool {
-        let Parcel { envelope, origin, offer: Offer { len, token, payment, .. }, .. } = self.parcels[id];
+        let UnexpectedMessage { envelope, origin, rts: Rts { len, token, payment, .. }, .. } =
+            self.messages[id];
         if !reserve::take(cost(len)) {
             return false;
         }
         if !self.secure(id) {
             reserve::give_back(cost(len));
-            self.parcels[id].offer.payment = Payment::NONE;
+            self.messages[id].rts.payment = Payment::NONE;
             return false;
         }
-        let (parcel, offer) =
-            (&mut self.parcels[id], Offer { payment: Payment::RESERVE, ..Offer::whole(len) });
-        *parcel = Parcel { label: parcel.label.take(), ..Parcel::new(envelope, origin, offer) };
+        let (parcel, offer) = (&mut self.messages[id], Rts { payment: Payment::RESERVE, ..Rts::eager(len) });
+        *parcel = UnexpectedMessage {
+            piggyback: parcel.piggyback.take(),
+            ..UnexpectedMessage::new(envelope, origin, offer)
+        };
         match origin {
             _ if payment != Payment::ASKING => {}
-            Origin::Ring(inlet) => self.watch.inlets[inlet as usize].lend(),
+            Origin::Ring(inlet) => self.watch.channels[inlet as usize].lend(),
             Origin::Far(peer) => self.lend_far(peer),
         }
-        let grant = Grant { send: token.word, receive: PARCELS + id };
-        self.post(self.sender(origin), Kind::GRANT, bytemuck::bytes_of(&grant));
+        let grant = Cts { send: token.word, receive: PARCELS + id };
+        self.post(self.sender(origin), Kind::CTS, bytemuck::bytes_of(&grant));
         true
     }
 
@@ -129,15 +133,15 @@ impl Lane {
     /// # Safety
     /// `len` bytes at `from` can be read.
     pub(super) unsafe fn take_pulled(&mut self, id: Id, from: *const u8, len: usize) -> bool {
-        let Store::Forwarded(receive) = self.parcels[id].store else {
+        let Store::Forwarded(receive) = self.messages[id].store else {
             // SAFETY: the caller's promise.
-            unsafe { self.parcels[id].append(from, len) };
+            unsafe { self.messages[id].append(from, len) };
             return false;
         };
         // SAFETY: the caller's promise.
         let completed = unsafe { self.fill(receive, from, len) };
         if completed {
-            reserve::give_back(cost(self.parcels.remove(id).offer.len));
+            reserve::give_back(cost(self.messages.remove(id).rts.len));
             self.count_parcels(-1);
         }
         completed

@@ -11,21 +11,21 @@ use std::collections::VecDeque;
 use bytemuck::{Pod, Zeroable};
 
 use super::buffered::Packed;
-use super::channel::Hand;
-use super::far::channel as far;
-use super::inspection::{Label, inspector};
-use super::lane::{Lane, Requests, Work};
-use super::outlet::Outlet;
-use super::packet::{Kind, MAX_PAYLOAD, unaddressed};
+use super::lane::{Lane, RequestState, Requests};
 use super::pending::PendingSend;
-use super::pool::Pool;
-use super::route::Route;
-use super::slab::{Id, NONE, Slab};
-use super::token::Token;
-use super::{Envelope, Status, engine};
+use super::piggyback::{Piggyback, inspector};
 use crate::base::Peer;
 use crate::base::counters::{Counter, event};
+use crate::base::slab::{Id, NONE, Slab};
 use crate::datatype::Buffer;
+use crate::runtime::{Envelope, Status, engine};
+use crate::transport::ofi::channel as far;
+use crate::transport::packet::{Kind, MAX_PAYLOAD, unaddressed};
+use crate::transport::shm::channel::Pair;
+use crate::transport::shm::pool::Pool;
+use crate::transport::shm::token::Token;
+use crate::transport::shm::tx::ShmTx;
+use crate::transport::tx::Tx;
 
 /// The most chunks sent to one peer before arrivals get their turn.
 const BATCH: usize = 8;
@@ -41,10 +41,10 @@ pub enum Mode {
     Synchronous,
 }
 
-/// The payload of a `Kind::OFFER` packet.
+/// The payload of a `Kind::RTS` packet.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Offer {
+pub struct Rts {
     pub len: usize,
     /// The bytes that follow unasked.
     pub ahead: usize,
@@ -53,15 +53,15 @@ pub struct Offer {
     pub payment: Payment,
 }
 
-impl Offer {
+impl Rts {
     /// That of a message which came with all its data.
     #[inline(always)]
-    pub fn whole(len: usize) -> Self {
+    pub fn eager(len: usize) -> Self {
         Self { len, ahead: len, token: Token::NONE, payment: Payment::CREDIT }
     }
 
     #[inline(always)]
-    pub fn awaits_grant(&self) -> bool {
+    pub fn awaits_cts(&self) -> bool {
         self.token.word != NONE
     }
 }
@@ -90,7 +90,7 @@ impl Payment {
 /// The payload of a `Kind::GRANT` packet.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Grant {
+pub struct Cts {
     /// The word of the offer's token.
     pub send: Id,
     pub receive: Id,
@@ -102,8 +102,8 @@ pub struct Sending {
     envelope: Envelope,
     data: Buffer<'static>,
     mode: Mode,
-    label: Option<Box<Label>>,
-    offer: Option<Offer>,
+    piggyback: Option<Box<Piggyback>>,
+    rts: Option<Rts>,
     sent: usize,
     /// The receive that matched it, or `NONE`.
     receive: Id,
@@ -112,8 +112,8 @@ pub struct Sending {
 }
 
 /// A route, and what waits for room on it, most urgent first.
-pub struct Port {
-    route: Route,
+pub struct Endpoint {
+    tx: Tx,
     /// Whether it is on the lane's `blocked` list. If not, its queues are empty.
     blocked: bool,
     /// Whether a send may skip the queues: it is not blocked, and messages get no labels.
@@ -123,25 +123,25 @@ pub struct Port {
     posts: VecDeque<(Kind, Box<[u8]>)>,
     /// Sends in the order in which they must match. The first may be part way through what goes ahead.
     messages: VecDeque<Id>,
-    granted: VecDeque<Id>,
+    cleared: VecDeque<Id>,
     /// The sends that wait for a grant, by the words of their tokens.
-    offered: Slab<Id>,
+    awaiting_cts: Slab<Id>,
     /// The word of the one among them that is [`Payment::ASKING`].
     asking: Option<Id>,
 }
 
-impl Port {
+impl Endpoint {
     /// Its outlet, if the peer is on this node.
-    pub(super) fn outlet(&mut self) -> Option<&mut Outlet> {
-        if let Route::Ring(outlet) = &mut self.route { Some(outlet) } else { None }
+    pub fn outlet(&mut self) -> Option<&mut ShmTx> {
+        if let Tx::Shm(outlet) = &mut self.tx { Some(outlet) } else { None }
     }
 
     /// Ends a send's wait for a grant, once its token has been taken. Gives that send.
     #[inline]
     fn conclude(&mut self, word: Id) -> Id {
-        self.route.conceal(word);
+        self.tx.withdraw(word);
         self.asking.take_if(|asking| *asking == word);
-        self.offered.remove(word)
+        self.awaiting_cts.remove(word)
     }
 
     /// Sends what waits, as far as there is room, and says whether anything went. `started` is the length of the
@@ -150,62 +150,62 @@ impl Port {
         let parts = if started.is_none() && self.in_step > 0 { 1 } else { BATCH };
         self.in_step = self.in_step.saturating_sub(1);
         let moved = self.write(requests, pool, parts);
-        self.route.send_off(started);
+        self.tx.flush(started);
         moved
     }
 
     fn write(&mut self, requests: &mut Requests, pool: &mut Option<Pool>, parts: usize) -> bool {
         let mut flow = Flow {
-            route: &mut self.route,
-            offered: &mut self.offered,
+            tx: &mut self.tx,
+            awaiting_cts: &mut self.awaiting_cts,
             asking: &mut self.asking,
             pool,
             moved: false,
             parts,
         };
         while let Some((kind, payload)) = self.posts.front() {
-            if !flow.route.has_room(payload.len()) {
-                return flow.moved || flow.route.overflow();
+            if !flow.tx.has_room(payload.len()) {
+                return flow.moved || flow.tx.overflow();
             }
-            flow.route.put(*kind, unaddressed(0), payload);
+            flow.tx.put(*kind, unaddressed(0), payload);
             self.posts.pop_front();
             flow.moved = true;
         }
         while let Some(&id) = self.messages.front() {
             let sending = requests.sending(id);
             let Some(awaits_grant) = flow.begin(id, sending) else {
-                return flow.moved || flow.route.overflow();
+                return flow.moved || flow.tx.overflow();
             };
             self.messages.pop_front();
             if !awaits_grant {
                 let status = sending.status(false);
                 requests.complete(id, status);
             } else if sending.receive != NONE {
-                self.granted.push_back(id);
+                self.cleared.push_back(id);
             }
         }
-        while let Some(&id) = self.granted.front() {
+        while let Some(&id) = self.cleared.front() {
             let sending = requests.sending(id);
             if !flow.data(sending, sending.receive, sending.data.len()) {
                 break;
             }
             let status = sending.status(false);
             requests.complete(id, status);
-            self.granted.pop_front();
+            self.cleared.pop_front();
             flow.moved = true;
         }
         flow.moved
     }
 
     fn is_clear(&self) -> bool {
-        self.posts.is_empty() && self.messages.is_empty() && self.granted.is_empty()
+        self.posts.is_empty() && self.messages.is_empty() && self.cleared.is_empty()
     }
 }
 
-/// One run of [`Port::flush`].
+/// One run of [`Endpoint::flush`].
 struct Flow<'a> {
-    route: &'a mut Route,
-    offered: &'a mut Slab<Id>,
+    tx: &'a mut Tx,
+    awaiting_cts: &'a mut Slab<Id>,
     asking: &'a mut Option<Id>,
     pool: &'a mut Option<Pool>,
     moved: bool,
@@ -217,22 +217,22 @@ impl Flow<'_> {
     /// Sends a message's envelope and what goes ahead. If all that found room, says whether a grant will come.
     fn begin(&mut self, id: Id, sending: &mut Sending) -> Option<bool> {
         let len = sending.data.len();
-        let offer = match sending.offer {
+        let offer = match sending.rts {
             Some(offer) => offer,
             None => {
                 let is_standard = sending.mode == Mode::Standard;
-                if len <= self.route.most_whole()
+                if len <= self.tx.eager_limit()
                     && is_standard
-                    && sending.label.is_none()
-                    && self.route.send_whole(self.pool, sending.envelope, &sending.data)?
+                    && sending.piggyback.is_none()
+                    && self.tx.send_eager(self.pool, sending.envelope, &sending.data)?
                 {
                     self.moved = true;
                     return Some(false);
                 }
-                let label = sending.label.as_ref().map_or(&[][..], |label| &label.0);
-                self.route.has_room(size_of::<Offer>() + label.len()).then_some(())?;
-                let wanted = self.route.ahead(len);
-                let ahead = wanted.filter(|&ahead| self.route.spend(ahead));
+                let label = sending.piggyback.as_ref().map_or(&[][..], |label| &label.0);
+                self.tx.has_room(size_of::<Rts>() + label.len()).then_some(())?;
+                let wanted = self.tx.ahead(len);
+                let ahead = wanted.filter(|&ahead| self.tx.spend(ahead));
                 let (paid, ahead) = (ahead.is_some(), ahead.unwrap_or(0));
                 let token = if !paid || ahead < len || !is_standard { self.issue(id) } else { Token::NONE };
                 let payment = match paid {
@@ -241,14 +241,14 @@ impl Flow<'_> {
                     false if *self.asking.get_or_insert(token.word) == token.word => Payment::ASKING,
                     false => Payment::LACKING,
                 };
-                let offer = Offer { len, ahead, token, payment };
-                let key = if paid { None } else { self.route.expose(token.word, &sending.data) };
-                let mut put = |kind, payload: &[u8]| self.route.put(kind, sending.envelope, payload);
+                let offer = Rts { len, ahead, token, payment };
+                let key = if paid { None } else { self.tx.expose(token.word, &sending.data) };
+                let mut put = |kind, payload: &[u8]| self.tx.put(kind, sending.envelope, payload);
                 match (key, bytemuck::bytes_of(&offer), label) {
-                    (None, offer, []) => put(Kind::OFFER, offer),
-                    (None, offer, label) => put(Kind::OFFER, &[offer, label].concat()),
+                    (None, offer, []) => put(Kind::RTS, offer),
+                    (None, offer, label) => put(Kind::RTS, &[offer, label].concat()),
                     (Some(key), offer, label) => {
-                        put(Kind::EXPOSED, &[bytemuck::bytes_of(&key), offer, label].concat())
+                        put(Kind::RTS_WITH_KEY, &[bytemuck::bytes_of(&key), offer, label].concat())
                     }
                 }
                 let fields = || [sending.envelope.tag.into(), len as i64];
@@ -257,17 +257,17 @@ impl Flow<'_> {
                     event(Counter::WithoutCredit, fields);
                 }
                 self.moved = true;
-                *sending.offer.insert(offer)
+                *sending.rts.insert(offer)
             }
         };
-        self.data(sending, NONE, offer.ahead).then_some(offer.awaits_grant())
+        self.data(sending, NONE, offer.ahead).then_some(offer.awaits_cts())
     }
 
     /// Gives a send that will wait for a grant its token.
     #[inline]
     fn issue(&mut self, id: Id) -> Token {
-        let token = Token::issue(self.offered, id);
-        if let Route::Ring(outlet) = self.route {
+        let token = Token::issue(self.awaiting_cts, id);
+        if let Tx::Shm(outlet) = self.tx {
             outlet.word(token);
         }
         token
@@ -277,7 +277,7 @@ impl Flow<'_> {
     fn data(&mut self, sending: &mut Sending, target: Id, end: usize) -> bool {
         while sending.sent < end {
             let part = (self.parts > 0)
-                .then(|| self.route.send_part(self.pool, target, &sending.data, sending.sent..end));
+                .then(|| self.tx.send_part(self.pool, target, &sending.data, sending.sent..end));
             let Some(len) = part.flatten() else { return false };
             sending.sent += len;
             self.parts -= 1;
@@ -293,12 +293,12 @@ impl Sending {
     }
 
     /// Whether its receiver can know of it.
-    pub(super) fn is_offered(&self) -> bool {
-        self.offer.is_some()
+    pub fn is_announced(&self) -> bool {
+        self.rts.is_some()
     }
 
-    pub(super) fn pending(&self) -> PendingSend {
-        let &Self { to, envelope, mode, offer, .. } = self;
+    pub fn pending(&self) -> PendingSend {
+        let &Self { to, envelope, mode, rts: offer, .. } = self;
         let over_budget = offer.is_some_and(|offer| offer.payment.is_lacking());
         PendingSend { to, envelope, bytes: self.data.len(), mode, over_budget }
     }
@@ -307,16 +307,16 @@ impl Sending {
 impl Lane {
     /// Sends a short message at once, if there is room and credit and nothing waits before it.
     #[inline(always)]
-    pub(super) fn try_send(&mut self, to: Peer, envelope: Envelope, data: &Buffer<'_>) -> bool {
-        let Some(Some(port)) = self.ports.get_mut(to.index()) else { return false };
-        let Route::Ring(outlet) = &mut port.route else { return false };
+    pub fn try_send(&mut self, to: Peer, envelope: Envelope, data: &Buffer<'_>) -> bool {
+        let Some(Some(port)) = self.endpoints.get_mut(to.index()) else { return false };
+        let Tx::Shm(outlet) = &mut port.tx else { return false };
         let len = data.len();
         if len <= MAX_PAYLOAD
             && port.direct
-            && let Some(mut room) = outlet.room(len)
+            && let Some(mut room) = outlet.reserve(len)
             && room.spend(len)
         {
-            room.pack(Kind::WHOLE, envelope, data, 0);
+            room.pack(Kind::EAGER, envelope, data, 0);
             return true;
         }
         false
@@ -324,19 +324,22 @@ impl Lane {
 
     /// Starts any send.
     #[inline(never)]
-    pub(super) fn start_send(
-        &mut self,
-        to: Peer,
-        envelope: Envelope,
-        data: Buffer<'static>,
-        mode: Mode,
-    ) -> Id {
+    pub fn start_send(&mut self, to: Peer, envelope: Envelope, data: Buffer<'static>, mode: Mode) -> Id {
         let label = inspector().and_then(|inspector| inspector.label(to, envelope)).map(Box::new);
         let len = data.len();
-        let sending =
-            || Sending { to, envelope, data, mode, label, offer: None, sent: 0, receive: NONE, copy: None };
-        let id = self.requests.start(|| Work::Send(sending()));
-        self.port(to).messages.push_back(id);
+        let sending = || Sending {
+            to,
+            envelope,
+            data,
+            mode,
+            piggyback: label,
+            rts: None,
+            sent: 0,
+            receive: NONE,
+            copy: None,
+        };
+        let id = self.requests.start(|| RequestState::Send(sending()));
+        self.endpoint(to).messages.push_back(id);
         self.flush(to, Some(len));
         id
     }
@@ -345,58 +348,56 @@ impl Lane {
     /// overtake messages that wait for room.
     pub fn post(&mut self, to: Peer, kind: Kind, payload: &[u8]) {
         assert!(payload.len() <= MAX_PAYLOAD);
-        let port = self.port(to);
-        if port.posts.is_empty() && port.route.has_room(payload.len()) {
-            port.route.put(kind, unaddressed(0), payload);
-            return port.route.send_off(None);
+        let port = self.endpoint(to);
+        if port.posts.is_empty() && port.tx.has_room(payload.len()) {
+            port.tx.put(kind, unaddressed(0), payload);
+            return port.tx.flush(None);
         }
         port.posts.push_back((kind, payload.into()));
         self.block(to);
     }
 
-    fn port(&mut self, to: Peer) -> &mut Port {
-        if self.ports.len() <= to.index() {
-            self.ports.resize_with(to.index() + 1, || None);
+    fn endpoint(&mut self, to: Peer) -> &mut Endpoint {
+        if self.endpoints.len() <= to.index() {
+            self.endpoints.resize_with(to.index() + 1, || None);
         }
-        self.ports[to.index()].get_or_insert_with(|| {
+        self.endpoints[to.index()].get_or_insert_with(|| {
             let engine = engine();
-            engine.station.door.open(self.number);
-            let route = if engine.is_far(to) {
-                Route::Far(far::Outlet::open(to, self.number))
+            engine.control.rx.open(self.number);
+            let route = if engine.is_remote(to) {
+                Tx::Ofi(far::OfiTx::open(to, self.number))
             } else {
-                let hand = *self.watch.hands.entry(to).or_insert_with(Hand::new);
-                Route::Ring(engine.or_abort(Outlet::open(engine.peers.get(to), self.number, hand)))
+                let hand = *self.watch.pairs.entry(to).or_insert_with(Pair::new);
+                Tx::Shm(engine.or_abort(ShmTx::open(engine.peers.get(to), self.number, hand)))
             };
             let (posts, messages, granted, offered, asking) = Default::default();
-            Box::new(Port {
-                route,
+            Box::new(Endpoint {
+                tx: route,
                 blocked: false,
                 in_step: 0,
                 direct: inspector().is_none(),
                 posts,
                 messages,
-                granted,
-                offered,
+                cleared: granted,
+                awaiting_cts: offered,
                 asking,
             })
         })
     }
 
     /// The outlet to a peer on another node.
-    pub(super) fn far_outlet(&mut self, to: Peer) -> &mut far::Outlet {
-        let Route::Far(outlet) = &mut self.port(to).route else {
-            unreachable!("a near peer uses no network")
-        };
+    pub fn far_outlet(&mut self, to: Peer) -> &mut far::OfiTx {
+        let Tx::Ofi(outlet) = &mut self.endpoint(to).tx else { unreachable!("a near peer uses no network") };
         outlet
     }
 
     /// Makes the ports that are open already ask for labels.
-    pub(super) fn inspect_ports(&mut self) {
-        self.ports.iter_mut().flatten().for_each(|port| port.direct = false);
+    pub fn inspect_ports(&mut self) {
+        self.endpoints.iter_mut().flatten().for_each(|port| port.direct = false);
     }
 
     fn flush(&mut self, to: Peer, started: Option<usize>) {
-        let port = self.ports[to.index()].as_mut().expect("an open port");
+        let port = self.endpoints[to.index()].as_mut().expect("an open port");
         self.pool.iter_mut().for_each(Pool::look_again);
         port.flush(&mut self.requests, &mut self.pool, started);
         if !port.is_clear() {
@@ -406,7 +407,7 @@ impl Lane {
 
     /// Leaves what waits at a port to later progress.
     fn block(&mut self, to: Peer) {
-        let port = self.port(to);
+        let port = self.endpoint(to);
         port.direct = false;
         if !std::mem::replace(&mut port.blocked, true) {
             self.blocked.push(to);
@@ -415,11 +416,11 @@ impl Lane {
 
     /// Sends what waited for room, and says whether anything went.
     #[inline(never)]
-    pub(super) fn unblock(&mut self) -> bool {
+    pub fn unblock(&mut self) -> bool {
         let mut moved = false;
         self.pool.iter_mut().for_each(Pool::look_again);
         self.blocked.retain(|to| {
-            let port = self.ports[to.index()].as_mut().expect("an open port");
+            let port = self.endpoints[to.index()].as_mut().expect("an open port");
             moved |= port.flush(&mut self.requests, &mut self.pool, None);
             port.blocked = !port.is_clear();
             if !port.blocked && port.outlet().is_some_and(|outlet| outlet.is_enlarged()) {
@@ -434,56 +435,56 @@ impl Lane {
     /// Answers a chunk from a peer with one part of a long message to it, if one waits. In an exchange the two then
     /// pass a few chunks to and fro, which stay in their caches.
     #[inline]
-    pub(super) fn reciprocate(&mut self, to: Peer) {
-        let Some(Some(port)) = self.ports.get_mut(to.index()) else { return };
+    pub fn reciprocate(&mut self, to: Peer) {
+        let Some(Some(port)) = self.endpoints.get_mut(to.index()) else { return };
         port.in_step = IN_STEP;
-        if !port.granted.is_empty() {
+        if !port.cleared.is_empty() {
             port.write(&mut self.requests, &mut self.pool, 1);
         }
     }
 
     /// The handler of `Kind::GRANT`.
-    pub(super) fn on_grant(&mut self, from: Peer, payload: &[u8]) {
-        let Grant { send, receive } = bytemuck::pod_read_unaligned(payload);
-        let port = self.port(from);
+    pub fn on_cts(&mut self, from: Peer, payload: &[u8]) {
+        let Cts { send, receive } = bytemuck::pod_read_unaligned(payload);
+        let port = self.endpoint(from);
         let send = port.conclude(send);
         // One that is still sending what goes ahead moves on by itself.
         if port.messages.front() != Some(&send) {
-            port.granted.push_back(send);
+            port.cleared.push_back(send);
         }
         self.requests.sending(send).receive = receive;
         self.flush(from, None);
     }
 
     /// Completes a send whose receiver has read its data. `word` is that of its token.
-    pub(super) fn on_fetched(&mut self, from: Peer, word: Id) {
-        let send = self.port(from).conclude(word);
+    pub fn on_fetched(&mut self, from: Peer, word: Id) {
+        let send = self.endpoint(from).conclude(word);
         let status = self.requests.sending(send).status(false);
         self.requests.complete(send, status);
     }
 
     /// Whether a peer on this node that is still there may be waiting for something from this lane.
-    pub(super) fn owes_a_peer(&self) -> bool {
+    pub fn owes_a_peer(&self) -> bool {
         let present = |to: Peer| {
-            let port = self.ports[to.index()].as_deref();
-            matches!(port, Some(Port { route: Route::Ring(outlet), .. }) if !outlet.is_deserted())
+            let port = self.endpoints[to.index()].as_deref();
+            matches!(port, Some(Endpoint { tx: Tx::Shm(outlet), .. }) if !outlet.has_receiver_left())
         };
         self.sends_to(present)
     }
 
     /// Whether anything is under way to such a peer.
-    pub(super) fn sends_to(&self, such: impl Fn(Peer) -> bool) -> bool {
-        let sends = self.requests.0.iter().filter_map(|(_, entry)| match &entry.work {
-            Work::Send(sending) => Some(sending.to),
+    pub fn sends_to(&self, such: impl Fn(Peer) -> bool) -> bool {
+        let sends = self.requests.0.iter().filter_map(|(_, entry)| match &entry.state {
+            RequestState::Send(sending) => Some(sending.to),
             _ => None,
         });
         sends.chain(self.blocked.iter().copied()).any(such)
     }
 
     /// Closes the way to a peer that has ended, if there is one. Nothing is under way to it.
-    pub(super) fn close_port(&mut self, to: Peer) {
-        if let Some(port) = self.ports.get_mut(to.index()).and_then(Option::take)
-            && let Route::Ring(outlet) = port.route
+    pub fn close_port(&mut self, to: Peer) {
+        if let Some(port) = self.endpoints.get_mut(to.index()).and_then(Option::take)
+            && let Tx::Shm(outlet) = port.tx
         {
             outlet.close(&mut self.pool);
         }

@@ -11,7 +11,7 @@ use crate::base::error::error;
 const TRIALS: usize = 5;
 const TRIAL_SECONDS: f64 = 0.02;
 /// The messages of a stream that are under way at once, and the additions in one session.
-const BURST: usize = 64;
+const BATCH: usize = 64;
 const WORD: usize = size_of::<u64>();
 
 /// One line of the table.
@@ -19,7 +19,7 @@ pub struct Case {
     pub name: &'static str,
     /// What one operation moves, or 0.
     pub bytes: usize,
-    time: fn(&Bench<'_>) -> Result<f64>,
+    time: fn(&BenchRank<'_>) -> Result<f64>,
 }
 
 macro_rules! cases {
@@ -45,22 +45,23 @@ cases! {
 impl Case {
     pub(super) fn report(&self, world: &Communicator) -> Result<()> {
         let far = (0..world.size()).max_by_key(|&rank| world.locality(0, rank).ok()).unwrap_or(0);
-        let seconds = (self.time)(&Bench { world, me: world.rank(), far, len: self.bytes / WORD })?;
+        let seconds =
+            (self.time)(&BenchRank { world, me: world.rank(), partner: far, len: self.bytes / WORD })?;
         let said = if world.rank() == 0 { writeln!(io::stdout(), "{seconds}") } else { Ok(()) };
         said.map_err(|cause| error!(Other, "cannot report to the launcher: {cause}"))
     }
 }
 
-struct Bench<'a> {
+struct BenchRank<'a> {
     world: &'a Communicator,
     me: usize,
     /// Rank 0's partner in the cases for two: the last of those farthest from it.
-    far: usize,
+    partner: usize,
     /// The case's size in words.
     len: usize,
 }
 
-impl Bench<'_> {
+impl BenchRank<'_> {
     /// The seconds of one step on the slowest rank, as the median of the trials. Steps are numbered from 1.
     fn time(&self, step: &mut dyn FnMut(u64) -> Result<()>) -> Result<f64> {
         let mut done = 0;
@@ -89,7 +90,7 @@ impl Bench<'_> {
 
     /// Times steps that only rank 0 and its partner take.
     fn time_pair(&self, step: &mut dyn FnMut(u64) -> Result<()>) -> Result<f64> {
-        if self.me == 0 || self.me == self.far { self.time(step) } else { self.time(&mut |_| Ok(())) }
+        if self.me == 0 || self.me == self.partner { self.time(step) } else { self.time(&mut |_| Ok(())) }
     }
 
     /// Times steps that only rank 0 takes.
@@ -107,10 +108,11 @@ fn ends_are(data: &[u64], first: u64, last: u64) -> Result<()> {
     expect("the result at its ends", [data[0], data[data.len() - 1]], [first, last])
 }
 
-fn pingpong(bench: &Bench<'_>) -> Result<f64> {
-    let (world, other, mut data) = (bench.world, bench.far - bench.me.min(bench.far), vec![0; bench.len]);
+fn pingpong(bench: &BenchRank<'_>) -> Result<f64> {
+    let (world, other, mut data) =
+        (bench.world, bench.partner - bench.me.min(bench.partner), vec![0; bench.len]);
     let round_trip = bench.time_pair(&mut |step| {
-        for sender in [0, bench.far] {
+        for sender in [0, bench.partner] {
             let value = step + sender as u64;
             if sender == bench.me {
                 data.fill(value);
@@ -125,29 +127,29 @@ fn pingpong(bench: &Bench<'_>) -> Result<f64> {
     Ok(round_trip? / 2.0)
 }
 
-fn stream(bench: &Bench<'_>) -> Result<f64> {
-    let (world, mut data) = (bench.world, vec![0; BURST * bench.len]);
+fn stream(bench: &BenchRank<'_>) -> Result<f64> {
+    let (world, mut data) = (bench.world, vec![0; BATCH * bench.len]);
     let burst = bench.time_pair(&mut |step| {
         if bench.me == 0 {
             data.fill(step);
             world.scope(|scope| {
-                data.chunks(bench.len).try_for_each(|one| scope.send(one, bench.far, 0).map(drop))
+                data.chunks(bench.len).try_for_each(|one| scope.send(one, bench.partner, 0).map(drop))
             })?;
-            return world.receive::<u64>(&mut [], bench.far, 0).map(drop);
+            return world.receive::<u64>(&mut [], bench.partner, 0).map(drop);
         }
         let mut rooms = data.chunks_mut(bench.len);
         world.scope(|scope| rooms.try_for_each(|room| scope.receive(room, 0, 0).map(drop)))?;
         ends_are(&data, step, step)?;
         world.send::<u64>(&[], 0, 0)
     });
-    Ok(burst? / BURST as f64)
+    Ok(burst? / BATCH as f64)
 }
 
-fn barrier(bench: &Bench<'_>) -> Result<f64> {
+fn barrier(bench: &BenchRank<'_>) -> Result<f64> {
     bench.time(&mut |_| bench.world.barrier())
 }
 
-fn bcast(bench: &Bench<'_>) -> Result<f64> {
+fn bcast(bench: &BenchRank<'_>) -> Result<f64> {
     let mut data = vec![0; bench.len];
     bench.time(&mut |step| {
         // With a fixed root, the calls would overlap and hide their latency.
@@ -160,7 +162,7 @@ fn bcast(bench: &Bench<'_>) -> Result<f64> {
     })
 }
 
-fn allreduce(bench: &Bench<'_>) -> Result<f64> {
+fn allreduce(bench: &BenchRank<'_>) -> Result<f64> {
     let (mut data, mut sums) = (vec![0.0; bench.len], vec![0.0; bench.len]);
     bench.time(&mut |step| {
         data.fill(step as f64);
@@ -170,7 +172,7 @@ fn allreduce(bench: &Bench<'_>) -> Result<f64> {
     })
 }
 
-fn allgather(bench: &Bench<'_>) -> Result<f64> {
+fn allgather(bench: &BenchRank<'_>) -> Result<f64> {
     let size = bench.world.size();
     let (mut part, mut all) = (vec![0; bench.share()], vec![0; bench.share() * size]);
     bench.time(&mut |step| {
@@ -180,7 +182,7 @@ fn allgather(bench: &Bench<'_>) -> Result<f64> {
     })
 }
 
-fn alltoall(bench: &Bench<'_>) -> Result<f64> {
+fn alltoall(bench: &BenchRank<'_>) -> Result<f64> {
     let size = bench.world.size();
     let (mut data, mut result) = (vec![0; bench.share() * size], vec![0; bench.share() * size]);
     bench.time(&mut |step| {
@@ -190,54 +192,55 @@ fn alltoall(bench: &Bench<'_>) -> Result<f64> {
     })
 }
 
-fn put(bench: &Bench<'_>) -> Result<f64> {
+fn put(bench: &BenchRank<'_>) -> Result<f64> {
     let (mut window, mut data) = (bench.world.window::<u64>(bench.len)?, vec![0; bench.len]);
     let epoch = window.lock_all()?;
     let seconds = bench.time_origin(&mut |step| {
         data.fill(step);
-        epoch.put(&data, bench.far, 0)
+        epoch.put(&data, bench.partner, 0)
     })?;
     if bench.me == 0 {
         let last = data[0];
         data.fill(0);
-        epoch.get(&mut data, bench.far, 0)?;
+        epoch.get(&mut data, bench.partner, 0)?;
         ends_are(&data, last, last)?;
     }
     Ok(seconds)
 }
 
-fn get(bench: &Bench<'_>) -> Result<f64> {
+fn get(bench: &BenchRank<'_>) -> Result<f64> {
     let (mut window, mut data) = (bench.world.window::<u64>(bench.len)?, vec![0; bench.len]);
     window.local()?.fill(bench.me as u64);
     bench.world.barrier()?;
     let epoch = window.lock_all()?;
     bench.time_origin(&mut |_| {
         (data[0], data[bench.len - 1]) = (0, 0);
-        epoch.get(&mut data, bench.far, 0)?;
-        ends_are(&data, bench.far as u64, bench.far as u64)
+        epoch.get(&mut data, bench.partner, 0)?;
+        ends_are(&data, bench.partner as u64, bench.partner as u64)
     })
 }
 
-fn fetch_add(bench: &Bench<'_>) -> Result<f64> {
+fn fetch_add(bench: &BenchRank<'_>) -> Result<f64> {
     let mut window = bench.world.window::<u64>(1)?;
     let epoch = window.lock_all()?;
-    bench
-        .time_origin(&mut |step| expect("the count", epoch.fetch_and_op(1, op::Sum, bench.far, 0)?, step - 1))
+    bench.time_origin(&mut |step| {
+        expect("the count", epoch.fetch_and_op(1, op::Sum, bench.partner, 0)?, step - 1)
+    })
 }
 
-fn session_add(bench: &Bench<'_>) -> Result<f64> {
+fn session_add(bench: &BenchRank<'_>) -> Result<f64> {
     let shmem = bench.world.shmem()?;
-    let (counts, mut steps) = (shmem.array::<u64>(BURST)?, 0);
+    let (counts, mut steps) = (shmem.array::<u64>(BATCH)?, 0);
     let burst = bench.time_origin(&mut |step| {
         let session = shmem.session();
-        (0..BURST).try_for_each(|offset| counts.add(1, bench.far, offset))?;
+        (0..BATCH).try_for_each(|offset| counts.add(1, bench.partner, offset))?;
         drop(session);
         shmem.quiet();
         steps = step;
         Ok(())
     })?;
     if bench.me == 0 {
-        expect("the count", counts.load(bench.far, BURST - 1)?, steps)?;
+        expect("the count", counts.load(bench.partner, BATCH - 1)?, steps)?;
     }
-    Ok(burst / BURST as f64)
+    Ok(burst / BATCH as f64)
 }

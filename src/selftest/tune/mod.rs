@@ -3,7 +3,7 @@
 //! This is the launcher's side. The ranks run [`search`], which times its rivals with [`trial`].
 
 mod search;
-mod trial;
+mod timing;
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use indicatif::{BinaryBytes, ProgressBar, ProgressStyle};
 use serde::{Deserialize, Serialize};
 
-use super::jobs::Site;
 use super::print;
+use super::runner::JobRunner;
 use crate::base::{Settings, settings};
 use crate::job::tuning::{Choice, Collective, Rule, Tuning};
 use crate::launch::{Failure, JobOptions, on_one_machine, preview};
@@ -60,15 +60,15 @@ fn size(text: &str) -> Result<usize, String> {
 
 /// A collective at one size.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Case {
+struct TuningPoint {
     collective: Collective,
     /// As the tuning table counts them.
     bytes: usize,
 }
 
-impl Case {
+impl TuningPoint {
     /// The bytes of the largest buffer that a rank needs.
-    fn room(self, ranks: usize) -> usize {
+    fn buffer_bytes(self, ranks: usize) -> usize {
         use Collective::*;
         self.bytes
             * if matches!(self.collective, Gather | Scatter | Allgather | Alltoall) { ranks } else { 1 }
@@ -77,8 +77,8 @@ impl Case {
 
 /// What the ranks found for a case.
 #[derive(Serialize, Deserialize)]
-struct Finding {
-    case: Case,
+struct BestChoice {
+    case: TuningPoint,
     choice: Choice,
     /// The time of one call with that choice, and with the built-in one.
     seconds: [f64; 2],
@@ -108,12 +108,13 @@ impl Tune {
     }
 
     /// Each collective's sizes in turn, ascending.
-    fn cases(&self, ranks: usize) -> Vec<Case> {
+    fn cases(&self, ranks: usize) -> Vec<TuningPoint> {
         let sizes = |collective| {
-            let first = Case { collective, bytes: if collective == Collective::Barrier { 0 } else { 8 } };
+            let first =
+                TuningPoint { collective, bytes: if collective == Collective::Barrier { 0 } else { 8 } };
             std::iter::successors(Some(first), move |case| {
-                let next = Case { collective, bytes: case.bytes * STEP };
-                ((1..=self.max_bytes).contains(&next.bytes) && next.room(ranks) <= MEMORY / ranks)
+                let next = TuningPoint { collective, bytes: case.bytes * STEP };
+                ((1..=self.max_bytes).contains(&next.bytes) && next.buffer_bytes(ranks) <= MEMORY / ranks)
                     .then_some(next)
             })
         };
@@ -134,7 +135,7 @@ impl Tune {
 
     fn measure(&self) -> Result<(), Failure> {
         // `RMPI_TUNING` may well name the file that is yet to be written.
-        let mut site = Site::here(&Settings { tuning: None, ..self.options.0.clone() })?;
+        let mut site = JobRunner::local(&Settings { tuning: None, ..self.options.0.clone() })?;
         let ranks = site.ranks;
         if ranks < 2 {
             return Err(Failure::usage("a job of one rank has nothing to tune; give -n 2 or more"));
@@ -151,7 +152,7 @@ impl Tune {
             ProgressBar::new(self.cases(ranks).len() as u64).with_style(style).with_message("measuring");
         bar.tick();
         let mut findings = Vec::new();
-        let ended = site.gather(&args, |finding: Finding| {
+        let ended = site.run_with_reports(&args, |finding: BestChoice| {
             bar.set_message(format!(
                 "{} {}",
                 finding.case.collective,
@@ -197,9 +198,9 @@ fn columns(Choice { shape, algorithm, radix, fragment }: Choice) -> String {
     format!("{shape:11} {algorithm:11} {radix:5} {fragment:9}")
 }
 
-fn summary(findings: &[Finding]) -> String {
+fn summary(findings: &[BestChoice]) -> String {
     let mut text = format!("collective           bytes  {CHOICE_COLUMNS}    time µs  built-in µs\n");
-    for Finding { case: Case { collective, bytes }, choice, seconds } in findings {
+    for BestChoice { case: TuningPoint { collective, bytes }, choice, seconds } in findings {
         let [best, builtin] = seconds.map(|seconds| seconds * 1e6);
         let _ = writeln!(text, "{collective:15} {bytes:10}  {} {best:10.2} {builtin:12.2}", columns(*choice));
     }
@@ -207,11 +208,11 @@ fn summary(findings: &[Finding]) -> String {
 }
 
 /// One rule for each run of sizes with the same choice, for teams within a factor of two of `ranks`.
-fn rules(findings: &[Finding], ranks: usize) -> Tuning {
+fn rules(findings: &[BestChoice], ranks: usize) -> Tuning {
     let mut tuning = Tuning::default();
     for sizes in findings.chunk_by(|a, b| a.case.collective == b.case.collective) {
         let (mut runs, mut from) = (sizes.chunk_by(|a, b| a.choice == b.choice).peekable(), 0);
-        while let Some([.., Finding { case, choice, .. }]) = runs.next() {
+        while let Some([.., BestChoice { case, choice, .. }]) = runs.next() {
             // About half way to the next size measured, on a logarithmic scale.
             let to = if runs.peek().is_some() { case.bytes * STEP.isqrt() } else { usize::MAX };
             let rule = Rule {
@@ -239,8 +240,8 @@ mod tests {
     fn findings_become_rules_that_meet_between_the_sizes_measured() {
         let choice =
             |radix| Choice { shape: Shape::NoSockets, algorithm: Algorithm::Messages, radix, fragment: 64 };
-        let findings = [(8, 2), (64, 2), (512, 4), (4096, 2)].map(|(bytes, radix)| Finding {
-            case: Case { collective: Collective::Bcast, bytes },
+        let findings = [(8, 2), (64, 2), (512, 4), (4096, 2)].map(|(bytes, radix)| BestChoice {
+            case: TuningPoint { collective: Collective::Bcast, bytes },
             choice: choice(radix),
             seconds: [1.0; 2],
         });

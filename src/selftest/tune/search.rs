@@ -5,21 +5,22 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::trial::Trial;
-use super::{Case, Finding};
+use super::timing::PointTimer;
+use super::{BestChoice, TuningPoint};
 use crate::base::error::error;
 use crate::base::{Rank, Result};
 use crate::coll::hierarchy::Hierarchy;
 use crate::coll::{Group, Team};
 use crate::job::tuning::{Algorithm, Choice, Collective, FRAGMENTS, RADIXES, Shape};
-use crate::p2p::{self, Context};
+use crate::runtime;
+use crate::runtime::Context;
 
 /// Smaller fragments are allowed, but only ever lose.
 const LEAST_FRAGMENT: usize = 4 << 10;
 
 /// Joins the job and measures the cases for its size. Rank 0 prints each finding as a line of JSON.
-pub fn run(cases: impl FnOnce(usize) -> Vec<Case>) -> Result<()> {
-    let job = p2p::acquire()?.job();
+pub fn run(cases: impl FnOnce(usize) -> Vec<TuningPoint>) -> Result<()> {
+    let job = runtime::acquire()?.job();
     let world = Team::new(Group::range(job.size), Context::WORLD);
     let hierarchy = Hierarchy::new(&job.locality, world.group().peers());
     for case in cases(job.size) {
@@ -31,44 +32,49 @@ pub fn run(cases: impl FnOnce(usize) -> Vec<Case>) -> Result<()> {
         }
     }
     drop(world);
-    p2p::release();
+    runtime::release();
     Ok(())
 }
 
-fn search(world: &Arc<Team>, hierarchy: &Hierarchy, case: Case, builtin: Choice) -> Result<Finding> {
-    let mut trial = Trial::new(world, case, builtin)?;
+fn search(
+    world: &Arc<Team>,
+    hierarchy: &Hierarchy,
+    case: TuningPoint,
+    builtin: Choice,
+) -> Result<BestChoice> {
+    let mut trial = PointTimer::new(world, case, builtin)?;
     let (mut best, mut tried) = (builtin, vec![effect(builtin, case, hierarchy)]);
     for key in [shapes, algorithms, radixes, fragments] {
         for rival in key(best) {
             let effect = effect(rival, case, hierarchy);
             if !tried.contains(&effect) {
                 tried.push(effect);
-                if trial.contest(rival, best)?.won {
+                if trial.compare(rival, best)?.won {
                     best = rival;
                 }
             }
         }
     }
     // Of many rivals, one wins now and then by luck. It will hardly do so twice.
-    let contest = trial.contest(best, builtin)?;
+    let contest = trial.compare(best, builtin)?;
     let [_, before] = contest.seconds;
     Ok(if contest.won && best != builtin {
-        Finding { case, choice: best, seconds: contest.seconds }
+        BestChoice { case, choice: best, seconds: contest.seconds }
     } else {
-        Finding { case, choice: builtin, seconds: [before; 2] }
+        BestChoice { case, choice: builtin, seconds: [before; 2] }
     })
 }
 
 /// What a choice comes to in a case. Choices that come to the same are not measured apart.
-fn effect(choice: Choice, case: Case, hierarchy: &Hierarchy) -> impl PartialEq + use<> {
+fn effect(choice: Choice, case: TuningPoint, hierarchy: &Hierarchy) -> impl PartialEq + use<> {
     let pulls = matches!(case.collective, Collective::Bcast | Collective::Allgather | Collective::Alltoall);
     let algorithm = match choice.algorithm {
         Algorithm::Sliced if !case.collective.reduces() => Algorithm::Direct,
         Algorithm::SingleCopy if !pulls => Algorithm::Direct,
         algorithm => algorithm,
     };
-    let fragment = choice.fragment.min(case.room(hierarchy.leaf_order().len()));
-    (hierarchy.ladder(Rank(0), choice.shape, choice.radix), algorithm, fragment)
+    let fragment = choice.fragment.min(case.buffer_bytes(hierarchy.leaf_order().len()));
+    (hierarchy.path(Rank(0), choice.shape, choice.radix), algorithm, fragment)
 }
 
 fn shapes(from: Choice) -> Vec<Choice> {

@@ -19,9 +19,9 @@ const TRAILER_BYTES: usize = 32;
 #[derive(Debug, PartialEq)]
 pub struct Payload<'a> {
     /// The program, under the name that its file had.
-    pub program: Member<'a>,
+    pub program: PackedFile<'a>,
     /// The bundled libraries, under the names that they are asked for by.
-    pub libraries: Vec<Member<'a>>,
+    pub libraries: Vec<PackedFile<'a>>,
     /// The default number of ranks, or 0 for none.
     pub ranks: u32,
     /// Whether every argument is the program's.
@@ -30,7 +30,7 @@ pub struct Payload<'a> {
 
 /// A file within a packed one.
 #[derive(Debug, PartialEq)]
-pub struct Member<'a> {
+pub struct PackedFile<'a> {
     /// From 1 to 255 bytes, with no `/` and no NUL.
     pub name: &'a [u8],
     /// Its contents.
@@ -39,7 +39,7 @@ pub struct Member<'a> {
 
 /// Why bytes are no packed file.
 #[derive(Debug, PartialEq)]
-pub enum Damage {
+pub enum FormatError {
     /// They do not end in a trailer.
     NoTrailer,
     /// The trailer has a version that this release does not know.
@@ -50,7 +50,7 @@ pub enum Damage {
     Malformed,
 }
 
-impl fmt::Display for Damage {
+impl fmt::Display for FormatError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoTrailer => write!(f, "its trailer is missing"),
@@ -63,17 +63,17 @@ impl fmt::Display for Damage {
 
 impl<'a> Payload<'a> {
     /// Checks a whole packed file, and finds its parts. It is safe on any bytes, and takes linear time.
-    pub fn read(file: &'a [u8]) -> Result<Self, Damage> {
+    pub fn read(file: &'a [u8]) -> Result<Self, FormatError> {
         let mut rest = file;
         if take_last(&mut rest)? != MAGIC {
-            return Err(Damage::NoTrailer);
+            return Err(FormatError::NoTrailer);
         }
         match u32::from_le_bytes(take_last(&mut rest)?) {
             VERSION => {}
-            other => return Err(Damage::Version(other)),
+            other => return Err(FormatError::Version(other)),
         }
         if u32::from_le_bytes(take_last(&mut rest)?) != crc32fast::hash(rest) {
-            return Err(Damage::Checksum);
+            return Err(FormatError::Checksum);
         }
         let flags = u32::from_le_bytes(take_last(&mut rest)?);
         let ranks = u32::from_le_bytes(take_last(&mut rest)?);
@@ -81,19 +81,19 @@ impl<'a> Payload<'a> {
 
         let mut parts = || {
             take(&mut rest, launcher)?;
-            let program = Member::read(&mut rest)?;
+            let program = PackedFile::read(&mut rest)?;
             let mut libraries = Vec::new();
             while !rest.is_empty() {
-                libraries.push(Member::read(&mut rest)?);
+                libraries.push(PackedFile::read(&mut rest)?);
             }
             Some(Self { program, libraries, ranks, passthrough: flags == PASSTHROUGH })
         };
-        parts().filter(|_| flags & !PASSTHROUGH == 0).ok_or(Damage::Malformed)
+        parts().filter(|_| flags & !PASSTHROUGH == 0).ok_or(FormatError::Malformed)
     }
 
     /// How many bytes [`write`](Self::write) adds to the launcher's.
     pub fn size(&self) -> usize {
-        let size = |member: &Member<'_>| HEADER_BYTES + member.name.len() + member.bytes.len();
+        let size = |member: &PackedFile<'_>| HEADER_BYTES + member.name.len() + member.bytes.len();
         self.members().map(size).sum::<usize>() + TRAILER_BYTES
     }
 
@@ -106,7 +106,7 @@ impl<'a> Payload<'a> {
         };
         let length = |bytes: &[u8]| (bytes.len() as u64).to_le_bytes();
         put(launcher)?;
-        for Member { name, bytes } in self.members() {
+        for PackedFile { name, bytes } in self.members() {
             put(&[&length(name), &length(bytes), *name].concat())?;
             put(bytes)?;
         }
@@ -122,12 +122,12 @@ impl<'a> Payload<'a> {
         [bytes, &crc32fast::hash(bytes).to_le_bytes(), &VERSION.to_le_bytes(), &MAGIC[..]].concat()
     }
 
-    fn members(&self) -> impl Iterator<Item = &Member<'a>> {
+    fn members(&self) -> impl Iterator<Item = &PackedFile<'a>> {
         [&self.program].into_iter().chain(&self.libraries)
     }
 }
 
-impl<'a> Member<'a> {
+impl<'a> PackedFile<'a> {
     fn read(rest: &mut &'a [u8]) -> Option<Self> {
         let (name, after) = rest.split_first_chunk()?;
         let (bytes, after) = after.split_first_chunk()?;
@@ -142,8 +142,8 @@ fn take<'a>(rest: &mut &'a [u8], length: [u8; 8]) -> Option<&'a [u8]> {
     rest.split_off(..usize::try_from(u64::from_le_bytes(length)).ok()?)
 }
 
-fn take_last<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], Damage> {
-    let (before, last) = rest.split_last_chunk().ok_or(Damage::NoTrailer)?;
+fn take_last<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], FormatError> {
+    let (before, last) = rest.split_last_chunk().ok_or(FormatError::NoTrailer)?;
     *rest = before;
     Ok(*last)
 }
@@ -161,8 +161,13 @@ mod tests {
         \x08\0\0\0\0\0\0\0\x04\0\0\0\x01\0\0\0\xe1\x34\x00\x49\x01\0\0\0rmpipack";
 
     fn sample() -> Payload<'static> {
-        let libraries = vec![Member { name: b"libz.so.1", bytes: b"zz" }];
-        Payload { program: Member { name: b"app", bytes: b"code" }, libraries, ranks: 4, passthrough: true }
+        let libraries = vec![PackedFile { name: b"libz.so.1", bytes: b"zz" }];
+        Payload {
+            program: PackedFile { name: b"app", bytes: b"code" },
+            libraries,
+            ranks: 4,
+            passthrough: true,
+        }
     }
 
     fn written(payload: &Payload<'_>, launcher: &[u8]) -> Vec<u8> {
@@ -185,15 +190,15 @@ mod tests {
     fn every_cut_and_every_changed_bit_is_noticed() {
         let file = STORED_IN_VERSION_1;
         for at in 0..file.len() {
-            assert_eq!(Payload::read(&file[..at]), Err(Damage::NoTrailer));
+            assert_eq!(Payload::read(&file[..at]), Err(FormatError::NoTrailer));
             for bit in 0..8 {
                 let mut changed = file.to_vec();
                 changed[at] ^= 1 << bit;
                 let damage = Payload::read(&changed).unwrap_err();
                 match file.len() - at {
-                    ..=8 => assert_eq!(damage, Damage::NoTrailer),
-                    9..=12 => assert!(matches!(damage, Damage::Version(_))),
-                    _ => assert_eq!(damage, Damage::Checksum),
+                    ..=8 => assert_eq!(damage, FormatError::NoTrailer),
+                    9..=12 => assert!(matches!(damage, FormatError::Version(_))),
+                    _ => assert_eq!(damage, FormatError::Checksum),
                 }
             }
         }
@@ -209,7 +214,7 @@ mod tests {
             launcher: Vec<u8>, ranks: u32, passthrough: bool,
             files in prop::collection::vec(("[^/\0]{1,9}", any::<Vec<u8>>()), 1..4),
         ) {
-            let mut members = files.iter().map(|(name, bytes)| Member { name: name.as_bytes(), bytes });
+            let mut members = files.iter().map(|(name, bytes)| PackedFile { name: name.as_bytes(), bytes });
             let payload = Payload { program: members.next().unwrap(), libraries: members.collect(), ranks, passthrough };
             let file = written(&payload, &launcher);
             prop_assert_eq!(file.len(), launcher.len() + payload.size());
@@ -226,7 +231,7 @@ mod tests {
             tail[..4].copy_from_slice(&crc32fast::hash(checked).to_le_bytes());
             match Payload::read(&file) {
                 Ok(payload) => prop_assert_eq!(&written(&payload, &file[..file.len() - payload.size()]), &file),
-                Err(damage) => prop_assert_eq!(damage, Damage::Malformed),
+                Err(damage) => prop_assert_eq!(damage, FormatError::Malformed),
             }
         }
     }

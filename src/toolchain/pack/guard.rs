@@ -15,7 +15,7 @@ const MESSAGE: &str = "rmpirun: this packed file is truncated; copy or pack it a
 /// What lies just before the code.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Facts {
+struct GuardData {
     /// A shorter file is refused.
     length: u64,
     /// How far the launcher's entry point lies before these facts, in memory.
@@ -25,13 +25,13 @@ struct Facts {
 }
 
 /// Where the guard is entered, from its start.
-pub const ENTRY: usize = size_of::<Facts>();
+pub const ENTRY: usize = size_of::<GuardData>();
 
 const CODE_BYTES: usize = 160;
 
 /// A guard that demands `length` bytes, and then goes to the code that lies `distance` bytes before its own start.
 pub fn bytes(length: u64, distance: u64) -> Vec<u8> {
-    let mut facts = Facts { length, distance, ..Facts::zeroed() };
+    let mut facts = GuardData { length, distance, ..GuardData::zeroed() };
     facts.path[..OWN_FILE.len()].copy_from_slice(OWN_FILE.as_bytes());
     facts.message[..MESSAGE.len()].copy_from_slice(MESSAGE.as_bytes());
     // SAFETY: the function is padded to this length, and nothing writes to code.
@@ -45,10 +45,10 @@ macro_rules! guard {
             "2:", $($line,)* ".org 2b + {bytes}",
             bytes = const CODE_BYTES,
             facts = const ENTRY,
-            length = const offset_of!(Facts, length),
-            distance = const offset_of!(Facts, distance),
-            path = const offset_of!(Facts, path),
-            message = const offset_of!(Facts, message),
+            length = const offset_of!(GuardData, length),
+            distance = const offset_of!(GuardData, distance),
+            path = const offset_of!(GuardData, path),
+            message = const offset_of!(GuardData, message),
             message_bytes = const MESSAGE.len(),
             stat_bytes = const size_of::<libc::stat>(),
             size = const offset_of!(libc::stat, st_size),

@@ -28,23 +28,23 @@ const GLIBC: [&str; 12] = [
 ];
 
 /// What a dynamic program needs besides rmpi.
-pub struct Needs {
+pub struct Dependencies {
     loader: PathBuf,
     /// The `N` of the oldest glibc 2.N that will do for the program and rmpi.
     glibc: Option<u32>,
     /// All but glibc's, with those that they need in turn.
-    pub libraries: Vec<Library>,
+    pub libraries: Vec<SharedLibrary>,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Library {
+pub struct SharedLibrary {
     /// What it is asked for by.
     pub name: OsString,
     /// Where this machine has it.
     path: Option<PathBuf>,
 }
 
-impl Needs {
+impl Dependencies {
     pub fn of(program: &Path, loader: &Path, embedded: &Embedded) -> io::Result<Self> {
         if !loader.file_name().is_some_and(|name| is_loader(name.as_bytes())) {
             return Err(io::Error::other(format!(
@@ -70,7 +70,7 @@ impl Needs {
         }
 
         let (mut glibc, mut libraries) = (glibc_release(&fs::read(&program)?), Vec::new());
-        for library in answer.stdout.split(|&byte| byte == b'\n').filter_map(Library::from_line) {
+        for library in answer.stdout.split(|&byte| byte == b'\n').filter_map(SharedLibrary::from_line) {
             if library.path.as_ref().is_some_and(|path| path.starts_with("/proc")) {
                 // It is one of rmpi's.
                 glibc = glibc.max(glibc_release(&library.read()?));
@@ -83,7 +83,7 @@ impl Needs {
 
     /// Some lines for the user, given whether the libraries were bundled.
     pub fn describe(&self, bundled: bool) -> String {
-        let list: String = self.libraries.iter().map(Library::describe).collect();
+        let list: String = self.libraries.iter().map(SharedLibrary::describe).collect();
         let carried = self.libraries.iter().filter(|_| bundled);
         let glibc = carried.map(|library| glibc_release(&library.read().ok()?)).fold(self.glibc, Ord::max);
         let release = glibc.map(|release| format!(" 2.{release} or later")).unwrap_or_default();
@@ -98,7 +98,7 @@ impl Needs {
     }
 }
 
-impl Library {
+impl SharedLibrary {
     /// Reads `NAME => PATH (ADDRESS)`, `NAME => not found` or `PATH (ADDRESS)`, after a tab.
     fn from_line(line: &[u8]) -> Option<Self> {
         let line = line.strip_prefix(b"\t")?;
@@ -144,9 +144,10 @@ mod tests {
 
     #[test]
     fn each_form_of_the_loaders_lines_is_read() {
-        let library =
-            |name: &str, path: Option<&str>| Some(Library { name: name.into(), path: path.map(Into::into) });
-        let read = |line: &str| Library::from_line(line.as_bytes());
+        let library = |name: &str, path: Option<&str>| {
+            Some(SharedLibrary { name: name.into(), path: path.map(Into::into) })
+        };
+        let read = |line: &str| SharedLibrary::from_line(line.as_bytes());
         assert_eq!(
             read("\tlibz.so.1 => /é (0x) b/libz.so.1 (0x7f)"),
             library("libz.so.1", Some("/é (0x) b/libz.so.1"))

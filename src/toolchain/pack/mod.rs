@@ -5,7 +5,7 @@
 
 mod format;
 mod guard;
-mod launcher;
+mod image;
 mod libraries;
 mod program;
 mod start;
@@ -17,13 +17,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
-pub use format::{Damage, Member, Payload};
+pub use format::{FormatError, PackedFile, Payload};
 pub use start::{is_packed, run_packed};
 
 use super::tree;
 use crate::base::settings::MAX_RANKS;
 use crate::launch::{Bundled, Embedded, Failure};
-use libraries::{Library, Needs};
+use libraries::{Dependencies, SharedLibrary};
 
 const OWN_FILE: &str = "/proc/self/exe";
 
@@ -64,20 +64,21 @@ impl Pack {
         embedded.require()?;
         let program = read(&self.program)?;
         let interpreter = program::check(&program).map_err(io::Error::other)?;
-        let needs = interpreter.map(|loader| Needs::of(&self.program, loader, embedded)).transpose()?;
+        let needs =
+            interpreter.map(|loader| Dependencies::of(&self.program, loader, embedded)).transpose()?;
         let bundled = needs.as_ref().filter(|_| self.bundle).map_or(&[][..], |needs| &needs.libraries);
         if !Bundled::fit(bundled.iter().map(|library| library.name.as_bytes())) {
             return Err(io::Error::other(format!("{} libraries are too many to bundle", bundled.len())));
         }
-        let contents = bundled.iter().map(Library::read).collect::<io::Result<Vec<_>>>()?;
+        let contents = bundled.iter().map(SharedLibrary::read).collect::<io::Result<Vec<_>>>()?;
         let libraries = iter::zip(bundled, &contents);
         let payload = Payload {
-            program: Member {
+            program: PackedFile {
                 name: self.program.file_name().map_or(b"app", OsStr::as_bytes),
                 bytes: &program,
             },
             libraries: libraries
-                .map(|(library, bytes)| Member { name: library.name.as_bytes(), bytes })
+                .map(|(library, bytes)| PackedFile { name: library.name.as_bytes(), bytes })
                 .collect(),
             ranks: self.ranks.unwrap_or(0),
             passthrough: self.passthrough,
@@ -107,7 +108,7 @@ impl Pack {
         let output = std::path::absolute(&self.output)?;
         let folder = output.parent().filter(|folder| folder.is_dir());
         let folder = folder.ok_or_else(|| io::Error::other("its folder does not exist"))?;
-        let mut draft = tree::draft_file(folder, 0o777)?;
+        let mut draft = tree::temporary_file(folder, 0o777)?;
         payload.write(&launcher, draft.as_file_mut())?;
         Ok(draft.into_temp_path().persist(output)?)
     }

@@ -8,7 +8,7 @@ use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 
-use super::format::{Damage, Payload};
+use super::format::{FormatError, Payload};
 
 const MACHINE: u16 = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
 
@@ -29,7 +29,7 @@ pub fn check(file: &[u8]) -> Result<Option<&Path>, String> {
         let (theirs, ours) = (architecture(class, machine), architecture(elf::ELFCLASS64, MACHINE));
         return Err(format!("it is for another architecture, {theirs}, and this rmpirun is for {ours}"));
     }
-    if Payload::read(file) != Err(Damage::NoTrailer) {
+    if Payload::read(file) != Err(FormatError::NoTrailer) {
         return Err("it is packed already".into());
     }
     let header = FileHeader64::<Le>::parse(file).map_err(|_| DAMAGED)?;

@@ -11,8 +11,9 @@ use std::process::Command;
 use std::{env, io, ptr};
 
 use super::format::Payload;
-use super::{OWN_FILE, UNUSABLE, launcher};
-use crate::job::{is_offered_a_rank, ticket};
+use super::{OWN_FILE, UNUSABLE, image};
+use crate::job::control::ticket;
+use crate::job::is_offered_a_rank;
 use crate::launch::{self, Bundled, Embedded, Failure, Invocation, Loader, SignalPolicy};
 
 /// The length of the packed file that this program is the start of, or 0 in `rmpirun`. By this, a packed file
@@ -28,7 +29,7 @@ fn packed_length() -> u64 {
 
 /// Makes a copy of the running program's file into the start of a packed one.
 pub fn stamped_launcher(payload_size: usize) -> io::Result<Vec<u8>> {
-    let (mut launcher, at) = launcher::lay_out(&fs::read(OWN_FILE)?, launch::file_offset(&PACKED_LENGTH[0]))
+    let (mut launcher, at) = image::lay_out(&fs::read(OWN_FILE)?, launch::file_offset(&PACKED_LENGTH[0]))
         .ok_or_else(|| io::Error::other("this rmpirun has been changed since it was linked"))?;
     let length = (launcher.len() + payload_size) as u64;
     launcher[at..][..8].copy_from_slice(&length.to_le_bytes());

@@ -10,7 +10,7 @@ use nix::sys::termios::tcgetattr;
 
 use super::stdio::on_terminal;
 use super::{eventually, one_line, read_until, script, shell};
-use crate::support::{Run, command, job, program, rmpirun, scratch};
+use crate::support::{Run, job, program, rmpirun, scratch};
 
 const BOTH: &str = "echo out $RMPI_RANK; echo err $RMPI_RANK >&2";
 

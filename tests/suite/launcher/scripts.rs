@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::joining::places;
 use super::{one_line, wrapper};
-use crate::support::{Run, command, job, program, rmpirun, scratch};
+use crate::support::{Run, job, program, rmpirun, scratch};
 
 /// The same script on three ranks of one node, and of two.
 pub fn on_one_node_and_two(text: &str) -> [Command; 2] {

@@ -1,0 +1,124 @@
+//! Turns what a program asks to spawn, and its hints, into commands for the launcher.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::unistd::{AccessFlags, access};
+
+use crate::base::error::{ensure, error};
+use crate::base::{Info, Result};
+use crate::job::control::request::SpawnCommand;
+
+/// One program to spawn.
+pub struct Program {
+    pub command: OsString,
+    pub arguments: Vec<OsString>,
+    /// How many processes are to run it.
+    pub maxprocs: usize,
+    pub hints: Arc<Info>,
+}
+
+impl Program {
+    /// `app` is its place among the programs of the call.
+    pub(super) fn command(&self, app: usize) -> Result<SpawnCommand> {
+        let (hints, most) = (&self.hints, self.maxprocs);
+        let here =
+            std::env::current_dir().map_err(|cause| error!(Spawn, "the current folder is gone: {cause}"))?;
+        let wdir = hints.bytes("wdir").map_or(here.clone(), |wdir| here.join(OsStr::from_bytes(wdir)));
+        let name = self.locate(&here, &wdir).map_or(self.command.clone(), PathBuf::into_os_string);
+        let number = |text: &str| {
+            let number = text.trim().parse::<i32>().ok().and_then(|number| number.try_into().ok());
+            number.ok_or_else(|| error!(InfoValue, "appnum is {text:?}, but must be a number from 0 up"))
+        };
+        Ok(SpawnCommand {
+            argv: [name].into_iter().chain(self.arguments.iter().cloned()).collect(),
+            ranks: hints.get("soft").map_or(Ok(most), |set| largest(set, most))?,
+            wdir: wdir.into(),
+            host: hints.get("host").map(str::to_owned),
+            export: hints.bytes("env").map_or(Ok(Vec::new()), variables)?,
+            app: hints.get("appnum").map_or(Ok(app), number)?,
+        })
+    }
+
+    /// The file, if it is on the hint `path` or a path from one of the two folders. The launcher finds a bare name.
+    fn locate(&self, here: &Path, wdir: &Path) -> Option<PathBuf> {
+        let path =
+            self.hints.bytes("path").map(OsStr::from_bytes).into_iter().flat_map(std::env::split_paths);
+        let is_bare = !self.command.as_encoded_bytes().contains(&b'/');
+        let folders = [wdir, here].into_iter().filter(|_| !is_bare).map(Path::to_owned);
+        let files = path.chain(folders).map(|folder| here.join(folder).join(&self.command));
+        let mut files = files.map(|file| file.components().collect::<PathBuf>());
+        files.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
+    }
+}
+
+/// The largest number up to `most` in a set such as `1,4:16:4`.
+fn largest(set: &str, most: usize) -> Result<usize> {
+    let bad = || error!(InfoValue, "soft is {set:?}, but must be a list of N, FIRST:LAST or FIRST:LAST:STEP");
+    let mut best = -1;
+    for triplet in set.split(',') {
+        let numbers = triplet.split(':').map(|number| number.trim().parse::<i32>().map(i64::from));
+        let (first, last, step) = match numbers.collect::<Result<Vec<_>, _>>().map_err(|_| bad())?[..] {
+            [only] => (only, only, 1),
+            [first, last] => (first, last, 1),
+            [first, last, step] => (first, last, step),
+            _ => return Err(bad()),
+        };
+        if step == 0 || (last - first).signum() == -step.signum() {
+            return Err(bad());
+        }
+        let end = first + (last - first) / step * step;
+        let (low, high) = (first.min(end), first.max(end).min(most as i64));
+        if low <= high {
+            best = best.max(high - (high - low) % step.abs());
+        }
+    }
+    ensure!(best >= 0, Spawn, "soft is {set:?}, which allows no number of processes up to maxprocs, {most}");
+    Ok(best as usize)
+}
+
+/// A `NAME=VALUE` on each line.
+fn variables(lines: &[u8]) -> Result<Vec<(OsString, OsString)>> {
+    let os = |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned();
+    let variable = |line: &[u8]| match line.iter().position(|&byte| byte == b'=') {
+        Some(at @ 1..) => Ok((os(&line[..at]), os(&line[at + 1..]))),
+        _ => Err(error!(InfoValue, "env has the line {:?}, but each must be NAME=VALUE", os(line))),
+    };
+    let lines = lines.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    lines.filter(|line| !line.is_empty()).map(variable).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::base::ErrorClass;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn a_soft_spawn_takes_the_largest_allowed_number(
+            triplets in prop::collection::vec((-9..30i32, -9..30i32, 1..7i32), 1..4), most in 0..30i32,
+        ) {
+            let signed = triplets.iter().map(|&(first, last, step)| (first, last, if last < first { -step } else { step }));
+            let set: Vec<_> = signed.clone().map(|(first, last, step)| format!("{first}:{last}:{step}")).collect();
+            let allowed = signed.flat_map(|(first, last, step)| (0..=(last - first) / step).map(move |n| first + n * step));
+            let expected = allowed.filter(|number| (0..=most).contains(number)).max();
+            prop_assert_eq!(largest(&set.join(","), most as usize).ok(), expected.map(|number| number as usize));
+        }
+    }
+
+    #[test]
+    fn a_malformed_set_is_a_bad_hint() {
+        for set in ["", "a", "1,", "1:2:0", "5:1", "1:5:-1", "1:2:3:4", "99999999999"] {
+            assert_eq!(largest(set, 9).unwrap_err().class(), ErrorClass::InfoValue, "{set}");
+        }
+        assert_eq!(largest("2, 4:6, 20", 9).unwrap(), 6);
+    }
+}

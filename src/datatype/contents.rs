@@ -1,0 +1,211 @@
+//! The datatype constructors, as data, and the type map that each stands for.
+
+use std::slice;
+
+use super::array::{self, ArrayOrder, DarrayDim, SubarrayDim};
+use super::fortran::{self, TypeClass};
+use super::named::Kind;
+use super::typemap::{TypeMap, overflow};
+use super::{Datatype, Element, Named};
+use crate::base::Result;
+use crate::base::error::ensure;
+
+/// What a stride or displacement counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Extents of the old type.
+    Extents,
+    /// Bytes.
+    Bytes,
+}
+
+/// `len` consecutive items at a displacement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub len: usize,
+    pub displacement: isize,
+}
+
+/// A constructor with its arguments.
+#[derive(Clone, Debug)]
+pub enum TypeContents {
+    Dup(Datatype),
+    Contiguous {
+        count: usize,
+        old: Datatype,
+    },
+    Vector {
+        count: usize,
+        len: usize,
+        stride: isize,
+        unit: Unit,
+        old: Datatype,
+    },
+    Indexed {
+        blocks: Vec<Block>,
+        unit: Unit,
+        old: Datatype,
+    },
+    IndexedBlock {
+        len: usize,
+        displacements: Vec<isize>,
+        unit: Unit,
+        old: Datatype,
+    },
+    /// One type for each block. Displacements are in bytes.
+    Struct {
+        blocks: Vec<Block>,
+        types: Vec<Datatype>,
+    },
+    Subarray {
+        dims: Vec<SubarrayDim>,
+        order: ArrayOrder,
+        old: Datatype,
+    },
+    Darray {
+        size: usize,
+        rank: usize,
+        dims: Vec<DarrayDim>,
+        order: ArrayOrder,
+        old: Datatype,
+    },
+    Resized {
+        lower_bound: isize,
+        extent: isize,
+        old: Datatype,
+    },
+    /// The Fortran kind with at least this decimal precision and exponent range.
+    Fortran {
+        class: TypeClass,
+        precision: Option<i32>,
+        range: Option<i32>,
+    },
+    /// A pair for `MPI_MINLOC` and `MPI_MAXLOC`; see [`TypeContents::value_index`].
+    ValueIndex([Named; 2]),
+}
+
+impl Unit {
+    fn bytes(self, amount: isize, old: &Datatype) -> Result<isize> {
+        match self {
+            Self::Bytes => Ok(amount),
+            Self::Extents => amount.checked_mul(old.extent()).ok_or_else(overflow),
+        }
+    }
+}
+
+impl Named {
+    /// The named pair of a value and an index, if there is one.
+    pub fn pair(value: Self, index: Self) -> Option<Self> {
+        Self::ALL.iter().copied().find(|named| named.kind() == Kind::Pair(value, index))
+    }
+}
+
+impl TypeContents {
+    /// The pair of a value and an index, if the value can be ordered and the index is an integer.
+    pub fn value_index(value: Named, index: Named) -> Option<Self> {
+        matches!((value.kind(), index.kind()), (Kind::Integer(_) | Kind::Real(_), Kind::Integer(_)))
+            .then_some(Self::ValueIndex([value, index]))
+    }
+
+    /// The datatypes among the arguments.
+    pub fn inputs(&self) -> &[Datatype] {
+        match self {
+            Self::Dup(old)
+            | Self::Contiguous { old, .. }
+            | Self::Vector { old, .. }
+            | Self::Indexed { old, .. }
+            | Self::IndexedBlock { old, .. }
+            | Self::Subarray { old, .. }
+            | Self::Darray { old, .. }
+            | Self::Resized { old, .. } => slice::from_ref(old),
+            Self::Struct { types, .. } => types,
+            Self::Fortran { .. } | Self::ValueIndex(_) => &[],
+        }
+    }
+
+    pub(super) fn inputs_mut(&mut self) -> &mut [Datatype] {
+        match self {
+            Self::Dup(old)
+            | Self::Contiguous { old, .. }
+            | Self::Vector { old, .. }
+            | Self::Indexed { old, .. }
+            | Self::IndexedBlock { old, .. }
+            | Self::Subarray { old, .. }
+            | Self::Darray { old, .. }
+            | Self::Resized { old, .. } => slice::from_mut(old),
+            Self::Struct { types, .. } => types,
+            Self::Fortran { .. } | Self::ValueIndex(_) => &mut [],
+        }
+    }
+
+    /// Whether the standard counts the result as predefined, though it has no name.
+    pub fn is_predefined(&self) -> bool {
+        matches!(self, Self::Fortran { .. } | Self::ValueIndex(_))
+    }
+
+    pub(super) fn element(&self) -> Option<Element> {
+        match self {
+            Self::Fortran { class, precision, range } => {
+                fortran::select(*class, *precision, *range).ok().map(Element::Named)
+            }
+            Self::ValueIndex([value, index]) => Some(Element::Pair(*value, *index)),
+            Self::Struct { blocks, types } => {
+                let mut filled = types.iter().zip(blocks).filter(|(ty, block)| ty.size > 0 && block.len > 0);
+                let first = filled.next()?.0.element;
+                first.filter(|_| filled.all(|(ty, _)| ty.element == first))
+            }
+            _ => self.inputs()[0].element,
+        }
+    }
+
+    pub(super) fn type_map(&self) -> Result<TypeMap> {
+        match self {
+            Self::Dup(old) => Ok(old.map().clone()),
+            Self::Contiguous { count, old } => old.map().contiguous(*count),
+            Self::Vector { count, len, stride, unit, old } => {
+                let stride = if *count > 1 { unit.bytes(*stride, old)? } else { 0 };
+                old.map().contiguous(*len)?.repeat(*count, stride)
+            }
+            Self::Indexed { blocks, unit, old } => {
+                let filled = || blocks.iter().filter(|block| block.len > 0);
+                let len = filled().next().map_or(0, |block| block.len);
+                if filled().all(|block| block.len == len) {
+                    return equal_blocks(len, filled().map(|block| block.displacement), *unit, old);
+                }
+                TypeMap::join(filled().map(|block| place(*block, *unit, old)))
+            }
+            Self::IndexedBlock { len, displacements, unit, old } => {
+                equal_blocks(*len, displacements.iter().copied(), *unit, old)
+            }
+            Self::Struct { blocks, types } => {
+                ensure!(blocks.len() == types.len(), Arg, "a struct needs one datatype for each block");
+                TypeMap::join(blocks.iter().zip(types).map(|(block, ty)| place(*block, Unit::Bytes, ty)))?
+                    .padded()
+            }
+            Self::Subarray { dims, order, old } => array::subarray(dims, *order, old.map()),
+            Self::Darray { size, rank, dims, order, old } => {
+                array::darray(*size, *rank, dims, *order, old.map())
+            }
+            Self::Resized { lower_bound, extent, old } => old.map().clone().resized(*lower_bound, *extent),
+            Self::Fortran { class, precision, range } => {
+                Ok(fortran::select(*class, *precision, *range)?.datatype().map().clone())
+            }
+            Self::ValueIndex([value, index]) => {
+                ensure!(
+                    Self::value_index(*value, *index).is_some(),
+                    Type,
+                    "{value:?} and {index:?} make no pair"
+                );
+                Ok(TypeMap::pair(value.datatype().map(), index.datatype().map()))
+            }
+        }
+    }
+}
+
+fn place(block: Block, unit: Unit, old: &Datatype) -> Result<TypeMap> {
+    old.map().contiguous(block.len)?.shifted(unit.bytes(block.displacement, old)?)
+}
+
+fn equal_blocks(len: usize, at: impl Iterator<Item = isize>, unit: Unit, old: &Datatype) -> Result<TypeMap> {
+    old.map().contiguous(len)?.scatter(at.map(|at| unit.bytes(at, old)).collect::<Result<_>>()?)
+}

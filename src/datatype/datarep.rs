@@ -1,0 +1,69 @@
+//! A type as it lies in a representation whose basic elements have other widths.
+
+use std::ptr;
+
+use rustc_hash::FxHashMap;
+
+use super::named::Kind;
+use super::{Datatype, Derived, Element, Named, TypeContents};
+use crate::base::Result;
+
+/// The bytes that a basic element takes in some representation.
+pub type Widths<'a> = &'a dyn Fn(Named) -> Result<usize>;
+
+struct Rebuild<'a> {
+    widths: Widths<'a>,
+    /// Types share their parts, and a shared part is rebuilt once.
+    done: FxHashMap<*const Derived, Datatype>,
+}
+
+impl Rebuild<'_> {
+    fn of(&mut self, ty: &Datatype) -> Result<Datatype> {
+        let Some(derived) = ty.derived().filter(|derived| !derived.contents.is_predefined()) else {
+            return self.predefined(ty);
+        };
+        if let Some(done) = self.done.get(&ptr::from_ref(derived)) {
+            return Ok(done.clone());
+        }
+        let mut recipe = derived.contents.clone();
+        for input in recipe.inputs_mut() {
+            *input = self.of(input)?;
+        }
+        Datatype::new(recipe).inspect(|rebuilt| drop(self.done.insert(derived, rebuilt.clone())))
+    }
+
+    fn predefined(&self, ty: &Datatype) -> Result<Datatype> {
+        let pair = |value, index| Ok((self.widths)(value)?.saturating_add((self.widths)(index)?));
+        let count = match ty.element.expect("a predefined type is one element") {
+            Element::Pair(value, index) => pair(value, index),
+            Element::Named(named) => match named.kind() {
+                Kind::Marker => return Ok(ty.clone()),
+                Kind::Pair(value, index) => pair(value, index),
+                _ => (self.widths)(named),
+            },
+        }?;
+        Datatype::new(TypeContents::Contiguous { count, old: Named::Byte.datatype().clone() })
+    }
+}
+
+impl Datatype {
+    /// The type of bytes that the same constructors make where elements have these widths and no alignment.
+    /// So displacements that count extents scale, and those that count bytes stay.
+    pub fn with_widths(&self, widths: Widths<'_>) -> Result<Self> {
+        Rebuild { widths, done: FxHashMap::default() }.of(self)
+    }
+
+    /// How many basic elements of one item lie wholly within its first `bytes` bytes, at these widths.
+    pub fn elements_within(&self, bytes: usize, widths: Widths<'_>) -> Result<usize> {
+        let (mut left, mut elements) = (Ok(bytes), 0);
+        self.for_each_basic(usize::from(bytes > 0), &mut |named, count| {
+            if let Ok(room @ 1..) = left {
+                left = widths(named).map(|width| {
+                    elements += count.min(room / width.max(1));
+                    room.saturating_sub(count.saturating_mul(width))
+                });
+            }
+        });
+        left.map(|_| elements)
+    }
+}

@@ -1,0 +1,155 @@
+//! One rank's connection to the PMI server. Requests and answers take turns, a line each.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+use nix::sys::socket::{MsgFlags, getsockopt, recv, send, sockopt};
+
+use super::exit::await_readers;
+use super::line::{PmiLine, as_word};
+use crate::base::error::{ensure, error};
+use crate::base::{Error, Result};
+use crate::job::control::codec::retry;
+use crate::job::control::socket::await_ready;
+
+/// Slurm reads a request with one call, into a buffer of 1,024 bytes.
+pub const MAX_REQUEST: usize = 1000;
+/// Slurm's mapping of ranks to nodes keeps to no limit.
+const MAX_ANSWER: usize = 4 << 20;
+
+pub struct Connection {
+    socket: OwnedFd,
+    /// What has come, and has not been taken as a line.
+    unread: Vec<u8>,
+    /// How long the server has for an answer. Zero is for ever.
+    patience: Duration,
+    shared: bool,
+}
+
+/// When a time from now is up. Zero never is.
+pub fn deadline(patience: Duration) -> Option<Instant> {
+    (!patience.is_zero()).then(|| Instant::now() + patience)
+}
+
+impl Connection {
+    pub fn new(socket: OwnedFd, patience: Duration) -> Self {
+        Self { socket, unread: Vec::new(), patience, shared: false }
+    }
+
+    /// The process at the other end, or zero if this one cannot see it.
+    pub fn server(&self) -> libc::pid_t {
+        getsockopt(&self.socket, sockopt::PeerCredentials).map_or(0, |peer| peer.pid())
+    }
+
+    /// The socket, for another process to go on with.
+    pub fn share(&mut self) -> BorrowedFd<'_> {
+        self.shared = true;
+        self.socket.as_fd()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared
+    }
+
+    /// Sends a request. Each of its `words` follows a space.
+    pub fn tell(&self, command: &str, words: &str) -> Result<()> {
+        let (line, deadline) = (format!("cmd={command}{words}\n"), deadline(self.patience));
+        let mut rest = line.as_bytes();
+        while !rest.is_empty() {
+            let sent = await_ready(self.as_fd(), PollFlags::POLLOUT, deadline)
+                .and_then(|()| retry(|| send(self.socket.as_raw_fd(), rest, MsgFlags::MSG_NOSIGNAL)));
+            rest = &rest[sent.map_err(|cause| self.broken(cause, &format!("take `{command}`")))?..];
+        }
+        Ok(())
+    }
+
+    /// The next line, which must be the answer named. It may tell of a failure.
+    pub fn hear(&mut self, answer: &str) -> Result<PmiLine> {
+        let (deadline, mut searched) = (deadline(self.patience), 0);
+        let end = loop {
+            if let Some(at) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
+                break searched + at;
+            }
+            searched = self.unread.len();
+            ensure!(searched < MAX_ANSWER, Other, "the launcher's PMI server sent a line without an end");
+            let mut bytes = [0; 4096];
+            let got = await_ready(self.as_fd(), PollFlags::POLLIN, deadline)
+                .and_then(|()| retry(|| recv(self.socket.as_raw_fd(), &mut bytes, MsgFlags::empty())))
+                .and_then(|len| if len == 0 { Err(Errno::EPIPE) } else { Ok(len) });
+            let len = got.map_err(|cause| self.broken(cause, &format!("send `{answer}`")))?;
+            self.unread.extend(&bytes[..len]);
+        };
+        let line = PmiLine::new(&self.unread[..end]);
+        self.unread.drain(..=end);
+        ensure!(
+            line.word("cmd") == Some(answer),
+            Other,
+            "the launcher's PMI server sent {line} in place of `{answer}`"
+        );
+        Ok(line)
+    }
+
+    /// The same for an answer that must tell of success.
+    pub fn expect(&mut self, answer: &str) -> Result<PmiLine> {
+        let line = self.hear(answer)?;
+        ensure!(line.is_success(), Other, "the launcher's PMI server refused a request: {line}");
+        Ok(line)
+    }
+
+    pub fn ask(&mut self, command: &str, words: &str, answer: &str) -> Result<PmiLine> {
+        self.tell(command, words)?;
+        self.expect(answer)
+    }
+
+    pub fn enter_barrier(&self) -> Result<()> {
+        self.tell("barrier_in", "")
+    }
+
+    /// Waits until all ranks have entered. That has no time limit, since a program may call MPI_Init late.
+    pub fn leave_barrier(&mut self) -> Result<()> {
+        if self.unread.is_empty() {
+            await_ready(self.as_fd(), PollFlags::POLLIN, None)
+                .map_err(|cause| self.broken(cause, "go on"))?;
+        }
+        self.expect("barrier_out").map(drop)
+    }
+
+    /// After it, all ranks can get what any has put before.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.enter_barrier()?;
+        self.leave_barrier()
+    }
+
+    /// What is wrong if the socket is readable while no answer is due.
+    pub fn intrusion(&mut self) -> Error {
+        match recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT) {
+            Ok(1..) => error!(Other, "the launcher's PMI server sent something unasked"),
+            _ => error!(Other, "the launcher's PMI server has closed the connection"),
+        }
+    }
+
+    /// Asks the launcher to end the job. No launcher shows `why`, or waits for what has been printed.
+    pub fn abort(&self, status: u8, why: &str) {
+        await_readers();
+        let why = as_word(why, MAX_REQUEST / 2);
+        let message = if why.is_empty() { "" } else { " message=" };
+        let _ = self.tell("abort", &format!(" exitcode={status}{message}{why}"));
+    }
+
+    fn broken(&self, cause: Errno, act: &str) -> Error {
+        let how = match cause {
+            Errno::ETIMEDOUT => format!(" within {} s (RMPI_LINK_TIMEOUT)", self.patience.as_secs_f64()),
+            Errno::EPIPE | Errno::ECONNRESET => ": it has closed the connection".into(),
+            cause => format!(": {}", cause.desc()),
+        };
+        error!(Other, "the launcher's PMI server did not {act}{how}")
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,92 @@
+//! Makes a steward's process out of a copy of a rank's.
+
+use std::ffi::c_uint;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, pipe2};
+
+use crate::base::Result;
+use crate::base::error::error;
+use crate::job::control::codec::retry;
+
+/// Where a steward has its listener, and a pipe that closes when the rank that forked it ends.
+const LISTENER: i32 = 0;
+const FOUNDER: i32 = 1;
+
+/// Starts a process that runs `work`. It is no child of this one, whose program may wait for all of its own.
+pub fn fork(listener: OwnedFd, work: impl FnOnce(OwnedFd)) -> Result<()> {
+    let failed = |cause: Errno| error!(Other, "cannot start a steward for its node: {}", cause.desc());
+    let (founder, kept) = pipe2(OFlag::O_CLOEXEC).map_err(failed)?;
+    // The steward keeps this mask, so none of the program's handlers runs in it.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(failed)?;
+    // SAFETY: glibc makes its allocator usable after a fork, and the steward takes no other lock. Neither
+    // process returns to the program. Nothing in the steward names the descriptors that it closes again.
+    let forked = unsafe {
+        let forked = nix::unistd::fork();
+        if let Ok(ForkResult::Child) = forked {
+            if libc::fork() == 0 {
+                let _ = catch_unwind(AssertUnwindSafe(|| work(withdraw(&listener, &founder))));
+            }
+            libc::_exit(0);
+        }
+        forked
+    };
+    let _ = mask.thread_set_mask();
+    if let ForkResult::Parent { child } = forked.map_err(failed)? {
+        // It fails only if the program has reaped the child itself.
+        let _ = retry(|| waitpid(child, None));
+    }
+    std::mem::forget(kept);
+    Ok(())
+}
+
+/// Lets go of all the program's files but its stderr, and gives the listener.
+///
+/// # Safety
+/// No descriptor that was open before is used or dropped afterwards.
+unsafe fn withdraw(listener: &OwnedFd, founder: &OwnedFd) -> OwnedFd {
+    let _ = nix::sys::prctl::set_name(c"rmpi-steward");
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    // SAFETY: the caller has promised that nothing misses what is closed.
+    unsafe {
+        // In a program without stdin or stdout, the two may have each other's places.
+        let [listener, founder] =
+            [listener, founder].map(|file| libc::fcntl(file.as_raw_fd(), libc::F_DUPFD, 3));
+        libc::dup2(listener, LISTENER);
+        libc::dup2(founder, FOUNDER);
+        if libc::syscall(libc::SYS_close_range, 3 as c_uint, c_uint::MAX, 0 as c_uint) != 0 {
+            (3..soft.min(1 << 20) as i32).for_each(|file| _ = libc::close(file));
+        }
+        OwnedFd::from_raw_fd(LISTENER)
+    }
+}
+
+/// In a steward, a file that is readable once the rank that forked it has ended.
+pub fn founder() -> BorrowedFd<'static> {
+    // SAFETY: nothing closes it.
+    unsafe { BorrowedFd::borrow_raw(FOUNDER) }
+}
+
+/// Prints a line without the lock, which another thread may have held at the fork.
+pub fn say(text: &str) {
+    let _ = nix::unistd::write(std::io::stderr(), format!("rmpi: {text}\n").as_bytes());
+}
+
+/// Whether the launcher has passed a user's wish to end the job on to its processes.
+pub fn is_told_to_end() -> bool {
+    // SAFETY: zeroes are a valid set, and the calls use nothing else.
+    unsafe {
+        let mut pending = std::mem::zeroed();
+        libc::sigpending(&mut pending);
+        [libc::SIGHUP, libc::SIGINT, libc::SIGTERM]
+            .iter()
+            .any(|&signal| libc::sigismember(&pending, signal) == 1)
+    }
+}

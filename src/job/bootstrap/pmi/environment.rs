@@ -1,0 +1,163 @@
+//! The rank that a PMI launcher offers in a process's environment, and whether it is still to be had.
+//!
+//! The programs that a rank starts inherit that environment. So a rank keeps a *mark* open, an empty file that
+//! is named after the offer, and they look for it among their ancestors. Without one, an offer that leads
+//! nowhere is an error, and never a job of one.
+
+use std::env::var_os;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::socket::{SockType, getsockopt, sockopt};
+use nix::unistd::gethostname;
+
+use super::connection::Connection;
+use crate::base::Result;
+use crate::base::error::{ensure, error};
+use crate::job::bootstrap::ancestry;
+use crate::job::control::ticket;
+
+#[derive(Hash)]
+pub struct PmiEnvironment {
+    pub rank: usize,
+    way: ServerAddress,
+}
+
+#[derive(Hash)]
+enum ServerAddress {
+    /// An inherited socket, and the job's size.
+    Descriptor(RawFd, usize),
+    /// Hydra's `HOST:PORT`, where it tells the size.
+    Port(String),
+}
+
+/// Whether a PMI launcher has started this process, or one that started it, as a rank.
+pub fn is_offered() -> bool {
+    !matches!(PmiEnvironment::from_env(), Ok(None))
+}
+
+/// The rank that this process was started as.
+pub fn rank() -> Option<usize> {
+    Some(PmiEnvironment::from_env().ok()??.rank)
+}
+
+fn variable(name: &str) -> Option<String> {
+    Some(var_os(name)?.to_string_lossy().into_owned()).filter(|text| !text.is_empty())
+}
+
+fn number(name: &str) -> Result<usize> {
+    let text =
+        variable(name).ok_or_else(|| error!(Other, "the launcher offers PMI, but {name} is not set"))?;
+    let number = text.parse::<i32>().ok().and_then(|number| number.try_into().ok());
+    number.ok_or_else(|| error!(Other, "the launcher offers PMI, but {name} is {text:?}, which is no number"))
+}
+
+impl PmiEnvironment {
+    /// A job of one rank needs no PMI, and has none.
+    pub fn from_env() -> Result<Option<Self>> {
+        let offer = match (variable("PMI_FD").filter(|_| !ticket::has_own_pmi()), variable("PMI_PORT")) {
+            (Some(_), _) => {
+                let (socket, size, rank) = (number("PMI_FD")?, number("PMI_SIZE")?, number("PMI_RANK")?);
+                ensure!(rank < size, Other, "the launcher offers PMI, but PMI_RANK is {rank} of {size}");
+                (size > 1).then_some(Self { rank, way: ServerAddress::Descriptor(socket as RawFd, size) })
+            }
+            (None, Some(port)) => Some(Self { rank: number("PMI_ID")?, way: ServerAddress::Port(port) }),
+            (None, None) => return Ok(None),
+        };
+        ensure!(
+            variable("PMI_SPAWNED").is_none_or(|spawned| spawned == "0"),
+            Other,
+            "another MPI has spawned this program (PMI_SPAWNED is set), and rmpi cannot reach such parents"
+        );
+        Ok(offer)
+    }
+
+    /// Opens the connection, and gives the job's size. `None` if this process or an ancestor has done so.
+    pub(super) fn take(&self, patience: Duration) -> Result<Option<(Connection, usize)>> {
+        let name = format!("rmpi-pmi-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(self));
+        // A launcher that a rank has started may make the very same offer again.
+        let is_open = matches!(self.way, ServerAddress::Descriptor(socket, _) if is_inherited_socket(socket));
+        if !is_open && ancestry::has_open(&name) {
+            return Ok(None);
+        }
+        let mark = memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)
+            .map_err(|cause| error!(Other, "cannot open a file: {cause}"))?;
+        let (mut connection, size) = match &self.way {
+            &ServerAddress::Descriptor(socket, size) => {
+                ensure!(
+                    is_open,
+                    Other,
+                    "PMI_FD is {socket}, which is no open socket: a wrapper between the launcher and the \
+                     program must pass it on; unset PMI_FD and PMI_SIZE to run alone"
+                );
+                let socket =
+                    replace(socket, &mark).map_err(|cause| error!(Other, "cannot use PMI_FD: {cause}"))?;
+                (Connection::new(socket, patience), size)
+            }
+            ServerAddress::Port(port) => {
+                let socket = dial(port, patience).map_err(|cause| {
+                    error!(Other, "cannot connect to PMI_PORT, which is {port:?}: {cause}")
+                })?;
+                let _ = mark.into_raw_fd();
+                let mut connection = Connection::new(socket.into(), patience);
+                let size = self.introduce(&mut connection)?;
+                (connection, size)
+            }
+        };
+        connection.ask("init", " pmi_version=1 pmi_subversion=1", "response_to_init").map_err(|cause| {
+            error!(Other, "{cause}; if this is a script's second MPI program, start the script with rmpirun")
+        })?;
+        Ok(Some((connection, size)))
+    }
+
+    /// Tells a port which rank calls, and learns the job's size.
+    fn introduce(&self, connection: &mut Connection) -> Result<usize> {
+        connection.ask("initack", &format!(" pmiid={}", self.rank), "initack")?;
+        let (size, rank, _debug) =
+            (connection.expect("set")?, connection.expect("set")?, connection.expect("set")?);
+        let fits = |&size: &usize| self.rank < size && rank.number("rank") == Some(self.rank);
+        size.number("size").filter(fits).ok_or_else(|| {
+            error!(Other, "the launcher's PMI server answered PMI_ID {} with {size} and {rank}", self.rank)
+        })
+    }
+}
+
+/// A socket that the program has opened for itself would be closed by an exec.
+fn is_inherited_socket(number: RawFd) -> bool {
+    // SAFETY: both calls only look, and fail if the number is not open.
+    let socket = unsafe { BorrowedFd::borrow_raw(number) };
+    fcntl(socket, FcntlArg::F_GETFD) == Ok(0)
+        && getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream)
+}
+
+/// Takes a socket from its number, and leaves the mark there, so that nothing else is mistaken for it.
+fn replace(number: RawFd, mark: &OwnedFd) -> io::Result<OwnedFd> {
+    // SAFETY: the number is open, and the launcher has opened it for this library alone.
+    unsafe {
+        let socket = BorrowedFd::borrow_raw(number).try_clone_to_owned()?;
+        if libc::dup2(mark.as_raw_fd(), number) < 0 { Err(io::Error::last_os_error()) } else { Ok(socket) }
+    }
+}
+
+fn dial(port: &str, patience: Duration) -> io::Result<TcpStream> {
+    let address = port.parse().ok().or_else(|| on_this_machine(port));
+    let address =
+        address.ok_or_else(|| io::Error::other("it is neither an address nor a port of this machine"))?;
+    let stream = match patience {
+        Duration::ZERO => TcpStream::connect(address),
+        _ => TcpStream::connect_timeout(&address, patience),
+    };
+    stream.inspect(|stream| _ = stream.set_nodelay(true))
+}
+
+/// Hydra serves PMI on each node. No resolver is asked, since naming one would make every static link warn.
+fn on_this_machine(port: &str) -> Option<SocketAddr> {
+    let (host, number) = port.rsplit_once(':')?;
+    let is_here = host == "localhost" || gethostname().is_ok_and(|name| name == host);
+    is_here.then_some((Ipv4Addr::LOCALHOST, number.parse().ok()?).into())
+}

@@ -1,0 +1,114 @@
+//! Each rank's public lines in the job's memory, through which others reach it and watch it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::call_log::CallLog;
+use super::deadlock_probe::DeadlockProbe;
+use crate::shm::{Doorbell, LINE_PAIR, Padded, Shared, Wakeup};
+
+/// The number of lanes: so many threads of one rank can communicate without sharing a lock.
+pub const LANES: usize = 8;
+
+/// The room in a rank's journal of collective calls.
+pub const CALL_LOG_LEN: usize = 32;
+
+/// One rank's lines.
+#[repr(C)]
+pub struct ControlBlock {
+    /// The rank writes this in every call; the launcher reads it for its reports.
+    pub status: Padded<RankStatus>,
+    /// Read by all that send to the rank, and written only when it sleeps.
+    pub wakeup: Padded<Wakeup>,
+    /// Polled by the rank, and written when a channel opens or warms up.
+    pub rx: Padded<RxControl>,
+    /// The part of the rank's buffering budget that senders have borrowed, in bytes.
+    pub lent: Padded<AtomicU64>,
+    /// Written when the rank goes to sleep, and when it is asked why.
+    pub probe: Padded<DeadlockProbe>,
+    /// The rank writes this in every collective; others read it when they suspect a mismatch.
+    pub call_log: Padded<CallLog<CALL_LOG_LEN>>,
+    /// The rank writes this as it uses the network; the launcher reads it before a verdict.
+    pub transfers: Padded<TransferCounts>,
+}
+
+/// Counts of transfers over the network. Nothing is in flight when, over all ranks, the two sums are equal.
+#[repr(C)]
+pub struct TransferCounts {
+    /// Those that this rank has begun.
+    pub begun: AtomicU64,
+    /// Those that have ended here. Each is counted after its effect, and after the ring that is due for it.
+    pub ended: AtomicU64,
+}
+
+/// What a rank is doing.
+#[repr(C)]
+pub struct RankStatus {
+    /// The number of the call that it is in, or zero.
+    pub call: AtomicU32,
+    /// Nonzero once it receives no more.
+    left: AtomicU32,
+    /// Where `--check` records accesses to its windows in the job's memory, or zero.
+    pub access_log: AtomicU64,
+    /// The signal that it has crashed with, or zero.
+    pub crash: AtomicU32,
+    /// Where its backtrace lies in the job's memory, or zero.
+    pub backtrace: AtomicU64,
+    /// Where its logbook lies, or zero.
+    pub profile_log: AtomicU64,
+}
+
+/// Where a rank learns of channels towards it.
+#[repr(C)]
+pub struct RxControl {
+    /// A bit for each lane that has a channel.
+    lanes: AtomicU32,
+    /// By how many the ranks outnumber their CPUs. The launcher changes it as jobs come and go.
+    oversubscription: AtomicU32,
+    pub doorbells: [Doorbell; LANES],
+}
+
+// SAFETY: only atomics.
+unsafe impl Shared for ControlBlock {}
+
+const _: () = assert!(align_of::<ControlBlock>() == LINE_PAIR && size_of::<ControlBlock>() == 15 * LINE_PAIR);
+
+impl ControlBlock {
+    /// If it has, all that it did before can be seen.
+    pub fn has_left(&self) -> bool {
+        self.status.left.load(Acquire) != 0
+    }
+
+    /// Whether it is outside MPI just now, and so reads no ring.
+    pub fn is_away(&self) -> bool {
+        self.status.call.load(Relaxed) == 0 || self.has_left()
+    }
+
+    pub fn set_left(&self, left: bool) {
+        self.status.left.store(left.into(), Release);
+    }
+}
+
+impl RxControl {
+    /// Makes the rank advance a lane from now on.
+    pub fn open(&self, lane: usize) {
+        if self.open_lanes() & 1 << lane == 0 {
+            self.lanes.fetch_or(1 << lane, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub fn oversubscription(&self) -> u32 {
+        self.oversubscription.load(Relaxed)
+    }
+
+    pub fn set_oversubscription(&self, surplus: usize) {
+        self.oversubscription.store(surplus.try_into().unwrap_or(u32::MAX), Relaxed);
+    }
+
+    /// A bit for each lane that the rank advances.
+    #[inline(always)]
+    pub fn open_lanes(&self) -> u32 {
+        self.lanes.load(Relaxed)
+    }
+}

@@ -1,0 +1,69 @@
+//! Sees that a fork has room for [its copy](crate::shm::fork) of shared memory, and [counts](crate::shm::children) it.
+//!
+//! Under other MPIs such a fork costs nothing, and its child often only starts another program. So the copy is left
+//! out rather than have the kernel kill a process for it.
+
+use std::cell::Cell;
+use std::fs;
+use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
+
+use memmap2::MmapRaw;
+
+use super::commit::Commitment;
+use crate::job::Membership;
+use crate::shm::fork;
+
+/// A smaller copy is made without asking.
+const SMALL: usize = 4 << 20;
+
+static JOB: OnceLock<&Membership> = OnceLock::new();
+
+thread_local! {
+    /// Keeps ranks that fork at the same time from counting on the same room.
+    static ROOM: Cell<Option<Commitment>> = const { Cell::new(None) };
+    /// Stands for the child of the fork that is under way. Nothing drops it there.
+    static CHILD: Cell<Option<ManuallyDrop<MmapRaw>>> = const { Cell::new(None) };
+}
+
+/// Watches the forks of a process that has just joined its job.
+pub fn install(job: &'static Membership) {
+    fork::watch();
+    if JOB.set(job).is_ok() {
+        // SAFETY: neither runs in the child. They are registered after the allocator's handlers, and so run while
+        // that is not locked.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), None) };
+    }
+}
+
+extern "C" fn before() {
+    // A grandchild inherits what stands for its parent.
+    CHILD.set(
+        JOB.get()
+            .filter(|_| !fork::is_child())
+            .and_then(|job| job.memory.forks().begin())
+            .map(ManuallyDrop::new),
+    );
+    let bytes = fork::regions().touched_bytes();
+    if let Some(job) = JOB.get().filter(|_| bytes > SMALL) {
+        let room = Commitment::new(job, bytes).ok().filter(|_| available().is_none_or(|free| bytes <= free));
+        if room.is_none() {
+            fork::copy_only_vital();
+        }
+        let _ = ROOM.try_with(|held| held.set(room));
+    }
+}
+
+extern "C" fn in_parent() {
+    drop(CHILD.take().map(ManuallyDrop::into_inner));
+    let _ = ROOM.try_with(Cell::take);
+}
+
+/// The bytes that the machine can give without killing a process.
+fn available() -> Option<usize> {
+    let text = fs::read_to_string("/proc/meminfo").ok()?;
+    let kib = |name| -> Option<usize> {
+        text.lines().find_map(|line| line.strip_prefix(name))?.trim_end_matches("kB").trim().parse().ok()
+    };
+    Some((kib("MemAvailable:")? + kib("SwapFree:")?) << 10)
+}

@@ -1,0 +1,288 @@
+//! The first segment of a job's memory, which the launcher and every rank map.
+
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::commit::Committed;
+use crate::base::Result;
+use crate::job::fence::AddressSlot;
+use crate::job::{ControlBlock, RankStatus};
+use crate::shm::children::Forks;
+use crate::shm::kernel_copy::WriteGate;
+use crate::shm::{
+    Allocator, Field, FileExtent, FreeList, LayoutBuilder, LockedAllocator, MemoryFile, Padded, Segment,
+    Shared, file_alignment, size_limit,
+};
+use crate::topo::MAX_CPUS;
+
+/// Where a node's ranks have [counted themselves](super::balance).
+#[repr(C)]
+pub struct CpuLoad {
+    pub on_cpu: [AtomicU32; MAX_CPUS],
+    pub total: Padded<AtomicU32>,
+    /// The threads of those ranks that are in a short sleep.
+    pub short_sleepers: Padded<AtomicU32>,
+}
+
+// SAFETY: only atomics.
+unsafe impl Shared for CpuLoad {}
+
+/// A job's memory, with its first segment mapped.
+pub struct JobMemory {
+    memory: MemoryFile,
+    first: Segment,
+    /// Hands out what lies after the first segment.
+    allocator: Allocator,
+    ranges: Field<Padded<FreeList>>,
+    banks: Field<Padded<AtomicU32>>,
+    budget_growth: Field<Padded<AtomicU64>>,
+    long_sleepers: Field<Padded<AtomicU32>>,
+    over: Field<Padded<AtomicU32>>,
+    fences: Field<Padded<AtomicU32>>,
+    /// One for each rank of the job. Those of other nodes' ranks are never touched.
+    control_blocks: Field<ControlBlock>,
+    addresses: Field<AddressSlot>,
+    cpu_load: Field<CpuLoad>,
+    committed: Field<Committed>,
+    writers: Field<Padded<WriteGate>>,
+    forks: Field<Padded<AtomicU64>>,
+}
+
+impl JobMemory {
+    /// Makes the memory for a new job of `size` ranks.
+    pub fn create(size: usize) -> Result<Self> {
+        Self::open(MemoryFile::create()?, size)
+    }
+
+    /// Maps the memory of a job of `size` ranks.
+    pub fn open(memory: MemoryFile, size: usize) -> Result<Self> {
+        let mut layout = LayoutBuilder::default();
+        let (ranges, banks, dormant) = (layout.array(1), layout.array(1), layout.array(1));
+        let forks = layout.array(1);
+        let stations = layout.array(size);
+        let (over, assemblies, cards) = (layout.array(1), layout.array(1), layout.array(size));
+        let (tenants, reserves) = (layout.array(1), layout.array(1));
+        // Each rank may have two control groups of its own, below those that ranks share.
+        let committed = layout.array(2 * size + 16);
+        let writers = layout.array(size);
+        let extent = FileExtent::new(0, layout.size());
+        memory.grow(extent)?;
+        Ok(Self {
+            first: memory.map(extent)?,
+            memory,
+            allocator: Allocator::new(extent.end()),
+            ranges,
+            banks,
+            budget_growth: reserves,
+            long_sleepers: dormant,
+            over,
+            fences: assemblies,
+            control_blocks: stations,
+            addresses: cards,
+            cpu_load: tenants,
+            committed,
+            writers,
+            forks,
+        })
+    }
+
+    /// The file itself, to map ranges of it or to pass it on.
+    pub fn memory(&self) -> &MemoryFile {
+        &self.memory
+    }
+
+    /// Maps a new segment of zeroes.
+    pub fn allocate(&self, bytes: usize) -> Result<Segment> {
+        self.allocate_aligned(bytes, 1)
+    }
+
+    /// The same, at a multiple of `alignment`, a power of two.
+    pub fn allocate_aligned(&self, bytes: usize, alignment: usize) -> Result<Segment> {
+        let extent = self.ranges().allocate(bytes, file_alignment(alignment))?;
+        // SAFETY: nobody else knows of the range.
+        self.memory.map_aligned(extent, 0, alignment).inspect_err(|_| unsafe { self.free(extent) })
+    }
+
+    /// Whether so little of what `ulimit -f` allows is taken that some may go to what only gains speed.
+    pub fn has_spare_room(&self) -> bool {
+        self.ranges().used() < size_limit() / 8
+    }
+
+    /// A new range of zeroes, which is not mapped yet.
+    pub fn reserve(&self, bytes: usize) -> Result<FileExtent> {
+        self.ranges().allocate(bytes, 1)
+    }
+
+    /// Gives a range's pages back to the system, and lets any process of any job take the range again. Mappings of it
+    /// may stay, and show whatever lies there later.
+    ///
+    /// # Safety
+    /// It is all of one range that this memory handed out, to any process. It is freed once, and no process writes it
+    /// or trusts what it reads there afterwards.
+    pub unsafe fn free(&self, extent: FileExtent) {
+        // Where the kernel refuses, the range keeps its data and stays taken.
+        if self.memory.punch(extent) {
+            // SAFETY: the caller's promise.
+            unsafe { self.ranges().free(extent) };
+        }
+    }
+
+    fn ranges(&self) -> LockedAllocator<'_> {
+        // SAFETY: all three belong together for good.
+        unsafe { self.allocator.lock(&self.memory, &self.first.get(self.ranges)[0]) }
+    }
+
+    /// How many of the job's pool of collective banks are in use.
+    pub fn banks(&self) -> &AtomicU32 {
+        &self.first.get(self.banks)[0]
+    }
+
+    /// The bytes by which this node's ranks have grown their buffering budgets.
+    pub fn budget_growth(&self) -> &AtomicU64 {
+        &self.first.get(self.budget_growth)[0]
+    }
+
+    /// How many of this node's ranks are in a long sleep, and so leave their CPUs to the others.
+    pub fn long_sleepers(&self) -> &AtomicU32 {
+        &self.first.get(self.long_sleepers)[0]
+    }
+
+    pub fn committed(&self) -> &[Committed] {
+        self.first.get(self.committed)
+    }
+
+    /// Those that write to a rank's private memory with the kernel's copy.
+    pub fn writers(&self, rank: usize) -> &WriteGate {
+        &self.first.get(self.writers)[rank]
+    }
+
+    /// The forks of this node's ranks.
+    pub fn forks(&self) -> Forks<'_> {
+        Forks { memory: &self.memory, count: &self.first.get(self.forks)[0] }
+    }
+
+    pub fn cpu_load(&self) -> &CpuLoad {
+        &self.first.get(self.cpu_load)[0]
+    }
+
+    /// Whether all the job's ranks have ended. Other jobs may still have its memory.
+    pub fn is_over(&self) -> bool {
+        self.first.get(self.over)[0].load(Acquire) != 0
+    }
+
+    pub fn set_over(&self) {
+        self.first.get(self.over)[0].store(1, Release);
+    }
+
+    /// How many assemblies of all nodes' ranks have been complete.
+    pub fn fences(&self) -> u32 {
+        self.first.get(self.fences)[0].load(Acquire)
+    }
+
+    /// Completes an assembly, and wakes these ranks, which are this node's. The first one needs all cards.
+    pub fn complete_fence(&self, ranks: impl IntoIterator<Item = usize>) {
+        self.first.get(self.fences)[0].fetch_add(1, SeqCst);
+        ranks.into_iter().for_each(|rank| self.control_blocks()[rank].wakeup.wake());
+    }
+
+    /// Each rank's network address.
+    pub fn addresses(&self) -> &[AddressSlot] {
+        self.first.get(self.addresses)
+    }
+
+    /// Each rank's station.
+    pub fn control_blocks(&self) -> &[ControlBlock] {
+        self.first.get(self.control_blocks)
+    }
+
+    /// The status line of the rank with this number in the job.
+    pub fn status(&self, rank: usize) -> &RankStatus {
+        &self.control_blocks()[rank].status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::shm::page_size;
+
+    /// One memory, as several processes have it.
+    fn users<const N: usize>() -> [JobMemory; N] {
+        let memory = MemoryFile::create().unwrap();
+        std::array::from_fn(|_| {
+            JobMemory::open(memory.as_fd().try_clone_to_owned().unwrap().into(), 1).unwrap()
+        })
+    }
+
+    /// Takes a range, checks that both its ends hold zeroes, and marks them.
+    fn take(job: &JobMemory, pages: usize) -> FileExtent {
+        let extent = job.reserve(pages * page_size()).unwrap();
+        for offset in [extent.offset, extent.end() - 1] {
+            assert_eq!(job.memory.read(FileExtent { offset, len: 1 }), Some(vec![0]));
+            assert!(job.memory.write(offset, &[1]));
+        }
+        extent
+    }
+
+    fn free(job: &JobMemory, extent: FileExtent) {
+        assert_eq!(job.memory.read(FileExtent { len: 1, ..extent }), Some(vec![1]));
+        // SAFETY: the tests free what they took, once, and reach it only by system calls.
+        unsafe { job.free(extent) };
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 32, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn each_range_is_the_first_that_fits_and_holds_zeroes(
+            steps in prop::collection::vec((0..2usize, 1..9usize, any::<Option<usize>>()), 0..200)
+        ) {
+            let (users, mut held) = (users::<2>(), Vec::<FileExtent>::new());
+            let floor = take(&users[0], 1).end();
+            for (user, pages, freed) in steps {
+                let new = take(&users[user], pages);
+                let is_free = |&start: &u64| {
+                    held.iter().all(|old| old.end() <= start || start + new.len as u64 <= old.offset)
+                };
+                let first = held.iter().map(|old| old.end()).chain([floor]).filter(is_free).min();
+                prop_assert_eq!(Some(new.offset), first);
+                held.push(new);
+                if let Some(index) = freed {
+                    free(&users[1 - user], held.swap_remove(index % held.len()));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn thousands_of_gaps_are_kept_and_joined_while_others_allocate() {
+        let users = users::<3>();
+        std::thread::scope(|scope| {
+            for job in &users {
+                scope.spawn(move || {
+                    let step = |index: usize| (take(job, 1 + index % 3), take(job, 4));
+                    let mut kept = Vec::new();
+                    for batch in 0..20 {
+                        for (gap, other) in (batch..batch + 100).map(step).collect::<Vec<_>>() {
+                            free(job, gap);
+                            kept.push(other);
+                        }
+                    }
+                    kept.into_iter().for_each(|extent| free(job, extent));
+                });
+            }
+        });
+        // Only the table is left, and all before or after it is one range.
+        let (table, floor) = (users[0].ranges().used(), users[0].first.extent().end());
+        let after = take(&users[1], 1 << 20);
+        let before = take(&users[2], (after.offset - table - floor) as usize / page_size());
+        assert_eq!(before.offset, floor);
+    }
+}

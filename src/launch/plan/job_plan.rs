@@ -1,0 +1,420 @@
+//! Settles all that a job's ranks start with: their number, CPUs, files, folders and environment.
+//!
+//! Whatever is wrong with the input shows here, while nothing runs yet.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+use serde::{Deserialize, Serialize};
+
+use super::executable;
+use crate::base::Settings;
+use crate::base::settings::MAX_RANKS;
+use crate::job::control::ticket;
+use crate::job::tuning::Tuning;
+use crate::job::{RankTicket, placement};
+use crate::launch::preload::audit::JOINING;
+use crate::launch::preload::loader::Loader;
+use crate::launch::process::debugger;
+use crate::launch::{Failure, Job, Program};
+use crate::topo::{CpuSet, Locality, Machine, OpenMp, Placement};
+
+/// The names for a rank's number and for the count of ranks, in the job and then on its node. Each has ours, and
+/// Hydra's, which wrapper scripts read.
+const RANK_VARIABLES: [[&str; 2]; 2] = [["RMPI_RANK", "PMI_RANK"], ["RMPI_LOCAL_RANK", "MPI_LOCALRANKID"]];
+const SIZE_VARIABLES: [[&str; 2]; 2] = [["RMPI_SIZE", "PMI_SIZE"], ["RMPI_LOCAL_SIZE", "MPI_LOCALNRANKS"]];
+
+type Environment = BTreeMap<OsString, OsString>;
+
+/// One node's part of a job on several.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NodeShare {
+    pub node: usize,
+    pub host: String,
+    /// Its ranks, rising.
+    pub ranks: Vec<u32>,
+    /// The size of the whole job.
+    pub size: usize,
+}
+
+impl NodeShare {
+    /// Of what each rank of the job has, that of these.
+    fn pick<T: Clone>(&self, all: &[T]) -> Vec<T> {
+        self.ranks.iter().map(|&rank| all[rank as usize].clone()).collect()
+    }
+}
+
+/// A job that is ready to start. Its ranks are those of this node, counted from zero: see [`world`](Self::world).
+pub struct JobPlan {
+    pub settings: Settings,
+    pub machine: Machine,
+    pub tuning: Tuning,
+    pub images: Vec<ExecImage>,
+    /// For each rank, an index into `images`.
+    pub apps: Vec<usize>,
+    /// For each rank, its CPUs.
+    pub bindings: Vec<CpuSet>,
+    /// `None` if the job has no other node.
+    pub share: Option<NodeShare>,
+    /// Whether a rank has started it.
+    pub is_spawned: bool,
+    /// Whether the ranks of all virtual nodes together have to take turns on CPUs.
+    pub crowded: bool,
+    /// The ranks of other jobs that run when it starts.
+    pub alongside: usize,
+    /// What runs in place of the program of the rank that is debugged.
+    debugger: Option<ExecImage>,
+    all_cpus: CpuSet,
+    /// For each program. Its list of places is not in its image, since each rank gets its own.
+    openmp: Vec<OpenMp>,
+}
+
+/// One program, in the form that `execve` takes.
+#[derive(Clone, Default)]
+pub struct ExecImage {
+    /// What messages call it.
+    pub name: String,
+    pub file: CString,
+    pub argv: Vec<CString>,
+    pub wdir: Option<CString>,
+    /// The variables that all its ranks share.
+    pub environment: Vec<CString>,
+    /// The descriptors that it keeps. `None` if it is sure to use rmpi, and so is no wrapper and needs no PMI.
+    pub inherited: Option<Vec<RawFd>>,
+    /// The variables that the user gave it, which the jobs that it spawns get too.
+    pub export: Vec<(OsString, Option<OsString>)>,
+    /// Its `MPI_APPNUM`.
+    pub app: usize,
+}
+
+impl JobPlan {
+    pub fn new(job: &Job, loader: Option<&Loader>) -> Result<Self, Failure> {
+        Self::settle(job, loader, None)
+    }
+
+    /// That of one node's part of a job. It has no tuning, since only the head reads that file.
+    pub fn of_node(job: &Job, loader: Option<&Loader>, share: NodeShare) -> Result<Self, Failure> {
+        Self::settle(job, loader, Some(share))
+    }
+
+    fn settle(job: &Job, loader: Option<&Loader>, share: Option<NodeShare>) -> Result<Self, Failure> {
+        let settings = &job.settings;
+        let mut environments: Vec<_> = job.programs.iter().map(environment).collect();
+        let (machine, placement) = placing(settings, &environments)?;
+        let counts = counts(job, || {
+            share.as_ref().map_or_else(|| placement.default_ranks(&machine), |share| share.size)
+        })?;
+        let mut apps: Vec<_> =
+            counts.iter().enumerate().flat_map(|(app, &count)| std::iter::repeat_n(app, count)).collect();
+        let size = apps.len();
+        // Virtual nodes are placed together, or all would take the same CPUs.
+        let apart = share.as_ref().filter(|_| settings.virtual_nodes.is_none());
+        let placed =
+            apart.filter(|share| share.size == size).map_or_else(|| apps.clone(), |share| share.pick(&apps));
+        let mut bindings = placement.bindings_of(&machine, &placed).map_err(Failure::usage)?;
+        let mut crowded = false;
+        if let Some(share) = &share {
+            if share.size != size {
+                return Err(Failure::usage(format!(
+                    "the programs have {size} ranks, and the nodes {}",
+                    share.size
+                )));
+            }
+            apps = share.pick(&apps);
+            if apart.is_none() {
+                crowded = Locality::new(machine.clone(), bindings.iter().cloned()).crowded();
+                bindings = share.pick(&bindings);
+            }
+        }
+        let tuning = if share.is_some() { Tuning::default() } else { tuning(settings)? };
+        check_named_ranks(settings, size)?;
+
+        for (environment, openmp) in environments.iter_mut().zip(&placement.openmp) {
+            if let Some(places) = &openmp.places {
+                environment.remove(OsStr::new(places.name));
+            }
+            if size > 1 {
+                // It would come before the one that stops Open MPI.
+                environment.remove(OsStr::new(ticket::STOP_OPEN_MPI[0]));
+            }
+            environment.extend(
+                numbered(SIZE_VARIABLES, [size, apps.len()]).map(|(name, size)| (name.into(), size.into())),
+            );
+            if let Some(threads) = placement.threads() {
+                environment.entry("OMP_NUM_THREADS".into()).or_insert(threads.to_string().into());
+            }
+        }
+        // A node need not have the programs that only others run.
+        let image = |(app, (program, environment))| match apps.contains(&app) || share.is_none() {
+            true => ExecImage::new(app, program, environment, loader),
+            false => Ok(ExecImage::default()),
+        };
+        let images: Vec<_> =
+            job.programs.iter().zip(environments).enumerate().map(image).collect::<Result<_, _>>()?;
+        Ok(Self {
+            debugger: settings.debug.map(|rank| debugger::around(&images[apps[rank]])).transpose()?,
+            settings: settings.clone(),
+            all_cpus: machine.cpus(),
+            machine,
+            tuning,
+            images,
+            apps,
+            bindings,
+            share,
+            is_spawned: false,
+            crowded,
+            alongside: 0,
+            openmp: placement.openmp,
+        })
+    }
+
+    /// That of a job of one rank which runs already.
+    pub fn adopted(settings: Settings, name: &str) -> Result<Self, Failure> {
+        let machine = placement::machine(&settings).map_err(Failure::usage)?;
+        let images = vec![ExecImage { name: name.replace(char::is_control, "?"), ..ExecImage::default() }];
+        let (tuning, all_cpus) = (tuning(&settings)?, machine.cpus());
+        Ok(Self {
+            settings,
+            machine,
+            tuning,
+            images,
+            apps: vec![0],
+            bindings: vec![all_cpus.clone()],
+            share: None,
+            is_spawned: false,
+            crowded: false,
+            alongside: 0,
+            debugger: None,
+            all_cpus,
+            openmp: vec![OpenMp::default()],
+        })
+    }
+
+    pub fn universe(&self) -> usize {
+        placement::universe(&self.settings, &self.machine, self.size() + self.alongside)
+    }
+
+    pub fn size(&self) -> usize {
+        self.apps.len()
+    }
+
+    /// The number of ranks on all nodes.
+    pub fn world_size(&self) -> usize {
+        self.share.as_ref().map_or(self.size(), |share| share.size)
+    }
+
+    /// A rank's number in the whole job.
+    pub fn world(&self, rank: usize) -> usize {
+        self.share.as_ref().map_or(rank, |share| share.ranks[rank] as usize)
+    }
+
+    /// Undoes [`world`](Self::world), for a rank of this node.
+    pub fn local(&self, rank: usize) -> Option<usize> {
+        self.share.as_ref().map_or(Some(rank), |share| share.ranks.binary_search(&(rank as u32)).ok())
+    }
+
+    /// The CPUs to pin a rank to, unless it keeps the launcher's.
+    pub fn pinning(&self, rank: usize) -> Option<&CpuSet> {
+        Some(&self.bindings[rank]).filter(|&cpus| !self.machine.is_synthetic() && *cpus != self.all_cpus)
+    }
+
+    /// A line for each rank.
+    pub fn describe_bindings(&self) -> String {
+        let pretended = if self.machine.is_synthetic() { " (pretended)" } else { "" };
+        let host = self.share.as_ref().map_or(String::new(), |share| format!(" on {}", share.host));
+        let line = |(rank, cpus): (usize, &CpuSet)| {
+            let verb = if *cpus == self.all_cpus { "may run on all CPUs:" } else { "is bound to CPUs" };
+            format!("rmpirun: rank {}{host} {verb} {cpus}{pretended}\n", self.world(rank))
+        };
+        self.bindings.iter().enumerate().map(line).collect()
+    }
+
+    pub fn image(&self, rank: usize) -> &ExecImage {
+        &self.images[self.apps[rank]]
+    }
+
+    /// Whether a rank gets a socket for PMI. Alone another MPI needs none, and it could not reach parents.
+    pub fn offers_pmi(&self, rank: usize) -> bool {
+        self.image(rank).inherited.is_some() && self.world_size() > 1 && !self.is_spawned
+    }
+
+    pub fn offers_any_pmi(&self) -> bool {
+        (0..self.size()).any(|rank| self.offers_pmi(rank))
+    }
+
+    /// The variables that a rank gets besides its program's. `pmi` is its descriptor for that.
+    pub fn own_variables(&self, ticket: &RankTicket, rank: usize, pmi: Option<RawFd>) -> Vec<CString> {
+        let mut own = Vec::from_iter(numbered(RANK_VARIABLES, [ticket.rank as usize, rank]));
+        own.push((RankTicket::VARIABLE, ticket.to_string()));
+        if let Some(pmi) = pmi {
+            own.extend(["PMI_FD", ticket::OWN_PMI].map(|name| (name, pmi.to_string())));
+            own.push((ticket::STOP_OPEN_MPI[0], ticket::STOP_OPEN_MPI[1].into()));
+        }
+        if let Some(places) = &self.openmp[self.apps[rank]].places {
+            own.push((
+                places.name,
+                self.pinning(rank).map_or_else(|| places.text.clone(), |cpus| places.within(cpus)),
+            ));
+        }
+        let mut entries = Vec::from_iter(own.iter().map(|(name, value)| format!("{name}={value}")));
+        if self.image(rank).inherited.is_some() {
+            own.extend(numbered(SIZE_VARIABLES, [self.world_size(), self.size()]));
+            for (name, value) in own.iter().filter(|(name, _)| JOINING.contains(name)) {
+                entries.extend(ticket::CONTAINER_PREFIXES.map(|prefix| format!("{prefix}{name}={value}")));
+            }
+        }
+        entries.into_iter().map(|text| CString::new(text).expect("names and numbers hold no NUL")).collect()
+    }
+
+    /// The debugger to run in place of a rank's program, if it is the one.
+    pub fn debugger(&self, rank: usize) -> Option<&ExecImage> {
+        self.debugger.as_ref().filter(|_| self.settings.debug == Some(rank))
+    }
+}
+
+/// The locality and tuning that a job of one program would have, for subcommands that describe one.
+pub fn preview(settings: &Settings) -> Result<(Locality, Tuning), Failure> {
+    let machine = placement::machine(settings).map_err(Failure::usage)?;
+    let placement = placement::placement(settings, vec![OpenMp::from_env()]).map_err(Failure::usage)?;
+    let size = settings.ranks.unwrap_or_else(|| placement.default_ranks(&machine));
+    let bindings = placement.bindings(&machine, within_limit(size)?).map_err(Failure::usage)?;
+    let (whole, nodes) = (Locality::new(machine.clone(), bindings.clone()), virtual_nodes(settings, size));
+    let part = |ranks: &Range<usize>| {
+        (
+            String::new(),
+            Locality::new(machine.clone(), bindings[ranks.clone()].to_vec()).crowded_if(whole.crowded()),
+        )
+    };
+    let node_of: Vec<_> =
+        nodes.iter().zip(0..).flat_map(|(ranks, node)| ranks.clone().map(move |_| node)).collect();
+    let divided = (nodes.len() > 1).then(|| Locality::across(nodes.iter().map(part), &node_of)).flatten();
+    Ok((divided.unwrap_or(whole), tuning(settings)?))
+}
+
+/// The ranks of each virtual node of a job. Without the setting, all are on one.
+pub fn virtual_nodes(settings: &Settings, size: usize) -> Vec<Range<usize>> {
+    let count = settings.virtual_nodes.unwrap_or(1).clamp(1, size);
+    let first = |node: usize| (node * size).div_ceil(count);
+    (0..count).map(|node| first(node)..first(node + 1)).collect()
+}
+
+/// The number of ranks that a job would have on this machine.
+pub fn size(job: &Job) -> Result<usize, Failure> {
+    let (machine, placement) = placing(&job.settings, &Vec::from_iter(job.programs.iter().map(environment)))?;
+    Ok(counts(job, || placement.default_ranks(&machine))?.iter().sum())
+}
+
+/// The machine, and how to place the ranks of programs with these environments on it.
+fn placing(settings: &Settings, environments: &[Environment]) -> Result<(Machine, Placement), Failure> {
+    let machine = placement::machine(settings).map_err(Failure::usage)?;
+    let openmp = |variables: &Environment| {
+        OpenMp::from_variables(|name| Some(variables.get(OsStr::new(name))?.to_str()?.into()))
+    };
+    Ok((
+        machine,
+        placement::placement(settings, environments.iter().map(openmp).collect()).map_err(Failure::usage)?,
+    ))
+}
+
+/// Each program's number of ranks. The default is for one that has the job to itself.
+fn counts(job: &Job, default: impl FnOnce() -> usize) -> Result<Vec<usize>, Failure> {
+    let default = if job.programs.len() == 1 { default() } else { 1 };
+    let counts: Vec<_> = job.programs.iter().map(|program| program.ranks.unwrap_or(default)).collect();
+    within_limit(counts.iter().copied().fold(0, usize::saturating_add)).map(|_| counts)
+}
+
+/// Fails if a setting names a rank that a job of this size lacks.
+pub fn check_named_ranks(settings: &Settings, size: usize) -> Result<(), Failure> {
+    for (flag, rank) in [("--stdin", settings.stdin), ("--debug", settings.debug)] {
+        if let Some(rank) = rank.filter(|&rank| rank >= size) {
+            return Err(Failure::usage(format!("{flag} is {rank}, but the ranks are 0 to {}", size - 1)));
+        }
+    }
+    Ok(())
+}
+
+/// What messages call a program.
+pub fn name(program: &OsStr) -> String {
+    program.to_string_lossy().replace(char::is_control, "?")
+}
+
+fn within_limit(size: usize) -> Result<usize, Failure> {
+    match size {
+        1..=MAX_RANKS => Ok(size),
+        _ => Err(Failure::usage(format!("this job has {size} ranks, but a job has from 1 to {MAX_RANKS}"))),
+    }
+}
+
+pub fn tuning(settings: &Settings) -> Result<Tuning, Failure> {
+    let read = |path: &OsString| Tuning::read(path.as_ref()).map_err(Failure::usage);
+    settings.tuning.as_ref().map_or(Ok(Tuning::default()), read)
+}
+
+/// The launcher's environment without any identity that it inherited, and with the program's own variables.
+fn environment(program: &Program) -> Environment {
+    let mut environment: Environment =
+        std::env::vars_os().filter(|(name, value)| !ticket::is_identity(name, value)).collect();
+    // Python would hold lines back from a pipe, and lose them when the job is stopped.
+    environment.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
+    environment
+        .extend(program.export.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
+    for name in RANK_VARIABLES.into_iter().flatten().chain([RankTicket::VARIABLE]) {
+        environment.remove(OsStr::new(name));
+    }
+    environment
+}
+
+/// Variables, each with its number: that in the job, or that on the node.
+fn numbered(
+    names: [[&'static str; 2]; 2],
+    numbers: [usize; 2],
+) -> impl Iterator<Item = (&'static str, String)> {
+    names.into_iter().zip(numbers).flat_map(|(names, number)| names.map(|name| (name, number.to_string())))
+}
+
+impl ExecImage {
+    fn new(
+        app: usize,
+        program: &Program,
+        mut environment: Environment,
+        loader: Option<&Loader>,
+    ) -> Result<Self, Failure> {
+        let name = program.argv.first().ok_or_else(|| Failure::usage("no program to run"))?;
+        let wdir = program.wdir.as_ref().map(|wdir| folder(wdir.as_ref())).transpose()?;
+        environment.extend(wdir.clone().map(|wdir| ("PWD".into(), wdir.into())));
+        let search = environment.get(OsStr::new("PATH")).map(OsString::as_os_str);
+        let (file, argv) = match &program.file {
+            Some(file) => (file.clone(), program.argv.clone()),
+            None => executable::find(&program.argv, search, wdir.as_deref())?,
+        };
+        let inherited = loader.and_then(|loader| loader.serve(&file, &mut environment));
+        let variables =
+            environment.into_iter().map(|(name, value)| [name, "=".into(), value].into_iter().collect());
+        Ok(Self {
+            name: self::name(name),
+            file: c_string(file.into())?,
+            argv: argv.into_iter().map(c_string).collect::<Result<_, _>>()?,
+            wdir: wdir.map(|wdir| c_string(wdir.into())).transpose()?,
+            environment: variables.map(c_string).collect::<Result<_, _>>()?,
+            inherited,
+            export: program.export.clone(),
+            app,
+        })
+    }
+}
+
+fn folder(path: &Path) -> Result<PathBuf, Failure> {
+    // With the dot, a file is refused as "not a directory".
+    let entered =
+        access(&path.join("."), AccessFlags::X_OK).map_err(Into::into).and_then(|()| path.canonicalize());
+    entered.map_err(|cause| Failure::usage(format!("cannot use {path:?} as the working folder: {cause}")))
+}
+
+fn c_string(text: OsString) -> Result<CString, Failure> {
+    CString::new(text.into_vec()).map_err(|_| Failure::usage("an argument or a variable holds a NUL byte"))
+}

@@ -1,0 +1,116 @@
+//! What `/proc` shows of other processes: how they are related, and what each does on a signal.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+use crate::job::bootstrap::ancestry;
+
+/// Whether `/proc` is this PID namespace's. Another's has numbers that mean other processes here.
+fn is_ours() -> bool {
+    fs::read_link("/proc/self").ok() == Some(std::process::id().to_string().into())
+}
+
+/// A process and its ancestors, nearest first.
+pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
+    ancestry::lineage(pid).take(if is_ours() { usize::MAX } else { 1 })
+}
+
+/// A descriptor that becomes readable when a process ends. Old kernels and some sandboxes have none.
+pub fn pidfd(pid: Pid) -> nix::Result<OwnedFd> {
+    // SAFETY: the call takes two integers, and returns a new descriptor or -1.
+    unsafe {
+        Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))
+            .map(|file| OwnedFd::from_raw_fd(file as i32))
+    }
+}
+
+/// Every process at one moment.
+#[derive(Default)]
+pub struct Processes {
+    by_parent: HashMap<Pid, Vec<Pid>>,
+    by_group: HashMap<Pid, Vec<Pid>>,
+}
+
+impl Processes {
+    pub fn read() -> Self {
+        let relations = |entry: fs::DirEntry| {
+            let pid = entry.file_name().to_str()?.parse().ok()?;
+            let stat = fs::read(entry.path().join("stat")).ok()?;
+            // After the name in parentheses come the state, the parent and the group.
+            let mut fields =
+                str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().skip(1);
+            Some([pid, fields.next()?.parse().ok()?, fields.next()?.parse().ok()?].map(Pid::from_raw))
+        };
+        let mut all = Self::default();
+        let entries = fs::read_dir("/proc").ok().filter(|_| is_ours()).into_iter().flatten().flatten();
+        for [pid, parent, group] in entries.filter_map(relations) {
+            all.by_parent.entry(parent).or_default().push(pid);
+            all.by_group.entry(group).or_default().push(pid);
+        }
+        all
+    }
+
+    /// The members of the process group that `founder` has founded.
+    pub fn group(&self, founder: Pid) -> impl Iterator<Item = Pid> {
+        self.by_group.get(&founder).into_iter().flatten().copied()
+    }
+
+    fn children(&self, parent: Pid) -> impl Iterator<Item = Pid> {
+        self.by_parent.get(&parent).into_iter().flatten().copied()
+    }
+
+    /// A process and its descendants.
+    pub fn tree(&self, root: Pid) -> HashSet<Pid> {
+        reach(vec![root], |pid| self.children(pid))
+    }
+
+    /// These, their descendants, and the members of any group that one of all those has founded.
+    pub fn trees_and_groups(&self, roots: &[Pid]) -> HashSet<Pid> {
+        reach(roots.to_vec(), |pid| self.children(pid).chain(self.group(pid)))
+    }
+}
+
+fn reach<I: Iterator<Item = Pid>>(mut open: Vec<Pid>, next: impl Fn(Pid) -> I) -> HashSet<Pid> {
+    let mut found = HashSet::new();
+    while let Some(pid) = open.pop() {
+        if found.insert(pid) {
+            open.extend(next(pid));
+        }
+    }
+    found
+}
+
+/// What a process does on a signal that ends a process by default.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Response {
+    Dies,
+    /// It ignores the signal, or is stopped.
+    Nothing,
+    /// It has a handler, or blocks the signal, as for `sigwait` or `signalfd`.
+    Handles,
+}
+
+impl Response {
+    /// A process that `/proc` does not show counts as one that dies.
+    pub fn of(pid: Pid, signal: Signal) -> Self {
+        let status = fs::read(format!("/proc/{pid}/status")).ok().filter(|_| is_ours()).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+        let has =
+            |name| u64::from_str_radix(field(name), 16).is_ok_and(|set| set >> (signal as u32 - 1) & 1 == 1);
+        if field("State:").starts_with('Z') && field("Threads:") == "1" {
+            Self::Dies
+        } else if has("SigIgn:") || field("State:").starts_with('T') {
+            Self::Nothing
+        } else if has("SigCgt:") || has("SigBlk:") {
+            Self::Handles
+        } else {
+            Self::Dies
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Carries what is typed at a terminal to the rank that reads the input. Any other stdin is simply that rank's own.
+//!
+//! The ranks are not the terminal's foreground group, so they cannot read it. The launcher reads it only
+//! while it is in the foreground itself: otherwise the kernel would stop it.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::unistd::{getpgrp, pipe2, read, tcgetpgrp, write};
+
+use super::sink::reopen;
+use crate::launch::events::{Events, READABLE_ONCE, Source, WRITABLE_ONCE};
+
+/// How often a job in the background looks whether it still is, since `fg` sends no signal to a running job.
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
+
+pub struct Input {
+    terminal: OwnedFd,
+    pipe: OwnedFd,
+    /// Read, and not yet written.
+    typed: Vec<u8>,
+    /// When to watch the terminal again.
+    pub paused_until: Option<Instant>,
+}
+
+impl Input {
+    /// The rank's stdin, after a relay if the launcher's is a terminal.
+    pub fn or_inherited(events: &Events) -> io::Result<(Option<Self>, OwnedFd)> {
+        let stdin = io::stdin();
+        if !stdin.is_terminal() {
+            return Ok((None, stdin.as_fd().try_clone_to_owned()?));
+        }
+        // Another reader of the terminal, such as a pager, may take what an event announced.
+        let terminal = reopen(stdin.as_fd(), false).map_or_else(|| stdin.as_fd().try_clone_to_owned(), Ok)?;
+        let (theirs, pipe) = pipe2(OFlag::O_CLOEXEC)?;
+        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        events.watch(&terminal, READABLE_ONCE, Source::Input, 0)?;
+        Ok((Some(Self { terminal, pipe, typed: Vec::new(), paused_until: None }), theirs))
+    }
+
+    /// Handles an event of [`Source::Input`]. False when either side has ended.
+    pub fn pump(&mut self, events: &Events, now: Instant) -> bool {
+        if self.typed.is_empty() {
+            if tcgetpgrp(&self.terminal).is_ok_and(|foreground| foreground != getpgrp()) {
+                self.paused_until = Some(now + LOOK_AGAIN);
+                return true;
+            }
+            let mut buffer = [0; libc::PIPE_BUF];
+            match read(&self.terminal, &mut buffer) {
+                Ok(len @ 1..) => self.typed.extend_from_slice(&buffer[..len]),
+                Err(Errno::EAGAIN | Errno::EINTR) => return self.listen(events),
+                _ => return false,
+            }
+        }
+        // A pipe takes this little either whole or not at all.
+        match write(&self.pipe, &self.typed) {
+            Ok(_) => {
+                self.typed.clear();
+                self.listen(events)
+            }
+            Err(Errno::EAGAIN) => events.watch(&self.pipe, WRITABLE_ONCE, Source::Input, 0).is_ok(),
+            Err(_) => false,
+        }
+    }
+
+    /// Ends a pause that is over. False if that cannot be done.
+    pub fn resume(&mut self, events: &Events, now: Instant) -> bool {
+        self.paused_until.is_none_or(|until| now < until) || self.listen(events)
+    }
+
+    /// Watches the terminal for one event. False if that cannot be done.
+    fn listen(&mut self, events: &Events) -> bool {
+        self.paused_until = None;
+        events.watch(&self.terminal, READABLE_ONCE, Source::Input, 0).is_ok()
+    }
+}

@@ -1,0 +1,365 @@
+//! Carries the ranks' output from their pipes to the launcher's stdout and stderr.
+//!
+//! While a sink takes no more its pipes are not read, so a slow reader slows the ranks and costs no memory.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::unistd::{pipe2, read};
+
+use super::merger::{Merger, Origin};
+use super::redirect::Redirection;
+use super::sink::Sink;
+use crate::base::Settings;
+use crate::job::control::codec::retry;
+use crate::launch::Failure;
+use crate::launch::events::{ARRIVAL, Events, Source, WRITABLE_ONCE};
+
+/// All that a pipe holds, unless it was enlarged.
+const CHUNK: usize = 64 << 10;
+/// The most outlets.
+const OUTLETS: usize = 4;
+const CUT: &str = "rmpirun: warning: a process outlives the ranks, and its further output cannot reach the file that \
+                   the nodes share; put %r or %h into the file's name\n";
+
+struct Stream {
+    pipe: Option<OwnedFd>,
+    is_ready: bool,
+    /// After the last call, how much more is read.
+    allowance: Option<usize>,
+}
+
+/// A sink, and the streams that lead to it. A stream has the same number in the merger.
+struct OutputFile {
+    sink: Sink,
+    merger: Merger,
+    streams: Vec<Stream>,
+    open_streams: usize,
+    /// The streams that may have something to read, in turn.
+    ready: VecDeque<usize>,
+    /// How much of the merger's output the sink has taken.
+    written: usize,
+    /// Whether the sink has to make room first.
+    stalled: bool,
+    /// Whether the last call has closed a pipe that a process still held.
+    was_cut: bool,
+    error: Option<Errno>,
+}
+
+pub struct Output {
+    /// For stdout and for stderr, or one for both if they are the same file. Then those of [`add_file`](Self::add_file).
+    outlets: Vec<OutputFile>,
+    /// The outlet of the launcher's own stderr.
+    stderr: usize,
+    /// For the ranks' stdout and stderr, the outlet of a file that takes it instead.
+    files: [Option<usize>; 2],
+    pub redirection: Redirection,
+    label: bool,
+    tag: bool,
+    /// Whether it has said [`CUT`].
+    has_warned: bool,
+    buffer: Vec<u8>,
+}
+
+impl Output {
+    pub fn new(settings: &Settings) -> io::Result<Self> {
+        Self::to([io::stdout().as_fd(), io::stderr().as_fd()], settings)
+    }
+
+    /// With these files for stdout and stderr, or one for both.
+    pub fn to<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>, settings: &Settings) -> io::Result<Self> {
+        let mut sinks = files.into_iter().map(Sink::new).collect::<io::Result<Vec<_>>>()?;
+        sinks.dedup_by_key(|sink| sink.identity);
+        let outlets: Vec<_> = sinks.into_iter().map(OutputFile::new).collect();
+        let redirection = Redirection::new(settings);
+        Ok(Self {
+            stderr: outlets.len() - 1,
+            files: [None; 2],
+            outlets,
+            redirection,
+            label: settings.label,
+            tag: settings.tag_output,
+            has_warned: false,
+            buffer: vec![0; CHUNK],
+        })
+    }
+
+    /// Whether stdout and stderr are one file.
+    pub fn is_joined(&self) -> bool {
+        self.stderr == 0
+    }
+
+    /// Has the ranks' stdout (0), stderr (1) or both go to a file, byte for byte. Gives the file's number.
+    pub fn add_file(&mut self, file: BorrowedFd<'_>, streams: &[usize]) -> io::Result<usize> {
+        let number = self.outlets.len();
+        self.outlets.push(OutputFile::new(Sink::new(file)?));
+        self.outlets[number].merger.is_verbatim = true;
+        streams.iter().for_each(|&stream| self.files[stream] = Some(number));
+        Ok(number)
+    }
+
+    pub fn pipes_per_rank(&self) -> usize {
+        if self.shares_pipe() { 1 } else { 2 }
+    }
+
+    /// Where stdout and stderr end up together, one pipe keeps a rank's lines in their order.
+    fn shares_pipe(&self) -> bool {
+        match self.files {
+            [None, None] => self.is_joined() && !self.tag,
+            [stdout, stderr] => stdout == stderr,
+        }
+    }
+
+    /// Gives a rank of a job of `size` its stdout and stderr.
+    pub fn connect(
+        &mut self,
+        job: usize,
+        rank: usize,
+        size: usize,
+        events: &Events,
+    ) -> io::Result<[OwnedFd; 2]> {
+        let files = self.redirection.open(job, rank, size)?;
+        let mut pipes = self.make_pipes(job, rank, events)?;
+        let last = pipes.pop().expect("there is a pipe");
+        let first = pipes.pop().map_or_else(|| last.try_clone(), Ok)?;
+        let [stdout, stderr] = files;
+        Ok([stdout.unwrap_or(first), stderr.unwrap_or(last)])
+    }
+
+    /// Makes a rank's pipes, and returns the ends to write to: the first for stdout, the last for stderr.
+    fn make_pipes(&mut self, job: usize, rank: usize, events: &Events) -> nix::Result<Vec<OwnedFd>> {
+        let pipes = self.pipes_per_rank();
+        let connect = |(number, name): (usize, &str)| {
+            let label = match (self.tag, self.label) {
+                _ if self.files[number].is_some() => String::new(),
+                (true, _) => format!("[{},{rank}]<{name}>:", job + 1),
+                (_, true) if job > 0 => format!("[{job}.{rank}] "),
+                (_, true) => format!("[{rank}] "),
+                _ => String::new(),
+            };
+            let (ours, theirs) = pipe2(OFlag::O_CLOEXEC)?;
+            let outlet = self.files[number].unwrap_or(number.min(self.stderr));
+            self.add_stream(outlet, ours, Origin::Labelled(label), events)?;
+            Ok(theirs)
+        };
+        ["stdout", "stderr"].into_iter().enumerate().take(pipes).map(connect).collect()
+    }
+
+    /// Carries what the ranks of another node write to stdout (0) or stderr (1). It comes merged and labelled.
+    pub fn add_node(&mut self, number: usize, pipe: OwnedFd, events: &Events) -> nix::Result<()> {
+        let source = match (self.tag, self.label) {
+            (true, _) => Origin::Merged { label_end: b':' },
+            (_, true) => Origin::Merged { label_end: b' ' },
+            _ => Origin::Labelled(String::new()),
+        };
+        self.add_stream(number.min(self.stderr), pipe, source, events)
+    }
+
+    /// The same for what they write to a file of [`add_file`](Self::add_file).
+    pub fn add_node_to_file(&mut self, file: usize, pipe: OwnedFd, events: &Events) -> nix::Result<()> {
+        self.add_stream(file, pipe, Origin::Labelled(String::new()), events)
+    }
+
+    fn add_stream(
+        &mut self,
+        number: usize,
+        pipe: OwnedFd,
+        source: Origin,
+        events: &Events,
+    ) -> nix::Result<()> {
+        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let outlet = &mut self.outlets[number];
+        if outlet.error.is_none() {
+            events.watch(&pipe, ARRIVAL, Source::Stream, outlet.streams.len() * OUTLETS + number)?;
+            outlet.merger.add(source);
+            outlet.streams.push(Stream { pipe: Some(pipe), is_ready: false, allowance: None });
+            outlet.open_streams += 1;
+        }
+        Ok(())
+    }
+
+    /// Puts a line of the launcher's own among the ranks' lines on stderr.
+    pub fn say(&mut self, line: &str, events: &Events, now: Instant) {
+        if let Some(stderr) = self.outlets.get_mut(self.stderr).filter(|outlet| outlet.error.is_none()) {
+            let source = stderr.merger.add(Origin::Labelled(String::new()));
+            stderr.streams.push(Stream { pipe: None, is_ready: false, allowance: None });
+            stderr.merger.feed(source, line.as_bytes(), now);
+            self.pump(events, now);
+        }
+    }
+
+    /// Handles an event of [`Source::Stream`].
+    pub fn arrived(&mut self, index: usize) {
+        self.outlets[index % OUTLETS].mark_ready(index / OUTLETS);
+    }
+
+    /// Handles an event of [`Source::Sink`].
+    pub fn has_room(&mut self, index: usize, now: Instant) {
+        self.outlets[index].stalled = false;
+        self.outlets[index].merger.renew(now);
+    }
+
+    /// Moves what can be moved now, at most a chunk for each stream.
+    pub fn pump(&mut self, events: &Events, now: Instant) {
+        for (index, outlet) in self.outlets.iter_mut().enumerate() {
+            if !outlet.stalled
+                && let Err(error) = outlet.pump(&mut self.buffer, now).and_then(|()| match outlet.stalled {
+                    true => events.watch(&outlet.sink, WRITABLE_ONCE, Source::Sink, index),
+                    false => Ok(()),
+                })
+            {
+                outlet.break_off(error);
+            }
+        }
+        let is_file_cut = self.outlets[self.stderr + 1..].iter().any(|outlet| outlet.was_cut);
+        if is_file_cut && !std::mem::replace(&mut self.has_warned, true) {
+            self.say(CUT, events, now);
+        }
+    }
+
+    /// When [`pump`](Self::pump) has work that no event will announce.
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let deadline =
+            |outlet: &OutputFile| match outlet.ready.iter().any(|&stream| outlet.merger.accepts(stream)) {
+                true => Some(now),
+                false => outlet.merger.deadline(),
+            };
+        self.outlets.iter().filter(|outlet| !outlet.stalled).filter_map(deadline).min()
+    }
+
+    /// Stops waiting for the pipes to close. What is in them now is still delivered.
+    pub fn last_call(&mut self) {
+        for outlet in &mut self.outlets {
+            for number in 0..outlet.streams.len() {
+                let stream = &mut outlet.streams[number];
+                let capacity = stream.pipe.as_ref().and_then(|pipe| fcntl(pipe, FcntlArg::F_GETPIPE_SZ).ok());
+                stream.allowance = Some(capacity.map_or(CHUNK, |bytes| bytes as usize));
+                outlet.mark_ready(number);
+            }
+        }
+    }
+
+    /// Whether every pipe has closed and all its bytes are written.
+    pub fn is_done(&self) -> bool {
+        self.outlets.iter().all(|outlet| outlet.open_streams == 0 && outlet.merger.output.is_empty())
+    }
+
+    /// Whether the reader of a sink has gone.
+    pub fn reader_left(&self) -> bool {
+        self.outlets.iter().any(|outlet| outlet.error == Some(Errno::EPIPE))
+    }
+
+    /// The message for a sink that has failed in another way.
+    pub fn loss(&self) -> Option<String> {
+        let error =
+            self.outlets.iter().filter_map(|outlet| outlet.error).find(|&error| error != Errno::EPIPE)?;
+        Some(format!("cannot write the job's output: {}", error.desc()))
+    }
+
+    /// Makes way for a failure's message, or drops that if nobody will read it.
+    pub fn make_way_for(&mut self, mut failure: Failure) -> Failure {
+        if !failure.message.is_empty() && !self.make_way() {
+            failure.message.clear();
+        }
+        failure
+    }
+
+    /// Brings stderr to the start of a line, for a message. False if its reader takes nothing more.
+    pub fn make_way(&mut self) -> bool {
+        let stderr = &mut self.outlets[self.stderr];
+        stderr.merger.close_line();
+        stderr.flush().is_ok() && !stderr.stalled
+    }
+}
+
+impl OutputFile {
+    fn new(sink: Sink) -> Self {
+        let (merger, streams, ready) = Default::default();
+        Self {
+            sink,
+            merger,
+            streams,
+            open_streams: 0,
+            ready,
+            written: 0,
+            stalled: false,
+            was_cut: false,
+            error: None,
+        }
+    }
+
+    fn mark_ready(&mut self, number: usize) {
+        if let Some(stream) = self.streams.get_mut(number)
+            && !std::mem::replace(&mut stream.is_ready, true)
+        {
+            self.ready.push_back(number);
+        }
+    }
+
+    fn pump(&mut self, buffer: &mut [u8], now: Instant) -> nix::Result<()> {
+        for _ in 0..self.ready.len() {
+            if self.merger.output.len() >= CHUNK {
+                self.flush()?;
+                if self.stalled {
+                    return Ok(());
+                }
+            }
+            let Some(number) = self.ready.pop_front() else { break };
+            if !self.merger.accepts(number) || self.read(number, buffer, now) {
+                self.ready.push_back(number);
+            } else {
+                self.streams[number].is_ready = false;
+            }
+        }
+        self.merger.tick(now);
+        self.flush()
+    }
+
+    /// Reads once from a stream. False if it has nothing more for now.
+    fn read(&mut self, number: usize, buffer: &mut [u8], now: Instant) -> bool {
+        let stream = &mut self.streams[number];
+        let Some(pipe) = &stream.pipe else { return false };
+        let room = stream.allowance.unwrap_or(CHUNK).min(CHUNK);
+        match retry(|| read(pipe, &mut buffer[..room])) {
+            Ok(len @ 1..) => {
+                stream.allowance = stream.allowance.map(|left| left - len);
+                self.merger.feed(number, &buffer[..len], now);
+                return true;
+            }
+            Err(Errno::EAGAIN) if stream.allowance.is_none() => {}
+            _ => {
+                self.was_cut |= stream.allowance.is_some() && retry(|| read(pipe, &mut buffer[..1])) != Ok(0);
+                stream.pipe = None;
+                self.open_streams -= 1;
+                self.merger.end(number, now);
+            }
+        }
+        false
+    }
+
+    fn flush(&mut self) -> nix::Result<()> {
+        while self.written < self.merger.output.len() {
+            match retry(|| self.sink.write(&self.merger.output[self.written..])) {
+                Ok(len) => self.written += len,
+                Err(Errno::EAGAIN) => {
+                    self.stalled = true;
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.merger.output.clear();
+        (self.written, self.stalled) = (0, false);
+        Ok(())
+    }
+
+    /// Closes the pipes, so that a rank that writes on gets SIGPIPE as it would without a launcher.
+    fn break_off(&mut self, error: Errno) {
+        (self.merger, self.streams, self.ready) = Default::default();
+        (self.open_streams, self.written, self.stalled, self.error) = (0, 0, false, Some(error));
+    }
+}

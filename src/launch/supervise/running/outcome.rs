@@ -1,0 +1,157 @@
+//! What is told of a job: to the watch, and once it has ended to the user, its parents and connected jobs.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use nix::sys::signal::Signal;
+
+use super::{Cause, RunningJob};
+use crate::base::calls;
+use crate::diag::crash;
+use crate::job::control::codec;
+use crate::job::control::request::JobEnd;
+use crate::job::memory::profile_log;
+use crate::launch::process::group::Exit;
+use crate::launch::report::backtrace;
+use crate::launch::report::fault::{Fault, ended_by, others_stopped, signal_status};
+use crate::launch::report::sample::{MonitoredRank, Presence};
+use crate::launch::server::process_table::MpiStage;
+use crate::launch::supervise::FIRST;
+use crate::launch::{Failure, host};
+
+impl RunningJob {
+    /// Its ranks, as the watch needs to know them.
+    pub fn subjects(&self) -> impl Iterator<Item = MonitoredRank<'_>> {
+        self.table.entries.iter().enumerate().map(|(rank, member)| MonitoredRank {
+            who: (self.table.address.seed, self.plan.world(rank) as u32),
+            job: self.number,
+            pid: member.pid.or_else(|| (rank < self.processes.started()).then(|| self.processes.pid(rank))),
+            host: self.plan.share.as_ref().map(|share| &share.host[..]),
+            presence: match member.stage {
+                _ if self.gone[rank] => Presence::Ended,
+                MpiStage::Outside => Presence::Starting,
+                MpiStage::Inside if !self.table.welcomed => Presence::Joining,
+                MpiStage::Inside => Presence::Inside,
+                MpiStage::Finalized => Presence::Finalized,
+            },
+            memory: &self.table.memory,
+        })
+    }
+
+    /// Lets all know that its ranks are gone. Gives its failure, unless its parents get that as an error.
+    pub fn conclude(&mut self, reader_left: bool) -> Option<Failure> {
+        self.ended_at = Some(profile_log::now());
+        self.table.memory.set_over();
+        let was_born =
+            self.table.ready == self.plan.size() && self.pending_spawn.is_none() || self.number == FIRST;
+        let is_missed =
+            was_born && self.table.entries.iter().any(|member| member.stage != MpiStage::Finalized);
+        self.table.connected.end(&match is_missed {
+            true => JobEnd::Failed(codec::shortened(&self.plan.image(0).name).into()),
+            false => JobEnd::Harmless,
+        });
+        self.end_birth(reader_left);
+        self.failure(reader_left).filter(|_| was_born)
+    }
+
+    /// Tells parents that still wait why the job will not run.
+    pub(super) fn end_birth(&mut self, reader_left: bool) {
+        if let Some(birth) = self.pending_spawn.take() {
+            birth
+                .requester
+                .refuse(&self.failure(reader_left).map_or(String::new(), |failure| failure.message));
+        }
+    }
+
+    /// Whether one of its processes is a debugger that still runs.
+    pub fn has_debugger(&self) -> bool {
+        let runs = |rank| rank < self.processes.started() && self.processes.exit(rank).is_none();
+        self.plan.settings.debug.is_some_and(runs)
+    }
+
+    /// Whether it was stopped only because another job had failed.
+    pub fn fell_with_partner(&self) -> bool {
+        matches!(self.cause, Some(Cause::Partner(_)))
+    }
+
+    /// Why it has failed, if it has. With `reader_left`, nobody reads the launcher's output any more.
+    pub fn failure(&self, reader_left: bool) -> Option<Failure> {
+        let (job, of_job) = match self.number {
+            FIRST => ("the job".into(), String::new()),
+            number => (format!("spawned job {number}"), format!(" of spawned job {number}")),
+        };
+        let signal = self.ending_signal().map(Cause::Signal);
+        Some(match signal.as_ref().or(self.cause.as_ref())? {
+            Cause::Dismissed | Cause::Rank(_, Fault::Quit) => return None,
+            Cause::Launcher(failure) => Failure::new(failure.status, &failure.message),
+            Cause::Signal(signal) => ended_by(*signal, &job),
+            Cause::Partner(partner) => {
+                Failure::new(1, format!("stopped {job}: it is connected to {partner}"))
+            }
+            // As in `rmpirun ./app | head`, about which a shell says nothing either.
+            Cause::Rank(_, fault) if reader_left && fault.status() == signal_status(libc::SIGPIPE) => {
+                Failure::new(fault.status(), "")
+            }
+            &Cause::Rank(rank, ref fault) => {
+                let name = &self.plan.image(rank).name;
+                let pid = self.table.entries[rank].pid.unwrap_or_else(|| self.processes.pid(rank));
+                // In a job on several nodes the head counts the others, and every report names the node.
+                let (node, others) = match &self.plan.share {
+                    Some(share) => (Some(share.host.clone()), String::new()),
+                    None => (None, others_stopped(self.others_stopped())),
+                };
+                let (local, rank) = (rank, self.plan.world(rank));
+                let call = self.table.memory.status(rank).call.load(Relaxed);
+                let message = match self.fatal_signal(rank, fault) {
+                    None => {
+                        let what = fault.describe(calls::name(call));
+                        let on = node.map_or(String::new(), |node| format!(" on {node}"));
+                        format!("rank {rank}{of_job} ({name}, pid {pid}{on}) {what}{others}")
+                    }
+                    Some(signal) => {
+                        let what = Fault::Ended(Exit::Signal(signal)).describe(calls::name(call));
+                        let why = (signal == libc::SIGKILL)
+                            .then(|| self.oom_kills.as_ref()?.explanation())
+                            .flatten();
+                        let core = if self.processes.has_dumped_core(local) { " (core dumped)" } else { "" };
+                        let (host, why) = (node.unwrap_or_else(host), why.as_deref().unwrap_or(core));
+                        let stack = backtrace::describe(&crash::backtrace(&self.table.memory, rank));
+                        format!(
+                            "rank {rank}{of_job} ({name}, pid {pid} on {host}) {what}{why}{others}{stack}"
+                        )
+                    }
+                };
+                Failure { rank: Some(rank), ..Failure::new(fault.status(), message) }
+            }
+        })
+    }
+
+    /// The launcher's signal, if what has ended the job only follows from it.
+    pub fn ending_signal(&self) -> Option<Signal> {
+        let signal = self.signal?.signal;
+        let follows = match self.cause.as_ref()? {
+            Cause::Signal(signal) => return Some(*signal),
+            Cause::Rank(_, fault @ Fault::Ended(_)) => fault.status() == signal_status(signal as i32),
+            Cause::Rank(rank, fault @ (Fault::Unfinalized | Fault::NeverJoined(_))) => {
+                self.fatal_signal(self.plan.world(*rank), fault).is_none()
+            }
+            Cause::Partner(_) => true,
+            Cause::Rank(..) | Cause::Launcher(_) | Cause::Dismissed => false,
+        };
+        (follows && self.interrupted).then_some(signal)
+    }
+
+    /// The signal that a rank died of. Behind a wrapper, only the rank's own note or the kernel's count shows that.
+    /// `rank` is its number in the whole job.
+    fn fatal_signal(&self, rank: usize, fault: &Fault) -> Option<i32> {
+        let is_killed = |code| {
+            code == signal_status(libc::SIGKILL)
+                && self.oom_kills.as_ref().is_some_and(|victims| victims.explanation().is_some())
+        };
+        match *fault {
+            Fault::Ended(Exit::Signal(signal)) => Some(signal),
+            Fault::Ended(Exit::Code(code)) if is_killed(code) => Some(libc::SIGKILL),
+            Fault::Ended(_) | Fault::Unfinalized => crash::signal(&self.table.memory, rank),
+            _ => None,
+        }
+    }
+}

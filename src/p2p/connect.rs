@@ -1,0 +1,156 @@
+//! How this process comes to know other jobs, and forgets them again.
+//!
+//! A job is mapped while a [`JobRefs`] names it or it still runs, so connecting to it again finds the channels
+//! as they were. Once it is over and not held, the next meeting or parting frees all that it has cost.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashSet;
+
+use super::lane::Lane;
+use crate::base::error::error;
+use crate::base::{Peer, Result};
+use crate::job::LANES;
+use crate::job::control::request::{IntercommSide, JobAddress};
+use crate::runtime::peers::OtherJob;
+use crate::runtime::{Context, Engine, ProcessName};
+
+/// Keeps other jobs mapped. Whatever may reach into their memory has one.
+#[derive(Clone, Default)]
+pub struct JobRefs(Vec<Arc<OtherJob>>);
+
+/// The members of a [`IntercommSide`] as peers, and its context.
+pub struct RemoteGroup {
+    pub peers: Vec<Peer>,
+    pub context: Context,
+    pub jobs: JobRefs,
+}
+
+/// Only one thread at a time maps, binds, unbinds or drops jobs. It may take the lanes' locks.
+fn changing() -> MutexGuard<'static, ()> {
+    static CHANGING: Mutex<()> = Mutex::new(());
+    CHANGING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl JobRefs {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Disconnects from those of its jobs that nothing else holds: their failure no longer ends this one.
+    pub fn disconnect(self) {
+        if self.is_empty() {
+            return;
+        }
+        let (engine, _changing) = (crate::runtime::engine(), changing());
+        for job in self.0 {
+            // The other one is the table's.
+            if Arc::strong_count(&job) == 2 && job.is_connected.swap(false, Relaxed) {
+                engine.job().note_disconnected(&job.address);
+            }
+        }
+        engine.sweep();
+    }
+}
+
+impl Engine {
+    /// The seeds of the other jobs among some peers, each once.
+    fn seeds(&self, peers: impl IntoIterator<Item = Peer>) -> FxHashSet<u64> {
+        peers
+            .into_iter()
+            .filter(|&peer| !self.peers.is_own(peer))
+            .map(|peer| self.name_of(peer).job)
+            .collect()
+    }
+
+    /// Holds the jobs of some peers, which something else must hold now.
+    pub fn job_refs(&self, peers: impl IntoIterator<Item = Peer>) -> JobRefs {
+        JobRefs(self.seeds(peers).into_iter().filter_map(|seed| self.peers.other_job(seed)).collect())
+    }
+
+    /// Some peers as any process knows them, with a context to propose.
+    pub fn describe_group(&self, peers: &[Peer], context: Context) -> Result<IntercommSide> {
+        let ended = || error!(ProcAborted, "the group has members of a job that has ended");
+        let others = self.seeds(peers.iter().copied()).into_iter();
+        let others = others.map(|seed| Ok(self.peers.other_job(seed).ok_or_else(ended)?.address));
+        let own = self.job().known_address().filter(|_| peers.iter().any(|&peer| self.peers.is_own(peer)));
+        let members =
+            peers.iter().map(|&peer| self.name_of(peer)).map(|ProcessName { job, rank }| (job, rank));
+        let jobs = others.chain(own.map(Ok)).collect::<Result<_>>()?;
+        Ok(IntercommSide { context: bytemuck::cast(context), members: members.collect(), jobs })
+    }
+
+    /// Connects to a party's jobs. None of its members may send to this process before that is done.
+    pub fn connect(&self, party: &IntercommSide) -> Result<RemoteGroup> {
+        let mut hold = JobRefs::default();
+        let mut others = party.jobs.iter().filter(|job| job.seed != self.job().seed).peekable();
+        if others.peek().is_some() {
+            let changing = changing();
+            if let Err(error) = others.try_for_each(|job| self.attach(job).map(|job| hold.0.push(job))) {
+                drop(changing);
+                hold.disconnect();
+                return Err(error);
+            }
+            self.sweep();
+        }
+        let peers =
+            party.members.iter().map(|&(job, rank)| self.peer_named(ProcessName { job, rank })).collect();
+        Ok(RemoteGroup { peers, context: bytemuck::cast(party.context), jobs: hold })
+    }
+
+    fn attach(&self, address: &JobAddress) -> Result<Arc<OtherJob>> {
+        let known = self.peers.other_job(address.seed);
+        if let Some(job) =
+            known.as_ref().filter(|job| job.is_connected.load(Relaxed) && !job.memory.is_over())
+        {
+            return Ok(job.clone());
+        }
+        let (memory, farewell) = address.attach()?;
+        let job = known.map_or_else(|| self.peers.add(*address, memory), Ok)?;
+        self.job().note_connected(*address, farewell.as_fd());
+        job.is_connected.store(true, Relaxed);
+        Ok(job)
+    }
+
+    /// Drops the jobs that are over and that nothing holds.
+    fn sweep(&self) {
+        let launcher = self.job().known_address().map(|own| own.launcher);
+        for job in self.peers.unreferenced() {
+            let is_over =
+                job.memory.is_over() || Some(job.address.launcher) != launcher && job.address.is_orphaned();
+            if !is_over {
+                continue;
+            }
+            if (0..LANES).all(|lane| self.lane(lane).forget(&job)) {
+                // SAFETY: no lane has a channel with it, and all else that reaches into it has a hold.
+                unsafe { self.peers.remove(&job) };
+            }
+            // Its last packets may have completed what another thread sleeps for.
+            self.control.wakeup.wake();
+        }
+    }
+}
+
+impl Lane {
+    /// Closes the channels with a job that is over. False if an unfinished request still refers to them.
+    fn forget(&mut self, job: &OtherJob) -> bool {
+        let theirs = |peer| job.has(peer);
+        self.drain(theirs);
+        if self.sends_to(theirs) || !self.discard_parcels(theirs) {
+            return false;
+        }
+        while let Some(index) = self.watch.channels.iter().position(|inlet| theirs(inlet.peer)) {
+            self.watch.remove(index).close();
+            self.renumber_parcels(self.watch.channels.len(), index);
+        }
+        let hands: Vec<_> = self.watch.pairs.extract_if(|&peer, _| theirs(peer)).collect();
+        for (peer, hand) in hands {
+            self.close_port(peer);
+            // SAFETY: the inlet and the outlet that shared it are gone.
+            unsafe { hand.free() };
+        }
+        true
+    }
+}

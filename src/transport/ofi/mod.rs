@@ -1,0 +1,134 @@
+//! Reaches the ranks of other nodes through libfabric.
+//!
+//! All that goes to one peer is *records* in numbered *frames* (`frame`), which a `window` paces and puts in order.
+//! The `wire` holds the endpoint and a link to each peer. `intake` hands each record on: a packet to its lane (`channel`),
+//! a request to its server (`calls`). The program's threads do that while they wait, and the `helper` otherwise.
+//!
+//! Locks are taken in this order: the intake, a lane, an inbox or the wire. Only `try_lock` goes against it.
+
+mod am;
+mod bounce;
+mod cancel;
+pub mod channel;
+mod coalesce;
+mod flow_control;
+mod frame;
+mod helper;
+mod links;
+mod rdma_read;
+mod rx;
+mod tx;
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+pub use am::{
+    Completion, MAX_REQUEST, Pace, ReplyTo, Service, confirm, flush, get, put, request_am, send_am, serve,
+};
+pub use cancel::with_word;
+pub use channel::owned as share_of_budget;
+
+use self::helper::Helper;
+use self::links::Links;
+use self::rx::{Completions, Inboxes};
+use crate::base::Result;
+use crate::diag::{Awaited, awaiting};
+use crate::job::Membership;
+use crate::net::OfiEndpoint;
+use crate::p2p::lane::Lane;
+use crate::runtime::wait;
+
+/// A look at the network is a system call with some providers. After so many in vain, a spinning rank probably
+/// waits for its own node, and looks only in one round of [`SPARING`].
+const QUIET: u32 = 1024;
+const SPARING: u32 = 8;
+
+static NETWORK: OnceLock<Network> = OnceLock::new();
+
+struct Network {
+    job: &'static Membership,
+    wire: Mutex<Links>,
+    intake: Mutex<Completions>,
+    inboxes: Inboxes,
+    helper: Helper,
+    /// Rounds of waiting since the network was last used.
+    quiet: AtomicU32,
+}
+
+fn network() -> &'static Network {
+    NETWORK.get().expect("only a job on several nodes has far peers")
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Opens the network, and waits until the ranks of all nodes have.
+pub fn start(job: &'static Membership) -> Result<()> {
+    let settings = &job.settings;
+    let endpoint = OfiEndpoint::open(settings.libfabric.as_deref(), settings.virtual_nodes.is_some())?;
+    let name = endpoint.name()?;
+    let (helper, wire) = (Helper::new(endpoint.descriptor())?, Mutex::new(Links::new(job, endpoint)?));
+    job.exchange_addresses(&name)?;
+    serve(Service::Revocations, rdma_read::on_revocation);
+    serve(Service::Retractions, cancel::on_retraction);
+    let (intake, inboxes, quiet) = Default::default();
+    NETWORK.get_or_init(|| Network { job, wire, intake, inboxes, helper, quiet }).hire()
+}
+
+/// Goes on serving the other nodes until all their ranks have come to leave, and so need nothing more.
+pub fn part() {
+    let network = network();
+    lock(&network.wire).parting = true;
+    let assembly = network.job.enter_fence();
+    wait(|| {
+        awaiting(|| Awaited::Other("for the ranks of all nodes to finalize".into(), None));
+        assembly.is_complete()
+    });
+    network.rest(true);
+}
+
+/// Takes [`part`] back, for a later session.
+pub fn resume() {
+    let network = network();
+    lock(&network.wire).parting = false;
+    network.rest(false);
+}
+
+/// Sends what is held back and takes in a bounded number of arrivals. Says whether anything moved.
+/// With `spinning`, the caller will be back within nanoseconds.
+#[inline(never)]
+pub fn progress(spinning: bool) -> bool {
+    let network = network();
+    network.helper.attend();
+    let quiet = network.quiet.load(Relaxed);
+    let looks = !spinning || quiet < QUIET || quiet.is_multiple_of(SPARING);
+    let moved = network.inboxes.empty() || looks && network.try_pump(true);
+    network.quiet.store(if moved { 0 } else { quiet.wrapping_add(1) }, Relaxed);
+    moved
+}
+
+/// Sends what a burst has held back, since the program now waits or tests.
+pub fn end_burst() {
+    let mut turn = network().lock_links();
+    turn.burst.end();
+    turn.push_all();
+    turn.finish();
+}
+
+/// Leaves the network to the helper, since the calling thread is about to sleep.
+#[cold]
+pub fn hand_over() {
+    network().helper.summon();
+}
+
+/// Gives a lane all that has arrived for it.
+pub fn drain(lane: &mut Lane) {
+    network().inboxes.empty_into(lane);
+}
+
+/// Waits until no transfer writes to a receive's buffer behind the lanes' backs.
+pub fn finish_fetches() {
+    network().wait_until(|wire| wire.fetches.is_idle()).finish();
+}

@@ -1,0 +1,265 @@
+//! The shared memory through which one rank sends to another on one lane.
+//!
+//! The sender makes it, in the receiver's job's memory, when it first has something to say. It is
+//! a [`ChannelControl`] block and a small ring, and only its first page is touched unless the sender's budget pays for the
+//! ring's space. A channel moves to another ring, in a segment of its own, as its traffic changes or when its receiver is
+//! away.
+
+use std::cell::{OnceCell, RefCell, RefMut};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::token::TokenDirectory;
+use super::traded::TradedChunks;
+use crate::base::Result;
+use crate::job::JobMemory;
+use crate::runtime::engine;
+use crate::runtime::peers::ProcessName;
+use crate::shm::{
+    Bytes, DoorbellEntry, Field, FileExtent, LINE_PAIR, LayoutBuilder, Padded, PairSide, ReplySlot, Ring,
+    Segment, Shared, Slot,
+};
+use crate::transport::packet::{MAX_PAYLOAD, Packet};
+
+#[repr(C)]
+pub struct ChannelControl {
+    /// The sender reads this for each packet, and it seldom changes.
+    pub sender: Padded<SenderId>,
+    /// Written by the sender: bytes of credit taken from the receiver's budget so far.
+    pub borrowed: Padded<AtomicU64>,
+    /// Written by the receiver.
+    pub returns: Padded<Returns>,
+    /// Written by both in turn. Of the two channels between two ranks, that of the lower name has it.
+    pub reply_slot: Padded<Slot<Packet>>,
+}
+
+#[repr(C)]
+pub struct SenderId {
+    pub link: DoorbellEntry,
+    /// The sender's `ProcessName`, set before it first rings.
+    pub job: AtomicU64,
+    pub rank: AtomicU32,
+}
+
+#[repr(C)]
+pub struct Returns {
+    /// Bytes of credit given back so far.
+    pub credit: AtomicU64,
+    /// Chunks of the sender's pool read so far.
+    pub chunks: AtomicU64,
+}
+
+// SAFETY: only atomics and a slot.
+unsafe impl Shared for ChannelControl {}
+
+const _: () =
+    assert!(align_of::<ChannelControl>() == LINE_PAIR && size_of::<ChannelControl>() == 4 * LINE_PAIR);
+
+/// What one lane holds of the things that pass to and fro between it and a peer.
+/// The outlet and the inlet for that peer share it, under the lane's lock.
+#[derive(Clone, Copy)]
+pub struct Pair(&'static PairState);
+
+struct PairState {
+    /// Its end of the baton, once the channel that has that is mapped.
+    reply_slot: OnceCell<ReplySlot<'static, Packet>>,
+    traded: RefCell<TradedChunks>,
+}
+
+// SAFETY: all copies stay in one lane, and move between threads together with it.
+unsafe impl Send for Pair {}
+
+impl Pair {
+    pub fn new() -> Self {
+        Self(Box::leak(Box::new(PairState {
+            reply_slot: OnceCell::new(),
+            traded: TradedChunks::new(&engine().budget).into(),
+        })))
+    }
+
+    /// # Safety
+    /// No copy is used again.
+    pub unsafe fn free(self) {
+        // SAFETY: `new` leaked this box.
+        drop(unsafe { Box::from_raw(std::ptr::from_ref(self.0).cast_mut()) });
+    }
+
+    /// Takes up the baton of the channel from `sender` to `receiver`, if that is the one which has it.
+    pub fn adopt_reply_slot(
+        self,
+        control: &'static ChannelControl,
+        sender: ProcessName,
+        receiver: ProcessName,
+        side: PairSide,
+    ) {
+        if sender < receiver {
+            // SAFETY: the channel began as zeroes, and each of its two ends makes one end of the baton.
+            self.0.reply_slot.get_or_init(|| unsafe { ReplySlot::new(&control.reply_slot, side) });
+        }
+    }
+
+    #[inline(always)]
+    pub fn reply_slot(self) -> Option<&'static ReplySlot<'static, Packet>> {
+        self.0.reply_slot.get()
+    }
+
+    #[inline(always)]
+    pub fn traded(self) -> RefMut<'static, TradedChunks> {
+        self.0.traded.borrow_mut()
+    }
+}
+
+/// The size of a ring.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RingSize(pub u32);
+
+impl RingSize {
+    /// 2 KiB of slots and 16 KiB of space. Each further size has four times as much.
+    pub const FIRST: Self = Self(0);
+    /// 32 KiB of slots and 256 KiB of space.
+    pub const BUSY: Self = Self(2);
+    /// 128 KiB of slots and 1 MiB of space. A lap outlasts the reader's own cache, so the writer need not take
+    /// its lines back from there.
+    pub const WIDE: Self = Self(3);
+    const LARGEST: Self = Self(5);
+
+    pub fn larger(self) -> Self {
+        Self(self.0 + 1).min(Self::LARGEST)
+    }
+
+    /// The sizes from `largest` down to the one after this.
+    pub fn above(self, largest: Self) -> impl Iterator<Item = Self> {
+        (self.0 + 1..=largest.0).rev().map(Self)
+    }
+
+    /// What a ring costs beyond the one page that every channel has.
+    pub fn bytes(self) -> usize {
+        let (slots, space) = self.slots_and_space();
+        space + if self == Self::FIRST { 0 } else { slots * size_of::<Slot<Packet>>() }
+    }
+
+    fn slots_and_space(self) -> (usize, usize) {
+        (32 << (2 * self.0), (2 * MAX_PAYLOAD) << (2 * self.0))
+    }
+}
+
+struct RingLayout {
+    /// Only a channel's first segment uses these two.
+    control: Field<ChannelControl>,
+    tokens: Field<TokenDirectory>,
+    consumed: Field<Padded<AtomicU64>>,
+    slots: Field<Slot<Packet>>,
+    space: Field<Bytes>,
+    bytes: usize,
+}
+
+impl RingLayout {
+    fn new(size: RingSize) -> Self {
+        let (slots, space) = size.slots_and_space();
+        let mut layout = LayoutBuilder::default();
+        let (control, consumed, slots) = (layout.array(1), layout.array(1), layout.array(slots));
+        let (tokens, space) =
+            (layout.array((size == RingSize::FIRST).into()), layout.array(space / LINE_PAIR));
+        Self { control, tokens, consumed, slots, space, bytes: layout.size() }
+    }
+}
+
+/// One mapped segment of a channel.
+pub struct RingSegment {
+    segment: Segment,
+    size: RingSize,
+}
+
+impl RingSegment {
+    pub fn create(memory: &JobMemory, size: RingSize) -> Result<Self> {
+        Ok(Self { segment: memory.allocate(RingLayout::new(size).bytes)?, size })
+    }
+
+    pub fn open(memory: &JobMemory, offset: u64, size: RingSize) -> Result<Self> {
+        Ok(Self { segment: memory.memory().map(FileExtent::new(offset, RingLayout::new(size).bytes))?, size })
+    }
+
+    pub fn extent(&self) -> FileExtent {
+        self.segment.extent()
+    }
+
+    pub fn size(&self) -> RingSize {
+        self.size
+    }
+
+    /// The control block of a channel's first segment.
+    ///
+    /// # Safety
+    /// It is not used after the segment is dropped.
+    pub unsafe fn control(&self) -> &'static ChannelControl {
+        let control = &self.segment.get(RingLayout::new(self.size).control)[0];
+        // SAFETY: only the lifetime changes, and the mapping does not move with `self`.
+        unsafe { &*std::ptr::from_ref(control) }
+    }
+
+    /// The tokens of a channel's first segment.
+    pub fn tokens(&self) -> &TokenDirectory {
+        &self.segment.get(RingLayout::new(self.size).tokens)[0]
+    }
+
+    /// Gives the pages of the ring's space back to the system. No unread packet may have its payload there.
+    pub fn release_space(&self, memory: &JobMemory) {
+        let space = self.segment.get(RingLayout::new(self.size).space);
+        let start = space.as_ptr().addr() - self.segment.start().addr();
+        memory
+            .memory()
+            .punch(FileExtent { offset: self.extent().offset + start as u64, len: size_of_val(space) });
+    }
+
+    /// Keeps a channel's first segment for good.
+    #[cfg(test)]
+    pub fn into_control(self) -> &'static ChannelControl {
+        // SAFETY: the segment is never dropped.
+        unsafe { std::mem::ManuallyDrop::new(self).control() }
+    }
+
+    /// The ring, and the start of its space.
+    ///
+    /// # Safety
+    /// Neither is used after the segment is dropped.
+    pub unsafe fn ring(&self) -> (Ring<'static, Packet>, *mut u8) {
+        let layout = RingLayout::new(self.size);
+        let space = self.segment.get(layout.space);
+        let consumed = &*self.segment.get(layout.consumed)[0];
+        let ring = Ring { slots: self.segment.get(layout.slots), space: size_of_val(space) as u32, consumed };
+        // SAFETY: only the lifetime changes, and the mapping does not move with `self`.
+        (unsafe { std::mem::transmute::<Ring<'_, Packet>, Ring<'static, Packet>>(ring) }, Bytes::start(space))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_writer_has_its_own_cache_lines() {
+        let memory = JobMemory::create(1).unwrap();
+        for size in (0..=RingSize::LARGEST.0).map(RingSize) {
+            let conduit = RingSegment::create(&memory, size).unwrap();
+            // SAFETY: `into_control` keeps the segment.
+            let (ring, space) = unsafe { conduit.ring() };
+            let control = conduit.into_control();
+            let starts = [
+                (&raw const control.sender).addr(),
+                (&raw const control.borrowed).addr(),
+                (&raw const control.returns).addr(),
+                (&raw const control.reply_slot).addr(),
+                ring.consumed.as_ptr().addr(),
+                ring.slots.as_ptr().addr(),
+                space.addr(),
+            ];
+            assert_eq!(starts[0] % 4096, 0);
+            assert!(starts.iter().all(|start| start % LINE_PAIR == 0) && starts.is_sorted_by(|a, b| a < b));
+            assert!(ring.slots.len().is_power_of_two() && ring.space.is_power_of_two());
+            assert!(ring.space as usize >= 2 * MAX_PAYLOAD);
+            assert!(
+                size != RingSize::FIRST || space.addr() - starts[0] == 4096,
+                "all but the space is one page"
+            );
+        }
+    }
+}

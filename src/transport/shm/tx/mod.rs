@@ -1,0 +1,423 @@
+//! The sending end of a channel: writes packets, with their data in the ring's space or in chunks.
+
+mod sizing;
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{Pod, Zeroable};
+
+use self::sizing::Sizing;
+use super::budget::{ChannelLoad, Use};
+use super::channel::{ChannelControl, Pair, RingSegment, RingSize};
+use super::credit::Credit;
+use super::pool::{Borrower, CHUNK, Chunk, Pool, PoolPolicy};
+use super::token::{Token, TokenTables};
+use crate::base::Result;
+use crate::base::copy::{LINE, StoreTuner, Stores, copy, prefetch_for_write};
+use crate::base::counters::{Counter, count};
+use crate::base::slab::NONE;
+use crate::datatype::Buffer;
+use crate::runtime::peers::LocalPeer;
+use crate::runtime::{Envelope, engine};
+use crate::shm::{Doorbell, PairSide, Producer};
+use crate::transport::packet::{INLINE, Kind, MAX_PAYLOAD, Packet, spilled, unaddressed};
+
+/// After a payload of up to this length, the lines for another like it are fetched while there is time. A longer message
+/// does better in a traded chunk.
+const MOST_PREPARED: usize = 2048;
+
+/// How far ahead slots are fetched, so that the transfers for a burst of packets overlap.
+const SLOTS_PREPARED: u32 = 8;
+
+/// A message of this length sweeps the reader's cache by itself, and gains nothing by a large pool.
+const SWEEPING: usize = 512 << 10;
+
+/// From this length on, most of a message's chunks are full.
+const FILLING: usize = 4 * CHUNK;
+
+const FIRST_PART: usize = 8 << 10;
+/// Packing and unpacking are slow, so scattered data goes in short parts, which lets them overlap.
+const PACKED_PART: usize = 4096;
+
+/// The payload of a `Kind::MOVED` packet.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Moved {
+    pub offset: u64,
+    pub size: u64,
+}
+
+pub struct ShmTx {
+    ring: Producer<'static, Packet>,
+    space: *mut u8,
+    /// The longest payload that it may write: [`INLINE`] until the budget pays for the space, then [`MAX_PAYLOAD`].
+    longest: usize,
+    pair: Pair,
+    /// The packets written so far.
+    sent: u32,
+    control: &'static ChannelControl,
+    doorbell: &'static Doorbell,
+    /// The channel's name on the bell: the offset of its first segment.
+    name: u64,
+    to: LocalPeer,
+    credit: Credit,
+    gauge: StoreTuner,
+    borrower: Option<Borrower>,
+    /// Holds `ring` and `space`, unless they are in the first segment.
+    segment: Option<RingSegment>,
+    traffic: ChannelLoad,
+    sizing: Sizing,
+    tokens: TokenTables,
+    first: Box<RingSegment>,
+}
+
+// SAFETY: `space` points into a mapping that moves with the outlet.
+unsafe impl Send for ShmTx {}
+
+impl ShmTx {
+    /// Makes the channel to a rank on a lane.
+    pub fn open(to: LocalPeer, lane: usize, hand: Pair) -> Result<Self> {
+        let (job, me) = (engine().job(), engine().peers.get(engine().me()).name);
+        let first = RingSegment::create(to.memory, RingSize::FIRST)?;
+        let name = first.extent().offset;
+        // SAFETY: the outlet keeps the segment, and the pool and the hand let go of it when that closes.
+        let ((ring, space), control) = unsafe { (first.ring(), first.control()) };
+        control.sender.job.store(me.job, Relaxed);
+        control.sender.rank.store(me.rank, Relaxed);
+        hand.adopt_reply_slot(control, me, to.name, PairSide::First);
+        to.control.rx.open(lane);
+        Ok(Self {
+            // SAFETY: the ring is new, and only this outlet writes it.
+            ring: unsafe { Producer::new(ring) },
+            space,
+            longest: INLINE,
+            pair: hand,
+            sent: 0,
+            control,
+            doorbell: &to.control.rx.doorbells[lane],
+            name,
+            to,
+            credit: Credit::new(job.settings.current().buffer_budget.bytes, job.size, &to.control.lent),
+            gauge: StoreTuner::default(),
+            borrower: None,
+            segment: None,
+            traffic: ChannelLoad::new(&engine().budget, lane),
+            sizing: Sizing::new(),
+            tokens: TokenTables::default(),
+            first: Box::new(first),
+        })
+    }
+
+    /// Takes back what a receiver that has ended still had of this rank.
+    pub fn close(self, pool: &mut Option<Pool>) {
+        if let Some((pool, borrower)) = pool.as_mut().zip(self.borrower) {
+            pool.dismiss(borrower);
+        }
+    }
+
+    /// Whether the receiver has stopped for good.
+    pub fn has_receiver_left(&self) -> bool {
+        self.to.control.has_left()
+    }
+
+    /// Pays for a message of which `bytes` go ahead of its receive, if there is credit for it.
+    #[inline(always)]
+    pub fn spend(&mut self, bytes: usize) -> bool {
+        self.credit.spend(self.control, bytes)
+    }
+
+    /// Room for a packet with a payload of `len` bytes, if there is any.
+    #[inline(always)]
+    pub fn reserve(&mut self, len: usize) -> Option<Reservation<'_>> {
+        (len <= self.longest && self.fits(len) || self.make_room(len))
+            .then_some(Reservation { tx: self, len })
+    }
+
+    /// Whether there is room for a packet whose payload cannot go in a chunk instead.
+    #[inline]
+    pub fn has_room(&mut self, len: usize) -> bool {
+        if len > self.longest {
+            self.take_space(Use::Progress);
+        }
+        self.reserve(len).is_some()
+    }
+
+    /// The word of a token of this channel.
+    #[inline]
+    pub fn word(&mut self, token: Token) -> &AtomicU32 {
+        engine().or_abort(self.tokens.word(self.first.tokens(), self.to.memory, token))
+    }
+
+    /// One slot always stays free, to say that the channel has moved.
+    #[inline(always)]
+    fn fits(&self, len: usize) -> bool {
+        self.ring.fits(2, spilled(len))
+    }
+
+    /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
+    pub fn send_eager(
+        &mut self,
+        pool: &mut Option<Pool>,
+        envelope: Envelope,
+        data: &Buffer<'_>,
+    ) -> Option<bool> {
+        let len = data.len();
+        if self.reserve(len).is_none() && !(self.reserve(0).is_some() && self.waits_for_chunk()) {
+            return None;
+        }
+        if !self.spend(len) {
+            return Some(false);
+        }
+        if len > self.longest {
+            let (pool, borrower) = self.borrow_from(pool);
+            // With no skew it touches the fewest pages.
+            if let Some((chunk, to)) = pool.lend(borrower, 0..len, PoolPolicy::OVERSUBSCRIBED) {
+                // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
+                unsafe { pack(&mut self.gauge, data, 0, to, len) };
+                self.send_chunk(Kind::EAGER_CHUNK, envelope, chunk);
+                return Some(true);
+            }
+            self.fall_back_on_space(pool);
+        }
+        let Some(room) = self.reserve(len) else {
+            self.credit.unspend(len);
+            return None;
+        };
+        room.pack(Kind::EAGER, envelope, data, 0);
+        Some(true)
+    }
+
+    /// Sends the start of a range of a message, for the receive `target`. Gives the bytes that found room.
+    #[inline]
+    pub fn send_part(
+        &mut self,
+        pool: &mut Option<Pool>,
+        target: u32,
+        data: &Buffer<'_>,
+        range: Range<usize>,
+    ) -> Option<usize> {
+        self.reserve(0)?;
+        let (at, len) = (range.start, part_len(data, &range));
+        if self.trade(Kind::TRADED, unaddressed(target), data, at..at + len) {
+            return Some(len);
+        }
+        let (pool, borrower) = self.borrow_from(pool);
+        if let Some((chunk, to)) =
+            pool.lend(borrower, addresses(data, at..at + len), self.pool_policy(data.len()))
+        {
+            // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
+            unsafe { pack(&mut self.gauge, data, at, to, len) };
+            self.send_chunk(Kind::CHUNK, unaddressed(target), chunk);
+            return Some(len);
+        }
+        // What goes ahead must not wait for its receiver. The rest would only crowd the caches.
+        if target != NONE && pool.is_owed_by(borrower) {
+            return None;
+        }
+        self.fall_back_on_space(pool);
+        let len = len.min(MAX_PAYLOAD);
+        self.reserve(len)?.pack(Kind::DATA, unaddressed(target), data, at);
+        Some(len)
+    }
+
+    #[inline]
+    fn borrow_from<'a>(&mut self, pool: &'a mut Option<Pool>) -> (&'a mut Pool, Borrower) {
+        let create = || engine().or_abort(Pool::create(&engine().job().memory, &engine().budget));
+        let pool = pool.get_or_insert_with(create);
+        let borrower = *self.borrower.get_or_insert_with(|| pool.admit(self.control, self.to.control));
+        (pool, borrower)
+    }
+
+    /// Sends a chunk that has been filled. A slot is free.
+    #[inline(always)]
+    fn send_chunk(&mut self, kind: Kind, envelope: Envelope, chunk: Chunk) {
+        self.traffic.add(chunk.len as usize);
+        self.put_inline(kind, envelope, &chunk);
+    }
+
+    /// Takes the ring's space beyond the budget, if no chunk is about to come back.
+    fn fall_back_on_space(&mut self, pool: &Pool) {
+        if self.waits_for_chunk() && self.has_waited_enough(Some(pool)) {
+            self.take_space(Use::Progress);
+        }
+    }
+
+    /// Sends a range of a buffer in a traded chunk, if there is one. The ring has room for a packet.
+    #[inline]
+    fn trade(&mut self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, range: Range<usize>) -> bool {
+        // The memory of another job may go before this one's.
+        let memory = Some(self.to.memory).filter(|&memory| std::ptr::eq(memory, &engine().job().memory));
+        let spent = memory.and_then(|memory| {
+            self.pair.traded().spend(memory, &self.traffic, addresses(data, range.clone()))
+        });
+        let Some((chunk, to)) = spent else { return false };
+        count(Counter::TradedChunks);
+        assert!(range.end <= data.len());
+        // SAFETY: the range is within the buffer. The chunk is this rank's to write, and holds so many bytes.
+        unsafe { data.pack(range.start, to, range.len()) };
+        self.send_chunk(kind, envelope, chunk);
+        true
+    }
+
+    /// Writes a packet that needs only its slot. One is free.
+    #[inline(always)]
+    fn put_inline<T: Pod>(&mut self, kind: Kind, envelope: Envelope, payload: &T) {
+        const { assert!(size_of::<T>() <= INLINE) };
+        Reservation { tx: self, len: size_of::<T>() }.put(kind, envelope, bytemuck::bytes_of(payload));
+    }
+
+    #[inline(always)]
+    fn pool_policy(&self, message_len: usize) -> PoolPolicy {
+        let habit = if engine().is_oversubscribed() {
+            PoolPolicy::OVERSUBSCRIBED
+        } else if message_len >= SWEEPING || self.gauge.choice() == Stores::String {
+            PoolPolicy::SPARING
+        } else {
+            PoolPolicy::USUAL
+        };
+        if message_len >= FILLING { habit.with_full_chunks() } else { habit }
+    }
+}
+
+/// Where a range of a buffer lies. Only its length matters if it is scattered.
+#[inline(always)]
+fn addresses(data: &Buffer<'_>, range: Range<usize>) -> Range<usize> {
+    let start = data.as_contiguous().map_or(0, |start| start.addr() + range.start);
+    start..start + range.len()
+}
+
+/// How much of a range of a buffer goes next. Parts start short, so that the receiver starts soon, and grow, since
+/// each costs it a cache line's crossing. The last two are even, so that none is tiny.
+#[inline(always)]
+fn part_len(data: &Buffer<'_>, range: &Range<usize>) -> usize {
+    let (left, contiguous) = (range.len(), (FIRST_PART + range.start).min(CHUNK));
+    let most = if data.as_contiguous().is_some() { contiguous } else { PACKED_PART };
+    if left <= most { left } else { (left / 2).next_multiple_of(LINE).min(most) }
+}
+
+/// Packs `len` bytes of a buffer, from `at` on.
+///
+/// # Safety
+/// `to` has room for them.
+#[inline(always)]
+unsafe fn pack(gauge: &mut StoreTuner, data: &Buffer<'_>, at: usize, to: *mut u8, len: usize) {
+    assert!(at + len <= data.len());
+    // SAFETY: the range is within the buffer, whose maker vouched for it.
+    unsafe {
+        match data.as_contiguous() {
+            Some(from) => gauge.copy(to, from.wrapping_add(at), len),
+            None if len > MAX_PAYLOAD || gauge.admits_in_place(len) => data.pack(at, to, len),
+            None => {
+                let mut stage = MaybeUninit::<[u8; MAX_PAYLOAD]>::uninit();
+                data.pack(at, stage.as_mut_ptr().cast(), len);
+                gauge.copy(to, stage.as_ptr().cast(), len);
+            }
+        }
+    }
+}
+
+/// The right to write one packet with a payload of a known length.
+pub struct Reservation<'a> {
+    tx: &'a mut ShmTx,
+    len: usize,
+}
+
+impl Reservation<'_> {
+    /// See [`ShmTx::spend`].
+    #[inline(always)]
+    pub fn spend(&mut self, bytes: usize) -> bool {
+        self.tx.spend(bytes)
+    }
+
+    /// Sends a packet with this payload.
+    #[inline(always)]
+    pub fn put(self, kind: Kind, envelope: Envelope, payload: &[u8]) {
+        // SAFETY: the buffer is only read, and only during this call.
+        let payload = unsafe { Buffer::bytes(payload.as_ptr().cast_mut(), payload.len()) };
+        self.pack(kind, envelope, &payload, 0);
+    }
+
+    /// Sends a packet whose payload is a buffer's bytes from `at` on.
+    #[inline(always)]
+    pub fn pack(self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, at: usize) {
+        let Self { tx: outlet, len } = self;
+        assert!(len <= data.len() && at <= data.len() - len);
+        // SAFETY: the range is within the buffer, and a `Reservation` exists only where the ring fits the packet.
+        unsafe {
+            match data.as_contiguous() {
+                Some(from) if len <= INLINE => {
+                    outlet.publish(kind, envelope, len, from.wrapping_add(at), len)
+                }
+                _ => outlet.pack_and_publish(kind, envelope, data, at, len),
+            }
+        }
+    }
+}
+
+impl ShmTx {
+    /// # Safety
+    /// The range is within the buffer, and the ring fits the packet.
+    #[inline(never)]
+    unsafe fn pack_and_publish(
+        &mut self,
+        kind: Kind,
+        envelope: Envelope,
+        data: &Buffer<'_>,
+        at: usize,
+        len: usize,
+    ) {
+        if kind == Kind::EAGER
+            && len > MOST_PREPARED
+            && self.trade(Kind::EAGER_TRADED, envelope, data, at..at + len)
+        {
+            return;
+        }
+        let mut short = MaybeUninit::<[u8; INLINE]>::uninit();
+        let short = short.as_mut_ptr().cast();
+        let (to, inline) = match spilled(len) {
+            0 => (short, len),
+            bytes => (self.space.wrapping_add(self.ring.claim(bytes)), 0),
+        };
+        // SAFETY: the caller's promise, which makes the claimed space this rank's to write.
+        unsafe {
+            pack(&mut self.gauge, data, at, to, len);
+            self.publish(kind, envelope, len, short, inline);
+        }
+        if (INLINE + 1..=MOST_PREPARED).contains(&len) {
+            let next = self.space.wrapping_add(self.ring.next_offset(spilled(len)));
+            (0..len).step_by(LINE).for_each(|at| prefetch_for_write(next.wrapping_add(at)));
+        }
+    }
+
+    /// Writes a packet's own line, all in one go: the receiver polls it, and would take it back in between.
+    ///
+    /// # Safety
+    /// The ring fits the packet, and `inline` bytes at `from` can be read.
+    #[inline(always)]
+    unsafe fn publish(&mut self, kind: Kind, envelope: Envelope, len: usize, from: *const u8, inline: usize) {
+        assert!(inline <= INLINE);
+        let baton = self.pair.reply_slot().filter(|baton| baton.is_held());
+        // SAFETY: the next slot is this rank's to write, and so is a baton that it holds.
+        unsafe {
+            let packet = match baton {
+                Some(baton) => baton.value(),
+                None => self.ring.value(),
+            };
+            copy((&raw mut (*packet).inline).cast(), from, inline);
+            ((*packet).kind, (*packet).len, (*packet).envelope) = (kind, len as u16, envelope);
+            match baton {
+                Some(baton) => baton.pass(self.sent),
+                None => {
+                    self.ring.push();
+                    prefetch_for_write(self.ring.upcoming(SLOTS_PREPARED));
+                }
+            }
+        }
+        self.sent = self.sent.wrapping_add(1);
+        self.doorbell.ring(&self.control.sender.link, self.name);
+        self.to.control.wakeup.wake();
+    }
+}
