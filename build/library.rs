@@ -82,15 +82,14 @@ pub fn link_selftest(out_dir: &Path) -> io::Result<PathBuf> {
 fn compile(out_dir: &Path, profile: &str) -> io::Result<PathBuf> {
     let (target, target_dir) = (cargo_variable("TARGET"), out_dir.join("target"));
     run(Command::new(cargo_variable("CARGO"))
-        .args(["rustc", "--lib", "--crate-type=staticlib", "--locked", "--profile", profile, "--target"])
+        .args(["rustc", "--lib", "--crate-type=staticlib", "--locked", "--no-default-features"])
+        .args(["--profile", profile, "--target"])
         .arg(&target)
         .env("CARGO_TARGET_DIR", &target_dir)
         .env("CARGO_BUILD_BUILD_DIR", &target_dir)
         // Replaces the outer flags, some of which (`+crt-static`) are wrong for a shared object.
         .env("CARGO_ENCODED_RUSTFLAGS", "--cfg=rmpi_library")
-        .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        // The outer build reports on the same code, and here all that only the launcher uses is dead.
-        .args(["--", "-Awarnings"]))?;
+        .env_remove("RUSTC_WORKSPACE_WRAPPER"))?;
     Ok(target_dir.join(target).join(profile).join("librmpi.a"))
 }
 

@@ -8,6 +8,7 @@ mod archive;
 mod bindings;
 mod carried;
 mod embed;
+mod facts;
 mod fortran;
 mod library;
 mod shmem;
@@ -29,6 +30,7 @@ fn build() -> io::Result<()> {
     let out_dir = PathBuf::from(tools::cargo_variable("OUT_DIR"));
     bindings::generate(&out_dir)?;
     shmem::generate(&out_dir)?;
+    facts::write(&out_dir)?;
     if !wants_library() {
         return embed::write(&out_dir, None);
     }
@@ -47,5 +49,6 @@ fn wants_library() -> bool {
     let is_clippy = env::var_os("CLIPPY_ARGS").is_some();
     // Cargo tells this only to the compiler, not to the running script.
     let is_dependency = option_env!("CARGO_PRIMARY_PACKAGE").is_none();
-    !(is_inner || is_dependency || is_clippy || is_set("DOCS_RS") || is_set("RMPI_SKIP_LIBRARY"))
+    is_set("CARGO_FEATURE_CLI")
+        && !(is_inner || is_dependency || is_clippy || is_set("DOCS_RS") || is_set("RMPI_SKIP_LIBRARY"))
 }

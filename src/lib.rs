@@ -29,17 +29,20 @@
 //!
 //! A search for a function's name in MPI, such as `MPI_Alltoallv`, finds its method.
 
+// The C library and the Rust crate each leave modules out. Clippy and the unit tests see all of them, so only those
+// can tell what nothing uses.
+#![cfg_attr(not(all(feature = "cli", any(clippy, test))), allow(dead_code, unused_imports))]
+
 // The modules stand in layers, highest first. Each imports only from those below it.
 
-#[cfg(any(fuzzing, clippy))]
+#[cfg(all(feature = "cli", any(fuzzing, clippy)))]
 #[doc(hidden)]
 pub mod fuzz;
 
-#[cfg(not(rmpi_library))]
-mod toolchain;
-
-#[cfg(not(rmpi_library))]
+#[cfg(feature = "cli")]
 mod selftest;
+#[cfg(feature = "cli")]
+mod toolchain;
 
 // The C library has only the ranks' side, and of `api` only what that calls.
 #[cfg(rmpi_library)]
@@ -54,7 +57,11 @@ mod api;
 #[expect(dead_code, reason = "its entry points are left out here")]
 mod fortran;
 
+#[cfg(any(rmpi_library, clippy, test))]
+#[warn(dead_code, unused_imports)]
 mod abi;
+
+mod diag;
 
 mod io;
 mod osc;
@@ -65,6 +72,10 @@ mod comm;
 mod coll;
 
 mod p2p;
+
+mod transport;
+
+mod runtime;
 
 #[cfg(not(rmpi_library))]
 mod launch;
@@ -77,9 +88,6 @@ mod shm;
 mod topo;
 
 mod base;
-mod diag;
-mod runtime;
-mod transport;
 
 #[cfg(not(rmpi_library))]
 pub use {
@@ -93,7 +101,7 @@ pub use {
 };
 
 /// What `rmpirun` starts jobs with.
-#[cfg(not(rmpi_library))]
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod launcher {
     pub use crate::base::Settings;

@@ -30,28 +30,21 @@ pub fn name(number: u32) -> Option<&'static str> {
 /// # Panics
 /// There is no such call.
 pub const fn number(name: &str) -> u32 {
-    match line_of(NAMES, name, 1) {
-        Some(number) => number,
-        None => line_of(SHMEM_NAMES, name, FIRST_SHMEM).expect("no call has this name"),
-    }
-}
-
-/// The number of the line that is a name, where the first line has `number`.
-const fn line_of(names: &str, name: &str, mut number: u32) -> Option<u32> {
-    let mut rest = names.as_bytes();
-    while rest.len() > name.len() {
-        if rest[name.len()] == b'\n' && rest.split_at(name.len()).0.eq_ignore_ascii_case(name.as_bytes()) {
-            return Some(number);
-        }
-        while let [first, tail @ ..] = rest {
-            rest = tail;
-            if *first == b'\n' {
-                break;
+    // Sorted by name. The compiler interprets this function, and would spend seconds on linear searches.
+    let mut calls: &[(&str, u32)] = include!(concat!(env!("OUT_DIR"), "/call_numbers.rs"));
+    while let (before, [(middle, number), after @ ..]) = calls.split_at(calls.len() / 2) {
+        let (mut ours, mut theirs) = (name.as_bytes(), middle.as_bytes());
+        calls = loop {
+            match (ours, theirs) {
+                ([], []) => return *number,
+                ([a, ours_on @ ..], [b, theirs_on @ ..]) if *a == *b => (ours, theirs) = (ours_on, theirs_on),
+                ([a, ..], [b, ..]) if *a > *b => break after,
+                (_, []) => break after,
+                _ => break before,
             }
-        }
-        number += 1;
+        };
     }
-    None
+    panic!("no call has this name")
 }
 
 /// Notes that the calling thread begins a call. Storing zero in `status` ends it.
@@ -72,4 +65,16 @@ fn note_own(number: u32) {
 #[inline(always)]
 pub fn current(status: &AtomicU32) -> u32 {
     if threaded() { OWN.get() } else { status.load(Relaxed) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_has_the_number_that_gives_it() {
+        for call in NAMES.lines().chain(SHMEM_NAMES.lines()) {
+            assert_eq!(name(number(call)), Some(call));
+        }
+    }
 }

@@ -4,7 +4,7 @@
 //! install tell its own files from the user's; nothing is written until every place is known to be ours.
 
 use super::tree::{self, Content, TreeFile};
-use super::{WRAPPERS, manual};
+use super::{MPI_VERSION, WRAPPERS, manual};
 use crate::launch::{Embedded, Failure};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
@@ -80,8 +80,8 @@ fn layout(embedded: &Embedded, subcommands: clap::Command) -> io::Result<Vec<Tre
 fn package(name: &str, include: &str, library: &str) -> String {
     // Builds compare the version of a general name with that of the standard, or with MPICH's, which follows it.
     let version = match name {
-        "rmpi" => env!("CARGO_PKG_VERSION").to_owned(),
-        _ => format!("{}.{}", crate::abi::MPI_VERSION, crate::abi::MPI_SUBVERSION),
+        "rmpi" => env!("CARGO_PKG_VERSION"),
+        _ => MPI_VERSION,
     };
     // pkgconf joins two `-Wl` flags in a row, and then fails to quote a space in the path.
     let kind = super::wrapper::path_kind(&[library]);

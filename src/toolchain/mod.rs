@@ -12,3 +12,6 @@ mod wrapper;
 pub use install::{Install, LAUNCHERS};
 pub use pack::{FormatError, Pack, PackedFile, Payload, is_packed, run_packed};
 pub use wrapper::{WRAPPERS, Wrapper};
+
+/// The version of the standard, as in `5.0`.
+const MPI_VERSION: &str = env!("RMPI_MPI_VERSION");

@@ -1,7 +1,6 @@
 //! The compiler wrappers: the user's compiler, with rmpi's flags around the user's words.
 
-use super::{abi, cache, fortran, install};
-use crate::abi::{MPI_SUBVERSION, MPI_VERSION};
+use super::{MPI_VERSION, abi, cache, fortran, install};
 use crate::launch::Embedded;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -155,7 +154,7 @@ impl Wrapper {
             Some(WrapperQuery::CompileFlags) => compilation.compile_flags(),
             Some(WrapperQuery::Version) => {
                 // Builds compare the first three numbers with the versions of other MPIs, which follow the standard's.
-                let version = format!("{MPI_VERSION}.{MPI_SUBVERSION}.0");
+                let version = format!("{MPI_VERSION}.0");
                 ["MPI", &version, "from", "rmpi", env!("CARGO_PKG_VERSION")].map(OsString::from).into()
             }
             Some(WrapperQuery::LinkFlags) => [compilation.search_flags(), compilation.link_flags()?].concat(),
