@@ -11,7 +11,7 @@ use super::c::*;
 use super::text::Text;
 use crate::base::error::error;
 use crate::base::{Info, Result};
-use crate::{osc, runtime, shm};
+use crate::{osc, runtime};
 
 fn host() -> Result<String> {
     if let Some(job) =
@@ -51,13 +51,17 @@ pub fn pcontrol(_level: i32) -> Result<()> {
 
 pub fn alloc_mem(size: MPI_Aint, hints: Arc<Info>, base: &mut *mut c_void) -> Result<()> {
     let size = super::arg::size(size, "size")?;
-    *base = shm::alloc_mem(size, osc::alignment(&hints)?)?.cast();
+    *base = crate::runtime::engine().job().heap().alloc_mem(size, osc::alignment(&hints)?)?.cast();
     Ok(())
 }
 
 pub unsafe fn free_mem(base: *mut c_void) -> Result<()> {
     // SAFETY: the standard forbids the program to use it afterwards.
-    if base.is_null() { Ok(()) } else { unsafe { shm::free_mem(base.cast()) } }
+    if base.is_null() {
+        Ok(())
+    } else {
+        unsafe { crate::runtime::engine().job().heap().free_mem(base.cast()) }
+    }
 }
 
 pub fn aint_add(base: MPI_Aint, displacement: MPI_Aint) -> MPI_Aint {

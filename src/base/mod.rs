@@ -19,3 +19,10 @@ pub use handler::{BoundHandler, ErrorHandler, HandlerSlot};
 pub use info::Info;
 pub use rank::{Peer, Rank};
 pub use settings::Settings;
+
+/// Has a property test run the same cases every time.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() }
+}

@@ -27,6 +27,7 @@ use super::tuning::Tuning;
 use super::{JobMemory, RankTicket, placement, stdio};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, Result, Settings};
+use crate::shm::kernel_copy::KernelCopy;
 use crate::topo::{Locality, affinity};
 
 /// The socket to the launcher, or -1. Once set it is closed only in a forked child.
@@ -209,8 +210,15 @@ fn link() -> Option<BorrowedFd<'static>> {
     (link >= 0).then(|| unsafe { BorrowedFd::borrow_raw(link) })
 }
 
+impl Membership {
+    /// The right to reach other ranks' private memory, and to let them reach this one's, unless the user denies it.
+    pub fn kernel_copy(&self) -> Option<KernelCopy> {
+        (!self.settings.no_kernel_copy).then_some(KernelCopy { launcher: launcher_pid })
+    }
+}
+
 /// The launcher's process id, if there is one that this process can see.
-pub fn launcher_pid() -> Option<libc::pid_t> {
+fn launcher_pid() -> Option<libc::pid_t> {
     let link = link()?;
     pmi::server()
         .or_else(|| Some(getsockopt(&link, sockopt::PeerCredentials).ok()?.pid()))

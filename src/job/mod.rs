@@ -13,7 +13,7 @@ pub mod wait_graph;
 
 pub use control::ticket::RankTicket;
 pub use membership::{Membership, UNFINALIZED, abort, abort_status, aborted, join, quit};
-pub use membership::{has_launcher, is_linked, is_offered_a_rank, launcher_pid};
+pub use membership::{has_launcher, is_linked, is_offered_a_rank};
 pub use memory::control_block::{CALL_LOG_LEN, ControlBlock, LANES, RankStatus, TransferCounts};
 pub use memory::layout::JobMemory;
 pub use stdio::flush_output;

@@ -19,7 +19,7 @@ use crate::comm::Comm;
 use crate::datatype::Buffer;
 use crate::job::memory::commit::Commitment;
 use crate::runtime::engine;
-use crate::shm::heap::{HeapBlock, Mapped, find_shared};
+use crate::shm::heap::{HeapBlock, Mapped};
 use crate::shm::{LINE_PAIR, page_size};
 
 /// What a rank can fail with, numbered from one in its [`PartInfo`].
@@ -53,12 +53,13 @@ impl WindowArgs<'_> {
         let Self { flavor, base, size, unit, .. } = *self;
         ensure!(size >= 0, Size, "size is {size}, but must not be negative");
         ensure!(unit > 0, Disp, "disp_unit is {unit}, but must be positive");
-        let (alignment, control) = (alignment(self.hints)?, HeapBlock::zeroed(layout.bytes, LINE_PAIR)?);
+        let (alignment, control) =
+            (alignment(self.hints)?, engine().job().heap().zeroed(layout.bytes, LINE_PAIR)?);
         (card.control, card.desk) = (control.view().shared_address(), Desk::own()?.place());
         card.alignment = alignment.ilog2() as u16;
         match flavor {
             Flavor::Allocated => {
-                let data = HeapBlock::zeroed(card.size, alignment)?;
+                let data = engine().job().heap().zeroed(card.size, alignment)?;
                 (card.address, card.data) =
                     (data.view().start().expose_provenance(), data.view().shared_address());
                 Ok((control, Some(data), None))
@@ -67,7 +68,7 @@ impl WindowArgs<'_> {
                 ensure!(size == 0 || !base.is_null(), Arg, "base is a null pointer, but size is {size}");
                 card.address = base.expose_provenance();
                 if size > 0 {
-                    card.data = find_shared(card.address, card.size);
+                    card.data = engine().job().heap().find_shared(card.address, card.size);
                 }
                 let is_private = size > 0 && !card.data.is_shared();
                 Ok((control, None, is_private.then(Exposure::new).transpose()?))
@@ -160,7 +161,7 @@ fn share(
 
     let mut card = cards[me];
     let block = (team.rank() == first)
-        .then(|| HeapBlock::zeroed_for_all(offsets[cards.len()], alignment))
+        .then(|| engine().job().heap().zeroed_for_all(offsets[cards.len()], alignment))
         .transpose();
     if let Ok(Some(block)) = &block {
         card.data = block.view().shared_address();
@@ -172,8 +173,10 @@ fn share(
     let (owner, place) = (team.group().peer(first), cards[first.index()].data);
     let view = match data {
         Some(block) => Ok(block.view().clone()),
-        None if alignment > page_size() => Mapped::open_aligned(owner, place, alignment),
-        None => Mapped::open(owner, place),
+        None if alignment > page_size() => {
+            Mapped::open_aligned(engine().memory_of(owner).memory(), place, alignment)
+        }
+        None => Mapped::open(engine().memory_of(owner).memory(), place),
     };
     card.address = view.as_ref().map_or(0, |view| view.start().expose_provenance() + offsets[me]);
     let (view, all) = agree(team, card, view).map_err(refused)?;

@@ -13,6 +13,7 @@ use super::protocol::MailboxState;
 use crate::base::{Peer, Result};
 use crate::runtime::{ProcessName, engine};
 use crate::shm::heap::{HeapBlock, Mapped, SharedAddress};
+use crate::shm::kernel_copy::{Permit, ProcessKey};
 use crate::shm::{LINE_PAIR, Padded, SpinGuard, SpinLock, Wakeup};
 
 /// The elements that start within so many bytes share a latch.
@@ -25,22 +26,13 @@ pub const CAPACITY: usize = 64 << 10;
 #[repr(C)]
 pub struct Lines {
     latches: [Padded<SpinLock>; LATCHES],
-    /// Written once by the owner.
-    pub plate: Padded<Plate>,
+    /// The owner's [`ProcessKey`], written before anybody learns of its private memory.
+    key: Padded<[AtomicU64; 3]>,
     /// The helper thread sleeps on this.
     pub alarm: Padded<Wakeup>,
     /// A bit for each mailbox that has ever been used. The owner polls only those.
     pub used: Padded<AtomicU32>,
     pub mailboxes: [Mailbox; MAILBOXES],
-}
-
-/// Lets a peer check that a process id names the owner, which in another pid namespace it does not.
-#[repr(C)]
-pub struct Plate {
-    pub pid: AtomicU32,
-    /// Where the owner has `mark`.
-    pub address: AtomicU64,
-    pub mark: AtomicU64,
 }
 
 /// A short batch shares the cache line of its turn, which then crosses once in each direction.
@@ -66,17 +58,26 @@ impl Desk {
         if let Some((desk, _)) = OWN.get() {
             return Ok(desk);
         }
-        let block = HeapBlock::zeroed(size_of::<Lines>(), LINE_PAIR)?;
+        let block = engine().job().heap().zeroed(size_of::<Lines>(), LINE_PAIR)?;
         let desk = Self(block.view().clone());
-        let (plate, job) = (&desk.lines().plate, engine().job());
-        plate.pid.store(std::process::id(), Relaxed);
-        plate.address.store(plate.mark.as_ptr().expose_provenance() as u64, Relaxed);
-        plate.mark.store(job.seed ^ job.rank as u64, Relaxed);
         Ok(&OWN.get_or_init(|| (desk, block)).0)
     }
 
+    /// Lets the job's other ranks use the kernel's copy on this process from now on. It is called on the own desk.
+    pub fn permit_kernel_copy(&self) {
+        static PERMIT: OnceLock<Permit> = OnceLock::new();
+        if let Some(copy) = engine().job().kernel_copy() {
+            let key: [u64; 3] = bytemuck::cast(PERMIT.get_or_init(|| copy.permit()).key());
+            self.lines().key.iter().zip(key).for_each(|(word, value)| word.store(value, Relaxed));
+        }
+    }
+
+    pub fn key(&self) -> ProcessKey {
+        bytemuck::cast(self.lines().key.each_ref().map(|word| word.load(Relaxed)))
+    }
+
     pub fn open(owner: Peer, place: SharedAddress) -> Result<Self> {
-        Mapped::open(owner, place).map(Self)
+        Mapped::open(engine().memory_of(owner).memory(), place).map(Self)
     }
 
     pub fn place(&self) -> SharedAddress {
@@ -92,7 +93,7 @@ impl Desk {
     /// Takes the latch for the element at an address of the owner's.
     #[inline(always)]
     pub fn latch(&self, address: usize) -> SpinGuard<'_> {
-        SpinGuard::new(&self.lines().latches[address / GRANULE % LATCHES])
+        self.lines().latches[address / GRANULE % LATCHES].lock()
     }
 }
 

@@ -12,8 +12,8 @@ use super::remote::Exposure;
 use crate::base::error::error;
 use crate::base::{Peer, Result};
 use crate::runtime::engine;
-use crate::shm::heap::{HeapBlock, Mapped, SharedAddress, find_shared};
-use crate::shm::{LINE_PAIR, SpinGuard, SpinLock};
+use crate::shm::heap::{HeapBlock, Mapped, SharedAddress};
+use crate::shm::{LINE_PAIR, SpinLock};
 
 /// Says where a rank's table is.
 #[repr(C)]
@@ -72,11 +72,14 @@ impl Attached {
             self.exposure = Some(Exposure::new()?);
         }
         let capacity = if self.len < self.capacity { self.capacity } else { (2 * self.len).max(16) };
-        let larger =
-            (capacity > self.capacity).then(|| HeapBlock::new(capacity * size_of::<Region>(), LINE_PAIR));
-        let (larger, region) = (larger.transpose()?, Region { start, end, place: find_shared(start, len) });
+        let larger = (capacity > self.capacity)
+            .then(|| engine().job().heap().block(capacity * size_of::<Region>(), LINE_PAIR));
+        let (larger, region) = (
+            larger.transpose()?,
+            Region { start, end, place: engine().job().heap().find_shared(start, len) },
+        );
         let old = self.regions().as_ptr();
-        let _held = SpinGuard::new(&shelf.latch);
+        let _held = shelf.latch.lock();
         let _outgrown = larger.and_then(|larger| self.table.replace(larger));
         let table = self.table.as_ref().expect("there is room").view();
         // SAFETY: the latch keeps readers out, and the table has room for one more.
@@ -103,7 +106,7 @@ impl Attached {
             return Err(error!(Base, "no memory is attached to the window at {start:#x}"));
         };
         self.len -= 1;
-        let _held = SpinGuard::new(&shelf.latch);
+        let _held = shelf.latch.lock();
         // SAFETY: the latch keeps readers out, and the regions that move are in the table.
         unsafe {
             let gone = table.view().start().cast::<Region>().add(at);
@@ -171,11 +174,11 @@ impl RegionCache {
 
     #[cold]
     fn consult(&mut self, owner: Peer, shelf: &RegionDirectory, address: usize) -> Result<()> {
-        let held = SpinGuard::new(&shelf.latch);
+        let held = shelf.latch.lock();
         // SAFETY: the latch is held.
         let (place, len) = unsafe { shelf.table.get().read() };
         if place.is_shared() && self.table.as_ref().is_none_or(|table| table.shared_address() != place) {
-            self.table = Some(Mapped::open(owner, place)?);
+            self.table = Some(Mapped::open(engine().memory_of(owner).memory(), place)?);
         }
         // SAFETY: the latch is held while this is used.
         let table = self.table.as_ref().map_or(&[][..], |table| unsafe { regions(table, len) });
@@ -191,7 +194,9 @@ impl RegionCache {
         drop(held);
         if let Some(region) = region {
             let mappable = region.place.is_shared() && owner != engine().me();
-            let view = mappable.then(|| Mapped::open(owner, region.place)).transpose()?;
+            let view = mappable
+                .then(|| Mapped::open(engine().memory_of(owner).memory(), region.place))
+                .transpose()?;
             self.regions.insert(region.start, (region, view));
         }
         Ok(())

@@ -146,7 +146,7 @@ impl Target {
     #[inline(never)]
     fn map_control(&self) -> Option<&WindowControl> {
         let map = || {
-            Mapped::open(self.peer, self.part.control)
+            Mapped::open(engine().memory_of(self.peer).memory(), self.part.control)
                 .map_or_else(|error| out_of_reach(&error), WindowControl)
         };
         (!engine().is_remote(self.peer)).then(|| self.control.get_or_init(map))
@@ -289,7 +289,9 @@ impl Window {
         let desk = if is_me { Desk::own()?.clone() } else { Desk::open(peer, card.desk)? };
         let view = match &self.whole {
             Some((whole, offsets)) => Some(whole.after(offsets[rank.index()])),
-            None if card.data.is_shared() && !is_me => Some(Mapped::open(peer, card.data)?),
+            None if card.data.is_shared() && !is_me => {
+                Some(Mapped::open(engine().memory_of(peer).memory(), card.data)?)
+            }
             None => None,
         };
         let (base, reach) = match &view {

@@ -14,9 +14,10 @@ use crate::datatype::Buffer;
 use crate::runtime::{Status, engine};
 use crate::shm::Doorbell;
 use crate::transport::ofi::channel as far;
-use crate::transport::packet::{Arrival, Kind};
+use crate::transport::packet::{Arrival, Kind, PacketHeader};
 use crate::transport::shm::poll_set::PollSet;
 use crate::transport::shm::pool::{Chunk, Pool};
+use crate::transport::shm::rx::look_ahead;
 
 /// The most packets taken from one channel before anything else gets its turn.
 const BATCH: usize = 32;
@@ -165,16 +166,17 @@ impl Lane {
         for taken in 0..BATCH {
             let inlet = &mut self.watch.channels[index];
             let Some(packet) = inlet.peek() else { break };
-            inlet.look_ahead(taken);
-            let completed = if packet.kind == Kind::EAGER
-                && let Some(id) = self.posted.take(packet.envelope)
+            look_ahead(&packet, taken);
+            let (PacketHeader { kind, envelope }, len) = (packet.header(), packet.payload().len());
+            let completed = if kind == Kind::EAGER
+                && let Some(id) = self.posted.take(envelope)
             {
-                // SAFETY: the packet was just peeked.
                 self.requests.complete_with(
                     id,
                     #[inline(always)]
-                    |data| unsafe { take_eager(inlet, packet, data) },
+                    |data| take_eager(packet, data),
                 );
+                inlet.refund(len);
                 true
             } else {
                 self.take_other(index)
@@ -192,7 +194,7 @@ impl Lane {
     #[inline(never)]
     fn take_other(&mut self, index: usize) -> bool {
         let inlet = &mut self.watch.channels[index];
-        let packet = inlet.peek().expect("a packet stays until it is taken");
+        let packet = inlet.arrival().expect("a packet stays until it is taken");
         let (target, peer, origin) = (packet.envelope.tag as Id, inlet.peer, Origin::Ring(index as u32));
         // SAFETY: the inlet advances only when the packet has been dealt with, and a chunk stays
         // until it is returned.
@@ -227,7 +229,7 @@ impl Lane {
                 }
                 Kind::MOVED => {
                     let moved = packet.read();
-                    inlet.advance(&packet);
+                    inlet.advance();
                     engine().or_abort(inlet.follow(moved));
                     return false;
                 }
@@ -240,7 +242,7 @@ impl Lane {
                     false
                 }
             };
-            self.watch.channels[index].advance(&packet);
+            self.watch.channels[index].advance();
             completed
         }
     }
@@ -273,11 +275,12 @@ impl Lane {
         for &index in &self.watch.polled {
             let inlet = &mut self.watch.channels[index];
             let Some(packet) = inlet.peek() else { continue };
-            if packet.kind != Kind::EAGER || !key.accepts(packet.envelope) {
+            let (PacketHeader { kind, envelope }, len) = (packet.header(), packet.payload().len());
+            if kind != Kind::EAGER || !key.accepts(envelope) {
                 return Interception::Busy;
             }
-            // SAFETY: the packet was just peeked.
-            let status = unsafe { take_eager(inlet, packet, data) };
+            let status = take_eager(packet, data);
+            inlet.refund(len);
             self.watch.touch(index);
             return Interception::Received(status);
         }

@@ -16,11 +16,11 @@ type Gap = [u64; 2];
 /// What the processes share. All zeroes is a memory of which nothing is taken.
 #[repr(C)]
 pub struct FreeList {
-    latch: SpinLock,
+    lock: SpinLock,
     state: UnsafeCell<FreeListState>,
 }
 
-// SAFETY: a latch, and integers that it guards.
+// SAFETY: a lock, and integers that it guards.
 unsafe impl Shared for FreeList {}
 
 #[repr(C)]
@@ -42,11 +42,11 @@ struct FreeListState {
 pub struct Allocator {
     /// Where the first range starts.
     floor: u64,
-    /// The table as it was last mapped. The latch guards this too.
+    /// The table as it was last mapped. The lock guards this too.
     table: UnsafeCell<Option<Segment>>,
 }
 
-// SAFETY: `lock` has the cell used under one latch only.
+// SAFETY: `lock` has the cell used under one lock only.
 unsafe impl Sync for Allocator {}
 
 impl Allocator {
@@ -57,8 +57,8 @@ impl Allocator {
     /// # Safety
     /// `memory` is always the same, and `ranges` are always those that all its users share.
     pub unsafe fn lock<'a>(&'a self, memory: &'a MemoryFile, ranges: &'a FreeList) -> LockedAllocator<'a> {
-        let _held = SpinGuard::new(&ranges.latch);
-        // SAFETY: the latch is held for as long as these are.
+        let _held = ranges.lock.lock();
+        // SAFETY: the lock is held for as long as these are.
         let (state, mapped) = unsafe { (&mut *ranges.state.get(), &mut *self.table.get()) };
         state.top = state.top.max(self.floor);
         LockedAllocator { memory, state, mapped, _held }
@@ -187,7 +187,7 @@ impl LockedAllocator<'_> {
             None => self.memory.map(extent)?,
         };
         let start = self.mapped.insert(segment).start();
-        // SAFETY: the pages stay mapped while `self` is borrowed, hold integers, and are used only under the latch.
+        // SAFETY: the pages stay mapped while `self` is borrowed, hold integers, and are used only under the lock.
         Ok(unsafe { std::slice::from_raw_parts_mut(start.cast(), extent.len / size_of::<Gap>()) })
     }
 }

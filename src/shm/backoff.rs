@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-use super::sync::STORE_DELAY;
-use super::wakeup::{Armed, Wakeup};
+use super::wakeup::{Sleeper, Wakeup};
 
 /// Rounds of spinning while another thread wants this CPU, which may be the awaited rank: a few microseconds.
 pub const SPINS: u32 = 128;
@@ -20,8 +19,6 @@ const SWITCH: Duration = Duration::from_micros(4);
 const YIELD_TIME: Duration = Duration::from_millis(5);
 /// The same when ranks share CPUs, where each yield takes a turn from a rank with work.
 const CROWDED_YIELD_TIME: Duration = Duration::from_micros(300);
-/// Each sleep may last so many times as long as the one before.
-const GROWTH: u32 = 8;
 /// Thousands of idle ranks on a few cores must not keep them busy just by waking up.
 const LONGEST_SLEEP: Duration = Duration::from_secs(4);
 /// The same for a wait on memory that may change without a ring.
@@ -67,9 +64,11 @@ enum BackoffStage {
     #[default]
     Spinning,
     /// Since a reading of the [`clock`]. The last yield was `shared` if it let another thread run.
-    Yielding { since: Duration, shared: bool },
-    /// The alarm is armed, and the next sleep lasts at most so long.
-    Sleeping(Armed, Duration),
+    Yielding {
+        since: Duration,
+        shared: bool,
+    },
+    Sleeping(Sleeper),
 }
 
 impl Backoff {
@@ -121,32 +120,27 @@ impl Backoff {
     /// Whether the next pause is a sleep that follows some milliseconds of them, with no ring.
     #[inline(always)]
     pub fn is_dormant(&self) -> bool {
-        matches!(self.stage, BackoffStage::Sleeping(_, limit) if limit > STORE_DELAY * GROWTH)
+        matches!(&self.stage, BackoffStage::Sleeping(sleeper) if sleeper.has_slept_long())
     }
 
     /// Pauses, for longer the longer nothing has moved. With `crowded`, ranks outnumber CPUs.
     #[inline(always)]
-    pub fn pause(&mut self, alarm: &Wakeup, crowded: bool) {
+    pub fn pause(&mut self, wakeup: &Wakeup, crowded: bool) {
         self.rounds = self.rounds.saturating_add(1);
         if !crowded && !self.is_long() && self.rounds < SPIN_LIMIT.load(Relaxed) {
             std::hint::spin_loop();
         } else {
-            self.yield_or_sleep(alarm, crowded);
+            self.yield_or_sleep(wakeup, crowded);
         }
     }
 
     #[inline(never)]
-    fn yield_or_sleep(&mut self, alarm: &Wakeup, crowded: bool) {
+    fn yield_or_sleep(&mut self, wakeup: &Wakeup, crowded: bool) {
         match self.stage {
-            BackoffStage::Spinning => self.stage = yield_or_arm(alarm, clock(), crowded),
-            BackoffStage::Yielding { since, .. } => self.stage = yield_or_arm(alarm, since, crowded),
-            BackoffStage::Sleeping(armed, limit) => {
-                alarm.sleep(armed, limit);
-                let again = alarm.arm();
-                let longest = if self.polling { LONGEST_POLLING_SLEEP } else { LONGEST_SLEEP };
-                // After a ring the alarm was off for a moment, so the short sleep is due again.
-                let limit = if again == armed { (limit * GROWTH).min(longest) } else { STORE_DELAY };
-                self.stage = BackoffStage::Sleeping(again, limit);
+            BackoffStage::Spinning => self.stage = yield_or_arm(wakeup, clock(), crowded),
+            BackoffStage::Yielding { since, .. } => self.stage = yield_or_arm(wakeup, since, crowded),
+            BackoffStage::Sleeping(ref mut sleeper) => {
+                sleeper.sleep(wakeup, if self.polling { LONGEST_POLLING_SLEEP } else { LONGEST_SLEEP });
             }
         }
     }
@@ -157,11 +151,11 @@ fn clock() -> Duration {
 }
 
 /// Yields if that is still worth it for a wait that began `since`, and gives the stage that follows.
-fn yield_or_arm(alarm: &Wakeup, since: Duration, crowded: bool) -> BackoffStage {
+fn yield_or_arm(wakeup: &Wakeup, since: Duration, crowded: bool) -> BackoffStage {
     let patience = if crowded { CROWDED_YIELD_TIME * SLACK.load(Relaxed) } else { YIELD_TIME };
     let before = clock();
     if before - since >= patience || before < Duration::from_nanos(NO_YIELD_BEFORE.load(Relaxed)) {
-        return BackoffStage::Sleeping(alarm.arm(), STORE_DELAY);
+        return BackoffStage::Sleeping(Sleeper::new(wakeup));
     }
     std::thread::yield_now();
     let after = clock();

@@ -1,45 +1,45 @@
-//! How a receiver learns of a ring that it does not watch.
+//! How a receiver learns of a channel that it does not poll.
 //!
-//! The doorbell is a stack of such rings, linked through their own tags. So it is one word to poll
-//! whatever the number of ranks, and it announces new rings too.
+//! The doorbell is a Treiber stack of such channels, linked through an entry in each. So it is one word to poll whatever
+//! the number of ranks, and it announces new channels too. A channel that has rung is silent until the receiver rearms
+//! it, which it can only once it has taken it off the stack. So no channel is on the stack twice.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::sync::{AtomicU32, AtomicU64, light_fence};
 
-/// The name of the ring that rang last, or zero.
+/// The name of the channel that rang last, or zero.
 #[derive(Default)]
 #[repr(transparent)]
 pub struct Doorbell(AtomicU64);
 
-/// A ring's part of the doorbell.
+/// A channel's part of the doorbell.
 #[derive(Default)]
 #[repr(C)]
 pub struct DoorbellEntry {
-    /// Set by the sender as it rings. The receiver clears it only for a ring that it has taken off
-    /// the stack, so no ring is on the stack twice.
-    announced: AtomicU32,
-    /// The ring below this one on the stack.
+    /// Set by the sender as it rings, and cleared by the receiver.
+    has_rung: AtomicU32,
+    /// The channel below this one on the stack.
     next: AtomicU64,
 }
 
 impl Doorbell {
-    /// Makes sure that the receiver will look at the ring called `name`, which is not zero.
+    /// Makes sure that the receiver will look at the channel called `name`, which is not zero, after a packet.
     #[inline(always)]
-    pub fn ring(&self, tag: &DoorbellEntry, name: u64) {
+    pub fn ring(&self, entry: &DoorbellEntry, name: u64) {
         light_fence();
-        if tag.announced.load(Relaxed) == 0 {
-            self.push(tag, name);
+        if entry.has_rung.load(Relaxed) == 0 {
+            self.push(entry, name);
         }
     }
 
     #[cold]
-    fn push(&self, tag: &DoorbellEntry, name: u64) {
-        // Acquires `DoorbellEntry::forget`, which came after the receiver read `next`.
-        tag.announced.swap(1, AcqRel);
+    fn push(&self, entry: &DoorbellEntry, name: u64) {
+        // Acquires `Silenced::rearm`, which came after the receiver read `next`.
+        entry.has_rung.swap(1, Acquire);
         let mut top = self.0.load(Relaxed);
         loop {
-            tag.next.store(top, Relaxed);
+            entry.next.store(top, Relaxed);
             match self.0.compare_exchange_weak(top, name, Release, Relaxed) {
                 Ok(_) => return,
                 Err(now) => top = now,
@@ -52,23 +52,37 @@ impl Doorbell {
         self.0.load(Relaxed) != 0
     }
 
-    /// Takes the whole stack, and gives the name on top. [`DoorbellEntry::next`] leads to the others.
+    /// Takes the whole stack. Only the receiver calls this, so one that has rung is not empty.
     #[inline(always)]
-    pub fn take(&self) -> Option<u64> {
+    pub fn take(&self) -> Option<Announced> {
         // Acquires every push, since each continues the release sequence of those before it.
-        self.has_rung().then(|| self.0.swap(0, Acquire))
+        self.has_rung().then(|| Announced(self.0.swap(0, Acquire)))
     }
 }
 
-impl DoorbellEntry {
-    /// The ring that was announced before this one.
-    pub fn next(&self) -> Option<u64> {
-        Some(self.next.load(Relaxed)).filter(|&name| name != 0)
+/// One or more channels that have rung.
+#[must_use = "they will not ring again"]
+pub struct Announced(u64);
+
+impl Announced {
+    /// The name of the first.
+    pub fn name(&self) -> u64 {
+        self.0
     }
 
-    /// Asks the sender to announce its next packet. The receiver must still look once more, later:
-    /// see `light_fence`.
-    pub fn rearm(&self) {
-        self.announced.store(0, Release);
+    /// Splits off the first, given its entry.
+    pub fn pop(self, entry: &DoorbellEntry) -> (Silenced<'_>, Option<Self>) {
+        let next = entry.next.load(Relaxed);
+        (Silenced(entry), (next != 0).then_some(Self(next)))
+    }
+}
+
+/// A channel that does not ring, and so has to be polled.
+pub struct Silenced<'a>(&'a DoorbellEntry);
+
+impl Silenced<'_> {
+    /// Has the sender ring for its next packet. The receiver must still look once more, later: see `light_fence`.
+    pub fn rearm(self) {
+        self.0.has_rung.store(0, Release);
     }
 }

@@ -1,7 +1,15 @@
-//! Shared memory: segments, their layouts, and the lock-free structures that live in them.
+//! Shared memory: segments, the lock-free structures that live in them, and all other access to a peer's memory.
 //!
-//! Shared structures hold offsets, never pointers, and what different ranks write lies
-//! [`LINE_PAIR`] bytes apart.
+//! Shared structures hold offsets, never pointers, and what different ranks write lies [`LINE_PAIR`] bytes apart.
+//!
+//! | subject | files |
+//! |---|---|
+//! | the job's memory | `segment` maps its ranges, `allocator` hands them out, `layout` places values in them, `mapping_cache` shares mappings |
+//! | packets | `ring` and `reply_slot` carry them in a `slot`, `doorbell` announces them |
+//! | waiting | `backoff` spins and yields, `wakeup` sleeps, `spin_lock` excludes, `sync` has the fences |
+//! | a peer's data | [`heap`] is memory that it can map, [`kernel_copy`] reaches the rest |
+//! | the program's own pages | [`pages`] moves them while `pause` stops other threads, `restart` resumes their system calls |
+//! | forks | [`fork`] gives a child its copy, [`children`] tells whether one still lives |
 
 mod allocator;
 mod backoff;
@@ -9,29 +17,28 @@ pub mod children;
 mod doorbell;
 pub mod fork;
 pub mod heap;
-mod held;
 pub mod kernel_copy;
 mod layout;
+mod mapping_cache;
 pub mod pages;
 pub mod pause;
 mod reply_slot;
 mod restart;
 mod ring;
 mod segment;
+mod slot;
 mod spin_lock;
 pub mod sync;
 mod wakeup;
 
-pub use heap::{alloc_mem, free_mem};
-
 pub use allocator::{Allocator, FreeList, LockedAllocator};
 pub use backoff::{Backoff, SPINS};
-pub use doorbell::{Doorbell, DoorbellEntry};
-pub use held::SpinGuard;
+pub use doorbell::{Announced, Doorbell, DoorbellEntry, Silenced};
 pub use layout::{Bytes, Field, LINE_PAIR, LayoutBuilder, Padded, Shared};
 pub use reply_slot::{PairSide, ReplySlot};
-pub use ring::{Consumer, Producer, Ring, Slot};
+pub use ring::{Consumer, Incoming, Producer, Ring};
 pub use segment::{FileExtent, MemoryFile, Segment, file_alignment, page_size, size_limit};
-pub use spin_lock::SpinLock;
-pub use sync::STORE_DELAY;
+pub use slot::{INLINE, Slot};
+pub use spin_lock::{SpinGuard, SpinLock};
+pub use sync::{PayloadArea, STORE_DELAY};
 pub use wakeup::Wakeup;

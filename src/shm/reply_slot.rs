@@ -1,75 +1,77 @@
-//! One slot that two ranks hand back and forth, beside the rings between them.
+//! One slot that two ranks write in turn, beside the rings between them.
 //!
-//! Writing to a ring costs two cache-line transfers: the writer takes the polled line from the reader,
-//! and the reader takes it back. A reply written into the line that has just been read costs one.
+//! Writing to a ring costs two cache-line transfers: the producer takes the polled line from the consumer, and the
+//! consumer takes it back. A reply written into the line that has just been read costs one.
 //!
-//! Whoever last took a value from the baton holds it, and may send its next value that way.
+//! Whoever last read a packet from the slot may send its next that way. Only a rank's producer and consumer use it, so
+//! their user has nothing to call in the wrong order.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::ring::Slot;
+use super::slot::Slot;
 
-/// Which of the two ranks this is. The first holds the baton at the start.
+/// Which of the two ranks this is. The first may write at the start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PairSide {
     First = 1,
     Second = 2,
 }
 
-/// One rank's end of a baton.
-pub struct ReplySlot<'a, T> {
-    /// Its stamp has the writer's side in the two lowest bits, and the value's number above them.
-    slot: &'a Slot<T>,
-    side: PairSide,
-    held: Cell<bool>,
+/// One rank's end of the slot. Until it is attached, all packets go through the rings.
+pub struct ReplySlot<'a, H> {
+    /// The slot is in one of these two. Its stamp has the writer's side in the two lowest bits, and above them the
+    /// number of packets that this writer had sent before, through the ring too.
+    writable: Cell<Option<&'a Slot<H>>>,
+    readable: Cell<Option<&'a Slot<H>>>,
+    side: Cell<PairSide>,
 }
 
-impl<'a, T> ReplySlot<'a, T> {
-    /// # Safety
-    /// The slot was all zero at first, and this is its only end for that side.
-    pub unsafe fn new(slot: &'a Slot<T>, side: PairSide) -> Self {
-        Self { slot, side, held: Cell::new(side == PairSide::First) }
+impl<H> Default for ReplySlot<'_, H> {
+    fn default() -> Self {
+        Self { writable: None.into(), readable: None.into(), side: PairSide::First.into() }
     }
+}
 
-    #[inline(always)]
-    pub fn is_held(&self) -> bool {
-        self.held.get()
-    }
-
-    /// The place of the value. It is this side's to write while it holds the baton.
-    #[inline(always)]
-    pub fn value(&self) -> *mut T {
-        self.slot.value.with_mut(|value| value)
-    }
-
-    /// Sends the value. `number` counts all that this side has sent before, through the ring too.
+impl<'a, H> ReplySlot<'a, H> {
+    /// Starts to use a slot, unless it has one.
     ///
     /// # Safety
-    /// This side holds the baton, and has written a valid `T` to [`Self::value`].
-    #[inline(always)]
-    pub unsafe fn pass(&self, number: u32) {
-        self.slot.stamp.store(number << 2 | self.side as u32, Release);
-        self.held.set(false);
+    /// The slot was all zero at first. Its only other user is the peer's end, which has the other side.
+    pub unsafe fn attach(&self, slot: &'a Slot<H>, side: PairSide) {
+        if self.writable.get().or(self.readable.get()).is_none() {
+            self.side.set(side);
+            if side == PairSide::First { &self.writable } else { &self.readable }.set(Some(slot));
+        }
     }
 
-    /// The other side's value with this number, if it came this way. It stays until [`Self::take`].
-    ///
-    /// Ask *after* a look at the ring: a later value seen there makes this one visible.
+    /// The slot, if it is this rank's turn to write it.
     #[inline(always)]
-    pub fn peek(&self, number: u32) -> Option<*const T> {
-        // Acquires `pass`. While this side holds the baton, the stamp is that of a value already taken.
-        let arrived =
-            !self.is_held() && self.slot.stamp.load(Acquire) == number << 2 | (self.side as u32 ^ 3);
-        arrived.then(|| self.slot.value.with(|value| value))
+    pub(super) fn writable(&self) -> Option<&'a Slot<H>> {
+        self.writable.get()
     }
 
-    /// Takes hold of the baton.
-    ///
-    /// # Safety
-    /// `peek` has given its value, and nothing reads that any more.
+    /// Publishes the packet with this number, which has been written to the [`Self::writable`] slot.
     #[inline(always)]
-    pub unsafe fn take(&self) {
-        self.held.set(true);
+    pub(super) fn publish(&self, slot: &'a Slot<H>, number: u32) {
+        slot.stamp.store(number << 2 | self.side.get() as u32, Release);
+        self.writable.set(None);
+        self.readable.set(Some(slot));
+    }
+
+    /// The slot, if it holds the peer's packet with this number.
+    #[inline(always)]
+    pub(super) fn peek(&self, number: u32) -> Option<&'a Slot<H>> {
+        // Acquires `publish`.
+        self.readable
+            .get()
+            .filter(|slot| slot.stamp.load(Acquire) == number << 2 | (self.side.get() as u32 ^ 3))
+    }
+
+    /// Notes that the packet from [`Self::peek`] has been read.
+    #[inline(always)]
+    pub(super) fn release(&self, slot: &'a Slot<H>) {
+        self.readable.set(None);
+        self.writable.set(Some(slot));
     }
 }

@@ -5,9 +5,9 @@
 //! the parts of the file that they lie in.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
@@ -17,9 +17,9 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 use nix::sys::uio::{pread, pwrite};
 use nix::unistd::ftruncate;
-use rustc_hash::FxHashMap;
 
-use super::{Field, Shared};
+use super::layout::{Field, Shared};
+use super::mapping_cache::MappingCache;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 
@@ -80,7 +80,9 @@ impl FileExtent {
 pub struct MemoryFile {
     file: OwnedFd,
     /// By range and alignment.
-    spans: Mutex<FxHashMap<(FileExtent, usize), Weak<Segment>>>,
+    spans: MappingCache<(FileExtent, usize), Segment>,
+    /// Those of other ranks' heaps.
+    pub(super) heap_segments: MappingCache<FileExtent, Segment>,
 }
 
 impl MemoryFile {
@@ -147,15 +149,8 @@ impl MemoryFile {
     fn span(&self, inner: FileExtent, alignment: usize) -> Result<Arc<Segment>> {
         let offset = inner.offset - inner.offset % SPAN as u64;
         let extent = FileExtent { offset, len: ((inner.end() - offset) as usize).next_multiple_of(SPAN) };
-        let mut spans = self.spans.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(span) = spans.get(&(extent, alignment)).and_then(Weak::upgrade) {
-            return Ok(span);
-        }
-        let span = Arc::new(self.map_alone(extent, 0, alignment)?);
-        span.set_dumped(false);
-        spans.retain(|_, span| span.strong_count() > 0);
-        spans.insert((extent, alignment), Arc::downgrade(&span));
-        Ok(span)
+        let map = || self.map_alone(extent, 0, alignment).inspect(|span| span.set_dumped(false));
+        self.spans.get((extent, alignment), false, map)
     }
 
     fn map_alone(&self, extent: FileExtent, at: usize, alignment: usize) -> Result<Segment> {
@@ -204,7 +199,7 @@ impl MemoryFile {
 
 impl From<OwnedFd> for MemoryFile {
     fn from(file: OwnedFd) -> Self {
-        Self { file, spans: Mutex::default() }
+        Self { file, spans: MappingCache::default(), heap_segments: MappingCache::default() }
     }
 }
 

@@ -1,8 +1,13 @@
 //! What the lock-free code needs from the machine. `tests/models` swaps this file for loom's version.
 
+pub use std::hint::spin_loop;
+use std::marker::PhantomData;
 pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::atomic::{Ordering, compiler_fence};
+pub use std::thread::yield_now;
 use std::time::Duration;
+
+use super::layout::Bytes;
 
 /// `std::cell::UnsafeCell` with loom's interface.
 #[repr(transparent)]
@@ -24,11 +29,44 @@ impl<T> UnsafeCell<T> {
     }
 }
 
+/// The bytes beside a ring. The loom models check each access that is announced here.
+pub struct PayloadArea<'a> {
+    start: *mut u8,
+    size: u32,
+    memory: PhantomData<&'a [Bytes]>,
+}
+
+impl<'a> PayloadArea<'a> {
+    pub fn new(memory: &'a [Bytes]) -> Self {
+        Self { start: Bytes::start(memory), size: size_of_val(memory) as u32, memory: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    #[inline(always)]
+    pub fn address(&self, offset: usize) -> *mut u8 {
+        self.start.wrapping_add(offset)
+    }
+
+    #[inline(always)]
+    pub fn for_reading(&self, offset: usize, _len: usize) -> *const u8 {
+        self.address(offset)
+    }
+
+    #[inline(always)]
+    pub fn for_writing(&self, offset: usize, _len: usize) -> *mut u8 {
+        self.address(offset)
+    }
+}
+
 /// Stands between publishing something and asking whether its reader still looks.
 ///
 /// A full fence here would stall every send until its cache line had crossed. Instead a reader that
 /// stops looking says so, and looks once more after [`STORE_DELAY`], when such a store has long arrived.
-/// Only speed rests on that time: no sleep is endless, and unwatched rings are looked at in turn.
+/// Only speed rests on that time: no sleep is endless, and channels that are not polled are looked at in turn.
 #[inline(always)]
 pub fn light_fence() {
     compiler_fence(Ordering::SeqCst);

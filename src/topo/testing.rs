@@ -1,14 +1,9 @@
 //! Machines and placements for the tests of this layer and of those above it.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::{Level, Locality, Machine, OpenMp, Placement, Synthetic};
-
-/// Runs the same cases every time.
-pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() }
-}
+pub use crate::base::seeded;
 
 pub fn machine(topology: &str) -> Machine {
     topology.parse::<Synthetic>().unwrap().machine()

@@ -1,16 +1,13 @@
 //! The unit that travels between ranks: a kind, an envelope and a payload.
 
-use std::mem::MaybeUninit;
-
 use bytemuck::{Pod, Zeroable};
 
 use crate::base::{Peer, Rank};
 use crate::p2p::lane::Lane;
 use crate::runtime::{Context, Envelope};
+pub use crate::shm::INLINE;
 use crate::shm::{Shared, Slot};
 
-/// A payload of up to so many bytes shares the packet's cache line.
-pub const INLINE: usize = 40;
 /// The longest payload.
 pub const MAX_PAYLOAD: usize = 8 << 10;
 
@@ -76,26 +73,18 @@ impl Kind {
 /// must not wait; it answers with [`Lane::post`].
 pub type Handler = fn(&mut Lane, Peer, &[u8]);
 
-/// With the ring's stamp, exactly one cache line.
-#[repr(C)]
-pub struct Packet {
+/// What a ring carries beside a packet's payload.
+#[derive(Clone, Copy)]
+#[repr(C, packed(2))]
+pub struct PacketHeader {
     pub kind: Kind,
-    /// The payload's length.
-    pub len: u16,
     pub envelope: Envelope,
-    pub inline: [MaybeUninit<u8>; INLINE],
 }
 
-const _: () = assert!(size_of::<Slot<Packet>>() == 64 && MAX_PAYLOAD <= u16::MAX as usize);
+const _: () = assert!(size_of::<Slot<PacketHeader>>() == 64 && MAX_PAYLOAD <= u16::MAX as usize);
 
 // SAFETY: integers only, in the slot's `UnsafeCell`.
-unsafe impl Shared for Slot<Packet> {}
-
-/// The bytes that a payload takes in its ring's space.
-#[inline(always)]
-pub fn spilled(len: usize) -> u32 {
-    if len > INLINE { len as u32 } else { 0 }
-}
+unsafe impl Shared for Slot<PacketHeader> {}
 
 /// The envelope of a packet that is no message. Its tag is free for the packet's own use.
 pub fn unaddressed(tag: u32) -> Envelope {
@@ -109,8 +98,6 @@ pub struct Arrival {
     pub envelope: Envelope,
     pub payload: *const u8,
     pub len: usize,
-    /// Whether it came in a slot of the ring, and not by the baton.
-    pub in_slot: bool,
 }
 
 impl Arrival {

@@ -95,7 +95,10 @@ impl Tx {
         // SAFETY: the buffer is only read, and only during this call.
         let data = &unsafe { Buffer::bytes(payload.as_ptr().cast_mut(), payload.len()) };
         match self {
-            Self::Shm(outlet) => outlet.reserve(data.len()).expect("room").pack(kind, envelope, data, 0),
+            Self::Shm(outlet) => {
+                assert!(outlet.finds_room(data.len()));
+                outlet.write(kind, envelope, data, 0..data.len());
+            }
             Self::Ofi(outlet) => outlet.write(kind, envelope, data, 0..data.len()),
         }
     }

@@ -57,6 +57,8 @@ struct Round {
     writers: &'static [usize],
     inline: bool,
     last: bool,
+    /// Whether the members then give back the pages of their banks, which clears them.
+    trims: bool,
 }
 
 fn member<const BANKS: usize>(memory: &Memory, me: usize, held: Vec<u8>, rounds: &[Round]) {
@@ -72,6 +74,7 @@ fn member<const BANKS: usize>(memory: &Memory, me: usize, held: Vec<u8>, rounds:
             }
             cursor.publish(memory);
         }
+        assert_eq!(cursor.has_posted(), round.writers.contains(&me));
         for &writer in round.writers.iter().filter(|&&writer| writer != me) {
             spin(|| cursor.arrived(memory, writer).then_some(()));
             // SAFETY: as above.
@@ -83,6 +86,13 @@ fn member<const BANKS: usize>(memory: &Memory, me: usize, held: Vec<u8>, rounds:
             assert_eq!((posted, data), (now, (!round.inline).then_some(now)));
         }
         cursor.advance(memory, if round.last { cursor.next_operation() } else { now + 1 });
+        if round.trims {
+            let own =
+                cursor.has_free_banks(memory).then_some(&memory.outboxes[me].banks).into_iter().flatten();
+            // SAFETY: as above.
+            own.chain(cursor.held().iter().map(|_| &memory.traded))
+                .for_each(|bank| bank.with_mut(|bank| unsafe { *bank = 0 }));
+        }
     }
 }
 
@@ -111,29 +121,40 @@ fn play<const BANKS: usize>(members: usize, trading: bool, rounds: Vec<Round>) {
 
 #[test]
 fn a_writer_that_runs_ahead_waits_for_its_slots() {
-    play::<1>(2, false, vec![Round { writers: &[0], inline: true, last: false }; SLOTS + 2]);
+    play::<1>(2, false, vec![Round { writers: &[0], inline: true, last: false, trims: false }; SLOTS + 2]);
 }
 
 #[test]
 fn a_bank_is_written_again_only_after_it_was_read() {
-    play::<1>(2, false, vec![Round { writers: &[0, 1], inline: false, last: true }; 2]);
+    play::<1>(2, false, vec![Round { writers: &[0, 1], inline: false, last: true, trims: false }; 2]);
 }
 
 #[test]
 fn a_traded_bank_passes_to_and_fro() {
-    let round = |writers| Round { writers, inline: false, last: false };
+    let round = |writers| Round { writers, inline: false, last: false, trims: false };
     play::<1>(2, true, vec![round(&[0]), round(&[0, 1]), round(&[0]), round(&[0])]);
 }
 
 #[test]
+fn own_banks_are_given_back_only_when_nobody_reads_them() {
+    play::<2>(2, false, vec![Round { writers: &[0], inline: false, last: true, trims: true }; 2]);
+}
+
+#[test]
+fn a_traded_bank_is_given_back_only_by_its_last_reader() {
+    let round = |writers| Round { writers, inline: false, last: true, trims: true };
+    play::<1>(2, true, vec![round(&[0]), round(&[1]), round(&[0])]);
+}
+
+#[test]
 fn a_post_shows_that_its_writer_has_left_the_rounds_before() {
-    let round = |writers| Round { writers, inline: false, last: true };
+    let round = |writers| Round { writers, inline: false, last: true, trims: false };
     play::<1>(2, false, vec![round(&[0]), round(&[1]), round(&[0])]);
 }
 
 #[test]
 fn a_thrifty_writer_takes_no_bank_that_is_still_read() {
-    let round = |writers| Round { writers, inline: false, last: false };
+    let round = |writers| Round { writers, inline: false, last: false, trims: false };
     play::<2>(2, false, vec![round(&[0]), round(&[0, 1]), round(&[0]), round(&[0])]);
 }
 

@@ -1,26 +1,28 @@
 //! Loom runs the real source of the lock-free structures through their interleavings.
 
-#[path = "../../src/shm/wakeup.rs"]
-mod alarm;
-#[path = "../../src/shm/reply_slot.rs"]
-mod baton;
-#[path = "../../src/shm/doorbell.rs"]
-mod bell;
 #[path = "../../src/shmem/biased.rs"]
 mod biased_lock;
+#[path = "../../src/shm/doorbell.rs"]
+mod doorbell;
 #[path = "../../src/job/memory/call_log.rs"]
 mod journal;
-#[path = "../../src/shm/spin_lock.rs"]
-mod latch;
 #[path = "../../src/coll/exchange/board/protocol.rs"]
 mod protocol;
 #[path = "../../src/shmem/queue_lock.rs"]
 mod queue_lock;
+#[path = "../../src/shm/reply_slot.rs"]
+mod reply_slot;
 #[path = "../../src/shm/ring.rs"]
 mod ring;
+#[path = "../../src/shm/slot.rs"]
+mod slot;
+#[path = "../../src/shm/spin_lock.rs"]
+mod spin_lock;
 mod sync;
 #[path = "../../src/runtime/twin.rs"]
 mod twin;
+#[path = "../../src/shm/wakeup.rs"]
+mod wakeup;
 #[path = "../../src/osc/protocol/mod.rs"]
 #[expect(unused_imports, dead_code, reason = "the models need not name all of it")]
 mod window;
@@ -30,6 +32,10 @@ mod shm {
 }
 /// In a model, threads are always allowed.
 mod base {
+    pub mod copy {
+        pub fn prefetch_for_write<T>(_at: *const T) {}
+    }
+
     pub mod lock {
         pub fn threaded() -> bool {
             true
@@ -39,17 +45,21 @@ mod base {
 
 mod biased;
 mod board;
-mod doorbell;
+mod doorbells;
 mod lock;
 mod owners;
 mod queue;
 mod record;
 mod waking;
+mod weakening;
 mod windows;
 
 /// Explores every schedule of `model` with up to three preemptions.
 fn explore(model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(3);
-    builder.check(model);
+    builder.check(move || {
+        sync::boot();
+        model();
+    });
 }

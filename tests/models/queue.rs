@@ -1,159 +1,143 @@
-//! The ring hands over values and their space in order, and reuses neither too early.
+//! The ring hands over packets and their payloads in order, and reuses no place too early.
 
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::baton::{PairSide, ReplySlot};
 use crate::explore;
-use crate::ring::{Consumer, Producer, Ring, Slot};
-use crate::sync::{AtomicU32, AtomicU64, UnsafeCell};
-
-const LINE: usize = 64;
+use crate::reply_slot::{PairSide, ReplySlot};
+use crate::ring::{Consumer, Producer, Ring};
+use crate::slot::{Slot, SlotContents};
+use crate::sync::{AtomicU32, AtomicU64, Lines, PayloadArea, UnsafeCell};
 
 struct Memory {
-    slots: Vec<Slot<u32>>,
-    /// A cell for each line of the space. Loom reports any access to one that races.
-    space: Vec<UnsafeCell<u32>>,
+    slots: Vec<Slot<u8>>,
+    area: Lines,
     consumed: AtomicU64,
 }
 
-fn slot() -> Slot<u32> {
-    Slot { stamp: AtomicU32::new(0), value: UnsafeCell::new(0) }
+fn slot() -> Slot<u8> {
+    Slot {
+        stamp: AtomicU32::new(0),
+        contents: UnsafeCell::new(SlotContents { len: 0, header: 0, inline: [0; _] }),
+    }
 }
 
 impl Memory {
-    /// A ring of so many slots, and four lines of space.
+    /// A ring of so many slots, and four lines for payloads.
     fn new(slots: usize) -> Self {
-        let space = (0..4).map(|_| UnsafeCell::new(0)).collect();
-        Self { slots: (0..slots).map(|_| slot()).collect(), space, consumed: AtomicU64::new(0) }
+        Self {
+            slots: (0..slots).map(|_| slot()).collect(),
+            area: Lines::default(),
+            consumed: AtomicU64::new(0),
+        }
     }
 
-    fn ring(&self) -> Ring<'_, u32> {
-        Ring { slots: &self.slots, space: (self.space.len() * LINE) as u32, consumed: &self.consumed }
-    }
-
-    fn lines(&self, offset: usize, bytes: u32) -> &[UnsafeCell<u32>] {
-        &self.space[offset / LINE..][..(bytes as usize).div_ceil(LINE)]
+    fn ring(&self) -> Ring<'_, u8> {
+        Ring { slots: &self.slots, area: PayloadArea(&self.area), consumed: &self.consumed }
     }
 }
 
-/// Passes one value for each length through a ring of `slots` slots.
-fn pass(slots: usize, lengths: &'static [u32]) {
+/// Sends a packet whose header and payload are its number.
+fn send(producer: &mut Producer<'_, u8>, len: usize) {
+    while !producer.fits(len) {
+        if producer.look() == 0 {
+            thread::yield_now();
+        }
+    }
+    let number = producer.sent() as u8;
+    producer.reserve(len).unwrap().publish(number, |payload| payload.fill(number));
+}
+
+fn receive(consumer: &mut Consumer<'_, u8>, number: u8, len: usize) {
+    while !consumer.has_packet() {
+        thread::yield_now();
+    }
+    let packet = consumer.peek().unwrap();
+    assert_eq!((packet.header(), packet.payload()), (number, &vec![number; len][..]));
+    packet.release();
+}
+
+/// Passes one packet for each length through a ring of `slots` slots.
+fn pass(slots: usize, lengths: &'static [usize]) {
     explore(move || {
         let memory = Arc::new(Memory::new(slots));
         let theirs = memory.clone();
         let sender = thread::spawn(move || {
+            let reply = ReplySlot::default();
             // SAFETY: the ring is new, and has no other producer.
-            let mut producer = unsafe { Producer::new(theirs.ring()) };
-            for (number, &bytes) in (1..).zip(lengths) {
-                while !producer.fits(1, bytes) {
-                    if producer.look() == 0 {
-                        thread::yield_now();
-                    }
-                }
-                let (foretold, offset) = (producer.next_offset(bytes), producer.claim(bytes));
-                assert_eq!(foretold, offset);
-                let (lines, next) = (theirs.lines(offset, bytes), producer.upcoming(1));
-                // SAFETY: it fits, and loom checks that nobody else is at these cells.
-                unsafe {
-                    lines.iter().for_each(|line| line.with_mut(|line| *line = number));
-                    *producer.value() = number;
-                    producer.push();
-                }
-                assert!(producer.upcoming(0) == next && theirs.slots.as_ptr_range().contains(&next));
-            }
-            // The space of a drained ring may be given back, which clears it.
+            let mut producer = unsafe { Producer::new(theirs.ring(), &reply) };
+            lengths.iter().for_each(|&len| send(&mut producer, len));
+            // The pages of a drained ring's area may be given back, which clears them.
             producer.look();
             if producer.is_drained() {
-                // SAFETY: loom checks that the consumer has done with these cells.
-                unsafe { theirs.lines(0, 256).iter().for_each(|line| line.with_mut(|line| *line = 0)) };
+                theirs.ring().area.for_writing(0, 256);
             }
         });
+        let reply = ReplySlot::default();
         // SAFETY: the ring has no other consumer.
-        let mut consumer = unsafe { Consumer::new(memory.ring()) };
-        for (number, &bytes) in (1..).zip(lengths) {
-            let value = loop {
-                match consumer.peek() {
-                    Some(value) => break value,
-                    None => thread::yield_now(),
-                }
-            };
-            // SAFETY: the value has been peeked, and loom checks that nobody writes these cells.
-            unsafe {
-                assert_eq!(*value, number);
-                for line in memory.lines(consumer.offset(bytes), bytes) {
-                    assert_eq!(line.with(|line| *line), number);
-                }
-                consumer.advance(bytes, true);
-            }
-        }
+        let mut consumer = unsafe { Consumer::new(memory.ring(), &reply) };
+        (0..).zip(lengths).for_each(|(number, &len)| receive(&mut consumer, number, len));
         sender.join().unwrap();
-        assert!(consumer.peek().is_none());
-        assert_eq!(consumer.upcoming(0), &raw const memory.slots[lengths.len() % slots]);
+        assert!(!consumer.has_packet());
     });
 }
 
 #[test]
 fn slots_are_reused_only_after_they_are_read() {
-    pass(2, &[0, 0, 0, 0]);
+    pass(2, &[0, 40, 1]);
 }
 
 #[test]
-fn space_wraps_without_straddling_its_end() {
-    pass(4, &[64, 100, 128, 1]);
+fn payloads_wrap_without_straddling_the_end() {
+    pass(4, &[64, 100, 128, 41]);
 }
 
 #[test]
-fn space_goes_from_the_top_down_and_skips_what_is_too_short() {
+fn payloads_go_from_the_top_down_and_the_last_slot_announces_a_move() {
     explore(|| {
-        let memory = Memory::new(2);
-        // SAFETY: the ring is new, and has no other producer.
-        let mut producer = unsafe { Producer::new(memory.ring()) };
-        let offsets = [64, 100, 128, 128, 1].map(|bytes| producer.claim(bytes));
-        assert_eq!(offsets, [192, 64, 128, 0, 192]);
+        let (memory, next, replies) = (Memory::new(2), Memory::new(2), <[ReplySlot<'_, u8>; 2]>::default());
+        // SAFETY: each ring has these two ends, which move together.
+        unsafe {
+            let mut producer = Producer::new(memory.ring(), &replies[0]);
+            let mut consumer = Consumer::new(memory.ring(), &replies[1]);
+            for (number, (len, offset)) in (0..).zip([(64, 192), (100, 64), (128, 128), (128, 0), (41, 192)])
+            {
+                assert_eq!(producer.upcoming_payload(len), memory.ring().area.address(offset));
+                send(&mut producer, len);
+                let ahead = consumer.peek().unwrap().upcoming(1);
+                assert_eq!(ahead, &raw const memory.slots[usize::from(number + 1) % 2]);
+                receive(&mut consumer, number, len);
+            }
+            producer.look();
+            assert!([257, 1 << 32].into_iter().all(|len| !producer.fits(len)));
+            send(&mut producer, 0);
+            assert!(producer.reserve(0).is_none() && producer.reserve_last(41).is_none());
+            producer.reserve_last(0).unwrap().publish(6, |_| {});
+            assert!(producer.reserve_last(0).is_none());
+            producer.move_to(next.ring());
+            send(&mut producer, 64);
+            (5..7).for_each(|number| receive(&mut consumer, number, 0));
+            consumer.move_to(next.ring());
+            receive(&mut consumer, 7, 64);
+        }
     });
 }
 
-/// Sends (`true`) and receives (`false`) as a script says, by the baton where it can.
-fn converse((rings, baton): &([Memory; 2], Slot<u32>), side: PairSide, script: &[bool]) {
-    let mine = usize::from(side == PairSide::Second);
-    let (mut sent, mut taken) = (0, 0);
-    // SAFETY: each side makes its own ends, the rings are never full, and loom checks the cells.
-    unsafe {
-        let (mut producer, mut consumer) =
-            (Producer::new(rings[mine].ring()), Consumer::new(rings[1 - mine].ring()));
-        let baton = ReplySlot::new(baton, side);
-        for &sends in script {
-            if sends {
-                if baton.is_held() {
-                    *baton.value() = sent;
-                    baton.pass(sent);
-                } else {
-                    *producer.value() = sent;
-                    producer.push();
-                }
-                sent += 1;
-                continue;
-            }
-            let (value, in_slot) = loop {
-                match (consumer.peek(), baton.peek(taken)) {
-                    (_, Some(value)) => break (value, false),
-                    (Some(value), None) => break (value, true),
-                    (None, None) => thread::yield_now(),
-                }
-            };
-            assert_eq!(*value, taken);
-            consumer.advance(0, in_slot);
-            if !in_slot {
-                baton.take();
-            }
-            taken += 1;
-        }
+/// Sends (`true`) and receives (`false`) as a script says.
+fn converse((rings, slot): &([Memory; 2], Slot<u8>), side: PairSide, script: &[bool]) {
+    let (mine, reply, mut numbers) = (usize::from(side == PairSide::Second), ReplySlot::default(), 0..);
+    // SAFETY: each side makes its own ends.
+    let (mut producer, mut consumer) = unsafe {
+        reply.attach(slot, side);
+        (Producer::new(rings[mine].ring(), &reply), Consumer::new(rings[1 - mine].ring(), &reply))
+    };
+    for &sends in script {
+        if sends { send(&mut producer, 1) } else { receive(&mut consumer, numbers.next().unwrap(), 1) }
     }
 }
 
 #[test]
-fn values_keep_their_order_between_baton_and_ring() {
+fn packets_keep_their_order_between_reply_slot_and_ring() {
     explore(|| {
         let pair = Arc::new(([Memory::new(4), Memory::new(4)], slot()));
         let theirs = pair.clone();

@@ -1,47 +1,49 @@
-//! No sleeper misses a ring that follows the work that it waits for.
+//! No sleeper misses the wake-up that follows the work that it waits for.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::time::Duration;
 
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::alarm::Wakeup;
 use crate::explore;
-use crate::sync::{AtomicU32, grace};
+use crate::sync::{AtomicU32, fence};
+use crate::wakeup::{Sleeper, Wakeup};
+
+/// Waits as a rank does once it has stopped spinning and yielding.
+pub fn sleep_until(wakeup: &Wakeup, is_done: impl Fn() -> bool) {
+    let mut sleeper = Sleeper::new(wakeup);
+    while !is_done() {
+        assert!(!sleeper.has_slept_long(), "no long sleep runs out here");
+        sleeper.sleep(wakeup, Duration::from_millis(1));
+    }
+}
 
 #[derive(Default)]
 struct Rank {
-    alarm: Wakeup,
+    wakeup: Wakeup,
     work: AtomicU32,
 }
 
 impl Rank {
     fn give_work(&self) {
         self.work.fetch_add(1, Release);
-        self.alarm.wake();
+        self.wakeup.wake();
     }
 
     fn await_work(&self, amount: u32) {
-        loop {
-            let armed = self.alarm.arm();
-            grace();
-            if self.work.load(Acquire) >= amount {
-                return;
-            }
-            self.alarm.sleep(armed, Duration::MAX);
-        }
+        sleep_until(&self.wakeup, || self.work.load(Acquire) >= amount);
     }
 }
 
-/// Runs two threads beside the main one.
-fn three(first: fn(&Rank), second: fn(&Rank), main: fn(&Rank)) {
+/// Runs some threads beside the main one.
+fn together(others: &'static [fn(&Rank)], main: fn(&Rank)) {
     explore(move || {
         let rank = Arc::new(Rank::default());
-        let threads = [first, second].map(|part| {
+        let threads = Vec::from_iter(others.iter().map(|part| {
             let rank = rank.clone();
             thread::spawn(move || part(&rank))
-        });
+        }));
         main(&rank);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
     });
@@ -49,25 +51,46 @@ fn three(first: fn(&Rank), second: fn(&Rank), main: fn(&Rank)) {
 
 #[test]
 fn a_sleeper_wakes_for_the_last_of_two_senders() {
-    three(Rank::give_work, Rank::give_work, |rank| rank.await_work(2));
+    together(&[Rank::give_work, Rank::give_work], |rank| rank.await_work(2));
 }
 
 #[test]
-fn one_ring_wakes_every_thread_of_a_rank() {
-    three(Rank::give_work, |rank| rank.await_work(1), |rank| rank.await_work(1));
+fn one_wakeup_reaches_every_thread_of_a_rank() {
+    together(&[Rank::give_work, |rank| rank.await_work(1)], |rank| rank.await_work(1));
+}
+
+/// As the members of a board do, which first ask what a sleeper waits for.
+#[test]
+fn a_waker_may_pass_over_a_rank_that_is_not_armed() {
+    fn give_work(rank: &Rank) {
+        rank.work.fetch_add(1, Release);
+        if rank.wakeup.is_armed() {
+            rank.wakeup.wake();
+        }
+    }
+    together(&[give_work], |rank| rank.await_work(1));
+}
+
+/// As the helper thread of windows does.
+#[test]
+fn with_full_fences_on_both_sides_the_first_sleep_may_be_endless() {
+    fn give_work(rank: &Rank) {
+        rank.work.fetch_add(1, Release);
+        fence(SeqCst);
+        rank.wakeup.wake();
+    }
+    together(&[give_work], |rank| {
+        while let (armed, (), 0) = (rank.wakeup.arm(), fence(SeqCst), rank.work.load(Acquire)) {
+            rank.wakeup.sleep(armed, Duration::MAX);
+        }
+    });
 }
 
 #[test]
-fn a_ring_of_an_armed_alarm_is_counted_and_a_nudge_is_not() {
-    explore(|| {
-        let rank = Arc::new(Rank::default());
-        rank.alarm.arm();
-        let launcher = thread::spawn({
-            let rank = Arc::clone(&rank);
-            move || rank.alarm.interrupt_sleep()
-        });
+fn a_wakeup_is_counted_and_an_interruption_is_not() {
+    together(&[|rank| rank.wakeup.interrupt_sleep()], |rank| {
+        rank.wakeup.arm();
         rank.give_work();
-        launcher.join().unwrap();
-        assert_eq!(rank.alarm.wake_count(), 1);
+        assert_eq!(rank.wakeup.wake_count(), 1);
     });
 }

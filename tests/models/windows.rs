@@ -3,10 +3,11 @@
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::alarm::Wakeup;
 use crate::explore;
-use crate::latch::SpinLock;
-use crate::sync::{UnsafeCell, grace};
+use crate::spin_lock::SpinLock;
+use crate::sync::UnsafeCell;
+use crate::wakeup::Wakeup;
+use crate::waking::sleep_until;
 use crate::window::meeting::{BarrierFlag, Episode};
 use crate::window::{MailboxState, TicketLock};
 
@@ -121,39 +122,30 @@ fn a_rank_that_sleeps_for_the_lock_is_woken() {
     for (first, second) in [(true, true), (true, false), (false, true)] {
         explore(move || {
             let shared = Guarded::new((TicketLock::default(), Wakeup::default()));
-            let (lock, alarm) = &shared.0;
+            let (lock, wakeup) = &shared.0;
             lock.request(first);
-            let holder = Guarded::spawn(&shared, move |Guarded((lock, alarm), _)| {
-                lock.release(first).inspect(|_| alarm.wake());
+            let holder = Guarded::spawn(&shared, move |Guarded((lock, wakeup), _)| {
+                lock.release(first).inspect(|_| wakeup.wake());
             });
             let ticket = lock.request(second);
-            loop {
-                let armed = alarm.arm();
-                grace();
-                if lock.is_granted(ticket) {
-                    break;
-                }
-                alarm.sleep(armed, std::time::Duration::MAX);
-            }
+            sleep_until(wakeup, || lock.is_granted(ticket));
             holder.join().unwrap();
         });
     }
 }
 
 #[test]
-fn a_latch_loses_no_update() {
-    fn add(latch: &Guarded<SpinLock>) {
-        if latch.0.try_acquire() {
-            latch.change(|value| value + 1);
-            latch.0.release();
-        }
+fn a_spin_lock_loses_no_update() {
+    fn add(lock: &Guarded<SpinLock>) {
+        let _guard = lock.0.lock();
+        lock.change(|value| value + 1);
     }
     explore(|| {
-        let latch = Guarded::new(SpinLock::default());
-        let others = [0; 2].map(|_| Guarded::spawn(&latch, add));
-        add(&latch);
-        others.into_iter().for_each(|other| other.join().unwrap());
-        assert!(latch.0.seems_free() && latch.read() >= 1);
+        let lock = Guarded::new(SpinLock::default());
+        let other = Guarded::spawn(&lock, |lock| (0..2).for_each(|_| add(lock)));
+        add(&lock);
+        other.join().unwrap();
+        assert_eq!(lock.read(), 3);
     });
 }
 

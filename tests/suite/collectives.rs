@@ -77,10 +77,7 @@ fn short_calls_on_one_crew_take_one_round() {
 #[test]
 fn single_copies_give_the_same_results_or_fall_back() {
     let flat = tuned(job(4, "collectives").args(COUNTS), "flat", "single-copy", 64, 8192);
-    // Under Yama's default, the kernel lets no process read its siblings.
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-    let allowed = scope.map_or(true, |scope| scope.trim() == "0");
-    assert!(flat.counted("single-copy") > 0 || !allowed);
+    assert_eq!(flat.counted("single-copy") > 0, crate::kernel_copy::kernel_copies());
     let deep = tuned(on_two_sockets(7, "collectives").args(&COUNTS[..3]), "full", "single-copy", 2, 8192);
     assert_eq!(deep.counted("single-copy"), 0);
 }

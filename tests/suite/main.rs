@@ -15,6 +15,7 @@ mod files;
 mod forks;
 mod fortran;
 mod installing;
+mod kernel_copy;
 mod launcher;
 mod loading;
 mod memory;

@@ -3,11 +3,7 @@
 //! Each rank says where its data lies, the others read it, and all tell whether that worked. If it did not
 //! for any, because the kernel refuses or a buffer is not contiguous, all run the usual schedule instead.
 //!
-//! A rank that leaves early, after an error, clears its mark first. Readers look at that before and after they copy.
-
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+//! A rank that leaves early, after an error, drops its permit first. Readers check that before and after they copy.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -20,55 +16,27 @@ use crate::coll::team::traversal::Work;
 use crate::datatype::Buffer;
 use crate::job::tuning::Algorithm;
 use crate::runtime::engine;
-use crate::shm::kernel_copy::{CopyDirection, Process};
+use crate::shm::kernel_copy::{CopyDirection, Permit, ProcessKey};
 
 /// Contiguous data in another process.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Exposure {
-    pid: usize,
-    /// Zero if it offers none.
+    /// Zeroes if it offers none.
+    key: ProcessKey,
     address: usize,
     len: usize,
-    /// Where that process keeps `mark`. A rank in another pid namespace would name a stranger.
-    mark_address: usize,
-    mark: u64,
 }
 
 impl Exposure {
     /// Fills a buffer from byte `at` on, and says whether it could.
     fn read(self, at: usize, into: &Buffer<'_>) -> bool {
         let Some(to) = into.as_contiguous().filter(|_| at + into.len() <= self.len) else { return false };
-        if self.address == 0 || engine().job().settings.no_kernel_copy {
-            return false;
-        }
-        let process = Process(self.pid as libc::pid_t);
-        let is_marked = || {
-            let mut mark = !self.mark;
-            // SAFETY: `mark` is a local word.
-            let read = unsafe {
-                process.copy(
-                    CopyDirection::Read,
-                    (&raw mut mark).cast(),
-                    self.mark_address,
-                    size_of_val(&mark),
-                )
-            };
-            read && mark == self.mark
-        };
-        // SAFETY: the buffer's maker vouched for it.
-        is_marked()
-            && unsafe { process.copy(CopyDirection::Read, to, self.address + at, into.len()) }
-            && is_marked()
-    }
-}
-
-/// A word that shows readers that an [`Exposure`] is this process's, and still holds.
-struct Mark(Box<AtomicU64>);
-
-impl Drop for Mark {
-    fn drop(&mut self) {
-        self.0.store(0, SeqCst);
+        engine().job().kernel_copy().and_then(|copy| copy.open(self.key)).is_some_and(|memory| {
+            // SAFETY: the buffer's maker vouched for it.
+            let is_read = unsafe { memory.copy(CopyDirection::Read, to, self.address + at, into.len()) };
+            is_read && memory.is_permitted()
+        })
     }
 }
 
@@ -121,17 +89,15 @@ impl TeamGuard<'_> {
         climb.start().await?;
         let Some(level) = climb.ladder.flat() else { return climb.end().await.map(|()| false) };
         let crew = &mut climb.crews[level.crew];
-        // A later mark may get the same address, but not the same value.
-        let value = RandomState::new().hash_one(engine().me().0) | 1;
-        let mark = Mark(Box::new(value.into()));
         let source = source.and_then(|data| Some((data.as_contiguous()?.expose_provenance(), data.len())));
-        let ((address, len), pid) = (source.unwrap_or_default(), std::process::id() as usize);
-        let mark_address = mark.0.as_ptr().expose_provenance();
-        let exposures = swap(crew, Exposure { pid, address, len, mark_address, mark: value }).await?;
+        let permit = source.and(engine().job().kernel_copy()).map(|copy| copy.permit());
+        let (key, (address, len)) =
+            (permit.as_ref().map_or(Zeroable::zeroed(), Permit::key), source.unwrap_or_default());
+        let exposures = swap(crew, Exposure { key, address, len }).await?;
         let mine = exposures.into_iter().all(|(member, exposure)| {
             wanted(level.rung.members[member]).is_none_or(|(at, into)| exposure.read(at, &into))
         });
-        // This round also keeps each source, and each mark, in place until all have read it.
+        // This round also keeps each source, and each permit, in place until all have read it.
         let theirs = swap(crew, u8::from(mine)).await?;
         let done = mine && theirs.iter().all(|&(_, worked)| worked != 0);
         if done {

@@ -6,5 +6,6 @@ pub mod commit;
 pub mod control_block;
 pub mod deadlock_probe;
 pub mod forking;
+mod heap;
 pub mod layout;
 pub mod profile_log;

@@ -3,7 +3,6 @@
 //! Neighbouring records of one kind share their system calls.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::Ordering::Relaxed;
 
 use libc::iovec;
 
@@ -13,10 +12,10 @@ use crate::job;
 use crate::osc::desk::{Desk, GRANULE};
 use crate::osc::update::WIDEST;
 use crate::runtime::engine;
-use crate::shm::kernel_copy::{CopyDirection, Process, WriteGate, range};
+use crate::shm::kernel_copy::{CopyDirection, MOST_RANGES, PeerMemory, WriteGate, range};
 
 pub struct Deputy {
-    process: Process,
+    process: PeerMemory,
     writers: &'static WriteGate,
     group: Vec<Record>,
     here: Ranges,
@@ -43,24 +42,9 @@ impl Ranges {
 impl Deputy {
     /// The deputy of a desk's owner, if the user and the kernel allow one.
     pub fn of(desk: &Desk, writers: &'static WriteGate) -> Option<Self> {
-        let plate = &desk.lines().plate;
-        let (process, mark) = (Process(plate.pid.load(Relaxed) as libc::pid_t), plate.mark.load(Relaxed));
-        let mut found = !mark;
-        let address = plate.address.load(Relaxed) as usize;
-        // SAFETY: `found` is a local word. It is written back only to where it was read, as the owner's mark.
-        let allowed = !engine().job().settings.no_kernel_copy
-            && unsafe {
-                process.copy(CopyDirection::Read, (&raw mut found).cast(), address, size_of_val(&mark))
-                    && found == mark
-                    && process.copy(
-                        CopyDirection::Write,
-                        (&raw mut found).cast(),
-                        address,
-                        size_of_val(&mark),
-                    )
-            };
+        let process = engine().job().kernel_copy()?.open(desk.key())?;
         let (group, here, there, decoder) = Default::default();
-        allowed.then_some(Self { process, writers, group, here, there, decoder })
+        Some(Self { process, writers, group, here, there, decoder })
     }
 
     /// Frees the lists that batches have grown.
@@ -98,7 +82,7 @@ impl Deputy {
             self.there.0.clear();
             // An update may write two ranges.
             let alike = std::iter::from_fn(|| records.next_if(|next| kind(next) == kind(&first)));
-            self.group.extend(alike.take(Process::MOST_RANGES / 2));
+            self.group.extend(alike.take(MOST_RANGES / 2));
             // SAFETY: the caller's promise.
             let done = unsafe {
                 match first.header.verb {
@@ -164,7 +148,7 @@ impl Deputy {
             }
         };
         if 0 < written && written < bytes {
-            let pid = self.process.0;
+            let pid = self.process.pid();
             job::abort(
                 1,
                 &format!("an accumulate could write only part of a window's memory in process {pid}"),

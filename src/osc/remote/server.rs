@@ -5,7 +5,7 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -36,8 +36,8 @@ pub struct Exposure(());
 
 impl Exposure {
     pub fn new() -> Result<Self> {
-        static ADMITTED: Once = Once::new();
-        Self::of_locks().inspect(|_| ADMITTED.call_once(admit_the_job))
+        Desk::own()?.permit_kernel_copy();
+        Self::of_locks()
     }
 
     /// Only has the helper there, to hand locks on to other nodes.
@@ -103,14 +103,6 @@ fn hire(desk: &'static Desk) -> Result<JoinHandle<()>> {
     };
     job::threads::spawn_helper(work)
         .map_err(|cause| error!(NoMem, "cannot start the thread that serves a window: {cause}"))
-}
-
-/// Yama allows the kernel's copy only to a process's ancestors, unless it names another whose family may.
-fn admit_the_job() {
-    if let Some(launcher) = job::launcher_pid().filter(|_| !engine().job().settings.no_kernel_copy) {
-        // SAFETY: the call takes only numbers. Without Yama it fails, and is not needed.
-        unsafe { libc::prctl(libc::PR_SET_PTRACER, launcher as libc::c_ulong, 0, 0, 0) };
-    }
 }
 
 /// Carries out the batches that are on offer, and says whether there were any.

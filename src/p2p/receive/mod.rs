@@ -22,10 +22,10 @@ use crate::job::LANES;
 use crate::net;
 use crate::runtime::{Envelope, Status};
 use crate::shm::Padded;
-use crate::transport::packet::{Arrival, INLINE, Kind};
+use crate::transport::packet::{INLINE, Kind};
 use crate::transport::reserve;
 use crate::transport::shm::credit::cost;
-use crate::transport::shm::rx::ShmRx;
+use crate::transport::shm::rx::Packet;
 use crate::transport::shm::token::Token;
 
 /// Each lane's number of parcels, where any thread can read it. Only the lane's holder writes.
@@ -159,19 +159,15 @@ unsafe fn deliver(data: &Buffer<'_>, at: usize, from: *const u8, len: usize) {
     }
 }
 
-/// Receives a whole message into a buffer, and advances its inlet.
-///
-/// # Safety
-/// `packet` is that inlet's next.
+/// Receives an eager message into a buffer, and releases its packet. Its credit is still to be refunded.
 #[inline(always)]
-pub unsafe fn take_eager(inlet: &mut ShmRx, packet: Arrival, data: &Buffer<'_>) -> Status {
-    // SAFETY: the payload is there until the inlet advances.
-    unsafe {
-        deliver(data, 0, packet.payload, packet.len);
-        inlet.advance(&packet);
-    }
-    inlet.refund(packet.len);
-    Status::of(packet.envelope, packet.len, data.len())
+pub fn take_eager(packet: Packet<'_>, data: &Buffer<'_>) -> Status {
+    let (envelope, payload) = (packet.header().envelope, packet.payload());
+    let len = payload.len();
+    // SAFETY: the payload can be read.
+    unsafe { deliver(data, 0, payload.as_ptr(), len) };
+    packet.release();
+    Status::of(envelope, len, data.len())
 }
 
 impl Lane {

@@ -310,16 +310,7 @@ impl Lane {
     pub fn try_send(&mut self, to: Peer, envelope: Envelope, data: &Buffer<'_>) -> bool {
         let Some(Some(port)) = self.endpoints.get_mut(to.index()) else { return false };
         let Tx::Shm(outlet) = &mut port.tx else { return false };
-        let len = data.len();
-        if len <= MAX_PAYLOAD
-            && port.direct
-            && let Some(mut room) = outlet.reserve(len)
-            && room.spend(len)
-        {
-            room.pack(Kind::EAGER, envelope, data, 0);
-            return true;
-        }
-        false
+        data.len() <= MAX_PAYLOAD && port.direct && outlet.try_send(envelope, data)
     }
 
     /// Starts any send.

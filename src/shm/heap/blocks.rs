@@ -5,8 +5,8 @@
 //! All bookkeeping is private, so a stray store into a window cannot corrupt it.
 //!
 //! The program's blocks and the library's lie in different segments, since a forked child gets a [copy](fork) of the
-//! former. The child never uses these books: its own blocks come from `malloc`. It shares the library's blocks, so one
-//! that is dropped is not freed while a child that any rank forked during its life is living.
+//! former. The child never uses this allocator: its own blocks come from `malloc`. It shares the library's blocks, so
+//! one that is dropped is not freed while a child that any rank forked during its life is living.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
@@ -14,25 +14,38 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Zeroable;
 
-use super::{Mapped, SharedAddress};
+use super::address::{LARGEST_POOL, Mapped, SharedAddress};
 use crate::base::Result;
 use crate::base::counters::{Counter, count};
 use crate::base::error::{ensure, error};
-use crate::job::JobMemory;
-use crate::job::memory::commit::{Commitment, machine_memory};
-use crate::runtime::engine;
+use crate::shm::children::Forks;
+use crate::shm::fork;
+use crate::shm::layout::LINE_PAIR;
 use crate::shm::pages::Pages;
-use crate::shm::{FileExtent, LINE_PAIR, Segment, fork, page_size};
+use crate::shm::segment::{FileExtent, Segment, page_size};
 
-const LARGEST_POOLED: usize = 256 << 10;
-const SMALLEST_POOL: usize = 256 << 10;
 const FEWEST_BLOCKS: usize = 4;
-pub const LARGEST_POOL: usize = FEWEST_BLOCKS * LARGEST_POOLED;
+const LARGEST_POOLED: usize = LARGEST_POOL / FEWEST_BLOCKS;
+const SMALLEST_POOL: usize = 256 << 10;
 
-static HEAP: Mutex<SharedHeap> = Mutex::new(SharedHeap::new());
+/// Where a heap gets its segments.
+///
+/// # Safety
+/// Each segment is a range of the file of [`Self::forks`] that holds zeroes, and that nobody else has.
+pub unsafe trait SegmentSource: Sync {
+    fn forks(&self) -> Forks<'_>;
 
-fn heap() -> MutexGuard<'static, SharedHeap> {
-    HEAP.lock().unwrap_or_else(PoisonError::into_inner)
+    /// A new segment. With `commits` its pages count against this process's limits, until the second value is dropped.
+    fn allocate(
+        &'static self,
+        bytes: usize,
+        alignment: usize,
+        commits: bool,
+    ) -> Result<(Segment, Box<dyn Send>)>;
+
+    /// # Safety
+    /// The range is that of a segment from [`Self::allocate`], which nobody uses any more.
+    unsafe fn free(&self, extent: FileExtent);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,27 +54,31 @@ enum BlockOwner {
     Program,
 }
 
-type Commit = fn(usize) -> Result<Commitment>;
+/// A pool's block size, with its owner in the lowest bit. One word is compared faster than two.
+type SizeClass = usize;
 
-const COMMITTED: Commit = |bytes| Commitment::new(engine().job(), bytes);
-const UNCOMMITTED: Commit = |_| Ok(Commitment::default());
+impl BlockOwner {
+    fn class(self, block_size: usize) -> SizeClass {
+        block_size | self as usize
+    }
+}
 
-/// A segment, cut into equal blocks.
-struct Area {
+/// A segment, cut into equal blocks: a pool, or one large block.
+struct Arena {
     segment: Arc<Segment>,
-    grain: usize,
-    pooled: bool,
-    holder: BlockOwner,
+    block_size: usize,
+    is_pool: bool,
+    owner: BlockOwner,
     /// For each block that has ever been handed out, whether it is now.
     taken: Vec<bool>,
     /// Those of them that are free again.
     free: Vec<usize>,
-    _commitment: Commitment,
+    _commitment: Box<dyn Send>,
 }
 
-impl Area {
+impl Arena {
     fn is_full(&self) -> bool {
-        self.free.is_empty() && self.taken.len() * self.grain == self.segment.extent().len
+        self.free.is_empty() && self.taken.len() * self.block_size == self.segment.extent().len
     }
 
     fn is_empty(&self) -> bool {
@@ -69,220 +86,224 @@ impl Area {
     }
 }
 
-struct SharedHeap {
-    /// By address.
-    areas: BTreeMap<usize, Area>,
+struct Arenas {
+    source: &'static dyn SegmentSource,
+    by_address: BTreeMap<usize, Arena>,
     /// The class and address of each pool that is not full.
-    roomy: BTreeSet<(SizeClass, usize)>,
+    not_full: BTreeSet<(SizeClass, usize)>,
     /// The address of the empty pool that is kept for a class. It may have been used since.
     spare: BTreeMap<SizeClass, usize>,
     /// The blocks that wait for children to go, by the first fork of their lives and the first after.
     inherited: BTreeMap<(u64, u64), Vec<usize>>,
 }
 
-/// A pool's grain, with its holder in the lowest bit. One word is compared faster than two.
-type SizeClass = usize;
-
-impl BlockOwner {
-    fn class(self, grain: usize) -> SizeClass {
-        grain | self as usize
-    }
-}
-
-impl SharedHeap {
-    const fn new() -> Self {
-        Self {
-            areas: BTreeMap::new(),
-            roomy: BTreeSet::new(),
-            spare: BTreeMap::new(),
-            inherited: BTreeMap::new(),
-        }
-    }
-
-    /// Frees a block of the library's that is older than a fork, once no child can reach it.
-    fn retire(&mut self, memory: &JobMemory, address: usize, first_fork: u64) {
-        let next_fork = memory.forks().next();
+impl Arenas {
+    /// Frees a block of the library's, at once or when no child can reach it any more.
+    fn retire(&mut self, address: usize, first_fork: u64) {
+        let next_fork = self.source.forks().next();
         if next_fork == first_fork {
-            self.put(memory, address, BlockOwner::Library);
+            self.free(address, BlockOwner::Library);
         } else {
             self.inherited.entry((first_fork, next_fork)).or_default().push(address);
         }
-        self.reclaim(memory);
+        self.reclaim();
     }
 
     /// Frees the blocks whose children have gone.
-    fn reclaim(&mut self, memory: &JobMemory) {
+    fn reclaim(&mut self) {
         if self.inherited.is_empty() {
             return;
         }
         for ((first, next), blocks) in std::mem::take(&mut self.inherited) {
-            if memory.forks().have_children(first..next) {
+            if self.source.forks().have_children(first..next) {
                 self.inherited.insert((first, next), blocks);
             } else {
-                blocks.into_iter().for_each(|address| _ = self.put(memory, address, BlockOwner::Library));
+                blocks.into_iter().for_each(|address| _ = self.free(address, BlockOwner::Library));
             }
         }
     }
 
-    /// Gives a block, and whether it is still all zeroes. `commit` may refuse the bytes of a new segment.
-    fn take(
+    /// Gives a block, and whether it is still all zeroes.
+    fn allocate(
         &mut self,
-        memory: &JobMemory,
         bytes: usize,
         alignment: usize,
-        holder: BlockOwner,
-        commit: Commit,
+        owner: BlockOwner,
+        commits: bool,
     ) -> Result<(Mapped, bool)> {
-        self.reclaim(memory);
-        let pooled = bytes <= LARGEST_POOLED && alignment <= page_size();
-        let address = if pooled {
-            let grain = bytes.max(alignment).max(LINE_PAIR).next_power_of_two();
-            let (class, len) = (holder.class(grain), SMALLEST_POOL.max(FEWEST_BLOCKS * grain));
-            match self.roomy.range((class, 0)..(class, usize::MAX)).next() {
+        self.reclaim();
+        let address = if bytes <= LARGEST_POOLED && alignment <= page_size() {
+            let size = bytes.max(alignment).max(LINE_PAIR).next_power_of_two();
+            let (class, len) = (owner.class(size), SMALLEST_POOL.max(FEWEST_BLOCKS * size));
+            match self.not_full.range((class, 0)..(class, usize::MAX)).next() {
                 Some(&(_, address)) => address,
-                None => self.add(memory, segment(memory, len, 1, commit)?, holder, Some(grain)),
+                None => self.add(self.source.allocate(len, 1, commits)?, owner, Some(size)),
             }
         } else {
-            self.add(memory, segment(memory, bytes.max(1), alignment, commit)?, holder, None)
+            self.add(self.source.allocate(bytes.max(1), alignment, commits)?, owner, None)
         };
-        let area = self.areas.get_mut(&address).expect("the area was just found");
-        let reused = area.free.pop();
+        let arena = self.by_address.get_mut(&address).expect("the arena was just found");
+        let reused = arena.free.pop();
         let index = reused.unwrap_or_else(|| {
-            area.taken.push(true);
-            area.taken.len() - 1
+            arena.taken.push(true);
+            arena.taken.len() - 1
         });
-        area.taken[index] = true;
-        if area.is_full() {
-            self.roomy.remove(&(holder.class(area.grain), address));
+        arena.taken[index] = true;
+        if arena.is_full() {
+            self.not_full.remove(&(owner.class(arena.block_size), address));
         }
-        Ok((Mapped::new(Arc::clone(&area.segment), index * area.grain), reused.is_none()))
+        Ok((Mapped::new(Arc::clone(&arena.segment), index * arena.block_size), reused.is_none()))
     }
 
-    fn add(
-        &mut self,
-        memory: &JobMemory,
-        (segment, _commitment): (Segment, Commitment),
-        holder: BlockOwner,
-        grain: Option<usize>,
-    ) -> usize {
-        let (address, FileExtent { offset, len }) = (segment.start().expose_provenance(), segment.extent());
-        if holder == BlockOwner::Program {
-            let file = memory.memory().as_fd().as_raw_fd();
-            // SAFETY: the segment stays mapped until `put` removes it.
-            unsafe { fork::regions().insert(Pages { start: address, len, file, offset }) };
+    /// Makes an arena of a new segment, and gives its address. A pool has a block size.
+    fn add(&mut self, new: (Segment, Box<dyn Send>), owner: BlockOwner, size: Option<usize>) -> usize {
+        count(Counter::WindowSegments);
+        let (segment, _commitment) = (Arc::new(new.0), new.1);
+        let (start, FileExtent { offset, len }) = (segment.start().expose_provenance(), segment.extent());
+        if owner == BlockOwner::Program {
+            let file = self.source.forks().memory.as_fd().as_raw_fd();
+            // SAFETY: the segment stays mapped until `free` removes it.
+            unsafe { fork::regions().insert(Pages { start, len, file, offset }) };
         }
-        self.roomy.extend(grain.map(|grain| (holder.class(grain), address)));
-        let (segment, taken, free) = (Arc::new(segment), Vec::new(), Vec::new());
-        self.areas.insert(
-            address,
-            Area {
-                segment,
-                grain: grain.unwrap_or(len),
-                pooled: grain.is_some(),
-                holder,
-                taken,
-                free,
-                _commitment,
-            },
-        );
-        address
+        self.not_full.extend(size.map(|size| (owner.class(size), start)));
+        let (block_size, is_pool, taken, free) =
+            (size.unwrap_or(len), size.is_some(), Vec::new(), Vec::new());
+        self.by_address
+            .insert(start, Arena { segment, block_size, is_pool, owner, taken, free, _commitment });
+        start
     }
 
-    /// Frees the block at an address, and says whether `holder` had one there.
-    fn put(&mut self, memory: &JobMemory, address: usize, holder: BlockOwner) -> bool {
-        let Some((&start, area)) = self.areas.range_mut(..=address).next_back() else { return false };
-        let (grain, index) = (area.grain, (address - start) / area.grain);
-        let class = holder.class(grain);
-        if start + index * grain != address || area.holder != holder || area.taken.get(index) != Some(&true) {
+    /// Frees the block at an address, and says whether `owner` had one there.
+    fn free(&mut self, address: usize, owner: BlockOwner) -> bool {
+        let Some((&start, arena)) = self.by_address.range_mut(..=address).next_back() else { return false };
+        let (size, index) = (arena.block_size, (address - start) / arena.block_size);
+        let class = owner.class(size);
+        if start + index * size != address || arena.owner != owner || arena.taken.get(index) != Some(&true) {
             return false;
         }
-        if area.pooled && area.is_full() {
-            self.roomy.insert((class, start));
+        if arena.is_pool && arena.is_full() {
+            self.not_full.insert((class, start));
         }
-        area.taken[index] = false;
-        area.free.push(index);
-        let surplus = match (area.is_empty(), area.pooled) {
+        arena.taken[index] = false;
+        arena.free.push(index);
+        let surplus = match (arena.is_empty(), arena.is_pool) {
             (false, _) => None,
             (true, false) => Some(start),
             (true, true) => {
-                self.spare.insert(class, start).filter(|old| *old != start && self.areas[old].is_empty())
+                self.spare.insert(class, start).filter(|old| *old != start && self.by_address[old].is_empty())
             }
         };
-        if let Some((start, area)) = surplus.and_then(|start| self.areas.remove_entry(&start)) {
-            self.roomy.remove(&(class, start));
-            if holder == BlockOwner::Program {
+        if let Some((start, arena)) = surplus.and_then(|start| self.by_address.remove_entry(&start)) {
+            self.not_full.remove(&(class, start));
+            if owner == BlockOwner::Program {
                 fork::regions().remove(start);
             }
             // SAFETY: all its blocks have been given up.
-            unsafe { memory.free(area.segment.extent()) };
+            unsafe { self.source.free(arena.segment.extent()) };
         }
         true
     }
+}
 
-    fn find(&self, address: usize, len: usize) -> Option<Mapped> {
-        let (start, area) = self.areas.range(..=address).next_back()?;
-        let at = address - start;
-        (at.checked_add(len)? <= area.segment.extent().len)
-            .then(|| Mapped::new(Arc::clone(&area.segment), at))
+/// One rank's heap.
+pub struct SharedHeap(Mutex<Arenas>);
+
+impl SharedHeap {
+    pub fn new(source: &'static dyn SegmentSource) -> Self {
+        let (by_address, not_full, spare, inherited) = Default::default();
+        Self(Mutex::new(Arenas { source, by_address, not_full, spare, inherited }))
+    }
+
+    fn arenas(&self) -> MutexGuard<'_, Arenas> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A block with any contents.
+    pub fn block(&'static self, bytes: usize, alignment: usize) -> Result<HeapBlock> {
+        self.allocate(bytes, alignment, true, false)
+    }
+
+    /// A block of zeroes.
+    pub fn zeroed(&'static self, bytes: usize, alignment: usize) -> Result<HeapBlock> {
+        self.allocate(bytes, alignment, true, true)
+    }
+
+    /// The same, where each rank that will touch it commits its own part.
+    pub fn zeroed_for_all(&'static self, bytes: usize, alignment: usize) -> Result<HeapBlock> {
+        self.allocate(bytes, alignment, false, true)
+    }
+
+    fn allocate(
+        &'static self,
+        bytes: usize,
+        alignment: usize,
+        commits: bool,
+        clears: bool,
+    ) -> Result<HeapBlock> {
+        ensure!(!fork::is_child(), Other, "it was called in a forked child, which is no rank");
+        let mut arenas = self.arenas();
+        let block = arenas.allocate(bytes, alignment, BlockOwner::Library, commits);
+        let ((view, is_zero), first_fork) = (explained(bytes, block)?, arenas.source.forks().next());
+        drop(arenas);
+        if clears && !is_zero {
+            // SAFETY: the block has these bytes, and nobody else knows of it yet.
+            unsafe { view.start().write_bytes(0, bytes) };
+        }
+        Ok(HeapBlock { heap: self, view, first_fork })
+    }
+
+    /// Gives the program a block, until [`Self::free_mem`].
+    pub fn alloc_mem(&self, bytes: usize, alignment: usize) -> Result<*mut u8> {
+        if fork::is_child() {
+            // SAFETY: it only allocates.
+            let start = unsafe { libc::memalign(alignment.max(LINE_PAIR), bytes.max(1)) };
+            ensure!(!start.is_null(), NoMem, "{bytes} bytes cannot be allocated");
+            return Ok(start.cast());
+        }
+        Ok(explained(bytes, self.arenas().allocate(bytes, alignment, BlockOwner::Program, true))?.0.start())
+    }
+
+    /// Frees what [`Self::alloc_mem`] gave.
+    ///
+    /// # Safety
+    /// Nothing uses the block afterwards. In a forked child it must be one, since that is not checked there.
+    pub unsafe fn free_mem(&self, start: *mut u8) -> Result<()> {
+        if !fork::is_child() {
+            let freed = self.arenas().free(start.addr(), BlockOwner::Program);
+            ensure!(freed, Base, "{start:p} did not come from MPI_Alloc_mem, or has been freed");
+        } else if !fork::regions().contains(start.addr()) {
+            // SAFETY: the caller's promise, and what a child has not inherited came from `memalign`.
+            unsafe { libc::free(start.cast()) };
+        }
+        Ok(())
+    }
+
+    /// Where others can map `len` bytes of this process's. They can only if those lie in the heap.
+    pub fn find_shared(&self, address: usize, len: usize) -> SharedAddress {
+        match self.arenas().by_address.range(..=address).next_back() {
+            Some((start, Arena { segment, .. }))
+                if (address - start).saturating_add(len) <= segment.extent().len =>
+            {
+                Mapped::new(Arc::clone(segment), address - start).shared_address()
+            }
+            _ => SharedAddress::zeroed(),
+        }
     }
 }
 
-fn segment(
-    memory: &JobMemory,
-    bytes: usize,
-    alignment: usize,
-    commit: Commit,
-) -> Result<(Segment, Commitment)> {
-    // The kernel grants a file of any size, and would kill some process when its pages are touched.
-    let (ram, swap) = machine_memory();
-    ensure!(bytes as u64 <= ram + swap, NoMem, "the machine has {} bytes of memory and swap", ram + swap);
-    let commitment = commit(bytes)?;
-    count(Counter::WindowSegments);
-    Ok((memory.allocate_aligned(bytes, alignment)?, commitment))
-}
-
-fn take(bytes: usize, alignment: usize, holder: BlockOwner, commit: Commit) -> Result<(Mapped, bool)> {
-    ensure!(!fork::is_child(), Other, "it was called in a forked child, which is no rank");
-    let taken = heap().take(&engine().job().memory, bytes, alignment, holder, commit);
-    taken.map_err(|cause| error!(NoMem, "{bytes} bytes cannot be allocated: {cause}"))
+fn explained<T>(bytes: usize, block: Result<T>) -> Result<T> {
+    block.map_err(|cause| error!(NoMem, "{bytes} bytes cannot be allocated: {cause}"))
 }
 
 /// A block that is freed when it is dropped. It starts on cache lines of its own.
 pub struct HeapBlock {
+    heap: &'static SharedHeap,
     view: Mapped,
     /// The number of the first fork that can inherit it.
     first_fork: u64,
 }
 
 impl HeapBlock {
-    fn of(view: Mapped) -> Self {
-        Self { view, first_fork: engine().job().memory.forks().next() }
-    }
-
-    /// A block with any contents.
-    pub fn new(bytes: usize, alignment: usize) -> Result<Self> {
-        Ok(Self::of(take(bytes, alignment, BlockOwner::Library, COMMITTED)?.0))
-    }
-
-    /// A block of zeroes.
-    pub fn zeroed(bytes: usize, alignment: usize) -> Result<Self> {
-        Self::cleared(bytes, alignment, COMMITTED)
-    }
-
-    /// The same, where the ranks that will touch it hold the [`Commitment`]s.
-    pub fn zeroed_for_all(bytes: usize, alignment: usize) -> Result<Self> {
-        Self::cleared(bytes, alignment, UNCOMMITTED)
-    }
-
-    fn cleared(bytes: usize, alignment: usize, commit: Commit) -> Result<Self> {
-        let (view, is_fresh) = take(bytes, alignment, BlockOwner::Library, commit)?;
-        if !is_fresh {
-            // SAFETY: the block has these bytes, and nobody else knows of it yet.
-            unsafe { view.start().write_bytes(0, bytes) };
-        }
-        Ok(Self::of(view))
-    }
-
     #[inline(always)]
     pub fn view(&self) -> &Mapped {
         &self.view
@@ -292,88 +313,78 @@ impl HeapBlock {
 impl Drop for HeapBlock {
     fn drop(&mut self) {
         if !fork::is_child() {
-            heap().retire(&engine().job().memory, self.view.start().addr(), self.first_fork);
+            self.heap.arenas().retire(self.view.start().addr(), self.first_fork);
         }
     }
-}
-
-/// Gives the program a block, until [`free_mem`].
-pub fn alloc_mem(bytes: usize, alignment: usize) -> Result<*mut u8> {
-    if fork::is_child() {
-        // SAFETY: it only allocates.
-        let start = unsafe { libc::memalign(alignment.max(LINE_PAIR), bytes.max(1)) };
-        ensure!(!start.is_null(), NoMem, "{bytes} bytes cannot be allocated");
-        return Ok(start.cast());
-    }
-    Ok(take(bytes, alignment, BlockOwner::Program, COMMITTED)?.0.start())
-}
-
-/// Frees what [`alloc_mem`] gave.
-///
-/// # Safety
-/// Nothing uses the block afterwards. In a forked child it must be one, since that is not checked there.
-pub unsafe fn free_mem(start: *mut u8) -> Result<()> {
-    if fork::is_child() {
-        if !fork::regions().contains(start.addr()) {
-            // SAFETY: the caller's promise, and what a child has not inherited came from `memalign`.
-            unsafe { libc::free(start.cast()) };
-        }
-        return Ok(());
-    }
-    let freed = heap().put(&engine().job().memory, start.addr(), BlockOwner::Program);
-    ensure!(freed, Base, "{start:p} did not come from MPI_Alloc_mem, or has been freed");
-    Ok(())
-}
-
-/// Where others can map `len` bytes of this process's: nowhere, unless they lie in the heap.
-pub fn find_shared(address: usize, len: usize) -> SharedAddress {
-    heap().find(address, len).map_or(SharedAddress::zeroed(), |view| view.shared_address())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::Relaxed;
+
     use proptest::prelude::*;
 
     use super::*;
+    use crate::shm::MemoryFile;
+
+    /// A file, its count of forks, and the bytes taken from it.
+    struct NeverReused(MemoryFile, AtomicU64, AtomicU64);
+
+    // SAFETY: each segment lies past all earlier ones.
+    unsafe impl SegmentSource for NeverReused {
+        fn forks(&self) -> Forks<'_> {
+            Forks { memory: &self.0, count: &self.1 }
+        }
+
+        fn allocate(&self, bytes: usize, alignment: usize, _: bool) -> Result<(Segment, Box<dyn Send>)> {
+            let offset = self.2.fetch_add(FileExtent::new(0, bytes).end(), Relaxed);
+            Ok((self.0.map_aligned(FileExtent::new(offset, bytes), 0, alignment)?, Box::new(())))
+        }
+
+        unsafe fn free(&self, _: FileExtent) {}
+    }
+
+    fn heap() -> SharedHeap {
+        SharedHeap::new(Box::leak(Box::new(NeverReused(MemoryFile::create().unwrap(), 0.into(), 0.into()))))
+    }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 32, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None,
-            ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(32))]
 
         #[test]
         fn blocks_are_aligned_and_apart_and_their_segments_go_back(
             steps in prop::collection::vec((0..21u32, 0..3usize, 0..16u32, any::<Option<usize>>()), 0..200)
         ) {
-            let (memory, mut heap, mut held) = (JobMemory::create(1).unwrap(), SharedHeap::new(), Vec::new());
+            let (heap, mut held) = (heap(), Vec::new());
+            let free = |address, owner| heap.arenas().free(address, owner);
             for (power, nudge, alignment, freed) in steps {
                 let (bytes, alignment) = ((1 << power) + nudge - 1, 1 << alignment);
-                let start = heap.take(&memory, bytes, alignment, BlockOwner::Program, UNCOMMITTED).unwrap().0.start().addr();
+                let start = heap.alloc_mem(bytes, alignment).unwrap().addr();
                 let end = start + bytes.max(1);
                 prop_assert_eq!(start % alignment.max(LINE_PAIR), 0);
                 prop_assert!(held.iter().all(|&(other, other_end)| end <= other || other_end <= start));
-                prop_assert!(heap.find(start, bytes).is_some());
+                prop_assert!(heap.find_shared(start, bytes).is_shared());
                 held.push((start, end));
                 if let Some(index) = freed {
                     let (start, _) = held.swap_remove(index % held.len());
-                    prop_assert!(!heap.put(&memory, start, BlockOwner::Library));
-                    prop_assert!(!heap.put(&memory, start + 1, BlockOwner::Program));
-                    prop_assert!(heap.put(&memory, start, BlockOwner::Program));
-                    prop_assert!(!heap.put(&memory, start, BlockOwner::Program));
+                    prop_assert!(!free(start, BlockOwner::Library) && !free(start + 1, BlockOwner::Program));
+                    prop_assert!(free(start, BlockOwner::Program) && !free(start, BlockOwner::Program));
                 }
             }
-            prop_assert!(held.into_iter().all(|(start, _)| heap.put(&memory, start, BlockOwner::Program)));
-            let grains: BTreeSet<_> = heap.areas.values().filter(|area| area.pooled).map(|area| area.grain).collect();
-            prop_assert_eq!(heap.areas.len(), grains.len());
-            heap.areas.keys().for_each(|&start| fork::regions().remove(start));
+            prop_assert!(held.into_iter().all(|(start, _)| free(start, BlockOwner::Program)));
+            let arenas = &heap.arenas().by_address;
+            let sizes: BTreeSet<_> = arenas.values().filter(|it| it.is_pool).map(|it| it.block_size).collect();
+            prop_assert_eq!(arenas.len(), sizes.len());
+            arenas.keys().for_each(|&start| fork::regions().remove(start));
         }
     }
 
     #[test]
     fn a_large_block_maps_only_its_own_pages() {
-        let (memory, mut heap, bytes) = (JobMemory::create(1).unwrap(), SharedHeap::new(), (1 << 20) + 1);
-        let start = heap.take(&memory, bytes, 64, BlockOwner::Library, UNCOMMITTED).unwrap().0.start().addr();
-        assert_eq!(heap.areas[&start].segment.extent().len, (1 << 20) + page_size());
+        let heap = Box::leak(Box::new(heap()));
+        let block = heap.block((1 << 20) + 1, 64).unwrap();
+        let len = heap.arenas().by_address[&block.view().start().addr()].segment.extent().len;
+        assert_eq!(len, (1 << 20) + page_size());
     }
 }

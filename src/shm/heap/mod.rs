@@ -1,7 +1,10 @@
-//! Memory that other ranks can map: each rank has a [`heap`] of it, and an [`atlas`] of the others'.
+//! Memory that other ranks can map: that of windows and of `MPI_Alloc_mem`.
+//!
+//! - `blocks`: each rank's allocator of it.
+//! - `address`: names for it that hold in every process, and this process's mappings of them.
 
+mod address;
 mod blocks;
-mod mapping_cache;
 
-pub use blocks::{HeapBlock, alloc_mem, find_shared, free_mem};
-pub use mapping_cache::{Mapped, SharedAddress};
+pub use address::{Mapped, SharedAddress};
+pub use blocks::{HeapBlock, SegmentSource, SharedHeap};

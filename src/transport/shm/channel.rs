@@ -5,7 +5,7 @@
 //! ring's space. A channel moves to another ring, in a segment of its own, as its traffic changes or when its receiver is
 //! away.
 
-use std::cell::{OnceCell, RefCell, RefMut};
+use std::cell::{RefCell, RefMut};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::token::TokenDirectory;
@@ -15,10 +15,10 @@ use crate::job::JobMemory;
 use crate::runtime::engine;
 use crate::runtime::peers::ProcessName;
 use crate::shm::{
-    Bytes, DoorbellEntry, Field, FileExtent, LINE_PAIR, LayoutBuilder, Padded, PairSide, ReplySlot, Ring,
-    Segment, Shared, Slot,
+    Bytes, DoorbellEntry, Field, FileExtent, LINE_PAIR, LayoutBuilder, Padded, PairSide, PayloadArea,
+    ReplySlot, Ring, Segment, Shared, Slot,
 };
-use crate::transport::packet::{MAX_PAYLOAD, Packet};
+use crate::transport::packet::{MAX_PAYLOAD, PacketHeader};
 
 #[repr(C)]
 pub struct ChannelControl {
@@ -29,7 +29,7 @@ pub struct ChannelControl {
     /// Written by the receiver.
     pub returns: Padded<Returns>,
     /// Written by both in turn. Of the two channels between two ranks, that of the lower name has it.
-    pub reply_slot: Padded<Slot<Packet>>,
+    pub reply_slot: Padded<Slot<PacketHeader>>,
 }
 
 #[repr(C)]
@@ -60,8 +60,8 @@ const _: () =
 pub struct Pair(&'static PairState);
 
 struct PairState {
-    /// Its end of the baton, once the channel that has that is mapped.
-    reply_slot: OnceCell<ReplySlot<'static, Packet>>,
+    /// It is attached once the channel that has the slot is mapped.
+    reply_slot: ReplySlot<'static, PacketHeader>,
     traded: RefCell<TradedChunks>,
 }
 
@@ -71,7 +71,7 @@ unsafe impl Send for Pair {}
 impl Pair {
     pub fn new() -> Self {
         Self(Box::leak(Box::new(PairState {
-            reply_slot: OnceCell::new(),
+            reply_slot: ReplySlot::default(),
             traded: TradedChunks::new(&engine().budget).into(),
         })))
     }
@@ -93,13 +93,13 @@ impl Pair {
     ) {
         if sender < receiver {
             // SAFETY: the channel began as zeroes, and each of its two ends makes one end of the baton.
-            self.0.reply_slot.get_or_init(|| unsafe { ReplySlot::new(&control.reply_slot, side) });
+            unsafe { self.0.reply_slot.attach(&control.reply_slot, side) };
         }
     }
 
     #[inline(always)]
-    pub fn reply_slot(self) -> Option<&'static ReplySlot<'static, Packet>> {
-        self.0.reply_slot.get()
+    pub fn reply_slot(self) -> &'static ReplySlot<'static, PacketHeader> {
+        &self.0.reply_slot
     }
 
     #[inline(always)]
@@ -134,7 +134,7 @@ impl RingSize {
     /// What a ring costs beyond the one page that every channel has.
     pub fn bytes(self) -> usize {
         let (slots, space) = self.slots_and_space();
-        space + if self == Self::FIRST { 0 } else { slots * size_of::<Slot<Packet>>() }
+        space + if self == Self::FIRST { 0 } else { slots * size_of::<Slot<PacketHeader>>() }
     }
 
     fn slots_and_space(self) -> (usize, usize) {
@@ -147,7 +147,7 @@ struct RingLayout {
     control: Field<ChannelControl>,
     tokens: Field<TokenDirectory>,
     consumed: Field<Padded<AtomicU64>>,
-    slots: Field<Slot<Packet>>,
+    slots: Field<Slot<PacketHeader>>,
     space: Field<Bytes>,
     bytes: usize,
 }
@@ -217,17 +217,14 @@ impl RingSegment {
         unsafe { std::mem::ManuallyDrop::new(self).control() }
     }
 
-    /// The ring, and the start of its space.
-    ///
     /// # Safety
-    /// Neither is used after the segment is dropped.
-    pub unsafe fn ring(&self) -> (Ring<'static, Packet>, *mut u8) {
+    /// It is not used after the segment is dropped.
+    pub unsafe fn ring(&self) -> Ring<'static, PacketHeader> {
         let layout = RingLayout::new(self.size);
-        let space = self.segment.get(layout.space);
-        let consumed = &*self.segment.get(layout.consumed)[0];
-        let ring = Ring { slots: self.segment.get(layout.slots), space: size_of_val(space) as u32, consumed };
         // SAFETY: only the lifetime changes, and the mapping does not move with `self`.
-        (unsafe { std::mem::transmute::<Ring<'_, Packet>, Ring<'static, Packet>>(ring) }, Bytes::start(space))
+        let segment = unsafe { &*std::ptr::from_ref(&self.segment) };
+        let (slots, area) = (segment.get(layout.slots), PayloadArea::new(segment.get(layout.space)));
+        Ring { slots, area, consumed: &segment.get(layout.consumed)[0] }
     }
 }
 
@@ -241,7 +238,8 @@ mod tests {
         for size in (0..=RingSize::LARGEST.0).map(RingSize) {
             let conduit = RingSegment::create(&memory, size).unwrap();
             // SAFETY: `into_control` keeps the segment.
-            let (ring, space) = unsafe { conduit.ring() };
+            let ring = unsafe { conduit.ring() };
+            let space = ring.area.address(0);
             let control = conduit.into_control();
             let starts = [
                 (&raw const control.sender).addr(),
@@ -254,8 +252,8 @@ mod tests {
             ];
             assert_eq!(starts[0] % 4096, 0);
             assert!(starts.iter().all(|start| start % LINE_PAIR == 0) && starts.is_sorted_by(|a, b| a < b));
-            assert!(ring.slots.len().is_power_of_two() && ring.space.is_power_of_two());
-            assert!(ring.space as usize >= 2 * MAX_PAYLOAD);
+            assert!(ring.slots.len().is_power_of_two() && ring.area.size().is_power_of_two());
+            assert!(ring.area.size() as usize >= 2 * MAX_PAYLOAD);
             assert!(
                 size != RingSize::FIRST || space.addr() - starts[0] == 4096,
                 "all but the space is one page"

@@ -12,7 +12,7 @@ use super::channel::Pair;
 use super::rx::ShmRx;
 use crate::base::Peer;
 use crate::runtime::engine;
-use crate::shm::STORE_DELAY;
+use crate::shm::{Announced, STORE_DELAY, Silenced};
 
 /// So many channels are polled for good.
 const ALWAYS_HOT: usize = 4;
@@ -33,6 +33,8 @@ enum Heat {
 pub struct PollSet {
     pub channels: Vec<ShmRx>,
     heat: Vec<Heat>,
+    /// For each hot or quiet channel, the right to have it ring again.
+    silenced: Vec<Option<Silenced<'static>>>,
     pub pairs: FxHashMap<Peer, Pair>,
     by_name: FxHashMap<u64, usize>,
     /// The inlets that are not cold.
@@ -45,19 +47,22 @@ pub struct PollSet {
 impl PollSet {
     /// Starts to poll the channels on a stack taken from the bell.
     #[cold]
-    pub fn answer(&mut self, top: u64) {
+    pub fn answer(&mut self, top: Announced) {
         let mut next = Some(top);
-        while let Some(name) = next {
+        while let Some(announced) = next {
+            let name = announced.name();
             let index = *self.by_name.entry(name).or_insert_with(|| {
                 let hand = |peer| *self.pairs.entry(peer).or_insert_with(Pair::new);
                 self.channels.push(engine().or_abort(ShmRx::open(name, hand)));
                 self.heat.push(Heat::Cold);
+                self.silenced.push(None);
                 self.channels.len() - 1
             });
             if std::mem::replace(&mut self.heat[index], Heat::Hot) == Heat::Cold {
                 self.polled.push(index);
             }
-            next = self.channels[index].tag().next();
+            let (silenced, rest) = announced.pop(self.channels[index].tag());
+            (self.silenced[index], next) = (Some(silenced), rest);
         }
     }
 
@@ -72,6 +77,7 @@ impl PollSet {
         self.polled.retain_mut(stays);
         self.by_name.retain(|_, number| stays(number));
         self.heat.swap_remove(index);
+        self.silenced.swap_remove(index);
         self.channels.swap_remove(index)
     }
 
@@ -108,7 +114,7 @@ impl PollSet {
             match *heat {
                 Heat::Hot => *heat = Heat::Quiet,
                 Heat::Quiet if spare > ALWAYS_HOT => {
-                    inlet.tag().rearm();
+                    self.silenced[index].take().expect("a channel has rung before it is quiet").rearm();
                     (*heat, spare) = (Heat::Cooling, spare - 1);
                 }
                 Heat::Cooling if !inlet.has_packet() => *heat = Heat::Cold,

@@ -14,18 +14,29 @@ use crate::job::ControlBlock;
 use crate::p2p::receive::Sink;
 use crate::runtime::engine;
 use crate::runtime::peers::{LocalPeer, ProcessName};
-use crate::shm::{Consumer, DoorbellEntry, PairSide};
-use crate::transport::packet::{Arrival, INLINE, Packet, spilled};
+use crate::shm::{Consumer, DoorbellEntry, Incoming, PairSide};
+use crate::transport::packet::{Arrival, PacketHeader};
 
 /// How far ahead the slots of a burst are fetched.
 const BURST_AHEAD: u32 = 6;
 
+/// A packet that has arrived, until it is released.
+pub type Packet<'a> = Incoming<'a, 'static, PacketHeader>;
+
+/// Starts to fetch the packets that follow one, while that is dealt with. After `taken` in a row there are likely more,
+/// and their transfers overlap.
+#[inline(always)]
+pub fn look_ahead(packet: &Packet<'_>, taken: usize) {
+    match taken {
+        0 => prefetch(packet.upcoming(1)),
+        1 => (1..=BURST_AHEAD).for_each(|ahead| prefetch(packet.upcoming(ahead))),
+        _ => [1, BURST_AHEAD].into_iter().for_each(|ahead| prefetch(packet.upcoming(ahead))),
+    }
+}
+
 pub struct ShmRx {
-    ring: Consumer<'static, Packet>,
+    ring: Consumer<'static, PacketHeader>,
     pub pair: Pair,
-    /// The packets read so far.
-    taken: u32,
-    space: *const u8,
     control: &'static ChannelControl,
     refunds: Refunds,
     home: &'static ControlBlock,
@@ -33,14 +44,14 @@ pub struct ShmRx {
     pub peer: Peer,
     /// Where the data goes that follows the last offer unasked.
     pub sink: Sink,
-    /// Holds `ring` and `space`, unless they are in the first segment.
+    /// Holds the ring, unless that is in the first segment.
     segment: Option<RingSegment>,
     pool: Option<Chunks>,
     tokens: TokenTables,
     first: Box<RingSegment>,
 }
 
-// SAFETY: `space` points into a mapping that moves with the inlet.
+// SAFETY: the ring lies in a mapping that moves with it, and the pair stays in the same lane.
 unsafe impl Send for ShmRx {}
 
 impl ShmRx {
@@ -49,7 +60,7 @@ impl ShmRx {
         let engine = engine();
         let first = RingSegment::open(&engine.job().memory, name, RingSize::FIRST)?;
         // SAFETY: the inlet keeps the segment, and the hand is freed when that closes.
-        let ((ring, space), control) = unsafe { (first.ring(), first.control()) };
+        let (ring, control) = unsafe { (first.ring(), first.control()) };
         let label = &control.sender;
         let peer =
             engine.peers.find(ProcessName { job: label.job.load(Relaxed), rank: label.rank.load(Relaxed) });
@@ -57,10 +68,8 @@ impl ShmRx {
         hand.adopt_reply_slot(control, from.name, engine.peers.get(engine.me()).name, PairSide::Second);
         Ok(Self {
             // SAFETY: the lane opens each channel once.
-            ring: unsafe { Consumer::new(ring) },
+            ring: unsafe { Consumer::new(ring, hand.reply_slot()) },
             pair: hand,
-            taken: 0,
-            space,
             control,
             refunds: Refunds::default(),
             home: engine.control,
@@ -97,61 +106,27 @@ impl ShmRx {
 
     #[inline(always)]
     pub fn has_packet(&self) -> bool {
-        self.next().is_some()
-    }
-
-    /// The next packet, and whether it is in a slot.
-    #[inline(always)]
-    fn next(&self) -> Option<(*const Packet, bool)> {
-        let in_slot = self.ring.peek();
-        match self.pair.reply_slot().and_then(|baton| baton.peek(self.taken)) {
-            Some(packet) => Some((packet, false)),
-            None => Some((in_slot?, true)),
-        }
+        self.ring.has_packet()
     }
 
     /// The next packet.
     #[inline(always)]
-    pub fn peek(&self) -> Option<Arrival> {
-        let (packet, in_slot) = self.next()?;
-        // SAFETY: nobody writes a published packet until this inlet advances.
-        let packet = unsafe { &*packet };
-        let len = usize::from(packet.len);
-        let payload = if len <= INLINE {
-            packet.inline.as_ptr().cast()
-        } else {
-            self.space.wrapping_add(self.ring.offset(spilled(len)))
-        };
-        Some(Arrival { kind: packet.kind, envelope: packet.envelope, payload, len, in_slot })
+    pub fn peek(&mut self) -> Option<Packet<'_>> {
+        self.ring.peek()
     }
 
-    /// Starts to fetch packets that follow the next, while that is dealt with. After `taken` in a row there
-    /// are likely more, and their transfers overlap.
+    /// The next packet without its borrow, for a handler that needs the whole lane.
     #[inline(always)]
-    pub fn look_ahead(&self, taken: usize) {
-        match taken {
-            0 => prefetch(self.ring.upcoming(1)),
-            1 => (1..=BURST_AHEAD).for_each(|ahead| prefetch(self.ring.upcoming(ahead))),
-            _ => [1, BURST_AHEAD].into_iter().for_each(|ahead| prefetch(self.ring.upcoming(ahead))),
-        }
+    pub fn arrival(&mut self) -> Option<Arrival> {
+        let packet = self.peek()?;
+        let (PacketHeader { kind, envelope }, payload) = (packet.header(), packet.payload());
+        Some(Arrival { kind, envelope, payload: payload.as_ptr(), len: payload.len() })
     }
 
     /// Gives the next packet's place back to the sender.
-    ///
-    /// # Safety
-    /// `packet` is that packet, and is not used again.
     #[inline(always)]
-    pub unsafe fn advance(&mut self, packet: &Arrival) {
-        self.taken = self.taken.wrapping_add(1);
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.ring.advance(spilled(packet.len), packet.in_slot);
-            if !packet.in_slot
-                && let Some(baton) = self.pair.reply_slot()
-            {
-                baton.take();
-            }
-        }
+    pub fn advance(&mut self) {
+        self.peek().expect("a packet stays until it is released").release();
     }
 
     /// Wakes the sender, which may be waiting for room.
@@ -166,10 +141,7 @@ impl ShmRx {
         let memory = &engine().job().memory;
         let next = RingSegment::open(memory, moved.offset, RingSize(moved.size as u32))?;
         // SAFETY: the ring is unread, and its segment stays in `conduit` for as long as it is used.
-        unsafe {
-            let (ring, space) = next.ring();
-            (self.ring, self.space) = (Consumer::new(ring), space);
-        }
+        unsafe { self.ring.move_to(next.ring()) };
         match self.segment.replace(next) {
             // SAFETY: the sender has left that ring, and its last packet has been read.
             Some(old) => unsafe { memory.free(old.extent()) },

@@ -23,14 +23,11 @@ use crate::datatype::Buffer;
 use crate::runtime::peers::LocalPeer;
 use crate::runtime::{Envelope, engine};
 use crate::shm::{Doorbell, PairSide, Producer};
-use crate::transport::packet::{INLINE, Kind, MAX_PAYLOAD, Packet, spilled, unaddressed};
+use crate::transport::packet::{INLINE, Kind, MAX_PAYLOAD, PacketHeader, unaddressed};
 
 /// After a payload of up to this length, the lines for another like it are fetched while there is time. A longer message
 /// does better in a traded chunk.
 const MOST_PREPARED: usize = 2048;
-
-/// How far ahead slots are fetched, so that the transfers for a burst of packets overlap.
-const SLOTS_PREPARED: u32 = 8;
 
 /// A message of this length sweeps the reader's cache by itself, and gains nothing by a large pool.
 const SWEEPING: usize = 512 << 10;
@@ -51,13 +48,10 @@ pub struct Moved {
 }
 
 pub struct ShmTx {
-    ring: Producer<'static, Packet>,
-    space: *mut u8,
+    ring: Producer<'static, PacketHeader>,
     /// The longest payload that it may write: [`INLINE`] until the budget pays for the space, then [`MAX_PAYLOAD`].
     longest: usize,
     pair: Pair,
-    /// The packets written so far.
-    sent: u32,
     control: &'static ChannelControl,
     doorbell: &'static Doorbell,
     /// The channel's name on the bell: the offset of its first segment.
@@ -66,7 +60,7 @@ pub struct ShmTx {
     credit: Credit,
     gauge: StoreTuner,
     borrower: Option<Borrower>,
-    /// Holds `ring` and `space`, unless they are in the first segment.
+    /// Holds the ring, unless that is in the first segment.
     segment: Option<RingSegment>,
     traffic: ChannelLoad,
     sizing: Sizing,
@@ -74,7 +68,7 @@ pub struct ShmTx {
     first: Box<RingSegment>,
 }
 
-// SAFETY: `space` points into a mapping that moves with the outlet.
+// SAFETY: the ring lies in a mapping that moves with it, and the pair stays in the same lane.
 unsafe impl Send for ShmTx {}
 
 impl ShmTx {
@@ -84,18 +78,16 @@ impl ShmTx {
         let first = RingSegment::create(to.memory, RingSize::FIRST)?;
         let name = first.extent().offset;
         // SAFETY: the outlet keeps the segment, and the pool and the hand let go of it when that closes.
-        let ((ring, space), control) = unsafe { (first.ring(), first.control()) };
+        let (ring, control) = unsafe { (first.ring(), first.control()) };
         control.sender.job.store(me.job, Relaxed);
         control.sender.rank.store(me.rank, Relaxed);
         hand.adopt_reply_slot(control, me, to.name, PairSide::First);
         to.control.rx.open(lane);
         Ok(Self {
             // SAFETY: the ring is new, and only this outlet writes it.
-            ring: unsafe { Producer::new(ring) },
-            space,
+            ring: unsafe { Producer::new(ring, hand.reply_slot()) },
             longest: INLINE,
             pair: hand,
-            sent: 0,
             control,
             doorbell: &to.control.rx.doorbells[lane],
             name,
@@ -129,11 +121,10 @@ impl ShmTx {
         self.credit.spend(self.control, bytes)
     }
 
-    /// Room for a packet with a payload of `len` bytes, if there is any.
+    /// Whether the ring has room for a packet with a payload of `len` bytes, or can be given some.
     #[inline(always)]
-    pub fn reserve(&mut self, len: usize) -> Option<Reservation<'_>> {
-        (len <= self.longest && self.fits(len) || self.make_room(len))
-            .then_some(Reservation { tx: self, len })
+    pub fn finds_room(&mut self, len: usize) -> bool {
+        len <= self.longest && self.ring.fits(len) || self.make_room(len)
     }
 
     /// Whether there is room for a packet whose payload cannot go in a chunk instead.
@@ -142,7 +133,7 @@ impl ShmTx {
         if len > self.longest {
             self.take_space(Use::Progress);
         }
-        self.reserve(len).is_some()
+        self.finds_room(len)
     }
 
     /// The word of a token of this channel.
@@ -151,10 +142,37 @@ impl ShmTx {
         engine().or_abort(self.tokens.word(self.first.tokens(), self.to.memory, token))
     }
 
-    /// One slot always stays free, to say that the channel has moved.
+    /// Sends a message of up to [`MAX_PAYLOAD`] bytes as one packet, if there is room in the ring, and credit.
     #[inline(always)]
-    fn fits(&self, len: usize) -> bool {
-        self.ring.fits(2, spilled(len))
+    pub fn try_send(&mut self, envelope: Envelope, data: &Buffer<'_>) -> bool {
+        let len = data.len();
+        if len <= INLINE
+            && let Some(from) = data.as_contiguous()
+            && let Some(slot) = self.ring.reserve(len)
+        {
+            if !self.credit.spend(self.control, len) {
+                return false;
+            }
+            let header = PacketHeader { kind: Kind::EAGER, envelope };
+            // SAFETY: the buffer's maker vouched for it, and the place is as long.
+            slot.publish(
+                header,
+                #[inline(always)]
+                |to| unsafe { copy(to.as_mut_ptr(), from, len) },
+            );
+            self.notify();
+            return true;
+        }
+        self.try_send_any(envelope, data)
+    }
+
+    #[inline(never)]
+    fn try_send_any(&mut self, envelope: Envelope, data: &Buffer<'_>) -> bool {
+        let is_sent = self.finds_room(data.len()) && self.spend(data.len());
+        if is_sent {
+            self.write(Kind::EAGER, envelope, data, 0..data.len());
+        }
+        is_sent
     }
 
     /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
@@ -165,7 +183,7 @@ impl ShmTx {
         data: &Buffer<'_>,
     ) -> Option<bool> {
         let len = data.len();
-        if self.reserve(len).is_none() && !(self.reserve(0).is_some() && self.waits_for_chunk()) {
+        if !(self.finds_room(len) || self.finds_room(0) && self.waits_for_chunk()) {
             return None;
         }
         if !self.spend(len) {
@@ -182,11 +200,11 @@ impl ShmTx {
             }
             self.fall_back_on_space(pool);
         }
-        let Some(room) = self.reserve(len) else {
+        if !self.finds_room(len) {
             self.credit.unspend(len);
             return None;
-        };
-        room.pack(Kind::EAGER, envelope, data, 0);
+        }
+        self.write(Kind::EAGER, envelope, data, 0..len);
         Some(true)
     }
 
@@ -199,7 +217,7 @@ impl ShmTx {
         data: &Buffer<'_>,
         range: Range<usize>,
     ) -> Option<usize> {
-        self.reserve(0)?;
+        self.finds_room(0).then_some(())?;
         let (at, len) = (range.start, part_len(data, &range));
         if self.trade(Kind::TRADED, unaddressed(target), data, at..at + len) {
             return Some(len);
@@ -219,8 +237,9 @@ impl ShmTx {
         }
         self.fall_back_on_space(pool);
         let len = len.min(MAX_PAYLOAD);
-        self.reserve(len)?.pack(Kind::DATA, unaddressed(target), data, at);
-        Some(len)
+        self.finds_room(len)
+            .then(|| self.write(Kind::DATA, unaddressed(target), data, at..at + len))
+            .map(|()| len)
     }
 
     #[inline]
@@ -235,7 +254,7 @@ impl ShmTx {
     #[inline(always)]
     fn send_chunk(&mut self, kind: Kind, envelope: Envelope, chunk: Chunk) {
         self.traffic.add(chunk.len as usize);
-        self.put_inline(kind, envelope, &chunk);
+        self.put_inline(kind, envelope, bytemuck::bytes_of(&chunk));
     }
 
     /// Takes the ring's space beyond the budget, if no chunk is about to come back.
@@ -262,11 +281,47 @@ impl ShmTx {
         true
     }
 
-    /// Writes a packet that needs only its slot. One is free.
+    /// Sends a packet whose payload is a range of a buffer. [`Self::finds_room`] has said yes.
+    #[inline]
+    pub fn write(&mut self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, range: Range<usize>) {
+        let (at, len) = (range.start, range.len());
+        if len <= INLINE {
+            // The receiver polls the slot, so that is written in one go.
+            let mut payload = [0; INLINE];
+            // SAFETY: it has room.
+            unsafe { pack(&mut self.gauge, data, at, payload.as_mut_ptr(), len) };
+            return self.put_inline(kind, envelope, &payload[..len]);
+        }
+        if kind == Kind::EAGER && len > MOST_PREPARED && self.trade(Kind::EAGER_TRADED, envelope, data, range)
+        {
+            return;
+        }
+        // SAFETY: the place has `len` bytes.
+        let fill = |to: &mut [u8]| unsafe { pack(&mut self.gauge, data, at, to.as_mut_ptr(), len) };
+        self.ring.reserve(len).expect("room was found").publish(PacketHeader { kind, envelope }, fill);
+        self.notify();
+        if len <= MOST_PREPARED {
+            let next = self.ring.upcoming_payload(len);
+            (0..len).step_by(LINE).for_each(|at| prefetch_for_write(next.wrapping_add(at)));
+        }
+    }
+
+    /// Sends a packet that needs only its slot. One is free.
     #[inline(always)]
-    fn put_inline<T: Pod>(&mut self, kind: Kind, envelope: Envelope, payload: &T) {
-        const { assert!(size_of::<T>() <= INLINE) };
-        Reservation { tx: self, len: size_of::<T>() }.put(kind, envelope, bytemuck::bytes_of(payload));
+    fn put_inline(&mut self, kind: Kind, envelope: Envelope, payload: &[u8]) {
+        let slot = self.ring.reserve_last(payload.len()).expect("a slot is free");
+        // SAFETY: the place is as long as the payload.
+        slot.publish(PacketHeader { kind, envelope }, |to| unsafe {
+            copy(to.as_mut_ptr(), payload.as_ptr(), to.len())
+        });
+        self.notify();
+    }
+
+    /// Makes sure that the receiver sees the packet that has just been published.
+    #[inline(always)]
+    fn notify(&self) {
+        self.doorbell.ring(&self.control.sender.link, self.name);
+        self.to.control.wakeup.wake();
     }
 
     #[inline(always)]
@@ -316,108 +371,5 @@ unsafe fn pack(gauge: &mut StoreTuner, data: &Buffer<'_>, at: usize, to: *mut u8
                 gauge.copy(to, stage.as_ptr().cast(), len);
             }
         }
-    }
-}
-
-/// The right to write one packet with a payload of a known length.
-pub struct Reservation<'a> {
-    tx: &'a mut ShmTx,
-    len: usize,
-}
-
-impl Reservation<'_> {
-    /// See [`ShmTx::spend`].
-    #[inline(always)]
-    pub fn spend(&mut self, bytes: usize) -> bool {
-        self.tx.spend(bytes)
-    }
-
-    /// Sends a packet with this payload.
-    #[inline(always)]
-    pub fn put(self, kind: Kind, envelope: Envelope, payload: &[u8]) {
-        // SAFETY: the buffer is only read, and only during this call.
-        let payload = unsafe { Buffer::bytes(payload.as_ptr().cast_mut(), payload.len()) };
-        self.pack(kind, envelope, &payload, 0);
-    }
-
-    /// Sends a packet whose payload is a buffer's bytes from `at` on.
-    #[inline(always)]
-    pub fn pack(self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, at: usize) {
-        let Self { tx: outlet, len } = self;
-        assert!(len <= data.len() && at <= data.len() - len);
-        // SAFETY: the range is within the buffer, and a `Reservation` exists only where the ring fits the packet.
-        unsafe {
-            match data.as_contiguous() {
-                Some(from) if len <= INLINE => {
-                    outlet.publish(kind, envelope, len, from.wrapping_add(at), len)
-                }
-                _ => outlet.pack_and_publish(kind, envelope, data, at, len),
-            }
-        }
-    }
-}
-
-impl ShmTx {
-    /// # Safety
-    /// The range is within the buffer, and the ring fits the packet.
-    #[inline(never)]
-    unsafe fn pack_and_publish(
-        &mut self,
-        kind: Kind,
-        envelope: Envelope,
-        data: &Buffer<'_>,
-        at: usize,
-        len: usize,
-    ) {
-        if kind == Kind::EAGER
-            && len > MOST_PREPARED
-            && self.trade(Kind::EAGER_TRADED, envelope, data, at..at + len)
-        {
-            return;
-        }
-        let mut short = MaybeUninit::<[u8; INLINE]>::uninit();
-        let short = short.as_mut_ptr().cast();
-        let (to, inline) = match spilled(len) {
-            0 => (short, len),
-            bytes => (self.space.wrapping_add(self.ring.claim(bytes)), 0),
-        };
-        // SAFETY: the caller's promise, which makes the claimed space this rank's to write.
-        unsafe {
-            pack(&mut self.gauge, data, at, to, len);
-            self.publish(kind, envelope, len, short, inline);
-        }
-        if (INLINE + 1..=MOST_PREPARED).contains(&len) {
-            let next = self.space.wrapping_add(self.ring.next_offset(spilled(len)));
-            (0..len).step_by(LINE).for_each(|at| prefetch_for_write(next.wrapping_add(at)));
-        }
-    }
-
-    /// Writes a packet's own line, all in one go: the receiver polls it, and would take it back in between.
-    ///
-    /// # Safety
-    /// The ring fits the packet, and `inline` bytes at `from` can be read.
-    #[inline(always)]
-    unsafe fn publish(&mut self, kind: Kind, envelope: Envelope, len: usize, from: *const u8, inline: usize) {
-        assert!(inline <= INLINE);
-        let baton = self.pair.reply_slot().filter(|baton| baton.is_held());
-        // SAFETY: the next slot is this rank's to write, and so is a baton that it holds.
-        unsafe {
-            let packet = match baton {
-                Some(baton) => baton.value(),
-                None => self.ring.value(),
-            };
-            copy((&raw mut (*packet).inline).cast(), from, inline);
-            ((*packet).kind, (*packet).len, (*packet).envelope) = (kind, len as u16, envelope);
-            match baton {
-                Some(baton) => baton.pass(self.sent),
-                None => {
-                    self.ring.push();
-                    prefetch_for_write(self.ring.upcoming(SLOTS_PREPARED));
-                }
-            }
-        }
-        self.sent = self.sent.wrapping_add(1);
-        self.doorbell.ring(&self.control.sender.link, self.name);
-        self.to.control.wakeup.wake();
     }
 }

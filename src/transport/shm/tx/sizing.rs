@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::{Moved, ShmTx};
 use crate::runtime::engine;
-use crate::shm::Producer;
 use crate::transport::packet::{INLINE, Kind, MAX_PAYLOAD, unaddressed};
 use crate::transport::shm::budget::{Charge, Use};
 use crate::transport::shm::channel::{RingSegment, RingSize};
@@ -64,7 +63,7 @@ impl ShmTx {
             let is_entitled = self.traffic.is_entitled_to(RingSize::FIRST.bytes());
             if !self.take_space(if is_entitled { Use::Ring } else { Use::Space }) {
                 return false;
-            } else if self.fits(len) {
+            } else if self.ring.fits(len) {
                 return true;
             }
         }
@@ -72,7 +71,7 @@ impl ShmTx {
         // A wide ring is for steady traffic. Ranks that take turns on a CPU share its cache, which it would crowd.
         let counts = usual < RingSize::BUSY || (flows && len > LONG_PAYLOAD && !engine().is_oversubscribed());
         self.sizing.looks = self.sizing.looks.saturating_add(counts.into());
-        if usual < RingSize::BUSY && (self.sizing.looks >= BUSY_LOOKS || !self.fits(len)) {
+        if usual < RingSize::BUSY && (self.sizing.looks >= BUSY_LOOKS || !self.ring.fits(len)) {
             self.grow(RingSize::BUSY);
         } else if usual == RingSize::BUSY && self.sizing.looks >= WIDE_LOOKS {
             self.grow(RingSize::WIDE);
@@ -80,7 +79,7 @@ impl ShmTx {
         if self.size() < self.sizing.usual || (self.is_enlarged() && self.ring.is_drained()) {
             self.move_to(self.sizing.usual);
         }
-        self.fits(len)
+        self.ring.fits(len)
     }
 
     /// Starts to use the space of a ring of the first size, if the budget allows it.
@@ -117,7 +116,7 @@ impl ShmTx {
 
     /// Whether it has a free slot, and no space.
     pub(super) fn waits_for_chunk(&self) -> bool {
-        self.longest == INLINE && self.fits(0)
+        self.longest == INLINE && self.ring.fits(0)
     }
 
     /// Called while packets wait for the receiver, or for a chunk of a pool. Says whether to take more memory instead.
@@ -142,14 +141,14 @@ impl ShmTx {
 
     /// Notes whether anything was sent since the last call.
     pub fn age(&mut self) {
-        self.sizing.is_idle = std::mem::replace(&mut self.sizing.sent, self.sent) == self.sent;
+        self.sizing.is_idle = std::mem::replace(&mut self.sizing.sent, self.ring.sent()) == self.ring.sent();
         self.traffic.age(self.sizing.is_idle);
     }
 
     /// Gives up a ring or its space if the channel is idle, or no longer entitled to it and not close to that.
     pub fn trim(&mut self) {
         let Sizing { usual, ref charge, is_idle, sent, .. } = self.sizing;
-        let is_idle = is_idle && sent == self.sent;
+        let is_idle = is_idle && sent == self.ring.sent();
         let keeps = self.traffic.is_entitled_to(usual.bytes())
             || self.traffic.has_earned(usual.bytes() / 4)
             || usual == RingSize::FIRST && !charge.is_excessive();
@@ -179,12 +178,9 @@ impl ShmTx {
         // Without memory for another ring, this one still works.
         let Ok(next) = RingSegment::create(self.to.memory, size) else { return false };
         let moved = Moved { offset: next.extent().offset, size: size.0.into() };
-        self.put_inline(Kind::MOVED, unaddressed(0), &moved);
+        self.put_inline(Kind::MOVED, unaddressed(0), bytemuck::bytes_of(&moved));
         // SAFETY: the ring is new, and its segment stays in `conduit` for as long as it is used.
-        unsafe {
-            let (ring, space) = next.ring();
-            (self.ring, self.space) = (Producer::new(ring), space);
-        }
+        unsafe { self.ring.move_to(next.ring()) };
         (self.segment, self.sizing.stalled) = (Some(next), None);
         if size > RingSize::FIRST {
             self.take_space(Use::Progress);

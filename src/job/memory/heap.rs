@@ -1,0 +1,44 @@
+//! Gives a rank's [`SharedHeap`] its segments, from the job's memory and within the limits of the machine.
+
+use std::sync::OnceLock;
+
+use super::commit::{Commitment, machine_memory};
+use crate::base::Result;
+use crate::base::error::ensure;
+use crate::job::Membership;
+use crate::shm::children::Forks;
+use crate::shm::heap::{SegmentSource, SharedHeap};
+use crate::shm::{FileExtent, Segment};
+
+impl Membership {
+    /// This rank's heap of memory that others can map.
+    pub fn heap(&'static self) -> &'static SharedHeap {
+        static HEAP: OnceLock<SharedHeap> = OnceLock::new();
+        HEAP.get_or_init(|| SharedHeap::new(self))
+    }
+}
+
+// SAFETY: the job's memory hands out such ranges, and counts the forks of the same file.
+unsafe impl SegmentSource for Membership {
+    fn forks(&self) -> Forks<'_> {
+        self.memory.forks()
+    }
+
+    fn allocate(
+        &'static self,
+        bytes: usize,
+        alignment: usize,
+        commits: bool,
+    ) -> Result<(Segment, Box<dyn Send>)> {
+        // The kernel grants a file of any size, and would kill some process when its pages are touched.
+        let (ram, swap) = machine_memory();
+        ensure!(bytes as u64 <= ram + swap, NoMem, "the machine has {} bytes of memory and swap", ram + swap);
+        let commitment = commits.then(|| Commitment::new(self, bytes)).transpose()?;
+        Ok((self.memory.allocate_aligned(bytes, alignment)?, Box::new(commitment)))
+    }
+
+    unsafe fn free(&self, extent: FileExtent) {
+        // SAFETY: the caller's promise.
+        unsafe { self.memory.free(extent) }
+    }
+}

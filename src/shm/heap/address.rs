@@ -1,0 +1,103 @@
+//! Names for shared memory that hold in every process, and this process's mappings of it.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::base::Result;
+use crate::base::counters::{Counter, count};
+use crate::shm::layout::{Field, Shared};
+use crate::shm::segment::{FileExtent, MemoryFile, Segment};
+
+/// No pool of small blocks is longer. A peer's stays mapped without a window in it, since the next will likely be.
+pub(super) const LARGEST_POOL: usize = 1 << 20;
+
+/// A byte of a segment in its owner's job's memory. All zeroes stands for private memory.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct SharedAddress {
+    segment: u64,
+    len: usize,
+    at: usize,
+}
+
+impl SharedAddress {
+    pub fn is_shared(self) -> bool {
+        self.len != 0
+    }
+
+    /// A number that no other byte of its job's memory has.
+    pub fn id(self) -> u64 {
+        self.segment + self.at as u64
+    }
+
+    fn extent(self) -> FileExtent {
+        FileExtent { offset: self.segment, len: self.len }
+    }
+
+    fn map(self, file: &MemoryFile, alignment: usize) -> Result<Segment> {
+        count(Counter::WindowSegments);
+        file.map_aligned(self.extent(), self.at, alignment).inspect(|segment| segment.set_dumped(false))
+    }
+}
+
+/// A [`SharedAddress`] in this process. It keeps its segment mapped.
+#[derive(Clone)]
+pub struct Mapped {
+    start: *mut u8,
+    segment: Arc<Segment>,
+}
+
+// SAFETY: `start` points into the segment, which any thread may use.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
+
+impl Mapped {
+    pub(super) fn new(segment: Arc<Segment>, at: usize) -> Self {
+        assert!(at <= segment.extent().len);
+        Self { start: segment.start().wrapping_add(at), segment }
+    }
+
+    /// Maps a peer's address in the memory of that peer's job, unless its segment is mapped already.
+    pub fn open(file: &MemoryFile, address: SharedAddress) -> Result<Self> {
+        let keeps = address.len <= LARGEST_POOL;
+        Ok(Self::new(file.heap_segments.get(address.extent(), keeps, || address.map(file, 1))?, address.at))
+    }
+
+    /// Maps it anew, at a multiple of `alignment` if its owner has it at one.
+    pub fn open_aligned(file: &MemoryFile, address: SharedAddress, alignment: usize) -> Result<Self> {
+        Ok(Self::new(Arc::new(address.map(file, alignment)?), address.at))
+    }
+
+    /// Has a core dump hold it though it is a peer's, since the program itself points into it.
+    pub fn keep_in_dumps(&self) {
+        self.segment.set_dumped(true);
+    }
+
+    #[inline(always)]
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    #[inline(always)]
+    fn at(&self) -> usize {
+        self.start.addr() - self.segment.start().addr()
+    }
+
+    pub fn shared_address(&self) -> SharedAddress {
+        let FileExtent { offset, len } = self.segment.extent();
+        SharedAddress { segment: offset, len, at: self.at() }
+    }
+
+    /// A later byte in the same segment.
+    pub fn after(&self, bytes: usize) -> Self {
+        Self::new(Arc::clone(&self.segment), self.at() + bytes)
+    }
+
+    /// A field of a layout that starts here.
+    #[inline(always)]
+    pub fn get<T: Shared>(&self, field: Field<T>) -> &[T] {
+        self.segment.get(field.within(self.at()))
+    }
+}

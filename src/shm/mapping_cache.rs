@@ -1,0 +1,50 @@
+//! Finds the mappings that this process has already, so that a range is mapped once however many use it.
+
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use rustc_hash::FxHashMap;
+
+use crate::base::Result;
+
+/// So many mappings may stay without a user.
+const KEPT: usize = 256;
+
+/// Mappings `M` by their ranges `K`. That of a freed range is still right for a segment that takes the same range.
+pub struct MappingCache<K, M>(Mutex<Mappings<K, M>>);
+
+struct Mappings<K, M> {
+    by_range: FxHashMap<K, Weak<M>>,
+    /// The size of `by_range` at which the mappings that are gone are removed.
+    limit: usize,
+    kept: Vec<Arc<M>>,
+}
+
+impl<K, M> Default for MappingCache<K, M> {
+    fn default() -> Self {
+        Self(Mutex::new(Mappings { by_range: FxHashMap::default(), limit: 0, kept: Vec::new() }))
+    }
+}
+
+impl<K: Eq + Hash, M> MappingCache<K, M> {
+    /// The mapping of a range, which `map` makes if there is none. With `keeps`, a new one outlasts its users.
+    pub fn get(&self, range: K, keeps: bool, map: impl FnOnce() -> Result<M>) -> Result<Arc<M>> {
+        let Mappings { by_range, limit, kept } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(mapping) = by_range.get(&range).and_then(Weak::upgrade) {
+            return Ok(mapping);
+        }
+        let mapping = Arc::new(map()?);
+        if by_range.len() >= *limit {
+            by_range.retain(|_, mapping| mapping.strong_count() > 0);
+            *limit = 2 * by_range.len() + KEPT;
+        }
+        by_range.insert(range, Arc::downgrade(&mapping));
+        if keeps {
+            if kept.len() == KEPT {
+                kept.drain(..KEPT / 2);
+            }
+            kept.push(Arc::clone(&mapping));
+        }
+        Ok(mapping)
+    }
+}
