@@ -118,8 +118,8 @@ fn tuning(path: &Path) -> Result<Tuning> {
     let output = std::process::Command::new(&program).arg(TUNING_FLAG).arg(path).output();
     let output = output.map_err(|cause| failed(&cause))?;
     let (greeting, outcome) =
-        codec::split::<codec::Greeting>(&output.stdout).ok_or_else(|| failed(&output.status))?;
-    let outcome = codec::decode(outcome).filter(|_| greeting == codec::Greeting::ours());
+        codec::split::<codec::VersionTag>(&output.stdout).ok_or_else(|| failed(&output.status))?;
+    let outcome = codec::decode(outcome).filter(|_| greeting == codec::VersionTag::ours());
     outcome.ok_or_else(|| failed(&"it is of another release"))?
 }
 
