@@ -5,17 +5,27 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 
 use super::op::Reduction;
-use super::{Communicator, Request, Scope, note, schedules};
+use super::schedules::{self, Slice};
+use super::{Communicator, Request, Scope, note};
 use crate::base::Result;
 use crate::coll::forms::Barrier;
+use crate::datatype::Buffer;
 
 /// The type of each kind of parameter. What the engine keeps is borrowed for the lifetime, if one is given.
 macro_rules! parameter {
-    (Data $($life:lifetime)?) => { &$($life)? [T] };
-    (Room $($life:lifetime)?) => { &$($life)? mut [T] };
+    (Input $($life:lifetime)?) => { &$($life)? [T] };
+    (Output $($life:lifetime)?) => { &$($life)? mut [T] };
     (Op $($life:lifetime)?) => { impl Reduction<T> $(+ $life)? };
     (Counts $($life:lifetime)?) => { &[usize] };
     (Root $($life:lifetime)?) => { usize };
+}
+
+/// Each kind of parameter as [`schedules`] takes it. With `detach`, a slice's borrow is left to the caller.
+macro_rules! argument {
+    (Input $slice:ident $($detach:ident)?) => { Slice::new::<T>($slice.len(), Buffer::of($slice)$(.$detach().clone())?) };
+    (Output $slice:ident $($detach:ident)?) => { Slice::new::<T>($slice.len(), Buffer::of_mut($slice)$(.$detach().clone())?) };
+    (Op $op:ident $($detach:ident)?) => { $op.reducer()? };
+    ($kind:ident $other:ident $($detach:ident)?) => { $other };
 }
 
 /// After the arrow stands the slice that a request gives back, and then the two forms' names in MPI.
@@ -41,8 +51,10 @@ macro_rules! collectives {
             #[inline]
             pub fn $name<T: Pod>(&self, $($parameter: parameter!($kind)),*) -> Result<()> {
                 let _call = note!(self, $blocking);
-                // SAFETY: `run` returns when the schedule has ended.
-                self.comm.team().run(&unsafe { schedules::$name(self, $($parameter),*) }?)
+                // SAFETY: the schedule only reads its inputs, and is dropped here with its operation.
+                #[allow(unused_unsafe, reason = "a broadcast has neither")]
+                let schedule = unsafe { schedules::$name(&self.comm, $(argument!($kind $parameter)),*) }?;
+                self.comm.team().run(&schedule)
             })*
         }
 
@@ -67,11 +79,11 @@ macro_rules! collectives {
                 let communicator = self.communicator();
                 let _call = note!(communicator, $nonblocking);
                 let mut result = NonNull::from($result);
-                // SAFETY: all that is lent is borrowed for `'scope`, and `pending` sees the schedule to its
-                // end before that ends. Until then nothing else uses the result.
+                // SAFETY: the slices and the operation are borrowed for `'scope`, and `pending` completes the schedule
+                // before that ends. It only reads its inputs, and until then nothing else uses the result.
                 unsafe {
                     let $result = result.as_mut();
-                    let schedule = schedules::$name(communicator, $($parameter),*)?;
+                    let schedule = schedules::$name(&communicator.comm, $(argument!($kind $parameter detach)),*)?;
                     Ok(self.pending.collective(communicator.comm.team().start(schedule), result))
                 }
             })*
@@ -90,7 +102,7 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Bcast")]
-    broadcast(data: Room, root: Root) -> data, MPI_Bcast MPI_Ibcast;
+    broadcast(data: Output, root: Root) -> data, MPI_Bcast MPI_Ibcast;
 
     /// Fills the root's `all` with each rank's `part`, in the order of the ranks.
     ///
@@ -104,11 +116,11 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Gather")]
-    gather(part: Data, all: Room, root: Root) -> all, MPI_Gather MPI_Igather;
+    gather(part: Input, all: Output, root: Root) -> all, MPI_Gather MPI_Igather;
 
     /// A [`gather`](Self::gather) of parts that vary in length. Only the root's `counts` is read.
     #[doc(alias = "MPI_Gatherv")]
-    gather_varying(part: Data, all: Room, counts: Counts, root: Root) -> all, MPI_Gatherv MPI_Igatherv;
+    gather_varying(part: Input, all: Output, counts: Counts, root: Root) -> all, MPI_Gatherv MPI_Igatherv;
 
     /// Fills each rank's `part` with its share of the root's `all`, in the order of the ranks.
     ///
@@ -122,11 +134,11 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Scatter")]
-    scatter(all: Data, part: Room, root: Root) -> part, MPI_Scatter MPI_Iscatter;
+    scatter(all: Input, part: Output, root: Root) -> part, MPI_Scatter MPI_Iscatter;
 
     /// A [`scatter`](Self::scatter) of parts that vary in length. Only the root's `counts` is read.
     #[doc(alias = "MPI_Scatterv")]
-    scatter_varying(all: Data, counts: Counts, part: Room, root: Root) -> part, MPI_Scatterv MPI_Iscatterv;
+    scatter_varying(all: Input, counts: Counts, part: Output, root: Root) -> part, MPI_Scatterv MPI_Iscatterv;
 
     /// Fills every rank's `all` with each rank's `part`, in the order of the ranks.
     ///
@@ -138,7 +150,7 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Allgather")]
-    all_gather(part: Data, all: Room) -> all, MPI_Allgather MPI_Iallgather;
+    all_gather(part: Input, all: Output) -> all, MPI_Allgather MPI_Iallgather;
 
     /// An [`all_gather`](Self::all_gather) of parts that vary in length.
     ///
@@ -152,7 +164,7 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Allgatherv")]
-    all_gather_varying(part: Data, all: Room, counts: Counts) -> all, MPI_Allgatherv MPI_Iallgatherv;
+    all_gather_varying(part: Input, all: Output, counts: Counts) -> all, MPI_Allgatherv MPI_Iallgatherv;
 
     /// Cuts `data` into one equal part for each rank, and fills `result` with the parts meant for this one.
     ///
@@ -164,13 +176,13 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Alltoall")]
-    all_to_all(data: Data, result: Room) -> result, MPI_Alltoall MPI_Ialltoall;
+    all_to_all(data: Input, result: Output) -> result, MPI_Alltoall MPI_Ialltoall;
 
     /// An [`all_to_all`](Self::all_to_all) of parts that vary in length.
     ///
     /// An `all_to_all` of `counts` gives `result_counts`, as in `examples/sort.rs`.
     #[doc(alias = "MPI_Alltoallv")]
-    all_to_all_varying(data: Data, counts: Counts, result: Room, result_counts: Counts)
+    all_to_all_varying(data: Input, counts: Counts, result: Output, result_counts: Counts)
         -> result, MPI_Alltoallv MPI_Ialltoallv;
 
     /// Combines all ranks' `data`, element by element, into the root's `result`.
@@ -187,7 +199,7 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Reduce")]
-    reduce(data: Data, result: Room, op: Op, root: Root) -> result, MPI_Reduce MPI_Ireduce;
+    reduce(data: Input, result: Output, op: Op, root: Root) -> result, MPI_Reduce MPI_Ireduce;
 
     /// Combines all ranks' `data`, element by element, into every rank's `result`.
     ///
@@ -199,24 +211,24 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Allreduce")]
-    all_reduce(data: Data, result: Room, op: Op) -> result, MPI_Allreduce MPI_Iallreduce;
+    all_reduce(data: Input, result: Output, op: Op) -> result, MPI_Allreduce MPI_Iallreduce;
 
     /// An [`all_reduce`](Self::all_reduce) whose result replaces `data`.
     #[doc(alias = "MPI_IN_PLACE")]
-    all_reduce_in_place(data: Room, op: Op) -> data, MPI_Allreduce MPI_Iallreduce;
+    all_reduce_in_place(data: Output, op: Op) -> data, MPI_Allreduce MPI_Iallreduce;
 
     /// Combines all ranks' `data`, and fills each rank's `part` with its equal share of that.
     #[doc(alias = "MPI_Reduce_scatter_block")]
-    reduce_scatter(data: Data, part: Room, op: Op) -> part, MPI_Reduce_scatter_block MPI_Ireduce_scatter_block;
+    reduce_scatter(data: Input, part: Output, op: Op) -> part, MPI_Reduce_scatter_block MPI_Ireduce_scatter_block;
 
     /// A [`reduce_scatter`](Self::reduce_scatter) into parts that vary in length.
     #[doc(alias = "MPI_Reduce_scatter")]
-    reduce_scatter_varying(data: Data, counts: Counts, part: Room, op: Op)
+    reduce_scatter_varying(data: Input, counts: Counts, part: Output, op: Op)
         -> part, MPI_Reduce_scatter MPI_Ireduce_scatter;
 
     /// Combines the `data` of the ranks up to and including this one into `result`.
     #[doc(alias = "MPI_Scan")]
-    scan(data: Data, result: Room, op: Op) -> result, MPI_Scan MPI_Iscan;
+    scan(data: Input, result: Output, op: Op) -> result, MPI_Scan MPI_Iscan;
 
     /// Combines the `data` of the ranks before this one into `result`. Rank 0's is left alone.
     ///
@@ -230,27 +242,27 @@ collectives! {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[doc(alias = "MPI_Exscan")]
-    exclusive_scan(data: Data, result: Room, op: Op) -> result, MPI_Exscan MPI_Iexscan;
+    exclusive_scan(data: Input, result: Output, op: Op) -> result, MPI_Exscan MPI_Iexscan;
 
     /// On a [`Grid`](super::Grid), fills `all` with each neighbor's `part`.
     ///
     /// Each axis in turn has two neighbors: the one behind, then the one ahead. Beyond an edge there is
     /// none, and its share of `all` is left alone.
     #[doc(alias = "MPI_Neighbor_allgather")]
-    neighbor_all_gather(part: Data, all: Room) -> all, MPI_Neighbor_allgather MPI_Ineighbor_allgather;
+    neighbor_all_gather(part: Input, all: Output) -> all, MPI_Neighbor_allgather MPI_Ineighbor_allgather;
 
     /// A [`neighbor_all_gather`](Self::neighbor_all_gather) of parts that vary in length.
     #[doc(alias = "MPI_Neighbor_allgatherv")]
-    neighbor_all_gather_varying(part: Data, all: Room, counts: Counts)
+    neighbor_all_gather_varying(part: Input, all: Output, counts: Counts)
         -> all, MPI_Neighbor_allgatherv MPI_Ineighbor_allgatherv;
 
     /// An [`all_to_all`](Self::all_to_all) with the neighbors of a
     /// [`neighbor_all_gather`](Self::neighbor_all_gather), in their order.
     #[doc(alias = "MPI_Neighbor_alltoall")]
-    neighbor_all_to_all(data: Data, result: Room) -> result, MPI_Neighbor_alltoall MPI_Ineighbor_alltoall;
+    neighbor_all_to_all(data: Input, result: Output) -> result, MPI_Neighbor_alltoall MPI_Ineighbor_alltoall;
 
     /// A [`neighbor_all_to_all`](Self::neighbor_all_to_all) of parts that vary in length, as halos do.
     #[doc(alias = "MPI_Neighbor_alltoallv")]
-    neighbor_all_to_all_varying(data: Data, counts: Counts, result: Room, result_counts: Counts)
+    neighbor_all_to_all_varying(data: Input, counts: Counts, result: Output, result_counts: Counts)
         -> result, MPI_Neighbor_alltoallv MPI_Ineighbor_alltoallv;
 }

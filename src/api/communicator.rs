@@ -8,13 +8,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::{fmt, thread};
 
 use super::note;
-use super::request::Slot;
+use super::slot::Slot;
 use crate::base::error::{ensure, error};
 use crate::base::{Rank, Result};
 use crate::coll::Group;
 use crate::comm::{Comm, group, hardware::Shared};
-use crate::runtime;
-use crate::runtime::block_on;
+use crate::runtime::{self, block_on};
 use crate::shm::fork;
 use crate::topo::Level;
 
@@ -48,6 +47,8 @@ pub fn init() -> Result<Communicator> {
 pub(super) struct Participation {
     /// Where the rank notes its call.
     pub status: &'static AtomicU32,
+    /// Only [`Self::begin`] makes one.
+    _private: (),
 }
 
 /// Whether a [`Participation`] exists. Its end releases the engine to the thread that begins the next.
@@ -60,7 +61,7 @@ impl Participation {
             return Ok(None);
         }
         let job = runtime::acquire().inspect_err(|_| TAKEN.store(false, Release))?.job();
-        Ok(Some(Self { status: &job.memory.status(job.rank).call }))
+        Ok(Some(Self { status: &job.memory.status(job.rank).call, _private: () }))
     }
 }
 
@@ -111,7 +112,7 @@ pub struct Communicator {
     pub(super) comm: Comm,
     /// Repeats the participation's, so that a call follows no pointer for it.
     pub(super) status: &'static AtomicU32,
-    /// The room of the last scope, so that the next allocates nothing.
+    /// The memory of the last scope, so that the next allocates nothing.
     pub(super) spare_slots: Cell<Vec<Slot>>,
     // After `comm`, so that the engine is still there when that is dropped.
     pub(super) participation: Rc<Participation>,

@@ -2,111 +2,12 @@
 
 use bytemuck::Pod;
 
-use super::{Communicator, lend, lend_mut, note};
+use super::{Communicator, Match, Status, note};
 use crate::base::error::ensure;
 use crate::base::{Peer, Result};
+use crate::datatype::Buffer;
 use crate::p2p::{self, Mode};
-use crate::runtime;
-use crate::runtime::{Envelope, Pattern};
-
-/// The source or the tag that a receive accepts. A plain number converts to it.
-///
-/// ```
-/// use rmpi::Match::Any;
-///
-/// let world = rmpi::init()?;
-/// world.send(&[1.5], world.rank(), 7)?;
-/// assert_eq!(world.receive(&mut [0.0], Any, Any)?.tag(), 7);
-/// # Ok::<(), rmpi::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Match<T> {
-    /// Every value.
-    Any,
-    /// This value alone.
-    Only(T),
-}
-
-impl<T> From<T> for Match<T> {
-    #[inline]
-    fn from(value: T) -> Self {
-        Self::Only(value)
-    }
-}
-
-impl<T> Match<T> {
-    #[inline(always)]
-    fn checked<U>(self, check: impl FnOnce(T) -> Result<U>) -> Result<Option<U>> {
-        match self {
-            Self::Any => Ok(None),
-            Self::Only(value) => check(value).map(Some),
-        }
-    }
-}
-
-/// Where a message came from, and how long it is.
-///
-/// ```
-/// let world = rmpi::init()?;
-/// world.send(&[1_u32, 2, 3], world.rank(), 7)?;
-/// let status = world.receive(&mut [0_u32; 10], world.rank(), 7)?;
-/// assert_eq!((status.source(), status.tag()), (world.rank(), 7));
-/// assert_eq!((status.bytes(), status.count::<u32>(), status.count::<u64>()), (12, Some(3), None));
-/// # Ok::<(), rmpi::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status {
-    source: usize,
-    tag: i32,
-    bytes: usize,
-}
-
-impl Status {
-    /// That of an operation that receives no message.
-    pub(super) const EMPTY: Self = Self { source: 0, tag: 0, bytes: 0 };
-
-    /// The sender's rank.
-    #[inline]
-    pub fn source(&self) -> usize {
-        self.source
-    }
-
-    /// The tag that it was sent with.
-    #[inline]
-    pub fn tag(&self) -> i32 {
-        self.tag
-    }
-
-    /// Its length in bytes.
-    #[inline]
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// Its length in elements of `T`, if that is a whole number.
-    #[inline]
-    pub fn count<T: Pod>(&self) -> Option<usize> {
-        self.bytes.is_multiple_of(size_of::<T>()).then(|| self.bytes / size_of::<T>().max(1))
-    }
-
-    #[inline(always)]
-    fn of(status: runtime::Status) -> Self {
-        Self { source: status.source.index(), tag: status.tag, bytes: status.sent }
-    }
-
-    /// That of a finished receive into elements of `element` bytes.
-    #[inline(always)]
-    pub(super) fn received(status: runtime::Status, element: usize) -> Result<Self> {
-        status.check()?;
-        let runtime::Status { source, tag, bytes, .. } = status;
-        ensure!(
-            bytes.is_multiple_of(element),
-            Type,
-            "the message from rank {source} with tag {tag} has {bytes} bytes, but each element has {element}"
-        );
-        Ok(Self::of(status))
-    }
-}
+use crate::runtime::{self, Envelope, Pattern};
 
 /// # Messages
 ///
@@ -169,8 +70,7 @@ impl Communicator {
     ) -> Result<Status> {
         let _call = note!(self, MPI_Recv);
         let pattern = self.pattern(source.into(), tag.into())?;
-        // SAFETY: the receive is complete when it returns.
-        Status::received(p2p::recv(pattern, &unsafe { lend_mut(buffer) }), size_of::<T>())
+        Status::received(p2p::recv(pattern, &Buffer::of_mut(buffer)), size_of::<T>())
     }
 
     /// A [`receive`](Self::receive) of a message of any length.
@@ -193,7 +93,7 @@ impl Communicator {
         let message = runtime::wait_for(|| p2p::matched_probe(pattern));
         let mut data = vec![T::zeroed(); message.status().sent.div_ceil(size_of::<T>().max(1))];
         // SAFETY: the receive is complete when `wait` returns.
-        let status = message.receive(&unsafe { lend_mut(&mut data) }).wait();
+        let status = unsafe { message.receive(Buffer::of_mut(&mut data).detach()) }.wait();
         Ok((data, Status::received(status, size_of::<T>())?))
     }
 
@@ -222,10 +122,9 @@ impl Communicator {
         let _call = note!(self, MPI_Sendrecv);
         let (peer, envelope) = self.address(destination, send_tag)?;
         let pattern = self.pattern(source.into(), receive_tag.into())?;
-        // SAFETY: the send only reads, and both are waited for below.
-        let (data, room) = unsafe { (lend(data), lend_mut(buffer)) };
-        let sending = p2p::isend(peer, envelope, &data, Mode::Standard);
-        let status = p2p::recv(pattern, &room);
+        // SAFETY: the send only reads, and is waited for below.
+        let sending = unsafe { p2p::isend(peer, envelope, Buffer::of(data).detach(), Mode::Standard) };
+        let status = p2p::recv(pattern, &Buffer::of_mut(buffer));
         sending.wait();
         Status::received(status, size_of::<U>())
     }
@@ -259,18 +158,16 @@ impl Communicator {
     #[inline(always)]
     fn send_in<T: Pod>(&self, mode: Mode, data: &[T], destination: usize, tag: i32) -> Result<()> {
         let (peer, envelope) = self.address(destination, tag)?;
-        // SAFETY: a send only reads, and this one is complete when it returns.
-        p2p::send(peer, envelope, &unsafe { lend(data) }, mode);
+        // SAFETY: a send only reads.
+        p2p::send(peer, envelope, &unsafe { Buffer::of(data) }, mode);
         Ok(())
     }
 
     #[inline(always)]
     pub(super) fn address(&self, destination: usize, tag: i32) -> Result<(Peer, Envelope)> {
         let peer = self.comm.peer(self.member(destination, "destination")?);
-        Ok((
-            peer,
-            Envelope { context: self.comm.context(), source: self.comm.rank(), tag: checked_tag(tag)? },
-        ))
+        let tag = checked_tag(tag)?;
+        Ok((peer, Envelope { context: self.comm.context(), source: self.comm.rank(), tag }))
     }
 
     #[inline(always)]

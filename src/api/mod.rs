@@ -3,6 +3,11 @@
 //! It is sound for two reasons. One thread is inside the engine, because there is one `Participation`
 //! at a time and nothing that holds it is `Send`. And the engine never outlives a borrow: a blocking call
 //! waits before it returns, and a [`Scope`] waits before it ends.
+//!
+//! A [`communicator`] has [`messages`] with their [`status`], [`collectives`] whose arguments [`schedules`] checks and
+//! whose reductions are an [`op`], and [`values`] in serde's [`encoding`]. A [`scope`] keeps each [`request`] in a
+//! [`slot`]. [`grid`], [`window`] and [`shmem`] derive from a communicator, and `launching` starts ranks. Each method
+//! records its [`call`].
 
 mod call;
 mod collectives;
@@ -17,6 +22,8 @@ mod request;
 mod schedules;
 mod scope;
 pub mod shmem;
+mod slot;
+mod status;
 mod values;
 pub mod window;
 
@@ -24,34 +31,11 @@ pub use communicator::{Communicator, init};
 pub use grid::Grid;
 #[cfg(not(rmpi_library))]
 pub use launching::{launch, launch_with};
-pub use messages::{Match, Status};
 pub use request::Request;
 pub use scope::Scope;
+pub use status::{Match, Status};
 
-use bytemuck::Pod;
 use call::note;
-
-use crate::datatype::Buffer;
 
 /// The exit status of a Rust program that has panicked.
 const PANICKED: u8 = 101;
-
-/// Lends a slice to the engine, to be read.
-///
-/// # Safety
-/// The engine only reads it, and is done with it before the borrow ends.
-#[inline(always)]
-unsafe fn lend<T: Pod>(data: &[T]) -> Buffer<'static> {
-    // SAFETY: the caller's promise.
-    unsafe { Buffer::of(data).detach().clone() }
-}
-
-/// Lends a slice to the engine, to be filled.
-///
-/// # Safety
-/// The engine is done with it before the slice is used again.
-#[inline(always)]
-unsafe fn lend_mut<T: Pod>(data: &mut [T]) -> Buffer<'static> {
-    // SAFETY: the caller's promise.
-    unsafe { Buffer::of_mut(data).detach().clone() }
-}

@@ -7,9 +7,10 @@ use std::{fmt, mem, thread};
 
 use bytemuck::Pod;
 
+use super::slot::Slot;
 use super::{Communicator, PANICKED, Status, note};
 use crate::base::Result;
-use crate::runtime::{Task, block_on};
+use crate::runtime::Task;
 use crate::{p2p, runtime};
 
 /// An operation that a [`Scope`](super::Scope) has started, and that ends with a `T`.
@@ -20,7 +21,7 @@ pub struct Request<'scope, T = ()> {
     /// No other request has this one. [`NONE`] for a send that was complete at once.
     slot: usize,
     /// The slice that the engine fills, without its type. Not a reference, because the engine writes there.
-    room: NonNull<[()]>,
+    slice: NonNull<[()]>,
     /// Makes the `T` of the slice, once the engine is done with that.
     output: unsafe fn(NonNull<[()]>, Status) -> T,
 }
@@ -43,7 +44,7 @@ impl<T> Request<'_, T> {
     #[doc(alias = "MPI_Test")]
     pub fn is_complete(&self) -> bool {
         let _call = note!(self.pending.communicator, MPI_Test);
-        runtime::poll_for(|| self.is_over().then_some(())).is_some()
+        runtime::poll_for(|| self.is_done().then_some(())).is_some()
     }
 
     /// Waits until it is complete.
@@ -56,7 +57,7 @@ impl<T> Request<'_, T> {
         let _call = note!(self.pending.communicator, MPI_Wait);
         let status = self.pending.take(self.slot).wait()?;
         // SAFETY: the operation has ended well, and this was the only right to its slice.
-        Ok(unsafe { (self.output)(self.room, status.unwrap_or(Status::EMPTY)) })
+        Ok(unsafe { (self.output)(self.slice, status.unwrap_or(Status::EMPTY)) })
     }
 
     /// Waits until one of `requests` is complete, and returns its index. `None` if there are none.
@@ -77,23 +78,23 @@ impl<T> Request<'_, T> {
     #[doc(alias = "MPI_Waitany")]
     pub fn wait_any(requests: &[Self]) -> Option<usize> {
         let _call = note!(requests.first()?.pending.communicator, MPI_Waitany);
-        Some(runtime::wait_for(|| requests.iter().position(Self::is_over)))
+        Some(runtime::wait_for(|| requests.iter().position(Self::is_done)))
     }
 
-    /// Withdraws a send or a receive that has not met its partner, and returns `None`.
+    /// Withdraws a send or a receive that is not matched yet, and returns `None`.
     ///
-    /// For one that has, and for a collective, this is a [`wait`](Self::wait).
+    /// For one that is, and for a collective, this is a [`wait`](Self::wait).
     #[doc(alias = "MPI_Cancel")]
     pub fn cancel(self) -> Result<Option<T>> {
         let _call = note!(self.pending.communicator, MPI_Wait);
         let slot = self.pending.take(self.slot);
         slot.cancel();
         // SAFETY: as in `wait`.
-        Ok(slot.wait()?.map(|status| unsafe { (self.output)(self.room, status) }))
+        Ok(slot.wait()?.map(|status| unsafe { (self.output)(self.slice, status) }))
     }
 
-    fn is_over(&self) -> bool {
-        self.pending.slots.borrow().all.get(self.slot).is_none_or(Slot::is_over)
+    fn is_done(&self) -> bool {
+        self.pending.slots.borrow().all.get(self.slot).is_none_or(Slot::is_done)
     }
 }
 
@@ -105,45 +106,6 @@ impl<T> fmt::Debug for Request<'_, T> {
 
 /// Stands for no slot.
 const NONE: usize = usize::MAX;
-
-/// A place for one operation.
-pub(super) enum Slot {
-    /// With the next slot that is free. They are reused, so that a long loop in one scope does not grow it.
-    Free(usize),
-    /// With the bytes that it sends, if those are the scope's own.
-    Send(p2p::Request, Vec<u8>),
-    /// With the bytes of an element.
-    Receive(p2p::Request, usize),
-    Collective(Task<Result<()>>),
-}
-
-impl Slot {
-    fn is_over(&self) -> bool {
-        match self {
-            Self::Free(_) => true,
-            Self::Send(request, _) | Self::Receive(request, _) => request.peek().is_some(),
-            Self::Collective(task) => task.is_done(),
-        }
-    }
-
-    fn cancel(&self) {
-        if let Self::Send(request, _) | Self::Receive(request, _) = self {
-            request.cancel();
-        }
-    }
-
-    /// `None` if it has been cancelled.
-    #[inline(always)]
-    fn wait(self) -> Result<Option<Status>> {
-        let (status, element) = match self {
-            Self::Free(_) => return Ok(Some(Status::EMPTY)),
-            Self::Send(request, _bytes) => (request.wait(), 1),
-            Self::Receive(request, element) => (request.wait(), element),
-            Self::Collective(task) => return block_on(task).map(|()| Some(Status::EMPTY)),
-        };
-        (!status.cancelled).then(|| Status::received(status, element)).transpose()
-    }
-}
 
 /// The operations of a scope that nobody has waited for. None outlives it.
 pub(super) struct Pending<'a> {
@@ -173,38 +135,38 @@ impl<'a> Pending<'a> {
     }
 
     /// # Safety
-    /// The request fills `room`, which nothing else uses for `'s`.
+    /// The request fills `slice`, which nothing else uses for `'s`.
     #[inline(always)]
-    #[expect(clippy::mut_from_ref, reason = "the slice is `room`, not a part of `self`")]
+    #[expect(clippy::mut_from_ref, reason = "the slice is no part of `self`")]
     pub unsafe fn receive<'s, T: Pod>(
         &'s self,
         request: p2p::Request,
-        room: NonNull<[T]>,
+        slice: NonNull<[T]>,
     ) -> Request<'s, (&'s mut [T], Status)> {
-        let output = |room: NonNull<[()]>, status: Status| {
+        let output = |slice: NonNull<[()]>, status: Status| {
             let count = status.count::<T>().unwrap_or(0);
             // SAFETY: the caller's promise, and a message that arrived well has fitted.
-            (unsafe { NonNull::slice_from_raw_parts(room.cast(), count).as_mut() }, status)
+            (unsafe { NonNull::slice_from_raw_parts(slice.cast(), count).as_mut() }, status)
         };
         Request {
             pending: self,
             slot: self.add(Slot::Receive(request, size_of::<T>())),
-            room: retype(room),
+            slice: retype(slice),
             output,
         }
     }
 
     /// # Safety
-    /// The task fills `room`, which nothing else uses for `'s`.
-    #[expect(clippy::mut_from_ref, reason = "the slice is `room`, not a part of `self`")]
+    /// The task fills `slice`, which nothing else uses for `'s`.
+    #[expect(clippy::mut_from_ref, reason = "the slice is no part of `self`")]
     pub unsafe fn collective<'s, T>(
         &'s self,
         task: Task<Result<()>>,
-        room: NonNull<[T]>,
+        slice: NonNull<[T]>,
     ) -> Request<'s, &'s mut [T]> {
         // SAFETY: the caller's promise.
-        let output = |room, _| unsafe { retype(room).as_mut() };
-        Request { pending: self, slot: self.add(Slot::Collective(task)), room: retype(room), output }
+        let output = |slice, _| unsafe { retype(slice).as_mut() };
+        Request { pending: self, slot: self.add(Slot::Collective(task)), slice: retype(slice), output }
     }
 
     /// Waits for all, and returns the first error.
@@ -222,7 +184,7 @@ impl<'a> Pending<'a> {
 
     #[inline(always)]
     fn without_output(&self, slot: usize) -> Request<'_> {
-        Request { pending: self, slot, room: NonNull::from(&[][..]), output: |_, _| () }
+        Request { pending: self, slot, slice: NonNull::from(&[][..]), output: |_, _| () }
     }
 
     #[inline(always)]
@@ -245,7 +207,7 @@ impl<'a> Pending<'a> {
 
     /// Ends the operations of work that has failed, whose partners may never come.
     #[cold]
-    fn withdraw(&self) {
+    fn cancel_all(&self) {
         for slot in &self.slots.borrow().all {
             if thread::panicking() && matches!(slot, Slot::Collective(task) if !task.is_done()) {
                 self.communicator.abort(PANICKED.into(), "it panicked while a collective was under way");
@@ -261,7 +223,7 @@ impl Drop for Pending<'_> {
     #[inline]
     fn drop(&mut self) {
         if !self.slots.get_mut().all.is_empty() {
-            self.withdraw();
+            self.cancel_all();
         }
         self.communicator.spare_slots.set(mem::take(&mut self.slots.get_mut().all));
     }

@@ -1,324 +1,265 @@
 //! Checks the arguments of each collective, and makes them a schedule for the engine to run.
 //!
-//! So a call that is refused takes no place in its communicator's order.
-//!
-//! # Safety
-//! Each function lends its slices and its operation to the schedule. The caller runs that to its end,
-//! or not at all, while they are still borrowed. No schedule writes to what was lent to be read.
+//! So a call that is refused takes no place in its communicator's order. No schedule writes to an argument that
+//! the table in `collectives` calls `Input`.
 
-#![expect(unsafe_op_in_unsafe_fn, reason = "every unsafe call here passes that one contract on")]
-
-use bytemuck::Pod;
-
-use super::op::Reduction;
-use super::{Communicator, lend, lend_mut};
+use super::communicator::member;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::coll::forms::*;
 use crate::coll::{Blocks, Neighbors, Prefix, Role, SizeCheck};
-use crate::datatype::Buffer;
+use crate::comm::Comm;
+use crate::datatype::{Buffer, Reducer};
 
-/// Checks that a slice, which the program knows as `name`, has exactly the elements needed.
+/// A slice of the program's without its type, so that the functions here are compiled once.
+pub struct Slice<'a> {
+    bytes: Buffer<'a>,
+    len: usize,
+    /// The bytes of one element.
+    element: usize,
+}
+
+impl<'a> Slice<'a> {
+    #[inline(always)]
+    pub fn new<T>(len: usize, bytes: Buffer<'a>) -> Self {
+        Self { bytes, len, element: size_of::<T>() }
+    }
+
+    /// Checks that it has exactly the elements needed. The program knows it as `name`.
+    #[inline(always)]
+    fn of_len(self, name: &str, needed: usize) -> Result<Buffer<'a>> {
+        require_len(self.len, name, needed).map(|()| self.bytes)
+    }
+
+    /// Checks that it consists of so many blocks as long as `part`.
+    #[inline(always)]
+    fn blocks_like(self, name: &str, part: &Self, blocks: usize) -> Result<Blocks<'a>> {
+        Ok(Blocks::Even { all: self.of_len(name, part.len.saturating_mul(blocks))?, each: part.bytes.len() })
+    }
+
+    /// Cuts it into equal blocks.
+    #[inline(always)]
+    fn split(self, name: &str, parts: usize) -> Result<Blocks<'a>> {
+        let len = self.len;
+        ensure!(
+            len.is_multiple_of(parts),
+            Count,
+            "{name} has {len} elements, which make no {parts} equal parts"
+        );
+        Ok(Blocks::Even { each: self.bytes.len().checked_div(parts).unwrap_or(0), all: self.bytes })
+    }
+
+    /// Checks that `counts` cuts it into so many blocks, and gives their bounds in bytes.
+    fn bounds(&self, counts: &[usize], blocks: usize, [name, counts_name]: [&str; 2]) -> Result<Vec<usize>> {
+        require_len(counts.len(), counts_name, blocks)?;
+        let (len, sum) = (self.len, counts.iter().map(|&count| count as u128).sum::<u128>());
+        ensure!(len as u128 == sum, Count, "{name} has {len} elements, but {counts_name} adds up to {sum}");
+        let mut bounds = Vec::with_capacity(blocks + 1);
+        bounds.push(0);
+        counts.iter().for_each(|count| bounds.push(bounds[bounds.len() - 1] + count * self.element));
+        Ok(bounds)
+    }
+
+    /// Cuts it into blocks of `counts` elements.
+    fn cut(self, counts: &[usize], blocks: usize, names: [&str; 2]) -> Result<Blocks<'a>> {
+        let bounds = self.bounds(counts, blocks, names)?;
+        Ok(Blocks::Listed(bounds.windows(2).map(|at| self.bytes.slice(at[0], at[1] - at[0])).collect()))
+    }
+
+    /// [`Self::cut`] for a rank of `comm` whose own block is as long as `part`.
+    fn cut_by_rank(self, counts: &[usize], comm: &Comm, part: &Self) -> Result<Blocks<'a>> {
+        let blocks = self.cut(counts, comm.size(), ["all", "counts"])?;
+        require_len(part.len, "part", counts[comm.rank().index()]).map(|()| blocks)
+    }
+}
+
 #[inline(always)]
-fn holds<T>(slice: &[T], name: &str, needed: usize) -> Result<()> {
-    let len = slice.len();
+fn require_len(len: usize, name: &str, needed: usize) -> Result<()> {
     ensure!(len == needed, Count, "{name} has {len} elements, but must have {needed}");
     Ok(())
 }
 
-/// Checks that a slice can be cut into equal parts.
+/// Only the root calls `whole`.
 #[inline(always)]
-fn divides<T>(slice: &[T], name: &str, parts: usize) -> Result<()> {
-    let len = slice.len();
-    ensure!(len.is_multiple_of(parts), Count, "{name} has {len} elements, which make no {parts} equal parts");
-    Ok(())
-}
-
-/// Checks that `counts` cuts a slice into so many parts, and gives the offset and the length of each in bytes.
-fn cuts<T>(
-    slice: &[T],
-    counts: &[usize],
-    parts: usize,
-    [name, counts_name]: [&str; 2],
-) -> Result<impl Iterator<Item = (usize, usize)>> {
-    holds(counts, counts_name, parts)?;
-    let (len, sum) = (slice.len(), counts.iter().map(|&count| count as u128).sum::<u128>());
-    ensure!(len as u128 == sum, Count, "{name} has {len} elements, but {counts_name} adds up to {sum}");
-    let lens = counts.iter().map(|count| count * size_of::<T>());
-    Ok(lens.scan(0, |end, len| Some((std::mem::replace(end, *end + len), len))))
-}
-
-unsafe fn listed<T: Pod>(
-    data: &[T],
-    counts: &[usize],
-    parts: usize,
-    names: [&str; 2],
-) -> Result<Blocks<'static>> {
-    let all = lend(data);
-    Ok(Blocks::Listed(cuts(data, counts, parts, names)?.map(|(at, len)| all.slice(at, len)).collect()))
-}
-
-unsafe fn listed_mut<T: Pod>(
-    room: &mut [T],
-    counts: &[usize],
-    parts: usize,
-    names: [&str; 2],
-) -> Result<Blocks<'static>> {
-    let cuts = Vec::from_iter(cuts(room, counts, parts, names)?);
-    let all = lend_mut(room);
-    Ok(Blocks::Listed(cuts.into_iter().map(|(at, len)| all.slice(at, len)).collect()))
-}
-
-/// `whole` is asked only on the root.
-#[inline(always)]
-fn role<R>(
-    comm: &Communicator,
+fn role<'a, R>(
+    comm: &Comm,
     root: usize,
-    mine: Buffer<'static>,
+    mine: &Slice<'a>,
     whole: impl FnOnce() -> Result<R>,
-) -> Result<Role<R, Buffer<'static>>> {
-    if root == comm.rank() {
-        return Ok(Role::Root(whole()?, Some(mine)));
+) -> Result<Role<R, Buffer<'a>>> {
+    if root == comm.rank().index() {
+        return Ok(Role::Root(whole()?, Some(mine.bytes.clone())));
     }
-    Ok(Role::Member(comm.member(root, "root").map_err(|cause| error!(Root, "{cause}"))?, mine))
+    let root = member(comm.targets(), root, "root").map_err(|cause| error!(Root, "{cause}"))?;
+    Ok(Role::Member(root, mine.bytes.clone()))
 }
 
 #[inline(always)]
-pub unsafe fn broadcast<T: Pod>(comm: &Communicator, data: &mut [T], root: usize) -> Result<Bcast<'static>> {
-    let data = lend_mut(data);
-    Ok(Bcast { role: role(comm, root, data.clone(), || Ok(data))? })
+pub fn broadcast<'a>(comm: &Comm, data: Slice<'a>, root: usize) -> Result<Bcast<'a>> {
+    Ok(Bcast { role: role(comm, root, &data, || Ok(data.bytes.clone()))? })
 }
 
-pub unsafe fn gather<T: Pod>(
-    comm: &Communicator,
-    part: &[T],
-    all: &mut [T],
-    root: usize,
-) -> Result<Gather<'static>> {
-    let blocks = || {
-        holds(all, "all", part.len().saturating_mul(comm.size()))?;
-        Ok(Blocks::split(&lend_mut(all), comm.size()))
-    };
-    Ok(Gather { role: role(comm, root, lend(part), blocks)?, even: true })
+pub fn gather<'a>(comm: &Comm, part: Slice<'a>, all: Slice<'a>, root: usize) -> Result<Gather<'a>> {
+    Ok(Gather { role: role(comm, root, &part, || all.blocks_like("all", &part, comm.size()))?, even: true })
 }
 
-pub unsafe fn gather_varying<T: Pod>(
-    comm: &Communicator,
-    part: &[T],
-    all: &mut [T],
+pub fn gather_varying<'a>(
+    comm: &Comm,
+    part: Slice<'a>,
+    all: Slice<'a>,
     counts: &[usize],
     root: usize,
-) -> Result<Gather<'static>> {
-    let blocks = || {
-        let blocks = listed_mut(all, counts, comm.size(), ["all", "counts"])?;
-        holds(part, "part", counts[root]).map(|()| blocks)
-    };
-    Ok(Gather { role: role(comm, root, lend(part), blocks)?, even: false })
+) -> Result<Gather<'a>> {
+    Ok(Gather { role: role(comm, root, &part, || all.cut_by_rank(counts, comm, &part))?, even: false })
 }
 
-pub unsafe fn scatter<T: Pod>(
-    comm: &Communicator,
-    all: &[T],
-    part: &mut [T],
-    root: usize,
-) -> Result<Scatter<'static>> {
-    let needed = part.len().saturating_mul(comm.size());
-    let blocks = || holds(all, "all", needed).map(|()| Blocks::split(&lend(all), comm.size()));
-    Ok(Scatter { role: role(comm, root, lend_mut(part), blocks)?, fit: SizeCheck::Exact })
+pub fn scatter<'a>(comm: &Comm, all: Slice<'a>, part: Slice<'a>, root: usize) -> Result<Scatter<'a>> {
+    let role = role(comm, root, &part, || all.blocks_like("all", &part, comm.size()))?;
+    Ok(Scatter { role, fit: SizeCheck::Exact })
 }
 
-pub unsafe fn scatter_varying<T: Pod>(
-    comm: &Communicator,
-    all: &[T],
+pub fn scatter_varying<'a>(
+    comm: &Comm,
+    all: Slice<'a>,
     counts: &[usize],
-    part: &mut [T],
+    part: Slice<'a>,
     root: usize,
-) -> Result<Scatter<'static>> {
-    let blocks = (root == comm.rank()).then(|| {
-        let blocks = listed(all, counts, comm.size(), ["all", "counts"])?;
-        holds(part, "part", counts[root]).map(|()| blocks)
-    });
-    Ok(Scatter {
-        role: role(comm, root, lend_mut(part), || blocks.expect("this is the root"))?,
-        fit: SizeCheck::Listed,
-    })
+) -> Result<Scatter<'a>> {
+    let role = role(comm, root, &part, || all.cut_by_rank(counts, comm, &part))?;
+    Ok(Scatter { role, fit: SizeCheck::Listed })
 }
 
 #[inline(always)]
-pub unsafe fn all_gather<T: Pod>(
-    comm: &Communicator,
-    part: &[T],
-    all: &mut [T],
-) -> Result<Allgather<'static>> {
-    holds(all, "all", part.len().saturating_mul(comm.size()))?;
-    Ok(Allgather {
-        mine: Some(lend(part)),
-        blocks: Blocks::Even { all: lend_mut(all), each: size_of_val(part) },
-    })
+pub fn all_gather<'a>(comm: &Comm, part: Slice<'a>, all: Slice<'a>) -> Result<Allgather<'a>> {
+    Ok(Allgather { blocks: all.blocks_like("all", &part, comm.size())?, mine: Some(part.bytes) })
 }
 
-pub unsafe fn all_gather_varying<T: Pod>(
-    comm: &Communicator,
-    part: &[T],
-    all: &mut [T],
+pub fn all_gather_varying<'a>(
+    comm: &Comm,
+    part: Slice<'a>,
+    all: Slice<'a>,
     counts: &[usize],
-) -> Result<Allgather<'static>> {
-    let blocks = listed_mut(all, counts, comm.size(), ["all", "counts"])?;
-    holds(part, "part", counts[comm.rank()])?;
-    Ok(Allgather { mine: Some(lend(part)), blocks })
+) -> Result<Allgather<'a>> {
+    Ok(Allgather { blocks: all.cut_by_rank(counts, comm, &part)?, mine: Some(part.bytes) })
 }
 
 #[inline(always)]
-pub unsafe fn all_to_all<T: Pod>(
-    comm: &Communicator,
-    data: &[T],
-    result: &mut [T],
-) -> Result<Alltoall<'static>> {
-    divides(data, "data", comm.size())?;
-    holds(result, "result", data.len())?;
-    let each = size_of_val(data) / comm.size();
-    let [send, receive] = [lend(data), lend_mut(result)].map(|all| Blocks::Even { all, each });
+pub fn all_to_all<'a>(comm: &Comm, data: Slice<'a>, result: Slice<'a>) -> Result<Alltoall<'a>> {
+    let (len, send) = (data.len, data.split("data", comm.size())?);
+    let receive = Blocks::Even { all: result.of_len("result", len)?, each: send.each().unwrap_or(0) };
     Ok(Alltoall { send: Some(send), receive })
 }
 
-pub unsafe fn all_to_all_varying<T: Pod>(
-    comm: &Communicator,
-    data: &[T],
+pub fn all_to_all_varying<'a>(
+    comm: &Comm,
+    data: Slice<'a>,
     counts: &[usize],
-    result: &mut [T],
+    result: Slice<'a>,
     result_counts: &[usize],
-) -> Result<Alltoall<'static>> {
-    Ok(Alltoall {
-        send: Some(listed(data, counts, comm.size(), ["data", "counts"])?),
-        receive: listed_mut(result, result_counts, comm.size(), ["result", "result_counts"])?,
-    })
+) -> Result<Alltoall<'a>> {
+    let send = Some(data.cut(counts, comm.size(), ["data", "counts"])?);
+    Ok(Alltoall { send, receive: result.cut(result_counts, comm.size(), ["result", "result_counts"])? })
 }
 
-pub unsafe fn reduce<T: Pod>(
-    comm: &Communicator,
-    data: &[T],
-    result: &mut [T],
-    op: impl Reduction<T>,
+pub fn reduce<'a>(
+    comm: &Comm,
+    data: Slice<'a>,
+    result: Slice<'a>,
+    reducer: Reducer,
     root: usize,
-) -> Result<Reduce<'static>> {
-    let whole = || holds(result, "result", data.len()).map(|()| lend_mut(result));
-    Ok(Reduce { role: role(comm, root, lend(data), whole)?, reducer: op.reducer()? })
+) -> Result<Reduce<'a>> {
+    Ok(Reduce { role: role(comm, root, &data, || result.of_len("result", data.len))?, reducer })
 }
 
 #[inline(always)]
-pub unsafe fn all_reduce<T: Pod>(
-    _: &Communicator,
-    data: &[T],
-    result: &mut [T],
-    op: impl Reduction<T>,
-) -> Result<Allreduce<'static>> {
-    holds(result, "result", data.len())?;
-    Ok(Allreduce { reducer: op.reducer()?, mine: Some(lend(data)), result: lend_mut(result) })
+pub fn all_reduce<'a>(_: &Comm, data: Slice<'a>, result: Slice<'a>, op: Reducer) -> Result<Allreduce<'a>> {
+    Ok(Allreduce { result: result.of_len("result", data.len)?, mine: Some(data.bytes), reducer: op })
 }
 
 #[inline(always)]
-pub unsafe fn all_reduce_in_place<T: Pod>(
-    _: &Communicator,
-    data: &mut [T],
-    op: impl Reduction<T>,
-) -> Result<Allreduce<'static>> {
-    Ok(Allreduce { reducer: op.reducer()?, mine: None, result: lend_mut(data) })
+pub fn all_reduce_in_place<'a>(_: &Comm, data: Slice<'a>, reducer: Reducer) -> Result<Allreduce<'a>> {
+    Ok(Allreduce { mine: None, result: data.bytes, reducer })
 }
 
-pub unsafe fn reduce_scatter<T: Pod>(
-    comm: &Communicator,
-    data: &[T],
-    part: &mut [T],
-    op: impl Reduction<T>,
-) -> Result<ReduceScatter<'static>> {
-    holds(data, "data", part.len().saturating_mul(comm.size()))?;
-    let bounds = (0..=comm.size()).map(|rank| rank * size_of_val(part)).collect();
-    Ok(ReduceScatter { all: lend(data), bounds, result: Some(lend_mut(part)), reducer: op.reducer()? })
+pub fn reduce_scatter<'a>(
+    comm: &Comm,
+    data: Slice<'a>,
+    part: Slice<'a>,
+    reducer: Reducer,
+) -> Result<ReduceScatter<'a>> {
+    let all = data.of_len("data", part.len.saturating_mul(comm.size()))?;
+    let bounds = (0..=comm.size()).map(|rank| rank * part.bytes.len()).collect();
+    Ok(ReduceScatter { all, bounds, result: Some(part.bytes), reducer })
 }
 
-pub unsafe fn reduce_scatter_varying<T: Pod>(
-    comm: &Communicator,
-    data: &[T],
+pub fn reduce_scatter_varying<'a>(
+    comm: &Comm,
+    data: Slice<'a>,
     counts: &[usize],
-    part: &mut [T],
-    op: impl Reduction<T>,
-) -> Result<ReduceScatter<'static>> {
-    let starts = cuts(data, counts, comm.size(), ["data", "counts"])?.map(|(at, _)| at);
-    let bounds = starts.chain([size_of_val(data)]).collect();
-    holds(part, "part", counts[comm.rank()])?;
-    Ok(ReduceScatter { all: lend(data), bounds, result: Some(lend_mut(part)), reducer: op.reducer()? })
+    part: Slice<'a>,
+    reducer: Reducer,
+) -> Result<ReduceScatter<'a>> {
+    let bounds = data.bounds(counts, comm.size(), ["data", "counts"])?;
+    let result = Some(part.of_len("part", counts[comm.rank().index()])?);
+    Ok(ReduceScatter { all: data.bytes, bounds, result, reducer })
 }
 
-pub unsafe fn scan<T: Pod>(
-    _: &Communicator,
-    data: &[T],
-    result: &mut [T],
-    op: impl Reduction<T>,
-) -> Result<Scan<'static>> {
-    holds(result, "result", data.len())?;
-    Ok(Scan { prefix: Prefix::Inclusive, mine: lend(data), result: lend_mut(result), reducer: op.reducer()? })
+pub fn scan<'a>(_: &Comm, data: Slice<'a>, result: Slice<'a>, reducer: Reducer) -> Result<Scan<'a>> {
+    let result = result.of_len("result", data.len)?;
+    Ok(Scan { prefix: Prefix::Inclusive, mine: data.bytes, result, reducer })
 }
 
-pub unsafe fn exclusive_scan<T: Pod>(
-    comm: &Communicator,
-    data: &[T],
-    result: &mut [T],
-    op: impl Reduction<T>,
-) -> Result<Scan<'static>> {
+pub fn exclusive_scan<'a>(comm: &Comm, data: Slice<'a>, result: Slice<'a>, op: Reducer) -> Result<Scan<'a>> {
     Ok(Scan { prefix: Prefix::Exclusive, ..scan(comm, data, result, op)? })
 }
 
 /// `send` and `receive` get the number of their blocks.
-fn exchange(
-    comm: &Communicator,
-    send: impl FnOnce(usize) -> Result<Blocks<'static>>,
-    receive: impl FnOnce(usize) -> Result<Blocks<'static>>,
-) -> Result<NeighbourExchange<'static>> {
-    let (sources, destinations) = comm.comm.neighbours()?;
+fn exchange<'a>(
+    comm: &Comm,
+    send: impl FnOnce(usize) -> Result<Blocks<'a>>,
+    receive: impl FnOnce(usize) -> Result<Blocks<'a>>,
+) -> Result<NeighbourExchange<'a>> {
+    let (sources, destinations) = comm.neighbours()?;
     let (send, receive) = (send(destinations.len())?, receive(sources.len())?);
-    let neighbours = Neighbors { sources, destinations, cartesian: comm.comm.is_cartesian() };
+    let neighbours = Neighbors { sources, destinations, cartesian: comm.is_cartesian() };
     Ok(NeighbourExchange { neighbours, send, receive })
 }
 
-pub unsafe fn neighbor_all_gather<T: Pod>(
-    comm: &Communicator,
-    part: &[T],
-    all: &mut [T],
-) -> Result<NeighbourExchange<'static>> {
-    let receive = |parts| {
-        holds(all, "all", part.len().saturating_mul(parts))?;
-        Ok(Blocks::split(&lend_mut(all), parts))
-    };
-    exchange(comm, |parts| Ok(Blocks::Listed(vec![lend(part); parts])), receive)
+pub fn neighbor_all_gather<'a>(
+    comm: &Comm,
+    part: Slice<'a>,
+    all: Slice<'a>,
+) -> Result<NeighbourExchange<'a>> {
+    let send = |blocks| Ok(Blocks::Listed(vec![part.bytes.clone(); blocks]));
+    exchange(comm, send, |blocks| all.blocks_like("all", &part, blocks))
 }
 
-pub unsafe fn neighbor_all_gather_varying<T: Pod>(
-    comm: &Communicator,
-    part: &[T],
-    all: &mut [T],
+pub fn neighbor_all_gather_varying<'a>(
+    comm: &Comm,
+    part: Slice<'a>,
+    all: Slice<'a>,
     counts: &[usize],
-) -> Result<NeighbourExchange<'static>> {
-    let receive = |parts| listed_mut(all, counts, parts, ["all", "counts"]);
-    exchange(comm, |parts| Ok(Blocks::Listed(vec![lend(part); parts])), receive)
+) -> Result<NeighbourExchange<'a>> {
+    let send = |blocks| Ok(Blocks::Listed(vec![part.bytes; blocks]));
+    exchange(comm, send, |blocks| all.cut(counts, blocks, ["all", "counts"]))
 }
 
-pub unsafe fn neighbor_all_to_all<T: Pod>(
-    comm: &Communicator,
-    data: &[T],
-    result: &mut [T],
-) -> Result<NeighbourExchange<'static>> {
-    holds(result, "result", data.len())?;
-    let send = |parts| divides(data, "data", parts).map(|()| Blocks::split(&lend(data), parts));
-    exchange(comm, send, |parts| Ok(Blocks::split(&lend_mut(result), parts)))
+pub fn neighbor_all_to_all<'a>(
+    comm: &Comm,
+    data: Slice<'a>,
+    result: Slice<'a>,
+) -> Result<NeighbourExchange<'a>> {
+    let result = result.of_len("result", data.len)?;
+    exchange(comm, |blocks| data.split("data", blocks), |blocks| Ok(Blocks::split(&result, blocks)))
 }
 
-pub unsafe fn neighbor_all_to_all_varying<T: Pod>(
-    comm: &Communicator,
-    data: &[T],
+pub fn neighbor_all_to_all_varying<'a>(
+    comm: &Comm,
+    data: Slice<'a>,
     counts: &[usize],
-    result: &mut [T],
+    result: Slice<'a>,
     result_counts: &[usize],
-) -> Result<NeighbourExchange<'static>> {
-    let receive = |parts| listed_mut(result, result_counts, parts, ["result", "result_counts"]);
-    exchange(comm, |parts| listed(data, counts, parts, ["data", "counts"]), receive)
+) -> Result<NeighbourExchange<'a>> {
+    let receive = |blocks| result.cut(result_counts, blocks, ["result", "result_counts"]);
+    exchange(comm, |blocks| data.cut(counts, blocks, ["data", "counts"]), receive)
 }

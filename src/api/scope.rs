@@ -7,14 +7,15 @@ use bytemuck::Pod;
 use serde::Serialize;
 
 use super::request::Pending;
-use super::{Communicator, Match, Request, Status, lend, lend_mut, values};
+use super::{Communicator, Match, Request, Status, values};
 use crate::base::Result;
+use crate::datatype::Buffer;
 use crate::p2p::{self, Mode};
 
 impl Communicator {
     /// Runs `work`, which may start messages and collectives, and returns when all of them are complete.
     ///
-    /// If `work` fails or panics, messages that have not met their partner yet are cancelled. Collectives
+    /// If `work` fails or panics, messages that are not matched yet are cancelled. Collectives
     /// cannot be: after a failure the scope waits for them, and a panic with one under way ends the job.
     ///
     /// # Errors
@@ -129,7 +130,7 @@ impl<'scope> Scope<'scope, '_> {
         let (peer, envelope) = self.communicator().address(destination, tag)?;
         let bytes = values::encode(value)?;
         // SAFETY: a send only reads, and `pending` keeps the bytes until it is complete.
-        let request = p2p::isend(peer, envelope, &unsafe { lend(&bytes) }, Mode::Standard);
+        let request = unsafe { p2p::isend(peer, envelope, Buffer::of(&bytes).detach(), Mode::Standard) };
         Ok(self.pending.send(request, bytes))
     }
 
@@ -158,7 +159,9 @@ impl<'scope> Scope<'scope, '_> {
         let pattern = self.communicator().pattern(source.into(), tag.into())?;
         let mut buffer = NonNull::from(buffer);
         // SAFETY: the slice is borrowed for `'scope`, and `pending` completes the receive before that ends.
-        Ok(unsafe { self.pending.receive(p2p::irecv(pattern, &lend_mut(buffer.as_mut())), buffer) })
+        Ok(unsafe {
+            self.pending.receive(p2p::irecv(pattern, Buffer::of_mut(buffer.as_mut()).detach()), buffer)
+        })
     }
 
     #[inline(always)]
@@ -171,7 +174,8 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Request<'scope>> {
         let (peer, envelope) = self.communicator().address(destination, tag)?;
         // SAFETY: a send only reads, and `pending` completes it before `'scope` ends.
-        Ok(self.pending.send(p2p::isend(peer, envelope, &unsafe { lend(data) }, mode), Vec::new()))
+        let request = unsafe { p2p::isend(peer, envelope, Buffer::of(data).detach(), mode) };
+        Ok(self.pending.send(request, Vec::new()))
     }
 
     #[inline(always)]

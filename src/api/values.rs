@@ -1,7 +1,7 @@
 //! Messages and collectives of serde values, on top of those of bytes.
 //!
-//! In a collective a value is *sealed*: if it cannot be encoded, the error travels in its place, so that
-//! no rank is left waiting.
+//! A collective sends a `Result`: if a value cannot be encoded, the error travels in its place, so that no rank is
+//! left waiting.
 
 use std::any::type_name;
 use std::fmt;
@@ -63,12 +63,9 @@ impl Communicator {
         value: Option<&T>,
         root: usize,
     ) -> Result<T> {
-        let given =
-            || encode_result(value.ok_or_else(|| error!(Arg, "the root, rank {root}, gave no value")));
-        decode_result(
-            &self.broadcast_bytes(if root == self.rank() { given() } else { Vec::new() }, root)?,
-            root,
-        )
+        let value = || value.ok_or_else(|| error!(Arg, "the root, rank {root}, gave no value"));
+        let bytes = if root == self.rank() { encode_or_error(value()) } else { Vec::new() };
+        decode_or_error(&self.broadcast_bytes(bytes, root)?, root)
     }
 
     /// Gives the root each rank's `value`, in the order of the ranks. The others get `None`. Collective.
@@ -87,23 +84,23 @@ impl Communicator {
         value: &T,
         root: usize,
     ) -> Result<Option<Vec<T>>> {
-        let (mine, is_root) = (Parts::encode_result([Ok(value)]), root == self.rank());
+        let (mine, is_root) = (Parts::encode([Ok(value)]), root == self.rank());
         let mut lens = vec![0; if is_root { self.size() } else { 0 }];
         self.gather(&mine.lens, &mut lens, root)?;
-        let mut all = Parts::with_room(lens);
+        let mut all = Parts::zeroed(lens);
         self.gather_varying(&mine.bytes, &mut all.bytes, &all.lens, root)?;
-        mine.sealed?;
-        is_root.then(|| all.decode_result()).transpose()
+        mine.outcome?;
+        is_root.then(|| all.decode()).transpose()
     }
 
     /// Gives each rank its own of the root's `values`. On other ranks those are not read. Collective.
     pub fn scatter_values<T: Serialize + DeserializeOwned>(&self, values: &[T], root: usize) -> Result<T> {
-        let all = if root == self.rank() { self.one_for_each(values) } else { Parts::with_room(Vec::new()) };
+        let all = if root == self.rank() { self.one_for_each(values) } else { Parts::zeroed(Vec::new()) };
         let mut len = [0];
         self.scatter(&all.lens, &mut len, root)?;
         let mut mine = vec![0; len[0]];
         self.scatter_varying(&all.bytes, &all.lens, &mut mine, root)?;
-        all.sealed.and_then(|()| decode_result(&mine, root))
+        all.outcome.and_then(|()| decode_or_error(&mine, root))
     }
 
     /// Gives every rank each rank's `value`, in the order of the ranks. Collective.
@@ -115,16 +112,16 @@ impl Communicator {
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     pub fn all_gather_values<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
-        self.all_gather_bytes(&encode_result(Ok(value)))?.decode_result()
+        self.all_gather_bytes(&encode_or_error(Ok(value)))?.decode()
     }
 
     /// Takes a value for each rank, and returns those meant for this one, in the order of the ranks. Collective.
     pub fn all_to_all_values<T: Serialize + DeserializeOwned>(&self, values: &[T]) -> Result<Vec<T>> {
         let (mine, mut lens) = (self.one_for_each(values), vec![0; self.size()]);
         self.all_to_all(&mine.lens, &mut lens)?;
-        let mut theirs = Parts::with_room(lens);
+        let mut theirs = Parts::zeroed(lens);
         self.all_to_all_varying(&mine.bytes, &mine.lens, &mut theirs.bytes, &theirs.lens)?;
-        mine.sealed.and_then(|()| theirs.decode_result())
+        mine.outcome.and_then(|()| theirs.decode())
     }
 
     pub(super) fn broadcast_bytes(&self, mut bytes: Vec<u8>, root: usize) -> Result<Vec<u8>> {
@@ -137,14 +134,14 @@ impl Communicator {
     pub(super) fn all_gather_bytes(&self, mine: &[u8]) -> Result<Parts> {
         let mut lens = vec![0; self.size()];
         self.all_gather(&[mine.len()], &mut lens)?;
-        let mut all = Parts::with_room(lens);
+        let mut all = Parts::zeroed(lens);
         self.all_gather_varying(mine, &mut all.bytes, &all.lens).map(|()| all)
     }
 
     fn one_for_each<T: Serialize>(&self, values: &[T]) -> Parts {
         let (me, len, size) = (self.rank(), values.len(), self.size());
         let wrong = || error!(Count, "rank {me} gave {len} values, but there are {size} ranks");
-        Parts::encode_result((0..size).map(|rank| values.get(rank).filter(|_| len == size).ok_or_else(wrong)))
+        Parts::encode((0..size).map(|rank| values.get(rank).filter(|_| len == size).ok_or_else(wrong)))
     }
 }
 
@@ -153,34 +150,34 @@ pub(super) struct Parts {
     bytes: Vec<u8>,
     lens: Vec<usize>,
     /// The first error that stands in place of a value of this rank's.
-    sealed: Result<()>,
+    outcome: Result<()>,
 }
 
 impl Parts {
-    fn with_room(lens: Vec<usize>) -> Self {
-        Self { bytes: vec![0; lens.iter().sum()], lens, sealed: Ok(()) }
+    fn zeroed(lens: Vec<usize>) -> Self {
+        Self { bytes: vec![0; lens.iter().sum()], lens, outcome: Ok(()) }
     }
 
-    fn encode_result<'a, T: Serialize + 'a>(values: impl IntoIterator<Item = Result<&'a T>>) -> Self {
-        let Self { mut bytes, mut lens, mut sealed } = Self::with_room(Vec::new());
+    fn encode<'a, T: Serialize + 'a>(values: impl IntoIterator<Item = Result<&'a T>>) -> Self {
+        let Self { mut bytes, mut lens, mut outcome } = Self::zeroed(Vec::new());
         for value in values {
             let start = bytes.len();
             if let Err(error) = value.and_then(|value| append::<T>(&Ok::<_, ()>(value), &mut bytes)) {
                 bytes.truncate(start);
                 append::<T>(&Err::<(), _>(&error), &mut bytes).expect("an error is plain data");
-                sealed = sealed.and(Err(error));
+                outcome = outcome.and(Err(error));
             }
             lens.push(bytes.len() - start);
         }
-        Self { bytes, lens, sealed }
+        Self { bytes, lens, outcome }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
         self.lens.iter().scan(&self.bytes[..], |rest, &len| rest.split_off(..len))
     }
 
-    fn decode_result<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        self.iter().enumerate().map(|(rank, bytes)| decode_result(bytes, rank)).collect()
+    fn decode<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.iter().enumerate().map(|(rank, bytes)| decode_or_error(bytes, rank)).collect()
     }
 }
 
@@ -205,11 +202,11 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], name: fmt::Arguments<'_>
 }
 
 /// The bytes of a value, or of the reason why there are none.
-pub(super) fn encode_result<T: Serialize>(value: Result<&T>) -> Vec<u8> {
-    Parts::encode_result([value]).bytes
+pub(super) fn encode_or_error<T: Serialize>(value: Result<&T>) -> Vec<u8> {
+    Parts::encode([value]).bytes
 }
 
-/// What a rank has sealed.
-pub(super) fn decode_result<T: DeserializeOwned>(bytes: &[u8], rank: usize) -> Result<T> {
+/// The value that a rank has given to [`encode_or_error`], or its error.
+pub(super) fn decode_or_error<T: DeserializeOwned>(bytes: &[u8], rank: usize) -> Result<T> {
     encoding::decode(bytes).map_err(|cause| unreadable::<T>(format_args!("rank {rank}'s value"), cause))?
 }

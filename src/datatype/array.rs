@@ -1,4 +1,4 @@
-//! Parts of multi-dimensional arrays: subarrays, and one process's share of a distributed array.
+//! Parts of multi-dimensional arrays: subarrays, and one process's part of a distributed array.
 //!
 //! Both are built from the fastest dimension outwards. After each, the extent is that of the whole array so far.
 
@@ -26,7 +26,7 @@ pub struct SubarrayDim {
     pub start: usize,
 }
 
-/// How the indices of a dimension are dealt to processes.
+/// How the indices of a dimension are distributed to processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Distribution {
     Block,
@@ -39,7 +39,7 @@ pub enum Distribution {
 pub struct DarrayDim {
     pub size: usize,
     pub distribution: Distribution,
-    /// The indices dealt at a time, unless the default. An undistributed dimension ignores it.
+    /// The indices distributed at a time, unless the default. An undistributed dimension ignores it.
     pub block: Option<isize>,
     pub processes: usize,
 }
@@ -75,9 +75,8 @@ pub(super) fn darray(
     ensure!(grid == size, Arg, "the process grid has {grid} places, but size is {size}");
     outwards.try_fold(old.clone(), |inner, dim| {
         // The process grid is in C order, whatever the array's.
-        let later: usize = dims[dim + 1..].iter().map(|share| share.processes).product();
-        let share = dims[dim];
-        distribute(&inner, share, share.block_len(dim)?, rank / later % share.processes)
+        let later: usize = dims[dim + 1..].iter().map(|dim| dim.processes).product();
+        distribute(&inner, dims[dim], dims[dim].block_len(dim)?, rank / later % dims[dim].processes)
     })
 }
 
@@ -86,11 +85,8 @@ impl DarrayDim {
         let Self { size, processes, .. } = self;
         let block = match (self.distribution, self.block) {
             (Distribution::None, _) => {
-                ensure!(
-                    processes == 1,
-                    Arg,
-                    "dimension {dim} is not distributed, but has {processes} processes"
-                );
+                let alone = processes == 1;
+                ensure!(alone, Arg, "dimension {dim} is not distributed, but has {processes} processes");
                 size
             }
             (Distribution::Block, None) => size.div_ceil(processes),
@@ -109,15 +105,15 @@ impl DarrayDim {
     }
 }
 
-/// The indices that fall to the process at `place` when they are dealt `block` at a time.
-fn distribute(inner: &TypeMap, share: DarrayDim, block: usize, place: usize) -> Result<TypeMap> {
+/// The indices that fall to the process at `coordinate` when they are distributed `block` at a time.
+fn distribute(inner: &TypeMap, dim: DarrayDim, block: usize, coordinate: usize) -> Result<TypeMap> {
     let extent = inner.extent();
-    let round = block.checked_mul(share.processes).ok_or_else(overflow)?;
-    let first = (place * block).min(share.size);
-    let (rounds, left) = ((share.size - first) / round, (share.size - first) % round);
+    let round = block.checked_mul(dim.processes).ok_or_else(overflow)?;
+    let first = (coordinate * block).min(dim.size);
+    let (rounds, left) = ((dim.size - first) / round, (dim.size - first) % round);
     let (whole, rest) = if left >= block { (rounds + 1, 0) } else { (rounds, left) };
     let stride = if whole > 1 { times(round, extent)? } else { 0 };
     let blocks = if whole > 0 { inner.contiguous(block)?.repeat(whole, stride)? } else { TypeMap::default() };
     let rest = inner.contiguous(rest)?.shifted(times(rounds * round, extent)?);
-    TypeMap::join([Ok(blocks), rest])?.shifted(times(first, extent)?)?.resized(0, times(share.size, extent)?)
+    TypeMap::join([Ok(blocks), rest])?.shifted(times(first, extent)?)?.resized(0, times(dim.size, extent)?)
 }

@@ -24,6 +24,25 @@ pub(super) const STAGE_BYTES: usize = 4096;
 ///
 /// Like a `&'a [Cell<u8>]`, it may be cloned and sliced, and each copy may write. Whatever keeps a buffer
 /// beyond a call, as a request does, asks for a `Buffer<'static>`, which [`Self::detach`] gives.
+///
+/// ```
+/// let mut values = vec![0_u8; 8];
+/// assert_eq!(rmpi::internal::Buffer::of_mut(&mut values).clone().slice(0, 4).len(), 4);
+/// ```
+///
+/// Neither a clone nor a slice outlives the memory, or passes for detached:
+///
+/// ```compile_fail,E0505
+/// let mut values = vec![0_u8; 8];
+/// let half = rmpi::internal::Buffer::of_mut(&mut values).clone().slice(0, 4);
+/// drop(values);
+/// half.len();
+/// ```
+///
+/// ```compile_fail,E0597
+/// let mut values = vec![0_u8; 8];
+/// let _: rmpi::internal::Buffer<'static> = rmpi::internal::Buffer::of_mut(&mut values).clone();
+/// ```
 #[derive(Clone, Debug)]
 pub struct Buffer<'a> {
     base: *mut u8,
@@ -50,11 +69,12 @@ impl<'a> Buffer<'a> {
         if ty.flat && count <= isize::MAX as usize / 32 && (!base.is_null() || count == 0) {
             return Ok(Self { base, len: count * ty.size, tiling: None, memory: PhantomData });
         }
-        Self::laid_out(base, count, ty)
+        // SAFETY: the contract is the same.
+        unsafe { Self::laid_out(base, count, ty) }
     }
 
     #[inline(never)]
-    fn laid_out(base: *mut u8, count: usize, ty: &Datatype) -> Result<Self> {
+    unsafe fn laid_out(base: *mut u8, count: usize, ty: &Datatype) -> Result<Self> {
         ty.check_committed()?;
         let len = ty.size_of(count)?;
         if len == 0 {

@@ -26,61 +26,22 @@ pub struct Block {
     pub displacement: isize,
 }
 
-/// A constructor with its arguments.
+/// A constructor with its arguments, as `MPI_Type_get_contents` reports them.
+///
+/// `Struct` has one type for each block, and its displacements are in bytes. `Fortran` is the kind with at least that
+/// decimal precision and exponent range. `ValueIndex` is a pair for `MPI_MINLOC` and `MPI_MAXLOC`.
 #[derive(Clone, Debug)]
 pub enum TypeContents {
     Dup(Datatype),
-    Contiguous {
-        count: usize,
-        old: Datatype,
-    },
-    Vector {
-        count: usize,
-        len: usize,
-        stride: isize,
-        unit: Unit,
-        old: Datatype,
-    },
-    Indexed {
-        blocks: Vec<Block>,
-        unit: Unit,
-        old: Datatype,
-    },
-    IndexedBlock {
-        len: usize,
-        displacements: Vec<isize>,
-        unit: Unit,
-        old: Datatype,
-    },
-    /// One type for each block. Displacements are in bytes.
-    Struct {
-        blocks: Vec<Block>,
-        types: Vec<Datatype>,
-    },
-    Subarray {
-        dims: Vec<SubarrayDim>,
-        order: ArrayOrder,
-        old: Datatype,
-    },
-    Darray {
-        size: usize,
-        rank: usize,
-        dims: Vec<DarrayDim>,
-        order: ArrayOrder,
-        old: Datatype,
-    },
-    Resized {
-        lower_bound: isize,
-        extent: isize,
-        old: Datatype,
-    },
-    /// The Fortran kind with at least this decimal precision and exponent range.
-    Fortran {
-        class: TypeClass,
-        precision: Option<i32>,
-        range: Option<i32>,
-    },
-    /// A pair for `MPI_MINLOC` and `MPI_MAXLOC`; see [`TypeContents::value_index`].
+    Contiguous { count: usize, old: Datatype },
+    Vector { count: usize, len: usize, stride: isize, unit: Unit, old: Datatype },
+    Indexed { blocks: Vec<Block>, unit: Unit, old: Datatype },
+    IndexedBlock { len: usize, displacements: Vec<isize>, unit: Unit, old: Datatype },
+    Struct { blocks: Vec<Block>, types: Vec<Datatype> },
+    Subarray { dims: Vec<SubarrayDim>, order: ArrayOrder, old: Datatype },
+    Darray { size: usize, rank: usize, dims: Vec<DarrayDim>, order: ArrayOrder, old: Datatype },
+    Resized { lower_bound: isize, extent: isize, old: Datatype },
+    Fortran { class: TypeClass, precision: Option<i32>, range: Option<i32> },
     ValueIndex([Named; 2]),
 }
 
@@ -100,6 +61,24 @@ impl Named {
     }
 }
 
+/// The datatypes among a constructor's arguments. `$one` makes a slice of a single one.
+macro_rules! inputs {
+    ($contents:expr, $one:path) => {
+        match $contents {
+            Self::Dup(old)
+            | Self::Contiguous { old, .. }
+            | Self::Vector { old, .. }
+            | Self::Indexed { old, .. }
+            | Self::IndexedBlock { old, .. }
+            | Self::Subarray { old, .. }
+            | Self::Darray { old, .. }
+            | Self::Resized { old, .. } => $one(old),
+            Self::Struct { types, .. } => types,
+            Self::Fortran { .. } | Self::ValueIndex(_) => Default::default(),
+        }
+    };
+}
+
 impl TypeContents {
     /// The pair of a value and an index, if the value can be ordered and the index is an integer.
     pub fn value_index(value: Named, index: Named) -> Option<Self> {
@@ -109,33 +88,11 @@ impl TypeContents {
 
     /// The datatypes among the arguments.
     pub fn inputs(&self) -> &[Datatype] {
-        match self {
-            Self::Dup(old)
-            | Self::Contiguous { old, .. }
-            | Self::Vector { old, .. }
-            | Self::Indexed { old, .. }
-            | Self::IndexedBlock { old, .. }
-            | Self::Subarray { old, .. }
-            | Self::Darray { old, .. }
-            | Self::Resized { old, .. } => slice::from_ref(old),
-            Self::Struct { types, .. } => types,
-            Self::Fortran { .. } | Self::ValueIndex(_) => &[],
-        }
+        inputs!(self, slice::from_ref)
     }
 
     pub(super) fn inputs_mut(&mut self) -> &mut [Datatype] {
-        match self {
-            Self::Dup(old)
-            | Self::Contiguous { old, .. }
-            | Self::Vector { old, .. }
-            | Self::Indexed { old, .. }
-            | Self::IndexedBlock { old, .. }
-            | Self::Subarray { old, .. }
-            | Self::Darray { old, .. }
-            | Self::Resized { old, .. } => slice::from_mut(old),
-            Self::Struct { types, .. } => types,
-            Self::Fortran { .. } | Self::ValueIndex(_) => &mut [],
-        }
+        inputs!(self, slice::from_mut)
     }
 
     /// Whether the standard counts the result as predefined, though it has no name.
@@ -191,11 +148,8 @@ impl TypeContents {
                 Ok(fortran::select(*class, *precision, *range)?.datatype().map().clone())
             }
             Self::ValueIndex([value, index]) => {
-                ensure!(
-                    Self::value_index(*value, *index).is_some(),
-                    Type,
-                    "{value:?} and {index:?} make no pair"
-                );
+                let is_pair = Self::value_index(*value, *index).is_some();
+                ensure!(is_pair, Type, "{value:?} and {index:?} make no pair");
                 Ok(TypeMap::pair(value.datatype().map(), index.datatype().map()))
             }
         }

@@ -1,6 +1,6 @@
-//! Plans: the compact form of a type map that says only where its bytes lie, and the walk over one.
+//! Dataloops: the compact form of a type map that says only where its bytes lie, as in MPICH, and the walk over one.
 //!
-//! A plan is a tree whose nodes are shared between types. A repetition is one node, whatever its
+//! A dataloop is a tree whose nodes are shared between types. A repetition is one node, whatever its
 //! count. A walk keeps no state between calls: it finds its first byte by a division or a binary
 //! search at each level. No node is empty, so those divisions are safe.
 //!
@@ -23,24 +23,17 @@ pub(super) struct Dataloop {
     shape: Option<Arc<Shape>>,
 }
 
+/// `Runs` has contiguous runs of differing lengths, and `Mixed` anything else. With each of their entries stands the
+/// packed position of its end.
 #[derive(Debug)]
 enum Shape {
-    Strided {
-        count: usize,
-        stride: isize,
-        item: Dataloop,
-    },
-    Indexed {
-        offsets: Box<[isize]>,
-        item: Dataloop,
-    },
-    /// Contiguous runs of differing lengths, each with the packed position of its end.
+    Strided { count: usize, stride: isize, item: Dataloop },
+    Indexed { offsets: Box<[isize]>, item: Dataloop },
     Runs(Box<[(isize, usize)]>),
-    /// Anything else, each part with the packed position of its end.
     Mixed(Box<[(Dataloop, usize)]>),
 }
 
-/// Endless copies of a plan, as a count and a datatype describe them.
+/// Endless copies of a dataloop, as a count and a datatype describe them.
 #[derive(Debug)]
 pub(super) struct Tiling {
     pub item: Dataloop,
@@ -144,7 +137,7 @@ impl Dataloop {
         Self::shaped(self.offset, self.size * count, self.runs * count, shape)
     }
 
-    /// Visits packed bytes `at..at + len`, which must be within the plan and not empty.
+    /// Visits packed bytes `at..at + len`, which must be within the dataloop and not empty.
     pub fn walk(&self, base: isize, at: usize, len: usize, visitor: &mut impl Visitor) {
         let base = base.wrapping_add(self.offset);
         match self.shape.as_deref() {
@@ -185,7 +178,7 @@ impl Dataloop {
         );
     }
 
-    /// Walks an array of this plan: the end of one copy, then whole copies, then the start of one.
+    /// Walks an array of this dataloop: the end of one copy, then whole copies, then the start of one.
     #[inline(always)]
     fn walk_array<V: Visitor>(
         &self,
@@ -235,7 +228,7 @@ impl Tiling {
     }
 }
 
-/// Joins plans end to end, and merges the runs that touch.
+/// Joins dataloops end to end, and merges the runs that touch.
 #[derive(Default)]
 pub(super) struct Joiner {
     parts: Vec<Dataloop>,

@@ -25,11 +25,11 @@ impl Rebuild<'_> {
         if let Some(done) = self.done.get(&ptr::from_ref(derived)) {
             return Ok(done.clone());
         }
-        let mut recipe = derived.contents.clone();
-        for input in recipe.inputs_mut() {
+        let mut contents = derived.contents.clone();
+        for input in contents.inputs_mut() {
             *input = self.of(input)?;
         }
-        Datatype::new(recipe).inspect(|rebuilt| drop(self.done.insert(derived, rebuilt.clone())))
+        Datatype::new(contents).inspect(|rebuilt| drop(self.done.insert(derived, rebuilt.clone())))
     }
 
     fn predefined(&self, ty: &Datatype) -> Result<Datatype> {

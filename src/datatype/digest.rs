@@ -12,7 +12,7 @@ use super::{Datatype, Named};
 
 const PRIME: u64 = (1 << 61) - 1;
 const BASE: u64 = 0x0b49_2b66_fbe9_8f27;
-/// So many stretches of one type are kept, to show the user.
+/// So many runs of one type are kept, to show the user.
 const SHOWN: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
@@ -55,11 +55,11 @@ impl Digest {
     }
 
     fn shown(&self) -> impl Iterator<Item = (u8, u64)> {
-        self.start.into_iter().take_while(|stretch| stretch.1 > 0)
+        self.start.into_iter().take_while(|run| run.1 > 0)
     }
 
     fn is_all_shown(&self) -> bool {
-        self.shown().map(|stretch| stretch.1).sum::<u64>() == self.elements
+        self.shown().map(|run| run.1).sum::<u64>() == self.elements
     }
 
     fn then(self, next: Self) -> Self {
@@ -186,10 +186,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, cases: 64,
-            ..Default::default()
-        })]
+        #![proptest_config(crate::datatype::tests::seeded(64))]
 
         #[test]
         fn a_prefix_has_the_digest_of_its_elements(ty in any_type()) {

@@ -28,7 +28,7 @@ impl Named {
 }
 
 /// Numbers of one format that lie together in both representations, and fit the stage.
-struct Stretch {
+struct NumberRun {
     format: Format,
     /// Where they start in the native packed bytes, and how many of those they take.
     native: (usize, usize),
@@ -43,7 +43,7 @@ impl Datatype {
         self.map().external_size
     }
 
-    fn for_each_stretch(&self, data: &Buffer<'_>, mut visit: impl FnMut(Stretch)) {
+    fn for_each_number_run(&self, data: &Buffer<'_>, mut visit: impl FnMut(NumberRun)) {
         let (mut native, mut external) = (0, 0);
         self.for_each_basic(data.len().checked_div(self.size).unwrap_or(0), &mut |named, elements| {
             let (format, each) = named.numbers();
@@ -51,7 +51,7 @@ impl Datatype {
             while left > 0 {
                 let count = left.min(STAGE_BYTES / format.size());
                 let (len, end) = (count * format.size(), external + count * width);
-                visit(Stretch { format, native: (native, len), external: external..end, width });
+                visit(NumberRun { format, native: (native, len), external: external..end, width });
                 (native, external, left) = (native + len, end, left - count);
             }
         });
@@ -61,12 +61,12 @@ impl Datatype {
     /// fit its external size is an error, and its low bytes are written.
     pub fn pack_external(&self, data: &Buffer<'_>, out: &mut [u8]) -> Result<()> {
         let (mut stage, mut all_fit) = ([0; STAGE_BYTES], true);
-        self.for_each_stretch(data, |Stretch { format, native: (at, len), external, width }| {
-            // SAFETY: a stretch is within the buffer and fits the stage.
+        self.for_each_number_run(data, |NumberRun { format, native: (at, len), external, width }| {
+            // SAFETY: a run is within the buffer and fits the stage.
             unsafe { data.pack(at, stage.as_mut_ptr(), len) };
             for (to, from) in out[external].chunks_exact_mut(width).zip(stage.chunks_exact(format.size())) {
                 encode(format, from, to);
-                all_fit &= width == from.len() || comes_back(format, from, to);
+                all_fit &= width == from.len() || round_trips(format, from, to);
             }
         });
         ensure!(
@@ -80,11 +80,11 @@ impl Datatype {
     /// Fills the items of this type in `data` from the start of `input`, which must hold enough.
     pub fn unpack_external(&self, data: &Buffer<'_>, input: &[u8]) {
         let mut stage = [0; STAGE_BYTES];
-        self.for_each_stretch(data, |Stretch { format, native: (at, len), external, width }| {
+        self.for_each_number_run(data, |NumberRun { format, native: (at, len), external, width }| {
             for (from, to) in input[external].chunks_exact(width).zip(stage.chunks_exact_mut(format.size())) {
                 decode(format, from, to);
             }
-            // SAFETY: a stretch is within the buffer and fits the stage.
+            // SAFETY: a run is within the buffer and fits the stage.
             unsafe { data.unpack(at, stage.as_ptr(), len) };
         });
     }
@@ -109,7 +109,7 @@ fn encode(format: Format, native: &[u8], external: &mut [u8]) {
 }
 
 /// Whether an integer of up to 8 bytes is decoded to what it was.
-fn comes_back(format: Format, native: &[u8], external: &[u8]) -> bool {
+fn round_trips(format: Format, native: &[u8], external: &[u8]) -> bool {
     let decoded = &mut [0; 8][..native.len()];
     decode(format, external, decoded);
     decoded == native
@@ -120,7 +120,7 @@ fn decode(format: Format, external: &[u8], native: &mut [u8]) {
     reverse(external, native);
     #[cfg(target_arch = "x86_64")]
     if format == Format::F80 {
-        let quad = super::float::F128(bytemuck::pod_read_unaligned(native));
-        native.copy_from_slice(&super::float::F80::from_f128(quad).0.to_ne_bytes());
+        let wide = super::float::F128(bytemuck::pod_read_unaligned(native));
+        native.copy_from_slice(&super::float::F80::from_f128(wide).0.to_ne_bytes());
     }
 }

@@ -15,27 +15,29 @@ pub(super) trait Real: Copy + PartialOrd {
     fn mul(self, other: Self) -> Self;
 }
 
-macro_rules! native {
-    ($($float:ty),*) => {$(
-        impl Real for $float {
-            const ZERO: Self = 0.0;
-            const ONE: Self = 1.0;
-            #[inline(always)]
-            fn add(self, other: Self) -> Self {
-                if self.is_nan() { self } else { self + other }
-            }
-            #[inline(always)]
-            fn sub(self, other: Self) -> Self {
-                if self.is_nan() { self } else { self - other }
-            }
-            #[inline(always)]
-            fn mul(self, other: Self) -> Self {
-                if self.is_nan() { self } else { self * other }
-            }
+/// Implements [`Real`]. `$method!` gets the name and the operator of each operation.
+macro_rules! real {
+    ($type:ty, $zero:expr, $one:expr, $method:ident) => {
+        impl Real for $type {
+            const ZERO: Self = $zero;
+            const ONE: Self = $one;
+            $method!(add, +);
+            $method!(sub, -);
+            $method!(mul, *);
         }
-    )*};
+    };
 }
-native!(f32, f64);
+
+macro_rules! natively {
+    ($method:ident, $operator:tt) => {
+        #[inline(always)]
+        fn $method(self, other: Self) -> Self {
+            if self.is_nan() { self } else { self $operator other }
+        }
+    };
+}
+real!(f32, 0.0, 1.0, natively);
+real!(f64, 0.0, 1.0, natively);
 
 /// Compares a format by way of a key that orders as its numbers do.
 macro_rules! ordered_by {
@@ -62,7 +64,7 @@ macro_rules! ordered_by {
 #[repr(transparent)]
 pub(super) struct F16(pub u16);
 
-/// The upper half of an `f32`.
+/// bfloat16: the upper half of an `f32`.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub(super) struct Bf16(pub u16);
@@ -117,27 +119,17 @@ impl Bf16 {
 
 // An `f32` has over twice the digits of these, so rounding twice gives what rounding once would.
 macro_rules! by_widening {
-    ($($format:ident: $one:literal),*) => {$(
-        impl Real for $format {
-            const ZERO: Self = Self(0);
-            const ONE: Self = Self($one);
-            #[inline(always)]
-            fn add(self, other: Self) -> Self {
-                Self::narrow(self.widen().add(other.widen()))
-            }
-            #[inline(always)]
-            fn sub(self, other: Self) -> Self {
-                Self::narrow(self.widen().sub(other.widen()))
-            }
-            #[inline(always)]
-            fn mul(self, other: Self) -> Self {
-                Self::narrow(self.widen().mul(other.widen()))
-            }
+    ($method:ident, $operator:tt) => {
+        #[inline(always)]
+        fn $method(self, other: Self) -> Self {
+            Self::narrow(self.widen().$method(other.widen()))
         }
-        ordered_by!($format, |number: $format| Some(number.widen()));
-    )*};
+    };
 }
-by_widening!(F16: 0x3c00, Bf16: 0x3f80);
+real!(F16, Self(0), Self(0x3c00), by_widening);
+real!(Bf16, Self(0), Self(0x3f80), by_widening);
+ordered_by!(F16, |number: F16| Some(number.widen()));
+ordered_by!(Bf16, |number: Bf16| Some(number.widen()));
 
 /// IEEE binary128.
 #[derive(Clone, Copy, Debug)]
@@ -150,11 +142,8 @@ impl F128 {
 
     fn key(self) -> Option<i128> {
         let magnitude = (self.0 & !Self::SIGN) as i128;
-        (magnitude <= Self::INFINITY as i128).then_some(if self.0 >= Self::SIGN {
-            -magnitude
-        } else {
-            magnitude
-        })
+        let key = if self.0 >= Self::SIGN { -magnitude } else { magnitude };
+        (magnitude <= Self::INFINITY as i128).then_some(key)
     }
 }
 ordered_by!(F128, F128::key);
@@ -217,16 +206,16 @@ mod x87 {
             F128(sign_and_exponent << 112 | (self.0 & (Self::LEADING_ONE - 1)) << Self::SHORTER_BY)
         }
 
-        pub fn from_f128(quad: F128) -> Self {
-            let magnitude = quad.0 & !F128::SIGN;
+        pub fn from_f128(wide: F128) -> Self {
+            let magnitude = wide.0 & !F128::SIGN;
             let kept = magnitude >> Self::SHORTER_BY;
-            let rounded = match quad.key() {
+            let rounded = match wide.key() {
                 Some(_) => (magnitude + (1 << (Self::SHORTER_BY - 1)) - 1 + (kept & 1)) >> Self::SHORTER_BY,
                 None => kept | Self::LEADING_ONE >> 1,
             };
             let exponent = rounded >> 63;
             let leading = if exponent == 0 { 0 } else { Self::LEADING_ONE };
-            Self((quad.0 >> 127) << 79 | exponent << 64 | leading | rounded & (Self::LEADING_ONE - 1))
+            Self((wide.0 >> 127) << 79 | exponent << 64 | leading | rounded & (Self::LEADING_ONE - 1))
         }
     }
     ordered_by!(F80, |number: F80| number.to_f128().key());

@@ -1,10 +1,12 @@
 //! Datatypes: where a message's bytes lie in memory, and how its elements combine.
 //!
-//! A [`TypeContents`] (a constructor and its arguments) yields a [`Datatype`]. A datatype and an address
-//! make a [`Buffer`], which the engine sees as a string of *packed* bytes: the type's elements in
-//! order, with no gaps. A datatype and an operation make a [`Reducer`], which works on those bytes.
+//! A constructor with its arguments ([`contents`], [`array`], [`fortran`]) makes a [`Datatype`] from the [`named`]
+//! ones. Its [`typemap`] has the bounds, and a [`dataloop`] for where the bytes lie. It never changes, apart from
+//! being committed. Queries on it are in [`signature`], [`digest`], [`monotonic`] and [`datarep`].
 //!
-//! A datatype never changes once it is made, apart from being committed.
+//! A datatype and an address make a [`buffer`], which the engine sees as a string of *packed* bytes: the type's
+//! elements in order, with no gaps. [`pack`] and [`external32`] copy those, and an [`owned`] buffer lends them as a
+//! slice. A datatype and an operation make a [`Reducer`] of packed bytes ([`reduce`], [`float`]).
 
 mod array;
 mod buffer;
@@ -17,6 +19,7 @@ mod float;
 mod fortran;
 mod monotonic;
 mod named;
+mod owned;
 mod pack;
 mod reduce;
 mod signature;
@@ -36,12 +39,13 @@ pub use fortran::TypeClass;
 pub use monotonic::Monotonicity;
 pub use named::Named;
 pub(crate) use named::named_type_constants;
+pub use owned::OwnedBuffer;
 pub(crate) use reduce::operation_constants;
 pub use reduce::{Op, Reducer};
 
-use self::dataloop::Tiling;
 use crate::base::Result;
 use crate::base::error::ensure;
+use dataloop::Tiling;
 use typemap::TypeMap;
 
 /// How deep constructors may nest. Packing and freeing recurse, so the stack sets a limit.
@@ -72,7 +76,7 @@ struct Derived {
     compiled: Compiled,
 }
 
-/// What a recipe comes to.
+/// What the contents come to.
 struct Compiled {
     map: TypeMap,
     tiling: Arc<Tiling>,
@@ -94,35 +98,26 @@ enum Element {
 
 impl Datatype {
     /// Builds a derived type. It must be committed before it describes a buffer.
-    pub fn new(recipe: TypeContents) -> Result<Self> {
-        Self::derive(recipe, false)
+    pub fn new(contents: TypeContents) -> Result<Self> {
+        Self::derive(contents, false)
     }
 
     /// As [`Self::new`], and remembers that a large-count constructor was called.
-    pub fn with_large_counts(recipe: TypeContents) -> Result<Self> {
-        Self::derive(recipe, true)
+    pub fn with_large_counts(contents: TypeContents) -> Result<Self> {
+        Self::derive(contents, true)
     }
 
-    fn derive(recipe: TypeContents, large_counts: bool) -> Result<Self> {
-        let depth = 1 + recipe.inputs().iter().map(Self::depth).max().unwrap_or(0);
+    fn derive(contents: TypeContents, large_counts: bool) -> Result<Self> {
+        let depth = 1 + contents.inputs().iter().map(Self::depth).max().unwrap_or(0);
         ensure!(depth <= MAX_DEPTH, Type, "datatypes may be nested at most {MAX_DEPTH} deep");
-        let map = recipe.type_map()?;
-        let committed = match &recipe {
+        let map = contents.type_map()?;
+        let committed = match &contents {
             TypeContents::Dup(old) => old.is_committed(),
-            recipe => recipe.is_predefined(),
+            contents => contents.is_predefined(),
         };
-        Ok(Self {
-            size: map.size(),
-            flat: false,
-            element: recipe.element(),
-            definition: Definition::Derived(Arc::new(Derived {
-                contents: recipe,
-                large_counts,
-                depth,
-                committed: committed.into(),
-                compiled: map.into(),
-            })),
-        })
+        let (size, element, committed) = (map.size(), contents.element(), committed.into());
+        let derived = Derived { contents, large_counts, depth, committed, compiled: map.into() };
+        Ok(Self { size, flat: false, element, definition: Definition::Derived(Arc::new(derived)) })
     }
 
     /// Allows the type to describe buffers.
@@ -152,13 +147,8 @@ impl Datatype {
     /// The packed bytes of `count` items.
     #[inline]
     pub fn size_of(&self, count: usize) -> Result<usize> {
-        let bytes = count as u128 * self.size as u128;
-        ensure!(
-            bytes <= isize::MAX as u128,
-            Count,
-            "{count} items of {} bytes overflow an address",
-            self.size
-        );
+        let (bytes, size) = (count as u128 * self.size as u128, self.size);
+        ensure!(bytes <= isize::MAX as u128, Count, "{count} items of {size} bytes overflow an address");
         Ok(bytes as usize)
     }
 

@@ -1,4 +1,4 @@
-//! In what order a type's bytes lie, found from its plan without visiting every repetition.
+//! In what order a type's bytes lie, found from its dataloop without visiting every repetition.
 
 use super::Datatype;
 use super::dataloop::{Dataloop, EachRun, Visitor, step};
@@ -13,28 +13,29 @@ pub enum Monotonicity {
     Backward,
 }
 
+/// Finds the order of the runs that it visits.
 struct Classifier {
-    course: Monotonicity,
+    order: Monotonicity,
     /// The bounds of the last run.
     start: isize,
     end: isize,
 }
 
 impl Classifier {
-    fn meet(&mut self, offset: isize) {
+    fn next_run(&mut self, offset: isize) {
         if offset < self.end {
-            let course = if offset < self.start { Monotonicity::Backward } else { Monotonicity::Overlapping };
-            self.course = self.course.max(course);
+            let order = if offset < self.start { Monotonicity::Backward } else { Monotonicity::Overlapping };
+            self.order = self.order.max(order);
         }
     }
 
     /// Goes from the copy of an item that was seen last to one `distance` further, which starts at `first`.
     fn skip(&mut self, first: isize, distance: isize) {
-        self.meet(first);
+        self.next_run(first);
         (self.start, self.end) = (self.start.wrapping_add(distance), self.end.wrapping_add(distance));
     }
 
-    /// Surveys one copy of `item`, and returns the offset of its first byte.
+    /// Classifies one copy of `item`, and returns the offset of its first byte.
     fn first_copy(&mut self, base: isize, item: &Dataloop) -> isize {
         let mut first = base;
         item.walk(base, 0, 1, &mut EachRun(|offset, _| first = offset));
@@ -45,7 +46,7 @@ impl Classifier {
 
 impl Visitor for Classifier {
     fn run(&mut self, offset: isize, len: usize) {
-        self.meet(offset);
+        self.next_run(offset);
         (self.start, self.end) = (offset, step(offset, len, 1));
     }
 
@@ -68,11 +69,12 @@ impl Visitor for Classifier {
 impl Datatype {
     /// How the runs of one item follow each other.
     pub fn monotonicity(&self) -> Monotonicity {
-        let mut survey = Classifier { course: Monotonicity::Ascending, start: isize::MIN, end: isize::MIN };
+        let mut classifier =
+            Classifier { order: Monotonicity::Ascending, start: isize::MIN, end: isize::MIN };
         if self.size > 0 {
-            self.map().dataloop.walk(0, 0, self.size, &mut survey);
+            self.map().dataloop.walk(0, 0, self.size, &mut classifier);
         }
-        survey.course
+        classifier.order
     }
 
     /// At least the number of contiguous runs in one item.

@@ -212,12 +212,8 @@ impl Named {
             Pair(value, index) => value.size() == index.size(),
             _ => true,
         };
-        Datatype {
-            size: self.size(),
-            flat,
-            element: Some(Element::Named(self)),
-            definition: Definition::Named(self),
-        }
+        let element = Some(Element::Named(self));
+        Datatype { size: self.size(), flat, element, definition: Definition::Named(self) }
     }
 
     pub(super) fn compiled(self) -> &'static Compiled {

@@ -1,4 +1,4 @@
-//! The loops that move bytes between a plan's places and packed form.
+//! The loops that move bytes between a dataloop's places and packed form.
 //!
 //! The length of a block is looked at once for a whole array of blocks, which is then copied by a
 //! loop of fixed-width moves.

@@ -36,7 +36,7 @@ impl Datatype {
     pub(super) fn parts(&self) -> Parts<'_> {
         let pair = |pair: [Named; 2]| match self.size / (pair[0].size() + pair[1].size()) {
             1 => Parts::Pair(pair),
-            _ => self.parts_by_recipe(),
+            _ => self.parts_by_contents(),
         };
         match self.element {
             Some(Element::Named(named)) => match named.kind() {
@@ -44,14 +44,14 @@ impl Datatype {
                 _ => Parts::Basic(named, self.size / named.size()),
             },
             Some(Element::Pair(value, index)) => pair([value, index]),
-            None => self.parts_by_recipe(),
+            None => self.parts_by_contents(),
         }
     }
 
-    fn parts_by_recipe(&self) -> Parts<'_> {
+    fn parts_by_contents(&self) -> Parts<'_> {
         match self.contents().expect("a named type is a single element") {
             TypeContents::Struct { blocks, types } => Parts::Struct(blocks, types),
-            recipe => Parts::Repeated(&recipe.inputs()[0]),
+            contents => Parts::Repeated(&contents.inputs()[0]),
         }
     }
 
@@ -92,7 +92,7 @@ impl Datatype {
         Some(converted)
     }
 
-    /// Calls `visit` for each stretch of one basic type in `count` items, with its number of elements.
+    /// Calls `visit` for each run of one basic type in `count` items, with its number of elements.
     pub(super) fn for_each_basic(&self, count: usize, visit: &mut impl FnMut(Named, usize)) {
         if self.size == 0 {
             return;

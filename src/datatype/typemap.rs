@@ -1,7 +1,7 @@
 //! The algebra of type maps: repeat, scatter, join and resize, from which every constructor is made.
 //!
 //! All arithmetic here is checked. So in any `TypeMap` the size, both extents and the offset of every
-//! byte fit an `isize`, and code that walks its plan need not check again.
+//! byte fit an `isize`, and code that walks its dataloop need not check again.
 
 use std::ops::Range;
 
@@ -61,7 +61,7 @@ impl Ends {
 
 impl Limits {
     /// The limits of copies whose displacements range from `low` to `high`.
-    fn spread(self, low: isize, high: isize) -> Result<Self> {
+    fn displaced(self, low: isize, high: isize) -> Result<Self> {
         Ok(Self {
             data: self.data.moved(low, high)?,
             padded: self.padded.moved(low, high)?,
@@ -134,15 +134,21 @@ impl TypeMap {
         self.copies(offsets.len(), low, high, || self.dataloop.scatter(offsets))
     }
 
-    fn copies(&self, count: usize, low: isize, high: isize, plan: impl FnOnce() -> Dataloop) -> Result<Self> {
+    fn copies(
+        &self,
+        count: usize,
+        low: isize,
+        high: isize,
+        dataloop: impl FnOnce() -> Dataloop,
+    ) -> Result<Self> {
         times(count, self.size() as isize)?;
-        let limits = self.limits.spread(low, high)?;
+        let limits = self.limits.displaced(low, high)?;
         let (elements, external_size) = (count * self.elements, count * self.external_size);
-        Self { dataloop: plan(), elements, external_size, align: self.align, limits }.checked()
+        Self { dataloop: dataloop(), elements, external_size, align: self.align, limits }.checked()
     }
 
     pub fn shifted(self, by: isize) -> Result<Self> {
-        Ok(Self { limits: self.limits.spread(by, by)?, dataloop: self.dataloop.shifted(by), ..self })
+        Ok(Self { limits: self.limits.displaced(by, by)?, dataloop: self.dataloop.shifted(by), ..self })
     }
 
     /// The parts, one after another in packed order.

@@ -8,6 +8,7 @@ mod connect;
 pub mod inquiry;
 pub mod lane;
 mod matching;
+mod owned;
 pub mod partitioned;
 pub mod pending;
 pub mod piggyback;
@@ -17,6 +18,7 @@ pub mod send;
 mod trim;
 
 pub use connect::{JobRefs, RemoteGroup};
+pub use owned::OwnedRequests;
 pub use receive::unreceived;
 pub use request::{Message, Request, irecv, isend, matched_probe, probe, recv, send};
 pub use send::Mode;

@@ -1,4 +1,4 @@
-//! The file that a caller shares with the ranks it launches: its order, and then their reports.
+//! The file that a caller shares with the ranks it launches: the function and its argument, and then their reports.
 //!
 //! It is a memfd, which a rank opens through `/proc`. Both sides are one executable, so it has no version.
 
@@ -10,17 +10,11 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, Zeroable};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-/// The code that ranks are to run, as offsets.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct CodeOffsets {
-    pub trampoline: usize,
-    pub function: usize,
-}
+use super::function::Offsets;
 
 /// What became of a rank's function.
 pub enum Report {
-    /// The sealed result.
+    /// The encoded result.
     Returned(Vec<u8>),
     /// The words after "rank N". The function may yet catch the panic.
     Panicked(String),
@@ -43,9 +37,9 @@ pub fn path(process: u32, file: &impl AsRawFd) -> PathBuf {
 }
 
 impl JobFile {
-    pub fn create(order: CodeOffsets, argument: &[u8]) -> io::Result<Self> {
+    pub fn create(offsets: Offsets, argument: &[u8]) -> io::Result<Self> {
         let file = File::from(memfd_create(c"rmpi-launch", MFdFlags::MFD_CLOEXEC)?);
-        write(&file, order, argument)?;
+        write(&file, offsets, argument)?;
         Ok(Self(file))
     }
 
@@ -59,7 +53,7 @@ impl JobFile {
     pub fn reports(mut self, ranks: usize) -> io::Result<Vec<Option<Report>>> {
         self.0.rewind()?;
         let (mut file, mut reports) = (BufReader::new(self.0), Vec::from_iter((0..ranks).map(|_| None)));
-        read::<CodeOffsets>(&mut file)?;
+        read::<Offsets>(&mut file)?;
         while let Ok((ReportHeader { rank, panicked }, bytes)) = read(&mut file)
             && let Some(report) = reports.get_mut(rank as usize)
         {
@@ -73,8 +67,8 @@ impl JobFile {
     }
 }
 
-/// The order, and the function's argument.
-pub fn read_call(path: &Path) -> io::Result<(CodeOffsets, Vec<u8>)> {
+/// The function's offsets, and its argument.
+pub fn read_call(path: &Path) -> io::Result<(Offsets, Vec<u8>)> {
     read(File::open(path)?)
 }
 
@@ -116,17 +110,17 @@ mod tests {
 
     #[test]
     fn the_last_whole_report_of_each_rank_counts() {
-        let docket = JobFile::create(CodeOffsets { trampoline: 1, function: 2 }, b"argument").unwrap();
-        let path = docket.path();
+        let job_file = JobFile::create([1, 2], b"argument").unwrap();
+        let path = job_file.path();
         report(&path, 1, &Report::Panicked("caught".into())).unwrap();
         report(&path, 0, &Report::Panicked("fatal".into())).unwrap();
         report(&path, 1, &Report::Returned(vec![7])).unwrap();
         report(&path, 2, &Report::Returned(vec![8; 100])).unwrap();
-        docket.0.set_len(docket.0.metadata().unwrap().len() - 1).unwrap();
+        job_file.0.set_len(job_file.0.metadata().unwrap().len() - 1).unwrap();
 
-        let (CodeOffsets { trampoline: entry, function }, argument) = read_call(&path).unwrap();
-        assert_eq!((entry, function, &argument[..]), (1, 2, &b"argument"[..]));
-        let reports = docket.reports(3).unwrap();
+        let (offsets, argument) = read_call(&path).unwrap();
+        assert_eq!((offsets, &argument[..]), ([1, 2], &b"argument"[..]));
+        let reports = job_file.reports(3).unwrap();
         assert!(matches!(&reports[..], [Some(Report::Panicked(text)), Some(Report::Returned(bytes)), None]
             if text == "fatal" && bytes == &[7]));
     }

@@ -1,23 +1,23 @@
 //! Programs that start their own ranks.
 //!
-//! The caller is the launcher. It writes an order into a [`docket`] and executes its own file once for
-//! each rank, where [`rank`] takes over before `main`. Nothing is forked, so other threads do not matter.
+//! The caller is the launcher. It names a [`function`] in a [`job_file`] and executes its own file once for each rank,
+//! where [`rank`] takes over before `main`. Nothing is forked, so other threads do not matter.
 
+mod function;
 mod job_file;
 mod rank;
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::mem::transmute;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::job_file::{CodeOffsets, JobFile, Report};
-use self::rank::Trampoline;
+use self::function::Function;
+use self::job_file::{JobFile, Report};
 use super::communicator::Participation;
-use super::values::{decode, decode_result, encode, encode_result};
+use super::values::{decode_or_error, encode};
 use super::{Communicator, PANICKED, note};
 use crate::base::error::{ensure, error};
 use crate::base::settings::MAX_RANKS;
@@ -79,12 +79,7 @@ pub fn launch<R>(ranks: usize, function: fn(&Communicator) -> R) -> Result<Vec<R
 where
     R: Serialize + DeserializeOwned,
 {
-    let entry: Trampoline = |function, world, _| {
-        // SAFETY: an entry gets the function that it was ordered with.
-        let function = unsafe { transmute::<*const (), fn(&Communicator) -> R>(function) };
-        encode_result(Ok(&function(world)))
-    };
-    start(ranks, &[], entry, function as *const ())
+    start(ranks, &[], Function::new(function))
 }
 
 /// Like [`launch`], and each rank's `function` gets a copy of `argument`.
@@ -92,7 +87,7 @@ where
 /// Under `rmpirun` that is rank 0's argument.
 ///
 /// ```
-/// let words = vec!["one".to_owned(), "three".to_owned()];
+/// let lines = vec!["one".to_owned(), "three".to_owned()];
 /// let lengths = rmpi::launch_with(2, words, |world, words| words[world.rank()].len())?;
 /// assert_eq!(lengths, [3, 5]);
 /// # Ok::<(), rmpi::Error>(())
@@ -102,30 +97,22 @@ where
     A: Serialize + DeserializeOwned,
     R: Serialize + DeserializeOwned,
 {
-    let entry: Trampoline = |function, world, argument| {
-        // SAFETY: an entry gets the function that it was ordered with.
-        let function = unsafe { transmute::<*const (), fn(&Communicator, A) -> R>(function) };
-        let result = decode(argument, format_args!("the argument")).map(|argument| function(world, argument));
-        encode_result(result.as_ref().map_err(Error::clone))
-    };
-    start(ranks, &encode(&argument)?, entry, function as *const ())
+    start(ranks, &encode(&argument)?, Function::with_argument(function))
 }
 
 fn start<R: Serialize + DeserializeOwned>(
     ranks: usize,
     argument: &[u8],
-    entry: Trampoline,
-    function: *const (),
+    function: Function,
 ) -> Result<Vec<R>> {
     ensure!((1..=MAX_RANKS).contains(&ranks), Arg, "ranks is {ranks}, but a job has from 1 to {MAX_RANKS}");
     let results = match join()? {
-        Some(world) => run_here(&world, argument, entry, function)?,
-        None => run_elsewhere(ranks, argument, entry, function, show::<R>)?,
+        Some(world) => run_here(&world, argument, function)?,
+        None => run_elsewhere(ranks, argument, function, show::<R>)?,
     };
-    let open = |(rank, bytes): (_, &Vec<u8>)| {
-        decode_result(bytes, rank).map_err(|error| error.caused_by(Some(rank)))
-    };
-    results.iter().enumerate().map(open).collect()
+    let decode =
+        |rank: usize| decode_or_error(&results[rank], rank).map_err(|error| error.caused_by(Some(rank)));
+    (0..results.len()).map(decode).collect()
 }
 
 /// A new communicator of the job that this process was started for, if it is free to run in that.
@@ -134,7 +121,7 @@ fn join() -> Result<Option<Communicator>> {
         // Each of another launcher's processes would start the whole job.
         return ticket::refuse_other_launchers(false).map(|()| None);
     }
-    // A program that a rank runs has that rank's ticket too, but does not get its place.
+    // A program that a rank runs has that rank's ticket too, but does not become that rank.
     let Some(participation) = Participation::begin()?.filter(|_| job::is_linked()) else {
         return Ok(None);
     };
@@ -145,28 +132,19 @@ fn join() -> Result<Option<Communicator>> {
 }
 
 /// Runs the function on the job that this process is in, and gathers the results.
-fn run_here(
-    world: &Communicator,
-    argument: &[u8],
-    entry: Trampoline,
-    function: *const (),
-) -> Result<Vec<Vec<u8>>> {
-    let mine = [runtime::engine().job().app, rank::offset(function)];
+fn run_here(world: &Communicator, argument: &[u8], function: Function) -> Result<Vec<Vec<u8>>> {
+    let mine = [runtime::engine().job().app, function.offsets(rank::anchor())[1]];
     let mut all = vec![mine; world.size()];
     world.all_gather(&[mine], &mut all)?;
     // Offsets can be compared within one program, whose ranks are neighbors.
     if let Some(rank) = all.windows(2).position(|pair| pair[0][0] == pair[1][0] && pair[0] != pair[1]) {
-        return Err(error!(
-            NotSame,
-            "ranks {rank} and {} launch different functions; under rmpirun, run tests with --test-threads=1",
-            rank + 1
-        ));
+        let (next, advice) = (rank + 1, "under rmpirun, run tests with --test-threads=1");
+        return Err(error!(NotSame, "ranks {rank} and {next} launch different functions; {advice}"));
     }
     let argument = world.broadcast_bytes(argument.to_vec(), 0)?;
     // Its own, so that a collective which it leaves out does not meet the gathering of the results.
     let own = world.duplicate()?;
-    // SAFETY: the two were made for each other.
-    let result = catch_unwind(AssertUnwindSafe(|| unsafe { entry(function, &own, &argument) }));
+    let result = catch_unwind(AssertUnwindSafe(|| function.call(&own, &argument)));
     let result = result.unwrap_or_else(|panic| {
         world.abort(PANICKED.into(), &format!("it panicked: {}", rank::message(&*panic)))
     });
@@ -177,29 +155,26 @@ fn run_here(
 fn run_elsewhere(
     ranks: usize,
     argument: &[u8],
-    entry: Trampoline,
-    function: *const (),
+    function: Function,
     show: fn(&[u8], usize) -> Option<String>,
 ) -> Result<Vec<Vec<u8>>> {
     ensure!(
-        rank::is_in_executable(entry as *const ()) && rank::is_in_executable(function),
+        rank::is_in_executable(function),
         Spawn,
         "code in a shared library cannot start its own ranks; start the program with rmpirun"
     );
     let failed = |cause: io::Error| error!(Spawn, "cannot start the ranks: {cause}");
     // Not by its name, which may be another build's by now.
     let executable = File::open(rank::EXECUTABLE).map_err(failed)?;
-    let order =
-        CodeOffsets { trampoline: rank::offset(entry as *const ()), function: rank::offset(function) };
-    let docket = JobFile::create(order, argument).map_err(failed)?;
-    let summons = rank::variable_value(&docket).map_err(failed)?;
+    let job_file = JobFile::create(function.offsets(rank::anchor()), argument).map_err(failed)?;
+    let variable = rank::variable_value(&job_file).map_err(failed)?;
     let mut argv = Vec::from_iter(std::env::args_os());
     argv.resize(argv.len().max(1), rank::EXECUTABLE.into());
     let program = Program {
         argv,
         file: Some(job_file::path(std::process::id(), &executable)),
         ranks: Some(ranks),
-        export: vec![(rank::VARIABLE.into(), Some(summons.into()))],
+        export: vec![(rank::VARIABLE.into(), Some(variable.into()))],
         ..Program::default()
     };
     // The ranks' lines follow the caller's. Whoever writes next learns of a failure.
@@ -207,7 +182,8 @@ fn run_elsewhere(
     let job = Job { settings: Settings::from_env()?, programs: vec![program], nodes: None };
     let outcome = job.run_here(SignalPolicy::Leave, None);
 
-    let reports = docket.reports(ranks).map_err(|cause| error!(Other, "cannot read the results: {cause}"))?;
+    let reports =
+        job_file.reports(ranks).map_err(|cause| error!(Other, "cannot read the results: {cause}"))?;
     outcome.map_err(|failure| explain(&failure, &reports, show))?;
     let result = |(rank, report)| match report {
         Some(Report::Returned(bytes)) => Ok(bytes),
@@ -216,12 +192,12 @@ fn run_elsewhere(
     reports.into_iter().enumerate().map(result).collect()
 }
 
-/// Adds to the launcher's account what only the ranks know.
+/// Adds to the launcher's report what only the ranks know.
 fn explain(failure: &Failure, reports: &[Option<Report>], show: fn(&[u8], usize) -> Option<String>) -> Error {
     /// That of a panic that does not unwind.
     const ABORTED: u8 = 128 + libc::SIGABRT as u8;
-    /// The most ranks whose last words are told.
-    const WITNESSES: usize = 4;
+    /// The most ranks whose result or panic is shown.
+    const MOST_SHOWN: usize = 4;
     let Failure { status, message, rank, .. } = failure;
     let error = match rank.map(|rank| (rank, reports.get(rank))) {
         Some((rank, Some(Some(Report::Panicked(text))))) if [PANICKED, ABORTED].contains(status) => {
@@ -233,11 +209,11 @@ fn explain(failure: &Failure, reports: &[Option<Report>], show: fn(&[u8], usize)
         Some(_) => error!(ProcAborted, "{message}"),
         // Ranks most often wait in vain because another has returned early, with an error.
         None => {
-            let words = reports.iter().enumerate().filter_map(|(rank, report)| match report.as_ref()? {
+            let lines = reports.iter().enumerate().filter_map(|(rank, report)| match report.as_ref()? {
                 Report::Returned(bytes) => Some(format!("\nrank {rank} had returned {}", show(bytes, rank)?)),
                 Report::Panicked(text) => Some(format!("\nrank {rank} had {text}")),
             });
-            error!(Other, "{message}{}", String::from_iter(words.take(WITNESSES)))
+            error!(Other, "{message}{}", String::from_iter(lines.take(MOST_SHOWN)))
         }
     };
     error.caused_by(*rank)
@@ -246,7 +222,7 @@ fn explain(failure: &Failure, reports: &[Option<Report>], show: fn(&[u8], usize)
 /// The start of a result, as JSON.
 fn show<R: Serialize + DeserializeOwned>(bytes: &[u8], rank: usize) -> Option<String> {
     let mut text = io::Cursor::new([0; 300]);
-    let is_whole = serde_json::to_writer(&mut text, &decode_result::<R>(bytes, rank).ok()?).is_ok();
+    let is_whole = serde_json::to_writer(&mut text, &decode_or_error::<R>(bytes, rank).ok()?).is_ok();
     let start = String::from_utf8_lossy(&text.get_ref()[..text.position() as usize]);
     Some(format!("{start}{}", if is_whole { "" } else { "..." }))
 }

@@ -1,7 +1,7 @@
 //! Turns a new execution of the caller's file into a rank, before `main`.
 //!
-//! Code is named by its offset in the executable, so a process obeys only a *summons* that its own
-//! parent wrote for this very file. Programs that a rank runs inherit the variable, and ignore it.
+//! Code is named by its offset in the executable, so a process heeds [`VARIABLE`] only if its own parent set it
+//! for this very file. Programs that a rank runs inherit the variable, and ignore it.
 
 use std::any::Any;
 use std::ffi::{CString, c_char, c_int};
@@ -14,20 +14,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::{env, mem, process, ptr};
 
+use super::function::Function;
 use super::job_file::{self, JobFile, Report};
-use crate::api::{Communicator, PANICKED, init};
+use crate::api::{PANICKED, init};
 
-/// The variable that holds the summons.
+/// The variable that names the job file.
 pub const VARIABLE: &str = "RMPI_SUMMONS";
 
 /// This process's own file, even if that has been deleted.
 pub const EXECUTABLE: &str = "/proc/self/exe";
-
-/// Calls a function with the world and the bytes of its argument, and seals its result.
-///
-/// # Safety
-/// The function has the type that this entry was made for.
-pub type Trampoline = unsafe fn(function: *const (), &Communicator, &[u8]) -> Vec<u8>;
 
 type Constructor = unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char);
 
@@ -36,72 +31,51 @@ type Constructor = unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_cha
 static BEFORE_MAIN: Constructor = before_main;
 
 /// The address that offsets count from. To name it also keeps the constructor in the program.
-fn anchor() -> usize {
+pub fn anchor() -> usize {
     ptr::from_ref(std::hint::black_box(&BEFORE_MAIN)).expose_provenance()
 }
 
-/// The same for a piece of code in every execution of its file.
-pub fn offset(code: *const ()) -> usize {
-    code.expose_provenance().wrapping_sub(anchor())
-}
-
-fn code(offset: usize) -> *const () {
-    ptr::with_exposed_provenance(anchor().wrapping_add(offset))
-}
-
-/// What the kernel told this process as it started.
+/// An entry of the auxiliary vector, which the kernel gave this process as it started.
 fn auxiliary_value(key: libc::c_ulong) -> usize {
     // SAFETY: the call only reads, and takes any key.
     unsafe { libc::getauxval(key) as usize }
 }
 
-/// Whether this crate and a piece of code are both in the executable, and not in a shared library.
-pub fn is_in_executable(code: *const ()) -> bool {
-    // In a static program nothing is found, and all get null.
-    let file = |address: usize| {
-        // SAFETY: null pointers make a valid `Dl_info`, and the address is only compared.
-        unsafe {
-            let mut found: libc::Dl_info = mem::zeroed();
-            libc::dladdr(ptr::without_provenance(address), &mut found);
-            found.dli_fbase
-        }
-    };
-    [code.addr(), anchor()].map(file) == [file(auxiliary_value(libc::AT_ENTRY)); 2]
+/// Whether this crate and a function are both in the executable, and not in a shared library.
+pub fn is_in_executable(function: Function) -> bool {
+    function.is_in_file_of([anchor(), auxiliary_value(libc::AT_ENTRY)])
 }
 
 /// The value of [`VARIABLE`] for this process's children.
-pub fn variable_value(docket: &JobFile) -> io::Result<String> {
-    Ok(format!("{}{}", value_prefix(process::id())?, docket.path().display()))
+pub fn variable_value(job_file: &JobFile) -> io::Result<String> {
+    Ok(format!("{}{}", value_prefix(process::id())?, job_file.path().display()))
 }
 
-/// How a summons starts: with the parent, the file, and which of the copies of this crate in that.
+/// How that value starts: with the parent, the file, and which of the copies of this crate in that.
 fn value_prefix(parent: u32) -> io::Result<String> {
     let file = File::open(EXECUTABLE)?.metadata()?;
-    Ok(format!(
-        "{parent}:{}:{}:{}:",
-        file.dev(),
-        file.ino(),
-        anchor().wrapping_sub(auxiliary_value(libc::AT_ENTRY))
-    ))
+    let copy = anchor().wrapping_sub(auxiliary_value(libc::AT_ENTRY));
+    Ok(format!("{parent}:{}:{}:{copy}:", file.dev(), file.ino()))
 }
 
-/// The docket of a summons for this process.
+/// The job file, if the variable is meant for this process.
 fn job_file_path() -> Option<PathBuf> {
     // A set-user-ID program must not let its caller choose the code that it runs.
-    let summons = env::var(VARIABLE).ok().filter(|_| auxiliary_value(libc::AT_SECURE) == 0)?;
-    summons.strip_prefix(&value_prefix(std::os::unix::process::parent_id()).ok()?).map(PathBuf::from)
+    let value = env::var(VARIABLE).ok().filter(|_| auxiliary_value(libc::AT_SECURE) == 0)?;
+    value.strip_prefix(&value_prefix(std::os::unix::process::parent_id()).ok()?).map(PathBuf::from)
 }
 
 unsafe extern "C" fn before_main(argc: c_int, argv: *mut *mut c_char, environment: *mut *mut c_char) {
-    let Some(docket) = job_file_path() else { return };
+    let Some(path) = job_file_path() else { return };
     for constructor in later_constructors() {
         // SAFETY: libc would have called each so, had this function returned.
         unsafe { constructor(argc, argv, environment) };
     }
     // SAFETY: no handler is installed. Rust does the same on its way to `main`.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-    take_name();
-    process::exit(serve(&docket).unwrap_or_else(|cause| {
+    restore_name();
+    // SAFETY: the variable has named the parent and this file.
+    process::exit(unsafe { serve(&path) }.unwrap_or_else(|cause| {
         let _ = writeln!(io::stderr(), "rmpi: a launched rank cannot run: {cause}");
         1
     }))
@@ -124,37 +98,31 @@ fn later_constructors() -> &'static [Constructor] {
 }
 
 /// The kernel has named this process after a descriptor's number, which `top` would show.
-fn take_name() {
+fn restore_name() {
     let name =
         env::args_os().next().and_then(|path| CString::new(Path::new(&path).file_name()?.as_bytes()).ok());
     let _ = name.map(|name| nix::sys::prctl::set_name(&name));
 }
 
-/// Runs the ordered function, reports on it, and returns the exit status.
-fn serve(docket: &Path) -> Result<i32, Box<dyn std::error::Error>> {
-    let (order, argument) = job_file::read_call(docket)?;
-    let world = init()?;
+/// Runs the job's function, reports on it, and returns the exit status.
+///
+/// # Safety
+/// An execution of this same file has written the job file.
+unsafe fn serve(path: &Path) -> Result<i32, Box<dyn std::error::Error>> {
+    let (offsets, argument) = job_file::read_call(path)?;
+    // SAFETY: the caller's promise.
+    let (function, world) = (unsafe { Function::at(offsets, anchor()) }, init()?);
     let rank = world.rank();
-    report_panics(docket.to_owned(), rank);
-    // SAFETY: the parent runs this same file, where an entry and its function have these offsets.
-    let result = panic::catch_unwind(AssertUnwindSafe(|| unsafe {
-        mem::transmute::<*const (), Trampoline>(code(order.trampoline))(
-            code(order.function),
-            &world,
-            &argument,
-        )
-    }));
-    match result {
-        Ok(result) => {
-            job_file::report(docket, rank, &Report::Returned(result)).map(|()| 0).map_err(Into::into)
-        }
+    report_panics(path.to_owned(), rank);
+    match panic::catch_unwind(AssertUnwindSafe(|| function.call(&world, &argument))) {
+        Ok(result) => Ok(job_file::report(path, rank, &Report::Returned(result)).map(|()| 0)?),
         Err(panic) => {
             // To leave the job would tell the launcher that the others can go on.
             mem::forget(world);
             // The function may have replaced the hook, or have gone round it with `resume_unwind`.
             let message = message(&*panic);
             if !LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner).ends_with(message) {
-                job_file::report(docket, rank, &Report::Panicked(format!("panicked: {message}")))?;
+                job_file::report(path, rank, &Report::Panicked(format!("panicked: {message}")))?;
             }
             Ok(PANICKED.into())
         }
@@ -165,12 +133,12 @@ fn serve(docket: &Path) -> Result<i32, Box<dyn std::error::Error>> {
 static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
 
 /// Reports each panic as it begins: then its place is known, and it may never get to a `catch_unwind`.
-fn report_panics(docket: PathBuf, rank: usize) {
+fn report_panics(path: PathBuf, rank: usize) {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
         let text = format!("panicked{place}: {}", message(panic.payload()));
-        if job_file::report(&docket, rank, &Report::Panicked(text.clone())).is_ok() {
+        if job_file::report(&path, rank, &Report::Panicked(text.clone())).is_ok() {
             *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) = text;
         }
         print(panic);

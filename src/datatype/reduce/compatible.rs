@@ -56,11 +56,11 @@ impl Datatype {
 
     #[cold]
     fn check_unequal_operands(&self, op: Op, target: &Self) -> Result<()> {
-        let is_alike = match op {
+        let is_compatible = match op {
             Op::Replace => numbers(self).zip(numbers(target)).is_none_or(|(ours, theirs)| ours == theirs),
             _ => storage(self) == storage(target),
         };
-        is_alike.then_some(()).ok_or_else(|| {
+        is_compatible.then_some(()).ok_or_else(|| {
             let (ours, theirs) = (name(self), name(target));
             error!(Type, "the origin's data consists of {ours}, but the target's of {theirs}")
         })

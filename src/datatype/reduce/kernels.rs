@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 use std::marker::PhantomData;
 
-use super::Op;
+use super::op::Op;
 #[cfg(target_arch = "x86_64")]
 use crate::datatype::float::F80;
 use crate::datatype::float::{Bf16, F16, F128, Real};
@@ -39,23 +39,28 @@ unsafe fn scalar<R: Rule>(out: *mut u8, left: *const u8, right: *const u8, bytes
     }
 }
 
-/// `LANES` elements at a time. All are read before any is written, so the compiler can use vectors
+/// `WIDTH` elements at a time. All are read before any is written, so the compiler can use vectors
 /// without knowing whether `out` is an input.
 #[inline(always)]
-unsafe fn lanes<R: Rule, const LANES: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
-    let (group, mut at) = (size_of::<[R::Item; LANES]>(), 0);
+unsafe fn grouped<R: Rule, const WIDTH: usize>(
+    out: *mut u8,
+    left: *const u8,
+    right: *const u8,
+    bytes: usize,
+) {
+    let (group, mut at) = (size_of::<[R::Item; WIDTH]>(), 0);
     // SAFETY: every group and the tail are within `bytes`, and any bits are an item.
     unsafe {
         macro_rules! one_group {
             ($at:expr) => {
-                let mut result = left.add($at).cast::<[R::Item; LANES]>().read_unaligned();
-                let other = right.add($at).cast::<[R::Item; LANES]>().read_unaligned();
-                let mut lane = 0;
-                while lane < LANES {
-                    result[lane] = R::apply(result[lane], other[lane]);
-                    lane += 1;
+                let mut result = left.add($at).cast::<[R::Item; WIDTH]>().read_unaligned();
+                let other = right.add($at).cast::<[R::Item; WIDTH]>().read_unaligned();
+                let mut i = 0;
+                while i < WIDTH {
+                    result[i] = R::apply(result[i], other[i]);
+                    i += 1;
                 }
-                out.add($at).cast::<[R::Item; LANES]>().write_unaligned(result);
+                out.add($at).cast::<[R::Item; WIDTH]>().write_unaligned(result);
             };
         }
         macro_rules! singly {
@@ -74,7 +79,7 @@ unsafe fn lanes<R: Rule, const LANES: usize>(out: *mut u8, left: *const u8, righ
         if bytes >= LEAST_ALIGNED && out.addr().is_multiple_of(size_of::<R::Item>()) {
             singly!(out.addr().wrapping_neg() % group);
         }
-        // Two a turn, since on cached data the loop's own instructions count.
+        // Two groups in each iteration, since on cached data the loop's own instructions count.
         let paired = bytes - (bytes - at) % (2 * group);
         while at < paired {
             one_group!(at);
@@ -95,38 +100,38 @@ macro_rules! compiled_for {
     ($($name:ident $features:literal;)*) => {$(
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = $features)]
-        unsafe fn $name<R: Rule, const LANES: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+        unsafe fn $name<R: Rule, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
             // SAFETY: the contract is the same.
-            unsafe { lanes::<R, LANES>(out, left, right, bytes) }
+            unsafe { grouped::<R, WIDTH>(out, left, right, bytes) }
         }
     )*};
 }
 
 compiled_for! {
-    lanes_avx2 "avx2";
+    grouped_avx2 "avx2";
     // The first processors with 512 bits slow their clocks for them. Those that have this extension hardly do.
-    lanes_avx512 "avx512vbmi2";
+    grouped_avx512 "avx512vbmi2";
 }
 
 /// With the widest vectors that this CPU has.
-unsafe fn vector<R: Rule, const LANES: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+unsafe fn vector<R: Rule, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
     if bytes == size_of::<R::Item>() {
         // SAFETY: the contract is the same.
         return unsafe { scalar::<R>(out, left, right, size_of::<R::Item>()) };
     }
     #[cfg(target_arch = "x86_64")]
-    if bytes >= size_of::<[R::Item; LANES]>() {
+    if bytes >= size_of::<[R::Item; WIDTH]>() {
         // SAFETY: the contract is the same, and the CPU has the feature.
         unsafe {
             if is_x86_feature_detected!("avx512vbmi2") {
-                return lanes_avx512::<R, LANES>(out, left, right, bytes);
+                return grouped_avx512::<R, WIDTH>(out, left, right, bytes);
             } else if is_x86_feature_detected!("avx2") {
-                return lanes_avx2::<R, LANES>(out, left, right, bytes);
+                return grouped_avx2::<R, WIDTH>(out, left, right, bytes);
             }
         }
     }
     // SAFETY: the contract is the same.
-    unsafe { lanes::<R, LANES>(out, left, right, bytes) }
+    unsafe { grouped::<R, WIDTH>(out, left, right, bytes) }
 }
 
 trait Bits: Copy + PartialEq + From<bool> {
@@ -329,7 +334,7 @@ const fn locate<const MAX: bool>(value: Kind, index: Kind) -> Option<Kernel> {
         #[cfg(target_arch = "x86_64")]
         (Kind::Real(Format::F80), Kind::Integer(Format::I32)) => scalar::<Locate<F80, i32, MAX>>,
         #[cfg(not(target_arch = "x86_64"))]
-        (Kind::Real(Format::F128), Kind::Integer(Format::I32)) => scalar::<Locate<Quad, i32, MAX>>,
+        (Kind::Real(Format::F128), Kind::Integer(Format::I32)) => scalar::<Locate<F128, i32, MAX>>,
         (Kind::Real(Format::F32), Kind::Real(Format::F32)) => scalar::<Locate<f32, f32, MAX>>,
         (Kind::Real(Format::F64), Kind::Real(Format::F64)) => scalar::<Locate<f64, f64, MAX>>,
         _ => return None,

@@ -1,8 +1,12 @@
 //! Reductions: an operation bound to a datatype, working on packed bytes.
+//!
+//! A predefined [`op`] runs one of the [`kernels`], and a program's own is a C function ([`user`]) or a [`closure`].
+//! [`compatible`] says which origin and target types an accumulate may pair.
 
 mod closure;
 mod compatible;
 mod kernels;
+mod op;
 mod user;
 
 use std::cmp::Ordering;
@@ -14,58 +18,8 @@ use super::{Buffer, Datatype, Element, Named};
 use crate::base::Result;
 use crate::base::error::error;
 use kernels::{Comparison, Kernel};
-
-macro_rules! operations {
-    ($($variant:ident $name:ident,)*) => {
-        /// A predefined operation.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[repr(u8)]
-        #[expect(clippy::enum_variant_names, reason = "`NoOp` is the standard's name")]
-        pub enum Op {
-            $(#[doc = concat!("`", stringify!($name), "`")] $variant,)*
-        }
-
-        impl Op {
-            /// Every operation, in the order of their discriminants.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// The name in C.
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => stringify!($name),)* }
-            }
-        }
-
-        /// An array of what the operations' C names mean where it is expanded, in the order of `Op::ALL`.
-        macro_rules! operation_constants {
-            () => { [$($name),*] };
-        }
-        pub(crate) use operation_constants;
-    };
-}
-
-operations! {
-    Max MPI_MAX,
-    Min MPI_MIN,
-    Sum MPI_SUM,
-    Prod MPI_PROD,
-    Land MPI_LAND,
-    Band MPI_BAND,
-    Lor MPI_LOR,
-    Bor MPI_BOR,
-    Lxor MPI_LXOR,
-    Bxor MPI_BXOR,
-    MinLoc MPI_MINLOC,
-    MaxLoc MPI_MAXLOC,
-    Replace MPI_REPLACE,
-    NoOp MPI_NO_OP,
-}
-
-impl Op {
-    /// Whether the operands may be swapped. [`Op::Replace`] yields the left one and [`Op::NoOp`] the right.
-    pub const fn commutative(self) -> bool {
-        !matches!(self, Self::Replace | Self::NoOp)
-    }
-}
+pub use op::Op;
+pub(crate) use op::operation_constants;
 
 /// The kernel of each predefined operation on each named type.
 static PREDEFINED: [[Option<Kernel>; Op::ALL.len()]; Named::ALL.len()] = {
@@ -105,7 +59,7 @@ impl Reducer {
     pub fn new(op: Op, ty: &Datatype) -> Result<Self> {
         match Self::predefined(op, ty) {
             Some(reducer) => Ok(reducer),
-            None => Self::unusual(op, ty),
+            None => Self::without_kernel(op, ty),
         }
     }
 
@@ -122,7 +76,7 @@ impl Reducer {
     }
 
     #[cold]
-    fn unusual(op: Op, ty: &Datatype) -> Result<Self> {
+    fn without_kernel(op: Op, ty: &Datatype) -> Result<Self> {
         let (name, commutative) = (op.name(), op.commutative());
         match ty.element {
             Some(Element::Named(named)) => Err(error!(Op, "{name} is not defined for {}", named.name())),

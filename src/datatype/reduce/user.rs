@@ -81,7 +81,7 @@ impl Scratch {
 impl<F> User<F> {
     /// The offsets that `count` items of a batch cover. Padding is included where it is short, since a
     /// function may assign whole structs.
-    fn reach(&self, count: usize) -> (isize, isize) {
+    fn span(&self, count: usize) -> (isize, isize) {
         let (data, bounds) = (self.ty.map().true_bounds(), self.ty.map().bounds());
         let near =
             |bound: isize, data: isize| if bound.abs_diff(data) <= SPARSE_BYTES { bound } else { data };
@@ -92,7 +92,7 @@ impl<F> User<F> {
     }
 
     fn scratch_bytes(&self, count: usize) -> usize {
-        let (low, high) = self.reach(count);
+        let (low, high) = self.span(count);
         high.abs_diff(low)
     }
 
@@ -100,7 +100,7 @@ impl<F> User<F> {
     fn scratch(&self, count: usize) -> (Scratch, *mut u8) {
         let mut scratch = Scratch::new(self.scratch_bytes(count))
             .unwrap_or_else(|_| handle_alloc_error(Layout::new::<u128>()));
-        let origin = scratch.start().wrapping_offset(self.reach(count).0.wrapping_neg());
+        let origin = scratch.start().wrapping_offset(self.span(count).0.wrapping_neg());
         (scratch, origin)
     }
 

@@ -81,7 +81,7 @@ proptest! {
 
     #[test]
     fn unpacking_leaves_the_gaps_alone(ty in datatypes(), count in counts(), fragment in fragments()) {
-        // Taken from other memory, bytes that share a place agree.
+        // Taken from other memory, bytes that darray_dim a place agree.
         let (mut memory, source) = (Memory::new(&ty, count, 1), Memory::new(&ty, count, 2));
         let mut expected = memory.bytes.clone();
         source.places.iter().for_each(|&place| expected[place] = source.bytes[place]);
@@ -183,7 +183,7 @@ fn a_type_of_a_trillion_runs_is_built_and_entered_anywhere() {
 fn overflow_is_an_error() {
     let int = || named(Named::Int);
     let far = |displacement| Block { len: 1, displacement };
-    for recipe in [
+    for contents in [
         TypeContents::Contiguous { count: 1 << 61, old: int() },
         vector(1 << 31, 1 << 31, 0, int()),
         vector(2, 1, isize::MAX / 2, int()),
@@ -192,7 +192,7 @@ fn overflow_is_an_error() {
         TypeContents::Struct { blocks: vec![far(isize::MIN), far(0)], types: vec![int(), int()] },
         TypeContents::Indexed { blocks: vec![far(isize::MAX - 3)], unit: Unit::Bytes, old: int() },
     ] {
-        assert_eq!(Datatype::new(recipe).unwrap_err().class(), ErrorClass::Arg);
+        assert_eq!(Datatype::new(contents).unwrap_err().class(), ErrorClass::Arg);
     }
     let wide = committed(TypeContents::Resized { lower_bound: 0, extent: 1 << 60, old: int() });
     for (count, ty) in [(9, wide), (1 << 61, int())] {

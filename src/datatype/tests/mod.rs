@@ -18,8 +18,8 @@ fn named(named: Named) -> Datatype {
     named.datatype().clone()
 }
 
-fn committed(recipe: TypeContents) -> Datatype {
-    let ty = Datatype::new(recipe).unwrap();
+fn committed(contents: TypeContents) -> Datatype {
+    let ty = Datatype::new(contents).unwrap();
     ty.commit();
     ty
 }

@@ -21,12 +21,12 @@ pub struct Model {
 
 impl Model {
     pub fn of(ty: &Datatype) -> Self {
-        let Some(recipe) = ty.contents() else { return Self::named(ty.named().unwrap()) };
-        let olds: Vec<_> = recipe.inputs().iter().map(Self::of).collect();
+        let Some(contents) = ty.contents() else { return Self::named(ty.named().unwrap()) };
+        let olds: Vec<_> = contents.inputs().iter().map(Self::of).collect();
         let bytes =
             |amount: isize, unit| if unit == &Unit::Bytes { amount } else { amount * olds[0].extent() };
         let mut new = Self::default();
-        match recipe {
+        match contents {
             TypeContents::Dup(_) => new.add(&olds[0], 1, 0),
             TypeContents::Contiguous { count, .. } => new.add(&olds[0], *count, 0),
             TypeContents::Vector { count, len, stride, unit, .. } => {
@@ -130,16 +130,16 @@ fn coordinates(mut flat: usize, sizes: &[usize], order: ArrayOrder) -> Vec<usize
     index
 }
 
-fn owner(share: DarrayDim, index: usize) -> usize {
-    match (share.distribution, share.block) {
+fn owner(darray_dim: DarrayDim, index: usize) -> usize {
+    match (darray_dim.distribution, darray_dim.block) {
         (Distribution::None, _) => 0,
-        (_, Some(block)) => index / block as usize % share.processes,
-        (Distribution::Block, None) => index / share.size.div_ceil(share.processes),
-        (Distribution::Cyclic, None) => index % share.processes,
+        (_, Some(block)) => index / block as usize % darray_dim.processes,
+        (Distribution::Block, None) => index / darray_dim.size.div_ceil(darray_dim.processes),
+        (Distribution::Cyclic, None) => index % darray_dim.processes,
     }
 }
 
-fn window() -> impl Strategy<Value = SubarrayDim> {
+fn subarray_dim() -> impl Strategy<Value = SubarrayDim> {
     (0..2usize, 0..4usize, 0..3usize).prop_map(|(start, len, rest)| SubarrayDim {
         size: start + len + rest,
         len,
@@ -147,7 +147,7 @@ fn window() -> impl Strategy<Value = SubarrayDim> {
     })
 }
 
-fn share() -> impl Strategy<Value = DarrayDim> {
+fn darray_dim() -> impl Strategy<Value = DarrayDim> {
     let distributions = select(&[Distribution::Block, Distribution::Cyclic, Distribution::None][..]);
     (1..9usize, distributions, proptest::option::of(1..4isize), 1..4usize).prop_map(
         |(size, distribution, block, processes)| match distribution {
@@ -161,7 +161,7 @@ fn share() -> impl Strategy<Value = DarrayDim> {
     )
 }
 
-fn recipe(inner: BoxedStrategy<Datatype>) -> impl Strategy<Value = TypeContents> {
+fn contents(inner: BoxedStrategy<Datatype>) -> impl Strategy<Value = TypeContents> {
     let count = || prop_oneof![3 => 0..4usize, 1 => 0..24usize];
     let unit = || select(&[Unit::Extents, Unit::Bytes][..]);
     let order = || select(&[ArrayOrder::C, ArrayOrder::Fortran][..]);
@@ -189,12 +189,12 @@ fn recipe(inner: BoxedStrategy<Datatype>) -> impl Strategy<Value = TypeContents>
             let (blocks, types) = fields.into_iter().unzip();
             TypeContents::Struct { blocks, types }
         }),
-        (vec(window(), 1..4), order(), old()).prop_map(|(dims, order, old)| TypeContents::Subarray {
+        (vec(subarray_dim(), 1..4), order(), old()).prop_map(|(dims, order, old)| TypeContents::Subarray {
             dims,
             order,
             old
         }),
-        (vec(share(), 1..3), 0..9usize, order(), old()).prop_map(|(dims, rank, order, old)| {
+        (vec(darray_dim(), 1..3), 0..9usize, order(), old()).prop_map(|(dims, rank, order, old)| {
             let size = dims.iter().map(|dim| dim.processes).product();
             TypeContents::Darray { size, rank: rank % size, dims, order, old }
         }),
@@ -213,7 +213,7 @@ pub fn datatypes() -> BoxedStrategy<Datatype> {
         select(&[Byte, Short, Int, Double, Long, Integer16, ShortInt, DoubleInt, TwoInt][..]).prop_map(named);
     (0..3).fold(leaf.clone().boxed(), |inner, _| {
         let small = |ty: &Datatype| ty.size() < 2000 && ty.true_extent().max(ty.extent().abs()) < 50_000;
-        prop_oneof![1 => leaf.clone(), 5 => recipe(inner).prop_map(committed).prop_filter("too large", small)]
+        prop_oneof![1 => leaf.clone(), 5 => contents(inner).prop_map(committed).prop_filter("too large", small)]
             .boxed()
     })
 }

@@ -22,7 +22,7 @@ fn short_floats_round_to_nearest_even() {
     check_rounding(0x7f80, |bits| Bf16(bits).widen(), |wide| Bf16::narrow(wide).0);
 }
 
-fn quad(integer: i128) -> F128 {
+fn wide(integer: i128) -> F128 {
     let Some(exponent) = integer.unsigned_abs().checked_ilog2() else { return F128(0) };
     let fraction = (integer.unsigned_abs() << (112 - exponent)) & ((1 << 112) - 1);
     F128(u128::from(integer < 0) << 127 | u128::from(16383 + exponent) << 112 | fraction)
@@ -33,17 +33,17 @@ proptest! {
 
     #[test]
     fn quads_are_exact_on_large_integers(a in -(1i128 << 55)..1 << 55, b in -(1i128 << 55)..1 << 55) {
-        let (x, y) = (quad(a), quad(b));
-        prop_assert_eq!([x.add(y), x.sub(y), x.mul(y)], [a + b, a - b, a * b].map(quad));
+        let (x, y) = (wide(a), wide(b));
+        prop_assert_eq!([x.add(y), x.sub(y), x.mul(y)], [a + b, a - b, a * b].map(wide));
         prop_assert_eq!(x.partial_cmp(&y), a.partial_cmp(&b));
     }
 
     #[cfg(target_arch = "x86_64")]
     #[test]
     fn long_doubles_round_as_narrowed_quads_do(a in -(1i128 << 55)..1 << 55, b in -(1i128 << 55)..1 << 55) {
-        let extended = |integer| crate::datatype::float::F80::from_f128(quad(integer));
+        let extended = |integer| crate::datatype::float::F80::from_f128(wide(integer));
         let (x, y) = (extended(a), extended(b));
-        prop_assert_eq!(x.to_f128().0, quad(a).0);
+        prop_assert_eq!(x.to_f128().0, wide(a).0);
         prop_assert_eq!([x.add(y).0, x.sub(y).0, x.mul(y).0], [a + b, a - b, a * b].map(|exact| extended(exact).0));
     }
 }
