@@ -47,7 +47,8 @@ fn new_channels_are_each_heard_once() {
     explore(|| {
         let receiver = Arc::new(Receiver::default());
         let senders = [sender(&receiver, &[1, 1]), sender(&receiver, &[2])];
-        let mut heard = receiver.take().0;
+        let theirs = receiver.clone();
+        let mut heard = thread::spawn(move || theirs.take().0).join().unwrap();
         senders.into_iter().for_each(|sender| sender.join().unwrap());
         heard.extend(receiver.take().0);
         heard.sort_unstable();

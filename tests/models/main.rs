@@ -1,4 +1,7 @@
 //! Loom runs the real source of the lock-free structures through their interleavings.
+//!
+//! Loom misses a race between a load and a later thread that loads the same word before it writes it. So a reader that
+//! does not wait belongs in a thread that starts after the writer's. `weakening` shows what a model has overlooked.
 
 #[path = "../../src/shmem/biased.rs"]
 mod biased_lock;
@@ -56,8 +59,12 @@ mod windows;
 
 /// Explores every schedule of `model` with up to three preemptions.
 fn explore(model: impl Fn() + Send + Sync + 'static) {
+    explore_up_to(3, model);
+}
+
+fn explore_up_to(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(builder.preemption_bound.unwrap_or(usize::MAX).min(preemptions));
     builder.check(move || {
         sync::boot();
         model();

@@ -10,14 +10,14 @@ fn no_entry_is_read_while_it_is_replaced() {
     crate::explore(|| {
         let journal = Arc::new(CallLog::<2>::default());
         journal.write([1; 4]);
-        let writer = thread::spawn({
+        let reader = thread::spawn({
             let journal = Arc::clone(&journal);
-            move || (2..4).for_each(|value| journal.write([value; 4]))
+            move || {
+                journal.read().for_each(|entry| assert!(entry[0] != 0 && entry == [entry[0]; 4], "{entry:?}"))
+            }
         });
-        for entry in journal.read() {
-            assert!(entry[0] != 0 && entry == [entry[0]; 4], "{entry:?}");
-        }
-        writer.join().unwrap();
+        (2..4).for_each(|value| journal.write([value; 4]));
+        reader.join().unwrap();
         assert_eq!(Vec::from_iter(journal.read()), [[3; 4]]);
     });
 }

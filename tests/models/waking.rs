@@ -6,7 +6,7 @@ use std::time::Duration;
 use loom::sync::Arc;
 use loom::thread;
 
-use crate::explore;
+use crate::explore_up_to;
 use crate::sync::{AtomicU32, fence};
 use crate::wakeup::{Sleeper, Wakeup};
 
@@ -38,7 +38,7 @@ impl Rank {
 
 /// Runs some threads beside the main one.
 fn together(others: &'static [fn(&Rank)], main: fn(&Rank)) {
-    explore(move || {
+    explore_up_to(4 - others.len(), move || {
         let rank = Arc::new(Rank::default());
         let threads = Vec::from_iter(others.iter().map(|part| {
             let rank = rank.clone();

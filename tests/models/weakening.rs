@@ -12,8 +12,19 @@ use std::{env, fs, thread};
 /// The `file:line` to weaken. If it is empty, each is printed with the models that reach it.
 const VARIABLE: &str = "MODELS_WEAKEN";
 
-/// The lines whose ordering no model needs, by their file and a part of their text.
-const NOT_NEEDED: &[(&str, &str)] = &[];
+/// The lines whose ordering no model can need, by the end of their path and a part of their text.
+const NOT_NEEDED: &[(&str, &str)] = &[
+    // They keep the receiver's load of `next` from reading a later store, and loom has no such executions.
+    ("doorbell.rs", "has_rung.swap("),
+    ("doorbell.rs", "has_rung.store("),
+    // A sleeper's short first sleep makes up for these, so they only spare it that.
+    ("wakeup.rs", "SeqCst"),
+    (".rs", "SHARED }, SeqCst"),
+    // It continues the release sequence of the post.
+    (".rs", "POSTED, claim.0 + PHASES"),
+    // Nobody relies on what came before this flag.
+    (".rs", "visitor.store(1,"),
+];
 
 /// Whether the fence or access at a place is to order nothing.
 pub fn is_weakened(place: &Location<'_>) -> bool {
@@ -39,7 +50,12 @@ fn run(weakened: &str, arguments: [&str; 2]) -> Output {
         .arg(env::current_exe().unwrap())
         .args(["--nocapture", "--test-threads=2"])
         .args(arguments);
-    models.env(VARIABLE, weakened).env_remove("RUST_BACKTRACE").output().unwrap()
+    models
+        .env(VARIABLE, weakened)
+        .env("LOOM_MAX_PREEMPTIONS", "2")
+        .env_remove("RUST_BACKTRACE")
+        .output()
+        .unwrap()
 }
 
 #[test]

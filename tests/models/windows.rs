@@ -118,6 +118,19 @@ fn a_reader_overtakes_only_a_writer_that_still_waits() {
 }
 
 #[test]
+fn a_reader_that_overtakes_sees_what_the_last_writer_wrote() {
+    explore(|| {
+        let lock = Guarded::new(TicketLock::default());
+        let [_, _, waiting] = [true, false, true].map(|exclusive| lock.0.request(exclusive));
+        let reader = Guarded::spawn(&lock, |lock| assert!(!lock.0.overtake() || lock.read() == 1));
+        lock.change(|_| 1);
+        lock.0.release(true);
+        lock.0.announce(waiting);
+        reader.join().unwrap();
+    });
+}
+
+#[test]
 fn a_rank_that_sleeps_for_the_lock_is_woken() {
     for (first, second) in [(true, true), (true, false), (false, true)] {
         explore(move || {
@@ -215,6 +228,27 @@ fn a_batch_is_withdrawn_or_served_by_just_one() {
         assert_eq!(served[0] + served[1] + usize::from(withdrawn), 1);
         assert!(mailbox.0.claim().is_some());
     });
+}
+
+#[test]
+fn the_next_caller_comes_after_a_withdrawal_and_after_an_answer() {
+    for withdraws in [true, false] {
+        explore(move || {
+            let mailbox = Guarded::new(MailboxState::default());
+            let claim = mailbox.0.claim().unwrap();
+            let next =
+                Guarded::spawn(&mailbox, |mailbox| mailbox.0.claim().inspect(|_| mailbox.change(|_| 0)));
+            mailbox.change(|_| 21);
+            mailbox.0.post(claim);
+            if withdraws {
+                assert!(mailbox.0.withdraw(claim));
+            } else {
+                assert!(serve(&mailbox, true) && mailbox.read() == 42);
+                mailbox.0.vacate(claim);
+            }
+            next.join().unwrap();
+        });
+    }
 }
 
 #[test]
