@@ -24,15 +24,15 @@ macro_rules! counters {
 
 // A counter with fields is also an event, which tools can listen to.
 counters! {
-    /// Collectives in which one crew held the whole team.
+    /// Collectives in which one subgroup held the whole team.
     FlatCollectives = "flat",
     /// Collectives that passed through several levels.
     HierarchicalCollectives = "hierarchical",
-    /// A crew's part in a collective, on shared memory.
+    /// A subgroup's part in a collective, on shared memory.
     StepsOnBoards = "on-boards",
-    /// A crew's part in a collective, by messages.
+    /// A subgroup's part in a collective, by messages.
     StepsByMessages = "by-messages",
-    /// Collectives in which this rank spoke for its node.
+    /// Collectives in which this rank was its node's leader.
     StepsOnNetwork = "on-network",
     /// Fragments of which each member reduced a slice.
     SlicedFragments = "sliced",
@@ -40,7 +40,7 @@ counters! {
     OneRound = "one-round",
     /// Collectives that went straight between the users' buffers.
     SingleCopies = "single-copy",
-    /// Times that a crew asked for a board and got one.
+    /// Times that a subgroup asked for a board and got one.
     BoardsJoined = "boards-joined",
     /// Times that the pool had none.
     BoardsRefused = "boards-refused",
@@ -84,7 +84,7 @@ pub struct CounterInfo {
 }
 
 /// The number of [`CountingGuard`]es, and one more while the counts are to be printed.
-static WATCHERS: AtomicUsize = AtomicUsize::new(0);
+static USERS: AtomicUsize = AtomicUsize::new(0);
 static PRINTED: AtomicBool = AtomicBool::new(false);
 static COUNTS: [AtomicU64; TABLE.len()] = [const { AtomicU64::new(0) }; TABLE.len()];
 static LISTENER: OnceLock<fn(Counter, &[i64])> = OnceLock::new();
@@ -94,25 +94,25 @@ pub struct CountingGuard(());
 
 impl CountingGuard {
     pub fn start() -> Self {
-        WATCHERS.fetch_add(1, Relaxed);
+        USERS.fetch_add(1, Relaxed);
         Self(())
     }
 }
 
 impl Drop for CountingGuard {
     fn drop(&mut self) {
-        WATCHERS.fetch_sub(1, Relaxed);
+        USERS.fetch_sub(1, Relaxed);
     }
 }
 
 /// If `wanted`, counts from now on, for [`report`].
 pub fn enable(wanted: bool) {
     if wanted && !PRINTED.swap(true, Relaxed) {
-        WATCHERS.fetch_add(1, Relaxed);
+        USERS.fetch_add(1, Relaxed);
     }
 }
 
-/// Names the one function that hears of events while anybody watches. It may be called under a lane's lock.
+/// Names the one function that hears of events while counting is on. It may be called under a lane's lock.
 pub fn listen(listener: fn(Counter, &[i64])) {
     LISTENER.get_or_init(|| listener);
 }
@@ -120,7 +120,7 @@ pub fn listen(listener: fn(Counter, &[i64])) {
 /// Counts one occurrence.
 #[inline(always)]
 pub fn count(counter: Counter) {
-    if WATCHERS.load(Relaxed) != 0 {
+    if USERS.load(Relaxed) != 0 {
         COUNTS[counter as usize].fetch_add(1, Relaxed);
     }
 }
@@ -128,7 +128,7 @@ pub fn count(counter: Counter) {
 /// Counts one occurrence of an event, with the values of its fields.
 #[inline(always)]
 pub fn event<const FIELDS: usize>(counter: Counter, values: impl FnOnce() -> [i64; FIELDS]) {
-    if WATCHERS.load(Relaxed) != 0 {
+    if USERS.load(Relaxed) != 0 {
         announce(counter, &values());
     }
 }
@@ -142,7 +142,7 @@ fn announce(counter: Counter, values: &[i64]) {
     }
 }
 
-/// How often something has happened while anybody watched.
+/// How often something has happened while counting was on.
 pub fn total(counter: Counter) -> u64 {
     COUNTS[counter as usize].load(Relaxed)
 }

@@ -4,6 +4,7 @@
 //! that from the MPI standard's thread levels, and the Rust one from types that are not `Send`.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -50,13 +51,17 @@ impl<T> Lock<T> {
         } else if self.held.swap(true, Acquire) {
             return None;
         }
-        Some(Guard(self))
+        Some(Guard(self, PhantomData))
     }
 
     /// The same for a lock that one of rmpi's own threads takes too.
     #[inline(always)]
     pub fn try_lock_atomically(&self) -> Option<Guard<'_, T>> {
-        if self.held.load(Relaxed) || self.held.swap(true, Acquire) { None } else { Some(Guard(self)) }
+        if self.held.load(Relaxed) || self.held.swap(true, Acquire) {
+            None
+        } else {
+            Some(Guard(self, PhantomData))
+        }
     }
 
     /// Takes the lock.
@@ -84,8 +89,8 @@ impl<T> Lock<T> {
     }
 }
 
-/// Access to what a [`Lock`] guards.
-pub struct Guard<'a, T>(&'a Lock<T>);
+/// Access to what a [`Lock`] guards. Threads may share it only as they may a `&mut T`.
+pub struct Guard<'a, T>(&'a Lock<T>, PhantomData<&'a mut T>);
 
 impl<T> Deref for Guard<'_, T> {
     type Target = T;

@@ -1,7 +1,7 @@
-//! Messages, reads and their completions.
+//! The endpoint: messages, reads, their completions, and the registration of memory.
 
 use std::ffi::{OsStr, c_char, c_int};
-use std::mem::{MaybeUninit, zeroed};
+use std::mem::{ManuallyDrop, MaybeUninit, zeroed};
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
@@ -9,7 +9,7 @@ use super::contexts::{CompletionEvent, Contexts, OperationKind};
 use super::environment::ProviderEnvironment;
 use super::library::{Libfabric, text};
 use super::memory::{KeyGenerator, MemoryRegion, RemoteKey};
-use super::objects::Objects;
+use super::objects::{Objects, OwnedFid};
 use super::provider::{self, ChosenProvider};
 use super::sys::*;
 use crate::base::Result;
@@ -30,11 +30,11 @@ pub struct FabricAddress(u64);
 /// try again.
 pub struct OfiEndpoint {
     // Closed first, so that the provider has done with the contexts.
-    pub(super) objects: Objects,
+    objects: Objects,
     contexts: Contexts,
-    pub(super) keys: KeyGenerator,
-    pub(super) choice: ChosenProvider,
-    pub(super) library: Libfabric,
+    keys: KeyGenerator,
+    chosen: ChosenProvider,
+    library: Libfabric,
 }
 
 // SAFETY: `FI_THREAD_DOMAIN` lets any thread use the objects, one at a time, and this is not `Sync`.
@@ -46,26 +46,26 @@ impl OfiEndpoint {
         let narrowing = provider::narrowing();
         let _prepared = ProviderEnvironment::new();
         let library = Libfabric::load(library)?;
-        let choice = provider::choose(library, loopback, &narrowing)?;
-        let offer = &choice.provider_info;
-        // SAFETY: the choice holds the list.
-        let objects = unsafe { Objects::open(&library, offer) }.map_err(|cause| {
-            let (provider, domain) = (&offer.provider, &offer.domain);
+        let chosen = provider::choose(library, loopback, &narrowing)?;
+        let info = &chosen.info;
+        // SAFETY: `chosen` holds the list.
+        let objects = unsafe { Objects::open(&library, info) }.map_err(|cause| {
+            let (provider, domain) = (&info.provider, &info.domain);
             error!(
                 Other,
                 "the provider {provider} does not open on {domain}: {cause}; FI_PROVIDER chooses another"
             )
         })?;
-        Ok(Self { objects, contexts: Contexts::default(), keys: KeyGenerator::default(), choice, library })
+        Ok(Self { objects, contexts: Contexts::default(), keys: KeyGenerator::default(), chosen, library })
     }
 
     pub fn provider(&self) -> &str {
-        &self.choice.provider_info.provider
+        &self.chosen.info.provider
     }
 
     /// The provider's name for the device.
     pub fn interface(&self) -> &str {
-        &self.choice.provider_info.domain
+        &self.chosen.info.domain
     }
 
     /// What a peer inserts to reach this endpoint.
@@ -89,9 +89,7 @@ impl OfiEndpoint {
                 self.interface()
             )
         };
-        if name.len() > LONGEST_NAME
-            || !self.choice.provider_info.name_is_text && name.len() != self.name()?.len()
-        {
+        if name.len() > LONGEST_NAME || !self.chosen.info.name_is_text && name.len() != self.name()?.len() {
             return Err(foreign());
         }
         // The provider is not told the length, so it gets an aligned copy with zeros after it.
@@ -99,8 +97,7 @@ impl OfiEndpoint {
         bytemuck::cast_slice_mut(&mut padded)[..name.len()].copy_from_slice(name);
         let (mut address, start) = (FI_ADDR_UNSPEC, padded.as_ptr());
         // Addresses in text come as an array of pointers.
-        let names =
-            if self.choice.provider_info.name_is_text { (&raw const start).cast() } else { start.cast() };
+        let names = if self.chosen.info.name_is_text { (&raw const start).cast() } else { start.cast() };
         // SAFETY: the vector is open, and the copy is longer than any address.
         let inserted =
             unsafe { call!(self.objects.av.get(), ops.insert(names, 1, &mut address, 0, null_mut())) };
@@ -110,17 +107,17 @@ impl OfiEndpoint {
 
     /// The longest message for [`Self::inject`].
     pub fn most_injected(&self) -> usize {
-        self.choice.provider_info.most_injected
+        self.chosen.info.most_injected
     }
 
     /// The longest read, and the longest message.
     pub fn most_read(&self) -> usize {
-        self.choice.provider_info.most_bytes
+        self.chosen.info.most_bytes
     }
 
     /// How many receives may be under way.
     pub fn most_receives(&self) -> usize {
-        self.choice.provider_info.most_receives
+        self.chosen.info.most_receives
     }
 
     /// Sends a copy of a short message. No event follows, unless it fails.
@@ -148,7 +145,7 @@ impl OfiEndpoint {
         })
     }
 
-    /// Offers a buffer for one message from any peer.
+    /// Posts a buffer for one message from any peer.
     ///
     /// # Safety
     /// The bytes lie in `region`, and are the endpoint's until the event with `token`, or until it is dropped.
@@ -290,6 +287,70 @@ impl OfiEndpoint {
         unsafe {
             let trywait = self.objects.descriptor.and((*(*fabric).ops).trywait);
             trywait.is_none_or(|trywait| trywait(fabric, &mut queue, 1) != -FI_EAGAIN)
+        }
+    }
+}
+
+/// Registration, as far as the provider's mode asks for it.
+impl OfiEndpoint {
+    /// Prepares memory for this endpoint's operations, and with `exposed` for peers to read too.
+    ///
+    /// # Safety
+    /// The bytes stay mapped until the region is released.
+    pub unsafe fn register(&mut self, start: *mut u8, len: usize, exposed: bool) -> Result<MemoryRegion> {
+        let (mode, owner) = (self.chosen.info.mr_mode, self.keys.owner());
+        if len == 0 || !exposed && mode & FI_MR_LOCAL == 0 {
+            let registration = ManuallyDrop::new(None);
+            return Ok(MemoryRegion {
+                registration,
+                owner,
+                descriptor: null_mut(),
+                key: RemoteKey::default(),
+            });
+        }
+        let reading = FI_SEND | if exposed { FI_REMOTE_READ } else { 0 };
+        // SAFETY: the caller's promise. A device refuses to write to constants, which may still be sent.
+        let registration = unsafe {
+            self.pin(start, len, reading | FI_RECV | FI_READ).or_else(|_| self.pin(start, len, reading))
+        };
+        let registration = registration.map_err(|cause| {
+            error!(NoMem, "{len} bytes cannot be registered with the network (see `ulimit -l`): {cause}")
+        })?;
+        // SAFETY: it is open and enabled, so these have their final values.
+        let (descriptor, key) = unsafe { ((*registration.get()).mem_desc, (*registration.get()).key) };
+        let address = if mode & FI_MR_VIRT_ADDR == 0 { 0 } else { start as u64 };
+        let registration = ManuallyDrop::new(Some(registration));
+        Ok(MemoryRegion { registration, owner, descriptor, key: RemoteKey { key, address } })
+    }
+
+    /// # Safety
+    /// As for [`Self::register`].
+    unsafe fn pin(&mut self, start: *mut u8, len: usize, access: u64) -> Result<OwnedFid<Mr>> {
+        /// Short keys may collide.
+        const TRIES: usize = 64;
+        let (info, domain) = (&self.chosen.info, self.objects.domain.get());
+        let register = |new| -> c_int {
+            let mut codes = (0..TRIES).map(|_| {
+                let key = if info.mr_mode & FI_MR_PROV_KEY == 0 { self.keys.draw(info.key_size) } else { 0 };
+                // SAFETY: the domain is open, and the memory is mapped.
+                unsafe { call!(domain, mr.reg(start, len, access, 0, key, 0, new, null_mut())) }
+            });
+            codes.find(|&code| code != -FI_ENOKEY).unwrap_or(-FI_ENOKEY)
+        };
+        // SAFETY: that is what `fi_mr_reg` does.
+        let registration = unsafe { OwnedFid::open(&self.library, "fi_mr_reg", register) }?;
+        if info.mr_mode & FI_MR_ENDPOINT != 0 {
+            // SAFETY: a region is only closed through its open endpoint.
+            self.library.check("fi_mr_bind", unsafe { registration.bind(&self.objects.ep, 0) })?;
+            self.library.check("fi_mr_enable", registration.enable())?;
+        }
+        Ok(registration)
+    }
+
+    /// Ends a registration of this endpoint's. A peer that reads it afterwards fails.
+    pub fn release(&mut self, region: MemoryRegion) {
+        if region.registration.is_some() && region.owner == self.keys.owner() {
+            drop(ManuallyDrop::into_inner(region.registration));
         }
     }
 }

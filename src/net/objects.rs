@@ -66,9 +66,9 @@ pub struct Objects {
 
 impl Objects {
     /// # Safety
-    /// The offer's list lives, and came from this library.
-    pub unsafe fn open(library: &Libfabric, offer: &ProviderInfo) -> Result<Self> {
-        let (info, none) = (offer.info, null_mut());
+    /// The provider's list lives, and came from this library.
+    pub unsafe fn open(library: &Libfabric, provider: &ProviderInfo) -> Result<Self> {
+        let (info, none) = (provider.info, null_mut());
         // SAFETY: each call gets open objects and complete attributes, and what is bound is dropped later.
         unsafe {
             let fabric =
@@ -76,7 +76,7 @@ impl Objects {
             let domain =
                 OwnedFid::open(library, "fi_domain", |new| call!(fabric.get(), ops.domain(info, new, none)))?;
             let queue = |wait_obj| {
-                let size = offer.most_sends.saturating_add(offer.most_receives).min(1 << 14);
+                let size = provider.most_sends.saturating_add(provider.most_receives).min(1 << 14);
                 let mut attr = CqAttr { size, _flags: 0, format: FI_CQ_FORMAT_MSG, wait_obj, _rest: [0; 2] };
                 OwnedFid::open(library, "fi_cq_open", |new| {
                     call!(domain.get(), ops.cq_open(&mut attr, new, none))
@@ -86,7 +86,7 @@ impl Objects {
                 Ok(cq) => (cq, (*(*fabric.get()).ops).trywait.is_some()),
                 Err(_) => (queue(FI_WAIT_NONE)?, false),
             };
-            let mut attr = AvAttr { r#type: offer.av_type, _rest: [0; 5] };
+            let mut attr = AvAttr { r#type: provider.av_type, _rest: [0; 5] };
             let av = OwnedFid::open(library, "fi_av_open", |new| {
                 call!(domain.get(), ops.av_open(&mut attr, new, none))
             })?;

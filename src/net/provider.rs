@@ -42,9 +42,9 @@ pub struct ProviderInfo {
     pub most_receives: usize,
 }
 
-/// The offer that was taken, with the list that holds its `info`.
+/// The entry that was taken, with the list that holds it.
 pub struct ChosenProvider {
-    pub provider_info: ProviderInfo,
+    pub info: ProviderInfo,
     _list: InfoList,
 }
 
@@ -117,16 +117,15 @@ pub fn choose(library: Libfabric, loopback: bool, narrowing: &[String]) -> Resul
     // SAFETY: these are the entries of the list, which lives.
     let entries = iter::successors(listed(list.0), |&info| listed(unsafe { (*info).next }));
     // SAFETY: as above.
-    let offers = entries.map(|info| unsafe { ProviderInfo::read(info) });
-    let (fit, unfit): (Vec<_>, Vec<_>) = offers.partition(ProviderInfo::is_fit);
+    let infos = entries.map(|info| unsafe { ProviderInfo::read(info) });
+    let (fit, unfit): (Vec<_>, Vec<_>) = infos.partition(ProviderInfo::is_fit);
     let provider = fit.first().map(|first| first.provider.clone());
-    let own = fit
-        .into_iter()
-        .filter(|offer| Some(&offer.provider) == provider.as_ref() && offer.extra_name_len().is_some());
-    let offer = own
-        .min_by_key(|offer| (offer.extra_name_len() != Some(0), interface_order(offer.address, loopback)))
+    let own =
+        fit.into_iter().filter(|it| Some(&it.provider) == provider.as_ref() && it.extra_name_len().is_some());
+    let info = own
+        .min_by_key(|it| (it.extra_name_len() != Some(0), interface_order(it.address, loopback)))
         .ok_or_else(|| none_usable(&unfit, narrowing))?;
-    Ok(ChosenProvider { provider_info: offer, _list: list })
+    Ok(ChosenProvider { info, _list: list })
 }
 
 /// Lists all that has reliable messages and reads, within the modes that this module honours.
@@ -163,7 +162,7 @@ pub fn narrowing() -> Vec<String> {
 }
 
 fn none_usable(unfit: &[ProviderInfo], narrowing: &[String]) -> Error {
-    let mut names: Vec<_> = unfit.iter().map(|offer| &*offer.provider).collect();
+    let mut names: Vec<_> = unfit.iter().map(|it| &*it.provider).collect();
     names.sort_unstable();
     names.dedup();
     let passed_over = match names.is_empty() {

@@ -20,7 +20,7 @@ pub struct FreeList {
     state: UnsafeCell<FreeListState>,
 }
 
-// SAFETY: a lock, and integers that it guards.
+// SAFETY: a spin lock, and integers that it guards.
 unsafe impl Shared for FreeList {}
 
 #[repr(C)]
@@ -46,7 +46,7 @@ pub struct Allocator {
     table: UnsafeCell<Option<Segment>>,
 }
 
-// SAFETY: `lock` has the cell used under one lock only.
+// SAFETY: the cell is used only under the one lock of the free list.
 unsafe impl Sync for Allocator {}
 
 impl Allocator {

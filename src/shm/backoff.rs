@@ -21,7 +21,7 @@ const YIELD_TIME: Duration = Duration::from_millis(5);
 const CROWDED_YIELD_TIME: Duration = Duration::from_micros(300);
 /// Thousands of idle ranks on a few cores must not keep them busy just by waking up.
 const LONGEST_SLEEP: Duration = Duration::from_secs(4);
-/// The same for a wait on memory that may change without a ring.
+/// The same for a wait on memory that may change without a wake-up.
 const LONGEST_POLLING_SLEEP: Duration = Duration::from_millis(1);
 /// A yield that lasts so long has given a whole time slice to a process that computes. While there is
 /// one, sleeping is much faster, because a thread that is woken gets the CPU back at once.
@@ -47,14 +47,14 @@ thread_local! {
 
 /// The factor on the times above that a yield is compared with. It lasts until all ranks on the CPU have had a turn.
 static SLACK: AtomicU32 = AtomicU32::new(1);
-/// So many turns need no slack.
+/// So many ranks on a CPU need no slack.
 const RANKS_WITHOUT_SLACK: usize = 8;
 
 /// One stretch of waiting. The caller looks for work between any two pauses.
 #[derive(Default)]
 pub struct Backoff {
     rounds: u32,
-    /// Whether what it waits for can happen without a ring.
+    /// Whether what it waits for can happen without a wake-up.
     polling: bool,
     stage: BackoffStage,
 }
@@ -63,27 +63,27 @@ pub struct Backoff {
 enum BackoffStage {
     #[default]
     Spinning,
-    /// Since a reading of the [`clock`]. The last yield was `shared` if it let another thread run.
+    /// Since a reading of the [`clock`]. The last yield has `switched` if it let another thread run.
     Yielding {
         since: Duration,
-        shared: bool,
+        switched: bool,
     },
     Sleeping(Sleeper),
 }
 
 impl Backoff {
     /// Says how many ranks take turns on each CPU.
-    pub fn set_ranks_per_cpu(turns: usize) {
-        SLACK.store((turns / RANKS_WITHOUT_SLACK).max(1) as u32, Relaxed);
+    pub fn set_ranks_per_cpu(ranks: usize) {
+        SLACK.store((ranks / RANKS_WITHOUT_SLACK).max(1) as u32, Relaxed);
     }
 
-    /// A stretch in which no sleep lasts over a millisecond.
+    /// A wait on memory that changes without a wake-up, in which no sleep lasts over a millisecond.
     #[inline(always)]
     pub fn polling() -> Self {
         Self { polling: true, ..Self::default() }
     }
 
-    /// Starts anew, since something has moved.
+    /// Starts again, since something has moved.
     #[inline(always)]
     pub fn restart(&mut self) {
         (self.rounds, self.stage) = (0, BackoffStage::Spinning);
@@ -104,7 +104,7 @@ impl Backoff {
     /// Whether the last pause was a yield that let another thread run.
     #[inline(always)]
     pub fn has_switched(&self) -> bool {
-        matches!(self.stage, BackoffStage::Yielding { shared: true, .. })
+        matches!(self.stage, BackoffStage::Yielding { switched: true, .. })
     }
 
     pub fn is_polling(&self) -> bool {
@@ -117,7 +117,7 @@ impl Backoff {
         matches!(self.stage, BackoffStage::Sleeping(..))
     }
 
-    /// Whether the next pause is a sleep that follows some milliseconds of them, with no ring.
+    /// Whether the next pause is a sleep that follows some milliseconds of them, with no wake-up.
     #[inline(always)]
     pub fn is_dormant(&self) -> bool {
         matches!(&self.stage, BackoffStage::Sleeping(sleeper) if sleeper.has_slept_long())
@@ -152,9 +152,9 @@ fn clock() -> Duration {
 
 /// Yields if that is still worth it for a wait that began `since`, and gives the stage that follows.
 fn yield_or_arm(wakeup: &Wakeup, since: Duration, crowded: bool) -> BackoffStage {
-    let patience = if crowded { CROWDED_YIELD_TIME * SLACK.load(Relaxed) } else { YIELD_TIME };
+    let limit = if crowded { CROWDED_YIELD_TIME * SLACK.load(Relaxed) } else { YIELD_TIME };
     let before = clock();
-    if before - since >= patience || before < Duration::from_nanos(NO_YIELD_BEFORE.load(Relaxed)) {
+    if before - since >= limit || before < Duration::from_nanos(NO_YIELD_BEFORE.load(Relaxed)) {
         return BackoffStage::Sleeping(Sleeper::new(wakeup));
     }
     std::thread::yield_now();
@@ -175,7 +175,7 @@ fn yield_or_arm(wakeup: &Wakeup, since: Duration, crowded: bool) -> BackoffStage
         REPEATS.store(repeats, Relaxed);
         NO_YIELD_BEFORE.store((after + no_yield_time(cost, repeats)).as_nanos() as u64, Relaxed);
     }
-    BackoffStage::Yielding { since, shared: !alone }
+    BackoffStage::Yielding { since, switched: !alone }
 }
 
 /// One costly yield may be a passing task. A few may be a rank that computes for a while, so the time grows by steps.
@@ -188,7 +188,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn abstinence_doubles_up_to_its_limits() {
+    fn the_time_without_yields_doubles_up_to_its_limits() {
         let millis = |cost, repeats| no_yield_time(Duration::from_millis(cost), repeats).as_millis();
         assert_eq!([0, 1, 2, 3, 5, 6, u32::MAX].map(|repeats| millis(3, repeats)), [0, 3, 6, 12, 48, 48, 48]);
         assert_eq!(millis(100, 3), LONGEST_NO_YIELD.as_millis());

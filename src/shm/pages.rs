@@ -2,7 +2,7 @@
 //!
 //! A page that nobody has touched is a *hole* in the file. Reading it through a mapping would allocate it, which
 //! nothing here does. The calls are raw ones, because sanitizers watch libc's and take locks in them, and reading
-//! between variables alarms them.
+//! between variables makes them report an error.
 
 use std::io;
 use std::ops::Range;

@@ -28,7 +28,7 @@ const MOST_IDS: usize = 1 << 22;
 /// How often a thread that has not answered is looked at.
 const TICK: Duration = Duration::from_millis(1);
 /// The ticks after which a thread that stays asleep does not take the signal, and those for one that runs.
-const PATIENCE: [u32; 2] = [1_000, 10_000];
+const TIMEOUT_TICKS: [u32; 2] = [1_000, 10_000];
 
 /// The id of the thread that is asked to pause. It answers with zero.
 static ASKED: AtomicU32 = AtomicU32::new(0);
@@ -86,14 +86,14 @@ struct OtherThreads {
 impl OtherThreads {
     /// Asks each thread in turn, until two listings have no new one. One alone can miss a thread if another ends.
     fn pause(&mut self) -> nix::Result<()> {
-        let mut in_vain = 0;
-        while in_vain < 2 {
-            in_vain += 1;
+        let mut quiet_listings = 0;
+        while quiet_listings < 2 {
+            quiet_listings += 1;
             for_each_other(|thread| {
                 if !self.asked.contains(&thread) && !thread.is_kernels {
                     self.asked.insert(&thread);
                     self.previous.get_or_insert_with(install);
-                    in_vain = 0;
+                    quiet_listings = 0;
                     if thread.ask() {
                         self.paused.insert(&thread);
                     }
@@ -105,13 +105,13 @@ impl OtherThreads {
 
     /// Waits until all sleep, since a thread's stack may be what the work is about. Gives [`Self::switches`].
     fn settle(&self) -> nix::Result<Option<u64>> {
-        for _ in 0..PATIENCE[1] {
+        for _ in 0..TIMEOUT_TICKS[1] {
             let mut all_sleep = true;
             for_each_other(|thread| all_sleep &= thread.sleeps)?;
             if all_sleep {
                 break;
             }
-            nap(TICK);
+            sleep(TICK);
         }
         self.switches()
     }
@@ -183,7 +183,7 @@ impl ThreadStatus {
     fn ask(&self) -> bool {
         // One that sleeps in a loop may be between two calls just now.
         let look_again = |_| {
-            nap(TICK / 20);
+            sleep(TICK / 20);
             self.system_call()
         };
         let seen = self.system_call().or_else(|| (0..4).find_map(look_again)).unwrap_or_default();
@@ -195,7 +195,7 @@ impl ThreadStatus {
             (info.si_signo, info.si_code) = (SIGNAL, libc::SI_QUEUE);
             syscall(libc::SYS_rt_tgsigqueueinfo, libc::getpid(), self.id, SIGNAL, &raw const info) == 0
         };
-        let mut left = PATIENCE;
+        let mut left = TIMEOUT_TICKS;
         while is_sent && !left.contains(&0) {
             futex_wait(&ASKED, self.id, TICK);
             match (ASKED.load(Acquire) != 0).then(|| Self::find(self.entry)).flatten() {
@@ -269,7 +269,7 @@ fn own_id() -> u32 {
     nix::unistd::gettid().as_raw() as u32
 }
 
-fn nap(time: Duration) {
+fn sleep(time: Duration) {
     futex_wait(&AtomicU32::new(0), 0, time);
 }
 

@@ -54,7 +54,7 @@ fn of_thread(id: libc::pid_t) -> CpuSet {
 
 /// The CPUs of all OpenMP places, if the program has a runtime in sight.
 fn openmp_places() -> Option<CpuSet> {
-    type Places = unsafe extern "C" fn() -> c_int;
+    type PlaceCount = unsafe extern "C" fn() -> c_int;
     type PlaceSize = unsafe extern "C" fn(c_int) -> c_int;
     type PlaceCpus = unsafe extern "C" fn(c_int, *mut c_int);
     // SAFETY: the name ends in a NUL, and looking it up runs nothing.
@@ -62,7 +62,7 @@ fn openmp_places() -> Option<CpuSet> {
     let mut cpus = CpuSet::default();
     // SAFETY: the signatures are the OpenMP standard's, and `ids` has room for the place's CPUs.
     unsafe {
-        let places = mem::transmute::<NonNull<c_void>, Places>(find(c"omp_get_num_places")?);
+        let places = mem::transmute::<NonNull<c_void>, PlaceCount>(find(c"omp_get_num_places")?);
         let size = mem::transmute::<NonNull<c_void>, PlaceSize>(find(c"omp_get_place_num_procs")?);
         let list = mem::transmute::<NonNull<c_void>, PlaceCpus>(find(c"omp_get_place_proc_ids")?);
         for place in 0..places() {
@@ -79,7 +79,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_visit_stays_within_the_affinity_and_leaves_it_as_it_was() {
+    fn a_migration_stays_within_the_affinity_and_leaves_it_as_it_was() {
         let allowed = of_thread(0);
         for cpu in allowed.iter() {
             assert!(migrate_to(cpu));

@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::CpuSet;
-use super::sysfs::read_list;
 
 /// What cannot be read is no limit.
 #[derive(Debug, Default)]
@@ -25,7 +24,7 @@ impl CpuLimits {
         let cpuset = |folder: &PathBuf| {
             ["cpuset.cpus.effective", "cpuset.effective_cpus"]
                 .iter()
-                .find_map(|file| read_list(&folder.join(file)))
+                .find_map(|file| CpuSet::read(&folder.join(file)))
         };
         Self {
             cpuset: folders("cpuset").iter().find_map(cpuset),

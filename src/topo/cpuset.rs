@@ -1,6 +1,9 @@
 //! Sets of CPUs, by the numbers that the kernel gives them, and their list form (`0-3,8`).
 
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +26,14 @@ impl CpuSet {
     pub(super) fn from_words(mut words: Vec<u64>) -> Self {
         words.truncate(words.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1));
         Self { words }
+    }
+
+    /// Reads a file that holds a CPU list. An empty list is `None`.
+    pub(super) fn read(path: &Path) -> Option<Self> {
+        // Through `take`, which spares the two system calls that ask a file for its size.
+        let mut text = String::with_capacity(256);
+        File::open(path).ok()?.take(1 << 20).read_to_string(&mut text).ok()?;
+        text.parse().ok()
     }
 
     pub(super) fn words(&self) -> &[u64] {

@@ -21,7 +21,7 @@ pub struct Locality {
     places: Vec<(u32, u32)>,
     /// The node of whoever holds this copy.
     here: u32,
-    /// Whether any node that is not pretended is crowded.
+    /// Whether any node that is not synthetic is crowded.
     is_oversubscribed: bool,
 }
 
@@ -61,22 +61,22 @@ impl Locality {
         let spans = machine.spans_of(&distinct).into_iter().zip(&distinct);
         let spans = spans.map(|(span, binding)| (*binding != all).then_some(span)).collect();
         let crowded = ranks.len() > machine.capacity || (!machine.synthetic && overbooked(&distinct, &ranks));
-        let takes_turns = crowded && !machine.synthetic;
-        let seatings = vec![NodeLayout { machine, bindings: distinct, spans, ranks, crowded }];
+        let is_oversubscribed = crowded && !machine.synthetic;
+        let layouts = vec![NodeLayout { machine, bindings: distinct, spans, ranks, crowded }];
         let nodes = vec![NodeInfo { host: String::new(), layout: 0 }];
-        Self { layouts: seatings, nodes, places: Vec::new(), here: 0, is_oversubscribed: takes_turns }
+        Self { layouts, nodes, places: Vec::new(), here: 0, is_oversubscribed }
     }
 
     /// That of a job on several nodes, from each node's host name and own locality, and each rank's node.
     /// `None` unless each node has just as many ranks as that says.
     pub fn across(parts: impl IntoIterator<Item = (String, Self)>, node_of: &[u32]) -> Option<Self> {
-        let (mut seatings, mut nodes, mut takes_turns) = (Vec::new(), Vec::new(), false);
+        let (mut layouts, mut nodes, mut is_oversubscribed) = (Vec::new(), Vec::new(), false);
         for (host, part) in parts {
-            takes_turns |= part.is_oversubscribed;
+            is_oversubscribed |= part.is_oversubscribed;
             let own = part.layouts.into_iter().next()?;
-            let seating = seatings.iter().position(|known| *known == own).unwrap_or(seatings.len());
-            seatings.extend((seating == seatings.len()).then_some(own));
-            nodes.push(NodeInfo { host, layout: seating as u32 });
+            let layout = layouts.iter().position(|known| *known == own).unwrap_or(layouts.len());
+            layouts.extend((layout == layouts.len()).then_some(own));
+            nodes.push(NodeInfo { host, layout: layout as u32 });
         }
         let mut counts = vec![0; nodes.len()];
         let place = |&node: &u32| {
@@ -85,19 +85,19 @@ impl Locality {
         };
         let places = node_of.iter().map(place).collect::<Option<_>>()?;
         let fits =
-            |(node, count): (&NodeInfo, u32)| seatings[node.layout as usize].ranks.len() == count as usize;
+            |(node, count): (&NodeInfo, u32)| layouts[node.layout as usize].ranks.len() == count as usize;
         nodes.iter().zip(counts).all(fits).then_some(Self {
-            layouts: seatings,
+            layouts,
             nodes,
             places,
             here: 0,
-            is_oversubscribed: takes_turns,
+            is_oversubscribed,
         })
     }
 
     /// The same, and crowded if there are `more` ranks on the machine that make it so: those of other virtual nodes.
     pub fn crowded_if(mut self, more: bool) -> Self {
-        self.layouts.iter_mut().for_each(|seating| seating.crowded |= more);
+        self.layouts.iter_mut().for_each(|layout| layout.crowded |= more);
         self.is_oversubscribed |= more && !self.machine().synthetic;
         self
     }
@@ -138,11 +138,11 @@ impl Locality {
         &self.layouts[self.nodes[node].layout as usize]
     }
 
-    /// The seating of a peer's node, and the index of its binding there unless it is of another job.
+    /// The layout of a peer's node, and the index of its binding there unless it is of another job.
     fn layout_of(&self, peer: Peer) -> (&NodeLayout, Option<usize>) {
         let (node, number) = self.places.get(peer.index()).copied().unwrap_or((self.here, peer.0));
-        let seating = self.layout(node as usize);
-        (seating, seating.ranks.get(number as usize).map(|&binding| binding as usize))
+        let layout = self.layout(node as usize);
+        (layout, layout.ranks.get(number as usize).map(|&binding| binding as usize))
     }
 
     /// This node's machine.
@@ -204,8 +204,8 @@ impl Locality {
 
     /// The CPUs of a rank of this job.
     pub fn binding(&self, peer: Peer) -> &CpuSet {
-        let (seating, binding) = self.layout_of(peer);
-        &seating.bindings[binding.expect("a rank of this job")]
+        let (layout, binding) = self.layout_of(peer);
+        &layout.bindings[binding.expect("a rank of this job")]
     }
 
     /// The index of the object of a level that includes a peer's binding: among the nodes, or within its node.
@@ -240,8 +240,8 @@ impl Locality {
     }
 
     fn span(&self, peer: Peer) -> Option<&Span> {
-        let (seating, binding) = self.layout_of(peer);
-        seating.spans[binding?].as_ref()
+        let (layout, binding) = self.layout_of(peer);
+        layout.spans[binding?].as_ref()
     }
 }
 

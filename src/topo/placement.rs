@@ -1,8 +1,8 @@
 //! Decides how many ranks a machine takes, and the CPUs of each. It binds nothing itself.
 //!
-//! The machine is cut into *seats*, each one rank's share: a core, unless the options say otherwise.
-//! `--map-by` puts the seats in order, and ranks take them in turn, starting again when all are
-//! taken. `--bind-to` then widens each seat to the objects around it.
+//! The machine is cut into *slots*, each the share of one rank: a core, unless the options say otherwise.
+//! `--map-by` puts the slots in order, and ranks take them in turn, starting again when all are
+//! taken. `--bind-to` then widens each slot to the objects around it.
 
 use rustc_hash::FxHashMap;
 
@@ -42,9 +42,9 @@ impl Placement {
             return each.saturating_mul(spans(machine, *domains).len());
         }
         // A pretended machine is filled, whatever the real one can bear.
-        let bearable = if machine.synthetic { usize::MAX } else { machine.capacity };
-        let seats = self.seats(machine).iter().map(Vec::len).sum::<usize>();
-        seats.min(bearable / self.threads().unwrap_or(1).max(1)).max(1)
+        let capacity = if machine.synthetic { usize::MAX } else { machine.capacity };
+        let slots = self.slots(machine).iter().map(Vec::len).sum::<usize>();
+        slots.min(capacity / self.threads().unwrap_or(1).max(1)).max(1)
     }
 
     /// Each rank's CPUs, in a job of one program.
@@ -107,16 +107,16 @@ impl Placement {
             "each rank is to have {wanted} {noun}, of {units} available; {way_out}"
         );
 
-        let seats = self.seats(machine);
+        let slots = self.slots(machine);
         let order: Vec<Span> = match self.map_by.as_ref().and_then(|map| map.ranks_each) {
-            None => interleave(seats),
+            None => interleave(slots),
             Some(each) => {
-                let mut turns: Vec<_> = seats.iter().map(|seats| seats.iter().cycle()).collect();
-                (0..ranks).filter_map(|rank| turns[rank / each % seats.len()].next().cloned()).collect()
+                let mut cycles: Vec<_> = slots.iter().map(|slots| slots.iter().cycle()).collect();
+                (0..ranks).filter_map(|rank| cycles[rank / each % slots.len()].next().cloned()).collect()
             }
         };
         let targets = spans(machine, target);
-        Ok(order.iter().cycle().take(ranks).map(|seat| machine.cpus_in(widen(seat, &targets))).collect())
+        Ok(order.iter().cycle().take(ranks).map(|slot| machine.cpus_in(widen(slot, &targets))).collect())
     }
 
     fn requests_for_cpus(&self) -> impl Iterator<Item = usize> {
@@ -128,7 +128,7 @@ impl Placement {
             .flatten()
     }
 
-    /// What seats are made of.
+    /// What slots are made of.
     fn unit(&self) -> Level {
         let mapped =
             self.map_by.as_ref().is_some_and(|map| map.hardware_threads || map.domains.level == Level::Pu);
@@ -136,10 +136,10 @@ impl Placement {
         if mapped || bound { Level::Pu } else { Level::Core }
     }
 
-    /// What seats are widened to, if any option says.
+    /// What slots are widened to, if any option says.
     fn target(&self) -> Option<Domains> {
         match (&self.bind_to, &self.map_by) {
-            // Here a width is the seat's.
+            // Here a width is the slot's.
             (Some(bind), _) if bind.domains.level <= Level::Core => Some(Domains::single(bind.domains.level)),
             (Some(bind), _) => Some(bind.domains),
             _ if self.threads().is_some() => Some(Domains::single(self.unit())),
@@ -148,14 +148,14 @@ impl Placement {
         }
     }
 
-    /// The seats in each of the domains that ranks are dealt over. No list is empty.
-    fn seats(&self, machine: &Machine) -> Vec<Vec<Span>> {
+    /// The slots in each of the domains that ranks are dealt over. No list is empty.
+    fn slots(&self, machine: &Machine) -> Vec<Vec<Span>> {
         let units = machine.objects(self.unit());
         let width = self.threads().unwrap_or(1).clamp(1, units.len());
         let targets = spans(machine, self.target().unwrap_or(Domains::single(Level::Node)));
         let cut = |domains: &[Span]| -> Vec<Vec<Span>> {
-            let seats = |domain| within(&units, domain).chunks_exact(width).map(join).collect::<Vec<_>>();
-            domains.iter().map(seats).filter(|seats| !seats.is_empty()).collect()
+            let slots = |domain| within(&units, domain).chunks_exact(width).map(join).collect::<Vec<_>>();
+            domains.iter().map(slots).filter(|slots| !slots.is_empty()).collect()
         };
         // Within a domain, ranks spread over what they are bound to, unless that would strand CPUs.
         let spread = |domain: &Span| {
@@ -164,10 +164,10 @@ impl Placement {
             if dealt.len() == packed.len() { dealt } else { packed }
         };
         let domains = self.map_by.as_ref().map_or(Domains::single(Level::Node), |map| map.domains);
-        let seats: Vec<_> =
-            spans(machine, domains).iter().map(spread).filter(|seats| !seats.is_empty()).collect();
-        // A seat that no domain can hold, as in `core:PE=4`, takes the next ones too.
-        if seats.is_empty() { cut(&[machine.whole()]) } else { seats }
+        let slots: Vec<_> =
+            spans(machine, domains).iter().map(spread).filter(|slots| !slots.is_empty()).collect();
+        // A slot that no domain can hold, as in `core:PE=4`, takes the next ones too.
+        if slots.is_empty() { cut(&[machine.whole()]) } else { slots }
     }
 
     /// The default: a job that fills the machine is bound, in blocks of ranks, to the smallest of its
@@ -251,15 +251,15 @@ fn within<'a>(objects: &'a [Span], outer: &Span) -> &'a [Span] {
     &rest[..rest.partition_point(|object| object.end <= outer.end)]
 }
 
-/// All of `objects` that `seat` touches.
-fn widen(seat: &Span, objects: &[Span]) -> Span {
-    let rest = &objects[objects.partition_point(|object| object.end <= seat.start)..];
-    join(&rest[..rest.partition_point(|object| object.start < seat.end)])
+/// All of `objects` that `slot` touches.
+fn widen(slot: &Span, objects: &[Span]) -> Span {
+    let rest = &objects[objects.partition_point(|object| object.end <= slot.start)..];
+    join(&rest[..rest.partition_point(|object| object.start < slot.end)])
 }
 
 /// The first of each list, then the second of each that has one, and so on.
 fn interleave(lists: Vec<Vec<Span>>) -> Vec<Span> {
     let mut all: Vec<_> = lists.into_iter().flat_map(|list| list.into_iter().enumerate()).collect();
-    all.sort_by_key(|&(turn, _)| turn);
-    all.into_iter().map(|(_, seat)| seat).collect()
+    all.sort_by_key(|&(round, _)| round);
+    all.into_iter().map(|(_, slot)| slot).collect()
 }

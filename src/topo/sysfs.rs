@@ -3,8 +3,7 @@
 //! Every launch pays for this, so one file is read for each object, not for each CPU. Nothing here
 //! fails: a level that cannot be read is left out, and with no level at all the machine is flat.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::cgroup::CpuLimits;
@@ -31,7 +30,7 @@ impl Machine {
         let system = root.join("sys/devices/system");
         let limits = CpuLimits::read(root);
         // Not `online`: LXCFS rewrites that to count a container's quota, whatever its CPUs' numbers.
-        let mut cpus = allowed.without(&read_list(&system.join("cpu/offline")).unwrap_or_default());
+        let mut cpus = allowed.without(&CpuSet::read(&system.join("cpu/offline")).unwrap_or_default());
         if let Some(cpuset) = &limits.cpuset {
             cpus = cpus.intersection(cpuset);
         }
@@ -78,7 +77,7 @@ impl Sysfs {
         let mut labels = vec![None; self.cpus.len()];
         for (index, &cpu) in self.cpus.iter().enumerate() {
             if labels[index].is_none()
-                && let Some(members) = read_list(&self.cpu_file(cpu, file))
+                && let Some(members) = CpuSet::read(&self.cpu_file(cpu, file))
             {
                 self.mark(&mut labels, &members, index);
             }
@@ -90,8 +89,8 @@ impl Sysfs {
     /// The NUMA nodes that have CPUs, if every CPU is in one.
     fn numa_nodes(&self) -> Option<Labels> {
         let mut labels = vec![None; self.cpus.len()];
-        for node in read_list(&self.system.join("node/online"))?.iter() {
-            let members = read_list(&self.system.join(format!("node/node{node}/cpulist")));
+        for node in CpuSet::read(&self.system.join("node/online"))?.iter() {
+            let members = CpuSet::read(&self.system.join(format!("node/node{node}/cpulist")));
             self.mark(&mut labels, &members.unwrap_or_default(), node);
         }
         labels.into_iter().collect()
@@ -116,12 +115,4 @@ impl Sysfs {
         }
         found
     }
-}
-
-/// Reads a file that holds a CPU list. An empty list is `None`.
-pub(super) fn read_list(path: &Path) -> Option<CpuSet> {
-    // Through `take`, which spares the two system calls that ask a file for its size.
-    let mut text = String::with_capacity(256);
-    File::open(path).ok()?.take(1 << 20).read_to_string(&mut text).ok()?;
-    text.parse().ok()
 }

@@ -35,10 +35,10 @@ pub fn placed(topology: &str, options: &str, ranks: usize) -> Locality {
 
 /// A job on the nodes of `parts`. Its ranks are given their nodes in blocks, or `dealt` in turn.
 pub fn joined(parts: Vec<Locality>, dealt: bool) -> Locality {
-    let seats = parts.iter().zip(0..).flat_map(|(part, node)| part.peers().map(move |seat| (seat, node)));
-    let mut seats: Vec<_> = seats.collect();
-    seats.sort_by_key(|&(seat, node)| (dealt.then_some(seat.0), node));
-    let node_of: Vec<_> = seats.into_iter().map(|(_, node)| node).collect();
+    let ranks = parts.iter().zip(0..).flat_map(|(part, node)| part.peers().map(move |rank| (rank, node)));
+    let mut ranks: Vec<_> = ranks.collect();
+    ranks.sort_by_key(|&(rank, node)| (dealt.then_some(rank.0), node));
+    let node_of: Vec<_> = ranks.into_iter().map(|(_, node)| node).collect();
     Locality::across(parts.into_iter().map(|part| ("host".into(), part)), &node_of).unwrap()
 }
 

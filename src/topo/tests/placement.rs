@@ -116,7 +116,7 @@ fn the_default_binding_leaves_room_for_openmp_threads() {
 }
 
 #[test]
-fn the_default_number_of_ranks_fills_the_seats_within_the_quota() {
+fn the_default_number_of_ranks_fills_the_slots_within_the_quota() {
     let pretended = machine(SERVER);
     let mut limited = pretended.clone();
     (limited.synthetic, limited.capacity) = (false, 6);
@@ -153,7 +153,7 @@ proptest! {
     #![proptest_config(seeded(128))]
 
     #[test]
-    fn no_core_is_shared_until_all_seats_are_taken(machine in machines(), map in select(&Level::ALL[1..]), width in 1..4usize) {
+    fn no_core_is_shared_until_all_slots_are_taken(machine in machines(), map in select(&Level::ALL[1..]), width in 1..4usize) {
         prop_assume!(width <= machine.count(Level::Core));
         let placement = placement(&format!("--map-by {map}:PE={width}"));
         let bindings = placement.bindings(&machine, placement.default_ranks(&machine)).unwrap();
