@@ -4,30 +4,29 @@ use std::process::Command;
 
 use crate::support::*;
 
-/// Runs a job under a `ptrace_scope`, with all collectives tuned to take the single copy where they can.
+/// Runs a job under a `ptrace_scope`.
 fn under_yama(scope: &str, job: &mut Command) -> Outcome {
     let folder = scratch();
-    let tuning = folder.path().join("tuning.toml");
-    std::fs::write(&tuning, "version = 1\n[[rule]]\nhierarchy = \"flat\"\nalgorithm = \"single-copy\"\n")
-        .unwrap();
     job.env("LD_PRELOAD", build("tests/programs/yama.c", &["-shared", "-fPIC"]));
-    job.env("YAMA_SCOPE", scope).env("YAMA_FOLDER", folder.path());
-    job.env("RMPI_TUNING", tuning).env("RMPI_COUNTERS", "1").run()
+    job.env("YAMA_SCOPE", scope).env("YAMA_FOLDER", folder.path()).env("RMPI_COUNTERS", "1").run()
 }
 
 fn times(outcome: &Outcome, event: &str) -> usize {
     outcome.succeeds().stderr.matches(&format!("yama: {event}")).count()
 }
 
-fn collectives() -> Command {
+/// Runs collectives that are tuned to take the single copy, on three ranks.
+fn collectives(scope: &str, no_kernel_copy: &str) -> Outcome {
+    let folder = scratch();
+    let (tuning, rule) = (folder.path().join("tuning.toml"), "hierarchy = 'flat'\nalgorithm = 'single-copy'");
+    std::fs::write(&tuning, format!("version = 1\n[[rule]]\n{rule}\n")).unwrap();
     let mut job = job(3, "collectives");
-    job.arg("20000");
-    job
+    under_yama(scope, job.arg("20000").env("RMPI_TUNING", tuning).env("RMPI_NO_KERNEL_COPY", no_kernel_copy))
 }
 
 #[test]
 fn each_rank_names_the_launcher_once_before_a_peer_tries() {
-    let outcome = under_yama("1", &mut collectives());
+    let outcome = collectives("1", "0");
     assert_eq!(
         ["names its parent", "names another", "refuses"].map(|event| times(&outcome, event)),
         [3, 0, 0]
@@ -41,14 +40,14 @@ fn each_rank_names_the_launcher_once_before_a_peer_tries() {
 
 #[test]
 fn a_process_that_was_refused_is_not_tried_again() {
-    let outcome = under_yama("3", &mut collectives());
+    let outcome = collectives("3", "0");
     assert!((1..=3 * 2).contains(&times(&outcome, "refuses")));
     assert_eq!(outcome.counted("single-copy"), 0);
 }
 
 #[test]
 fn a_job_without_use_for_the_copy_admits_nobody() {
-    assert_eq!(times(&under_yama("1", collectives().env("RMPI_NO_KERNEL_COPY", "1")), ""), 0);
+    assert_eq!(times(&collectives("1", "1"), ""), 0);
     assert_eq!(times(&under_yama("1", job(2, "windows").arg("pool")), ""), 0);
 }
 
