@@ -7,11 +7,18 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use clap::{FromArgMatches, Subcommand};
 use rmpi::launcher::{self, Embedded, Failure, Invocation, LAUNCHERS, SignalPolicy, WRAPPERS, Wrapper};
 
-static EMBEDDED: Embedded = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+static EMBEDDED: LazyLock<Embedded> = LazyLock::new(|| {
+    unsafe extern "C" {
+        static rmpi_embedded: u8;
+    }
+    // SAFETY: `build/carried.rs` defines the symbol as such a constant, and `pack` replaces it by another.
+    unsafe { Embedded::decode(&raw const rmpi_embedded) }
+});
 
 #[derive(Subcommand)]
 enum Command {

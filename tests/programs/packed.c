@@ -1,4 +1,5 @@
-/* Shows what a packed program is given. "exit N" ends rank 1 so, and "cat" copies rank 0's input. */
+/* Shows what a packed program is given. "exit N" ends rank 1 so, "cat" copies rank 0's input, and
+   "spawn PROGRAM" starts three ranks of that. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,10 @@ int main(int argc, char **argv) {
         if (argc == 2 && !strcmp(argv[1], "cat")) {
             for (int c; (c = getchar()) != EOF;) fputc(c, stderr);
         }
+    }
+    if (argc == 3 && !strcmp(argv[1], "spawn")) {
+        MPI_Comm children;
+        MPI_Comm_spawn(argv[2], MPI_ARGV_NULL, 3, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
     }
     MPI_Finalize();
     return rank == 1 && argc == 3 && !strcmp(argv[1], "exit") ? atoi(argv[2]) : 0;

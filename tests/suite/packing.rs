@@ -64,6 +64,72 @@ fn a_static_program_needs_nothing_and_joins_a_launchers_job() {
 }
 
 #[test]
+fn a_packed_file_holds_only_the_shared_libraries_and_those_compressed() {
+    let folder = scratch();
+    pack(folder.path(), program("packed")).run().succeeds();
+    rmpirun().args(["install", "tree"]).current_dir(&folder).run().succeeds();
+    let size = |path: &str| fs::metadata(folder.path().join(path)).unwrap().len();
+    let left_out = ["lib/libmpi.a", "lib/libmpifort.a", "include/mpi.h", "share/rmpi/mpi.F90"];
+    let saved = left_out.map(|path| size(&format!("tree/{path}"))).iter().sum::<u64>();
+    let limit = size("tree/bin/rmpirun") - saved - size("tree/lib/libmpi.so.12") / 3;
+    assert!(size("out") < limit, "it has {} bytes, and {limit} are too many", size("out"));
+}
+
+#[test]
+fn a_packed_program_can_load_each_of_the_libraries() {
+    let scratch = scratch();
+    let folder = scratch.path();
+    let run = |program, args: &[&str]| {
+        pack(folder, program).args(["-n", "2"]).run().succeeds();
+        // The programs' own paths lead to the wrapper's cache, so success alone would prove nothing.
+        out(folder, args).env("LD_DEBUG", "files").run()
+    };
+    let from_memory = |outcome: &Outcome, libraries: usize| {
+        let mut files =
+            Vec::from_iter(outcome.stderr.lines().filter_map(|line| line.split_once("calling init: ")));
+        assert!(files.iter().all(|(_, file)| !file.contains("libmpi")), "{files:?}");
+        files.sort_by_key(|(_, file)| *file);
+        files.dedup_by_key(|(_, file)| *file);
+        // The auditor is one more.
+        assert!(files.iter().filter(|(_, file)| file.starts_with("/proc/")).count() > libraries, "{files:?}");
+    };
+    let standard = build("tests/programs/witness.c", &["--abi", "standard"]);
+    from_memory(run(standard, &[]).succeeds().prints("rmpi with 2"), 2);
+    let opener = build("tests/programs/dlopen_mpi.c", &["-Wl,--as-needed", "-ldl"]);
+    from_memory(run(opener, &["libmpich.so.12"]).succeeds().prints("rmpi with 2"), 1);
+
+    let source = "use mpi_f08\ninteger n\ncall MPI_Init()\ncall MPI_Comm_size(MPI_COMM_WORLD, n)\n\
+                  print '(i0, a)', n, ' in Fortran'\ncall MPI_Finalize()\nend\n";
+    fs::write(folder.join("size.f90"), source).unwrap();
+    rmpirun().args(["fort", "size.f90"]).current_dir(folder).run().succeeds();
+    from_memory(run(folder.join("a.out"), &[]).succeeds().prints("2 in Fortran"), 2);
+}
+
+#[test]
+fn a_packed_program_spawns_itself_and_others() {
+    let folder = scratch();
+    pack(folder.path(), program("packed")).args(["-n", "2"]).run().succeeds();
+    out(folder.path(), &["spawn", "./out"]).run().succeeds().prints("3 ranks of <");
+
+    pack(folder.path(), build("tests/programs/packed.c", &["-static"])).args(["-n", "2"]).run().succeeds();
+    out(folder.path(), &["spawn", program("witness").to_str().unwrap()])
+        .run()
+        .succeeds()
+        .prints("rmpi with 3");
+}
+
+#[test]
+fn a_packed_file_runs_on_several_nodes() {
+    let folder = scratch();
+    pack(folder.path(), program("packed")).run().succeeds();
+    out(folder.path(), &["-n", "4"])
+        .env("RMPI_VIRTUAL_NODES", "2")
+        .run()
+        .succeeds()
+        .prints("4 ranks of <./out>\n");
+}
+
+#[test]
 fn libraries_are_named_and_can_be_bundled() {
     let scratch = scratch();
     let (folder, built) = (scratch.path(), &scratch.path().join("bü ilt"));

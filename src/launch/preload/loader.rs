@@ -55,10 +55,12 @@ impl Loader {
             list(&mut table, memory_file(name, MFdFlags::empty())?)?;
             write!(table, "{offset}\0{len}\0")
         };
-        for Carried { sonames, bytes, .. } in embedded.files.iter().filter(|file| !file.sonames.is_empty()) {
+        for &Carried { sonames, bytes, len, .. } in
+            embedded.files.iter().filter(|file| !file.sonames.is_empty())
+        {
             let names = sonames.iter().map(|name| format!("{name}/{name}./{}", link_name(name)));
             let names = names.collect::<Vec<_>>().join("/");
-            add(sonames[0].as_bytes(), names.as_bytes(), file_offset(bytes), bytes.len())?;
+            add(sonames[0].as_bytes(), names.as_bytes(), file_offset(bytes), len)?;
         }
         for Bundled { name, offset, len } in &embedded.bundle {
             add(name, name, *offset, *len)?;
@@ -136,6 +138,17 @@ fn extend_list(environment: &mut Environment, name: &str, change: impl FnOnce(&m
     let mut list = Vec::from_iter(environment.remove(OsStr::new(name)).filter(|value| !value.is_empty()));
     change(&mut list);
     environment.insert(name.into(), list.join(OsStr::new(":")));
+}
+
+#[cfg(feature = "cli")]
+impl Embedded {
+    /// The encoding of just what a [`Loader`] serves, compressed. This is what a packed file carries.
+    pub fn encode_for_loader(&self) -> Vec<u8> {
+        let libraries = self.files.iter().filter(|file| !file.sonames.is_empty());
+        let compressed =
+            libraries.map(|file| Carried { bytes: super::audit::lz4::compress(file.bytes).leak(), ..*file });
+        Self { files: Vec::from_iter(compressed).leak(), audit: self.audit, ..Self::default() }.encode()
+    }
 }
 
 impl Bundled {

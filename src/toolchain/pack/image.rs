@@ -2,6 +2,8 @@
 //!
 //! The kernel reads only the first pages of the result before the guard runs, so the rest may be missing.
 
+use std::ops::Range;
+
 use object::LittleEndian as Le;
 use object::elf::{FileHeader64, PF_R, PF_X, PT_LOAD, PT_NOTE, ProgramHeader64};
 use object::pod::{bytes_of, bytes_of_slice};
@@ -13,13 +15,21 @@ type Segment = ProgramHeader64<Le>;
 
 const HEADER_BYTES: u64 = size_of::<FileHeader64<Le>>() as u64;
 
-/// The launcher that is made of `rmpirun`, and where its byte at `offset` is now. `None` if that file is not as
-/// linkers leave it.
-pub fn lay_out(rmpirun: &[u8], offset: u64) -> Option<(Vec<u8>, usize)> {
+/// The image of `rmpirun` without the `unused` bytes, and where its byte at `offset` has moved to. `None` if that
+/// file is not as linkers leave it.
+pub fn lay_out(rmpirun: &[u8], unused: Range<u64>, offset: u64) -> Option<(Vec<u8>, usize)> {
     let mut header = *FileHeader64::<Le>::parse(rmpirun).ok()?;
     let mut segments = header.program_headers(Le, rmpirun).ok()?.to_vec();
     let is_loaded = |segment: &Segment| segment.p_type(Le) == PT_LOAD;
     let page = segments.iter().copied().filter(is_loaded).map(|segment| segment.p_align(Le)).max()?;
+
+    // The table of segments cannot grow, so new rows replace those of notes, which nothing needs at run time.
+    let mut take_note = || Some(segments.remove(segments.iter().position(|row| row.p_type(Le) == PT_NOTE)?));
+    let mut own = take_note()?;
+    // With a linker that puts all notes into one row, the unused bytes stay.
+    if unused.end - unused.start > page && take_note().is_some() {
+        cut_out(&mut segments, unused)?;
+    }
 
     // The guard has the first page. `moves` has each segment's old range, and its new start.
     let (mut file, mut moves, mut top) = (vec![0; page as usize], Vec::new(), 0);
@@ -44,9 +54,7 @@ pub fn lay_out(rmpirun: &[u8], offset: u64) -> Option<(Vec<u8>, usize)> {
         segment.p_offset.set(Le, moved(segment.p_offset(Le))?);
     }
 
-    // The table of segments cannot grow, so the guard takes the row of a note, which nothing needs at run time.
     let guard = guard::bytes(file.len() as u64, top + HEADER_BYTES - header.e_entry(Le));
-    let mut own = segments.remove(segments.iter().position(|segment| segment.p_type(Le) == PT_NOTE)?);
     own.p_type.set(Le, PT_LOAD);
     own.p_flags.set(Le, PF_R | PF_X);
     own.p_offset.set(Le, 0);
@@ -66,4 +74,21 @@ pub fn lay_out(rmpirun: &[u8], offset: u64) -> Option<(Vec<u8>, usize)> {
     put(HEADER_BYTES, &guard);
     put(header.e_phoff(Le), bytes_of_slice(&segments));
     Some((file, moved(offset)? as usize))
+}
+
+/// Replaces the segment that holds these bytes of the file by one before them and one after them.
+fn cut_out(segments: &mut Vec<Segment>, unused: Range<u64>) -> Option<()> {
+    let at =
+        segments.iter().rposition(|row| row.p_type(Le) == PT_LOAD && row.p_offset(Le) <= unused.start)?;
+    let whole = segments[at];
+    let (start, len) = whole.file_range(Le);
+    let parts = [start..unused.start, unused.end..start + len].map(|kept| {
+        let mut part = whole;
+        part.p_offset.set(Le, kept.start);
+        part.p_vaddr.set(Le, whole.p_vaddr(Le) + kept.start - start);
+        part.p_filesz.set(Le, kept.end - kept.start);
+        Segment { p_paddr: part.p_vaddr, p_memsz: part.p_filesz, ..part }
+    });
+    segments.splice(at..=at, parts);
+    Some(())
 }

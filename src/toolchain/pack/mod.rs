@@ -1,7 +1,7 @@
 //! `rmpirun pack`: one executable that holds launcher, runtime and program.
 //!
-//! The result is a copy of the running `rmpirun` ([`launcher`]) with the program behind it ([`format`]). [`start`] is what
-//! that copy does when it runs.
+//! The result is an [`image`] of the running `rmpirun`, behind a [`guard`], with the program after it ([`format`]).
+//! [`program`] and [`libraries`] examine what is to be packed, and [`start`] is what the result does when it runs.
 
 mod format;
 mod guard;
@@ -84,7 +84,7 @@ impl Pack {
             passthrough: self.passthrough,
         };
         let output = &self.output;
-        self.write(&payload)
+        self.write(embedded, &payload)
             .map_err(|cause| io::Error::other(format!("cannot write {output:?}: {cause}")))?;
         Ok(match needs {
             Some(needs) => format!("Packed {output:?}. {}", needs.describe(self.bundle)),
@@ -93,7 +93,7 @@ impl Pack {
     }
 
     /// The output appears whole or not at all.
-    fn write(&self, payload: &Payload<'_>) -> io::Result<()> {
+    fn write(&self, embedded: &Embedded, payload: &Payload<'_>) -> io::Result<()> {
         if let Ok(old) = fs::metadata(&self.output) {
             let is = |path: &Path| {
                 fs::metadata(path).is_ok_and(|it| (it.dev(), it.ino()) == (old.dev(), old.ino()))
@@ -104,7 +104,7 @@ impl Pack {
                 return Err(io::Error::other("it is one of the inputs; give -o another name"));
             }
         }
-        let launcher = start::stamped_launcher(payload.size())?;
+        let launcher = start::stamped_launcher(embedded, payload.size())?;
         let output = std::path::absolute(&self.output)?;
         let folder = output.parent().filter(|folder| folder.is_dir());
         let folder = folder.ok_or_else(|| io::Error::other("its folder does not exist"))?;

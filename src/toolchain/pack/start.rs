@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::os::unix::{ffi::OsStrExt, process::CommandExt};
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::{env, io, ptr};
 
 use super::format::Payload;
@@ -27,9 +28,13 @@ fn packed_length() -> u64 {
     u64::from_le_bytes(unsafe { ptr::read_volatile(&PACKED_LENGTH[0]) })
 }
 
-/// Makes a copy of the running program's file into the start of a packed one.
-pub fn stamped_launcher(payload_size: usize) -> io::Result<Vec<u8>> {
-    let (mut launcher, at) = image::lay_out(&fs::read(OWN_FILE)?, launch::file_offset(&PACKED_LENGTH[0]))
+/// Makes the running program's file into the start of a packed one, with only the files that a job can load.
+pub fn stamped_launcher(embedded: &Embedded, payload_size: usize) -> io::Result<Vec<u8>> {
+    let (mut rmpirun, needed) = (fs::read(OWN_FILE)?, embedded.encode_for_loader());
+    let start = launch::file_offset(embedded.encoded);
+    rmpirun[start as usize..][..needed.len()].copy_from_slice(&needed);
+    let unused = start + needed.len() as u64..start + embedded.encoded.len() as u64;
+    let (mut launcher, at) = image::lay_out(&rmpirun, unused, launch::file_offset(&PACKED_LENGTH[0]))
         .ok_or_else(|| io::Error::other("this rmpirun has been changed since it was linked"))?;
     let length = (launcher.len() + payload_size) as u64;
     launcher[at..][..8].copy_from_slice(&length.to_le_bytes());
@@ -41,16 +46,17 @@ pub fn is_packed() -> bool {
     packed_length() != 0
 }
 
-/// All that a packed file does. `words` are its name and its arguments.
+/// All that a packed file does. `words` are its name and its arguments. It reads `embedded` only once the checksum
+/// has shown that to be whole.
 ///
 /// # Safety
 /// The process has one thread.
-pub unsafe fn run_packed(embedded: &Embedded, words: &[OsString]) -> Result<(), Failure> {
+pub unsafe fn run_packed(embedded: &LazyLock<Embedded>, words: &[OsString]) -> Result<(), Failure> {
     let (name, args) = words.split_first().map_or((OsStr::new("app"), words), |(name, args)| (name, args));
     let unusable = |cause: io::Error| Failure::new(UNUSABLE, format!("cannot run {name:?}: {cause}"));
     let Unpacked { program, bundle, ranks, passthrough } = unpack().map_err(unusable)?;
     let file = launch::shared_path(&program).map_err(unusable)?;
-    let embedded = Embedded { bundle, ..*embedded };
+    let embedded = Embedded { bundle, ..**embedded };
     if args == [launch::AGENT] {
         // SAFETY: the caller vouches for it.
         return unsafe { launch::serve_node(&embedded, Some(file.as_ref())) };

@@ -1,13 +1,14 @@
 //! The `LD_AUDIT` library, which tells the system's loader to take the launcher's libraries.
 //!
-//! This folder is a crate of its own, built by `build/library.rs`; the main crate includes this file for its
+//! This folder is a crate of its own, built by `build/freestanding.rs`; the main crate includes this file for its
 //! tests and its constants. It is loaded into every process of a job, so it uses no libc. It defines no hook
 //! for calls, and changes the binding of no function but those that start a program (`exec`).
 //!
 //! The launcher writes a table into the built file: strings that end in NUL. The first is the folder of its
 //! descriptors. The auditor's own file and the file that holds the libraries come next, each as a descriptor's
 //! number and an [`identity`]. Five strings follow for each library: its names, with `/` between them; its memfd
-//! in the same form; and its offset and length. Numbers are decimal. A name that ends in a dot is a prefix.
+//! in the same form; and its offset and its length, which for one in [`lz4`]'s form is that after
+//! expanding. Numbers are decimal. A name that ends in a dot is a prefix.
 #![cfg_attr(rmpi_audit, no_std, no_builtins)]
 
 #[cfg(rmpi_audit)]
@@ -16,6 +17,8 @@ mod environment;
 mod exec;
 #[cfg(rmpi_audit)]
 mod hooks;
+#[cfg(any(rmpi_audit, feature = "cli"))]
+pub mod lz4;
 #[cfg(rmpi_audit)]
 mod reach;
 #[cfg(rmpi_audit)]

@@ -4,6 +4,7 @@ use core::arch::asm;
 use core::mem::MaybeUninit;
 use core::slice;
 
+use super::lz4;
 use super::reach::{Path, Text};
 
 const fn number(x86_64: usize, aarch64: usize) -> usize {
@@ -96,8 +97,15 @@ const LONGEST_ARGUMENT: usize = 128 << 10;
 
 /// Lends an empty text that is too large for a thread's stack.
 pub fn with_large_text<T>(user: impl FnOnce(&mut Text<LONGEST_ARGUMENT>) -> Option<T>) -> Option<T> {
-    let len = size_of::<Text<LONGEST_ARGUMENT>>();
-    // SAFETY: zeroes are an empty text, and the mapping outlives the loan.
+    // SAFETY: zeroes are an empty text.
+    unsafe { with_zeroed(user) }
+}
+
+/// # Safety
+/// Zeroes are a valid `Z`.
+unsafe fn with_zeroed<Z, T>(user: impl FnOnce(&mut Z) -> Option<T>) -> Option<T> {
+    let len = size_of::<Z>();
+    // SAFETY: the caller's promise, and the mapping outlives the loan.
     unsafe {
         let map = call(MMAP, [0, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, usize::MAX])?;
         let result = user(&mut *(map as *mut _));
@@ -115,18 +123,45 @@ impl File {
         unsafe { call(OPENAT, [0, path.as_ptr() as usize, mode | O_CLOEXEC, 0, 0]) }.map(Self)
     }
 
-    /// Through a mapping, which unlike `sendfile` works on every file system that a program can run from.
+    /// Writes the library that starts at `offset`, and that has `len` bytes once it is expanded. It is read through
+    /// a mapping, which unlike `sendfile` works on every file system that a program can run from.
     pub fn copy(&self, offset: usize, len: usize, to: &Self) -> Option<()> {
-        let mut done = 0;
-        // SAFETY: the calls touch no memory but the new mapping, which covers what is read from it.
+        // SAFETY: the new mapping is only read, and outlives the slice. If the library is compressed the mapping may
+        // reach past the file's end, where nothing is read.
         unsafe {
             let map = call(MMAP, [0, offset + len, PROT_READ, MAP_PRIVATE, self.0])?;
-            while let Some(more @ 1..) = call(WRITE, [to.0, map + offset + done, len - done, 0, 0]) {
-                done += more;
-            }
+            let stored = slice::from_raw_parts((map + offset) as *const u8, len);
+            let done = match stored.split_first_chunk() {
+                Some((&lz4::MAGIC, blocks)) => to.write_expanded(blocks, len),
+                _ => to.write(stored),
+            };
             call(MUNMAP, [map, offset + len, 0, 0, 0]);
+            done
         }
-        (done == len).then_some(())
+    }
+
+    fn write_expanded(&self, mut blocks: &[u8], mut left: usize) -> Option<()> {
+        let write_blocks = |buffer: &mut lz4::BlockBuffer| {
+            while left > 0 {
+                let (len, rest) = blocks.split_first_chunk()?;
+                let (block, rest) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)?;
+                let bytes = lz4::expand(block, buffer)?;
+                self.write(bytes)?;
+                (blocks, left) = (rest, left.checked_sub(bytes.len())?);
+            }
+            Some(())
+        };
+        // SAFETY: zeroes are bytes.
+        unsafe { with_zeroed(write_blocks) }
+    }
+
+    fn write(&self, mut bytes: &[u8]) -> Option<()> {
+        while !bytes.is_empty() {
+            // SAFETY: the call only reads the slice.
+            let done = unsafe { call(WRITE, [self.0, bytes.as_ptr() as usize, bytes.len(), 0, 0]) };
+            bytes = bytes.get(done.filter(|&done| done > 0)?..)?;
+        }
+        Some(())
     }
 }
 

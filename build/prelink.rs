@@ -1,10 +1,10 @@
-//! Makes `libmpi.a`, for `rmpirun cc -static`, from the archive that the shared library is linked from.
+//! Makes the static libraries, for `rmpirun cc -static`, from what the shared ones are linked from.
 //!
-//! That one holds all of `std`. Linked beforehand into one object, only what the exports reach is left. Only
+//! The inner build's archive holds all of `std`. Linked beforehand into one object, only what the exports reach is left. Only
 //! the exports stay global, so a program can also link another Rust library.
 
-use crate::library::Engine;
-use crate::tools::{linker, run};
+use crate::library::Objects;
+use crate::tools::{c_compiler, run};
 use std::{fs, io, process::Command};
 
 /// Joins the sections that each function and constant has, whose headers and names would outweigh them.
@@ -22,22 +22,14 @@ const JOIN: &str = "SECTIONS {
     /DISCARD/ : { *(.llvmbc .llvmcmd .llvm_addrsig .debug_gdb_scripts) }
 }";
 
-pub fn prelink_mpi(engine: &Engine) -> io::Result<()> {
-    engine.prelink("mpi", "exports.txt", &[engine.archive.as_ref()])
-}
-
-pub fn copy_script(engine: &Engine) -> io::Result<()> {
-    fs::copy("build/rmpi-static.ld", engine.out_dir.join("lib/rmpi-static.ld")).map(drop)
-}
-
-impl Engine {
-    /// Makes `lib/libNAME.a`. The other arguments are as for [`Engine::link`].
-    pub fn prelink(&self, name: &str, exports: &str, inputs: &[&std::ffi::OsStr]) -> io::Result<()> {
+impl Objects {
+    /// Makes `lib/libNAME.a`. The other arguments are as for [`Objects::link`].
+    pub fn prelink(&self, name: &str, exports: &str, inputs: &[&str]) -> io::Result<()> {
         let (script, object, archive) =
             (format!("{name}.ld"), format!("{name}.o"), format!("lib/lib{name}.a"));
         let symbols = fs::read_to_string(self.out_dir.join(exports))?;
         fs::write(self.out_dir.join(&script), format!("EXTERN(\n{symbols})\n{JOIN}\n"))?;
-        run(Command::new(linker())
+        run(c_compiler()
             .current_dir(&self.out_dir)
             .args(["-r", "-nostdlib", "-o", &object, "-T", &script])
             // A group that stayed one could be dropped in favour of another Rust library's, whose symbols it cannot see.
@@ -46,7 +38,7 @@ impl Engine {
 
         // The compiler knows which of these suit its target.
         let tool = |name: &str, args: &[&str]| {
-            let program = run(Command::new(linker()).arg(format!("-print-prog-name={name}")))?;
+            let program = run(c_compiler().arg(format!("-print-prog-name={name}")))?;
             run(Command::new(program).current_dir(&self.out_dir).args(args))
         };
         tool("objcopy", &["--keep-global-symbols", exports, &object])?;
