@@ -1,4 +1,4 @@
-//! Notes in the rank's status line which MPI call a method stands for, as the C entry points do.
+//! Records in the rank's shared status which MPI call a method stands for, as the C entry points do.
 //!
 //! Reports of crashes and deadlocks read it, and profiles have the same names.
 

@@ -59,11 +59,25 @@ pub trait Reduction<T>: sealed::Bind<T> {}
 pub trait Predefined<T>: Reduction<T> + sealed::Sealed<T> {}
 
 pub(super) mod sealed {
-    /// What the engine knows an operation and a type as.
-    pub struct Kernel(pub(crate) super::Op, pub(crate) super::Named);
+    use std::marker::PhantomData;
+
+    use super::{Named, Op};
+
+    /// An operation, and a flat type of which each `T` is a whole number of items.
+    pub struct Kernel<T>(pub(super) Op, pub(super) Named, pub(super) PhantomData<T>);
+
+    impl<T> Kernel<T> {
+        pub(crate) const PUT: Self = Self(Op::Replace, Named::Byte, PhantomData);
+        pub(crate) const GET: Self = Self(Op::NoOp, Named::Byte, PhantomData);
+
+        #[inline(always)]
+        pub(crate) fn parts(self) -> (Op, Named) {
+            (self.0, self.1)
+        }
+    }
 
     pub trait Sealed<T> {
-        fn kernel(&self) -> Kernel;
+        fn kernel(&self) -> Kernel<T>;
     }
 
     pub trait Bind<T> {
@@ -125,8 +139,8 @@ macro_rules! operations {
 
         impl sealed::Sealed<$type> for $name {
             #[inline(always)]
-            fn kernel(&self) -> sealed::Kernel {
-                sealed::Kernel(Op::$op, Named::$named)
+            fn kernel(&self) -> sealed::Kernel<$type> {
+                sealed::Kernel(Op::$op, Named::$named, std::marker::PhantomData)
             }
         }
     )*};

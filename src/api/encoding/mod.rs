@@ -53,7 +53,6 @@ mod tests {
 
     use proptest::collection::{btree_map, vec};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde::de::IgnoredAny;
     use serde::{Deserialize, Serialize};
 
@@ -93,9 +92,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::datatype::tests::seeded(256))]
 
         #[test]
         fn a_value_reads_back_and_a_damaged_one_does_no_harm(tree in trees(), at: prop::sample::Index, byte: u8) {

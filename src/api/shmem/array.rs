@@ -187,13 +187,8 @@ impl<'a, T: Element> Array<'a, T> {
 
     #[inline(always)]
     fn fetch(&self, atomic: Atomic<T>, target: usize, offset: usize) -> Result<T> {
-        Ok(cast(access::fetch::<T::Word>(
-            Main,
-            self.at(target, offset, 1)?,
-            atomic.map(cast),
-            target as i32,
-            CHECKED,
-        )))
+        let word = self.at(target, offset, 1)?;
+        Ok(cast(access::fetch::<T::Word>(Main, word, atomic.map(cast), target as i32, CHECKED)))
     }
 }
 

@@ -1,27 +1,195 @@
-//! The guards of a window, and the operations.
+//! A window, and the guards of its epochs.
 //!
-//! Puts and gets hold the same latches as accumulates, so that no two operations race. Another rank reaches
-//! this one's elements only under their lock, or while this one is in a fence or exposed. [`Local`] rules
-//! out all three.
+//! Another rank reaches this one's elements only under their lock, or while this one is in a fence or exposed.
+//! [`Local`] rules out all three.
 
+use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::{fmt, ptr, thread};
 
 use bytemuck::Pod;
 
-use super::Window;
-use crate::api::note;
-use crate::api::op::{
-    BitXor, Predefined,
-    sealed::{Kernel, Sealed},
-};
+use super::handle::WindowHandle;
+use crate::api::{Communicator, note};
 use crate::base::error::ensure;
 use crate::base::{Rank, Result};
-use crate::datatype::{Buffer, Named, Op, Reducer};
-use crate::osc::{self, MappedRange, TargetBuffer};
+use crate::osc::{self, Flavor};
+
+impl Communicator {
+    /// Makes a window in which this rank has `len` elements, all zero. Collective; the lengths may differ.
+    ///
+    /// # Errors
+    /// On all ranks alike: memory runs out on one, or their elements differ in size.
+    #[doc(alias = "MPI_Win_allocate")]
+    pub fn window<T: Pod>(&self, len: usize) -> Result<Window<T>> {
+        let _call = note!(self, MPI_Win_allocate);
+        let handle = WindowHandle::new::<T>(self, Flavor::Allocated, len)?;
+        Ok(Window { handle, is_entered: Cell::new(false), element: PhantomData })
+    }
+}
+
+/// An array of `T` on each rank of a communicator, which all of them can access. Dropping it is collective.
+///
+/// ```
+/// let received = rmpi::launch(3, |world| {
+///     let mut window = world.window::<f64>(1).unwrap();
+///     let epoch = window.fence().unwrap();
+///     epoch.put(&[world.rank() as f64], (world.rank() + 1) % world.size(), 0).unwrap();
+///     drop(epoch);
+///     window.local().unwrap()[0]
+/// })?;
+/// assert_eq!(received, [2.0, 0.0, 1.0]);
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// A guard borrows the window, so no second epoch can be opened by mistake:
+///
+/// ```compile_fail,E0499
+/// let world = rmpi::init().unwrap();
+/// let mut window = world.window::<u8>(1).unwrap();
+/// let epoch = window.fence().unwrap();
+/// window.local().unwrap()[0] = 1;
+/// epoch.put(&[2], 0, 0).unwrap();
+/// ```
+///
+/// Nor can the window go before its guard:
+///
+/// ```compile_fail,E0505
+/// let world = rmpi::init().unwrap();
+/// let mut window = world.window::<u8>(1).unwrap();
+/// let epoch = window.lock_all().unwrap();
+/// drop(window);
+/// epoch.put(&[2], 0, 0).unwrap();
+/// ```
+///
+/// It stays on its communicator's thread:
+///
+/// ```compile_fail,E0277
+/// let window = rmpi::init().unwrap().window::<u8>(1).unwrap();
+/// std::thread::spawn(move || drop(window));
+/// ```
+///
+/// After a guard has been forgotten, the window opens no other. If that guard held a lock or a post, or the
+/// window itself is forgotten, the rank never leaves its job and counts as failed.
+pub struct Window<T> {
+    handle: WindowHandle,
+    /// Set while a guard lives, and for good if one is forgotten.
+    is_entered: Cell<bool>,
+    element: PhantomData<*mut T>,
+}
+
+impl<T: Pod> Window<T> {
+    /// The number of elements that a rank has.
+    pub fn len_of(&self, rank: usize) -> Result<usize> {
+        Ok(self.handle.window().shape(self.handle.member(rank, "rank")?).0 / size_of::<T>())
+    }
+
+    /// Opens an epoch towards all ranks. Both this and the guard's drop are collective.
+    #[doc(alias = "MPI_Win_fence")]
+    pub fn fence(&mut self) -> Result<Epoch<'_, T>> {
+        let _call = note!(self.handle, MPI_Win_fence);
+        self.enter(|window| window.fence(true))?;
+        Ok(Epoch { window: self, kind: Kind::Fence })
+    }
+
+    /// Opens an epoch towards one rank, once no other has one. Ranks get it in the order of asking.
+    ///
+    /// ```
+    /// let totals = rmpi::launch(4, |world| {
+    ///     let mut window = world.window::<u32>(1).unwrap();
+    ///     let (epoch, mut value) = (window.lock(0).unwrap(), [0]);
+    ///     epoch.get(&mut value, 0, 0).unwrap();
+    ///     epoch.put(&[2 * value[0] + 1], 0, 0).unwrap();
+    ///     drop(epoch);
+    ///     world.barrier().unwrap();
+    ///     window.local().unwrap()[0]
+    /// })?;
+    /// assert_eq!(totals[0], 15);
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    #[doc(alias = "MPI_Win_lock")]
+    pub fn lock(&mut self, target: usize) -> Result<Epoch<'_, T>> {
+        self.locked(target, true)
+    }
+
+    /// Like [`Self::lock`], but any number of ranks may hold it together.
+    pub fn lock_shared(&mut self, target: usize) -> Result<Epoch<'_, T>> {
+        self.locked(target, false)
+    }
+
+    /// Takes the shared lock of every rank; on another node, with the first operation there. It is not collective.
+    #[doc(alias = "MPI_Win_lock_all")]
+    pub fn lock_all(&mut self) -> Result<Epoch<'_, T>> {
+        let _call = note!(self.handle, MPI_Win_lock_all);
+        self.enter(|window| window.lock_all(true))?;
+        Ok(Epoch { window: self, kind: Kind::LockAll })
+    }
+
+    /// Lets the listed ranks [`start`](Self::start) epochs towards this one. The guard's drop waits until
+    /// each has closed one.
+    ///
+    /// ```
+    /// let halos = rmpi::launch(3, |world| {
+    ///     let (left, right) = ((world.rank() + 2) % 3, (world.rank() + 1) % 3);
+    ///     let mut window = world.window::<usize>(1).unwrap();
+    ///     let mut exposure = window.post(&[left]).unwrap();
+    ///     exposure.start(&[right]).unwrap().put(&[world.rank()], right, 0).unwrap();
+    ///     drop(exposure);
+    ///     window.local().unwrap()[0]
+    /// })?;
+    /// assert_eq!(halos, [2, 0, 1]);
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    #[doc(alias("MPI_Win_post", "MPI_Win_wait"))]
+    pub fn post(&mut self, origins: &[usize]) -> Result<Exposure<'_, T>> {
+        let _call = note!(self.handle, MPI_Win_post);
+        let origins = self.handle.subgroup(origins)?;
+        self.enter(|window| window.post(&origins))?;
+        Ok(Exposure(self))
+    }
+
+    /// Opens an epoch towards the listed ranks, each of which must [`post`](Self::post) to this one.
+    #[doc(alias("MPI_Win_start", "MPI_Win_complete"))]
+    pub fn start(&mut self, targets: &[usize]) -> Result<Epoch<'_, T>> {
+        let _call = note!(self.handle, MPI_Win_start);
+        let targets = self.handle.subgroup(targets)?;
+        self.enter(|window| window.start(&targets))?;
+        Ok(Epoch { window: self, kind: Kind::Start { is_exposed: false } })
+    }
+
+    /// This rank's own elements, as a slice. It holds their exclusive lock.
+    pub fn local(&mut self) -> Result<Local<'_, T>> {
+        let (rank, part) = (self.handle.window().rank().index(), self.handle.window().own_part());
+        let elements = ptr::slice_from_raw_parts_mut(part.base.cast(), part.size / size_of::<T>());
+        Ok(Local { elements, _lock: self.locked(rank, true)? })
+    }
+
+    fn locked(&mut self, target: usize, exclusive: bool) -> Result<Epoch<'_, T>> {
+        let _call = note!(self.handle, MPI_Win_lock);
+        let target = self.handle.member(target, "target")?;
+        self.enter(|window| window.lock(target, exclusive, true))?;
+        Ok(Epoch { window: self, kind: Kind::Lock(target) })
+    }
+
+    #[inline(always)]
+    fn enter(&self, open: impl FnOnce(&osc::Window) -> Result<()>) -> Result<()> {
+        let forgotten = self.is_entered.get();
+        ensure!(!forgotten, RmaSync, "a guard of this window was forgotten, so its epoch is still open");
+        open(self.handle.window()).map(|()| self.is_entered.set(true))
+    }
+}
+
+impl<T> fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let window = self.handle.window();
+        let len = window.own_part().size / size_of::<T>();
+        f.debug_struct("Window").field("rank", &window.rank().index()).field("len", &len).finish()
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Kind {
+enum Kind {
     Fence,
     Lock(Rank),
     LockAll,
@@ -40,189 +208,23 @@ pub struct Epoch<'w, T> {
     kind: Kind,
 }
 
-impl<'w, T: Pod> Epoch<'w, T> {
-    pub(super) fn new(window: &'w Window<T>, kind: Kind) -> Self {
-        Self { window, kind }
-    }
-
-    /// Writes `data` to the target.
-    #[doc(alias = "MPI_Put")]
-    #[inline]
-    pub fn put(&self, data: &[T], target: usize, offset: usize) -> Result<()> {
-        let _call = note!(self.window.open.0, MPI_Put);
-        // SAFETY: the data is as long as the spot, and nothing is fetched.
-        unsafe {
-            self.apply(
-                Kernel(Op::Replace, Named::Byte),
-                data.as_ptr(),
-                ptr::null_mut(),
-                data.len(),
-                target,
-                offset,
-            )
-        }
-    }
-
-    /// Fills `buffer` from the target.
-    #[doc(alias = "MPI_Get")]
-    #[inline]
-    pub fn get(&self, buffer: &mut [T], target: usize, offset: usize) -> Result<()> {
-        let _call = note!(self.window.open.0, MPI_Get);
-        // SAFETY: the buffer is as long as the spot, any bytes are a `T`, and there are no operands.
-        unsafe {
-            self.apply(
-                Kernel(Op::NoOp, Named::Byte),
-                ptr::null(),
-                buffer.as_mut_ptr(),
-                buffer.len(),
-                target,
-                offset,
-            )
-        }
-    }
-
-    /// Combines `data` into the target's elements. Each is updated atomically.
-    ///
-    /// A closure cannot serve as the operation:
-    ///
-    /// ```compile_fail,E0277
-    /// let mut window = rmpi::init().unwrap().window::<i32>(1).unwrap();
-    /// window.lock_all().unwrap().accumulate(&[1], |a: i32, b: i32| a - b, 0, 0);
-    /// ```
-    #[doc(alias = "MPI_Accumulate")]
-    #[inline]
-    pub fn accumulate(&self, data: &[T], op: impl Predefined<T>, target: usize, offset: usize) -> Result<()> {
-        let _call = note!(self.window.open.0, MPI_Accumulate);
-        // SAFETY: the data is as long as the spot, and the kernel is one for `T`.
-        unsafe { self.apply(op.kernel(), data.as_ptr(), ptr::null_mut(), data.len(), target, offset) }
-    }
-
-    /// Like [`Self::accumulate`], and writes what the elements were to `old`, which is as long as `data`.
-    #[doc(alias = "MPI_Get_accumulate")]
-    pub fn get_accumulate(
-        &self,
-        data: &[T],
-        old: &mut [T],
-        op: impl Predefined<T>,
-        target: usize,
-        offset: usize,
-    ) -> Result<()> {
-        let _call = note!(self.window.open.0, MPI_Get_accumulate);
-        let (len, room) = (data.len(), old.len());
-        ensure!(len == room, Count, "data has {len} elements, but old has {room}");
-        // SAFETY: both are as long as the spot, and the kernel is one for `T`.
-        unsafe { self.apply(op.kernel(), data.as_ptr(), old.as_mut_ptr(), len, target, offset) }
-    }
-
-    /// Combines `value` into one element, and returns what that was.
-    #[doc(alias = "MPI_Fetch_and_op")]
-    #[inline]
-    pub fn fetch_and_op(&self, value: T, op: impl Predefined<T>, target: usize, offset: usize) -> Result<T> {
-        let (_call, mut old) = (note!(self.window.open.0, MPI_Fetch_and_op), value);
-        // SAFETY: all are one element, and the kernel is one for `T`.
-        unsafe { self.apply(op.kernel(), &value, &mut old, 1, target, offset) }?;
-        Ok(old)
-    }
-
-    /// Replaces an integer by `new` if it is `expected`, and returns what it was.
-    ///
-    /// ```compile_fail,E0277
-    /// let mut window = rmpi::init().unwrap().window::<f64>(1).unwrap();
-    /// window.lock_all().unwrap().compare_and_swap(0.0, 1.0, 0, 0);
-    /// ```
-    #[doc(alias = "MPI_Compare_and_swap")]
-    #[inline]
-    pub fn compare_and_swap(&self, expected: T, new: T, target: usize, offset: usize) -> Result<T>
-    where
-        BitXor: Predefined<T>,
-    {
-        let (_call, mut old) = (note!(self.window.open.0, MPI_Compare_and_swap), new);
-        let Some(spot) = self.spot(1, target, offset)? else {
-            let mut all = [new, expected, old];
-            // SAFETY: each is one `T`, any bytes are one, and the operation is over when `across` returns.
-            let one = |it: *mut T| unsafe { Buffer::bytes(it.cast(), size_of::<T>()) };
-            let [new, expected, old] = all.each_mut().map(|it| one(it));
-            let swap = |window: &osc::Window, aim: TargetBuffer<'_>| {
-                window.compare_and_swap(&new, &expected, &old, aim)
-            };
-            return self.across(Sealed::<T>::kernel(&BitXor).1, 1, target, offset, swap).map(|()| all[2]);
-        };
-        // SAFETY: all four are one `T`, which its bound makes an integer.
-        unsafe {
-            spot.compare_and_swap(
-                (&raw const new).cast(),
-                (&raw const expected).cast(),
-                (&raw mut old).cast(),
-            )
-        };
-        Ok(old)
-    }
-
-    /// # Safety
-    /// As for [`MappedRange::accumulate`], on `len` elements.
+impl<'w, T> Epoch<'w, T> {
     #[inline(always)]
-    unsafe fn apply(
-        &self,
-        Kernel(op, named): Kernel,
-        operands: *const T,
-        old: *mut T,
-        len: usize,
-        target: usize,
-        offset: usize,
-    ) -> Result<()> {
-        let (spot, reducer) = (self.spot(len, target, offset)?, Reducer::new(op, named.datatype())?);
-        let Some(spot) = spot else {
-            let buffer = |start: *mut T| {
-                // SAFETY: the caller's promise, and the operation is over when `across` returns.
-                (!start.is_null()).then(|| unsafe { Buffer::bytes(start.cast(), len * size_of::<T>()) })
-            };
-            let (operands, old) = (buffer(operands.cast_mut()).unwrap_or(Buffer::empty()), buffer(old));
-            return self.across(named, len, target, offset, |window, aim| {
-                window.accumulate(op, &operands, old.as_ref(), aim)
-            });
-        };
-        // SAFETY: the caller's promise.
-        unsafe { spot.accumulate(op, &reducer, operands.cast(), old.cast()) };
-        Ok(())
-    }
-
-    /// Issues an operation on elements of another node that [`Self::spot`] has checked, and completes it.
-    #[cold]
-    fn across(
-        &self,
-        named: Named,
-        len: usize,
-        target: usize,
-        offset: usize,
-        issue: impl FnOnce(&osc::Window, TargetBuffer<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let (window, rank, ty) = (&self.window.open.0.window, Rank::at(target), named.datatype());
-        let issued = issue(
-            window,
-            TargetBuffer { rank, disp: offset as i64, count: len * size_of::<T>() / ty.size(), ty },
-        );
-        window.complete_at_target(rank);
-        issued
-    }
-
-    #[inline(always)]
-    fn spot(&self, len: usize, target: usize, offset: usize) -> Result<Option<MappedRange<'w>>> {
-        let core = &self.window.open.0;
-        let disp = i64::try_from(offset).unwrap_or(i64::MAX);
-        core.window.require_mapped_range(core.member(target, "target")?, disp, len * size_of::<T>())
+    pub(super) fn handle(&self) -> &'w WindowHandle {
+        &self.window.handle
     }
 }
 
 impl<T> Drop for Epoch<'_, T> {
     fn drop(&mut self) {
-        let (core, window) = (&self.window.open.0, &self.window.open.0.window);
+        let (handle, window) = (&self.window.handle, self.window.handle.window());
         let (_call, closed) = match self.kind {
-            Kind::Lock(target) => (note!(core, MPI_Win_unlock), window.unlock(target)),
-            Kind::LockAll => (note!(core, MPI_Win_unlock_all), window.unlock_all()),
+            Kind::Lock(target) => (note!(handle, MPI_Win_unlock), window.unlock(target)),
+            Kind::LockAll => (note!(handle, MPI_Win_unlock_all), window.unlock_all()),
             // These wait for other ranks, which must not keep a panic from ending the job.
             _ if thread::panicking() => return,
-            Kind::Fence => (note!(core, MPI_Win_fence), window.fence(false)),
-            Kind::Start { .. } => (note!(core, MPI_Win_complete), window.complete()),
+            Kind::Fence => (note!(handle, MPI_Win_fence), window.fence(false)),
+            Kind::Start { .. } => (note!(handle, MPI_Win_complete), window.complete()),
         };
         self.window.is_entered.set(closed.is_err() || matches!(self.kind, Kind::Start { is_exposed: true }));
     }
@@ -232,25 +234,21 @@ impl<T> Drop for Epoch<'_, T> {
 #[must_use = "dropping it waits for the origins"]
 pub struct Exposure<'w, T>(&'w Window<T>);
 
-impl<'w, T: Pod> Exposure<'w, T> {
-    pub(super) fn new(window: &'w Window<T>) -> Self {
-        Self(window)
-    }
-
+impl<T: Pod> Exposure<'_, T> {
     /// [`Window::start`], while this rank is exposed itself.
     pub fn start(&mut self, targets: &[usize]) -> Result<Epoch<'_, T>> {
-        let core = &self.0.open.0;
-        let _call = note!(core, MPI_Win_start);
-        core.window.start(&core.subgroup(targets)?)?;
-        Ok(Epoch::new(self.0, Kind::Start { is_exposed: true }))
+        let handle = &self.0.handle;
+        let _call = note!(handle, MPI_Win_start);
+        handle.window().start(&handle.subgroup(targets)?)?;
+        Ok(Epoch { window: self.0, kind: Kind::Start { is_exposed: true } })
     }
 }
 
 impl<T> Drop for Exposure<'_, T> {
     fn drop(&mut self) {
-        let _call = note!(self.0.open.0, MPI_Win_wait);
+        let _call = note!(self.0.handle, MPI_Win_wait);
         // An access epoch that was forgotten is still open, and makes the window refuse any other.
-        self.0.is_entered.set(thread::panicking() || self.0.open.0.window.wait().is_err());
+        self.0.is_entered.set(thread::panicking() || self.0.handle.window().wait().is_err());
     }
 }
 
@@ -268,16 +266,6 @@ impl<T> Drop for Exposure<'_, T> {
 pub struct Local<'w, T> {
     elements: *mut [T],
     _lock: Epoch<'w, T>,
-}
-
-impl<'w, T: Pod> Local<'w, T> {
-    pub(super) fn new(lock: Epoch<'w, T>) -> Self {
-        let part = lock.window.open.0.window.own_part();
-        Self {
-            elements: ptr::slice_from_raw_parts_mut(part.base.cast(), part.size / size_of::<T>()),
-            _lock: lock,
-        }
-    }
 }
 
 impl<T: Pod> Deref for Local<'_, T> {

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::atomic;
 use std::{fmt, slice};
 
-use super::Open;
+use super::handle::WindowHandle;
 use crate::api::{Communicator, note};
 use crate::base::{Rank, Result};
 use crate::osc::Flavor;
@@ -33,10 +33,11 @@ impl Communicator {
     #[doc(alias = "MPI_Win_allocate_shared")]
     pub fn shared_window<T: Atomic>(&self, len: usize) -> Result<SharedWindow<T>> {
         let _call = note!(self, MPI_Win_allocate_shared);
-        let open = Open::new::<T>(self, Flavor::Shared, len)?;
-        let (first, last) = (open.0.window.part(Rank(0))?, open.0.window.part(Rank::at(self.size() - 1))?);
+        let handle = WindowHandle::new::<T>(self, Flavor::Shared, len)?;
+        let (first, last) =
+            (handle.window().part(Rank(0))?, handle.window().part(Rank::at(self.size() - 1))?);
         let (start, bytes) = (first.base, last.base.addr() - first.base.addr() + last.size);
-        Ok(SharedWindow { open, start: start.cast(), len: bytes / size_of::<T>() })
+        Ok(SharedWindow { handle, start: start.cast(), len: bytes / size_of::<T>() })
     }
 }
 
@@ -65,7 +66,7 @@ impl Communicator {
 /// rmpi::init().unwrap().shared_window::<u32>(2);
 /// ```
 pub struct SharedWindow<T> {
-    open: Open,
+    handle: WindowHandle,
     start: *const T,
     len: usize,
 }
@@ -74,7 +75,7 @@ impl<T: Atomic> SharedWindow<T> {
     /// The elements that a rank added.
     #[doc(alias = "MPI_Win_shared_query")]
     pub fn part(&self, rank: usize) -> Result<&[T]> {
-        let part = self.open.0.window.part(self.open.0.member(rank, "rank")?)?;
+        let part = self.handle.window().part(self.handle.member(rank, "rank")?)?;
         Ok(&self[(part.base.addr() - self.start.addr()) / size_of::<T>()..][..part.size / size_of::<T>()])
     }
 }
