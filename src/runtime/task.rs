@@ -1,16 +1,15 @@
 //! Schedules that go on in the background: futures that every progress call polls.
 
 use std::pin::Pin;
-use std::ptr;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::sync::{Mutex, OnceLock};
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use super::engine;
 use super::twin::Twin;
 use super::wait::with_waker;
-use super::{Engine, engine};
 use crate::base::lock::Lock;
 
 type Schedule = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -20,29 +19,11 @@ pub struct Tasks {
     /// Whether `waiting` holds any.
     any: AtomicBool,
     waiting: Lock<Vec<Schedule>>,
-    /// Null, or the [`Errand`] that progress runs.
-    errand: AtomicPtr<Errand>,
-    /// The chore, and when it was last done.
-    chore: OnceLock<(fn(), Mutex<Instant>)>,
+    kept_house: Mutex<Instant>,
 }
 
 /// The least time between two runs of the chore.
 const CHORE_PERIOD: Duration = Duration::from_secs(1);
-
-impl Engine {
-    /// Names the housekeeping of a higher layer, which a thread that has waited long does now and then.
-    pub fn set_chore(&self, chore: fn()) {
-        self.tasks.chore.get_or_init(|| (chore, Mutex::new(Instant::now())));
-    }
-}
-
-/// Work for other ranks that a rank does while it waits. It never waits, and says whether there was any.
-pub type Errand = fn() -> bool;
-
-/// Names the errand that all progress runs from now on. Unlike a task, it closes no short cut of a message.
-pub fn set_errand(errand: Option<&'static Errand>) {
-    engine().tasks.errand.store(errand.map_or(ptr::null_mut(), |it| ptr::from_ref(it).cast_mut()), Relaxed);
-}
 
 impl Tasks {
     pub fn new() -> Self {
@@ -50,8 +31,7 @@ impl Tasks {
             any: AtomicBool::new(false),
             // SAFETY: the engine is entered by two threads only once they are allowed.
             waiting: unsafe { Lock::new(Vec::new()) },
-            errand: AtomicPtr::default(),
-            chore: OnceLock::new(),
+            kept_house: Mutex::new(Instant::now()),
         }
     }
 
@@ -63,11 +43,10 @@ impl Tasks {
     /// Does the chore, if it is due and no other thread is at it.
     #[inline(never)]
     pub fn do_chore(&self) {
-        if let Some((chore, last)) = self.chore.get()
-            && let Ok(mut last) = last.try_lock()
+        if let Ok(mut last) = self.kept_house.try_lock()
             && last.elapsed() >= CHORE_PERIOD
         {
-            chore();
+            super::run_hooks(super::Event::Housekeeping);
             *last = Instant::now();
         }
     }
@@ -75,15 +54,13 @@ impl Tasks {
     /// Whether there is a task or an errand.
     #[inline(always)]
     pub fn has_work(&self) -> bool {
-        self.any() || !self.errand.load(Relaxed).is_null()
+        self.any() || super::hooks::has_hooks(super::Point::Poll)
     }
 
     /// Runs the errand, polls each once, and says whether any moved.
     #[inline(always)]
     pub fn advance(&self) -> bool {
-        // SAFETY: `set_errand` takes a static reference, to a constant.
-        let errand = unsafe { self.errand.load(Relaxed).as_ref() };
-        errand.is_some_and(|errand| errand()) | (self.any() && self.poll_all())
+        super::run_hooks(super::Event::Poll { is_spinning: false }) | (self.any() && self.poll_all())
     }
 
     #[inline(never)]

@@ -2,46 +2,37 @@
 //!
 //! The requests of one origin are served in the order in which it made them, one at a time in the target's process.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, OnceLock};
 
 use super::frame::RecordHeader;
 use super::network;
 use crate::base::Peer;
 use crate::base::copy::copy;
 use crate::base::slab::{Id, NONE};
+use crate::transport::handlers::{Am, Handler, ReplyTo, handler};
 
 /// The longest request, and the longest answer.
 pub const MAX_REQUEST: usize = 32 << 10;
 /// The most bytes of answers that one peer owes. So much may wait in its memory.
 const MOST_ASKED: usize = 1 << 20;
 
-/// Who serves a request.
-#[derive(Clone, Copy)]
-pub enum Service {
-    Windows,
-    Shmem,
-    Files,
-    Journals,
-    Revocations,
-    Retractions,
+// The kinds of record that need no handler.
+const PUT: u16 = Am::COUNT as u16;
+const GET: u16 = PUT + 1;
+const ANSWER: u16 = PUT + 2;
+
+// TRANSITIONAL
+pub type Service = Am;
+// TRANSITIONAL
+#[allow(non_upper_case_globals)]
+impl Am {
+    pub const Journals: Self = Self::CallLog;
 }
-
-// The kinds of record that need no server.
-const PUT: u16 = 8;
-const GET: u16 = 9;
-const ANSWER: u16 = 10;
-
-/// Serves one request, which is aligned to eight bytes. It runs on the helper or on any thread that makes
-/// progress, so it must not wait, make a request, or take a lane or any other `Lock`. The rank's alarm rings after it.
-pub type Server = fn(ReplyTo, &[u8]);
-
-static SERVERS: [OnceLock<Server>; PUT as usize] = [const { OnceLock::new() }; PUT as usize];
-
-/// Names the server of a service. Until then its requests are dropped, and their answers are empty.
-pub fn serve(service: Service, server: Server) {
-    SERVERS[service as usize].get_or_init(|| server);
+// TRANSITIONAL
+pub fn serve(am: Am, server: fn(ReplyTo, &[u8])) {
+    crate::transport::register(am, Handler::Request(server));
 }
 
 /// When a request leaves.
@@ -84,14 +75,6 @@ impl PendingReply {
     fn cost(&self) -> usize {
         size_of::<RecordHeader>() + self.len
     }
-}
-
-/// Who has made a request. It may be kept, and answered later.
-#[derive(Clone, Copy)]
-pub struct ReplyTo {
-    pub peer: Peer,
-    /// The number of its question, or `NONE`.
-    ticket: Id,
 }
 
 impl ReplyTo {
@@ -262,9 +245,9 @@ pub(super) fn take(
                 copy(std::ptr::with_exposed_provenance_mut(question.into), payload.as_ptr(), payload.len());
                 question.tally.0.fetch_sub(1, Release);
             }
-            service => match SERVERS[usize::from(service)].get() {
-                Some(server) => server(caller, payload),
-                None => caller.reply(&[]),
+            service => match handler(service.into()) {
+                Some(Handler::Request(serve)) => serve(caller, payload),
+                _ => caller.reply(&[]),
             },
         }
     }

@@ -21,7 +21,7 @@ pub(super) fn retract(to: Peer, lane: usize, token: Token) -> bool {
     let (tally, mut is_first) = (Completion::default(), 0);
     let (lane, token) = ([lane as u8], bytemuck::bytes_of(&token));
     // SAFETY: the byte is left alone until the tally is clear.
-    unsafe { request_am(to, Service::Retractions, Pace::Now, &lane, token, &raw mut is_first, 1, &tally) };
+    unsafe { request_am(to, Service::Cancel, Pace::Now, &lane, token, &raw mut is_first, 1, &tally) };
     network().wait_until(|_| tally.is_done()).finish();
     is_first != 0
 }

@@ -23,9 +23,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-pub use am::{
-    Completion, MAX_REQUEST, Pace, ReplyTo, Service, confirm, flush, get, put, request_am, send_am, serve,
-};
+pub use am::{Completion, MAX_REQUEST, Pace, Service, confirm, flush, get, put, request_am, send_am, serve};
 pub use cancel::with_word;
 pub use channel::owned as share_of_budget;
 
@@ -38,6 +36,7 @@ use crate::job::Membership;
 use crate::net::OfiEndpoint;
 use crate::p2p::lane::Lane;
 use crate::runtime::wait;
+pub use crate::transport::handlers::ReplyTo;
 
 /// A look at the network is a system call with some providers. After so many in vain, a spinning rank probably
 /// waits for its own node, and looks only in one round of [`SPARING`].
@@ -71,8 +70,8 @@ pub fn start(job: &'static Membership) -> Result<()> {
     let name = endpoint.name()?;
     let (helper, wire) = (Helper::new(endpoint.descriptor())?, Mutex::new(Links::new(job, endpoint)?));
     job.exchange_addresses(&name)?;
-    serve(Service::Revocations, rdma_read::on_revocation);
-    serve(Service::Retractions, cancel::on_retraction);
+    serve(Service::Withdraw, rdma_read::on_revocation);
+    serve(Service::Cancel, cancel::on_retraction);
     let (intake, inboxes, quiet) = Default::default();
     NETWORK.get_or_init(|| Network { job, wire, intake, inboxes, helper, quiet }).hire()
 }
@@ -107,14 +106,6 @@ pub fn progress(spinning: bool) -> bool {
     let moved = network.inboxes.empty() || looks && network.try_pump(true);
     network.quiet.store(if moved { 0 } else { quiet.wrapping_add(1) }, Relaxed);
     moved
-}
-
-/// Sends what a burst has held back, since the program now waits or tests.
-pub fn end_burst() {
-    let mut turn = network().lock_links();
-    turn.burst.end();
-    turn.push_all();
-    turn.finish();
 }
 
 /// Leaves the network to the helper, since the calling thread is about to sleep.

@@ -51,9 +51,7 @@ pub(super) fn revoke(to: Peer, lane: usize, send: Id) {
     while is_reading != 0 {
         let request = bytemuck::bytes_of(&request);
         // SAFETY: the byte is left alone until the tally is clear.
-        unsafe {
-            request_am(to, Service::Revocations, Pace::Now, request, &[], &raw mut is_reading, 1, &tally)
-        };
+        unsafe { request_am(to, Service::Withdraw, Pace::Now, request, &[], &raw mut is_reading, 1, &tally) };
         network().wait_until(|_| tally.is_done()).finish();
     }
 }

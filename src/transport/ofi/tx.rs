@@ -2,13 +2,28 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::MutexGuard;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::links::Links;
-use super::{Network, lock};
+use super::{Network, lock, network};
 use crate::base::Peer;
-use crate::runtime::hooks;
+use crate::runtime::{Hook, Point};
 use crate::shm::Backoff;
+
+/// Sends what coalescing has held back, once the program waits or tests.
+static END_COALESCING: Hook = Hook::new(Point::Flush, |_| {
+    if IS_COALESCING.swap(false, AcqRel) {
+        let mut links = network().lock_links();
+        links.burst.end();
+        links.push_all();
+        links.finish();
+        END_COALESCING.disable();
+    }
+    false
+});
+/// Whether that hook is enabled, or about to be.
+static IS_COALESCING: AtomicBool = AtomicBool::new(false);
 
 /// The wire, in the hands of one of the program's threads.
 pub struct LinksGuard<'a>(&'a Network, MutexGuard<'a, Links>);
@@ -50,7 +65,9 @@ impl LinksGuard<'_> {
 
     /// The same for a message that the program has just started, unless it is one of a burst.
     pub fn send_or_hold(mut self, to: Peer) {
-        hooks::begin_burst();
+        if !IS_COALESCING.swap(true, AcqRel) {
+            END_COALESCING.enable();
+        }
         if !self.burst.holds(to) {
             self.push(to);
         }
