@@ -5,7 +5,8 @@ use serde::de::DeserializeOwned;
 
 use crate::base::Settings;
 use crate::job::bootstrap::singleton;
-use crate::job::control::codec::{self, Hello, HelloReply, JobInfo, Notice, RankInfo, VersionTag};
+use crate::job::control::codec::{self, Hello, HelloReply, VersionTag};
+use crate::job::control::message::{JobInfo, Notice, RankInfo};
 use crate::job::control::request::{JobEnd, LauncherReply, LauncherRequest};
 use crate::job::memory::deadlock_probe::WaitState;
 use crate::job::{RankTicket, placement};

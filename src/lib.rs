@@ -105,7 +105,7 @@ pub use {
 #[doc(hidden)]
 pub mod launcher {
     pub use crate::base::Settings;
-    pub use crate::job::bootstrap::pmi::config::{TUNING_FLAG, encoded_tuning};
+    pub use crate::job::bootstrap::tuning::{TUNING_FLAG, encoded_tuning};
     pub use crate::launch::Status;
     pub use crate::launch::{
         AGENT, SINGLETON, abridged, help, help_on_options, parse, serve_node, serve_singleton,

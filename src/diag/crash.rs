@@ -1,4 +1,4 @@
-//! Leaves a crashing rank's backtrace in the job's memory, for the launcher to put into words.
+//! The crash handler. It leaves a rank's backtrace in the job's memory, for the launcher to symbolize.
 //!
 //! To unwind a damaged stack may fault or wait for a lock, so the handler forks and leaves that to a copy
 //! of the process, under a time limit. The rank itself only makes system calls. Then it takes the signal
@@ -8,53 +8,24 @@ use std::ffi::{CStr, c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpid};
 
 use crate::base::unwind::{self, StackFrame};
+use crate::job::memory::backtrace::{BacktraceFrame, CRASH_SIGNALS, FRAMES};
 use crate::job::{JobMemory, Membership, is_linked};
-use crate::shm::{FileExtent, fork};
+use crate::shm::fork;
 
-const SIGNALS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 /// The handler's own stack, for when the thread's has overflowed.
 const STACK_BYTES: usize = 96 << 10;
 /// The seconds that unwinding may take.
 const TIME_LIMIT: u32 = 2;
-/// The most frames that are kept.
-pub const FRAMES: usize = 40;
 
 /// The rank, and its process. A child that it has forked inherits the handler.
-static WATCHED: OnceLock<(&Membership, Pid)> = OnceLock::new();
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct BacktraceFrame {
-    /// Within the instruction that faulted or called. It is as the file has it, if there is one.
-    pub address: u64,
-    /// How often it stands on the stack in a row. Zero ends the list.
-    pub repeats: u64,
-    /// The path of the file with the code, up to a NUL.
-    pub file: [u8; 1024],
-}
-
-/// The signal that a rank has crashed with. It may still be dumping its core.
-pub fn signal(memory: &JobMemory, rank: usize) -> Option<i32> {
-    Some(memory.status(rank).crash.load(Relaxed) as i32).filter(|signal| SIGNALS.contains(signal))
-}
-
-/// The frames that a rank has left, innermost first.
-pub fn backtrace(memory: &JobMemory, rank: usize) -> Vec<BacktraceFrame> {
-    let offset = memory.status(rank).backtrace.load(Acquire);
-    let bytes = (offset != 0)
-        .then(|| memory.memory().read(FileExtent { offset, len: FRAMES * size_of::<BacktraceFrame>() }));
-    let bytes = bytes.flatten().unwrap_or_default();
-    let frames =
-        bytes.chunks_exact(size_of::<BacktraceFrame>()).map(bytemuck::pod_read_unaligned::<BacktraceFrame>);
-    frames.take_while(|frame| frame.repeats != 0).collect()
-}
+static RANK: OnceLock<(&Membership, Pid)> = OnceLock::new();
 
 /// Sets the action for a signal if one is given, and returns the one before.
 fn exchange(signal: c_int, action: Option<(libc::sighandler_t, c_int)>) -> libc::sigaction {
@@ -76,7 +47,7 @@ fn handler() -> libc::sighandler_t {
 pub fn install(job: &'static Membership) {
     let is_free = |signal| exchange(signal, None).sa_sigaction == libc::SIG_DFL;
     // A runtime that handles faults may abort from a small stack of its own, with no room for another handler.
-    if !is_linked() || !is_free(libc::SIGSEGV) || WATCHED.set((job, getpid())).is_err() {
+    if !is_linked() || !is_free(libc::SIGSEGV) || RANK.set((job, getpid())).is_err() {
         return;
     }
     // SAFETY: zeroes are a valid `stack_t`, and the new stack is never freed or used for anything else.
@@ -95,7 +66,7 @@ pub fn install(job: &'static Membership) {
             }
         }
     }
-    for signal in SIGNALS.into_iter().filter(|&signal| is_free(signal)) {
+    for signal in CRASH_SIGNALS.into_iter().filter(|&signal| is_free(signal)) {
         exchange(signal, Some((handler(), libc::SA_SIGINFO | libc::SA_ONSTACK)));
     }
 }
@@ -109,7 +80,7 @@ extern "C" fn on_crash(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     let fault = is_direct.then(|| unsafe { (&*info, context.cast()) }).filter(|(info, _)| {
         info.si_code > 0 && (signal, info.si_code) != (libc::SIGBUS, libc::BUS_MCEERR_AO)
     });
-    if let Some(&(job, _)) = WATCHED.get().filter(|(_, pid)| *pid == getpid()) {
+    if let Some(&(job, _)) = RANK.get().filter(|(_, pid)| *pid == getpid()) {
         if job.memory.status(job.rank).crash.compare_exchange(0, signal as u32, Relaxed, Relaxed).is_ok() {
             unwind_in_a_copy(job, fault);
             // SAFETY: the default action follows, which ends the process.
@@ -142,7 +113,7 @@ fn unwind_in_a_copy(job: &Membership, fault: Option<(&libc::siginfo_t, *mut libc
         libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
         let mut fatal = MaybeUninit::uninit();
         libc::sigemptyset(fatal.as_mut_ptr());
-        for signal in SIGNALS.into_iter().chain([libc::SIGALRM]) {
+        for signal in CRASH_SIGNALS.into_iter().chain([libc::SIGALRM]) {
             exchange(signal, Some((libc::SIG_DFL, 0)));
             libc::sigaddset(fatal.as_mut_ptr(), signal);
         }

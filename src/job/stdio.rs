@@ -1,35 +1,15 @@
-//! What being a rank asks of the process around rmpi: that what it prints is not lost.
+//! Sees that what a rank prints is not lost, however it ends.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::io::Write;
 use std::ptr::null_mut;
 use std::sync::mpsc;
-use std::time::Duration;
-
-use super::bootstrap::pmi;
-use super::control::ticket;
+use std::time::{Duration, Instant};
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
     static stderr: *mut libc::FILE;
     fn __fbufsize(stream: *mut libc::FILE) -> usize;
-}
-
-/// Runs before `main`, or when the library is loaded.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = on_load;
-
-extern "C" fn on_load() {
-    // No search among the ancestors, which every process would pay for.
-    if ticket::is_set() || pmi::is_offered() {
-        buffer_stdout_by_line();
-    }
-}
-
-/// Has the linker keep [`ON_LOAD`]: from an archive it takes only what something refers to.
-pub fn keep_constructor() {
-    std::hint::black_box(&ON_LOAD);
 }
 
 /// A rank's stdout is a pipe, for which C holds whole lines back, and a crash would lose them.
@@ -53,7 +33,7 @@ fn loaded(name: &CStr) -> Option<*mut c_void> {
 /// Writes out what the program has printed, before an exit that runs no exit handlers.
 pub fn flush_output() {
     /// Another thread may hold a stream's lock for ever, as one that waits for stdin does.
-    const PATIENCE: Duration = Duration::from_secs(1);
+    const TIMEOUT: Duration = Duration::from_secs(1);
     // SAFETY: both are libc's own streams.
     unsafe {
         libc::fflush(stdout);
@@ -82,6 +62,21 @@ pub fn flush_output() {
         drop(done);
     });
     if flusher.is_ok() {
-        let _ = wait.recv_timeout(PATIENCE);
+        let _ = wait.recv_timeout(TIMEOUT);
+    }
+}
+
+/// Gives another launcher a moment to take what this process has printed. After an abort it would drop that.
+pub fn await_readers() {
+    let is_unread = |stream| {
+        let mut bytes: c_int = 0;
+        // SAFETY: the first call writes one `int`, and the second nothing.
+        unsafe {
+            libc::ioctl(stream, libc::FIONREAD, &mut bytes) == 0 && bytes > 0 && libc::isatty(stream) == 0
+        }
+    };
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while [libc::STDOUT_FILENO, libc::STDERR_FILENO].into_iter().any(is_unread) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(2));
     }
 }

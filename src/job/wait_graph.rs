@@ -1,4 +1,6 @@
-//! Where each rank of a job stands, and the report that tells a user.
+//! The wait-for graph of a job's ranks: whether they are deadlocked, what could end that, and the report for the user.
+//!
+//! The launcher uses it for all ranks, and a singleton for itself.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
@@ -47,14 +49,14 @@ impl RankState {
     pub fn liveness(&self) -> Liveness {
         match self {
             Self::Ended => Liveness::Blocked,
-            Self::Waiting(account) => account.liveness,
+            Self::Waiting(wait) => wait.liveness,
             Self::Finalized => Liveness::Uncertain,
             Self::Starting | Self::Outside | Self::In(_) => Liveness::Live,
         }
     }
 
     pub fn wait_state(&self) -> Option<&WaitState> {
-        if let Self::Waiting(account) = self { Some(account) } else { None }
+        if let Self::Waiting(wait) = self { Some(wait) } else { None }
     }
 
     /// The words after "rank N: ".
@@ -63,25 +65,25 @@ impl RankState {
             Self::Starting => "running, and has not called MPI_Init".into(),
             Self::Outside => "running outside MPI".into(),
             Self::In(call) => format!("busy in {call}"),
-            Self::Waiting(account) => account.waits.join("; and "),
+            Self::Waiting(wait) => wait.waits.join("; and "),
             Self::Finalized => "finalized, and still running".into(),
             Self::Ended => "ended".into(),
         }
     }
 }
 
-/// The least hopeless stance of all. Ranks of jobs that are not among them might still act.
+/// That of the liveliest rank. Ranks of jobs that are not among them might still act.
 ///
 /// Calls that `--check` holds are let go without waiting for a timer or a signal.
 pub fn liveness(ranks: &[RankReport]) -> Liveness {
     let mut known: Vec<u64> = ranks.iter().map(|rank| rank.id.0).collect();
     known.dedup();
-    let mut jobs = ranks.iter().filter_map(|rank| rank.state.wait_state()).flat_map(|account| &account.jobs);
+    let mut jobs = ranks.iter().filter_map(|rank| rank.state.wait_state()).flat_map(|wait| &wait.jobs);
     let least = if jobs.all(|job| known.contains(job)) { Liveness::Blocked } else { Liveness::Live };
-    let is_held = |rank: &RankReport| rank.state.wait_state().is_some_and(|account| account.held.is_some());
+    let is_held = |rank: &RankReport| rank.state.wait_state().is_some_and(|wait| wait.held.is_some());
     match ranks.iter().map(|rank| rank.state.liveness()).fold(least, Liveness::max) {
         Liveness::Interruptible if ranks.iter().any(is_held) => Liveness::Blocked,
-        stance => stance,
+        liveness => liveness,
     }
 }
 
@@ -94,8 +96,8 @@ pub fn deadlock(ranks: &[RankReport]) -> String {
 pub fn to_release(ranks: &[RankReport]) -> Vec<GlobalRank> {
     let held = |rank: &RankReport| rank.state.wait_state()?.held;
     let first = |among: Vec<&RankReport>| {
-        let sort = among.iter().filter_map(|rank| held(rank)).min()?;
-        Some(among.into_iter().filter(|rank| held(rank) == Some(sort)).map(|rank| rank.id).collect())
+        let kind = among.iter().filter_map(|rank| held(rank)).min()?;
+        Some(among.into_iter().filter(|rank| held(rank) == Some(kind)).map(|rank| rank.id).collect())
     };
     cycle(ranks).and_then(first).or_else(|| first(ranks.iter().collect())).unwrap_or_default()
 }
@@ -103,18 +105,18 @@ pub fn to_release(ranks: &[RankReport]) -> Vec<GlobalRank> {
 /// The ranks whose buffering budgets to grow: all that lack some if the job `is_stuck`, else those that wait for
 /// themselves by way of other blocked ranks.
 pub fn to_grow(ranks: &[RankReport], is_stuck: bool) -> Vec<GlobalRank> {
-    let accounts = ranks.iter().filter_map(|rank| Some((rank.id, rank.state.wait_state()?)));
-    let blocked = accounts.clone().filter(|(_, account)| account.liveness <= Liveness::Interruptible);
-    let awaited: HashMap<_, _> = blocked.map(|(who, account)| (who, &account.awaited)).collect();
+    let waiting = ranks.iter().filter_map(|rank| Some((rank.id, rank.state.wait_state()?)));
+    let blocked = waiting.clone().filter(|(_, wait)| wait.liveness <= Liveness::Interruptible);
+    let awaited: HashMap<_, _> = blocked.map(|(id, wait)| (id, &wait.awaited)).collect();
     let waits_for_itself = |start: GlobalRank| {
         let (mut seen, mut due) = (HashSet::new(), vec![start]);
-        while let Some(who) = due.pop().filter(|_| !seen.contains(&start)) {
-            due.extend(awaited.get(&who).into_iter().copied().flatten().filter(|&&next| seen.insert(next)));
+        while let Some(id) = due.pop().filter(|_| !seen.contains(&start)) {
+            due.extend(awaited.get(&id).into_iter().copied().flatten().filter(|&&next| seen.insert(next)));
         }
         seen.contains(&start)
     };
-    let lacking = accounts.filter(|(_, account)| account.lacks_budget).map(|(who, _)| who);
-    lacking.filter(|&who| is_stuck || waits_for_itself(who)).collect()
+    let lacking = waiting.filter(|(_, wait)| wait.lacks_budget).map(|(id, _)| id);
+    lacking.filter(|&id| is_stuck || waits_for_itself(id)).collect()
 }
 
 /// The message for ranks of which none has moved for `seconds`.
@@ -139,7 +141,7 @@ pub fn report(ranks: &[RankReport]) -> String {
         _ = write!(text, "\n  cycle: {} -> {}", steps.join(" -> "), name(cycle[0]));
     }
     let remarks = ranks.iter().flat_map(|rank| {
-        let remarks = rank.state.wait_state().map_or(&[][..], |account| &account.remarks);
+        let remarks = rank.state.wait_state().map_or(&[][..], |wait| &wait.remarks);
         remarks.iter().map(move |remark| (rank, remark.clone()))
     });
     for (whom, remark) in alike(remarks).0 {
@@ -149,9 +151,9 @@ pub fn report(ranks: &[RankReport]) -> String {
 }
 
 /// Gathers the ranks of one job that say the same. Also gives how many found no room.
-fn alike<'a>(sayings: impl Iterator<Item = (&'a RankReport, String)>) -> (Vec<(String, String)>, usize) {
+fn alike<'a>(lines: impl Iterator<Item = (&'a RankReport, String)>) -> (Vec<(String, String)>, usize) {
     let (mut groups, mut more) = (Vec::<(usize, String, Vec<u32>)>::new(), 0);
-    for (rank, words) in sayings {
+    for (rank, words) in lines {
         match groups.iter().position(|(job, said, _)| *job == rank.job && *said == words) {
             Some(group) => groups[group].2.push(rank.id.1),
             None if groups.len() < LINES => groups.push((rank.job, words, vec![rank.id.1])),
@@ -188,27 +190,26 @@ pub fn rank_list(ranks: &[u32]) -> String {
 /// Ranks of which each waits for the next, and the last for the first.
 fn cycle(ranks: &[RankReport]) -> Option<Vec<&RankReport>> {
     #[derive(Clone, Copy, PartialEq)]
-    enum Visit {
+    enum Search {
         Never,
         OnPath,
         Done,
     }
     let index: HashMap<GlobalRank, usize> = ranks.iter().map(|rank| rank.id).zip(0..).collect();
-    let awaited =
-        |rank: usize| ranks[rank].state.wait_state().map_or(&[][..], |account| &account.awaited).iter();
-    let mut visits = vec![Visit::Never; ranks.len()];
+    let awaited = |rank: usize| ranks[rank].state.wait_state().map_or(&[][..], |wait| &wait.awaited).iter();
+    let mut searched = vec![Search::Never; ranks.len()];
     for start in 0..ranks.len() {
-        let mut path = Vec::from_iter((visits[start] == Visit::Never).then(|| (start, awaited(start))));
+        let mut path = Vec::from_iter((searched[start] == Search::Never).then(|| (start, awaited(start))));
         while let Some((rank, edges)) = path.last_mut() {
-            visits[*rank] = Visit::OnPath;
-            match edges.find_map(|who| index.get(who).filter(|&&next| visits[next] != Visit::Done)) {
-                Some(&next) if visits[next] == Visit::OnPath => {
+            searched[*rank] = Search::OnPath;
+            match edges.find_map(|id| index.get(id).filter(|&&next| searched[next] != Search::Done)) {
+                Some(&next) if searched[next] == Search::OnPath => {
                     let steps = path.iter().map(|step| step.0).skip_while(|&rank| rank != next);
                     return Some(steps.map(|rank| &ranks[rank]).collect());
                 }
                 Some(&next) => path.push((next, awaited(next))),
                 None => {
-                    visits[*rank] = Visit::Done;
+                    searched[*rank] = Search::Done;
                     path.pop();
                 }
             }
@@ -224,7 +225,7 @@ mod tests {
     use super::*;
 
     fn waiting(rank: u32, awaited: &[u32]) -> RankReport {
-        let account = WaitState {
+        let wait = WaitState {
             liveness: Liveness::Blocked,
             waits: vec![format!("waits for {awaited:?}")],
             awaited: awaited.iter().map(|&rank| (7, rank)).collect(),
@@ -233,7 +234,7 @@ mod tests {
             held: None,
             lacks_budget: false,
         };
-        RankReport { id: (7, rank), job: 0, state: RankState::Waiting(account) }
+        RankReport { id: (7, rank), job: 0, state: RankState::Waiting(wait) }
     }
 
     #[test]
@@ -250,8 +251,8 @@ mod tests {
         let mut ranks =
             [waiting(0, &[1]), waiting(1, &[0]), waiting(2, &[3]), waiting(3, &[2]), waiting(4, &[2, 5])];
         for rank in &mut ranks[3..] {
-            let RankState::Waiting(account) = &mut rank.state else { unreachable!() };
-            account.lacks_budget = true;
+            let RankState::Waiting(wait) = &mut rank.state else { unreachable!() };
+            wait.lacks_budget = true;
         }
         assert_eq!(
             [false, true].map(|is_stuck| to_grow(&ranks, is_stuck)),
@@ -271,15 +272,13 @@ mod tests {
     fn a_job_that_is_not_watched_may_still_act() {
         let mut rank = waiting(0, &[]);
         assert_eq!(liveness(std::slice::from_ref(&rank)), Liveness::Blocked);
-        let RankState::Waiting(account) = &mut rank.state else { unreachable!() };
-        account.jobs.push(8);
+        let RankState::Waiting(wait) = &mut rank.state else { unreachable!() };
+        wait.jobs.push(8);
         assert_eq!(liveness(&[rank]), Liveness::Live);
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn a_cycle_is_found_if_there_is_one(edges in prop::collection::vec(prop::collection::vec(0..12u32, 0..3), 8)) {

@@ -1,15 +1,19 @@
 //! The launcher's one place of waiting: an epoll set, and what each of its events stands for.
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
+use bytemuck::Contiguous;
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use crate::job::control::socket::time_until;
 
 /// What a descriptor is to the launcher.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Contiguous)]
+#[repr(u8)]
 pub enum Source {
     /// A process that ended, by job and rank.
     Process,
@@ -18,13 +22,13 @@ pub enum Source {
     /// The socket of those who wait for a spawned job to start, by job.
     Parent,
     /// A socket that tells another job's end, by job and descriptor.
-    Partner,
+    Connected,
     /// A socket on which a job's end is to be told, by job and descriptor.
-    Watcher,
+    Attached,
     /// The socket of a published name, by order of publication.
     Name,
     /// The listening socket.
-    Door,
+    Listener,
     /// The listening socket for those who have lost their ticket.
     Tickets,
     /// A connection that has not said hello yet, by order of arrival.
@@ -36,27 +40,8 @@ pub enum Source {
     /// The terminal, or the pipe from it to a rank.
     Input,
     Signals,
-    /// Any descriptor of the line between the head and an agent, by node.
+    /// Any descriptor of the channel between the head and an agent, by node.
     Channel,
-}
-
-impl Source {
-    const ALL: [Self; 14] = [
-        Self::Process,
-        Self::Link,
-        Self::Parent,
-        Self::Partner,
-        Self::Watcher,
-        Self::Name,
-        Self::Door,
-        Self::Tickets,
-        Self::Caller,
-        Self::Stream,
-        Self::Sink,
-        Self::Input,
-        Self::Signals,
-        Self::Channel,
-    ];
 }
 
 const BITS_WITHIN: u32 = 24;
@@ -109,8 +94,18 @@ impl Events {
             Err(Errno::EINTR) => 0,
             result => result?,
         };
-        let meaning =
-            |event: EpollEvent| (Source::ALL[event.data() as u8 as usize], (event.data() >> 8) as usize);
+        let source = |data: u64| Source::from_integer(data as u8).expect("`watch` has stored it");
+        let meaning = move |event: EpollEvent| (source(event.data()), (event.data() >> 8) as usize);
         Ok(events.into_iter().take(count).map(meaning))
     }
+}
+
+/// Makes a descriptor nonblocking.
+pub fn unblock(file: &OwnedFd) -> nix::Result<()> {
+    fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop)
+}
+
+/// A pipe: its end to read, then its end to write.
+pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    Ok(nix::unistd::pipe2(OFlag::O_CLOEXEC)?)
 }

@@ -82,17 +82,17 @@ impl InvolvedCall {
 }
 
 impl Finding {
-    /// Its lines, without the last newline. `places` has the words for where each act is.
+    /// Its lines, without the last newline. `places` has the words for where each call is.
     pub fn describe(&self, places: &[Option<String>]) -> String {
         let severity = if self.kind.is_error() { "error" } else { "warning" };
         let mut text = format!("{severity}: {}{}", self.kind.title(), self.context);
-        for (act, place) in self.calls.iter().zip(places) {
-            let job = if act.foreign { " of another job" } else { "" };
-            _ = write!(text, "\n  rank {}{job}: {}", act.rank, calls::name(act.call).unwrap_or("a call"));
+        for (call, place) in self.calls.iter().zip(places) {
+            let job = if call.foreign { " of another job" } else { "" };
+            _ = write!(text, "\n  rank {}{job}: {}", call.rank, calls::name(call.call).unwrap_or("a call"));
             if let Some(place) = place {
                 _ = write!(text, " at {}", place.replace(char::is_control, " "));
             }
-            _ = write!(text, " {}", act.words);
+            _ = write!(text, " {}", call.words);
         }
         text
     }

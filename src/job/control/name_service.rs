@@ -3,7 +3,6 @@
 //! A launcher keeps the names that its jobs publish. For each it also listens on a socket named after the
 //! user and the service, where it tells other launchers' jobs the port. So a name ends with its launcher.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use nix::poll::PollFlags;
 use nix::unistd::geteuid;
 
 use super::request::{JobAddress, LauncherCall, LauncherReply, LauncherRequest};
-use super::{codec, socket};
+use super::{codec, packet, socket};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::job::Membership;
@@ -22,11 +21,11 @@ pub const SLOTS: usize = 64;
 /// The longest service name, in bytes.
 const LONGEST: usize = 4096;
 /// How long a launcher has to answer. One that is suspended never does.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The sockets at which a service may be published.
 pub fn sockets(service: &str) -> impl Iterator<Item = String> {
-    let (user, hash) = (geteuid(), BuildHasherDefault::<DefaultHasher>::new().hash_one(service));
+    let (user, hash) = (geteuid(), codec::digest(service));
     (0..SLOTS).map(move |slot| format!("rmpi-name-{user}-{hash:016x}-{slot}"))
 }
 
@@ -37,7 +36,7 @@ fn check(service: &str) -> Result<()> {
 }
 
 fn ask(job: &JobAddress, request: &LauncherRequest) -> Result<LauncherReply> {
-    let answer = LauncherCall::begin(job, request).and_then(|visit| visit.answer(None));
+    let answer = LauncherCall::begin(job, request).and_then(|call| call.answer(None));
     answer.map_err(|cause| error!(Other, "cannot reach the launcher, which keeps the names: {cause}"))
 }
 
@@ -51,27 +50,26 @@ fn change(job: &Membership, request: &LauncherRequest) -> Result<()> {
 /// Publishes a port until it is unpublished or this job ends.
 pub fn publish(job: &Membership, service: String, port: String) -> Result<()> {
     check(&service)?;
-    change(job, &LauncherRequest::Publish { service, port })
+    change(job, &LauncherRequest::Publish(service, port))
 }
 
 pub fn unpublish(job: &Membership, service: String, port: String) -> Result<()> {
     check(&service)?;
     ensure!(job.known_address().is_some(), Service, "{service:?} is not published");
-    change(job, &LauncherRequest::Unpublish { service, port })
+    change(job, &LauncherRequest::Unpublish(service, port))
 }
 
 /// The port of a service: what this launcher has for it, or else the one other launcher that has any.
 pub fn lookup(job: &Membership, service: &str) -> Result<String> {
     check(service)?;
     if let Some(address) = job.known_address()
-        && let LauncherReply::Port(port) =
-            ask(&address, &LauncherRequest::Lookup { service: service.into() })?
+        && let LauncherReply::Port(port) = ask(&address, &LauncherRequest::Lookup(service.into()))?
     {
         return Ok(port);
     }
     let mut ports = Vec::new();
     for name in sockets(service) {
-        match overhear(&name) {
+        match ask_socket(&name) {
             Ok(entry) => ports.extend(entry.filter(|(found, _)| found == service).map(|(_, port)| port)),
             Err(Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EACCES) => {}
             Err(Errno::ETIMEDOUT) => {
@@ -90,8 +88,8 @@ pub fn lookup(job: &Membership, service: &str) -> Result<String> {
 }
 
 /// The service and the port that a socket tells.
-fn overhear(name: &str) -> nix::Result<Option<(String, String)>> {
+fn ask_socket(name: &str) -> nix::Result<Option<(String, String)>> {
     let link = socket::try_dial(name)?;
-    socket::await_ready(link.as_fd(), PollFlags::POLLIN, Some(Instant::now() + PATIENCE))?;
-    Ok(codec::decode(&codec::receive(link.as_fd())?.0))
+    socket::await_ready(link.as_fd(), PollFlags::POLLIN, Some(Instant::now() + TIMEOUT))?;
+    Ok(codec::decode(&packet::receive(link.as_fd())?.0))
 }

@@ -1,6 +1,6 @@
-//! Pipes that kill: when one end closes, the kernel sends SIGKILL for the other. No thread watches.
+//! Parent-death pipes: when one end closes, the kernel sends SIGKILL for the other. No thread watches.
 //!
-//! Nothing is ever written to such a pipe, since that would send the signal too.
+//! Unlike `PR_SET_PDEATHSIG` that works behind a wrapper. Nothing is ever written, since that would send the signal too.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 

@@ -1,29 +1,27 @@
-//! Requests to a launcher: its own, or that of a job which this process connects to.
+//! Requests to a launcher: the rank's own, or that of a job which it connects to.
 //!
 //! Each takes a connection of its own, so that threads need no lock. It opens as a rank's link does, with
 //! [`NO_RANK`] for the rank and the secret of the job that the request is about.
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 use nix::errno::Errno;
 use nix::poll::PollFlags;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, Hello, VersionTag};
-use super::socket;
-use super::ticket::Secret;
+use super::codec::{self, Hello, Secret, VersionTag};
+use super::ticket::{RankTicket, socket_name};
+use super::{packet, socket};
 use crate::base::Result;
 use crate::base::error::error;
-use crate::job::{JobMemory, RankTicket};
+use crate::job::JobMemory;
 
-/// In a [`Hello`], stands for no rank. A file with the [`LauncherRequest`] is attached.
+/// The rank in a [`Hello`] to which a file with a [`LauncherRequest`] is attached.
 pub const NO_RANK: u32 = u32::MAX;
 
 /// All that a process needs to reach a job.
@@ -45,7 +43,7 @@ pub struct IntercommSide {
     pub context: u64,
     /// Each member's job, by its seed, and its rank there.
     pub members: Vec<(u64, u32)>,
-    /// Those jobs, but for one that was started alone and has met no other.
+    /// Those jobs, but for a singleton without a launcher.
     pub jobs: Vec<JobAddress>,
 }
 
@@ -72,23 +70,16 @@ pub struct SpawnRequest {
 
 #[derive(Serialize, Deserialize)]
 pub enum LauncherRequest {
-    /// Asks for the job's memory. When the job ends, a [`JobEnd`] follows the answer.
+    /// Asks for the job's memory. When the job ends, a [`JobEnd`] follows the reply.
     Attach,
-    /// The first answer is the new job's address. Once all parents have attached to it, the visitor calls
-    /// [`LauncherCall::go_on`]. The second answer says that all its ranks have attached to the parents' jobs.
-    /// Until then, closing the connection calls the job off.
+    /// The first reply is the new job's address. Once all parents have attached to it, the requester calls
+    /// [`LauncherCall::go_on`]. The second reply says that all its ranks have attached to the parents' jobs.
+    /// Until then, closing the connection cancels the job.
     Spawn(SpawnRequest),
-    Publish {
-        service: String,
-        port: String,
-    },
-    Unpublish {
-        service: String,
-        port: String,
-    },
-    Lookup {
-        service: String,
-    },
+    /// A service's name and its port.
+    Publish(String, String),
+    Unpublish(String, String),
+    Lookup(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,7 +87,7 @@ pub enum LauncherReply {
     Done,
     Job(JobAddress),
     Port(String),
-    /// With the reason, which is empty if the visitor called the request off.
+    /// With the reason, which is empty if the requester has cancelled.
     Refused(String),
 }
 
@@ -110,27 +101,25 @@ pub enum JobEnd {
 }
 
 impl LauncherRequest {
-    /// The request in the file that came with a visitor's hello.
+    /// The request in the file that came with a hello.
     pub fn read(file: OwnedFd) -> Option<Self> {
         const LONGEST: u64 = 256 << 20;
-        let file = File::from(file);
-        let mut bytes = vec![0; file.metadata().ok()?.len().min(LONGEST) as usize];
-        file.read_exact_at(&mut bytes, 0).ok()?;
+        let (file, mut bytes) = (File::from(file), Vec::new());
+        // A pipe or a device, which has no length, must not keep the launcher waiting.
+        (&file).take(file.metadata().ok()?.len().min(LONGEST)).read_to_end(&mut bytes).ok()?;
         codec::decode(&bytes)
     }
 }
 
 impl JobAddress {
-    pub fn ticket(&self, rank: u32) -> RankTicket {
-        RankTicket { job: self.launcher, secret: self.secret, rank }
+    pub fn ticket(&self, rank: usize) -> RankTicket {
+        RankTicket { launcher: self.launcher, secret: self.secret, rank: rank as u32 }
     }
 
     /// Maps the job's memory. Also gives the socket on which its [`JobEnd`] will come.
     pub fn attach(&self) -> Result<(JobMemory, OwnedFd)> {
-        let attached = LauncherCall::begin(self, &LauncherRequest::Attach).and_then(|visit| {
-            let (_, file) = visit.receive(None)?;
-            Ok((file.ok_or(Errno::EBADMSG)?, visit.0))
-        });
+        let attached = LauncherCall::begin(self, &LauncherRequest::Attach)
+            .and_then(|call| Ok((call.receive(None)?.1.ok_or(Errno::EBADMSG)?, call.0)));
         let (file, socket) = attached.map_err(|cause| match cause.raw_os_error().map(Errno::from_raw) {
             Some(Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EPIPE) => error!(
                 ProcAborted,
@@ -143,41 +132,53 @@ impl JobAddress {
 
     /// Whether the job's launcher has ended. A launcher that is killed cannot mark its jobs as over.
     pub fn is_orphaned(&self) -> bool {
-        matches!(socket::try_dial(&self.ticket(NO_RANK).socket()), Err(Errno::ECONNREFUSED))
+        matches!(socket::try_dial(&socket_name(self.launcher)), Err(Errno::ECONNREFUSED))
     }
 }
 
-/// A request under way.
+/// The rank's end of a request under way.
 pub struct LauncherCall(OwnedFd);
 
 impl LauncherCall {
     pub fn begin(job: &JobAddress, request: &LauncherRequest) -> io::Result<Self> {
-        // Arguments and lists of ranks can be longer than any packet.
-        let mut file = File::from(memfd_create(c"rmpi-request", MFdFlags::MFD_CLOEXEC)?);
-        file.write_all(&codec::encode(request))?;
-        let link = socket::dial(&job.ticket(NO_RANK).socket())?;
+        let socket = socket::dial(&socket_name(job.launcher))?;
         let hello = Hello { version: VersionTag::ours(), secret: job.secret, rank: NO_RANK };
-        codec::send(link.as_fd(), [bytemuck::bytes_of(&hello), &[]], Some(file.as_fd()))?;
-        Ok(Self(link))
+        // Arguments and lists of ranks can be longer than any packet.
+        packet::send_with_contents(socket.as_fd(), bytemuck::bytes_of(&hello), &codec::encode(request))?;
+        Ok(Self(socket))
     }
 
-    /// Blocks until the next answer.
+    /// Blocks until the next reply.
     pub fn answer(&self, deadline: Option<Instant>) -> io::Result<LauncherReply> {
-        self.receive(deadline).map(|(answer, _)| answer)
+        self.receive(deadline).map(|(reply, _)| reply)
     }
 
-    /// Lets a spawned job's ranks run, or calls the job off. A launcher that has hung up has answered why.
+    /// Lets a spawned job's ranks run, or cancels the job. A launcher that has hung up has replied why.
     pub fn go_on(&self, go: bool) {
-        let _ = codec::send(self.0.as_fd(), [&codec::encode(&go), &[]], None);
+        let _ = packet::send(&self.0, &go, None);
     }
 
     fn receive(&self, deadline: Option<Instant>) -> io::Result<(LauncherReply, Option<OwnedFd>)> {
         socket::await_ready(self.0.as_fd(), PollFlags::POLLIN, deadline)?;
-        let (packet, file) = match codec::receive(self.0.as_fd()) {
+        let (packet, file) = match packet::receive(self.0.as_fd()) {
             // The launcher hung up without reading all. What it had sent comes after this error.
-            Err(Errno::ECONNRESET) => codec::receive(self.0.as_fd())?,
+            Err(Errno::ECONNRESET) => packet::receive(self.0.as_fd())?,
             heard => heard?,
         };
         Ok((codec::decode(&packet).ok_or(Errno::ECONNRESET)?, file))
+    }
+}
+
+/// The launcher's end.
+pub struct Requester(pub OwnedFd);
+
+impl Requester {
+    /// A requester that has died meanwhile needs no reply.
+    pub fn answer(&self, reply: &LauncherReply) {
+        let _ = packet::send(&self.0, reply, None);
+    }
+
+    pub fn refuse(&self, why: &str) {
+        self.answer(&LauncherReply::Refused(packet::shortened(why).into()));
     }
 }

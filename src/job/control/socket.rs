@@ -1,6 +1,6 @@
 //! Unix sockets with abstract names, which leave no file behind. Both ends deal only with their own user.
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Instant;
 
 use nix::errno::Errno;
@@ -10,7 +10,7 @@ use nix::sys::socket::{
 };
 use nix::unistd::{Pid, geteuid};
 
-use super::codec::retry;
+use super::packet::retry;
 
 const NONBLOCKING: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 
@@ -25,6 +25,11 @@ impl PeerSocket {
         let peer = getsockopt(&socket, sockopt::PeerCredentials).ok()?;
         (peer.uid() == geteuid().as_raw()).then(|| Self { socket, pid: Pid::from_raw(peer.pid()) })
     }
+}
+
+/// The process at the other end, or zero if this one cannot see it.
+pub fn peer_pid(socket: BorrowedFd<'_>) -> libc::pid_t {
+    getsockopt(&socket, sockopt::PeerCredentials).map_or(0, |peer| peer.pid())
 }
 
 /// Opens a socket that does not block.
@@ -45,6 +50,13 @@ pub fn accept(listener: BorrowedFd<'_>) -> nix::Result<Option<PeerSocket>> {
     }
 }
 
+/// Some of the connections that wait: so few that a flood does not keep a server from its other work.
+pub fn accept_some(listener: BorrowedFd<'_>) -> impl Iterator<Item = nix::Result<PeerSocket>> {
+    const AT_ONCE: usize = 64;
+    let attempts = (0..AT_ONCE).map(move |_| accept(listener));
+    attempts.take_while(|attempt| !matches!(attempt, Err(Errno::EAGAIN))).filter_map(Result::transpose)
+}
+
 /// Connects, and waits if thousands of others are in the queue.
 pub fn dial(name: &str) -> nix::Result<OwnedFd> {
     open(name, SockFlag::SOCK_CLOEXEC)
@@ -57,8 +69,7 @@ pub fn try_dial(name: &str) -> nix::Result<OwnedFd> {
 
 /// The process that listens under a name, whatever its user.
 pub fn listener(name: &str) -> Option<Pid> {
-    let link = call(name, NONBLOCKING).ok()?;
-    Some(Pid::from_raw(getsockopt(&link, sockopt::PeerCredentials).ok()?.pid()))
+    Some(Pid::from_raw(peer_pid(call(name, NONBLOCKING).ok()?.as_fd())))
 }
 
 fn open(name: &str, flags: SockFlag) -> nix::Result<OwnedFd> {
@@ -79,6 +90,16 @@ pub fn await_ready(socket: BorrowedFd<'_>, ready: PollFlags, deadline: Option<In
         }
     }
     Ok(())
+}
+
+/// The indices of the files that are readable or closed, rising. None are if the deadline comes first.
+pub fn readable<'a>(
+    files: impl Iterator<Item = BorrowedFd<'a>>,
+    deadline: Option<Instant>,
+) -> nix::Result<Vec<usize>> {
+    let mut files: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::POLLIN)).collect();
+    retry(|| poll(&mut files, time_until(deadline)))?;
+    Ok((0..files.len()).filter(|&index| files[index].any() != Some(false)).collect())
 }
 
 /// Rounded up, so that a wait does not end just before its deadline.

@@ -82,8 +82,8 @@ impl Balance {
             return;
         }
         for (cpu, change) in [(self.cpu.swap(cpu, Relaxed), u32::MAX), (cpu, 1)] {
-            if let Some(tenants) = self.load.on_cpu.get(cpu) {
-                tenants.fetch_add(change, Relaxed);
+            if let Some(load) = self.load.on_cpu.get(cpu) {
+                load.fetch_add(change, Relaxed);
                 self.load.total.fetch_add(change, Relaxed);
             }
         }
@@ -94,7 +94,7 @@ impl Balance {
         let on_cpu = &self.load.on_cpu;
         let most = on_cpu.get(here)?.load(Relaxed).checked_sub(2)?;
         let cpus = self.allowed.iter().map(|cpu| (on_cpu[cpu].load(Relaxed), cpu.abs_diff(here), cpu));
-        cpus.min().filter(|&(tenants, ..)| tenants <= most).map(|(.., cpu)| cpu)
+        cpus.min().filter(|&(load, ..)| load <= most).map(|(.., cpu)| cpu)
     }
 
     /// The counts say nothing of other programs, or of a rank that sleeps. With either, the kernel knows better. A rank

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::shm::sync::{AtomicU64, fence};
 
-/// What the journal keeps of a call.
+/// What the log keeps of a call.
 pub type LoggedCall = [u64; 4];
 
 /// The last `LEN - 1` entries, and the one being written.
@@ -23,7 +23,7 @@ impl<const LEN: usize> CallLog<LEN> {
     #[inline(always)]
     pub fn write(&self, words: LoggedCall) {
         let number = self.written.load(Relaxed);
-        // Whoever sees one of the new words sees the count that condemns the old ones.
+        // Whoever sees one of the new words sees the count that invalidates the old ones.
         fence(Release);
         for (word, value) in self.entries[number as usize % LEN].iter().zip(words) {
             word.store(value, Relaxed);

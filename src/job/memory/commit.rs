@@ -9,27 +9,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::layout::Committed;
 use crate::base::Result;
 use crate::base::error::error;
-use crate::job::Membership;
-use crate::shm::{Shared, fork};
+use crate::job::membership::Membership;
+use crate::shm::fork;
 use crate::topo::cgroup::{self, MemoryLimit};
 
 /// A block is large if one for each of the node's ranks would take this part of the lowest limit.
 const LARGE_SHARE: u64 = 64;
 /// The kernel's tables for a page take at least this part of it.
 const OVERHEAD: u64 = 256;
-
-/// The bytes that a job has committed in one control group.
-#[repr(C)]
-pub struct Committed {
-    /// Zero while the entry is unused.
-    group: AtomicU64,
-    bytes: AtomicU64,
-}
-
-// SAFETY: only atomics.
-unsafe impl Shared for Committed {}
 
 /// What a process under a limit knows of it.
 struct Limited {

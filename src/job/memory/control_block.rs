@@ -1,26 +1,25 @@
-//! Each rank's public lines in the job's memory, through which others reach it and watch it.
+//! Each rank's control block: its public cache lines in the job's memory, through which others reach and observe it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::call_log::CallLog;
-use super::deadlock_probe::DeadlockProbe;
 use crate::shm::{Doorbell, LINE_PAIR, Padded, Shared, Wakeup};
 
 /// The number of lanes: so many threads of one rank can communicate without sharing a lock.
 pub const LANES: usize = 8;
 
-/// The room in a rank's journal of collective calls.
+/// The room in a rank's log of collective calls.
 pub const CALL_LOG_LEN: usize = 32;
 
-/// One rank's lines.
+/// Each field says who writes it.
 #[repr(C)]
 pub struct ControlBlock {
     /// The rank writes this in every call; the launcher reads it for its reports.
     pub status: Padded<RankStatus>,
     /// Read by all that send to the rank, and written only when it sleeps.
     pub wakeup: Padded<Wakeup>,
-    /// Polled by the rank, and written when a channel opens or warms up.
+    /// Polled by the rank, and written when a channel opens or becomes active.
     pub rx: Padded<RxControl>,
     /// The part of the rank's buffering budget that senders have borrowed, in bytes.
     pub lent: Padded<AtomicU64>,
@@ -28,7 +27,7 @@ pub struct ControlBlock {
     pub probe: Padded<DeadlockProbe>,
     /// The rank writes this in every collective; others read it when they suspect a mismatch.
     pub call_log: Padded<CallLog<CALL_LOG_LEN>>,
-    /// The rank writes this as it uses the network; the launcher reads it before a verdict.
+    /// The rank writes this as it uses the network; the launcher reads it before it declares a deadlock.
     pub transfers: Padded<TransferCounts>,
 }
 
@@ -37,7 +36,7 @@ pub struct ControlBlock {
 pub struct TransferCounts {
     /// Those that this rank has begun.
     pub begun: AtomicU64,
-    /// Those that have ended here. Each is counted after its effect, and after the ring that is due for it.
+    /// Those that have ended here. Each is counted after its effect, and after the wake-up that is due for it.
     pub ended: AtomicU64,
 }
 
@@ -54,8 +53,30 @@ pub struct RankStatus {
     pub crash: AtomicU32,
     /// Where its backtrace lies in the job's memory, or zero.
     pub backtrace: AtomicU64,
-    /// Where its logbook lies, or zero.
+    /// Where its profile log lies, or zero.
     pub profile_log: AtomicU64,
+}
+
+/// A rank's line for the [deadlock probe](super::deadlock_probe).
+#[repr(C)]
+pub struct DeadlockProbe {
+    /// Raised by whoever asks.
+    pub(super) question: AtomicU32,
+    /// The question that the wait state answers. Its store releases the wait state.
+    pub(super) answered: AtomicU32,
+    /// How often a thread of the rank has gone from work to sleep.
+    pub(super) sleeps: AtomicU32,
+    /// Nonzero if the rank is likely to be killed after the question.
+    pub(super) last: AtomicU32,
+    pub(super) len: AtomicU32,
+    /// The number of the last release: the request to let go of the calls that `--check` holds.
+    pub(super) release: AtomicU32,
+    /// Nonzero while the rank has yet to follow a request to grow its buffering budget.
+    pub(super) grow: AtomicU32,
+    /// Nonzero if the rank wants a question posed to all, though others may be busy.
+    pub(super) request: AtomicU32,
+    /// Where the wait state lies in the job's memory, or zero before the first.
+    pub(super) offset: AtomicU64,
 }
 
 /// Where a rank learns of channels towards it.

@@ -1,44 +1,22 @@
-//! How a rank is asked what it waits for, and what it answers.
+//! The deadlock probe: how a rank is asked what it waits for, and the *wait state* that it answers with.
 //!
-//! The launcher poses a numbered question. A waiting rank that sees it looks for work once more, and
-//! answers only if there was none. So an answer covers all that was sent before the question.
+//! The launcher poses a numbered question. A waiting rank that sees it looks for work once more, and answers only if
+//! there was none. So an answer covers all that was sent before the question.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::JobMemory;
+use super::control_block::DeadlockProbe;
+use super::layout::JobMemory;
 use crate::job::control::codec;
 use crate::shm::FileExtent;
 
-/// The room for a rank's account. Its pages are touched only as far as it reaches.
+/// The room for a rank's wait state. Its pages are touched only as far as it reaches.
 const ROOM: usize = 64 << 10;
 
 /// A process, by its job's seed and its rank in that job.
 pub type GlobalRank = (u64, u32);
-
-/// A rank's line for questions and answers.
-#[repr(C)]
-pub struct DeadlockProbe {
-    /// Raised by whoever asks.
-    question: AtomicU32,
-    /// The question that the account answers. Its store releases the account.
-    answered: AtomicU32,
-    /// How often a thread of the rank has gone from work to sleep.
-    sleeps: AtomicU32,
-    /// Nonzero if the rank is likely to be killed after the question.
-    last: AtomicU32,
-    len: AtomicU32,
-    /// The number of the last release: the order to let go of the calls that `--check` holds.
-    release: AtomicU32,
-    /// Nonzero while the rank has yet to follow an order to grow its buffering budget.
-    grow: AtomicU32,
-    /// Nonzero if the rank wants a question posed to all, though others may be busy.
-    request: AtomicU32,
-    /// Where the account lies in the job's memory, or zero before the first.
-    offset: AtomicU64,
-}
 
 /// Whether a rank can go on by itself, least hopeful first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -53,7 +31,7 @@ pub enum Liveness {
     Live,
 }
 
-/// A call that waits only because `--check` holds it. In a deadlock, the first sort is let go first.
+/// A call that waits only because `--check` holds it. In a deadlock, the first kind is let go first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HeldCall {
     Send,
@@ -121,7 +99,7 @@ impl DeadlockProbe {
         self.question() != self.answered.load(Acquire)
     }
 
-    /// Ends the rank's holds. Each release has a new number, and a ring must follow.
+    /// Ends the rank's holds. Each release has a new number, and a wake-up must follow.
     pub fn release(&self, number: u32) {
         self.release.store(number, Relaxed);
     }
@@ -130,7 +108,7 @@ impl DeadlockProbe {
         self.release.load(Relaxed)
     }
 
-    /// Counts a thread's going to sleep, and gives that stretch's number.
+    /// Counts a thread's going to sleep, and gives that sleep's number.
     pub fn begin_sleep(&self) -> u32 {
         self.sleeps.fetch_add(1, AcqRel).wrapping_add(1)
     }
@@ -139,9 +117,9 @@ impl DeadlockProbe {
         self.sleeps.load(Acquire)
     }
 
-    /// Publishes an account. One thread at a time may. Without memory for it, the question stays open.
-    pub fn answer(&self, memory: &JobMemory, question: u32, account: &WaitState) {
-        let bytes = codec::encode(account);
+    /// Publishes a wait state. One thread at a time may. Without memory for it, the question stays open.
+    pub fn answer(&self, memory: &JobMemory, question: u32, state: &WaitState) {
+        let bytes = codec::encode(state);
         if self.offset.load(Relaxed) == 0 {
             let room = memory.allocate(ROOM).map_or(0, |segment| segment.extent().offset);
             self.offset.store(room, Relaxed);

@@ -26,7 +26,7 @@ thread_local! {
     static CHILD: Cell<Option<ManuallyDrop<MmapRaw>>> = const { Cell::new(None) };
 }
 
-/// Watches the forks of a process that has just joined its job.
+/// Installs the fork handlers of a process that has just joined its job.
 pub fn install(job: &'static Membership) {
     fork::watch();
     if JOB.set(job).is_ok() {

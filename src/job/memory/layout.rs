@@ -1,12 +1,10 @@
 //! The first segment of a job's memory, which the launcher and every rank map.
 
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::commit::Committed;
+use super::control_block::{ControlBlock, RankStatus};
 use crate::base::Result;
-use crate::job::fence::AddressSlot;
-use crate::job::{ControlBlock, RankStatus};
 use crate::shm::children::Forks;
 use crate::shm::kernel_copy::WriteGate;
 use crate::shm::{
@@ -24,8 +22,41 @@ pub struct CpuLoad {
     pub short_sleepers: Padded<AtomicU32>,
 }
 
+/// The bytes that a job has [committed](super::commit) in one control group.
+#[repr(C)]
+pub struct Committed {
+    /// Zero while the entry is unused.
+    pub group: AtomicU64,
+    pub bytes: AtomicU64,
+}
+
+/// The longest network address.
+pub const MAX_ADDRESS: usize = 64;
+
+/// A rank's network address in a node's table: its length, then its bytes.
+#[repr(C)]
+pub struct AddressSlot([AtomicU64; 1 + MAX_ADDRESS / 8]);
+
 // SAFETY: only atomics.
 unsafe impl Shared for CpuLoad {}
+// SAFETY: only atomics.
+unsafe impl Shared for Committed {}
+// SAFETY: only atomics.
+unsafe impl Shared for AddressSlot {}
+
+impl AddressSlot {
+    pub fn get(&self) -> Vec<u8> {
+        let bytes = self.0[1..].iter().flat_map(|word| word.load(Relaxed).to_ne_bytes());
+        bytes.take(self.0[0].load(Relaxed) as usize).collect()
+    }
+
+    /// Others read it after the next job fence.
+    pub fn set(&self, address: &[u8]) {
+        let mut words = [address.len() as u64; 1 + MAX_ADDRESS / 8];
+        bytemuck::cast_slice_mut(&mut words[1..])[..address.len()].copy_from_slice(address);
+        self.0.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+    }
+}
 
 /// A job's memory, with its first segment mapped.
 pub struct JobMemory {
@@ -57,11 +88,11 @@ impl JobMemory {
     /// Maps the memory of a job of `size` ranks.
     pub fn open(memory: MemoryFile, size: usize) -> Result<Self> {
         let mut layout = LayoutBuilder::default();
-        let (ranges, banks, dormant) = (layout.array(1), layout.array(1), layout.array(1));
+        let (ranges, banks, long_sleepers) = (layout.array(1), layout.array(1), layout.array(1));
         let forks = layout.array(1);
-        let stations = layout.array(size);
-        let (over, assemblies, cards) = (layout.array(1), layout.array(1), layout.array(size));
-        let (tenants, reserves) = (layout.array(1), layout.array(1));
+        let control_blocks = layout.array(size);
+        let (over, fences, addresses) = (layout.array(1), layout.array(1), layout.array(size));
+        let (cpu_load, budget_growth) = (layout.array(1), layout.array(1));
         // Each rank may have two control groups of its own, below those that ranks share.
         let committed = layout.array(2 * size + 16);
         let writers = layout.array(size);
@@ -73,13 +104,13 @@ impl JobMemory {
             allocator: Allocator::new(extent.end()),
             ranges,
             banks,
-            budget_growth: reserves,
-            long_sleepers: dormant,
+            budget_growth,
+            long_sleepers,
             over,
-            fences: assemblies,
-            control_blocks: stations,
-            addresses: cards,
-            cpu_load: tenants,
+            fences,
+            control_blocks,
+            addresses,
+            cpu_load,
             committed,
             writers,
             forks,
@@ -174,12 +205,12 @@ impl JobMemory {
         self.first.get(self.over)[0].store(1, Release);
     }
 
-    /// How many assemblies of all nodes' ranks have been complete.
+    /// How many [job fences](crate::job::fence) are complete.
     pub fn fences(&self) -> u32 {
         self.first.get(self.fences)[0].load(Acquire)
     }
 
-    /// Completes an assembly, and wakes these ranks, which are this node's. The first one needs all cards.
+    /// Completes a job fence, and wakes these ranks, which are this node's. The first one needs all addresses.
     pub fn complete_fence(&self, ranks: impl IntoIterator<Item = usize>) {
         self.first.get(self.fences)[0].fetch_add(1, SeqCst);
         ranks.into_iter().for_each(|rank| self.control_blocks()[rank].wakeup.wake());
@@ -190,9 +221,13 @@ impl JobMemory {
         self.first.get(self.addresses)
     }
 
-    /// Each rank's station.
     pub fn control_blocks(&self) -> &[ControlBlock] {
         self.first.get(self.control_blocks)
+    }
+
+    /// Tells these ranks by how many they outnumber their CPUs.
+    pub fn set_oversubscription(&self, ranks: impl Iterator<Item = usize>, surplus: usize) {
+        ranks.for_each(|rank| self.control_blocks()[rank].rx.set_oversubscription(surplus));
     }
 
     /// The status line of the rank with this number in the job.
@@ -235,10 +270,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 32, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None,
-            ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(32))]
 
         #[test]
         fn each_range_is_the_first_that_fits_and_holds_zeroes(

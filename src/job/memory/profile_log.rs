@@ -64,10 +64,10 @@ pub struct ProfileHeader {
 /// A call under way. It belongs to the thread that has set `call`.
 #[repr(C)]
 pub struct ActiveCall {
-    /// Its number, or zero if this place is free. Clearing it releases the rest to the next thread.
+    /// Its number, or zero if this slot is free. Clearing it releases the rest to the next thread.
     pub call: AtomicU64,
     pub thread: ProfileWord,
-    /// Zero if this place has never been used. Then no later one has.
+    /// Zero if this slot has never been used. Then no later one has.
     pub began: ProfileWord,
     /// The time in which it found nothing to do, up to `mark`.
     pub waited: ProfileWord,
@@ -127,7 +127,7 @@ pub struct TraceEvent {
     pub ended: ProfileWord,
     pub waited: ProfileWord,
     pub bytes: ProfileWord,
-    /// As in a [`ActiveCall`].
+    /// As in an [`ActiveCall`].
     pub flow: ProfileWord,
     /// For such a run, the number of tests. Else zero.
     pub tests: ProfileWord,
@@ -176,10 +176,10 @@ impl ProfileLog {
     /// Makes a rank's own, and shows it to the launcher.
     pub fn create(memory: &JobMemory, settings: &Settings, rank: usize) -> Result<Self> {
         let layout = ProfileLayout::new(memory, settings);
-        let logbook = Self { segment: memory.allocate(layout.bytes)?, layout };
-        logbook.header().began.set(now());
-        memory.status(rank).profile_log.store(logbook.segment.extent().offset, Release);
-        Ok(logbook)
+        let log = Self { segment: memory.allocate(layout.bytes)?, layout };
+        log.header().began.set(now());
+        memory.status(rank).profile_log.store(log.segment.extent().offset, Release);
+        Ok(log)
     }
 
     /// That of a rank, if it has made one. A stray store of the rank's may have spoilt any number in it.
@@ -198,15 +198,15 @@ impl ProfileLog {
         fn span<T>(list: &[T], len: u64) -> (usize, usize) {
             (list.as_ptr().addr(), list.len().min(len as usize) * size_of::<T>())
         }
-        let (head, start, offset) =
+        let (header, start, offset) =
             (self.header(), self.segment.start().addr(), self.segment.extent().offset);
-        let visits = self.active_calls().iter().take_while(|visit| visit.began.get() != 0).count();
+        let active_calls = self.active_calls().iter().take_while(|call| call.began.get() != 0).count();
         let spans = [
             span(self.segment.get(self.layout.header), 1),
-            span(self.active_calls(), visits as u64),
-            span(self.totals(), head.totals.get()),
-            span(self.flows(), head.flows.get()),
-            span(self.segment.get(self.layout.events), head.events.get()),
+            span(self.active_calls(), active_calls as u64),
+            span(self.totals(), header.totals.get()),
+            span(self.flows(), header.flows.get()),
+            span(self.segment.get(self.layout.events), header.events.get()),
         ];
         let pieces = spans.into_iter().flat_map(move |(address, len)| {
             (0..len).step_by(PIECE).map(move |done| (address - start + done, PIECE.min(len - done)))
@@ -216,7 +216,7 @@ impl ProfileLog {
         })
     }
 
-    /// Takes in one of the [`pieces`](Self::pieces) of another node's logbook. False if it has no room.
+    /// Takes in one of the [`pieces`](Self::pieces) of another node's log. False if it has no room.
     pub fn insert(&self, memory: &JobMemory, at: usize, bytes: &[u8]) -> bool {
         at.saturating_add(bytes.len()) <= self.layout.bytes
             && memory.memory().write(self.segment.extent().offset + at as u64, bytes)
@@ -238,13 +238,13 @@ impl ProfileLog {
         self.segment.get(self.layout.flows)
     }
 
-    /// The place of the event with this number, if there is a trace. The first half of the places keep the
+    /// The slot of the event with this number, if there is a trace. The first half of the slots keep the
     /// earliest events, and the others the latest.
     pub fn event(&self, number: u64) -> Option<&TraceEvent> {
         let events = self.segment.get(self.layout.events);
         let (half, room) = (events.len() as u64 / 2, events.len() as u64);
-        let place = if number < room { number } else { half + (number - half).checked_rem(room - half)? };
-        Some(&events[place as usize])
+        let slot = if number < room { number } else { half + (number - half).checked_rem(room - half)? };
+        Some(&events[slot as usize])
     }
 
     /// The numbers of the events that are kept: the earliest, and after any gap the latest.

@@ -4,7 +4,7 @@
 //! them, the job's locality and the call's arguments, so all members of a team make the same one.
 
 mod builtin;
-#[cfg(not(rmpi_library))]
+#[cfg(feature = "cli")]
 mod file;
 #[cfg(test)]
 mod tests;

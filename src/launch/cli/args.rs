@@ -7,12 +7,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::configfile;
+use super::{allocation, configfile, hosts};
 use crate::base::error::{ensure, error};
 use crate::base::settings::{Scope, Setting};
 use crate::base::{Result, Settings};
-use crate::launch::plan::hosts::{self, NodeList};
-use crate::launch::{Job, Program};
+use crate::launch::plan::job::{Job, NodeList, Program};
 
 /// What a command line asks for.
 #[derive(Debug)]
@@ -64,7 +63,7 @@ struct Parser {
 
 /// Reads the words after the launcher's name. `variable` looks into the launcher's environment.
 pub fn parse(words: &[OsString], variable: impl Fn(&str) -> Option<OsString>) -> Result<Invocation> {
-    let is_inherited = |name: &str| hosts::VARIABLES.contains(&name) && hosts::is_task(&variable);
+    let is_inherited = |name: &str| hosts::VARIABLES.contains(&name) && allocation::is_task(&variable);
     let variable = |name: &str| variable(name).filter(|_| !is_inherited(name));
     let mut parser = Parser::default();
     parser.line(words, "")?;
@@ -90,7 +89,7 @@ pub fn parse(words: &[OsString], variable: impl Fn(&str) -> Option<OsString>) ->
     let common = applied(Settings::from_variables(variable)?, &parser.common)?;
     let own = parser.sections.iter().map(|section| applied(common.clone(), &section.options));
     let mut own = own.collect::<Result<Vec<_>>>()?;
-    let roll = NodeList::map_ranks(&settings, &mut own, &variable)?;
+    let nodes = NodeList::map_ranks(&settings, &mut own, &variable)?;
     let programs = parser.sections.into_iter().zip(own).map(|(section, own)| Program {
         argv: section.argv,
         ranks: own.ranks,
@@ -98,7 +97,7 @@ pub fn parse(words: &[OsString], variable: impl Fn(&str) -> Option<OsString>) ->
         export: own.export,
         file: None,
     });
-    let job = Job { settings, programs: programs.collect(), nodes: roll };
+    let job = Job { settings, programs: programs.collect(), nodes };
     let notice = (!parser.ignored.is_empty())
         .then(|| format!("ignoring --mca ({}): those are Open MPI's settings", parser.ignored.join(", ")));
     Ok(Invocation::Run(Box::new(job), notice))
@@ -263,9 +262,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn each_program_keeps_its_count_and_its_words(

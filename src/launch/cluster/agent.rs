@@ -9,18 +9,21 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::channel::{Break, FILES, STDIN, pipe};
+use super::channel::{Break, FILES, STDIN};
 use super::protocol::{Setup, ToAgent, ToHead};
 use super::uplink::Uplink;
 use crate::job::memory::profile_log;
+use crate::launch::events::pipe;
+use crate::launch::failure::Failure;
+use crate::launch::plan::job::{FIRST, Program, SignalPolicy};
 use crate::launch::plan::job_plan::JobPlan;
+use crate::launch::preload::embedded::Embedded;
 use crate::launch::preload::loader::Loader;
 use crate::launch::process::signals::ENDING;
-use crate::launch::report::profile;
 use crate::launch::report::sample::Sample;
 use crate::launch::stdio::output::Output;
-use crate::launch::supervise::Supervisor;
-use crate::launch::{Embedded, Failure, Program};
+use crate::launch::supervise::frontend::{Frontend, Launcher};
+use crate::launch::supervise::supervisor::Supervisor;
 
 /// The argument that asks for [`serve`].
 pub const AGENT: &str = "--rmpi-node-agent";
@@ -43,9 +46,9 @@ pub unsafe fn serve(embedded: &Embedded, program: Option<&Path>) -> Result<(), F
         Failure::new(1, format!("{AGENT} is for an rmpirun on another node to use: {cause}"))
     };
     let mut uplink = Uplink::open().map_err(|cause| unheard(&cause))?;
-    let Some(ToAgent::Setup(mut brief)) = uplink.next() else { return Err(unheard(&"no job has come")) };
-    uplink.patience = brief.job.settings.link_timeout;
-    for (name, value) in &brief.environment {
+    let Some(ToAgent::Setup(mut setup)) = uplink.next() else { return Err(unheard(&"no job has come")) };
+    uplink.timeout = setup.job.settings.link_timeout;
+    for (name, value) in &setup.environment {
         let entry = [name.as_bytes(), b"="].concat();
         let is_among = |starts: &[&str]| starts.iter().any(|start| entry.starts_with(start.as_bytes()));
         let is_own = is_among(&OF_THE_CALLER) || (is_among(&OF_THE_NODE) && std::env::var_os(name).is_some());
@@ -56,13 +59,13 @@ pub unsafe fn serve(embedded: &Embedded, program: Option<&Path>) -> Result<(), F
         }
     }
     if let Some(program) = program {
-        brief.job.programs[0].file = Some(program.into());
+        setup.job.programs[0].file = Some(program.into());
     }
     let mut stopped = 0;
-    let outcome = run(*brief, embedded, &mut uplink, &mut stopped);
+    let outcome = run(*setup, embedded, &mut uplink, &mut stopped);
     uplink.deliver(&ToHead::Outcome(outcome.err(), stopped));
-    // A head that comes to again shows this.
-    let (Some(Break::Silent), seconds) = (uplink.channel.broken, uplink.patience.as_secs_f64()) else {
+    // A head that runs again shows this.
+    let (Some(Break::Silent), seconds) = (uplink.channel.broken, uplink.timeout.as_secs_f64()) else {
         return Ok(());
     };
     Err(Failure::new(
@@ -71,9 +74,9 @@ pub unsafe fn serve(embedded: &Embedded, program: Option<&Path>) -> Result<(), F
     ))
 }
 
-fn run(brief: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usize) -> Result<(), Failure> {
-    let Setup { secret, seed, job, share, tuning, folder, serves_libraries, joined, .. } = brief;
-    let failed = |cause| Failure::new(1, format!("cannot start the job: {cause}"));
+fn run(setup: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usize) -> Result<(), Failure> {
+    let Setup { credentials, job, share, tuning, folder, serves_libraries, joined, .. } = setup;
+    let failed = Failure::cannot_start;
     let has_folder =
         |program: &Program| program.wdir.as_ref().is_some_and(|wdir| Path::new(wdir).is_absolute());
     if let Some(folder) = folder.filter(|folder| !std::env::current_dir().is_ok_and(|here| here == *folder))
@@ -85,7 +88,7 @@ fn run(brief: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
         )));
     }
     let loader = serves_libraries.then(|| Loader::new(embedded)).transpose().map_err(failed)?;
-    let mut plan = JobPlan::of_node(&job, loader.as_ref(), share.clone())?;
+    let mut plan = JobPlan::new(&job, loader.as_ref(), Some(share.clone()))?;
     plan.tuning = tuning;
     let pipes: Vec<_> =
         (0..if joined { 1 } else { 2 }).map(|_| pipe()).collect::<Result<_, _>>().map_err(failed)?;
@@ -97,44 +100,33 @@ fn run(brief: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
         false => [false; 2],
     };
 
-    let mut supervisor = Supervisor::new(&plan.settings, loader.as_ref(), true, output).map_err(failed)?;
-    let stdin = uplink.connect(carried, &plan, &supervisor.events).map_err(failed)?;
+    let mut supervisor =
+        Supervisor::new(&plan.settings, loader.as_ref(), SignalPolicy::Forward, output).map_err(failed)?;
+    let stdin = uplink.connect(carried, &plan, &supervisor.front.events).map_err(failed)?;
 
     let bindings = if plan.settings.report_bindings { plan.describe_bindings() } else { String::new() };
     loop {
-        uplink.channel.send(&ToHead::Ready { proof: secret, bindings: bindings.clone(), needs_relay });
+        uplink.channel.send(&ToHead::Ready(credentials.0, bindings.clone(), needs_relay));
         match uplink.next() {
-            Some(ToAgent::Clear { relayed }) => {
-                for (stream, common) in (FILES..).zip(supervisor.output.redirection.take_common(relayed)) {
+            Some(ToAgent::Clear(relayed)) => {
+                let Frontend { output, events, .. } = &mut supervisor.front;
+                for (stream, file) in (FILES..).zip(output.redirection.take_relayed(relayed)) {
                     let (ours, theirs) = pipe().map_err(failed)?;
-                    supervisor.output.add_file(theirs.as_fd(), &common.streams).map_err(failed)?;
-                    uplink
-                        .channel
-                        .carry_from(stream, ours, &supervisor.events)
-                        .map_err(|cause| failed(cause.into()))?;
+                    output.add_file(theirs.as_fd(), &file.streams).map_err(failed)?;
+                    uplink.channel.carry_from(stream, ours, events).map_err(Failure::cannot_start)?;
                 }
-                supervisor.output.redirection.clear_node(&share).map_err(Failure::usage)?
+                output.redirection.clear_node(&share).map_err(Failure::usage)?
             }
             Some(ToAgent::Go) => break,
             _ => return Ok(()),
         }
     }
-    supervisor.start_share(plan, secret, seed, stdin).map_err(failed)?;
-    let mut agent = Agent {
-        supervisor,
-        uplink,
-        told: Told::default(),
-        examined: Vec::new(),
-        pardoned: HashMap::new(),
-        finished: false,
-    };
-    agent.run();
-    let job = &*agent.supervisor.first();
-    *stopped = job.others_stopped();
-    for (cover, at, bytes) in profile::pieces(job) {
-        agent.uplink.deliver(&ToHead::Logbook(cover, at, bytes));
-    }
-    agent.supervisor.verdict().map_or(Ok(()), Err)
+    supervisor.add(FIRST, plan, stdin, credentials).map_err(failed)?;
+    let (told, examined, last_stopped) = Default::default();
+    Agent { supervisor: &mut supervisor, uplink, told, examined, last_stopped, finished: false }.run();
+    *stopped = supervisor.first().others_stopped();
+    supervisor.first().log_pieces().for_each(|piece| uplink.deliver(&ToHead::Log(piece)));
+    supervisor.failure().map_or(Ok(()), Err)
 }
 
 /// What the head knows already.
@@ -142,45 +134,45 @@ fn run(brief: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
 struct Told {
     /// The program that the next four are about.
     turn: usize,
-    claimed: bool,
-    seated: bool,
-    came: bool,
+    first_joined: bool,
+    all_joined: bool,
+    in_fence: bool,
     gone: bool,
     left: bool,
     stopped: bool,
     idle: bool,
 }
 
-struct Agent<'a> {
-    supervisor: Supervisor<'a>,
+struct Agent<'a, 'b> {
+    supervisor: &'a mut Supervisor<'b>,
     uplink: &'a mut Uplink,
     told: Told,
     /// Ranks that others cannot reach: when to look at each, and the complaint.
     examined: Vec<(Instant, u32, String)>,
-    /// When such a rank was last found stopped. Complaints go on for a while after it has come to.
-    pardoned: HashMap<u32, Instant>,
+    /// When such a rank was last found stopped. Complaints go on for a while after it goes on.
+    last_stopped: HashMap<u32, Instant>,
     finished: bool,
 }
 
 /// Whether something has become true that has not been told.
-fn is_news(told: &mut bool, fact: bool) -> bool {
+fn is_new(told: &mut bool, fact: bool) -> bool {
     fact && !std::mem::replace(told, true)
 }
 
-impl Agent<'_> {
+impl Agent<'_, '_> {
     fn run(&mut self) {
         loop {
             self.uplink.listen();
-            for order in std::mem::take(&mut self.uplink.orders) {
-                if let Err(cause) = self.obey(order) {
-                    self.supervisor.break_down(format!("cannot run the job: {cause}"));
+            for message in std::mem::take(&mut self.uplink.inbox) {
+                if let Err(cause) = self.handle(message) {
+                    self.supervisor.fail(Failure::cannot_run(cause));
                 }
             }
             if self.uplink.channel.broken.is_some() {
-                self.supervisor.first().dismiss();
+                self.supervisor.first().cancel();
                 self.finished = true;
             }
-            self.supervisor.tend(Instant::now());
+            self.supervisor.advance(Instant::now());
             self.uplink.channel.flush();
             self.report();
             self.uplink.channel.flush();
@@ -191,101 +183,87 @@ impl Agent<'_> {
         }
     }
 
-    fn obey(&mut self, order: ToAgent) -> io::Result<()> {
+    fn handle(&mut self, message: ToAgent) -> io::Result<()> {
         let supervisor = &mut self.supervisor;
-        match order {
-            ToAgent::Setup(_) | ToAgent::Clear { .. } | ToAgent::Go => {
+        match message {
+            ToAgent::Setup(_) | ToAgent::Clear(_) | ToAgent::Go => {
                 return Err(io::ErrorKind::InvalidData.into());
             }
             ToAgent::Expect(turn) => supervisor.first().expect_all(turn),
-            ToAgent::Welcome { locality, universe } => {
-                supervisor.first().welcome_across(*locality, universe)?
-            }
-            ToAgent::Assembled(cards) => {
-                supervisor.first().complete_fence(&cards);
-                self.told.came = false;
+            ToAgent::Welcome(locality, universe) => supervisor.first().welcome_across(*locality, universe)?,
+            ToAgent::FenceDone(data) => {
+                supervisor.first().complete_fence(&data);
+                self.told.in_fence = false;
             }
             ToAgent::Signal(number) => {
                 let signal = Signal::try_from(number)?;
-                if ENDING.contains(&signal) && supervisor.is_deaf_to(signal) {
-                    self.uplink.channel.send(&ToHead::Deaf);
+                if ENDING.contains(&signal) && supervisor.ignores(signal) {
+                    self.uplink.channel.send(&ToHead::SignalIgnored);
                 }
                 supervisor.pass_on(signal, Instant::now());
             }
             ToAgent::End(number, deadline) => {
                 supervisor.end_by(Signal::try_from(number)?, deadline, Instant::now())
             }
-            ToAgent::Look { closely } => {
-                let sight = Sample::of(&supervisor.subjects(), closely);
-                self.uplink.channel.send(&ToHead::Sight(sight));
+            ToAgent::Sample(detailed) => {
+                self.uplink.channel.send(&ToHead::Sample(Sample::of(&supervisor.ranks(), detailed)))
             }
-            ToAgent::Prompt(prompt) => prompt.carry_out(&supervisor.subjects()),
-            ToAgent::Examine { rank, complaint } => {
-                if self.examined.iter().all(|known| known.1 != rank) && self.is_answerable(rank) {
+            ToAgent::Probe(command) => supervisor.probe(command),
+            ToAgent::Examine(rank, complaint) => {
+                if self.examined.iter().all(|known| known.1 != rank) && self.should_answer(rank) {
                     self.examined.push((Instant::now() + FOR_DYING, rank, complaint));
                 }
             }
-            ToAgent::Clock(asked) => {
-                self.uplink.channel.send(&ToHead::Clock { asked, read: profile_log::now() })
-            }
-            ToAgent::Stop => supervisor.first().dismiss(),
+            ToAgent::Clock(asked) => self.uplink.channel.send(&ToHead::Clock(asked, profile_log::now())),
+            ToAgent::Stop => supervisor.first().cancel(),
             ToAgent::Finish => self.finished = true,
         }
         Ok(())
     }
 
     /// Whether a rank ought to have answered over the network.
-    fn is_answerable(&mut self, rank: u32) -> bool {
+    fn should_answer(&mut self, rank: u32) -> bool {
         let job = self.supervisor.first();
         let Some(local) = job.plan.local(rank as usize) else { return false };
         if job.is_suspended(local) {
-            self.pardoned.insert(rank, Instant::now());
+            self.last_stopped.insert(rank, Instant::now());
         }
-        let is_pardoned =
-            self.pardoned.get(&rank).is_some_and(|at| at.elapsed() < self.uplink.patience + FOR_WAKING);
-        !is_pardoned && !job.has_better_reason(local)
+        let was_stopped =
+            self.last_stopped.get(&rank).is_some_and(|at| at.elapsed() < self.uplink.timeout + FOR_WAKING);
+        !was_stopped && !job.has_better_reason(local)
     }
 
     /// Tells the head what has changed.
     fn report(&mut self) {
         let (told, now) = (&mut self.told, Instant::now());
-        let mut news = Vec::from_iter(
-            self.supervisor
-                .take_findings()
-                .map(|(job, finding, places)| ToHead::Finding(job, finding, places)),
-        );
-        news.extend(
-            self.supervisor
-                .take_logbooks()
-                .into_iter()
-                .map(|(cover, at, bytes)| ToHead::Logbook(cover, at, bytes)),
-        );
+        let mut messages = Vec::from_iter(self.supervisor.untold.drain(..).map(ToHead::Finding));
+        messages.extend(self.supervisor.unsent.drain(..).map(ToHead::Log));
         let is_idle = self.supervisor.is_idle() && self.uplink.channel.is_dry();
         let job = self.supervisor.first();
-        news.extend(is_news(&mut told.stopped, job.is_stopped()).then_some(ToHead::Stopped));
-        news.extend(is_news(&mut told.left, job.has_any_left()).then_some(ToHead::Left));
-        if told.turn != job.turn {
-            news.extend((!told.gone).then_some(ToHead::Gone));
-            *told = Told { turn: job.turn, stopped: told.stopped, ..Told::default() };
+        messages.extend(is_new(&mut told.stopped, job.is_stopped()).then_some(ToHead::Stopped));
+        messages.extend(is_new(&mut told.left, job.has_any_left()).then_some(ToHead::Left));
+        if told.turn != job.script.turn {
+            messages.extend((!told.gone).then_some(ToHead::Gone));
+            *told = Told { turn: job.script.turn, stopped: told.stopped, ..Told::default() };
         }
-        let claimed = ToHead::Claimed { turn: job.turn, is_foreign: job.table.is_foreign };
-        news.extend(is_news(&mut told.claimed, job.table.claimed > 0).then_some(claimed));
-        if is_news(&mut told.seated, job.table.awaits_welcome()) {
-            news.push(ToHead::Seated(job.table.locality(&job.plan).into()));
+        let first_joined = ToHead::FirstJoined(job.script.turn, job.table.is_foreign);
+        messages.extend(is_new(&mut told.first_joined, job.table.joined > 0).then_some(first_joined));
+        if is_new(&mut told.all_joined, job.table.awaits_welcome()) {
+            messages.push(ToHead::AllJoined(job.table.locality(&job.plan).into()));
         }
-        if !told.came && is_news(&mut told.came, job.is_in_fence()) {
-            news.push(ToHead::Came(job.fence_data()));
+        if !told.in_fence && is_new(&mut told.in_fence, job.is_in_fence()) {
+            messages.push(ToHead::Fence(job.fence_data()));
         }
-        for (rank, peer, why) in job.table.complaints.drain(..) {
-            news.push(ToHead::Unreachable { rank: job.plan.world(rank) as u32, peer, why });
-        }
+        messages.extend(
+            job.table.unreachable.drain(..).map(|(rank, peer, why)| ToHead::Unreachable(rank, peer, why)),
+        );
         let is_gone = job.has_ended() || job.has_ended_program();
-        news.extend(is_news(&mut told.gone, is_gone && !job.is_stopped()).then_some(ToHead::Gone));
-        news.extend(is_news(&mut told.idle, is_idle).then_some(ToHead::Idle));
+        messages.extend(is_new(&mut told.gone, is_gone && !job.is_stopped()).then_some(ToHead::Gone));
+        messages.extend(is_new(&mut told.idle, is_idle).then_some(ToHead::Idle));
         for (_, rank, complaint) in Vec::from_iter(self.examined.extract_if(.., |examined| examined.0 <= now))
         {
-            news.extend(self.is_answerable(rank).then_some(ToHead::Answerable { rank, complaint }));
+            messages.extend(self.should_answer(rank).then_some(ToHead::Confirmed(rank, complaint)));
         }
-        news.iter().for_each(|news| self.uplink.channel.send(news));
+        messages.iter().for_each(|message| self.uplink.channel.send(message));
     }
 }

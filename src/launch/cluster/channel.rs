@@ -1,25 +1,24 @@
-//! The line between the head and an agent: messages, heartbeats, and streams for stdio. It never blocks.
+//! The channel between the head and an agent: messages, heartbeats, and streams for stdio. It never blocks.
 //!
 //! Each side opens with [`MARK`] and its [`VersionTag`], the agent first, and whatever comes before the mark is
 //! skipped. Frames follow. A stream has only so much under way, so a slow reader holds up neither the
 //! messages nor the other streams, and costs no memory.
 
-use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{read, write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::job::control::codec::{self, VersionTag, retry};
+use crate::job::control::codec::{self, VersionTag};
+use crate::job::control::packet::retry;
 use crate::job::control::socket::time_until;
-use crate::launch::events::{ARRIVAL, Events, ROOM, Source};
+use crate::launch::events::{ARRIVAL, Events, ROOM, Source, unblock};
 use crate::launch::report::monitor::TICK;
 
 /// The same in every release.
@@ -73,7 +72,7 @@ enum Stream {
     To { file: OwnedFd, backlog: Vec<u8>, ended: bool },
 }
 
-pub struct AgentChannel<Said, Heard> {
+pub struct AgentChannel<Sent, Got> {
     reader: OwnedFd,
     writer: OwnedFd,
     inbox: Vec<u8>,
@@ -87,7 +86,7 @@ pub struct AgentChannel<Said, Heard> {
     silence: u32,
     /// Whether more may be waiting, for which no event will come.
     pub has_more: bool,
-    types: PhantomData<fn(Said) -> Heard>,
+    types: PhantomData<fn(Sent) -> Got>,
 }
 
 #[derive(Default)]
@@ -104,11 +103,7 @@ impl Outbox {
     }
 }
 
-pub fn unblock(file: &OwnedFd) -> nix::Result<()> {
-    fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop)
-}
-
-impl<Said: Serialize, Heard: DeserializeOwned> AgentChannel<Said, Heard> {
+impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
     pub fn new(reader: OwnedFd, writer: OwnedFd, index: usize) -> nix::Result<Self> {
         unblock(&reader).and(unblock(&writer))?;
         let (inbox, outbox, streams, greeted, broken, silence, has_more, types) = Default::default();
@@ -167,13 +162,13 @@ impl<Said: Serialize, Heard: DeserializeOwned> AgentChannel<Said, Heard> {
         self.greeted
     }
 
-    /// What has come instead of a greeting.
+    /// What has come instead of the opening.
     pub fn banner(&self) -> &[u8] {
         if self.greeted || matches!(self.broken, Some(Break::Foreign(_))) { &[] } else { &self.inbox }
     }
 
     /// It goes with the next [`flush`](Self::flush).
-    pub fn send(&mut self, message: &Said) {
+    pub fn send(&mut self, message: &Sent) {
         self.outbox.add(MESSAGE, 0, &codec::encode(message));
     }
 
@@ -182,15 +177,15 @@ impl<Said: Serialize, Heard: DeserializeOwned> AgentChannel<Said, Heard> {
         !self.outbox.bytes.is_empty()
     }
 
-    /// Is due every [`TICK`]. It sends a heartbeat, and gives up after `patience` without one, unless that is zero.
-    pub fn tick(&mut self, patience: Duration) {
+    /// Is due every [`TICK`]. It sends a heartbeat, and gives up after `timeout` without one, unless that is zero.
+    pub fn tick(&mut self, timeout: Duration) {
         /// Fewer would be missed in a job that is well.
         const FEWEST: u32 = 4;
         if self.greeted && !self.is_sending() {
             self.outbox.add(BEAT, 0, &[]);
         }
-        self.silence = if patience.is_zero() { 0 } else { self.silence + 1 };
-        if self.silence >= FEWEST && TICK * self.silence >= patience {
+        self.silence = if timeout.is_zero() { 0 } else { self.silence + 1 };
+        if self.silence >= FEWEST && TICK * self.silence >= timeout {
             self.give_up(Break::Silent);
         }
     }
@@ -207,7 +202,7 @@ impl<Said: Serialize, Heard: DeserializeOwned> AgentChannel<Said, Heard> {
         }
     }
 
-    /// Blocks until the line itself has work, or the deadline.
+    /// Blocks until the channel itself has work, or the deadline.
     pub fn wait(&self, deadline: Instant) {
         let writable = self.is_sending().then(|| PollFd::new(self.writer.as_fd(), PollFlags::POLLOUT));
         let mut files = vec![PollFd::new(self.reader.as_fd(), PollFlags::POLLIN)];
@@ -216,7 +211,7 @@ impl<Said: Serialize, Heard: DeserializeOwned> AgentChannel<Said, Heard> {
     }
 
     /// Reads what has come, and gives the messages in it.
-    pub fn receive(&mut self) -> Vec<Heard> {
+    pub fn receive(&mut self) -> Vec<Got> {
         let mut heard = Vec::new();
         if self.broken.is_none() {
             let filled = self.fill();
@@ -248,14 +243,14 @@ impl<Said: Serialize, Heard: DeserializeOwned> AgentChannel<Said, Heard> {
             return if self.inbox.len() > BANNER { Err(Break::Garbled) } else { Ok(()) };
         };
         match codec::split::<VersionTag>(&self.inbox[at + MARK.len()..]) {
-            Some((greeting, _)) if greeting != VersionTag::ours() => return Err(Break::Foreign(greeting)),
+            Some((version, _)) if version != VersionTag::ours() => return Err(Break::Foreign(version)),
             Some((_, rest)) => (self.inbox, self.greeted, self.silence) = (rest.to_vec(), true, 0),
             None => {}
         }
         Ok(())
     }
 
-    fn unpack(&mut self, heard: &mut Vec<Heard>) -> Result<(), Break> {
+    fn unpack(&mut self, heard: &mut Vec<Got>) -> Result<(), Break> {
         let mut rest = &self.inbox[..];
         while self.greeted
             && let Some((header, after)) = codec::split::<Header>(rest)
@@ -288,7 +283,7 @@ impl<Said: Serialize, Heard: DeserializeOwned> AgentChannel<Said, Heard> {
         Ok(())
     }
 
-    /// Moves the streams, and writes what the line takes.
+    /// Moves the streams, and writes what the channel takes.
     pub fn flush(&mut self) {
         for (number, stream) in self.streams.iter_mut().enumerate() {
             if !stream.advance(number, &mut self.outbox) {
@@ -301,7 +296,7 @@ impl<Said: Serialize, Heard: DeserializeOwned> AgentChannel<Said, Heard> {
                 Ok(len) => *written += len,
                 Err(Errno::EAGAIN) if *written < bytes.len() / 2 => return,
                 Err(Errno::EAGAIN) => return drop(bytes.drain(..std::mem::take(written))),
-                // The other side's last words are still to be read, and after them comes the end.
+                // The other side's last messages are still to be read, and after them comes the end.
                 Err(_) => break,
             }
         }
@@ -348,16 +343,12 @@ impl Stream {
     }
 }
 
-/// A pipe: its end to read, then its end to write.
-pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    Ok(nix::unistd::pipe2(OFlag::O_CLOEXEC)?)
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::launch::events::pipe;
 
     /// A channel, and what it makes of these bytes when they come in such pieces.
     fn hear(bytes: &[u8], piece: usize) -> (AgentChannel<String, String>, Vec<String>) {
@@ -385,9 +376,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn messages_arrive_after_any_banner_however_they_are_cut(

@@ -1,36 +1,32 @@
-//! Gathers what each node brings to the times at which all ranks meet. It does no I/O.
+//! Gathers what each node brings to the job's start and to each job fence. It does no I/O.
 
 use super::protocol::ToAgent;
 use crate::base::Settings;
-use crate::launch::Failure;
+use crate::launch::failure::Failure;
+use crate::launch::plan::job::Node;
 use crate::launch::report::fault::MIXED;
 use crate::topo::Locality;
 
 pub struct NodeGather {
     /// For each rank, its node.
     node_of: Vec<u32>,
-    seats: Vec<Option<Locality>>,
-    /// For each node, the cards that it has brought to the next assembly, if it has come.
-    came: Vec<Option<Vec<Vec<u8>>>>,
+    localities: Vec<Option<Locality>>,
+    /// For each node, the data that it has brought to the next fence, if it has entered.
+    entered: Vec<Option<Vec<Vec<u8>>>>,
     gone: Vec<bool>,
     /// The latest program that a rank has joined: its turn, and whether it runs on another MPI.
     program: Option<(usize, bool)>,
 }
 
 impl NodeGather {
-    /// Takes each node's ranks. Together they are those of the job, each once.
-    pub fn new<'a>(nodes: impl ExactSizeIterator<Item = &'a [u32]> + Clone) -> Self {
-        let (count, mut node_of) = (nodes.len(), vec![0; nodes.clone().map(<[u32]>::len).sum()]);
-        for (node, ranks) in (0..).zip(nodes) {
-            ranks.iter().for_each(|&rank| node_of[rank as usize] = node);
+    /// The nodes together have each of the job's ranks once.
+    pub fn new(nodes: &[Node]) -> Self {
+        let (count, mut node_of) = (nodes.len(), vec![0; nodes.iter().map(|node| node.ranks.len()).sum()]);
+        for (number, node) in (0..).zip(nodes) {
+            node.ranks.iter().for_each(|&rank| node_of[rank as usize] = number);
         }
-        Self {
-            node_of,
-            seats: vec![None; count],
-            came: vec![None; count],
-            gone: vec![false; count],
-            program: None,
-        }
+        let (localities, entered) = (vec![None; count], vec![None; count]);
+        Self { node_of, localities, entered, gone: vec![false; count], program: None }
     }
 
     pub fn size(&self) -> usize {
@@ -41,9 +37,9 @@ impl NodeGather {
         self.node_of.get(rank).map(|&node| node as usize)
     }
 
-    /// Notes that a node's first rank has joined a program. Gives the order that is due if it is the job's first, or
+    /// Notes that a node's first rank has joined a program. Gives the message that is due if it is the job's first, or
     /// an error if others have joined on another MPI.
-    pub fn claim(&mut self, turn: usize, is_foreign: bool) -> Result<Option<ToAgent>, Failure> {
+    pub fn first_joined(&mut self, turn: usize, is_foreign: bool) -> Result<Option<ToAgent>, Failure> {
         match self.program.replace((turn, is_foreign)).filter(|known| known.0 == turn) {
             None => Ok(Some(ToAgent::Expect(turn))),
             Some(known) if known.1 == is_foreign => Ok(None),
@@ -51,36 +47,38 @@ impl NodeGather {
         }
     }
 
-    /// Notes where a node's ranks run. True if that was the last.
-    pub fn seat(&mut self, node: usize, locality: Locality) -> bool {
-        self.seats[node] = Some(locality);
-        self.seats.iter().all(Option::is_some)
-    }
-
-    /// The welcome for all nodes. `None` if one has other ranks than it was given.
-    pub fn welcome(&mut self, names: impl Iterator<Item = String>, settings: &Settings) -> Option<ToAgent> {
+    /// Notes where a node's ranks run. Gives the welcome for all nodes if that was the last.
+    pub fn all_joined(
+        &mut self,
+        node: usize,
+        locality: Locality,
+        names: impl Iterator<Item = String>,
+        settings: &Settings,
+    ) -> Result<Option<ToAgent>, Failure> {
+        self.localities[node] = Some(locality);
+        if self.localities.iter().any(Option::is_none) {
+            return Ok(None);
+        }
         self.gone.fill(false);
-        let seats: Vec<_> = self.seats.iter_mut().filter_map(Option::take).collect();
-        let machines = if settings.virtual_nodes.is_some() { 1 } else { seats.len() };
-        let cpus = seats.iter().take(machines).map(|seat| seat.machine().cpus().len()).sum();
-        let universe = settings.universe_size.unwrap_or(self.size().max(cpus));
-        Some(ToAgent::Welcome {
-            locality: Locality::across(names.zip(seats), &self.node_of)?.into(),
-            universe,
-        })
+        let nodes: Vec<_> = self.localities.iter_mut().filter_map(Option::take).collect();
+        let machines = if settings.virtual_nodes.is_some() { 1 } else { nodes.len() };
+        let cpus = nodes.iter().take(machines).map(|node| node.machine().cpus().len()).sum();
+        let locality = Locality::across(names.zip(nodes), &self.node_of);
+        let locality = locality.ok_or_else(|| Failure::new(1, "the nodes disagree about their ranks"))?;
+        Ok(Some(ToAgent::Welcome(locality.into(), settings.universe_size.unwrap_or(self.size().max(cpus)))))
     }
 
-    /// Notes that a node has come to the next assembly, or without `cards` that it is gone. Gives the order that
-    /// completes the assembly, if that was the last.
-    pub fn come(&mut self, node: usize, cards: Option<Vec<Vec<u8>>>) -> Option<ToAgent> {
-        self.gone[node] |= cards.is_none();
-        self.came[node] = cards;
-        let all = self.came.iter().zip(&self.gone).all(|(came, &gone)| came.is_some() || gone);
-        if !all || self.came.iter().all(Option::is_none) {
+    /// Notes that a node has entered the next fence, or without `data` that it is gone. Gives the message that
+    /// completes the fence, if that was the last.
+    pub fn enter_fence(&mut self, node: usize, data: Option<Vec<Vec<u8>>>) -> Option<ToAgent> {
+        self.gone[node] |= data.is_none();
+        self.entered[node] = data;
+        let all = self.entered.iter().zip(&self.gone).all(|(entered, &gone)| entered.is_some() || gone);
+        if !all || self.entered.iter().all(Option::is_none) {
             return None;
         }
-        let mut cards: Vec<_> =
-            self.came.iter_mut().map(|came| came.take().unwrap_or_default().into_iter()).collect();
-        Some(ToAgent::Assembled(self.node_of.iter().map_while(|&node| cards[node as usize].next()).collect()))
+        let mut data: Vec<_> =
+            self.entered.iter_mut().map(|entered| entered.take().unwrap_or_default().into_iter()).collect();
+        Some(ToAgent::FenceDone(self.node_of.iter().map_while(|&node| data[node as usize].next()).collect()))
     }
 }

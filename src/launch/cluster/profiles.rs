@@ -1,4 +1,4 @@
-//! The head's copies of the ranks' logbooks, for `--profile` and `--trace`, and how the nodes' clocks differ.
+//! The head's copies of the ranks' logs, for `--profile` and `--trace`, and how the nodes' clocks differ.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -7,7 +7,7 @@ use std::io;
 use crate::base::Settings;
 use crate::job::JobMemory;
 use crate::job::memory::profile_log::{self, ProfileLog};
-use crate::launch::report::profile::{LogSource, Recorder};
+use crate::launch::report::profile::{LogPiece, LogSource, Recorder};
 use crate::launch::server::process_table::later_seed;
 
 /// A node's clock against the head's, in nanoseconds.
@@ -23,14 +23,14 @@ pub struct RemoteProfiles {
     seed: u64,
     memory: JobMemory,
     /// By program and rank, each with its node.
-    logbooks: BTreeMap<(usize, usize), (usize, LogSource, ProfileLog)>,
+    logs: BTreeMap<(usize, usize), (usize, LogSource, ProfileLog)>,
     clocks: BTreeMap<usize, Clock>,
 }
 
 impl RemoteProfiles {
     pub fn new(recorder: Recorder, seed: u64, size: usize) -> io::Result<Self> {
         let memory = JobMemory::create(size).map_err(io::Error::other)?;
-        Ok(Self { recorder, seed, memory, logbooks: BTreeMap::new(), clocks: BTreeMap::new() })
+        Ok(Self { recorder, seed, memory, logs: BTreeMap::new(), clocks: BTreeMap::new() })
     }
 
     /// Notes what a node's clock `read` when it was `asked` by the head's. The quickest answer counts.
@@ -42,37 +42,30 @@ impl RemoteProfiles {
         }
     }
 
-    /// Adds a piece to the logbook of one of the job's ranks.
-    pub fn add(
-        &mut self,
-        node: usize,
-        cover: LogSource,
-        at: usize,
-        bytes: &[u8],
-        settings: &Settings,
-    ) -> io::Result<()> {
+    /// Adds a piece to the log of one of the job's ranks.
+    pub fn add(&mut self, node: usize, (source, at, bytes): LogPiece, settings: &Settings) -> io::Result<()> {
         // A job on several nodes spawns none, so the numbers count its programs.
-        self.recorder.enrol(cover.job, later_seed(self.seed, cover.job));
-        let (.., logbook) = match self.logbooks.entry((cover.job, cover.rank)) {
+        self.recorder.enrol(source.job, later_seed(self.seed, source.job));
+        let (.., log) = match self.logs.entry((source.job, source.rank)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert((
                 node,
-                cover,
-                ProfileLog::create(&self.memory, settings, cover.rank).map_err(io::Error::other)?,
+                source,
+                ProfileLog::create(&self.memory, settings, source.rank).map_err(io::Error::other)?,
             )),
         };
-        logbook.insert(&self.memory, at, bytes).then_some(()).ok_or(io::ErrorKind::OutOfMemory.into())
+        log.insert(&self.memory, at, &bytes).then_some(()).ok_or(io::ErrorKind::OutOfMemory.into())
     }
 
     /// Drops what has come from a node that is lost, since it may be a part.
     pub fn forget(&mut self, node: usize) {
-        self.logbooks.retain(|_, logbook| logbook.0 != node);
+        self.logs.retain(|_, log| log.0 != node);
     }
 
     /// The recorder, with all that has come.
     pub fn read(mut self) -> Recorder {
-        for (node, cover, logbook) in self.logbooks.into_values() {
-            self.recorder.add(cover, logbook, self.clocks.get(&node).map_or(0, |clock| clock.ahead));
+        for (node, source, log) in self.logs.into_values() {
+            self.recorder.add(source, log, self.clocks.get(&node).map_or(0, |clock| clock.ahead));
         }
         self.recorder
     }

@@ -10,12 +10,15 @@ use std::time::{Duration, Instant};
 use memmap2::Mmap;
 use nix::unistd::read;
 
-use super::channel::{AgentChannel, Break, unblock};
+use super::channel::{AgentChannel, Break};
 use super::protocol::{ToAgent, ToHead};
-use crate::job::control::codec::{VersionTag, retry};
-use crate::launch::Failure;
-use crate::launch::events::{ARRIVAL, Events, Source};
-use crate::launch::plan::hosts::{self, Node, Started};
+use super::remote_shell;
+use super::starter::{self, Started};
+use crate::job::control::codec::VersionTag;
+use crate::job::control::packet::retry;
+use crate::launch::events::{ARRIVAL, Events, Source, unblock};
+use crate::launch::failure::Failure;
+use crate::launch::plan::job::Node;
 use crate::launch::process::group::Exit;
 use crate::launch::report::fault::Fault;
 
@@ -26,8 +29,8 @@ const LINES: usize = 8;
 /// How far a node has come.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
-    Called,
-    Briefed,
+    Starting,
+    SettingUp,
     Ready,
     Running,
     Idle,
@@ -64,7 +67,7 @@ impl RemoteNode {
         let mut remote = Self {
             node,
             channel,
-            phase: Phase::Called,
+            phase: Phase::Starting,
             bindings,
             failure,
             child,
@@ -80,11 +83,11 @@ impl RemoteNode {
         Ok(remote)
     }
 
-    /// Writes as much of the executable as the line takes, if the node waits for it.
+    /// Writes as much of the executable as the channel takes, if the node waits for it.
     pub fn send_file(&mut self) {
         const PIECE: usize = 256 << 10;
         let Some(file) = &self.file else { return };
-        self.sent = self.sent.or_else(|| self.channel.skip_past(hosts::READY).then_some(0));
+        self.sent = self.sent.or_else(|| self.channel.skip_past(remote_shell::READY).then_some(0));
         let Some(sent) = &mut self.sent else { return };
         self.channel.flush();
         while *sent < file.len() && !self.channel.is_sending() {
@@ -94,10 +97,10 @@ impl RemoteNode {
         }
     }
 
-    /// Gives an order, if an agent is there to take it.
-    pub fn tell(&mut self, order: &ToAgent) {
-        if (Phase::Briefed..Phase::Done).contains(&self.phase) {
-            self.channel.send(order);
+    /// Sends a message, if an agent is there to take it.
+    pub fn tell(&mut self, message: &ToAgent) {
+        if (Phase::SettingUp..Phase::Done).contains(&self.phase) {
+            self.channel.send(message);
         }
     }
 
@@ -111,7 +114,7 @@ impl RemoteNode {
         }
     }
 
-    /// Waits for the process to end, but not past the deadline, nor if the line to it has failed.
+    /// Waits for the process to end, but not past the deadline, nor if the channel to it has failed.
     pub fn await_exit(&mut self, deadline: Instant) -> Option<Exit> {
         let mut pause = Duration::from_micros(100);
         loop {
@@ -130,9 +133,9 @@ impl RemoteNode {
     }
 
     /// Why the node is lost, with what its remote shell has printed. `exit` is how that has ended.
-    pub fn loss(&mut self, exit: Option<Exit>, patience: Duration) -> Failure {
+    pub fn loss(&mut self, exit: Option<Exit>, timeout: Duration) -> Failure {
         self.read_stderr();
-        let (name, seconds) = (&self.node.name, patience.as_secs_f64());
+        let (name, seconds) = (&self.node.name, timeout.as_secs_f64());
         let why = match (self.channel.broken, exit) {
             (Some(Break::Silent), _) => format!("it has not answered for {seconds} s (--link-timeout)"),
             (Some(Break::Foreign(theirs)), _) => {
@@ -163,6 +166,6 @@ impl RemoteNode {
 
 impl Drop for RemoteNode {
     fn drop(&mut self) {
-        hosts::end(&self.node, &mut self.child);
+        starter::end(&self.node, &mut self.child);
     }
 }

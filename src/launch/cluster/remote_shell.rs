@@ -1,6 +1,6 @@
 //! The command that reaches another machine, and what its shell is told there.
 //!
-//! The far command is always the one word `/bin/sh`, and the rest is a script on its stdin. So no login shell has
+//! The remote command is always the one word `/bin/sh`, and the rest is a script on its stdin. So no login shell has
 //! anything to expand, and it does not matter whether the remote shell joins words, as ssh does, or keeps them.
 
 use std::env::consts::ARCH;
@@ -11,7 +11,7 @@ use std::process::Command;
 
 use crate::base::error::error;
 use crate::base::{Result, Settings};
-use crate::launch::plan::hosts::{Node, StartMethod};
+use crate::launch::plan::job::{Node, StartMethod};
 
 /// What the script prints when it waits for the file. A shell reads ahead, so the file must not come sooner.
 pub const READY: &[u8] = b"rmpirun is awaited\n";
@@ -55,7 +55,7 @@ pub fn shell_on(node: &Node, settings: &Settings) -> Result<Command> {
     } else {
         command = Command::new("ssh");
         command.args(["-T", "-x", "-o", "BatchMode=yes"]);
-        // Well within the launcher's own patience, so that ssh gets to say why.
+        // Well within the launcher's own timeout, so that ssh gets to say why.
         let seconds = (settings.link_timeout / 3).as_secs_f64().ceil();
         if seconds > 0.0 {
             command.args(["-o", &format!("ConnectTimeout={seconds}")]);

@@ -15,8 +15,8 @@ use nix::unistd::{Pid, getpid, getppid, setsid};
 
 use super::remote_shell;
 use crate::base::Settings;
-use crate::launch::Failure;
-use crate::launch::plan::hosts::{Node, StartMethod};
+use crate::launch::failure::Failure;
+use crate::launch::plan::job::{Node, StartMethod};
 
 /// Not its name, which may be another build's by now.
 const OWN_FILE: &str = "/proc/self/exe";

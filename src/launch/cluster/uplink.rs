@@ -7,22 +7,22 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::{dup2_stdin, dup2_stdout};
 
-use super::channel::{AgentChannel, STDIN, pipe};
+use super::channel::{AgentChannel, STDIN};
 use super::protocol::{ToAgent, ToHead};
-use crate::launch::events::Events;
+use crate::launch::events::{Events, pipe};
 use crate::launch::plan::job_plan::JobPlan;
 use crate::launch::report::monitor::TICK;
 
-/// How long the head has to send the brief. It may have many nodes to start.
-const FOR_BRIEF: Duration = Duration::from_secs(600);
+/// How long the head has to send the setup. It may have many nodes to start.
+const FOR_SETUP: Duration = Duration::from_secs(600);
 
 pub struct Uplink {
     pub channel: AgentChannel<ToHead, ToAgent>,
     /// Those that have come before their time.
-    pub orders: Vec<ToAgent>,
-    pub patience: Duration,
+    pub inbox: Vec<ToAgent>,
+    pub timeout: Duration,
     /// Whether the head has said that it is being suspended.
-    excused: bool,
+    is_head_suspended: bool,
     pub next_tick: Instant,
 }
 
@@ -40,9 +40,9 @@ impl Uplink {
         channel.greet();
         Ok(Self {
             channel,
-            orders: Vec::new(),
-            patience: FOR_BRIEF,
-            excused: false,
+            inbox: Vec::new(),
+            timeout: FOR_SETUP,
+            is_head_suspended: false,
             next_tick: Instant::now() + TICK,
         })
     }
@@ -65,14 +65,14 @@ impl Uplink {
         Ok(Some(theirs))
     }
 
-    /// Reads the channel, and keeps its pulse.
+    /// Reads the channel, and sends its heartbeat.
     pub fn listen(&mut self) {
-        for order in self.channel.receive() {
-            self.excused = matches!(order, ToAgent::Signal(libc::SIGTSTP));
-            self.orders.push(order);
+        for message in self.channel.receive() {
+            self.is_head_suspended = matches!(message, ToAgent::Signal(libc::SIGTSTP));
+            self.inbox.push(message);
         }
         if self.next_tick <= Instant::now() {
-            self.channel.tick(if self.excused { Duration::ZERO } else { self.patience });
+            self.channel.tick(if self.is_head_suspended { Duration::ZERO } else { self.timeout });
             self.next_tick = Instant::now() + TICK;
         }
     }
@@ -89,17 +89,17 @@ impl Uplink {
         }
     }
 
-    /// The next order before the start. There is nobody yet to pass a signal to.
+    /// The next message before the start. There is nobody yet to pass a signal to.
     pub fn next(&mut self) -> Option<ToAgent> {
-        let counts = |order: &ToAgent| !matches!(order, ToAgent::Signal(_));
-        self.wait(|uplink| uplink.orders.iter().any(counts));
-        let at = self.orders.iter().position(counts)?;
-        self.orders.drain(..=at).next_back()
+        let counts = |message: &ToAgent| !matches!(message, ToAgent::Signal(_));
+        self.wait(|uplink| uplink.inbox.iter().any(counts));
+        let at = self.inbox.iter().position(counts)?;
+        self.inbox.drain(..=at).next_back()
     }
 
     /// Says something, and waits until all is on its way.
-    pub fn deliver(&mut self, news: &ToHead) {
-        self.channel.send(news);
+    pub fn deliver(&mut self, message: &ToHead) {
+        self.channel.send(message);
         self.wait(|uplink| !uplink.channel.is_sending());
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::launch::Failure;
+use crate::launch::failure::Failure;
 
 /// The shell's exit status for a program that is not there.
 pub const MISSING: u8 = 127;

@@ -1,10 +1,6 @@
-//! Settles all that a job's ranks start with: their number, CPUs, files, folders and environment.
-//!
-//! Whatever is wrong with the input shows here, while nothing runs yet.
+//! What each of a node's ranks starts with: its CPUs, program, directory and environment.
 
-use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
-use std::ops::Range;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -13,23 +9,17 @@ use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 
 use super::executable;
+use super::job::{Environment, Job, Program, RANK_VARIABLES, SIZE_VARIABLES, environment};
+use super::ranks::{check_named_ranks, counts, placing};
 use crate::base::Settings;
-use crate::base::settings::MAX_RANKS;
+use crate::job::bootstrap::tuning::load_tuning;
 use crate::job::control::ticket;
 use crate::job::tuning::Tuning;
 use crate::job::{RankTicket, placement};
+use crate::launch::failure::{Failure, printable};
 use crate::launch::preload::audit::JOINING;
 use crate::launch::preload::loader::Loader;
-use crate::launch::process::debugger;
-use crate::launch::{Failure, Job, Program};
-use crate::topo::{CpuSet, Locality, Machine, OpenMp, Placement};
-
-/// The names for a rank's number and for the count of ranks, in the job and then on its node. Each has ours, and
-/// Hydra's, which wrapper scripts read.
-const RANK_VARIABLES: [[&str; 2]; 2] = [["RMPI_RANK", "PMI_RANK"], ["RMPI_LOCAL_RANK", "MPI_LOCALRANKID"]];
-const SIZE_VARIABLES: [[&str; 2]; 2] = [["RMPI_SIZE", "PMI_SIZE"], ["RMPI_LOCAL_SIZE", "MPI_LOCALNRANKS"]];
-
-type Environment = BTreeMap<OsString, OsString>;
+use crate::topo::{CpuSet, Locality, Machine, OpenMp};
 
 /// One node's part of a job on several.
 #[derive(Clone, Serialize, Deserialize)]
@@ -93,16 +83,8 @@ pub struct ExecImage {
 }
 
 impl JobPlan {
-    pub fn new(job: &Job, loader: Option<&Loader>) -> Result<Self, Failure> {
-        Self::settle(job, loader, None)
-    }
-
-    /// That of one node's part of a job. It has no tuning, since only the head reads that file.
-    pub fn of_node(job: &Job, loader: Option<&Loader>, share: NodeShare) -> Result<Self, Failure> {
-        Self::settle(job, loader, Some(share))
-    }
-
-    fn settle(job: &Job, loader: Option<&Loader>, share: Option<NodeShare>) -> Result<Self, Failure> {
+    /// That of a whole job, or of one node's `share`. A share has no tuning, since only the head reads that file.
+    pub fn new(job: &Job, loader: Option<&Loader>, share: Option<NodeShare>) -> Result<Self, Failure> {
         let settings = &job.settings;
         let mut environments: Vec<_> = job.programs.iter().map(environment).collect();
         let (machine, placement) = placing(settings, &environments)?;
@@ -131,7 +113,8 @@ impl JobPlan {
                 bindings = share.pick(&bindings);
             }
         }
-        let tuning = if share.is_some() { Tuning::default() } else { tuning(settings)? };
+        let tuning = if share.is_some() { Ok(Tuning::default()) } else { load_tuning(settings) };
+        let tuning = tuning.map_err(Failure::usage)?;
         check_named_ranks(settings, size)?;
 
         for (environment, openmp) in environments.iter_mut().zip(&placement.openmp) {
@@ -157,7 +140,7 @@ impl JobPlan {
         let images: Vec<_> =
             job.programs.iter().zip(environments).enumerate().map(image).collect::<Result<_, _>>()?;
         Ok(Self {
-            debugger: settings.debug.map(|rank| debugger::around(&images[apps[rank]])).transpose()?,
+            debugger: settings.debug.map(|rank| images[apps[rank]].under_gdb()).transpose()?,
             settings: settings.clone(),
             all_cpus: machine.cpus(),
             machine,
@@ -173,11 +156,11 @@ impl JobPlan {
         })
     }
 
-    /// That of a job of one rank which runs already.
-    pub fn adopted(settings: Settings, name: &str) -> Result<Self, Failure> {
+    /// That of a singleton, which runs already.
+    pub fn of_singleton(settings: Settings, name: &str) -> Result<Self, Failure> {
         let machine = placement::machine(&settings).map_err(Failure::usage)?;
-        let images = vec![ExecImage { name: name.replace(char::is_control, "?"), ..ExecImage::default() }];
-        let (tuning, all_cpus) = (tuning(&settings)?, machine.cpus());
+        let images = vec![ExecImage { name: printable(name.as_ref()), ..ExecImage::default() }];
+        let (tuning, all_cpus) = (load_tuning(&settings).map_err(Failure::usage)?, machine.cpus());
         Ok(Self {
             settings,
             machine,
@@ -211,6 +194,10 @@ impl JobPlan {
     /// A rank's number in the whole job.
     pub fn world(&self, rank: usize) -> usize {
         self.share.as_ref().map_or(rank, |share| share.ranks[rank] as usize)
+    }
+
+    pub fn world_ranks(&self) -> impl Iterator<Item = usize> {
+        (0..self.size()).map(|rank| self.world(rank))
     }
 
     /// Undoes [`world`](Self::world), for a rank of this node.
@@ -277,98 +264,6 @@ impl JobPlan {
     }
 }
 
-/// The locality and tuning that a job of one program would have, for subcommands that describe one.
-pub fn preview(settings: &Settings) -> Result<(Locality, Tuning), Failure> {
-    let machine = placement::machine(settings).map_err(Failure::usage)?;
-    let placement = placement::placement(settings, vec![OpenMp::from_env()]).map_err(Failure::usage)?;
-    let size = settings.ranks.unwrap_or_else(|| placement.default_ranks(&machine));
-    let bindings = placement.bindings(&machine, within_limit(size)?).map_err(Failure::usage)?;
-    let (whole, nodes) = (Locality::new(machine.clone(), bindings.clone()), virtual_nodes(settings, size));
-    let part = |ranks: &Range<usize>| {
-        (
-            String::new(),
-            Locality::new(machine.clone(), bindings[ranks.clone()].to_vec()).crowded_if(whole.crowded()),
-        )
-    };
-    let node_of: Vec<_> =
-        nodes.iter().zip(0..).flat_map(|(ranks, node)| ranks.clone().map(move |_| node)).collect();
-    let divided = (nodes.len() > 1).then(|| Locality::across(nodes.iter().map(part), &node_of)).flatten();
-    Ok((divided.unwrap_or(whole), tuning(settings)?))
-}
-
-/// The ranks of each virtual node of a job. Without the setting, all are on one.
-pub fn virtual_nodes(settings: &Settings, size: usize) -> Vec<Range<usize>> {
-    let count = settings.virtual_nodes.unwrap_or(1).clamp(1, size);
-    let first = |node: usize| (node * size).div_ceil(count);
-    (0..count).map(|node| first(node)..first(node + 1)).collect()
-}
-
-/// The number of ranks that a job would have on this machine.
-pub fn size(job: &Job) -> Result<usize, Failure> {
-    let (machine, placement) = placing(&job.settings, &Vec::from_iter(job.programs.iter().map(environment)))?;
-    Ok(counts(job, || placement.default_ranks(&machine))?.iter().sum())
-}
-
-/// The machine, and how to place the ranks of programs with these environments on it.
-fn placing(settings: &Settings, environments: &[Environment]) -> Result<(Machine, Placement), Failure> {
-    let machine = placement::machine(settings).map_err(Failure::usage)?;
-    let openmp = |variables: &Environment| {
-        OpenMp::from_variables(|name| Some(variables.get(OsStr::new(name))?.to_str()?.into()))
-    };
-    Ok((
-        machine,
-        placement::placement(settings, environments.iter().map(openmp).collect()).map_err(Failure::usage)?,
-    ))
-}
-
-/// Each program's number of ranks. The default is for one that has the job to itself.
-fn counts(job: &Job, default: impl FnOnce() -> usize) -> Result<Vec<usize>, Failure> {
-    let default = if job.programs.len() == 1 { default() } else { 1 };
-    let counts: Vec<_> = job.programs.iter().map(|program| program.ranks.unwrap_or(default)).collect();
-    within_limit(counts.iter().copied().fold(0, usize::saturating_add)).map(|_| counts)
-}
-
-/// Fails if a setting names a rank that a job of this size lacks.
-pub fn check_named_ranks(settings: &Settings, size: usize) -> Result<(), Failure> {
-    for (flag, rank) in [("--stdin", settings.stdin), ("--debug", settings.debug)] {
-        if let Some(rank) = rank.filter(|&rank| rank >= size) {
-            return Err(Failure::usage(format!("{flag} is {rank}, but the ranks are 0 to {}", size - 1)));
-        }
-    }
-    Ok(())
-}
-
-/// What messages call a program.
-pub fn name(program: &OsStr) -> String {
-    program.to_string_lossy().replace(char::is_control, "?")
-}
-
-fn within_limit(size: usize) -> Result<usize, Failure> {
-    match size {
-        1..=MAX_RANKS => Ok(size),
-        _ => Err(Failure::usage(format!("this job has {size} ranks, but a job has from 1 to {MAX_RANKS}"))),
-    }
-}
-
-pub fn tuning(settings: &Settings) -> Result<Tuning, Failure> {
-    let read = |path: &OsString| Tuning::read(path.as_ref()).map_err(Failure::usage);
-    settings.tuning.as_ref().map_or(Ok(Tuning::default()), read)
-}
-
-/// The launcher's environment without any identity that it inherited, and with the program's own variables.
-fn environment(program: &Program) -> Environment {
-    let mut environment: Environment =
-        std::env::vars_os().filter(|(name, value)| !ticket::is_identity(name, value)).collect();
-    // Python would hold lines back from a pipe, and lose them when the job is stopped.
-    environment.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
-    environment
-        .extend(program.export.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
-    for name in RANK_VARIABLES.into_iter().flatten().chain([RankTicket::VARIABLE]) {
-        environment.remove(OsStr::new(name));
-    }
-    environment
-}
-
 /// Variables, each with its number: that in the job, or that on the node.
 fn numbered(
     names: [[&'static str; 2]; 2],
@@ -378,6 +273,15 @@ fn numbered(
 }
 
 impl ExecImage {
+    /// The command that debugs it.
+    fn under_gdb(&self) -> Result<Self, Failure> {
+        let found = executable::find(&["gdb".into()], std::env::var_os("PATH").as_deref(), None);
+        let (file, _) = found.map_err(|it| Failure::new(it.status, format!("--debug {}", it.message)))?;
+        let words = [c"gdb", c"-q", c"--args", &self.file].map(CString::from);
+        let argv = words.into_iter().chain(self.argv[1..].iter().cloned()).collect();
+        Ok(Self { file: c_string(file.into())?, argv, ..self.clone() })
+    }
+
     fn new(
         app: usize,
         program: &Program,
@@ -396,7 +300,7 @@ impl ExecImage {
         let variables =
             environment.into_iter().map(|(name, value)| [name, "=".into(), value].into_iter().collect());
         Ok(Self {
-            name: self::name(name),
+            name: printable(name),
             file: c_string(file.into())?,
             argv: argv.into_iter().map(c_string).collect::<Result<_, _>>()?,
             wdir: wdir.map(|wdir| c_string(wdir.into())).transpose()?,

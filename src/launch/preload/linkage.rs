@@ -10,7 +10,7 @@ use object::elf::{DT_NEEDED, FileHeader64, SHT_DYNSYM, SHT_SYMTAB};
 use object::read::elf::{Dyn, FileHeader, Sym};
 use object::{Endianness, ReadCache};
 
-use crate::job::bootstrap::ancestry::TICKET_SOCKET;
+use crate::job::control::ticket::RECOVERY_SOCKET;
 
 /// A program that is no readable, dynamic ELF file has the default.
 #[derive(Default)]
@@ -93,7 +93,7 @@ impl Implementation {
             !libc::memmem(bytes.as_ptr().cast(), bytes.len(), text.as_ptr().cast(), text.len()).is_null()
         };
         defines_init.then(|| match () {
-            _ if mentions(TICKET_SOCKET) => Self::Rmpi,
+            _ if mentions(RECOVERY_SOCKET) => Self::Rmpi,
             _ if mentions("PMI_FD") => Self::WithPmi,
             _ => Self::WithoutPmi,
         })

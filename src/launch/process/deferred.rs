@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::procfs::Processes;
+use super::inspect::Processes;
 
 /// How long after the program has ended its pipe has to drain, and its wrapper to pass on its status.
 const DRAIN: Duration = Duration::from_secs(2);

@@ -13,7 +13,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, pipe2};
 
 use super::deferred::Deferred;
-use super::procfs::Processes;
+use super::inspect::Processes;
 use crate::job::control::parent_death;
 
 /// How a process ended.

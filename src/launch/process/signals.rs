@@ -6,7 +6,7 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::{Deserialize, Serialize};
 
-use crate::diag::deadlock::interrupts::disposition;
+use crate::job::procfs::disposition;
 use crate::launch::events::{Events, READABLE, Source};
 
 /// These ask for the end of the job.
@@ -23,7 +23,7 @@ const LAPSE: Duration = Duration::from_secs(10);
 
 /// Where a signal has come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sender {
+pub enum SignalSender {
     Terminal,
     Process,
 }
@@ -92,11 +92,11 @@ impl Interruption {
     pub fn note(
         &mut self,
         signal: Signal,
-        sender: Sender,
+        sender: SignalSender,
         grace: Option<Duration>,
         now: Instant,
     ) -> Option<Deadline> {
-        let is_typed = sender == Sender::Terminal;
+        let is_typed = sender == SignalSender::Terminal;
         let is_second = self.pending().is_some() || self.last.is_some() && (is_typed || self.has_deadline());
         self.last = Some(Received { signal, at: now });
         self.hint_due = (is_typed && signal == Signal::SIGINT).then_some(now + LINGER);
@@ -108,6 +108,11 @@ impl Interruption {
         // Neither a reader that takes nothing nor a process that cannot die is to keep the launcher.
         let due = now + deadline.time() + 2 * LINGER;
         self.give_up = Some(self.give_up.map_or(due, |set| set.min(due)));
+    }
+
+    /// Waits at least until then, if it has a deadline at all.
+    pub fn postpone(&mut self, until: Instant) {
+        self.give_up = self.give_up.map(|due| due.max(until));
     }
 
     /// A line for the user, once, if Ctrl-C has not ended the job.
@@ -139,9 +144,10 @@ impl Signals {
     }
 
     /// The next signal that has arrived.
-    pub fn take(&self) -> Option<(Signal, Sender)> {
+    pub fn take(&self) -> Option<(Signal, SignalSender)> {
         let info = self.file.read_signal().ok()??;
-        let sender = if info.ssi_code == libc::SI_KERNEL { Sender::Terminal } else { Sender::Process };
+        let sender =
+            if info.ssi_code == libc::SI_KERNEL { SignalSender::Terminal } else { SignalSender::Process };
         Some((Signal::try_from(info.ssi_signo as i32).ok()?, sender))
     }
 

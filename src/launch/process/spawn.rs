@@ -6,14 +6,15 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::{fs, io, ptr};
+use std::{io, ptr};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{Pid, getpid};
 
-use crate::diag::deadlock::interrupts::disposition;
+use crate::job::procfs;
+use crate::job::procfs::disposition;
 use crate::launch::plan::job_plan::ExecImage;
 use crate::topo::{CpuSet, affinity};
 
@@ -70,17 +71,19 @@ struct Shortcut {
 
 impl Shortcut {
     fn new(any: BorrowedFd<'_>) -> Option<Self> {
-        close_from(c_int::MAX, 0).ok()?;
+        // SAFETY: no descriptor has this number. The call only shows whether the kernel has it.
+        unsafe { close_from(c_int::MAX, 0) }.ok()?;
         let slots = [any.try_clone_to_owned().ok()?, any.try_clone_to_owned().ok()?];
-        let open = fs::read_dir("/proc/self/fd")
-            .ok()?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        Some(Self { highest: open.max()?, slots })
+        Some(Self { highest: procfs::numbers_in("/proc/self/fd".as_ref()).max()?, slots })
     }
 }
 
-pub fn close_from(first: c_int, flags: libc::c_uint) -> nix::Result<libc::c_long> {
-    // SAFETY: callers name no descriptor that anything owns, or close them in a child's own copy of the table.
+/// Closes all descriptors from `first` on.
+///
+/// # Safety
+/// Nothing uses or drops one of them afterwards.
+pub unsafe fn close_from(first: c_int, flags: libc::c_uint) -> nix::Result<libc::c_long> {
+    // SAFETY: the caller's promise.
     Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, libc::c_uint::MAX, flags) })
 }
 
@@ -171,7 +174,8 @@ impl Child<'_> {
     fn execute(&self) -> nix::Result<std::convert::Infallible> {
         let Process { image, cpus, group, is_debugger, .. } = self.process;
         if let Some(highest) = self.highest {
-            close_from(highest + 1, libc::CLOSE_RANGE_UNSHARE)?;
+            // SAFETY: it closes them in this child's own copy of the table, which needs none of them.
+            unsafe { close_from(highest + 1, libc::CLOSE_RANGE_UNSHARE) }?;
         }
         if let Some(cpus) = cpus {
             affinity::bind(cpus)

@@ -1,4 +1,4 @@
-//! Puts the frames that a crashed rank has left into words.
+//! Symbolizes the frames that a crashed rank has left.
 
 use std::ffi::OsStr;
 use std::fmt::Write;
@@ -6,17 +6,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::symbolizer::Symbolizer;
-use crate::diag::crash::{BacktraceFrame, FRAMES};
+use crate::job::memory::backtrace::{BacktraceFrame, FRAMES};
 
 /// A line for each frame up to `main`, each after a newline.
 pub fn describe(frames: &[BacktraceFrame]) -> String {
-    let (mut places, mut text) = (Symbolizer::default(), String::new());
+    let (mut symbolizer, mut text) = (Symbolizer::default(), String::new());
     for (number, BacktraceFrame { address, repeats, file }) in frames.iter().enumerate() {
         let path = Path::new(OsStr::from_bytes(file.split(|&byte| byte == 0).next().unwrap_or_default()));
-        let place = places.find(path, *address);
-        let function = place.function.as_deref();
+        let location = symbolizer.find(path, *address);
+        let function = location.function.as_deref();
         let mut line = format!("#{number:<2} {}", function.unwrap_or("?"));
-        let _ = match (&place.line, short_name(path)) {
+        let _ = match (&location.line, short_name(path)) {
             (Some((source, row)), _) => write!(line, " at {source}:{row}"),
             (None, Some(name)) => write!(line, " in {name}+{address:#x}"),
             (None, None) => write!(line, " at {address:#x}, in no file"),

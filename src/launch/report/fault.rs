@@ -4,8 +4,8 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
 use crate::job::control::codec::VersionTag;
-use crate::job::{UNFINALIZED, abort_status, aborted};
-use crate::launch::Failure;
+use crate::job::control::message::{UNFINALIZED, abort_status, aborted};
+use crate::launch::failure::Failure;
 use crate::launch::plan::executable::{MISSING, UNUSABLE};
 use crate::launch::process::group::Exit;
 

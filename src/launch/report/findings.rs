@@ -3,9 +3,11 @@
 use std::collections::{HashSet, VecDeque};
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use super::symbolizer::{SourceLocation, Symbolizer};
 use crate::job::control::finding::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};
-use crate::launch::supervise::FIRST;
+use crate::launch::plan::job::FIRST;
 
 /// The reports of so many releases are kept.
 const RELEASES: usize = 8;
@@ -13,9 +15,17 @@ const RELEASES: usize = 8;
 /// A call's number, and the words for its place.
 type CallAt = (u32, Option<String>);
 
+#[derive(Serialize, Deserialize)]
+pub struct LocatedFinding {
+    job: usize,
+    finding: Finding,
+    /// The words for where each call is.
+    places: Vec<Option<String>>,
+}
+
 #[derive(Default)]
 pub struct Findings {
-    places: Symbolizer,
+    symbolizer: Symbolizer,
     seen: HashSet<(FindingKind, Vec<CallAt>)>,
     /// Each counts to one beyond [`MAX_FINDINGS`].
     errors: usize,
@@ -30,13 +40,14 @@ impl Findings {
         self.releases.push_front((number, report));
     }
 
-    /// The words for where each of a finding's acts is, from the files of this machine.
-    pub fn locate(&mut self, finding: &Finding) -> Vec<Option<String>> {
-        finding.calls.iter().map(|act| place(&mut self.places, act)).collect()
+    /// Finds where the calls of a job's finding are, in the files of this machine.
+    pub fn locate(&mut self, job: usize, finding: Finding) -> LocatedFinding {
+        let places = finding.calls.iter().map(|call| place(&mut self.symbolizer, call)).collect();
+        LocatedFinding { job, finding, places }
     }
 
-    /// The message for a finding of a job's, if it needs one.
-    pub fn tell(&mut self, job: usize, finding: &Finding, places: Vec<Option<String>>) -> Option<String> {
+    /// The message for a finding, if it needs one.
+    pub fn tell(&mut self, LocatedFinding { job, finding, places }: LocatedFinding) -> Option<String> {
         let (count, plural) = if finding.kind.is_error() {
             (&mut self.errors, "errors")
         } else {
@@ -45,7 +56,8 @@ impl Findings {
         if *count > MAX_FINDINGS {
             return None;
         }
-        let mut key: Vec<_> = finding.calls.iter().map(|act| act.call).zip(places.iter().cloned()).collect();
+        let mut key: Vec<_> =
+            finding.calls.iter().map(|call| call.call).zip(places.iter().cloned()).collect();
         key.sort();
         if !self.seen.insert((finding.kind, key)) {
             return None;
@@ -77,13 +89,13 @@ impl Findings {
     }
 }
 
-fn place(places: &mut Symbolizer, act: &InvolvedCall) -> Option<String> {
-    let (module, address) = act.code.as_ref()?;
-    match places.find(Path::new(module), *address) {
+fn place(symbolizer: &mut Symbolizer, call: &InvolvedCall) -> Option<String> {
+    let (module, address) = call.code.as_ref()?;
+    match symbolizer.find(Path::new(module), *address) {
         SourceLocation { line: Some((file, line)), .. } => Some(format!("{file}:{line}")),
         SourceLocation { function: Some(function), .. } => {
-            Some(format!("{} (in {function})", act.address()?))
+            Some(format!("{} (in {function})", call.address()?))
         }
-        _ => act.address(),
+        _ => call.address(),
     }
 }

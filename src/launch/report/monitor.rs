@@ -1,7 +1,7 @@
-//! Looks at the ranks a few times a second: for deadlocks, for the time limit, and for `rmpirun status`.
+//! Judges a sample of the ranks a few times a second: for deadlocks, for the time limit, and for `rmpirun status`.
 //!
-//! A rank's *mark* changes whenever it goes to sleep anew or is woken. Once all marks stand still, the
-//! ranks are asked what they wait for. A deadlock is two rounds of answers, all blocked, under one set of marks.
+//! A rank's *activity* counters change whenever it goes to sleep anew or is woken. Once all stand still, the ranks get a
+//! deadlock probe. A deadlock is two rounds of answers, all blocked, with no activity in between.
 
 use std::time::{Duration, Instant};
 
@@ -11,10 +11,10 @@ use crate::base::Settings;
 use crate::job::memory::deadlock_probe::Liveness;
 use crate::job::wait_graph::{self, RankReport};
 
-/// The time between two looks.
+/// The time between two samples.
 pub const TICK: Duration = Duration::from_millis(250);
 /// Ranks that may still go on are asked again after so many ticks.
-const REST: u32 = 4;
+const ASK_AGAIN: u32 = 4;
 /// A rank that takes so many ticks to answer is doing something else.
 const SLOW: u32 = 8;
 
@@ -33,26 +33,26 @@ pub struct Monitor {
     timeout: Option<Duration>,
     /// Whether the time is up, and the ranks have been asked where they stand.
     overdue: bool,
-    judges: bool,
-    /// Whether the job has been asked to end. Then a signal that has yet to come is not waited for.
-    pub is_signalled: bool,
+    reports_deadlocks: bool,
+    /// See [`tick`](Self::tick).
+    is_signalled: bool,
     /// Under a debugger a deadlock is only told, so that it can be looked into. This is the last that was.
     told: Option<String>,
     /// `None` once the warning has been given.
-    patience: Option<Duration>,
+    warn_after: Option<Duration>,
     activity: Option<u64>,
-    /// What is to be done to the ranks after this look.
+    /// What is to be done to the ranks after this sample.
     commands: Vec<ProbeCommand>,
     quiet: Quiescence,
     releases: u32,
     /// Whether the user has been told that buffering budgets grow.
     has_grown: bool,
-    /// For how many more ticks the answers to a question that a rank has requested count, whatever the marks do.
+    /// For how many more ticks the answers to a question that a rank has requested count, whatever the activity.
     requested: u32,
     status: StatusServer,
 }
 
-/// What has been seen since a mark last changed. Times are in ticks, which stop while the job is suspended.
+/// What has been seen since the last activity. Times are in ticks, which stop while the job is suspended.
 #[derive(Default)]
 struct Quiescence {
     ticks: u32,
@@ -60,7 +60,7 @@ struct Quiescence {
     asked: Option<u32>,
     next_question: u32,
     /// Since when no rank has seemed live.
-    doubted: Option<u32>,
+    uncertain: Option<u32>,
     /// Whether all said that they were blocked when last asked.
     blocked: bool,
 }
@@ -75,10 +75,10 @@ impl Monitor {
             began: Instant::now(),
             timeout: settings.timeout.filter(|limit| !limit.is_zero()),
             overdue: false,
-            judges: settings.deadlock,
+            reports_deadlocks: settings.deadlock,
             is_signalled: false,
             told: settings.debug.map(|_| String::new()),
-            patience: Some(settings.stall_warning),
+            warn_after: Some(settings.stall_warning),
             activity: None,
             commands: Vec::new(),
             quiet: Quiescence::default(),
@@ -89,25 +89,32 @@ impl Monitor {
         }
     }
 
-    /// Whether the next look has to be a close one.
-    pub fn looks_closely(&self) -> bool {
+    /// Whether the next sample must have each rank's state.
+    pub fn needs_details(&self) -> bool {
         self.quiet.asked.is_some() || self.requested > 0 || self.overdue || self.status.has_callers()
     }
 
-    /// Weighs one look. It is due every [`TICK`], with the ranks of all jobs and the first one's program.
-    pub fn tick(&mut self, command: &str, mut sight: Sample) -> (Option<Diagnosis>, Vec<ProbeCommand>) {
+    /// It is due every [`TICK`], with the ranks of all jobs and the first one's program. If the job `is_signalled` to
+    /// end, a timer or a signal that has yet to come is not waited for.
+    pub fn tick(
+        &mut self,
+        command: &str,
+        mut sample: Sample,
+        is_signalled: bool,
+    ) -> (Option<Diagnosis>, Vec<ProbeCommand>) {
+        self.is_signalled = is_signalled;
         let age = self.began.elapsed();
-        self.status.serve(command, age, &sight.ranks);
-        let ranks: Vec<_> = sight.ranks.drain(..).map(|rank| rank.report).collect();
+        self.status.serve(command, age, &sample.ranks);
+        let ranks: Vec<_> = sample.ranks.drain(..).map(|rank| rank.report).collect();
         if let Some(limit) = self.timeout.take_if(|_| self.overdue) {
             return (Some(Diagnosis::Timeout(time_is_up(limit) + &wait_graph::report(&ranks))), Vec::new());
         }
-        let finding = self.look_for_deadlock(&sight, &ranks);
+        let diagnosis = self.look_for_deadlock(&sample, &ranks);
         self.overdue = self.timeout.is_some_and(|limit| age >= limit);
         if self.status.admit() || self.overdue {
             self.commands.push(ProbeCommand::Ask { last: self.overdue });
         }
-        (finding, std::mem::take(&mut self.commands))
+        (diagnosis, std::mem::take(&mut self.commands))
     }
 
     /// The message for a time limit that is well past, when the ranks cannot be looked at.
@@ -115,54 +122,55 @@ impl Monitor {
         self.timeout.take_if(|limit| self.began.elapsed() >= *limit + TICK * SLOW).map(time_is_up)
     }
 
-    fn look_for_deadlock(&mut self, sight: &Sample, ranks: &[RankReport]) -> Option<Diagnosis> {
-        let is_calm = Some(sight.activity) == self.activity && sight.any_inside;
-        if !is_calm {
-            (self.activity, self.quiet) = (Some(sight.activity), Quiescence::default());
+    fn look_for_deadlock(&mut self, sample: &Sample, ranks: &[RankReport]) -> Option<Diagnosis> {
+        let is_quiet = Some(sample.activity) == self.activity && sample.any_inside;
+        if !is_quiet {
+            (self.activity, self.quiet) = (Some(sample.activity), Quiescence::default());
         }
         if (self.quiet.asked.is_some() || self.requested > 0) && self.grow_budgets(ranks) {
             let is_first = !std::mem::replace(&mut self.has_grown, true);
             return is_first.then(|| Diagnosis::Warning(wait_graph::GROWTH.into()));
         }
         self.requested = self.requested.saturating_sub(1);
-        if !is_calm {
-            if sight.any_requesting && self.requested == 0 {
+        if !is_quiet {
+            if sample.any_requesting && self.requested == 0 {
                 self.commands.push(ProbeCommand::Ask { last: false });
-                self.requested = REST;
+                self.requested = ASK_AGAIN;
             }
             return None;
         }
-        let calm = &mut self.quiet;
-        calm.ticks += 1;
-        let finding = match calm.asked {
-            Some(_) if !sight.any_owing => self.weigh(ranks, sight.in_flight != 0),
+        let quiet = &mut self.quiet;
+        quiet.ticks += 1;
+        let diagnosis = match quiet.asked {
+            Some(_) if !sample.any_unanswered => self.judge(ranks, sample.in_flight != 0),
             Some(asked) => {
-                calm.doubted.take_if(|_| calm.ticks - asked > SLOW);
+                quiet.uncertain.take_if(|_| quiet.ticks - asked > SLOW);
                 self.commands.push(ProbeCommand::Remind);
                 None
             }
             None => None,
         };
         if self.quiet.asked.is_none() && self.quiet.ticks >= self.quiet.next_question {
-            self.commands.push(ProbeCommand::Ask { last: self.quiet.blocked && self.judges });
+            self.commands.push(ProbeCommand::Ask { last: self.quiet.blocked && self.reports_deadlocks });
             self.quiet.asked = Some(self.quiet.ticks);
         }
-        // The questions go on without verdicts, since ranks find mismatched collectives as they answer.
-        match (finding.filter(|_| self.judges)?, &mut self.told) {
+        // The questions go on without reports, since ranks find mismatched collectives as they answer.
+        match (diagnosis.filter(|_| self.reports_deadlocks)?, &mut self.told) {
             (Diagnosis::Deadlock(text), Some(told)) => {
                 let is_new = std::mem::replace(told, text.clone()) != text;
                 is_new.then(|| Diagnosis::Warning(format!("{text}\nrmpirun: Ctrl-C stops the debugged rank")))
             }
-            (finding, _) => Some(finding),
+            (diagnosis, _) => Some(diagnosis),
         }
     }
 
     /// Has ranks grow their buffering budgets if, by the answers so far, those keep the job from going on.
     fn grow_budgets(&mut self, ranks: &[RankReport]) -> bool {
-        let doubted = self.quiet.doubted.map_or(Duration::ZERO, |since| TICK * (self.quiet.ticks - since));
+        let uncertain =
+            self.quiet.uncertain.map_or(Duration::ZERO, |since| TICK * (self.quiet.ticks - since));
         let is_stuck = match wait_graph::liveness(ranks) {
             Liveness::Blocked | Liveness::Interruptible => self.quiet.asked.is_some(),
-            Liveness::Uncertain => doubted >= wait_graph::GROWTH_PATIENCE,
+            Liveness::Uncertain => uncertain >= wait_graph::GROWTH_PATIENCE,
             Liveness::Live => false,
         };
         let mut growing = wait_graph::to_grow(ranks, is_stuck);
@@ -189,24 +197,24 @@ impl Monitor {
     }
 
     /// Draws the conclusion from a full round of answers.
-    fn weigh(&mut self, ranks: &[RankReport], in_flight: bool) -> Option<Diagnosis> {
+    fn judge(&mut self, ranks: &[RankReport], in_flight: bool) -> Option<Diagnosis> {
         // What is still in the network may wake a rank.
         let least = if in_flight { Liveness::Uncertain } else { Liveness::Blocked };
-        let stance = match wait_graph::liveness(ranks).max(least) {
+        let liveness = match wait_graph::liveness(ranks).max(least) {
             Liveness::Interruptible if self.is_signalled => Liveness::Blocked,
-            stance => stance,
+            liveness => liveness,
         };
-        let calm = &mut self.quiet;
-        let was_blocked = std::mem::replace(&mut calm.blocked, stance == Liveness::Blocked);
-        (calm.asked, calm.next_question) = (None, calm.ticks + REST);
-        match stance {
-            Liveness::Live => calm.doubted = None,
+        let quiet = &mut self.quiet;
+        let was_blocked = std::mem::replace(&mut quiet.blocked, liveness == Liveness::Blocked);
+        (quiet.asked, quiet.next_question) = (None, quiet.ticks + ASK_AGAIN);
+        match liveness {
+            Liveness::Live => quiet.uncertain = None,
             Liveness::Blocked if was_blocked => return Some(self.resolve(ranks)),
-            Liveness::Blocked => calm.next_question = calm.ticks,
+            Liveness::Blocked => quiet.next_question = quiet.ticks,
             Liveness::Interruptible | Liveness::Uncertain => {
-                let doubted = TICK * (calm.ticks - *calm.doubted.get_or_insert(calm.ticks));
-                let patience = self.patience.take_if(|patience| doubted >= *patience)?;
-                return Some(Diagnosis::Warning(wait_graph::stall_warning(ranks, patience.as_secs_f64())));
+                let uncertain = TICK * (quiet.ticks - *quiet.uncertain.get_or_insert(quiet.ticks));
+                let warn_after = self.warn_after.take_if(|warn_after| uncertain >= *warn_after)?;
+                return Some(Diagnosis::Warning(wait_graph::stall_warning(ranks, warn_after.as_secs_f64())));
             }
         }
         None

@@ -1,4 +1,4 @@
-//! What the watch sees of ranks, and what it does to them. Both can travel, since the ranks may be on other nodes.
+//! What the monitor reads of ranks, and what it does to them. Both can be sent, since the ranks may be on other nodes.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -22,9 +22,9 @@ pub enum Presence {
     Ended,
 }
 
-/// A rank under watch.
+/// A rank of this node, as the monitor needs to know it.
 pub struct MonitoredRank<'a> {
-    pub who: GlobalRank,
+    pub id: GlobalRank,
     /// See [`RankReport::job`].
     pub job: usize,
     pub pid: Option<Pid>,
@@ -35,33 +35,33 @@ pub struct MonitoredRank<'a> {
 }
 
 impl MonitoredRank<'_> {
-    fn station(&self) -> &ControlBlock {
-        &self.memory.control_blocks()[self.who.1 as usize]
+    fn block(&self) -> &ControlBlock {
+        &self.memory.control_blocks()[self.id.1 as usize]
     }
 
-    fn owes_answer(&self) -> bool {
-        self.presence == Presence::Inside && self.station().probe.is_asked()
+    fn is_unanswered(&self) -> bool {
+        self.presence == Presence::Inside && self.block().probe.is_asked()
     }
 
-    fn seen(&self) -> RankSample {
-        let station = self.station();
+    fn sample(&self) -> RankSample {
+        let block = self.block();
         let state = match self.presence {
             Presence::Starting => RankState::Starting,
             Presence::Joining => RankState::In("MPI_Init".into()),
             Presence::Finalized => RankState::Finalized,
             Presence::Ended => RankState::Ended,
-            Presence::Inside => match station.probe.wait_state(self.memory) {
-                Some(account) => RankState::Waiting(account),
-                None => calls::name(station.status.call.load(Relaxed))
+            Presence::Inside => match block.probe.wait_state(self.memory) {
+                Some(wait) => RankState::Waiting(wait),
+                None => calls::name(block.status.call.load(Relaxed))
                     .map_or(RankState::Outside, |call| RankState::In(call.into())),
             },
         };
-        let standing = RankReport { id: self.who, job: self.job, state };
-        RankSample { report: standing, pid: self.pid.map(Pid::as_raw), host: self.host.map(String::from) }
+        let report = RankReport { id: self.id, job: self.job, state };
+        RankSample { report, pid: self.pid.map(Pid::as_raw), host: self.host.map(String::from) }
     }
 }
 
-/// One rank, looked at closely.
+/// One rank in a detailed sample.
 #[derive(Serialize, Deserialize)]
 pub struct RankSample {
     pub report: RankReport,
@@ -69,52 +69,52 @@ pub struct RankSample {
     pub host: Option<String>,
 }
 
-/// Some ranks at one look.
+/// Some ranks at one time.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sample {
-    /// A digest of their marks. A rank's changes whenever it goes to sleep anew, is woken, or uses the network.
+    /// A digest of their activity counters. Those change whenever a rank goes to sleep anew, is woken, or uses the network.
     pub activity: u64,
     /// The transfers that they have begun, less those that have ended at them. Over all nodes, zero is none.
     pub in_flight: u64,
     pub any_inside: bool,
     /// Whether one has yet to answer the latest question.
-    pub any_owing: bool,
+    pub any_unanswered: bool,
     /// Whether one has asked for a new one.
     pub any_requesting: bool,
-    /// Empty unless the look was a close one.
+    /// Empty unless the sample is detailed.
     pub ranks: Vec<RankSample>,
 }
 
 impl Sample {
-    pub fn of(subjects: &[MonitoredRank<'_>], closely: bool) -> Self {
-        // The answers are read before the marks, so that equal marks vouch for them.
-        let any_owing = subjects.iter().any(MonitoredRank::owes_answer);
-        let ranks = subjects.iter().filter(|_| closely).map(MonitoredRank::seen).collect();
-        let (mut marks, mut in_flight) = (DefaultHasher::new(), 0u64);
-        for subject in subjects {
-            let ControlBlock { probe: witness, wakeup: alarm, transfers: traffic, .. } = subject.station();
-            let (ended, begun) = (traffic.ended.load(Acquire), traffic.begun.load(Acquire));
-            (witness.sleeps(), alarm.wake_count(), subject.presence, begun, ended).hash(&mut marks);
+    pub fn of(monitored: &[MonitoredRank<'_>], detailed: bool) -> Self {
+        // The answers are read before the counters, so that equal counters vouch for them.
+        let any_unanswered = monitored.iter().any(MonitoredRank::is_unanswered);
+        let ranks = monitored.iter().filter(|_| detailed).map(MonitoredRank::sample).collect();
+        let (mut activity, mut in_flight) = (DefaultHasher::new(), 0u64);
+        for rank in monitored {
+            let ControlBlock { probe, wakeup, transfers, .. } = rank.block();
+            let (ended, begun) = (transfers.ended.load(Acquire), transfers.begun.load(Acquire));
+            (probe.sleeps(), wakeup.wake_count(), rank.presence, begun, ended).hash(&mut activity);
             in_flight = in_flight.wrapping_add(begun).wrapping_sub(ended);
         }
-        let any_inside = subjects.iter().any(|subject| subject.presence == Presence::Inside);
-        let any_requesting = subjects.iter().any(|subject| subject.station().probe.requests_question());
-        Self { activity: marks.finish(), in_flight, any_inside, any_owing, any_requesting, ranks }
+        let any_inside = monitored.iter().any(|rank| rank.presence == Presence::Inside);
+        let any_requesting = monitored.iter().any(|rank| rank.block().probe.requests_question());
+        Self { activity: activity.finish(), in_flight, any_inside, any_unanswered, any_requesting, ranks }
     }
 
     /// That of all nodes, from each one's.
-    pub fn together(sights: impl Iterator<Item = Self>) -> Self {
-        let (mut all, mut marks) = (Self::default(), DefaultHasher::new());
-        for sight in sights {
-            sight.activity.hash(&mut marks);
-            all.in_flight = all.in_flight.wrapping_add(sight.in_flight);
-            all.any_inside |= sight.any_inside;
-            all.any_owing |= sight.any_owing;
-            all.any_requesting |= sight.any_requesting;
-            all.ranks.extend(sight.ranks);
+    pub fn together(samples: impl Iterator<Item = Self>) -> Self {
+        let (mut all, mut activity) = (Self::default(), DefaultHasher::new());
+        for sample in samples {
+            sample.activity.hash(&mut activity);
+            all.in_flight = all.in_flight.wrapping_add(sample.in_flight);
+            all.any_inside |= sample.any_inside;
+            all.any_unanswered |= sample.any_unanswered;
+            all.any_requesting |= sample.any_requesting;
+            all.ranks.extend(sample.ranks);
         }
         all.ranks.sort_by_key(|rank| (rank.report.job, rank.report.id.1));
-        Self { activity: marks.finish(), ..all }
+        Self { activity: activity.finish(), ..all }
     }
 }
 
@@ -131,22 +131,22 @@ pub enum ProbeCommand {
 }
 
 impl ProbeCommand {
-    pub fn carry_out(&self, subjects: &[MonitoredRank<'_>]) {
-        for subject in subjects {
-            let station = subject.station();
+    pub fn carry_out(&self, monitored: &[MonitoredRank<'_>]) {
+        for rank in monitored {
+            let block = rank.block();
             match self {
-                Self::Ask { last } => station.probe.ask(*last),
-                Self::Release(number, held) if held.binary_search(&subject.who).is_ok() => {
-                    station.probe.release(*number);
-                    station.wakeup.wake();
+                Self::Ask { last } => block.probe.ask(*last),
+                Self::Release(number, held) if held.binary_search(&rank.id).is_ok() => {
+                    block.probe.release(*number);
+                    block.wakeup.wake();
                 }
-                Self::Grow(ranks) if ranks.binary_search(&subject.who).is_ok() => station.probe.ask_to_grow(),
+                Self::Grow(ranks) if ranks.binary_search(&rank.id).is_ok() => block.probe.ask_to_grow(),
                 _ => {}
             }
         }
         if !matches!(self, Self::Release(..)) {
-            let owing = subjects.iter().filter(|subject| subject.owes_answer());
-            owing.for_each(|subject| subject.station().wakeup.interrupt_sleep());
+            let unanswered = monitored.iter().filter(|rank| rank.is_unanswered());
+            unanswered.for_each(|rank| rank.block().wakeup.interrupt_sleep());
         }
     }
 }

@@ -37,11 +37,17 @@ fn read(module: &Path, address: u64) -> Option<SourceLocation> {
     let function = file.symbols().chain(file.dynamic_symbols()).find(|symbol| {
         symbol.kind() == SymbolKind::Text && address.wrapping_sub(symbol.address()) < symbol.size()
     });
-    let function =
-        function.and_then(|symbol| Some(addr2line::demangle_auto(symbol.name().ok()?.into(), None).into()));
-    Some(SourceLocation { function, line: line(&file, address) })
+    let name = function.and_then(|symbol| symbol.name().ok());
+    // Without `cli` there is no demangler, and no reader of DWARF.
+    #[cfg(not(feature = "cli"))]
+    let (function, line) = (name.map(String::from), None);
+    #[cfg(feature = "cli")]
+    let (function, line) =
+        (name.map(|name| addr2line::demangle_auto(name.into(), None).into()), line(&file, address));
+    Some(SourceLocation { function, line })
 }
 
+#[cfg(feature = "cli")]
 fn line(file: &object::File<'_>, address: u64) -> Option<(String, u32)> {
     let section = |id: gimli::SectionId| {
         let stored = file.section_by_name(id.name()).and_then(|section| section.compressed_data().ok());

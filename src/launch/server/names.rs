@@ -5,9 +5,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 
-use super::listener::AT_ONCE;
 use crate::job::control::request::LauncherReply;
-use crate::job::control::{codec, name_service, socket};
+use crate::job::control::{name_service, packet, socket};
 use crate::launch::events::{ARRIVAL, Events, Source};
 
 struct PublishedName {
@@ -91,12 +90,9 @@ impl NameServer {
         let Some((service, entry)) = self.entries.iter().find(|(_, entry)| entry.number == number) else {
             return;
         };
-        let packet = codec::encode(&(service, &entry.port));
-        for _ in 0..AT_ONCE {
-            let Ok(caller) = socket::accept(entry.listener.as_fd()) else { return };
-            if let Some(caller) = caller {
-                let _ = codec::send(caller.socket.as_fd(), [&packet, &[]], None);
-            }
+        for caller in socket::accept_some(entry.listener.as_fd()) {
+            let Ok(caller) = caller else { return };
+            let _ = packet::send(&caller.socket, &(service, &entry.port), None);
         }
         // Watching it anew announces those that still wait.
         let _ = events.watch(&entry.listener, ARRIVAL, Source::Name, number);

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::listener::Requester;
 use crate::base::Settings;
-use crate::job::control::codec;
-use crate::job::control::request::{IntercommSide, SpawnCommand, SpawnRequest};
-use crate::launch::plan::hosts;
+use crate::job::control::request::{IntercommSide, Requester, SpawnCommand, SpawnRequest};
+use crate::job::control::{codec, packet};
+use crate::launch::failure::Failure;
+use crate::launch::plan::host_list;
+use crate::launch::plan::job::{Job, Program};
 use crate::launch::plan::job_plan::JobPlan;
 use crate::launch::preload::loader::Loader;
-use crate::launch::{Failure, Job, Program};
 
 /// A spawned job for whose start its parents wait. Until then its failure is only their error.
 pub struct PendingSpawn {
@@ -22,23 +22,23 @@ pub struct PendingSpawn {
     pub awaited: bool,
     began: Instant,
     /// `None` once the warning has been given, or if none is wanted.
-    patience: Option<Duration>,
+    warn_after: Option<Duration>,
 }
 
 impl PendingSpawn {
     pub fn new(requester: Requester, parents: IntercommSide, settings: &Settings) -> Self {
-        let patience = settings.deadlock.then_some(settings.stall_warning);
-        Self { requester, parents, awaited: false, began: Instant::now(), patience }
+        let warn_after = settings.deadlock.then_some(settings.stall_warning);
+        Self { requester, parents, awaited: false, began: Instant::now(), warn_after }
     }
 
     /// Says once that it has taken longer than a stall may, and how long that is.
     pub fn overdue(&mut self) -> Option<Duration> {
-        self.patience.take_if(|patience| self.began.elapsed() >= *patience)
+        self.warn_after.take_if(|warn_after| self.began.elapsed() >= *warn_after)
     }
 
-    /// Reads what the parents have said. False if they call the job off.
+    /// Reads what the parents have said. False if they cancel the job.
     pub fn listen(&mut self) -> bool {
-        match codec::receive(self.requester.0.as_fd()) {
+        match packet::receive(self.requester.0.as_fd()) {
             Err(Errno::EAGAIN) => true,
             heard => {
                 self.awaited = heard.is_ok_and(|(packet, _)| codec::decode(&packet) == Some(true));
@@ -48,12 +48,12 @@ impl PendingSpawn {
     }
 }
 
-/// Settles the job that a rank of `parent` has ordered.
-pub fn plan(order: &SpawnRequest, parent: &JobPlan, loader: Option<&Loader>) -> Result<JobPlan, Failure> {
-    let inherited = parent.apps.get(order.rank).map_or(&[][..], |&app| &parent.images[app].export);
+/// Settles the job that a rank of `parent` has asked for.
+pub fn plan(request: &SpawnRequest, parent: &JobPlan, loader: Option<&Loader>) -> Result<JobPlan, Failure> {
+    let inherited = parent.apps.get(request.rank).map_or(&[][..], |&app| &parent.images[app].export);
     let program = |command: &SpawnCommand| {
         if let Some(host) = &command.host {
-            hosts::require_this(host).map_err(Failure::usage)?;
+            host_list::require_this(host).map_err(Failure::usage)?;
         }
         let own = command.export.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
         Ok(Program {
@@ -75,9 +75,9 @@ pub fn plan(order: &SpawnRequest, parent: &JobPlan, loader: Option<&Loader>) -> 
         debug: None,
         ..parent.settings.clone()
     };
-    let programs = order.commands.iter().map(program).collect::<Result<_, Failure>>()?;
-    let mut plan = JobPlan::new(&Job { settings, programs, nodes: None }, loader)?;
+    let programs = request.commands.iter().map(program).collect::<Result<_, Failure>>()?;
+    let mut plan = JobPlan::new(&Job { settings, programs, nodes: None }, loader, None)?;
     (plan.tuning, plan.is_spawned) = (parent.tuning.clone(), true);
-    plan.images.iter_mut().zip(&order.commands).for_each(|(image, command)| image.app = command.app);
+    plan.images.iter_mut().zip(&request.commands).for_each(|(image, command)| image.app = command.app);
     Ok(plan)
 }

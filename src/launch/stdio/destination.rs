@@ -1,11 +1,13 @@
 //! Files that the launcher writes for the user: whether it may, and how one is replaced only by a whole new one.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
+
+use crate::job::control::ticket;
 
 /// Fails unless `path` can be opened for writing. It changes nothing.
 pub fn check(path: &Path) -> io::Result<()> {
@@ -57,19 +59,29 @@ impl Draft {
                 folder(path).canonicalize()?.join(path.file_name().ok_or(io::ErrorKind::InvalidFilename)?)
             }
         };
-        Ok(Self { file: BufWriter::new(tempfile::tempfile_in(folder(&target))?), target: Some(target) })
+        let (name, file) = create_beside(&target, 0o600)?;
+        fs::remove_file(name)?;
+        Ok(Self { file: BufWriter::new(file), target: Some(target) })
     }
 
     pub fn commit(mut self) -> io::Result<()> {
         self.file.flush()?;
         let Some(target) = self.target else { return Ok(()) };
-        let usual = Permissions::from_mode(0o666);
-        let mut named = tempfile::Builder::new().permissions(usual).tempfile_in(folder(&target))?;
-        if let Ok(old) = fs::metadata(&target) {
-            named.as_file().set_permissions(old.permissions())?;
-        }
-        self.file.get_mut().rewind()?;
-        io::copy(self.file.get_mut(), named.as_file_mut())?;
-        named.persist(target).map(drop).map_err(|failed| failed.error)
+        let (name, mut named) = create_beside(&target, 0o666)?;
+        let mut replace = || {
+            if let Ok(old) = fs::metadata(&target) {
+                named.set_permissions(old.permissions())?;
+            }
+            self.file.get_mut().rewind()?;
+            io::copy(self.file.get_mut(), &mut named).and_then(|_| fs::rename(&name, &target))
+        };
+        replace().inspect_err(|_| _ = fs::remove_file(&name))
     }
+}
+
+/// A new file with a random name, in the directory of `path`.
+fn create_beside(path: &Path, mode: u32) -> io::Result<(PathBuf, File)> {
+    let name = folder(path).join(format!(".tmp{:016x}", ticket::random::<u64>().map_err(io::Error::other)?));
+    let file = File::options().read(true).write(true).create_new(true).mode(mode).open(&name)?;
+    Ok((name, file))
 }

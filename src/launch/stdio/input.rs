@@ -8,11 +8,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::OFlag;
 use nix::unistd::{getpgrp, pipe2, read, tcgetpgrp, write};
 
 use super::sink::reopen;
-use crate::launch::events::{Events, READABLE_ONCE, Source, WRITABLE_ONCE};
+use crate::launch::events::{Events, READABLE_ONCE, Source, WRITABLE_ONCE, unblock};
 
 /// How often a job in the background looks whether it still is, since `fg` sends no signal to a running job.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
@@ -36,7 +36,7 @@ impl Input {
         // Another reader of the terminal, such as a pager, may take what an event announced.
         let terminal = reopen(stdin.as_fd(), false).map_or_else(|| stdin.as_fd().try_clone_to_owned(), Ok)?;
         let (theirs, pipe) = pipe2(OFlag::O_CLOEXEC)?;
-        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        unblock(&pipe)?;
         events.watch(&terminal, READABLE_ONCE, Source::Input, 0)?;
         Ok((Some(Self { terminal, pipe, typed: Vec::new(), paused_until: None }), theirs))
     }

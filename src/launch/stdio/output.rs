@@ -15,9 +15,8 @@ use super::merger::{Merger, Origin};
 use super::redirect::Redirection;
 use super::sink::Sink;
 use crate::base::Settings;
-use crate::job::control::codec::retry;
-use crate::launch::Failure;
-use crate::launch::events::{ARRIVAL, Events, Source, WRITABLE_ONCE};
+use crate::job::control::packet::retry;
+use crate::launch::events::{ARRIVAL, Events, Source, WRITABLE_ONCE, unblock};
 
 /// All that a pipe holds, unless it was enlarged.
 const CHUNK: usize = 64 << 10;
@@ -171,7 +170,7 @@ impl Output {
         source: Origin,
         events: &Events,
     ) -> nix::Result<()> {
-        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        unblock(&pipe)?;
         let outlet = &mut self.outlets[number];
         if outlet.error.is_none() {
             events.watch(&pipe, ARRIVAL, Source::Stream, outlet.streams.len() * OUTLETS + number)?;
@@ -258,14 +257,6 @@ impl Output {
         let error =
             self.outlets.iter().filter_map(|outlet| outlet.error).find(|&error| error != Errno::EPIPE)?;
         Some(format!("cannot write the job's output: {}", error.desc()))
-    }
-
-    /// Makes way for a failure's message, or drops that if nobody will read it.
-    pub fn make_way_for(&mut self, mut failure: Failure) -> Failure {
-        if !failure.message.is_empty() && !self.make_way() {
-            failure.message.clear();
-        }
-        failure
     }
 
     /// Brings stderr to the start of a line, for a message. False if its reader takes nothing more.

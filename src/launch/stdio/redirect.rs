@@ -14,8 +14,9 @@ use std::path::{Path, PathBuf};
 use super::destination;
 use crate::base::Settings;
 use crate::base::caching::{Caching, FileWriters};
+use crate::launch::failure::this_host;
+use crate::launch::plan::job::FIRST;
 use crate::launch::plan::job_plan::NodeShare;
-use crate::launch::supervise::FIRST;
 
 pub struct Redirection {
     /// For stdout and stderr.
@@ -32,16 +33,9 @@ pub struct Redirection {
 
 /// A file that the head writes for the ranks of all nodes.
 pub struct RelayedFile {
-    path: PathBuf,
+    pub path: PathBuf,
     /// Stdout (0), stderr (1) or both.
     pub streams: Vec<usize>,
-}
-
-impl RelayedFile {
-    /// Makes its folder, and fails unless it can be written. It changes no file.
-    pub fn prepare(&self) -> io::Result<()> {
-        prepare(&self.path)
-    }
 }
 
 impl Redirection {
@@ -80,22 +74,22 @@ impl Redirection {
     }
 
     /// Gives up the files of the streams that are `relayed`.
-    pub fn take_common(&mut self, relayed: [bool; 2]) -> Vec<RelayedFile> {
+    pub fn take_relayed(&mut self, relayed: [bool; 2]) -> Vec<RelayedFile> {
         let mut found = Vec::<RelayedFile>::new();
         for stream in (0..2).filter(|&stream| relayed[stream]) {
             let Some(path) = self.common_path(stream) else { continue };
             self.patterns[stream] = None;
             self.relayed[stream] = true;
-            match found.iter_mut().find(|common| common.path == path) {
-                Some(common) => common.streams.push(stream),
+            match found.iter_mut().find(|file| file.path == path) {
+                Some(file) => file.streams.push(stream),
                 None => found.push(RelayedFile { path, streams: vec![stream] }),
             }
         }
         found
     }
 
-    pub fn open_common(&mut self, common: &RelayedFile) -> io::Result<OwnedFd> {
-        self.open_one(&common.path).map_err(|cause| unwritable(&common.path, cause))
+    pub fn open_relayed(&mut self, file: &RelayedFile) -> io::Result<OwnedFd> {
+        self.open_one(&file.path).map_err(|cause| unwritable(&file.path, cause))
     }
 
     /// The files for the stdout and stderr of a rank, in a job of `size`.
@@ -110,15 +104,10 @@ impl Redirection {
         })
     }
 
-    /// Makes the folders for a job's files, and fails unless all can be written. It changes no file.
-    pub fn prepare(&self, job: usize, size: usize) -> io::Result<()> {
-        self.prepare_some(job, 0..size, size)
-    }
-
-    /// The same for one node's ranks.
+    /// [`prepare`](Self::prepare) for one node's ranks.
     pub fn prepare_node(&mut self, share: &NodeShare) -> io::Result<()> {
         self.node = Some((share.node, share.host.clone()));
-        self.prepare_some(FIRST, share.ranks.iter().map(|&rank| rank as usize), share.size)
+        self.prepare(FIRST, share.ranks.iter().map(|&rank| rank as usize), share.size)
     }
 
     /// Whether any output goes to files.
@@ -136,8 +125,9 @@ impl Redirection {
         files.try_for_each(|path| self.open_one(path).map(drop).map_err(|cause| unwritable(path, cause)))
     }
 
-    fn prepare_some(&self, job: usize, ranks: impl Iterator<Item = usize>, size: usize) -> io::Result<()> {
-        ranks.flat_map(|rank| self.paths(job, rank, size)).flatten().try_for_each(|path| prepare(&path))
+    /// Makes the directories for the files of some of a job's ranks, and fails unless all can be written.
+    pub fn prepare(&self, job: usize, ranks: impl Iterator<Item = usize>, size: usize) -> io::Result<()> {
+        ranks.flat_map(|rank| self.paths(job, rank, size)).flatten().try_for_each(|path| prepare_file(&path))
     }
 
     pub fn open(&mut self, job: usize, rank: usize, size: usize) -> io::Result<[Option<OwnedFd>; 2]> {
@@ -156,7 +146,8 @@ impl Redirection {
     }
 }
 
-fn prepare(path: &Path) -> io::Result<()> {
+/// It changes no file.
+pub fn prepare_file(path: &Path) -> io::Result<()> {
     fs::create_dir_all(destination::folder(path))
         .and_then(|()| destination::check(path))
         .map_err(|cause| unwritable(path, cause))
@@ -172,7 +163,7 @@ fn expand(pattern: &[u8], job: usize, rank: usize, node: Option<&(usize, String)
         match (byte == b'%').then(|| bytes.next()).flatten() {
             Some(b'r') => path.extend(rank.to_string().bytes()),
             Some(b'g') => path.extend(job.to_string().bytes()),
-            Some(b'h') => path.extend(node.map_or_else(crate::launch::host, |node| node.1.clone()).bytes()),
+            Some(b'h') => path.extend(node.map_or_else(this_host, |node| node.1.clone()).bytes()),
             Some(b'p') => path.extend(node.map_or(0, |node| node.0).to_string().bytes()),
             _ => path.push(byte),
         }

@@ -149,7 +149,7 @@ fn a_broken_server_is_named_as_the_cause() {
 #[test]
 fn ranks_do_not_outlive_their_launcher() {
     let launcher = Launcher {
-        fault: Some(("cmd=put kvsname=store key=rmpi-cards", None)),
+        fault: Some(("cmd=put kvsname=store key=rmpi-addrs", None)),
         ..Launcher::new(2, IN_TURNS)
     };
     for rank in launcher.run(|_| rank("fate", &["wait"])).ranks {

@@ -5,60 +5,50 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::PollFlags;
-use nix::sys::socket::{MsgFlags, getsockopt, recv, send, sockopt};
+use nix::sys::socket::{MsgFlags, recv, send};
 
-use super::exit::await_readers;
 use super::line::{PmiLine, as_word};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, Result};
-use crate::job::control::codec::retry;
+use crate::job::control::packet::retry;
 use crate::job::control::socket::await_ready;
+use crate::job::stdio::await_readers;
 
 /// Slurm reads a request with one call, into a buffer of 1,024 bytes.
 pub const MAX_REQUEST: usize = 1000;
 /// Slurm's mapping of ranks to nodes keeps to no limit.
 const MAX_ANSWER: usize = 4 << 20;
 
-pub struct Connection {
+pub struct PmiConnection {
     socket: OwnedFd,
     /// What has come, and has not been taken as a line.
     unread: Vec<u8>,
     /// How long the server has for an answer. Zero is for ever.
-    patience: Duration,
-    shared: bool,
+    timeout: Duration,
+    /// Whether the node proxy has been given the socket.
+    pub is_shared: bool,
 }
 
 /// When a time from now is up. Zero never is.
-pub fn deadline(patience: Duration) -> Option<Instant> {
-    (!patience.is_zero()).then(|| Instant::now() + patience)
+pub fn deadline(timeout: Duration) -> Option<Instant> {
+    (!timeout.is_zero()).then(|| Instant::now() + timeout)
 }
 
-impl Connection {
-    pub fn new(socket: OwnedFd, patience: Duration) -> Self {
-        Self { socket, unread: Vec::new(), patience, shared: false }
+impl PmiConnection {
+    pub fn new(socket: OwnedFd, timeout: Duration) -> Self {
+        Self { socket, unread: Vec::new(), timeout, is_shared: false }
     }
 
-    /// The process at the other end, or zero if this one cannot see it.
-    pub fn server(&self) -> libc::pid_t {
-        getsockopt(&self.socket, sockopt::PeerCredentials).map_or(0, |peer| peer.pid())
-    }
-
-    /// The socket, for another process to go on with.
-    pub fn share(&mut self) -> BorrowedFd<'_> {
-        self.shared = true;
+    pub fn socket(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
-    }
-
-    pub fn is_shared(&self) -> bool {
-        self.shared
     }
 
     /// Sends a request. Each of its `words` follows a space.
     pub fn tell(&self, command: &str, words: &str) -> Result<()> {
-        let (line, deadline) = (format!("cmd={command}{words}\n"), deadline(self.patience));
+        let (line, deadline) = (format!("cmd={command}{words}\n"), deadline(self.timeout));
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
-            let sent = await_ready(self.as_fd(), PollFlags::POLLOUT, deadline)
+            let sent = await_ready(self.socket(), PollFlags::POLLOUT, deadline)
                 .and_then(|()| retry(|| send(self.socket.as_raw_fd(), rest, MsgFlags::MSG_NOSIGNAL)));
             rest = &rest[sent.map_err(|cause| self.broken(cause, &format!("take `{command}`")))?..];
         }
@@ -67,7 +57,7 @@ impl Connection {
 
     /// The next line, which must be the answer named. It may tell of a failure.
     pub fn hear(&mut self, answer: &str) -> Result<PmiLine> {
-        let (deadline, mut searched) = (deadline(self.patience), 0);
+        let (deadline, mut searched) = (deadline(self.timeout), 0);
         let end = loop {
             if let Some(at) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
                 break searched + at;
@@ -75,7 +65,7 @@ impl Connection {
             searched = self.unread.len();
             ensure!(searched < MAX_ANSWER, Other, "the launcher's PMI server sent a line without an end");
             let mut bytes = [0; 4096];
-            let got = await_ready(self.as_fd(), PollFlags::POLLIN, deadline)
+            let got = await_ready(self.socket(), PollFlags::POLLIN, deadline)
                 .and_then(|()| retry(|| recv(self.socket.as_raw_fd(), &mut bytes, MsgFlags::empty())))
                 .and_then(|len| if len == 0 { Err(Errno::EPIPE) } else { Ok(len) });
             let len = got.map_err(|cause| self.broken(cause, &format!("send `{answer}`")))?;
@@ -110,7 +100,7 @@ impl Connection {
     /// Waits until all ranks have entered. That has no time limit, since a program may call MPI_Init late.
     pub fn leave_barrier(&mut self) -> Result<()> {
         if self.unread.is_empty() {
-            await_ready(self.as_fd(), PollFlags::POLLIN, None)
+            await_ready(self.socket(), PollFlags::POLLIN, None)
                 .map_err(|cause| self.broken(cause, "go on"))?;
         }
         self.expect("barrier_out").map(drop)
@@ -123,7 +113,7 @@ impl Connection {
     }
 
     /// What is wrong if the socket is readable while no answer is due.
-    pub fn intrusion(&mut self) -> Error {
+    pub fn unasked(&mut self) -> Error {
         match recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT) {
             Ok(1..) => error!(Other, "the launcher's PMI server sent something unasked"),
             _ => error!(Other, "the launcher's PMI server has closed the connection"),
@@ -140,16 +130,10 @@ impl Connection {
 
     fn broken(&self, cause: Errno, act: &str) -> Error {
         let how = match cause {
-            Errno::ETIMEDOUT => format!(" within {} s (RMPI_LINK_TIMEOUT)", self.patience.as_secs_f64()),
+            Errno::ETIMEDOUT => format!(" within {} s (RMPI_LINK_TIMEOUT)", self.timeout.as_secs_f64()),
             Errno::EPIPE | Errno::ECONNRESET => ": it has closed the connection".into(),
             cause => format!(": {}", cause.desc()),
         };
         error!(Other, "the launcher's PMI server did not {act}{how}")
-    }
-}
-
-impl AsFd for Connection {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
     }
 }

@@ -1,7 +1,7 @@
-//! Makes a steward's process out of a copy of a rank's.
+//! Makes the node proxy's process out of a copy of a rank's.
 
 use std::ffi::c_uint;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::errno::Errno;
@@ -13,25 +13,23 @@ use nix::unistd::{ForkResult, pipe2};
 
 use crate::base::Result;
 use crate::base::error::error;
-use crate::job::control::codec::retry;
+use crate::job::control::packet::retry;
 
-/// Where a steward has its listener, and a pipe that closes when the rank that forked it ends.
-const LISTENER: i32 = 0;
-const FOUNDER: i32 = 1;
-
-/// Starts a process that runs `work`. It is no child of this one, whose program may wait for all of its own.
-pub fn fork(listener: OwnedFd, work: impl FnOnce(OwnedFd)) -> Result<()> {
+/// Starts a process that runs `work`, with the listener and a pipe that closes when this process ends. It is no child of
+/// this one, whose program may wait for all of its own.
+pub fn fork(listener: OwnedFd, work: impl FnOnce(OwnedFd, OwnedFd)) -> Result<()> {
     let failed = |cause: Errno| error!(Other, "cannot start a steward for its node: {}", cause.desc());
-    let (founder, kept) = pipe2(OFlag::O_CLOEXEC).map_err(failed)?;
-    // The steward keeps this mask, so none of the program's handlers runs in it.
+    let (first, kept) = pipe2(OFlag::O_CLOEXEC).map_err(failed)?;
+    // The proxy keeps this mask, so none of the program's handlers runs in it.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(failed)?;
-    // SAFETY: glibc makes its allocator usable after a fork, and the steward takes no other lock. Neither
-    // process returns to the program. Nothing in the steward names the descriptors that it closes again.
+    // SAFETY: glibc makes its allocator usable after a fork, and the proxy takes no other lock. Neither
+    // process returns to the program. Nothing in the proxy names the descriptors that it closes again.
     let forked = unsafe {
         let forked = nix::unistd::fork();
         if let Ok(ForkResult::Child) = forked {
             if libc::fork() == 0 {
-                let _ = catch_unwind(AssertUnwindSafe(|| work(withdraw(&listener, &founder))));
+                let [listener, first] = close_all_but([&listener, &first]);
+                let _ = catch_unwind(AssertUnwindSafe(|| work(listener, first)));
             }
             libc::_exit(0);
         }
@@ -46,32 +44,24 @@ pub fn fork(listener: OwnedFd, work: impl FnOnce(OwnedFd)) -> Result<()> {
     Ok(())
 }
 
-/// Lets go of all the program's files but its stderr, and gives the listener.
+/// Lets go of all the program's files but its stderr and these two, which move to 0 and 1.
 ///
 /// # Safety
 /// No descriptor that was open before is used or dropped afterwards.
-unsafe fn withdraw(listener: &OwnedFd, founder: &OwnedFd) -> OwnedFd {
+unsafe fn close_all_but(kept: [&OwnedFd; 2]) -> [OwnedFd; 2] {
     let _ = nix::sys::prctl::set_name(c"rmpi-steward");
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
     let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     // SAFETY: the caller has promised that nothing misses what is closed.
     unsafe {
         // In a program without stdin or stdout, the two may have each other's places.
-        let [listener, founder] =
-            [listener, founder].map(|file| libc::fcntl(file.as_raw_fd(), libc::F_DUPFD, 3));
-        libc::dup2(listener, LISTENER);
-        libc::dup2(founder, FOUNDER);
+        let copies = kept.map(|file| libc::fcntl(file.as_raw_fd(), libc::F_DUPFD, 3));
+        (0..).zip(copies).for_each(|(number, copy)| _ = libc::dup2(copy, number));
         if libc::syscall(libc::SYS_close_range, 3 as c_uint, c_uint::MAX, 0 as c_uint) != 0 {
             (3..soft.min(1 << 20) as i32).for_each(|file| _ = libc::close(file));
         }
-        OwnedFd::from_raw_fd(LISTENER)
+        [0, 1].map(|number| OwnedFd::from_raw_fd(number))
     }
-}
-
-/// In a steward, a file that is readable once the rank that forked it has ended.
-pub fn founder() -> BorrowedFd<'static> {
-    // SAFETY: nothing closes it.
-    unsafe { BorrowedFd::borrow_raw(FOUNDER) }
 }
 
 /// Prints a line without the lock, which another thread may have held at the fork.

@@ -1,11 +1,11 @@
 //! The rank that a PMI launcher offers in a process's environment, and whether it is still to be had.
 //!
-//! The programs that a rank starts inherit that environment. So a rank keeps a *mark* open, an empty file that
+//! The programs that a rank starts inherit that environment. So a rank keeps a *marker* open, an empty file that
 //! is named after the offer, and they look for it among their ancestors. Without one, an offer that leads
 //! nowhere is an error, and never a job of one.
 
 use std::env::var_os;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::Hash;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
@@ -16,16 +16,16 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::gethostname;
 
-use super::connection::Connection;
+use super::connection::PmiConnection;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::job::bootstrap::ancestry;
-use crate::job::control::ticket;
+use crate::job::control::{codec, ticket};
 
 #[derive(Hash)]
 pub struct PmiEnvironment {
     pub rank: usize,
-    way: ServerAddress,
+    server: ServerAddress,
 }
 
 #[derive(Hash)]
@@ -34,16 +34,6 @@ enum ServerAddress {
     Descriptor(RawFd, usize),
     /// Hydra's `HOST:PORT`, where it tells the size.
     Port(String),
-}
-
-/// Whether a PMI launcher has started this process, or one that started it, as a rank.
-pub fn is_offered() -> bool {
-    !matches!(PmiEnvironment::from_env(), Ok(None))
-}
-
-/// The rank that this process was started as.
-pub fn rank() -> Option<usize> {
-    Some(PmiEnvironment::from_env().ok()??.rank)
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -59,14 +49,14 @@ fn number(name: &str) -> Result<usize> {
 
 impl PmiEnvironment {
     /// A job of one rank needs no PMI, and has none.
-    pub fn from_env() -> Result<Option<Self>> {
+    pub fn read() -> Result<Option<Self>> {
         let offer = match (variable("PMI_FD").filter(|_| !ticket::has_own_pmi()), variable("PMI_PORT")) {
             (Some(_), _) => {
                 let (socket, size, rank) = (number("PMI_FD")?, number("PMI_SIZE")?, number("PMI_RANK")?);
                 ensure!(rank < size, Other, "the launcher offers PMI, but PMI_RANK is {rank} of {size}");
-                (size > 1).then_some(Self { rank, way: ServerAddress::Descriptor(socket as RawFd, size) })
+                (size > 1).then_some(Self { rank, server: ServerAddress::Descriptor(socket as RawFd, size) })
             }
-            (None, Some(port)) => Some(Self { rank: number("PMI_ID")?, way: ServerAddress::Port(port) }),
+            (None, Some(port)) => Some(Self { rank: number("PMI_ID")?, server: ServerAddress::Port(port) }),
             (None, None) => return Ok(None),
         };
         ensure!(
@@ -78,16 +68,17 @@ impl PmiEnvironment {
     }
 
     /// Opens the connection, and gives the job's size. `None` if this process or an ancestor has done so.
-    pub(super) fn take(&self, patience: Duration) -> Result<Option<(Connection, usize)>> {
-        let name = format!("rmpi-pmi-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(self));
+    pub fn connect(&self, timeout: Duration) -> Result<Option<(PmiConnection, usize)>> {
+        let name = format!("rmpi-pmi-{:016x}", codec::digest(self));
         // A launcher that a rank has started may make the very same offer again.
-        let is_open = matches!(self.way, ServerAddress::Descriptor(socket, _) if is_inherited_socket(socket));
+        let is_open =
+            matches!(self.server, ServerAddress::Descriptor(socket, _) if is_inherited_socket(socket));
         if !is_open && ancestry::has_open(&name) {
             return Ok(None);
         }
-        let mark = memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)
+        let marker = memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)
             .map_err(|cause| error!(Other, "cannot open a file: {cause}"))?;
-        let (mut connection, size) = match &self.way {
+        let (mut connection, size) = match &self.server {
             &ServerAddress::Descriptor(socket, size) => {
                 ensure!(
                     is_open,
@@ -96,15 +87,15 @@ impl PmiEnvironment {
                      program must pass it on; unset PMI_FD and PMI_SIZE to run alone"
                 );
                 let socket =
-                    replace(socket, &mark).map_err(|cause| error!(Other, "cannot use PMI_FD: {cause}"))?;
-                (Connection::new(socket, patience), size)
+                    replace(socket, &marker).map_err(|cause| error!(Other, "cannot use PMI_FD: {cause}"))?;
+                (PmiConnection::new(socket, timeout), size)
             }
             ServerAddress::Port(port) => {
-                let socket = dial(port, patience).map_err(|cause| {
+                let socket = dial(port, timeout).map_err(|cause| {
                     error!(Other, "cannot connect to PMI_PORT, which is {port:?}: {cause}")
                 })?;
-                let _ = mark.into_raw_fd();
-                let mut connection = Connection::new(socket.into(), patience);
+                let _ = marker.into_raw_fd();
+                let mut connection = PmiConnection::new(socket.into(), timeout);
                 let size = self.introduce(&mut connection)?;
                 (connection, size)
             }
@@ -116,7 +107,7 @@ impl PmiEnvironment {
     }
 
     /// Tells a port which rank calls, and learns the job's size.
-    fn introduce(&self, connection: &mut Connection) -> Result<usize> {
+    fn introduce(&self, connection: &mut PmiConnection) -> Result<usize> {
         connection.ask("initack", &format!(" pmiid={}", self.rank), "initack")?;
         let (size, rank, _debug) =
             (connection.expect("set")?, connection.expect("set")?, connection.expect("set")?);
@@ -135,22 +126,22 @@ fn is_inherited_socket(number: RawFd) -> bool {
         && getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream)
 }
 
-/// Takes a socket from its number, and leaves the mark there, so that nothing else is mistaken for it.
-fn replace(number: RawFd, mark: &OwnedFd) -> io::Result<OwnedFd> {
+/// Takes a socket from its number, and leaves the marker there, so that nothing else is mistaken for it.
+fn replace(number: RawFd, marker: &OwnedFd) -> io::Result<OwnedFd> {
     // SAFETY: the number is open, and the launcher has opened it for this library alone.
     unsafe {
         let socket = BorrowedFd::borrow_raw(number).try_clone_to_owned()?;
-        if libc::dup2(mark.as_raw_fd(), number) < 0 { Err(io::Error::last_os_error()) } else { Ok(socket) }
+        if libc::dup2(marker.as_raw_fd(), number) < 0 { Err(io::Error::last_os_error()) } else { Ok(socket) }
     }
 }
 
-fn dial(port: &str, patience: Duration) -> io::Result<TcpStream> {
+fn dial(port: &str, timeout: Duration) -> io::Result<TcpStream> {
     let address = port.parse().ok().or_else(|| on_this_machine(port));
     let address =
         address.ok_or_else(|| io::Error::other("it is neither an address nor a port of this machine"))?;
-    let stream = match patience {
+    let stream = match timeout {
         Duration::ZERO => TcpStream::connect(address),
-        _ => TcpStream::connect_timeout(&address, patience),
+        _ => TcpStream::connect_timeout(&address, timeout),
     };
     stream.inspect(|stream| _ = stream.set_nodelay(true))
 }

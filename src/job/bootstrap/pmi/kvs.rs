@@ -1,9 +1,9 @@
-//! The job's store of keys and values. What is put before a barrier can be got after it, on any connection.
+//! The job's key-value store. What is put before a barrier can be got after it, on any connection.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::connection::{Connection, MAX_REQUEST};
+use super::connection::{MAX_REQUEST, PmiConnection};
 use super::line::{from_hex, to_hex};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
@@ -25,7 +25,7 @@ pub struct KvsClient {
 
 impl KvsClient {
     /// The first use of a connection.
-    pub fn open(connection: &mut Connection) -> Result<Self> {
+    pub fn open(connection: &mut PmiConnection) -> Result<Self> {
         let maxes = connection.ask("get_maxes", "", "maxes")?;
         let [keys, values] = ["keylen_max", "vallen_max"].map(|key| maxes.number::<usize>(key).unwrap_or(0));
         let line = connection.ask("get_my_kvsname", "", "my_kvsname")?;
@@ -42,27 +42,27 @@ impl KvsClient {
     }
 
     /// A value as the server has it, if it has any.
-    pub fn text(&self, connection: &mut Connection, key: &str) -> Result<Option<String>> {
+    pub fn text(&self, connection: &mut PmiConnection, key: &str) -> Result<Option<String>> {
         connection.tell("get", &format!(" kvsname={} key={key}", self.name))?;
         let line = connection.hear("get_result")?;
         Ok(line.word("value").filter(|_| line.is_success()).map(str::to_owned))
     }
 
     /// Puts a value of any length, in as many pieces as it takes. A name is put only once.
-    pub fn put(&self, connection: &mut Connection, name: &str, value: &impl Serialize) -> Result<()> {
+    pub fn put(&self, connection: &mut PmiConnection, name: &str, value: &impl Serialize) -> Result<()> {
         let bytes = codec::encode(value);
         let pieces = bytes.chunks(self.piece);
         let count = pieces.len();
         for (number, piece) in pieces.enumerate() {
-            let mark = if number + 1 < count { MORE } else { LAST };
+            let prefix = if number + 1 < count { MORE } else { LAST };
             let words =
-                format!(" kvsname={} key=rmpi-{name}-{number} value={mark}{}", self.name, to_hex(piece));
+                format!(" kvsname={} key=rmpi-{name}-{number} value={prefix}{}", self.name, to_hex(piece));
             connection.ask("put", &words, "put_result")?;
         }
         Ok(())
     }
 
-    pub fn get<T: DeserializeOwned>(&self, connection: &mut Connection, name: &str) -> Result<T> {
+    pub fn get<T: DeserializeOwned>(&self, connection: &mut PmiConnection, name: &str) -> Result<T> {
         let garbled = || error!(Other, "the launcher's PMI server has garbled the value of rmpi-{name}");
         let mut bytes = Vec::new();
         for number in 0..MAX_BYTES / self.piece {

@@ -58,9 +58,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn each_word_is_found_under_its_own_key(words in btree_map("[a-c_]{1,3}", "[!-~]{0,8}", 0..8), gap in "[ \t]{1,3}") {

@@ -19,8 +19,8 @@ pub fn parse(text: &str, size: usize) -> Option<Vec<u32>> {
             (rest, opened) = (inside, Some(nodes.len()));
         }
         let [first, count, ranks] = block(&mut rest).filter(|[_, count, ranks]| *count > 0 && *ranks > 0)?;
-        let seats = (first..first.checked_add(count)?).flat_map(|node| (0..ranks).map(move |_| node));
-        nodes.extend(seats.take(size - nodes.len()));
+        let placed = (first..first.checked_add(count)?).flat_map(|node| (0..ranks).map(move |_| node));
+        nodes.extend(placed.take(size - nodes.len()));
         if let Some(times) = rest.strip_prefix("]x") {
             rest = times;
             let (start, times) = (opened.take()?, number(&mut rest)?.checked_sub(1)?);
@@ -92,9 +92,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn ranks_share_a_node_just_where_the_blocks_say(
@@ -104,7 +102,7 @@ mod tests {
             for (first, count, ranks, times) in runs {
                 let block = format!("({first},{count},{ranks})");
                 text += &if times == 1 { format!(",{block}") } else { format!(",[{block}]x{times}") };
-                meant.extend((0..count * ranks).map(|seat| first + seat / ranks).collect::<Vec<_>>().repeat(times));
+                meant.extend((0..count * ranks).map(|index| first + index / ranks).collect::<Vec<_>>().repeat(times));
             }
             let nodes = parse(&(text + ")"), meant.len()).unwrap();
             for (a, b) in (0..meant.len()).flat_map(|a| (0..a).map(move |b| (a, b))) {

@@ -1,11 +1,11 @@
-//! The profile: sums over the logbooks, as JSON inside the page that draws them. Times are in nanoseconds.
+//! The profile: sums over the logs, as JSON inside the page that draws them. Times are in nanoseconds.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{About, Rank, Who, filled, label};
+use super::rank::{JobRank, RankLog, RunSummary, filled, label};
 use crate::base::calls;
 use crate::job::memory::profile_log::{FlowKind, SIZE_CLASSES};
 
@@ -17,18 +17,18 @@ const MAP_SIDE: usize = 256;
 const BUSIEST: usize = 10;
 
 #[derive(Default)]
-pub struct Page {
+pub struct ProfilePage {
     /// How long each rank was in its job.
-    spans: BTreeMap<Who, u64>,
+    spans: BTreeMap<JobRank, u64>,
     /// By name, so that a large-count twin joins its function.
-    calls: BTreeMap<&'static str, Function>,
+    calls: BTreeMap<&'static str, FunctionSums>,
     /// For each kind of traffic.
-    traffic: BTreeMap<&'static str, Vec<Transfer>>,
+    traffic: BTreeMap<&'static str, Vec<PairTraffic>>,
 }
 
 #[derive(Default)]
-struct Function {
-    ranks: BTreeMap<Who, Sums>,
+struct FunctionSums {
+    ranks: BTreeMap<JobRank, Sums>,
     /// By class of size, over all ranks.
     sizes: Vec<u64>,
 }
@@ -57,55 +57,55 @@ fn add(sum: &mut u64, more: u64) {
 }
 
 /// What has gone from one rank to another: a count, and bytes.
-type Transfer = ([Who; 2], [u64; 2]);
+type PairTraffic = ([JobRank; 2], [u64; 2]);
 
-impl Page {
-    fn function(&mut self, number: u32) -> &mut Function {
+impl ProfilePage {
+    fn function(&mut self, number: u32) -> &mut FunctionSums {
         let name = calls::name(number).unwrap_or("?");
         self.calls.entry(name.strip_suffix("_c").unwrap_or(name)).or_default()
     }
 
-    pub(super) fn add(&mut self, rank: &Rank<'_>) {
-        let (who, head) = (rank.who, rank.logbook.header());
-        self.spans.insert(who, rank.ended.saturating_sub(head.began.get()));
-        for tally in filled(rank.logbook.totals(), &head.totals) {
-            let function = self.function(tally.call.get() as u32);
+    pub(super) fn add(&mut self, rank: &RankLog<'_>) {
+        let (id, header) = (rank.id, rank.log.header());
+        self.spans.insert(id, rank.ended.saturating_sub(header.began.get()));
+        for totals in filled(rank.log.totals(), &header.totals) {
+            let function = self.function(totals.call.get() as u32);
             let [count, time, waited, longest, bytes] =
-                [&tally.count, &tally.time, &tally.waited, &tally.longest, &tally.bytes]
+                [&totals.count, &totals.time, &totals.waited, &totals.longest, &totals.bytes]
                     .map(|word| word.get());
-            function.ranks.entry(who).or_default().add(Sums { count, time, waited, longest, bytes });
+            function.ranks.entry(id).or_default().add(Sums { count, time, waited, longest, bytes });
             function.sizes.resize(SIZE_CLASSES, 0);
-            function.sizes.iter_mut().zip(&tally.sizes).for_each(|(sum, more)| add(sum, more.get()));
+            function.sizes.iter_mut().zip(&totals.sizes).for_each(|(sum, more)| add(sum, more.get()));
         }
         for call in rank.unfinished() {
-            // Its bytes are in the tally already.
+            // Its bytes are in the totals already.
             let time = call.ended.saturating_sub(call.began);
             let sums = Sums { count: 1, time, waited: call.waited, longest: time, bytes: 0 };
-            self.function(call.number).ranks.entry(who).or_default().add(sums);
+            self.function(call.number).ranks.entry(id).or_default().add(sums);
         }
         for flow in rank.flows() {
-            let (kind, ends) = match rank.course(flow) {
+            let (kind, ends) = match rank.kind_and_peer(flow) {
                 None => continue,
-                Some((FlowKind::Message, peer)) => ("messages", [who, peer]),
-                Some((FlowKind::AllToAll, peer)) => ("all-to-all", [who, peer]),
-                Some((FlowKind::Put, peer)) => ("one-sided", [who, peer]),
-                Some((FlowKind::Get, peer)) => ("one-sided", [peer, who]),
+                Some((FlowKind::Message, peer)) => ("messages", [id, peer]),
+                Some((FlowKind::AllToAll, peer)) => ("all-to-all", [id, peer]),
+                Some((FlowKind::Put, peer)) => ("one-sided", [id, peer]),
+                Some((FlowKind::Get, peer)) => ("one-sided", [peer, id]),
             };
             self.traffic.entry(kind).or_default().push((ends, [flow.count.get(), flow.bytes.get()]));
         }
     }
 
-    pub(super) fn write(self, about: &About, file: &mut impl Write) -> io::Result<()> {
+    pub(super) fn write(self, about: &RunSummary, file: &mut impl Write) -> io::Result<()> {
         let ranks = Vec::from_iter(self.spans.keys().copied());
-        let index = |who: &Who| ranks.binary_search(who).ok();
-        let function = |(name, function): (&&str, &Function)| {
-            let rows = function.ranks.iter().map(|(who, sums)| {
-                json!([index(who), sums.count, sums.time, sums.waited, sums.longest, sums.bytes])
+        let index = |id: &JobRank| ranks.binary_search(id).ok();
+        let function = |(name, function): (&&str, &FunctionSums)| {
+            let rows = function.ranks.iter().map(|(id, sums)| {
+                json!([index(id), sums.count, sums.time, sums.waited, sums.longest, sums.bytes])
             });
             json!({ "name": name, "sizes": function.sizes, "ranks": Value::from_iter(rows) })
         };
         let bin = ranks.len().div_ceil(MAP_SIDE);
-        let traffic = |(kind, transfers): (&&str, &Vec<Transfer>)| {
+        let traffic = |(kind, transfers): (&&str, &Vec<PairTraffic>)| {
             let known =
                 transfers.iter().filter_map(|([from, to], sums)| Some(([index(from)?, index(to)?], *sums)));
             let mut pairs = merged(known.collect());

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use super::{About, Call, Rank, label};
+use super::rank::{RankLog, RunSummary, TimedCall, label};
 use crate::base::calls;
 use crate::job::memory::profile_log::FlowKind;
 use crate::launch::stdio::destination::Draft;
@@ -14,7 +14,7 @@ use crate::launch::stdio::destination::Draft;
 /// Raised when a field that `docs/profiling.md` describes changes its meaning, or goes.
 const VERSION: u32 = 1;
 
-pub struct Trace {
+pub struct TraceFile {
     draft: Draft,
     /// The reading of the clock that is time zero.
     origin: u64,
@@ -37,7 +37,7 @@ impl fmt::Display for Micro {
     }
 }
 
-impl Trace {
+impl TraceFile {
     pub fn new(draft: Draft, origin: u64) -> Self {
         Self {
             draft,
@@ -50,7 +50,7 @@ impl Trace {
         }
     }
 
-    pub(super) fn add(&mut self, rank: &Rank<'_>) {
+    pub(super) fn add(&mut self, rank: &RankLog<'_>) {
         if self.outcome.is_ok() {
             self.outcome = self.write_rank(rank);
         }
@@ -62,7 +62,7 @@ impl Trace {
     }
 
     /// `more` is further arguments, each after a comma.
-    fn call(&mut self, pid: i32, origin: u64, call: &Call, more: &str) -> io::Result<()> {
+    fn call(&mut self, pid: i32, origin: u64, call: &TimedCall, more: &str) -> io::Result<()> {
         let name = *self.names.entry(call.number).or_insert_with(|| calls::name(call.number).unwrap_or("?"));
         let (ts, dur) =
             (Micro(call.began.saturating_sub(origin)), Micro(call.ended.saturating_sub(call.began)));
@@ -72,23 +72,22 @@ impl Trace {
         ))
     }
 
-    fn write_rank(&mut self, rank: &Rank<'_>) -> io::Result<()> {
+    fn write_rank(&mut self, rank: &RankLog<'_>) -> io::Result<()> {
         /// No process has this number, or a higher one.
         const SPARE: i32 = 1 << 22;
         // Processes on two nodes may have one number.
         let pid = if self.pids.contains(&rank.pid) { SPARE + self.pids.len() as i32 } else { rank.pid };
         self.pids.insert(pid);
-        let (origin, (job, number)) = (self.origin.saturating_add_signed(rank.ahead), rank.who);
+        let (origin, (job, number)) = (self.origin.saturating_add_signed(rank.ahead), rank.id);
         let about = |name, args| json!({ "name": name, "ph": "M", "pid": pid, "args": args });
-        self.event(about("process_name", json!({ "name": format!("rank {}", label(rank.who)) })))?;
+        self.event(about("process_name", json!({ "name": format!("rank {}", label(rank.id)) })))?;
         self.event(about("process_sort_index", json!({ "sort_index": job << 14 | number })))?;
 
-        let ([first, last], mut threads) = (rank.logbook.kept(), BTreeSet::new());
+        let ([first, last], mut threads) = (rank.log.kept(), BTreeSet::new());
         let left_out = last.start - first.end;
         self.left_out = self.left_out.saturating_add(left_out);
-        for (number, event) in first.clone().chain(last).filter_map(|at| Some((at, rank.logbook.event(at)?)))
-        {
-            let call = Call {
+        for (number, event) in first.clone().chain(last).filter_map(|at| Some((at, rank.log.event(at)?))) {
+            let call = TimedCall {
                 number: event.call.get() as u32,
                 thread: event.thread.get(),
                 began: event.began.get(),
@@ -97,7 +96,7 @@ impl Trace {
                 bytes: event.bytes.get(),
             };
             let flow = rank.flows().get((event.flow.get() as usize).wrapping_sub(1));
-            let more = match (flow.and_then(|flow| rank.course(flow)), event.tests.get()) {
+            let more = match (flow.and_then(|flow| rank.kind_and_peer(flow)), event.tests.get()) {
                 (Some((FlowKind::Get, peer)), _) => format!(r#","from":"{}""#, label(peer)),
                 (Some((_, peer)), _) => format!(r#","to":"{}""#, label(peer)),
                 (None, 0) => String::new(),
@@ -126,7 +125,7 @@ impl Trace {
     }
 
     /// Gives the number of calls that found no room. A rank must have been added.
-    pub(super) fn finish(mut self, about: &About) -> io::Result<u64> {
+    pub(super) fn finish(mut self, about: &RunSummary) -> io::Result<u64> {
         self.outcome?;
         let mut other = json!(about);
         other["format"] = "rmpi-trace".into();

@@ -17,7 +17,7 @@ pub struct KvsServer {
     universe: usize,
     values: HashMap<String, String>,
     /// What this node's ranks have put since the last barrier.
-    fresh: Vec<(String, String)>,
+    unshared: Vec<(String, String)>,
     total: usize,
 }
 
@@ -39,7 +39,7 @@ impl KvsServer {
             Query::Put(key, value) if self.total + key.len() + value.len() <= MAX_TOTAL => {
                 self.total += key.len() + value.len();
                 self.values.insert(key.clone(), value.clone());
-                self.fresh.push((key, value));
+                self.unshared.push((key, value));
                 "put_result rc=0 msg=success".into()
             }
             Query::Put(..) => format!("put_result rc=-1 msg=a_node_may_put_{MAX_TOTAL}_bytes"),
@@ -51,8 +51,8 @@ impl KvsServer {
     }
 
     /// What this node brings to a barrier.
-    pub fn take_fresh(&mut self) -> Vec<u8> {
-        codec::encode(&std::mem::take(&mut self.fresh))
+    pub fn take_unshared(&mut self) -> Vec<u8> {
+        codec::encode(&std::mem::take(&mut self.unshared))
     }
 
     /// Adds what a node has brought to a barrier.
@@ -95,9 +95,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn a_mapping_reads_back(nodes in prop::collection::vec(0..3_u8, 1..12)) {

@@ -4,7 +4,7 @@
 //! line each. A rank whose program is sure to load rmpi gets no socket.
 
 mod kvs;
-mod request;
+pub mod request;
 
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -16,12 +16,39 @@ use nix::sys::socket::{
 };
 use nix::unistd::Pid;
 
-use crate::job::control::codec::retry;
-pub use kvs::KvsServer;
-pub use request::PmiRequest;
+use self::kvs::KvsServer;
+use self::request::PmiRequest;
+use crate::job::control::packet::retry;
 
 /// No client sends a longer line.
 const MAX_LINE: usize = 4096;
+
+/// The server for one job's ranks on this node.
+#[derive(Default)]
+pub struct PmiServer {
+    /// Each rank's socket, while it has one.
+    pub clients: Vec<Option<PmiClient>>,
+    pub kvs: KvsServer,
+    pub has_run_foreign: bool,
+}
+
+impl PmiServer {
+    /// Answers each rank's `init`, for a new program.
+    pub fn welcome(&mut self, seed: u64, universe: usize, node_of: &[usize]) {
+        self.kvs = KvsServer::new(seed, universe, node_of);
+        self.clients
+            .iter()
+            .flatten()
+            .for_each(|it| it.answer("response_to_init rc=0 pmi_version=1 pmi_subversion=1"));
+    }
+
+    /// Completes a barrier, to which all nodes have brought these.
+    pub fn leave_barrier(&mut self, brought: &[Vec<u8>], has_entered: impl Fn(usize) -> bool) {
+        brought.iter().filter(|bytes| !bytes.is_empty()).for_each(|bytes| self.kvs.add(bytes));
+        let waiting = self.clients.iter().enumerate().filter(|&(rank, _)| has_entered(rank));
+        waiting.flat_map(|(_, client)| client).for_each(|client| client.answer("barrier_out rc=0"));
+    }
+}
 
 /// The launcher's end of a rank's socket.
 pub struct PmiClient {

@@ -65,7 +65,7 @@ impl PmiRequest {
     }
 }
 
-/// The release that the first piece of a job's terms starts with, after a mark.
+/// The release that the first piece of a job's configuration starts with, after its prefix.
 fn release(piece: &str) -> Option<VersionTag> {
     let bytes = from_hex(piece.get(1..)?)?;
     Some(VersionTag::of(&codec::decode::<String>(bytes.get(..=usize::from(*bytes.first()?))?)?))
@@ -87,9 +87,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn a_put_keeps_its_key_and_value(key in "[!-~]{1,9}", value in "[!-~]{0,40}") {

@@ -2,28 +2,26 @@
 
 use std::io;
 
-use super::RunningJob;
-use super::programs::Arrival;
-use crate::base::Peer;
+use super::state::RunningJob;
+use crate::job::control::admission::MpiStage;
 use crate::launch::events::Events;
 use crate::launch::report::fault::Fault;
-use crate::launch::server::pmi::{KvsServer, PmiRequest};
-use crate::launch::server::process_table::MpiStage;
-use crate::topo::Locality;
+use crate::launch::server::pmi::request::PmiRequest;
+use crate::launch::server::process_table::Joiner;
 
 impl RunningJob {
     /// Answers all that a rank has asked, up to a fault.
     pub(super) fn serve_pmi(&mut self, rank: usize, events: &Events) -> io::Result<Option<Fault>> {
-        while let Some(Some(client)) = self.clients.get_mut(rank) {
-            let member = &mut self.table.entries[rank];
+        while let Some(Some(client)) = self.pmi.clients.get_mut(rank) {
+            let entry = &mut self.table.entries[rank];
             let Ok(request) = client.receive() else {
-                self.clients[rank] = None;
-                member.forget_foreign();
+                self.pmi.clients[rank] = None;
+                entry.foreign = None;
                 break;
             };
-            let is_inside = self.table.is_foreign && self.table.welcomed && member.stage == MpiStage::Inside;
+            let is_inside = self.table.is_foreign && self.table.welcomed && entry.is_inside();
             // Another release of rmpi gives itself away with the first thing that its rank 0 puts.
-            self.has_run_foreign |=
+            self.pmi.has_run_foreign |=
                 self.plan.world(rank) == 0 && request.as_ref().is_some_and(PmiRequest::is_past_start);
             match request {
                 None => break,
@@ -33,10 +31,10 @@ impl RunningJob {
                     if let Some(fault) = self.table.listen(rank, events)? {
                         return Ok(Some(fault));
                     }
-                    self.arrive(rank, Arrival::Foreign(pid), events)?;
+                    self.arrive(rank, Joiner::Foreign(pid), events)?;
                 }
                 Some(PmiRequest::Abort(code)) => return Ok(Some(Fault::Aborted(code, String::new()))),
-                Some(PmiRequest::OtherRelease(greeting)) => return Ok(Some(Fault::Mismatch(greeting))),
+                Some(PmiRequest::OtherRelease(version)) => return Ok(Some(Fault::Mismatch(version))),
                 Some(PmiRequest::Unsupported(line)) => return Ok(Some(Fault::Unserved(line))),
                 Some(request) if !is_inside => {
                     return Ok(Some(Fault::Unserved(format!(
@@ -44,44 +42,26 @@ impl RunningJob {
                     ))));
                 }
                 Some(PmiRequest::Query(query)) => {
-                    client.answer(&self.store.answer(query, self.plan.image(rank).app))
+                    client.answer(&self.pmi.kvs.answer(query, self.plan.image(rank).app))
                 }
-                Some(PmiRequest::Barrier) => member.in_fence = true,
+                Some(PmiRequest::Barrier) => entry.link.in_fence = true,
                 Some(PmiRequest::Finalize) => {
-                    member.stage = MpiStage::Finalized;
-                    member.forget_foreign();
+                    entry.link.stage = MpiStage::Finalized;
+                    entry.foreign = None;
                     client.answer("finalize_ack rc=0");
                 }
             }
         }
         if self.table.is_foreign && self.plan.share.is_none() && self.is_in_fence() {
-            let cards = self.fence_data();
-            self.complete_fence(&cards);
+            let data = self.fence_data();
+            self.complete_fence(&data);
         }
         Ok(None)
     }
 
-    /// Answers each rank's `init`.
-    pub(super) fn welcome_foreign(&mut self, locality: &Locality, universe: usize) {
-        let node_of =
-            Vec::from_iter((0..self.plan.world_size()).map(|rank| locality.node(Peer(rank as u32))));
-        self.store = KvsServer::new(self.table.address.seed, universe, &node_of);
-        for client in self.clients.iter().flatten() {
-            client.answer("response_to_init rc=0 pmi_version=1 pmi_subversion=1");
-        }
-    }
-
-    /// Completes a barrier, to which all nodes have brought these.
-    pub(super) fn leave_barrier(&mut self, brought: &[Vec<u8>]) {
-        brought.iter().filter(|bytes| !bytes.is_empty()).for_each(|bytes| self.store.add(bytes));
-        for (member, client) in self.table.entries.iter().zip(&self.clients) {
-            client.iter().filter(|_| member.in_fence).for_each(|client| client.answer("barrier_out rc=0"));
-        }
-    }
-
     /// The words for the user, once a program has run on another MPI. Only one node has them.
     pub fn foreign_notice(&self) -> Option<String> {
-        self.has_run_foreign.then(|| {
+        self.pmi.has_run_foreign.then(|| {
             "the program runs as one job, but on its own MPI and not on rmpi: it carries that MPI, is set-user-ID, or \
              has lost LD_AUDIT. Rebuild it with `rmpirun cc` to use rmpi".into()
         })

@@ -1,17 +1,17 @@
 //! What a job's part on one node needs besides, when the job has others.
 
-use std::{fs, io};
+use std::io;
 
-use super::{Cause, RunningJob, Timer};
-use crate::diag::crash;
+use super::state::{Cause, RunningJob, Timer};
+use crate::job::procfs::ProcessStat;
 use crate::launch::report::fault::Fault;
 use crate::topo::Locality;
 
 impl RunningJob {
     /// Notes that a rank of some node has joined the program of this turn, and so waits for all of this one.
     pub fn expect_all(&mut self, turn: usize) {
-        self.expected = turn + 1;
-        if let Some(absent) = self.absent {
+        self.script.expected = turn + 1;
+        if let Some(absent) = self.script.absent {
             self.fail(Cause::Rank(absent, Fault::NeverJoined(turn)));
         }
     }
@@ -22,43 +22,41 @@ impl RunningJob {
         self.welcome_to(locality.seen_from(node), universe)
     }
 
-    /// Whether ranks wait in an assembly, and all others of this node have finalized and ended.
+    /// Whether ranks wait in a job fence, and all others of this node have finalized and ended.
     pub fn is_in_fence(&self) -> bool {
-        let members = &self.table.entries;
-        members.iter().all(|member| member.in_fence || member.has_ended())
-            && members.iter().any(|member| member.in_fence)
+        let entries = &self.table.entries;
+        entries.iter().all(|entry| entry.link.in_fence || entry.has_ended())
+            && entries.iter().any(|entry| entry.link.in_fence)
     }
 
-    /// What this node's ranks bring to an assembly. For a barrier of PMI, the first brings what all have put.
+    /// What this node's ranks bring to a job fence. For a barrier of PMI, the first brings what all have put.
     pub fn fence_data(&mut self) -> Vec<Vec<u8>> {
         if !self.table.is_foreign {
-            return self.table.addresses(&self.plan);
+            return self.table.addresses();
         }
-        let mut cards = vec![self.store.take_fresh()];
-        cards.resize(self.plan.size(), Vec::new());
-        cards
+        let mut data = vec![self.pmi.kvs.take_unshared()];
+        data.resize(self.plan.size(), Vec::new());
+        data
     }
 
-    /// Completes an assembly, for which the ranks of all nodes have brought these cards.
-    pub fn complete_fence(&mut self, cards: &[Vec<u8>]) {
-        // Other nodes may still meet in a program that has ended here.
+    /// Completes a job fence, for which the ranks of all nodes have brought this data.
+    pub fn complete_fence(&mut self, data: &[Vec<u8>]) {
+        // Other nodes may still enter fences in a program that has ended here.
         if !self.table.welcomed {
             return;
         }
         if self.table.is_foreign {
-            self.leave_barrier(cards);
-            self.table.complete_fence(&self.plan, &[]);
-        } else {
-            self.table.complete_fence(&self.plan, cards);
+            self.pmi.leave_barrier(data, |rank| self.table.entries[rank].link.in_fence);
         }
+        self.table.complete_fence(if self.table.is_foreign { &[] } else { data });
     }
 
     /// Whether a signal or a debugger has stopped a rank.
     pub fn is_suspended(&self, rank: usize) -> bool {
-        let stat = self.table.entries[rank].pid.and_then(|pid| fs::read(format!("/proc/{pid}/stat")).ok());
-        // The state follows the name, which is in parentheses.
-        let state = stat.and_then(|stat| stat.rsplit(|&byte| byte == b')').next()?.get(1).copied());
-        matches!(state, Some(b'T' | b't'))
+        self.table.entries[rank]
+            .pid
+            .and_then(ProcessStat::of)
+            .is_some_and(|stat| matches!(stat.state, 'T' | 't'))
     }
 
     /// Whether the job is about to end for more than that a rank cannot be reached, or the rank has left on a signal.
@@ -66,7 +64,7 @@ impl RunningJob {
         let ends = self.interrupted || self.timers.iter().any(|timer| timer.0 == Timer::Stop);
         ends || self.has_left(rank)
             || self.is_stopped()
-            || crash::signal(&self.table.memory, self.plan.world(rank)).is_some()
+            || self.table.memory.crash_signal(self.plan.world(rank)).is_some()
     }
 
     /// How many ranks were stopped, besides one at fault.

@@ -1,32 +1,33 @@
-//! What is told of a job: to the watch, and once it has ended to the user, its parents and connected jobs.
+//! What is told of a job: to the monitor, and once it has ended to the user, its parents and connected jobs.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 
-use super::{Cause, RunningJob};
+use super::state::{Cause, RunningJob};
 use crate::base::calls;
-use crate::diag::crash;
-use crate::job::control::codec;
+use crate::job::control::admission::MpiStage;
+use crate::job::control::packet;
 use crate::job::control::request::JobEnd;
-use crate::job::memory::profile_log;
+use crate::job::memory::profile_log::{self, ProfileLog};
+use crate::launch::failure::{Failure, this_host};
+use crate::launch::plan::job::FIRST;
 use crate::launch::process::group::Exit;
 use crate::launch::report::backtrace;
 use crate::launch::report::fault::{Fault, ended_by, others_stopped, signal_status};
+use crate::launch::report::profile::{LogPiece, LogSource, Recorder};
 use crate::launch::report::sample::{MonitoredRank, Presence};
-use crate::launch::server::process_table::MpiStage;
-use crate::launch::supervise::FIRST;
-use crate::launch::{Failure, host};
 
 impl RunningJob {
-    /// Its ranks, as the watch needs to know them.
-    pub fn subjects(&self) -> impl Iterator<Item = MonitoredRank<'_>> {
-        self.table.entries.iter().enumerate().map(|(rank, member)| MonitoredRank {
-            who: (self.table.address.seed, self.plan.world(rank) as u32),
+    /// Its ranks, as the monitor needs to know them.
+    pub fn monitored_ranks(&self) -> impl Iterator<Item = MonitoredRank<'_>> {
+        self.table.entries.iter().enumerate().map(|(rank, entry)| MonitoredRank {
+            id: (self.table.address.seed, self.plan.world(rank) as u32),
             job: self.number,
-            pid: member.pid.or_else(|| (rank < self.processes.started()).then(|| self.processes.pid(rank))),
+            pid: entry.pid.or_else(|| (rank < self.processes.started()).then(|| self.processes.pid(rank))),
             host: self.plan.share.as_ref().map(|share| &share.host[..]),
-            presence: match member.stage {
+            presence: match entry.link.stage {
                 _ if self.gone[rank] => Presence::Ended,
                 MpiStage::Outside => Presence::Starting,
                 MpiStage::Inside if !self.table.welcomed => Presence::Joining,
@@ -37,26 +38,48 @@ impl RunningJob {
         })
     }
 
+    /// The profile logs of a program that is over, as far as its ranks on this node have made them.
+    fn logs(&self) -> impl Iterator<Item = (LogSource, ProfileLog)> {
+        let (job, over) = (self.recorded_as, self.ended_at.unwrap_or_else(profile_log::now));
+        self.table.entries.iter().zip(self.plan.world_ranks()).filter_map(move |(entry, rank)| {
+            let pid = entry.pid.map_or(rank as i32 + 1, Pid::as_raw);
+            Some((
+                LogSource { job, rank, pid, over },
+                ProfileLog::open(&self.table.memory, &self.plan.settings, rank)?,
+            ))
+        })
+    }
+
+    pub fn record(&self, recorder: &mut Recorder) {
+        self.logs().for_each(|(source, log)| recorder.add(source, log, 0));
+    }
+
+    pub fn log_pieces(&self) -> impl Iterator<Item = LogPiece> {
+        self.logs().flat_map(|(source, log)| {
+            log.pieces(&self.table.memory).map(move |(at, bytes)| (source, at, bytes))
+        })
+    }
+
     /// Lets all know that its ranks are gone. Gives its failure, unless its parents get that as an error.
     pub fn conclude(&mut self, reader_left: bool) -> Option<Failure> {
         self.ended_at = Some(profile_log::now());
         self.table.memory.set_over();
-        let was_born =
+        let has_started =
             self.table.ready == self.plan.size() && self.pending_spawn.is_none() || self.number == FIRST;
         let is_missed =
-            was_born && self.table.entries.iter().any(|member| member.stage != MpiStage::Finalized);
+            has_started && self.table.entries.iter().any(|entry| entry.link.stage != MpiStage::Finalized);
         self.table.connected.end(&match is_missed {
-            true => JobEnd::Failed(codec::shortened(&self.plan.image(0).name).into()),
+            true => JobEnd::Failed(packet::shortened(&self.plan.image(0).name).into()),
             false => JobEnd::Harmless,
         });
-        self.end_birth(reader_left);
-        self.failure(reader_left).filter(|_| was_born)
+        self.end_spawn(reader_left);
+        self.failure(reader_left).filter(|_| has_started)
     }
 
     /// Tells parents that still wait why the job will not run.
-    pub(super) fn end_birth(&mut self, reader_left: bool) {
-        if let Some(birth) = self.pending_spawn.take() {
-            birth
+    pub(super) fn end_spawn(&mut self, reader_left: bool) {
+        if let Some(spawn) = self.pending_spawn.take() {
+            spawn
                 .requester
                 .refuse(&self.failure(reader_left).map_or(String::new(), |failure| failure.message));
         }
@@ -69,8 +92,8 @@ impl RunningJob {
     }
 
     /// Whether it was stopped only because another job had failed.
-    pub fn fell_with_partner(&self) -> bool {
-        matches!(self.cause, Some(Cause::Partner(_)))
+    pub fn fell_with_connected_job(&self) -> bool {
+        matches!(self.cause, Some(Cause::Connected(_)))
     }
 
     /// Why it has failed, if it has. With `reader_left`, nobody reads the launcher's output any more.
@@ -81,12 +104,10 @@ impl RunningJob {
         };
         let signal = self.ending_signal().map(Cause::Signal);
         Some(match signal.as_ref().or(self.cause.as_ref())? {
-            Cause::Dismissed | Cause::Rank(_, Fault::Quit) => return None,
-            Cause::Launcher(failure) => Failure::new(failure.status, &failure.message),
+            Cause::Cancelled | Cause::Rank(_, Fault::Quit) => return None,
+            Cause::Launcher(failure) => failure.clone(),
             Cause::Signal(signal) => ended_by(*signal, &job),
-            Cause::Partner(partner) => {
-                Failure::new(1, format!("stopped {job}: it is connected to {partner}"))
-            }
+            Cause::Connected(other) => Failure::new(1, format!("stopped {job}: it is connected to {other}")),
             // As in `rmpirun ./app | head`, about which a shell says nothing either.
             Cause::Rank(_, fault) if reader_left && fault.status() == signal_status(libc::SIGPIPE) => {
                 Failure::new(fault.status(), "")
@@ -113,8 +134,8 @@ impl RunningJob {
                             .then(|| self.oom_kills.as_ref()?.explanation())
                             .flatten();
                         let core = if self.processes.has_dumped_core(local) { " (core dumped)" } else { "" };
-                        let (host, why) = (node.unwrap_or_else(host), why.as_deref().unwrap_or(core));
-                        let stack = backtrace::describe(&crash::backtrace(&self.table.memory, rank));
+                        let (host, why) = (node.unwrap_or_else(this_host), why.as_deref().unwrap_or(core));
+                        let stack = backtrace::describe(&self.table.memory.backtrace(rank));
                         format!(
                             "rank {rank}{of_job} ({name}, pid {pid} on {host}) {what}{why}{others}{stack}"
                         )
@@ -134,8 +155,8 @@ impl RunningJob {
             Cause::Rank(rank, fault @ (Fault::Unfinalized | Fault::NeverJoined(_))) => {
                 self.fatal_signal(self.plan.world(*rank), fault).is_none()
             }
-            Cause::Partner(_) => true,
-            Cause::Rank(..) | Cause::Launcher(_) | Cause::Dismissed => false,
+            Cause::Connected(_) => true,
+            Cause::Rank(..) | Cause::Launcher(_) | Cause::Cancelled => false,
         };
         (follows && self.interrupted).then_some(signal)
     }
@@ -145,12 +166,12 @@ impl RunningJob {
     fn fatal_signal(&self, rank: usize, fault: &Fault) -> Option<i32> {
         let is_killed = |code| {
             code == signal_status(libc::SIGKILL)
-                && self.oom_kills.as_ref().is_some_and(|victims| victims.explanation().is_some())
+                && self.oom_kills.as_ref().is_some_and(|kills| kills.explanation().is_some())
         };
         match *fault {
             Fault::Ended(Exit::Signal(signal)) => Some(signal),
             Fault::Ended(Exit::Code(code)) if is_killed(code) => Some(libc::SIGKILL),
-            Fault::Ended(_) | Fault::Unfinalized => crash::signal(&self.table.memory, rank),
+            Fault::Ended(_) | Fault::Unfinalized => self.table.memory.crash_signal(rank),
             _ => None,
         }
     }

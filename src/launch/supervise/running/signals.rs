@@ -3,19 +3,18 @@
 //! A signal that asks for the end is only passed on. The job gets a deadline when a rank then fails, as by dying
 //! of the signal, or when the launcher sets one.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{Cause, RunningJob, Timer};
-use crate::diag::crash;
+use super::state::{Cause, RunningJob};
+use crate::job::control::admission::MpiStage;
 use crate::launch::process::deferred::Deferred;
 use crate::launch::process::group::Exit;
-use crate::launch::process::procfs::{Processes, Response, lineage};
+use crate::launch::process::inspect::{Processes, Response, ancestors};
 use crate::launch::process::signals::{Deadline, Received};
 use crate::launch::report::fault::signal_status;
-use crate::launch::server::process_table::MpiStage;
 
 fn send(targets: impl IntoIterator<Item = Pid>, signal: Signal) {
     for pid in targets {
@@ -27,8 +26,8 @@ impl RunningJob {
     /// The ranks that are not gone, each with the process that holds its link, or else the one that was started.
     fn programs(&self) -> impl Iterator<Item = (usize, Pid)> {
         (0..self.processes.started()).filter(|&rank| !self.gone[rank]).map(|rank| {
-            let member = &self.table.entries[rank];
-            (rank, member.pid.filter(|_| member.is_linked()).unwrap_or(self.processes.pid(rank)))
+            let entry = &self.table.entries[rank];
+            (rank, entry.pid.filter(|_| entry.is_linked()).unwrap_or(self.processes.pid(rank)))
         })
     }
 
@@ -38,7 +37,7 @@ impl RunningJob {
     }
 
     /// Whether a signal would do nothing: no rank runs, or all ignore it and no process of theirs handles it.
-    pub fn is_deaf_to(&self, signal: Signal) -> bool {
+    pub fn ignores(&self, signal: Signal) -> bool {
         // A notebook's engine ignores SIGINT between two cells.
         let ignores = |pid| signal != Signal::SIGINT && Response::of(pid, signal) == Response::Nothing;
         let handles = |pid| Response::of(pid, signal) == Response::Handles;
@@ -53,7 +52,7 @@ impl RunningJob {
         if self.has_ended() || self.signal.is_some_and(|last| last.signal == signal && last.echoes(now)) {
             return;
         }
-        (self.signal, self.signalled_turn) = (Some(Received { signal, at: now }), self.turn);
+        (self.signal, self.script.signalled_turn) = (Some(Received { signal, at: now }), self.script.turn);
         self.processes.deferred = Deferred::default();
         let outlives_in_wrapper = |&(rank, pid): &(usize, Pid)| {
             pid != self.processes.pid(rank) && Response::of(pid, signal) != Response::Dies
@@ -62,7 +61,7 @@ impl RunningJob {
             [] => self.processes.signal(signal),
             programs => self.signal_sparing_wrappers(signal, programs),
         }
-        // Ranks that have yet to start will not. An adopted rank is not the launcher's to signal.
+        // Ranks that have yet to start will not. A singleton is not the launcher's to signal.
         let dies = |pid| Response::of(pid, signal) == Response::Dies;
         if self.start.is_some() || self.is_singleton && self.table.entries[0].pid.is_none_or(dies) {
             self.end_by(signal, Deadline::After(self.plan.settings.time_to_end()));
@@ -72,10 +71,13 @@ impl RunningJob {
     /// Passes a request to end on to a program that the ranks' scripts have started since, and that knows nothing
     /// of it. SIGINT concerns only what ran at the time. The scripts are spared no longer, or they might loop.
     pub(super) fn repeat_signal(&mut self) {
-        let Some(signal) = self.pending_signal().filter(|_| self.signalled_turn < self.turn) else { return };
+        let Some(signal) = self.pending_signal().filter(|_| self.script.signalled_turn < self.script.turn)
+        else {
+            return;
+        };
         let spared = self.processes.deferred.remaining(&self.processes.members(&Processes::read()));
         if signal == Signal::SIGINT {
-            (self.processes.deferred, self.signalled_turn) = (Deferred::default(), self.turn);
+            (self.processes.deferred, self.script.signalled_turn) = (Deferred::default(), self.script.turn);
         } else {
             self.signal = None;
             self.pass_on(signal, Instant::now());
@@ -107,7 +109,7 @@ impl RunningJob {
         }
         // A next program gets the signal when it joins.
         let has_program =
-            |rank: usize| self.table.entries[rank].is_linked() || self.waiting.contains_key(&rank);
+            |rank: usize| self.table.entries[rank].is_linked() || self.script.waiting.contains_key(&rank);
         let ranks = self.processes.deferred.take_due(now, has_program);
         if !ranks.is_empty() {
             let processes = Processes::read();
@@ -115,7 +117,7 @@ impl RunningJob {
                 self.processes.deferred.targets(&ranks, &self.processes.members(&processes), &processes);
             // The scripts come first, so that none sees its command end and starts the next.
             let mut targets = Vec::from_iter(targets);
-            targets.sort_by_cached_key(|&pid| lineage(pid).count());
+            targets.sort_by_cached_key(|&pid| ancestors(pid).count());
             send(targets, signal);
         }
     }
@@ -132,26 +134,10 @@ impl RunningJob {
         self.stop_after(deadline.time());
     }
 
-    /// Kills what outlasts `time`. A failure no longer shortens that.
-    pub(super) fn stop_after(&mut self, time: Duration) {
-        (self.interrupted, self.start) = (true, None);
-        self.set(Timer::Stop, if self.running == 0 { Duration::ZERO } else { time });
-    }
-
-    /// Whether it has a deadline because of a signal.
-    pub fn is_interrupted(&self) -> bool {
-        self.interrupted
-    }
-
-    /// The signal that the ranks may still be acting on.
-    pub(super) fn pending_signal(&self) -> Option<Signal> {
-        self.signal.and_then(Received::pending)
-    }
-
     /// Whether a rank's program has ended after a signal, without finalizing.
     pub(super) fn has_left(&self, rank: usize) -> bool {
-        let member = &self.table.entries[rank];
-        self.signal.is_some() && member.stage == MpiStage::Inside && !member.is_linked()
+        let entry = &self.table.entries[rank];
+        self.signal.is_some() && entry.is_inside() && !entry.is_linked()
     }
 
     pub fn has_any_left(&self) -> bool {
@@ -160,17 +146,17 @@ impl RunningJob {
 
     /// The signal, if this end of a rank's process is an orderly answer to one. It is no reason to hurry the others.
     pub(super) fn answered_signal(&self, rank: usize, exit: Exit) -> Option<Signal> {
-        let (signal, member) = (self.signal?.signal, &self.table.entries[rank]);
+        let (signal, entry) = (self.signal?.signal, &self.table.entries[rank]);
         let is_of_signal = exit == Exit::Signal(signal as i32);
         let tells_signal = exit == Exit::Code(signal_status(signal as i32));
-        let answers = match member.stage {
+        let answers = match entry.link.stage {
             MpiStage::Finalized => is_of_signal || tells_signal,
             // Only its wrapper has ended.
-            MpiStage::Inside if member.is_linked() => is_of_signal || tells_signal,
+            MpiStage::Inside if entry.is_linked() => is_of_signal || tells_signal,
             MpiStage::Outside if self.awaits_all() => false,
             // Its program had left before the signal reached it.
             _ if is_of_signal && self.is_spared(rank) => {
-                crash::signal(&self.table.memory, self.plan.world(rank)).is_none()
+                self.table.memory.crash_signal(self.plan.world(rank)).is_none()
             }
             _ => self.pending_signal().is_some() && (tells_signal || exit == Exit::Code(0)),
         };

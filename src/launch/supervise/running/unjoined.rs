@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::{Cause, RunningJob, Timer};
+use super::state::{Cause, RunningJob, Timer};
 use crate::job::RankTicket;
-use crate::job::bootstrap::ancestry::Environment;
-use crate::launch::plan::job_plan;
+use crate::job::procfs::InitialEnvironment;
+use crate::launch::failure::printable;
 use crate::launch::preload::linkage::{Implementation, Linkage, calls_init};
-use crate::launch::process::procfs::Processes;
+use crate::launch::process::inspect::Processes;
 use crate::launch::report::fault::Fault;
 
 /// The time to the first look at a rank's processes. It doubles up to the longest, since a look reads all of `/proc`.
@@ -24,39 +24,39 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 
 impl RunningJob {
     /// Looks at the processes of one rank for each program, until a rank has joined.
-    pub(super) fn look_for_strays(&mut self) {
-        if self.is_stopped() || self.has_ended() || self.turn > 0 || self.awaits_all() {
+    pub(super) fn look_for_unjoined(&mut self) {
+        if self.is_stopped() || self.has_ended() || self.script.turn > 0 || self.awaits_all() {
             return;
         }
-        self.stray_pause = LONGEST_PAUSE.min(2 * self.stray_pause);
-        self.set(Timer::Strays, self.stray_pause);
+        self.unjoined_pause = (2 * self.unjoined_pause).clamp(2 * FIRST_LOOK, LONGEST_PAUSE);
+        self.set(Timer::Unjoined, self.unjoined_pause);
         let processes = Processes::read();
-        let strays = |rank: usize| {
-            let ticket = self.table.address.ticket(self.plan.world(rank) as u32);
+        let unjoined = |rank: usize| {
+            let ticket = self.table.address.ticket(self.plan.world(rank));
             let tree = (!self.gone[rank]).then(|| processes.tree(self.processes.pid(rank)));
-            tree.into_iter().flatten().filter_map(move |pid| Some((pid, stray_mpi(pid, &ticket)?)))
+            tree.into_iter().flatten().filter_map(move |pid| Some((pid, unjoinable_mpi(pid, &ticket)?)))
         };
         let found = self.first_ranks().find_map(|rank| {
             let is_repeated = |(pid, file): &(Pid, PathBuf)| match self.plan.size() {
                 // Other nodes are out of sight, and a rank's own process is hardly a tool.
                 1 => *pid == self.processes.pid(rank),
-                _ => self.other_ranks(rank).flat_map(strays).any(|(_, other)| other == *file),
+                _ => self.other_ranks(rank).flat_map(unjoined).any(|(_, other)| other == *file),
             };
-            Some((rank, strays(rank).find(is_repeated)?.1))
+            Some((rank, unjoined(rank).find(is_repeated)?.1))
         });
         if let Some((rank, file)) = found {
-            self.fail(Cause::Rank(rank, Fault::CannotJoin(job_plan::name(file.as_os_str()))));
+            self.fail(Cause::Rank(rank, Fault::CannotJoin(printable(file.as_os_str()))));
         }
     }
 
     /// Judges a job that has ended well with no rank having joined, perhaps before the first look.
     pub(super) fn check_unjoined(&mut self) {
         let file = |rank| Path::new(OsStr::from_bytes(self.plan.image(rank).file.to_bytes()));
-        let is_stray = |&rank: &usize| {
+        let cannot_join = |&rank: &usize| {
             (self.plan.size() == 1 || self.other_ranks(rank).any(|other| file(other) == file(rank)))
                 && Implementation::in_file(file(rank)) == Some(Implementation::WithoutPmi)
         };
-        let found = self.first_ranks().find(is_stray);
+        let found = self.first_ranks().find(cannot_join);
         if let Some(rank) = found {
             self.fail(Cause::Rank(rank, Fault::CannotJoin(self.plan.image(rank).name.clone())));
         }
@@ -84,10 +84,10 @@ fn is_real(library: &[u8]) -> bool {
 }
 
 /// The file of a process's MPI, if that has no way to join the job of this ticket, and is meant to.
-fn stray_mpi(pid: Pid, ticket: &RankTicket) -> Option<PathBuf> {
+fn unjoinable_mpi(pid: Pid, ticket: &RankTicket) -> Option<PathBuf> {
     let folder = PathBuf::from(format!("/proc/{pid}"));
     let (program, maps) = (folder.join("exe").read_link().ok()?, fs::read(folder.join("maps")).ok()?);
-    let environment = Environment::of(pid)?;
+    let environment = InitialEnvironment::of(pid)?;
     let value = |name| environment.value(name);
     let is_elsewhere = value(RankTicket::VARIABLE).is_some_and(|own| own != ticket.to_string().as_bytes());
     if is_elsewhere || value("PMI_PORT").or(value("PMIX_RANK")).is_some() {
@@ -115,6 +115,6 @@ fn stray_mpi(pid: Pid, ticket: &RankTicket) -> Option<PathBuf> {
         .map(|path| (folder.join("root").join(path), Path::new("/").join(path)))
         .chain([(exe.clone(), program.clone())]);
     let (kind, name) = files.find_map(|(file, name)| Some((Implementation::in_file(&file)?, name)))?;
-    let is_stray = kind == Implementation::WithoutPmi || kind == Implementation::WithPmi && !has_pmi;
-    (is_stray && exe.read_link().ok()? == program).then_some(name)
+    let cannot_join = kind == Implementation::WithoutPmi || kind == Implementation::WithPmi && !has_pmi;
+    (cannot_join && exe.read_link().ok()? == program).then_some(name)
 }

@@ -1,60 +1,12 @@
-//! Reads lists of hosts: the value of `--hosts`, and host files as Open MPI, Hydra and PBS have them.
+//! Reads host files as Open MPI, Hydra and PBS have them.
 
 use std::path::Path;
 
-use super::name::{self, HostName, MAX_NAMES};
+use super::configfile;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::base::settings::MAX_RANKS;
-use crate::launch::cli::configfile;
-
-/// One mention of a host.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HostEntry {
-    pub name: HostName,
-    /// The ranks that it takes in one turn, if the list says.
-    pub slots: Option<usize>,
-    /// The ranks that it takes at most.
-    pub most: Option<usize>,
-}
-
-/// Reads `a:4,user@b,[::1]:2,n[1-3]:8`.
-pub fn parse(list: &str) -> Result<Vec<HostEntry>> {
-    let mut entries = Vec::new();
-    // Scripts that join names leave a comma at the end.
-    for item in name::items(list.trim_end().trim_end_matches(',')) {
-        let (names, count) = split(item)?;
-        let slots = count.map(|count| number(count, 1, item)).transpose()?;
-        for name in names {
-            entries.push(HostEntry { name: HostName::parse(&name)?, slots, most: None });
-        }
-        ensure!(entries.len() <= MAX_NAMES, Arg, "there are more than {MAX_NAMES} hosts");
-    }
-    Ok(entries)
-}
-
-/// Parts an item into its names and its count. An IPv6 address has a count only behind brackets.
-fn split(item: &str) -> Result<(Vec<String>, Option<&str>)> {
-    let (user, host) = item.split_at(item.rfind('@').map_or(0, |at| at + 1));
-    if name::is_ipv6(host) {
-        return Ok((vec![item.into()], None));
-    }
-    if let Some((address, rest)) = host.strip_prefix('[').and_then(|host| host.split_once(']'))
-        && name::is_ipv6(address)
-        && (rest.is_empty() || rest.starts_with(':'))
-    {
-        return Ok((vec![format!("{user}{address}")], rest.strip_prefix(':')));
-    }
-    let (pattern, count) = item.split_once(':').map_or((item, None), |(name, count)| (name, Some(count)));
-    Ok((name::expand(pattern.trim_end())?, count))
-}
-
-fn number(text: &str, least: usize, within: &str) -> Result<usize> {
-    let number = text.trim().parse().ok().filter(|number| (least..=MAX_RANKS).contains(number));
-    number.ok_or_else(|| {
-        error!(Arg, "the count in {within:?} must be a whole number from {least} to {MAX_RANKS}")
-    })
-}
+use crate::launch::plan::host_list::{self, HostEntry};
+use crate::launch::plan::host_name::MAX_NAMES;
 
 /// Reads a host file.
 pub fn read(path: &Path) -> Result<Vec<HostEntry>> {
@@ -85,7 +37,7 @@ fn line(text: &str) -> Result<Vec<HostEntry>> {
     }
     let mut words = text.split_whitespace();
     let Some(first) = words.next() else { return Ok(Vec::new()) };
-    let mut entries = parse(first)?;
+    let mut entries = host_list::parse(first)?;
     for word in words {
         let (key, value) = word.split_once('=').unwrap_or(("", word));
         for entry in &mut entries {
@@ -103,7 +55,7 @@ fn line(text: &str) -> Result<Vec<HostEntry>> {
                     ));
                 }
             };
-            let before = field.replace(number(value, least, word)?);
+            let before = field.replace(host_list::number(value, least, word)?);
             ensure!(before.is_none(), Arg, "{word:?} is the second such count for {}", entry.name);
         }
     }
@@ -121,21 +73,8 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn the_end_of_an_address_is_no_count() {
-        let read =
-            |text| parse(text).unwrap().iter().map(|entry| (entry.name.to_string(), entry.slots)).collect();
-        let read: Vec<_> = read("fd00::1:4,me@[fd00::1]:4,[fe80::1%eth0],");
-        assert_eq!(
-            read,
-            [("fd00::1:4".into(), None), ("me@fd00::1".into(), Some(4)), ("fe80::1%eth0".into(), None)]
-        );
-    }
-
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn hosts_read_back_in_every_form_whatever_ends_the_lines(

@@ -1,69 +1,31 @@
-//! Which machines a job runs on, and how `rmpirun` gets there.
-//!
-//! [`NodeList::map_ranks`] deals the ranks out to the hosts that the options or a scheduler name, and starts nothing.
-//! A [`Starter`] then runs this executable on each of them.
-
-mod allocation;
-mod list;
-mod mapper;
-mod name;
+//! Maps ranks to the hosts that the options or a scheduler name. It starts nothing.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 
-pub use crate::launch::cluster::remote_shell::READY;
-pub use crate::launch::cluster::starter::{Started, Starter, end};
-pub use allocation::is_task;
-
-use self::allocation::{Allocation, Variables};
-use self::list::HostEntry;
-use self::mapper::{MapPolicy, RankMapper};
-use self::name::HostName;
+use super::allocation::{Allocation, Variables};
+use super::hostfile;
+use super::mapper::{MapPolicy, RankMapper};
 use crate::base::error::{ensure, error};
 use crate::base::settings::MAX_RANKS;
 use crate::base::{Result, Settings};
 use crate::job::placement;
+use crate::launch::failure::this_host;
+use crate::launch::plan::host_list::{self, HostEntry};
+use crate::launch::plan::host_name::HostName;
+use crate::launch::plan::job::{Node, NodeList, StartMethod};
 
 /// The variables of the settings that name hosts. They are not for a launcher that a rank starts.
 pub const VARIABLES: [&str; 2] = ["RMPI_HOST", "RMPI_HOSTFILE"];
 
-/// The nodes of a job, in the order of their first ranks.
-#[derive(Clone, Debug)]
-pub struct NodeList {
-    /// No host is there twice.
-    pub nodes: Vec<Node>,
-}
-
-/// A machine that has some of a job's ranks.
-#[derive(Clone, Debug)]
-pub struct Node {
-    /// What messages call it.
-    pub name: String,
-    /// Its world ranks, rising. It has at least one.
-    pub ranks: Vec<u32>,
-    pub method: StartMethod,
-}
-
-/// How a process is started on a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StartMethod {
-    /// It is this machine.
-    Direct,
-    /// Through ssh, or what `--remote-shell` names.
-    Shell,
-    /// As a step of the Slurm job that this process is in.
-    Srun,
-}
-
 impl NodeList {
-    /// The roll of a job, unless all its ranks are on this machine. `programs` has the settings of each program,
+    /// The nodes of a job, unless all its ranks are on this machine. `programs` has the settings of each program,
     /// and gets the numbers of ranks that follow from the hosts.
     pub fn map_ranks(
         job: &Settings,
         programs: &mut [Settings],
         variables: Variables<'_>,
     ) -> Result<Option<Self>> {
-        let this = crate::launch::host();
+        let this = this_host();
         let allocation = match job.virtual_nodes {
             Some(_) => Allocation::default(),
             None => Allocation::find(variables, &this)?,
@@ -72,9 +34,9 @@ impl NodeList {
         if allocation.entries.is_empty() && !programs.iter().any(says) {
             return Ok(None);
         }
-        let site = LaunchHost { this, allocation };
-        let hosts = site.deal(job, programs)?;
-        if hosts.iter().all(|name| site.is_this(name)) {
+        let here = LaunchHost { this, allocation };
+        let hosts = here.hosts_of_ranks(job, programs)?;
+        if hosts.iter().all(|name| here.is_this(name)) {
             return Ok(None);
         }
         ensure!(
@@ -82,33 +44,8 @@ impl NodeList {
             Arg,
             "--virtual-nodes splits this machine, so it takes no other hosts"
         );
-        Ok(Some(site.roll(&hosts)))
+        Ok(Some(here.node_list(&hosts)))
     }
-
-    /// This machine as a node for each block of ranks, unless there is only one.
-    pub fn virtual_nodes(blocks: Vec<Range<usize>>) -> Option<Self> {
-        let host = crate::launch::host();
-        let node = |(node, block): (usize, Range<usize>)| Node {
-            name: format!("{host}-v{node}"),
-            ranks: block.map(|rank| rank as u32).collect(),
-            method: StartMethod::Direct,
-        };
-        (blocks.len() > 1).then(|| Self { nodes: blocks.into_iter().enumerate().map(node).collect() })
-    }
-}
-
-/// Fails unless a list such as `localhost:4` names only this machine.
-pub fn require_this(hosts: &str) -> Result<()> {
-    let this = crate::launch::host();
-    let entries = list::parse(hosts).map_err(|cause| error!(Arg, "host {hosts:?}: {cause}"))?;
-    for HostEntry { name, .. } in entries {
-        ensure!(
-            name.is_of(&this),
-            Arg,
-            "host names \"{name}\", but jobs are spawned only on this machine (localhost)"
-        );
-    }
-    Ok(())
 }
 
 /// Where the launcher finds itself.
@@ -128,22 +65,22 @@ impl LaunchHost {
     }
 
     /// The host of each rank. A program that names no hosts goes on where the one before it has stopped.
-    fn deal(&self, job: &Settings, programs: &mut [Settings]) -> Result<Vec<HostName>> {
+    fn hosts_of_ranks(&self, job: &Settings, programs: &mut [Settings]) -> Result<Vec<HostName>> {
         let map = placement::placement(job, Vec::new())?.map_by;
         let (is_alone, mut hosts) = (programs.len() == 1, Vec::new());
-        let (mut wish, mut kept) = (Settings::default(), None);
+        let (mut wanted, mut kept) = (Settings::default(), None);
         for own in programs {
-            let before = wish.clone();
+            let before = wanted.clone();
             let names_hosts = own.host.is_some() || own.hostfile.is_some();
             if names_hosts {
-                (wish.host, wish.hostfile) = (own.host.clone(), own.hostfile.clone());
+                (wanted.host, wanted.hostfile) = (own.host.clone(), own.hostfile.clone());
             }
-            wish.ppn = own.ppn.or(wish.ppn);
-            let each = wish.ppn.or(map.as_ref().and_then(|map| map.ranks_for_each_node()));
-            let (mut deck, is_counted) = match kept.take().filter(|_| wish == before) {
+            wanted.ppn = own.ppn.or(wanted.ppn);
+            let each = wanted.ppn.or(map.as_ref().and_then(|map| map.ranks_for_each_node()));
+            let (mut mapper, is_counted) = match kept.take().filter(|_| wanted == before) {
                 Some(kept) => kept,
                 None => {
-                    let entries = self.entries(&wish)?;
+                    let entries = self.entries(&wanted)?;
                     let is_local = entries.iter().all(|entry| self.is_this(&entry.name));
                     let map = map.as_ref();
                     // That count depends on the hardware, which only this machine's placement knows.
@@ -165,30 +102,30 @@ impl LaunchHost {
             };
             if is_counted && (is_alone || names_hosts || own.ppn.is_some()) {
                 let copies = each.and(job.virtual_nodes).unwrap_or(1);
-                own.ranks.get_or_insert(deck.slots() * copies);
+                own.ranks.get_or_insert(mapper.slots() * copies);
             }
             let size = hosts.len() + own.ranks.unwrap_or(1);
             ensure!(size <= MAX_RANKS, Arg, "this job has {size} ranks, but a job has from 1 to {MAX_RANKS}");
             while hosts.len() < size {
-                hosts.push(deck.next_host()?.clone());
+                hosts.push(mapper.next_host()?.clone());
             }
-            kept = Some((deck, is_counted));
+            kept = Some((mapper, is_counted));
         }
         Ok(hosts)
     }
 
     /// The hosts that some settings choose. A name without a count has the slots that a file or the scheduler gives it.
-    fn entries(&self, wish: &Settings) -> Result<Vec<HostEntry>> {
-        let known = match &wish.hostfile {
-            Some(file) => list::read(file.as_ref())?,
+    fn entries(&self, wanted: &Settings) -> Result<Vec<HostEntry>> {
+        let known = match &wanted.hostfile {
+            Some(file) => hostfile::read(file.as_ref())?,
             None => self.allocation.entries.clone(),
         };
-        let hosts = match &wish.host {
+        let hosts = match &wanted.host {
             Some(hosts) => hosts,
             None if known.is_empty() => "localhost",
             None => return Ok(known),
         };
-        let chosen = list::parse(hosts).map_err(|cause| error!(Arg, "--hosts: {cause}"))?;
+        let chosen = host_list::parse(hosts).map_err(|cause| error!(Arg, "--hosts: {cause}"))?;
         let mut mentions = HashMap::<_, Vec<_>>::new();
         for entry in known {
             mentions.entry(self.key(&entry.name)).or_default().push(entry);
@@ -203,18 +140,18 @@ impl LaunchHost {
         Ok(chosen.into_iter().flat_map(with_slots).collect())
     }
 
-    fn roll(&self, hosts: &[HostName]) -> NodeList {
+    fn node_list(&self, hosts: &[HostName]) -> NodeList {
         let slurms = self.allocation.entries.iter().filter(|_| self.allocation.is_slurms);
         let slurms: HashSet<_> = slurms.map(|entry| &entry.name).collect();
         let (mut nodes, mut indices) = (Vec::new(), HashMap::new());
         for (rank, name) in (0..).zip(hosts) {
             let index = *indices.entry(self.key(name)).or_insert_with(|| {
-                let (name, route) = match name {
+                let (name, method) = match name {
                     _ if self.is_this(name) => (self.this.clone(), StartMethod::Direct),
                     _ if slurms.contains(name) => (name.to_string(), StartMethod::Srun),
                     _ => (name.to_string(), StartMethod::Shell),
                 };
-                nodes.push(Node { name, ranks: Vec::new(), method: route });
+                nodes.push(Node { name, ranks: Vec::new(), method });
                 nodes.len() - 1
             });
             nodes[index].ranks.push(rank);

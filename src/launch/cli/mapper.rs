@@ -1,13 +1,13 @@
-//! Deals ranks out to hosts.
+//! Maps ranks to hosts, by slot or by node.
 
 use std::collections::HashMap;
 use std::iter::repeat_n;
 
-use super::list::HostEntry;
-use super::name::HostName;
 use crate::base::Result;
 use crate::base::error::ensure;
 use crate::base::settings::MAX_RANKS;
+use crate::launch::plan::host_list::HostEntry;
+use crate::launch::plan::host_name::HostName;
 
 /// How ranks go to the hosts of a list.
 #[derive(Clone, Copy, Default)]
@@ -18,7 +18,7 @@ pub struct MapPolicy {
     pub singly: bool,
 }
 
-/// A list of hosts, and how far it has been dealt. After the last slot comes the first again.
+/// A list of hosts, and how far ranks have filled it. After the last slot comes the first again.
 pub struct RankMapper {
     /// Each host once, with its slots added up.
     hosts: Vec<Host>,
@@ -35,7 +35,7 @@ struct Host {
 }
 
 impl RankMapper {
-    pub fn new(entries: &[HostEntry], manner: MapPolicy) -> Self {
+    pub fn new(entries: &[HostEntry], policy: MapPolicy) -> Self {
         let (mut hosts, mut indices, mut turns) = (Vec::new(), HashMap::new(), Vec::new());
         for HostEntry { name, slots, most } in entries {
             let index = *indices.entry(name.key()).or_insert_with(|| {
@@ -43,15 +43,15 @@ impl RankMapper {
                 hosts.len() - 1
             });
             let (host, slots) = (&mut hosts[index], slots.unwrap_or(1));
-            host.slots = manner.each.unwrap_or(host.slots + slots);
+            host.slots = policy.each.unwrap_or(host.slots + slots);
             host.room = host.room.saturating_add(most.unwrap_or(usize::MAX));
             turns.push((index, slots));
         }
-        if manner.each.is_some() || manner.singly {
+        if policy.each.is_some() || policy.singly {
             turns = hosts.iter().map(|host| host.slots.min(host.room)).enumerate().collect();
         }
         let mut round = Vec::new();
-        let turn = if manner.singly { 1 } else { MAX_RANKS };
+        let turn = if policy.singly { 1 } else { MAX_RANKS };
         while !turns.is_empty() && round.len() < MAX_RANKS {
             turns.retain_mut(|(index, left)| {
                 let taken = turn.min(*left).min(MAX_RANKS - round.len());
@@ -89,9 +89,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn one_round_fills_every_slot_and_the_last_rank_fills_every_host(
@@ -100,19 +98,19 @@ mod tests {
             let entry = |(name, slots, spare): &(String, _, _)| {
                 HostEntry { name: HostName::parse(name).unwrap(), slots: Some(*slots), most: Some(slots + spare) }
             };
-            let mut deck = RankMapper::new(&hosts.iter().map(entry).collect::<Vec<_>>(), MapPolicy { each: None, singly });
+            let mut mapper = RankMapper::new(&hosts.iter().map(entry).collect::<Vec<_>>(), MapPolicy { each: None, singly });
             let slots: Vec<_> = hosts.iter().flat_map(|(name, slots, _)| repeat_n(name.clone(), *slots)).collect();
             let spare: Vec<_> = hosts.iter().flat_map(|(name, _, spare)| repeat_n(name.clone(), *spare)).collect();
-            prop_assert_eq!(deck.slots(), slots.len());
+            prop_assert_eq!(mapper.slots(), slots.len());
             for (mut expected, is_ordered) in [(slots, !singly), (spare, false)] {
-                let mut dealt: Vec<_> = expected.iter().map(|_| deck.next_host().unwrap().to_string()).collect();
+                let mut mapped: Vec<_> = expected.iter().map(|_| mapper.next_host().unwrap().to_string()).collect();
                 if !is_ordered {
-                    dealt.sort();
+                    mapped.sort();
                     expected.sort();
                 }
-                prop_assert_eq!(dealt, expected);
+                prop_assert_eq!(mapped, expected);
             }
-            prop_assert!(deck.next_host().is_err());
+            prop_assert!(mapper.next_host().is_err());
         }
     }
 }

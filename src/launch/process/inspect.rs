@@ -8,16 +8,16 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use crate::job::bootstrap::ancestry;
+use crate::job::procfs::{self, ProcessStat};
 
 /// Whether `/proc` is this PID namespace's. Another's has numbers that mean other processes here.
 fn is_ours() -> bool {
-    fs::read_link("/proc/self").ok() == Some(std::process::id().to_string().into())
+    procfs::own_pid() == Some(Pid::this())
 }
 
 /// A process and its ancestors, nearest first.
-pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
-    ancestry::lineage(pid).take(if is_ours() { usize::MAX } else { 1 })
+pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
+    procfs::lineage(pid).take(if is_ours() { usize::MAX } else { 1 })
 }
 
 /// A descriptor that becomes readable when a process ends. Old kernels and some sandboxes have none.
@@ -38,26 +38,19 @@ pub struct Processes {
 
 impl Processes {
     pub fn read() -> Self {
-        let relations = |entry: fs::DirEntry| {
-            let pid = entry.file_name().to_str()?.parse().ok()?;
-            let stat = fs::read(entry.path().join("stat")).ok()?;
-            // After the name in parentheses come the state, the parent and the group.
-            let mut fields =
-                str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().skip(1);
-            Some([pid, fields.next()?.parse().ok()?, fields.next()?.parse().ok()?].map(Pid::from_raw))
-        };
         let mut all = Self::default();
-        let entries = fs::read_dir("/proc").ok().filter(|_| is_ours()).into_iter().flatten().flatten();
-        for [pid, parent, group] in entries.filter_map(relations) {
+        for (pid, ProcessStat { parent, group, .. }) in
+            is_ours().then(procfs::processes).into_iter().flatten()
+        {
             all.by_parent.entry(parent).or_default().push(pid);
             all.by_group.entry(group).or_default().push(pid);
         }
         all
     }
 
-    /// The members of the process group that `founder` has founded.
-    pub fn group(&self, founder: Pid) -> impl Iterator<Item = Pid> {
-        self.by_group.get(&founder).into_iter().flatten().copied()
+    /// The members of the process group that `leader` leads.
+    pub fn group(&self, leader: Pid) -> impl Iterator<Item = Pid> {
+        self.by_group.get(&leader).into_iter().flatten().copied()
     }
 
     fn children(&self, parent: Pid) -> impl Iterator<Item = Pid> {
@@ -69,7 +62,7 @@ impl Processes {
         reach(vec![root], |pid| self.children(pid))
     }
 
-    /// These, their descendants, and the members of any group that one of all those has founded.
+    /// These, their descendants, and the members of any group that one of all those leads.
     pub fn trees_and_groups(&self, roots: &[Pid]) -> HashSet<Pid> {
         reach(roots.to_vec(), |pid| self.children(pid).chain(self.group(pid)))
     }

@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 
-use super::list::{self, HostEntry};
-use super::name::{self, MAX_NAMES};
+use super::hostfile;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::job::RankTicket;
+use crate::launch::plan::host_list::{self, HostEntry};
+use crate::launch::plan::host_name::{self, MAX_NAMES};
 
 /// Looks into the launcher's environment.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -45,14 +46,14 @@ impl Allocation {
         } else if let Some(nodes) = text(variables, "SLURM_JOB_NODELIST") {
             (slurms(&nodes, variables)?, true)
         } else if let Some(file) = variables("PBS_NODEFILE").filter(|file| !file.is_empty()) {
-            (list::read(file.as_ref()).map_err(|cause| error!(Arg, "PBS_NODEFILE: {cause}"))?, false)
+            (hostfile::read(file.as_ref()).map_err(|cause| error!(Arg, "PBS_NODEFILE: {cause}"))?, false)
         } else {
             return Ok(Self::default());
         };
         // A scheduler may add a domain, and Slurm's name for a node need not be the machine's.
         let alias = text(variables, "SLURMD_NODENAME").filter(|_| is_slurms);
         let is_this = |host: &&String| {
-            Some(*host) == alias.as_ref() || name::without_domain(host).eq_ignore_ascii_case(this)
+            Some(*host) == alias.as_ref() || host_name::without_domain(host).eq_ignore_ascii_case(this)
         };
         let this = entries.iter().map(|entry| &entry.name.host).find(is_this).cloned();
         Ok(Self { entries, is_slurms, this })
@@ -60,7 +61,7 @@ impl Allocation {
 }
 
 fn slurms(nodes: &str, variables: Variables<'_>) -> Result<Vec<HostEntry>> {
-    let mut entries = list::parse(nodes).map_err(|cause| error!(Arg, "SLURM_JOB_NODELIST: {cause}"))?;
+    let mut entries = host_list::parse(nodes).map_err(|cause| error!(Arg, "SLURM_JOB_NODELIST: {cause}"))?;
     let mut mismatch = None;
     // In a step, the first of these is only the step's.
     for name in ["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"] {
@@ -96,9 +97,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn runs_of_counts_read_back(runs in prop::collection::vec((1usize..300, 1usize..4), 1..5)) {

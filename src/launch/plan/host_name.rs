@@ -1,6 +1,7 @@
 //! Names of hosts. One that has been read is safe as a command's argument: it is no option, and no shell changes it.
 
 use std::fmt;
+use std::hash::Hash;
 use std::net::Ipv6Addr;
 
 use crate::base::Result;
@@ -115,9 +116,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn ranges_keep_their_order_and_their_zeros(

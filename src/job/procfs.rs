@@ -1,0 +1,75 @@
+//! What the kernel shows of a process: its parent, its state, its environment and its signal handlers.
+
+use std::ffi::c_int;
+use std::path::Path;
+use std::{fs, iter, mem, ptr};
+
+use nix::unistd::Pid;
+
+/// The first fields of a `stat` file.
+pub struct ProcessStat {
+    /// The letter that `ps` shows.
+    pub state: char,
+    pub parent: Pid,
+    pub group: Pid,
+}
+
+impl ProcessStat {
+    pub fn of(pid: Pid) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // They follow the name, which is in parentheses and may hold anything.
+        let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
+        let state = fields.next()?.chars().next()?;
+        let mut pid = || fields.next()?.parse().ok().map(Pid::from_raw);
+        Some(Self { state, parent: pid()?, group: pid()? })
+    }
+}
+
+/// The numbers among the names in a directory: processes in `/proc`, or descriptors in `/proc/self/fd`.
+pub fn numbers_in(directory: &Path) -> impl Iterator<Item = i32> + use<> {
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// Every process that `/proc` shows.
+pub fn processes() -> impl Iterator<Item = (Pid, ProcessStat)> {
+    numbers_in("/proc".as_ref()).map(Pid::from_raw).filter_map(|pid| Some((pid, ProcessStat::of(pid)?)))
+}
+
+/// A process and its ancestors, nearest first.
+pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
+    iter::successors(Some(pid), |&pid| {
+        Some(ProcessStat::of(pid)?.parent).filter(|parent| parent.as_raw() > 0)
+    })
+}
+
+/// This process, by the number that `/proc` has for it. In a PID namespace that may differ from `getpid`.
+pub fn own_pid() -> Option<Pid> {
+    fs::read_link("/proc/self").ok()?.to_str()?.parse().ok().map(Pid::from_raw)
+}
+
+/// The environment that a process started with.
+pub struct InitialEnvironment(Vec<u8>);
+
+impl InitialEnvironment {
+    pub fn of(pid: Pid) -> Option<Self> {
+        fs::read(format!("/proc/{pid}/environ")).ok().map(Self)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&[u8]> {
+        let mut entries = self.0.split(|&byte| byte == 0);
+        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+}
+
+/// What this process does on a signal: `SIG_DFL`, `SIG_IGN` or a handler's address.
+pub fn disposition(signal: c_int) -> libc::sighandler_t {
+    // SAFETY: zeroes are a valid `sigaction` and mean the default. With no new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action.sa_sigaction
+    }
+}

@@ -1,0 +1,82 @@
+//! Serves the processes that come to the launcher's sockets.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use nix::errno::Errno;
+
+use super::starting::{SPARE_FILES, credentials};
+use super::supervisor::Supervisor;
+use crate::job::control::admission::Incoming;
+use crate::job::control::request::{LauncherReply, LauncherRequest, Requester, SpawnRequest};
+use crate::job::control::{packet, socket};
+use crate::launch::events::{READABLE, Source, within};
+use crate::launch::process::inspect::ancestors;
+use crate::launch::server::spawned::{self, PendingSpawn};
+
+impl Supervisor<'_> {
+    /// Handles an event of [`Source::Listener`].
+    pub(super) fn accept(&mut self) -> nix::Result<()> {
+        match self
+            .listener
+            .accept(|socket, caller| self.front.events.watch(socket, READABLE, Source::Caller, caller))
+        {
+            // With no room left, the connection that has been silent longest has to go.
+            Err(Errno::EMFILE) if self.listener.callers.pop_first().is_some() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Handles an event of [`Source::Tickets`]: tells processes without their environment which rank they descend from.
+    pub(super) fn return_tickets(&self) {
+        let callers = self.recovery.iter().flat_map(|listener| socket::accept_some(listener.as_fd()));
+        for caller in callers.map_while(Result::ok) {
+            let ticket =
+                ancestors(caller.pid).find_map(|pid| self.running().find_map(|job| job.ticket_of(pid)));
+            ticket.map(|ticket| {
+                packet::send_parts(caller.socket.as_fd(), [ticket.to_string().as_bytes(), &[]], None)
+            });
+        }
+    }
+
+    /// Handles an event of [`Source::Caller`].
+    pub(super) fn hear(&mut self, caller: usize) -> io::Result<()> {
+        let Ok(Some((number, incoming))) = self.listener.hear(caller) else { return Ok(()) };
+        let (job, events) = (self.jobs.get_mut(&number).expect("the listener knows it"), &self.front.events);
+        let (requester, request) = match incoming {
+            Incoming::Join(request) => return job.admit(request, events),
+            Incoming::Request(requester, request) => (requester, request),
+        };
+        // Each name and each connected job takes descriptors, and nobody knows how many will come.
+        self.limit.make_room(self.limit.hard)?;
+        let room = self.limit.hard.saturating_sub(SPARE_FILES as u64);
+        match request {
+            LauncherRequest::Attach => job.table.connected.attach(requester, &job.table.memory, events)?,
+            LauncherRequest::Spawn(request) => self.spawn(number, request, requester)?,
+            LauncherRequest::Publish(name, port) => {
+                requester.answer(&self.names.publish(number, name, port, room, events))
+            }
+            LauncherRequest::Unpublish(name, port) => requester.answer(&self.names.unpublish(&name, &port)),
+            LauncherRequest::Lookup(name) => requester.answer(&self.names.lookup(&name)),
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, parent: usize, request: SpawnRequest, requester: Requester) -> nix::Result<()> {
+        let number = self.spawned + 1;
+        let plan = match self.front.interruption.has_deadline() {
+            true => Err("the launcher has been told to end".into()),
+            false => spawned::plan(&request, &self.jobs[&parent].plan, self.loader).map_err(|it| it.message),
+        };
+        self.front.events.watch(&requester.0, READABLE, Source::Parent, within(number, 0))?;
+        match plan.map_err(io::Error::other).and_then(|plan| self.add(number, plan, None, credentials()?)) {
+            Ok(job) => {
+                requester.answer(&LauncherReply::Job(job.table.address));
+                job.pending_spawn = Some(PendingSpawn::new(requester, request.parents, &job.plan.settings));
+                self.spawned = number;
+            }
+            Err(cause) => requester.refuse(&cause.to_string()),
+        }
+        Ok(())
+    }
+}

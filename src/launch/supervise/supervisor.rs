@@ -1,0 +1,154 @@
+//! The state of one node's launcher, and what signals and the monitor do to its jobs.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+
+use super::frontend::{Frontend, Launcher};
+use super::running::state::{Cause, RunningJob};
+use crate::base::Settings;
+use crate::job::control::admission::Listener;
+use crate::job::control::{socket, ticket};
+use crate::launch::events::{READABLE, Source};
+use crate::launch::failure::Failure;
+use crate::launch::plan::job::{FIRST, SignalPolicy};
+use crate::launch::preload::loader::Loader;
+use crate::launch::process::signals::{Deadline, ENDING};
+use crate::launch::process::spawn::FileLimit;
+use crate::launch::report::findings::LocatedFinding;
+use crate::launch::report::profile::{LogPiece, Recorder};
+use crate::launch::report::sample::{MonitoredRank, ProbeCommand};
+use crate::launch::server::names::NameServer;
+use crate::launch::stdio::output::Output;
+
+pub struct Supervisor<'a> {
+    /// By number. The first stays to the end, and a spawned one until it is over.
+    pub(super) jobs: BTreeMap<usize, RunningJob>,
+    pub front: Frontend,
+    /// The last number that a job has got.
+    pub(super) spawned: usize,
+    pub(super) loader: Option<&'a Loader>,
+    pub(super) limit: FileLimit,
+    /// Names the listener's socket.
+    pub(super) id: u64,
+    pub(super) listener: Listener,
+    /// Where processes that have lost their ticket ask for it.
+    pub(super) recovery: Option<OwnedFd>,
+    pub(super) names: NameServer,
+    pub(super) recorder: Option<Recorder>,
+    /// What an agent has yet to pass to the head: findings, and the profile logs of programs that have ended.
+    pub untold: Vec<LocatedFinding>,
+    pub unsent: Vec<LogPiece>,
+    /// Whether the user knows that a program has run on another MPI, and that ranks have long waited for one.
+    pub(super) told: [bool; 2],
+    /// The earliest failure of a spawned job, which has been told already.
+    pub(super) failed: Option<(usize, u8)>,
+    /// When to stop waiting for output from processes that the ranks have left running.
+    pub(super) last_call: Option<Instant>,
+}
+
+impl<'a> Supervisor<'a> {
+    /// It must be given its first job next.
+    pub fn new(
+        settings: &Settings,
+        loader: Option<&'a Loader>,
+        signals: SignalPolicy,
+        output: Output,
+    ) -> io::Result<Self> {
+        let (mut front, id) = (Frontend::new(settings, output)?, ticket::random().map_err(io::Error::other)?);
+        let (listener, limit) =
+            (Listener::new(socket::listen(&ticket::socket_name(id))?), FileLimit::current()?);
+        front.events.watch(&listener.socket, READABLE, Source::Listener, 0)?;
+        front.take_signals(signals)?;
+        let (jobs, spawned, recovery, names, recorder, untold, unsent, told, failed, last_call) =
+            Default::default();
+        Ok(Self {
+            jobs,
+            front,
+            spawned,
+            loader,
+            limit,
+            id,
+            listener,
+            recovery,
+            names,
+            recorder,
+            untold,
+            unsent,
+            told,
+            failed,
+            last_call,
+        })
+    }
+
+    pub fn first(&mut self) -> &mut RunningJob {
+        self.jobs.get_mut(&FIRST).expect("the first job stays")
+    }
+
+    /// The jobs that are not over.
+    pub(super) fn running(&self) -> impl Iterator<Item = &RunningJob> {
+        self.jobs.values().filter(|job| !job.is_over())
+    }
+
+    /// Whether every job is over, and its output is out.
+    pub fn is_idle(&self) -> bool {
+        self.running().next().is_none() && self.front.output.is_done()
+    }
+
+    /// Whether the first job has other nodes. Then the head monitors the ranks, and tells what `--check` finds.
+    pub(super) fn has_head(&self) -> bool {
+        self.jobs[&FIRST].plan.share.is_some()
+    }
+
+    pub fn ranks(&self) -> Vec<MonitoredRank<'_>> {
+        self.jobs.values().flat_map(RunningJob::monitored_ranks).collect()
+    }
+
+    /// Whether the signal would do nothing to any job.
+    pub fn ignores(&self, signal: Signal) -> bool {
+        self.running().all(|job| job.ignores(signal))
+    }
+}
+
+impl Launcher for Supervisor<'_> {
+    fn frontend(&mut self) -> &mut Frontend {
+        &mut self.front
+    }
+
+    fn pass_on(&mut self, signal: Signal, now: Instant) {
+        self.jobs.values_mut().for_each(|job| match signal {
+            _ if ENDING.contains(&signal) => job.pass_on(signal, now),
+            Signal::SIGTSTP | Signal::SIGCONT => job.processes.signal(signal),
+            // These mean something to the program, and would only kill a wrapper around it.
+            _ => job.signal_ranks(signal),
+        })
+    }
+
+    fn is_futile(&mut self, signal: Signal) -> bool {
+        // Only the head knows whether the ranks of all nodes ignore it.
+        self.first().is_stopped() || !self.has_head() && self.ignores(signal)
+    }
+
+    fn set_deadline(&mut self, signal: Signal, deadline: Deadline) {
+        self.jobs.values_mut().for_each(|job| job.end_by(signal, deadline));
+    }
+
+    fn blame(&mut self, failure: Failure) {
+        self.first().blame(Cause::Launcher(failure));
+    }
+
+    fn fail(&mut self, failure: Failure) {
+        self.first().fail(Cause::Launcher(failure));
+    }
+
+    fn probe(&mut self, command: ProbeCommand) {
+        command.carry_out(&self.ranks());
+    }
+
+    fn has_debugger(&mut self) -> bool {
+        self.first().has_debugger()
+    }
+}
