@@ -1,21 +1,22 @@
 //! Writes the entry points. Each converts its arguments, calls its body and stores what that returns.
 //!
-//! The code is straight, with no generic wrapper: it compiles quickly and inlines whole.
+//! A function of `fast.txt` has all of that inlined. Any other only puts its arguments in an array of words for
+//! `call::run`, shares one `convert_` function with its large-count twin, and uses the converters of `outlined`.
 
 use super::function::{Body, Direction, Form, Function, Parameter};
 use super::table::Tables;
 use super::types::rust_type;
 
 /// Observers take the frame that holds the arguments for rmpi's outermost, and only an optimiser makes the call a jump.
-const DETOUR: &str =
+const SLOW_PATH: &str =
     "#[cfg_attr(debug_assertions, inline(always))] #[cfg_attr(not(debug_assertions), cold, inline(never))]";
 
 pub fn entries(tables: &Tables) -> String {
-    let exported = |(form, number): (Form, _)| {
-        "#[cfg_attr(rmpi_library, unsafe(no_mangle))]\n".to_owned()
-            + &entry(form, number, &form.function.body)
-    };
-    let mut code: String = tables.forms().zip(1..).map(exported).collect();
+    let mut code = String::new();
+    for (form, number) in tables.forms().zip(1..) {
+        let export = "#[cfg_attr(rmpi_library, unsafe(no_mangle))]\n";
+        code += &(export.to_owned() + &entry(tables, form, number, &form.function.body, ""));
+    }
     code += "#[cfg(rmpi_library)]\nstd::arch::global_asm!(\n";
     for name in tables.forms().map(Form::name) {
         code += &format!("    \".weak {name}\", \".set {name}, P{name}\",\n");
@@ -23,99 +24,138 @@ pub fn entries(tables: &Tables) -> String {
     code + ");\n"
 }
 
-/// The function with the `PMPI_` name.
-pub fn entry(form: Form, number: u32, body: &Body) -> String {
+/// The function with the `PMPI_` name. `extra` is a last argument for its body, or empty.
+pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body, extra: &str) -> String {
     let function = form.function;
-    let declare = |parameter: &Parameter| {
-        let unused = if matches!(body, Body::Path(_)) { "" } else { "_" };
-        format!("{unused}{}: {}", parameter.name, rust_type(&form.c_type(parameter)))
-    };
+    let unused = if matches!(body, Body::Path(_)) { "" } else { "_" };
+    let declare =
+        |parameter: &Parameter| format!("{unused}{}: {}", parameter.name, rust_type(&form.c_type(parameter)));
     let parameters = list(form.parameters().map(declare));
-    let result = rust_type(function.result.as_deref().unwrap_or("int"));
+    let names = list(form.parameters().map(|parameter| parameter.name.clone()));
+    let (on, words) = (raise_on(function, unused), list(function.parameters.iter().map(|it| word(form, it))));
+    let arguments = format!(
+        "call::Function {{ number: {number}, is_large: {}, anytime: {} }}, {on}, &[{words}]",
+        form.large, function.anytime
+    );
+    let mut shared = String::new();
     let code = match body {
-        Body::Unsupported(what) => {
-            format!("    abi::extension::unsupported({number}, {}, {what:?})\n", handler(function, "_"))
-        }
-        Body::Path(body) if function.result.is_some() => {
-            format!("    abi::{body}({})\n", list(form.parameters().map(|parameter| parameter.name.clone())))
-        }
-        Body::Path(body) => {
-            let (on, words) = (handler(function, ""), list(form.parameters().map(word)));
-            let refusal = if function.anytime { "None".to_owned() } else { format!("Some({on})") };
-            let names = list(form.parameters().map(|parameter| parameter.name.clone()));
-            let steps: String =
-                steps(form, body).iter().map(|step| format!("            {step};\n")).collect();
-            let twin = |name| format!("unsafe extern \"C\" fn {name}({parameters}) -> i32");
+        Body::Unsupported(what) => format!("    mpi::extension::unsupported({number}, {on}, {what:?})\n"),
+        Body::Path(body) if function.result.is_some() => format!("    {body}({names})\n"),
+        Body::Path(body) if tables.is_fast(function) => {
+            let steps = statements(steps(form, body, extra, None));
+            let again = list((0..function.parameters.len()).map(|at| format!("*words.add({at}) as _")));
             format!(
-                "    #[inline(never)]\n    {} {{\n        let on = {on};\n        let call = || {{\n{steps}            Ok(())\n        }};\n        \
-                 abi::call::leave({number}, on, call())\n    }}\n    \
-                 {DETOUR}\n    {} {{\n        abi::call::divert({number}, {refusal}, &[{words}], &|| body({names}))\n    }}\n    \
-                 if abi::call::enter({number}) {{ body({names}) }} else {{ detour({names}) }}\n",
-                twin("body"),
-                twin("detour"),
+                "    #[inline(never)]\n    unsafe extern \"C\" fn body({parameters}) -> i32 {{\n    let on = {on};\n    \
+                 let call = || {{\n{steps}    Ok(())\n    }};\n    call::leave({number}, on, call())\n    }}\n    \
+                 {SLOW_PATH}\n    unsafe extern \"C\" fn slow_path({parameters}) -> i32 {{\n        \
+                 call::run_fast({arguments}, |words| body({again}))\n    }}\n    \
+                 if call::enter({number}) {{ body({names}) }} else {{ slow_path({names}) }}\n",
             )
         }
+        Body::Path(body) => {
+            shared.extend((!form.large).then(|| converter(tables, function, body, extra)));
+            format!("    call::run({arguments}, convert_{})\n", function.name)
+        }
     };
-    format!("pub unsafe extern \"C\" fn P{}({parameters}) -> {result} {{\n{code}}}\n\n", form.name())
+    let result = rust_type(function.result.as_deref().unwrap_or("int"));
+    format!("pub unsafe extern \"C\" fn P{}({parameters}) -> {result} {{\n{code}}}\n\n{shared}", form.name())
 }
 
-/// An argument as observers get it. They have no use for callbacks.
-fn word(parameter: &Parameter) -> String {
-    if parameter.kind.c_type.contains("_function") {
-        "0".to_owned()
-    } else {
-        format!("{} as i64", parameter.name)
+/// The `call::Body` of a function and its twin. It asks which was called only where their steps differ.
+fn converter(tables: &Tables, function: &Function, body: &str, extra: &str) -> String {
+    let mut forms = function.forms().map(|form| steps(form, body, extra, Some(&tables.outlined)));
+    let (small, large) = (forms.next().unwrap_or_default(), forms.next());
+    let either = |small: &str, large: &str| format!("if is_large {{ {large} }} else {{ {small} }}");
+    let steps = match large {
+        None => statements(small),
+        // The type of a callback reaches the body.
+        Some(large) if function.parameters.iter().any(Parameter::is_callback) => {
+            either(&statements(small), &statements(large))
+        }
+        Some(large) => statements(small.into_iter().zip(large).map(|((binding, small), (_, large))| {
+            (binding, if small == large { small } else { either(&small, &large) })
+        })),
+    };
+    format!(
+        "unsafe fn convert_{}(words: *const i64, is_large: bool) -> Result<()> {{\n    \
+         let [{}]: [i64; {}] = *words.cast();\n{steps}    Ok(())\n}}\n\n",
+        function.name,
+        list(function.parameters.iter().map(|parameter| parameter.name.clone())),
+        function.parameters.len(),
+    )
+}
+
+/// An argument as an `i64`. One that only the twin has is zero.
+fn word(form: Form, parameter: &Parameter) -> String {
+    match &parameter.name {
+        _ if !form.has(parameter) => "0".to_owned(),
+        name if parameter.is_callback() => {
+            format!("{name}.map_or(0, |function| function as *const () as i64)")
+        }
+        name => format!("{name} as i64"),
     }
 }
 
-/// What `abi::observe` knows of the calls, one a line: for each parameter its name, its kind and its shape.
+/// What `abi::support::observe` knows of the calls, one a line: for each parameter its name, kind and passing.
 pub fn signatures(tables: &Tables) -> String {
     let describe = |parameter: &Parameter| {
-        let shape = match parameter.direction {
+        let passing = match parameter.direction {
             _ if parameter.array => "array",
             Direction::Out if parameter.by_reference() => "out",
             Direction::InOut if parameter.by_reference() => "inout",
             _ => "value",
         };
-        format!("{}:{}:{shape} ", parameter.name, parameter.kind.name)
+        format!("{}:{}:{passing} ", parameter.name, parameter.kind.name)
     };
-    tables.forms().map(|form| form.parameters().map(describe).collect::<String>() + "\n").collect()
+    let line = |form: Form| form.function.parameters.iter().map(describe).collect::<String>() + "\n";
+    tables.forms().map(line).collect()
 }
 
-/// The object whose handler gets the function's errors, as an `abi::raise::On`.
-pub fn handler(function: &Function, prefix: &str) -> String {
+/// The object whose handler gets the function's errors, as a `RaiseOn`.
+pub fn raise_on(function: &Function, prefix: &str) -> String {
     if function.name.starts_with("MPI_T_") {
-        return "On::Caller".to_owned();
+        return "RaiseOn::Caller".to_owned();
     }
     if matches!(function.name.as_str(), "MPI_File_open" | "MPI_File_delete" | "MPI_Register_datarep") {
-        return "On::File(abi::c::MPI_FILE_NULL)".to_owned();
+        return "RaiseOn::FILE_NULL".to_owned();
     }
-    for (c_type, variant) in [
-        ("MPI_Comm", "Comm"),
-        ("MPI_File", "File"),
-        ("MPI_Session", "Session"),
-        ("MPI_Win", "Win"),
-        ("MPI_Errhandler", "Errhandler"),
-    ] {
+    for variant in ["Comm", "File", "Session", "Win", "Errhandler"] {
         let mut inputs = function.parameters.iter().filter(|parameter| parameter.direction != Direction::Out);
-        match inputs.find(|parameter| parameter.kind.c_type == c_type) {
-            Some(found) if !found.by_reference() => return format!("On::{variant}({prefix}{})", found.name),
+        match inputs.find(|parameter| parameter.kind.c_type.strip_prefix("MPI_") == Some(variant)) {
+            Some(found) if !found.by_reference() => {
+                return format!("RaiseOn::{variant}({prefix}{})", found.name);
+            }
             Some(found) if variant != "Errhandler" => {
-                return format!("On::{variant}(abi::arg::peek({prefix}{}))", found.name);
+                return format!("RaiseOn::{variant}(arg::peek({prefix}{}))", found.name);
             }
             _ => {}
         }
     }
-    "On::Process".to_owned()
+    "RaiseOn::Process".to_owned()
 }
 
-/// The statements between entering and leaving.
-fn steps(form: Form, body: &str) -> Vec<String> {
+/// A statement: the pattern that it binds, if any, and its expression. A function and its twin have the same patterns.
+type Step = (String, String);
+
+fn statements(steps: impl IntoIterator<Item = Step>) -> String {
+    let statement = |(pattern, value): Step| match (&*pattern, &*value) {
+        (_, "") => String::new(),
+        ("", _) => format!("    {value};\n"),
+        _ => format!("    let {pattern} = {value};\n"),
+    };
+    steps.into_iter().map(statement).collect()
+}
+
+/// The statements between entering and leaving. They take each argument in its C type or as a word.
+///
+/// `outlined` has the functions of that module, unless the call is to inline everything.
+fn steps(form: Form, body: &str, extra: &str, outlined: Option<&[String]>) -> Vec<Step> {
     let parameters = &form.function.parameters;
     let mut in_order: Vec<&Parameter> = parameters.iter().collect();
     // A bad communicator is reported before all else, and what others need is converted before them.
     in_order.sort_by_key(|parameter| (parameter.kind.name != "comm", !parameter.needs.is_empty()));
-    let mut steps: Vec<String> = in_order.iter().flat_map(|parameter| conversion(form, parameter)).collect();
+    let mut steps: Vec<Step> =
+        in_order.iter().map(|it| conversion(form, it, outlined.unwrap_or(&[]))).collect();
 
     let needs = || parameters.iter().flat_map(|parameter| &parameter.needs);
     let arguments = parameters
@@ -123,31 +163,43 @@ fn steps(form: Form, body: &str) -> Vec<String> {
         .filter(|parameter| !parameter.returned())
         .filter(|parameter| needs().all(|need| need.shared || need.name != parameter.name))
         .map(argument)
-        .chain(form.function.told_form.then(|| form.large.to_string()));
+        .chain(form.function.told_form.then(|| "is_large".to_owned()))
+        .chain((!extra.is_empty()).then(|| extra.to_owned()));
+    let module = |inlined| if outlined.is_some() { "outlined" } else { inlined };
     let call = match form.function.runner {
-        None => format!("abi::{body}({})?", list(arguments)),
+        None => format!("{body}({})?", list(arguments)),
         Some(runner) => {
             let (hints, arguments): (Vec<_>, Vec<_>) = arguments.partition(|argument| argument == "info");
-            let schedule = format!("abi::{body}({})?", arguments.join(", "));
-            format!("abi::collective::form::{runner}(comm, {schedule}, {})?", hints.concat())
+            let (module, arguments) = (module("mpi::collective::form"), arguments.join(", "));
+            format!("{module}::{runner}(comm, {body}({arguments})?, {})?", hints.concat())
         }
     };
-    let outputs: Vec<&Parameter> = parameters.iter().filter(|parameter| parameter.returned()).collect();
-    steps.push(match outputs.as_slice() {
-        [] => format!("let () = {call}"),
-        [only] => format!("let new_{} = {call}", only.name),
-        _ => format!("let ({}) = {call}", list(outputs.iter().map(|output| format!("new_{}", output.name)))),
-    });
+    let outputs = parameters.iter().filter(|parameter| parameter.returned());
+    steps.push((format!("({})", list(outputs.map(|output| format!("new_{}", output.name)))), call));
 
     for parameter in parameters.iter().filter(|parameter| parameter.returned() || copied_back(parameter)) {
-        let name = &parameter.name;
-        steps.push(match form.has(parameter) {
-            true if parameter.optional => format!("abi::output::optional(new_{name}, {name}, \"{name}\")?"),
-            true => format!("Output::store(new_{name}, &mut *{name}, \"{name}\")?"),
-            false => format!("abi::output::absent(new_{name}, \"{name}\")?"),
-        });
+        let (name, to) = (&parameter.name, typed(form, parameter));
+        let store = match form.has(parameter) {
+            true if parameter.optional => format!("outlined::optional(new_{name}, {to}, \"{name}\")?"),
+            true => format!("{}::store(new_{name}, &mut *({to}), \"{name}\")?", module("Output")),
+            false => format!("outlined::absent(new_{name}, \"{name}\")?"),
+        };
+        steps.push((String::new(), store));
     }
     steps
+}
+
+/// An argument in its C type, but without `const`, and with a count as an `i64`.
+fn typed(form: Form, parameter: &Parameter) -> String {
+    let (name, c_type) = (&parameter.name, form.c_type(parameter));
+    let rust = rust_type(c_type.trim_start_matches("const "));
+    match &*c_type {
+        _ if parameter.is_callback() => format!("std::mem::transmute::<*const (), {rust}>({name} as _)"),
+        "int" | "MPI_Aint" | "MPI_Count" if parameter.kind.widened || parameter.kind.large_type.is_some() => {
+            format!("{name} as i64")
+        }
+        _ => format!("{name} as {rust}"),
+    }
 }
 
 /// Whether the body changes a wide copy of the parameter.
@@ -156,7 +208,7 @@ fn copied_back(parameter: &Parameter) -> bool {
 }
 
 /// Whether it is an array whose elements the body gets as `i64`s.
-fn wide_array(parameter: &Parameter) -> bool {
+fn is_count_array(parameter: &Parameter) -> bool {
     let two_widths = parameter.kind.widened || parameter.kind.large_type.is_some();
     parameter.array && two_widths && parameter.direction == Direction::In
 }
@@ -165,7 +217,7 @@ fn argument(parameter: &Parameter) -> String {
     let name = &parameter.name;
     if copied_back(parameter) {
         format!("&mut new_{name}")
-    } else if wide_array(parameter) && !parameter.needs.is_empty() {
+    } else if is_count_array(parameter) && !parameter.needs.is_empty() {
         format!("&{name}")
     } else {
         name.clone()
@@ -173,47 +225,42 @@ fn argument(parameter: &Parameter) -> String {
 }
 
 /// The statement that checks a parameter, and binds its name to what the body gets.
-fn conversion(form: Form, parameter: &Parameter) -> Option<String> {
-    let (name, c_type) = (&parameter.name, form.c_type(parameter));
-    if parameter.returned() && matches!(parameter.kind.name.as_str(), "comm" | "file") {
-        // A constructor that fails leaves the null handle.
-        let null = format!("{}_NULL", parameter.kind.c_type.to_uppercase());
-        return Some(format!("*abi::arg::place({name}, \"{name}\")? = {null}"));
-    }
+fn conversion(form: Form, parameter: &Parameter, outlined: &[String]) -> Step {
+    let (name, kind, mut value) = (&parameter.name, &parameter.kind, typed(form, parameter));
     if parameter.returned() {
-        let is_required = form.has(parameter) && !parameter.optional;
-        return is_required.then(|| format!("abi::arg::not_null({name}, \"{name}\")?"));
+        let check = match &*kind.name {
+            // A constructor that fails leaves the null handle.
+            "comm" | "file" => {
+                format!("*arg::variable({value}, \"{name}\")? = {}_NULL", kind.c_type.to_uppercase())
+            }
+            _ if form.has(parameter) && !parameter.optional => format!("arg::not_null({value}, \"{name}\")?"),
+            _ => String::new(),
+        };
+        return (String::new(), check);
     }
     if copied_back(parameter) {
-        return Some(format!("let mut new_{name}: i64 = abi::arg::wide({name}, \"{name}\")?"));
+        return (format!("mut new_{name}"), format!("arg::widened({value}, \"{name}\")?"));
     }
-    let mut value = if !form.has(parameter) {
-        if parameter.array { "std::ptr::null_mut()" } else { "0" }.to_owned()
-    } else if c_type.starts_with("const ") {
-        format!("{name}.cast_mut()")
-    } else if parameter.kind.widened && c_type == "int" {
-        format!("i64::from({name})")
-    } else {
-        name.clone()
-    };
-    let needs: String = parameter.needs.iter().map(|need| format!("{}, ", need.name)).collect();
     if parameter.raw {
         // The body converts it, once it knows that the parameter is significant.
     } else if parameter.array {
-        value = format!("abi::array::Array::new({value}, \"{name}\")");
-        if wide_array(parameter) {
-            value = format!("abi::array::Wide::from({value})");
+        value = format!("array::Array::new({value}, \"{name}\")");
+        if is_count_array(parameter) {
+            value = format!("array::CountArray::from({value})");
         }
         if let [length] = parameter.needs.as_slice() {
             let access = if parameter.direction == Direction::In { "read" } else { "write" };
             value += &format!(".{access}({})?", length.name);
         }
     } else if parameter.by_reference() {
-        value = format!("abi::arg::place({value}, \"{name}\")?");
-    } else if let Some(converter) = &parameter.kind.converter {
-        value = format!("abi::{converter}({value}, {needs}\"{name}\")?");
+        value = format!("arg::variable({value}, \"{name}\")?");
+    } else if let Some(converter) = &kind.converter {
+        let converter =
+            if outlined.contains(&kind.name) { &format!("outlined::{}", kind.name) } else { converter };
+        let needs: String = parameter.needs.iter().map(|need| format!("{}, ", need.name)).collect();
+        value = format!("{converter}({value}, {needs}\"{name}\")?");
     }
-    (value != *name).then(|| format!("let {name} = {value}"))
+    (name.clone(), value)
 }
 
 pub fn list(items: impl Iterator<Item = String>) -> String {

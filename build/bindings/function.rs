@@ -2,7 +2,20 @@
 
 use std::collections::HashMap;
 
-use super::table::Kind;
+/// The path under `abi` of each public function of some files, by its name.
+pub type Bodies = HashMap<String, String>;
+
+/// A kind of parameter: a line of `kinds.txt`.
+#[derive(Clone)]
+pub struct Kind {
+    pub name: String,
+    pub c_type: String,
+    /// Its C type in the large-count twin, if that differs.
+    pub large_type: Option<String>,
+    /// Whether the C type is an `int` that the body gets as an `i64`.
+    pub widened: bool,
+    pub converter: Option<String>,
+}
 
 /// Which way a parameter's value goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +60,7 @@ pub struct Function {
     /// Whether the body gets a last argument that says if the large-count twin was called.
     pub told_form: bool,
     pub body: Body,
-    /// For a collective, the function in `abi::collective::form` that runs what the body returns.
+    /// For a collective, the function in `abi::mpi::collective::form` that runs what the body returns.
     pub runner: Option<&'static str>,
 }
 
@@ -68,7 +81,7 @@ pub struct Form<'a> {
 
 impl Function {
     /// Parses `NAME(PARAMETER, ...) [-> KIND] [anytime] [told_form] [= BODY] [unsupported: WORDS]`.
-    pub fn parse(line: &str, kinds: &[Kind], bodies: &HashMap<String, String>) -> Result<Self, String> {
+    pub fn parse(line: &str, kinds: &[Kind], bodies: &Bodies) -> Result<Self, String> {
         let (name, rest) = line.split_once('(').ok_or("expected `(` after the name")?;
         let (list, tail) = rest.rsplit_once(')').ok_or("expected `)` after the parameters")?;
         let mut items = split_outside_brackets(list);
@@ -115,11 +128,7 @@ impl Function {
 
     /// Parses a line into its functions: one, or for `NAME(PARAMETER, ...) collective [= BODY]` the blocking,
     /// nonblocking and persistent ones, which share a body.
-    pub fn parse_all(
-        line: &str,
-        kinds: &[Kind],
-        bodies: &HashMap<String, String>,
-    ) -> Result<Vec<Self>, String> {
+    pub fn parse_all(line: &str, kinds: &[Kind], bodies: &Bodies) -> Result<Vec<Self>, String> {
         let Some((call, tail)) = line.split_once(") collective") else {
             return Ok(vec![Self::parse(line, kinds, bodies)?]);
         };
@@ -208,6 +217,10 @@ impl Parameter {
             }
         }
         Ok(parameter)
+    }
+
+    pub fn is_callback(&self) -> bool {
+        self.kind.c_type.contains("_function")
     }
 
     /// Whether C passes the address of one value of its kind.

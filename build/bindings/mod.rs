@@ -3,10 +3,10 @@
 //! `docs/c-interface.md` describes the tables.
 
 mod entry;
+mod faces;
 mod fortran;
 mod function;
 mod header;
-mod standard;
 mod table;
 mod types;
 
@@ -15,7 +15,7 @@ use std::{fs, io};
 
 use table::Tables;
 
-/// What `src/abi/symbols.rs` exports besides the functions of the table.
+/// What `src/abi/support/symbols.rs` exports besides the functions of the table.
 const OTHER_SYMBOLS: [&str; 10] = [
     "MPIR_Dup_fn",
     "MPIR_fortran_false",
@@ -45,7 +45,7 @@ pub fn generate(out_dir: &Path) -> io::Result<()> {
     fs::write(out_dir.join("exports.txt"), exports)?;
     fs::write(out_dir.join("call_names.txt"), names.join("\n") + "\n")?;
     fs::write(out_dir.join("signatures.txt"), entry::signatures(&tables))?;
-    standard::generate(&tables, Path::new("src/abi"), out_dir)?;
+    faces::generate(&tables, Path::new("src/abi"), out_dir)?;
     fs::write(out_dir.join("declarations.rs"), types::declarations(&tables))?;
     fs::write(out_dir.join("entries.rs"), entry::entries(&tables))
 }

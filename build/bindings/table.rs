@@ -1,22 +1,9 @@
 //! Reads the tables, and finds each function's body.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::function::{Form, Function};
-
-/// A kind of parameter: a line of `kinds.txt`.
-#[derive(Clone)]
-pub struct Kind {
-    pub name: String,
-    pub c_type: String,
-    /// Its C type in the large-count twin, if that differs.
-    pub large_type: Option<String>,
-    /// Whether the C type is an `int` that the body gets as an `i64`.
-    pub widened: bool,
-    pub converter: Option<String>,
-}
+use super::function::{Bodies, Form, Function, Kind};
 
 /// A line of `constants.txt`.
 pub struct Constant {
@@ -24,6 +11,16 @@ pub struct Constant {
     pub c_type: String,
     /// The value as the table spells it.
     pub value: String,
+}
+
+impl Constant {
+    /// Its value, if that is a number.
+    pub fn number(&self) -> Option<i64> {
+        match self.value.strip_prefix("0x") {
+            Some(digits) => u32::from_str_radix(digits, 16).ok().map(|bits| bits.cast_signed().into()),
+            None => self.value.parse().ok(),
+        }
+    }
 }
 
 /// A line of `callbacks.txt`.
@@ -39,6 +36,10 @@ pub struct Tables {
     pub constants: Vec<Constant>,
     pub callbacks: Vec<Callback>,
     pub header_template: String,
+    /// The names in `fast.txt`.
+    fast: Vec<String>,
+    /// The functions of `abi::entries::outlined`.
+    pub outlined: Vec<String>,
 }
 
 impl Tables {
@@ -48,12 +49,21 @@ impl Tables {
         let kinds = parse_lines(&table.join("kinds.txt"), kind)?;
         let mut functions = Vec::new();
         for file in files(&table.join("functions"), "txt")? {
-            let bodies = bodies(abi, &stem(&file))?;
+            let bodies = bodies(abi, &format!("mpi/{}", stem(&file)))?;
             functions.extend(
                 parse_lines(&file, |line| Function::parse_all(line, &kinds, &bodies))?.into_iter().flatten(),
             );
         }
+        let known = |name: &str| {
+            let is_known = functions.iter().any(|function: &Function| function.name == name);
+            is_known.then(|| name.to_owned()).ok_or(format!("{name} is not in the function table"))
+        };
+        let fast = parse_lines(&table.join("fast.txt"), |line| {
+            line.split_whitespace().map(known).collect::<Result<Vec<_>, _>>()
+        })?;
         Ok(Self {
+            fast: fast.concat(),
+            outlined: bodies(abi, "entries/outlined")?.into_keys().collect(),
             functions,
             constants: constants(&table.join("constants.txt"))?,
             callbacks: parse_lines(&table.join("callbacks.txt"), |line| {
@@ -62,6 +72,10 @@ impl Tables {
             })?,
             header_template: fs::read_to_string(table.join("mpi.h.in"))?,
         })
+    }
+
+    pub fn is_fast(&self, function: &Function) -> bool {
+        self.fast.contains(&function.name)
     }
 
     /// Every C function, twins included. A call's number is its place here, counted from one.
@@ -114,16 +128,14 @@ pub fn constants(path: &Path) -> io::Result<Vec<Constant>> {
     Ok(lines.into_iter().flatten().collect())
 }
 
-/// The public functions of a chapter's module and of its submodules, with their paths under `abi`.
-pub fn bodies(abi: &Path, chapter: &str) -> io::Result<HashMap<String, String>> {
-    let mut sources = files(&abi.join(chapter), "rs")?;
-    sources.extend(Some(abi.join(format!("{chapter}.rs"))).filter(|file| file.exists()));
-    let mut bodies = HashMap::new();
+/// The public functions of a module under `abi` and of its submodules.
+pub fn bodies(abi: &Path, module: &str) -> io::Result<Bodies> {
+    let mut sources = files(&abi.join(module), "rs")?;
+    sources.extend(Some(abi.join(format!("{module}.rs"))).filter(|file| file.exists()));
+    let mut bodies = Bodies::new();
     for source in sources {
-        let module = match stem(&source) {
-            stem if stem == "mod" || source.parent() == Some(abi) => chapter.to_owned(),
-            stem => format!("{chapter}::{stem}"),
-        };
+        let path = source.strip_prefix(abi).unwrap_or(&source).with_extension("");
+        let module = path.to_string_lossy().trim_end_matches("/mod").replace('/', "::");
         for line in fs::read_to_string(&source)?.lines() {
             let signature = line.strip_prefix("pub fn ").or_else(|| line.strip_prefix("pub unsafe fn "));
             if let Some((name, _)) = signature.and_then(|signature| signature.split_once(['(', '<'])) {
@@ -145,6 +157,6 @@ fn files(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn stem(file: &Path) -> String {
+pub fn stem(file: &Path) -> String {
     file.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -2,7 +2,7 @@
 
 use super::table::{Callback, Constant, Tables};
 
-/// The Rust spelling of a C type. `abi::c` defines MPI's types under their C names.
+/// The Rust spelling of a C type. `abi::support::c` defines MPI's types under their C names.
 pub fn rust_type(c_type: &str) -> String {
     if let Some(target) = c_type.strip_suffix('*').map(str::trim_end) {
         return match target.strip_prefix("const ") {

@@ -1,5 +1,6 @@
 //! TRANSITIONAL: its owner says here what this folder is for.
 
+pub mod check;
 pub mod crash;
 pub mod deadlock;
 pub mod profile;

@@ -1,7 +1,7 @@
 //! Fortran's constants, its sentinels and its predefined callbacks, and `mpif.h`, which is made of them.
 
 use super::routine::HANDLES;
-use crate::bindings::table::{Constant, Tables};
+use crate::bindings::table::Tables;
 
 /// In MPICH's binary interface, each of these keys is one more in Fortran than in C.
 const PREDEFINED_KEYS: [&str; 12] = [
@@ -79,13 +79,6 @@ impl Named<'_> {
     }
 }
 
-fn value(constant: &Constant) -> Option<i64> {
-    match constant.value.strip_prefix("0x") {
-        Some(digits) => u32::from_str_radix(digits, 16).ok().map(|bits| bits.cast_signed().into()),
-        None => constant.value.parse().ok(),
-    }
-}
-
 pub fn named(tables: &Tables) -> Vec<Named<'_>> {
     let integer = |name, value| Named { name, handle: None, is_wide: false, value };
     let kinds =
@@ -94,7 +87,7 @@ pub fn named(tables: &Tables) -> Vec<Named<'_>> {
     for constant in &tables.constants {
         let (name, c_type) = (constant.name.as_str(), constant.c_type.as_str());
         let is_standard = name.starts_with("MPI_") && !name.starts_with("MPI_T_");
-        let Some(value) = value(constant).filter(|_| is_standard) else { continue };
+        let Some(value) = constant.number().filter(|_| is_standard) else { continue };
         all.push(match (name, c_type) {
             ("MPI_F_STATUS_SIZE", _) => integer("MPI_STATUS_SIZE", value),
             ("MPI_F_SOURCE", _) => integer("MPI_SOURCE", value + 1),
@@ -159,7 +152,7 @@ pub fn in_rust(tables: &Tables) -> String {
     let mut code = String::new();
     for constant in tables.constants.iter().filter(|constant| constant.name.starts_with("MPI_")) {
         let name = &constant.name;
-        match (constant.c_type.as_str(), value(constant)) {
+        match (constant.c_type.as_str(), constant.number()) {
             ("int", Some(value)) => code += &format!("pub const {name}: i32 = {value};\n"),
             ("void *" | "MPI_Status *", Some(value)) => {
                 code += &format!("pub const {name}: isize = {value};\n")

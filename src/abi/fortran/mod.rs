@@ -3,36 +3,44 @@
 //! MPI must treat a section as if its elements were contiguous. Where a count and a datatype describe the
 //! buffer alone, they are replaced by one datatype that finds the items where they are. Any other section
 //! is copied: in before the operation starts, and back once it is complete.
+//!
+//! `section` has both ways, and `request` keeps copies with their request. `attribute` has Fortran's attributes, and
+//! `shared` the types that the Fortran library knows too.
 
 #![cfg_attr(not(rmpi_library), allow(dead_code, reason = "only the C library exports them"))]
 
+mod attribute;
+mod request;
 mod section;
 pub mod shared;
 #[cfg(test)]
 mod tests;
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::CStr;
+use std::ffi::{c_char, c_void};
 
-use self::section::{Descriptor, Duplicate, Section};
+use self::section::Descriptor;
+use self::section::{Section, SectionCopy};
 use self::shared::{Owner, Sections, Use};
-use super::c::*;
-use super::raise::{On, raise};
-use super::{comm, datatype, request};
+use super::mpi;
+use super::support::c::*;
+use super::support::handles::{comm, datatype, file};
+use super::support::raise::{RaiseOn, raise};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, Result};
 
 /// What has been made for the sections of one call.
 #[derive(Default)]
-struct State {
+struct CallSections {
     datatypes: Vec<MPI_Datatype>,
-    duplicates: Vec<Duplicate>,
+    copies: Vec<SectionCopy>,
     failure: Option<Error>,
 }
 
 /// A call's count and datatype.
-type Items<'a> = (&'a mut i64, &'a mut MPI_Datatype);
+type CountAndDatatype<'a> = (&'a mut i64, &'a mut MPI_Datatype);
 
-impl State {
+impl CallSections {
     /// # Safety
     /// The section's memory lasts for as long as `usage` says, and can be changed if it is `written`.
     unsafe fn add(
@@ -40,7 +48,7 @@ impl State {
         section: Section,
         usage: Use,
         written: bool,
-        items: Option<Items>,
+        items: Option<CountAndDatatype>,
         name: &str,
     ) -> Result<*mut c_void> {
         ensure!(usage != Use::Whole, Buffer, "{name} is an array section with gaps, but must be contiguous");
@@ -70,34 +78,24 @@ impl State {
             ));
         }
         // SAFETY: the caller vouches for the memory.
-        let duplicate = unsafe { Duplicate::new(&section, written) }?;
-        let start = duplicate.start();
-        self.duplicates.push(duplicate);
+        let copy = unsafe { SectionCopy::new(&section, written) }?;
+        let start = copy.start();
+        self.copies.push(copy);
         Ok(start)
     }
 
     /// Follows a call that gave `code`.
     fn end(mut self, code: i32, request: Option<&mut MPI_Request>) -> Result<()> {
-        self.datatypes.iter_mut().try_for_each(datatype::type_free)?;
+        self.datatypes.iter_mut().try_for_each(mpi::datatype::type_free)?;
         match (self.failure, request) {
             (Some(failure), _) => return Err(failure),
-            (None, None) => self.duplicates.iter().for_each(Duplicate::copy_back),
-            (None, Some(request)) if code == MPI_SUCCESS && !self.duplicates.is_empty() => {
-                request::escort(request, self.duplicates)?;
+            (None, None) => self.copies.iter().for_each(SectionCopy::copy_back),
+            (None, Some(request)) if code == MPI_SUCCESS && !self.copies.is_empty() => {
+                request::attach_copies(request, self.copies)?;
             }
             (None, Some(_)) => {}
         }
         Ok(())
-    }
-}
-
-impl request::Escort for Vec<Duplicate> {
-    fn starting(&self) {
-        self.iter().for_each(Duplicate::refresh);
-    }
-
-    fn completed(&self) {
-        self.iter().for_each(Duplicate::copy_back);
     }
 }
 
@@ -121,11 +119,12 @@ unsafe extern "C" fn rmpi_fortran_section(
         return start;
     }
     if sections.state.is_null() {
-        sections.state = Box::into_raw(Box::<State>::default()).cast();
+        sections.state = Box::into_raw(Box::<CallSections>::default()).cast();
     }
     // SAFETY: only this function sets the state, and the caller vouches for the rest.
     unsafe {
-        let (state, name) = (&mut *sections.state.cast::<State>(), CStr::from_ptr(name).to_string_lossy());
+        let (state, name) =
+            (&mut *sections.state.cast::<CallSections>(), CStr::from_ptr(name).to_string_lossy());
         state.add(section, sections.usage, written, count.zip(datatype), &name).unwrap_or_else(|error| {
             (state.failure, sections.failed) = (Some(error), true);
             start
@@ -136,7 +135,7 @@ unsafe extern "C" fn rmpi_fortran_section(
 /// Ends the call with the number `call`, and gives its final code.
 #[cfg_attr(rmpi_library, unsafe(no_mangle))]
 extern "C" fn rmpi_fortran_sections_end(
-    state: Box<State>,
+    state: Box<CallSections>,
     code: i32,
     call: u32,
     owner: Owner,
@@ -144,10 +143,10 @@ extern "C" fn rmpi_fortran_sections_end(
     request: Option<&mut MPI_Request>,
 ) -> i32 {
     let on = match owner {
-        Owner::Comm => On::Comm(handle),
-        Owner::File => On::File(super::convert::file_from_int(handle)),
-        Owner::Win => On::Win(handle),
-        Owner::Process => On::Process,
+        Owner::Comm => RaiseOn::Comm(handle),
+        Owner::File => RaiseOn::File(file::from_int(handle)),
+        Owner::Win => RaiseOn::Win(handle),
+        Owner::Process => RaiseOn::Process,
     };
     state.end(code, request).map_or_else(|error| raise(call, on, error), |()| code)
 }

@@ -35,7 +35,7 @@ pub struct Dimension {
 }
 
 #[derive(Clone, Copy)]
-struct Axis {
+struct SectionAxis {
     len: usize,
     /// In bytes.
     stride: isize,
@@ -46,7 +46,7 @@ struct Axis {
 pub struct Section {
     start: *mut u8,
     run: usize,
-    axes: Vec<Axis>,
+    axes: Vec<SectionAxis>,
 }
 
 impl Section {
@@ -77,7 +77,7 @@ impl Section {
                 len if section.axes.is_empty() && stride == section.run as isize => {
                     section.run *= len as usize
                 }
-                len => section.axes.push(Axis { len: len as usize, stride }),
+                len => section.axes.push(SectionAxis { len: len as usize, stride }),
             }
         }
         section
@@ -111,9 +111,11 @@ impl Section {
             Datatype::new(TypeContents::Vector { count, len: 1, stride, unit: Unit::Bytes, old: old.clone() })
         };
         // `count` has a digit for each axis, which says how many whole slabs of the lower axes it takes.
-        let in_run = Axis { len: self.run / extent as usize, stride: extent };
+        let in_run = SectionAxis { len: self.run / extent as usize, stride: extent };
         let (mut slab, mut rest, mut pieces) = (item.clone(), count, Vec::new());
-        for (at, Axis { len, stride }) in [in_run].into_iter().chain(self.axes.iter().copied()).enumerate() {
+        for (at, SectionAxis { len, stride }) in
+            [in_run].into_iter().chain(self.axes.iter().copied()).enumerate()
+        {
             let digit = if at == self.axes.len() { rest } else { rest % len };
             if digit > 0 {
                 pieces.push((repeat(&slab, digit, stride)?, digit as isize * stride));
@@ -141,7 +143,7 @@ impl Section {
 }
 
 /// A contiguous copy of a section.
-pub struct Duplicate {
+pub struct SectionCopy {
     section: Buffer<'static>,
     copy: Buffer<'static>,
     written: bool,
@@ -149,7 +151,7 @@ pub struct Duplicate {
     _memory: Vec<u128>,
 }
 
-impl Duplicate {
+impl SectionCopy {
     /// # Safety
     /// The section has gaps. Its memory outlasts every use of the result, and can be changed if it is `written`.
     pub unsafe fn new(section: &Section, written: bool) -> Result<Self> {
@@ -161,10 +163,10 @@ impl Duplicate {
         let (section, copy) = unsafe {
             (Buffer::new(section.start, 1, &ty)?, Buffer::bytes(memory.as_mut_ptr().cast(), bytes))
         };
-        let duplicate = Self { section, copy, written, _memory: memory };
+        let both = Self { section, copy, written, _memory: memory };
         // Also for an output, since a call may leave parts of that alone.
-        duplicate.refresh();
-        Ok(duplicate)
+        both.refresh();
+        Ok(both)
     }
 
     pub fn start(&self) -> *mut c_void {

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::section::{Descriptor, Dimension, Duplicate, Section};
+use super::section::{Descriptor, Dimension, Section, SectionCopy};
 use crate::datatype::{Buffer, Datatype, Named, TypeContents};
 
 /// The length of each dimension of the array, which has three.
@@ -67,17 +67,17 @@ proptest! {
     }
 
     #[test]
-    fn a_duplicate_changes_only_the_section(triplets in triplets()) {
+    fn a_copy_changes_only_the_section(triplets in triplets()) {
         let mut array = Vec::new();
         let (section, indices) = section(&mut array, &triplets);
         if !section.is_contiguous() {
-            // SAFETY: the array outlives the duplicate, which has an element for each index.
+            // SAFETY: the array outlives the copy, which has an element for each index.
             unsafe {
-                let duplicate = Duplicate::new(&section, true).unwrap();
-                let copy = std::slice::from_raw_parts_mut(duplicate.start().cast::<i32>(), indices.len());
+                let section_copy = SectionCopy::new(&section, true).unwrap();
+                let copy = std::slice::from_raw_parts_mut(section_copy.start().cast::<i32>(), indices.len());
                 prop_assert_eq!(&*copy, &indices);
                 copy.iter_mut().for_each(|element| *element = !*element);
-                duplicate.copy_back();
+                section_copy.copy_back();
             }
             for (&element, index) in array.iter().zip(0..) {
                 prop_assert_eq!(element, if indices.contains(&index) { !index } else { index });

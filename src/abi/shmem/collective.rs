@@ -1,7 +1,7 @@
 //! Collectives, on teams and on active sets.
 
 use super::bytes;
-use super::rma::Shape;
+use super::rma::StridedShape;
 use super::team::{self, TeamHandle};
 use crate::base::Result;
 use crate::base::copy::copy;
@@ -12,19 +12,19 @@ use crate::shmem::{Call, Context, Team, address, require, runtime, world};
 
 /// Those who take part.
 #[derive(Clone, Copy)]
-pub enum Who {
+pub enum Participants {
     Team(TeamHandle),
     /// Start, logarithm of the stride, and size; and the work array.
-    Set([i32; 3], *mut u8),
+    ActiveSet([i32; 3], *mut u8),
 }
 
-impl Who {
+impl Participants {
     /// Gives the call's result, which is not zero for `SHMEM_TEAM_INVALID`.
     #[inline(always)]
     fn run(self, call: Call, collective: impl FnOnce(&Team) -> Result<()>) -> i32 {
         let team = match self {
             Self::Team(handle) => handle.find(call),
-            Self::Set(set, work) => Some(team::active_set(set, work, call)),
+            Self::ActiveSet(set, work) => Some(team::active_set(set, work, call)),
         };
         let Some(team) = team else { return -1 };
         let _note = call.note();
@@ -34,7 +34,7 @@ impl Who {
 }
 
 /// `dest`, `source`, the number of elements, and the bytes of each.
-pub struct Data(pub *mut u8, pub *const u8, pub usize, pub usize);
+pub struct Transfer(pub *mut u8, pub *const u8, pub usize, pub usize);
 
 /// Ends the job unless the bytes are symmetric.
 fn writable(dest: *const u8, len: usize, call: Call) {
@@ -68,23 +68,28 @@ pub fn barrier_all(call: Call) {
 }
 
 #[inline(never)]
-pub fn sync(who: Who, call: Call) -> i32 {
+pub fn sync(who: Participants, call: Call) -> i32 {
     who.run(call, Team::sync)
 }
 
-pub fn barrier(who: Who, call: Call) {
+pub fn barrier(who: Participants, call: Call) {
     // PEs outside the set may look too.
     Context::main().quiet(call);
     sync(who, call);
 }
 
 #[inline(never)]
-pub unsafe fn broadcast(who: Who, Data(dest, source, count, size): Data, root: i32, call: Call) -> i32 {
+pub unsafe fn broadcast(
+    who: Participants,
+    Transfer(dest, source, count, size): Transfer,
+    root: i32,
+    call: Call,
+) -> i32 {
     who.run(call, |team| {
         let (len, last) = (bytes(count, size), team.members.size - 1);
         ensure!(team.members.get(root).is_some(), Root, "PE_root is {root}, but the PEs are 0 to {last}");
         // An active set leaves the root's `dest` alone.
-        let is_copied = root == team.me() && matches!(who, Who::Team(_)) && source != dest;
+        let is_copied = root == team.me() && matches!(who, Participants::Team(_)) && source != dest;
         if root == team.me() {
             readable(source, len, call);
         }
@@ -101,7 +106,7 @@ pub unsafe fn broadcast(who: Who, Data(dest, source, count, size): Data, root: i
 }
 
 #[inline(never)]
-pub unsafe fn collect(who: Who, Data(dest, source, count, size): Data, call: Call) -> i32 {
+pub unsafe fn collect(who: Participants, Transfer(dest, source, count, size): Transfer, call: Call) -> i32 {
     who.run(call, |team| {
         readable(source, bytes(count, size), call);
         // SAFETY: `source` was checked.
@@ -110,7 +115,7 @@ pub unsafe fn collect(who: Who, Data(dest, source, count, size): Data, call: Cal
 }
 
 #[inline(never)]
-pub unsafe fn fcollect(who: Who, Data(dest, source, count, size): Data, call: Call) -> i32 {
+pub unsafe fn fcollect(who: Participants, Transfer(dest, source, count, size): Transfer, call: Call) -> i32 {
     who.run(call, |team| {
         let len = bytes(count, size);
         readable(source, len, call);
@@ -122,8 +127,8 @@ pub unsafe fn fcollect(who: Who, Data(dest, source, count, size): Data, call: Ca
 
 #[inline(never)]
 pub unsafe fn alltoalls(
-    who: Who,
-    Data(dest, source, count, size): Data,
+    who: Participants,
+    Transfer(dest, source, count, size): Transfer,
     to: isize,
     from: isize,
     call: Call,
@@ -131,12 +136,12 @@ pub unsafe fn alltoalls(
     require!(call, to >= 1 && from >= 1, "dst is {to} and sst is {from}, but both must be at least 1");
     who.run(call, |team| {
         if count > 0 {
-            let all = Shape(size, to, from, 1, bytes(count, team.members.size as usize)).strides();
+            let all = StridedShape(size, to, from, 1, bytes(count, team.members.size as usize)).strides();
             writable(dest, all.span(all.to, call).1, call);
             readable(source, all.span(all.from, call).1, call);
         }
         // SAFETY: both were checked.
-        unsafe { team.all_to_all(dest, source, Shape(size, to, from, 1, count).strides(), call) }
+        unsafe { team.all_to_all(dest, source, StridedShape(size, to, from, 1, count).strides(), call) }
     })
 }
 
@@ -152,7 +157,7 @@ fn operands(dest: *mut u8, source: *const u8, count: usize, of: Named, call: Cal
 
 #[inline(never)]
 unsafe fn combine(
-    who: Who,
+    who: Participants,
     dest: *mut u8,
     source: *const u8,
     count: usize,
@@ -177,11 +182,19 @@ pub unsafe fn reduce(
     call: Call,
 ) -> i32 {
     // SAFETY: the caller's promise.
-    unsafe { combine(Who::Team(team), dest, source, count, op, of, call) }
+    unsafe { combine(Participants::Team(team), dest, source, count, op, of, call) }
 }
 
 #[inline(never)]
-pub unsafe fn to_all(who: Who, dest: *mut u8, source: *const u8, count: i32, op: Op, of: Named, call: Call) {
+pub unsafe fn to_all(
+    who: Participants,
+    dest: *mut u8,
+    source: *const u8,
+    count: i32,
+    op: Op,
+    of: Named,
+    call: Call,
+) {
     require!(call, count >= 0, "nreduce is {count}");
     // SAFETY: the caller's promise.
     unsafe { combine(who, dest, source, count as usize, op, of, call) };
@@ -200,5 +213,5 @@ pub unsafe fn scan(
     // SAFETY: `operands` checks both.
     let scan =
         |team: &Team| unsafe { team.scan(dest, source, operands(dest, source, count, of, call), prefix, of) };
-    Who::Team(team).run(call, scan)
+    Participants::Team(team).run(call, scan)
 }

@@ -2,9 +2,8 @@
 
 use std::ptr;
 
-use super::constants::{SHMEM_CTX_PRIVATE, SHMEM_CTX_SESSION_BATCH};
-use super::give;
 use super::team::TeamHandle;
+use super::{constants, store};
 use crate::shmem::{Call, Context, ContextRef, require, runtime};
 
 /// `shmem_ctx_t`: one of two constants, or the address of a context. Only C and [`create`] make one.
@@ -41,10 +40,10 @@ impl ContextRef for Ctx {
 
 #[inline(never)]
 pub unsafe fn create(team: TeamHandle, options: i64, ctx: *mut Ctx, call: Call) -> i32 {
-    let is_private = options & SHMEM_CTX_PRIVATE != 0;
+    let is_private = options & constants::SHMEM_CTX_PRIVATE != 0;
     let made = team.find(call).map(|found| Context::create(found.members, team.0, is_private));
     // SAFETY: the caller's promise.
-    unsafe { give(made.map_or(Ctx::INVALID, |made| Ctx(made)), ctx, "ctx", call) };
+    unsafe { store(made.map_or(Ctx::INVALID, |made| Ctx(made)), ctx, "ctx", call) };
     if made.is_some() { 0 } else { -1 }
 }
 
@@ -57,13 +56,13 @@ pub unsafe fn get_team(ctx: Ctx, team: *mut TeamHandle, call: Call) -> i32 {
     let found =
         ctx.find(call).map(|it| if ctx == Ctx::DEFAULT { TeamHandle::WORLD } else { TeamHandle(it.team()) });
     // SAFETY: the caller's promise.
-    unsafe { give(found.unwrap_or(TeamHandle::INVALID), team, "team", call) };
+    unsafe { store(found.unwrap_or(TeamHandle::INVALID), team, "team", call) };
     if found.is_some() { 0 } else { -1 }
 }
 
 /// A chain has a fixed length, so `total_ops` changes nothing.
 pub fn session_start(ctx: Ctx, options: i64, call: Call) {
-    if let Some(context) = ctx.find(call).filter(|_| options & SHMEM_CTX_SESSION_BATCH != 0) {
+    if let Some(context) = ctx.find(call).filter(|_| options & constants::SHMEM_CTX_SESSION_BATCH != 0) {
         context.start_session();
     }
 }

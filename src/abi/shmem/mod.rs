@@ -2,6 +2,7 @@
 //!
 //! An entry point is a jump to a body that serves all types of one size, with its own [`Call`] as the last
 //! argument. So bodies are never inlined. `docs/shmem.md` describes the tables.
+//! `entries` has the entry points, and each other file the bodies of one chapter of the specification.
 //!
 //! # Safety
 //! For each `unsafe fn` here, the arguments must be what the specification asks of the program.
@@ -9,6 +10,7 @@
 mod atomic;
 mod collective;
 mod context;
+mod entries;
 mod memory;
 mod rma;
 mod setup;
@@ -22,31 +24,8 @@ mod constants {
     include!(concat!(env!("OUT_DIR"), "/shmem_constants.rs"));
 }
 
-#[cfg_attr(not(rmpi_library), expect(dead_code, reason = "only the C library exports them"))]
-#[expect(non_snake_case, unused_variables, reason = "the specification names them")]
-#[expect(unsafe_op_in_unsafe_fn, reason = "the specification's rules for the caller make every step sound")]
-#[expect(clippy::unnecessary_cast, reason = "one pattern serves all types")]
-mod entries {
-    use std::ffi::c_char;
-
-    use super::collective::{Data, Who};
-    use super::constants::SHMEM_CMP_NE;
-    use super::context::Ctx;
-    use super::rma::{Shape, Signal};
-    use super::team::{Child, TeamConfig, TeamHandle};
-    use super::wait::Manner::{Test, Wait};
-    use super::wait::Set;
-    use super::wait::Values::{Each, One};
-    use super::{atomic, collective, context, memory, rma, setup, team, wait};
-    use crate::coll::Prefix;
-    use crate::datatype::{Named, Op};
-    use crate::shmem::{Call, Main};
-
-    include!(concat!(env!("OUT_DIR"), "/shmem_entries.rs"));
-}
-
 /// Stores a result in the program's variable, which must be valid unless it is null.
-unsafe fn give<T>(value: T, to: *mut T, name: &str, call: Call) {
+unsafe fn store<T>(value: T, to: *mut T, name: &str, call: Call) {
     require!(call, !to.is_null(), "{name} is a null pointer");
     // SAFETY: the caller's promise.
     unsafe { to.write(value) }

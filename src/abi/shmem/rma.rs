@@ -1,10 +1,9 @@
 //! Puts and gets, by the size of their elements.
 
-use super::bytes;
-use super::constants::{SHMEM_SIGNAL_ADD, SHMEM_SIGNAL_SET};
+use super::{bytes, constants};
 use crate::base::error::error;
-use crate::shmem::access::PutMode;
-use crate::shmem::{Call, ContextRef, Strides, Word, WordOp, access, strided};
+use crate::shmem::access::{self, PutMode};
+use crate::shmem::{Call, ContextRef, Strides, Word, WordOp, strided};
 
 #[inline(never)]
 pub unsafe fn p<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
@@ -49,9 +48,9 @@ macro_rules! transfers {
 transfers!(put = put, put_nbi = start_put, get = get, get_nbi = start_get);
 
 /// The bytes of an element, then in elements the two strides and a block, then the number of blocks.
-pub struct Shape(pub usize, pub isize, pub isize, pub usize, pub usize);
+pub struct StridedShape(pub usize, pub isize, pub isize, pub usize, pub usize);
 
-impl Shape {
+impl StridedShape {
     pub(super) fn strides(self) -> Strides {
         let Self(size, to, from, block, count) = self;
         let [to, from] = [to, from].map(|stride| stride.saturating_mul(size as isize));
@@ -64,7 +63,7 @@ pub unsafe fn ibput(
     via: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
-    shape: Shape,
+    shape: StridedShape,
     pe: i32,
     call: Call,
 ) {
@@ -77,7 +76,7 @@ pub unsafe fn ibget(
     via: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
-    shape: Shape,
+    shape: StridedShape,
     pe: i32,
     call: Call,
 ) {
@@ -103,8 +102,8 @@ macro_rules! signalling {
             // SAFETY: the caller's promise.
             unsafe { access::put_bytes(via, dest, source, bytes(count, SIZE), pe, PutMode::$done, call) };
             match op {
-                SHMEM_SIGNAL_SET => access::update(via, address, WordOp::Set, value, pe, call),
-                SHMEM_SIGNAL_ADD => access::update(via, address, WordOp::Add, value, pe, call),
+                constants::SHMEM_SIGNAL_SET => access::update(via, address, WordOp::Set, value, pe, call),
+                constants::SHMEM_SIGNAL_ADD => access::update(via, address, WordOp::Add, value, pe, call),
                 _ => call.fail(error!(Op, "sig_op is {op}, not SHMEM_SIGNAL_SET or SHMEM_SIGNAL_ADD")),
             }
         }

@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::constants::*;
-use super::{give, team};
+use super::{store, team};
+use crate::abi::support::raise;
 use crate::job;
 use crate::shmem::runtime::{self, Needs};
 use crate::shmem::{Call, require};
@@ -15,7 +16,7 @@ use crate::shmem::{Call, require};
 static LEVEL: AtomicI32 = AtomicI32::new(SHMEM_THREAD_SINGLE);
 
 fn start(level: i32, call: Call) {
-    crate::abi::runtime::report_panics();
+    raise::report_panics();
     let needs = Needs { globals: true, threads: level == SHMEM_THREAD_MULTIPLE };
     call.check(runtime::start(needs, || call.note()));
     LEVEL.fetch_max(level, Relaxed);
@@ -71,12 +72,12 @@ pub fn global_exit(status: i32, _call: Call) {
 
 pub unsafe fn query_thread(provided: *mut i32, call: Call) {
     // SAFETY: the caller's promise.
-    unsafe { give(LEVEL.load(Relaxed), provided, "provided", call) }
+    unsafe { store(LEVEL.load(Relaxed), provided, "provided", call) }
 }
 
 pub unsafe fn query_initialized(initialized: *mut i32, call: Call) {
     // SAFETY: the caller's promise.
-    unsafe { give(runtime::is_running().into(), initialized, "initialized", call) }
+    unsafe { store(runtime::is_running().into(), initialized, "initialized", call) }
 }
 
 /// Programs print their number after `shmem_finalize` too, so these two still answer then.
@@ -99,8 +100,8 @@ pub fn pe_accessible(pe: i32, call: Call) -> i32 {
 pub unsafe fn version(major: *mut i32, minor: *mut i32, call: Call) {
     // SAFETY: the caller's promise.
     unsafe {
-        give(SHMEM_MAJOR_VERSION, major, "major", call);
-        give(SHMEM_MINOR_VERSION, minor, "minor", call);
+        store(SHMEM_MAJOR_VERSION, major, "major", call);
+        store(SHMEM_MINOR_VERSION, minor, "minor", call);
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::constants::SHMEM_TEAM_NUM_CONTEXTS;
-use super::give;
+use super::{constants, store};
+use crate::abi::support::lock;
 use crate::base::error::error;
 use crate::shmem::{Call, Context, Members, Team, require, runtime};
 
@@ -22,26 +22,26 @@ pub struct TeamConfig {
     num_contexts: i32,
 }
 
-struct Teams {
+struct TeamRegistry {
     live: BTreeMap<TeamHandle, (Arc<Team>, TeamConfig)>,
     last: TeamHandle,
     /// By their members and a salt. They stay for good, since no call ends one.
     active_sets: Option<rustc_hash::FxHashMap<(Members, u64), &'static Team>>,
 }
 
-fn teams() -> MutexGuard<'static, Teams> {
-    static TEAMS: Mutex<Teams> =
-        Mutex::new(Teams { live: BTreeMap::new(), last: TeamHandle::SHARED, active_sets: None });
-    TEAMS.lock().unwrap_or_else(PoisonError::into_inner)
+fn teams() -> MutexGuard<'static, TeamRegistry> {
+    static TEAMS: Mutex<TeamRegistry> =
+        Mutex::new(TeamRegistry { live: BTreeMap::new(), last: TeamHandle::SHARED, active_sets: None });
+    lock(&TEAMS)
 }
 
 /// A team, for the length of a call.
-pub enum Found {
+pub enum TeamRef {
     Lasting(&'static Team),
     Split(Arc<Team>),
 }
 
-impl Deref for Found {
+impl Deref for TeamRef {
     type Target = Team;
 
     #[inline(always)]
@@ -60,23 +60,23 @@ impl TeamHandle {
 
     /// The team, unless this is `SHMEM_TEAM_INVALID`. Any other handle without a team ends the job.
     #[inline]
-    pub(super) fn find(self, call: Call) -> Option<Found> {
+    pub(super) fn find(self, call: Call) -> Option<TeamRef> {
         let world = call.check(runtime::running());
         Some(match self {
             Self::INVALID => return None,
-            Self::WORLD => Found::Lasting(&world.team),
-            Self::SHARED => Found::Lasting(&world.shared),
+            Self::WORLD => TeamRef::Lasting(&world.team),
+            Self::SHARED => TeamRef::Lasting(&world.shared),
             _ => {
                 let team = teams().live.get(&self).map(|(team, _)| Arc::clone(team));
                 let unknown = || error!(Arg, "the team has been destroyed, or was never made");
-                Found::Split(call.check(team.ok_or_else(unknown)))
+                TeamRef::Split(call.check(team.ok_or_else(unknown)))
             }
         })
     }
 }
 
 /// The team of an active set that this PE must be in.
-pub(super) fn active_set([start, log_stride, size]: [i32; 3], work: *const u8, call: Call) -> Found {
+pub(super) fn active_set([start, log_stride, size]: [i32; 3], work: *const u8, call: Call) -> TeamRef {
     let world = call.check(runtime::running());
     let stride = if size == 1 { Some(1) } else { (0..31).contains(&log_stride).then(|| 1 << log_stride) };
     let members = stride.and_then(|stride| world.team.members.subset(start, stride, size));
@@ -89,7 +89,7 @@ pub(super) fn active_set([start, log_stride, size]: [i32; 3], work: *const u8, c
     let salt =
         if world.has_threads() { crate::shmem::address::own_offset(work, 1, 1, call) as u64 } else { 0 };
     let make = || &*Box::leak(Box::new(world.team.active_set(members, salt)));
-    Found::Lasting(teams().active_sets.get_or_insert_default().entry((members, salt)).or_insert_with(make))
+    TeamRef::Lasting(teams().active_sets.get_or_insert_default().entry((members, salt)).or_insert_with(make))
 }
 
 pub fn my_pe(team: TeamHandle, call: Call) -> i32 {
@@ -109,39 +109,39 @@ pub unsafe fn get_config(team: TeamHandle, mask: i64, config: *mut TeamConfig, c
     if team.find(call).is_none() {
         return -1;
     }
-    if mask & SHMEM_TEAM_NUM_CONTEXTS != 0 {
+    if mask & constants::SHMEM_TEAM_NUM_CONTEXTS != 0 {
         let kept = teams().live.get(&team).map(|&(_, config)| config);
         // SAFETY: the caller's promise.
-        unsafe { give(kept.unwrap_or_default(), config, "config", call) };
+        unsafe { store(kept.unwrap_or_default(), config, "config", call) };
     }
     0
 }
 
 /// A new team's configuration, the mask for that, and the variable for its handle.
-pub struct Child(pub *const TeamConfig, pub i64, pub *mut TeamHandle);
+pub struct NewTeam(pub *const TeamConfig, pub i64, pub *mut TeamHandle);
 
-impl Child {
+impl NewTeam {
     unsafe fn receive(self, team: Option<Team>, call: Call) {
         let Self(config, mask, variable) = self;
         let handle = team.map_or(TeamHandle::INVALID, |team| {
-            let is_given = mask & SHMEM_TEAM_NUM_CONTEXTS != 0;
+            let is_given = mask & constants::SHMEM_TEAM_NUM_CONTEXTS != 0;
             require!(call, !is_given || !config.is_null(), "config is a null pointer, but its mask is not 0");
             // SAFETY: the caller's promise.
             let config = if is_given { unsafe { *config } } else { TeamConfig::default() };
-            let Teams { live, last, .. } = &mut *teams();
+            let TeamRegistry { live, last, .. } = &mut *teams();
             last.0 += 1;
             live.insert(*last, (Arc::new(team), config));
             *last
         });
         // SAFETY: the caller's promise.
-        unsafe { give(handle, variable, "the new team", call) }
+        unsafe { store(handle, variable, "the new team", call) }
     }
 }
 
 /// Gives each child the team of the members that `choose` names, if it names any.
 unsafe fn split<const N: usize>(
     parent: TeamHandle,
-    children: [Child; N],
+    children: [NewTeam; N],
     call: Call,
     choose: impl FnOnce(&Team) -> Option<[Members; N]>,
 ) -> i32 {
@@ -161,14 +161,14 @@ unsafe fn split<const N: usize>(
 pub unsafe fn split_strided(
     parent: TeamHandle,
     [start, stride, size]: [i32; 3],
-    child: Child,
+    child: NewTeam,
     call: Call,
 ) -> i32 {
     // SAFETY: the caller's promise.
     unsafe { split(parent, [child], call, |parent| Some([parent.members.subset(start, stride, size)?])) }
 }
 
-pub unsafe fn split_2d(parent: TeamHandle, xrange: i32, row: Child, column: Child, call: Call) -> i32 {
+pub unsafe fn split_2d(parent: TeamHandle, xrange: i32, row: NewTeam, column: NewTeam, call: Call) -> i32 {
     let choose = |parent: &Team| {
         let (me, all, size) = (parent.me(), parent.members, parent.members.size as i32);
         let width = Some(xrange.min(size)).filter(|&width| width > 0)?;
@@ -184,7 +184,7 @@ pub unsafe fn split_2d(parent: TeamHandle, xrange: i32, row: Child, column: Chil
 
 pub fn destroy(team: TeamHandle, call: Call) {
     if let Some(found) = team.find(call) {
-        require!(call, matches!(found, Found::Split(_)), "a predefined team cannot be destroyed");
+        require!(call, matches!(found, TeamRef::Split(_)), "a predefined team cannot be destroyed");
         Context::all().filter(|context| context.team() == team.0).for_each(|context| context.destroy(call));
         teams().live.remove(&team);
     }

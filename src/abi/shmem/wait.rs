@@ -8,19 +8,20 @@ use super::bytes;
 use super::constants::*;
 use crate::base::error::error;
 use crate::runtime;
+use crate::shmem::Word;
 use crate::shmem::lock::Lock;
 use crate::shmem::wait::{self, Comparison};
-use crate::shmem::{Atomic, Call, Word, address, require};
+use crate::shmem::{Atomic, Call, address, require};
 
 /// An integer that can be waited for.
-pub trait Flag: Copy + PartialOrd + Display {
+pub trait WaitWord: Copy + PartialOrd + Display {
     /// `at` is valid and aligned.
     unsafe fn load(at: *const u8) -> Self;
 }
 
 macro_rules! flags {
     ($($flag:ident $word:ident),*) => {$(
-        impl Flag for $flag {
+        impl WaitWord for $flag {
             #[inline(always)]
             unsafe fn load(at: *const u8) -> Self {
                 // SAFETY: the caller's promise.
@@ -47,7 +48,7 @@ fn comparison(cmp: i32, call: Call) -> Comparison {
 
 /// The places of `count` words. If they are not symmetric, nobody could change them, and the job ends.
 #[inline(always)]
-fn places<T>(words: *const u8, count: usize, call: Call) -> Range<usize> {
+fn offsets<T>(words: *const u8, count: usize, call: Call) -> Range<usize> {
     let len = bytes(count, size_of::<T>());
     let start = if len == 0 { 0 } else { address::own_offset(words, len, size_of::<T>(), call) };
     start..start + len
@@ -55,8 +56,8 @@ fn places<T>(words: *const u8, count: usize, call: Call) -> Range<usize> {
 
 /// Gives the value that met the condition.
 #[inline(never)]
-pub fn until<T: Flag>(word: *mut u8, cmp: i32, value: T, call: Call) -> T {
-    let (places, cmp) = (places::<T>(word, 1, call), comparison(cmp, call));
+pub fn until<T: WaitWord>(word: *mut u8, cmp: i32, value: T, call: Call) -> T {
+    let (places, cmp) = (offsets::<T>(word, 1, call), comparison(cmp, call));
     // SAFETY: the word is symmetric and aligned.
     let load = move || unsafe { T::load(word) };
     let about = move || format!("the word at {word:p}, which is {}, to be {} {value}", load(), cmp.sign());
@@ -64,14 +65,14 @@ pub fn until<T: Flag>(word: *mut u8, cmp: i32, value: T, call: Call) -> T {
 }
 
 #[inline(never)]
-pub fn test<T: Flag>(word: *mut u8, cmp: i32, value: T, call: Call) -> i32 {
-    let (_, cmp) = (places::<T>(word, 1, call), comparison(cmp, call));
+pub fn test<T: WaitWord>(word: *mut u8, cmp: i32, value: T, call: Call) -> i32 {
+    let (_, cmp) = (offsets::<T>(word, 1, call), comparison(cmp, call));
     // SAFETY: the word is symmetric and aligned.
     wait::test(call, || cmp.holds(unsafe { T::load(word) }, value).then_some(1)).unwrap_or(0)
 }
 
 pub fn signal_fetch(word: *const u8, call: Call) -> u64 {
-    places::<u64>(word, 1, call);
+    offsets::<u64>(word, 1, call);
     // Programs call it in a loop.
     wait::poll(call, crate::runtime::poll_amid_work);
     // SAFETY: the word is symmetric and aligned.
@@ -79,42 +80,42 @@ pub fn signal_fetch(word: *const u8, call: Call) -> u64 {
 }
 
 #[derive(Clone, Copy)]
-pub enum Manner {
+pub enum Completion {
     Wait,
     Test,
 }
 
 /// What words are compared with.
 #[derive(Clone, Copy)]
-pub enum Values<T> {
+pub enum Comparands<T> {
     One(T),
     Each(*const u8),
 }
 
 /// Words, their number, the mask of those that are left out, the comparison and the values.
-pub struct Set<T>(pub *mut u8, pub usize, pub *const i32, pub i32, pub Values<T>);
+pub struct WordSet<T>(pub *mut u8, pub usize, pub *const i32, pub i32, pub Comparands<T>);
 
-/// A [`Set`] that has been checked.
+/// A [`WordSet`] that has been checked.
 struct Conditions<T> {
-    set: Set<T>,
+    set: WordSet<T>,
     cmp: Comparison,
     places: Range<usize>,
     call: Call,
 }
 
-impl<T: Flag> Conditions<T> {
+impl<T: WaitWord> Conditions<T> {
     /// The mask and the values must be valid while it lives.
-    unsafe fn new(set: Set<T>, call: Call) -> Self {
-        let Set(words, count, _, cmp, values) = set;
-        let lacks_values = count > 0 && matches!(values, Values::Each(each) if each.is_null());
+    unsafe fn new(set: WordSet<T>, call: Call) -> Self {
+        let WordSet(words, count, _, cmp, values) = set;
+        let lacks_values = count > 0 && matches!(values, Comparands::Each(each) if each.is_null());
         require!(call, !lacks_values, "cmp_values is a null pointer");
         runtime::issue_deferred();
-        Self { cmp: comparison(cmp, call), places: places::<T>(words, count, call), set, call }
+        Self { cmp: comparison(cmp, call), places: offsets::<T>(words, count, call), set, call }
     }
 
     /// The indices in the set, starting at `first` and going round.
     fn indices(&self, first: usize) -> impl Iterator<Item = usize> {
-        let Set(_, count, mask, ..) = self.set;
+        let WordSet(_, count, mask, ..) = self.set;
         // SAFETY: a mask has an entry for each word.
         (first..count)
             .chain(0..first)
@@ -122,30 +123,30 @@ impl<T: Flag> Conditions<T> {
     }
 
     fn holds(&self, index: usize) -> bool {
-        let Set(words, .., values) = self.set;
+        let WordSet(words, .., values) = self.set;
         // SAFETY: the index is one of the set's, and the words are symmetric and aligned.
         unsafe {
             let value = match values {
-                Values::One(value) => value,
-                Values::Each(each) => each.cast::<T>().add(index).read_unaligned(),
+                Comparands::One(value) => value,
+                Comparands::Each(each) => each.cast::<T>().add(index).read_unaligned(),
             };
             self.cmp.holds(T::load(words.add(index * size_of::<T>())), value)
         }
     }
 
     /// Gives nothing at once for an empty set.
-    fn run<R>(&self, manner: Manner, look: impl FnMut() -> Option<R>) -> Option<R> {
+    fn run<R>(&self, manner: Completion, look: impl FnMut() -> Option<R>) -> Option<R> {
         self.indices(0).next()?;
         let about = || format!("the {} words at {:p}", self.set.1, self.set.0);
         match manner {
-            Manner::Wait => Some(wait::wait(self.places.clone(), self.call, about, look)),
-            Manner::Test => wait::test(self.call, look),
+            Completion::Wait => Some(wait::wait(self.places.clone(), self.call, about, look)),
+            Completion::Test => wait::test(self.call, look),
         }
     }
 }
 
 #[inline(never)]
-pub unsafe fn all<T: Flag>(set: Set<T>, manner: Manner, call: Call) -> i32 {
+pub unsafe fn all<T: WaitWord>(set: WordSet<T>, manner: Completion, call: Call) -> i32 {
     // SAFETY: the caller's promise.
     let conditions = unsafe { Conditions::new(set, call) };
     let mut left = conditions.indices(0).peekable();
@@ -157,7 +158,7 @@ pub unsafe fn all<T: Flag>(set: Set<T>, manner: Manner, call: Call) -> i32 {
 }
 
 #[inline(never)]
-pub unsafe fn any<T: Flag>(set: Set<T>, manner: Manner, call: Call) -> usize {
+pub unsafe fn any<T: WaitWord>(set: WordSet<T>, manner: Completion, call: Call) -> usize {
     thread_local! {
         static TURN: Cell<u64> = const { Cell::new(0) };
     }
@@ -173,7 +174,12 @@ pub unsafe fn any<T: Flag>(set: Set<T>, manner: Manner, call: Call) -> usize {
 }
 
 #[inline(never)]
-pub unsafe fn some<T: Flag>(set: Set<T>, indices: *mut usize, manner: Manner, call: Call) -> usize {
+pub unsafe fn some<T: WaitWord>(
+    set: WordSet<T>,
+    indices: *mut usize,
+    manner: Completion,
+    call: Call,
+) -> usize {
     require!(call, set.1 == 0 || !indices.is_null(), "indices is a null pointer");
     // SAFETY: the caller's promise.
     let conditions = unsafe { Conditions::new(set, call) };

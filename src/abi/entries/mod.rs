@@ -1,0 +1,31 @@
+//! The entry points of MPICH's binary interface, which `build/bindings/entry.rs` generates from the function table.
+//!
+//! `outlined` has the code that they share.
+
+#![cfg_attr(not(rmpi_library), allow(dead_code, reason = "only the C library exports them"))]
+#![expect(non_snake_case, reason = "the standard names them")]
+#![expect(unsafe_op_in_unsafe_fn, reason = "the standard's rules for the caller make every step sound")]
+#![expect(
+    unused_parens,
+    unused_variables,
+    clippy::unnecessary_cast,
+    reason = "one pattern serves all functions"
+)]
+
+pub mod outlined;
+
+/// What generated entry points name.
+pub mod prelude {
+    pub use super::outlined;
+    pub use crate::abi::support::c::*;
+    pub use crate::abi::support::handles::{
+        comm, datatype, errhandler, file, group, info, op, session, window,
+    };
+    pub use crate::abi::support::{arg, array, call, envelope, output::Output, raise::RaiseOn, status, text};
+    pub(in crate::abi) use crate::abi::{faces, mpi};
+    pub use crate::base::Result;
+}
+
+use prelude::*;
+
+include!(concat!(env!("OUT_DIR"), "/entries.rs"));

@@ -1,0 +1,220 @@
+//! The buffer arguments of collectives. Each stays unchecked until its body knows that it is significant.
+
+use std::ffi::c_void;
+
+use crate::abi::support::arg;
+use crate::abi::support::array::{Array, CountArray};
+use crate::abi::support::c::{MPI_DATATYPE_NULL, MPI_Datatype, MPI_IN_PLACE};
+use crate::abi::support::handles::datatype::{self, Buffer};
+use crate::base::Result;
+use crate::base::error::{ensure, error};
+use crate::coll::Blocks;
+use crate::datatype::Datatype;
+
+/// The address of a buffer, or `MPI_IN_PLACE`.
+#[derive(Clone, Copy)]
+pub struct BufferAddress {
+    address: *mut c_void,
+    name: &'static str,
+}
+
+/// # Safety
+/// Until the collective ends, the address is valid for whatever the call's other arguments say lies
+/// there, where the standard calls them significant. The same goes for the converters below.
+#[inline(always)]
+pub unsafe fn address(address: *mut c_void, name: &'static str) -> Result<BufferAddress> {
+    Ok(BufferAddress { address, name })
+}
+
+impl BufferAddress {
+    #[inline(always)]
+    pub fn in_place(self) -> bool {
+        self.address == MPI_IN_PLACE
+    }
+
+    /// Whether both have one address, which is not `MPI_BOTTOM`.
+    #[inline(always)]
+    pub fn aliases(self, other: Self) -> bool {
+        self.address == other.address && !self.address.is_null()
+    }
+
+    #[inline(always)]
+    pub fn buffer(self, count: usize, datatype: &'static Datatype) -> Result<Buffer> {
+        self.buffer_at(0, count, datatype)
+    }
+
+    #[inline(always)]
+    fn buffer_at(self, offset: isize, count: usize, datatype: &'static Datatype) -> Result<Buffer> {
+        ensure!(!self.in_place() || count == 0, Buffer, "{} must not be MPI_IN_PLACE here", self.name);
+        // SAFETY: the promise made to `place`.
+        let at = |offset| unsafe {
+            datatype::buffer(self.address.wrapping_byte_offset(offset), count, datatype, self.name)
+        };
+        if self.address.is_null() && (1..LOWEST_ADDRESS).contains(&offset) {
+            // A small displacement must not hide a null pointer.
+            at(0)?;
+        }
+        at(offset)
+    }
+
+    /// The name of a parameter that belongs to this buffer, from its names on the sending and receiving sides.
+    #[inline(always)]
+    fn sibling(self, [sending, receiving, only]: [&'static str; 3]) -> &'static str {
+        match self.name {
+            "sendbuf" => sending,
+            "recvbuf" => receiving,
+            _ => only,
+        }
+    }
+
+    #[inline(always)]
+    fn count(self, count: i64) -> Result<usize> {
+        arg::count(count, self.sibling(["sendcount", "recvcount", "count"]))
+    }
+
+    /// The datatype of `count` items. No items need none.
+    #[inline(always)]
+    fn datatype(self, handle: MPI_Datatype, count: usize) -> Result<Option<&'static Datatype>> {
+        let name = self.sibling(["sendtype", "recvtype", "datatype"]);
+        (count > 0 || handle != MPI_DATATYPE_NULL).then(|| datatype::lookup(handle, name)).transpose()
+    }
+}
+
+/// No data lives below this address.
+const LOWEST_ADDRESS: isize = 4096;
+
+/// A buffer with a block for each of some ranks.
+pub trait BlockLayout {
+    /// Whether all blocks have one size, which every rank knows.
+    const EVEN: bool;
+
+    fn in_place(&self) -> bool;
+
+    fn blocks(&self, ranks: usize) -> Result<Blocks<'static>>;
+}
+
+/// A buffer with a count and a datatype.
+pub struct UniformBuffer {
+    place: BufferAddress,
+    count: i64,
+    datatype: MPI_Datatype,
+}
+
+#[inline(always)]
+pub unsafe fn uniform(
+    address: *mut c_void,
+    count: i64,
+    datatype: MPI_Datatype,
+    name: &'static str,
+) -> Result<UniformBuffer> {
+    Ok(UniformBuffer { place: BufferAddress { address, name }, count, datatype })
+}
+
+impl UniformBuffer {
+    #[inline(always)]
+    pub fn buffer(&self) -> Result<Buffer> {
+        self.repeated(1)
+    }
+
+    /// The buffer, unless it is `MPI_IN_PLACE`.
+    #[inline(always)]
+    pub fn unless_in_place(&self) -> Result<Option<Buffer>> {
+        if self.in_place() { Ok(None) } else { self.buffer().map(Some) }
+    }
+
+    #[inline(always)]
+    fn repeated(&self, times: usize) -> Result<Buffer> {
+        let count = self.place.count(self.count)?;
+        let (total, overflows) = count.overflowing_mul(times);
+        ensure!(!overflows, Count, "{times} blocks of {count} items overflow");
+        match self.place.datatype(self.datatype, count)? {
+            Some(datatype) => self.place.buffer(total, datatype),
+            None => Ok(Buffer::empty()),
+        }
+    }
+}
+
+impl BlockLayout for UniformBuffer {
+    const EVEN: bool = true;
+
+    #[inline(always)]
+    fn in_place(&self) -> bool {
+        self.place.in_place()
+    }
+
+    #[inline(always)]
+    fn blocks(&self, ranks: usize) -> Result<Blocks<'static>> {
+        Ok(Blocks::split(&self.repeated(ranks)?, ranks))
+    }
+}
+
+/// A buffer with a count and a displacement for each block.
+pub struct VectorBuffer {
+    place: BufferAddress,
+    counts: CountArray,
+    displacements: CountArray,
+    datatypes: Datatypes,
+}
+
+enum Datatypes {
+    /// Displacements count its extents.
+    One(MPI_Datatype),
+    /// Displacements count bytes.
+    Each(Array<MPI_Datatype>),
+}
+
+pub unsafe fn vector(
+    address: *mut c_void,
+    counts: CountArray,
+    displacements: CountArray,
+    datatype: MPI_Datatype,
+    name: &'static str,
+) -> Result<VectorBuffer> {
+    Ok(VectorBuffer {
+        place: BufferAddress { address, name },
+        counts,
+        displacements,
+        datatypes: Datatypes::One(datatype),
+    })
+}
+
+pub unsafe fn typed_vector(
+    address: *mut c_void,
+    counts: CountArray,
+    displacements: impl Into<CountArray>,
+    datatypes: Array<MPI_Datatype>,
+    name: &'static str,
+) -> Result<VectorBuffer> {
+    let (place, displacements) = (BufferAddress { address, name }, displacements.into());
+    Ok(VectorBuffer { place, counts, displacements, datatypes: Datatypes::Each(datatypes) })
+}
+
+impl BlockLayout for VectorBuffer {
+    const EVEN: bool = false;
+
+    fn in_place(&self) -> bool {
+        self.place.in_place()
+    }
+
+    fn blocks(&self, ranks: usize) -> Result<Blocks<'static>> {
+        // SAFETY: the promise made to the converter covers the arrays.
+        let (counts, displacements) = unsafe { (self.counts.read(ranks)?, self.displacements.read(ranks)?) };
+        let block = |index: usize| {
+            let (count, displacement) = (self.place.count(counts[index])?, displacements[index] as isize);
+            let (handle, in_bytes) = match self.datatypes {
+                Datatypes::One(handle) => (handle, false),
+                // SAFETY: as above.
+                Datatypes::Each(handles) => (unsafe { handles.read(ranks) }?[index], true),
+            };
+            // The displacement of an empty block may be anything.
+            let Some(datatype) = self.place.datatype(handle, count)?.filter(|_| count > 0) else {
+                return Ok(Buffer::empty());
+            };
+            let offset = displacement.checked_mul(if in_bytes { 1 } else { datatype.extent() });
+            let offset =
+                offset.ok_or_else(|| error!(Arg, "the displacement {displacement} overflows an address"))?;
+            self.place.buffer_at(offset, count, datatype)
+        };
+        (0..ranks).map(block).collect::<Result<_>>().map(Blocks::Listed)
+    }
+}

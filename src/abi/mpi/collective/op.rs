@@ -1,0 +1,54 @@
+//! Making and freeing reduction operations, and applying one locally.
+
+use std::ffi::c_void;
+
+use crate::abi::support::c::*;
+use crate::abi::support::handles::datatype;
+use crate::abi::support::handles::op::{Callback, OPS, ReduceOp, UserOp, lookup};
+use crate::base::Result;
+use crate::base::error::ensure;
+use crate::datatype::{Op, Reducer};
+
+pub unsafe fn op_create<Count: TryFrom<usize> + Default + 'static>(
+    user_fn: Option<Callback<Count, MPI_Datatype>>,
+    commute: bool,
+) -> Result<UserOp> {
+    // SAFETY: the standard asks that of the program.
+    unsafe { UserOp::calling(user_fn, commute, |handle| handle) }
+}
+
+pub fn op_free(op: &mut MPI_Op) -> Result<()> {
+    ensure!(matches!(lookup(*op, "op")?, ReduceOp::User(_)), Op, "op is predefined, and cannot be freed");
+    // SAFETY: reductions hold a clone, and the standard forbids using a handle while it is freed.
+    unsafe { OPS.remove(*op, "op") }?;
+    *op = MPI_OP_NULL;
+    Ok(())
+}
+
+pub fn op_commutative(op: ReduceOp) -> Result<bool> {
+    Ok(match op {
+        ReduceOp::Predefined(op) => op.commutative(),
+        ReduceOp::User(user) => user.commutative,
+    })
+}
+
+pub unsafe fn reduce_local(
+    inbuf: *mut c_void,
+    inoutbuf: *mut c_void,
+    count: usize,
+    handle: MPI_Datatype,
+    op: ReduceOp,
+) -> Result<()> {
+    let ty = datatype::lookup(handle, "datatype")?;
+    // SAFETY: the program vouches for both buffers.
+    let (input, inout) = unsafe {
+        (datatype::buffer(inbuf, count, ty, "inbuf")?, datatype::buffer(inoutbuf, count, ty, "inoutbuf")?)
+    };
+    ensure!(inbuf != inoutbuf || input.is_empty(), Buffer, "inbuf and inoutbuf are the same buffer");
+    match op {
+        // SAFETY: as above. They are in the layout that the function expects already.
+        ReduceOp::User(user) => unsafe { user.clone().call(inbuf, inoutbuf, count, handle, ty.extent()) },
+        ReduceOp::Predefined(op) => Reducer::new(op, ty)?.accumulate(&input, &inout),
+    }
+    Ok(())
+}

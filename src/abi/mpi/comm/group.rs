@@ -1,0 +1,85 @@
+//! Groups.
+
+use crate::abi::support::array::Array;
+use crate::abi::support::c::*;
+use crate::abi::support::handles::group::{GROUPS, HELD, Object, lookup};
+use crate::abi::support::lock;
+use crate::abi::support::output::OrUndefined;
+use crate::base::{Rank, Result};
+use crate::comm::{Similarity, group};
+use crate::runtime::engine;
+
+pub unsafe fn group_free(handle: &mut MPI_Group) -> Result<()> {
+    if *handle != MPI_GROUP_EMPTY && lock(&HELD).release(lookup(*handle, "group")?.identity(), *handle) {
+        // SAFETY: the standard forbids using a group while it is freed, and communicators have their own.
+        unsafe { GROUPS.remove(*handle, "group") }?;
+    }
+    *handle = MPI_GROUP_NULL;
+    Ok(())
+}
+
+pub fn group_size(group: &Object) -> Result<usize> {
+    Ok(group.members.size())
+}
+
+pub fn group_rank(group: &Object) -> Result<OrUndefined> {
+    Ok(OrUndefined(group.members.rank_of(engine().me()).map(Rank::index)))
+}
+
+pub unsafe fn group_translate_ranks(
+    from: &Object,
+    count: usize,
+    ranks: Array<i32>,
+    to: &Object,
+    translated: Array<i32>,
+) -> Result<()> {
+    let translate = |&rank: &i32| {
+        if rank == MPI_PROC_NULL {
+            return Ok(MPI_PROC_NULL);
+        }
+        let peer = from.members.peer(group::member(&from.members, rank, "a rank in ranks1")?);
+        Ok(to.members.rank_of(peer).map_or(MPI_UNDEFINED, |rank| rank.0 as i32))
+    };
+    // SAFETY: both have `count` elements. Programs translate in place, so reading ends before writing starts.
+    unsafe {
+        let results = ranks.read(count)?.iter().map(translate).collect::<Result<Vec<_>>>()?;
+        translated.write(count)?.copy_from_slice(&results);
+    }
+    Ok(())
+}
+
+pub fn group_compare(a: &Object, b: &Object) -> Result<i32> {
+    Ok(match group::compare(&a.members, &b.members) {
+        Similarity::Same => MPI_IDENT,
+        Similarity::Reordered => MPI_SIMILAR,
+        Similarity::Different => MPI_UNEQUAL,
+    })
+}
+
+pub fn group_union(a: &Object, b: &Object) -> Result<Object> {
+    Ok(Object { members: group::union(&a.members, &b.members), session: a.session.or(b.session) })
+}
+
+pub fn group_intersection(a: &Object, b: &Object) -> Result<Object> {
+    Ok(a.part(group::intersection(&a.members, &b.members)))
+}
+
+pub fn group_difference(a: &Object, b: &Object) -> Result<Object> {
+    Ok(a.part(group::difference(&a.members, &b.members)))
+}
+
+pub fn group_incl(whole: &Object, ranks: &[i32]) -> Result<Object> {
+    Ok(whole.part(group::include(&whole.members, ranks.iter().copied())?))
+}
+
+pub fn group_excl(whole: &Object, ranks: &[i32]) -> Result<Object> {
+    Ok(whole.part(group::exclude(&whole.members, ranks.iter().copied())?))
+}
+
+pub fn group_range_incl(whole: &Object, ranges: &[[i32; 3]]) -> Result<Object> {
+    Ok(whole.part(group::include(&whole.members, group::expand(ranges)?)?))
+}
+
+pub fn group_range_excl(whole: &Object, ranges: &[[i32; 3]]) -> Result<Object> {
+    Ok(whole.part(group::exclude(&whole.members, group::expand(ranges)?)?))
+}

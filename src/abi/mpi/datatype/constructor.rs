@@ -1,0 +1,183 @@
+//! The constructors of datatypes. Each turns its arguments into a [`TypeContents`].
+//!
+//! `large` says that the large-count twin was called, which decoding the type must show.
+
+use crate::abi::mpi;
+use crate::abi::mpi::comm::attribute;
+use crate::abi::support::arg;
+use crate::abi::support::c::*;
+use crate::abi::support::handles::datatype::{handle_of, lookup};
+use crate::base::Result;
+use crate::base::error::{ensure, error};
+use crate::datatype::{
+    ArrayOrder, Block, DarrayDim, Datatype, Distribution, SubarrayDim, TypeClass, TypeContents, Unit,
+};
+
+fn build(recipe: TypeContents, large: bool) -> Result<Datatype> {
+    if large { Datatype::with_large_counts(recipe) } else { Datatype::new(recipe) }
+}
+
+/// An element of an array, which must not be negative.
+fn element(array: &[impl Copy + Into<i64>], i: usize, name: &str) -> Result<usize> {
+    let value = array[i].into();
+    usize::try_from(value).map_err(|_| error!(Arg, "{name}[{i}] is {value}, but must not be negative"))
+}
+
+fn blocks(lens: &[i64], displacements: &[i64]) -> Result<Vec<Block>> {
+    let block = |(i, &at): (usize, &i64)| {
+        Ok(Block { len: element(lens, i, "array_of_blocklengths")?, displacement: at as isize })
+    };
+    displacements.iter().enumerate().map(block).collect()
+}
+
+fn order_of(order: i32) -> Result<ArrayOrder> {
+    match order {
+        MPI_ORDER_C => Ok(ArrayOrder::C),
+        MPI_ORDER_FORTRAN => Ok(ArrayOrder::Fortran),
+        _ => Err(error!(Arg, "order is {order}, not MPI_ORDER_C or MPI_ORDER_FORTRAN")),
+    }
+}
+
+pub fn type_dup(oldtype: MPI_Datatype) -> Result<MPI_Datatype> {
+    let mut newtype = handle_of(Datatype::new(TypeContents::Dup(lookup(oldtype, "oldtype")?.clone()))?)?;
+    if let Err(error) = attribute::copy(oldtype, newtype) {
+        attribute::discard(newtype);
+        return mpi::datatype::type_free(&mut newtype).and(Err(error));
+    }
+    Ok(newtype)
+}
+
+pub fn type_contiguous(count: usize, old: &Datatype, large: bool) -> Result<Datatype> {
+    build(TypeContents::Contiguous { count, old: old.clone() }, large)
+}
+
+pub fn type_vector(count: usize, len: usize, stride: i64, old: &Datatype, large: bool) -> Result<Datatype> {
+    build(
+        TypeContents::Vector { count, len, stride: stride as isize, unit: Unit::Extents, old: old.clone() },
+        large,
+    )
+}
+
+pub fn type_create_hvector(
+    count: usize,
+    len: usize,
+    stride: i64,
+    old: &Datatype,
+    large: bool,
+) -> Result<Datatype> {
+    build(
+        TypeContents::Vector { count, len, stride: stride as isize, unit: Unit::Bytes, old: old.clone() },
+        large,
+    )
+}
+
+pub fn type_indexed(lens: &[i64], at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
+    build(TypeContents::Indexed { blocks: blocks(lens, at)?, unit: Unit::Extents, old: old.clone() }, large)
+}
+
+pub fn type_create_hindexed(lens: &[i64], at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
+    build(TypeContents::Indexed { blocks: blocks(lens, at)?, unit: Unit::Bytes, old: old.clone() }, large)
+}
+
+fn indexed_block(len: usize, at: &[i64], unit: Unit, old: &Datatype) -> TypeContents {
+    TypeContents::IndexedBlock {
+        len,
+        displacements: at.iter().map(|&at| at as isize).collect(),
+        unit,
+        old: old.clone(),
+    }
+}
+
+pub fn type_create_indexed_block(len: usize, at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
+    build(indexed_block(len, at, Unit::Extents, old), large)
+}
+
+pub fn type_create_hindexed_block(len: usize, at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
+    build(indexed_block(len, at, Unit::Bytes, old), large)
+}
+
+pub fn type_create_struct(lens: &[i64], at: &[i64], types: &[MPI_Datatype], large: bool) -> Result<Datatype> {
+    // The name is spelt out only for an error, since there may be millions of blocks.
+    let field = |(i, &handle)| {
+        lookup(handle, "").or_else(|_| lookup(handle, &format!("array_of_types[{i}]"))).cloned()
+    };
+    let types = types.iter().enumerate().map(field).collect::<Result<_>>()?;
+    build(TypeContents::Struct { blocks: blocks(lens, at)?, types }, large)
+}
+
+pub fn type_create_resized(old: &Datatype, lb: i64, extent: i64, large: bool) -> Result<Datatype> {
+    build(
+        TypeContents::Resized { lower_bound: lb as isize, extent: extent as isize, old: old.clone() },
+        large,
+    )
+}
+
+pub fn type_create_subarray(
+    sizes: &[i64],
+    subsizes: &[i64],
+    starts: &[i64],
+    order: i32,
+    old: &Datatype,
+    large: bool,
+) -> Result<Datatype> {
+    let window = |i| {
+        Ok(SubarrayDim {
+            size: element(sizes, i, "array_of_sizes")?,
+            len: element(subsizes, i, "array_of_subsizes")?,
+            start: element(starts, i, "array_of_starts")?,
+        })
+    };
+    let dims = (0..sizes.len()).map(window).collect::<Result<_>>()?;
+    build(TypeContents::Subarray { dims, order: order_of(order)?, old: old.clone() }, large)
+}
+
+#[expect(clippy::too_many_arguments, reason = "they are the standard's")]
+pub fn type_create_darray(
+    size: i32,
+    rank: i32,
+    gsizes: &[i64],
+    distribs: &[i32],
+    dargs: &[i32],
+    psizes: &[i32],
+    order: i32,
+    old: &Datatype,
+    large: bool,
+) -> Result<Datatype> {
+    ensure!(rank >= 0, Rank, "rank is {rank}, but must not be negative");
+    let share = |i: usize| {
+        let distribution = match distribs[i] {
+            MPI_DISTRIBUTE_BLOCK => Distribution::Block,
+            MPI_DISTRIBUTE_CYCLIC => Distribution::Cyclic,
+            MPI_DISTRIBUTE_NONE => Distribution::None,
+            other => return Err(error!(Arg, "array_of_distribs[{i}] is {other}, which is no distribution")),
+        };
+        Ok(DarrayDim {
+            size: element(gsizes, i, "array_of_gsizes")?,
+            distribution,
+            block: (dargs[i] != MPI_DISTRIBUTE_DFLT_DARG).then_some(dargs[i] as isize),
+            processes: element(psizes, i, "array_of_psizes")?,
+        })
+    };
+    let (size, dims) = (arg::length(size, "size")?, (0..gsizes.len()).map(share).collect::<Result<_>>()?);
+    build(
+        TypeContents::Darray { size, rank: rank as usize, dims, order: order_of(order)?, old: old.clone() },
+        large,
+    )
+}
+
+fn fortran(class: TypeClass, precision: i32, range: i32) -> Result<Datatype> {
+    let [precision, range] = [precision, range].map(|value| (value != MPI_UNDEFINED).then_some(value));
+    Datatype::new(TypeContents::Fortran { class, precision, range })
+}
+
+pub fn type_create_f90_integer(r: i32) -> Result<Datatype> {
+    fortran(TypeClass::Integer, MPI_UNDEFINED, r)
+}
+
+pub fn type_create_f90_real(p: i32, r: i32) -> Result<Datatype> {
+    fortran(TypeClass::Real, p, r)
+}
+
+pub fn type_create_f90_complex(p: i32, r: i32) -> Result<Datatype> {
+    fortran(TypeClass::Complex, p, r)
+}

@@ -1,0 +1,105 @@
+//! Versions, and the facts of the binary interface. Fortran's are those of gfortran's defaults, and are fixed.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use crate::abi::support::array::Array;
+use crate::abi::support::c::*;
+use crate::abi::support::handles::datatype;
+use crate::abi::support::text::TextBuffer;
+use crate::base::error::{ensure, error};
+use crate::base::{Error, Info, Result};
+
+/// The sizes of Fortran's sized types.
+const KINDS: [(&str, &[usize]); 4] = [
+    ("logical", &LOGICALS),
+    ("integer", &[1, 2, 4, 8, 16]),
+    ("real", &[2, 4, 8, 16]),
+    ("complex", &[4, 8, 16, 32]),
+];
+const LOGICALS: [usize; 5] = [1, 2, 4, 8, 16];
+
+pub fn get_version() -> Result<(i32, i32)> {
+    Ok((MPI_VERSION, MPI_SUBVERSION))
+}
+
+/// # Safety
+/// The buffer has the room that the standard asks for.
+pub unsafe fn write_version(version: TextBuffer, interface: &str) -> usize {
+    let words =
+        format!("rmpi {} (MPI {MPI_VERSION}.{MPI_SUBVERSION}, {interface} ABI)", env!("CARGO_PKG_VERSION"));
+    // SAFETY: the caller's promise.
+    unsafe { version.write(words, MPI_MAX_LIBRARY_VERSION_STRING as usize) }
+}
+
+pub unsafe fn get_library_version(version: TextBuffer) -> Result<usize> {
+    // SAFETY: the standard asks that of the program.
+    Ok(unsafe { write_version(version, "MPICH") })
+}
+
+/// The standard gives -1 to a library that has another binary interface than its own.
+pub fn abi_get_version() -> Result<(i32, i32)> {
+    Ok((-1, -1))
+}
+
+pub fn abi_get_info() -> Result<Info> {
+    let mut info = Info::default();
+    info.set("mpi_aint_size", &size_of::<MPI_Aint>().to_string());
+    info.set("mpi_count_size", &size_of::<MPI_Count>().to_string());
+    info.set("mpi_offset_size", &size_of::<MPI_Offset>().to_string());
+    Ok(info)
+}
+
+pub fn abi_get_fortran_info() -> Result<Info> {
+    let mut info = Info::default();
+    for (name, datatype) in [
+        ("logical", MPI_LOGICAL),
+        ("integer", MPI_INTEGER),
+        ("real", MPI_REAL),
+        ("double_precision", MPI_DOUBLE_PRECISION),
+    ] {
+        info.set(&format!("mpi_{name}_size"), &datatype::lookup(datatype, name)?.size().to_string());
+    }
+    for (name, sizes) in KINDS {
+        sizes.iter().for_each(|size| info.set(&format!("mpi_{name}{size}_supported"), "true"));
+    }
+    info.set("mpi_double_complex_supported", "true");
+    Ok(info)
+}
+
+fn logical_size(size: i32) -> Result<usize> {
+    let size = size as usize;
+    ensure!(
+        LOGICALS.contains(&size),
+        Arg,
+        "logical_size is {}, but must be one of {LOGICALS:?}",
+        size as i32
+    );
+    Ok(size)
+}
+
+pub unsafe fn abi_get_fortran_booleans(
+    size: i32,
+    truth: *mut c_void,
+    falsehood: *mut c_void,
+) -> Result<bool> {
+    let size = logical_size(size)?;
+    for (variable, value, name) in [(truth, 1_u128, "logical_true"), (falsehood, 0, "logical_false")] {
+        // SAFETY: the program states the size of its variables.
+        unsafe { Array::new(variable.cast(), name).write(size) }?
+            .copy_from_slice(&value.to_le_bytes()[..size]);
+    }
+    Ok(true)
+}
+
+fn fixed() -> Error {
+    error!(Abi, "Fortran's types are set already, to gfortran's defaults")
+}
+
+pub fn abi_set_fortran_info(_info: Arc<Info>) -> Result<()> {
+    Err(fixed())
+}
+
+pub fn abi_set_fortran_booleans(size: i32, _truth: *mut c_void, _falsehood: *mut c_void) -> Result<()> {
+    logical_size(size).and(Err(fixed()))
+}

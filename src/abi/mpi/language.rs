@@ -1,0 +1,22 @@
+//! Handles and statuses between C and Fortran. Both languages share one representation of each.
+
+use crate::abi::support::c::{MPI_File, MPI_Status};
+use crate::abi::support::handles::file;
+use crate::base::Result;
+
+pub fn same(handle: i32) -> i32 {
+    handle
+}
+
+pub fn file_toint(handle: MPI_File) -> i32 {
+    file::to_int(handle)
+}
+
+pub fn file_fromint(handle: i32) -> MPI_File {
+    file::from_int(handle)
+}
+
+pub fn copy_status(from: &MPI_Status, to: &mut MPI_Status) -> Result<()> {
+    *to = *from;
+    Ok(())
+}

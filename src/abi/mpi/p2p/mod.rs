@@ -1,0 +1,161 @@
+//! Sends and receives: blocking, nonblocking and persistent. A ready send has the body of a standard one.
+//!
+//! `sendrecv` has the calls that do both, `probe` the probes, and `buffered` the buffers for buffered sends. `request`
+//! starts, cancels and frees requests, `complete` waits for them, and `status` has the fields of their statuses.
+
+pub mod buffered;
+pub mod complete;
+pub mod probe;
+pub mod request;
+pub mod sendrecv;
+pub mod status;
+
+use self::buffered::SendBuffers;
+use crate::abi::support::c::{MPI_Datatype, MPI_Request, MPI_Status};
+use crate::abi::support::envelope::{Source, address};
+use crate::abi::support::handles::datatype::{self, Buffer};
+use crate::abi::support::handles::request::{COMPLETE, Execution, Operation, RequestStatus, plain};
+use crate::base::error::ensure;
+use crate::base::{Rank, Result};
+use crate::comm::Comm;
+use crate::datatype::Datatype;
+use crate::p2p::{self, Mode};
+use crate::runtime::Pattern;
+
+/// What a receive accepts. `None` for `MPI_PROC_NULL`.
+#[inline(always)]
+fn pattern(source: Source, tag: Option<i32>, comm: &Comm) -> Option<Pattern> {
+    let source = match source {
+        Source::One(rank) => Some(rank),
+        Source::Any => None,
+        Source::ProcNull => return None,
+    };
+    Some(Pattern { context: comm.context(), source, tag })
+}
+
+fn start_receive(pattern: Option<Pattern>, buf: &Buffer) -> Execution {
+    pattern.map_or(Execution::Ended(RequestStatus::PROC_NULL), |pattern| {
+        Execution::Message(p2p::irecv(pattern, buf))
+    })
+}
+
+#[inline(always)]
+fn send_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
+    if let Some((to, envelope)) = address(dest, tag, comm) {
+        p2p::send(to, envelope, &buf, mode);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn isend_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
+    /// Programs never wait for sends that other MPIs complete at once. So one that is complete keeps no entry.
+    #[inline(never)]
+    fn taken_if_complete(mut request: p2p::Request) -> MPI_Request {
+        if request.take().is_some() { COMPLETE } else { plain(request) }
+    }
+    let Some((to, envelope)) = address(dest, tag, comm) else { return Ok(COMPLETE) };
+    let request = p2p::isend(to, envelope, &buf, mode);
+    Ok(if request.is_inactive() { plain(request) } else { taken_if_complete(request) })
+}
+
+fn init_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
+    let address = address(dest, tag, comm);
+    let start = move || match address {
+        Some((to, envelope)) => Ok(Execution::Message(p2p::isend(to, envelope, &buf, mode))),
+        None => Ok(Execution::Ended(RequestStatus::DONE)),
+    };
+    Ok(Operation::restartable(start, comm))
+}
+
+#[inline(always)]
+pub fn send(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
+    send_in(Mode::Standard, buf, dest, tag, comm)
+}
+
+pub fn ssend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
+    send_in(Mode::Synchronous, buf, dest, tag, comm)
+}
+
+pub fn bsend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
+    SendBuffers::of(comm).send(address(dest, tag, comm), &buf)
+}
+
+#[inline(always)]
+pub fn isend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
+    isend_in(Mode::Standard, buf, dest, tag, comm)
+}
+
+pub fn issend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
+    isend_in(Mode::Synchronous, buf, dest, tag, comm)
+}
+
+pub fn ibsend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
+    bsend(buf, dest, tag, comm).map(|()| COMPLETE)
+}
+
+pub fn send_init(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
+    init_in(Mode::Standard, buf, dest, tag, comm)
+}
+
+pub fn ssend_init(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
+    init_in(Mode::Synchronous, buf, dest, tag, comm)
+}
+
+pub fn bsend_init(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
+    let (buffers, address) = (SendBuffers::of(comm), address(dest, tag, comm));
+    Ok(Operation::restartable(
+        move || buffers.send(address, &buf).map(|()| Execution::Ended(RequestStatus::DONE)),
+        comm,
+    ))
+}
+
+#[inline(always)]
+pub fn recv(
+    buf: Buffer,
+    datatype: MPI_Datatype,
+    source: Source,
+    tag: Option<i32>,
+    comm: &Comm,
+    status: Option<&mut MPI_Status>,
+) -> Result<()> {
+    let Some(pattern) = pattern(source, tag, comm) else { return RequestStatus::PROC_NULL.write_to(status) };
+    if buf.as_contiguous().is_none() {
+        // Another thread may free the datatype while this one waits.
+        return recv_scattered(&buf, datatype::lookup(datatype, "datatype")?.clone(), pattern, status);
+    }
+    RequestStatus::of(p2p::recv(pattern, &buf)).write_to(status)
+}
+
+/// Beside unpacking it costs little to notice a message that cannot have the receiver's type signature.
+#[inline(never)]
+fn recv_scattered(
+    buf: &Buffer,
+    datatype: Datatype,
+    pattern: Pattern,
+    slot: Option<&mut MPI_Status>,
+) -> Result<()> {
+    let status = p2p::recv(pattern, buf);
+    RequestStatus::of(status).write_to(slot)?;
+    let bytes = status.bytes;
+    ensure!(
+        bytes == buf.len() || datatype.elements_in(bytes).is_some(),
+        Type,
+        "the message from rank {} has {bytes} bytes, which end inside an element of datatype",
+        status.source
+    );
+    Ok(())
+}
+
+#[inline(always)]
+pub fn irecv(buf: Buffer, source: Source, tag: Option<i32>, comm: &Comm) -> Result<MPI_Request> {
+    Ok(match pattern(source, tag, comm) {
+        Some(pattern) => plain(p2p::irecv(pattern, &buf)),
+        None => COMPLETE,
+    })
+}
+
+pub fn recv_init(buf: Buffer, source: Source, tag: Option<i32>, comm: &Comm) -> Result<Operation> {
+    let pattern = pattern(source, tag, comm);
+    Ok(Operation::restartable(move || Ok(start_receive(pattern, &buf)), comm))
+}

@@ -1,0 +1,153 @@
+//! Making and freeing windows, and queries on them. `access` has the operations, and `epoch` the synchronisation.
+
+pub mod access;
+pub mod epoch;
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::comm::attribute;
+use crate::abi::support::c::*;
+use crate::abi::support::handles::group;
+use crate::abi::support::handles::window::{Object, WINDOWS, lookup};
+use crate::abi::support::lock;
+use crate::abi::support::text::TextBuffer;
+use crate::base::error::ensure;
+use crate::base::{HandlerSlot, Info, Rank, Result};
+use crate::comm::Comm;
+use crate::osc::{Flavor, Window, WindowArgs};
+
+/// # Safety
+/// As for [`Window::create`].
+unsafe fn make(
+    comm: &Comm,
+    flavor: Flavor,
+    base: *mut c_void,
+    size: i64,
+    unit: i64,
+    hints: &Info,
+) -> Result<Object> {
+    // SAFETY: the caller's promise.
+    let window =
+        unsafe { Window::create(comm, WindowArgs { flavor, base: base.cast(), size, unit, hints }) }?;
+    let flavor = match flavor {
+        Flavor::Created => MPI_WIN_FLAVOR_CREATE,
+        Flavor::Allocated => MPI_WIN_FLAVOR_ALLOCATE,
+        Flavor::Dynamic => MPI_WIN_FLAVOR_DYNAMIC,
+        Flavor::Shared => MPI_WIN_FLAVOR_SHARED,
+    };
+    let (errhandler, name, unit) =
+        (HandlerSlot::default(), Mutex::default(), unit.try_into().unwrap_or(MPI_UNDEFINED));
+    Ok(Object { window, errhandler, session: comm.session(), name, size, unit, flavor })
+}
+
+fn allocate(
+    comm: &Comm,
+    flavor: Flavor,
+    size: i64,
+    unit: i64,
+    hints: &Info,
+    base: &mut *mut c_void,
+) -> Result<Object> {
+    // SAFETY: no memory is the program's.
+    let object = unsafe { make(comm, flavor, ptr::null_mut(), size, unit, hints) }?;
+    *base = object.window.own_part().base.cast();
+    Ok(object)
+}
+
+pub unsafe fn win_create(
+    base: *mut c_void,
+    size: MPI_Aint,
+    unit: i64,
+    hints: Arc<Info>,
+    comm: &Comm,
+) -> Result<Object> {
+    // SAFETY: the standard asks the program to keep the memory until it frees the window.
+    unsafe { make(comm, Flavor::Created, base, size, unit, &hints) }
+}
+
+pub fn win_create_dynamic(hints: Arc<Info>, comm: &Comm) -> Result<Object> {
+    allocate(comm, Flavor::Dynamic, 0, 1, &hints, &mut ptr::null_mut())
+}
+
+pub fn win_allocate(
+    size: MPI_Aint,
+    unit: i64,
+    hints: Arc<Info>,
+    comm: &Comm,
+    base: &mut *mut c_void,
+) -> Result<Object> {
+    allocate(comm, Flavor::Allocated, size, unit, &hints, base)
+}
+
+pub fn win_allocate_shared(
+    size: MPI_Aint,
+    unit: i64,
+    hints: Arc<Info>,
+    comm: &Comm,
+    base: &mut *mut c_void,
+) -> Result<Object> {
+    allocate(comm, Flavor::Shared, size, unit, &hints, base)
+}
+
+pub unsafe fn win_free(variable: &mut MPI_Win) -> Result<()> {
+    let handle = *variable;
+    // Callbacks often free the window's memory, which others may use until they are here too.
+    lookup(handle, "win")?.window.free()?;
+    attribute::clear(handle)?;
+    // SAFETY: the standard forbids using a window while it is freed.
+    let object = unsafe { WINDOWS.remove(handle, "win") }?;
+    let others = object.window.others().clone();
+    drop(object);
+    others.disconnect();
+    *variable = MPI_WIN_NULL;
+    Ok(())
+}
+
+pub unsafe fn win_attach(object: &Object, base: *mut c_void, size: MPI_Aint) -> Result<()> {
+    ensure!(size >= 0, Size, "size is {size}, but must not be negative");
+    // SAFETY: the standard asks the program to keep the memory until it detaches it.
+    unsafe { object.window.attach(base.cast(), size as usize) }
+}
+
+pub fn win_detach(object: &Object, base: *mut c_void) -> Result<()> {
+    object.window.detach(base.cast())
+}
+
+pub fn win_shared_query(object: &Object, rank: i32, base: &mut *mut c_void) -> Result<(usize, usize)> {
+    let window = &object.window;
+    let first = || (0..window.group().size()).map(Rank::at).find(|&rank| window.shape(rank).0 > 0);
+    let part = window.part(object.target(rank, "rank")?.or_else(first).unwrap_or(Rank(0)))?;
+    *base = part.base.cast();
+    Ok((part.size, part.unit))
+}
+
+pub fn win_get_group(object: &Object) -> Result<group::Object> {
+    Ok(group::Object { members: object.window.group().clone(), session: object.session })
+}
+
+pub fn win_set_info(object: &Object, hints: Arc<Info>) -> Result<()> {
+    object.window.set_hints(&hints);
+    Ok(())
+}
+
+pub fn win_get_info(object: &Object) -> Result<Info> {
+    Ok(object.window.hints())
+}
+
+pub fn win_set_name(object: &Object, name: &[u8]) -> Result<()> {
+    let kept = &name[..name.len().min(MPI_MAX_OBJECT_NAME as usize - 1)];
+    let len = kept.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1);
+    *lock(&object.name) = kept[..len].into();
+    Ok(())
+}
+
+pub unsafe fn win_get_name(handle: MPI_Win, text: TextBuffer) -> Result<usize> {
+    let name = match handle {
+        MPI_WIN_NULL => b"MPI_WIN_NULL".into(),
+        _ => lookup(handle, "win")?.name.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+    };
+    // SAFETY: the standard asks for room for the longest name.
+    Ok(unsafe { text.write(name, MPI_MAX_OBJECT_NAME as usize) })
+}

@@ -1,0 +1,170 @@
+//! The handles of error handlers, and calling the program's.
+//!
+//! Objects share a program's handler through an `Arc`. It has a handle only while the program holds
+//! references to it, and gets a new one if the program asks an object for it after that.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use super::file;
+use super::references::RefCounts;
+use super::table::HandleTable;
+use crate::abi::support::c::*;
+use crate::abi::support::{arg, lock};
+use crate::base::error::ensure;
+use crate::base::{ErrorClass, ErrorHandler, HandlerSlot, Result};
+use crate::comm::Comm;
+
+type SharedHandler = Arc<dyn Any + Send + Sync>;
+
+// SAFETY: it changes only under `HELD`.
+static HANDLERS: HandleTable<SharedHandler> = unsafe {
+    HandleTable::new(MPI_ERRHANDLER_NULL, "MPI_ERRHANDLER_NULL", "an error handler", ErrorClass::Errhandler)
+};
+
+/// The handles in [`HANDLERS`], by the address of the handler.
+static HELD: Mutex<RefCounts<usize>> = Mutex::new(RefCounts::new());
+
+/// The handler of `MPI_FILE_NULL`.
+static FILES: LazyLock<HandlerSlot> = LazyLock::new(|| {
+    let slot = HandlerSlot::default();
+    slot.set(ErrorHandler::Return);
+    slot
+});
+
+/// The kinds of object that have handlers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum HandlerKind {
+    Comm,
+    File,
+    Session,
+    Win,
+}
+
+/// What a [`ErrorHandler::User`] holds.
+struct UserHandler {
+    object: HandlerKind,
+    /// It gets the object's handle as an `int`, and the error code.
+    call: Box<dyn Fn(i32, i32) -> bool + Send + Sync>,
+}
+
+/// A function of the program's, by the type of its object's handle.
+pub type Callback<Handle> = unsafe extern "C" fn(*mut Handle, *mut i32, ...);
+
+fn function(shared: &SharedHandler) -> &UserHandler {
+    shared.downcast_ref().expect("the C interface made the handlers of its objects")
+}
+
+fn object(handler: &ErrorHandler) -> Option<HandlerKind> {
+    let ErrorHandler::User(shared) = handler else { return None };
+    Some(function(shared).object)
+}
+
+pub fn lookup(handle: MPI_Errhandler, name: &str) -> Result<ErrorHandler> {
+    let _held = lock(&HELD);
+    Ok(match handle {
+        MPI_ERRORS_ARE_FATAL => ErrorHandler::Fatal,
+        MPI_ERRORS_ABORT => ErrorHandler::Abort,
+        MPI_ERRORS_RETURN => ErrorHandler::Return,
+        _ => ErrorHandler::User(HANDLERS.get(handle, name)?.clone()),
+    })
+}
+
+/// Gives the program one more reference to a handler.
+pub fn new_reference(handler: ErrorHandler) -> Result<MPI_Errhandler> {
+    let shared = match handler {
+        ErrorHandler::Fatal => return Ok(MPI_ERRORS_ARE_FATAL),
+        ErrorHandler::Abort => return Ok(MPI_ERRORS_ABORT),
+        ErrorHandler::Return => return Ok(MPI_ERRORS_RETURN),
+        ErrorHandler::User(shared) => shared,
+    };
+    lock(&HELD).add(Arc::as_ptr(&shared).addr(), || HANDLERS.insert(shared.clone()))
+}
+
+/// Takes such a reference back.
+pub fn release(handle: MPI_Errhandler) -> Result<()> {
+    // This reference outlives the lock, since a handler's destructor may call MPI.
+    if let ErrorHandler::User(shared) = &lookup(handle, "errhandler")? {
+        let mut held = lock(&HELD);
+        if held.release(Arc::as_ptr(shared).addr(), handle) {
+            // SAFETY: references into the table live only under `HELD`.
+            unsafe { HANDLERS.remove(handle, "errhandler") }?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives an object a handler, which must have been made for its kind.
+pub fn assign(slot: &HandlerSlot, kind: HandlerKind, handler: ErrorHandler) -> Result<()> {
+    check(&handler, kind)?;
+    slot.set(handler);
+    Ok(())
+}
+
+pub fn check(handler: &ErrorHandler, kind: HandlerKind) -> Result<()> {
+    let suits = object(handler).is_none_or(|made_for| made_for == kind);
+    ensure!(suits, Errhandler, "errhandler was made for another kind of object");
+    Ok(())
+}
+
+/// The handle that a handler gets when its object could not be made.
+pub fn null_owner(handler: &ErrorHandler) -> i32 {
+    match object(handler) {
+        Some(HandlerKind::Session) => MPI_SESSION_NULL,
+        Some(HandlerKind::Win) => MPI_WIN_NULL,
+        Some(HandlerKind::File) => file::to_int(MPI_FILE_NULL),
+        Some(HandlerKind::Comm) | None => MPI_COMM_NULL,
+    }
+}
+
+/// Calls a function of the program's, and says whether that set the code to `MPI_SUCCESS`.
+pub fn call(shared: &SharedHandler, owner: i32, code: i32) -> bool {
+    (function(shared).call)(owner, code)
+}
+
+/// The handler of `MPI_FILE_NULL`, which new files start with.
+pub fn of_files() -> &'static HandlerSlot {
+    &FILES
+}
+
+/// Makes a handler, and gives the program a reference to it.
+pub fn from_closure(
+    object: HandlerKind,
+    call: impl Fn(i32, i32) + Send + Sync + 'static,
+) -> Result<MPI_Errhandler> {
+    from_function(object, move |owner, code| {
+        call(owner, code);
+        false
+    })
+}
+
+fn from_function(
+    object: HandlerKind,
+    call: impl Fn(i32, i32) -> bool + Send + Sync + 'static,
+) -> Result<MPI_Errhandler> {
+    new_reference(ErrorHandler::User(Arc::new(UserHandler { object, call: Box::new(call) })))
+}
+
+/// The same for a function that gets its object and its code as `handle` and `translate` give them.
+///
+/// # Safety
+/// For all that take a function here: it can be called as the standard describes.
+pub unsafe fn create<Handle: 'static>(
+    object: HandlerKind,
+    function: Option<Callback<Handle>>,
+    handle: fn(i32) -> Handle,
+    translate: fn(i32) -> i32,
+) -> Result<MPI_Errhandler> {
+    let function = function.ok_or_else(|| arg::null("the handler's function"))?;
+    from_function(object, move |owner, code| {
+        let (mut owner, mut code) = (handle(owner), translate(code));
+        // SAFETY: the caller's promise. Handlers written for MPICH may read further arguments, up to a null pointer.
+        unsafe { function(&mut owner, &mut code, std::ptr::null_mut::<c_void>()) };
+        code == MPI_SUCCESS
+    })
+}
+
+pub fn of_file(file: MPI_File) -> Result<&'static HandlerSlot> {
+    Ok(if file == MPI_FILE_NULL { &FILES } else { &file::lookup(file, "file")?.errhandler })
+}

@@ -1,0 +1,60 @@
+//! The handles of files.
+
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use super::table::HandleTable;
+use crate::abi::support::c::*;
+use crate::abi::support::output::Output;
+use crate::base::error::ensure;
+use crate::base::{ErrorClass, HandlerSlot, Result};
+use crate::io::{Direction, File, StartAt};
+use crate::runtime::Task;
+
+/// What a handle stands for.
+pub struct Object {
+    pub file: File,
+    pub amode: i32,
+    pub session: Option<MPI_Session>,
+    /// Requests hold it too.
+    pub errhandler: Arc<HandlerSlot>,
+    pub split: Mutex<Option<SplitCollective>>,
+}
+
+// SAFETY: only calls that need MPI to be running change it.
+pub static FILES: HandleTable<Object> = unsafe {
+    // `MPI_FILE_NULL` is zero, and so has no bits for a kind. These are the ones that MPICH keeps for files.
+    HandleTable::new(0x1000_0000, "not a file", "a file", ErrorClass::File)
+};
+
+pub fn lookup(handle: MPI_File, name: &str) -> Result<&'static Object> {
+    ensure!(handle != MPI_FILE_NULL, File, "{name} is MPI_FILE_NULL");
+    ensure!(handle == from_int(to_int(handle)), File, "{name} is {handle:p}, which is not a file");
+    FILES.get(to_int(handle), name)
+}
+
+impl Output<MPI_File> for Object {
+    fn store(self, to: &mut MPI_File, _name: &str) -> Result<()> {
+        let errhandler = Arc::clone(&self.errhandler);
+        let handle = FILES.insert(self)?;
+        errhandler.set_owner(handle);
+        *to = from_int(handle);
+        Ok(())
+    }
+}
+
+/// A split collective that has begun.
+pub struct SplitCollective {
+    pub direction: Direction,
+    pub place: StartAt,
+    pub task: Task<Result<usize>>,
+}
+
+/// A file's handle has a pointer's type in C, but only ever holds an `int`.
+pub fn to_int(file: MPI_File) -> i32 {
+    file.addr() as i32
+}
+
+pub fn from_int(file: i32) -> MPI_File {
+    ptr::without_provenance_mut(file as u32 as usize)
+}

@@ -1,0 +1,17 @@
+//! The objects that the program names by handles.
+//!
+//! The file for each kind has its `table`, a `lookup` converter, and an `Output` that gives a new object its handle.
+//! `references` counts the handles that the program can be given many times.
+
+pub mod comm;
+pub mod datatype;
+pub mod errhandler;
+pub mod file;
+pub mod group;
+pub mod info;
+pub mod op;
+pub mod references;
+pub mod request;
+pub mod session;
+pub mod table;
+pub mod window;

@@ -1,0 +1,227 @@
+//! Every request that is more than one send or receive: scheduled, persistent, partitioned, generalized.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::generalized::Generalized;
+use super::status::RequestStatus;
+use crate::abi::support::handles::comm::raise_on_context;
+use crate::abi::support::lock;
+use crate::base::error::{ensure, error};
+use crate::base::lock::Lock;
+use crate::base::{Error, Result};
+use crate::comm::Comm;
+use crate::p2p::partitioned::{Receiver, Sender};
+use crate::p2p::{JobRefs, Request};
+use crate::runtime::{self, Context, Status, Task};
+
+/// A request from its start to its completion. If it is dropped, it finishes unobserved.
+pub enum Execution {
+    Ended(RequestStatus),
+    Message(Request),
+    Task(Task<Result<()>>),
+    Partitions(Task<Status>),
+    /// Complete when the function gives an outcome. It only looks: it never waits or calls the program.
+    Polled(Box<dyn FnMut() -> Option<RequestStatus> + Send>),
+}
+
+impl Execution {
+    /// One that is complete once `done` says so.
+    pub fn until(mut done: impl FnMut() -> bool + Send + 'static) -> Self {
+        Self::Polled(Box::new(move || done().then_some(RequestStatus::DONE)))
+    }
+
+    /// Its outcome, once it has one.
+    pub fn outcome(&mut self) -> Option<&RequestStatus> {
+        let outcome = match self {
+            Self::Ended(outcome) => return Some(outcome),
+            Self::Message(request) => RequestStatus::of(request.take()?),
+            Self::Task(task) => RequestStatus::DONE.and(task.take()?),
+            Self::Partitions(task) => RequestStatus::of(task.take()?),
+            Self::Polled(look) => look()?,
+        };
+        *self = Self::Ended(outcome);
+        self.outcome()
+    }
+}
+
+/// How an operation comes to run.
+pub enum OperationKind {
+    /// It runs once, from its creation.
+    Once,
+    Persistent(Mutex<Box<dyn FnMut() -> Result<Execution> + Send>>),
+    Sender(Arc<Sender>),
+    Receiver(Arc<Receiver>),
+    /// It runs once, in the program.
+    Generalized(Arc<Generalized>),
+}
+
+/// Where a request stands.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RequestPhase {
+    Inactive,
+    Pending,
+    Complete,
+}
+
+/// A request in the table. A body that returns one gives the program its handle.
+pub struct Operation {
+    kind: OperationKind,
+    /// `None` while it is inactive.
+    run: Lock<Option<Execution>>,
+    /// That of the communicator that its errors are raised on.
+    context: Option<Context>,
+    /// The other jobs of a persistent one, which may be started after its communicator is freed.
+    _others: JobRefs,
+}
+
+impl Operation {
+    pub fn new(kind: OperationKind, run: Option<Execution>, comm: Option<&Comm>) -> Self {
+        // SAFETY: no call on requests works before a thread level has been chosen.
+        let run = unsafe { Lock::new(run) };
+        Self { kind, run, context: comm.map(Comm::context), _others: JobRefs::default() }
+    }
+
+    /// A nonblocking operation that is under way.
+    pub fn running(run: Execution, comm: Option<&Comm>) -> Self {
+        Self::new(OperationKind::Once, Some(run), comm)
+    }
+
+    /// A nonblocking operation that a task carries out.
+    pub fn task(task: Task<Result<()>>, comm: &Comm) -> Self {
+        Self::running(Execution::Task(task), Some(comm))
+    }
+
+    /// A persistent operation, not yet started.
+    pub fn inactive(kind: OperationKind, comm: &Comm) -> Self {
+        Self { _others: comm.team().foreign_jobs().clone(), ..Self::new(kind, None, Some(comm)) }
+    }
+
+    /// A persistent operation. Each `MPI_Start` calls `start`.
+    pub fn restartable(start: impl FnMut() -> Result<Execution> + Send + 'static, comm: &Comm) -> Self {
+        Self::inactive(OperationKind::Persistent(Mutex::new(Box::new(start))), comm)
+    }
+
+    /// A persistent operation that a new task carries out each time.
+    pub fn persistent(mut start: Box<dyn FnMut() -> Task<Result<()>> + Send>, comm: &Comm) -> Self {
+        Self::restartable(move || Ok(Execution::Task(start())), comm)
+    }
+
+    pub fn generalized(request: Generalized) -> Self {
+        let request = Arc::new(request);
+        let watched = Arc::clone(&request);
+        Self::new(
+            OperationKind::Generalized(request),
+            Some(Execution::until(move || watched.is_complete())),
+            None,
+        )
+    }
+
+    pub fn kind(&self) -> &OperationKind {
+        &self.kind
+    }
+
+    /// Whether it has been started, and not yet been completed by a call that waits or tests.
+    pub fn is_active(&self) -> bool {
+        self.run.lock().is_some()
+    }
+
+    /// What directs errors to its communicator, also once the operation is gone.
+    pub fn error_router(&self) -> impl Fn(Error) -> Error + use<> {
+        let context = self.context;
+        move |error| match context {
+            Some(context) => raise_on_context(error, context),
+            None => error,
+        }
+    }
+
+    pub fn is_persistent(&self) -> bool {
+        !matches!(self.kind, OperationKind::Once | OperationKind::Generalized(_))
+    }
+
+    pub fn start(&self) -> Result<()> {
+        let run = self.next_run().map_err(self.error_router())?;
+        *self.run.lock() = Some(run);
+        Ok(())
+    }
+
+    fn next_run(&self) -> Result<Execution> {
+        ensure!(!self.is_persistent() || !self.is_active(), Request, "request is still active");
+        match &self.kind {
+            OperationKind::Once | OperationKind::Generalized(_) => Err(not_a("persistent")),
+            OperationKind::Persistent(start) => lock(start)(),
+            OperationKind::Sender(sender) => {
+                let sender = Arc::clone(sender);
+                sender.start();
+                Ok(Execution::until(move || sender.is_done()))
+            }
+            OperationKind::Receiver(receiver) => {
+                Ok(receiver.start().map_or(Execution::Ended(RequestStatus::PROC_NULL), Execution::Partitions))
+            }
+        }
+    }
+
+    pub fn cancel(&self) -> Result<()> {
+        if let OperationKind::Generalized(request) = &self.kind {
+            return Arc::clone(request).cancel();
+        }
+        match &*self.run.lock() {
+            None | Some(Execution::Ended(_)) => {}
+            Some(Execution::Message(request)) => request.cancel(),
+            Some(_) => {
+                return Err(self.error_router()(error!(
+                    Request,
+                    "only a send or a receive can be cancelled"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for its task, if it has one, and then deactivates it. This is cheaper than looking for an outcome.
+    #[inline(always)]
+    pub fn await_task(&self) -> Option<Result<()>> {
+        let result = runtime::wait_for(|| match &*self.run.lock() {
+            Some(Execution::Task(task)) => task.take().map(Some),
+            _ => Some(None),
+        })?;
+        *self.run.lock() = None;
+        Some(result.map_err(self.error_router()))
+    }
+
+    #[inline(always)]
+    fn poll(&self) {
+        if let OperationKind::Generalized(request) = &self.kind {
+            request.poll();
+        }
+    }
+
+    pub fn state(&self) -> RequestPhase {
+        self.poll();
+        match self.run.lock().as_mut().map(Execution::outcome) {
+            None => RequestPhase::Inactive,
+            Some(None) => RequestPhase::Pending,
+            Some(Some(_)) => RequestPhase::Complete,
+        }
+    }
+
+    /// Its outcome, unless it is pending. With `deactivate`, that is given only once.
+    pub fn outcome(&self, deactivate: bool) -> Option<RequestStatus> {
+        self.poll();
+        let mut run = self.run.lock();
+        let outcome = run.as_mut().map_or(Some(&RequestStatus::INACTIVE), Execution::outcome)?.clone();
+        if deactivate {
+            *run = None;
+        }
+        drop(run);
+        Some(match (&self.kind, self.context) {
+            (OperationKind::Generalized(request), _) => request.query(),
+            (_, Some(context)) => outcome.raised_on(context),
+            (_, None) => outcome,
+        })
+    }
+}
+
+/// The error for a request of the wrong sort.
+pub fn not_a(sort: &str) -> Error {
+    error!(Request, "request is not {sort}")
+}

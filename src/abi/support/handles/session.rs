@@ -1,0 +1,24 @@
+//! The handles of sessions.
+
+use std::sync::Mutex;
+
+use super::table::HandleTable;
+use crate::abi::support::c::*;
+use crate::abi::support::thread_level::ThreadLevel;
+use crate::base::{ErrorClass, HandlerSlot, Result};
+use crate::p2p::buffered::Attachment;
+
+pub struct Session {
+    pub level: ThreadLevel,
+    pub errhandler: HandlerSlot,
+    pub attachment: Attachment,
+}
+
+// SAFETY: it changes only under `CHANGING`.
+pub static SESSIONS: HandleTable<Session> =
+    unsafe { HandleTable::new(MPI_SESSION_NULL, "MPI_SESSION_NULL", "a session", ErrorClass::Session) };
+pub static CHANGING: Mutex<()> = Mutex::new(());
+
+pub fn lookup(handle: MPI_Session, name: &str) -> Result<&'static Session> {
+    SESSIONS.get(handle, name)
+}

@@ -1,0 +1,64 @@
+//! The handles of windows.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Mutex;
+
+use super::table::HandleTable;
+use crate::abi::support::c::*;
+use crate::abi::support::output::Output;
+use crate::base::{ErrorClass, HandlerSlot, Rank, Result};
+use crate::comm::group::member;
+use crate::osc::Window;
+
+/// What a handle stands for. A body that returns one gives the program a new handle.
+pub struct Object {
+    pub window: Window,
+    pub errhandler: HandlerSlot,
+    pub session: Option<MPI_Session>,
+    pub name: Mutex<Vec<u8>>,
+    /// The predefined attributes, of which the program gets the addresses.
+    pub size: MPI_Aint,
+    pub unit: i32,
+    pub flavor: i32,
+}
+
+// SAFETY: only calls that need MPI to be running change it.
+pub static WINDOWS: HandleTable<Object, false> =
+    unsafe { HandleTable::new(MPI_WIN_NULL, "MPI_WIN_NULL", "a window", ErrorClass::Win) };
+
+#[inline(always)]
+pub fn lookup(handle: MPI_Win, name: &str) -> Result<&'static Object> {
+    WINDOWS.get(handle, name)
+}
+
+impl Output<MPI_Win> for Object {
+    fn store(self, to: &mut MPI_Win, name: &str) -> Result<()> {
+        *to = WINDOWS.insert(self)?;
+        lookup(*to, name).map(|object| object.errhandler.set_owner(*to))
+    }
+}
+
+impl Object {
+    /// The value of a predefined attribute.
+    pub fn predefined(&self, key: i32) -> Option<*mut c_void> {
+        let address: *const c_void = match key {
+            MPI_WIN_BASE => self.window.own_part().base.cast(),
+            MPI_WIN_SIZE => ptr::from_ref(&self.size).cast(),
+            MPI_WIN_DISP_UNIT => ptr::from_ref(&self.unit).cast(),
+            MPI_WIN_CREATE_FLAVOR => ptr::from_ref(&self.flavor).cast(),
+            MPI_WIN_MODEL => ptr::from_ref::<i32>(&MPI_WIN_UNIFIED).cast(),
+            _ => return None,
+        };
+        Some(address.cast_mut())
+    }
+
+    /// Checks a rank. `None` is `MPI_PROC_NULL`.
+    #[inline(always)]
+    pub fn target(&self, rank: i32, name: &str) -> Result<Option<Rank>> {
+        match self.window.rank_at(rank as usize) {
+            None if rank != MPI_PROC_NULL => member(self.window.group(), rank, name).map(Some),
+            found => Ok(found),
+        }
+    }
+}
