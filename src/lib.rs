@@ -100,6 +100,13 @@ pub use {
     topo::Level,
 };
 
+/// For the doctests that show which misuses of buffers do not compile.
+#[cfg(not(rmpi_library))]
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::datatype::{Buffer, OwnedBuffer};
+}
+
 /// What `rmpirun` starts jobs with.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
