@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::print;
 use super::rank::{CASES, Case, TIME};
 use super::runner::JobRunner;
+use super::{print, progress_bar};
 use crate::launch::{Embedded, Failure, JobOptions};
 
 /// The arguments of `rmpirun bench`.
@@ -51,21 +50,19 @@ fn after_help() -> String {
 impl Bench {
     /// Prints the table once all cases have run.
     pub fn run(&self, embedded: &Embedded) -> Result<(), Failure> {
-        let mut site = JobRunner::new(&self.options.0, embedded)?;
-        if site.ranks < 2 {
+        let mut runner = JobRunner::new(&self.options.0, embedded)?;
+        if runner.ranks < 2 {
             return Err(Failure::usage("a job of one rank has nothing to time; give -n 2 or more"));
         }
         let is_wanted =
             |case: &&Case| self.cases.is_empty() || self.cases.iter().any(|name| is_called(case, name));
         let cases: Vec<_> = CASES.iter().filter(is_wanted).collect();
         let args =
-            site.rank_args(&Vec::from_iter([TIME].into_iter().chain(cases.iter().map(|case| case.name))));
+            runner.rank_args(&Vec::from_iter([TIME].into_iter().chain(cases.iter().map(|case| case.name))));
 
-        let style = ProgressStyle::with_template("{msg:14} {bar:30} {pos}/{len}").expect("a valid template");
-        let bar = ProgressBar::new(cases.len() as u64).with_style(style);
-        bar.set_message(cases[0].name);
+        let bar = progress_bar(cases.len()).with_message(cases[0].name);
         let mut times = Vec::new();
-        let ended = site.run_with_reports(&args, |seconds: f64| {
+        let ended = runner.run_with_reports(&args, |seconds: f64| {
             times.push(seconds);
             bar.set_message(cases.get(times.len()).map_or("", |next| next.name));
             bar.inc(1);
@@ -79,22 +76,22 @@ impl Bench {
             ));
         }
         let rows: Vec<_> = cases.into_iter().zip(times).collect();
-        print(|out| if self.json { json(out, &site, &rows) } else { table(out, &site, &rows) })
+        print(|out| if self.json { json(out, &runner, &rows) } else { table(out, &runner, &rows) })
     }
 }
 
-fn json(out: &mut dyn Write, site: &JobRunner<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
+fn json(out: &mut dyn Write, runner: &JobRunner<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
     let row =
         |(case, seconds): &(&Case, f64)| json!({"name": case.name, "bytes": case.bytes, "seconds": seconds});
     writeln!(
         out,
         "{:#}",
-        json!({"ranks": site.ranks, "nodes": site.nodes, "cases": Vec::from_iter(rows.iter().map(row))})
+        json!({"ranks": runner.ranks, "nodes": runner.nodes, "cases": Vec::from_iter(rows.iter().map(row))})
     )
 }
 
-fn table(out: &mut dyn Write, site: &JobRunner<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
-    writeln!(out, "With {site}:")?;
+fn table(out: &mut dyn Write, runner: &JobRunner<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
+    writeln!(out, "With {runner}:")?;
     writeln!(out, "{:14} {:>12} {:>10}", "case", "time µs", "MB/s")?;
     for (case, seconds) in rows {
         write!(out, "{:14} {:12.3}", case.name, seconds * 1e6)?;

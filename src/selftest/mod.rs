@@ -1,4 +1,7 @@
 //! Subcommands that describe, check and measure this machine, or several.
+//!
+//! [`topo`] starts nothing. [`smoke`], [`bench`] and [`tune`] start jobs through [`runner`], whose ranks are this
+//! executable again. [`rank`] is what those of the first two run.
 
 mod bench;
 mod rank;
@@ -8,6 +11,8 @@ mod topo;
 mod tune;
 
 use std::io::{self, BufWriter, Write};
+
+use indicatif::{ProgressBar, ProgressStyle};
 
 pub use bench::Bench;
 pub use runner::{AS_RANK, as_rank};
@@ -26,4 +31,10 @@ fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Fai
         }
         _ => Ok(()),
     }
+}
+
+/// A bar on stderr, if that is a terminal, whose message names the step under way.
+fn progress_bar(steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg:24} {bar:30} {pos}/{len}").expect("a valid template");
+    ProgressBar::new(steps as u64).with_style(style)
 }

@@ -39,20 +39,20 @@ impl<'a> JobRunner<'a> {
 
     /// The nodes that the settings or a scheduler name.
     pub fn new(settings: &Settings, embedded: &'a Embedded) -> Result<Self, Failure> {
-        let (roll, ranks) = resolve_hosts(settings)?;
-        let mut site = match roll {
-            Some(roll) => {
-                let ranks = roll.nodes.iter().map(|node| node.ranks.len()).sum();
-                Self { settings: settings.clone(), ranks, nodes: roll.nodes.len(), embedded: Some(embedded) }
+        let (nodes, ranks) = resolve_hosts(settings)?;
+        let mut runner = match nodes {
+            Some(NodeList { nodes }) => {
+                let ranks = nodes.iter().map(|node| node.ranks.len()).sum();
+                Self { settings: settings.clone(), ranks, nodes: nodes.len(), embedded: Some(embedded) }
             }
             None => Self::local(&Settings { ranks, ..settings.clone() })?,
         };
         if let Some(nodes @ 2..) = settings.virtual_nodes {
-            site.ranks = ranks.unwrap_or(site.ranks.max(nodes));
-            (site.nodes, site.embedded) = (nodes.min(site.ranks), Some(embedded));
+            runner.ranks = ranks.unwrap_or(runner.ranks.max(nodes));
+            (runner.nodes, runner.embedded) = (nodes.min(runner.ranks), Some(embedded));
         }
-        site.embedded.map_or(Ok(()), Embedded::require).map_err(|cause| Failure::new(1, cause))?;
-        Ok(site)
+        runner.embedded.map_or(Ok(()), Embedded::require).map_err(|cause| Failure::new(1, cause))?;
+        Ok(runner)
     }
 
     /// The arguments that make this executable a rank which does `words`.
@@ -71,9 +71,9 @@ impl<'a> JobRunner<'a> {
         // On each node this is the launcher there, wherever its file is.
         let file = self.embedded.map(|_| "/proc/self/exe".into());
         let settings = Settings { ranks: Some(self.ranks), ..self.settings.clone() };
-        let roll = if self.embedded.is_some() { resolve_hosts(&settings)?.0 } else { None };
+        let nodes = if self.embedded.is_some() { resolve_hosts(&settings)?.0 } else { None };
         let programs = vec![Program { argv, file, ranks: settings.ranks, ..Default::default() }];
-        Job { settings, programs, nodes: roll }.run(SignalPolicy::Leave, self.embedded)
+        Job { settings, programs, nodes }.run(SignalPolicy::Leave, self.embedded)
     }
 
     /// Like [`Self::run`], and takes each line of the job's output for a report in JSON. The ranks' output is
@@ -86,9 +86,9 @@ impl<'a> JobRunner<'a> {
         let plain = &mut self.settings;
         (plain.label, plain.tag_output, plain.stdout, plain.output_filename) = (false, false, None, None);
         let failed = |cause: io::Error| Failure::new(1, format!("cannot take the job's output: {cause}"));
-        let (reports, inlet) = io::pipe().map_err(failed)?;
+        let (reports, writer) = io::pipe().map_err(failed)?;
         let stdout = io::stdout().as_fd().try_clone_to_owned().map_err(failed)?;
-        dup2_stdout(inlet).map_err(|cause| failed(cause.into()))?;
+        dup2_stdout(writer).map_err(|cause| failed(cause.into()))?;
         thread::scope(|threads| {
             let lines = BufReader::new(reports).split(b'\n').map_while(Result::ok);
             // A library that the ranks load may print too.
@@ -114,8 +114,8 @@ impl fmt::Display for JobRunner<'_> {
 /// The job's hosts unless it has only this one, and its size if that or the settings tell it.
 fn resolve_hosts(settings: &Settings) -> Result<(Option<NodeList>, Option<usize>), Failure> {
     let mut own = [settings.clone()];
-    let roll = NodeList::map_ranks(settings, &mut own, &|name| env::var_os(name)).map_err(Failure::usage)?;
-    Ok((roll, own[0].ranks))
+    let nodes = NodeList::map_ranks(settings, &mut own, &|name| env::var_os(name)).map_err(Failure::usage)?;
+    Ok((nodes, own[0].ranks))
 }
 
 /// Is a rank of `smoke-test` or `bench`. The words are those after [`AS_RANK`].

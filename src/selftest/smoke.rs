@@ -6,8 +6,7 @@
 use std::io::{self, Write};
 use std::time::Instant;
 
-use indicatif::{ProgressBar, ProgressStyle};
-
+use super::progress_bar;
 use super::rank::{CHECK, SUBSYSTEMS, Subsystem};
 use super::runner::JobRunner;
 use crate::launch::{Embedded, Failure, JobOptions};
@@ -22,9 +21,8 @@ pub struct SmokeTest {
 impl SmokeTest {
     /// Prints a line for each subsystem, and fails if any did.
     pub fn run(&self, embedded: &Embedded) -> Result<(), Failure> {
-        let site = JobRunner::new(&self.options.0, embedded)?;
-        let style = ProgressStyle::with_template("{msg:14} {bar:30} {pos}/{len}").expect("a valid template");
-        let bar = ProgressBar::new(SUBSYSTEMS.len() as u64).with_style(style);
+        let runner = JobRunner::new(&self.options.0, embedded)?;
+        let bar = progress_bar(SUBSYSTEMS.len());
         // The exit status still tells the result to a caller that has stopped reading.
         let say = |line: String| drop(bar.suspend(|| writeln!(io::stdout(), "{line}")));
 
@@ -32,7 +30,7 @@ impl SmokeTest {
         for Subsystem { name, about, .. } in SUBSYSTEMS {
             bar.set_message(*name);
             let start = Instant::now();
-            match site.run(&site.rank_args(&[CHECK, name])) {
+            match runner.run(&runner.rank_args(&[CHECK, name])) {
                 Ok(()) => say(format!("ok      {name:14} {:>5} ms  {about}", start.elapsed().as_millis())),
                 Err(failure) => {
                     failed += 1;
@@ -45,7 +43,7 @@ impl SmokeTest {
         if failed > 0 {
             return Err(Failure::new(1, format!("{failed} of {} subsystems failed", SUBSYSTEMS.len())));
         }
-        say(format!("all {} subsystems passed with {site}", SUBSYSTEMS.len()));
+        say(format!("all {} subsystems passed with {runner}", SUBSYSTEMS.len()));
         Ok(())
     }
 }

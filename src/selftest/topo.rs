@@ -114,18 +114,18 @@ struct MachineDrawing<'a> {
 impl<'a> MachineDrawing<'a> {
     fn new(locality: &'a Locality) -> Self {
         let machine = locality.machine();
-        let mut residents = HashMap::<_, Vec<_>>::new();
+        let mut ranks_by_object = HashMap::<_, Vec<_>>::new();
         for peer in locality.peers() {
             // Hardware threads get no rows: a rank on one is shown at its core.
-            let home =
+            let object =
                 machine.levels().skip(1).find_map(|level| Some((level, locality.domain(peer, level)?)));
             // Virtual nodes share the machine.
-            let home = home.filter(|&(level, _)| level != Level::Node);
-            residents.entry(home.unwrap_or((Level::Node, 0))).or_default().push(peer);
+            let object = object.filter(|&(level, _)| level != Level::Node);
+            ranks_by_object.entry(object.unwrap_or((Level::Node, 0))).or_default().push(peer);
         }
         let layers = machine.levels().rev().filter(|&level| level != Level::Pu);
         let layers = layers.map(|level| (level, machine.cpus_of(level), 0)).collect();
-        Self { locality, layers, ranks_by_object: residents, rows: Vec::new() }
+        Self { locality, layers, ranks_by_object, rows: Vec::new() }
     }
 
     /// The CPUs of the next object at a depth.

@@ -5,7 +5,7 @@
 //!
 //! A folder that has not been used for a month is *retired*: it becomes a link to the `forward` tree of the build in
 //! use, which has a link for each file, and takes over the compiled Fortran modules. So programs and build trees that
-//! name it keep working. Release 0.1.0 writes through such a link, and then replaces only links of that tree.
+//! name it keep working. A build that writes through such a link then replaces only links of that tree.
 
 use super::tree::{self, TreeFile};
 use crate::launch::Embedded;
@@ -23,13 +23,13 @@ pub const MODULES: &str = "fortran-";
 
 /// Returns a folder that holds `include` and `lib`.
 pub fn unpack(embedded: &Embedded) -> io::Result<PathBuf> {
-    let mut entries = tree::files(embedded)?;
+    let mut files = tree::files(embedded)?;
     // A program that is started alone looks there for a launcher when it spawns.
     let launcher = env::current_exe().ok();
-    entries.extend(launcher.and_then(|file| Some(TreeFile::link("bin/rmpirun", file.to_str()?))));
+    files.extend(launcher.and_then(|file| Some(TreeFile::link("bin/rmpirun", file.to_str()?))));
     let mut failures = Vec::new();
     for cache in candidates() {
-        match unpack_in(&cache, embedded.hash, &entries) {
+        match unpack_in(&cache, embedded.hash, &files) {
             Ok(prefix) => return Ok(prefix),
             Err(error) => failures.push(format!("{}: {error}", cache.display())),
         }
@@ -54,7 +54,7 @@ fn candidates() -> impl Iterator<Item = PathBuf> {
     .flatten()
 }
 
-fn unpack_in(cache: &Path, hash: u64, entries: &[TreeFile]) -> io::Result<PathBuf> {
+fn unpack_in(cache: &Path, hash: u64, files: &[TreeFile]) -> io::Result<PathBuf> {
     if cache.as_os_str().as_encoded_bytes().contains(&b':') {
         return Err(io::Error::other("a RUNPATH cannot hold a colon"));
     }
@@ -74,17 +74,17 @@ fn unpack_in(cache: &Path, hash: u64, entries: &[TreeFile]) -> io::Result<PathBu
         // Another wrapper may have been quicker.
         let _ = fs::remove_file(&prefix);
     }
-    fill(&prefix, entries.iter().filter(|entry| !entry.is_in(&prefix)))?;
+    fill(&prefix, files.iter().filter(|file| !file.is_in(&prefix)))?;
     // A cache that is whole may be read-only, and tidying is no reason to fail a build.
     let _ = File::open(&prefix).and_then(|folder| folder.set_modified(SystemTime::now()));
     if lock.unlock().is_ok() && !matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
-        let _ = retire_others(cache, &name, entries);
+        let _ = retire_others(cache, &name, files);
     }
     Ok(prefix)
 }
 
-fn fill<'a>(root: &Path, mut entries: impl Iterator<Item = &'a TreeFile>) -> io::Result<()> {
-    entries.try_for_each(|entry| Ok(entry.write_temporary(root)?.persist(root.join(&entry.path))?))
+fn fill<'a>(root: &Path, mut files: impl Iterator<Item = &'a TreeFile>) -> io::Result<()> {
+    files.try_for_each(|file| Ok(file.write_temporary(root)?.persist(root.join(&file.path))?))
 }
 
 fn is_retired(folder: &Path) -> bool {
@@ -110,7 +110,7 @@ fn move_modules(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Retires the unused folders in favour of the one called `own`, and mends the links that led to them.
-fn retire_others(cache: &Path, own: &str, entries: &[TreeFile]) -> io::Result<()> {
+fn retire_others(cache: &Path, own: &str, files: &[TreeFile]) -> io::Result<()> {
     let is_build =
         |name: &str| name != own && name.len() == own.len() && u64::from_str_radix(name, 16).is_ok();
     let builds =
@@ -118,20 +118,21 @@ fn retire_others(cache: &Path, own: &str, entries: &[TreeFile]) -> io::Result<()
     let others = Vec::from_iter(builds.map(|entry| entry.path()));
     let (target, trash) = (Path::new(own).join(FORWARD), cache.join(own).join("trash"));
     let forward_to = |folder: &Path| {
-        let to_own = |entry: &TreeFile| {
-            let up = "../".repeat(entry.path.components().count());
-            TreeFile::link(&entry.path, &format!("{up}{}", entry.path.display()))
+        let to_own = |file: &TreeFile| {
+            let up = "../".repeat(file.path.components().count());
+            TreeFile::link(&file.path, &format!("{up}{}", file.path.display()))
         };
-        let (root, links) = (cache.join(&target), Vec::from_iter(entries.iter().map(to_own)));
+        let (root, links) = (cache.join(&target), Vec::from_iter(files.iter().map(to_own)));
         fill(&root, links.iter().filter(|link| !root.join(&link.path).is_symlink()))?;
-        let draft = tempfile::Builder::new().make_in(cache, |path| symlink(&target, path))?.into_temp_path();
+        let new_link =
+            tempfile::Builder::new().make_in(cache, |path| symlink(&target, path))?.into_temp_path();
         if !folder.is_symlink() {
             move_modules(folder, &root)?;
             move_modules(&folder.join(FORWARD), &root)?;
             let _ = fs::remove_dir_all(&trash);
             fs::rename(folder, &trash)?;
         }
-        draft.persist(folder)?;
+        new_link.persist(folder)?;
         let _ = fs::remove_dir_all(&trash);
         io::Result::Ok(())
     };

@@ -10,7 +10,7 @@ use std::process::{Command, Output, Stdio};
 use std::{env, fs, io};
 
 use super::cache;
-use super::wrapper::Compilation;
+use super::compilation::Compilation;
 
 const SOURCE: &str = "share/rmpi/mpi.F90";
 
@@ -34,7 +34,7 @@ pub fn prepare(compilation: &mut Compilation) -> io::Result<()> {
         compile_modules(compilation, &cache, &folder)?;
     }
 
-    // As MPICH's does: without modules, each file passes one routine buffers of several types.
+    // As MPICH's wrapper does: without modules, each file passes one routine buffers of several types.
     const LENIENT: &str = "-fallow-argument-mismatch";
     let is_f77 = env::args_os().next().is_some_and(|own| Path::new(&own).ends_with("mpif77"));
     if is_f77 && version.stdout.starts_with(b"GNU Fortran") {
@@ -61,18 +61,18 @@ fn is_whole(folder: &Path) -> bool {
 
 fn compile_modules(compilation: &Compilation, cache: &Path, folder: &Path) -> io::Result<()> {
     // Under `make -j` one run does the work and the others wait. Without locks each does it, which is safe too.
-    let turn = fs::File::open(cache)?;
-    if turn.lock().is_ok() && is_whole(folder) {
+    let lock = fs::File::open(cache)?;
+    if lock.lock().is_ok() && is_whole(folder) {
         return Ok(());
     }
-    let draft = tempfile::tempdir_in(cache)?;
+    let temporary = tempfile::tempdir_in(cache)?;
     let mut compile = command(compilation)?;
     compile.args(["-c", "-fPIC", "-o", "modules.o"]).arg(cache.join(SOURCE));
     for step in [&mut compile, Command::new("ar").args(["rc", ARCHIVE, "modules.o"])] {
-        let output = run(step.current_dir(&draft))?;
+        let output = run(step.current_dir(&temporary))?;
         if !output.status.success() {
-            let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-            let start: Vec<&str> = said.lines().take(20).collect();
+            let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+            let start: Vec<&str> = printed.lines().take(20).collect();
             let (program, status) = (step.get_program().display(), output.status);
             let cause = format!("`{program}` ended with {status}\n{}", start.join("\n"));
             return Err(io::Error::other(format!(
@@ -80,15 +80,15 @@ fn compile_modules(compilation: &Compilation, cache: &Path, folder: &Path) -> io
             )));
         }
     }
-    if !is_whole(draft.path()) {
+    if !is_whole(temporary.path()) {
         return Err(io::Error::other(
             "the Fortran compiler did not write mpi.mod into the folder that it ran in",
         ));
     }
-    if fs::rename(&draft, folder).is_err() && !is_whole(folder) {
-        for file in fs::read_dir(&draft)? {
+    if fs::rename(&temporary, folder).is_err() && !is_whole(folder) {
+        for file in fs::read_dir(&temporary)? {
             let name = file?.file_name();
-            fs::rename(draft.path().join(&name), folder.join(&name))?;
+            fs::rename(temporary.path().join(&name), folder.join(&name))?;
         }
     }
     Ok(())
@@ -97,9 +97,9 @@ fn compile_modules(compilation: &Compilation, cache: &Path, folder: &Path) -> io
 /// The compiler, in a form that can be run in another folder.
 fn command(compilation: &Compilation) -> io::Result<Command> {
     let is_path = |word: &OsStr| word.as_encoded_bytes().contains(&b'/') && Path::new(word).exists();
-    let anchored =
+    let absolute =
         |word: &OsString| if is_path(word) { path::absolute(word) } else { Ok(PathBuf::from(word)) };
-    let words = compilation.compiler.iter().map(anchored).collect::<io::Result<Vec<_>>>()?;
+    let words = compilation.compiler.iter().map(absolute).collect::<io::Result<Vec<_>>>()?;
     Ok(compilation.process(&words))
 }
 

@@ -1,8 +1,7 @@
 //! The man pages and the shells' completions, made from the same tables as the help.
 
-use super::WRAPPERS;
-use super::install::LAUNCHERS;
 use super::tree::{Content, TreeFile};
+use super::wrapper::{LAUNCHERS, WRAPPERS};
 use crate::launch::with_job_options;
 use clap::Command;
 use clap_complete::Shell;
@@ -32,25 +31,25 @@ pub fn files(subcommands: Command) -> io::Result<Vec<TreeFile>> {
         .disable_help_subcommand(true);
     command.build();
 
-    let mut entries = Vec::new();
+    let mut files = Vec::new();
     let page = |name: &str| format!("share/man/man1/{name}.1");
     for command in command.get_subcommands().chain([&command]) {
         let mut text = Vec::new();
         let source = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
         clap_mangen::Man::new(command.clone()).source(source).render(&mut text)?;
         let name = command.get_display_name().unwrap_or(command.get_name());
-        entries.push(TreeFile::new(page(name), Content::Data(text.into())));
+        files.push(TreeFile::new(page(name), Content::Data(text.into())));
     }
-    entries.extend(LAUNCHERS.map(|name| TreeFile::link(page(name), "rmpirun.1")));
+    files.extend(LAUNCHERS.map(|name| TreeFile::link(page(name), "rmpirun.1")));
     for wrapper in WRAPPERS {
         let own = format!("rmpirun-{}.1", wrapper.subcommand);
-        entries.extend(wrapper.programs.iter().map(|name| TreeFile::link(page(name), &own)));
+        files.extend(wrapper.programs.iter().map(|name| TreeFile::link(page(name), &own)));
     }
 
     for (shell, path) in COMPLETIONS {
         let mut text = Vec::new();
         clap_complete::generate(shell, &mut command, "rmpirun", &mut text);
-        entries.push(TreeFile::new(path, Content::Data(text.into())));
+        files.push(TreeFile::new(path, Content::Data(text.into())));
     }
-    Ok(entries)
+    Ok(files)
 }

@@ -25,15 +25,15 @@ pub enum Content {
 
 pub fn files(embedded: &Embedded) -> io::Result<Vec<TreeFile>> {
     embedded.require()?;
-    let mut entries = Vec::new();
+    let mut files = Vec::new();
     for file in embedded.files {
         let kind = if file.sonames.is_empty() { Content::Data } else { Content::Code };
-        entries.push(TreeFile::new(file.path, kind(file.bytes.into())));
+        files.push(TreeFile::new(file.path, kind(file.bytes.into())));
         for name in file.sonames.iter().flat_map(|&soname| [soname, link_name(soname)]).skip(1) {
-            entries.push(TreeFile::link(Path::new(file.path).with_file_name(name), file.sonames[0]));
+            files.push(TreeFile::link(Path::new(file.path).with_file_name(name), file.sonames[0]));
         }
     }
-    Ok(entries)
+    Ok(files)
 }
 
 impl TreeFile {
@@ -53,7 +53,7 @@ impl TreeFile {
         })
     }
 
-    /// Writes it beside its place, under a passing name. Renamed into place it appears whole, and a
+    /// Writes it beside its place, under a temporary name. Renamed into place it appears whole, and a
     /// program that has an older one open keeps that.
     pub fn write_temporary(&self, root: &Path) -> io::Result<TempPath> {
         let folder = root.join(&self.path).with_file_name(".");
@@ -65,13 +65,13 @@ impl TreeFile {
                 return Ok(Builder::new().make_in(folder, |path| symlink(to, path))?.into_temp_path());
             }
         };
-        let mut draft = temporary_file(&folder, mode)?;
-        draft.as_file_mut().write_all(bytes)?;
-        Ok(draft.into_temp_path())
+        let mut temporary = temporary_file(&folder, mode)?;
+        temporary.as_file_mut().write_all(bytes)?;
+        Ok(temporary.into_temp_path())
     }
 }
 
-/// A new file under a passing name, which its errors do not mention.
+/// A new file under a temporary name, which its errors do not mention.
 pub fn temporary_file(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
     Builder::new().make_in(folder, |path| File::options().write(true).create_new(true).mode(mode).open(path))
 }

@@ -44,11 +44,10 @@ cases! {
 
 impl Case {
     pub(super) fn report(&self, world: &Communicator) -> Result<()> {
-        let far = (0..world.size()).max_by_key(|&rank| world.locality(0, rank).ok()).unwrap_or(0);
-        let seconds =
-            (self.time)(&BenchRank { world, me: world.rank(), partner: far, len: self.bytes / WORD })?;
-        let said = if world.rank() == 0 { writeln!(io::stdout(), "{seconds}") } else { Ok(()) };
-        said.map_err(|cause| error!(Other, "cannot report to the launcher: {cause}"))
+        let partner = (0..world.size()).max_by_key(|&rank| world.locality(0, rank).ok()).unwrap_or(0);
+        let seconds = (self.time)(&BenchRank { world, me: world.rank(), partner, len: self.bytes / WORD })?;
+        let written = if world.rank() == 0 { writeln!(io::stdout(), "{seconds}") } else { Ok(()) };
+        written.map_err(|cause| error!(Other, "cannot report to the launcher: {cause}"))
     }
 }
 
@@ -129,7 +128,7 @@ fn pingpong(bench: &BenchRank<'_>) -> Result<f64> {
 
 fn stream(bench: &BenchRank<'_>) -> Result<f64> {
     let (world, mut data) = (bench.world, vec![0; BATCH * bench.len]);
-    let burst = bench.time_pair(&mut |step| {
+    let batch = bench.time_pair(&mut |step| {
         if bench.me == 0 {
             data.fill(step);
             world.scope(|scope| {
@@ -137,12 +136,12 @@ fn stream(bench: &BenchRank<'_>) -> Result<f64> {
             })?;
             return world.receive::<u64>(&mut [], bench.partner, 0).map(drop);
         }
-        let mut rooms = data.chunks_mut(bench.len);
-        world.scope(|scope| rooms.try_for_each(|room| scope.receive(room, 0, 0).map(drop)))?;
+        let mut buffers = data.chunks_mut(bench.len);
+        world.scope(|scope| buffers.try_for_each(|buffer| scope.receive(buffer, 0, 0).map(drop)))?;
         ends_are(&data, step, step)?;
         world.send::<u64>(&[], 0, 0)
     });
-    Ok(burst? / BATCH as f64)
+    Ok(batch? / BATCH as f64)
 }
 
 fn barrier(bench: &BenchRank<'_>) -> Result<f64> {
@@ -231,7 +230,7 @@ fn fetch_add(bench: &BenchRank<'_>) -> Result<f64> {
 fn session_add(bench: &BenchRank<'_>) -> Result<f64> {
     let shmem = bench.world.shmem()?;
     let (counts, mut steps) = (shmem.array::<u64>(BATCH)?, 0);
-    let burst = bench.time_origin(&mut |step| {
+    let batch = bench.time_origin(&mut |step| {
         let session = shmem.session();
         (0..BATCH).try_for_each(|offset| counts.add(1, bench.partner, offset))?;
         drop(session);
@@ -242,5 +241,5 @@ fn session_add(bench: &BenchRank<'_>) -> Result<f64> {
     if bench.me == 0 {
         expect("the count", counts.load(bench.partner, BATCH - 1)?, steps)?;
     }
-    Ok(burst / BATCH as f64)
+    Ok(batch / BATCH as f64)
 }

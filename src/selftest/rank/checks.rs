@@ -1,6 +1,7 @@
 //! What the ranks of the smoke test do. All of it goes through the public Rust interface.
 
 use std::fmt::Debug;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::api::Match::Any;
 use crate::api::{Communicator, op};
@@ -35,11 +36,7 @@ pub const SUBSYSTEMS: &[Subsystem] = &[
     },
     Subsystem { name: "reductions", about: "integers and floating point, short and long", check: reductions },
     Subsystem { name: "communicators", about: "duplicate and split", check: communicators },
-    Subsystem {
-        name: "windows",
-        about: "fences, posts, locks, accumulates, shared memory",
-        check: super::windows::check,
-    },
+    Subsystem { name: "windows", about: "fences, posts, locks, accumulates, shared memory", check: windows },
     Subsystem { name: "locality", about: "all ranks agree on who is near", check: locality },
     Subsystem { name: "openshmem", about: "puts, atomics in a session, and waits", check: openshmem },
 ];
@@ -62,12 +59,12 @@ fn pattern(owner: usize, len: usize) -> Vec<u64> {
 }
 
 /// The next rank round a ring, and the previous.
-pub fn ring(comm: &Communicator) -> (usize, usize) {
+fn ring(comm: &Communicator) -> (usize, usize) {
     ((comm.rank() + 1) % comm.size(), (comm.rank() + comm.size() - 1) % comm.size())
 }
 
 /// The ranks on this one's node.
-pub fn node(world: &Communicator) -> Result<Communicator> {
+fn node(world: &Communicator) -> Result<Communicator> {
     world.split_by(Level::Node)?.ok_or_else(|| error!(Other, "this rank is on no node"))
 }
 
@@ -90,18 +87,18 @@ fn launch(world: &Communicator) -> Result<()> {
 fn messages(world: &Communicator) -> Result<()> {
     let (next, previous) = ring(world);
     for len in [0, 1, 100, 3000, long(world)] {
-        let mut heard = vec![0_u64; len];
-        world.send_receive(&pattern(world.rank(), len), next, 1, &mut heard, previous, 1)?;
-        expect_all("a message round the ring", &heard, &pattern(previous, len))?;
+        let mut received = vec![0_u64; len];
+        world.send_receive(&pattern(world.rank(), len), next, 1, &mut received, previous, 1)?;
+        expect_all("a message round the ring", &received, &pattern(previous, len))?;
     }
 
     world.send(&[7_u8; 5], next, 2)?;
     let status = world.probe(Any, Any)?;
     expect("a probed message", (status.source(), status.tag(), status.bytes()), (previous, 2, 5))?;
-    let mut room = [0_u8; 5];
-    let refusal = world.receive(&mut room[..3], Any, 2).map_err(|error| error.class());
+    let mut buffer = [0_u8; 5];
+    let refusal = world.receive(&mut buffer[..3], Any, 2).map_err(|error| error.class());
     expect("a receive that is too short", refusal, Err(ErrorClass::Truncate))?;
-    expect_all("what follows its buffer", &room[3..], &[0, 0])
+    expect_all("what follows its buffer", &buffer[3..], &[0, 0])
 }
 
 fn requests(world: &Communicator) -> Result<()> {
@@ -109,17 +106,17 @@ fn requests(world: &Communicator) -> Result<()> {
     let (next, previous) = ring(world);
     let message = |from: usize, tag: usize| pattern(from * TAGS + tag, long(world) >> tag);
     let sent: Vec<_> = (0..TAGS).map(|tag| message(world.rank(), tag)).collect();
-    let mut heard: Vec<_> = sent.iter().map(|data| vec![0_u64; data.len()]).collect();
+    let mut received: Vec<_> = sent.iter().map(|data| vec![0_u64; data.len()]).collect();
     world.scope(|scope| {
         for (tag, data) in sent.iter().enumerate() {
             scope.send(data, next, tag as i32)?;
         }
-        for (tag, buffer) in heard.iter_mut().enumerate().rev() {
+        for (tag, buffer) in received.iter_mut().enumerate().rev() {
             scope.receive(buffer, previous, tag as i32)?;
         }
         Ok(())
     })?;
-    (0..TAGS).try_for_each(|tag| expect_all("a nonblocking message", &heard[tag], &message(previous, tag)))
+    (0..TAGS).try_for_each(|tag| expect_all("a nonblocking message", &received[tag], &message(previous, tag)))
 }
 
 fn flood(world: &Communicator) -> Result<()> {
@@ -192,13 +189,13 @@ fn reductions(world: &Communicator) -> Result<()> {
 
 fn communicators(world: &Communicator) -> Result<()> {
     let (me, (next, previous)) = (world.rank(), ring(world));
-    let twin = world.duplicate()?;
+    let duplicate = world.duplicate()?;
     world.send(&[1], next, 0)?;
-    twin.send(&[2], next, 0)?;
-    let mut heard = [0; 2];
-    twin.receive(&mut heard[..1], previous, 0)?;
-    world.receive(&mut heard[1..], previous, 0)?;
-    expect("what a duplicate and its parent received", heard, [2, 1])?;
+    duplicate.send(&[2], next, 0)?;
+    let mut received = [0; 2];
+    duplicate.receive(&mut received[..1], previous, 0)?;
+    world.receive(&mut received[1..], previous, 0)?;
+    expect("what a duplicate and its parent received", received, [2, 1])?;
 
     let third = world.split(me % 3, world.size() - me)?;
     let mut members = vec![0; third.size()];
@@ -207,14 +204,46 @@ fn communicators(world: &Communicator) -> Result<()> {
     expect_all("the members of a split", &members, &expected)
 }
 
+fn windows(world: &Communicator) -> Result<()> {
+    let (rank, size) = (world.rank(), world.size());
+    let (next, previous) = ring(world);
+    let mut window = world.window::<usize>(4)?;
+
+    let epoch = window.fence()?;
+    epoch.put(&[rank], next, 0)?;
+    epoch.accumulate(&[rank + 1], op::Sum, 0, 1)?;
+    let beyond = epoch.put(&[0; 2], next, 3).map_err(|error| error.class());
+    drop(epoch);
+    expect("a put past the end", beyond, Err(ErrorClass::RmaRange))?;
+
+    let mut exposure = window.post(&[previous])?;
+    exposure.start(&[next])?.put(&[rank + 7], next, 2)?;
+    drop(exposure);
+
+    let (epoch, mut visits) = (window.lock(0)?, [0]);
+    epoch.get(&mut visits, 0, 3)?;
+    epoch.put(&[visits[0] + 1], 0, 3)?;
+    drop(epoch);
+    world.barrier()?;
+    let (sum, visits) = if rank == 0 { (size * (size + 1) / 2, size) } else { (0, 0) };
+    expect("the window", &*window.local()?, &[previous, sum, previous + 7, visits][..])?;
+
+    let node = node(world)?;
+    let (rank, (next, previous)) = (node.rank(), ring(&node));
+    let shared = node.shared_window::<AtomicUsize>(1)?;
+    shared[next].store(rank, Relaxed);
+    node.barrier()?;
+    expect("the shared window", shared.part(rank)?[0].load(Relaxed), previous)
+}
+
 fn locality(world: &Communicator) -> Result<()> {
     let (me, size) = (world.rank(), world.size());
     let views: Vec<_> = (0..size).map(|rank| Ok(world.locality(me, rank)? as u8)).collect::<Result<_>>()?;
     let mut theirs = vec![u8::MAX; size];
     world.all_to_all(&views, &mut theirs)?;
     expect_all("the others' views of this rank", &theirs, &views)?;
-    let near = views.iter().filter(|&&level| level != Level::Network as u8).count();
-    expect("the ranks on this node", node(world)?.size(), near)
+    let local = views.iter().filter(|&&level| level != Level::Network as u8).count();
+    expect("the ranks on this node", node(world)?.size(), local)
 }
 
 fn openshmem(world: &Communicator) -> Result<()> {

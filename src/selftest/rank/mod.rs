@@ -5,7 +5,6 @@
 
 mod cases;
 mod checks;
-mod windows;
 
 pub use cases::{CASES, Case};
 pub use checks::{SUBSYSTEMS, Subsystem};

@@ -1,7 +1,8 @@
 //! `rmpirun tune`: measures the collectives' choices on this machine, and writes the best as a tuning file.
 //!
-//! This is the launcher's side. The ranks run [`search`], which times its rivals with [`trial`].
+//! This is the launcher's side. The ranks run [`search`], which compares choices with [`timing`].
 
+mod point;
 mod search;
 mod timing;
 
@@ -10,11 +11,12 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use indicatif::{BinaryBytes, ProgressBar, ProgressStyle};
-use serde::{Deserialize, Serialize};
+use indicatif::BinaryBytes;
 
-use super::print;
+use self::point::TuningPoint;
+use self::search::BestChoice;
 use super::runner::JobRunner;
+use super::{print, progress_bar};
 use crate::base::{Settings, settings};
 use crate::job::tuning::{Choice, Collective, Rule, Tuning};
 use crate::launch::{Failure, JobOptions, on_one_machine, preview};
@@ -58,37 +60,11 @@ fn size(text: &str) -> Result<usize, String> {
     settings::bytes(text.as_ref()).map_err(|wanted| format!("must be {wanted}"))
 }
 
-/// A collective at one size.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct TuningPoint {
-    collective: Collective,
-    /// As the tuning table counts them.
-    bytes: usize,
-}
-
-impl TuningPoint {
-    /// The bytes of the largest buffer that a rank needs.
-    fn buffer_bytes(self, ranks: usize) -> usize {
-        use Collective::*;
-        self.bytes
-            * if matches!(self.collective, Gather | Scatter | Allgather | Alltoall) { ranks } else { 1 }
-    }
-}
-
-/// What the ranks found for a case.
-#[derive(Serialize, Deserialize)]
-struct BestChoice {
-    case: TuningPoint,
-    choice: Choice,
-    /// The time of one call with that choice, and with the built-in one.
-    seconds: [f64; 2],
-}
-
 impl Tune {
     /// Does what the arguments say. On a rank, that is to take part in the measuring.
     pub fn run(&self) -> Result<(), Failure> {
         if self.as_rank {
-            return search::run(|ranks| self.cases(ranks)).map_err(|cause| Failure::new(1, cause));
+            return search::run(|ranks| self.points(ranks)).map_err(|cause| Failure::new(1, cause));
         }
         let Settings { host, hostfile, virtual_nodes, .. } = &self.options.0;
         if host.is_some() || hostfile.is_some() || virtual_nodes.is_some_and(|nodes| nodes > 1) {
@@ -108,12 +84,12 @@ impl Tune {
     }
 
     /// Each collective's sizes in turn, ascending.
-    fn cases(&self, ranks: usize) -> Vec<TuningPoint> {
+    fn points(&self, ranks: usize) -> Vec<TuningPoint> {
         let sizes = |collective| {
             let first =
                 TuningPoint { collective, bytes: if collective == Collective::Barrier { 0 } else { 8 } };
-            std::iter::successors(Some(first), move |case| {
-                let next = TuningPoint { collective, bytes: case.bytes * STEP };
+            std::iter::successors(Some(first), move |point| {
+                let next = TuningPoint { collective, bytes: point.bytes * STEP };
                 ((1..=self.max_bytes).contains(&next.bytes) && next.buffer_bytes(ranks) <= MEMORY / ranks)
                     .then_some(next)
             })
@@ -135,8 +111,8 @@ impl Tune {
 
     fn measure(&self) -> Result<(), Failure> {
         // `RMPI_TUNING` may well name the file that is yet to be written.
-        let mut site = JobRunner::local(&Settings { tuning: None, ..self.options.0.clone() })?;
-        let ranks = site.ranks;
+        let mut runner = JobRunner::local(&Settings { tuning: None, ..self.options.0.clone() })?;
+        let ranks = runner.ranks;
         if ranks < 2 {
             return Err(Failure::usage("a job of one rank has nothing to tune; give -n 2 or more"));
         }
@@ -146,27 +122,20 @@ impl Tune {
         let mut args =
             vec!["tune".to_owned(), "--as-rank".to_owned(), format!("--max-bytes={}", self.max_bytes)];
         args.extend(self.collective.iter().map(|collective| format!("--collective={collective}")));
-        let style =
-            ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg:24}").expect("the template is valid");
-        let bar =
-            ProgressBar::new(self.cases(ranks).len() as u64).with_style(style).with_message("measuring");
+        let bar = progress_bar(self.points(ranks).len()).with_message("measuring");
         bar.tick();
-        let mut findings = Vec::new();
-        let ended = site.run_with_reports(&args, |finding: BestChoice| {
-            bar.set_message(format!(
-                "{} {}",
-                finding.case.collective,
-                BinaryBytes(finding.case.bytes as u64)
-            ));
+        let mut results = Vec::new();
+        let ended = runner.run_with_reports(&args, |best: BestChoice| {
+            bar.set_message(format!("{} {}", best.point.collective, BinaryBytes(best.point.bytes as u64)));
             bar.inc(1);
-            findings.push(finding);
+            results.push(best);
         });
         bar.finish_and_clear();
         ended?;
 
-        let table = summary(&findings);
+        let table = summary(&results);
         let comments: String = table.lines().map(|line| format!("# {line}\n")).collect();
-        let rules = rules(&findings, ranks).to_toml();
+        let rules = rules(&results, ranks).to_toml();
         fs::write(
             &self.output,
             format!("# Measured by `rmpirun tune` on {ranks} ranks.\n#\n{comments}\n{rules}"),
@@ -198,9 +167,9 @@ fn columns(Choice { shape, algorithm, radix, fragment }: Choice) -> String {
     format!("{shape:11} {algorithm:11} {radix:5} {fragment:9}")
 }
 
-fn summary(findings: &[BestChoice]) -> String {
+fn summary(results: &[BestChoice]) -> String {
     let mut text = format!("collective           bytes  {CHOICE_COLUMNS}    time µs  built-in µs\n");
-    for BestChoice { case: TuningPoint { collective, bytes }, choice, seconds } in findings {
+    for BestChoice { point: TuningPoint { collective, bytes }, choice, seconds } in results {
         let [best, builtin] = seconds.map(|seconds| seconds * 1e6);
         let _ = writeln!(text, "{collective:15} {bytes:10}  {} {best:10.2} {builtin:12.2}", columns(*choice));
     }
@@ -208,13 +177,13 @@ fn summary(findings: &[BestChoice]) -> String {
 }
 
 /// One rule for each run of sizes with the same choice, for teams within a factor of two of `ranks`.
-fn rules(findings: &[BestChoice], ranks: usize) -> Tuning {
+fn rules(results: &[BestChoice], ranks: usize) -> Tuning {
     let mut tuning = Tuning::default();
-    for sizes in findings.chunk_by(|a, b| a.case.collective == b.case.collective) {
+    for sizes in results.chunk_by(|a, b| a.point.collective == b.point.collective) {
         let (mut runs, mut from) = (sizes.chunk_by(|a, b| a.choice == b.choice).peekable(), 0);
-        while let Some([.., BestChoice { case, choice, .. }]) = runs.next() {
+        while let Some([.., BestChoice { point, choice, .. }]) = runs.next() {
             // About half way to the next size measured, on a logarithmic scale.
-            let to = if runs.peek().is_some() { case.bytes * STEP.isqrt() } else { usize::MAX };
+            let to = if runs.peek().is_some() { point.bytes * STEP.isqrt() } else { usize::MAX };
             let rule = Rule {
                 bytes: from..=to,
                 ranks: ranks / 2 + 1..=ranks * 2 - 1,
@@ -223,7 +192,7 @@ fn rules(findings: &[BestChoice], ranks: usize) -> Tuning {
                 radix: Some(choice.radix),
                 fragment: Some(choice.fragment),
             };
-            tuning.add(case.collective, rule);
+            tuning.add(point.collective, rule);
             from = to.saturating_add(1);
         }
     }
@@ -237,15 +206,15 @@ mod tests {
     use crate::topo::testing::placed;
 
     #[test]
-    fn findings_become_rules_that_meet_between_the_sizes_measured() {
+    fn best_choices_become_rules_that_meet_between_the_sizes_measured() {
         let choice =
             |radix| Choice { shape: Shape::NoSockets, algorithm: Algorithm::Messages, radix, fragment: 64 };
-        let findings = [(8, 2), (64, 2), (512, 4), (4096, 2)].map(|(bytes, radix)| BestChoice {
-            case: TuningPoint { collective: Collective::Bcast, bytes },
+        let results = [(8, 2), (64, 2), (512, 4), (4096, 2)].map(|(bytes, radix)| BestChoice {
+            point: TuningPoint { collective: Collective::Bcast, bytes },
             choice: choice(radix),
             seconds: [1.0; 2],
         });
-        let (tuning, locality) = (rules(&findings, 8), placed("core:16", "", 16));
+        let (tuning, locality) = (rules(&results, 8), placed("core:16", "", 16));
         let table = |tuning: &Tuning, ranks| tuning.table(&locality, Collective::Bcast, ranks);
         assert_eq!(table(&tuning, 8), [(0, choice(2)), (129, choice(4)), (1025, choice(2))]);
         for far in [4, 16] {

@@ -1,12 +1,14 @@
-//! The ranks' search for each case's best choice: from the built-in one, a key at a time.
+//! The ranks' search for each point's best choice: from the built-in one, by coordinate descent.
 //!
 //! Every decision rests on times that all ranks share, so all take the same path.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::point::TuningPoint;
 use super::timing::PointTimer;
-use super::{BestChoice, TuningPoint};
 use crate::base::error::error;
 use crate::base::{Rank, Result};
 use crate::coll::hierarchy::Hierarchy;
@@ -18,17 +20,26 @@ use crate::runtime::Context;
 /// Smaller fragments are allowed, but only ever lose.
 const LEAST_FRAGMENT: usize = 4 << 10;
 
-/// Joins the job and measures the cases for its size. Rank 0 prints each finding as a line of JSON.
-pub fn run(cases: impl FnOnce(usize) -> Vec<TuningPoint>) -> Result<()> {
+/// The fastest choice that the ranks have found at a point.
+#[derive(Serialize, Deserialize)]
+pub struct BestChoice {
+    pub point: TuningPoint,
+    pub choice: Choice,
+    /// The time of one call with that choice, and with the built-in one.
+    pub seconds: [f64; 2],
+}
+
+/// Joins the job and measures the points for its size. Rank 0 prints each result as a line of JSON.
+pub fn run(points: impl FnOnce(usize) -> Vec<TuningPoint>) -> Result<()> {
     let job = runtime::acquire()?.job();
     let world = Team::new(Group::range(job.size), Context::WORLD);
     let hierarchy = Hierarchy::new(&job.locality, world.group().peers());
-    for case in cases(job.size) {
-        let builtin = job.tuning.choose(&job.locality, case.collective, case.bytes, job.size);
-        let finding = search(&world, &hierarchy, case, builtin)?;
+    for point in points(job.size) {
+        let builtin = job.tuning.choose(&job.locality, point.collective, point.bytes, job.size);
+        let best = search(&world, &hierarchy, point, builtin)?;
         if job.rank == 0 {
-            let said = writeln!(io::stdout(), "{}", serde_json::json!(finding));
-            said.map_err(|cause| error!(Other, "cannot report to the launcher: {cause}"))?;
+            let written = writeln!(io::stdout(), "{}", serde_json::json!(best));
+            written.map_err(|cause| error!(Other, "cannot report to the launcher: {cause}"))?;
         }
     }
     drop(world);
@@ -39,41 +50,42 @@ pub fn run(cases: impl FnOnce(usize) -> Vec<TuningPoint>) -> Result<()> {
 fn search(
     world: &Arc<Team>,
     hierarchy: &Hierarchy,
-    case: TuningPoint,
+    point: TuningPoint,
     builtin: Choice,
 ) -> Result<BestChoice> {
-    let mut trial = PointTimer::new(world, case, builtin)?;
-    let (mut best, mut tried) = (builtin, vec![effect(builtin, case, hierarchy)]);
+    let mut timer = PointTimer::new(world, point, builtin)?;
+    let (mut best, mut tried) = (builtin, vec![effect(builtin, point, hierarchy)]);
     for key in [shapes, algorithms, radixes, fragments] {
-        for rival in key(best) {
-            let effect = effect(rival, case, hierarchy);
+        for candidate in key(best) {
+            let effect = effect(candidate, point, hierarchy);
             if !tried.contains(&effect) {
                 tried.push(effect);
-                if trial.compare(rival, best)?.won {
-                    best = rival;
+                if timer.compare(candidate, best)?.won {
+                    best = candidate;
                 }
             }
         }
     }
-    // Of many rivals, one wins now and then by luck. It will hardly do so twice.
-    let contest = trial.compare(best, builtin)?;
-    let [_, before] = contest.seconds;
-    Ok(if contest.won && best != builtin {
-        BestChoice { case, choice: best, seconds: contest.seconds }
+    // Of many candidates, one wins now and then by luck. It will hardly do so twice.
+    let speedup = timer.compare(best, builtin)?;
+    let [_, before] = speedup.seconds;
+    Ok(if speedup.won && best != builtin {
+        BestChoice { point, choice: best, seconds: speedup.seconds }
     } else {
-        BestChoice { case, choice: builtin, seconds: [before; 2] }
+        BestChoice { point, choice: builtin, seconds: [before; 2] }
     })
 }
 
-/// What a choice comes to in a case. Choices that come to the same are not measured apart.
-fn effect(choice: Choice, case: TuningPoint, hierarchy: &Hierarchy) -> impl PartialEq + use<> {
-    let pulls = matches!(case.collective, Collective::Bcast | Collective::Allgather | Collective::Alltoall);
+/// What a choice does at a point. Of choices with the same effect, only one is measured.
+fn effect(choice: Choice, point: TuningPoint, hierarchy: &Hierarchy) -> impl PartialEq + use<> {
+    let has_single_copy =
+        matches!(point.collective, Collective::Bcast | Collective::Allgather | Collective::Alltoall);
     let algorithm = match choice.algorithm {
-        Algorithm::Sliced if !case.collective.reduces() => Algorithm::Direct,
-        Algorithm::SingleCopy if !pulls => Algorithm::Direct,
+        Algorithm::Sliced if !point.collective.reduces() => Algorithm::Direct,
+        Algorithm::SingleCopy if !has_single_copy => Algorithm::Direct,
         algorithm => algorithm,
     };
-    let fragment = choice.fragment.min(case.buffer_bytes(hierarchy.leaf_order().len()));
+    let fragment = choice.fragment.min(point.buffer_bytes(hierarchy.leaf_order().len()));
     (hierarchy.path(Rank(0), choice.shape, choice.radix), algorithm, fragment)
 }
 

@@ -194,11 +194,11 @@ mod tests {
             for bit in 0..8 {
                 let mut changed = file.to_vec();
                 changed[at] ^= 1 << bit;
-                let damage = Payload::read(&changed).unwrap_err();
+                let error = Payload::read(&changed).unwrap_err();
                 match file.len() - at {
-                    ..=8 => assert_eq!(damage, FormatError::NoTrailer),
-                    9..=12 => assert!(matches!(damage, FormatError::Version(_))),
-                    _ => assert_eq!(damage, FormatError::Checksum),
+                    ..=8 => assert_eq!(error, FormatError::NoTrailer),
+                    9..=12 => assert!(matches!(error, FormatError::Version(_))),
+                    _ => assert_eq!(error, FormatError::Checksum),
                 }
             }
         }
@@ -231,7 +231,7 @@ mod tests {
             tail[..4].copy_from_slice(&crc32fast::hash(checked).to_le_bytes());
             match Payload::read(&file) {
                 Ok(payload) => prop_assert_eq!(&written(&payload, &file[..file.len() - payload.size()]), &file),
-                Err(damage) => prop_assert_eq!(damage, FormatError::Malformed),
+                Err(error) => prop_assert_eq!(error, FormatError::Malformed),
             }
         }
     }

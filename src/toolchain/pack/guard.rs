@@ -8,7 +8,10 @@ use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{OWN_FILE, UNUSABLE};
+pub const OWN_FILE: &str = "/proc/self/exe";
+
+/// The shell's exit status for a file that cannot run.
+pub const UNUSABLE: u8 = 126;
 
 const MESSAGE: &str = "rmpirun: this packed file is truncated; copy or pack it again\n";
 
@@ -18,7 +21,7 @@ const MESSAGE: &str = "rmpirun: this packed file is truncated; copy or pack it a
 struct GuardData {
     /// A shorter file is refused.
     length: u64,
-    /// How far the launcher's entry point lies before these facts, in memory.
+    /// How far the launcher's entry point lies before this data, in memory.
     distance: u64,
     path: [u8; 16],
     message: [u8; 64],
@@ -31,12 +34,12 @@ const CODE_BYTES: usize = 160;
 
 /// A guard that demands `length` bytes, and then goes to the code that lies `distance` bytes before its own start.
 pub fn bytes(length: u64, distance: u64) -> Vec<u8> {
-    let mut facts = GuardData { length, distance, ..GuardData::zeroed() };
-    facts.path[..OWN_FILE.len()].copy_from_slice(OWN_FILE.as_bytes());
-    facts.message[..MESSAGE.len()].copy_from_slice(MESSAGE.as_bytes());
+    let mut data = GuardData { length, distance, ..GuardData::zeroed() };
+    data.path[..OWN_FILE.len()].copy_from_slice(OWN_FILE.as_bytes());
+    data.message[..MESSAGE.len()].copy_from_slice(MESSAGE.as_bytes());
     // SAFETY: the function is padded to this length, and nothing writes to code.
     let code = unsafe { std::slice::from_raw_parts(code as *const u8, CODE_BYTES) };
-    [bytemuck::bytes_of(&facts), code].concat()
+    [bytemuck::bytes_of(&data), code].concat()
 }
 
 macro_rules! guard {
@@ -44,7 +47,7 @@ macro_rules! guard {
         naked_asm!(
             "2:", $($line,)* ".org 2b + {bytes}",
             bytes = const CODE_BYTES,
-            facts = const ENTRY,
+            data = const ENTRY,
             length = const offset_of!(GuardData, length),
             distance = const offset_of!(GuardData, distance),
             path = const offset_of!(GuardData, path),
@@ -66,7 +69,7 @@ macro_rules! guard {
 unsafe extern "C" fn code() -> ! {
     #[cfg(target_arch = "x86_64")]
     guard! {
-        "lea rbx, [rip + 2b - {facts}]"
+        "lea rbx, [rip + 2b - {data}]"
         "mov r12, rdx"
         "lea rsi, [rbx + {path}]"
         "lea rdx, [rsp - {stat_bytes}]"
@@ -94,7 +97,7 @@ unsafe extern "C" fn code() -> ! {
     }
     #[cfg(target_arch = "aarch64")]
     guard! {
-        "adr x19, 2b - {facts}"
+        "adr x19, 2b - {data}"
         "mov x20, x0"
         "add x1, x19, {path}"
         "sub x2, sp, {stat_bytes}"

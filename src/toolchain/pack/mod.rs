@@ -23,12 +23,8 @@ pub use start::{is_packed, run_packed};
 use super::tree;
 use crate::base::settings::MAX_RANKS;
 use crate::launch::{Bundled, Embedded, Failure};
+use guard::OWN_FILE;
 use libraries::{Dependencies, SharedLibrary};
-
-const OWN_FILE: &str = "/proc/self/exe";
-
-/// The shell's exit status for a file that cannot run.
-const UNUSABLE: u8 = 126;
 
 /// The arguments of `rmpirun pack`.
 #[derive(clap::Args)]
@@ -108,9 +104,9 @@ impl Pack {
         let output = std::path::absolute(&self.output)?;
         let folder = output.parent().filter(|folder| folder.is_dir());
         let folder = folder.ok_or_else(|| io::Error::other("its folder does not exist"))?;
-        let mut draft = tree::temporary_file(folder, 0o777)?;
-        payload.write(&launcher, draft.as_file_mut())?;
-        Ok(draft.into_temp_path().persist(output)?)
+        let mut temporary = tree::temporary_file(folder, 0o777)?;
+        payload.write(&launcher, temporary.as_file_mut())?;
+        Ok(temporary.into_temp_path().persist(output)?)
     }
 }
 

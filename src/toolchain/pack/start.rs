@@ -12,7 +12,8 @@ use std::sync::LazyLock;
 use std::{env, io, ptr};
 
 use super::format::Payload;
-use super::{OWN_FILE, UNUSABLE, image};
+use super::guard::{OWN_FILE, UNUSABLE};
+use super::image;
 use crate::job::control::ticket;
 use crate::job::is_offered_a_rank;
 use crate::launch::{self, Bundled, Embedded, Failure, Invocation, Loader, SignalPolicy};
@@ -102,7 +103,7 @@ fn unpack() -> io::Result<Unpacked> {
         (has, had) if has > had => Err(damaged(format!("was altered: it has {has} bytes instead of {had}"))),
         _ => Ok(()),
     }?;
-    let payload = Payload::read(&file).map_err(|damage| damaged(format!("was altered: {damage}")))?;
+    let payload = Payload::read(&file).map_err(|error| damaged(format!("was altered: {error}")))?;
     let bundle = payload.libraries.iter().map(|library| Bundled {
         name: library.name.to_vec(),
         offset: (library.bytes.as_ptr().addr() - file.as_ptr().addr()) as u64,
