@@ -4,5 +4,10 @@ pub mod check;
 pub mod crash;
 pub mod deadlock;
 pub mod profile;
+mod start;
 
-pub use deadlock::probe::{Awaited, ThreadWait, WaitMode, awaiting, narrate_with};
+pub use deadlock::probe::{ThreadWait, WaitMode, narrate_with};
+pub use start::acquire;
+
+// TRANSITIONAL
+pub use crate::runtime::{Awaited, awaiting};

@@ -1,41 +1,21 @@
 //! Sends from a private copy, which leave the caller's data free at once.
 //!
-//! The buffer that a program attaches for such sends only sets an [`AttachedBuffer`]. The copies live on the
+//! The buffer that a program attaches for such sends only sets a limit. The copies live on the
 //! heap, so whatever adds up to no more than that fits, in any order: nothing fragments.
 
 use std::collections::VecDeque;
-use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Mode, Request, isend};
-use crate::base::error::{ensure, error};
+use super::request::{Request, isend};
+use super::status::Mode;
+use super::transfer::Packed;
+use crate::base::error::ensure;
 use crate::base::lock::Lock;
 use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
 use crate::runtime::{Envelope, Task, progress};
 
-/// A packed copy of a message.
-pub struct Packed(Vec<MaybeUninit<u8>>);
-
 impl Packed {
-    pub fn of(data: &Buffer<'_>) -> Result<Self> {
-        let (mut bytes, len) = (Vec::<MaybeUninit<u8>>::new(), data.len());
-        bytes.try_reserve_exact(len).map_err(|_| error!(NoMem, "cannot copy a message of {len} bytes"))?;
-        // SAFETY: so many bytes were reserved, and they need no value.
-        unsafe {
-            bytes.set_len(len);
-            data.pack(0, bytes.as_mut_ptr().cast(), len);
-        }
-        Ok(Self(bytes))
-    }
-
-    /// # Safety
-    /// It is not used after the copy is dropped.
-    pub unsafe fn buffer(&mut self) -> Buffer<'static> {
-        // SAFETY: the caller's promise, and the bytes do not move with `self`.
-        unsafe { Buffer::bytes(self.0.as_mut_ptr().cast(), self.0.len()) }
-    }
-
     fn send(mut self, to: Peer, envelope: Envelope) -> CopiedSend {
         // SAFETY: a `CopiedSend` keeps the bytes until the send is complete, even when it is dropped.
         let data = unsafe { self.buffer() };
@@ -80,7 +60,7 @@ pub struct AttachedBuffer {
     outstanding: Lock<BufferedSends>,
 }
 
-/// A point in the order of an allowance's sends.
+/// A point in the order of an attached buffer's sends.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark(u64);
 
@@ -121,27 +101,27 @@ impl AttachedBuffer {
         let (len, bytes) = (data.len(), self.bytes);
         ensure!(len <= bytes, Buffer, "the message has {len} bytes, but the attached buffer only {bytes}");
         let copy = Packed::of(data)?;
-        let mut ledger = self.outstanding.lock();
-        ledger.drop_oldest_done();
-        if ledger.sends.len() > 2 * ledger.survivors {
-            ledger.sweep();
+        let mut outstanding = self.outstanding.lock();
+        outstanding.drop_oldest_done();
+        if outstanding.sends.len() > 2 * outstanding.survivors {
+            outstanding.sweep();
         }
-        while len > bytes - ledger.held {
-            drop(ledger);
+        while len > bytes - outstanding.held {
+            drop(outstanding);
             let moved = progress();
-            ledger = self.outstanding.lock();
-            ledger.sweep();
-            let held = ledger.held;
+            outstanding = self.outstanding.lock();
+            outstanding.sweep();
+            let held = outstanding.held;
             ensure!(
                 moved || len <= bytes - held,
                 Buffer,
                 "the message has {len} bytes, but earlier ones still hold {held} of the {bytes} in the attached buffer"
             );
         }
-        let mark = ledger.next;
-        ledger.next.0 += 1;
-        ledger.held += len;
-        ledger.sends.push_back((mark, len, copy.send(to, envelope)));
+        let mark = outstanding.next;
+        outstanding.next.0 += 1;
+        outstanding.held += len;
+        outstanding.sends.push_back((mark, len, copy.send(to, envelope)));
         Ok(())
     }
 
@@ -152,13 +132,13 @@ impl AttachedBuffer {
 
     /// Whether all sends before a point are complete. It makes no progress.
     pub fn is_flushed(&self, before: Mark) -> bool {
-        let mut ledger = self.outstanding.lock();
-        ledger.drop_oldest_done();
-        ledger.sends.front().is_none_or(|&(mark, ..)| mark >= before)
+        let mut outstanding = self.outstanding.lock();
+        outstanding.drop_oldest_done();
+        outstanding.sends.front().is_none_or(|&(mark, ..)| mark >= before)
     }
 }
 
-/// The place for the allowance of a communicator, a session or the process.
+/// The place for the attached buffer of a communicator, a session or the process.
 #[derive(Default)]
 pub struct Attachment(Mutex<Option<Arc<AttachedBuffer>>>);
 
@@ -175,10 +155,10 @@ impl Attachment {
         self.lock().clone()
     }
 
-    pub fn attach(&self, allowance: AttachedBuffer) -> Result<()> {
+    pub fn attach(&self, buffer: AttachedBuffer) -> Result<()> {
         let mut place = self.lock();
         ensure!(place.is_none(), Buffer, "a buffer is attached already: detach that one first");
-        *place = Some(Arc::new(allowance));
+        *place = Some(Arc::new(buffer));
         Ok(())
     }
 

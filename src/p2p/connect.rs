@@ -1,7 +1,7 @@
-//! How this process comes to know other jobs, and forgets them again.
+//! How this process connects to other jobs, and forgets them again.
 //!
 //! A job is mapped while a [`JobRefs`] names it or it still runs, so connecting to it again finds the channels
-//! as they were. Once it is over and not held, the next meeting or parting frees all that it has cost.
+//! as they were. Once it is over and nothing refers to it, the next connect or disconnect frees all that it has cost.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,25 +10,27 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashSet;
 
 use super::lane::Lane;
+use super::lanes::lanes;
 use crate::base::error::error;
 use crate::base::{Peer, Result};
-use crate::job::LANES;
 use crate::job::control::request::{IntercommSide, JobAddress};
-use crate::runtime::peers::OtherJob;
-use crate::runtime::{Context, Engine, ProcessName};
+use crate::runtime::{Context, Engine, OtherJob, ProcessName};
 
 /// Keeps other jobs mapped. Whatever may reach into their memory has one.
 #[derive(Clone, Default)]
 pub struct JobRefs(Vec<Arc<OtherJob>>);
 
-/// The members of a [`IntercommSide`] as peers, and its context.
+/// The members of an [`IntercommSide`] as peers, and its context.
 pub struct RemoteGroup {
     pub peers: Vec<Peer>,
     pub context: Context,
     pub jobs: JobRefs,
 }
 
-/// Only one thread at a time maps, binds, unbinds or drops jobs. It may take the lanes' locks.
+/// Those who spawned this job, until a communicator has them.
+static PARENTS: Mutex<Option<RemoteGroup>> = Mutex::new(None);
+
+/// Only one thread at a time maps, connects, disconnects or drops jobs. It may take the lanes' locks.
 fn changing() -> MutexGuard<'static, ()> {
     static CHANGING: Mutex<()> = Mutex::new(());
     CHANGING.lock().unwrap_or_else(PoisonError::into_inner)
@@ -82,22 +84,35 @@ impl Engine {
         Ok(IntercommSide { context: bytemuck::cast(context), members: members.collect(), jobs })
     }
 
-    /// Connects to a party's jobs. None of its members may send to this process before that is done.
-    pub fn connect(&self, party: &IntercommSide) -> Result<RemoteGroup> {
-        let mut hold = JobRefs::default();
-        let mut others = party.jobs.iter().filter(|job| job.seed != self.job().seed).peekable();
+    /// Connects to a group's jobs. None of its members may send to this process before that is done.
+    pub fn connect(&self, group: &IntercommSide) -> Result<RemoteGroup> {
+        let mut jobs = JobRefs::default();
+        let mut others = group.jobs.iter().filter(|job| job.seed != self.job().seed).peekable();
         if others.peek().is_some() {
             let changing = changing();
-            if let Err(error) = others.try_for_each(|job| self.attach(job).map(|job| hold.0.push(job))) {
+            if let Err(error) = others.try_for_each(|job| self.attach(job).map(|job| jobs.0.push(job))) {
                 drop(changing);
-                hold.disconnect();
+                jobs.disconnect();
                 return Err(error);
             }
             self.sweep();
         }
         let peers =
-            party.members.iter().map(|&(job, rank)| self.peer_named(ProcessName { job, rank })).collect();
-        Ok(RemoteGroup { peers, context: bytemuck::cast(party.context), jobs: hold })
+            group.members.iter().map(|&(job, rank)| self.peer_named(ProcessName { job, rank })).collect();
+        Ok(RemoteGroup { peers, context: bytemuck::cast(group.context), jobs })
+    }
+
+    pub(super) fn connect_to_parents(&self) -> Result<()> {
+        if let Some(parents) = &self.job().parents {
+            *PARENTS.lock().unwrap_or_else(PoisonError::into_inner) = Some(self.connect(parents)?);
+            self.job().release_parents();
+        }
+        Ok(())
+    }
+
+    /// Those who spawned this job, if any did. Only the first call gives them.
+    pub fn take_parents(&self) -> Option<RemoteGroup> {
+        PARENTS.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     fn attach(&self, address: &JobAddress) -> Result<Arc<OtherJob>> {
@@ -107,9 +122,9 @@ impl Engine {
         {
             return Ok(job.clone());
         }
-        let (memory, farewell) = address.attach()?;
+        let (memory, end) = address.attach()?;
         let job = known.map_or_else(|| self.peers.add(*address, memory), Ok)?;
-        self.job().note_connected(*address, farewell.as_fd());
+        self.job().note_connected(*address, end.as_fd());
         job.is_connected.store(true, Relaxed);
         Ok(job)
     }
@@ -123,8 +138,8 @@ impl Engine {
             if !is_over {
                 continue;
             }
-            if (0..LANES).all(|lane| self.lane(lane).forget(&job)) {
-                // SAFETY: no lane has a channel with it, and all else that reaches into it has a hold.
+            if lanes().each().all(|mut lane| forget(&mut lane, &job)) {
+                // SAFETY: no lane has a channel with it, and all else that reaches into it has a `JobRefs`.
                 unsafe { self.peers.remove(&job) };
             }
             // Its last packets may have completed what another thread sleeps for.
@@ -133,24 +148,17 @@ impl Engine {
     }
 }
 
-impl Lane {
-    /// Closes the channels with a job that is over. False if an unfinished request still refers to them.
-    fn forget(&mut self, job: &OtherJob) -> bool {
-        let theirs = |peer| job.has(peer);
-        self.drain(theirs);
-        if self.sends_to(theirs) || !self.discard_parcels(theirs) {
-            return false;
-        }
-        while let Some(index) = self.watch.channels.iter().position(|inlet| theirs(inlet.peer)) {
-            self.watch.remove(index).close();
-            self.renumber_parcels(self.watch.channels.len(), index);
-        }
-        let hands: Vec<_> = self.watch.pairs.extract_if(|&peer, _| theirs(peer)).collect();
-        for (peer, hand) in hands {
-            self.close_port(peer);
-            // SAFETY: the inlet and the outlet that shared it are gone.
-            unsafe { hand.free() };
-        }
-        true
-    }
+/// Closes a lane's channels with a job that is over, and fails what was under way. False if some must stay.
+fn forget(lane: &mut Lane, job: &OtherJob) -> bool {
+    lane.drain(|peer| job.has(peer));
+    Vec::from_iter(lane.channels.local.pairs.keys().copied().filter(|&peer| job.has(peer))).into_iter().all(
+        |peer| {
+            lane.lose_peer(
+                peer,
+                error!(ProcAborted, "a message is under way to or from a job that has ended"),
+            );
+            // SAFETY: all the job's ranks have ended.
+            unsafe { lane.close(peer) }
+        },
+    )
 }

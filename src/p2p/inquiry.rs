@@ -14,15 +14,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::lane::Lane;
+use super::lanes::post;
 use crate::base::Peer;
-use crate::runtime::{Context, engine};
-use crate::transport::packet::Kind;
+use crate::runtime::Context;
+use crate::transport::{Am, Handler, Post, register};
 
 /// The most contexts whose last failure is remembered, and the most in which one peer's inquiry is.
 const REMEMBERED: usize = 1024;
 
-/// A collective. It is the payload of `Kind::LEFT`.
+/// A collective. It is the payload of `Am::Left`.
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Operation {
@@ -37,7 +37,7 @@ impl Operation {
     }
 }
 
-/// The step of an operation in which a rank waits. It is the payload of `Kind::INQUIRY`.
+/// The step of an operation in which a rank waits. It is the payload of `Am::Inquiry`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Step {
@@ -62,7 +62,7 @@ fn remember<T>(latest: &mut VecDeque<T>, item: T, context: impl Fn(&T) -> Contex
     latest.push_front(item);
 }
 
-struct Records {
+struct Inquiries {
     failed: VecDeque<Operation>,
     /// By peer, the inquiries that have had no answer.
     unanswered: BTreeMap<u32, VecDeque<Step>>,
@@ -71,10 +71,10 @@ struct Records {
 }
 
 /// No lane is taken under this lock.
-fn records() -> MutexGuard<'static, Records> {
-    static RECORDS: Mutex<Records> =
-        Mutex::new(Records { failed: VecDeque::new(), unanswered: BTreeMap::new(), open: Vec::new() });
-    RECORDS.lock().unwrap_or_else(PoisonError::into_inner)
+fn inquiries() -> MutexGuard<'static, Inquiries> {
+    static INQUIRIES: Mutex<Inquiries> =
+        Mutex::new(Inquiries { failed: VecDeque::new(), unanswered: BTreeMap::new(), open: Vec::new() });
+    INQUIRIES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The question whether a peer has left an operation.
@@ -84,11 +84,11 @@ impl Inquiry {
     #[cold]
     pub fn send(to: Peer, step: Step) -> Self {
         let answered = Arc::default();
-        let mut records = records();
-        records.open.retain(|(.., answered)| answered.strong_count() > 0);
-        records.open.push((to, step, Arc::downgrade(&answered)));
-        drop(records);
-        engine().lane(step.operation.context.lane()).post(to, Kind::INQUIRY, bytemuck::bytes_of(&step));
+        let mut inquiries = inquiries();
+        inquiries.open.retain(|(.., answered)| answered.strong_count() > 0);
+        inquiries.open.push((to, step, Arc::downgrade(&answered)));
+        drop(inquiries);
+        post(step.operation.context, to, Am::Inquiry, bytemuck::bytes_of(&step));
         answer_each(|asked| asked.contradicts(step));
         Self(answered)
     }
@@ -102,13 +102,13 @@ impl Inquiry {
 /// Notes that this rank leaves an operation after an error, for those who have asked and those who will.
 #[cold]
 pub fn note_failure(operation: Operation) {
-    remember(&mut records().failed, operation, |failed| failed.context);
+    remember(&mut inquiries().failed, operation, |failed| failed.context);
     answer(operation);
 }
 
 /// The peers whose inquiries have had no answer.
 pub fn askers() -> Vec<Peer> {
-    records().unanswered.keys().copied().map(Peer).collect()
+    inquiries().unanswered.keys().copied().map(Peer).collect()
 }
 
 /// Answers the inquiries about an operation that this rank has left, and about earlier ones. False if there are none.
@@ -119,37 +119,38 @@ pub fn answer(left: Operation) -> bool {
 
 fn answer_each(is_due: impl Fn(Step) -> bool) -> bool {
     let mut due = Vec::new();
-    records().unanswered.retain(|&peer, asked| {
+    inquiries().unanswered.retain(|&peer, asked| {
         let at = asked.iter().position(|&step| is_due(step));
         due.extend(at.and_then(|at| asked.remove(at)).map(|step| (Peer(peer), step.operation)));
         !asked.is_empty()
     });
     for (asker, operation) in &due {
-        engine().lane(operation.context.lane()).post(*asker, Kind::LEFT, bytemuck::bytes_of(operation));
+        post(operation.context, *asker, Am::Left, bytemuck::bytes_of(operation));
     }
     !due.is_empty()
 }
 
-impl Lane {
-    /// The handler of `Kind::INQUIRY`.
-    pub fn on_inquiry(&mut self, from: Peer, payload: &[u8]) {
-        let (asked, mut records): (Step, _) = (bytemuck::pod_read_unaligned(payload), records());
-        let has_failed = records.failed.iter().any(|failed| failed.covers(asked.operation));
-        if has_failed || records.open.iter().any(|(_, own, _)| own.contradicts(asked)) {
-            drop(records);
-            self.post(from, Kind::LEFT, bytemuck::bytes_of(&asked.operation));
-        } else {
-            remember(records.unanswered.entry(from.0).or_default(), asked, |step| step.operation.context);
-        }
-    }
+pub(super) fn register_handlers() {
+    register(Am::Inquiry, Handler::Packet(on_inquiry));
+    register(Am::Left, Handler::Packet(on_left));
+}
 
-    /// The handler of `Kind::LEFT`.
-    pub fn on_left(&mut self, from: Peer, payload: &[u8]) {
-        let left: Operation = bytemuck::pod_read_unaligned(payload);
-        for (peer, asked, answered) in &records().open {
-            if let Some(answered) = answered.upgrade().filter(|_| *peer == from && left == asked.operation) {
-                answered.store(true, Relaxed);
-            }
+fn on_inquiry(from: Peer, payload: &[u8], post: Post<'_>) {
+    let (asked, mut inquiries): (Step, _) = (bytemuck::pod_read_unaligned(payload), inquiries());
+    let has_failed = inquiries.failed.iter().any(|failed| failed.covers(asked.operation));
+    if has_failed || inquiries.open.iter().any(|(_, own, _)| own.contradicts(asked)) {
+        drop(inquiries);
+        post(from, Am::Left, bytemuck::bytes_of(&asked.operation));
+    } else {
+        remember(inquiries.unanswered.entry(from.0).or_default(), asked, |step| step.operation.context);
+    }
+}
+
+fn on_left(from: Peer, payload: &[u8], _: Post<'_>) {
+    let left: Operation = bytemuck::pod_read_unaligned(payload);
+    for (peer, asked, answered) in &inquiries().open {
+        if let Some(answered) = answered.upgrade().filter(|_| *peer == from && left == asked.operation) {
+            answered.store(true, Relaxed);
         }
     }
 }

@@ -1,298 +1,111 @@
-//! A lane: routes, match queues and requests under one lock, and the progress that moves them.
+//! A lane: endpoints, match queues and requests under one lock.
 //!
-//! Both ends choose the lane from the context, so threads on different lanes share nothing.
+//! Both ends choose the lane from the context, so threads on different lanes share nothing. A lane uses no global but
+//! the table of handlers, so one process can hold those of several ranks.
+
+use std::sync::atomic::AtomicUsize;
 
 use rustc_hash::FxHashMap;
 
-use super::matching::{MatchKey, Posted, Unexpected};
-use super::receive::{Origin, Receiving, UnexpectedMessage, take_eager};
-use super::send::{Endpoint, Sending};
-use super::trim::Trimming;
-use crate::base::Peer;
-use crate::base::slab::{Id, Slab};
-use crate::datatype::Buffer;
-use crate::runtime::{Status, engine};
-use crate::shm::Doorbell;
-use crate::transport::ofi::channel as far;
-use crate::transport::packet::{Arrival, Kind, PacketHeader};
-use crate::transport::shm::poll_set::PollSet;
-use crate::transport::shm::pool::{Chunk, Pool};
-use crate::transport::shm::rx::look_ahead;
+use super::endpoint::Endpoint;
+use super::matching::Posted;
+use super::transfer::Requests;
+use super::unexpected::UnexpectedMessages;
+use crate::base::slab::Id;
+use crate::base::{Peer, Result};
+use crate::transport::{Channels, ShmTx, Transport, Tx};
 
-/// The most packets taken from one channel before anything else gets its turn.
-const BATCH: usize = 32;
-
-/// A request's state.
-#[repr(u8)]
-pub enum RequestState {
-    Send(Sending),
-    Receive(Receiving),
-    Done(Status),
-}
-
-pub struct RequestSlot {
-    pub state: RequestState,
-    /// Nobody will ask for its status.
-    pub abandoned: bool,
-}
-
-/// The requests of a lane.
-#[derive(Default)]
-pub struct Requests(pub Slab<RequestSlot>);
-
-impl Requests {
-    #[inline(always)]
-    pub fn start(&mut self, work: impl FnOnce() -> RequestState) -> Id {
-        self.0.insert_with(|| RequestSlot { state: work(), abandoned: false })
-    }
-
-    #[inline(always)]
-    pub fn complete(&mut self, id: Id, status: Status) {
-        let entry = &mut self.0[id];
-        entry.state = RequestState::Done(status);
-        if entry.abandoned {
-            self.0.remove(id);
-        }
-    }
-
-    /// Completes a receive with the status that `fill` gives for its buffer.
-    #[inline(always)]
-    pub fn complete_with(&mut self, id: Id, fill: impl FnOnce(&Buffer<'_>) -> Status) {
-        let entry = &mut self.0[id];
-        let RequestState::Receive(receiving) = &mut entry.state else {
-            unreachable!("not a receive under way")
-        };
-        let status = fill(&std::mem::replace(&mut receiving.data, Buffer::empty()));
-        // Without its buffer it has nothing to drop.
-        std::mem::forget(std::mem::replace(&mut entry.state, RequestState::Done(status)));
-        if entry.abandoned {
-            self.0.remove(id);
-        }
-    }
-
-    #[inline(always)]
-    pub fn sending(&mut self, id: Id) -> &mut Sending {
-        let RequestState::Send(sending) = &mut self.0[id].state else { unreachable!("not a send under way") };
-        sending
-    }
-
-    #[inline(always)]
-    pub fn receiving(&mut self, id: Id) -> &mut Receiving {
-        let RequestState::Receive(receiving) = &mut self.0[id].state else {
-            unreachable!("not a receive under way")
-        };
-        receiving
-    }
+/// Where data goes.
+#[derive(Clone, Copy)]
+pub enum DataTarget {
+    Receive(Id),
+    Unexpected(Id),
 }
 
 pub struct Lane {
-    pub number: usize,
-    bell: &'static Doorbell,
-    /// By peer.
-    pub endpoints: Vec<Option<Box<Endpoint>>>,
-    /// The peers whose ports hold packets that found no room.
+    pub channels: Channels,
+    pub endpoints: Endpoints,
+    /// The peers whose endpoints hold packets that found no room, or have a failure to act on.
     pub blocked: Vec<Peer>,
-    pub pool: Option<Pool>,
-    pub watch: PollSet,
-    pub far_inlets: FxHashMap<Peer, far::OfiRx>,
+    /// The peers whose rings grew while they were outside MPI.
+    pub enlarged: Vec<Peer>,
     pub requests: Requests,
     pub posted: Posted,
-    pub unexpected: Unexpected,
-    pub messages: Slab<UnexpectedMessage>,
-    pub trimming: Trimming,
+    pub unexpected: UnexpectedMessages,
+    /// Where the data goes that follows each peer's last RTS unasked. Without an entry it is dropped.
+    pub ahead_targets: FxHashMap<Peer, DataTarget>,
+    /// Whether messages may get piggybacks.
+    pub has_piggybacks: bool,
+    /// Whether a failure of this rank's own ends the job at once. Otherwise only the requests carry it.
+    pub errors_are_fatal: bool,
+}
+
+/// By peer.
+#[derive(Default)]
+pub struct Endpoints(pub Vec<Option<Box<Endpoint>>>);
+
+impl Endpoints {
+    #[inline(always)]
+    pub fn get(&mut self, peer: Peer) -> Option<&mut Endpoint> {
+        self.0.get_mut(peer.index())?.as_deref_mut()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Endpoint> {
+        self.0.iter_mut().flatten().map(|endpoint| &mut **endpoint)
+    }
+
+    /// The sending ends on this node.
+    pub fn local(&mut self) -> impl Iterator<Item = &mut ShmTx> {
+        self.iter_mut().filter_map(Endpoint::shm)
+    }
+
+    #[inline]
+    pub fn has_failed(&mut self, peer: Peer) -> bool {
+        self.get(peer).is_some_and(|endpoint| endpoint.failure.is_some())
+    }
 }
 
 impl Lane {
-    /// Makes a lane, which allocates nothing before it is used.
-    pub fn new(number: usize, bell: &'static Doorbell) -> Self {
-        let (ports, blocked, pool, watch, far_inlets, requests, posted, unexpected, parcels, trimming) =
-            Default::default();
+    /// Makes a lane, which allocates nothing before it is used. It counts its unexpected messages in `unreceived`.
+    pub fn new(transport: &'static Transport, number: usize, unreceived: &'static AtomicUsize) -> Self {
+        let (endpoints, blocked, enlarged, requests, posted, ahead_targets) = Default::default();
         Self {
-            number,
-            bell,
-            endpoints: ports,
+            channels: Channels::new(transport, number),
+            endpoints,
             blocked,
-            pool,
-            watch,
-            far_inlets,
+            enlarged,
             requests,
             posted,
-            unexpected,
-            messages: parcels,
-            trimming,
+            unexpected: UnexpectedMessages::new(unreceived),
+            ahead_targets,
+            has_piggybacks: false,
+            errors_are_fatal: true,
         }
     }
 
-    /// Finishes what is under way, then takes in a bounded number of arrivals. Says whether anything
-    /// moved. With `thorough`, the caller has time for housekeeping.
-    #[inline(always)]
-    pub fn progress(&mut self, thorough: bool) -> bool {
-        let mut moved = !self.blocked.is_empty() && self.unblock();
-        if let Some(top) = self.bell.take() {
-            self.watch.answer(top);
-        }
-        self.watch.tick(thorough);
-        let mut at = 0;
-        while let Some(&inlet) = self.watch.polled.get(at) {
-            if self.watch.channels[inlet].has_packet() {
-                self.take_in(inlet);
-                moved = true;
-            }
-            at += 1;
-        }
-        if thorough && !moved {
-            self.trim();
-        }
-        moved
+    /// The endpoint for a peer, which is opened on first use.
+    #[inline]
+    pub fn endpoint(&mut self, to: Peer) -> &mut Endpoint {
+        self.endpoint_or(to, |channels| channels.open(to))
     }
 
-    /// Takes in all that some peers have sent.
-    pub fn drain(&mut self, such: impl Fn(Peer) -> bool) {
-        if engine().spans_nodes() {
-            crate::transport::ofi::drain(self);
+    #[inline]
+    pub fn endpoint_or(&mut self, to: Peer, open: impl FnOnce(&mut Channels) -> Result<Tx>) -> &mut Endpoint {
+        if self.endpoints.0.len() <= to.index() {
+            self.endpoints.0.resize_with(to.index() + 1, || None);
         }
-        if let Some(top) = self.bell.take() {
-            self.watch.answer(top);
-        }
-        for index in 0..self.watch.channels.len() {
-            while such(self.watch.channels[index].peer) && self.watch.channels[index].has_packet() {
-                self.take_in(index);
-            }
-        }
+        self.endpoints.0[to.index()].get_or_insert_with(|| {
+            self.channels.transport.engine.control.rx.open(self.channels.lane);
+            Box::new(Endpoint::new(open(&mut self.channels), !self.has_piggybacks))
+        })
     }
 
-    #[inline(never)]
-    fn take_in(&mut self, index: usize) {
-        for taken in 0..BATCH {
-            let inlet = &mut self.watch.channels[index];
-            let Some(packet) = inlet.peek() else { break };
-            look_ahead(&packet, taken);
-            let (PacketHeader { kind, envelope }, len) = (packet.header(), packet.payload().len());
-            let completed = if kind == Kind::EAGER
-                && let Some(id) = self.posted.take(envelope)
-            {
-                self.requests.complete_with(
-                    id,
-                    #[inline(always)]
-                    |data| take_eager(packet, data),
-                );
-                inlet.refund(len);
-                true
-            } else {
-                self.take_other(index)
-            };
-            // The caller gets its completion before more is taken in that no receive waits for.
-            if completed && self.posted.is_empty() {
-                break;
-            }
-        }
-        self.watch.touch(index);
-    }
-
-    /// Takes in the next packet, unless it is a whole message for a posted receive. Says whether it
-    /// completed a receive.
-    #[inline(never)]
-    fn take_other(&mut self, index: usize) -> bool {
-        let inlet = &mut self.watch.channels[index];
-        let packet = inlet.arrival().expect("a packet stays until it is taken");
-        let (target, peer, origin) = (packet.envelope.tag as Id, inlet.peer, Origin::Ring(index as u32));
-        // SAFETY: the inlet advances only when the packet has been dealt with, and a chunk stays
-        // until it is returned.
-        unsafe {
-            let completed = match packet.kind {
-                Kind::EAGER => {
-                    self.shelve_whole(origin, packet.envelope, packet.payload, packet.len);
-                    false
-                }
-                Kind::RTS => self.on_rts(
-                    origin,
-                    packet.envelope,
-                    std::slice::from_raw_parts(packet.payload, packet.len),
-                    None,
-                ),
-                Kind::DATA => self.take_data(origin, target, packet.payload, packet.len),
-                Kind::CHUNK | Kind::EAGER_CHUNK => {
-                    let chunk = packet.read();
-                    let data = engine().or_abort(inlet.chunk(chunk));
-                    let completed = self.take_chunk(origin, &packet, data, chunk);
-                    self.watch.channels[index].return_chunk();
-                    self.reciprocate(peer);
-                    completed
-                }
-                Kind::TRADED | Kind::EAGER_TRADED => {
-                    let (chunk, hand) = (packet.read(), inlet.pair);
-                    let data = engine().or_abort(hand.traded().data(&engine().job().memory, chunk));
-                    let completed = self.take_chunk(origin, &packet, data, chunk);
-                    hand.traded().gain(chunk);
-                    self.reciprocate(peer);
-                    completed
-                }
-                Kind::MOVED => {
-                    let moved = packet.read();
-                    inlet.advance();
-                    engine().or_abort(inlet.follow(moved));
-                    return false;
-                }
-                kind => {
-                    engine().handler(kind)(
-                        self,
-                        peer,
-                        std::slice::from_raw_parts(packet.payload, packet.len),
-                    );
-                    false
-                }
-            };
-            self.watch.channels[index].advance();
-            completed
+    /// Leaves what waits at an endpoint to later progress.
+    pub fn block(&mut self, to: Peer) {
+        let endpoint = self.endpoint(to);
+        endpoint.direct = false;
+        if !std::mem::replace(&mut endpoint.blocked, true) {
+            self.blocked.push(to);
         }
     }
-
-    /// Takes in the part or the whole message that a packet has in a chunk. Says whether it completed a receive.
-    ///
-    /// # Safety
-    /// The chunk's bytes at `data` can be read.
-    #[inline(always)]
-    unsafe fn take_chunk(&mut self, origin: Origin, packet: &Arrival, data: *const u8, chunk: Chunk) -> bool {
-        let (envelope, len) = (packet.envelope, chunk.len as usize);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match packet.kind {
-                Kind::CHUNK | Kind::TRADED => self.take_data(origin, envelope.tag as Id, data, len),
-                _ => self.take_copy(origin, envelope, std::slice::from_raw_parts(data, len)),
-            }
-        }
-    }
-
-    /// Receives the next packet straight into a buffer, if it is a whole message that a key accepts and
-    /// the lane has nothing else to do. Such a receive needs no request and no queue.
-    #[inline(always)]
-    pub fn intercept(&mut self, key: MatchKey, data: &Buffer<'_>) -> Interception {
-        // Among several senders, a wildcard would always favour the first.
-        let is_fair = !self.bell.has_rung() && (self.watch.polled.len() == 1 || key.names_source());
-        if !(is_fair && self.posted.is_empty() && self.unexpected.is_empty() && self.blocked.is_empty()) {
-            return Interception::Busy;
-        }
-        for &index in &self.watch.polled {
-            let inlet = &mut self.watch.channels[index];
-            let Some(packet) = inlet.peek() else { continue };
-            let (PacketHeader { kind, envelope }, len) = (packet.header(), packet.payload().len());
-            if kind != Kind::EAGER || !key.accepts(envelope) {
-                return Interception::Busy;
-            }
-            let status = take_eager(packet, data);
-            inlet.refund(len);
-            self.watch.touch(index);
-            return Interception::Received(status);
-        }
-        Interception::Nothing
-    }
-}
-
-/// What came of [`Lane::intercept`].
-pub enum Interception {
-    Received(Status),
-    /// No packet has come.
-    Nothing,
-    /// The receive must be posted.
-    Busy,
 }

@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use super::request::{Request, irecv, isend};
-use super::send::Mode;
+use super::status::Mode;
 use crate::base::{Peer, Result};
 use crate::datatype::{Buffer, OwnedBuffer};
 use crate::runtime::{Envelope, Pattern};

@@ -11,13 +11,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Mode, Request, isend, matched_probe};
+use super::request::{Request, isend, matched_probe};
+use super::status::{Mode, Status};
 use crate::base::error::{ensure, error};
 use crate::base::lock::Lock;
 use crate::base::{Peer, Rank, Result};
 use crate::datatype::Buffer;
-use crate::diag::{Awaited, awaiting};
-use crate::runtime::{Context, Envelope, Pattern, Status, Task, engine, until};
+use crate::runtime::{Awaited, Context, Envelope, Pattern, Task, awaiting, engine, until};
 
 /// The most partitions of a message. Each may need a request, and a lane holds twice as many of those.
 pub const MOST_PARTITIONS: usize = 1 << 21;

@@ -1,12 +1,14 @@
 //! Looks into the transfers that have not finished, for reports and for a disconnect, and gives them up after an error.
 
-use super::lane::{Lane, RequestState};
-use super::{Mode, Request};
-use crate::base::Peer;
+use super::lane::Lane;
+use super::lanes::{lane_of, lanes};
+use super::request::Request;
+use super::status::{Mode, Status};
+use super::transfer::{ReceiveStage, Receiving, RequestState, Sending};
 use crate::base::slab::Id;
-use crate::job::LANES;
-use crate::runtime::{Context, Envelope, Pattern, Status, engine};
-use crate::transport::ofi;
+use crate::base::{Peer, Result};
+use crate::runtime::{Context, Envelope, Pattern, engine};
+use crate::transport::ofi::{self, Completion};
 
 /// An unfinished transfer.
 #[derive(Clone, Copy)]
@@ -39,100 +41,87 @@ impl Pending {
     /// What the request with this number waits for, if it still does.
     pub fn of(request: u32) -> Option<Self> {
         let (lane, id) = Request::locate(request)?;
-        lane.requests.0[id].state.pending()
+        Self::in_state(&lane.requests.0[id].state)
+    }
+
+    fn in_state(state: &RequestState) -> Option<Self> {
+        Some(match *state {
+            RequestState::Send(Sending { to, envelope, ref data, mode, rts, .. }) => {
+                let over_budget = rts.is_some_and(|rts| rts.payment.is_lacking());
+                Self::Send(PendingSend { to, envelope, bytes: data.len(), mode, over_budget })
+            }
+            RequestState::Receive(Receiving { stage: ReceiveStage::Posted(key), .. }) => {
+                Self::Receive(key.pattern())
+            }
+            RequestState::Receive(Receiving { stage: ReceiveStage::Matched { envelope, .. }, .. }) => {
+                Self::Rest(envelope)
+            }
+            RequestState::Done(_) | RequestState::Failed(_) => return None,
+        })
     }
 }
 
-impl RequestState {
-    fn pending(&self) -> Option<Pending> {
-        match self {
-            Self::Send(sending) => Some(Pending::Send(sending.pending())),
-            Self::Receive(receiving) => Some(receiving.pending()),
-            Self::Done(_) => None,
-        }
-    }
-}
-
-impl Lane {
-    fn pending(&self) -> impl Iterator<Item = (Id, Pending)> {
-        self.requests.0.iter().filter_map(|(id, entry)| Some((id, entry.state.pending()?)))
-    }
+fn pending(lane: &Lane) -> impl Iterator<Item = (Id, Pending)> {
+    lane.requests.0.iter().filter_map(|(id, slot)| Some((id, Pending::in_state(&slot.state)?)))
 }
 
 /// Calls `visit` with each unfinished send, under its lane's lock.
 pub fn for_each_send(mut visit: impl FnMut(Pending)) {
-    for lane in (0..LANES).map(|lane| engine().lane(lane)) {
-        lane.pending()
-            .filter(|(_, pending)| matches!(pending, Pending::Send(_)))
-            .for_each(|(_, send)| visit(send));
+    for lane in lanes().each() {
+        pending(&lane).map(|it| it.1).filter(|it| matches!(it, Pending::Send(_))).for_each(&mut visit);
     }
 }
 
 /// Calls `visit` with each message that no receive has matched, under its lane's lock.
 pub fn for_each_unmatched(mut visit: impl FnMut(Status)) {
-    for lane in (0..LANES).map(|lane| engine().lane(lane)) {
-        lane.unexpected.iter().for_each(|parcel| visit(lane.messages[parcel].status()));
-    }
+    lanes()
+        .each()
+        .for_each(|lane| lane.unexpected.unmatched().for_each(|(_, message)| visit(message.status())));
 }
 
 /// Whether the receivers of all sends in a context can know of them.
 pub fn all_announced(context: Context) -> bool {
-    engine().lane(context.lane()).requests.0.iter().all(|(_, entry)| match &entry.state {
-        RequestState::Send(sending) => {
-            sending.is_announced() || sending.pending().envelope.context != context
-        }
-        _ => true,
-    })
+    lane_of(context).requests.sends().all(|(_, send)| send.rts.is_some() || send.envelope.context != context)
 }
 
-/// A tally that is clear once all that a context's lane has sent to other nodes has arrived there.
-pub fn confirm_remote(context: Context) -> ofi::Completion {
-    let (engine, tally) = (engine(), ofi::Completion::default());
-    let lane = engine.lane(context.lane());
+/// Is done once all that a context's lane has sent to other nodes has arrived there.
+pub fn confirm_remote(context: Context) -> Completion {
+    let (lane, completion) = (lane_of(context), Completion::default());
     let open =
-        (0..).map(Peer).zip(&lane.endpoints).filter(|(peer, port)| port.is_some() && engine.is_remote(*peer));
+        (0..).map(Peer).zip(&lane.endpoints.0).filter(|(peer, it)| it.is_some() && engine().is_remote(*peer));
     let peers: Vec<_> = open.map(|(peer, _)| peer).collect();
     drop(lane);
-    peers.into_iter().for_each(|peer| ofi::confirm(peer, &tally));
-    tally
+    peers.into_iter().for_each(|peer| ofi::confirm(peer, &completion));
+    completion
 }
 
 /// Takes in all that some peers have sent on a context's lane, so that it has met the posted receives.
 pub fn match_arrivals(context: Context, from: impl Fn(Peer) -> bool) {
-    let engine = engine();
-    engine.lane(context.lane()).drain(from);
+    lane_of(context).drain(from);
     // That may have completed what another thread sleeps for.
-    engine.control.wakeup.wake();
+    engine().control.wakeup.wake();
 }
 
 /// Whether all receives in a context that have been matched are complete.
 pub fn all_delivered(context: Context) -> bool {
-    let lacks_data = |pending| matches!(pending, Pending::Rest(envelope) if envelope.context == context);
-    !engine().lane(context.lane()).pending().any(|(_, pending)| lacks_data(pending))
+    !pending(&lane_of(context))
+        .any(|(_, it)| matches!(it, Pending::Rest(envelope) if envelope.context == context))
 }
 
 /// Makes the sends in a context let go of their buffers at once. They go on from copies.
-#[cold]
 pub fn detach_sends(context: Context) {
-    let mut lane = engine().lane(context.lane());
-    let is_ours = |pending| matches!(pending, Pending::Send(send) if send.envelope.context == context);
-    for (id, _) in Vec::from_iter(lane.pending().filter(|&(_, pending)| is_ours(pending))) {
-        engine().or_abort(lane.detach_send(id));
-    }
+    give_up(context, |pending| matches!(pending, Pending::Send(_)), Lane::detach_send);
 }
 
 /// Makes the transfers in a context let go of their buffers at once, whatever their peers do.
 pub fn withdraw_buffers(context: Context) {
-    let mut lane = engine().lane(context.lane());
-    let doomed: Vec<_> = lane.pending().filter(|(_, pending)| pending.context() == context).collect();
-    for (id, pending) in doomed {
-        match pending {
-            Pending::Send(_) => engine().or_abort(lane.cancel_send(id)),
-            Pending::Receive(_) | Pending::Rest(_) => lane.sever_receive(id),
-        }
-    }
-    drop(lane);
-    if engine().spans_nodes() {
-        ofi::finish_fetches();
+    give_up(context, |_| true, Lane::withdraw_buffer);
+}
+
+#[cold]
+fn give_up(context: Context, such: fn(Pending) -> bool, let_go: fn(&mut Lane, Id) -> Result<()>) {
+    let mut lane = lane_of(context);
+    for (id, _) in Vec::from_iter(pending(&lane).filter(|&(_, it)| it.context() == context && such(it))) {
+        engine().or_abort(let_go(&mut lane, id));
     }
 }

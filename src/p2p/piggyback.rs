@@ -1,84 +1,68 @@
-//! What `--check` needs of the engine: a label that travels with a message, and notes between ranks.
+//! Bytes that travel with a message, for `--check`. The handler of `Am::Piggyback` gets them when a receive matches it.
 //!
-//! A labelled message is always an offer, with the label after it in the same packet. So the label meets
-//! just the receive that the message does, whatever wildcards, probes and threads there are.
+//! Such a message always has an RTS, with those bytes in the same packet. So they meet just the receive that the message
+//! does, whatever wildcards, probes and threads there are.
 
-use std::sync::OnceLock;
+use std::collections::VecDeque;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use super::lane::Lane;
-use super::receive::Origin;
+use nix::sys::pthread::{Pthread, pthread_self};
+use rustc_hash::FxHashMap;
+
+use super::lanes::lanes;
+pub use super::protocol::{Piggyback, PiggybackMatch};
+// TRANSITIONAL
+use super::status::Status;
+pub use super::transitional::{Inspector, Notes, inspect, send_notes};
 use crate::base::Peer;
-use crate::datatype::Buffer;
-use crate::job::LANES;
-use crate::runtime::{Envelope, Status, engine};
-use crate::transport::packet::Kind;
+use crate::runtime::Envelope;
 
-/// Bytes that only inspectors understand. It is one pointer, since every request has room for one.
-pub struct Piggyback(pub Vec<u8>);
+/// For the messages that each thread's call is about to send.
+type Attached = FxHashMap<Pthread, VecDeque<(Peer, Envelope, Piggyback)>>;
 
-/// Notes to send, each with its receiver.
-pub type Notes = Vec<(Peer, Vec<u8>)>;
-
-/// Its methods run under a lane's lock, so they must not call the engine.
-pub trait Inspector: Sync {
-    /// The label for a message that the calling thread starts, if it is to have one.
-    fn label(&self, to: Peer, envelope: Envelope) -> Option<Piggyback>;
-
-    /// A receive has matched a labelled message.
-    fn matched(&self, from: Peer, label: &Piggyback, message: Status, into: &Buffer<'_>) -> Notes;
-
-    /// A note has come.
-    fn noted(&self, from: Peer, note: &[u8]) -> Notes;
+/// It is taken under a lane's lock, and nothing is taken under it.
+fn attached() -> MutexGuard<'static, Attached> {
+    static ATTACHED: LazyLock<Mutex<Attached>> = LazyLock::new(Mutex::default);
+    ATTACHED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-static INSPECTOR: OnceLock<&'static dyn Inspector> = OnceLock::new();
-
-/// Names this process's inspector. Without one, labels and notes that arrive are dropped.
-pub fn inspect(inspector: &'static dyn Inspector) {
-    INSPECTOR.get_or_init(|| inspector);
-    (0..LANES).for_each(|lane| engine().lane(lane).inspect_ports());
-}
-
-#[inline]
-pub fn inspector() -> Option<&'static dyn Inspector> {
-    INSPECTOR.get().copied()
-}
-
-/// Sends notes to other inspectors. It never waits.
-pub fn send_notes(notes: Notes) {
-    if !notes.is_empty() {
-        engine().lane(0).post_notes(notes);
+/// From now on sends look for what is [attached](attach), and none takes the shortest path.
+pub fn enable() {
+    for mut lane in lanes().each() {
+        lane.has_piggybacks = true;
+        lane.endpoints.iter_mut().for_each(|endpoint| endpoint.direct = false);
     }
 }
 
-/// The labelled messages that have arrived and have not been received. `visit` runs under a lane's lock.
+/// Has some bytes go with the calling thread's next such message.
+pub fn attach(to: Peer, envelope: Envelope, bytes: Vec<u8>) {
+    attached().entry(pthread_self()).or_default().push_back((to, envelope, Piggyback(bytes)));
+}
+
+/// Drops what the calling thread has attached and not sent.
+pub fn clear() {
+    attached().remove(&pthread_self());
+}
+
+#[cold]
+pub(super) fn take(to: Peer, envelope: Envelope) -> Option<Box<Piggyback>> {
+    // TRANSITIONAL
+    if let Some(inspector) = super::transitional::INSPECTOR.get() {
+        return inspector.label(to, envelope).map(Box::new);
+    }
+    let mut attached = attached();
+    let own = attached.get_mut(&pthread_self())?;
+    let at = own.iter().position(|it| (it.0, it.1) == (to, envelope))?;
+    own.remove(at).map(|it| Box::new(it.2))
+}
+
+/// The messages with a piggyback that have arrived and have not been received. `visit` runs under a lane's lock.
 pub fn for_each_unreceived(mut visit: impl FnMut(Peer, &Piggyback, Status)) {
-    for lane in (0..LANES).map(|lane| engine().lane(lane)) {
-        for (_, parcel) in lane.messages.iter() {
-            if let Some(label) = &parcel.piggyback {
-                visit(lane.sender(parcel.origin), label, parcel.status());
+    for lane in lanes().each() {
+        for (_, message) in lane.unexpected.all.iter() {
+            if let Some(piggyback) = &message.piggyback {
+                visit(lane.channels.peer(message.rx), piggyback, message.status());
             }
-        }
-    }
-}
-
-impl Lane {
-    fn post_notes(&mut self, notes: Notes) {
-        notes.into_iter().for_each(|(to, note)| self.post(to, Kind::NOTE, &note));
-    }
-
-    /// The handler of `Kind::NOTE`.
-    pub fn on_note(&mut self, from: Peer, payload: &[u8]) {
-        if let Some(inspector) = inspector() {
-            self.post_notes(inspector.noted(from, payload));
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    pub fn show_match(&mut self, origin: Origin, label: Box<Piggyback>, message: Status, into: &Buffer<'_>) {
-        if let Some(inspector) = inspector() {
-            self.post_notes(inspector.matched(self.sender(origin), &label, message, into));
         }
     }
 }

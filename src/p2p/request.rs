@@ -5,18 +5,21 @@
 use std::pin::Pin;
 use std::task::{self, Poll};
 
-use super::Mode;
-use super::lane::{Interception, Lane, RequestSlot, RequestState};
+use super::lane::Lane;
+use super::lanes::{lane_of, lanes};
+use super::piggyback;
+use super::progress::Interception;
+use super::status::{Mode, Status};
+use super::transfer::{RequestSlot, RequestState};
 use crate::base::Peer;
 use crate::base::error::error;
 use crate::base::lock::Guard;
 use crate::base::slab::Id;
 use crate::datatype::Buffer;
-use crate::diag::deadlock::probe::{Awaited, awaiting};
-use crate::diag::profile;
 use crate::job::LANES;
-use crate::runtime::wait::wait_on;
-use crate::runtime::{Context, Envelope, Pattern, Status, engine};
+use crate::runtime::{
+    Awaited, Context, Envelope, Pattern, activity, awaiting, engine, has_tasks, issue_deferred, wait_on_lane,
+};
 use crate::shm::SPINS;
 
 /// Sends a message, and returns when the send is complete.
@@ -32,38 +35,43 @@ pub fn send(to: Peer, envelope: Envelope, data: &Buffer<'_>, mode: Mode) {
 /// Starts a send.
 #[inline(always)]
 pub fn isend(to: Peer, envelope: Envelope, data: &Buffer<'static>, mode: Mode) -> Request {
-    if profile::is_on() {
-        profile::sent(to, envelope.context, data.len());
+    if activity::is_on() {
+        activity::note_send(to, envelope.context, data.len());
     }
-    let mut lane = engine().lane(envelope.context.lane());
+    let mut lane = lane_of(envelope.context);
     if mode == Mode::Standard && lane.try_send(to, envelope, data) {
         return Request(Request::INACTIVE);
     }
-    let id = lane.start_send(to, envelope, data.clone(), mode);
+    let id = start_send(&mut lane, to, envelope, data.clone(), mode);
     Request::new(&lane, id)
+}
+
+#[inline(never)]
+fn start_send(lane: &mut Lane, to: Peer, envelope: Envelope, data: Buffer<'static>, mode: Mode) -> Id {
+    let piggyback = if lane.has_piggybacks { piggyback::take(to, envelope) } else { None };
+    lane.start_send(to, envelope, data, mode, piggyback)
 }
 
 /// Receives a message.
 #[inline(always)]
 pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
-    crate::runtime::issue_deferred();
-    let (engine, key) = (engine(), pattern.into());
-    // Nothing else advances meanwhile, so this stands in only for the first, spinning part of a wait.
-    let spins = if engine.spans_nodes() {
-        // A wildcard would always favour this node.
-        pattern.source.is_some().into()
-    } else if engine.is_oversubscribed() || engine.tasks.any() || profile::is_on() {
-        1
-    } else {
-        SPINS
-    };
-    for _ in 0..spins {
-        match engine.lane(pattern.context.lane()).intercept(key, data) {
-            Interception::Received(status) => return status,
-            Interception::Nothing => {}
-            Interception::Busy => break,
+    issue_deferred();
+    let (lanes, key) = (lanes(), pattern.into());
+    let engine = lanes.engine;
+    // A wildcard would always favour this node.
+    if pattern.source.is_some() || !engine.spans_nodes() {
+        for _ in 0..SPINS {
+            match lanes.lock(pattern.context.lane()).intercept(key, data) {
+                Interception::Received(status) => return status,
+                Interception::Nothing => {}
+                Interception::Busy => break,
+            }
+            // Nothing else advances meanwhile, so this stands in only for the first, spinning part of a wait.
+            if engine.spans_nodes() || engine.is_oversubscribed() || has_tasks() || activity::is_on() {
+                break;
+            }
+            std::hint::spin_loop();
         }
-        std::hint::spin_loop();
     }
     // SAFETY: the receive is complete before this returns.
     post_and_wait(pattern, unsafe { data.detach() })
@@ -71,10 +79,12 @@ pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
 
 #[inline(never)]
 fn post_and_wait(pattern: Pattern, data: &Buffer<'static>) -> Status {
-    let mut lane = engine().lane(pattern.context.lane());
+    let mut lane = lane_of(pattern.context);
     let id = match lane.claim(pattern.into()) {
-        Some(parcel) if lane.messages[parcel].is_complete() => return lane.receive_complete(parcel, data),
-        Some(parcel) => lane.receive_unexpected(parcel, data.clone()),
+        Some(message) if lane.unexpected.all[message].is_complete() => {
+            return lane.receive_complete(message, data);
+        }
+        Some(message) => lane.receive_unexpected(message, data.clone()),
         None => lane.post_receive(pattern.into(), data),
     };
     let request = Request::new(&lane, id);
@@ -85,7 +95,7 @@ fn post_and_wait(pattern: Pattern, data: &Buffer<'static>) -> Status {
 /// Starts a receive.
 #[inline(always)]
 pub fn irecv(pattern: Pattern, data: &Buffer<'static>) -> Request {
-    let mut lane = engine().lane(pattern.context.lane());
+    let mut lane = lane_of(pattern.context);
     let id = lane.start_receive(pattern.into(), data);
     Request::new(&lane, id)
 }
@@ -93,20 +103,20 @@ pub fn irecv(pattern: Pattern, data: &Buffer<'static>) -> Request {
 /// The message that a receive would get now. It makes no progress.
 pub fn probe(pattern: Pattern) -> Option<Status> {
     awaiting(|| Awaited::Probe(pattern));
-    let mut lane = engine().lane(pattern.context.lane());
-    lane.find(pattern.into()).map(|parcel| lane.messages[parcel].status())
+    let mut lane = lane_of(pattern.context);
+    lane.find(pattern.into()).map(|id| lane.unexpected.all[id].status())
 }
 
 /// Like [`probe`], and no other receive gets that message.
 pub fn matched_probe(pattern: Pattern) -> Option<Message> {
     awaiting(|| Awaited::Probe(pattern));
-    let mut lane = engine().lane(pattern.context.lane());
-    lane.claim(pattern.into()).map(|parcel| Message { parcel, status: lane.messages[parcel].status() })
+    let mut lane = lane_of(pattern.context);
+    lane.claim(pattern.into()).map(|id| Message { id, status: lane.unexpected.all[id].status() })
 }
 
-/// A message that has been claimed and not yet received.
+/// What a matched probe has found.
 pub struct Message {
-    parcel: Id,
+    id: Id,
     status: Status,
 }
 
@@ -117,22 +127,23 @@ impl Message {
 
     /// Starts its receive.
     pub fn receive(self, data: &Buffer<'static>) -> Request {
-        let mut lane = engine().lane(self.status.context.lane());
-        let id = lane.receive_unexpected(self.parcel, data.clone());
+        let mut lane = lane_of(self.status.context);
+        let id = lane.receive_unexpected(self.id, data.clone());
         Request::new(&lane, id)
     }
 }
 
-/// A send or a receive. If it is dropped, it finishes unobserved.
+/// A send or a receive. If it is dropped, it finishes unobserved. Asking for the status of one that has failed ends the
+/// job with its error.
 ///
-/// From the lowest bit: its lane, its entry's generation, and its entry.
+/// From the lowest bit: its lane, its slot's generation, and its slot.
 pub struct Request(u32);
 
 impl Request {
     const LANE_BITS: u32 = LANES.ilog2();
     const GENERATION_BITS: u32 = 5;
     const ID_SHIFT: u32 = Self::LANE_BITS + Self::GENERATION_BITS;
-    /// One that has no entry: a send that was complete at once, or one whose status has been taken.
+    /// One that has no slot: a send that was complete at once, or one whose status has been taken.
     const INACTIVE: u32 = (1 << 30) - 1;
     /// The most requests that a lane holds at once: over four million.
     const MOST: Id = Self::INACTIVE >> Self::ID_SHIFT;
@@ -148,7 +159,7 @@ impl Request {
     #[inline(always)]
     fn name(lane: &Lane, id: Id) -> Option<u32> {
         let generation = lane.requests.0.get(id)?.1 % (1 << Self::GENERATION_BITS);
-        Some(id << Self::ID_SHIFT | generation << Self::LANE_BITS | lane.number as u32)
+        Some(id << Self::ID_SHIFT | generation << Self::LANE_BITS | lane.channels.lane as u32)
     }
 
     /// Whether it was complete at once, or its status has been taken.
@@ -163,40 +174,44 @@ impl Request {
     }
 
     #[inline(always)]
-    fn entry(&self) -> Option<(Guard<'static, Lane>, Id)> {
-        (!self.is_inactive()).then(|| (engine().lane(self.lane()), self.0 >> Self::ID_SHIFT))
+    fn slot(&self) -> Option<(Guard<'static, Lane>, Id)> {
+        (!self.is_inactive()).then(|| (lanes().lock(self.lane()), self.0 >> Self::ID_SHIFT))
+    }
+
+    /// The lane and the slot of the request with this number, unless it has been taken.
+    #[inline(always)]
+    pub(super) fn locate(raw: u32) -> Option<(Guard<'static, Lane>, Id)> {
+        let (lane, id) = (lanes().lock(raw as usize % LANES), raw >> Self::ID_SHIFT);
+        let (_, generation) = lane.requests.0.get(id)?;
+        (generation ^ raw >> Self::LANE_BITS).is_multiple_of(1 << Self::GENERATION_BITS).then_some((lane, id))
+    }
+
+    #[inline(always)]
+    fn status(&self, lane: &Lane, id: Id) -> Option<Status> {
+        match lane.requests.outcome(id) {
+            Some(Ok(status)) => Some(status),
+            Some(Err(error)) => engine().abort(error),
+            None => {
+                awaiting(|| Awaited::Request(self.0));
+                None
+            }
+        }
     }
 
     /// Its status, if it is complete. It makes no progress.
     #[inline]
     pub fn peek(&self) -> Option<Status> {
-        let Some((lane, id)) = self.entry() else { return Some(Status::empty(Context::WORLD, false)) };
-        match lane.requests.0[id].state {
-            RequestState::Done(status) => Some(status),
-            _ => self.unfinished(),
-        }
+        let Some((lane, id)) = self.slot() else { return Some(Status::empty(Context::WORLD, false)) };
+        self.status(&lane, id)
     }
 
-    #[inline(always)]
-    fn unfinished(&self) -> Option<Status> {
-        awaiting(|| Awaited::Request(self.0));
-        None
-    }
-
-    /// The lane and the entry of the request with this number, unless it has been taken.
-    #[inline(always)]
-    pub fn locate(raw: u32) -> Option<(Guard<'static, Lane>, Id)> {
-        let (lane, id) = (engine().lane(raw as usize % LANES), raw >> Self::ID_SHIFT);
-        let (_, generation) = lane.requests.0.get(id)?;
-        (generation ^ raw >> Self::LANE_BITS).is_multiple_of(1 << Self::GENERATION_BITS).then_some((lane, id))
-    }
-
-    /// Like [`Self::peek`], and a complete request is spent: from then on its status is empty.
+    /// Like [`Self::peek`], and a complete request becomes inactive: from then on its status is empty.
     #[inline(always)]
     pub fn take(&mut self) -> Option<Status> {
-        let Some((mut lane, id)) = self.entry() else { return Some(Status::empty(Context::WORLD, false)) };
-        let RequestState::Done(status) = lane.requests.0[id].state else { return self.unfinished() };
-        lane.requests.0.remove(id);
+        let Some((mut lane, id)) = self.slot() else { return Some(Status::empty(Context::WORLD, false)) };
+        let status = self.status(&lane, id)?;
+        // A status has nothing to drop.
+        std::mem::forget(lane.requests.0.remove(id));
         self.0 = Self::INACTIVE;
         Some(status)
     }
@@ -214,7 +229,6 @@ impl Request {
         let RequestSlot { state: RequestState::Done(status), abandoned: false } = lane.requests.0[id] else {
             return None;
         };
-        // A status has nothing to drop.
         std::mem::forget(lane.requests.0.remove(id));
         Some(status)
     }
@@ -222,8 +236,9 @@ impl Request {
     /// Waits until it is complete.
     #[inline(always)]
     pub fn wait(mut self) -> Status {
-        wait_on(
-            Some(self.lane()),
+        wait_on_lane(
+            lanes,
+            self.lane(),
             #[inline(always)]
             |_| self.take(),
         )
@@ -237,16 +252,12 @@ impl Request {
 
     /// Asks to cancel it. Its status tells whether that came in time.
     pub fn cancel(&self) {
-        let Some((mut lane, id)) = self.entry() else { return };
+        let Some((mut lane, id)) = self.slot() else { return };
         // Another thread may be waiting for it, and may even have taken it by now.
         if Self::name(&lane, id) == Some(self.0) {
-            match lane.requests.0[id].state {
-                // Without memory it is left to complete as if it had not been cancelled.
-                RequestState::Send(_) => _ = lane.cancel_send(id),
-                RequestState::Receive(_) => lane.cancel_receive(id),
-                RequestState::Done(_) => {}
-            }
-            engine().wakeup(engine().me()).wake();
+            // Without memory a send is left to complete as if it had not been cancelled.
+            let _ = lane.cancel(id);
+            engine().control.wakeup.wake();
         }
     }
 
@@ -270,11 +281,8 @@ impl Request {
 
     #[inline(never)]
     fn abandon(&mut self) {
-        let Some((mut lane, id)) = self.entry() else { return };
-        let entry = &mut lane.requests.0[id];
-        entry.abandoned = true;
-        if matches!(entry.state, RequestState::Done(_)) {
-            lane.requests.0.remove(id);
+        if let Some((mut lane, id)) = self.slot() {
+            lane.requests.abandon(id);
         }
     }
 }

@@ -5,7 +5,9 @@ use std::thread;
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::{ExternalWork, engine, wait};
+use super::engine::engine;
+use super::wait::wait;
+use super::wait_state::ExternalWork;
 use crate::base::Result;
 use crate::base::error::error;
 
@@ -13,7 +15,7 @@ use crate::base::error::error;
 ///
 /// That thread is not one of the program's, so `work` must stay out of the lanes.
 pub fn run_blocking<T: Send + Sync>(work: impl FnOnce() -> T + Send) -> Result<T> {
-    let (_live, outcome) = (ExternalWork::begin(), OnceLock::new());
+    let (_external, outcome) = (ExternalWork::begin(), OnceLock::new());
     thread::scope(|scope| {
         // The program's signal handlers are to run on its own threads.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);

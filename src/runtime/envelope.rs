@@ -1,9 +1,8 @@
-//! What names a message, what asks for one, and what came of it.
+//! What names a message, and what asks for one. A wait publishes these, so they lie below the layer of messages.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::base::error::ensure;
-use crate::base::{Rank, Result};
+use crate::base::Rank;
 use crate::job::LANES;
 
 /// Keeps one communicator's messages apart from all others. From the lowest bit: the lane, the
@@ -26,7 +25,7 @@ impl Context {
         Self(number << (Self::LANE_BITS + Self::PART_BITS) | lane as u64)
     }
 
-    /// One of the eight twins of a context. A communicator's own messages use part 0.
+    /// One of the eight parts of a context. A communicator's own messages use part 0.
     #[inline(always)]
     pub const fn part(self, part: u64) -> Self {
         Self(self.0 & !Self::PART | (part << Self::LANE_BITS) & Self::PART)
@@ -67,43 +66,4 @@ pub struct Pattern {
     pub context: Context,
     pub source: Option<Rank>,
     pub tag: Option<i32>,
-}
-
-/// What came of a request. That of a send holds only `context` and `cancelled`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status {
-    pub context: Context,
-    pub source: Rank,
-    pub tag: i32,
-    /// The bytes that were received.
-    pub bytes: usize,
-    /// The bytes that were sent: more than `bytes` if they did not fit.
-    pub sent: usize,
-    pub cancelled: bool,
-}
-
-impl Status {
-    /// That of a message of `sent` bytes, received into `room` bytes.
-    #[inline(always)]
-    pub fn of(Envelope { context, source, tag }: Envelope, sent: usize, room: usize) -> Self {
-        Self { context, source, tag, bytes: sent.min(room), sent, cancelled: false }
-    }
-
-    /// That of a request that received nothing.
-    #[inline(always)]
-    pub fn empty(context: Context, cancelled: bool) -> Self {
-        Self { context, source: Rank(0), tag: 0, bytes: 0, sent: 0, cancelled }
-    }
-
-    /// Fails if the message did not fit.
-    #[inline(always)]
-    pub fn check(&self) -> Result<()> {
-        let Self { source, tag, bytes, sent, .. } = *self;
-        ensure!(
-            sent == bytes,
-            Truncate,
-            "the message from rank {source} with tag {tag} has {sent} bytes, but the buffer holds only {bytes}"
-        );
-        Ok(())
-    }
 }

@@ -1,25 +1,41 @@
-//! TRANSITIONAL: its owner says here what this folder is for.
+//! What all communication in a process shares: who it is, whom it can reach, and how it waits.
+//!
+//! | file | holds |
+//! |---|---|
+//! | `engine` | this process as a rank |
+//! | `peers` | the table of the processes that it can reach |
+//! | `envelope` | contexts, and what a message is matched by |
+//! | `wait` | the one waiting loop, and progress |
+//! | `hooks` | the one list through which higher layers take part in progress |
+//! | `task`, `twin` | futures that progress polls in the background |
+//! | `blocking` | waits for what is no rank, such as a socket |
+//! | `wait_state`, `activity` | what a thread publishes for the deadlock probe, and for the profile |
 
-pub mod blocking;
-pub mod engine;
+pub mod activity;
+mod blocking;
+mod engine;
 mod envelope;
-pub mod hooks;
-pub mod peers;
+mod hooks;
+mod peers;
 mod task;
 mod transitional;
 mod twin;
-pub mod wait;
-mod wait_state;
+mod wait;
+pub mod wait_state;
 
 pub use blocking::run_blocking;
-pub use engine::{Engine, acquire, engine, joined, release};
-pub use envelope::{Context, Envelope, Pattern, Status, scramble};
+pub use engine::{Engine, engine, joined};
+pub use envelope::{Context, Envelope, Pattern, scramble};
 pub use hooks::{Enabled, Event, Hook, Point, issue_deferred, may_be_deferred, run_hooks};
-pub use peers::ProcessName;
-pub use task::Task;
+pub use peers::{LocalPeer, OtherJob, ProcessName};
+pub use task::{Task, has_tasks, until, when};
 pub use transitional::{Deferral, Errand, set_errand};
 pub use wait::{
-    block_on, block_on_stores, poll, poll_amid_work, poll_for, progress, until, wait, wait_for,
-    wait_for_memory, wait_for_store, when,
+    Progress, block_on, block_on_stores, poll, poll_amid_work, poll_for, progress, set_progress, wait,
+    wait_for, wait_for_memory, wait_for_store, wait_on_lane,
 };
-pub use wait_state::ExternalWork;
+// TRANSITIONAL
+pub use crate::diag::acquire;
+// TRANSITIONAL
+pub use crate::p2p::{Status, release};
+pub use wait_state::{Awaited, ExternalWork, awaiting};

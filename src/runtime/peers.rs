@@ -35,7 +35,7 @@ impl ProcessName {
 #[derive(Clone, Copy)]
 pub struct LocalPeer {
     pub name: ProcessName,
-    /// Its job's memory, which holds its station, its pools and the rings towards it.
+    /// Its job's memory, which holds its control block, its pools and the rings towards it.
     pub memory: &'static JobMemory,
     pub control: &'static ControlBlock,
 }
@@ -80,9 +80,9 @@ impl Others {
 impl Peers {
     /// The table of a process in this job.
     pub fn new(seed: u64, memory: &'static JobMemory) -> Self {
-        let stations = memory.control_blocks();
-        let others = Others { runs: Vec::new(), next: stations.len() as u32, mapped: FxHashMap::default() };
-        Self { seed, memory, controls: stations, others: Mutex::new(others) }
+        let controls = memory.control_blocks();
+        let others = Others { runs: Vec::new(), next: controls.len() as u32, mapped: FxHashMap::default() };
+        Self { seed, memory, controls: controls, others: Mutex::new(others) }
     }
 
     fn others(&self) -> MutexGuard<'_, Others> {
@@ -98,10 +98,10 @@ impl Peers {
     #[inline]
     pub fn get(&self, peer: Peer) -> LocalPeer {
         match self.controls.get(peer.index()) {
-            Some(station) => LocalPeer {
+            Some(control) => LocalPeer {
                 name: ProcessName { job: self.seed, rank: peer.0 },
                 memory: self.memory,
-                control: station,
+                control: control,
             },
             None => self.get_other(peer),
         }

@@ -1,100 +1,61 @@
-//! Schedules that go on in the background: futures that every progress call polls.
+//! Schedules that go on in the background: futures that every round of progress polls.
+//!
+//! Futures here are polled again and again, so none keeps a waker. Waking one means "something moved, do not sleep
+//! yet". Another rank that makes a future ready must wake this one's process, with `Engine::wakeup`.
 
 use std::pin::Pin;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::task::{self, Poll};
-use std::time::{Duration, Instant};
+use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
-use super::engine;
 use super::twin::Twin;
-use super::wait::with_waker;
 use crate::base::lock::Lock;
 
 type Schedule = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// The schedules under way, oldest first.
-pub struct Tasks {
-    /// Whether `waiting` holds any.
-    any: AtomicBool,
-    waiting: Lock<Vec<Schedule>>,
-    kept_house: Mutex<Instant>,
+// SAFETY: the engine is entered by two threads only once they are allowed.
+static WAITING: Lock<Vec<Schedule>> = unsafe { Lock::new(Vec::new()) };
+/// Whether there are any.
+static ANY: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub fn has_tasks() -> bool {
+    ANY.load(Relaxed)
 }
 
-/// The least time between two runs of the chore.
-const CHORE_PERIOD: Duration = Duration::from_secs(1);
-
-impl Tasks {
-    pub fn new() -> Self {
-        Self {
-            any: AtomicBool::new(false),
-            // SAFETY: the engine is entered by two threads only once they are allowed.
-            waiting: unsafe { Lock::new(Vec::new()) },
-            kept_house: Mutex::new(Instant::now()),
-        }
-    }
-
-    #[inline(always)]
-    pub fn any(&self) -> bool {
-        self.any.load(Relaxed)
-    }
-
-    /// Does the chore, if it is due and no other thread is at it.
-    #[inline(never)]
-    pub fn do_chore(&self) {
-        if let Ok(mut last) = self.kept_house.try_lock()
-            && last.elapsed() >= CHORE_PERIOD
-        {
-            super::run_hooks(super::Event::Housekeeping);
-            *last = Instant::now();
-        }
-    }
-
-    /// Whether there is a task or an errand.
-    #[inline(always)]
-    pub fn has_work(&self) -> bool {
-        self.any() || super::hooks::has_hooks(super::Point::Poll)
-    }
-
-    /// Runs the errand, polls each once, and says whether any moved.
-    #[inline(always)]
-    pub fn advance(&self) -> bool {
-        super::run_hooks(super::Event::Poll { is_spinning: false }) | (self.any() && self.poll_all())
-    }
-
-    #[inline(never)]
-    fn start(&self, mut schedule: Schedule) {
-        if with_waker(&mut false, |context| schedule.as_mut().poll(context)).is_pending() {
-            let mut waiting = self.waiting.lock();
-            waiting.push(schedule);
-            self.any.store(true, Relaxed);
-        }
-    }
-
-    #[inline(never)]
-    fn poll_all(&self) -> bool {
-        // They run outside the lock, since they call the user's reductions, which may call MPI.
-        let mut taken = {
-            let mut waiting = self.waiting.lock();
-            self.any.store(false, Relaxed);
-            std::mem::take(&mut *waiting)
-        };
-        let (before, mut moved) = (taken.len(), false);
-        with_waker(&mut moved, |context| taken.retain_mut(|task| task.as_mut().poll(context).is_pending()));
-        moved |= taken.len() < before;
-        let mut waiting = self.waiting.lock();
-        taken.append(&mut waiting);
-        self.any.store(!taken.is_empty(), Relaxed);
-        *waiting = taken;
-        moved
+#[inline(never)]
+fn start(mut schedule: Schedule) {
+    if with_waker(&mut false, |context| schedule.as_mut().poll(context)).is_pending() {
+        let mut waiting = WAITING.lock();
+        waiting.push(schedule);
+        ANY.store(true, Relaxed);
     }
 }
 
-/// The outcome of a schedule. If it is dropped, the schedule finishes unobserved.
-pub struct Task<T>(Twin<Outcome<T>>);
+/// Polls each schedule once, and says whether any moved.
+#[inline(never)]
+pub(super) fn poll_all() -> bool {
+    // They run outside the lock, since they call the user's reductions, which may call MPI.
+    let mut taken = {
+        let mut waiting = WAITING.lock();
+        ANY.store(false, Relaxed);
+        std::mem::take(&mut *waiting)
+    };
+    let (before, mut moved) = (taken.len(), false);
+    with_waker(&mut moved, |context| taken.retain_mut(|task| task.as_mut().poll(context).is_pending()));
+    moved |= taken.len() < before;
+    let mut waiting = WAITING.lock();
+    taken.append(&mut waiting);
+    ANY.store(!taken.is_empty(), Relaxed);
+    *waiting = taken;
+    moved
+}
 
-struct Outcome<T> {
+/// The output of a schedule. If it is dropped, the schedule finishes unobserved.
+pub struct Task<T>(Twin<TaskOutput<T>>);
+
+struct TaskOutput<T> {
     done: AtomicBool,
     value: Lock<Option<T>>,
 }
@@ -104,9 +65,9 @@ impl<T: Send + 'static> Task<T> {
     #[inline(always)]
     pub fn spawn(schedule: impl Future<Output = T> + Send + 'static) -> Self {
         // SAFETY: the engine is entered by two threads only once they are allowed.
-        let [task, outcome] =
-            unsafe { Twin::pair(Outcome { done: AtomicBool::new(false), value: Lock::new(None) }) };
-        engine().tasks.start(Box::pin(Reporting { schedule, outcome }));
+        let [task, output] =
+            unsafe { Twin::pair(TaskOutput { done: AtomicBool::new(false), value: Lock::new(None) }) };
+        start(Box::pin(Reporting { schedule, output }));
         Self(task)
     }
 }
@@ -116,7 +77,7 @@ impl<T: Send + 'static> Task<T> {
 /// The schedule is dropped after the task is done, so it must let go of what it borrows as it ends, as such a block does.
 struct Reporting<F: Future> {
     schedule: F,
-    outcome: Twin<Outcome<F::Output>>,
+    output: Twin<TaskOutput<F::Output>>,
 }
 
 impl<F: Future> Future for Reporting<F> {
@@ -124,13 +85,13 @@ impl<F: Future> Future for Reporting<F> {
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<()> {
         // SAFETY: nothing moves the schedule out, and the whole is `Unpin` only if that is.
-        let (schedule, outcome) = unsafe {
-            let Self { schedule, outcome } = self.get_unchecked_mut();
-            (Pin::new_unchecked(schedule), outcome)
+        let (schedule, output) = unsafe {
+            let Self { schedule, output } = self.get_unchecked_mut();
+            (Pin::new_unchecked(schedule), output)
         };
         schedule.poll(context).map(|value| {
-            *outcome.value.lock() = Some(value);
-            outcome.done.store(true, Release);
+            *output.value.lock() = Some(value);
+            output.done.store(true, Release);
         })
     }
 }
@@ -154,4 +115,46 @@ impl<T> Future for Task<T> {
     fn poll(self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<T> {
         self.take().map_or(Poll::Pending, Poll::Ready)
     }
+}
+
+/// A future that is ready once `ready` says yes.
+#[inline(always)]
+pub fn until(mut ready: impl FnMut() -> bool) -> impl Future<Output = ()> {
+    when(move || ready().then_some(()))
+}
+
+/// A future of the first value that `look` gives.
+#[inline(always)]
+pub fn when<T>(mut look: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+    let mut waited = false;
+    std::future::poll_fn(move |context| {
+        let Some(value) = look() else {
+            waited = true;
+            return Poll::Pending;
+        };
+        if waited {
+            context.waker().wake_by_ref();
+        }
+        Poll::Ready(value)
+    })
+}
+
+/// Runs `poll` with a waker that sets `moved`. A clone of it does nothing.
+#[inline(always)]
+pub(super) fn with_waker<R>(moved: &mut bool, poll: impl FnOnce(&mut task::Context<'_>) -> R) -> R {
+    static INERT: RawWakerVTable = RawWakerVTable::new(inert, |_| {}, |_| {}, |_| {});
+    static FLAG: RawWakerVTable = RawWakerVTable::new(inert, set, set, |_| {});
+    fn inert(_: *const ()) -> RawWaker {
+        RawWaker::new(std::ptr::null(), &INERT)
+    }
+    unsafe fn set(flag: *const ()) {
+        // SAFETY: the only waker with this table is lent out while its flag lives.
+        unsafe { &*flag.cast::<AtomicBool>() }.store(true, Relaxed);
+    }
+    let flag = AtomicBool::new(false);
+    // SAFETY: the table's functions are thread-safe, and no clone refers to the flag.
+    let waker = std::mem::ManuallyDrop::new(unsafe { Waker::new((&raw const flag).cast(), &FLAG) });
+    let result = poll(&mut task::Context::from_waker(&waker));
+    *moved |= flag.load(Relaxed);
+    result
 }

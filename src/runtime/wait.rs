@@ -1,51 +1,229 @@
-//! The one routine in which every call waits, and the progress that it makes meanwhile.
+//! The one loop in which every call waits, and the progress that it makes meanwhile.
 //!
-//! Futures here are polled again and again, so none keeps a waker. Waking means "something moved,
-//! do not sleep yet". Another rank that makes a future ready must ring [`Engine::alarm`].
+//! A round of progress issues what is held back, advances the lanes, runs the hooks, and polls the tasks.
 
 use std::pin::pin;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
+use std::sync::{Mutex, OnceLock};
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
-use super::{Engine, engine, issue_deferred};
+use super::activity;
+use super::engine::{Engine, engine};
+use super::hooks::{Event, Point, has_hooks, issue_deferred, run_hooks};
+use super::task::{self, has_tasks, with_waker};
 use crate::base::lock::threaded;
-use crate::diag::deadlock::probe::{self, Stretch};
-use crate::diag::profile;
-use crate::job::LANES;
-use crate::p2p::receive;
-use crate::shm::{Backoff, Wakeup};
-use crate::transport::ofi;
+use crate::shm::Backoff;
 
 /// A thread that waits on one lane leaves the others to their own threads, but for one round in so many.
 const ROUNDS_AT_HOME: u32 = 64;
-/// A round of progress takes as long as a cache line to cross, so a wait for one begins with so many bare looks.
+/// A round of progress takes as long as a cache line to cross, so a wait for one first looks so often without any.
 const BARE_POLLS: u32 = 32;
-/// A rank that only tests gives back idle memory after so many tests in vain.
-const TESTS_A_TRIM: u32 = 1024;
+/// The least time between two [`Event::Housekeeping`]s.
+const HOUSEKEEPING: Duration = Duration::from_secs(1);
+/// A rank that does not sleep reads the clock for that only after so many failed tests, or so many yields.
+const TESTS_A_CHECK: u32 = 1024;
+const YIELDS_A_CHECK: u32 = 64;
+
+/// The lanes, which belong to the layer of messages. The provided methods are compiled for that one type, so a round
+/// reaches its lanes with no dynamic dispatch.
+pub trait Progress: Sync {
+    fn engine(&self) -> &Engine;
+
+    /// Advances the lanes in a set, and says whether anything moved. With `thorough`, the caller has time to spare.
+    fn advance_lanes(&self, lanes: u32, thorough: bool) -> bool;
+
+    /// Does what [`Self::advance_lanes`] does with such time.
+    fn trim_rings(&self);
+
+    /// The round of a call that does not wait.
+    #[inline(never)]
+    fn round(&self) -> bool {
+        advance(self, u32::MAX, None)
+    }
+
+    /// A round of a wait that is not over, and a pause unless anything has `moved`.
+    #[inline(never)]
+    fn waiting_round(&self, waiter: &mut Waiter, home: Option<usize>, moved: bool) {
+        let backoff = &mut waiter.backoff;
+        let stays_home =
+            threaded() && !backoff.is_long() && backoff.rounds() % ROUNDS_AT_HOME != ROUNDS_AT_HOME - 1;
+        let lanes = home.filter(|_| stays_home).map_or(u32::MAX, |lane| 1 << lane);
+        if advance(self, lanes, Some(backoff)) || moved {
+            backoff.restart();
+            waiter.sleep = None;
+        } else if backoff.will_sleep() {
+            waiter.sleep(self.engine());
+        } else {
+            waiter.spin_or_yield(self.engine());
+        }
+    }
+}
+
+static PROGRESS: OnceLock<&dyn Progress> = OnceLock::new();
+
+/// Names this process's lanes, before anything waits.
+pub fn set_progress(lanes: &'static dyn Progress) {
+    PROGRESS.get_or_init(|| lanes);
+}
+
+#[inline(always)]
+fn lanes() -> &'static dyn Progress {
+    *PROGRESS.get().expect("the engine is used before it is acquired")
+}
+
+/// One round, for the lanes in a set. Says whether anything moved. `backoff` is the caller's, if it waits.
+#[inline(always)]
+fn advance(progress: &(impl Progress + ?Sized), lanes: u32, backoff: Option<&Backoff>) -> bool {
+    issue_deferred();
+    let thorough = backoff.is_some_and(Backoff::is_long);
+    let mut moved = progress.advance_lanes(lanes, thorough);
+    moved |= run_hooks(Event::Poll { is_spinning: backoff.is_some() && !thorough });
+    moved |= has_tasks() && task::poll_all();
+    if moved && threaded() {
+        // It may have completed what another thread sleeps for.
+        progress.engine().control.wakeup.wake();
+    }
+    moved
+}
+
+/// The state of one wait.
+pub struct Waiter {
+    backoff: Backoff,
+    /// The number of its [`Event::Sleep`], from when it stops yielding until something moves.
+    sleep: Option<u32>,
+}
+
+impl Waiter {
+    #[inline(always)]
+    fn spin_or_yield(&mut self, engine: &Engine) {
+        static YIELDS: AtomicU32 = AtomicU32::new(0);
+        self.pause(engine, engine.is_oversubscribed());
+        if self.backoff.is_long() {
+            engine.balance.yielded(self.backoff.has_switched());
+            if count(&YIELDS).is_multiple_of(YIELDS_A_CHECK) {
+                keep_house();
+            }
+        }
+    }
+
+    #[cold]
+    fn sleep(&mut self, engine: &Engine) {
+        let number = *self.sleep.get_or_insert_with(|| engine.control.probe.begin_sleep());
+        if run_hooks(Event::Sleep { number, on_memory: self.backoff.is_polling() }) {
+            return;
+        }
+        keep_house();
+        let (is_long, is_oversubscribed) = (self.backoff.is_dormant(), engine.is_oversubscribed());
+        // One of several threads does not speak for its rank.
+        let frees_cpu = is_long && !threaded();
+        if frees_cpu {
+            engine.long_sleepers.fetch_add(1, Relaxed);
+        }
+        engine.balance.around_sleep(is_long, || self.pause(engine, is_oversubscribed));
+        if frees_cpu {
+            engine.long_sleepers.fetch_sub(1, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn pause(&mut self, engine: &Engine, is_oversubscribed: bool) {
+        let (backoff, wakeup) = (&mut self.backoff, &engine.control.wakeup);
+        if activity::is_on() {
+            activity::measure_pause(backoff.rounds() == 0, &mut || backoff.pause(wakeup, is_oversubscribed));
+        } else {
+            backoff.pause(wakeup, is_oversubscribed);
+        }
+    }
+}
+
+/// Adds one, and gives the sum. Threads may lose counts, which only delays housekeeping.
+#[inline(always)]
+fn count(counter: &AtomicU32) -> u32 {
+    let sum = counter.load(Relaxed).wrapping_add(1);
+    counter.store(sum, Relaxed);
+    sum
+}
+
+/// Runs the housekeeping hooks, if that is due and no other thread is at it.
+#[inline(never)]
+fn keep_house() {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    if let Ok(mut last) = LAST.try_lock()
+        && last.get_or_insert_with(Instant::now).elapsed() >= HOUSEKEEPING
+    {
+        run_hooks(Event::Housekeeping);
+        *last = Some(Instant::now());
+    }
+}
+
+/// Waits until `look` gives a value. `look` sets its argument if it has moved on. What it waits for is in the lane
+/// `home`, if that is known. With `polls_bare`, it needs no progress of this rank's.
+#[inline(always)]
+fn wait_with<T, P: Progress + ?Sized + 'static>(
+    progress: impl Fn() -> &'static P,
+    backoff: Backoff,
+    home: Option<usize>,
+    polls_bare: bool,
+    mut look: impl FnMut(&mut bool) -> Option<T>,
+) -> T {
+    issue_deferred();
+    let (mut waiter, mut polled) = (Waiter { backoff, sleep: None }, 0);
+    loop {
+        let mut moved = false;
+        // Completions come first: nothing is taken in while the caller can go on.
+        if let Some(value) = look(&mut moved) {
+            return value;
+        }
+        if polls_bare && polled < BARE_POLLS && (polled > 0 || may_poll_bare()) {
+            polled += 1;
+            std::hint::spin_loop();
+        } else {
+            progress().waiting_round(&mut waiter, home, moved);
+        }
+    }
+}
+
+/// Whether neither another rank nor any work of this one's has a better use for a microsecond.
+#[inline(always)]
+fn may_poll_bare() -> bool {
+    !(engine().is_oversubscribed() || has_hooks(Point::Poll) || has_tasks() || activity::is_on())
+}
 
 /// Waits until `ready` says yes.
 #[inline]
 pub fn wait(mut ready: impl FnMut() -> bool) {
-    wait_on(None, |_| ready().then_some(()));
+    wait_for(|| ready().then_some(()));
 }
 
 /// Waits until `look` gives a value.
 #[inline]
 pub fn wait_for<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    wait_on(None, |_| look())
+    wait_with(lanes, Backoff::default(), None, false, |_| look())
+}
+
+/// Like [`wait_for`], on what happens in one of the lanes that `progress` gives.
+#[inline(always)]
+pub fn wait_on_lane<T, P: Progress + 'static>(
+    progress: impl Fn() -> &'static P,
+    lane: usize,
+    look: impl FnMut(&mut bool) -> Option<T>,
+) -> T {
+    wait_with(progress, Backoff::default(), Some(lane), false, look)
 }
 
 /// Like [`wait_for`], on the user's own memory. A plain store to that wakes nobody, so no sleep is long.
 #[inline(always)]
 pub fn wait_for_memory<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    wait_with(Backoff::polling(), None, true, |_| look())
+    wait_with(lanes, Backoff::polling(), None, true, |_| look())
 }
 
 /// Like [`wait_for`], on what another rank stores in shared memory, with no help from this one's progress.
 #[inline(always)]
 pub fn wait_for_store<T>(mut look: impl FnMut() -> Option<T>) -> T {
     wait_with(
+        lanes,
         Backoff::default(),
         None,
         true,
@@ -67,12 +245,13 @@ pub fn block_on_stores<F: Future>(future: F) -> F::Output {
 }
 
 #[inline(always)]
-fn drive<F: Future>(future: F, glances: bool) -> F::Output {
+fn drive<F: Future>(future: F, polls_bare: bool) -> F::Output {
     let mut future = pin!(future);
     wait_with(
+        lanes,
         Backoff::default(),
         None,
-        glances,
+        polls_bare,
         #[inline(always)]
         |moved| match with_waker(
             moved,
@@ -85,143 +264,30 @@ fn drive<F: Future>(future: F, glances: bool) -> F::Output {
     )
 }
 
-/// Waits until `look` gives a value, advancing all pending work. `look` sets its argument if it has moved on.
-/// What it waits for is in the lane `home`, if that is known.
-#[inline(always)]
-pub fn wait_on<T>(home: Option<usize>, look: impl FnMut(&mut bool) -> Option<T>) -> T {
-    wait_with(Backoff::default(), home, false, look)
-}
-
-#[inline(always)]
-fn wait_with<T>(
-    mut idle: Backoff,
-    home: Option<usize>,
-    glances: bool,
-    mut look: impl FnMut(&mut bool) -> Option<T>,
-) -> T {
-    issue_deferred();
-    let (mut stretch, mut glanced) = (None, 0);
-    loop {
-        let mut moved = false;
-        // Completions come first: nothing is taken in while the caller can go on.
-        if let Some(value) = look(&mut moved) {
-            return value;
-        }
-        if glances && glanced < BARE_POLLS && (glanced > 0 || may_poll_bare()) {
-            glanced += 1;
-            std::hint::spin_loop();
-        } else {
-            go_on(&mut idle, &mut stretch, home, moved);
-        }
-    }
-}
-
-/// Whether neither another rank nor any work of this one's has a better use for a microsecond.
-#[inline(always)]
-fn may_poll_bare() -> bool {
-    let engine = engine();
-    !(engine.is_oversubscribed() || engine.spans_nodes() || engine.tasks.has_work() || profile::is_on())
-}
-
-/// One round of a wait that is not over: progress, and a pause unless anything has `moved`.
-#[inline(never)]
-fn go_on(idle: &mut Backoff, stretch: &mut Option<Stretch>, home: Option<usize>, moved: bool) {
-    let engine = engine();
-    let stay_home = threaded() && !idle.is_long() && idle.rounds() % ROUNDS_AT_HOME != ROUNDS_AT_HOME - 1;
-    let lanes = home.filter(|_| stay_home).map_or(u32::MAX, |lane| 1 << lane);
-    if advance(engine, lanes, Some(idle)) || moved {
-        idle.restart();
-        *stretch = None;
-    } else if !(idle.will_sleep()
-        && stretch.get_or_insert_with(|| Stretch::begin(engine, idle)).attend(engine))
-    {
-        let (alarm, crowded) = (&engine.control.wakeup, engine.is_oversubscribed());
-        if idle.will_sleep() {
-            engine.tasks.do_chore();
-            if engine.spans_nodes() {
-                ofi::hand_over();
-            }
-        }
-        // One of several threads does not speak for its rank.
-        let is_dormant = idle.is_dormant() && !threaded();
-        if is_dormant {
-            engine.dormant.fetch_add(1, Relaxed);
-        }
-        if idle.will_sleep() {
-            engine.balance.around_sleep(idle.is_dormant(), || pause(idle, alarm, crowded));
-        } else {
-            pause(idle, alarm, crowded);
-            if idle.is_long() {
-                engine.balance.yielded(idle.has_switched());
-            }
-        }
-        if is_dormant {
-            engine.dormant.fetch_sub(1, Relaxed);
-        }
-    }
-}
-
-#[inline(always)]
-fn pause(idle: &mut Backoff, alarm: &Wakeup, crowded: bool) {
-    if profile::is_on() {
-        profile::idle(idle.rounds() == 0, &mut || idle.pause(alarm, crowded));
-    } else {
-        idle.pause(alarm, crowded);
-    }
-}
-
-/// Advances the tasks, and the lanes in a set. Says whether anything moved. `idle` is the caller's, if it waits.
-#[inline(always)]
-fn advance(engine: &Engine, lanes: u32, idle: Option<&Backoff>) -> bool {
-    issue_deferred();
-    let thorough = idle.is_some_and(Backoff::is_long);
-    let (mut lanes, mut moved) = (lanes & engine.control.rx.open_lanes(), false);
-    while lanes != 0 {
-        // A lane that is held is being advanced by another thread.
-        if let Some(mut lane) = engine.try_lane(lanes.trailing_zeros() as usize) {
-            moved |= lane.progress(thorough);
-        }
-        lanes &= lanes - 1;
-    }
-    if engine.spans_nodes() {
-        moved |= ofi::progress(idle.is_some() && !thorough);
-    }
-    moved |= engine.tasks.advance();
-    if moved && threaded() {
-        // It may have completed what another thread sleeps for.
-        engine.control.wakeup.wake();
-    }
-    moved
-}
-
 /// Advances all pending work once, and says whether anything moved.
-#[inline(never)]
+#[inline]
 pub fn progress() -> bool {
-    advance(engine(), u32::MAX, None)
+    lanes().round()
 }
 
 /// The progress of a call that tests, and may be one turn of the user's own waiting loop.
 #[inline]
 pub fn poll() {
+    static FAILED_TESTS: AtomicU32 = AtomicU32::new(0);
     if progress() {
         return;
     }
     let engine = engine();
     if engine.control.probe.is_asked() {
-        probe::attend_poll(engine);
+        run_hooks(Event::FailedTest);
     }
-    // Threads may lose counts, which only delays the next trim.
-    static IN_VAIN: AtomicU32 = AtomicU32::new(0);
-    let in_vain = IN_VAIN.load(Relaxed).wrapping_add(1);
-    IN_VAIN.store(in_vain, Relaxed);
-    if in_vain.is_multiple_of(TESTS_A_TRIM) {
-        (0..LANES).filter_map(|lane| engine.try_lane(lane)).for_each(|mut lane| lane.trim());
-        engine.tasks.do_chore();
-        receive::attend_backlog();
+    if count(&FAILED_TESTS).is_multiple_of(TESTS_A_CHECK) {
+        lanes().trim_rings();
+        keep_house();
     }
     share_cpu(engine);
-    if profile::is_on() {
-        profile::tested_in_vain();
+    if activity::is_on() {
+        activity::note_failed_test();
     }
 }
 
@@ -248,46 +314,4 @@ pub fn poll_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
         poll();
         look()
     })
-}
-
-/// A future that is ready once `ready` says yes.
-#[inline(always)]
-pub fn until(mut ready: impl FnMut() -> bool) -> impl Future<Output = ()> {
-    when(move || ready().then_some(()))
-}
-
-/// A future of the first value that `look` gives.
-#[inline(always)]
-pub fn when<T>(mut look: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
-    let mut waited = false;
-    std::future::poll_fn(move |context| {
-        let Some(value) = look() else {
-            waited = true;
-            return Poll::Pending;
-        };
-        if waited {
-            context.waker().wake_by_ref();
-        }
-        Poll::Ready(value)
-    })
-}
-
-/// Runs `poll` with a waker that sets `moved`. A clone of it does nothing.
-#[inline(always)]
-pub fn with_waker<R>(moved: &mut bool, poll: impl FnOnce(&mut task::Context<'_>) -> R) -> R {
-    static INERT: RawWakerVTable = RawWakerVTable::new(inert, |_| {}, |_| {}, |_| {});
-    static FLAG: RawWakerVTable = RawWakerVTable::new(inert, set, set, |_| {});
-    fn inert(_: *const ()) -> RawWaker {
-        RawWaker::new(std::ptr::null(), &INERT)
-    }
-    unsafe fn set(flag: *const ()) {
-        // SAFETY: the only waker with this table is lent out while its flag lives.
-        unsafe { &*flag.cast::<AtomicBool>() }.store(true, Relaxed);
-    }
-    let flag = AtomicBool::new(false);
-    // SAFETY: the table's functions are thread-safe, and no clone refers to the flag.
-    let waker = std::mem::ManuallyDrop::new(unsafe { Waker::new((&raw const flag).cast(), &FLAG) });
-    let result = poll(&mut task::Context::from_waker(&waker));
-    *moved |= flag.load(Relaxed);
-    result
 }

@@ -1,19 +1,17 @@
-//! The way to a peer: a ring in this node's memory, or the network.
+//! The sending end of the way to a peer: a ring in this node's memory, or the network.
 
 use std::ops::Range;
 
-use super::ofi::channel as far;
-use super::packet::{Kind, MAX_PAYLOAD};
-use super::shm::pool::Pool;
-use super::shm::token::Token;
-use super::shm::tx::ShmTx;
+use super::ofi::channel::{self as ofi, OfiTx};
+use super::packet::{HeaderWords, Kind, MAX_PAYLOAD};
+use super::shm::{Pool, ShmTx, Token};
+use crate::base::Error;
 use crate::base::slab::Id;
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
-use crate::runtime::Envelope;
 
-/// The most bytes of a message that go ahead of its receive on a ring. Copying them hides the wait for the grant.
-pub const AHEAD: usize = 64 << 10;
+/// The most bytes of a message that go ahead of its receive on a ring. Copying them hides the wait for the CTS.
+const AHEAD: usize = 64 << 10;
 
 #[expect(
     clippy::large_enum_variant,
@@ -21,16 +19,27 @@ pub const AHEAD: usize = 64 << 10;
 )]
 pub enum Tx {
     Shm(ShmTx),
-    Ofi(far::OfiTx),
+    Ofi(OfiTx),
 }
 
 impl Tx {
+    #[inline(always)]
+    pub fn shm(&mut self) -> Option<&mut ShmTx> {
+        if let Self::Shm(tx) = self { Some(tx) } else { None }
+    }
+
+    /// Only the network exposes buffers, holds packets back, and gets credit in packets.
+    #[inline(always)]
+    pub fn ofi(&mut self) -> Option<&mut OfiTx> {
+        if let Self::Ofi(tx) = self { Some(tx) } else { None }
+    }
+
     /// The longest message that is one packet.
     #[inline]
     pub fn eager_limit(&self) -> usize {
         match self {
             Self::Shm(_) => MAX_PAYLOAD,
-            Self::Ofi(_) => far::EAGER_LIMIT,
+            Self::Ofi(_) => ofi::EAGER_LIMIT,
         }
     }
 
@@ -39,7 +48,7 @@ impl Tx {
     pub fn ahead(&self, len: usize) -> Option<usize> {
         match self {
             Self::Shm(_) => Some(len.min(AHEAD)),
-            Self::Ofi(_) => (len <= far::AHEAD).then_some(len),
+            Self::Ofi(_) => (len <= ofi::AHEAD).then_some(len),
         }
     }
 
@@ -47,25 +56,28 @@ impl Tx {
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
         match self {
-            Self::Shm(outlet) => outlet.has_room(len),
-            Self::Ofi(outlet) => outlet.has_room(),
+            Self::Shm(tx) => tx.has_room(len),
+            Self::Ofi(tx) => tx.has_room(),
         }
     }
 
     /// Called while packets wait for room. Says whether it has made some.
     pub fn overflow(&mut self) -> bool {
-        match self {
-            Self::Shm(outlet) => outlet.overflow(),
-            Self::Ofi(_) => false,
-        }
+        self.shm().is_some_and(ShmTx::overflow)
+    }
+
+    /// Why it will never have room for what it has refused. The network's failures end the job instead.
+    #[inline]
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.shm()?.failure.take()
     }
 
     /// Pays for a message of which `bytes` go ahead of its receive, if there is credit for it.
     #[inline]
     pub fn spend(&mut self, bytes: usize) -> bool {
         match self {
-            Self::Shm(outlet) => outlet.spend(bytes),
-            Self::Ofi(outlet) => outlet.spend(bytes),
+            Self::Shm(tx) => tx.spend(bytes),
+            Self::Ofi(tx) => tx.spend(bytes),
         }
     }
 
@@ -74,32 +86,23 @@ impl Tx {
     pub fn send_eager(
         &mut self,
         pool: &mut Option<Pool>,
-        envelope: Envelope,
+        header: HeaderWords,
         data: &Buffer<'_>,
     ) -> Option<bool> {
         match self {
-            Self::Shm(outlet) => outlet.send_eager(pool, envelope, data),
-            Self::Ofi(outlet) => {
-                let paid = outlet.has_room().then(|| outlet.spend(data.len()))?;
-                if paid {
-                    outlet.write(Kind::EAGER, envelope, data, 0..data.len());
-                }
-                Some(paid)
-            }
+            Self::Shm(tx) => tx.send_eager(pool, header, data),
+            Self::Ofi(tx) => tx.send_eager(header, data),
         }
     }
 
     /// Writes a packet for which there is room.
     #[inline]
-    pub fn put(&mut self, kind: Kind, envelope: Envelope, payload: &[u8]) {
-        // SAFETY: the buffer is only read, and only during this call.
-        let data = &unsafe { Buffer::bytes(payload.as_ptr().cast_mut(), payload.len()) };
+    pub fn put(&mut self, kind: Kind, header: HeaderWords, payload: &[u8]) {
+        // SAFETY: the buffer is only read.
+        let data = &unsafe { Buffer::of(payload) };
         match self {
-            Self::Shm(outlet) => {
-                assert!(outlet.finds_room(data.len()));
-                outlet.write(kind, envelope, data, 0..data.len());
-            }
-            Self::Ofi(outlet) => outlet.write(kind, envelope, data, 0..data.len()),
+            Self::Shm(tx) => tx.write(kind, header, data, 0..data.len()),
+            Self::Ofi(tx) => tx.write(kind, header, data, 0..data.len()),
         }
     }
 
@@ -113,41 +116,40 @@ impl Tx {
         range: Range<usize>,
     ) -> Option<usize> {
         match self {
-            Self::Shm(outlet) => outlet.send_part(pool, target, data, range),
-            Self::Ofi(outlet) => outlet.send_part(target, data, range),
+            Self::Shm(tx) => tx.send_part(pool, target, data, range),
+            Self::Ofi(tx) => tx.send_part(target, data, range),
+        }
+    }
+
+    /// Sends what has been written. `started` is the length of a message that the program has just started.
+    #[inline]
+    pub fn flush(&mut self, started: Option<usize>) {
+        if let Some(tx) = self.ofi() {
+            tx.flush(started);
+        }
+    }
+
+    /// Readies a new token, before it travels. False if that has failed.
+    #[inline]
+    pub fn prepare_token(&mut self, token: Token) -> bool {
+        self.shm().is_none_or(|tx| tx.word(token).is_some())
+    }
+
+    /// Takes a token that has travelled, and says whether that came before a match.
+    pub fn take_token(&mut self, token: Token) -> bool {
+        match self {
+            Self::Shm(tx) => token.take(tx.word(token).expect("the token was prepared")),
+            Self::Ofi(tx) => tx.take_token(token),
         }
     }
 
     /// Lets the peer read a send's data for itself, if this route has a use for that.
+    ///
+    /// # Safety
+    /// The data stays until [`OfiTx::withdraw`] or [`OfiTx::revoke`] is called for this token.
     #[inline]
-    pub fn expose(&mut self, send: Id, data: &Buffer<'_>) -> Option<RemoteKey> {
-        match self {
-            Self::Shm(_) => None,
-            Self::Ofi(outlet) => outlet.expose(send, data),
-        }
-    }
-
-    /// Takes an offer's token, and says whether that came before a match.
-    pub fn take_token(&mut self, token: Token) -> bool {
-        match self {
-            Self::Shm(outlet) => token.take(outlet.word(token)),
-            Self::Ofi(outlet) => outlet.retract(token),
-        }
-    }
-
-    /// Takes [`Self::expose`] back.
-    #[inline]
-    pub fn withdraw(&mut self, send: Id) {
-        if let Self::Ofi(outlet) = self {
-            outlet.withdraw(send);
-        }
-    }
-
-    /// See [`far::ShmTx::flush`]. On a ring, what has been written has gone.
-    #[inline]
-    pub fn flush(&mut self, started: Option<usize>) {
-        if let Self::Ofi(outlet) = self {
-            outlet.flush(started);
-        }
+    pub unsafe fn expose(&mut self, token: Token, data: &Buffer<'_>) -> Option<RemoteKey> {
+        // SAFETY: the caller's promise.
+        unsafe { self.ofi()?.expose(token.word, data) }
     }
 }

@@ -1,34 +1,111 @@
-//! Keeps the [tokens](crate::transport::shm::token) of offers from other nodes, and takes one for a sender that asks.
+//! How a sender on another node cancels a rendezvous, or takes its buffer back. The receiver's helper thread answers
+//! both requests, so neither waits for that rank's program.
 //!
-//! The helper thread can answer, so a cancellation does not wait for the target's program.
+//! The receiver keeps the tokens. And a sender cannot take a key back by itself: a read that has begun goes on after the
+//! region is closed, and a later one breaks the connection.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Completion, Pace, ReplyTo, Service, lock, network, request_am};
+use bytemuck::{Pod, Zeroable};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::fabric::{Fabric, RendezvousId};
 use crate::base::Peer;
-use crate::transport::shm::token::Token;
+use crate::base::slab::Id;
+use crate::datatype::Buffer;
+use crate::job::Membership;
+use crate::net::RemoteKey;
+use crate::transport::handlers::Am;
+use crate::transport::shm::Token;
+use crate::transport::shm::credit::LEAST;
 
-/// Calls `visit` with the word of a token from a far peer.
-pub fn with_word<R>(from: Peer, lane: usize, token: Token, visit: impl FnOnce(&AtomicU32) -> R) -> R {
-    static WORDS: Mutex<BTreeMap<(u32, usize, u32), AtomicU32>> = Mutex::new(BTreeMap::new());
-    visit(lock(&WORDS).entry((from.0, lane, token.word)).or_default())
+/// The request of both `Am::Cancel` and `Am::Withdraw`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct TokenRequest {
+    lane: u32,
+    token: Token,
 }
 
-/// Takes the token of an offer to a far peer, and says whether that came before a match.
-pub(super) fn retract(to: Peer, lane: usize, token: Token) -> bool {
-    let (tally, mut is_first) = (Completion::default(), 0);
-    let (lane, token) = ([lane as u8], bytemuck::bytes_of(&token));
-    // SAFETY: the byte is left alone until the tally is clear.
-    unsafe { request_am(to, Service::Cancel, Pace::Now, &lane, token, &raw mut is_first, 1, &tally) };
-    network().wait_until(|_| tally.is_done()).finish();
-    is_first != 0
+/// What a rank's lanes and its helper thread share about the ranks of other nodes.
+pub struct RemotePeers {
+    pub fabric: &'static dyn Fabric,
+    /// See [`credit_share`].
+    pub(super) credit: u64,
+    /// It is taken before the network's own locks.
+    state: Mutex<Rendezvous>,
 }
 
-/// Serves [`retract`].
-pub(super) fn on_retraction(caller: ReplyTo, request: &[u8]) {
-    let token: Token = bytemuck::pod_read_unaligned(&request[1..]);
-    let is_first = with_word(caller.peer, request[0].into(), token, |word| token.take(word));
-    caller.reply(&[is_first.into()]);
+#[derive(Default)]
+struct Rendezvous {
+    words: FxHashMap<RendezvousId, AtomicU32>,
+    /// Those that must not be read. If a later one of that name meets an entry that was not used, it only takes the
+    /// slower way.
+    withdrawn: FxHashSet<RendezvousId>,
+}
+
+/// The credit that each sender on another node owns.
+pub fn credit_share(job: &Membership) -> u64 {
+    LEAST.max((job.settings.buffer_budget.bytes / job.size) as u64)
+}
+
+impl RemotePeers {
+    pub fn new(fabric: &'static dyn Fabric, job: &Membership) -> Self {
+        Self { fabric, credit: credit_share(job), state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, Rendezvous> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What `visit` says of a token from a peer, and of its word.
+    pub fn with_token(
+        &self,
+        from: Peer,
+        lane: usize,
+        token: Token,
+        visit: fn(Token, &AtomicU32) -> bool,
+    ) -> bool {
+        visit(token, self.state().words.entry((from, lane, token.word)).or_default())
+    }
+
+    /// Has the receiver of a rendezvous run [`Self::serve`], and waits for the result.
+    pub(super) fn ask(&self, to: Peer, am: Am, lane: usize, token: Token) -> bool {
+        self.fabric.ask(to, am, bytemuck::bytes_of(&TokenRequest { lane: lane as u32, token }))
+    }
+
+    /// Takes the token for `Am::Cancel`, and withdraws the key for `Am::Withdraw`. False if a match has come first, or a
+    /// read is under way.
+    pub fn serve(&self, am: Am, from: Peer, request: &[u8]) -> bool {
+        let Ok(TokenRequest { lane, token }) = bytemuck::try_pod_read_unaligned(request) else {
+            return false;
+        };
+        if matches!(am, Am::Cancel) {
+            return self.with_token(from, lane as usize, token, Token::take);
+        }
+        let (message, mut state) = ((from, lane as usize, token.word), self.state());
+        let is_idle = !self.fabric.is_reading(message);
+        state.withdrawn.extend(is_idle.then_some(message));
+        is_idle
+    }
+
+    /// Starts to read a message of `len` bytes, unless its key is withdrawn or the buffer cannot take it in one piece.
+    ///
+    /// # Safety
+    /// The buffer stays the receive's until its `Kind::READ_DONE`, or until [`Fabric::finish_reads`].
+    pub unsafe fn read(
+        &self,
+        message: RendezvousId,
+        receive: Id,
+        key: RemoteKey,
+        into: &Buffer<'_>,
+        len: usize,
+    ) -> bool {
+        let mut state = self.state();
+        let start = into.as_contiguous().filter(|_| into.len() >= len);
+        // SAFETY: the caller's promise, and the buffer holds so many bytes.
+        !state.withdrawn.remove(&message)
+            && start.is_some_and(|start| unsafe { self.fabric.read(message, receive, key, start, len) })
+    }
 }

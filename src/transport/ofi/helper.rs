@@ -98,7 +98,7 @@ impl Network {
                 continue;
             }
             lock(&self.wire).unwatched = false;
-            let moved = self.pump(&mut intake, false);
+            let moved = self.pump(&mut intake, None);
             if checked.elapsed() >= CHECK {
                 let lost = lock(&self.wire).check_links(self.job.settings.link_timeout);
                 lost.iter().for_each(|(peer, why)| self.job.report_unreachable(*peer, why));

@@ -11,9 +11,11 @@ mod bounce;
 mod cancel;
 pub mod channel;
 mod coalesce;
+mod fabric;
 mod flow_control;
 mod frame;
 mod helper;
+mod libfabric;
 mod links;
 mod rdma_read;
 mod rx;
@@ -24,18 +26,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use am::{Completion, MAX_REQUEST, Pace, Service, confirm, flush, get, put, request_am, send_am, serve};
-pub use cancel::with_word;
-pub use channel::owned as share_of_budget;
+pub use cancel::{RemotePeers, credit_share};
+#[cfg(test)]
+pub use fabric::RendezvousId;
+pub use fabric::{Fabric, RemotePacket};
 
 use self::helper::Helper;
 use self::links::Links;
-use self::rx::{Completions, Inboxes};
+use self::rx::{Completions, Deliver, Inboxes};
 use crate::base::Result;
-use crate::diag::{Awaited, awaiting};
+use crate::base::slab::Slab;
 use crate::job::Membership;
-use crate::net::OfiEndpoint;
-use crate::p2p::lane::Lane;
-use crate::runtime::wait;
+use crate::net::{MemoryRegion, OfiEndpoint};
+use crate::runtime::{Awaited, Hook, Point, awaiting, wait};
 pub use crate::transport::handlers::ReplyTo;
 
 /// A look at the network is a system call with some providers. After so many in vain, a spinning rank probably
@@ -45,12 +48,14 @@ const SPARING: u32 = 8;
 
 static NETWORK: OnceLock<Network> = OnceLock::new();
 
-struct Network {
+pub struct Network {
     job: &'static Membership,
     wire: Mutex<Links>,
     intake: Mutex<Completions>,
     inboxes: Inboxes,
     helper: Helper,
+    /// The buffers of sends that peers may read.
+    exposed: Mutex<Slab<MemoryRegion>>,
     /// Rounds of waiting since the network was last used.
     quiet: AtomicU32,
 }
@@ -63,17 +68,32 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Opens the network, and waits until the ranks of all nodes have.
-pub fn start(job: &'static Membership) -> Result<()> {
+/// Opens the network, and waits until the ranks of all nodes have. Nothing arrives before [`Network::start`].
+pub fn open(job: &'static Membership) -> Result<&'static Network> {
     let settings = &job.settings;
     let endpoint = OfiEndpoint::open(settings.libfabric.as_deref(), settings.virtual_nodes.is_some())?;
     let name = endpoint.name()?;
     let (helper, wire) = (Helper::new(endpoint.descriptor())?, Mutex::new(Links::new(job, endpoint)?));
     job.exchange_addresses(&name)?;
-    serve(Service::Withdraw, rdma_read::on_revocation);
-    serve(Service::Cancel, cancel::on_retraction);
-    let (intake, inboxes, quiet) = Default::default();
-    NETWORK.get_or_init(|| Network { job, wire, intake, inboxes, helper, quiet }).hire()
+    let (intake, inboxes, exposed, quiet) = Default::default();
+    Ok(NETWORK.get_or_init(|| Network { job, wire, intake, inboxes, helper, exposed, quiet }))
+}
+
+impl Network {
+    /// Starts the helper thread, which takes over whenever one of the program's is about to sleep.
+    pub fn start(&'static self) -> Result<()> {
+        static HAND_OVER: Hook = Hook::new(Point::Sleep, |_| {
+            network().helper.summon();
+            false
+        });
+        HAND_OVER.enable();
+        self.hire()
+    }
+}
+
+// TRANSITIONAL
+pub fn share_of_budget() -> u64 {
+    credit_share(network().job)
 }
 
 /// Goes on serving the other nodes until all their ranks have come to leave, and so need nothing more.
@@ -98,28 +118,12 @@ pub fn resume() {
 /// Sends what is held back and takes in a bounded number of arrivals. Says whether anything moved.
 /// With `spinning`, the caller will be back within nanoseconds.
 #[inline(never)]
-pub fn progress(spinning: bool) -> bool {
+pub fn progress(spinning: bool, deliver: Deliver<'_>) -> bool {
     let network = network();
     network.helper.attend();
     let quiet = network.quiet.load(Relaxed);
     let looks = !spinning || quiet < QUIET || quiet.is_multiple_of(SPARING);
-    let moved = network.inboxes.empty() || looks && network.try_pump(true);
+    let moved = network.inboxes.empty(deliver) || looks && network.try_pump(Some(deliver));
     network.quiet.store(if moved { 0 } else { quiet.wrapping_add(1) }, Relaxed);
     moved
-}
-
-/// Leaves the network to the helper, since the calling thread is about to sleep.
-#[cold]
-pub fn hand_over() {
-    network().helper.summon();
-}
-
-/// Gives a lane all that has arrived for it.
-pub fn drain(lane: &mut Lane) {
-    network().inboxes.empty_into(lane);
-}
-
-/// Waits until no transfer writes to a receive's buffer behind the lanes' backs.
-pub fn finish_fetches() {
-    network().wait_until(|wire| wire.fetches.is_idle()).finish();
 }

@@ -9,15 +9,30 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use super::bounce::BounceBuffer;
-use super::channel::packet_head;
+use super::fabric::RemotePacket;
 use super::frame::{self, FrameHeader, RecordHeader};
 use super::{Network, am, lock};
 use crate::base::Peer;
 use crate::base::slab::Id;
 use crate::job::LANES;
-use crate::p2p::lane::Lane;
-use crate::runtime::engine;
-use crate::transport::packet::{Kind, unaddressed};
+use crate::transport::packet::{HeaderWords, Kind};
+
+/// Has a lane take what its inbox holds, and then a new packet, if there is one. False if another thread has the lane.
+pub type Deliver<'a> = &'a dyn Fn(usize, Option<RemotePacket<'_>>) -> bool;
+
+/// What stands before a packet's payload in a frame.
+pub(super) fn packet_head(lane: usize, kind: Kind, words: HeaderWords, len: usize) -> RecordHeader {
+    RecordHeader {
+        len: len as u32,
+        lane: lane as u16,
+        kind: bytemuck::cast(kind),
+        words: bytemuck::cast(words),
+    }
+}
+
+fn packet(from: Peer, RecordHeader { kind, words, .. }: RecordHeader, payload: &[u8]) -> RemotePacket<'_> {
+    RemotePacket { from, kind: bytemuck::cast(kind), header: bytemuck::cast(words), payload }
+}
 
 /// Room for what one look at the completion queue gives.
 #[derive(Default)]
@@ -40,14 +55,11 @@ pub struct Inboxes {
 type Run = (Peer, Vec<u8>);
 
 impl Inboxes {
-    /// Gives a packet to its lane if that is allowed and keeps the order, and otherwise keeps it.
-    fn deliver(&self, from: Peer, head: RecordHeader, payload: &[u8], has_lanes: bool) {
+    /// Gives a packet to its lane if that is allowed, and otherwise keeps it.
+    fn deliver(&self, from: Peer, head: RecordHeader, payload: &[u8], lanes: Option<Deliver<'_>>) {
         let number = usize::from(head.lane);
-        if has_lanes
-            && let Some(mut lane) = engine().try_lane(number)
-            && self.filled.load(Acquire) & 1 << number == 0
-        {
-            return lane.take_far(from, head, payload);
+        if lanes.is_some_and(|deliver| deliver(number, Some(packet(from, head, payload)))) {
+            return;
         }
         let mut runs = lock(&self.runs[number]);
         if !runs
@@ -61,34 +73,40 @@ impl Inboxes {
     }
 
     /// Gives the lanes what was kept for them, and says whether there was any.
-    pub fn empty(&self) -> bool {
+    pub fn empty(&self, deliver: Deliver<'_>) -> bool {
         let filled = self.filled.load(Acquire);
-        let lanes =
-            (0..LANES).filter(|number| filled & 1 << number != 0).filter_map(|n| engine().try_lane(n));
-        lanes.map(|mut lane| self.empty_into(&mut lane)).count() > 0
+        (0..LANES).filter(|&lane| filled & 1 << lane != 0 && deliver(lane, None)).count() > 0
     }
 
-    pub fn empty_into(&self, lane: &mut Lane) {
+    /// Hands out what was kept for a lane, which the caller holds.
+    pub fn take(&self, lane: usize, take: &mut dyn FnMut(RemotePacket<'_>)) {
+        if self.filled.load(Acquire) & 1 << lane == 0 {
+            return;
+        }
         let runs = {
-            let mut runs = lock(&self.runs[lane.number]);
-            self.filled.fetch_and(!(1 << lane.number), Release);
+            let mut runs = lock(&self.runs[lane]);
+            self.filled.fetch_and(!(1 << lane), Release);
             std::mem::take(&mut *runs)
         };
         for (from, run) in runs {
-            frame::records(&run).for_each(|(head, payload)| lane.take_far(from, head, payload));
+            frame::records(&run).for_each(|(head, payload)| take(packet(from, head, payload)));
         }
     }
 }
 
 impl Network {
     /// Like [`Self::pump`], unless a thread is at it already. That may be the caller itself.
-    pub(super) fn try_pump(&self, has_lanes: bool) -> bool {
-        self.intake.try_lock().is_ok_and(|mut intake| self.pump(&mut intake, has_lanes))
+    pub(super) fn try_pump(&self, lanes: Option<Deliver<'_>>) -> bool {
+        self.intake.try_lock().is_ok_and(|mut intake| self.pump(&mut intake, lanes))
     }
 
     /// Sends what is held, and deals with what has arrived. Says whether anything moved.
-    /// With `has_lanes`, the calling thread may enter the lanes.
-    pub(super) fn pump(&self, Completions { frames, fetched }: &mut Completions, has_lanes: bool) -> bool {
+    /// With `lanes`, the calling thread may enter the lanes.
+    pub(super) fn pump(
+        &self,
+        Completions { frames, fetched }: &mut Completions,
+        lanes: Option<Deliver<'_>>,
+    ) -> bool {
         let mut wire = lock(&self.wire);
         let moved = wire.push_all();
         wire.poll(frames, fetched);
@@ -99,11 +117,11 @@ impl Network {
         wire.serving = true;
         for fetch in fetched.drain(..) {
             // Both ends hear of it now, so the sender does not depend on this rank's next call.
-            let (from, lane, requests) = wire.end_fetch(fetch);
-            let head = |kind, request| packet_head(lane, kind, unaddressed(request), 0);
-            wire.write(from, head(Kind::READ_BY_PEER, requests.send));
+            let ((from, lane, send), receive) = wire.end_fetch(fetch);
+            let head = |kind, request| packet_head(lane, kind, HeaderWords::of(request), 0);
+            wire.write(from, head(Kind::READ_BY_PEER, send));
             drop(wire);
-            self.inboxes.deliver(from, head(Kind::READ_DONE, requests.receive), &[], has_lanes);
+            self.inboxes.deliver(from, head(Kind::READ_DONE, receive), &[], lanes);
             (wire, ended) = (lock(&self.wire), ended + 1);
         }
         while let Some(sheet) = frames.pop_front() {
@@ -113,7 +131,7 @@ impl Network {
                 for (head, payload) in frame::records(&sheet.bytes()[size_of::<FrameHeader>()..]) {
                     match head.lane {
                         RecordHeader::CALL => am::take(from, head, payload),
-                        _ => self.inboxes.deliver(from, head, payload, has_lanes),
+                        _ => self.inboxes.deliver(from, head, payload, lanes),
                     }
                 }
                 (wire, ended) = (lock(&self.wire), ended + 1);
@@ -121,7 +139,7 @@ impl Network {
             }
         }
         if ended > 0 {
-            engine().control.wakeup.wake();
+            self.job.memory.control_blocks()[self.job.rank].wakeup.wake();
             wire.traffic().ended.fetch_add(ended, SeqCst);
         }
         wire.serving = false;

@@ -44,7 +44,7 @@ impl Network {
             }
             drop(turn);
             self.helper.attend();
-            if self.try_pump(false) {
+            if self.try_pump(None) {
                 idle.restart();
                 continue;
             }
@@ -79,7 +79,7 @@ impl LinksGuard<'_> {
         let (network, looks) = (self.0, self.lacks_receipts(to));
         self.finish();
         if looks {
-            network.try_pump(false);
+            network.try_pump(None);
         }
     }
 

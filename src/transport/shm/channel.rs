@@ -3,17 +3,20 @@
 //! The sender makes it, in the receiver's job's memory, when it first has something to say. It is
 //! a [`ChannelControl`] block and a small ring, and only its first page is touched unless the sender's budget pays for the
 //! ring's space. A channel moves to another ring, in a segment of its own, as its traffic changes or when its receiver is
-//! away.
+//! outside MPI. A ring's *space* is its area for the payloads that do not fit a slot.
 
 use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use bytemuck::{Pod, Zeroable};
+
+use super::budget::Budget;
 use super::token::TokenDirectory;
 use super::traded::TradedChunks;
 use crate::base::Result;
 use crate::job::JobMemory;
-use crate::runtime::engine;
-use crate::runtime::peers::ProcessName;
+use crate::runtime::ProcessName;
 use crate::shm::{
     Bytes, DoorbellEntry, Field, FileExtent, LINE_PAIR, LayoutBuilder, Padded, PairSide, PayloadArea,
     ReplySlot, Ring, Segment, Shared, Slot,
@@ -54,10 +57,9 @@ unsafe impl Shared for ChannelControl {}
 const _: () =
     assert!(align_of::<ChannelControl>() == LINE_PAIR && size_of::<ChannelControl>() == 4 * LINE_PAIR);
 
-/// What one lane holds of the things that pass to and fro between it and a peer.
-/// The outlet and the inlet for that peer share it, under the lane's lock.
-#[derive(Clone, Copy)]
-pub struct Pair(&'static PairState);
+/// What one lane holds of the things that pass to and fro between it and a peer. Its two ends for that peer share it.
+#[derive(Clone)]
+pub struct Pair(Rc<PairState>);
 
 struct PairState {
     /// It is attached once the channel that has the slot is mapped.
@@ -65,47 +67,49 @@ struct PairState {
     traded: RefCell<TradedChunks>,
 }
 
-// SAFETY: all copies stay in one lane, and move between threads together with it.
+// SAFETY: all clones stay in one lane, and move between threads together with it.
 unsafe impl Send for Pair {}
 
 impl Pair {
-    pub fn new() -> Self {
-        Self(Box::leak(Box::new(PairState {
+    pub(super) fn new(budget: &'static Budget) -> Self {
+        Self(Rc::new(PairState {
             reply_slot: ReplySlot::default(),
-            traded: TradedChunks::new(&engine().budget).into(),
-        })))
+            traded: TradedChunks::new(budget).into(),
+        }))
     }
 
+    /// The reply slot, for one end of the channel from `sender` to `receiver`. If that is the channel which has the
+    /// slot, it is attached now.
+    ///
     /// # Safety
-    /// No copy is used again.
-    pub unsafe fn free(self) {
-        // SAFETY: `new` leaked this box.
-        drop(unsafe { Box::from_raw(std::ptr::from_ref(self.0).cast_mut()) });
-    }
-
-    /// Takes up the baton of the channel from `sender` to `receiver`, if that is the one which has it.
-    pub fn adopt_reply_slot(
-        self,
+    /// Each end of a channel calls this once. The result is used only while the pair and both its channels exist.
+    pub(super) unsafe fn reply_slot(
+        &self,
         control: &'static ChannelControl,
-        sender: ProcessName,
-        receiver: ProcessName,
+        [sender, receiver]: [ProcessName; 2],
         side: PairSide,
-    ) {
-        if sender < receiver {
-            // SAFETY: the channel began as zeroes, and each of its two ends makes one end of the baton.
-            unsafe { self.0.reply_slot.attach(&control.reply_slot, side) };
+    ) -> &'static ReplySlot<'static, PacketHeader> {
+        // SAFETY: the channel began as zeroes, and the rest is the caller's promise.
+        unsafe {
+            if sender < receiver {
+                self.0.reply_slot.attach(&control.reply_slot, side);
+            }
+            &*std::ptr::from_ref(&self.0.reply_slot)
         }
     }
 
     #[inline(always)]
-    pub fn reply_slot(self) -> &'static ReplySlot<'static, PacketHeader> {
-        &self.0.reply_slot
-    }
-
-    #[inline(always)]
-    pub fn traded(self) -> RefMut<'static, TradedChunks> {
+    pub fn traded(&self) -> RefMut<'_, TradedChunks> {
         self.0.traded.borrow_mut()
     }
+}
+
+/// The payload of a `Kind::MOVED` packet.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Moved {
+    pub offset: u64,
+    pub size: u64,
 }
 
 /// The size of a ring.
@@ -236,11 +240,11 @@ mod tests {
     fn each_writer_has_its_own_cache_lines() {
         let memory = JobMemory::create(1).unwrap();
         for size in (0..=RingSize::LARGEST.0).map(RingSize) {
-            let conduit = RingSegment::create(&memory, size).unwrap();
+            let segment = RingSegment::create(&memory, size).unwrap();
             // SAFETY: `into_control` keeps the segment.
-            let ring = unsafe { conduit.ring() };
+            let ring = unsafe { segment.ring() };
             let space = ring.area.address(0);
-            let control = conduit.into_control();
+            let control = segment.into_control();
             let starts = [
                 (&raw const control.sender).addr(),
                 (&raw const control.borrowed).addr(),

@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::channel::ChannelControl;
 use crate::transport::packet::MAX_PAYLOAD;
-use crate::transport::reserve::Debt;
+use crate::transport::reserve::{Debt, Reserve};
 
-/// What the receiver spends on a waiting message beside its data.
+/// What the receiver spends on an unexpected message beside its data.
 const OVERHEAD: u64 = 192;
 /// Credit goes back in batches of this size.
 const BATCH: u64 = 16 << 10;
@@ -18,13 +18,13 @@ const BATCH: u64 = 16 << 10;
 pub const LEAST: u64 = 64 << 10;
 const MOST_OWNED: u64 = 2 << 20;
 
-/// What a waiting message of which `bytes` went ahead costs.
+/// What an unexpected message of which `bytes` went ahead costs.
 #[inline(always)]
-pub fn cost(bytes: usize) -> u64 {
+pub fn credit_cost(bytes: usize) -> u64 {
     OVERHEAD + bytes as u64
 }
 
-/// The sender's account.
+/// The sender's side.
 pub struct Credit {
     /// What is left, as of the last look.
     left: u64,
@@ -36,7 +36,7 @@ pub struct Credit {
 }
 
 impl Credit {
-    /// The account with a receiver that shares `budget` bytes among `senders`.
+    /// That towards a receiver that shares `budget` bytes among `senders`.
     pub fn new(budget: usize, senders: usize, lent: &'static AtomicU64) -> Self {
         let owned = ((budget / senders / 4) as u64).clamp(LEAST, MOST_OWNED);
         // Up to a batch may lie with the receiver.
@@ -46,7 +46,7 @@ impl Credit {
     /// Pays for a message of which `bytes` go ahead, if there is credit for it.
     #[inline(always)]
     pub fn spend(&mut self, control: &ChannelControl, bytes: usize) -> bool {
-        let cost = cost(bytes);
+        let cost = credit_cost(bytes);
         let enough = self.left >= cost || self.top_up(control, cost, bytes > MAX_PAYLOAD);
         if enough {
             self.left -= cost;
@@ -56,7 +56,7 @@ impl Credit {
 
     /// Takes the last [`Self::spend`] back, since its message found no room.
     pub fn unspend(&mut self, bytes: usize) {
-        self.left += cost(bytes);
+        self.left += credit_cost(bytes);
     }
 
     #[cold]
@@ -82,8 +82,7 @@ impl Credit {
     }
 }
 
-/// The receiver's account.
-#[derive(Default)]
+/// The receiver's side.
 pub struct Refunds {
     /// Freed, and not yet given back.
     held: u64,
@@ -92,10 +91,14 @@ pub struct Refunds {
 }
 
 impl Refunds {
+    pub fn new(reserve: &'static Reserve) -> Self {
+        Self { held: 0, repaid: 0, debt: Debt::new(reserve) }
+    }
+
     /// Frees what [`Credit::spend`] took for `bytes`. `lent` is the part of this rank's budget that is in use.
     #[inline(always)]
     pub fn free(&mut self, control: &ChannelControl, lent: &AtomicU64, bytes: usize) {
-        self.held += cost(bytes);
+        self.held += credit_cost(bytes);
         if self.held >= BATCH {
             self.give_back(control, lent);
         }
@@ -126,6 +129,8 @@ impl Refunds {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
     use super::*;
     use crate::job::JobMemory;
     use crate::transport::shm::channel::{RingSegment, RingSize};
@@ -133,11 +138,12 @@ mod tests {
     #[test]
     fn one_sender_can_use_the_whole_budget_and_matching_frees_it_for_the_next() {
         static LENT: AtomicU64 = AtomicU64::new(0);
+        static RESERVE: LazyLock<Reserve> = LazyLock::new(Reserve::default);
         const BUDGET: usize = 16 << 20;
         let memory = JobMemory::create(1).unwrap();
         for _sender in 0..3 {
             let control = RingSegment::create(&memory, RingSize::FIRST).unwrap().into_control();
-            let (mut credit, mut refunds) = (Credit::new(BUDGET, 1000, &LENT), Refunds::default());
+            let (mut credit, mut refunds) = (Credit::new(BUDGET, 1000, &LENT), Refunds::new(&RESERVE));
             let sent = std::iter::repeat_with(|| credit.spend(control, MAX_PAYLOAD))
                 .take_while(|&paid| paid)
                 .count();

@@ -1,6 +1,6 @@
-//! Which channels a lane polls.
+//! The channels to one lane, and which of them it polls.
 //!
-//! A channel that rings the bell becomes *hot*, and is polled directly. When many are hot, those that
+//! A channel that rings the doorbell becomes *hot*, and is polled directly. When many are hot, those that
 //! have gone quiet *cool*: they are asked to ring again, polled until the next sweep, and then dropped.
 //! So the cost of polling follows the peers that talk now, not those that ever did.
 
@@ -8,11 +8,13 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
+use super::budget::Budget;
 use super::channel::Pair;
 use super::rx::ShmRx;
 use crate::base::Peer;
-use crate::runtime::engine;
-use crate::shm::{Announced, STORE_DELAY, Silenced};
+use crate::runtime::Engine;
+use crate::shm::{Announced, Doorbell, STORE_DELAY, Silenced};
+use crate::transport::reserve::Reserve;
 
 /// So many channels are polled for good.
 const ALWAYS_HOT: usize = 4;
@@ -29,15 +31,19 @@ enum Heat {
     Cold,
 }
 
-#[derive(Default)]
 pub struct PollSet {
+    engine: &'static Engine,
+    budget: &'static Budget,
+    reserve: &'static Reserve,
+    pub doorbell: &'static Doorbell,
     pub channels: Vec<ShmRx>,
     heat: Vec<Heat>,
-    /// For each hot or quiet channel, the right to have it ring again.
+    /// For those that have rung, and have not been asked to ring again.
     silenced: Vec<Option<Silenced<'static>>>,
+    /// For each peer with a channel in either direction.
     pub pairs: FxHashMap<Peer, Pair>,
     by_name: FxHashMap<u64, usize>,
-    /// The inlets that are not cold.
+    /// The channels that are not cold.
     pub polled: Vec<usize>,
     polls: usize,
     swept: Option<Instant>,
@@ -45,29 +51,71 @@ pub struct PollSet {
 }
 
 impl PollSet {
-    /// Starts to poll the channels on a stack taken from the bell.
+    pub fn new(
+        engine: &'static Engine,
+        budget: &'static Budget,
+        reserve: &'static Reserve,
+        lane: usize,
+    ) -> Self {
+        let (channels, heat, silenced, pairs, by_name, polled, polls, swept, audited) = Default::default();
+        let doorbell = &engine.control.rx.doorbells[lane];
+        Self {
+            engine,
+            budget,
+            reserve,
+            doorbell,
+            channels,
+            heat,
+            silenced,
+            pairs,
+            by_name,
+            polled,
+            polls,
+            swept,
+            audited,
+        }
+    }
+
+    pub fn pair(&mut self, peer: Peer) -> Pair {
+        self.pairs.entry(peer).or_insert_with(|| Pair::new(self.budget)).clone()
+    }
+
+    /// Starts to poll the channels that have rung the doorbell.
+    #[inline(always)]
+    pub fn answer_doorbell(&mut self) {
+        if let Some(top) = self.doorbell.take() {
+            self.add_stack(top);
+        }
+    }
+
     #[cold]
-    pub fn answer(&mut self, top: Announced) {
-        let mut next = Some(top);
+    fn add_stack(&mut self, top: Announced) {
+        let (engine, mut next) = (self.engine, Some(top));
         while let Some(announced) = next {
             let name = announced.name();
-            let index = *self.by_name.entry(name).or_insert_with(|| {
-                let hand = |peer| *self.pairs.entry(peer).or_insert_with(Pair::new);
-                self.channels.push(engine().or_abort(ShmRx::open(name, hand)));
+            let index = *self.by_name.entry(name).or_insert(self.channels.len());
+            if index == self.channels.len() {
+                // SAFETY: the name came from this lane's doorbell, and it is new.
+                let rx = unsafe { ShmRx::open(engine, self.reserve, name, |peer| self.pair(peer)) };
+                self.channels.push(engine.or_abort(rx));
                 self.heat.push(Heat::Cold);
                 self.silenced.push(None);
-                self.channels.len() - 1
-            });
+            }
             if std::mem::replace(&mut self.heat[index], Heat::Hot) == Heat::Cold {
                 self.polled.push(index);
             }
-            let (silenced, rest) = announced.pop(self.channels[index].tag());
+            let (silenced, rest) = announced.pop(self.channels[index].doorbell_entry());
             (self.silenced[index], next) = (Some(silenced), rest);
         }
     }
 
-    /// Takes out an inlet that will not ring again. The last one gets its number.
-    pub fn remove(&mut self, index: usize) -> ShmRx {
+    /// Frees the channel from a peer, and gives its index if there was one. The last channel gets that index.
+    ///
+    /// # Safety
+    /// The peer has ended, and this lane's sending end to it is gone.
+    pub unsafe fn close(&mut self, peer: Peer) -> Option<usize> {
+        self.pairs.remove(&peer);
+        let index = self.channels.iter().position(|rx| rx.peer == peer)?;
         let last = self.channels.len() - 1;
         let stays = |number: &mut usize| {
             let stays = *number != index;
@@ -78,14 +126,16 @@ impl PollSet {
         self.by_name.retain(|_, number| stays(number));
         self.heat.swap_remove(index);
         self.silenced.swap_remove(index);
-        self.channels.swap_remove(index)
+        // SAFETY: the caller's promise.
+        unsafe { self.channels.swap_remove(index).close() };
+        Some(index)
     }
 
-    /// Notes that packets were taken from an inlet, which has made room for its sender.
+    /// Notes that packets were taken from a channel, which has made room for its sender.
     #[inline(always)]
     pub fn touch(&mut self, index: usize) {
         self.channels[index].wake_sender();
-        // A cooling channel gets hot only by the bell, since it may be on the stack.
+        // A cooling channel gets hot only by the doorbell, since it may be on that stack.
         if self.heat[index] == Heat::Quiet {
             self.heat[index] = Heat::Hot;
         }
@@ -110,19 +160,19 @@ impl PollSet {
         }
         let mut spare = self.polled.iter().filter(|&&index| self.heat[index] != Heat::Cooling).count();
         self.polled.retain(|&index| {
-            let (inlet, heat) = (&self.channels[index], &mut self.heat[index]);
+            let (rx, heat) = (&self.channels[index], &mut self.heat[index]);
             match *heat {
                 Heat::Hot => *heat = Heat::Quiet,
                 Heat::Quiet if spare > ALWAYS_HOT => {
                     self.silenced[index].take().expect("a channel has rung before it is quiet").rearm();
                     (*heat, spare) = (Heat::Cooling, spare - 1);
                 }
-                Heat::Cooling if !inlet.has_packet() => *heat = Heat::Cold,
+                Heat::Cooling if !rx.has_packet() => *heat = Heat::Cold,
                 _ => {}
             }
             *heat != Heat::Cold
         });
-        // Finds a packet that neither rang nor showed within the grace time, should there ever be one.
+        // Finds a packet that neither rang nor showed within that time, should there ever be one.
         self.audited = (self.audited + 1) % self.channels.len();
         if self.heat[self.audited] == Heat::Cold && self.channels[self.audited].has_packet() {
             self.heat[self.audited] = Heat::Cooling;

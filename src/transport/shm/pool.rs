@@ -52,7 +52,7 @@ impl PoolPolicy {
     }
 }
 
-/// The payload of a `Kind::CHUNK` or `Kind::TRADED` packet.
+/// The payload of a packet whose data lies in a chunk.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Chunk {
@@ -132,7 +132,7 @@ struct Loan {
 impl Loan {
     fn collect(&mut self, free: &mut VecDeque<u16>) {
         if !self.held.is_empty() {
-            // Acquires `Inlet::return_chunk`: the receiver has done with them.
+            // Acquires `ShmRx::release`: the receiver has done with them.
             let returned = self.returns.load(Acquire);
             free.extend(
                 self.held.drain(..(returned - std::mem::replace(&mut self.returned, returned)) as usize),
@@ -159,7 +159,7 @@ pub struct Pool {
     loans: Slab<Loan>,
     /// Includes all that hold chunks.
     debtors: Vec<Borrower>,
-    /// Whether it has found no chunk since [`Self::look_again`]. Then each of many waiting ports is refused at once.
+    /// Whether it has found no chunk since [`Self::look_again`]. Then each of many waiting endpoints is refused at once.
     is_empty: bool,
 }
 
@@ -188,18 +188,18 @@ impl Pool {
         &mut self,
         to: Borrower,
         source: Range<usize>,
-        habit: PoolPolicy,
+        policy: PoolPolicy,
     ) -> Option<(Chunk, *mut u8)> {
         if self.is_empty {
             return None;
         }
-        let lap = habit.lap.min(1 + self.lent / RAMP);
-        if self.loans[to.0].held.len() >= habit.quota {
+        let lap = policy.lap.min(1 + self.lent / RAMP);
+        if self.loans[to.0].held.len() >= policy.quota {
             self.loans[to.0].collect(&mut self.free);
         } else if self.out() >= lap || self.free.is_empty() {
             self.collect();
         }
-        if self.loans[to.0].held.len() >= habit.quota {
+        if self.loans[to.0].held.len() >= policy.quota {
             return None;
         }
         // The one that came back a lap ago, less those that are still out.
@@ -315,11 +315,11 @@ mod tests {
     }
 
     #[test]
-    fn a_lap_grows_with_the_traffic_up_to_that_of_the_habit() {
+    fn a_lap_grows_with_the_traffic_up_to_that_of_the_policy() {
         let (mut pool, [(to, control)], _) = pool(2);
-        let mut distinct = |habit, lends| {
+        let mut distinct = |policy, lends| {
             let lend = |_| {
-                let (chunk, _) = pool.lend(to, 0..CHUNK, habit).unwrap();
+                let (chunk, _) = pool.lend(to, 0..CHUNK, policy).unwrap();
                 control.returns.chunks.fetch_add(1, Release);
                 chunk.index
             };
@@ -327,14 +327,14 @@ mod tests {
         };
         assert_eq!(distinct(PoolPolicy::USUAL, 4 * RAMP), 4);
         assert_eq!(distinct(PoolPolicy::USUAL, CHUNKS * RAMP), CHUNKS);
-        for habit in [
+        for policy in [
             PoolPolicy::SPARING,
             PoolPolicy::USUAL,
             PoolPolicy::USUAL.with_full_chunks(),
             PoolPolicy::OVERSUBSCRIBED,
         ] {
-            distinct(habit, CHUNKS);
-            assert_eq!(distinct(habit, 4 * CHUNKS), habit.lap);
+            distinct(policy, CHUNKS);
+            assert_eq!(distinct(policy, 4 * CHUNKS), policy.lap);
         }
     }
 
@@ -342,8 +342,8 @@ mod tests {
     fn no_chunk_is_lent_twice_or_beyond_a_quota() {
         let (mut pool, receivers, _) = pool::<6>(2);
         let mut lent = BTreeSet::new();
-        let mut exhaust = |receiver: usize, habit| {
-            std::iter::from_fn(|| pool.lend(receivers[receiver].0, 0..CHUNK, habit))
+        let mut exhaust = |receiver: usize, policy| {
+            std::iter::from_fn(|| pool.lend(receivers[receiver].0, 0..CHUNK, policy))
                 .inspect(|(chunk, _)| assert!(lent.insert(chunk.index)))
                 .count()
         };

@@ -3,19 +3,17 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::channel::{ChannelControl, Pair, RingSegment, RingSize};
+use super::channel::{ChannelControl, Moved, Pair, RingSegment, RingSize};
 use super::credit::Refunds;
 use super::pool::{Chunk, Chunks};
 use super::token::{Token, TokenTables};
-use super::tx::Moved;
 use crate::base::copy::prefetch;
 use crate::base::{Peer, Result};
 use crate::job::ControlBlock;
-use crate::p2p::receive::Sink;
-use crate::runtime::engine;
-use crate::runtime::peers::{LocalPeer, ProcessName};
+use crate::runtime::{Engine, LocalPeer, ProcessName};
 use crate::shm::{Consumer, DoorbellEntry, Incoming, PairSide};
-use crate::transport::packet::{Arrival, PacketHeader};
+use crate::transport::packet::{HeaderWords, Kind, PacketHeader};
+use crate::transport::reserve::Reserve;
 
 /// How far ahead the slots of a burst are fetched.
 const BURST_AHEAD: u32 = 6;
@@ -36,14 +34,14 @@ pub fn look_ahead(packet: &Packet<'_>, taken: usize) {
 
 pub struct ShmRx {
     ring: Consumer<'static, PacketHeader>,
-    pub pair: Pair,
+    pair: Pair,
     control: &'static ChannelControl,
     refunds: Refunds,
+    /// This rank's.
     home: &'static ControlBlock,
+    engine: &'static Engine,
     from: LocalPeer,
     pub peer: Peer,
-    /// Where the data goes that follows the last offer unasked.
-    pub sink: Sink,
     /// Holds the ring, unless that is in the first segment.
     segment: Option<RingSegment>,
     pool: Option<Chunks>,
@@ -55,27 +53,35 @@ pub struct ShmRx {
 unsafe impl Send for ShmRx {}
 
 impl ShmRx {
-    /// Maps a channel that has rung for the first time.
-    pub fn open(name: u64, hand: impl FnOnce(Peer) -> Pair) -> Result<Self> {
-        let engine = engine();
+    /// Maps a channel that has rung the doorbell for the first time.
+    ///
+    /// # Safety
+    /// The name is that of a channel to this rank, and it is opened once.
+    pub(super) unsafe fn open(
+        engine: &'static Engine,
+        reserve: &'static Reserve,
+        name: u64,
+        pair: impl FnOnce(Peer) -> Pair,
+    ) -> Result<Self> {
         let first = RingSegment::open(&engine.job().memory, name, RingSize::FIRST)?;
-        // SAFETY: the inlet keeps the segment, and the hand is freed when that closes.
+        // SAFETY: this end keeps the segment.
         let (ring, control) = unsafe { (first.ring(), first.control()) };
-        let label = &control.sender;
-        let peer =
-            engine.peers.find(ProcessName { job: label.job.load(Relaxed), rank: label.rank.load(Relaxed) });
-        let (from, hand) = (engine.peers.get(peer), hand(peer));
-        hand.adopt_reply_slot(control, from.name, engine.peers.get(engine.me()).name, PairSide::Second);
+        let sender =
+            ProcessName { job: control.sender.job.load(Relaxed), rank: control.sender.rank.load(Relaxed) };
+        let peer = engine.peer_named(sender);
+        let pair = pair(peer);
+        let ends = [sender, engine.name_of(engine.me())];
+        // SAFETY: this is the channel's only receiving end. It keeps the pair, whose channels are closed together.
+        let ring = unsafe { Consumer::new(ring, pair.reply_slot(control, ends, PairSide::Second)) };
         Ok(Self {
-            // SAFETY: the lane opens each channel once.
-            ring: unsafe { Consumer::new(ring, hand.reply_slot()) },
-            pair: hand,
+            ring,
+            pair,
             control,
-            refunds: Refunds::default(),
+            refunds: Refunds::new(reserve),
             home: engine.control,
-            from,
+            engine,
+            from: engine.peers.get(peer),
             peer,
-            sink: Sink::Nowhere,
             segment: None,
             pool: None,
             tokens: TokenTables::default(),
@@ -83,24 +89,26 @@ impl ShmRx {
         })
     }
 
-    /// Frees the channel of a sender that has ended, and what that had borrowed.
-    pub fn close(self) {
+    /// Frees the channel, and what its sender had borrowed.
+    ///
+    /// # Safety
+    /// The sender has ended, and this lane's sending end to it is gone.
+    pub(super) unsafe fn close(self) {
         self.refunds.write_off(self.control, &self.home.lent);
-        let memory = &engine().job().memory;
         let tables: Vec<_> = self.first.tokens().tables().collect();
         for extent in self.segment.iter().chain([&*self.first]).map(RingSegment::extent).chain(tables) {
             // SAFETY: the sender is gone, and so is this end.
-            unsafe { memory.free(extent) };
+            unsafe { self.engine.job().memory.free(extent) };
         }
     }
 
     /// The word of a token of this channel.
     #[inline]
     pub fn word(&mut self, token: Token) -> &AtomicU32 {
-        engine().or_abort(self.tokens.word(self.first.tokens(), &engine().job().memory, token))
+        self.engine.or_abort(self.tokens.word(self.first.tokens(), &self.engine.job().memory, token))
     }
 
-    pub fn tag(&self) -> &'static DoorbellEntry {
+    pub(super) fn doorbell_entry(&self) -> &'static DoorbellEntry {
         &self.control.sender.link
     }
 
@@ -109,24 +117,42 @@ impl ShmRx {
         self.ring.has_packet()
     }
 
-    /// The next packet.
+    /// The next packet. Only one of `Kind::EAGER` may be released directly.
     #[inline(always)]
     pub fn peek(&mut self) -> Option<Packet<'_>> {
         self.ring.peek()
     }
 
-    /// The next packet without its borrow, for a handler that needs the whole lane.
+    /// The next packet, of any kind, with its payload wherever that lies. That stays until [`Self::release`].
     #[inline(always)]
-    pub fn arrival(&mut self) -> Option<Arrival> {
-        let packet = self.peek()?;
-        let (PacketHeader { kind, envelope }, payload) = (packet.header(), packet.payload());
-        Some(Arrival { kind, envelope, payload: payload.as_ptr(), len: payload.len() })
+    pub fn resolve(&mut self) -> (Kind, HeaderWords, *const [u8]) {
+        let packet = self.peek().expect("a packet has come");
+        let ((kind, flag), words) = (packet.header().kind.split(), packet.header().words);
+        if flag == 0 {
+            return (kind, words, std::ptr::from_ref(packet.payload()));
+        }
+        let chunk: Chunk = bytemuck::pod_read_unaligned(packet.payload());
+        let data = self.engine.or_abort(self.chunk_data(chunk, flag == Kind::TRADED));
+        (kind, words, std::ptr::slice_from_raw_parts(data, chunk.len as usize))
     }
 
-    /// Gives the next packet's place back to the sender.
+    /// Releases the next packet, of any kind. Says whether it had a chunk.
     #[inline(always)]
-    pub fn advance(&mut self) {
-        self.peek().expect("a packet stays until it is released").release();
+    pub fn release(&mut self) -> bool {
+        let packet = self.ring.peek().expect("a packet has come");
+        let (kind, flag) = packet.header().kind.split();
+        if flag == Kind::TRADED {
+            self.pair.traded().gain(bytemuck::pod_read_unaligned(packet.payload()));
+        } else if flag == Kind::POOLED {
+            let chunks = &self.control.returns.chunks;
+            chunks.store(chunks.load(Relaxed) + 1, Release);
+        }
+        let moved = (kind == Kind::MOVED).then(|| bytemuck::pod_read_unaligned(packet.payload()));
+        packet.release();
+        if let Some(moved) = moved {
+            self.engine.or_abort(self.follow(moved));
+        }
+        flag != 0
     }
 
     /// Wakes the sender, which may be waiting for room.
@@ -137,10 +163,10 @@ impl ShmRx {
 
     /// Goes on in the ring that the last packet of this one names.
     #[cold]
-    pub fn follow(&mut self, moved: Moved) -> Result<()> {
-        let memory = &engine().job().memory;
+    fn follow(&mut self, moved: Moved) -> Result<()> {
+        let memory = &self.engine.job().memory;
         let next = RingSegment::open(memory, moved.offset, RingSize(moved.size as u32))?;
-        // SAFETY: the ring is unread, and its segment stays in `conduit` for as long as it is used.
+        // SAFETY: the ring is unread, and its segment stays in `segment` for as long as it is used.
         unsafe { self.ring.move_to(next.ring()) };
         match self.segment.replace(next) {
             // SAFETY: the sender has left that ring, and its last packet has been read.
@@ -150,21 +176,14 @@ impl ShmRx {
         Ok(())
     }
 
-    /// Where a chunk of the sender's pool lies. It stays there until [`Self::return_chunk`].
+    /// Where the data of a chunk lies.
     #[inline]
-    pub fn chunk(&mut self, chunk: Chunk) -> Result<*const u8> {
-        let pool = match &mut self.pool {
-            Some(pool) => pool,
-            none => none.insert(Chunks::open(self.from.memory, chunk.pool)?),
-        };
-        Ok(pool.data(chunk))
-    }
-
-    /// Gives the oldest chunk back to the sender.
-    #[inline]
-    pub fn return_chunk(&self) {
-        let chunks = &self.control.returns.chunks;
-        chunks.store(chunks.load(Relaxed) + 1, Release);
+    fn chunk_data(&mut self, chunk: Chunk, is_traded: bool) -> Result<*const u8> {
+        match &mut self.pool {
+            _ if is_traded => self.pair.traded().data(&self.engine.job().memory, chunk),
+            Some(pool) => Ok(pool.data(chunk)),
+            none => Ok(none.insert(Chunks::open(self.from.memory, chunk.pool)?).data(chunk)),
+        }
     }
 
     /// Lends the sender credit from the reserve.

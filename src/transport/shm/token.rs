@@ -1,6 +1,6 @@
 //! Decides between the match of a rendezvous and its cancellation, with no help from the other rank.
 //!
-//! Each offer that waits for a grant has a *token*. The receiver takes it to match the offer and the sender to cancel it,
+//! Each RTS that waits for a CTS has a *token*. The receiver takes it to match the message and the sender to cancel it,
 //! and only the first succeeds. It is a word in the channel's memory, so a match touches only the receiver's own cache.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,7 +29,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// That of an offer which waits for no grant.
+    /// That of an RTS which waits for no CTS.
     pub const NONE: Self = Self { word: NONE, value: 0 };
 
     /// A new one for a holder. The sender removes that from `holders` only once the token has been taken.
@@ -53,7 +53,7 @@ impl Token {
 /// The tokens' part of a channel's first page.
 #[repr(C, align(128))]
 pub struct TokenDirectory {
-    /// Where the further tables lie, or zero. The sender makes one before it sends the offer that first needs it.
+    /// Where the further tables lie, or zero. The sender makes one before it sends the RTS that first needs it.
     tables: [AtomicU64; TABLES],
     words: [AtomicU32; OWN_WORDS],
 }

@@ -117,7 +117,7 @@ mod tests {
     use super::*;
     use crate::transport::shm::budget;
 
-    fn tills() -> [TradedChunks; 2] {
+    fn sides() -> [TradedChunks; 2] {
         [(); 2].map(|()| TradedChunks::new(budget::of_ranks(2)))
     }
 
@@ -145,23 +145,23 @@ mod tests {
 
     #[test]
     fn traffic_in_one_direction_makes_one_chunk() {
-        let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), tills());
+        let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), sides());
         assert_eq!(send(&memory, &mut left, &mut right, PRICE as u8 - 1), 0);
         assert_eq!(send(&memory, &mut left, &mut right, 200), 1);
     }
 
     #[test]
     fn replies_make_as_many_chunks_as_they_need_up_to_the_limit() {
-        let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), tills());
+        let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), sides());
         for (wanted, got) in [(5, 5), (200, 2 * MOST)] {
             let rally = |_| {
                 [send(&memory, &mut left, &mut right, wanted), send(&memory, &mut right, &mut left, wanted)]
             };
             assert_eq!((0..20).map(rally).last(), Some([got.into(); 2]));
             assert_eq!(left.made + right.made, got);
-            for till in [&mut left, &mut right] {
-                (0..2).for_each(|_| till.trim(&memory));
-                assert_eq!((till.held.len(), till.charge.bytes()), (0, 0));
+            for side in [&mut left, &mut right] {
+                (0..2).for_each(|_| side.trim(&memory));
+                assert_eq!((side.held.len(), side.charge.bytes()), (0, 0));
             }
         }
     }

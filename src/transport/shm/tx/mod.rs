@@ -6,24 +6,21 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
-use bytemuck::{Pod, Zeroable};
-
-use self::sizing::Sizing;
-use super::budget::{ChannelLoad, Use};
+use super::budget::{Budget, ChannelLoad, Charge, Use};
 use super::channel::{ChannelControl, Pair, RingSegment, RingSize};
 use super::credit::Credit;
 use super::pool::{Borrower, CHUNK, Chunk, Pool, PoolPolicy};
 use super::token::{Token, TokenTables};
-use crate::base::Result;
 use crate::base::copy::{LINE, StoreTuner, Stores, copy, prefetch_for_write};
 use crate::base::counters::{Counter, count};
 use crate::base::slab::NONE;
+use crate::base::{Error, Peer, Result};
 use crate::datatype::Buffer;
-use crate::runtime::peers::LocalPeer;
-use crate::runtime::{Envelope, engine};
-use crate::shm::{Doorbell, PairSide, Producer};
-use crate::transport::packet::{INLINE, Kind, MAX_PAYLOAD, PacketHeader, unaddressed};
+use crate::runtime::{Engine, LocalPeer};
+use crate::shm::{Doorbell, INLINE, PairSide, Producer};
+use crate::transport::packet::{HeaderWords, Kind, MAX_PAYLOAD, PacketHeader};
 
 /// After a payload of up to this length, the lines for another like it are fetched while there is time. A longer message
 /// does better in a traded chunk.
@@ -39,14 +36,6 @@ const FIRST_PART: usize = 8 << 10;
 /// Packing and unpacking are slow, so scattered data goes in short parts, which lets them overlap.
 const PACKED_PART: usize = 4096;
 
-/// The payload of a `Kind::MOVED` packet.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Moved {
-    pub offset: u64,
-    pub size: u64,
-}
-
 pub struct ShmTx {
     ring: Producer<'static, PacketHeader>,
     /// The longest payload that it may write: [`INLINE`] until the budget pays for the space, then [`MAX_PAYLOAD`].
@@ -54,18 +43,36 @@ pub struct ShmTx {
     pair: Pair,
     control: &'static ChannelControl,
     doorbell: &'static Doorbell,
-    /// The channel's name on the bell: the offset of its first segment.
+    /// The channel's name on the doorbell: the offset of its first segment.
     name: u64,
     to: LocalPeer,
     credit: Credit,
-    gauge: StoreTuner,
+    tuner: StoreTuner,
     borrower: Option<Borrower>,
     /// Holds the ring, unless that is in the first segment.
     segment: Option<RingSegment>,
-    traffic: ChannelLoad,
+    load: ChannelLoad,
     sizing: Sizing,
     tokens: TokenTables,
     first: Box<RingSegment>,
+    engine: &'static Engine,
+    budget: &'static Budget,
+    /// Why it has refused a packet that will never go: there is no memory for a pool, or for a token.
+    pub failure: Option<Error>,
+}
+
+/// What a sending end remembers to choose its ring.
+struct Sizing {
+    /// The size to come back to after the receiver was outside MPI.
+    usual: RingSize,
+    /// For a ring of that size.
+    charge: Charge,
+    looks: u32,
+    /// Since when packets have waited with nothing moving, and [`Pool::lent`] then if they wait for a chunk.
+    stalled: Option<(Instant, Option<usize>)>,
+    /// The packets that had been sent at the last [`ShmTx::age`].
+    sent: u32,
+    is_idle: bool,
 }
 
 // SAFETY: the ring lies in a mapping that moves with it, and the pair stays in the same lane.
@@ -73,33 +80,49 @@ unsafe impl Send for ShmTx {}
 
 impl ShmTx {
     /// Makes the channel to a rank on a lane.
-    pub fn open(to: LocalPeer, lane: usize, hand: Pair) -> Result<Self> {
-        let (job, me) = (engine().job(), engine().peers.get(engine().me()).name);
+    pub fn open(
+        engine: &'static Engine,
+        budget: &'static Budget,
+        to: Peer,
+        lane: usize,
+        pair: Pair,
+    ) -> Result<Self> {
+        let (job, me, to) = (engine.job(), engine.name_of(engine.me()), engine.peers.get(to));
         let first = RingSegment::create(to.memory, RingSize::FIRST)?;
         let name = first.extent().offset;
-        // SAFETY: the outlet keeps the segment, and the pool and the hand let go of it when that closes.
+        // SAFETY: this end keeps the segment, and the pool lets go of it when that closes.
         let (ring, control) = unsafe { (first.ring(), first.control()) };
         control.sender.job.store(me.job, Relaxed);
         control.sender.rank.store(me.rank, Relaxed);
-        hand.adopt_reply_slot(control, me, to.name, PairSide::First);
+        let charge = Charge::new(budget);
         to.control.rx.open(lane);
         Ok(Self {
-            // SAFETY: the ring is new, and only this outlet writes it.
-            ring: unsafe { Producer::new(ring, hand.reply_slot()) },
+            // SAFETY: the ring is new, and only this end writes it. It keeps the pair, whose channels are closed together.
+            ring: unsafe { Producer::new(ring, pair.reply_slot(control, [me, to.name], PairSide::First)) },
             longest: INLINE,
-            pair: hand,
+            pair,
             control,
             doorbell: &to.control.rx.doorbells[lane],
             name,
             to,
             credit: Credit::new(job.settings.current().buffer_budget.bytes, job.size, &to.control.lent),
-            gauge: StoreTuner::default(),
+            tuner: StoreTuner::default(),
             borrower: None,
             segment: None,
-            traffic: ChannelLoad::new(&engine().budget, lane),
-            sizing: Sizing::new(),
+            load: ChannelLoad::new(budget, lane),
+            sizing: Sizing {
+                usual: RingSize::FIRST,
+                charge,
+                looks: 0,
+                stalled: None,
+                sent: 0,
+                is_idle: false,
+            },
             tokens: TokenTables::default(),
             first: Box::new(first),
+            engine,
+            budget,
+            failure: None,
         })
     }
 
@@ -108,11 +131,6 @@ impl ShmTx {
         if let Some((pool, borrower)) = pool.as_mut().zip(self.borrower) {
             pool.dismiss(borrower);
         }
-    }
-
-    /// Whether the receiver has stopped for good.
-    pub fn has_receiver_left(&self) -> bool {
-        self.to.control.has_left()
     }
 
     /// Pays for a message of which `bytes` go ahead of its receive, if there is credit for it.
@@ -136,15 +154,18 @@ impl ShmTx {
         self.finds_room(len)
     }
 
-    /// The word of a token of this channel.
+    /// The word of a token of this channel, unless there is no memory for it.
     #[inline]
-    pub fn word(&mut self, token: Token) -> &AtomicU32 {
-        engine().or_abort(self.tokens.word(self.first.tokens(), self.to.memory, token))
+    pub fn word(&mut self, token: Token) -> Option<&AtomicU32> {
+        self.tokens
+            .word(self.first.tokens(), self.to.memory, token)
+            .map_err(|error| self.failure = Some(error))
+            .ok()
     }
 
     /// Sends a message of up to [`MAX_PAYLOAD`] bytes as one packet, if there is room in the ring, and credit.
     #[inline(always)]
-    pub fn try_send(&mut self, envelope: Envelope, data: &Buffer<'_>) -> bool {
+    pub fn try_send(&mut self, words: HeaderWords, data: &Buffer<'_>) -> bool {
         let len = data.len();
         if len <= INLINE
             && let Some(from) = data.as_contiguous()
@@ -153,7 +174,7 @@ impl ShmTx {
             if !self.credit.spend(self.control, len) {
                 return false;
             }
-            let header = PacketHeader { kind: Kind::EAGER, envelope };
+            let header = PacketHeader { kind: Kind::EAGER, words };
             // SAFETY: the buffer's maker vouched for it, and the place is as long.
             slot.publish(
                 header,
@@ -163,14 +184,14 @@ impl ShmTx {
             self.notify();
             return true;
         }
-        self.try_send_any(envelope, data)
+        self.try_send_any(words, data)
     }
 
     #[inline(never)]
-    fn try_send_any(&mut self, envelope: Envelope, data: &Buffer<'_>) -> bool {
+    fn try_send_any(&mut self, words: HeaderWords, data: &Buffer<'_>) -> bool {
         let is_sent = self.finds_room(data.len()) && self.spend(data.len());
         if is_sent {
-            self.write(Kind::EAGER, envelope, data, 0..data.len());
+            self.write(Kind::EAGER, words, data, 0..data.len());
         }
         is_sent
     }
@@ -179,7 +200,7 @@ impl ShmTx {
     pub fn send_eager(
         &mut self,
         pool: &mut Option<Pool>,
-        envelope: Envelope,
+        words: HeaderWords,
         data: &Buffer<'_>,
     ) -> Option<bool> {
         let len = data.len();
@@ -190,12 +211,12 @@ impl ShmTx {
             return Some(false);
         }
         if len > self.longest {
-            let (pool, borrower) = self.borrow_from(pool);
+            let (pool, borrower) = self.borrow_from(pool)?;
             // With no skew it touches the fewest pages.
             if let Some((chunk, to)) = pool.lend(borrower, 0..len, PoolPolicy::OVERSUBSCRIBED) {
                 // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
-                unsafe { pack(&mut self.gauge, data, 0, to, len) };
-                self.send_chunk(Kind::EAGER_CHUNK, envelope, chunk);
+                unsafe { pack(&mut self.tuner, data, 0, to, len) };
+                self.send_chunk(Kind::EAGER.with(Kind::POOLED), words, chunk);
                 return Some(true);
             }
             self.fall_back_on_space(pool);
@@ -204,7 +225,7 @@ impl ShmTx {
             self.credit.unspend(len);
             return None;
         }
-        self.write(Kind::EAGER, envelope, data, 0..len);
+        self.write(Kind::EAGER, words, data, 0..len);
         Some(true)
     }
 
@@ -219,16 +240,16 @@ impl ShmTx {
     ) -> Option<usize> {
         self.finds_room(0).then_some(())?;
         let (at, len) = (range.start, part_len(data, &range));
-        if self.trade(Kind::TRADED, unaddressed(target), data, at..at + len) {
+        if self.trade(Kind::DATA, HeaderWords::of(target), data, at..at + len) {
             return Some(len);
         }
-        let (pool, borrower) = self.borrow_from(pool);
+        let (pool, borrower) = self.borrow_from(pool)?;
         if let Some((chunk, to)) =
             pool.lend(borrower, addresses(data, at..at + len), self.pool_policy(data.len()))
         {
             // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
-            unsafe { pack(&mut self.gauge, data, at, to, len) };
-            self.send_chunk(Kind::CHUNK, unaddressed(target), chunk);
+            unsafe { pack(&mut self.tuner, data, at, to, len) };
+            self.send_chunk(Kind::DATA.with(Kind::POOLED), HeaderWords::of(target), chunk);
             return Some(len);
         }
         // What goes ahead must not wait for its receiver. The rest would only crowd the caches.
@@ -238,23 +259,27 @@ impl ShmTx {
         self.fall_back_on_space(pool);
         let len = len.min(MAX_PAYLOAD);
         self.finds_room(len)
-            .then(|| self.write(Kind::DATA, unaddressed(target), data, at..at + len))
+            .then(|| self.write(Kind::DATA, HeaderWords::of(target), data, at..at + len))
             .map(|()| len)
     }
 
     #[inline]
-    fn borrow_from<'a>(&mut self, pool: &'a mut Option<Pool>) -> (&'a mut Pool, Borrower) {
-        let create = || engine().or_abort(Pool::create(&engine().job().memory, &engine().budget));
-        let pool = pool.get_or_insert_with(create);
+    fn borrow_from<'a>(&mut self, pool: &'a mut Option<Pool>) -> Option<(&'a mut Pool, Borrower)> {
+        if pool.is_none() {
+            *pool = Pool::create(&self.engine.job().memory, self.budget)
+                .map_err(|error| self.failure = Some(error))
+                .ok();
+        }
+        let pool = pool.as_mut()?;
         let borrower = *self.borrower.get_or_insert_with(|| pool.admit(self.control, self.to.control));
-        (pool, borrower)
+        Some((pool, borrower))
     }
 
     /// Sends a chunk that has been filled. A slot is free.
     #[inline(always)]
-    fn send_chunk(&mut self, kind: Kind, envelope: Envelope, chunk: Chunk) {
-        self.traffic.add(chunk.len as usize);
-        self.put_inline(kind, envelope, bytemuck::bytes_of(&chunk));
+    fn send_chunk(&mut self, kind: Kind, words: HeaderWords, chunk: Chunk) {
+        self.load.add(chunk.len as usize);
+        self.put_inline(kind, words, bytemuck::bytes_of(&chunk));
     }
 
     /// Takes the ring's space beyond the budget, if no chunk is about to come back.
@@ -266,39 +291,37 @@ impl ShmTx {
 
     /// Sends a range of a buffer in a traded chunk, if there is one. The ring has room for a packet.
     #[inline]
-    fn trade(&mut self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, range: Range<usize>) -> bool {
+    fn trade(&mut self, kind: Kind, words: HeaderWords, data: &Buffer<'_>, range: Range<usize>) -> bool {
         // The memory of another job may go before this one's.
-        let memory = Some(self.to.memory).filter(|&memory| std::ptr::eq(memory, &engine().job().memory));
-        let spent = memory.and_then(|memory| {
-            self.pair.traded().spend(memory, &self.traffic, addresses(data, range.clone()))
-        });
+        let memory = Some(self.to.memory).filter(|&memory| std::ptr::eq(memory, &self.engine.job().memory));
+        let spent = memory
+            .and_then(|memory| self.pair.traded().spend(memory, &self.load, addresses(data, range.clone())));
         let Some((chunk, to)) = spent else { return false };
         count(Counter::TradedChunks);
         assert!(range.end <= data.len());
         // SAFETY: the range is within the buffer. The chunk is this rank's to write, and holds so many bytes.
         unsafe { data.pack(range.start, to, range.len()) };
-        self.send_chunk(kind, envelope, chunk);
+        self.send_chunk(kind.with(Kind::TRADED), words, chunk);
         true
     }
 
     /// Sends a packet whose payload is a range of a buffer. [`Self::finds_room`] has said yes.
     #[inline]
-    pub fn write(&mut self, kind: Kind, envelope: Envelope, data: &Buffer<'_>, range: Range<usize>) {
+    pub fn write(&mut self, kind: Kind, words: HeaderWords, data: &Buffer<'_>, range: Range<usize>) {
         let (at, len) = (range.start, range.len());
         if len <= INLINE {
             // The receiver polls the slot, so that is written in one go.
             let mut payload = [0; INLINE];
             // SAFETY: it has room.
-            unsafe { pack(&mut self.gauge, data, at, payload.as_mut_ptr(), len) };
-            return self.put_inline(kind, envelope, &payload[..len]);
+            unsafe { pack(&mut self.tuner, data, at, payload.as_mut_ptr(), len) };
+            return self.put_inline(kind, words, &payload[..len]);
         }
-        if kind == Kind::EAGER && len > MOST_PREPARED && self.trade(Kind::EAGER_TRADED, envelope, data, range)
-        {
+        if kind == Kind::EAGER && len > MOST_PREPARED && self.trade(kind, words, data, range) {
             return;
         }
         // SAFETY: the place has `len` bytes.
-        let fill = |to: &mut [u8]| unsafe { pack(&mut self.gauge, data, at, to.as_mut_ptr(), len) };
-        self.ring.reserve(len).expect("room was found").publish(PacketHeader { kind, envelope }, fill);
+        let fill = |to: &mut [u8]| unsafe { pack(&mut self.tuner, data, at, to.as_mut_ptr(), len) };
+        self.ring.reserve(len).expect("room was found").publish(PacketHeader { kind, words }, fill);
         self.notify();
         if len <= MOST_PREPARED {
             let next = self.ring.upcoming_payload(len);
@@ -308,10 +331,10 @@ impl ShmTx {
 
     /// Sends a packet that needs only its slot. One is free.
     #[inline(always)]
-    fn put_inline(&mut self, kind: Kind, envelope: Envelope, payload: &[u8]) {
+    fn put_inline(&mut self, kind: Kind, words: HeaderWords, payload: &[u8]) {
         let slot = self.ring.reserve_last(payload.len()).expect("a slot is free");
         // SAFETY: the place is as long as the payload.
-        slot.publish(PacketHeader { kind, envelope }, |to| unsafe {
+        slot.publish(PacketHeader { kind, words }, |to| unsafe {
             copy(to.as_mut_ptr(), payload.as_ptr(), to.len())
         });
         self.notify();
@@ -326,14 +349,14 @@ impl ShmTx {
 
     #[inline(always)]
     fn pool_policy(&self, message_len: usize) -> PoolPolicy {
-        let habit = if engine().is_oversubscribed() {
+        let policy = if self.engine.is_oversubscribed() {
             PoolPolicy::OVERSUBSCRIBED
-        } else if message_len >= SWEEPING || self.gauge.choice() == Stores::String {
+        } else if message_len >= SWEEPING || self.tuner.choice() == Stores::String {
             PoolPolicy::SPARING
         } else {
             PoolPolicy::USUAL
         };
-        if message_len >= FILLING { habit.with_full_chunks() } else { habit }
+        if message_len >= FILLING { policy.with_full_chunks() } else { policy }
     }
 }
 
@@ -358,17 +381,17 @@ fn part_len(data: &Buffer<'_>, range: &Range<usize>) -> usize {
 /// # Safety
 /// `to` has room for them.
 #[inline(always)]
-unsafe fn pack(gauge: &mut StoreTuner, data: &Buffer<'_>, at: usize, to: *mut u8, len: usize) {
+unsafe fn pack(tuner: &mut StoreTuner, data: &Buffer<'_>, at: usize, to: *mut u8, len: usize) {
     assert!(at + len <= data.len());
     // SAFETY: the range is within the buffer, whose maker vouched for it.
     unsafe {
         match data.as_contiguous() {
-            Some(from) => gauge.copy(to, from.wrapping_add(at), len),
-            None if len > MAX_PAYLOAD || gauge.admits_in_place(len) => data.pack(at, to, len),
+            Some(from) => tuner.copy(to, from.wrapping_add(at), len),
+            None if len > MAX_PAYLOAD || tuner.admits_in_place(len) => data.pack(at, to, len),
             None => {
                 let mut stage = MaybeUninit::<[u8; MAX_PAYLOAD]>::uninit();
                 data.pack(at, stage.as_mut_ptr().cast(), len);
-                gauge.copy(to, stage.as_ptr().cast(), len);
+                tuner.copy(to, stage.as_ptr().cast(), len);
             }
         }
     }

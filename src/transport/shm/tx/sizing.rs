@@ -1,12 +1,12 @@
-//! Chooses a channel's ring: by its traffic and its rank's budget, and larger while its receiver is away.
+//! Chooses a channel's ring: by its traffic and its rank's budget, and larger while its receiver is away, that is, outside MPI.
 
 use std::time::{Duration, Instant};
 
-use super::{Moved, ShmTx};
-use crate::runtime::engine;
-use crate::transport::packet::{INLINE, Kind, MAX_PAYLOAD, unaddressed};
-use crate::transport::shm::budget::{Charge, Use};
-use crate::transport::shm::channel::{RingSegment, RingSize};
+use super::{ShmTx, Sizing};
+use crate::shm::INLINE;
+use crate::transport::packet::{HeaderWords, Kind, MAX_PAYLOAD};
+use crate::transport::shm::budget::Use;
+use crate::transport::shm::channel::{Moved, RingSegment, RingSize};
 use crate::transport::shm::pool::Pool;
 
 /// A channel outgrows its ring once that has seemed full so often.
@@ -22,33 +22,12 @@ const AWAY: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_secs(1);
 const TURN: Duration = Duration::from_millis(16);
 
-/// What an outlet remembers to choose its ring.
-pub(super) struct Sizing {
-    /// The size to come back to after the receiver was away.
-    usual: RingSize,
-    /// For a ring of that size.
-    charge: Charge,
-    looks: u32,
-    /// Since when packets have waited with nothing moving, and [`Pool::lent`] then if they wait for a chunk.
-    stalled: Option<(Instant, Option<usize>)>,
-    /// The packets that had been sent at the last [`ShmTx::age`].
-    sent: u32,
-    is_idle: bool,
-}
-
-impl Sizing {
-    pub(super) fn new() -> Self {
-        let charge = Charge::new(&engine().budget);
-        Self { usual: RingSize::FIRST, charge, looks: 0, stalled: None, sent: 0, is_idle: false }
-    }
-}
-
 impl ShmTx {
     /// Looks how far the receiver has come, and says whether it has moved.
     fn look(&mut self) -> bool {
         let freed = self.ring.look();
         if freed > 0 {
-            self.traffic.add(freed);
+            self.load.add(freed);
             self.sizing.stalled = None;
         }
         freed > 0
@@ -58,9 +37,9 @@ impl ShmTx {
     pub(super) fn make_room(&mut self, len: usize) -> bool {
         // A longer one could reach past the ring's space.
         assert!(len <= MAX_PAYLOAD);
-        self.traffic.activate();
+        self.load.activate();
         if len > self.longest {
-            let is_entitled = self.traffic.is_entitled_to(RingSize::FIRST.bytes());
+            let is_entitled = self.load.is_entitled_to(RingSize::FIRST.bytes());
             if !self.take_space(if is_entitled { Use::Ring } else { Use::Space }) {
                 return false;
             } else if self.ring.fits(len) {
@@ -69,7 +48,8 @@ impl ShmTx {
         }
         let (flows, usual) = (self.look(), self.sizing.usual);
         // A wide ring is for steady traffic. Ranks that take turns on a CPU share its cache, which it would crowd.
-        let counts = usual < RingSize::BUSY || (flows && len > LONG_PAYLOAD && !engine().is_oversubscribed());
+        let counts =
+            usual < RingSize::BUSY || (flows && len > LONG_PAYLOAD && !self.engine.is_oversubscribed());
         self.sizing.looks = self.sizing.looks.saturating_add(counts.into());
         if usual < RingSize::BUSY && (self.sizing.looks >= BUSY_LOOKS || !self.ring.fits(len)) {
             self.grow(RingSize::BUSY);
@@ -93,7 +73,7 @@ impl ShmTx {
     /// Takes the largest size that the channel may have, up to `largest`.
     fn grow(&mut self, largest: RingSize) {
         let Sizing { usual, charge, looks, .. } = &mut self.sizing;
-        let mut sizes = usual.above(largest).filter(|size| self.traffic.is_entitled_to(size.bytes()));
+        let mut sizes = usual.above(largest).filter(|size| self.load.is_entitled_to(size.bytes()));
         if let Some(size) = sizes.find(|size| charge.add(size.bytes() - charge.bytes(), Use::Ring)) {
             (*usual, *looks, self.longest) = (size, 0, MAX_PAYLOAD);
         }
@@ -128,29 +108,30 @@ impl ShmTx {
             && (self.sizing.usual >= RingSize::BUSY
                 || self.to.control.is_away()
                 || pool.is_some_and(Pool::is_held_up)
-                || waited >= PATIENCE.max(TURN * engine().job().locality.ranks_per_cpu() as u32))
+                || waited >= PATIENCE.max(TURN * self.engine.job().locality.ranks_per_cpu() as u32))
     }
 
-    /// Leaves an enlarged ring, if the receiver has caught up.
-    pub fn shrink(&mut self) {
+    /// Leaves an enlarged ring, if the receiver has caught up. Says whether it is still in one.
+    pub fn shrink(&mut self) -> bool {
         self.look();
         if self.is_enlarged() && self.ring.is_drained() {
             self.move_to(self.sizing.usual);
         }
+        self.is_enlarged()
     }
 
     /// Notes whether anything was sent since the last call.
     pub fn age(&mut self) {
         self.sizing.is_idle = std::mem::replace(&mut self.sizing.sent, self.ring.sent()) == self.ring.sent();
-        self.traffic.age(self.sizing.is_idle);
+        self.load.age(self.sizing.is_idle);
     }
 
     /// Gives up a ring or its space if the channel is idle, or no longer entitled to it and not close to that.
     pub fn trim(&mut self) {
         let Sizing { usual, ref charge, is_idle, sent, .. } = self.sizing;
         let is_idle = is_idle && sent == self.ring.sent();
-        let keeps = self.traffic.is_entitled_to(usual.bytes())
-            || self.traffic.has_earned(usual.bytes() / 4)
+        let keeps = self.load.is_entitled_to(usual.bytes())
+            || self.load.has_earned(usual.bytes() / 4)
             || usual == RingSize::FIRST && !charge.is_excessive();
         if (is_idle || !keeps)
             && (self.longest > INLINE || self.size() > RingSize::FIRST)
@@ -178,8 +159,8 @@ impl ShmTx {
         // Without memory for another ring, this one still works.
         let Ok(next) = RingSegment::create(self.to.memory, size) else { return false };
         let moved = Moved { offset: next.extent().offset, size: size.0.into() };
-        self.put_inline(Kind::MOVED, unaddressed(0), bytemuck::bytes_of(&moved));
-        // SAFETY: the ring is new, and its segment stays in `conduit` for as long as it is used.
+        self.put_inline(Kind::MOVED, HeaderWords::default(), bytemuck::bytes_of(&moved));
+        // SAFETY: the ring is new, and its segment stays in `segment` for as long as it is used.
         unsafe { self.ring.move_to(next.ring()) };
         (self.segment, self.sizing.stalled) = (Some(next), None);
         if size > RingSize::FIRST {

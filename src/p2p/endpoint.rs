@@ -1,0 +1,232 @@
+//! All that one lane has under way to one peer: what waits for room, and the sender's side of the protocols.
+
+use std::collections::VecDeque;
+
+use super::protocol::{Payment, Rts};
+use super::status::Mode;
+use super::transfer::{Requests, Sending};
+use crate::base::counters::{Counter, event};
+use crate::base::slab::{Id, NONE, Slab};
+use crate::base::{Error, Result};
+use crate::transport::{HeaderWords, Kind, Pool, ShmTx, Token, Tx};
+
+/// The most chunks sent to one peer before arrivals get their turn.
+const BATCH: usize = 8;
+/// After a chunk from a peer, so many rounds send it only one, in case another is about to come.
+const IN_STEP: u8 = 8;
+
+/// Its three queues are served in the order in which they stand here.
+#[derive(Default)]
+pub struct Endpoint {
+    /// `None` if it could not be opened.
+    pub tx: Option<Tx>,
+    /// Why nothing goes to the peer any more.
+    pub failure: Option<Error>,
+    /// Whether it is on the lane's `blocked` list. If not, its queues are empty.
+    pub blocked: bool,
+    /// Whether a send may skip the queues: it is not blocked, has not failed, and messages get no piggybacks.
+    pub direct: bool,
+    /// What is left of [`IN_STEP`].
+    in_step: u8,
+    /// Packets that are no messages.
+    pub posts: VecDeque<(Kind, Box<[u8]>)>,
+    /// Sends in the order in which they must match. The first may be part way through what goes ahead.
+    pub messages: VecDeque<Id>,
+    /// Sends that have had their CTS.
+    pub cleared: VecDeque<Id>,
+    /// Those that wait for it, by the words of their tokens.
+    pub awaiting_cts: Slab<Id>,
+    /// The word of the one among them that is [`Payment::ASKING`].
+    asking: Option<Id>,
+}
+
+impl Endpoint {
+    pub fn new(tx: Result<Tx>, direct: bool) -> Self {
+        match tx {
+            Ok(tx) => Self { tx: Some(tx), direct, ..Self::default() },
+            Err(error) => Self { failure: Some(error), ..Self::default() },
+        }
+    }
+
+    /// Its sending end, if the peer is on this node.
+    #[inline(always)]
+    pub fn shm(&mut self) -> Option<&mut ShmTx> {
+        self.tx.as_mut()?.shm()
+    }
+
+    /// Ends a send's wait for a CTS, once its token has been taken and the peer has no use for its key. Gives that send.
+    #[inline]
+    pub fn conclude(&mut self, word: Id) -> Id {
+        if let Some(Tx::Ofi(tx)) = &mut self.tx {
+            tx.withdraw(word);
+        }
+        self.asking.take_if(|asking| *asking == word);
+        self.awaiting_cts.remove(word)
+    }
+
+    /// Returns once the peer does not read the buffer of the send with this token, and never will.
+    pub fn revoke(&mut self, token: Token) {
+        if let Some(Tx::Ofi(tx)) = &mut self.tx {
+            tx.revoke(token);
+        }
+    }
+
+    /// Takes a token, and says whether that came before a match.
+    pub fn take_token(&mut self, token: Token) -> bool {
+        self.tx.as_mut().is_some_and(|tx| tx.take_token(token))
+    }
+
+    pub fn is_clear(&self) -> bool {
+        self.posts.is_empty() && self.messages.is_empty() && self.cleared.is_empty()
+    }
+
+    /// Sends a packet that is no message at once, and says whether it could.
+    pub fn try_post(&mut self, kind: Kind, payload: &[u8]) -> bool {
+        let (Some(tx), None) = (&mut self.tx, &self.failure) else { return false };
+        let goes = self.posts.is_empty() && tx.has_room(payload.len());
+        if goes {
+            tx.put(kind, HeaderWords::default(), payload);
+            tx.flush(None);
+        }
+        goes
+    }
+
+    /// Sends what waits, as far as there is room, and says whether anything went. `started` is the length of the
+    /// message that the program has just added.
+    pub fn flush(
+        &mut self,
+        requests: &mut Requests,
+        pool: &mut Option<Pool>,
+        started: Option<usize>,
+    ) -> bool {
+        let parts = if started.is_none() && self.in_step > 0 { 1 } else { BATCH };
+        self.in_step = self.in_step.saturating_sub(1);
+        let moved = self.write(requests, pool, parts);
+        if let (Some(tx), None) = (&mut self.tx, &self.failure) {
+            tx.flush(started);
+            self.failure = tx.take_failure();
+        }
+        moved
+    }
+
+    /// Answers a chunk from the peer with one part of a long message to it, if one waits. In an exchange the two then
+    /// pass a few chunks to and fro, which stay in their caches.
+    #[inline]
+    pub fn reciprocate(&mut self, requests: &mut Requests, pool: &mut Option<Pool>) {
+        self.in_step = IN_STEP;
+        if !self.cleared.is_empty() {
+            self.write(requests, pool, 1);
+        }
+    }
+
+    fn write(&mut self, requests: &mut Requests, pool: &mut Option<Pool>, parts: usize) -> bool {
+        let Self { tx: Some(tx), failure: None, awaiting_cts, asking, .. } = self else { return false };
+        let mut run = SendRun { tx, awaiting_cts, asking, pool, moved: false, parts };
+        while let Some((kind, payload)) = self.posts.front() {
+            if !run.tx.has_room(payload.len()) {
+                return run.moved || run.tx.overflow();
+            }
+            run.tx.put(*kind, HeaderWords::default(), payload);
+            self.posts.pop_front();
+            run.moved = true;
+        }
+        while let Some(&id) = self.messages.front() {
+            let sending = requests.sending(id);
+            let Some(awaits_cts) = run.begin(id, sending) else { return run.moved || run.tx.overflow() };
+            self.messages.pop_front();
+            if !awaits_cts {
+                requests.complete_send(id, false);
+            } else if sending.receive != NONE {
+                self.cleared.push_back(id);
+            }
+        }
+        while let Some(&id) = self.cleared.front() {
+            let sending = requests.sending(id);
+            if !run.data(sending, sending.receive, sending.data.len()) {
+                break;
+            }
+            requests.complete_send(id, false);
+            self.cleared.pop_front();
+            run.moved = true;
+        }
+        run.moved
+    }
+}
+
+/// One run of [`Endpoint::write`].
+struct SendRun<'a> {
+    tx: &'a mut Tx,
+    awaiting_cts: &'a mut Slab<Id>,
+    asking: &'a mut Option<Id>,
+    pool: &'a mut Option<Pool>,
+    moved: bool,
+    /// How many more parts of data it may send.
+    parts: usize,
+}
+
+impl SendRun<'_> {
+    /// Sends a message's envelope and what goes ahead. If all that found room, says whether a CTS will come.
+    fn begin(&mut self, id: Id, sending: &mut Sending) -> Option<bool> {
+        if sending.rts.is_none() {
+            let is_eager = sending.data.len() <= self.tx.eager_limit()
+                && sending.mode == Mode::Standard
+                && sending.piggyback.is_none()
+                && self.tx.send_eager(self.pool, sending.envelope.into(), &sending.data)?;
+            sending.rts = if is_eager { None } else { Some(self.send_rts(id, sending)?) };
+            self.moved = true;
+        }
+        let Some(rts) = sending.rts else { return Some(false) };
+        self.data(sending, NONE, rts.ahead).then_some(rts.awaits_cts())
+    }
+
+    /// Sends a message's RTS, if there is room.
+    fn send_rts(&mut self, id: Id, sending: &Sending) -> Option<Rts> {
+        let (len, is_standard) = (sending.data.len(), sending.mode == Mode::Standard);
+        let piggyback = sending.piggyback.as_ref().map_or(&[][..], |piggyback| &piggyback.0);
+        self.tx.has_room(size_of::<Rts>() + piggyback.len()).then_some(())?;
+        let wanted = self.tx.ahead(len);
+        let ahead = wanted.filter(|&ahead| self.tx.spend(ahead));
+        let (paid, ahead) = (ahead.is_some(), ahead.unwrap_or(0));
+        let mut token = Token::NONE;
+        if !paid || ahead < len || !is_standard {
+            token = Token::issue(self.awaiting_cts, id);
+            self.tx.prepare_token(token).then_some(())?;
+        }
+        let payment = match paid {
+            true => Payment::CREDIT,
+            false if !is_standard || wanted != Some(len) => Payment::NONE,
+            false if *self.asking.get_or_insert(token.word) == token.word => Payment::ASKING,
+            false => Payment::LACKING,
+        };
+        let rts = Rts { len, ahead, token, payment };
+        // SAFETY: a send keeps its buffer until `conclude` or `revoke` has been called for its token.
+        let key = if paid { None } else { unsafe { self.tx.expose(token, &sending.data) } };
+        let mut put = |kind, payload: &[u8]| self.tx.put(kind, sending.envelope.into(), payload);
+        match (key, bytemuck::bytes_of(&rts), piggyback) {
+            (None, rts, []) => put(Kind::RTS, rts),
+            (None, rts, _) => put(Kind::RTS, &[rts, piggyback].concat()),
+            (Some(key), rts, _) => {
+                put(Kind::RTS_WITH_KEY, &[bytemuck::bytes_of(&key), rts, piggyback].concat())
+            }
+        }
+        let fields = || [sending.envelope.tag.into(), len as i64];
+        event(Counter::Offers, fields);
+        if !paid && wanted.is_some() {
+            event(Counter::WithoutCredit, fields);
+        }
+        Some(rts)
+    }
+
+    /// Sends a message's data up to byte `end`, and says whether it got there.
+    fn data(&mut self, sending: &mut Sending, target: Id, end: usize) -> bool {
+        while sending.sent < end {
+            let part = (self.parts > 0)
+                .then(|| self.tx.send_part(self.pool, target, &sending.data, sending.sent..end));
+            let Some(len) = part.flatten() else { return false };
+            sending.sent += len;
+            self.parts -= 1;
+            self.moved = true;
+        }
+        true
+    }
+}

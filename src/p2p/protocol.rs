@@ -1,0 +1,125 @@
+//! The packets of the two protocols.
+//!
+//! **Eager:** a short message with credit is one packet.
+//!
+//! **Rendezvous:** any other is an RTS, followed at once by as much data as may go *ahead* of the receive: up to 64 KiB,
+//! given credit. If that is not all, or if the sender must know of the match, the receiver answers with a CTS, and the
+//! rest follows. From another node it may read the data instead.
+//!
+//! An RTS that waits for a CTS has a [`Token`]. The receiver takes that to match it, and the sender to cancel it.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::status::Status;
+use crate::base::Rank;
+use crate::base::slab::{Id, NONE};
+use crate::datatype::Buffer;
+use crate::runtime::Envelope;
+use crate::transport::{HeaderWords, Token};
+
+impl From<Envelope> for HeaderWords {
+    #[inline(always)]
+    fn from(Envelope { context, source, tag }: Envelope) -> Self {
+        Self(bytemuck::cast(context), source.0, tag as u32)
+    }
+}
+
+impl From<HeaderWords> for Envelope {
+    #[inline(always)]
+    fn from(HeaderWords(context, source, tag): HeaderWords) -> Self {
+        Self { context: bytemuck::cast(context), source: Rank(source), tag: tag as i32 }
+    }
+}
+
+/// The payload of a `Kind::RTS` packet, before any [`Piggyback`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rts {
+    pub len: usize,
+    /// The bytes that follow unasked.
+    pub ahead: usize,
+    /// Its word also names the send, while that waits for a CTS.
+    pub token: Token,
+    pub payment: Payment,
+}
+
+impl Rts {
+    /// What stands for one where a message came with all its data.
+    #[inline(always)]
+    pub fn eager(len: usize) -> Self {
+        Self { len, ahead: len, token: Token::NONE, payment: Payment::CREDIT }
+    }
+
+    #[inline(always)]
+    pub fn awaits_cts(&self) -> bool {
+        self.token.word != NONE
+    }
+}
+
+/// How the bytes that go ahead of a receive are paid for.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Payment(u64);
+
+impl Payment {
+    /// None go ahead.
+    pub const NONE: Self = Self(0);
+    pub const CREDIT: Self = Self(1);
+    /// None go ahead, and with credit the send would have been complete.
+    pub const LACKING: Self = Self(2);
+    /// The receiver has asked for all of such a message, and pays from its reserve.
+    pub const RESERVE: Self = Self(3);
+    /// [`Self::LACKING`], and the sender has had all credit that it has asked for, so more is of use.
+    pub const ASKING: Self = Self(4);
+
+    pub fn is_lacking(self) -> bool {
+        matches!(self, Self::LACKING | Self::ASKING)
+    }
+}
+
+/// The payload of a `Kind::CTS` packet.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cts {
+    /// The word of the token.
+    pub send: Id,
+    /// What the data is to be addressed to.
+    pub receive: Id,
+}
+
+/// Bytes that travel in an RTS. It is boxed where it is kept, since every request has room for one.
+pub struct Piggyback(pub Vec<u8>);
+
+/// What the handler of `Am::Piggyback` gets before those bytes: the message, and the receive that has matched it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct PiggybackMatch {
+    envelope: HeaderWords,
+    sent: usize,
+    room: usize,
+    /// The [`Buffer::identity`] of the receive.
+    pub buffer: [usize; 3],
+}
+
+impl PiggybackMatch {
+    pub(super) fn payload(
+        envelope: Envelope,
+        sent: usize,
+        into: &Buffer<'_>,
+        piggyback: &Piggyback,
+    ) -> Vec<u8> {
+        let matched = Self { envelope: envelope.into(), sent, room: into.len(), buffer: into.identity() };
+        [bytemuck::bytes_of(&matched), &piggyback.0].concat()
+    }
+
+    /// Reads the handler's payload, and gives the piggyback too.
+    pub fn split(payload: &[u8]) -> (Self, &[u8]) {
+        let (matched, piggyback) = payload.split_at(size_of::<Self>());
+        (bytemuck::pod_read_unaligned(matched), piggyback)
+    }
+
+    /// The status that the receive will have.
+    pub fn status(&self) -> Status {
+        Status::of(self.envelope.into(), self.sent, self.room)
+    }
+}

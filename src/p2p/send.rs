@@ -1,0 +1,144 @@
+//! Starts sends, acts on their receivers' answers, and ends their use of a buffer early.
+
+use super::lane::Lane;
+use super::protocol::{Cts, Piggyback};
+use super::status::{Mode, Status};
+use super::transfer::{Packed, RequestSlot, RequestState, Sending};
+use crate::base::slab::{Id, NONE};
+use crate::base::{Peer, Result};
+use crate::datatype::Buffer;
+use crate::runtime::Envelope;
+use crate::transport::{Handler, Kind, MAX_PAYLOAD, Pool, handler};
+
+impl Lane {
+    /// Sends a short message at once, if there is room and credit and nothing waits before it.
+    #[inline(always)]
+    pub fn try_send(&mut self, to: Peer, envelope: Envelope, data: &Buffer<'_>) -> bool {
+        let Some(endpoint) = self.endpoints.get(to) else { return false };
+        data.len() <= MAX_PAYLOAD
+            && endpoint.direct
+            && endpoint.shm().is_some_and(
+                #[inline(always)]
+                |tx| tx.try_send(envelope.into(), data),
+            )
+    }
+
+    /// Starts any send.
+    #[inline]
+    pub fn start_send(
+        &mut self,
+        to: Peer,
+        envelope: Envelope,
+        data: Buffer<'static>,
+        mode: Mode,
+        piggyback: Option<Box<Piggyback>>,
+    ) -> Id {
+        let len = data.len();
+        let sending =
+            || Sending { to, envelope, data, mode, piggyback, rts: None, sent: 0, receive: NONE, copy: None };
+        let id = self.requests.start(|| RequestState::Send(sending()));
+        self.endpoint(to).messages.push_back(id);
+        self.flush(to, Some(len));
+        id
+    }
+
+    /// Sends a packet that is no message. Such packets keep their order, but overtake messages that wait for room.
+    pub fn post(&mut self, to: Peer, kind: Kind, payload: &[u8]) {
+        assert!(payload.len() <= MAX_PAYLOAD);
+        let endpoint = self.endpoint(to);
+        if !endpoint.try_post(kind, payload) {
+            endpoint.posts.push_back((kind, payload.into()));
+            self.block(to);
+        }
+    }
+
+    /// Runs the handler of an active message, if it has one.
+    pub fn run_handler(&mut self, kind: Kind, from: Peer, payload: &[u8]) {
+        if let Some(Handler::Packet(serve)) = kind.am().and_then(handler) {
+            serve(from, payload, &mut |to, am, payload| self.post(to, am.into(), payload));
+        }
+    }
+
+    fn flush(&mut self, to: Peer, started: Option<usize>) {
+        let endpoint = self.endpoints.get(to).expect("an open endpoint");
+        self.channels.pool.iter_mut().for_each(Pool::look_again);
+        endpoint.flush(&mut self.requests, &mut self.channels.pool, started);
+        if !endpoint.is_clear() {
+            self.block(to);
+        }
+    }
+
+    pub fn on_cts(&mut self, from: Peer, Cts { send, receive }: Cts) {
+        let endpoint = self.endpoint(from);
+        let send = endpoint.conclude(send);
+        // One that is still sending what goes ahead moves on by itself.
+        if endpoint.messages.front() != Some(&send) {
+            endpoint.cleared.push_back(send);
+        }
+        self.requests.sending(send).receive = receive;
+        self.flush(from, None);
+    }
+
+    /// Completes a send whose receiver has read its data. `word` is that of its token.
+    pub fn on_read_by_peer(&mut self, from: Peer, word: Id) {
+        let send = self.endpoint(from).conclude(word);
+        self.requests.complete_send(send, false);
+    }
+
+    /// Whether a peer on this node that is still there may be waiting for something from this lane.
+    pub fn owes_a_peer(&self) -> bool {
+        let mut peers =
+            self.requests.sends().map(|(_, sending)| sending.to).chain(self.blocked.iter().copied());
+        let engine = self.channels.transport.engine;
+        peers.any(|to| !engine.is_remote(to) && !engine.control_block_of(to).has_left())
+    }
+
+    /// Completes a send at once, with no help from the receiver's program. It is cancelled, unless it has been matched or
+    /// needs no CTS to be. Then it goes on from a copy, and the error is that there is no memory for one: the send is left
+    /// as it was.
+    pub fn cancel_send(&mut self, id: Id) -> Result<()> {
+        let sending = self.requests.sending(id);
+        let (to, is_announced, token) = (sending.to, sending.rts.is_some(), sending.token());
+        if let Some(token) = token.filter(|&token| self.endpoint(to).take_token(token)) {
+            self.endpoint(to).conclude(token.word);
+            // It goes before any later message, which may have the same word.
+            self.post(to, Kind::CANCEL, bytemuck::bytes_of(&token));
+        } else if is_announced {
+            return self.detach_send(id).map(|()| self.complete_early(id));
+        }
+        let messages = &mut self.endpoint(to).messages;
+        if let Some(at) = messages.iter().position(|&queued| queued == id) {
+            messages.remove(at);
+        }
+        self.requests.complete_send(id, true);
+        Ok(())
+    }
+
+    /// Has a send go on from a copy of its data, which is freed with it. Nobody reads its buffer afterwards.
+    #[cold]
+    pub fn detach_send(&mut self, id: Id) -> Result<()> {
+        let sending = self.requests.sending(id);
+        if sending.copy.is_none() {
+            // SAFETY: the send keeps the copy.
+            sending.data = unsafe { sending.copy.insert(Box::new(Packed::of(&sending.data)?)).buffer() };
+            if let (to, Some(token)) = (sending.to, sending.token()) {
+                self.endpoint(to).revoke(token);
+            }
+        }
+        Ok(())
+    }
+
+    /// Completes the request of a send that has been announced and detached. The send goes on under a number of its own.
+    fn complete_early(&mut self, id: Id) {
+        let sending = self.requests.sending(id);
+        let (to, token, status) =
+            (sending.to, sending.token(), Status::empty(sending.envelope.context, false));
+        let state = std::mem::replace(&mut self.requests.0[id].state, RequestState::Done(status));
+        let new = self.requests.0.insert(RequestSlot { state, abandoned: true });
+        self.requests.end(id, RequestState::Done(status));
+        let endpoint = self.endpoint(to);
+        let queued = endpoint.messages.front_mut().into_iter().chain(&mut endpoint.cleared);
+        let named = queued.chain(token.map(|token| &mut endpoint.awaiting_cts[token.word]));
+        named.filter(|send| **send == id).for_each(|send| *send = new);
+    }
+}

@@ -1,0 +1,74 @@
+//! What the lanes need of a network. The protocol tests put one in memory in the place of libfabric's.
+
+use std::ops::Range;
+
+use crate::base::Peer;
+use crate::base::slab::Id;
+use crate::datatype::Buffer;
+use crate::net::RemoteKey;
+use crate::transport::handlers::Am;
+use crate::transport::packet::{HeaderWords, Kind};
+
+/// Names a rendezvous at its receiver: by its sender, its lane and the word of its token.
+pub type RendezvousId = (Peer, usize, Id);
+
+/// A packet from another node.
+#[derive(Clone, Copy)]
+pub struct RemotePacket<'a> {
+    pub from: Peer,
+    pub kind: Kind,
+    pub header: HeaderWords,
+    pub payload: &'a [u8],
+}
+
+/// Packets to one peer keep their order.
+pub trait Fabric: Sync {
+    /// Whether more packets may go to a peer. If not, the rank is woken when that may have changed.
+    fn has_room(&self, to: Peer) -> bool;
+
+    /// Adds a packet whose payload is a range of a buffer. It goes with the next [`Self::flush`].
+    fn write(
+        &self,
+        to: (Peer, usize),
+        kind: Kind,
+        header: HeaderWords,
+        data: &Buffer<'_>,
+        range: Range<usize>,
+    );
+
+    /// Sends what has been written, or with `may_coalesce` perhaps only by the next wait or test.
+    fn flush(&self, to: Peer, may_coalesce: bool);
+
+    /// Hands out the packets that have been kept for a lane.
+    fn take_held(&self, lane: usize, take: &mut dyn FnMut(RemotePacket<'_>));
+
+    /// Makes a request of a peer's helper thread, and waits for its yes or no.
+    fn ask(&self, to: Peer, am: Am, request: &[u8]) -> bool;
+
+    /// Lets peers read some bytes, if the provider accepts them. Gives their key, and their number here.
+    ///
+    /// # Safety
+    /// They stay until they are withdrawn.
+    unsafe fn expose(&self, start: *mut u8, len: usize) -> Option<(RemoteKey, Id)>;
+
+    fn withdraw(&self, exposed: Id);
+
+    /// Starts to read a message, unless the provider does not accept the buffer. It ends with a `Kind::READ_DONE` for
+    /// `receive`, and a `Kind::READ_BY_PEER` to the sender.
+    ///
+    /// # Safety
+    /// `len` bytes at `into` are the read's to write until it ends.
+    unsafe fn read(
+        &self,
+        message: RendezvousId,
+        receive: Id,
+        key: RemoteKey,
+        into: *mut u8,
+        len: usize,
+    ) -> bool;
+
+    fn is_reading(&self, message: RendezvousId) -> bool;
+
+    /// Waits until no read writes to a buffer.
+    fn finish_reads(&self);
+}
