@@ -163,11 +163,13 @@ fn steps(form: Form, body: &str, extra: &str, outlined: Option<&[String]>) -> Ve
         .filter(|parameter| !parameter.returned())
         .filter(|parameter| needs().all(|need| need.shared || need.name != parameter.name))
         .map(argument)
-        .chain(form.function.told_form.then(|| "is_large".to_owned()))
-        .chain((!extra.is_empty()).then(|| extra.to_owned()));
+        .chain(form.function.told_form.then(|| "is_large".to_owned()));
     let module = |inlined| if outlined.is_some() { "outlined" } else { inlined };
     let call = match form.function.runner {
-        None => format!("{body}({})?", list(arguments)),
+        None => {
+            let arguments = [form.function.arguments.replace("..", &list(arguments)), extra.to_owned()];
+            format!("{body}({})?", list(arguments.into_iter().filter(|text| !text.is_empty())))
+        }
         Some(runner) => {
             let (hints, arguments): (Vec<_>, Vec<_>) = arguments.partition(|argument| argument == "info");
             let (module, arguments) = (module("mpi::collective::form"), arguments.join(", "));

@@ -60,6 +60,8 @@ pub struct Function {
     /// Whether the body gets a last argument that says if the large-count twin was called.
     pub told_form: bool,
     pub body: Body,
+    /// What the body gets, in Rust. `..` stands for the converted parameters.
+    pub arguments: String,
     /// For a collective, the function in `abi::mpi::collective::form` that runs what the body returns.
     pub runner: Option<&'static str>,
 }
@@ -80,8 +82,11 @@ pub struct Form<'a> {
 }
 
 impl Function {
-    /// Parses `NAME(PARAMETER, ...) [-> KIND] [anytime] [told_form] [= BODY] [unsupported: WORDS]`.
+    /// Parses `NAME(PARAMETER, ...) [-> KIND] [anytime] [told_form] [= BODY[(ARGUMENT, ...)]] [unsupported: WORDS]`.
     pub fn parse(line: &str, kinds: &[Kind], bodies: &Bodies) -> Result<Self, String> {
+        let (line, call) = line.split_once(" = ").unwrap_or((line, ""));
+        let (body, arguments) =
+            call.strip_suffix(')').and_then(|call| call.split_once('(')).unwrap_or((call, ".."));
         let (name, rest) = line.split_once('(').ok_or("expected `(` after the name")?;
         let (list, tail) = rest.rsplit_once(')').ok_or("expected `)` after the parameters")?;
         let mut items = split_outside_brackets(list);
@@ -95,7 +100,8 @@ impl Function {
         }
 
         let (mut result, mut anytime, mut told_form) = (None, false, false);
-        let mut body = name.trim_start_matches("MPI_").to_lowercase();
+        let body =
+            if body.is_empty() { name.trim_start_matches("MPI_").to_lowercase() } else { body.to_owned() };
         let (tail, unsupported) = tail
             .split_once("unsupported: ")
             .map_or((tail, None), |(tail, what)| (tail, Some(what.to_owned())));
@@ -105,7 +111,6 @@ impl Function {
                 "anytime" => anytime = true,
                 "told_form" => told_form = true,
                 "->" => result = Some(find(kinds, words.next().unwrap_or_default())?.c_type.clone()),
-                "=" => body = words.next().ok_or("expected a body's name after `=`")?.to_owned(),
                 _ => return Err(format!("`{word}` means nothing after the parameters")),
             }
         }
@@ -122,6 +127,7 @@ impl Function {
             anytime,
             told_form,
             body,
+            arguments: arguments.to_owned(),
             runner: None,
         })
     }

@@ -47,5 +47,6 @@ pub fn generate(out_dir: &Path) -> io::Result<()> {
     fs::write(out_dir.join("signatures.txt"), entry::signatures(&tables))?;
     faces::generate(&tables, Path::new("src/abi"), out_dir)?;
     fs::write(out_dir.join("declarations.rs"), types::declarations(&tables))?;
+    fs::write(out_dir.join("error_classes.rs"), types::error_classes(&tables))?;
     fs::write(out_dir.join("entries.rs"), entry::entries(&tables))
 }

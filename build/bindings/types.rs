@@ -24,6 +24,16 @@ pub fn declarations(tables: &Tables) -> String {
     tables.callbacks.iter().map(callback).chain(tables.constants.iter().map(constant)).collect()
 }
 
+/// Each `ErrorClass` with its number. `MPI_ERR_IN_STATUS` is that of `InStatus`.
+pub fn error_classes(tables: &Tables) -> String {
+    let pair = |Constant { name, .. }: &Constant| {
+        let words = name.strip_prefix("MPI_ERR_").filter(|&class| class != "LASTCODE")?.split('_');
+        let class: String = words.map(|word| word[..1].to_owned() + &word[1..].to_lowercase()).collect();
+        Some(format!("    {class} => {name},\n"))
+    };
+    format!("classes! {{\n{}}}\n", tables.constants.iter().filter_map(pair).collect::<String>())
+}
+
 pub fn callback(Callback { name, result, parameters }: &Callback) -> String {
     let parameters: Vec<String> = parameters.split(", ").map(rust_type).collect();
     let result = if result == "void" { String::new() } else { format!(" -> {}", rust_type(result)) };

@@ -5,7 +5,7 @@ use core::ptr::{null_mut, with_exposed_provenance_mut};
 use super::Address;
 use super::constants::{MPI_SUCCESS, PREDEFINED_KEYS};
 
-// In `src/abi/attribute/fortran.rs`.
+// In `src/abi/fortran/attribute.rs`.
 unsafe extern "C" {
     fn rmpi_fortran_keyval(key: i32, copy: Address, delete: Address, state: i64, narrow: bool);
     safe fn rmpi_fortran_attribute_set(object: i32, key: i32, value: i64);

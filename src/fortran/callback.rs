@@ -27,7 +27,7 @@ type Query = unsafe extern "C" fn(*mut i64, Address, &mut i32);
 type Free = unsafe extern "C" fn(*mut i64, &mut i32);
 type Cancel = unsafe extern "C" fn(*mut i64, &mut i32, &mut i32);
 
-struct Request {
+struct RequestSubroutines {
     query: Query,
     free: Free,
     cancel: Cancel,
@@ -35,17 +35,17 @@ struct Request {
     state: *mut i64,
 }
 
-unsafe extern "C" fn query(request: &Request, status: Address) -> i32 {
+unsafe extern "C" fn query(request: &RequestSubroutines, status: Address) -> i32 {
     // SAFETY: the program gave this subroutine for these arguments.
     code_of(|code| unsafe { (request.query)(request.state, status, code) })
 }
 
-unsafe extern "C" fn free(request: Box<Request>) -> i32 {
+unsafe extern "C" fn free(request: Box<RequestSubroutines>) -> i32 {
     // SAFETY: the program gave this subroutine for these arguments.
     code_of(|code| unsafe { (request.free)(request.state, code) })
 }
 
-unsafe extern "C" fn cancel(request: &Request, complete: i32) -> i32 {
+unsafe extern "C" fn cancel(request: &RequestSubroutines, complete: i32) -> i32 {
     // SAFETY: the program gave this subroutine for these arguments.
     code_of(|code| unsafe { (request.cancel)(request.state, &mut (complete != 0).into(), code) })
 }
@@ -60,7 +60,7 @@ pub unsafe fn grequest_start(
 ) -> i32 {
     // SAFETY: the caller vouches for the subroutines. MPI calls `free` last, and only if it made a request.
     unsafe {
-        let request = Box::into_raw(Box::new(Request {
+        let request = Box::into_raw(Box::new(RequestSubroutines {
             query: transmute::<Address, Query>(query_fn),
             free: transmute::<Address, Free>(free_fn),
             cancel: transmute::<Address, Cancel>(cancel_fn),
@@ -77,7 +77,7 @@ pub unsafe fn grequest_start(
 type Conversion = unsafe extern "C" fn(Address, &mut i32, &mut i64, Address, &mut i64, &mut i64, &mut i32);
 type Extent = unsafe extern "C" fn(&mut i32, *mut i64, &mut i64, &mut i32);
 
-struct Representation {
+struct DatarepSubroutines {
     /// For reading and for writing.
     conversions: [Conversion; 2],
     extent: Extent,
@@ -91,7 +91,7 @@ unsafe extern "C" fn convert<const WAY: usize>(
     mut count: i64,
     file: Address,
     mut position: i64,
-    own: &Representation,
+    own: &DatarepSubroutines,
 ) -> i32 {
     let (subroutine, mut state) = (own.conversions[WAY], own.state);
     // SAFETY: the program gave this subroutine for these arguments.
@@ -100,7 +100,7 @@ unsafe extern "C" fn convert<const WAY: usize>(
     })
 }
 
-unsafe extern "C" fn extent(mut datatype: i32, extent: *mut i64, own: &Representation) -> i32 {
+unsafe extern "C" fn extent(mut datatype: i32, extent: *mut i64, own: &DatarepSubroutines) -> i32 {
     // SAFETY: the program gave this subroutine for these arguments.
     code_of(|code| unsafe { (own.extent)(&mut datatype, extent, &mut { own.state }, code) })
 }
@@ -119,7 +119,7 @@ pub unsafe fn register_datarep(
         (unless_null(read_fn, convert::<0> as Address), unless_null(write_fn, convert::<1> as Address));
     // SAFETY: the caller vouches for the subroutines. A representation that is registered stays for good.
     unsafe {
-        let own = Box::into_raw(Box::new(Representation {
+        let own = Box::into_raw(Box::new(DatarepSubroutines {
             conversions: [read_fn, write_fn].map(|given| transmute::<Address, Conversion>(given)),
             extent: transmute::<Address, Extent>(extent_fn),
             state: *state,

@@ -24,7 +24,7 @@ struct LinkMap {
 
 /// glibc's `dl_find_object`, with room for what differs between machines.
 #[repr(C)]
-struct Found {
+struct FoundObject {
     _flags_and_range: [usize; 3],
     map: *const LinkMap,
     _rest: [usize; 12],
@@ -32,16 +32,16 @@ struct Found {
 
 /// The start of `dl_phdr_info`.
 #[repr(C)]
-struct Object {
+struct PhdrInfo {
     base: usize,
     name: *const c_char,
-    segments: *const Segment,
+    segments: *const ProgramHeader,
     count: u16,
 }
 
 /// `Elf64_Phdr`.
 #[repr(C)]
-struct Segment {
+struct ProgramHeader {
     kind: u32,
     _flags: u32,
     _offset: usize,
@@ -53,7 +53,7 @@ struct Segment {
 
 /// `Elf64_Sym`.
 #[repr(C)]
-struct Symbol {
+struct ElfSymbol {
     name: u32,
     _kind: u16,
     section: u16,
@@ -72,10 +72,10 @@ const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 
-type FindObject = unsafe extern "C" fn(Address, *mut Found) -> c_int;
-type Visit = unsafe extern "C" fn(&Object, usize, Address) -> c_int;
+type FindObject = unsafe extern "C" fn(Address, *mut FoundObject) -> c_int;
+type Visit = unsafe extern "C" fn(&PhdrInfo, usize, Address) -> c_int;
 /// The address that is sought, and the library that holds it.
-type Search = (usize, Option<Library>);
+type AddressSearch = (usize, Option<Library>);
 
 unsafe extern "C" {
     fn dlsym(handle: Address, name: *const c_char) -> Address;
@@ -138,7 +138,7 @@ impl Library {
         if is_programs(address.addr()) {
             return None;
         }
-        let (find, mut found) = (FIND_OBJECT.load(Relaxed), MaybeUninit::<Found>::uninit());
+        let (find, mut found) = (FIND_OBJECT.load(Relaxed), MaybeUninit::<FoundObject>::uninit());
         if find.is_null() {
             return if SEARCHES.load(Relaxed) { Self::search(address) } else { None };
         }
@@ -152,9 +152,9 @@ impl Library {
 
     #[inline(never)]
     fn search(address: Address) -> Option<Self> {
-        unsafe extern "C" fn visit(object: &Object, _: usize, search: Address) -> c_int {
+        unsafe extern "C" fn visit(object: &PhdrInfo, _: usize, search: Address) -> c_int {
             // SAFETY: it is what `search` passed.
-            let state = unsafe { &mut *search.cast::<Search>() };
+            let state = unsafe { &mut *search.cast::<AddressSearch>() };
             // SAFETY: the loader describes an object. Only the executable has no name.
             let (segments, is_library) =
                 unsafe { (slice::from_raw_parts(object.segments, object.count.into()), *object.name != 0) };
@@ -165,7 +165,7 @@ impl Library {
             state.1 = dynamic.map(|segment| Library { base, dynamic: base + segment.address });
             holds.into()
         }
-        let mut state: Search = (address.addr(), None);
+        let mut state: AddressSearch = (address.addr(), None);
         // SAFETY: the callback runs before this returns.
         unsafe { dl_iterate_phdr(visit, (&raw mut state).cast()) };
         state.1
@@ -189,7 +189,7 @@ impl Library {
                 *table = if value < self.base { value + self.base } else { value };
             }
             let defined = |index: u32| {
-                let symbol = &*with_exposed_provenance::<Symbol>(symbols).add(index as usize);
+                let symbol = &*with_exposed_provenance::<ElfSymbol>(symbols).add(index as usize);
                 let found = with_exposed_provenance::<u8>(strings + symbol.name as usize);
                 let is_named =
                     name.to_bytes_with_nul().iter().zip(0..).all(|(&byte, at)| *found.add(at) == byte);

@@ -3,6 +3,10 @@
 //! This folder is a crate of its own, which `build/fortran.rs` compiles without `std`; the main crate
 //! includes it only for clippy. It reaches MPI through the exports of `libmpi.so.12`.
 //!
+//! `entries` has the generated entry points. They convert `text`, `sentinel`s and array `section`s, and leave what needs
+//! more to `attribute`, `callback` and `spawn`. `plain` has the procedures that call no MPI, `loaded` finds the
+//! sentinels of other libraries, and `runtime` stands in for `std`.
+//!
 //! Every `unsafe fn` here asks one thing of its caller: that the arguments are what the standard asks a
 //! Fortran program to pass.
 #![cfg_attr(rmpi_fortran, no_std)]
@@ -11,6 +15,8 @@ extern crate alloc;
 
 mod attribute;
 mod callback;
+#[cfg(rmpi_fortran)]
+mod entries;
 mod loaded;
 mod plain;
 #[cfg(rmpi_fortran)]
@@ -29,15 +35,6 @@ use crate::abi::fortran::shared;
 #[allow(dead_code, reason = "most are for programs")]
 mod constants {
     include!(concat!(env!("OUT_DIR"), "/fortran/constants.rs"));
-}
-
-#[cfg(rmpi_fortran)]
-#[allow(unsafe_op_in_unsafe_fn, reason = "the standard's rules for the caller make every step sound")]
-mod entries {
-    use super::{constants::MPI_UNDEFINED, shared::*, text::Characters, *};
-    use core::{arch::global_asm, ptr::null_mut};
-
-    include!(concat!(env!("OUT_DIR"), "/fortran/entries.rs"));
 }
 
 use self::alloc::vec::Vec;

@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_char};
 use core::ptr::null_mut;
 
 use super::Address;
-use super::shared::{Owner, Sections, Use};
+use super::shared::{HandlerOwner, Sections, Usage};
 
 // In `src/abi/fortran/mod.rs`.
 unsafe extern "C" {
@@ -20,14 +20,14 @@ unsafe extern "C" {
         sections: Address,
         code: i32,
         call: u32,
-        owner: Owner,
+        owner: HandlerOwner,
         handle: i32,
         request: *mut i32,
     ) -> i32;
 }
 
 impl Sections {
-    pub fn new(usage: Use) -> Self {
+    pub fn new(usage: Usage) -> Self {
         Self { usage, failed: false, state: null_mut() }
     }
 
@@ -46,7 +46,14 @@ impl Sections {
 
     /// Ends the call with this number, which gave `code` unless a section had failed. Gives its final code.
     #[inline(never)]
-    pub unsafe fn end(self, code: i32, call: u32, owner: Owner, handle: i32, request: *mut i32) -> i32 {
+    pub unsafe fn end(
+        self,
+        code: i32,
+        call: u32,
+        owner: HandlerOwner,
+        handle: i32,
+        request: *mut i32,
+    ) -> i32 {
         if self.state.is_null() {
             return code;
         }

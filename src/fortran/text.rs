@@ -67,8 +67,8 @@ impl Characters {
     }
 
     #[inline(never)]
-    pub fn output(self) -> Output {
-        Output { to: self, room: vec![0; self.len.max(LONGEST) + 1] }
+    pub fn output(self) -> OutputString {
+        OutputString { to: self, room: vec![0; self.len.max(LONGEST) + 1] }
     }
 
     /// A length that the program states, cut to what the string really has.
@@ -78,12 +78,12 @@ impl Characters {
 }
 
 /// Where C writes a string for a variable.
-pub struct Output {
+pub struct OutputString {
     to: Characters,
     room: Vec<u8>,
 }
 
-impl Output {
+impl OutputString {
     pub fn address(&mut self) -> Address {
         self.room.as_mut_ptr().cast()
     }

@@ -181,7 +181,7 @@ fn parameter(argument: &Argument) -> String {
 
 /// Turns descriptors into addresses. Returns the counts and datatypes that may be replaced on the way.
 fn sections<'a>(routine: &Routine<'a>, steps: &mut Steps) -> Vec<&'a str> {
-    steps.before += &format!("    let mut sections = Sections::new(Use::{});\n", routine.use_of_buffers());
+    steps.before += &format!("    let mut sections = Sections::new(Usage::{});\n", routine.use_of_buffers());
     // In a reduction or a collective, a count and a datatype stand for more than one buffer or block.
     let is_plain = routine.form.function.runner.is_none() && routine.name != "MPI_Reduce_local";
     let mut sized = Vec::new();
@@ -208,8 +208,8 @@ fn sections<'a>(routine: &Routine<'a>, steps: &mut Steps) -> Vec<&'a str> {
 fn owner(routine: &Routine) -> String {
     let owners = [("comm", "Comm"), ("fh", "File"), ("win", "Win")];
     match owners.into_iter().find(|(name, _)| routine.find(name).is_some()) {
-        Some((name, variant)) => format!("Owner::{variant}, *{name}"),
-        None => "Owner::Process, 0".to_owned(),
+        Some((name, variant)) => format!("HandlerOwner::{variant}, *{name}"),
+        None => "HandlerOwner::Process, 0".to_owned(),
     }
 }
 

@@ -158,7 +158,7 @@ impl<'a> Routine<'a> {
             }
     }
 
-    /// For how long MPI uses its choice buffers: a variant of `Use` in `src/abi/fortran/shared.rs`.
+    /// For how long MPI uses its choice buffers: a variant of `Usage` in `src/abi/fortran/shared.rs`.
     pub fn use_of_buffers(&self) -> &'static str {
         match self.name {
             "MPI_Address" | "MPI_Get_address" | "MPI_Free_mem" | "MPI_Win_detach" => "First",

@@ -9,6 +9,7 @@
     unused_parens,
     unused_variables,
     clippy::unnecessary_cast,
+    clippy::unit_arg,
     reason = "one pattern serves all functions"
 )]
 
@@ -23,7 +24,13 @@ pub mod prelude {
     };
     pub use crate::abi::support::{arg, array, call, envelope, output::Output, raise::RaiseOn, status, text};
     pub(in crate::abi) use crate::abi::{faces, mpi};
+    // And what the function table passes to bodies that several functions share.
+    pub use crate::abi::mpi::comm::keyval::KeyKind;
+    pub use crate::abi::support::handles::errhandler::HandlerKind;
     pub use crate::base::Result;
+    pub use crate::datatype::{TypeClass, Unit};
+    pub use crate::io::{Access, Direction, StartAt};
+    pub use crate::p2p::Mode;
 }
 
 use prelude::*;

@@ -2,21 +2,14 @@
 //!
 //! A function that is named after a kind of parameter takes the place of that kind's converter.
 
-use std::ffi::c_void;
-
 use crate::abi::mpi::collective::form;
-pub use crate::abi::mpi::collective::form::persistent;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::envelope::{self, Source};
-use crate::abi::support::handles::datatype::{self, Buffer, DatatypeArgument};
-use crate::abi::support::handles::request::Operation;
-use crate::abi::support::handles::{comm, op, window};
-use crate::abi::support::output::Output;
-use crate::base::error::ensure;
-use crate::base::{Rank, Result};
+use crate::abi::support::handles::datatype::DatatypeArgument;
+use crate::abi::support::handles::op;
 use crate::coll::forms::Schedule;
-use crate::comm::Comm;
-use crate::datatype::Datatype;
+
+pub use crate::abi::mpi::collective::form::persistent;
 
 #[inline(never)]
 pub fn comm(handle: MPI_Comm, name: &str) -> Result<&'static Comm> {
@@ -51,12 +44,12 @@ pub fn source(value: i32, comm: &Comm, name: &str) -> Result<Source> {
 /// # Safety
 /// As for [`datatype::buffer`].
 #[inline(never)]
-pub unsafe fn buffer(
+pub unsafe fn buffer<'a>(
     start: *mut c_void,
     count: usize,
     ty: impl DatatypeArgument,
     name: &str,
-) -> Result<Buffer> {
+) -> Result<Buffer<'a>> {
     // SAFETY: the caller's promise.
     unsafe { datatype::buffer(start, count, ty, name) }
 }

@@ -13,18 +13,18 @@ use super::pointers::File;
 use super::status::{Filled, Status};
 use super::translate::Translate;
 use crate::abi::mpi::comm::keyval::{self, CopyFunction, DeleteFunction, KeyKind};
-use crate::abi::mpi::io::datarep::{self, Conversion, Extent};
+use crate::abi::mpi::io::datarep::{self, ConversionFunction, ExtentFunction};
 use crate::abi::mpi::{external, tool};
 use crate::abi::support::arg;
 use crate::abi::support::c::{MPI_Grequest_cancel_function, MPI_Grequest_free_function, MPI_Status};
-use crate::abi::support::handles::errhandler::{self, Callback, HandlerKind};
+use crate::abi::support::handles::errhandler::{self, HandlerFunction, HandlerKind};
 use crate::abi::support::handles::request::Operation;
 use crate::abi::support::handles::{file, op};
 use crate::abi::support::symbols::copy_as_is;
 use crate::base::{Info, Result};
 
 pub unsafe fn op_create<F: Face, Count: TryFrom<usize> + Default + 'static>(
-    function: Option<op::Callback<Count, Handle>>,
+    function: Option<op::OpFunction<Count, Handle>>,
     commute: bool,
     _: F,
 ) -> Result<op::UserOp> {
@@ -32,65 +32,38 @@ pub unsafe fn op_create<F: Face, Count: TryFrom<usize> + Default + 'static>(
     unsafe { op::UserOp::calling(function, commute, Datatype::<F>::outward) }
 }
 
-pub unsafe fn comm_create_errhandler<F: Face>(function: Option<Callback<Handle>>, _: F) -> Result<i32> {
+pub unsafe fn create_errhandler<F: Face>(
+    function: Option<HandlerFunction<Handle>>,
+    kind: HandlerKind,
+    _: F,
+) -> Result<i32> {
+    let handle: fn(i32) -> Handle = match kind {
+        HandlerKind::Comm => Comm::<F>::outward,
+        HandlerKind::File => |owner| File::<F>::outward(file::from_int(owner)),
+        HandlerKind::Session => Session::<F>::outward,
+        HandlerKind::Win => Win::<F>::outward,
+    };
     // SAFETY: the caller's promise.
-    unsafe { errhandler::create(HandlerKind::Comm, function, Comm::<F>::outward, ErrorCode::<F>::outward) }
+    unsafe { errhandler::create(kind, function, handle, ErrorCode::<F>::outward) }
 }
 
-pub unsafe fn session_create_errhandler<F: Face>(function: Option<Callback<Handle>>, _: F) -> Result<i32> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        errhandler::create(HandlerKind::Session, function, Session::<F>::outward, ErrorCode::<F>::outward)
-    }
-}
-
-pub unsafe fn win_create_errhandler<F: Face>(function: Option<Callback<Handle>>, _: F) -> Result<i32> {
-    // SAFETY: the caller's promise.
-    unsafe { errhandler::create(HandlerKind::Win, function, Win::<F>::outward, ErrorCode::<F>::outward) }
-}
-
-pub unsafe fn file_create_errhandler<F: Face>(function: Option<Callback<Handle>>, _: F) -> Result<i32> {
-    let handle = |owner| File::<F>::outward(file::from_int(owner));
-    // SAFETY: the caller's promise.
-    unsafe { errhandler::create(HandlerKind::File, function, handle, ErrorCode::<F>::outward) }
-}
-
-/// `MPI_COMM_DUP_FN` and its like may be a number that is no function.
-fn callable<F: Face>(copy: CopyFunction<Handle>) -> CopyFunction<Handle> {
-    copy.map(|copy| if (copy as usize).cast_signed() == F::MPI_COMM_DUP_FN { copy_as_is } else { copy })
-}
-
-pub unsafe fn comm_create_keyval<F: Face>(
+pub unsafe fn create_keyval<F: Face>(
     copy: CopyFunction<Handle>,
     delete: DeleteFunction<Handle>,
     state: *mut c_void,
+    kind: KeyKind,
     _: F,
 ) -> Result<i32> {
-    let (handle, code) = (Comm::<F>::outward, ErrorCode::<F>::inward);
+    let handle = match kind {
+        KeyKind::Comm => Comm::<F>::outward,
+        KeyKind::Datatype => Datatype::<F>::outward,
+        KeyKind::Win => Win::<F>::outward,
+    };
+    // `MPI_COMM_DUP_FN` and its like may be a number that is no function.
+    let copy =
+        copy.map(|copy| if (copy as usize).cast_signed() == F::MPI_COMM_DUP_FN { copy_as_is } else { copy });
     // SAFETY: the caller's promise.
-    unsafe { keyval::create(KeyKind::Comm, callable::<F>(copy), delete, state, handle, code) }
-}
-
-pub unsafe fn type_create_keyval<F: Face>(
-    copy: CopyFunction<Handle>,
-    delete: DeleteFunction<Handle>,
-    state: *mut c_void,
-    _: F,
-) -> Result<i32> {
-    let (handle, code) = (Datatype::<F>::outward, ErrorCode::<F>::inward);
-    // SAFETY: the caller's promise.
-    unsafe { keyval::create(KeyKind::Datatype, callable::<F>(copy), delete, state, handle, code) }
-}
-
-pub unsafe fn win_create_keyval<F: Face>(
-    copy: CopyFunction<Handle>,
-    delete: DeleteFunction<Handle>,
-    state: *mut c_void,
-    _: F,
-) -> Result<i32> {
-    let (handle, code) = (Win::<F>::outward, ErrorCode::<F>::inward);
-    // SAFETY: the caller's promise.
-    unsafe { keyval::create(KeyKind::Win, callable::<F>(copy), delete, state, handle, code) }
+    unsafe { keyval::create(kind, copy, delete, state, handle, ErrorCode::<F>::inward) }
 }
 
 type QueryFunction<F> = unsafe extern "C" fn(*mut c_void, *mut Status<F>) -> i32;
@@ -156,16 +129,16 @@ pub fn t_event_handle_alloc<F: Face>(
     _object: *mut c_void,
     _hints: Arc<Info>,
     _: F,
-) -> Result<tool::Id> {
+) -> Result<tool::ToolId> {
     tool::event::register(index, Safety::<F>::outward)
 }
 
 /// Their codes are only compared with `MPI_SUCCESS`, which is zero in every interface.
 pub unsafe fn register_datarep<F: Face, Count: TryFrom<usize> + 'static>(
     name: String,
-    read: Option<Conversion<Handle, Count>>,
-    write: Option<Conversion<Handle, Count>>,
-    extent: Option<Extent<Handle>>,
+    read: Option<ConversionFunction<Handle, Count>>,
+    write: Option<ConversionFunction<Handle, Count>>,
+    extent: Option<ExtentFunction<Handle>>,
     state: *mut c_void,
     _: F,
 ) -> Result<()> {

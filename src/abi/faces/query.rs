@@ -1,6 +1,5 @@
 //! The bodies whose answers depend on the binary interface. Each gets the face as its last argument.
 
-use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use super::constants::{BlockLength, Class, Distribution, Face, Order, Pairs, outer_of};
@@ -8,13 +7,8 @@ use super::translate::Translate;
 use crate::abi::mpi::comm::attribute;
 use crate::abi::mpi::datatype::contents;
 use crate::abi::mpi::environment::version;
+use crate::abi::mpi::prelude::*;
 use crate::abi::mpi::process::spawn;
-use crate::abi::support::array::Array;
-use crate::abi::support::c::*;
-use crate::abi::support::text::TextBuffer;
-use crate::base::Result;
-use crate::comm::Comm;
-use crate::datatype::Datatype;
 
 pub fn abi_get_version<F: Face>(_: F) -> Result<(i32, i32)> {
     Ok(F::VERSION)
@@ -54,24 +48,23 @@ pub fn win_get_attr<F: Face>(win: MPI_Win, key: i32, value: &mut *mut c_void, _:
     Ok(is_set)
 }
 
-/// Only the call knows how long this array is, so it cannot be copied.
-fn codes<F: Face>(array: Array<i32>) -> spawn::SpawnCodes {
-    spawn::SpawnCodes(array, Class::<F>::outward(MPI_ERR_SPAWN))
-}
-
+/// Only the call knows how long its array of codes is, so that cannot be copied.
 #[expect(clippy::too_many_arguments, reason = "the standard chooses them")]
 pub unsafe fn comm_spawn<F: Face>(
     command: *mut c_char,
     argv: *mut *mut c_char,
-    most: i32,
+    maxprocs: i32,
     info: MPI_Info,
     root: i32,
     comm: &Comm,
-    array: Array<i32>,
+    codes: Array<i32>,
+    failure: i32,
     _: F,
 ) -> Result<Comm> {
     // SAFETY: every interface asks the same of the program.
-    unsafe { spawn::comm_spawn(command, argv, most, info, root, comm, codes::<F>(array)) }
+    unsafe {
+        spawn::comm_spawn(command, argv, maxprocs, info, root, comm, codes, Class::<F>::outward(failure))
+    }
 }
 
 #[expect(clippy::too_many_arguments, reason = "the standard chooses them")]
@@ -79,15 +72,28 @@ pub unsafe fn comm_spawn_multiple<F: Face>(
     count: i32,
     commands: *mut *mut c_char,
     argvs: *mut *mut *mut c_char,
-    most: Array<i32>,
+    maxprocs: Array<i32>,
     infos: Array<MPI_Info>,
     root: i32,
     comm: &Comm,
-    array: Array<i32>,
+    codes: Array<i32>,
+    failure: i32,
     _: F,
 ) -> Result<Comm> {
     // SAFETY: every interface asks the same of the program.
-    unsafe { spawn::comm_spawn_multiple(count, commands, argvs, most, infos, root, comm, codes::<F>(array)) }
+    unsafe {
+        spawn::comm_spawn_multiple(
+            count,
+            commands,
+            argvs,
+            maxprocs,
+            infos,
+            root,
+            comm,
+            codes,
+            Class::<F>::outward(failure),
+        )
+    }
 }
 
 pub fn type_get_contents<F: Face>(

@@ -17,17 +17,14 @@ pub mod shared;
 mod tests;
 
 use std::ffi::CStr;
-use std::ffi::{c_char, c_void};
 
-use self::section::Descriptor;
-use self::section::{Section, SectionCopy};
-use self::shared::{Owner, Sections, Use};
+use self::section::{ArrayDescriptor, ArraySection, SectionCopy};
+use self::shared::{HandlerOwner, Sections, Usage};
 use super::mpi;
 use super::support::c::*;
 use super::support::handles::{comm, datatype, file};
 use super::support::raise::{RaiseOn, raise};
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Result};
+use crate::abi::mpi::prelude::*;
 
 /// What has been made for the sections of one call.
 #[derive(Default)]
@@ -45,13 +42,17 @@ impl CallSections {
     /// The section's memory lasts for as long as `usage` says, and can be changed if it is `written`.
     unsafe fn add(
         &mut self,
-        section: Section,
-        usage: Use,
+        section: ArraySection,
+        usage: Usage,
         written: bool,
         items: Option<CountAndDatatype>,
         name: &str,
     ) -> Result<*mut c_void> {
-        ensure!(usage != Use::Whole, Buffer, "{name} is an array section with gaps, but must be contiguous");
+        ensure!(
+            usage != Usage::Whole,
+            Buffer,
+            "{name} is an array section with gaps, but must be contiguous"
+        );
         if let Some((count, handle)) = items {
             let ty = datatype::lookup(*handle, "").ok().filter(|ty| ty.is_committed());
             // The call itself reports a bad count or datatype.
@@ -71,7 +72,7 @@ impl CallSections {
                 return Ok(section.start());
             }
         }
-        if usage == Use::Open {
+        if usage == Usage::Open {
             return Err(error!(
                 Buffer,
                 "{name} is an array section whose gaps cut through items of the datatype"
@@ -106,16 +107,16 @@ impl CallSections {
 #[cfg_attr(rmpi_library, unsafe(no_mangle))]
 unsafe extern "C" fn rmpi_fortran_section(
     sections: &mut Sections,
-    descriptor: *const Descriptor,
+    descriptor: *const ArrayDescriptor,
     name: *const c_char,
     written: bool,
     count: Option<&mut i64>,
     datatype: Option<&mut MPI_Datatype>,
 ) -> *mut c_void {
     // SAFETY: the caller vouches for the descriptor.
-    let section = unsafe { Section::new(descriptor) };
+    let section = unsafe { ArraySection::new(descriptor) };
     let start = section.start();
-    if section.is_contiguous() || sections.usage == Use::First || sections.failed {
+    if section.is_contiguous() || sections.usage == Usage::First || sections.failed {
         return start;
     }
     if sections.state.is_null() {
@@ -138,15 +139,15 @@ extern "C" fn rmpi_fortran_sections_end(
     state: Box<CallSections>,
     code: i32,
     call: u32,
-    owner: Owner,
+    owner: HandlerOwner,
     handle: i32,
     request: Option<&mut MPI_Request>,
 ) -> i32 {
     let on = match owner {
-        Owner::Comm => RaiseOn::Comm(handle),
-        Owner::File => RaiseOn::File(file::from_int(handle)),
-        Owner::Win => RaiseOn::Win(handle),
-        Owner::Process => RaiseOn::Process,
+        HandlerOwner::Comm => RaiseOn::Comm(handle),
+        HandlerOwner::File => RaiseOn::File(file::from_int(handle)),
+        HandlerOwner::Win => RaiseOn::Win(handle),
+        HandlerOwner::Process => RaiseOn::Process,
     };
     state.end(code, request).map_or_else(|error| raise(call, on, error), |()| code)
 }

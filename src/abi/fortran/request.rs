@@ -2,16 +2,13 @@
 
 use std::future::poll_fn;
 use std::mem::take;
-use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use super::section::SectionCopy;
 use crate::abi::mpi::p2p::request::{request_free, start};
-use crate::abi::support::c::{MPI_REQUEST_NULL, MPI_Request};
-use crate::abi::support::handles::request::{self, Execution, Operation, OperationKind, RequestStatus};
-use crate::abi::support::output::Output;
-use crate::abi::support::{lock, observe};
-use crate::base::Result;
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::request::{self, RequestKind};
+use crate::abi::support::observe;
 use crate::runtime::Task;
 
 /// It lives as long as the operation may run.
@@ -62,7 +59,7 @@ pub fn attach_copies(handle: &mut MPI_Request, copies: Vec<SectionCopy>) -> Resu
             own.is_active = true;
             Ok(polled(Arc::clone(&shared)))
         };
-        Operation::new(OperationKind::Persistent(Mutex::new(Box::new(restart))), None, None)
+        Operation::new(RequestKind::Persistent(Mutex::new(Box::new(restart))), None, None)
     } else {
         Operation::running(polled(shared), None)
     };

@@ -9,7 +9,7 @@ use crate::datatype::{Block, Buffer, Datatype, Named, TypeContents, Unit};
 
 /// How gfortran has described an array since its version 8. A scalar has the rank 0.
 #[repr(C)]
-pub struct Descriptor {
+pub struct ArrayDescriptor {
     pub start: *mut u8,
     pub _offset: isize,
     pub element_bytes: usize,
@@ -43,17 +43,17 @@ struct SectionAxis {
 
 /// Runs of contiguous bytes, repeated along axes. The first axis varies fastest. Without axes the size
 /// does not matter, and may be given as zero.
-pub struct Section {
+pub struct ArraySection {
     start: *mut u8,
     run: usize,
     axes: Vec<SectionAxis>,
 }
 
-impl Section {
+impl ArraySection {
     /// # Safety
     /// The descriptor is whole, with its dimensions.
     #[inline]
-    pub unsafe fn new(descriptor: *const Descriptor) -> Self {
+    pub unsafe fn new(descriptor: *const ArrayDescriptor) -> Self {
         // SAFETY: the caller vouches for it. That of a scalar may end before `span`.
         let (start, rank) = unsafe { ((*descriptor).start, (*descriptor).rank) };
         // Where a buffer is not significant, programs pass arrays that are not allocated. Those have stale bounds.
@@ -154,7 +154,7 @@ pub struct SectionCopy {
 impl SectionCopy {
     /// # Safety
     /// The section has gaps. Its memory outlasts every use of the result, and can be changed if it is `written`.
-    pub unsafe fn new(section: &Section, written: bool) -> Result<Self> {
+    pub unsafe fn new(section: &ArraySection, written: bool) -> Result<Self> {
         let (bytes, mut memory) = (section.bytes(), Vec::<u128>::new());
         let no_room = |_| error!(NoMem, "an array section of {bytes} bytes cannot be copied");
         memory.try_reserve_exact(bytes.div_ceil(size_of::<u128>())).map_err(no_room)?;

@@ -3,7 +3,7 @@
 /// For how long, and how, a call uses its choice buffers.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-pub enum Use {
+pub enum Usage {
     /// Only the first element, or its address.
     First,
     /// Until it returns.
@@ -19,7 +19,7 @@ pub enum Use {
 /// The kind of object whose handler gets a call's errors.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub enum Owner {
+pub enum HandlerOwner {
     Comm,
     File,
     Win,
@@ -29,7 +29,7 @@ pub enum Owner {
 /// The choice buffers of one call.
 #[repr(C)]
 pub struct Sections {
-    pub usage: Use,
+    pub usage: Usage,
     /// Whether one was refused, so that the call must not be made.
     pub failed: bool,
     /// The engine's. It is null while all are contiguous.

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::section::{Descriptor, Dimension, Section, SectionCopy};
+use super::section::{ArrayDescriptor, ArraySection, Dimension, SectionCopy};
 use crate::datatype::{Buffer, Datatype, Named, TypeContents};
 
 /// The length of each dimension of the array, which has three.
@@ -11,9 +11,9 @@ const SIDE: isize = 9;
 
 /// A section of an array whose elements hold their own indices, and those indices in Fortran's order.
 /// Each dimension takes `len` elements, `step` apart.
-fn section(array: &mut Vec<i32>, triplets: &[(isize, isize)]) -> (Section, Vec<i32>) {
+fn section(array: &mut Vec<i32>, triplets: &[(isize, isize)]) -> (ArraySection, Vec<i32>) {
     #[repr(C)]
-    struct Whole(Descriptor, [Dimension; 3]);
+    struct Whole(ArrayDescriptor, [Dimension; 3]);
 
     *array = (0..SIDE.pow(3) as i32).collect();
     let (mut dimensions, mut indices) = ([Dimension::default(); 3], vec![0]);
@@ -24,7 +24,7 @@ fn section(array: &mut Vec<i32>, triplets: &[(isize, isize)]) -> (Section, Vec<i
         let shifts = (0..len).map(|i| ((first + i * step) * unit) as i32);
         indices = shifts.flat_map(|shift| indices.iter().map(move |index| index + shift)).collect();
     }
-    let head = Descriptor {
+    let head = ArrayDescriptor {
         start: array.as_mut_ptr().wrapping_add(indices[0] as usize).cast(),
         _offset: 0,
         element_bytes: 4,
@@ -37,7 +37,7 @@ fn section(array: &mut Vec<i32>, triplets: &[(isize, isize)]) -> (Section, Vec<i
     };
     let whole = Whole(head, dimensions);
     // SAFETY: the dimensions follow the head.
-    (unsafe { Section::new((&raw const whole).cast()) }, indices)
+    (unsafe { ArraySection::new((&raw const whole).cast()) }, indices)
 }
 
 fn triplets() -> impl Strategy<Value = Vec<(isize, isize)>> {

@@ -1,10 +1,7 @@
 //! Generalized requests: work that the program does itself.
 
-use std::ffi::c_void;
-
-use crate::abi::support::c::*;
-use crate::abi::support::handles::request::{self, Milestone, Operation, RequestClass};
-use crate::base::Result;
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::request::{self, Milestone, RequestClass};
 use crate::runtime::engine;
 
 /// # Safety

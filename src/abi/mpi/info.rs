@@ -1,18 +1,12 @@
 //! Info objects. Their calls work at any time and on any thread, whatever the thread level.
 
 use std::ffi::CStr;
-use std::ffi::c_char;
-use std::sync::Arc;
 
 use super::environment;
-use crate::abi::support::array::Array;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::info::{CHANGING, INFOS, Object, lookup};
 use crate::abi::support::handles::table;
-use crate::abi::support::lock;
-use crate::abi::support::text::{SizedText, TextBuffer};
-use crate::base::error::{ensure, error};
-use crate::base::{Info, Result};
+use crate::abi::support::text::SizedText;
 
 fn check_key(key: &[u8]) -> Result<()> {
     let (len, most) = (key.len(), MPI_MAX_INFO_KEY as usize);

@@ -1,8 +1,6 @@
 //! Handles and statuses between C and Fortran. Both languages share one representation of each.
 
-use crate::abi::support::c::{MPI_File, MPI_Status};
-use crate::abi::support::handles::file;
-use crate::base::Result;
+use crate::abi::mpi::prelude::*;
 
 pub fn same(handle: i32) -> i32 {
     handle

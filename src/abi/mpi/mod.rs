@@ -1,6 +1,7 @@
 //! The bodies of MPI's functions, by the chapters of the standard.
 //!
 //! Those of the functions in `table/functions/x.txt` are public functions of the module `x` or of its files.
+//! `prelude` has the names that most of them need.
 //!
 //! | module | chapter |
 //! |---|---|
@@ -30,6 +31,7 @@ pub mod io;
 pub mod language;
 pub mod p2p;
 pub mod partitioned;
+pub mod prelude;
 pub mod process;
 pub mod rma;
 pub mod tool;

@@ -1,16 +1,8 @@
 //! Partitioned sends and receives.
 
-use std::ffi::c_void;
-use std::sync::Arc;
-
-use crate::abi::support::c::{MPI_REQUEST_NULL, MPI_Request};
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::envelope::address;
-use crate::abi::support::handles::datatype::Buffer;
-use crate::abi::support::handles::request::{self, Operation, OperationKind};
-use crate::base::error::{ensure, error};
-use crate::base::{Info, Rank, Result};
-use crate::comm::Comm;
-use crate::datatype::Datatype;
+use crate::abi::support::handles::request::{self, RequestKind};
 use crate::p2p::partitioned::{MOST_PARTITIONS, Partner, Receiver, Sender};
 use crate::runtime;
 
@@ -18,7 +10,12 @@ use crate::runtime;
 ///
 /// # Safety
 /// For all that take a `buf` here: it is valid while the request is active.
-unsafe fn whole(buf: *mut c_void, partitions: usize, count: usize, datatype: &Datatype) -> Result<Buffer> {
+unsafe fn whole(
+    buf: *mut c_void,
+    partitions: usize,
+    count: usize,
+    datatype: &Datatype,
+) -> Result<Buffer<'static>> {
     ensure!(
         partitions <= MOST_PARTITIONS,
         Arg,
@@ -47,7 +44,7 @@ pub unsafe fn psend_init(
     let to = dest.zip(address(dest, tag, comm)).map(|(dest, (to, envelope))| {
         (to, envelope.source, comm.pairings().next(comm.context(), Partner::Receiver(dest), tag))
     });
-    Ok(Operation::inactive(OperationKind::Sender(Arc::new(Sender::new(to, data, partitions))), comm))
+    Ok(Operation::inactive(RequestKind::Sender(Arc::new(Sender::new(to, data, partitions))), comm))
 }
 
 #[expect(clippy::too_many_arguments, reason = "the standard chooses them")]
@@ -64,21 +61,21 @@ pub unsafe fn precv_init(
     // SAFETY: the caller vouches for the memory.
     let data = unsafe { whole(buf, partitions, count, datatype) }?;
     let from = source.map(|source| comm.pairings().next(comm.context(), Partner::Sender(source), tag));
-    Ok(Operation::inactive(OperationKind::Receiver(Arc::new(Receiver::new(from, data, partitions))), comm))
+    Ok(Operation::inactive(RequestKind::Receiver(Arc::new(Receiver::new(from, data, partitions))), comm))
 }
 
 fn mark_ready(indices: impl Iterator<Item = i32> + Clone, handle: MPI_Request) -> Result<()> {
-    const SORT: &str = "a partitioned send";
-    let operation = request::operation(handle, SORT)?;
+    const WANTED: &str = "a partitioned send";
+    let operation = request::operation(handle, WANTED)?;
     let route = operation.error_router();
     match operation.kind() {
         // Once the last partition is ready, another thread may complete the request and free it.
-        OperationKind::Sender(sender) if operation.is_active() => Arc::clone(sender).ready(indices),
-        OperationKind::Sender(_) => Err(error!(Request, "request has not been started")),
-        _ => Err(request::not_a(SORT)),
+        RequestKind::Sender(sender) if operation.is_active() => Arc::clone(sender).ready(indices),
+        RequestKind::Sender(_) => Err(error!(Request, "request has not been started")),
+        _ => Err(request::not_a(WANTED)),
     }
     .map_err(route)?;
-    // Earlier partitions may be waiting for this process to answer a grant.
+    // Earlier partitions may be waiting for this process to answer a clear to send.
     runtime::progress();
     Ok(())
 }
@@ -96,17 +93,17 @@ pub fn pready_list(partitions: &[i32], handle: MPI_Request) -> Result<()> {
 }
 
 pub fn parrived(handle: MPI_Request, partition: i32) -> Result<bool> {
-    const SORT: &str = "a partitioned receive";
+    const WANTED: &str = "a partitioned receive";
     if handle == MPI_REQUEST_NULL {
         return Ok(true);
     }
-    let operation = request::operation(handle, SORT)?;
+    let operation = request::operation(handle, WANTED)?;
     match operation.kind() {
-        OperationKind::Receiver(receiver) => {
-            let look = || receiver.has_arrived(partition).map(|arrived| arrived.then_some(true)).transpose();
-            runtime::poll_for(look).unwrap_or(Ok(false))
+        RequestKind::Receiver(receiver) => {
+            let poll = || receiver.has_arrived(partition).map(|arrived| arrived.then_some(true)).transpose();
+            runtime::poll_for(poll).unwrap_or(Ok(false))
         }
-        _ => Err(request::not_a(SORT)),
+        _ => Err(request::not_a(WANTED)),
     }
     .map_err(operation.error_router())
 }

@@ -5,8 +5,8 @@ use crate::shmem::{Atomic, Call, ContextRef, Word, WordOp, access};
 macro_rules! updates {
     ($($name:ident = $op:ident),*) => {$(
         #[inline(never)]
-        pub fn $name<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
-            access::update(via, dest, WordOp::$op, value, pe, call);
+        pub fn $name<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+            access::update(ctx, dest, WordOp::$op, value, pe, call);
         }
     )*};
 }
@@ -16,13 +16,13 @@ updates!(set = Set, add = Add, and = And, or = Or, xor = Xor);
 macro_rules! fetches {
     ($($name:ident $nbi:ident($($operand:ident),*) = $atomic:expr;)*) => {$(
         #[inline(never)]
-        pub fn $name<W: Word>(via: impl ContextRef, dest: *const u8, $($operand: W,)* pe: i32, call: Call) -> W {
-            access::fetch(via, dest.cast_mut(), $atomic, pe, call)
+        pub fn $name<W: Word>(ctx: impl ContextRef, dest: *const u8, $($operand: W,)* pe: i32, call: Call) -> W {
+            access::fetch(ctx, dest.cast_mut(), $atomic, pe, call)
         }
 
         #[inline(never)]
         pub unsafe fn $nbi<W: Word>(
-            via: impl ContextRef,
+            ctx: impl ContextRef,
             old: *mut u8,
             dest: *const u8,
             $($operand: W,)*
@@ -30,7 +30,7 @@ macro_rules! fetches {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { access::start_fetch::<W>(via, old, dest.cast_mut(), $atomic, pe, call) }
+            unsafe { access::start_fetch::<W>(ctx, old, dest.cast_mut(), $atomic, pe, call) }
         }
     )*};
 }

@@ -34,7 +34,7 @@ impl Participants {
 }
 
 /// `dest`, `source`, the number of elements, and the bytes of each.
-pub struct Transfer(pub *mut u8, pub *const u8, pub usize, pub usize);
+pub struct CollectiveData(pub *mut u8, pub *const u8, pub usize, pub usize);
 
 /// Ends the job unless the bytes are symmetric.
 fn writable(dest: *const u8, len: usize, call: Call) {
@@ -68,28 +68,28 @@ pub fn barrier_all(call: Call) {
 }
 
 #[inline(never)]
-pub fn sync(who: Participants, call: Call) -> i32 {
-    who.run(call, Team::sync)
+pub fn sync(participants: Participants, call: Call) -> i32 {
+    participants.run(call, Team::sync)
 }
 
-pub fn barrier(who: Participants, call: Call) {
+pub fn barrier(participants: Participants, call: Call) {
     // PEs outside the set may look too.
     Context::main().quiet(call);
-    sync(who, call);
+    sync(participants, call);
 }
 
 #[inline(never)]
 pub unsafe fn broadcast(
-    who: Participants,
-    Transfer(dest, source, count, size): Transfer,
+    participants: Participants,
+    CollectiveData(dest, source, count, size): CollectiveData,
     root: i32,
     call: Call,
 ) -> i32 {
-    who.run(call, |team| {
+    participants.run(call, |team| {
         let (len, last) = (bytes(count, size), team.members.size - 1);
         ensure!(team.members.get(root).is_some(), Root, "PE_root is {root}, but the PEs are 0 to {last}");
         // An active set leaves the root's `dest` alone.
-        let is_copied = root == team.me() && matches!(who, Participants::Team(_)) && source != dest;
+        let is_copied = root == team.me() && matches!(participants, Participants::Team(_)) && source != dest;
         if root == team.me() {
             readable(source, len, call);
         }
@@ -106,8 +106,12 @@ pub unsafe fn broadcast(
 }
 
 #[inline(never)]
-pub unsafe fn collect(who: Participants, Transfer(dest, source, count, size): Transfer, call: Call) -> i32 {
-    who.run(call, |team| {
+pub unsafe fn collect(
+    participants: Participants,
+    CollectiveData(dest, source, count, size): CollectiveData,
+    call: Call,
+) -> i32 {
+    participants.run(call, |team| {
         readable(source, bytes(count, size), call);
         // SAFETY: `source` was checked.
         unsafe { team.collect(dest, source, count * size, call) }
@@ -115,8 +119,12 @@ pub unsafe fn collect(who: Participants, Transfer(dest, source, count, size): Tr
 }
 
 #[inline(never)]
-pub unsafe fn fcollect(who: Participants, Transfer(dest, source, count, size): Transfer, call: Call) -> i32 {
-    who.run(call, |team| {
+pub unsafe fn fcollect(
+    participants: Participants,
+    CollectiveData(dest, source, count, size): CollectiveData,
+    call: Call,
+) -> i32 {
+    participants.run(call, |team| {
         let len = bytes(count, size);
         readable(source, len, call);
         writable(dest, bytes(len, team.members.size as usize), call);
@@ -127,14 +135,14 @@ pub unsafe fn fcollect(who: Participants, Transfer(dest, source, count, size): T
 
 #[inline(never)]
 pub unsafe fn alltoalls(
-    who: Participants,
-    Transfer(dest, source, count, size): Transfer,
+    participants: Participants,
+    CollectiveData(dest, source, count, size): CollectiveData,
     to: isize,
     from: isize,
     call: Call,
 ) -> i32 {
     require!(call, to >= 1 && from >= 1, "dst is {to} and sst is {from}, but both must be at least 1");
-    who.run(call, |team| {
+    participants.run(call, |team| {
         if count > 0 {
             let all = StridedShape(size, to, from, 1, bytes(count, team.members.size as usize)).strides();
             writable(dest, all.span(all.to, call).1, call);
@@ -157,7 +165,7 @@ fn operands(dest: *mut u8, source: *const u8, count: usize, of: Named, call: Cal
 
 #[inline(never)]
 unsafe fn combine(
-    who: Participants,
+    participants: Participants,
     dest: *mut u8,
     source: *const u8,
     count: usize,
@@ -166,7 +174,7 @@ unsafe fn combine(
     call: Call,
 ) -> i32 {
     // SAFETY: `operands` checks both.
-    who.run(call, |team| unsafe {
+    participants.run(call, |team| unsafe {
         team.reduce(dest, source, operands(dest, source, count, of, call), op, of)
     })
 }
@@ -187,7 +195,7 @@ pub unsafe fn reduce(
 
 #[inline(never)]
 pub unsafe fn to_all(
-    who: Participants,
+    participants: Participants,
     dest: *mut u8,
     source: *const u8,
     count: i32,
@@ -197,7 +205,7 @@ pub unsafe fn to_all(
 ) {
     require!(call, count >= 0, "nreduce is {count}");
     // SAFETY: the caller's promise.
-    unsafe { combine(who, dest, source, count as usize, op, of, call) };
+    unsafe { combine(participants, dest, source, count as usize, op, of, call) };
 }
 
 #[inline(never)]

@@ -72,17 +72,17 @@ pub fn session_stop(ctx: Ctx, call: Call) {
 }
 
 #[inline(always)]
-pub fn fence(via: impl ContextRef, _call: Call) {
-    via.context().fence();
+pub fn fence(ctx: impl ContextRef, _call: Call) {
+    ctx.context().fence();
 }
 
 #[inline(always)]
-pub fn quiet(via: impl ContextRef, call: Call) {
-    via.context().quiet(call);
+pub fn quiet(ctx: impl ContextRef, call: Call) {
+    ctx.context().quiet(call);
 }
 
-pub unsafe fn pe_quiet(via: impl ContextRef, pes: *const i32, count: usize, call: Call) {
-    let context = via.context();
+pub unsafe fn pe_quiet(ctx: impl ContextRef, pes: *const i32, count: usize, call: Call) {
+    let context = ctx.context();
     if count > 0 && context.is_live() {
         require!(call, !pes.is_null(), "target_pes is a null pointer");
         // SAFETY: the caller's promise.

@@ -7,15 +7,15 @@
 
 use std::ffi::c_char;
 
-use super::collective::{Participants, Transfer};
+use super::collective::{self, CollectiveData, Participants};
 use super::constants::SHMEM_CMP_NE;
-use super::context::Ctx;
-use super::rma::{Signal, StridedShape};
-use super::team::{NewTeam, TeamConfig, TeamHandle};
+use super::context::{self, Ctx};
+use super::rma::{self, Signal, StridedShape};
+use super::team::{self, NewTeam, TeamConfig, TeamHandle};
 use super::wait::Comparands::{Each, One};
-use super::wait::Completion::{Test, Wait};
-use super::wait::WordSet;
-use super::{atomic, collective, context, memory, rma, setup, team, wait};
+use super::wait::WaitOrTest::{Test, Wait};
+use super::wait::{self, WordSet};
+use super::{atomic, memory, setup};
 use crate::coll::Prefix;
 use crate::datatype::{Named, Op};
 use crate::shmem::{Call, Main};

@@ -14,8 +14,8 @@ fn collectively<T>(call: Call, work: impl FnOnce(&World) -> Result<T>) -> T {
     call.check(work(world))
 }
 
-fn allocate(wish: BlockSpec, call: Call) -> *mut u8 {
-    collectively(call, |world| if wish.size == 0 { Ok(None) } else { world.allocate(wish) })
+fn allocate(spec: BlockSpec, call: Call) -> *mut u8 {
+    collectively(call, |world| if spec.size == 0 { Ok(None) } else { world.allocate(spec) })
         .unwrap_or(null_mut())
 }
 

@@ -6,33 +6,33 @@ use crate::shmem::access::{self, PutMode};
 use crate::shmem::{Call, ContextRef, Strides, Word, WordOp, strided};
 
 #[inline(never)]
-pub unsafe fn p<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+pub unsafe fn p<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
     // SAFETY: the caller's promise.
-    unsafe { access::put_word(via, dest, value, pe, call) }
+    unsafe { access::put_word(ctx, dest, value, pe, call) }
 }
 
 #[inline(never)]
-pub unsafe fn g<W: Word>(via: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
+pub unsafe fn g<W: Word>(ctx: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
     // SAFETY: the caller's promise.
-    unsafe { access::get_word(via, source, pe, call) }
+    unsafe { access::get_word(ctx, source, pe, call) }
 }
 
 /// Rust has no `long double`, so for these two the entry point passes the value's address.
-pub unsafe fn p_wide(via: impl ContextRef, dest: *mut u8, pe: i32, value: *mut u8, call: Call) {
+pub unsafe fn p_wide(ctx: impl ContextRef, dest: *mut u8, pe: i32, value: *mut u8, call: Call) {
     // SAFETY: the caller's promise.
-    unsafe { put::<16>(via, dest, value, 1, pe, call) }
+    unsafe { put::<16>(ctx, dest, value, 1, pe, call) }
 }
 
-pub unsafe fn g_wide(via: impl ContextRef, source: *const u8, pe: i32, value: *mut u8, call: Call) {
+pub unsafe fn g_wide(ctx: impl ContextRef, source: *const u8, pe: i32, value: *mut u8, call: Call) {
     // SAFETY: the caller's promise.
-    unsafe { get::<16>(via, value, source, 1, pe, call) }
+    unsafe { get::<16>(ctx, value, source, 1, pe, call) }
 }
 
 macro_rules! transfers {
     ($($name:ident = $core:ident),*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
-            via: impl ContextRef,
+            ctx: impl ContextRef,
             dest: *mut u8,
             source: *const u8,
             count: usize,
@@ -40,7 +40,7 @@ macro_rules! transfers {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { access::$core(via, dest, source, bytes(count, SIZE), pe, call) }
+            unsafe { access::$core(ctx, dest, source, bytes(count, SIZE), pe, call) }
         }
     )*};
 }
@@ -60,7 +60,7 @@ impl StridedShape {
 
 #[inline(never)]
 pub unsafe fn ibput(
-    via: impl ContextRef,
+    ctx: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     shape: StridedShape,
@@ -68,12 +68,12 @@ pub unsafe fn ibput(
     call: Call,
 ) {
     // SAFETY: the caller's promise.
-    unsafe { strided::put(via, dest, source, shape.strides(), pe, call) }
+    unsafe { strided::put(ctx, dest, source, shape.strides(), pe, call) }
 }
 
 #[inline(never)]
 pub unsafe fn ibget(
-    via: impl ContextRef,
+    ctx: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     shape: StridedShape,
@@ -81,7 +81,7 @@ pub unsafe fn ibget(
     call: Call,
 ) {
     // SAFETY: the caller's promise.
-    unsafe { strided::get(via, dest, source, shape.strides(), pe, call) }
+    unsafe { strided::get(ctx, dest, source, shape.strides(), pe, call) }
 }
 
 /// The address, the operand and the operator of a signal.
@@ -91,7 +91,7 @@ macro_rules! signalling {
     ($($name:ident = $done:ident),*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
-            via: impl ContextRef,
+            ctx: impl ContextRef,
             dest: *mut u8,
             source: *const u8,
             count: usize,
@@ -100,10 +100,10 @@ macro_rules! signalling {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { access::put_bytes(via, dest, source, bytes(count, SIZE), pe, PutMode::$done, call) };
+            unsafe { access::put_bytes(ctx, dest, source, bytes(count, SIZE), pe, PutMode::$done, call) };
             match op {
-                constants::SHMEM_SIGNAL_SET => access::update(via, address, WordOp::Set, value, pe, call),
-                constants::SHMEM_SIGNAL_ADD => access::update(via, address, WordOp::Add, value, pe, call),
+                constants::SHMEM_SIGNAL_SET => access::update(ctx, address, WordOp::Set, value, pe, call),
+                constants::SHMEM_SIGNAL_ADD => access::update(ctx, address, WordOp::Add, value, pe, call),
                 _ => call.fail(error!(Op, "sig_op is {op}, not SHMEM_SIGNAL_SET or SHMEM_SIGNAL_ADD")),
             }
         }

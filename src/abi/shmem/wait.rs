@@ -8,10 +8,9 @@ use super::bytes;
 use super::constants::*;
 use crate::base::error::error;
 use crate::runtime;
-use crate::shmem::Word;
 use crate::shmem::lock::Lock;
 use crate::shmem::wait::{self, Comparison};
-use crate::shmem::{Atomic, Call, address, require};
+use crate::shmem::{Atomic, Call, Word, address, require};
 
 /// An integer that can be waited for.
 pub trait WaitWord: Copy + PartialOrd + Display {
@@ -57,11 +56,11 @@ fn offsets<T>(words: *const u8, count: usize, call: Call) -> Range<usize> {
 /// Gives the value that met the condition.
 #[inline(never)]
 pub fn until<T: WaitWord>(word: *mut u8, cmp: i32, value: T, call: Call) -> T {
-    let (places, cmp) = (offsets::<T>(word, 1, call), comparison(cmp, call));
+    let (offsets, cmp) = (offsets::<T>(word, 1, call), comparison(cmp, call));
     // SAFETY: the word is symmetric and aligned.
     let load = move || unsafe { T::load(word) };
     let about = move || format!("the word at {word:p}, which is {}, to be {} {value}", load(), cmp.sign());
-    wait::wait(places, call, about, || Some(load()).filter(|&found| cmp.holds(found, value)))
+    wait::wait(offsets, call, about, || Some(load()).filter(|&found| cmp.holds(found, value)))
 }
 
 #[inline(never)]
@@ -80,7 +79,7 @@ pub fn signal_fetch(word: *const u8, call: Call) -> u64 {
 }
 
 #[derive(Clone, Copy)]
-pub enum Completion {
+pub enum WaitOrTest {
     Wait,
     Test,
 }
@@ -99,7 +98,7 @@ pub struct WordSet<T>(pub *mut u8, pub usize, pub *const i32, pub i32, pub Compa
 struct Conditions<T> {
     set: WordSet<T>,
     cmp: Comparison,
-    places: Range<usize>,
+    offsets: Range<usize>,
     call: Call,
 }
 
@@ -110,7 +109,7 @@ impl<T: WaitWord> Conditions<T> {
         let lacks_values = count > 0 && matches!(values, Comparands::Each(each) if each.is_null());
         require!(call, !lacks_values, "cmp_values is a null pointer");
         runtime::issue_deferred();
-        Self { cmp: comparison(cmp, call), places: offsets::<T>(words, count, call), set, call }
+        Self { cmp: comparison(cmp, call), offsets: offsets::<T>(words, count, call), set, call }
     }
 
     /// The indices in the set, starting at `first` and going round.
@@ -135,22 +134,22 @@ impl<T: WaitWord> Conditions<T> {
     }
 
     /// Gives nothing at once for an empty set.
-    fn run<R>(&self, manner: Completion, look: impl FnMut() -> Option<R>) -> Option<R> {
+    fn run<R>(&self, mode: WaitOrTest, poll: impl FnMut() -> Option<R>) -> Option<R> {
         self.indices(0).next()?;
         let about = || format!("the {} words at {:p}", self.set.1, self.set.0);
-        match manner {
-            Completion::Wait => Some(wait::wait(self.places.clone(), self.call, about, look)),
-            Completion::Test => wait::test(self.call, look),
+        match mode {
+            WaitOrTest::Wait => Some(wait::wait(self.offsets.clone(), self.call, about, poll)),
+            WaitOrTest::Test => wait::test(self.call, poll),
         }
     }
 }
 
 #[inline(never)]
-pub unsafe fn all<T: WaitWord>(set: WordSet<T>, manner: Completion, call: Call) -> i32 {
+pub unsafe fn all<T: WaitWord>(set: WordSet<T>, mode: WaitOrTest, call: Call) -> i32 {
     // SAFETY: the caller's promise.
     let conditions = unsafe { Conditions::new(set, call) };
     let mut left = conditions.indices(0).peekable();
-    conditions.run(manner, || {
+    conditions.run(mode, || {
         while left.next_if(|&index| conditions.holds(index)).is_some() {}
         left.peek().is_none().then_some(())
     });
@@ -158,32 +157,27 @@ pub unsafe fn all<T: WaitWord>(set: WordSet<T>, manner: Completion, call: Call) 
 }
 
 #[inline(never)]
-pub unsafe fn any<T: WaitWord>(set: WordSet<T>, manner: Completion, call: Call) -> usize {
+pub unsafe fn any<T: WaitWord>(set: WordSet<T>, mode: WaitOrTest, call: Call) -> usize {
     thread_local! {
-        static TURN: Cell<u64> = const { Cell::new(0) };
+        static ROTATION: Cell<u64> = const { Cell::new(0) };
     }
     // Every word that meets its condition must be returned some time. Multiples of the golden ratio reach
     // every start, however the calls on several sets alternate.
-    TURN.set(TURN.get().wrapping_add(0x9e37_79b9_7f4a_7c15));
-    let first = ((u128::from(TURN.get()) * set.1 as u128) >> 64) as usize;
+    ROTATION.set(ROTATION.get().wrapping_add(0x9e37_79b9_7f4a_7c15));
+    let first = ((u128::from(ROTATION.get()) * set.1 as u128) >> 64) as usize;
     // SAFETY: the caller's promise.
     let conditions = unsafe { Conditions::new(set, call) };
     conditions
-        .run(manner, || conditions.indices(first).find(|&index| conditions.holds(index)))
+        .run(mode, || conditions.indices(first).find(|&index| conditions.holds(index)))
         .unwrap_or(usize::MAX)
 }
 
 #[inline(never)]
-pub unsafe fn some<T: WaitWord>(
-    set: WordSet<T>,
-    indices: *mut usize,
-    manner: Completion,
-    call: Call,
-) -> usize {
+pub unsafe fn some<T: WaitWord>(set: WordSet<T>, indices: *mut usize, mode: WaitOrTest, call: Call) -> usize {
     require!(call, set.1 == 0 || !indices.is_null(), "indices is a null pointer");
     // SAFETY: the caller's promise.
     let conditions = unsafe { Conditions::new(set, call) };
-    let look = || {
+    let poll = || {
         let mut found = 0;
         for index in conditions.indices(0).filter(|&index| conditions.holds(index)) {
             // SAFETY: it has room for every index.
@@ -192,7 +186,7 @@ pub unsafe fn some<T: WaitWord>(
         }
         (found > 0).then_some(found)
     };
-    conditions.run(manner, look).unwrap_or(0)
+    conditions.run(mode, poll).unwrap_or(0)
 }
 
 pub fn set_lock(lock: *mut u8, call: Call) {

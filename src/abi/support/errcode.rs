@@ -9,10 +9,28 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::c::*;
-use super::errclass;
 use super::lock;
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Result};
+
+macro_rules! classes {
+    ($($class:ident => $number:ident,)*) => {
+        fn class_number(class: ErrorClass) -> i32 {
+            match class {
+                $(ErrorClass::$class => $number,)*
+            }
+        }
+
+        fn numbered_class(number: i32) -> Option<ErrorClass> {
+            match number {
+                $($number => Some(ErrorClass::$class),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+include!(concat!(env!("OUT_DIR"), "/error_classes.rs"));
 
 pub const CLASS_BITS: u32 = 8;
 /// How many messages are kept. An older code still gives the words for its class.
@@ -60,8 +78,9 @@ impl CodeRegistry {
         let words = match self.class_of(code)? {
             MPI_SUCCESS => "no error".to_owned(),
             MPI_ERR_LASTCODE => "the last predefined error code".to_owned(),
-            class => errclass::from_number(class)
-                .map_or("tool interface error".to_owned(), |class| class.to_string()),
+            class => {
+                numbered_class(class).map_or("tool interface error".to_owned(), |class| class.to_string())
+            }
         };
         Some(words.into())
     }
@@ -97,7 +116,7 @@ pub fn code(error: &Error) -> i32 {
 
 /// The code for an error. Its string is `message`.
 pub fn code_with(error: &Error, message: String) -> i32 {
-    let class = errclass::number(error.class());
+    let class = class_number(error.class());
     if let Some(code) = error.code() {
         return code;
     }

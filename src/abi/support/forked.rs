@@ -1,7 +1,7 @@
 //! The calls of a child that a rank has forked.
 //!
 //! It inherits its parent's exit handlers and destructors, which free objects and finalize. Carried out, those calls
-//! would take the parent's turn in a collective, or release what it still uses. So they succeed and do nothing.
+//! would take part in a collective in the parent's stead, or release what it still uses. So they succeed and do nothing.
 
 use std::ptr::with_exposed_provenance_mut;
 

@@ -6,7 +6,7 @@
 //! | `arg`, `array`, `text`, `envelope`, `status` | the converters that `table/kinds.txt` names |
 //! | `output` | how results reach the program's variables |
 //! | `handles` | each kind of object, with its table and its converter |
-//! | `raise`, `errcode`, `errclass` | from an error to its handler and its code |
+//! | `raise`, `errcode` | from an error to its handler and its code |
 //! | `c`, `symbols` | the header's types and constants, and the exported variables |
 //! | `thread_level`, `world_model` | the levels of thread support, and how far `MPI_Init` and `MPI_Finalize` have come |
 
@@ -15,7 +15,6 @@ pub mod array;
 pub mod c;
 pub mod call;
 pub mod envelope;
-pub mod errclass;
 pub mod errcode;
 mod forked;
 pub mod handles;

@@ -1,7 +1,6 @@
 //! Converters for strings, and the buffers in which calls return them.
 
-use std::ffi::CStr;
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;
 
 use super::arg;

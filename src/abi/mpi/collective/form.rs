@@ -1,11 +1,7 @@
 //! Runs what a collective's body has made of its arguments, in the form that the program called.
 
-use std::sync::Arc;
-
-use crate::abi::support::handles::request::Operation;
-use crate::base::{Info, Result};
+use crate::abi::mpi::prelude::*;
 use crate::coll::forms::Schedule;
-use crate::comm::Comm;
 
 #[inline(always)]
 pub fn blocking(comm: &Comm, schedule: impl Schedule) -> Result<()> {

@@ -1,15 +1,8 @@
 //! The buffer arguments of collectives. Each stays unchecked until its body knows that it is significant.
 
-use std::ffi::c_void;
-
-use crate::abi::support::arg;
-use crate::abi::support::array::{Array, CountArray};
-use crate::abi::support::c::{MPI_DATATYPE_NULL, MPI_Datatype, MPI_IN_PLACE};
-use crate::abi::support::handles::datatype::{self, Buffer};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::array::CountArray;
 use crate::coll::Blocks;
-use crate::datatype::Datatype;
 
 /// The address of a buffer, or `MPI_IN_PLACE`.
 #[derive(Clone, Copy)]
@@ -39,14 +32,14 @@ impl BufferAddress {
     }
 
     #[inline(always)]
-    pub fn buffer(self, count: usize, datatype: &'static Datatype) -> Result<Buffer> {
+    pub fn buffer(self, count: usize, datatype: &'static Datatype) -> Result<Buffer<'static>> {
         self.buffer_at(0, count, datatype)
     }
 
     #[inline(always)]
-    fn buffer_at(self, offset: isize, count: usize, datatype: &'static Datatype) -> Result<Buffer> {
+    fn buffer_at(self, offset: isize, count: usize, datatype: &'static Datatype) -> Result<Buffer<'static>> {
         ensure!(!self.in_place() || count == 0, Buffer, "{} must not be MPI_IN_PLACE here", self.name);
-        // SAFETY: the promise made to `place`.
+        // SAFETY: the promise made to `address`.
         let at = |offset| unsafe {
             datatype::buffer(self.address.wrapping_byte_offset(offset), count, datatype, self.name)
         };
@@ -95,7 +88,7 @@ pub trait BlockLayout {
 
 /// A buffer with a count and a datatype.
 pub struct UniformBuffer {
-    place: BufferAddress,
+    start: BufferAddress,
     count: i64,
     datatype: MPI_Datatype,
 }
@@ -107,28 +100,28 @@ pub unsafe fn uniform(
     datatype: MPI_Datatype,
     name: &'static str,
 ) -> Result<UniformBuffer> {
-    Ok(UniformBuffer { place: BufferAddress { address, name }, count, datatype })
+    Ok(UniformBuffer { start: BufferAddress { address, name }, count, datatype })
 }
 
 impl UniformBuffer {
     #[inline(always)]
-    pub fn buffer(&self) -> Result<Buffer> {
+    pub fn buffer(&self) -> Result<Buffer<'static>> {
         self.repeated(1)
     }
 
     /// The buffer, unless it is `MPI_IN_PLACE`.
     #[inline(always)]
-    pub fn unless_in_place(&self) -> Result<Option<Buffer>> {
+    pub fn unless_in_place(&self) -> Result<Option<Buffer<'static>>> {
         if self.in_place() { Ok(None) } else { self.buffer().map(Some) }
     }
 
     #[inline(always)]
-    fn repeated(&self, times: usize) -> Result<Buffer> {
-        let count = self.place.count(self.count)?;
+    fn repeated(&self, times: usize) -> Result<Buffer<'static>> {
+        let count = self.start.count(self.count)?;
         let (total, overflows) = count.overflowing_mul(times);
         ensure!(!overflows, Count, "{times} blocks of {count} items overflow");
-        match self.place.datatype(self.datatype, count)? {
-            Some(datatype) => self.place.buffer(total, datatype),
+        match self.start.datatype(self.datatype, count)? {
+            Some(datatype) => self.start.buffer(total, datatype),
             None => Ok(Buffer::empty()),
         }
     }
@@ -139,7 +132,7 @@ impl BlockLayout for UniformBuffer {
 
     #[inline(always)]
     fn in_place(&self) -> bool {
-        self.place.in_place()
+        self.start.in_place()
     }
 
     #[inline(always)]
@@ -150,7 +143,7 @@ impl BlockLayout for UniformBuffer {
 
 /// A buffer with a count and a displacement for each block.
 pub struct VectorBuffer {
-    place: BufferAddress,
+    start: BufferAddress,
     counts: CountArray,
     displacements: CountArray,
     datatypes: Datatypes,
@@ -171,7 +164,7 @@ pub unsafe fn vector(
     name: &'static str,
 ) -> Result<VectorBuffer> {
     Ok(VectorBuffer {
-        place: BufferAddress { address, name },
+        start: BufferAddress { address, name },
         counts,
         displacements,
         datatypes: Datatypes::One(datatype),
@@ -185,35 +178,35 @@ pub unsafe fn typed_vector(
     datatypes: Array<MPI_Datatype>,
     name: &'static str,
 ) -> Result<VectorBuffer> {
-    let (place, displacements) = (BufferAddress { address, name }, displacements.into());
-    Ok(VectorBuffer { place, counts, displacements, datatypes: Datatypes::Each(datatypes) })
+    let (start, displacements) = (BufferAddress { address, name }, displacements.into());
+    Ok(VectorBuffer { start, counts, displacements, datatypes: Datatypes::Each(datatypes) })
 }
 
 impl BlockLayout for VectorBuffer {
     const EVEN: bool = false;
 
     fn in_place(&self) -> bool {
-        self.place.in_place()
+        self.start.in_place()
     }
 
     fn blocks(&self, ranks: usize) -> Result<Blocks<'static>> {
         // SAFETY: the promise made to the converter covers the arrays.
         let (counts, displacements) = unsafe { (self.counts.read(ranks)?, self.displacements.read(ranks)?) };
         let block = |index: usize| {
-            let (count, displacement) = (self.place.count(counts[index])?, displacements[index] as isize);
+            let (count, displacement) = (self.start.count(counts[index])?, displacements[index] as isize);
             let (handle, in_bytes) = match self.datatypes {
                 Datatypes::One(handle) => (handle, false),
                 // SAFETY: as above.
                 Datatypes::Each(handles) => (unsafe { handles.read(ranks) }?[index], true),
             };
             // The displacement of an empty block may be anything.
-            let Some(datatype) = self.place.datatype(handle, count)?.filter(|_| count > 0) else {
+            let Some(datatype) = self.start.datatype(handle, count)?.filter(|_| count > 0) else {
                 return Ok(Buffer::empty());
             };
             let offset = displacement.checked_mul(if in_bytes { 1 } else { datatype.extent() });
             let offset =
                 offset.ok_or_else(|| error!(Arg, "the displacement {displacement} overflows an address"))?;
-            self.place.buffer_at(offset, count, datatype)
+            self.start.buffer_at(offset, count, datatype)
         };
         (0..ranks).map(block).collect::<Result<_>>().map(Blocks::Listed)
     }

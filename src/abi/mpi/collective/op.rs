@@ -1,23 +1,18 @@
 //! Making and freeing reduction operations, and applying one locally.
 
-use std::ffi::c_void;
-
-use crate::abi::support::c::*;
-use crate::abi::support::handles::datatype;
-use crate::abi::support::handles::op::{Callback, OPS, ReduceOp, UserOp, lookup};
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::op::{OPS, OpFunction, ReduceOp, UserOp, lookup};
 use crate::datatype::{Op, Reducer};
 
 pub unsafe fn op_create<Count: TryFrom<usize> + Default + 'static>(
-    user_fn: Option<Callback<Count, MPI_Datatype>>,
+    user_fn: Option<OpFunction<Count, MPI_Datatype>>,
     commute: bool,
 ) -> Result<UserOp> {
     // SAFETY: the standard asks that of the program.
     unsafe { UserOp::calling(user_fn, commute, |handle| handle) }
 }
 
-pub fn op_free(op: &mut MPI_Op) -> Result<()> {
+pub unsafe fn op_free(op: &mut MPI_Op) -> Result<()> {
     ensure!(matches!(lookup(*op, "op")?, ReduceOp::User(_)), Op, "op is predefined, and cannot be freed");
     // SAFETY: reductions hold a clone, and the standard forbids using a handle while it is freed.
     unsafe { OPS.remove(*op, "op") }?;

@@ -2,18 +2,12 @@
 
 use super::layout::BufferAddress;
 use super::{aliased, check_in_place};
-use crate::abi::support::arg;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::array::CountArray;
-use crate::abi::support::c::MPI_Datatype;
 use crate::abi::support::envelope::RootRole;
-use crate::abi::support::handles::datatype::{self, Buffer};
 use crate::abi::support::handles::op::ReduceOp;
-use crate::base::Result;
-use crate::base::error::error;
 use crate::coll::forms::{Allreduce, Reduce, ReduceScatter, Scan};
 use crate::coll::{Prefix, Role};
-use crate::comm::Comm;
-use crate::datatype::Datatype;
 use crate::datatype::{Named, Op, Reducer};
 
 #[inline(always)]
@@ -29,7 +23,7 @@ fn operand(
     count: usize,
     datatype: &'static Datatype,
     comm: &Comm,
-) -> Result<Option<Buffer>> {
+) -> Result<Option<Buffer<'static>>> {
     check_in_place(sendbuf.in_place(), comm)?;
     if sendbuf.in_place() {
         Ok(None)

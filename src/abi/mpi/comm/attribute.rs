@@ -1,16 +1,13 @@
 //! Attributes. One store holds those of every object, under its handle.
 
-use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
 
 use super::keyval::{self, KeyKind, Keyval};
 use super::value::AttributeValue;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::arg::UserPointer;
-use crate::abi::support::c::*;
 use crate::abi::support::errcode;
-use crate::abi::support::handles::{comm, datatype, window};
-use crate::base::Result;
 use crate::comm::attribute::Store;
 use crate::runtime::engine;
 
@@ -31,21 +28,31 @@ pub fn discard(handle: i32) {
     STORE.discard(handle.cast_unsigned());
 }
 
-fn get(holder: KeyKind, handle: i32, key: i32, value: &mut *mut c_void) -> Result<bool> {
-    let found = STORE.get(handle.cast_unsigned(), &keyval::lookup(key, holder)?);
+/// The key with a number, for an object of this kind that exists.
+fn key_for(handle: i32, number: i32, kind: KeyKind) -> Result<Arc<Keyval>> {
+    match kind {
+        KeyKind::Comm => comm::lookup(handle, "comm").map(drop),
+        KeyKind::Datatype => datatype::lookup(handle, "datatype").map(drop),
+        KeyKind::Win => window::lookup(handle, "win").map(drop),
+    }?;
+    keyval::lookup(number, kind)
+}
+
+pub fn get_attr(handle: i32, key: i32, value: &mut *mut c_void, kind: KeyKind) -> Result<bool> {
+    let found = STORE.get(handle.cast_unsigned(), &key_for(handle, key, kind)?);
     Ok(found.inspect(|found| *value = found.in_c()).is_some())
 }
 
-fn set(holder: KeyKind, handle: i32, key: i32, value: *mut c_void) -> Result<()> {
+pub fn set_attr(handle: i32, key: i32, value: *mut c_void, kind: KeyKind) -> Result<()> {
     STORE.set(
         handle.cast_unsigned(),
-        keyval::lookup(key, holder)?,
+        key_for(handle, key, kind)?,
         AttributeValue::Address(UserPointer(value)),
     )
 }
 
-fn delete(holder: KeyKind, handle: i32, key: i32) -> Result<()> {
-    STORE.delete(handle.cast_unsigned(), &keyval::lookup(key, holder)?)
+pub fn delete_attr(handle: i32, key: i32, kind: KeyKind) -> Result<()> {
+    STORE.delete(handle.cast_unsigned(), &key_for(handle, key, kind)?)
 }
 
 /// The address of a predefined attribute's `int`.
@@ -69,50 +76,15 @@ fn predefined(key: i32) -> Option<*const i32> {
 
 pub fn comm_get_attr(comm: MPI_Comm, key: i32, value: &mut *mut c_void) -> Result<bool> {
     comm::lookup(comm, "comm")?;
-    let Some(address) = predefined(key) else { return get(KeyKind::Comm, comm, key, value) };
+    let Some(address) = predefined(key) else { return get_attr(comm, key, value, KeyKind::Comm) };
     *value = address.cast_mut().cast();
     Ok(true)
 }
 
-pub fn comm_set_attr(comm: MPI_Comm, key: i32, value: *mut c_void) -> Result<()> {
-    comm::lookup(comm, "comm")?;
-    set(KeyKind::Comm, comm, key, value)
-}
-
-pub fn comm_delete_attr(comm: MPI_Comm, key: i32) -> Result<()> {
-    comm::lookup(comm, "comm")?;
-    delete(KeyKind::Comm, comm, key)
-}
-
-pub fn type_get_attr(datatype: MPI_Datatype, key: i32, value: &mut *mut c_void) -> Result<bool> {
-    datatype::lookup(datatype, "datatype")?;
-    get(KeyKind::Datatype, datatype, key, value)
-}
-
-pub fn type_set_attr(datatype: MPI_Datatype, key: i32, value: *mut c_void) -> Result<()> {
-    datatype::lookup(datatype, "datatype")?;
-    set(KeyKind::Datatype, datatype, key, value)
-}
-
-pub fn type_delete_attr(datatype: MPI_Datatype, key: i32) -> Result<()> {
-    datatype::lookup(datatype, "datatype")?;
-    delete(KeyKind::Datatype, datatype, key)
-}
-
 pub fn win_get_attr(win: MPI_Win, key: i32, value: &mut *mut c_void) -> Result<bool> {
     let Some(found) = window::lookup(win, "win")?.predefined(key) else {
-        return get(KeyKind::Win, win, key, value);
+        return get_attr(win, key, value, KeyKind::Win);
     };
     *value = found;
     Ok(true)
-}
-
-pub fn win_set_attr(win: MPI_Win, key: i32, value: *mut c_void) -> Result<()> {
-    window::lookup(win, "win")?;
-    set(KeyKind::Win, win, key, value)
-}
-
-pub fn win_delete_attr(win: MPI_Win, key: i32) -> Result<()> {
-    window::lookup(win, "win")?;
-    delete(KeyKind::Win, win, key)
 }

@@ -1,19 +1,17 @@
 //! The calls that make communicators.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use super::attribute;
 use crate::abi::mpi;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::envelope;
 use crate::abi::support::handles::comm::{COMMS, OrNull, fill, lookup};
-use crate::abi::support::handles::request::Operation;
-use crate::abi::support::handles::{errhandler, group, info};
-use crate::base::error::{ensure, error};
-use crate::base::{ErrorHandler, Info, Result};
+use crate::abi::support::handles::{errhandler, group};
+use crate::base::ErrorHandler;
+use crate::comm::Bridge;
 use crate::comm::group::member;
 use crate::comm::hardware::{RESOURCE_KEY, Shared};
-use crate::comm::{Bridge, Comm};
 use crate::runtime::{Task, block_on, engine};
 use crate::topo::Level;
 
@@ -22,9 +20,9 @@ pub fn comm_dup(original: MPI_Comm) -> Result<MPI_Comm> {
 }
 
 pub fn comm_dup_with_info(original: MPI_Comm, hints: Arc<Info>) -> Result<MPI_Comm> {
-    let (handle, copied, agreement) = start_dup(original, hints)?;
+    let (handle, copied, creation) = start_dup(original, hints)?;
     // The others are not left waiting for a rank whose callback failed.
-    if let Err(error) = copied.and(block_on(agreement)) {
+    if let Err(error) = copied.and(block_on(creation)) {
         attribute::discard(handle);
         abandon(handle);
         return Err(error);
@@ -37,16 +35,16 @@ pub fn comm_idup(original: MPI_Comm) -> Result<(MPI_Comm, Operation)> {
 }
 
 pub fn comm_idup_with_info(original: MPI_Comm, hints: Arc<Info>) -> Result<(MPI_Comm, Operation)> {
-    let (handle, copied, agreement) = start_dup(original, hints)?;
+    let (handle, copied, creation) = start_dup(original, hints)?;
     if let Err(error) = copied {
         attribute::discard(handle);
         Task::spawn(async move {
-            agreement.await.ok();
+            creation.await.ok();
             abandon(handle);
         });
         return Err(error);
     }
-    Ok((handle, Operation::task(Task::spawn(agreement), lookup(original, "comm")?)))
+    Ok((handle, Operation::task(Task::spawn(creation), lookup(original, "comm")?)))
 }
 
 /// Returns the duplicate's handle, how copying its attributes went, and the work that fills the handle.
@@ -58,11 +56,11 @@ fn start_dup(
     let handle = COMMS.insert(OnceLock::new())?;
     // Callbacks may run collectives on the original, so they come before the duplicate takes its place.
     let copied = attribute::copy(original, handle);
-    let twin = comm.dup();
+    let duplicate = comm.dup();
     Ok((handle, copied, async move {
-        let twin = twin.await?;
-        twin.set_hints(&hints);
-        fill(handle, twin);
+        let duplicate = duplicate.await?;
+        duplicate.set_hints(&hints);
+        fill(handle, duplicate);
         Ok(())
     }))
 }
@@ -112,20 +110,20 @@ pub fn comm_create_group(comm: &Comm, group: &group::Object, tag: i32) -> Result
 
 pub fn comm_create_from_group(
     group: &group::Object,
-    label: &[u8],
+    stringtag: &[u8],
     hints: Arc<Info>,
     handler: ErrorHandler,
 ) -> Result<OrNull> {
-    let comm = from_group(group, label, handler)?;
+    let comm = from_group(group, stringtag, handler)?;
     Ok(OrNull(comm.inspect(|comm| comm.set_hints(&hints))))
 }
 
-fn from_group(group: &group::Object, label: &[u8], handler: ErrorHandler) -> Result<Option<Comm>> {
+fn from_group(group: &group::Object, stringtag: &[u8], handler: ErrorHandler) -> Result<Option<Comm>> {
     // The larger of the two binary interfaces' `MPI_MAX_STRINGTAG_LEN`.
-    let (len, most) = (label.len(), 1024);
+    let (len, most) = (stringtag.len(), 1024);
     ensure!(len <= most, Arg, "stringtag has {len} characters, but may have at most {most}");
     errhandler::check(&handler, errhandler::HandlerKind::Comm)?;
-    let comm = block_on(Comm::from_group(&group.members, label, group.session))?;
+    let comm = block_on(Comm::from_group(&group.members, stringtag, group.session))?;
     Ok(comm.inspect(|comm| comm.errhandler().set(handler)))
 }
 
@@ -149,7 +147,7 @@ pub fn intercomm_create_from_groups(
     leader: i32,
     remote: &group::Object,
     remote_leader: i32,
-    label: &[u8],
+    stringtag: &[u8],
     hints: Arc<Info>,
     handler: ErrorHandler,
 ) -> Result<OrNull> {
@@ -158,9 +156,9 @@ pub fn intercomm_create_from_groups(
         return Ok(OrNull(None));
     }
     let leader = member(&local.members, leader, "local_leader")?;
-    let bridge = || Bridge::labelled(remote.peer(member(remote, remote_leader, "remote_leader")?), label);
+    let bridge = || Bridge::labelled(remote.peer(member(remote, remote_leader, "remote_leader")?), stringtag);
     let comm =
-        from_group(local, label, handler)?.map(|side| block_on(side.join(leader, bridge))).transpose()?;
+        from_group(local, stringtag, handler)?.map(|side| block_on(side.join(leader, bridge))).transpose()?;
     Ok(OrNull(comm.inspect(|comm| comm.set_hints(&hints))))
 }
 

@@ -1,11 +1,7 @@
 //! Groups.
 
-use crate::abi::support::array::Array;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::group::{GROUPS, HELD, Object, lookup};
-use crate::abi::support::lock;
-use crate::abi::support::output::OrUndefined;
-use crate::base::{Rank, Result};
 use crate::comm::{Similarity, group};
 use crate::runtime::engine;
 

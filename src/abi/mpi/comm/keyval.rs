@@ -5,15 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::convert::identity;
-use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockWriteGuard, Weak};
+use std::sync::{OnceLock, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use super::value::AttributeValue;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::arg::UserPointer;
-use crate::abi::support::c::*;
-use crate::base::Result;
-use crate::base::error::{ensure, error};
 use crate::comm::attribute::{Key, Owner};
 
 /// The callbacks of all three kinds of object, by the type of a handle.
@@ -181,7 +178,7 @@ fn insert(kind: KeyKind, callbacks: Box<dyn KeyCallbacks>) -> Result<i32> {
     Ok(number)
 }
 
-fn free(kind: KeyKind, number: &mut i32) -> Result<()> {
+pub fn free_keyval(number: &mut i32, kind: KeyKind) -> Result<()> {
     // This reference outlives the lock, so the key is not dropped under it.
     let key = lookup(*number, kind)?;
     keys().held.remove(&key.number);
@@ -189,41 +186,12 @@ fn free(kind: KeyKind, number: &mut i32) -> Result<()> {
     Ok(())
 }
 
-pub unsafe fn comm_create_keyval(
+pub unsafe fn create_keyval(
     copy: CopyFunction,
     delete: DeleteFunction,
     state: *mut c_void,
+    kind: KeyKind,
 ) -> Result<i32> {
     // SAFETY: the standard asks that of the program.
-    unsafe { create(KeyKind::Comm, copy, delete, state, identity, identity) }
-}
-
-pub unsafe fn type_create_keyval(
-    copy: CopyFunction,
-    delete: DeleteFunction,
-    state: *mut c_void,
-) -> Result<i32> {
-    // SAFETY: the standard asks that of the program.
-    unsafe { create(KeyKind::Datatype, copy, delete, state, identity, identity) }
-}
-
-pub unsafe fn win_create_keyval(
-    copy: CopyFunction,
-    delete: DeleteFunction,
-    state: *mut c_void,
-) -> Result<i32> {
-    // SAFETY: the standard asks that of the program.
-    unsafe { create(KeyKind::Win, copy, delete, state, identity, identity) }
-}
-
-pub fn comm_free_keyval(number: &mut i32) -> Result<()> {
-    free(KeyKind::Comm, number)
-}
-
-pub fn type_free_keyval(number: &mut i32) -> Result<()> {
-    free(KeyKind::Datatype, number)
-}
-
-pub fn win_free_keyval(number: &mut i32) -> Result<()> {
-    free(KeyKind::Win, number)
+    unsafe { create(kind, copy, delete, state, identity, identity) }
 }

@@ -9,16 +9,12 @@ pub mod keyval;
 pub mod value;
 
 use std::ptr;
-use std::sync::Arc;
 
-use crate::abi::support::c::*;
-use crate::abi::support::handles::comm::{self, COMMS, lookup};
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::comm::{COMMS, lookup};
 use crate::abi::support::handles::group::Object as GroupObject;
 use crate::abi::support::handles::table;
-use crate::abi::support::text::TextBuffer;
-use crate::base::error::ensure;
-use crate::base::{Info, Rank, Result};
-use crate::comm::{Comm, Similarity};
+use crate::comm::Similarity;
 use crate::runtime::{self, block_on};
 
 /// Defines `MPI_COMM_WORLD` and `MPI_COMM_SELF`.

@@ -4,17 +4,14 @@
 
 use crate::abi::mpi;
 use crate::abi::mpi::comm::attribute;
-use crate::abi::support::arg;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::datatype::{handle_of, lookup};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
 use crate::datatype::{
-    ArrayOrder, Block, DarrayDim, Datatype, Distribution, SubarrayDim, TypeClass, TypeContents, Unit,
+    ArrayOrder, Block, DarrayDim, Distribution, SubarrayDim, TypeClass, TypeContents, Unit,
 };
 
-fn build(recipe: TypeContents, large: bool) -> Result<Datatype> {
-    if large { Datatype::with_large_counts(recipe) } else { Datatype::new(recipe) }
+fn build(contents: TypeContents, large: bool) -> Result<Datatype> {
+    if large { Datatype::with_large_counts(contents) } else { Datatype::new(contents) }
 }
 
 /// An element of an array, which must not be negative.
@@ -51,49 +48,24 @@ pub fn type_contiguous(count: usize, old: &Datatype, large: bool) -> Result<Data
     build(TypeContents::Contiguous { count, old: old.clone() }, large)
 }
 
-pub fn type_vector(count: usize, len: usize, stride: i64, old: &Datatype, large: bool) -> Result<Datatype> {
-    build(
-        TypeContents::Vector { count, len, stride: stride as isize, unit: Unit::Extents, old: old.clone() },
-        large,
-    )
-}
-
-pub fn type_create_hvector(
+pub fn vector(
     count: usize,
     len: usize,
     stride: i64,
     old: &Datatype,
     large: bool,
+    unit: Unit,
 ) -> Result<Datatype> {
-    build(
-        TypeContents::Vector { count, len, stride: stride as isize, unit: Unit::Bytes, old: old.clone() },
-        large,
-    )
+    build(TypeContents::Vector { count, len, stride: stride as isize, unit, old: old.clone() }, large)
 }
 
-pub fn type_indexed(lens: &[i64], at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
-    build(TypeContents::Indexed { blocks: blocks(lens, at)?, unit: Unit::Extents, old: old.clone() }, large)
+pub fn indexed(lens: &[i64], at: &[i64], old: &Datatype, large: bool, unit: Unit) -> Result<Datatype> {
+    build(TypeContents::Indexed { blocks: blocks(lens, at)?, unit, old: old.clone() }, large)
 }
 
-pub fn type_create_hindexed(lens: &[i64], at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
-    build(TypeContents::Indexed { blocks: blocks(lens, at)?, unit: Unit::Bytes, old: old.clone() }, large)
-}
-
-fn indexed_block(len: usize, at: &[i64], unit: Unit, old: &Datatype) -> TypeContents {
-    TypeContents::IndexedBlock {
-        len,
-        displacements: at.iter().map(|&at| at as isize).collect(),
-        unit,
-        old: old.clone(),
-    }
-}
-
-pub fn type_create_indexed_block(len: usize, at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
-    build(indexed_block(len, at, Unit::Extents, old), large)
-}
-
-pub fn type_create_hindexed_block(len: usize, at: &[i64], old: &Datatype, large: bool) -> Result<Datatype> {
-    build(indexed_block(len, at, Unit::Bytes, old), large)
+pub fn indexed_block(len: usize, at: &[i64], old: &Datatype, large: bool, unit: Unit) -> Result<Datatype> {
+    let displacements = at.iter().map(|&at| at as isize).collect();
+    build(TypeContents::IndexedBlock { len, displacements, unit, old: old.clone() }, large)
 }
 
 pub fn type_create_struct(lens: &[i64], at: &[i64], types: &[MPI_Datatype], large: bool) -> Result<Datatype> {
@@ -120,14 +92,14 @@ pub fn type_create_subarray(
     old: &Datatype,
     large: bool,
 ) -> Result<Datatype> {
-    let window = |i| {
+    let dimension = |i| {
         Ok(SubarrayDim {
             size: element(sizes, i, "array_of_sizes")?,
             len: element(subsizes, i, "array_of_subsizes")?,
             start: element(starts, i, "array_of_starts")?,
         })
     };
-    let dims = (0..sizes.len()).map(window).collect::<Result<_>>()?;
+    let dims = (0..sizes.len()).map(dimension).collect::<Result<_>>()?;
     build(TypeContents::Subarray { dims, order: order_of(order)?, old: old.clone() }, large)
 }
 
@@ -144,7 +116,7 @@ pub fn type_create_darray(
     large: bool,
 ) -> Result<Datatype> {
     ensure!(rank >= 0, Rank, "rank is {rank}, but must not be negative");
-    let share = |i: usize| {
+    let dimension = |i: usize| {
         let distribution = match distribs[i] {
             MPI_DISTRIBUTE_BLOCK => Distribution::Block,
             MPI_DISTRIBUTE_CYCLIC => Distribution::Cyclic,
@@ -158,26 +130,14 @@ pub fn type_create_darray(
             processes: element(psizes, i, "array_of_psizes")?,
         })
     };
-    let (size, dims) = (arg::length(size, "size")?, (0..gsizes.len()).map(share).collect::<Result<_>>()?);
+    let (size, dims) = (arg::length(size, "size")?, (0..gsizes.len()).map(dimension).collect::<Result<_>>()?);
     build(
         TypeContents::Darray { size, rank: rank as usize, dims, order: order_of(order)?, old: old.clone() },
         large,
     )
 }
 
-fn fortran(class: TypeClass, precision: i32, range: i32) -> Result<Datatype> {
+pub fn fortran(class: TypeClass, precision: i32, range: i32) -> Result<Datatype> {
     let [precision, range] = [precision, range].map(|value| (value != MPI_UNDEFINED).then_some(value));
     Datatype::new(TypeContents::Fortran { class, precision, range })
-}
-
-pub fn type_create_f90_integer(r: i32) -> Result<Datatype> {
-    fortran(TypeClass::Integer, MPI_UNDEFINED, r)
-}
-
-pub fn type_create_f90_real(p: i32, r: i32) -> Result<Datatype> {
-    fortran(TypeClass::Real, p, r)
-}
-
-pub fn type_create_f90_complex(p: i32, r: i32) -> Result<Datatype> {
-    fortran(TypeClass::Complex, p, r)
 }

@@ -1,11 +1,8 @@
 //! Decoding a datatype: the arguments of its constructor, in the standard's arrays.
 
 use crate::abi::mpi;
-use crate::abi::support::c::*;
-use crate::abi::support::handles::datatype;
-use crate::base::Result;
-use crate::base::error::ensure;
-use crate::datatype::{ArrayOrder, Block, Datatype, Distribution, TypeClass, TypeContents, Unit};
+use crate::abi::mpi::prelude::*;
+use crate::datatype::{ArrayOrder, Block, Distribution, TypeClass, TypeContents, Unit};
 
 #[derive(Default)]
 struct ConstructorArguments {
@@ -46,11 +43,11 @@ impl ConstructorArguments {
         self.integers([if order == ArrayOrder::C { MPI_ORDER_C } else { MPI_ORDER_FORTRAN }]);
     }
 
-    /// Adds a recipe's arguments, and returns its combiner.
-    fn add(&mut self, recipe: &TypeContents) -> i32 {
+    /// Adds a constructor's arguments, and returns its combiner.
+    fn add(&mut self, definition: &TypeContents) -> i32 {
         let by_unit = |unit: &Unit, extents, bytes| if *unit == Unit::Bytes { bytes } else { extents };
-        self.datatypes.extend_from_slice(recipe.inputs());
-        match recipe {
+        self.datatypes.extend_from_slice(definition.inputs());
+        match definition {
             TypeContents::Dup(_) => MPI_COMBINER_DUP,
             TypeContents::Contiguous { count, .. } => {
                 self.counts([*count]);
@@ -120,7 +117,7 @@ impl ConstructorArguments {
 fn decode(datatype: &Datatype) -> (i32, ConstructorArguments) {
     let mut contents =
         ConstructorArguments { large: datatype.has_large_counts(), ..ConstructorArguments::default() };
-    (datatype.contents().map_or(MPI_COMBINER_NAMED, |recipe| contents.add(recipe)), contents)
+    (datatype.contents().map_or(MPI_COMBINER_NAMED, |definition| contents.add(definition)), contents)
 }
 
 pub fn type_get_envelope(datatype: &Datatype) -> Result<(usize, usize, usize, usize, i32)> {

@@ -8,11 +8,10 @@ pub mod pack;
 pub mod query;
 
 use super::comm::attribute;
-use crate::abi::support::c::*;
-use crate::abi::support::handles::datatype::{self, check_freeable, lookup};
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::datatype::{check_freeable, lookup};
 use crate::abi::support::text;
-use crate::base::Result;
-use crate::datatype::{Datatype, Named};
+use crate::datatype::Named;
 
 pub fn type_commit(datatype: &mut MPI_Datatype) -> Result<()> {
     lookup(*datatype, "datatype").map(Datatype::commit)

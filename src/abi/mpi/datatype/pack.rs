@@ -1,15 +1,8 @@
 //! Explicit packing. The native form is just the packed bytes, with no header.
 
-use std::ffi::c_void;
 use std::slice;
 
-use crate::abi::support::arg;
-use crate::abi::support::handles::datatype::Buffer;
-use crate::abi::support::output::OrUndefined;
-use crate::base::Result;
-use crate::base::error::ensure;
-use crate::comm::Comm;
-use crate::datatype::Datatype;
+use crate::abi::mpi::prelude::*;
 
 /// Takes the next `len` of the `size` bytes of the program's packed buffer, and returns their address.
 fn advance(start: *mut c_void, size: usize, position: &mut i64, len: usize, name: &str) -> Result<*mut u8> {
@@ -25,7 +18,7 @@ fn advance(start: *mut c_void, size: usize, position: &mut i64, len: usize, name
 }
 
 pub unsafe fn pack(
-    data: Buffer,
+    data: Buffer<'_>,
     outbuf: *mut c_void,
     outsize: usize,
     position: &mut i64,
@@ -41,7 +34,7 @@ pub unsafe fn unpack(
     inbuf: *mut c_void,
     insize: usize,
     position: &mut i64,
-    data: Buffer,
+    data: Buffer<'_>,
     _: &Comm,
 ) -> Result<()> {
     let from = advance(inbuf, insize, position, data.len(), "inbuf")?;
@@ -61,13 +54,13 @@ pub fn pack_external_size(datarep: String, incount: usize, datatype: &Datatype) 
     Ok(incount * datatype.external_size())
 }
 
-fn external_len(datarep: String, data: &Buffer, datatype: &Datatype) -> Result<usize> {
+fn external_len(datarep: String, data: &Buffer<'_>, datatype: &Datatype) -> Result<usize> {
     pack_external_size(datarep, datatype.items_in(data.len()).unwrap_or(0), datatype)
 }
 
 pub unsafe fn pack_external(
     datarep: String,
-    data: Buffer,
+    data: Buffer<'_>,
     datatype: &Datatype,
     outbuf: *mut c_void,
     outsize: i64,
@@ -84,7 +77,7 @@ pub unsafe fn unpack_external(
     inbuf: *mut c_void,
     insize: i64,
     position: &mut i64,
-    data: Buffer,
+    data: Buffer<'_>,
     datatype: &Datatype,
 ) -> Result<()> {
     let len = external_len(datarep, &data, datatype)?;

@@ -1,14 +1,8 @@
 //! Sizes, bounds and element counts, and the search for predefined types.
 
-use std::ffi::c_void;
-
-use crate::abi::support::arg;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::datatype::handle_of;
-use crate::abi::support::output::OrUndefined;
-use crate::base::Result;
-use crate::base::error::error;
-use crate::datatype::{Datatype, Named, TypeClass};
+use crate::datatype::{Named, TypeClass};
 
 pub fn get_address(location: *mut c_void) -> Result<isize> {
     Ok(location.expose_provenance().cast_signed())

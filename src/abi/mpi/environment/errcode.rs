@@ -1,10 +1,7 @@
 //! The classes and strings of error codes, and those that the program adds.
 
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::errcode::codes;
-use crate::abi::support::text::TextBuffer;
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Result};
 
 fn unknown(code: i32) -> Error {
     error!(Arg, "errorcode is {code}, which is no error code")

@@ -8,17 +8,11 @@ pub mod version;
 
 use std::env;
 use std::ffi::OsString;
-use std::ffi::c_void;
 use std::os::unix::ffi::OsStringExt;
-use std::sync::Arc;
 
 use nix::time::ClockId;
 
-use crate::abi::support::arg;
-use crate::abi::support::c::*;
-use crate::abi::support::text::TextBuffer;
-use crate::base::error::error;
-use crate::base::{Info, Result};
+use crate::abi::mpi::prelude::*;
 use crate::{osc, runtime};
 
 fn host() -> Result<String> {

@@ -1,14 +1,6 @@
 //! Versions, and the facts of the binary interface. Fortran's are those of gfortran's defaults, and are fixed.
 
-use std::ffi::c_void;
-use std::sync::Arc;
-
-use crate::abi::support::array::Array;
-use crate::abi::support::c::*;
-use crate::abi::support::handles::datatype;
-use crate::abi::support::text::TextBuffer;
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Info, Result};
+use crate::abi::mpi::prelude::*;
 
 /// The sizes of Fortran's sized types.
 const KINDS: [(&str, &[usize]); 4] = [

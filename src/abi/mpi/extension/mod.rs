@@ -5,20 +5,12 @@
 pub mod polled;
 pub mod stateful;
 
-use std::ffi::c_void;
-
 use super::collective::layout::address;
 use super::collective::{form, reduce};
 use crate::abi::mpi;
-use crate::abi::support::arg;
-use crate::abi::support::array::Array;
-use crate::abi::support::c::*;
-use crate::abi::support::handles::{info, op, request};
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::{op, request};
 use crate::abi::support::raise::{RaiseOn, raise};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
-use crate::comm::Comm;
-use crate::datatype::Datatype;
 use crate::runtime::{self, block_on};
 
 /// All of a call that the table marks as unsupported.

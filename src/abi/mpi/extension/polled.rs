@@ -2,21 +2,17 @@
 //!
 //! The `unsafe` functions here need callbacks that can be called with the state until the work is over.
 
-use std::ffi::c_void;
 use std::future::poll_fn;
+use std::sync::PoisonError;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, PoisonError};
 use std::task::Poll;
 
 use super::NullStream;
+use crate::abi::mpi::prelude::*;
 use crate::abi::mpi::process::runtime;
-use crate::abi::support::arg::{self, UserPointer};
-use crate::abi::support::c::*;
-use crate::abi::support::handles::request::{Operation, RequestClass};
-use crate::abi::support::lock;
-use crate::base::Result;
-use crate::base::error::error;
+use crate::abi::support::arg::UserPointer;
+use crate::abi::support::handles::request::RequestClass;
 use crate::runtime::Task;
 
 /// A class's handle is its index.
@@ -77,7 +73,7 @@ pub unsafe fn mpix_async_start(
     _stream: NullStream,
 ) -> Result<()> {
     let (poll, state) = (poll.ok_or_else(|| arg::null("poll_fn"))?, UserPointer(state));
-    // The program expects its first turn only after this call.
+    // The program expects to be polled only after this call.
     let mut is_started = false;
     UNFINISHED.fetch_add(1, Relaxed);
     Task::spawn(poll_fn(move |context| {

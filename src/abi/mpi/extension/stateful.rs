@@ -3,14 +3,12 @@
 //! The `unsafe` functions here need callbacks that can be called with the state until its destructor has been.
 
 use std::convert::identity;
-use std::ffi::c_void;
 
 use crate::abi::mpi::language;
-use crate::abi::support::arg::{self, UserPointer};
-use crate::abi::support::c::*;
-use crate::abi::support::handles::errhandler::{self, HandlerKind};
-use crate::abi::support::handles::{file, op};
-use crate::base::Result;
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::arg::UserPointer;
+use crate::abi::support::handles::errhandler::{self, FromInt, HandlerKind};
+use crate::abi::support::handles::op;
 
 /// It is destroyed when its handle has been freed and nothing uses it any more.
 struct ExtraState(UserPointer, Option<MPIX_Destructor_function>);
@@ -44,53 +42,16 @@ pub unsafe fn mpix_op_create_x(
     }))
 }
 
-unsafe fn handler<Handle: 'static>(
-    object: HandlerKind,
+pub unsafe fn create_errhandler_x<Handle: FromInt>(
     function: Option<unsafe extern "C" fn(Handle, i32, *mut c_void)>,
-    handle: fn(i32) -> Handle,
     destructor: Option<MPIX_Destructor_function>,
     state: *mut c_void,
+    kind: HandlerKind,
 ) -> Result<MPI_Errhandler> {
     let function = function.ok_or_else(|| arg::null("errhandler_fn_x"))?;
     let state = ExtraState(UserPointer(state), destructor);
     // SAFETY: the program gave this function for these arguments.
-    errhandler::from_closure(object, move |owner, code| unsafe {
-        function(handle(owner), code, state.address())
+    errhandler::from_closure(kind, move |owner, code| unsafe {
+        function(Handle::from_int(owner), code, state.address())
     })
-}
-
-pub unsafe fn mpix_comm_create_errhandler_x(
-    function: Option<MPIX_Comm_errhandler_function_x>,
-    destructor: Option<MPIX_Destructor_function>,
-    state: *mut c_void,
-) -> Result<MPI_Errhandler> {
-    // SAFETY: the caller's promise.
-    unsafe { handler(HandlerKind::Comm, function, identity, destructor, state) }
-}
-
-pub unsafe fn mpix_file_create_errhandler_x(
-    function: Option<MPIX_File_errhandler_function_x>,
-    destructor: Option<MPIX_Destructor_function>,
-    state: *mut c_void,
-) -> Result<MPI_Errhandler> {
-    // SAFETY: the caller's promise.
-    unsafe { handler(HandlerKind::File, function, file::from_int, destructor, state) }
-}
-
-pub unsafe fn mpix_session_create_errhandler_x(
-    function: Option<MPIX_Session_errhandler_function_x>,
-    destructor: Option<MPIX_Destructor_function>,
-    state: *mut c_void,
-) -> Result<MPI_Errhandler> {
-    // SAFETY: the caller's promise.
-    unsafe { handler(HandlerKind::Session, function, identity, destructor, state) }
-}
-
-pub unsafe fn mpix_win_create_errhandler_x(
-    function: Option<MPIX_Win_errhandler_function_x>,
-    destructor: Option<MPIX_Destructor_function>,
-    state: *mut c_void,
-) -> Result<MPI_Errhandler> {
-    // SAFETY: the caller's promise.
-    unsafe { handler(HandlerKind::Win, function, identity, destructor, state) }
 }

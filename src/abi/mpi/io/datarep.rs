@@ -1,26 +1,19 @@
 //! Data representations that the program defines, and the calls to its functions.
 
-use std::ffi::c_void;
-use std::sync::Arc;
-
-use crate::abi::support::arg;
-use crate::abi::support::c::*;
-use crate::abi::support::handles::datatype;
-use crate::base::Result;
-use crate::base::error::ensure;
-use crate::datatype::{Buffer, Datatype, Named};
+use crate::abi::mpi::prelude::*;
+use crate::datatype::Named;
 use crate::io::{Converter, Direction, Representation};
 
 /// A conversion function, by the types of its datatype and its count.
-pub type Conversion<Handle, Count> =
+pub type ConversionFunction<Handle, Count> =
     unsafe extern "C" fn(*mut c_void, Handle, Count, *mut c_void, MPI_Offset, *mut c_void) -> i32;
-pub type Extent<Handle> = unsafe extern "C" fn(Handle, *mut MPI_Aint, *mut c_void) -> i32;
+pub type ExtentFunction<Handle> = unsafe extern "C" fn(Handle, *mut MPI_Aint, *mut c_void) -> i32;
 
 struct UserDatarep<Handle, Count> {
     name: String,
     /// For reading, and for writing.
-    conversions: [Option<Conversion<Handle, Count>>; 2],
-    extent: Extent<Handle>,
+    conversions: [Option<ConversionFunction<Handle, Count>>; 2],
+    extent: ExtentFunction<Handle>,
     translate: fn(MPI_Datatype) -> Handle,
     /// The program's pointer, with its provenance exposed.
     state: usize,
@@ -106,8 +99,8 @@ impl<Handle, Count: TryFrom<usize>> Converter for UserDatarep<Handle, Count> {
 /// The functions can be called as the standard describes.
 pub unsafe fn define<Handle: 'static, Count: TryFrom<usize> + 'static>(
     name: String,
-    conversions: [Option<Conversion<Handle, Count>>; 2],
-    extent: Option<Extent<Handle>>,
+    conversions: [Option<ConversionFunction<Handle, Count>>; 2],
+    extent: Option<ExtentFunction<Handle>>,
     state: *mut c_void,
     translate: fn(MPI_Datatype) -> Handle,
 ) -> Result<()> {
@@ -120,8 +113,8 @@ pub unsafe fn define<Handle: 'static, Count: TryFrom<usize> + 'static>(
 
 pub unsafe fn register_datarep<Count: TryFrom<usize> + 'static>(
     name: String,
-    read: Option<Conversion<MPI_Datatype, Count>>,
-    write: Option<Conversion<MPI_Datatype, Count>>,
+    read: Option<ConversionFunction<MPI_Datatype, Count>>,
+    write: Option<ConversionFunction<MPI_Datatype, Count>>,
     extent: Option<MPI_Datarep_extent_function>,
     state: *mut c_void,
 ) -> Result<()> {

@@ -3,18 +3,10 @@
 pub mod access;
 pub mod datarep;
 
-use std::sync::{Arc, Mutex};
-
-use crate::abi::support::arg;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::file::{FILES, Object, lookup, to_int};
 use crate::abi::support::handles::info::MEMORY_KINDS;
 use crate::abi::support::handles::{errhandler, group};
-use crate::abi::support::text::TextBuffer;
-use crate::base::error::{ensure, error};
-use crate::base::{Info, Result};
-use crate::comm::Comm;
-use crate::datatype::Datatype;
 use crate::io::{self, File, Mode, Whence};
 use crate::runtime::block_on;
 
@@ -49,7 +41,7 @@ pub fn file_open(comm: &Comm, filename: &[u8], amode: i32, info: Arc<Info>) -> R
 }
 
 pub unsafe fn file_close(handle: &mut MPI_File) -> Result<()> {
-    lookup(*handle, "fh")?.require_no_split()?;
+    access::require_no_split(lookup(*handle, "fh")?)?;
     // SAFETY: the standard forbids using a file while it is closed, and operations hold what they need of it.
     let object = unsafe { FILES.remove(to_int(*handle), "fh") }?;
     *handle = MPI_FILE_NULL;

@@ -1,17 +1,14 @@
 //! The calls that wait for requests, test them and ask for their status.
 //!
-//! Each looks before it makes progress, so what is complete costs no intake of new messages.
+//! Each tests its requests before it makes progress, so one that is complete does not wait for new messages to be taken in.
 
-use crate::abi::support::c::{MPI_REQUEST_NULL, MPI_Request, MPI_SUCCESS, MPI_Status, MPI_UNDEFINED};
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::errcode;
 use crate::abi::support::handles::request::{
-    RequestPhase, RequestRef, RequestStatus, find, peek, remove, state, take, take_if_plain,
+    RequestPhase, RequestRef, find, peek, remove, state, take, take_if_plain,
 };
-use crate::base::error::error;
-use crate::base::{Error, Result};
 use crate::runtime;
 
-type OptionalStatus<'a> = Option<&'a mut MPI_Status>;
 type OptionalStatuses<'a> = Option<&'a mut [MPI_Status]>;
 
 /// Waits for a request, and takes it.
@@ -37,30 +34,30 @@ fn finish(handle: &mut MPI_Request) -> Result<RequestStatus> {
     runtime::wait_for(|| take(handle).transpose())
 }
 
-/// Looks, and if that gives nothing, makes progress once and looks again.
+/// Polls, and if that gives nothing, makes progress once and polls again.
 #[inline(always)]
-fn try_twice<T>(mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-    runtime::poll_for(|| look().transpose()).transpose()
+fn poll_twice<T>(mut poll: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    runtime::poll_for(|| poll().transpose()).transpose()
 }
 
 /// The requests of a call. Those that it may change it completes, and the others it only reports on.
-trait RequestArray: AsRef<[MPI_Request]> {
-    fn outcome(&mut self, at: usize) -> Result<Option<RequestStatus>>;
+pub trait RequestArray: AsRef<[MPI_Request]> {
+    fn status(&mut self, at: usize) -> Result<Option<RequestStatus>>;
 
-    /// The outcome of one that was seen not to be pending.
+    /// The status of one that was seen not to be pending.
     fn conclude(&mut self, at: usize) -> Result<RequestStatus> {
-        self.outcome(at)?.ok_or_else(|| error!(Request, "another thread is using the request at index {at}"))
+        self.status(at)?.ok_or_else(|| error!(Request, "another thread is using the request at index {at}"))
     }
 }
 
 impl RequestArray for &[MPI_Request] {
-    fn outcome(&mut self, at: usize) -> Result<Option<RequestStatus>> {
+    fn status(&mut self, at: usize) -> Result<Option<RequestStatus>> {
         peek(self[at])
     }
 }
 
 impl RequestArray for &mut [MPI_Request] {
-    fn outcome(&mut self, at: usize) -> Result<Option<RequestStatus>> {
+    fn status(&mut self, at: usize) -> Result<Option<RequestStatus>> {
         take(&mut self[at])
     }
 }
@@ -77,14 +74,14 @@ impl<'a> StatusWriter<'a> {
         Self { statuses, failure: None }
     }
 
-    /// Records the outcome of the request at `index` in the status at `place`.
+    /// Records the status of the request at `index` in the status at `slot`.
     #[inline(always)]
-    fn add(&mut self, place: usize, index: usize, outcome: RequestStatus) {
-        let result = outcome.write_to(self.statuses.as_mut().map(|statuses| &mut statuses[place]));
+    fn add(&mut self, slot: usize, index: usize, ended: RequestStatus) {
+        let result = ended.write_to(self.statuses.as_mut().map(|statuses| &mut statuses[slot]));
         let code = result.map_or_else(|error| self.fail(index, error), |()| MPI_SUCCESS);
         // Also when all succeed, since programs built for MPICH's ABI count on that.
         if let Some(statuses) = &mut self.statuses {
-            statuses[place].MPI_ERROR = code;
+            statuses[slot].MPI_ERROR = code;
         }
     }
 
@@ -103,25 +100,25 @@ impl<'a> StatusWriter<'a> {
 }
 
 /// Whether no request is pending, and then their statuses.
-fn all(mut handles: impl RequestArray, flag: &mut i32, statuses: OptionalStatuses) -> Result<()> {
+pub fn test_all(mut handles: impl RequestArray, flag: &mut i32, statuses: OptionalStatuses) -> Result<()> {
     let (count, mut settled) = (handles.as_ref().len(), 0);
-    let done = try_twice(|| {
+    let done = poll_twice(|| {
         while settled < count && state(handles.as_ref()[settled])? != RequestPhase::Pending {
             settled += 1;
         }
         Ok((settled == count).then_some(()))
     })?;
     *flag = done.is_some().into();
-    let mut report = StatusWriter::new(statuses);
+    let mut writer = StatusWriter::new(statuses);
     if done.is_some() {
         for at in 0..count {
-            report.add(at, at, handles.conclude(at)?);
+            writer.add(at, at, handles.conclude(at)?);
         }
     }
-    report.end(())
+    writer.end(())
 }
 
-/// The first complete request and its outcome, or no index if none is active. `None` if all that are
+/// The first complete request and its status, or no index if none is active. `None` if all that are
 /// active are pending.
 fn any(handles: &mut impl RequestArray) -> Result<Option<(Option<usize>, RequestStatus)>> {
     let mut pending = false;
@@ -135,16 +132,16 @@ fn any(handles: &mut impl RequestArray) -> Result<Option<(Option<usize>, Request
     Ok((!pending).then_some((None, RequestStatus::INACTIVE)))
 }
 
-fn test_any(
+pub fn test_any(
     mut handles: impl RequestArray,
     index: &mut i32,
     flag: &mut i32,
     status: OptionalStatus,
 ) -> Result<()> {
-    let found = try_twice(|| any(&mut handles))?;
+    let found = poll_twice(|| any(&mut handles))?;
     *flag = found.is_some().into();
     *index = or_undefined(found.as_ref().and_then(|&(at, _)| at));
-    found.map_or(Ok(()), |(_, outcome)| outcome.write_to(status))
+    found.map_or(Ok(()), |(_, ended)| ended.write_to(status))
 }
 
 /// Lists the complete requests and counts them. `None` if none is active.
@@ -162,14 +159,14 @@ fn some(handles: &[MPI_Request], indices: &mut [i32]) -> Result<Option<usize>> {
 }
 
 fn conclude_some(mut handles: impl RequestArray, indices: &[i32], statuses: OptionalStatuses) -> Result<()> {
-    let mut report = StatusWriter::new(statuses);
-    for (place, &index) in indices.iter().enumerate() {
-        report.add(place, index as usize, handles.conclude(index as usize)?);
+    let mut writer = StatusWriter::new(statuses);
+    for (slot, &index) in indices.iter().enumerate() {
+        writer.add(slot, index as usize, handles.conclude(index as usize)?);
     }
-    report.end(())
+    writer.end(())
 }
 
-fn test_some(
+pub fn test_some(
     handles: impl RequestArray,
     outcount: &mut i32,
     indices: &mut [i32],
@@ -192,28 +189,28 @@ pub fn wait(handle: &mut MPI_Request, status: OptionalStatus) -> Result<()> {
 }
 
 pub fn test(handle: &mut MPI_Request, flag: &mut i32, status: OptionalStatus) -> Result<()> {
-    let outcome = try_twice(|| take(handle))?;
-    *flag = outcome.is_some().into();
-    outcome.map_or(Ok(()), |outcome| outcome.write_to(status))
+    let ended = poll_twice(|| take(handle))?;
+    *flag = ended.is_some().into();
+    ended.map_or(Ok(()), |ended| ended.write_to(status))
 }
 
 pub fn request_get_status(handle: MPI_Request, flag: &mut i32, status: OptionalStatus) -> Result<()> {
-    let outcome = try_twice(|| peek(handle))?;
-    *flag = outcome.is_some().into();
-    outcome.map_or(Ok(()), |outcome| outcome.write_to(status))
+    let ended = poll_twice(|| peek(handle))?;
+    *flag = ended.is_some().into();
+    ended.map_or(Ok(()), |ended| ended.write_to(status))
 }
 
 pub fn waitall(handles: &mut [MPI_Request], statuses: OptionalStatuses) -> Result<()> {
-    // Even if all are complete: a send is, while its message is held back for others of a burst.
+    // Even if all are complete: a send is, while its message is held back to be coalesced with others.
     runtime::issue_deferred();
-    let (mut report, mut checked) = (StatusWriter::new(statuses), false);
+    let (mut writer, mut checked) = (StatusWriter::new(statuses), false);
     for at in 0..handles.len() {
         match take_if_plain(&mut handles[at]) {
-            Some(outcome) => report.add(at, at, outcome),
-            None => report.add(at, at, finish_first(&mut handles[at..], &mut checked)?),
+            Some(ended) => writer.add(at, at, ended),
+            None => writer.add(at, at, finish_first(&mut handles[at..], &mut checked)?),
         }
     }
-    report.end(())
+    writer.end(())
 }
 
 /// [`finish`] for the first of some requests. `checked` says that the handles of the others have been.
@@ -230,40 +227,10 @@ fn finish_first(handles: &mut [MPI_Request], checked: &mut bool) -> Result<Reque
     finish(&mut handles[0])
 }
 
-pub fn testall(handles: &mut [MPI_Request], flag: &mut i32, statuses: OptionalStatuses) -> Result<()> {
-    all(handles, flag, statuses)
-}
-
-pub fn request_get_status_all(
-    handles: &[MPI_Request],
-    flag: &mut i32,
-    statuses: OptionalStatuses,
-) -> Result<()> {
-    all(handles, flag, statuses)
-}
-
 pub fn waitany(mut handles: &mut [MPI_Request], index: &mut i32, status: OptionalStatus) -> Result<()> {
-    let (at, outcome) = runtime::wait_for(|| any(&mut handles).transpose())?;
+    let (at, ended) = runtime::wait_for(|| any(&mut handles).transpose())?;
     *index = or_undefined(at);
-    outcome.write_to(status)
-}
-
-pub fn testany(
-    handles: &mut [MPI_Request],
-    index: &mut i32,
-    flag: &mut i32,
-    status: OptionalStatus,
-) -> Result<()> {
-    test_any(handles, index, flag, status)
-}
-
-pub fn request_get_status_any(
-    handles: &[MPI_Request],
-    index: &mut i32,
-    flag: &mut i32,
-    status: OptionalStatus,
-) -> Result<()> {
-    test_any(handles, index, flag, status)
+    ended.write_to(status)
 }
 
 pub fn waitsome(
@@ -277,22 +244,4 @@ pub fn waitsome(
         runtime::wait_for(|| Some(some(handles, indices)).filter(|count| !matches!(count, Ok(Some(0)))))?;
     *outcount = or_undefined(count);
     conclude_some(handles, &indices[..count.unwrap_or(0)], statuses)
-}
-
-pub fn testsome(
-    handles: &mut [MPI_Request],
-    outcount: &mut i32,
-    indices: &mut [i32],
-    statuses: OptionalStatuses,
-) -> Result<()> {
-    test_some(handles, outcount, indices, statuses)
-}
-
-pub fn request_get_status_some(
-    handles: &[MPI_Request],
-    outcount: &mut i32,
-    indices: &mut [i32],
-    statuses: OptionalStatuses,
-) -> Result<()> {
-    test_some(handles, outcount, indices, statuses)
 }

@@ -11,14 +11,9 @@ pub mod sendrecv;
 pub mod status;
 
 use self::buffered::SendBuffers;
-use crate::abi::support::c::{MPI_Datatype, MPI_Request, MPI_Status};
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::envelope::{Source, address};
-use crate::abi::support::handles::datatype::{self, Buffer};
-use crate::abi::support::handles::request::{COMPLETE, Execution, Operation, RequestStatus, plain};
-use crate::base::error::ensure;
-use crate::base::{Rank, Result};
-use crate::comm::Comm;
-use crate::datatype::Datatype;
+use crate::abi::support::handles::request::{COMPLETE, plain};
 use crate::p2p::{self, Mode};
 use crate::runtime::Pattern;
 
@@ -33,14 +28,14 @@ fn pattern(source: Source, tag: Option<i32>, comm: &Comm) -> Option<Pattern> {
     Some(Pattern { context: comm.context(), source, tag })
 }
 
-fn start_receive(pattern: Option<Pattern>, buf: &Buffer) -> Execution {
+fn start_receive(pattern: Option<Pattern>, buf: &Buffer<'static>) -> Execution {
     pattern.map_or(Execution::Ended(RequestStatus::PROC_NULL), |pattern| {
         Execution::Message(p2p::irecv(pattern, buf))
     })
 }
 
 #[inline(always)]
-fn send_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
+pub fn send(buf: Buffer<'_>, dest: Option<Rank>, tag: i32, comm: &Comm, mode: Mode) -> Result<()> {
     if let Some((to, envelope)) = address(dest, tag, comm) {
         p2p::send(to, envelope, &buf, mode);
     }
@@ -48,7 +43,13 @@ fn send_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -
 }
 
 #[inline(always)]
-fn isend_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
+pub fn isend(
+    buf: Buffer<'static>,
+    dest: Option<Rank>,
+    tag: i32,
+    comm: &Comm,
+    mode: Mode,
+) -> Result<MPI_Request> {
     /// Programs never wait for sends that other MPIs complete at once. So one that is complete keeps no entry.
     #[inline(never)]
     fn taken_if_complete(mut request: p2p::Request) -> MPI_Request {
@@ -59,7 +60,13 @@ fn isend_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) 
     Ok(if request.is_inactive() { plain(request) } else { taken_if_complete(request) })
 }
 
-fn init_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
+pub fn send_init(
+    buf: Buffer<'static>,
+    dest: Option<Rank>,
+    tag: i32,
+    comm: &Comm,
+    mode: Mode,
+) -> Result<Operation> {
     let address = address(dest, tag, comm);
     let start = move || match address {
         Some((to, envelope)) => Ok(Execution::Message(p2p::isend(to, envelope, &buf, mode))),
@@ -68,41 +75,15 @@ fn init_in(mode: Mode, buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -
     Ok(Operation::restartable(start, comm))
 }
 
-#[inline(always)]
-pub fn send(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
-    send_in(Mode::Standard, buf, dest, tag, comm)
-}
-
-pub fn ssend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
-    send_in(Mode::Synchronous, buf, dest, tag, comm)
-}
-
-pub fn bsend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
+pub fn bsend(buf: Buffer<'_>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
     SendBuffers::of(comm).send(address(dest, tag, comm), &buf)
 }
 
-#[inline(always)]
-pub fn isend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
-    isend_in(Mode::Standard, buf, dest, tag, comm)
-}
-
-pub fn issend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
-    isend_in(Mode::Synchronous, buf, dest, tag, comm)
-}
-
-pub fn ibsend(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
+pub fn ibsend(buf: Buffer<'_>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
     bsend(buf, dest, tag, comm).map(|()| COMPLETE)
 }
 
-pub fn send_init(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
-    init_in(Mode::Standard, buf, dest, tag, comm)
-}
-
-pub fn ssend_init(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
-    init_in(Mode::Synchronous, buf, dest, tag, comm)
-}
-
-pub fn bsend_init(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
+pub fn bsend_init(buf: Buffer<'static>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
     let (buffers, address) = (SendBuffers::of(comm), address(dest, tag, comm));
     Ok(Operation::restartable(
         move || buffers.send(address, &buf).map(|()| Execution::Ended(RequestStatus::DONE)),
@@ -112,7 +93,7 @@ pub fn bsend_init(buf: Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Res
 
 #[inline(always)]
 pub fn recv(
-    buf: Buffer,
+    buf: Buffer<'_>,
     datatype: MPI_Datatype,
     source: Source,
     tag: Option<i32>,
@@ -130,7 +111,7 @@ pub fn recv(
 /// Beside unpacking it costs little to notice a message that cannot have the receiver's type signature.
 #[inline(never)]
 fn recv_scattered(
-    buf: &Buffer,
+    buf: &Buffer<'_>,
     datatype: Datatype,
     pattern: Pattern,
     slot: Option<&mut MPI_Status>,
@@ -148,14 +129,14 @@ fn recv_scattered(
 }
 
 #[inline(always)]
-pub fn irecv(buf: Buffer, source: Source, tag: Option<i32>, comm: &Comm) -> Result<MPI_Request> {
+pub fn irecv(buf: Buffer<'static>, source: Source, tag: Option<i32>, comm: &Comm) -> Result<MPI_Request> {
     Ok(match pattern(source, tag, comm) {
         Some(pattern) => plain(p2p::irecv(pattern, &buf)),
         None => COMPLETE,
     })
 }
 
-pub fn recv_init(buf: Buffer, source: Source, tag: Option<i32>, comm: &Comm) -> Result<Operation> {
+pub fn recv_init(buf: Buffer<'static>, source: Source, tag: Option<i32>, comm: &Comm) -> Result<Operation> {
     let pattern = pattern(source, tag, comm);
     Ok(Operation::restartable(move || Ok(start_receive(pattern, &buf)), comm))
 }

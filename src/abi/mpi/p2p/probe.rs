@@ -1,17 +1,13 @@
 //! Probes, and the messages that matched probes claim.
 
 use super::pattern;
-use crate::abi::support::c::{MPI_MESSAGE_NO_PROC, MPI_MESSAGE_NULL, MPI_Message, MPI_Request, MPI_Status};
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::envelope::Source;
-use crate::abi::support::handles::datatype::Buffer;
-use crate::abi::support::handles::request::{self, RequestStatus};
+use crate::abi::support::handles::request;
 use crate::abi::support::handles::table::HandleTable;
-use crate::base::{ErrorClass, Result};
-use crate::comm::Comm;
+use crate::base::ErrorClass;
 use crate::p2p::{self, Message, Request};
 use crate::runtime;
-
-type OptionalStatus<'a> = Option<&'a mut MPI_Status>;
 
 // SAFETY: no probe works before a thread level has been chosen.
 static MESSAGES: HandleTable<Message> =
@@ -23,15 +19,15 @@ pub fn probe(source: Source, tag: Option<i32>, comm: &Comm, status: OptionalStat
 }
 
 pub fn iprobe(source: Source, tag: Option<i32>, comm: &Comm, status: OptionalStatus) -> Result<bool> {
-    let outcome = match pattern(source, tag, comm) {
+    let ended = match pattern(source, tag, comm) {
         Some(pattern) => runtime::poll_for(|| p2p::probe(pattern)).map(RequestStatus::of),
         None => Some(RequestStatus::PROC_NULL),
     };
-    outcome.map_or(Ok(false), |outcome| outcome.write_to(status).map(|()| true))
+    ended.map_or(Ok(false), |ended| ended.write_to(status).map(|()| true))
 }
 
 /// Makes the handle of a message, which is `None` if it comes from `MPI_PROC_NULL`.
-fn hand_out(message: Option<Message>, status: OptionalStatus) -> Result<MPI_Message> {
+fn new_handle(message: Option<Message>, status: OptionalStatus) -> Result<MPI_Message> {
     message
         .as_ref()
         .map_or(RequestStatus::PROC_NULL, |message| RequestStatus::of(message.status()))
@@ -40,7 +36,7 @@ fn hand_out(message: Option<Message>, status: OptionalStatus) -> Result<MPI_Mess
 }
 
 pub fn mprobe(source: Source, tag: Option<i32>, comm: &Comm, status: OptionalStatus) -> Result<MPI_Message> {
-    hand_out(
+    new_handle(
         pattern(source, tag, comm).map(|pattern| runtime::wait_for(|| p2p::matched_probe(pattern))),
         status,
     )
@@ -54,12 +50,12 @@ pub fn improbe(
 ) -> Result<(bool, MPI_Message)> {
     match pattern(source, tag, comm).map(|pattern| runtime::poll_for(|| p2p::matched_probe(pattern))) {
         Some(None) => Ok((false, MPI_MESSAGE_NULL)),
-        found => Ok((true, hand_out(found.flatten(), status)?)),
+        found => Ok((true, new_handle(found.flatten(), status)?)),
     }
 }
 
 /// Starts the receive of a message, unless it comes from `MPI_PROC_NULL`.
-fn receive(buf: &Buffer, handle: &mut MPI_Message) -> Result<Option<Request>> {
+fn receive(buf: &Buffer<'static>, handle: &mut MPI_Message) -> Result<Option<Request>> {
     let request = match *handle {
         MPI_MESSAGE_NO_PROC => None,
         // SAFETY: nothing borrows from this table, and the standard lets a message be received once.
@@ -69,12 +65,12 @@ fn receive(buf: &Buffer, handle: &mut MPI_Message) -> Result<Option<Request>> {
     Ok(request)
 }
 
-pub fn mrecv(buf: Buffer, message: &mut MPI_Message, status: OptionalStatus) -> Result<()> {
+pub fn mrecv(buf: Buffer<'static>, message: &mut MPI_Message, status: OptionalStatus) -> Result<()> {
     receive(&buf, message)?
         .map_or(RequestStatus::PROC_NULL, |request| RequestStatus::of(request.wait()))
         .write_to(status)
 }
 
-pub fn imrecv(buf: Buffer, message: &mut MPI_Message) -> Result<MPI_Request> {
+pub fn imrecv(buf: Buffer<'static>, message: &mut MPI_Message) -> Result<MPI_Request> {
     Ok(receive(&buf, message)?.map_or(request::COMPLETE, request::plain))
 }

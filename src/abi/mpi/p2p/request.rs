@@ -2,10 +2,10 @@
 
 use std::mem::ManuallyDrop;
 
-use crate::abi::support::c::{MPI_REQUEST_NULL, MPI_Request};
-use crate::abi::support::handles::request::{self, Milestone};
-use crate::abi::support::handles::request::{OperationKind, RequestRef, find, null, operation, remove};
-use crate::base::Result;
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::request::{
+    self, Milestone, RequestKind, RequestRef, find, null, operation, remove,
+};
 use crate::runtime;
 
 pub fn start(handle: &mut MPI_Request) -> Result<()> {
@@ -39,7 +39,7 @@ pub fn request_free(handle: &mut MPI_Request) -> Result<()> {
             }
         }
         RequestRef::Other(operation) => match operation.kind() {
-            OperationKind::Generalized(_) => request::reach(freed, Milestone::Freed)?,
+            RequestKind::Generalized(_) => request::reach(freed, Milestone::Freed)?,
             // SAFETY: `operation` is not used again.
             _ => drop(unsafe { remove(&mut freed) }?),
         },

@@ -3,57 +3,53 @@
 #![expect(clippy::too_many_arguments, reason = "the standard chooses them")]
 
 use super::{pattern, start_receive};
-use crate::abi::support::c::MPI_Status;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::envelope::{Source, address};
-use crate::abi::support::handles::datatype::Buffer;
-use crate::abi::support::handles::request::{Execution, Operation, RequestStatus};
-use crate::base::{Rank, Result};
-use crate::comm::Comm;
 use crate::p2p::buffered::CopiedSend;
 use crate::p2p::{self, Mode, Request};
 use crate::runtime::{self, Pattern};
 
 #[inline(always)]
-fn start_send(buf: &Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Option<Request> {
+fn start_send(buf: &Buffer<'static>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Option<Request> {
     let (to, envelope) = address(dest, tag, comm)?;
     Some(p2p::isend(to, envelope, buf, Mode::Standard))
 }
 
-fn start_copied(buf: &Buffer, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Option<CopiedSend>> {
+fn start_copied(buf: &Buffer<'_>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Option<CopiedSend>> {
     address(dest, tag, comm).map(|(to, envelope)| CopiedSend::start(to, envelope, buf)).transpose()
 }
 
 #[inline(always)]
-fn receive(pattern: Option<Pattern>, buf: &Buffer) -> RequestStatus {
+fn receive(pattern: Option<Pattern>, buf: &Buffer<'_>) -> RequestStatus {
     pattern.map_or(RequestStatus::PROC_NULL, |pattern| RequestStatus::of(p2p::recv(pattern, buf)))
 }
 
 /// The request for a receive and a send. Its status is the receive's.
 fn both(mut receive: Execution, mut sent: impl FnMut() -> bool + Send + 'static, comm: &Comm) -> Operation {
-    let look = move || receive.outcome().filter(|_| sent()).cloned();
-    Operation::running(Execution::Polled(Box::new(look)), Some(comm))
+    let poll = move || receive.status().filter(|_| sent()).cloned();
+    Operation::running(Execution::Polled(Box::new(poll)), Some(comm))
 }
 
 pub fn sendrecv(
-    sendbuf: Buffer,
+    sendbuf: Buffer<'static>,
     dest: Option<Rank>,
     sendtag: i32,
-    recvbuf: Buffer,
+    recvbuf: Buffer<'_>,
     source: Source,
     recvtag: Option<i32>,
     comm: &Comm,
     status: Option<&mut MPI_Status>,
 ) -> Result<()> {
     let send = start_send(&sendbuf, dest, sendtag, comm);
-    let outcome = receive(pattern(source, recvtag, comm), &recvbuf);
+    let ended = receive(pattern(source, recvtag, comm), &recvbuf);
     if let Some(send) = send {
         send.wait();
     }
-    outcome.write_to(status)
+    ended.write_to(status)
 }
 
 pub fn sendrecv_replace(
-    buf: Buffer,
+    buf: Buffer<'_>,
     dest: Option<Rank>,
     sendtag: i32,
     source: Source,
@@ -62,18 +58,18 @@ pub fn sendrecv_replace(
     status: Option<&mut MPI_Status>,
 ) -> Result<()> {
     let send = start_copied(&buf, dest, sendtag, comm)?;
-    let outcome = receive(pattern(source, recvtag, comm), &buf);
+    let ended = receive(pattern(source, recvtag, comm), &buf);
     if let Some(mut send) = send {
         runtime::wait(|| send.is_done());
     }
-    outcome.write_to(status)
+    ended.write_to(status)
 }
 
 pub fn isendrecv(
-    sendbuf: Buffer,
+    sendbuf: Buffer<'static>,
     dest: Option<Rank>,
     sendtag: i32,
-    recvbuf: Buffer,
+    recvbuf: Buffer<'static>,
     source: Source,
     recvtag: Option<i32>,
     comm: &Comm,
@@ -84,7 +80,7 @@ pub fn isendrecv(
 }
 
 pub fn isendrecv_replace(
-    buf: Buffer,
+    buf: Buffer<'static>,
     dest: Option<Rank>,
     sendtag: i32,
     source: Source,

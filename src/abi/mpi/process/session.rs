@@ -1,19 +1,17 @@
 //! Sessions, and the two process sets that each has.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::PoisonError;
 
 use super::runtime;
 use crate::abi::mpi::extension::polled;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::errhandler::{self, HandlerKind};
 use crate::abi::support::handles::group;
 use crate::abi::support::handles::info::MEMORY_KINDS;
 use crate::abi::support::handles::session::{CHANGING, SESSIONS, Session, lookup};
-use crate::abi::support::lock;
 use crate::abi::support::text::SizedText;
 use crate::abi::support::thread_level::ThreadLevel;
-use crate::base::error::error;
-use crate::base::{ErrorHandler, HandlerSlot, Info, Result};
+use crate::base::{ErrorHandler, HandlerSlot};
 use crate::coll::Group;
 use crate::p2p::buffered::Attachment;
 
@@ -33,7 +31,8 @@ fn members(process_set: &str) -> Result<Group> {
 pub fn session_init(hints: Arc<Info>, handler: ErrorHandler) -> Result<MPI_Session> {
     let level = hints.get("thread_level").map_or(Ok(ThreadLevel::MULTIPLE), ThreadLevel::named)?;
     let errhandler = HandlerSlot::default();
-    errhandler::assign(&errhandler, HandlerKind::Session, handler)?;
+    errhandler::check(&handler, HandlerKind::Session)?;
+    errhandler.set(handler);
     runtime::start(level)?;
     let _changing = lock(&CHANGING);
     let handle = SESSIONS

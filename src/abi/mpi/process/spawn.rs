@@ -1,22 +1,17 @@
 //! Spawning, ports and the name service. What is significant only at the root is read only there.
 
-use std::ffi::c_char;
+#![expect(clippy::too_many_arguments, reason = "the standard chooses them")]
+
 use std::ffi::{OsStr, OsString};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 
-use crate::abi::support::arg;
-use crate::abi::support::array::Array;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::comm::{OrNull, parent};
-use crate::abi::support::handles::info;
-use crate::abi::support::output::Output;
-use crate::abi::support::text::{self, TextBuffer};
-use crate::base::error::{ensure, error};
-use crate::base::{ErrorClass, Info, Rank, Result};
+use crate::abi::support::text;
+use crate::base::ErrorClass;
 use crate::comm::dynamic::{Program, Spawned, port, require_one_node};
-use crate::comm::{Comm, group};
+use crate::comm::group;
 use crate::job::control::name_service;
 use crate::runtime::{engine, run_blocking};
 
@@ -39,10 +34,10 @@ fn root_of(comm: &Comm, root: i32) -> Result<Rank> {
 unsafe fn program(
     command: *mut c_char,
     argv: *mut *mut c_char,
-    most: i32,
+    maxprocs: i32,
     info: MPI_Info,
 ) -> Result<Program> {
-    let most = arg::length(most, "maxprocs")?;
+    let maxprocs = arg::length(maxprocs, "maxprocs")?;
     // SAFETY: the caller vouches for the strings, and the list is read up to its end.
     unsafe {
         let word = |word, name| text::bytes(word, name).map(|word| OsStr::from_bytes(word).to_owned());
@@ -58,21 +53,13 @@ unsafe fn program(
     }
 }
 
-/// Where the program learns which processes have started, and the code for one that has not.
-pub struct SpawnCodes(pub Array<i32>, pub i32);
-
-impl From<Array<i32>> for SpawnCodes {
-    fn from(codes: Array<i32>) -> Self {
-        Self(codes, MPI_ERR_SPAWN)
-    }
-}
-
 /// # Safety
-/// `codes` is null, or has an element for each process that the root asks for.
+/// `codes` is null, or has an element for each process that the root asks for. One that has not started gets `failure`.
 unsafe fn spawn(
     comm: &Comm,
     root: i32,
-    SpawnCodes(codes, failure): SpawnCodes,
+    codes: Array<i32>,
+    failure: i32,
     programs: impl FnOnce() -> Result<Vec<Program>>,
 ) -> Result<Comm> {
     let mut counts = Vec::new();
@@ -90,36 +77,37 @@ unsafe fn spawn(
 pub unsafe fn comm_spawn(
     command: *mut c_char,
     argv: *mut *mut c_char,
-    most: i32,
+    maxprocs: i32,
     info: MPI_Info,
     root: i32,
     comm: &Comm,
-    codes: impl Into<SpawnCodes>,
+    codes: Array<i32>,
+    failure: i32,
 ) -> Result<Comm> {
     // SAFETY: the standard asks for these strings at the root, and for this room.
-    unsafe { spawn(comm, root, codes.into(), || Ok(vec![program(command, argv, most, info)?])) }
+    unsafe { spawn(comm, root, codes, failure, || Ok(vec![program(command, argv, maxprocs, info)?])) }
 }
 
-#[allow(clippy::too_many_arguments)]
 pub unsafe fn comm_spawn_multiple(
     count: i32,
     commands: *mut *mut c_char,
     argvs: *mut *mut *mut c_char,
-    most: Array<i32>,
+    maxprocs: Array<i32>,
     infos: Array<MPI_Info>,
     root: i32,
     comm: &Comm,
-    codes: impl Into<SpawnCodes>,
+    codes: Array<i32>,
+    failure: i32,
 ) -> Result<Comm> {
     // SAFETY: the standard asks for arrays of `count` at the root, and for this room.
     unsafe {
-        spawn(comm, root, codes.into(), || {
+        spawn(comm, root, codes, failure, || {
             ensure!(count > 0, Arg, "count is {count}, but there must be a command");
             let count = count as usize;
             let commands = Array::new(commands, "array_of_commands").read(count)?;
-            let (most, infos) = (most.read(count)?, infos.read(count)?);
+            let (maxprocs, infos) = (maxprocs.read(count)?, infos.read(count)?);
             let argv = |at| if argvs.is_null() { std::ptr::null_mut() } else { *argvs.add(at) };
-            (0..count).map(|at| program(commands[at], argv(at), most[at], infos[at])).collect()
+            (0..count).map(|at| program(commands[at], argv(at), maxprocs[at], infos[at])).collect()
         })
     }
 }

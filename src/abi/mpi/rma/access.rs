@@ -1,39 +1,33 @@
 //! The one-sided operations.
 //!
-//! Each first tries a short cut on its raw arguments: the same flat type and count on both sides, and a
+//! Each first tries a fast path on its raw arguments: the same flat type and count on both sides, and a
 //! mapped target. That makes no buffer and no error. The standard's rules for the program make every use
 //! of its pointers here sound.
 
 #![expect(clippy::too_many_arguments, reason = "the standard gives them")]
 
-use std::ffi::c_void;
 use std::ptr;
 
-use crate::abi::support::arg;
-use crate::abi::support::c::*;
-use crate::abi::support::handles::datatype::{self, Buffer, DatatypeArgument};
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::datatype::DatatypeArgument;
 use crate::abi::support::handles::op::{self, ReduceOp};
 use crate::abi::support::handles::request;
 use crate::abi::support::handles::window::Object;
-use crate::abi::support::output::Output;
-use crate::base::Result;
 use crate::base::copy::copy_bulk;
-use crate::base::error::error;
-use crate::datatype::Datatype;
 use crate::datatype::{Op, Reducer};
 use crate::osc::{MappedRange, TargetBuffer};
 
 /// The program's data, as it gave it.
 #[derive(Clone, Copy)]
-struct OriginArguments(*mut c_void, i64, MPI_Datatype);
+struct RawOrigin(*mut c_void, i64, MPI_Datatype);
 
 /// The target's rank, displacement, count and datatype, as the program gave them.
 #[derive(Clone, Copy)]
-struct TargetArguments(i32, MPI_Aint, i64, MPI_Datatype);
+struct RawTarget(i32, MPI_Aint, i64, MPI_Datatype);
 
-impl OriginArguments {
+impl RawOrigin {
     #[inline(always)]
-    fn matches(self, TargetArguments(_, _, count, ty): TargetArguments) -> bool {
+    fn matches(self, RawTarget(_, _, count, ty): RawTarget) -> bool {
         // Rules out null and `MPI_IN_PLACE`.
         self.1 == count && self.2 == ty && self.0.addr().cast_signed() > 0
     }
@@ -44,25 +38,25 @@ impl OriginArguments {
         unsafe { datatype::buffer(self.0, arg::count(self.1, names[1])?, self.2, names[0]) }
     }
 
-    unsafe fn origin(self) -> Result<Buffer> {
+    unsafe fn origin(self) -> Result<Buffer<'static>> {
         // SAFETY: see the top of the file.
         unsafe { self.buffer(["origin_addr", "origin_count"]) }
     }
 }
 
-impl TargetArguments {
+impl RawTarget {
     #[inline(always)]
-    fn spot(self, object: &Object) -> Option<(MappedRange<'_>, &'static Datatype)> {
+    fn mapped(self, object: &Object) -> Option<(MappedRange<'_>, &'static Datatype)> {
         let Self(rank, disp, count, ty) = self;
         let ty = datatype::flat(ty)?;
-        let spot =
+        let range =
             object.window.mapped_range(rank as usize, disp, (count as usize).checked_mul(ty.size())?)?;
-        Some((spot, ty))
+        Some((range, ty))
     }
 
     /// Runs an operation, unless the target is `MPI_PROC_NULL`.
     #[inline(always)]
-    fn with_aim(self, object: &Object, run: impl FnOnce(TargetBuffer<'_>) -> Result<()>) -> Result<()> {
+    fn with_buffer(self, object: &Object, run: impl FnOnce(TargetBuffer<'_>) -> Result<()>) -> Result<()> {
         let Self(rank, disp, count, ty) = self;
         let count = arg::count(count, "target_count")?;
         let ty = ty.of(count)?;
@@ -81,14 +75,13 @@ pub unsafe fn put(
     target_ty: MPI_Datatype,
     object: &Object,
 ) -> Result<()> {
-    let (origin, target) =
-        (OriginArguments(start, count, ty), TargetArguments(rank, disp, target_count, target_ty));
-    // SAFETY: see the top of the file. The spot has as many bytes as the origin.
+    let (origin, target) = (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty));
+    // SAFETY: see the top of the file. The range has as many bytes as the origin.
     unsafe {
         if origin.matches(target)
-            && let Some((spot, _)) = target.spot(object)
+            && let Some((range, _)) = target.mapped(object)
         {
-            copy_bulk(spot.start(), start.cast(), spot.bytes());
+            copy_bulk(range.start(), start.cast(), range.bytes());
             return Ok(());
         }
         transfer::<true>(start, count, ty, rank, disp, target_count, target_ty, object)
@@ -106,21 +99,20 @@ pub unsafe fn get(
     target_ty: MPI_Datatype,
     object: &Object,
 ) -> Result<()> {
-    let (origin, target) =
-        (OriginArguments(start, count, ty), TargetArguments(rank, disp, target_count, target_ty));
-    // SAFETY: see the top of the file. The spot has as many bytes as the origin.
+    let (origin, target) = (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty));
+    // SAFETY: see the top of the file. The range has as many bytes as the origin.
     unsafe {
         if origin.matches(target)
-            && let Some((spot, _)) = target.spot(object)
+            && let Some((range, _)) = target.mapped(object)
         {
-            copy_bulk(start.cast(), spot.start(), spot.bytes());
+            copy_bulk(start.cast(), range.start(), range.bytes());
             return Ok(());
         }
         transfer::<false>(start, count, ty, rank, disp, target_count, target_ty, object)
     }
 }
 
-/// Takes single values, so that the short cut does not store them for it.
+/// Takes single values, so that the fast path does not store them for it.
 #[inline(never)]
 unsafe fn transfer<const PUT: bool>(
     start: *mut c_void,
@@ -133,23 +125,29 @@ unsafe fn transfer<const PUT: bool>(
     object: &Object,
 ) -> Result<()> {
     // SAFETY: see the top of the file.
-    let (origin, window) = (unsafe { OriginArguments(start, count, ty).origin() }?, &object.window);
-    let run = |aim: TargetBuffer<'_>| if PUT { window.put(&origin, aim) } else { window.get(&origin, aim) };
-    TargetArguments(rank, disp, target_count, target_ty).with_aim(object, run)
+    let (origin, window) = (unsafe { RawOrigin(start, count, ty).origin() }?, &object.window);
+    let run = |buffer: TargetBuffer<'_>| {
+        if PUT { window.put(&origin, buffer) } else { window.get(&origin, buffer) }
+    };
+    RawTarget(rank, disp, target_count, target_ty).with_buffer(object, run)
 }
 
-/// The short cut of an accumulate.
+/// The fast path of an accumulate.
 #[inline(always)]
-fn bound(target: TargetArguments, op: MPI_Op, object: &Object) -> Option<(MappedRange<'_>, Op, Reducer)> {
-    let ((spot, ty), op) = (target.spot(object)?, op::predefined(op)?);
-    Some((spot, op, Reducer::predefined(op, ty)?))
+fn mapped_reduction(
+    target: RawTarget,
+    op: MPI_Op,
+    object: &Object,
+) -> Option<(MappedRange<'_>, Op, Reducer)> {
+    let ((range, ty), op) = (target.mapped(object)?, op::predefined(op)?);
+    Some((range, op, Reducer::predefined(op, ty)?))
 }
 
 #[inline(never)]
 unsafe fn update(
-    origin: OriginArguments,
-    result: Option<OriginArguments>,
-    target: TargetArguments,
+    origin: RawOrigin,
+    result: Option<RawOrigin>,
+    target: RawTarget,
     op: MPI_Op,
     object: &Object,
 ) -> Result<()> {
@@ -162,17 +160,17 @@ unsafe fn update(
         ReduceOp::Predefined(op) => Ok(op),
         _ => Err(error!(Op, "op was made by the program, but only predefined operations can accumulate")),
     }?;
-    let OriginArguments(_, count, ty) = origin;
+    let RawOrigin(_, count, ty) = origin;
     // SAFETY: see the top of the file.
     let (origin, result) = unsafe {
         let origin = if op == Op::NoOp { Buffer::empty() } else { origin.origin()? };
         (origin, result.map(|result| result.buffer(["result_addr", "result_count"])).transpose()?)
     };
-    target.with_aim(object, |aim| {
-        if ty != target.3 && !origin.is_empty() && aim.count > 0 {
-            ty.of(count as usize)?.check_operands(op, aim.ty)?;
+    target.with_buffer(object, |buffer| {
+        if ty != target.3 && !origin.is_empty() && buffer.count > 0 {
+            ty.of(count as usize)?.check_operands(op, buffer.ty)?;
         }
-        object.window.accumulate(op, &origin, result.as_ref(), aim)
+        object.window.accumulate(op, &origin, result.as_ref(), buffer)
     })
 }
 
@@ -188,24 +186,17 @@ pub unsafe fn accumulate(
     op: MPI_Op,
     object: &Object,
 ) -> Result<()> {
-    let (origin, target) =
-        (OriginArguments(start, count, ty), TargetArguments(rank, disp, target_count, target_ty));
-    // SAFETY: see the top of the file. The spot has as many elements as the origin.
+    let (origin, target) = (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty));
+    // SAFETY: see the top of the file. The range has as many elements as the origin.
     unsafe {
         if origin.matches(target)
             && op != MPI_NO_OP
-            && let Some((spot, op, reducer)) = bound(target, op, object)
+            && let Some((range, op, reducer)) = mapped_reduction(target, op, object)
         {
-            spot.accumulate(op, &reducer, start.cast(), ptr::null_mut());
+            range.accumulate(op, &reducer, start.cast(), ptr::null_mut());
             return Ok(());
         }
-        update(
-            OriginArguments(start, count, ty),
-            None,
-            TargetArguments(rank, disp, target_count, target_ty),
-            op,
-            object,
-        )
+        update(RawOrigin(start, count, ty), None, RawTarget(rank, disp, target_count, target_ty), op, object)
     }
 }
 
@@ -224,15 +215,15 @@ pub unsafe fn get_accumulate(
     op: MPI_Op,
     object: &Object,
 ) -> Result<()> {
-    let (origin, result) = (OriginArguments(start, count, ty), OriginArguments(old, old_count, old_ty));
-    let target = TargetArguments(rank, disp, target_count, target_ty);
-    // SAFETY: see the top of the file. The spot has as many elements as the result, and as an origin that is used.
+    let (origin, result) = (RawOrigin(start, count, ty), RawOrigin(old, old_count, old_ty));
+    let target = RawTarget(rank, disp, target_count, target_ty);
+    // SAFETY: see the top of the file. The range has as many elements as the result, and as an origin that is used.
     unsafe {
         if (op == MPI_NO_OP || (origin.matches(target) && start != old))
             && result.matches(target)
-            && let Some((spot, op, reducer)) = bound(target, op, object)
+            && let Some((range, op, reducer)) = mapped_reduction(target, op, object)
         {
-            spot.accumulate(op, &reducer, start.cast(), old.cast());
+            range.accumulate(op, &reducer, start.cast(), old.cast());
             return Ok(());
         }
         update(origin, Some(result), target, op, object)
@@ -249,23 +240,17 @@ pub unsafe fn fetch_and_op(
     op: MPI_Op,
     object: &Object,
 ) -> Result<()> {
-    let target = TargetArguments(rank, disp, 1, ty);
+    let target = RawTarget(rank, disp, 1, ty);
     // SAFETY: see the top of the file. All three are one element.
     unsafe {
-        if ((OriginArguments(start, 1, ty).matches(target) && start != old) || op == MPI_NO_OP)
-            && OriginArguments(old, 1, ty).matches(target)
-            && let Some((spot, op, reducer)) = bound(target, op, object)
+        if ((RawOrigin(start, 1, ty).matches(target) && start != old) || op == MPI_NO_OP)
+            && RawOrigin(old, 1, ty).matches(target)
+            && let Some((range, op, reducer)) = mapped_reduction(target, op, object)
         {
-            spot.accumulate_one(op, &reducer, start.cast(), old.cast());
+            range.accumulate_one(op, &reducer, start.cast(), old.cast());
             return Ok(());
         }
-        update(
-            OriginArguments(start, 1, ty),
-            Some(OriginArguments(old, 1, ty)),
-            TargetArguments(rank, disp, 1, ty),
-            op,
-            object,
-        )
+        update(RawOrigin(start, 1, ty), Some(RawOrigin(old, 1, ty)), RawTarget(rank, disp, 1, ty), op, object)
     }
 }
 
@@ -280,30 +265,30 @@ pub unsafe fn compare_and_swap(
     object: &Object,
 ) -> Result<()> {
     #[inline(never)]
-    unsafe fn in_general(starts: [*mut c_void; 3], target: TargetArguments, object: &Object) -> Result<()> {
+    unsafe fn slow_path(starts: [*mut c_void; 3], target: RawTarget, object: &Object) -> Result<()> {
         // SAFETY: see the top of the file.
         let one = |at: usize, name| unsafe { datatype::buffer(starts[at], 1, target.3, name) };
         let (new, expected, old) = (one(0, "origin_addr")?, one(1, "compare_addr")?, one(2, "result_addr")?);
-        target.with_aim(object, |aim| object.window.compare_and_swap(&new, &expected, &old, aim))
+        target.with_buffer(object, |buffer| object.window.compare_and_swap(&new, &expected, &old, buffer))
     }
-    let target = TargetArguments(rank, disp, 1, ty);
+    let target = RawTarget(rank, disp, 1, ty);
     // SAFETY: see the top of the file. All four are one integer.
     unsafe {
-        if [new, expected, old].iter().all(|&start| OriginArguments(start, 1, ty).matches(target))
-            && let Some((spot, ty)) = target.spot(object)
+        if [new, expected, old].iter().all(|&start| RawOrigin(start, 1, ty).matches(target))
+            && let Some((range, ty)) = target.mapped(object)
             && ty.named().is_some_and(|named| named.compares_bytewise())
         {
-            spot.compare_and_swap(new.cast(), expected.cast(), old.cast());
+            range.compare_and_swap(new.cast(), expected.cast(), old.cast());
             return Ok(());
         }
-        in_general([new, expected, old], TargetArguments(rank, disp, 1, ty), object)
+        slow_path([new, expected, old], RawTarget(rank, disp, 1, ty), object)
     }
 }
 
 /// The request of an operation that was just issued. It is completed now, which rarely costs anything, unless it
 /// `fetches` from another node.
 #[inline(always)]
-fn finish(rank: i32, object: &Object, fetches: bool) -> Result<MPI_Request> {
+pub fn request_for(_issued: (), rank: i32, object: &Object, fetches: bool) -> Result<MPI_Request> {
     let mut handle = request::COMPLETE;
     if let Some(task) =
         object.target(rank, "target_rank")?.and_then(|rank| object.window.complete_locally(rank, fetches))
@@ -311,84 +296,4 @@ fn finish(rank: i32, object: &Object, fetches: bool) -> Result<MPI_Request> {
         request::Operation::running(request::Execution::Task(task), None).store(&mut handle, "request")?;
     }
     Ok(handle)
-}
-
-pub unsafe fn rput(
-    start: *mut c_void,
-    count: i64,
-    ty: MPI_Datatype,
-    rank: i32,
-    disp: MPI_Aint,
-    target_count: i64,
-    target_ty: MPI_Datatype,
-    object: &Object,
-) -> Result<MPI_Request> {
-    // SAFETY: see the top of the file.
-    unsafe { put(start, count, ty, rank, disp, target_count, target_ty, object) }?;
-    finish(rank, object, false)
-}
-
-pub unsafe fn rget(
-    start: *mut c_void,
-    count: i64,
-    ty: MPI_Datatype,
-    rank: i32,
-    disp: MPI_Aint,
-    target_count: i64,
-    target_ty: MPI_Datatype,
-    object: &Object,
-) -> Result<MPI_Request> {
-    // SAFETY: see the top of the file.
-    unsafe { get(start, count, ty, rank, disp, target_count, target_ty, object) }?;
-    finish(rank, object, true)
-}
-
-pub unsafe fn raccumulate(
-    start: *mut c_void,
-    count: i64,
-    ty: MPI_Datatype,
-    rank: i32,
-    disp: MPI_Aint,
-    target_count: i64,
-    target_ty: MPI_Datatype,
-    op: MPI_Op,
-    object: &Object,
-) -> Result<MPI_Request> {
-    // SAFETY: see the top of the file.
-    unsafe { accumulate(start, count, ty, rank, disp, target_count, target_ty, op, object) }?;
-    finish(rank, object, false)
-}
-
-pub unsafe fn rget_accumulate(
-    start: *mut c_void,
-    count: i64,
-    ty: MPI_Datatype,
-    old: *mut c_void,
-    old_count: i64,
-    old_ty: MPI_Datatype,
-    rank: i32,
-    disp: MPI_Aint,
-    target_count: i64,
-    target_ty: MPI_Datatype,
-    op: MPI_Op,
-    object: &Object,
-) -> Result<MPI_Request> {
-    // SAFETY: see the top of the file.
-    unsafe {
-        get_accumulate(
-            start,
-            count,
-            ty,
-            old,
-            old_count,
-            old_ty,
-            rank,
-            disp,
-            target_count,
-            target_ty,
-            op,
-            object,
-        )
-    }?;
-    finish(rank, object, true)
 }

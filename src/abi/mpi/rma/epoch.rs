@@ -1,10 +1,8 @@
 //! The calls that open and close epochs.
 
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::group;
 use crate::abi::support::handles::window::Object;
-use crate::base::error::error;
-use crate::base::{Error, Result};
 
 /// Programs pass the assertions of one call to another, so each takes any of a window's.
 #[inline(always)]

@@ -1,19 +1,14 @@
 //! What the parts of the tool interface share: whether it is initialised, handles, indices and strings.
 
 use std::collections::BTreeMap;
-use std::ffi::{c_char, c_void};
 use std::ptr;
+use std::sync::MutexGuard;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
 
-use crate::abi::support::c::*;
-use crate::abi::support::lock;
-use crate::abi::support::output::Output;
-use crate::abi::support::{arg, text};
-use crate::base::counters::CounterInfo;
-use crate::base::error::error;
-use crate::base::{Error, Result, counters};
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::text;
+use crate::base::counters::{self, CounterInfo};
 
 /// The calls of `MPI_T_init_thread`, less those of `MPI_T_finalize`.
 pub static USERS: Mutex<usize> = Mutex::new(0);
@@ -34,9 +29,9 @@ pub fn tool_error(code: i32) -> Error {
 
 /// A handle. In C it has a pointer's type, but it is a number that is never used again.
 #[derive(Clone, Copy)]
-pub struct Id(pub(super) usize);
+pub struct ToolId(pub(super) usize);
 
-impl Output<*mut c_void> for Id {
+impl Output<*mut c_void> for ToolId {
     fn store(self, to: &mut *mut c_void, _name: &str) -> Result<()> {
         *to = ptr::without_provenance_mut(self.0);
         Ok(())
@@ -49,10 +44,10 @@ pub struct ToolHandles<T>(pub BTreeMap<usize, T>);
 impl<T> ToolHandles<T> {
     pub const NONE: Self = Self(BTreeMap::new());
 
-    pub fn insert(&mut self, make: impl FnOnce(Id) -> T) -> Id {
+    pub fn insert(&mut self, make: impl FnOnce(ToolId) -> T) -> ToolId {
         /// The standard ABI keeps the numbers below this for its constants.
         static NEXT: AtomicUsize = AtomicUsize::new(4096);
-        let id = Id(NEXT.fetch_add(1, Relaxed));
+        let id = ToolId(NEXT.fetch_add(1, Relaxed));
         self.0.insert(id.0, make(id));
         id
     }

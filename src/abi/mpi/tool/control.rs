@@ -1,13 +1,12 @@
 //! Control variables: the settings that a whole job shares, under the names of their `RMPI_*` variables.
 
-use std::ffi::c_void;
-use std::sync::Mutex;
-
-use super::common::{Id, ToolHandles, ToolText, at, index_of, locked, number_in, number_of, put, tool_error};
+use super::common::{
+    ToolHandles, ToolId, ToolText, at, index_of, locked, number_in, number_of, put, tool_error,
+};
 use super::enumeration;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
+use crate::base::Settings;
 use crate::base::settings::{Scope, Setting, TABLE, Value};
-use crate::base::{Result, Settings};
 use crate::job::is_offered_a_rank;
 use crate::runtime;
 
@@ -54,7 +53,7 @@ pub fn t_cvar_get_info(
     index: i32,
     name: ToolText,
     description: ToolText,
-) -> Result<(i32, MPI_Datatype, Id, i32, i32)> {
+) -> Result<(i32, MPI_Datatype, ToolId, i32, i32)> {
     let setting = at(all(), index)?;
     name.write(&setting.variable());
     description.write(setting.help);
@@ -71,7 +70,7 @@ pub fn t_cvar_get_info(
     Ok((verbosity, datatype, values, MPI_T_BIND_NO_OBJECT, scope))
 }
 
-pub fn t_cvar_handle_alloc(index: i32, _object: *mut c_void) -> Result<(Id, usize)> {
+pub fn t_cvar_handle_alloc(index: i32, _object: *mut c_void) -> Result<(ToolId, usize)> {
     let setting = at(all(), index)?;
     let count = match ((setting.read)(&Settings::default()), value(setting)) {
         (_, Ok(Value::Text(text))) => text.len() + 1,

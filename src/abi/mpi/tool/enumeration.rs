@@ -1,15 +1,15 @@
 //! Enumerations: the two values of a switch, and the fields of each event.
 
-use super::common::{self, Id, ToolText, ready, tool_error};
+use super::common::{self, ToolId, ToolText, ready, tool_error};
 use crate::abi::support::c::*;
 use crate::base::Result;
 
-pub(super) const NONE: Id = Id(0);
-pub(super) const SWITCH: Id = Id(1);
+pub(super) const NONE: ToolId = ToolId(0);
+pub(super) const SWITCH: ToolId = ToolId(1);
 
 /// The enumeration of the fields of the event at an index.
-pub(super) fn fields(event: usize) -> Id {
-    Id(SWITCH.0 + 1 + event)
+pub(super) fn fields(event: usize) -> ToolId {
+    ToolId(SWITCH.0 + 1 + event)
 }
 
 /// An enumeration's name, and those of its values from zero up.

@@ -3,24 +3,19 @@
 //! A callback runs as its event happens, in the middle of an MPI call, so it must at least be "restricted".
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, Mutex};
 
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 
 use super::common::{
-    Id, ToolHandles, ToolText, at, events, index_of, locked, number_of, put, ready, tool_error,
+    ToolHandles, ToolId, ToolText, at, events, index_of, locked, number_of, put, ready, tool_error,
 };
 use super::enumeration;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::arg::UserPointer;
-use crate::abi::support::array::Array;
-use crate::abi::support::c::*;
-use crate::abi::support::lock;
 use crate::base::counters::{self, Counter, CountingGuard};
 use crate::base::lock::threaded;
-use crate::base::{Info, Result};
 
 /// The levels of safety, which are the numbers from zero up.
 const LEVELS: usize = MPI_T_CB_REQUIRE_ASYNC_SIGNAL_SAFE as usize + 1;
@@ -30,7 +25,7 @@ pub type SafetyTranslator = fn(MPI_T_cb_safety) -> MPI_T_cb_safety;
 
 /// Whoever gives up the last reference ends it with [`release`].
 pub(super) struct Registration {
-    id: Id,
+    id: ToolId,
     counter: Counter,
     translate: SafetyTranslator,
     callbacks: Mutex<EventCallbacks>,
@@ -157,7 +152,7 @@ pub unsafe fn t_event_get_info(
     displacements: Array<MPI_Aint>,
     elements: *mut i32,
     description: ToolText,
-) -> Result<(i32, Id, Info, i32)> {
+) -> Result<(i32, ToolId, Info, i32)> {
     let row = at(events(), index)?;
     name.write(row.name);
     description.write(row.about);
@@ -185,7 +180,7 @@ pub unsafe fn t_event_get_info(
 }
 
 /// Makes a registration for the event at an index.
-pub fn register(index: i32, translate: SafetyTranslator) -> Result<Id> {
+pub fn register(index: i32, translate: SafetyTranslator) -> Result<ToolId> {
     let counter = at(events(), index)?.counter;
     counters::listen(raise);
     let make = |id| Registration {
@@ -198,7 +193,7 @@ pub fn register(index: i32, translate: SafetyTranslator) -> Result<Id> {
     Ok(locked(&REGISTRATIONS)?.insert(|id| Arc::new(make(id))))
 }
 
-pub fn t_event_handle_alloc(index: i32, _object: *mut c_void, _hints: Arc<Info>) -> Result<Id> {
+pub fn t_event_handle_alloc(index: i32, _object: *mut c_void, _hints: Arc<Info>) -> Result<ToolId> {
     register(index, |safety| safety)
 }
 

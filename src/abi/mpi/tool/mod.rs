@@ -11,7 +11,7 @@ pub mod enumeration;
 pub mod event;
 pub mod performance;
 
-pub use self::common::{Id, text};
+pub use self::common::{ToolId, text};
 use self::common::{USERS, tool_error};
 use crate::abi::support::c::MPI_T_ERR_NOT_INITIALIZED;
 use crate::abi::support::lock;

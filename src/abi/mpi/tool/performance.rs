@@ -2,16 +2,14 @@
 //!
 //! A handle keeps its own sum of what happened while it was started, so sessions do not disturb each other.
 
-use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::common::{Id, ToolHandles, ToolText, at, index_of, locked, number_in, number_of, put, tool_error};
+use super::common::{
+    ToolHandles, ToolId, ToolText, at, index_of, locked, number_in, number_of, put, tool_error,
+};
 use super::enumeration;
-use crate::abi::support::arg;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::symbols::MPI_T_PVAR_ALL_HANDLES;
-use crate::base::Result;
 use crate::base::counters::{self, Counter, CountingGuard};
 use crate::{p2p, runtime};
 
@@ -161,7 +159,7 @@ pub fn t_pvar_get_index(name: String, class: i32) -> Result<usize> {
 }
 
 /// Verbosity, class, datatype, enumeration and binding, and whether it is read-only, continuous and atomic.
-type Description = (i32, i32, MPI_Datatype, Id, i32, bool, bool, bool);
+type Description = (i32, i32, MPI_Datatype, ToolId, i32, bool, bool, bool);
 
 pub fn t_pvar_get_info(index: i32, name: ToolText, description: ToolText) -> Result<Description> {
     let variable = at(all(), index)?;
@@ -172,7 +170,7 @@ pub fn t_pvar_get_info(index: i32, name: ToolText, description: ToolText) -> Res
     Ok((verbosity, class, datatype, enumeration::NONE, MPI_T_BIND_NO_OBJECT, is_level, is_level, !is_level))
 }
 
-pub fn t_pvar_session_create() -> Result<Id> {
+pub fn t_pvar_session_create() -> Result<ToolId> {
     Ok(locked(&SESSIONS)?.insert(|_| ToolHandles::NONE))
 }
 
@@ -184,7 +182,7 @@ pub fn t_pvar_handle_alloc(
     session: MPI_T_pvar_session,
     index: i32,
     _object: *mut c_void,
-) -> Result<(Id, usize)> {
+) -> Result<(ToolId, usize)> {
     let source = at(all(), index)?.source;
     in_session(session, |handles| Ok((handles.insert(|_| PvarHandle { source, sum: 0, since: None }), 1)))
 }

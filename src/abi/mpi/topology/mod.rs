@@ -2,17 +2,11 @@
 
 pub mod neighbor;
 
-use std::sync::Arc;
-
-use crate::abi::support::array::Array;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::comm::OrNull;
-use crate::abi::support::output::OrUndefined;
 use crate::abi::support::symbols::{MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY};
-use crate::base::error::{ensure, error};
-use crate::base::{Info, Rank, Result};
+use crate::comm::hardware;
 use crate::comm::topology::{self, Adjacency, Axis, Edge, Graph, Grid, Link, Topology};
-use crate::comm::{Comm, hardware};
 use crate::runtime::block_on;
 
 /// Fills an array as far as it and the values go.

@@ -115,7 +115,7 @@ pub fn parent() -> MutexGuard<'static, MPI_Comm> {
     lock(&PARENT)
 }
 
-/// Notes that a communicator is being freed, which may be the one with the parents.
+/// Records that a communicator is being freed, which may be the one with the parents.
 pub fn forget_parent(handle: MPI_Comm) {
     let mut parent = parent();
     if *parent == handle {

@@ -31,7 +31,7 @@ struct Object {
 static TYPES: HandleTable<Object> =
     unsafe { HandleTable::new(MPI_DATATYPE_NULL, "MPI_DATATYPE_NULL", "a datatype", ErrorClass::Type) };
 
-/// The handles that `MPI_Type_get_contents` has given, by the address of the type's recipe, which clones share.
+/// The handles that `MPI_Type_get_contents` has given, by the address of the type's contents, which clones share.
 static DECODED: Mutex<RefCounts<usize>> = Mutex::new(RefCounts::new());
 
 const HANDLES: [MPI_Datatype; Named::ALL.len()] = named_type_constants!();
@@ -98,8 +98,8 @@ fn insert(datatype: Datatype, is_decoded: bool) -> Result<MPI_Datatype> {
 fn identity(datatype: &Datatype) -> Option<usize> {
     datatype
         .contents()
-        .filter(|recipe| !recipe.is_predefined())
-        .map(|recipe| std::ptr::from_ref(recipe).addr())
+        .filter(|definition| !definition.is_predefined())
+        .map(|definition| std::ptr::from_ref(definition).addr())
 }
 
 /// Like [`handle_of`], for a constructor's input. It is the same each time, so that never freeing it costs nothing.
@@ -123,7 +123,7 @@ impl Output<MPI_Datatype> for Datatype {
 }
 
 pub fn check_freeable(handle: MPI_Datatype, name: &str) -> Result<()> {
-    let derived = lookup(handle, name)?.contents().is_some_and(|recipe| !recipe.is_predefined());
+    let derived = lookup(handle, name)?.contents().is_some_and(|definition| !definition.is_predefined());
     ensure!(derived, Type, "{name} is predefined, and cannot be freed");
     ensure!(!TYPES.get(handle, name)?.freed.load(Relaxed), Type, "{name} is a datatype that has been freed");
     Ok(())
@@ -175,7 +175,7 @@ impl Drop for PinnedHandle {
     }
 }
 
-/// A buffer of the program's. The standard says how long that stays valid, and no Rust borrow does.
+// TRANSITIONAL
 pub type Buffer = crate::datatype::Buffer<'static>;
 
 /// A datatype argument, looked up already or not.
@@ -208,13 +208,13 @@ impl DatatypeArgument for MPI_Datatype {
 /// # Safety
 /// As for [`Buffer::new`]; the standard asks that of the program.
 #[inline(always)]
-pub unsafe fn buffer(
+pub unsafe fn buffer<'a>(
     start: *mut c_void,
     count: usize,
     datatype: impl DatatypeArgument,
     name: &str,
-) -> Result<Buffer> {
+) -> Result<crate::datatype::Buffer<'a>> {
     ensure!(start != MPI_IN_PLACE || count == 0, Buffer, "{name} is MPI_IN_PLACE, which is not allowed here");
     // SAFETY: the caller vouches for the memory.
-    unsafe { Buffer::new(start.cast(), count, datatype.of(count)?) }
+    unsafe { crate::datatype::Buffer::new(start.cast(), count, datatype.of(count)?) }
 }

@@ -49,8 +49,25 @@ struct UserHandler {
     call: Box<dyn Fn(i32, i32) -> bool + Send + Sync>,
 }
 
+/// The C type of an object's handle.
+pub trait FromInt: 'static {
+    fn from_int(handle: i32) -> Self;
+}
+
+impl FromInt for i32 {
+    fn from_int(handle: i32) -> Self {
+        handle
+    }
+}
+
+impl FromInt for MPI_File {
+    fn from_int(handle: i32) -> Self {
+        file::from_int(handle)
+    }
+}
+
 /// A function of the program's, by the type of its object's handle.
-pub type Callback<Handle> = unsafe extern "C" fn(*mut Handle, *mut i32, ...);
+pub type HandlerFunction<Handle> = unsafe extern "C" fn(*mut Handle, *mut i32, ...);
 
 fn function(shared: &SharedHandler) -> &UserHandler {
     shared.downcast_ref().expect("the C interface made the handlers of its objects")
@@ -92,13 +109,6 @@ pub fn release(handle: MPI_Errhandler) -> Result<()> {
             unsafe { HANDLERS.remove(handle, "errhandler") }?;
         }
     }
-    Ok(())
-}
-
-/// Gives an object a handler, which must have been made for its kind.
-pub fn assign(slot: &HandlerSlot, kind: HandlerKind, handler: ErrorHandler) -> Result<()> {
-    check(&handler, kind)?;
-    slot.set(handler);
     Ok(())
 }
 
@@ -152,7 +162,7 @@ fn from_function(
 /// For all that take a function here: it can be called as the standard describes.
 pub unsafe fn create<Handle: 'static>(
     object: HandlerKind,
-    function: Option<Callback<Handle>>,
+    function: Option<HandlerFunction<Handle>>,
     handle: fn(i32) -> Handle,
     translate: fn(i32) -> i32,
 ) -> Result<MPI_Errhandler> {

@@ -46,7 +46,7 @@ impl Output<MPI_File> for Object {
 /// A split collective that has begun.
 pub struct SplitCollective {
     pub direction: Direction,
-    pub place: StartAt,
+    pub start: StartAt,
     pub task: Task<Result<usize>>,
 }
 

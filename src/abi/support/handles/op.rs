@@ -32,7 +32,7 @@ pub struct UserOp {
 type UserFunction = dyn Fn(*mut c_void, *mut c_void, usize, MPI_Datatype) + Send + Sync;
 
 /// A function of the program's, by the types of its count and its datatype.
-pub type Callback<Count, Handle> = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut Count, *mut Handle);
+pub type OpFunction<Count, Handle> = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut Count, *mut Handle);
 
 // SAFETY: no call on operations works outside the thread level.
 pub static OPS: HandleTable<UserOp> =
@@ -95,7 +95,7 @@ impl UserOp {
     /// # Safety
     /// The function can be called as the standard describes.
     pub unsafe fn calling<Count: TryFrom<usize> + Default + 'static, Handle: 'static>(
-        function: Option<Callback<Count, Handle>>,
+        function: Option<OpFunction<Count, Handle>>,
         commutative: bool,
         handle: fn(MPI_Datatype) -> Handle,
     ) -> Result<Self> {

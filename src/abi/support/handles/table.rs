@@ -53,7 +53,7 @@ struct HandleSlot<T> {
     value: UnsafeCell<MaybeUninit<T>>,
 }
 
-/// Text in place. A pointer to it would be relocated, which costs each rank a page for each table.
+/// Text that lies in the table itself. A pointer to it would be relocated, which costs each rank a page for each table.
 struct InlineText([u8; 24]);
 
 impl InlineText {

@@ -26,7 +26,7 @@ pub struct RequestClass {
     query: MPI_Grequest_query_function,
     free: MPI_Grequest_free_function,
     cancel: MPI_Grequest_cancel_function,
-    /// MPICH's extension: the calls that wait for the request or test it give the program turns at its work.
+    /// MPICH's extension: the calls that wait for the request or test it poll the program's work.
     poll: Option<MPIX_Grequest_poll_function>,
 }
 
@@ -58,7 +58,7 @@ impl Generalized {
         self.flags.load(Acquire) & COMPLETED != 0
     }
 
-    /// Gives the program its turn, if it has asked for any. A failure completes the request.
+    /// Polls the program's work, if it has asked for that. A failure completes the request.
     pub(super) fn poll(&self) {
         let Some(poll) = self.class.poll.filter(|_| !self.is_complete()) else { return };
         // SAFETY: the program gave this function for this state.

@@ -13,6 +13,6 @@ mod status;
 mod table;
 
 pub use generalized::{Milestone, RequestClass};
-pub use operation::{Execution, Operation, OperationKind, RequestPhase, not_a};
+pub use operation::{Execution, Operation, RequestKind, RequestPhase, not_a};
 pub use status::RequestStatus;
 pub use table::*;

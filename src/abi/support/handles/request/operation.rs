@@ -20,7 +20,7 @@ pub enum Execution {
     Message(Request),
     Task(Task<Result<()>>),
     Partitions(Task<Status>),
-    /// Complete when the function gives an outcome. It only looks: it never waits or calls the program.
+    /// Complete when the function gives a status. It never waits or calls the program.
     Polled(Box<dyn FnMut() -> Option<RequestStatus> + Send>),
 }
 
@@ -30,22 +30,22 @@ impl Execution {
         Self::Polled(Box::new(move || done().then_some(RequestStatus::DONE)))
     }
 
-    /// Its outcome, once it has one.
-    pub fn outcome(&mut self) -> Option<&RequestStatus> {
-        let outcome = match self {
-            Self::Ended(outcome) => return Some(outcome),
+    /// Its status, once it has one.
+    pub fn status(&mut self) -> Option<&RequestStatus> {
+        let ended = match self {
+            Self::Ended(ended) => return Some(ended),
             Self::Message(request) => RequestStatus::of(request.take()?),
             Self::Task(task) => RequestStatus::DONE.and(task.take()?),
             Self::Partitions(task) => RequestStatus::of(task.take()?),
-            Self::Polled(look) => look()?,
+            Self::Polled(poll) => poll()?,
         };
-        *self = Self::Ended(outcome);
-        self.outcome()
+        *self = Self::Ended(ended);
+        self.status()
     }
 }
 
-/// How an operation comes to run.
-pub enum OperationKind {
+/// How an operation comes to execution.
+pub enum RequestKind {
     /// It runs once, from its creation.
     Once,
     Persistent(Mutex<Box<dyn FnMut() -> Result<Execution> + Send>>),
@@ -65,9 +65,9 @@ pub enum RequestPhase {
 
 /// A request in the table. A body that returns one gives the program its handle.
 pub struct Operation {
-    kind: OperationKind,
+    kind: RequestKind,
     /// `None` while it is inactive.
-    run: Lock<Option<Execution>>,
+    execution: Lock<Option<Execution>>,
     /// That of the communicator that its errors are raised on.
     context: Option<Context>,
     /// The other jobs of a persistent one, which may be started after its communicator is freed.
@@ -75,15 +75,15 @@ pub struct Operation {
 }
 
 impl Operation {
-    pub fn new(kind: OperationKind, run: Option<Execution>, comm: Option<&Comm>) -> Self {
+    pub fn new(kind: RequestKind, execution: Option<Execution>, comm: Option<&Comm>) -> Self {
         // SAFETY: no call on requests works before a thread level has been chosen.
-        let run = unsafe { Lock::new(run) };
-        Self { kind, run, context: comm.map(Comm::context), _others: JobRefs::default() }
+        let execution = unsafe { Lock::new(execution) };
+        Self { kind, execution, context: comm.map(Comm::context), _others: JobRefs::default() }
     }
 
     /// A nonblocking operation that is under way.
-    pub fn running(run: Execution, comm: Option<&Comm>) -> Self {
-        Self::new(OperationKind::Once, Some(run), comm)
+    pub fn running(execution: Execution, comm: Option<&Comm>) -> Self {
+        Self::new(RequestKind::Once, Some(execution), comm)
     }
 
     /// A nonblocking operation that a task carries out.
@@ -92,13 +92,13 @@ impl Operation {
     }
 
     /// A persistent operation, not yet started.
-    pub fn inactive(kind: OperationKind, comm: &Comm) -> Self {
+    pub fn inactive(kind: RequestKind, comm: &Comm) -> Self {
         Self { _others: comm.team().foreign_jobs().clone(), ..Self::new(kind, None, Some(comm)) }
     }
 
     /// A persistent operation. Each `MPI_Start` calls `start`.
     pub fn restartable(start: impl FnMut() -> Result<Execution> + Send + 'static, comm: &Comm) -> Self {
-        Self::inactive(OperationKind::Persistent(Mutex::new(Box::new(start))), comm)
+        Self::inactive(RequestKind::Persistent(Mutex::new(Box::new(start))), comm)
     }
 
     /// A persistent operation that a new task carries out each time.
@@ -110,19 +110,19 @@ impl Operation {
         let request = Arc::new(request);
         let watched = Arc::clone(&request);
         Self::new(
-            OperationKind::Generalized(request),
+            RequestKind::Generalized(request),
             Some(Execution::until(move || watched.is_complete())),
             None,
         )
     }
 
-    pub fn kind(&self) -> &OperationKind {
+    pub fn kind(&self) -> &RequestKind {
         &self.kind
     }
 
     /// Whether it has been started, and not yet been completed by a call that waits or tests.
     pub fn is_active(&self) -> bool {
-        self.run.lock().is_some()
+        self.execution.lock().is_some()
     }
 
     /// What directs errors to its communicator, also once the operation is gone.
@@ -135,36 +135,36 @@ impl Operation {
     }
 
     pub fn is_persistent(&self) -> bool {
-        !matches!(self.kind, OperationKind::Once | OperationKind::Generalized(_))
+        !matches!(self.kind, RequestKind::Once | RequestKind::Generalized(_))
     }
 
     pub fn start(&self) -> Result<()> {
-        let run = self.next_run().map_err(self.error_router())?;
-        *self.run.lock() = Some(run);
+        let execution = self.next_execution().map_err(self.error_router())?;
+        *self.execution.lock() = Some(execution);
         Ok(())
     }
 
-    fn next_run(&self) -> Result<Execution> {
+    fn next_execution(&self) -> Result<Execution> {
         ensure!(!self.is_persistent() || !self.is_active(), Request, "request is still active");
         match &self.kind {
-            OperationKind::Once | OperationKind::Generalized(_) => Err(not_a("persistent")),
-            OperationKind::Persistent(start) => lock(start)(),
-            OperationKind::Sender(sender) => {
+            RequestKind::Once | RequestKind::Generalized(_) => Err(not_a("persistent")),
+            RequestKind::Persistent(start) => lock(start)(),
+            RequestKind::Sender(sender) => {
                 let sender = Arc::clone(sender);
                 sender.start();
                 Ok(Execution::until(move || sender.is_done()))
             }
-            OperationKind::Receiver(receiver) => {
+            RequestKind::Receiver(receiver) => {
                 Ok(receiver.start().map_or(Execution::Ended(RequestStatus::PROC_NULL), Execution::Partitions))
             }
         }
     }
 
     pub fn cancel(&self) -> Result<()> {
-        if let OperationKind::Generalized(request) = &self.kind {
+        if let RequestKind::Generalized(request) = &self.kind {
             return Arc::clone(request).cancel();
         }
-        match &*self.run.lock() {
+        match &*self.execution.lock() {
             None | Some(Execution::Ended(_)) => {}
             Some(Execution::Message(request)) => request.cancel(),
             Some(_) => {
@@ -177,51 +177,51 @@ impl Operation {
         Ok(())
     }
 
-    /// Waits for its task, if it has one, and then deactivates it. This is cheaper than looking for an outcome.
+    /// Waits for its task, if it has one, and then deactivates it. This is cheaper than looking for a status.
     #[inline(always)]
     pub fn await_task(&self) -> Option<Result<()>> {
-        let result = runtime::wait_for(|| match &*self.run.lock() {
+        let result = runtime::wait_for(|| match &*self.execution.lock() {
             Some(Execution::Task(task)) => task.take().map(Some),
             _ => Some(None),
         })?;
-        *self.run.lock() = None;
+        *self.execution.lock() = None;
         Some(result.map_err(self.error_router()))
     }
 
     #[inline(always)]
     fn poll(&self) {
-        if let OperationKind::Generalized(request) = &self.kind {
+        if let RequestKind::Generalized(request) = &self.kind {
             request.poll();
         }
     }
 
     pub fn state(&self) -> RequestPhase {
         self.poll();
-        match self.run.lock().as_mut().map(Execution::outcome) {
+        match self.execution.lock().as_mut().map(Execution::status) {
             None => RequestPhase::Inactive,
             Some(None) => RequestPhase::Pending,
             Some(Some(_)) => RequestPhase::Complete,
         }
     }
 
-    /// Its outcome, unless it is pending. With `deactivate`, that is given only once.
-    pub fn outcome(&self, deactivate: bool) -> Option<RequestStatus> {
+    /// Its status, unless it is pending. With `deactivate`, that is given only once.
+    pub fn status(&self, deactivate: bool) -> Option<RequestStatus> {
         self.poll();
-        let mut run = self.run.lock();
-        let outcome = run.as_mut().map_or(Some(&RequestStatus::INACTIVE), Execution::outcome)?.clone();
+        let mut execution = self.execution.lock();
+        let ended = execution.as_mut().map_or(Some(&RequestStatus::INACTIVE), Execution::status)?.clone();
         if deactivate {
-            *run = None;
+            *execution = None;
         }
-        drop(run);
+        drop(execution);
         Some(match (&self.kind, self.context) {
-            (OperationKind::Generalized(request), _) => request.query(),
-            (_, Some(context)) => outcome.raised_on(context),
-            (_, None) => outcome,
+            (RequestKind::Generalized(request), _) => request.query(),
+            (_, Some(context)) => ended.raised_on(context),
+            (_, None) => ended,
         })
     }
 }
 
-/// The error for a request of the wrong sort.
-pub fn not_a(sort: &str) -> Error {
-    error!(Request, "request is not {sort}")
+/// The error for a request of the wrong kind.
+pub fn not_a(wanted: &str) -> Error {
+    error!(Request, "request is not {wanted}")
 }

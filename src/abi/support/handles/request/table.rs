@@ -7,7 +7,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::generalized::Milestone;
-use super::operation::{Operation, OperationKind, RequestPhase, not_a};
+use super::operation::{Operation, RequestKind, RequestPhase, not_a};
 use super::status::RequestStatus;
 use crate::abi::support::c::{MPI_REQUEST_NULL, MPI_Request};
 use crate::abi::support::handles::table::{self, HandleTable};
@@ -85,12 +85,12 @@ pub fn null() -> Error {
     error!(Request, "request is MPI_REQUEST_NULL")
 }
 
-/// The operation behind a handle. `sort` says what the call needs, in case it is a plain request.
-pub fn operation(handle: MPI_Request, sort: &str) -> Result<&'static Operation> {
+/// The operation behind a handle. `wanted` says what the call needs, in case it is a plain request.
+pub fn operation(handle: MPI_Request, wanted: &str) -> Result<&'static Operation> {
     match find(handle)? {
         RequestRef::Null => Err(null()),
         RequestRef::Other(operation) => Ok(operation),
-        RequestRef::Complete | RequestRef::Plain(_) => Err(not_a(sort)),
+        RequestRef::Complete | RequestRef::Plain(_) => Err(not_a(wanted)),
     }
 }
 
@@ -106,9 +106,9 @@ pub unsafe fn remove(handle: &mut MPI_Request) -> Result<Operation> {
 
 /// Records that a generalized request has been completed or freed. Its handle stays valid until it has been both.
 pub fn reach(mut handle: MPI_Request, milestone: Milestone) -> Result<()> {
-    const SORT: &str = "a generalized request";
-    let OperationKind::Generalized(request) = operation(handle, SORT)?.kind() else {
-        return Err(not_a(SORT));
+    const WANTED: &str = "a generalized request";
+    let RequestKind::Generalized(request) = operation(handle, WANTED)?.kind() else {
+        return Err(not_a(WANTED));
     };
     // Once this thread has recorded its call, another may free the operation.
     let request = Arc::clone(request);
@@ -134,20 +134,20 @@ pub fn is_pending(handle: MPI_Request) -> bool {
     matches!(state(handle), Ok(RequestPhase::Pending))
 }
 
-/// A request's outcome, unless it is pending.
+/// A request's status, unless it is pending.
 pub fn peek(handle: MPI_Request) -> Result<Option<RequestStatus>> {
     Ok(match find(handle)? {
         RequestRef::Null => Some(RequestStatus::INACTIVE),
         RequestRef::Complete => Some(RequestStatus::PROC_NULL),
         RequestRef::Plain(request) => request.peek().map(RequestStatus::of),
-        RequestRef::Other(operation) => operation.outcome(false),
+        RequestRef::Other(operation) => operation.status(false),
     })
 }
 
 /// Like [`peek`], and a complete request is freed or becomes inactive.
 #[inline(always)]
 pub fn take(handle: &mut MPI_Request) -> Result<Option<RequestStatus>> {
-    let outcome = match find(*handle)? {
+    let ended = match find(*handle)? {
         RequestRef::Null => RequestStatus::INACTIVE,
         RequestRef::Complete => RequestStatus::PROC_NULL,
         RequestRef::Plain(mut request) => match request.take() {
@@ -157,20 +157,20 @@ pub fn take(handle: &mut MPI_Request) -> Result<Option<RequestStatus>> {
         RequestRef::Other(operation) => return take_operation(operation, handle),
     };
     *handle = MPI_REQUEST_NULL;
-    Ok(Some(outcome))
+    Ok(Some(ended))
 }
 
 #[inline(never)]
 fn take_operation(operation: *const Operation, handle: &mut MPI_Request) -> Result<Option<RequestStatus>> {
     // SAFETY: it was just found. It comes as a pointer because it does not outlive this call.
     let operation = unsafe { &*operation };
-    let Some(outcome) = operation.outcome(true) else { return Ok(None) };
+    let Some(ended) = operation.status(true) else { return Ok(None) };
     if operation.is_persistent() {
-        return Ok(Some(outcome));
+        return Ok(Some(ended));
     }
     // SAFETY: `operation` is not used again.
     Ok(Some(match unsafe { remove(handle) }?.kind() {
-        OperationKind::Generalized(request) => outcome.and(request.free()),
-        _ => outcome,
+        RequestKind::Generalized(request) => ended.and(request.free()),
+        _ => ended,
     }))
 }
