@@ -135,7 +135,7 @@ fn new_socket(job: &str) -> (OwnedFd, UnixAddr) {
     (socket, UnixAddr::new_abstract(format!("rmpi-{job}").as_bytes()).unwrap())
 }
 
-fn greeting_of_another_release() -> Vec<u8> {
+fn version_of_another_release() -> Vec<u8> {
     format!("{:\0<32}", "rmpi 0.0.0/7").into_bytes()
 }
 
@@ -166,7 +166,7 @@ fn a_caller_without_the_secret_gets_nothing_and_the_job_goes_on() {
     let (running, job, secret) = waiting_job();
     let _silent = call(&job);
     let hello = |secret: [u8; 16], rank: u32| {
-        [&greeting_of_another_release(), &secret[..], &rank.to_ne_bytes()].concat()
+        [&version_of_another_release(), &secret[..], &rank.to_ne_bytes()].concat()
     };
     for packet in [b"hello?".to_vec(), vec![0xff; 100_000], hello([0; 16], 0), hello(secret, 1)] {
         assert_eq!(ask(&job, &packet), b"");
@@ -179,7 +179,7 @@ fn a_caller_without_the_secret_gets_nothing_and_the_job_goes_on() {
 fn another_user_is_refused_even_with_the_secret() {
     const NOBODY: u32 = 65534;
     let (running, job, secret) = waiting_job();
-    let hello = [&greeting_of_another_release(), &secret[..], &[0; 4]].concat();
+    let hello = [&version_of_another_release(), &secret[..], &[0; 4]].concat();
     let stranger = std::thread::spawn(move || {
         // SAFETY: without libc's wrapper it changes the user of this thread alone, which ends soon.
         assert_eq!(unsafe { libc::syscall(libc::SYS_setresuid, NOBODY, NOBODY, NOBODY) }, 0);
@@ -195,7 +195,7 @@ fn another_user_is_refused_even_with_the_secret() {
 #[test]
 fn the_launcher_explains_a_program_of_another_release() {
     let (running, job, secret) = waiting_job();
-    let answer = ask(&job, &[&greeting_of_another_release(), &secret[..], &[0; 4]].concat());
+    let answer = ask(&job, &[&version_of_another_release(), &secret[..], &[0; 4]].concat());
     assert!(answer.starts_with(concat!("rmpi ", env!("CARGO_PKG_VERSION")).as_bytes()));
     one_line(&running.finish(), 1, &["rank 0", "carries rmpi 0.0.0/7", "rebuild"]);
 }
@@ -215,7 +215,7 @@ fn a_program_explains_a_launcher_of_another_release() {
         socket::recv(link.as_raw_fd(), &mut [0; 4096], MsgFlags::empty()).unwrap();
         socket::send(
             link.as_raw_fd(),
-            &[greeting_of_another_release(), vec![0; 4]].concat(),
+            &[version_of_another_release(), vec![0; 4]].concat(),
             MsgFlags::empty(),
         )
         .unwrap();

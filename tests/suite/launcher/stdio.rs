@@ -84,7 +84,7 @@ fn lines_printed_before_a_crash_reach_a_file() {
 }
 
 #[test]
-fn the_verdict_starts_on_a_line_of_its_own() {
+fn a_failures_message_starts_on_a_line_of_its_own() {
     script(1, "printf half >&2; exit 3").run().exits_with(3).says("half\nrmpirun: rank 0");
 }
 
