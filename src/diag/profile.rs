@@ -18,9 +18,9 @@ use crate::runtime::{Event, Hook, Point, activity, engine};
 /// Failed tests that follow each other within so many nanoseconds make one event.
 const POLLING: u64 = 20_000;
 
-static RECORDER: OnceLock<Recorder> = OnceLock::new();
+static WRITER: OnceLock<LogWriter> = OnceLock::new();
 
-struct Recorder {
+struct LogWriter {
     log: ProfileLog,
     /// Its holder may change all of the log but the active calls.
     index: Mutex<LogIndex>,
@@ -43,22 +43,22 @@ thread_local! {
 /// Begins to measure, or goes on after the rank has left its job, if a launcher wants that.
 pub(super) fn start(job: &Membership) -> Result<()> {
     static HOOK: Hook = Hook::new(Point::Activity, record);
-    if let Some(recorder) = RECORDER.get() {
-        recorder.log.header().ended.set(0);
+    if let Some(writer) = WRITER.get() {
+        writer.log.header().ended.set(0);
     } else if job::has_launcher() && (job.settings.profile.is_some() || job.settings.trace.is_some()) {
         let log = ProfileLog::create(&job.memory, &job.settings, job.rank)?;
-        let recorder = RECORDER.get_or_init(|| Recorder { log, index: Mutex::default() });
+        let writer = WRITER.get_or_init(|| LogWriter { log, index: Mutex::default() });
         HOOK.enable();
-        activity::publish_in(recorder.log.active_calls());
+        activity::publish_in(writer.log.active_calls());
     }
     Ok(())
 }
 
 fn record(event: Event) -> bool {
-    match (event, RECORDER.get()) {
+    match (event, WRITER.get()) {
         (Event::Sent { to, bytes }, _) => moved(bytes, Some((FlowKind::Message, to))),
-        (Event::CallEnded { call, is_failed_test }, Some(recorder)) => recorder.finish(call, is_failed_test),
-        (Event::Leaving, Some(recorder)) => recorder.log.header().ended.set(now()),
+        (Event::CallEnded { call, is_failed_test }, Some(writer)) => writer.finish(call, is_failed_test),
+        (Event::Leaving, Some(writer)) => writer.log.header().ended.set(now()),
         _ => {}
     }
     false
@@ -66,16 +66,16 @@ fn record(event: Event) -> bool {
 
 /// Counts one piece of data that the present call has moved, with its peer if it has just one.
 pub fn moved(bytes: usize, peer: Option<(FlowKind, Peer)>) {
-    let Some(recorder) = RECORDER.get() else { return };
+    let Some(writer) = WRITER.get() else { return };
     activity::with_call(|call| {
-        let (mut index, bytes) = (recorder.index(), bytes as u64);
+        let (mut index, bytes) = (writer.index(), bytes as u64);
         call.bytes.add(bytes);
-        if let Some(totals) = recorder.totals(&mut index, call) {
+        if let Some(totals) = writer.totals(&mut index, call) {
             totals.bytes.add(bytes);
             totals.sizes[((u64::BITS - bytes.leading_zeros()) as usize).min(SIZE_CLASSES - 1)].add(1);
         }
         let Some((kind, peer)) = peer else { return };
-        let (flows, len) = (recorder.log.flows(), &recorder.log.header().flows);
+        let (flows, len) = (writer.log.flows(), &writer.log.header().flows);
         let Some(place) = place(&mut index.flows[kind as usize], peer.index(), len, flows.len()) else {
             return;
         };
@@ -105,7 +105,7 @@ fn place(places: &mut Vec<u32>, key: usize, len: &ProfileWord, room: usize) -> O
     (places[key] as usize).checked_sub(1)
 }
 
-impl Recorder {
+impl LogWriter {
     fn index(&self) -> MutexGuard<'_, LogIndex> {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }

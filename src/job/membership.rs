@@ -47,6 +47,13 @@ pub fn join() -> Result<Membership> {
 }
 
 impl Membership {
+    /// That of one of several ranks in a test's own process.
+    #[cfg(test)]
+    pub fn in_test(rank: usize, memory: JobMemory, settings: Settings, locality: Locality) -> Self {
+        let (size, (app, seed, tuning, parents, address)) = (locality.peers().len(), Default::default());
+        Self { rank, size, app, seed, memory, settings, locality, tuning, universe: size, parents, address }
+    }
+
     /// How other processes reach this job. A singleton starts a launcher for that.
     pub fn address(&self) -> Result<JobAddress> {
         let mut address = self.address.lock().unwrap_or_else(PoisonError::into_inner);

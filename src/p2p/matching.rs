@@ -101,9 +101,9 @@ fn set<T: Copy>(table: &mut Vec<T>, id: Id, value: T) {
 
 /// The links of any number of lists, with each id in at most one.
 #[derive(Default)]
-struct Links(Vec<Neighbours>);
+struct ListLinks(Vec<Neighbours>);
 
-impl Links {
+impl ListLinks {
     #[inline]
     fn push(&mut self, ends: &mut Neighbours, id: Id) {
         set(&mut self.0, id, Neighbours { older: ends.newer, newer: NONE });
@@ -130,7 +130,7 @@ impl Links {
 #[derive(Default)]
 struct Chains {
     ends: FxHashMap<MatchKey, Neighbours>,
-    links: Links,
+    links: ListLinks,
 }
 
 impl Chains {
@@ -253,7 +253,7 @@ pub struct Unexpected {
     len: usize,
     /// The list of all.
     ends: Neighbours,
-    links: Links,
+    links: ListLinks,
     /// Each message's envelope, and a bit for each shape under which it is filed.
     entries: Vec<(Envelope, u8)>,
     filed: [Chains; SHAPES],

@@ -29,13 +29,14 @@ pub mod pending;
 pub mod piggyback;
 mod progress;
 mod protocol;
+#[cfg(test)]
+mod protocol_tests;
 mod receive;
 mod request;
 mod send;
 mod start;
 mod status;
 mod transfer;
-mod transitional;
 mod unexpected;
 
 pub use connect::{JobRefs, RemoteGroup};
@@ -44,5 +45,3 @@ pub use owned::OwnedRequests;
 pub use request::{Message, Request, irecv, isend, matched_probe, probe, recv, send};
 pub use start::{acquire, release};
 pub use status::{Mode, Status};
-
-pub use crate::runtime::{Context, Envelope, Pattern};

@@ -10,10 +10,9 @@ use nix::sys::pthread::{Pthread, pthread_self};
 use rustc_hash::FxHashMap;
 
 use super::lanes::lanes;
-pub use super::protocol::{Piggyback, PiggybackMatch};
-// TRANSITIONAL
+use super::protocol::Piggyback;
+pub use super::protocol::PiggybackMatch;
 use super::status::Status;
-pub use super::transitional::{Inspector, Notes, inspect, send_notes};
 use crate::base::Peer;
 use crate::runtime::Envelope;
 
@@ -46,10 +45,6 @@ pub fn clear() {
 
 #[cold]
 pub(super) fn take(to: Peer, envelope: Envelope) -> Option<Box<Piggyback>> {
-    // TRANSITIONAL
-    if let Some(inspector) = super::transitional::INSPECTOR.get() {
-        return inspector.label(to, envelope).map(Box::new);
-    }
     let mut attached = attached();
     let own = attached.get_mut(&pthread_self())?;
     let at = own.iter().position(|it| (it.0, it.1) == (to, envelope))?;
@@ -57,11 +52,11 @@ pub(super) fn take(to: Peer, envelope: Envelope) -> Option<Box<Piggyback>> {
 }
 
 /// The messages with a piggyback that have arrived and have not been received. `visit` runs under a lane's lock.
-pub fn for_each_unreceived(mut visit: impl FnMut(Peer, &Piggyback, Status)) {
+pub fn for_each_unreceived(mut visit: impl FnMut(Peer, &[u8], Status)) {
     for lane in lanes().each() {
         for (_, message) in lane.unexpected.all.iter() {
             if let Some(piggyback) = &message.piggyback {
-                visit(lane.channels.peer(message.rx), piggyback, message.status());
+                visit(lane.channels.peer(message.rx), &piggyback.0, message.status());
             }
         }
     }

@@ -164,11 +164,6 @@ impl Lane {
         else {
             return;
         };
-        // TRANSITIONAL
-        if let Some(inspector) = super::transitional::INSPECTOR.get() {
-            let notes = inspector.matched(from, piggyback, Status::of(envelope, len, data.len()), data);
-            return notes.into_iter().for_each(|(to, note)| self.post(to, Am::Check.into(), &note));
-        }
         let payload = PiggybackMatch::payload(envelope, len, data, piggyback);
         self.run_handler(Am::Piggyback.into(), from, &payload);
     }

@@ -25,10 +25,10 @@ pub struct UnexpectedMessage {
     pub piggyback: Option<Box<Piggyback>>,
     /// So many of the bytes that go ahead have been written to `storage`.
     arrived: usize,
-    storage: Storage,
+    storage: MessageData,
 }
 
-enum Storage {
+enum MessageData {
     Inline([MaybeUninit<u8>; INLINE]),
     Heap(Box<[MaybeUninit<u8>]>),
     /// Nothing goes ahead, and this is the key to its sender's buffer.
@@ -41,9 +41,9 @@ impl UnexpectedMessage {
     #[inline(always)]
     pub fn new(envelope: Envelope, rx: Rx, rts: Rts, key: Option<RemoteKey>) -> Self {
         let storage = match (key, rts.ahead) {
-            (Some(key), _) => Storage::Exposed(key),
-            (None, ..=INLINE) => Storage::Inline([MaybeUninit::uninit(); INLINE]),
-            (None, len) => Storage::Heap(Box::new_uninit_slice(len)),
+            (Some(key), _) => MessageData::Exposed(key),
+            (None, ..=INLINE) => MessageData::Inline([MaybeUninit::uninit(); INLINE]),
+            (None, len) => MessageData::Heap(Box::new_uninit_slice(len)),
         };
         Self { envelope, rx, rts, piggyback: None, arrived: 0, storage }
     }
@@ -52,9 +52,9 @@ impl UnexpectedMessage {
     #[inline(always)]
     pub fn data(&self) -> &[u8] {
         let start = match &self.storage {
-            Storage::Inline(bytes) => bytes.as_ptr(),
-            Storage::Heap(bytes) => bytes.as_ptr(),
-            Storage::Exposed(_) | Storage::Forwarded(_) => std::ptr::dangling(),
+            MessageData::Inline(bytes) => bytes.as_ptr(),
+            MessageData::Heap(bytes) => bytes.as_ptr(),
+            MessageData::Exposed(_) | MessageData::Forwarded(_) => std::ptr::dangling(),
         };
         // SAFETY: `append` has written so many bytes, and they are none without a place for them.
         unsafe { std::slice::from_raw_parts(start.cast(), self.arrived) }
@@ -63,9 +63,9 @@ impl UnexpectedMessage {
     #[inline(always)]
     pub fn append(&mut self, data: &[u8]) {
         let bytes: &mut [_] = match &mut self.storage {
-            Storage::Inline(bytes) => bytes,
-            Storage::Heap(bytes) => bytes,
-            Storage::Exposed(_) | Storage::Forwarded(_) => &mut [],
+            MessageData::Inline(bytes) => bytes,
+            MessageData::Heap(bytes) => bytes,
+            MessageData::Exposed(_) | MessageData::Forwarded(_) => &mut [],
         };
         // SAFETY: the target is indexed to the source's length.
         unsafe { copy(bytes[self.arrived..][..data.len()].as_mut_ptr().cast(), data.as_ptr(), data.len()) };
@@ -73,16 +73,16 @@ impl UnexpectedMessage {
     }
 
     pub fn key(&self) -> Option<RemoteKey> {
-        if let Storage::Exposed(key) = self.storage { Some(key) } else { None }
+        if let MessageData::Exposed(key) = self.storage { Some(key) } else { None }
     }
 
     /// Drops its data, and has the rest go to a receive.
     pub fn forward_to(&mut self, receive: Id) {
-        (self.arrived, self.storage) = (0, Storage::Forwarded(receive));
+        (self.arrived, self.storage) = (0, MessageData::Forwarded(receive));
     }
 
     pub fn forwarded_to(&self) -> Option<Id> {
-        if let Storage::Forwarded(receive) = self.storage { Some(receive) } else { None }
+        if let MessageData::Forwarded(receive) = self.storage { Some(receive) } else { None }
     }
 
     /// Whether all of it is here, and nobody needs to hear of its match.

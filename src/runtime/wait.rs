@@ -45,7 +45,7 @@ pub trait Progress: Sync {
 
     /// A round of a wait that is not over, and a pause unless anything has `moved`.
     #[inline(never)]
-    fn waiting_round(&self, waiter: &mut Waiter, home: Option<usize>, moved: bool) {
+    fn waiting_round(&self, waiter: &mut WaitLoop, home: Option<usize>, moved: bool) {
         let backoff = &mut waiter.backoff;
         let stays_home =
             threaded() && !backoff.is_long() && backoff.rounds() % ROUNDS_AT_HOME != ROUNDS_AT_HOME - 1;
@@ -89,13 +89,13 @@ fn advance(progress: &(impl Progress + ?Sized), lanes: u32, backoff: Option<&Bac
 }
 
 /// The state of one wait.
-pub struct Waiter {
+pub struct WaitLoop {
     backoff: Backoff,
     /// The number of its [`Event::Sleep`], from when it stops yielding until something moves.
     sleep: Option<u32>,
 }
 
-impl Waiter {
+impl WaitLoop {
     #[inline(always)]
     fn spin_or_yield(&mut self, engine: &Engine) {
         static YIELDS: AtomicU32 = AtomicU32::new(0);
@@ -169,7 +169,7 @@ fn wait_with<T, P: Progress + ?Sized + 'static>(
     mut look: impl FnMut(&mut bool) -> Option<T>,
 ) -> T {
     issue_deferred();
-    let (mut waiter, mut polled) = (Waiter { backoff, sleep: None }, 0);
+    let (mut waiter, mut polled) = (WaitLoop { backoff, sleep: None }, 0);
     loop {
         let mut moved = false;
         // Completions come first: nothing is taken in while the caller can go on.

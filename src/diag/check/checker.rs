@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::RangeInclusive;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -24,11 +24,11 @@ use super::requests::{ObjectKind, RequestInfo, RequestProgress, Requests, Watche
 use super::windows::{BegunSync, RmaCall, WindowSync, Windows};
 use crate::base::{Peer, Rank};
 use crate::comm::Comm;
-use crate::datatype::Buffer;
 use crate::job::control::codec;
 use crate::job::control::finding::FindingKind;
-use crate::p2p::piggyback::{self, Inspector, Notes, Piggyback};
-use crate::runtime::{self, Context, Envelope, Status, engine};
+use crate::p2p::piggyback;
+use crate::runtime::{self, Context, engine};
+use crate::transport::{Am, Handler, Post, register};
 
 /// At its end a rank takes in what has come for so many rounds at most: others may be in a later session.
 const LAST_ROUNDS: usize = 1 << 16;
@@ -59,13 +59,17 @@ struct CheckState {
 /// A message or a collective between the beginning and the end of its call. A persistent one is not active yet.
 pub struct BegunOperation(Box<(OperationSpec, Option<ActiveOperation>)>);
 
+static CHECKER: OnceLock<Checker> = OnceLock::new();
+
 impl Checker {
     pub fn start(find_comm: FindComm) -> &'static Self {
         let mut state = CheckState::default();
         state.operations.reporter = Reporter::new(find_comm);
-        let checker = Box::leak(Box::new(Self(Mutex::new(state))));
+        let checker = CHECKER.get_or_init(|| Self(Mutex::new(state)));
         AccessLog::publish();
-        piggyback::inspect(checker);
+        register(Am::Piggyback, Handler::Packet(on_match));
+        register(Am::Check, Handler::Packet(on_message));
+        piggyback::enable();
         checker
     }
 
@@ -74,9 +78,9 @@ impl Checker {
     }
 
     /// Does some work on the state, and gives what that has for other checkers too.
-    fn with_outbox<T>(&self, work: impl FnOnce(&mut CheckState) -> T) -> (T, Notes) {
+    fn with_outbox<T>(&self, work: impl FnOnce(&mut CheckState) -> T) -> (T, Outbox) {
         let mut state = self.state();
-        (work(&mut state), take(&mut state.outbox.0))
+        (work(&mut state), take(&mut state.outbox))
     }
 
     /// Waits for the partner's answer, for the launcher's release, or until the time is up.
@@ -117,11 +121,11 @@ impl Checker {
         arguments: &dyn CollectiveArguments,
     ) -> Option<BegunOperation> {
         let own = Participation::of(kind, comm, arguments)?;
-        let (hold, notes) = self.with_outbox(|CheckState { operations, counts, outbox, .. }| {
+        let (hold, outbox) = self.with_outbox(|CheckState { operations, counts, outbox, .. }| {
             let holds = (form == CallForm::Blocking).then_some(&mut operations.holds);
             counts.declare(&own, comm, site, holds, outbox)
         });
-        piggyback::send_notes(notes);
+        outbox.post();
         hold.into_iter().for_each(|hold| self.hold(hold));
         Some(self.begin(OperationSpec { site, buffers: own.buffers, ..OperationSpec::default() }, form))
     }
@@ -136,7 +140,7 @@ impl Checker {
         let ((spec, active), mut state) = (*begun.0, self.state());
         let mut info = RequestInfo { site: spec.site, ..RequestInfo::default() };
         if active.is_some() && spec.send.is_some() {
-            state.operations.messages.end_call();
+            piggyback::clear();
         }
         match (active, request) {
             (None, _) => info.persistent = Some(spec),
@@ -171,7 +175,7 @@ impl Checker {
         items: Items,
         partitions: Option<usize>,
     ) {
-        let ((), notes) = self.with_outbox(|CheckState { counts, outbox, requests, .. }| {
+        let ((), outbox) = self.with_outbox(|CheckState { counts, outbox, requests, .. }| {
             partner.inspect(|&to| {
                 counts.declare_partitioned(to, site, items.digest(), partitions.is_some(), outbox)
             });
@@ -179,7 +183,7 @@ impl Checker {
             let partitions = partner.and(partitions).map(|partitions| (items, partitions));
             requests.add(request, RequestInfo { site, persistent, partitions, ..RequestInfo::default() });
         });
-        piggyback::send_notes(notes);
+        outbox.post();
     }
 
     /// Precedes a call that marks partitions as ready.
@@ -200,7 +204,7 @@ impl Checker {
 
     pub fn end_start(&self, watched: &[WatchedRequest], succeeded: bool) {
         let CheckState { requests, operations, .. } = &mut *self.state();
-        operations.messages.end_call();
+        piggyback::clear();
         requests.started(watched, succeeded, operations);
     }
 
@@ -320,27 +324,24 @@ impl Checker {
     }
 }
 
-impl Inspector for Checker {
-    fn label(&self, to: Peer, envelope: Envelope) -> Option<Piggyback> {
-        self.state().operations.messages.piggyback(to, envelope)
-    }
+/// Runs a handler's work on the state, and sends what comes of it.
+fn serve(post: Post<'_>, work: impl FnOnce(&mut CheckState)) {
+    let (_, outbox) = CHECKER.get().expect("the checker has registered its handlers").with_outbox(work);
+    outbox.0.into_iter().for_each(|(to, message)| post(to, Am::Check, &message));
+}
 
-    fn matched(&self, from: Peer, piggyback: &Piggyback, message: Status, into: &Buffer<'_>) -> Notes {
-        let work = |CheckState { operations: Operations { messages, reporter, .. }, outbox, .. }: &mut CheckState| {
-            messages.matched(from, piggyback, message, into, reporter, outbox);
-        };
-        self.with_outbox(work).1
-    }
+fn on_match(from: Peer, payload: &[u8], post: Post<'_>) {
+    serve(post, |CheckState { operations: Operations { messages, reporter, .. }, outbox, .. }| {
+        messages.matched(from, payload, reporter, outbox);
+    });
+}
 
-    fn noted(&self, from: Peer, note: &[u8]) -> Notes {
-        let work = |CheckState {
-                        operations: Operations { holds, reporter, .. },
-                        comparisons,
-                        outbox,
-                        ..
-                    }: &mut _| {
-            codec::decode(note).map(|message| comparisons.receive(from, message, holds, reporter, outbox));
-        };
-        self.with_outbox(work).1
-    }
+fn on_message(from: Peer, payload: &[u8], post: Post<'_>) {
+    let Some(message) = codec::decode(payload) else { return };
+    serve(
+        post,
+        |CheckState { operations: Operations { holds, reporter, .. }, comparisons, outbox, .. }| {
+            comparisons.receive(from, message, holds, reporter, outbox);
+        },
+    );
 }

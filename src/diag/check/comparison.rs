@@ -13,7 +13,9 @@ use crate::base::{Peer, calls};
 use crate::datatype::{Digest, Op};
 use crate::job::control::codec;
 use crate::job::control::finding::FindingKind;
-use crate::p2p::piggyback::Notes;
+use crate::p2p;
+use crate::runtime::Context;
+use crate::transport::Am;
 
 /// With more comparisons than this waiting for other ranks, all are given up.
 const WAITING: usize = 1 << 16;
@@ -36,9 +38,14 @@ pub enum CheckMessage {
 
 /// The messages to send once the checker's lock has been released.
 #[derive(Default)]
-pub struct Outbox(pub Notes);
+pub struct Outbox(pub Vec<(Peer, Vec<u8>)>);
 
 impl Outbox {
+    /// Sends them, from outside a handler.
+    pub fn post(self) {
+        self.0.into_iter().for_each(|(to, message)| p2p::post(Context::WORLD, to, Am::Check, &message));
+    }
+
     pub fn send(&mut self, to: Peer, message: &CheckMessage) {
         self.0.push((to, codec::encode(message)));
     }

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use nix::sys::pthread::{Pthread, pthread_self};
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::buffers::Items;
@@ -12,11 +10,12 @@ use super::comparison::{CheckMessage, Outbox};
 use super::holds::{HeldFor, HoldId, Holds};
 use super::report::{PeerCall, Reporter, mismatch};
 use crate::base::Peer;
-use crate::datatype::{Buffer, Digest, SignatureMatch};
+use crate::datatype::{Digest, SignatureMatch};
 use crate::job::control::codec;
 use crate::job::control::finding::FindingKind;
-use crate::p2p::piggyback::Piggyback;
-use crate::runtime::{Context, Envelope, Status, engine};
+use crate::p2p::Status;
+use crate::p2p::piggyback::{self, PiggybackMatch};
+use crate::runtime::{Context, Envelope, engine};
 
 /// The contexts of so many freed communicators are kept.
 const FREED: usize = 1024;
@@ -50,8 +49,6 @@ pub type ReceiveKey = ([usize; 3], u64);
 
 #[derive(Default)]
 pub struct Messages {
-    /// For the messages that each thread's call is about to send.
-    prepared: FxHashMap<Pthread, VecDeque<(Peer, Envelope, Piggyback)>>,
     expected: BTreeMap<ReceiveKey, (Items, CallSite)>,
     serial: u64,
     freed: VecDeque<Context>,
@@ -59,29 +56,14 @@ pub struct Messages {
 
 impl Messages {
     /// Gives the hold on its sender, if there is to be one.
-    pub fn prepare(&mut self, send: &OutgoingMessage, site: CallSite, holds: &mut Holds) -> Option<HoldId> {
+    pub fn prepare(&self, send: &OutgoingMessage, site: CallSite, holds: &mut Holds) -> Option<HoldId> {
         let &OutgoingMessage { to, envelope, of_session, .. } = send;
         // Another job may not be checked, and then it would never answer.
         let is_held = send.is_standard && to.index() < engine().job().size;
         let hold = is_held.then(|| holds.open(site, HeldFor::Receiver(to, envelope.tag))).flatten();
         let info = SenderInfo { site, digest: send.items.digest(), hold, of_session };
-        self.prepared.entry(pthread_self()).or_default().push_back((
-            to,
-            envelope,
-            Piggyback(codec::encode(&info)),
-        ));
+        piggyback::attach(to, envelope, codec::encode(&info));
         hold
-    }
-
-    pub fn piggyback(&mut self, to: Peer, envelope: Envelope) -> Option<Piggyback> {
-        let prepared = self.prepared.get_mut(&pthread_self())?;
-        let at = prepared.iter().position(|message| (message.0, message.1) == (to, envelope))?;
-        prepared.remove(at).map(|message| message.2)
-    }
-
-    /// Drops what was prepared for messages that this thread's call has not sent.
-    pub fn end_call(&mut self) {
-        self.prepared.remove(&pthread_self());
     }
 
     pub fn expect(&mut self, items: &Items, site: CallSite) -> ReceiveKey {
@@ -100,23 +82,16 @@ impl Messages {
         self.freed.push_front(context);
     }
 
-    pub fn matched(
-        &self,
-        from: Peer,
-        piggyback: &Piggyback,
-        message: Status,
-        into: &Buffer<'_>,
-        reporter: &mut Reporter,
-        outbox: &mut Outbox,
-    ) {
-        let Some(sent) = codec::decode::<SenderInfo>(&piggyback.0) else { return };
+    pub fn matched(&self, from: Peer, payload: &[u8], reporter: &mut Reporter, outbox: &mut Outbox) {
+        let (matched, piggyback) = PiggybackMatch::split(payload);
+        let (message, identity) = (matched.status(), matched.buffer);
+        let Some(sent) = codec::decode::<SenderInfo>(piggyback) else { return };
         sent.hold.inspect(|&hold| outbox.send(from, &CheckMessage::Answer(hold)));
         // A message that is too long is an error with or without a check.
         if message.bytes == 0 || message.sent != message.bytes {
             return;
         }
         // Receives into the very same buffer cannot be told apart, so it is enough that one fits.
-        let identity = into.identity();
         let mut candidates = self.expected.range((identity, 0)..(identity, u64::MAX));
         let matches = candidates.by_ref().take(CANDIDATES).map(|(_, (items, site))| {
             let found = match items.datatype.digest_of_bytes(message.bytes) {
@@ -137,8 +112,8 @@ impl Messages {
         }
     }
 
-    pub fn unreceived(&self, from: Peer, piggyback: &Piggyback, message: Status, reporter: &mut Reporter) {
-        let Some(sent) = codec::decode::<SenderInfo>(&piggyback.0) else { return };
+    pub fn unreceived(&self, from: Peer, piggyback: &[u8], message: Status, reporter: &mut Reporter) {
+        let Some(sent) = codec::decode::<SenderInfo>(piggyback) else { return };
         // The sender may be in a session that this process has yet to start.
         let context = message.context;
         if sent.of_session && reporter.comm(context).is_none() && !self.freed.contains(&context) {

@@ -77,6 +77,9 @@ pub struct JobMemory {
     committed: Field<Committed>,
     writers: Field<Padded<WriteGate>>,
     forks: Field<Padded<AtomicU64>>,
+    /// Makes this user's allocations fail.
+    #[cfg(test)]
+    pub is_exhausted: std::sync::atomic::AtomicBool,
 }
 
 impl JobMemory {
@@ -114,6 +117,8 @@ impl JobMemory {
             committed,
             writers,
             forks,
+            #[cfg(test)]
+            is_exhausted: false.into(),
         })
     }
 
@@ -129,6 +134,8 @@ impl JobMemory {
 
     /// The same, at a multiple of `alignment`, a power of two.
     pub fn allocate_aligned(&self, bytes: usize, alignment: usize) -> Result<Segment> {
+        #[cfg(test)]
+        crate::base::error::ensure!(!self.is_exhausted.load(Relaxed), NoMem, "the memory is exhausted");
         let extent = self.ranges().allocate(bytes, file_alignment(alignment))?;
         // SAFETY: nobody else knows of the range.
         self.memory.map_aligned(extent, 0, alignment).inspect_err(|_| unsafe { self.free(extent) })

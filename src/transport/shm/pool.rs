@@ -12,7 +12,6 @@ use std::sync::atomic::Ordering::Acquire;
 use bytemuck::{Pod, Zeroable};
 
 use super::budget::{Budget, Charge, Use};
-use super::channel::ChannelControl;
 use crate::base::Result;
 use crate::base::copy::ALIASING;
 use crate::base::slab::{Id, Slab};
@@ -170,9 +169,9 @@ impl Pool {
         Ok(Self { chunks, blank, free, charge: Charge::new(budget), lent, trimmed, loans, debtors, is_empty })
     }
 
-    /// Admits the receiver of a channel.
-    pub fn admit(&mut self, control: &'static ChannelControl, receiver: &'static ControlBlock) -> Borrower {
-        let (returns, held) = (&control.returns.chunks, VecDeque::new());
+    /// Admits the receiver of a channel, which counts the chunks that it has read in `returns`.
+    pub fn admit(&mut self, returns: &'static AtomicU64, receiver: &'static ControlBlock) -> Borrower {
+        let held = VecDeque::new();
         Borrower(self.loans.insert(Loan { returns, receiver, held, returned: 0, listed: false }))
     }
 
@@ -282,7 +281,7 @@ mod tests {
 
     use super::*;
     use crate::transport::shm::budget;
-    use crate::transport::shm::channel::{RingSegment, RingSize};
+    use crate::transport::shm::channel::{ChannelControl, RingSegment, RingSize};
 
     type Receiver = (Borrower, &'static ChannelControl);
 
@@ -292,7 +291,7 @@ mod tests {
         let mut pool = Pool::create(memory, budget::of_ranks(ranks)).unwrap();
         let receivers = std::array::from_fn(|_| {
             let control = RingSegment::create(memory, RingSize::FIRST).unwrap().into_control();
-            (pool.admit(control, &memory.control_blocks()[0]), control)
+            (pool.admit(&control.returns.chunks, &memory.control_blocks()[0]), control)
         });
         (pool, receivers, memory)
     }

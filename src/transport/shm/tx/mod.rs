@@ -271,7 +271,8 @@ impl ShmTx {
                 .ok();
         }
         let pool = pool.as_mut()?;
-        let borrower = *self.borrower.get_or_insert_with(|| pool.admit(self.control, self.to.control));
+        let borrower =
+            *self.borrower.get_or_insert_with(|| pool.admit(&self.control.returns.chunks, self.to.control));
         Some((pool, borrower))
     }
 
