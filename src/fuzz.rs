@@ -42,6 +42,11 @@ pub fn control(bytes: &[u8]) {
     }
 }
 
+/// One-sided requests, as their target decodes and carries them out.
+pub fn rma(bytes: &[u8]) {
+    let _ = crate::transport::rma::fuzz(bytes);
+}
+
 /// The reader of packed files, also behind a checksum that fits.
 pub fn packed(bytes: &[u8]) {
     let _ = Payload::read(bytes);

@@ -60,7 +60,7 @@ impl Participation {
         if TAKEN.swap(true, Acquire) {
             return Ok(None);
         }
-        let job = runtime::acquire().inspect_err(|_| TAKEN.store(false, Release))?.job();
+        let job = crate::diag::acquire().inspect_err(|_| TAKEN.store(false, Release))?.job();
         Ok(Some(Self { status: &job.memory.status(job.rank).call, _private: () }))
     }
 }
@@ -70,7 +70,7 @@ impl Drop for Participation {
         // A rank that panics has not finished, and to leave would tell the launcher that it had.
         if !thread::panicking() && !fork::is_child() {
             let call = note!(self, MPI_Finalize);
-            runtime::release();
+            crate::p2p::release();
             drop(call);
             TAKEN.store(false, Release);
         }

@@ -115,7 +115,7 @@ pub fn gather_varying<'a>(
 
 pub fn scatter<'a>(comm: &Comm, all: Slice<'a>, part: Slice<'a>, root: usize) -> Result<Scatter<'a>> {
     let role = role(comm, root, &part, || all.blocks_like("all", &part, comm.size()))?;
-    Ok(Scatter { role, fit: SizeCheck::Exact })
+    Ok(Scatter { role, check: SizeCheck::Exact })
 }
 
 pub fn scatter_varying<'a>(
@@ -126,7 +126,7 @@ pub fn scatter_varying<'a>(
     root: usize,
 ) -> Result<Scatter<'a>> {
     let role = role(comm, root, &part, || all.cut_by_rank(counts, comm, &part))?;
-    Ok(Scatter { role, fit: SizeCheck::Listed })
+    Ok(Scatter { role, check: SizeCheck::Listed })
 }
 
 #[inline(always)]
@@ -218,18 +218,14 @@ fn exchange<'a>(
     comm: &Comm,
     send: impl FnOnce(usize) -> Result<Blocks<'a>>,
     receive: impl FnOnce(usize) -> Result<Blocks<'a>>,
-) -> Result<NeighbourExchange<'a>> {
-    let (sources, destinations) = comm.neighbours()?;
+) -> Result<NeighborExchange<'a>> {
+    let (sources, destinations) = comm.neighbors()?;
     let (send, receive) = (send(destinations.len())?, receive(sources.len())?);
-    let neighbours = Neighbors { sources, destinations, cartesian: comm.is_cartesian() };
-    Ok(NeighbourExchange { neighbours, send, receive })
+    let neighbors = Neighbors { sources, destinations, cartesian: comm.is_cartesian() };
+    Ok(NeighborExchange { neighbors, send, receive })
 }
 
-pub fn neighbor_all_gather<'a>(
-    comm: &Comm,
-    part: Slice<'a>,
-    all: Slice<'a>,
-) -> Result<NeighbourExchange<'a>> {
+pub fn neighbor_all_gather<'a>(comm: &Comm, part: Slice<'a>, all: Slice<'a>) -> Result<NeighborExchange<'a>> {
     let send = |blocks| Ok(Blocks::Listed(vec![part.bytes.clone(); blocks]));
     exchange(comm, send, |blocks| all.blocks_like("all", &part, blocks))
 }
@@ -239,7 +235,7 @@ pub fn neighbor_all_gather_varying<'a>(
     part: Slice<'a>,
     all: Slice<'a>,
     counts: &[usize],
-) -> Result<NeighbourExchange<'a>> {
+) -> Result<NeighborExchange<'a>> {
     let send = |blocks| Ok(Blocks::Listed(vec![part.bytes; blocks]));
     exchange(comm, send, |blocks| all.cut(counts, blocks, ["all", "counts"]))
 }
@@ -248,7 +244,7 @@ pub fn neighbor_all_to_all<'a>(
     comm: &Comm,
     data: Slice<'a>,
     result: Slice<'a>,
-) -> Result<NeighbourExchange<'a>> {
+) -> Result<NeighborExchange<'a>> {
     let result = result.of_len("result", data.len)?;
     exchange(comm, |blocks| data.split("data", blocks), |blocks| Ok(Blocks::split(&result, blocks)))
 }
@@ -259,7 +255,7 @@ pub fn neighbor_all_to_all_varying<'a>(
     counts: &[usize],
     result: Slice<'a>,
     result_counts: &[usize],
-) -> Result<NeighbourExchange<'a>> {
+) -> Result<NeighborExchange<'a>> {
     let receive = |blocks| result.cut(result_counts, blocks, ["result", "result_counts"]);
     exchange(comm, |blocks| data.cut(counts, blocks, ["data", "counts"]), receive)
 }

@@ -4,7 +4,6 @@ use bytemuck::Pod;
 
 use crate::base::Result;
 use crate::base::error::ensure;
-use crate::runtime;
 
 /// The source or the tag that a receive accepts. A plain number converts to it.
 ///
@@ -87,15 +86,15 @@ impl Status {
     }
 
     #[inline(always)]
-    pub(super) fn of(status: runtime::Status) -> Self {
+    pub(super) fn of(status: crate::p2p::Status) -> Self {
         Self { source: status.source.index(), tag: status.tag, bytes: status.sent }
     }
 
     /// That of a finished receive into elements of `element` bytes.
     #[inline(always)]
-    pub(super) fn received(status: runtime::Status, element: usize) -> Result<Self> {
+    pub(super) fn received(status: crate::p2p::Status, element: usize) -> Result<Self> {
         status.check()?;
-        let runtime::Status { source, tag, bytes, .. } = status;
+        let crate::p2p::Status { source, tag, bytes, .. } = status;
         ensure!(
             bytes.is_multiple_of(element),
             Type,

@@ -8,8 +8,14 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 static THREADED: AtomicBool = AtomicBool::new(false);
+
+/// Takes an ordinary mutex. A panic ends the job, so poison means nothing.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// From now on several threads may be inside rmpi at once. There is no way back.
 pub fn allow_threads() {

@@ -1,12 +1,23 @@
-//! A buffer with one block for each rank, and those blocks as one string of bytes in leaf order.
+//! The buffers of a collective: a rank's role, a block for each rank, and those blocks as one string of bytes.
 
 use std::ops::Range;
 
-use super::bytes::{Sheet, SizeCheck, digest, part, transfer};
+use super::bytes::{PostWriter, SizeCheck, block, digest, part, transfer};
 use crate::base::Rank;
 use crate::datatype::Buffer;
 
-/// One block for each rank, or for each neighbour.
+/// What a rank does in a collective with a root. `R` is what only the root has, and `M` what members have.
+#[derive(Clone)]
+pub enum Role<R, M> {
+    /// It is the root. Its own part is `None` if that is in place, or if the members are another group.
+    Root(R, Option<M>),
+    /// It is a member, and the root has this rank.
+    Member(Rank, M),
+    /// It is in the root's group of an intercommunicator, and takes no part.
+    ProcNull,
+}
+
+/// One block for each rank, or for each neighbor.
 #[derive(Clone)]
 pub enum Blocks<'a> {
     /// Consecutive blocks of `each` packed bytes.
@@ -26,9 +37,15 @@ impl<'a> Blocks<'a> {
     #[inline(always)]
     pub fn get(&self, index: usize) -> Buffer<'a> {
         match self {
-            Self::Even { all, each } => all.slice(index * each, *each),
+            Self::Even { all, each } => block(all, *each, index),
             Self::Listed(blocks) => blocks[index].clone(),
         }
+    }
+
+    /// The blocks of the first `count` ranks but one, each with its rank.
+    pub(super) fn ranked(&self, count: usize, except: Option<Rank>) -> Vec<(Rank, Buffer<'a>)> {
+        let ranks = (0..count).map(Rank::at).filter(|&rank| Some(rank) != except);
+        ranks.map(|rank| (rank, self.get(rank.index()))).collect()
     }
 
     /// The bytes of each block, if all ranks know them to be even.
@@ -39,7 +56,7 @@ impl<'a> Blocks<'a> {
 
     /// What their receiver accepts.
     #[inline(always)]
-    pub fn fit(&self) -> SizeCheck {
+    pub fn size_check(&self) -> SizeCheck {
         if let Self::Even { .. } = self { SizeCheck::Exact } else { SizeCheck::Listed }
     }
 
@@ -59,54 +76,27 @@ impl<'a> Blocks<'a> {
     }
 }
 
-/// Packed bytes that a schedule reads or writes by offset.
-pub trait Store: Sync {
-    /// Calls `visit` with each buffer that holds some of `range`, and its offset within that.
-    fn visit<'s>(&'s self, range: Range<usize>, visit: impl FnMut(usize, &Buffer<'s>));
-
-    /// The buffer that holds all of a range, if one does.
-    fn in_one(&self, range: Range<usize>) -> Option<Buffer<'_>> {
-        let (len, mut found) = (range.len(), range.is_empty().then(Buffer::empty));
-        self.visit(range, |_, buffer| {
-            found = found.take().or_else(|| (buffer.len() == len).then(|| buffer.clone()))
-        });
-        found
-    }
-
-    /// Writes a range to the start of a post.
-    #[inline(always)]
-    fn write(&self, range: Range<usize>, sheet: &mut Sheet<'_>) {
-        self.visit(range, |at, buffer| sheet.put(at, buffer));
-    }
-
-    /// Fills a range from the start of a post.
-    #[inline(always)]
-    fn fill(&self, range: Range<usize>, post: &Buffer<'_>) {
-        self.visit(range, |at, buffer| transfer(buffer, &post.slice(at, buffer.len())));
-    }
-}
-
-impl Store for Buffer<'_> {
-    #[inline(always)]
-    fn visit<'s>(&'s self, range: Range<usize>, mut visit: impl FnMut(usize, &Buffer<'s>)) {
-        visit(0, &part(self, range));
-    }
-}
-
-/// The blocks of a team's ranks in leaf order, where each subtree's blocks are one range of bytes.
-pub enum Leaves<'a> {
-    /// Blocks of `each` bytes that already lie in this order, starting with the leaf at position `first`.
-    Run { run: &'a Buffer<'a>, first: usize, each: usize },
+/// A string of bytes that an algorithm reads or writes by offset: one buffer, or the blocks of a team's ranks in leaf
+/// order, where each subtree's blocks are one range.
+pub enum ByteString<'a> {
+    /// Blocks of `each` bytes that already lie in this order. `buffer` holds the string from offset `start` on.
+    InOrder { buffer: &'a Buffer<'a>, start: usize, each: usize },
     /// All blocks, wherever they lie. Those of the leaves before position `p` have `offsets[p]` bytes.
     Scattered { blocks: &'a Blocks<'a>, order: &'a [Rank], offsets: Vec<usize> },
 }
 
-impl<'a> Leaves<'a> {
+impl<'a> ByteString<'a> {
+    /// One buffer.
+    #[inline(always)]
+    pub fn of(buffer: &'a Buffer<'a>) -> Self {
+        Self::InOrder { buffer, start: 0, each: 0 }
+    }
+
     /// All of `blocks`. `order` is the leaf order, which the caller knows to be the rank order or not.
     #[inline(always)]
-    pub fn of(blocks: &'a Blocks<'a>, order: &'a [Rank], by_rank: bool) -> Self {
+    pub fn of_blocks(blocks: &'a Blocks<'a>, order: &'a [Rank], by_rank: bool) -> Self {
         match blocks {
-            Blocks::Even { all, each } if by_rank => Self::Run { run: all, first: 0, each: *each },
+            Blocks::Even { all, each } if by_rank => Self::InOrder { buffer: all, start: 0, each: *each },
             _ => Self::scattered(blocks, order),
         }
     }
@@ -123,17 +113,16 @@ impl<'a> Leaves<'a> {
     #[inline(always)]
     pub fn span(&self, positions: Range<usize>) -> Range<usize> {
         match self {
-            Self::Run { each, .. } => positions.start * each..positions.end * each,
+            Self::InOrder { each, .. } => positions.start * each..positions.end * each,
             Self::Scattered { offsets, .. } => offsets[positions.start]..offsets[positions.end],
         }
     }
-}
 
-impl Store for Leaves<'_> {
+    /// Calls `visit` with each buffer that holds some of `range`, and its offset within that.
     #[inline(always)]
-    fn visit<'s>(&'s self, range: Range<usize>, mut visit: impl FnMut(usize, &Buffer<'s>)) {
+    fn visit(&self, range: Range<usize>, mut visit: impl FnMut(usize, &Buffer<'a>)) {
         match self {
-            Self::Run { run, first, each } => visit(0, &run.slice(range.start - first * each, range.len())),
+            Self::InOrder { buffer, start, .. } => visit(0, &buffer.slice(range.start - start, range.len())),
             Self::Scattered { blocks, order, offsets } => {
                 let first = offsets.partition_point(|&offset| offset <= range.start) - 1;
                 for position in (first..order.len()).take_while(|&position| offsets[position] < range.end) {
@@ -145,6 +134,32 @@ impl Store for Leaves<'_> {
             }
         }
     }
+
+    /// The buffer that holds all of a range, if one does.
+    pub fn in_one_buffer(&self, range: Range<usize>) -> Option<Buffer<'a>> {
+        let (len, mut found) = (range.len(), range.is_empty().then(Buffer::empty));
+        self.visit(range, |_, buffer| {
+            found = found.take().or_else(|| (buffer.len() == len).then(|| buffer.clone()))
+        });
+        found
+    }
+
+    /// Writes a range to the start of a post.
+    #[inline]
+    pub fn write(&self, range: Range<usize>, post: &mut PostWriter<'_>) {
+        self.visit(range, |at, buffer| post.put(at, buffer));
+    }
+
+    /// Copies a range to the start of a buffer.
+    pub fn copy_to(&self, range: Range<usize>, to: &Buffer<'_>) {
+        self.visit(range, |at, buffer| transfer(&to.slice(at, buffer.len()), buffer));
+    }
+
+    /// Fills a range from the start of a buffer.
+    #[inline]
+    pub fn fill(&self, range: Range<usize>, from: &Buffer<'_>) {
+        self.visit(range, |at, buffer| transfer(buffer, &from.slice(at, buffer.len())));
+    }
 }
 
 #[cfg(test)]
@@ -155,7 +170,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_range_of_the_leaves_is_their_blocks_in_order(
+        fn any_range_of_the_string_is_the_blocks_in_leaf_order(
             (lens, order) in prop::collection::vec(0..6_usize, 1..8).prop_flat_map(|lens| {
                 let order = Just((0..lens.len()).map(Rank::at).collect::<Vec<_>>()).prop_shuffle();
                 (Just(lens), order)
@@ -167,13 +182,9 @@ mod tests {
             let expected: Vec<u8> = order.iter().flat_map(|rank| data[rank.index()].clone()).collect();
             let [a, b] = cuts.map(|cut| cut.index(expected.len() + 1));
             let range = a.min(b)..a.max(b);
-            let mut seen = vec![0xff; range.len()];
-            // SAFETY: the vectors outlive the buffers and the sheet, and are not touched meanwhile.
-            unsafe {
-                let blocks = Blocks::Listed(data.iter_mut().map(|b| Buffer::bytes(b.as_mut_ptr(), b.len())).collect());
-                let mut sheet = Sheet::new(seen.as_mut_ptr(), seen.len(), None);
-                Leaves::of(&blocks, &order, false).write(range.clone(), &mut sheet);
-            }
+            let mut seen = vec![0xff_u8; range.len()];
+            let blocks = Blocks::Listed(data.iter_mut().map(|block| Buffer::of_mut(block)).collect());
+            ByteString::of_blocks(&blocks, &order, false).copy_to(range.clone(), &Buffer::of_mut(&mut seen));
             prop_assert_eq!(&seen, &expected[range]);
         }
     }

@@ -12,11 +12,12 @@ use crate::runtime::engine;
 /// Copies as many bytes as both buffers have.
 #[inline(always)]
 pub fn transfer(to: &Buffer<'_>, from: &Buffer<'_>) {
+    let len = to.len().min(from.len());
     match (to.as_contiguous(), from.as_contiguous()) {
-        // SAFETY: the makers of the buffers vouch for them, and so that they do not overlap.
-        (Some(target), Some(source)) => unsafe {
-            copy::copy_prefetched(target, source, to.len().min(from.len()))
-        },
+        (Some(target), Some(source)) if target.addr().abs_diff(source.addr()) >= len => {
+            // SAFETY: both buffers have these bytes, and they do not overlap.
+            unsafe { copy::copy_prefetched(target, source, len) }
+        }
         _ => to.copy_from(from),
     }
 }
@@ -35,7 +36,7 @@ pub enum SizeCheck {
 impl SizeCheck {
     /// Checks a block from a rank, or else from this one.
     #[inline(always)]
-    pub fn check(self, from: Option<Rank>, sent: usize, room: usize) -> Result<()> {
+    pub(super) fn check(self, from: Option<Rank>, sent: usize, room: usize) -> Result<()> {
         if sent == room { Ok(()) } else { self.check_unequal(from, sent, room) }
     }
 
@@ -54,8 +55,7 @@ impl SizeCheck {
     }
 
     /// Copies what a rank sends to itself, as far as it fits, and checks it like a message.
-    #[inline(always)]
-    pub fn deliver(self, to: &Buffer<'_>, from: &Buffer<'_>) -> Result<()> {
+    pub(super) fn deliver(self, to: &Buffer<'_>, from: &Buffer<'_>) -> Result<()> {
         transfer(to, from);
         self.check(None, from.len(), to.len())
     }
@@ -75,108 +75,123 @@ pub fn piece(len: usize, step: usize, index: usize) -> Range<usize> {
     (index * step).min(len)..(index * step + step).min(len)
 }
 
+/// The number of pieces of `step` that `len` bytes make. No bytes still make one, whose header checks the call.
+#[inline(always)]
+pub fn pieces(len: usize, step: usize) -> usize {
+    if len <= step { 1 } else { len.div_ceil(step) }
+}
+
 /// A range of a buffer.
 #[inline(always)]
 pub fn part<'a>(buffer: &Buffer<'a>, range: Range<usize>) -> Buffer<'a> {
     buffer.slice(range.start, range.end - range.start)
 }
 
-/// The number of pieces of `step` that `len` bytes make. No bytes still make one, which checks the call.
+/// Block `index` of a buffer whose blocks have `each` bytes.
 #[inline(always)]
-pub fn pieces(len: usize, step: usize) -> usize {
-    if len <= step { 1 } else { len.div_ceil(step) }
+pub fn block<'a>(buffer: &Buffer<'a>, each: usize, index: usize) -> Buffer<'a> {
+    buffer.slice(index * each, each)
 }
 
-/// The most whole units within `len` bytes, but at least one.
+/// The bytes of the most whole units within `len` bytes, but of at least one.
 #[inline(always)]
-pub fn whole(len: usize, unit: usize) -> usize {
+pub fn whole_units(len: usize, unit: usize) -> usize {
     if unit.is_power_of_two() { len & !(unit - 1) } else { len / unit * unit }.max(unit)
 }
 
-/// The space of a post that is being written.
-pub struct Sheet<'a> {
-    space: Buffer<'a>,
-    gauge: Option<&'a mut StoreTuner>,
+/// 1, 2, 4 and so on, below `limit`.
+pub fn powers_of_two(limit: usize) -> impl Iterator<Item = usize> {
+    (0..limit.next_power_of_two().ilog2()).map(|bit| 1 << bit)
 }
 
-impl<'a> Sheet<'a> {
-    /// With a gauge, long copies use the stores that it finds faster.
+/// The data of a post that is being written.
+pub struct PostWriter<'a> {
+    base: *mut u8,
+    len: usize,
+    tuner: Option<&'a mut StoreTuner>,
+}
+
+impl<'a> PostWriter<'a> {
+    /// With a tuner, long copies use the stores that it finds faster.
     ///
     /// # Safety
-    /// The `len` bytes at `base` are the sheet's alone while it lives.
+    /// The `len` bytes at `base` are the writer's alone while it lives.
     #[inline(always)]
-    pub unsafe fn new(base: *mut u8, len: usize, gauge: Option<&'a mut StoreTuner>) -> Self {
-        // SAFETY: the caller's promise.
-        Self { space: unsafe { Buffer::bytes(base, len) }, gauge }
+    pub unsafe fn new(base: *mut u8, len: usize, tuner: Option<&'a mut StoreTuner>) -> Self {
+        Self { base, len, tuner }
     }
 
     /// Writes all of `from` at an offset.
     #[inline(always)]
     pub fn put(&mut self, at: usize, from: &Buffer<'_>) {
-        let start = self.space.as_contiguous().filter(|_| at + from.len() <= self.space.len());
-        // SAFETY: the range was just checked to be within the sheet.
-        let to = unsafe { Buffer::bytes(start.expect("a post has room").wrapping_add(at), from.len()) };
-        match (&mut self.gauge, to.as_contiguous(), from.as_contiguous()) {
-            // SAFETY: both have this length, and the sheet's bytes are nobody else's.
-            (Some(gauge), Some(target), Some(source)) => unsafe { gauge.copy(target, source, from.len()) },
-            // SAFETY: likewise.
-            (None, Some(target), Some(source)) => unsafe { copy::copy(target, source, from.len()) },
-            _ => to.copy_from(from),
+        let len = from.len();
+        assert!(at <= self.len && len <= self.len - at, "a post has room for its data");
+        let target = self.base.wrapping_add(at);
+        // SAFETY: the range is within the post, whose bytes are nobody else's.
+        unsafe {
+            match (&mut self.tuner, from.as_contiguous()) {
+                (Some(tuner), Some(source)) => tuner.copy(target, source, len),
+                (None, Some(source)) => copy::copy(target, source, len),
+                (_, None) => from.pack(0, target, len),
+            }
         }
     }
 
-    /// The sheet from an offset on.
+    /// The writer of the data from an offset on.
     #[inline(always)]
-    pub fn from(&mut self, at: usize) -> Sheet<'_> {
-        Sheet { space: part(&self.space, at..self.space.len()), gauge: self.gauge.as_deref_mut() }
+    pub fn tail(&mut self, at: usize) -> PostWriter<'_> {
+        let len = self.len.saturating_sub(at);
+        PostWriter { base: self.base.wrapping_add(at), len, tuner: self.tuner.as_deref_mut() }
     }
 }
 
-/// Private memory for data on its way.
+/// Private memory for data in transit, which may be used again and again.
 #[derive(Default)]
-pub struct Stage(Vec<MaybeUninit<u128>>);
+pub struct ScratchSpace(Vec<MaybeUninit<u128>>);
 
-impl Stage {
-    /// A buffer of `len` bytes with no particular content.
+impl ScratchSpace {
+    /// A contiguous buffer of `len` bytes with no particular content.
     pub fn buffer(&mut self, len: usize) -> Result<Buffer<'_>> {
         let room = self.0.try_reserve_exact(len.div_ceil(size_of::<u128>()));
         room.map_err(|_| error!(NoMem, "a collective cannot allocate {len} bytes for data in transit"))?;
-        // SAFETY: the vector's spare capacity holds that many bytes, and stays borrowed.
+        // SAFETY: the vector's spare capacity holds that many bytes, and the buffer borrows it.
         Ok(unsafe { Buffer::bytes(self.0.as_mut_ptr().cast(), len) })
     }
 }
 
-/// Private memory of a fixed length, which lends itself as a buffer.
-pub struct Staged {
+/// A contiguous buffer that owns its memory.
+pub struct TempBuffer {
+    /// It lies in `space`, and is lent out only with the lifetime of the whole.
     buffer: Buffer<'static>,
-    stage: Stage,
+    space: ScratchSpace,
 }
 
-impl Staged {
+impl TempBuffer {
     /// `len` bytes with no particular content.
     pub fn new(len: usize) -> Result<Self> {
-        Self::on(Stage::default(), len)
+        Self::reusing(ScratchSpace::default(), len)
     }
 
     /// The same in memory that has been used before, if that has room.
     #[inline(always)]
-    pub fn on(mut stage: Stage, len: usize) -> Result<Self> {
-        // SAFETY: the two stay together, and `Self::buffer` restores the borrow.
-        Ok(Self { buffer: unsafe { stage.buffer(len)?.detach().clone() }, stage })
-    }
-
-    #[inline(always)]
-    pub fn into_stage(self) -> Stage {
-        self.stage
+    pub fn reusing(mut space: ScratchSpace, len: usize) -> Result<Self> {
+        // SAFETY: the two stay together, and the memory does not move with its vector.
+        let buffer = unsafe { space.buffer(len)?.detach().clone() };
+        Ok(Self { buffer, space })
     }
 
     /// A packed copy of a buffer.
     pub fn copy_of(original: &Buffer<'_>) -> Result<Self> {
-        Self::new(original.len()).inspect(|copy| transfer(copy.buffer(), original))
+        Self::new(original.len()).inspect(|copy| transfer(copy.get(), original))
     }
 
     #[inline(always)]
-    pub fn buffer(&self) -> &Buffer<'_> {
+    pub fn get(&self) -> &Buffer<'_> {
         &self.buffer
+    }
+
+    #[inline(always)]
+    pub fn into_space(self) -> ScratchSpace {
+        self.space
     }
 }

@@ -4,37 +4,44 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::audit::{Intent, Kind};
-use super::team::state::SequenceNumber;
-use super::{Blocks, Neighbors, Prefix, Role, SizeCheck, Team, TeamGuard};
+use super::algorithm::linear::{self, Neighbors};
+use super::algorithm::one_round;
+use super::algorithm::recursive_doubling_scan::{self, Prefix};
+use super::blocks::{Blocks, Role};
+use super::bytes::SizeCheck;
+use super::operations;
+use super::team::call_log::{CallKind, CallSignature};
+use super::team::guard::TeamGuard;
+use super::team::state::Team;
 use crate::base::{Rank, Result};
 use crate::datatype::{Buffer, Reducer};
+use crate::job::tuning::Choice;
 use crate::runtime::{Task, block_on, block_on_stores};
 
 /// A collective with all its arguments.
 pub trait Schedule: Send + Sync {
     /// What the members must say alike, on the rank `me` of one group.
-    fn intent(&self, me: Rank) -> Intent;
+    fn signature(&self, me: Rank) -> CallSignature;
 
-    fn run(&self, turn: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send;
+    /// The general algorithm.
+    ///
+    /// # Safety
+    /// Messages may be under way to the buffers until the future ends or is dropped. If it is leaked, so are they.
+    unsafe fn run(&self, guard: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send;
 
-    /// The same in one round, if it can be.
+    /// The same in one round on a board, if it can be.
     #[inline(always)]
-    fn run_briefly(&self, _turn: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
+    fn run_in_one_round<'g>(
+        &'g self,
+        _guard: &'g mut TeamGuard<'_>,
+    ) -> Option<impl Future<Output = Result<()>> + Send> {
         None::<std::future::Ready<_>>
     }
 }
 
-/// Keeps the general schedule, and its large frame, out of the way of short calls.
-#[inline(never)]
-fn run_in_full(schedule: &impl Schedule, turn: &mut TeamGuard<'_>) -> Result<()> {
-    let team = turn.team;
-    block_on(unless_doomed(team, pin!(schedule.run(turn))))
-}
-
 /// Runs an operation until it ends, or until its team is found to be in different calls.
 #[inline(always)]
-fn unless_doomed(
+fn unless_failed(
     team: &Team,
     mut operation: Pin<&mut impl Future<Output = Result<()>>>,
 ) -> impl Future<Output = Result<()>> {
@@ -42,45 +49,57 @@ fn unless_doomed(
         let error = match operation.as_mut().poll(context) {
             Poll::Ready(Ok(())) => return Poll::Ready(Ok(())),
             Poll::Ready(Err(error)) => Some(error),
-            Poll::Pending => team.take_doom(),
+            Poll::Pending => team.take_failure(),
         };
         error.inspect(|_| team.note_failure()).map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
     })
+}
+
+impl TeamGuard<'_> {
+    /// Keeps the general algorithm, and its large frame, out of the way of short calls.
+    #[inline(never)]
+    fn run_general(&mut self, schedule: &impl Schedule) -> Result<()> {
+        let team = self.team();
+        // SAFETY: the future is dropped here.
+        block_on(unless_failed(team, pin!(unsafe { schedule.run(self) })))
+    }
+
+    /// Runs a collective's general algorithm to its end, with a choice that all ranks give alike in place of the tuning's.
+    pub fn run_with(&mut self, choice: Choice, schedule: &impl Schedule) -> Result<()> {
+        self.forced = Some(choice);
+        let outcome = self.run_general(schedule);
+        self.forced = None;
+        outcome
+    }
 }
 
 impl Team {
     /// Runs a collective to its end.
     #[inline(always)]
     pub fn run(&self, schedule: &impl Schedule) -> Result<()> {
-        let ticket = self.ticket_for(schedule.intent(self.rank()));
-        let mut turn = self.try_enter(ticket).unwrap_or_else(|ticket| self.wait_to_enter(ticket));
-        if let Some(brief) = schedule.run_briefly(&mut turn) {
-            return block_on_stores(brief);
+        let mut guard = self.enter_call(schedule.signature(self.rank()));
+        if let Some(one_round) = schedule.run_in_one_round(&mut guard) {
+            return block_on_stores(one_round);
         }
-        run_in_full(schedule, &mut turn)
-    }
-
-    #[cold]
-    fn wait_to_enter(&self, ticket: SequenceNumber) -> TeamGuard<'_> {
-        block_on(self.enter(ticket))
+        guard.run_general(schedule)
     }
 
     /// Starts a collective, which progress then finishes.
     #[inline(always)]
     pub fn start(&self, schedule: impl Schedule + 'static) -> Task<Result<()>> {
-        self.background().start_here(schedule)
+        self.nonblocking().start_here(schedule)
     }
 
     #[inline(always)]
     fn start_here(self: &Arc<Self>, schedule: impl Schedule + 'static) -> Task<Result<()>> {
-        let (team, ticket) = (Arc::clone(self), self.ticket_for(schedule.intent(self.rank())));
+        let (team, number) = (Arc::clone(self), self.enqueue_call(schedule.signature(self.rank())));
         Task::spawn(async move {
-            let mut turn = team.enter(ticket).await;
-            if let Some(brief) = schedule.run_briefly(&mut turn) {
-                return brief.await;
+            let mut guard = team.enter(number).await;
+            if let Some(one_round) = schedule.run_in_one_round(&mut guard) {
+                return one_round.await;
             }
-            // Boxed, so that a short operation's task is small.
-            unless_doomed(&team, Box::pin(schedule.run(&mut turn)).as_mut()).await
+            // SAFETY: the buffers borrow nothing. The future is boxed, so that a short operation's task is small.
+            unless_failed(&team, Box::pin(unsafe { schedule.run(&mut guard) }).as_mut()).await
         })
     }
 
@@ -94,121 +113,116 @@ impl Team {
     }
 }
 
-impl TeamGuard<'_> {
-    /// Runs a collective as one step of this turn.
-    pub async fn perform(&mut self, schedule: &impl Schedule) -> Result<()> {
-        if let Some(brief) = schedule.run_briefly(self) {
-            return brief.await;
-        }
-        schedule.run(self).await
-    }
-}
-
-impl<S: Schedule> Schedule for Arc<S> {
-    fn intent(&self, me: Rank) -> Intent {
-        S::intent(self, me)
-    }
-
-    fn run(&self, turn: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send {
-        S::run(self, turn)
-    }
-
-    fn run_briefly(&self, turn: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
-        S::run_briefly(self, turn)
-    }
-}
-
 /// One that only serves the user's call, so that no report gives its size as that call's.
 pub struct Internal<S>(pub S);
 
-impl<S: Schedule> Schedule for Internal<S> {
-    fn intent(&self, _me: Rank) -> Intent {
-        Intent::of(Kind::Compound)
-    }
+/// Makes a wrapper run as the schedule inside it.
+macro_rules! wrapper {
+    ($wrapper:ident, |$this:ident| $inner:expr, as |$me:pat_param| $signature:expr) => {
+        impl<S: Schedule> Schedule for $wrapper<S> {
+            fn signature(&$this, $me: Rank) -> CallSignature {
+                $signature
+            }
 
-    fn run(&self, turn: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send {
-        self.0.run(turn)
-    }
+            unsafe fn run(&$this, guard: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send {
+                // SAFETY: the caller's promise.
+                unsafe { S::run($inner, guard) }
+            }
 
-    fn run_briefly(&self, turn: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
-        self.0.run_briefly(turn)
-    }
+            fn run_in_one_round<'g>(&'g $this, guard: &'g mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
+                S::run_in_one_round($inner, guard)
+            }
+        }
+    };
 }
 
-/// Declares each collective's arguments, and the method of [`TeamGuard`] that says what they mean.
-/// After `or` stands the method that gives its one-round form, and after `as` its [`Intent`].
+wrapper!(Arc, |self| self, as |me| S::signature(self, me));
+wrapper!(Internal, |self| &self.0, as |_| CallSignature::of(CallKind::Compound));
+
+/// Declares each collective's arguments, and the function that says what they mean.
+/// After `or` stands the function of its one-round form, and after `as` its [`CallSignature`].
 macro_rules! schedules {
-    ($($name:ident $(<$life:lifetime>)? { $($field:ident: $type:ty),* } => $method:ident($($argument:expr),*) $(or $short:ident)?, as |$me:pat_param| $intent:expr;)*) => {$(
-        #[doc = concat!("The arguments of [`Turn::", stringify!($method), "`].")]
+    ($($name:ident $(<$life:lifetime>)? { $($field:ident: $type:ty),* }
+        => $module:ident::$general:ident $arguments:tt $(or $short:ident)?, as |$me:pat_param| $signature:expr;)*) => {$(
+        #[doc = concat!("The arguments of `", stringify!($module), "::", stringify!($general), "`.")]
         pub struct $name $(<$life>)? {
             $(pub $field: $type,)*
         }
 
+        #[allow(unused_variables, reason = "a signature needs few of the arguments")]
         impl $(<$life>)? Schedule for $name $(<$life>)? {
             #[inline(always)]
-            #[allow(unused_variables, reason = "an intent needs few of the arguments")]
-            fn intent(&self, $me: Rank) -> Intent {
+            fn signature(&self, $me: Rank) -> CallSignature {
                 let Self { $($field),* } = self;
-                $intent
+                $signature
             }
 
-            #[inline(always)]
-            fn run(&self, turn: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send {
-                let Self { $($field),* } = self;
-                turn.$method($($argument),*)
-            }
-
-            $(#[inline(always)]
-            fn run_briefly(&self, turn: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
-                turn.briefly(self.$short(turn.team)?)
-            })?
+            schedules!(@run [$($field),*] $module::$general $arguments $($short)?);
         }
     )*};
+    (@run [$($field:ident),*] $module:ident::$general:ident ($($argument:expr),*)) => {
+        #[inline(always)]
+        unsafe fn run(&self, guard: &mut TeamGuard<'_>) -> impl Future<Output = Result<()>> + Send {
+            let Self { $($field),* } = self;
+            $module::$general(guard, $($argument),*)
+        }
+    };
+    (@run [$($field:ident),*] $module:ident::$general:ident ($($argument:expr),*) $short:ident) => {
+        schedules!(@run [$($field),*] $module::$general($($argument),*));
+
+        #[inline(always)]
+        fn run_in_one_round<'g>(&'g self, guard: &'g mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
+            let Self { $($field),* } = self;
+            one_round::$short(guard, $($argument),*)
+        }
+    };
 }
 
 schedules! {
-    Barrier {} => barrier() or short, as |_| Intent::of(Kind::Barrier);
-    Bcast<'a> { role: Role<Buffer<'a>, Buffer<'a>> } => broadcast(role) or short,
-        as |me| rooted(Kind::Bcast, role, me, |data| Some(data.len()), true);
-    Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool } => gather(role, *even),
-        as |me| rooted(Kind::Gather, role, me, Blocks::each, *even);
-    Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, fit: SizeCheck } => scatter(role, *fit),
-        as |me| rooted(Kind::Scatter, role, me, Blocks::each, *fit == SizeCheck::Exact);
-    Allgather<'a> { mine: Option<Buffer<'a>>, blocks: Blocks<'a> } => allgather_blocks(mine.as_ref(), blocks) or short,
-        as |_| sized(Kind::Allgather, blocks.each());
-    Alltoall<'a> { send: Option<Blocks<'a>>, receive: Blocks<'a> } => alltoall_blocks(send.as_ref(), receive) or short,
-        as |_| sized(Kind::Alltoall, receive.each());
-    Reduce<'a> { role: Role<Buffer<'a>, Buffer<'a>>, reducer: Reducer } => reduce(role, reducer),
-        as |me| rooted(Kind::Reduce, role, me, |result| Some(result.len()), true);
-    Allreduce<'a> { mine: Option<Buffer<'a>>, result: Buffer<'a>, reducer: Reducer } => allreduce(mine.as_ref(), result, reducer) or short,
-        as |_| sized(Kind::Allreduce, Some(result.len()));
+    Barrier {} => operations::barrier() or barrier, as |_| CallSignature::of(CallKind::Barrier);
+    Bcast<'a> { role: Role<Buffer<'a>, Buffer<'a>> } => operations::bcast(role) or bcast,
+        as |me| rooted(CallKind::Bcast, role, me, |data| Some(data.len()), true);
+    Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool } => operations::gather(role, *even),
+        as |me| rooted(CallKind::Gather, role, me, Blocks::each, *even);
+    Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, check: SizeCheck } => operations::scatter(role, *check),
+        as |me| rooted(CallKind::Scatter, role, me, Blocks::each, *check == SizeCheck::Exact);
+    Allgather<'a> { mine: Option<Buffer<'a>>, blocks: Blocks<'a> }
+        => operations::allgather(mine.as_ref(), blocks) or allgather, as |_| sized(CallKind::Allgather, blocks.each());
+    Alltoall<'a> { send: Option<Blocks<'a>>, receive: Blocks<'a> }
+        => operations::alltoall(send.as_ref(), receive) or alltoall, as |_| sized(CallKind::Alltoall, receive.each());
+    Reduce<'a> { role: Role<Buffer<'a>, Buffer<'a>>, reducer: Reducer } => operations::reduce(role, reducer),
+        as |me| rooted(CallKind::Reduce, role, me, |result| Some(result.len()), true);
+    Allreduce<'a> { mine: Option<Buffer<'a>>, result: Buffer<'a>, reducer: Reducer }
+        => operations::allreduce(mine.as_ref(), result, reducer) or allreduce,
+        as |_| sized(CallKind::Allreduce, Some(result.len()));
     ReduceScatter<'a> { all: Buffer<'a>, bounds: Vec<usize>, result: Option<Buffer<'a>>, reducer: Reducer }
-        => reduce_scatter(all, bounds, result.as_ref(), reducer),
-        as |_| sized(Kind::ReduceScatter, bounds.last().copied());
-    Scan<'a> { prefix: Prefix, mine: Buffer<'a>, result: Buffer<'a>, reducer: Reducer } => scan(*prefix, mine, result, reducer),
-        as |_| sized(if *prefix == Prefix::Inclusive { Kind::Scan } else { Kind::Exscan }, Some(mine.len()));
-    NeighbourExchange<'a> { neighbours: Neighbors, send: Blocks<'a>, receive: Blocks<'a> }
-        => neighbour_exchange(neighbours, send, receive), as |_| Intent::of(Kind::Neighbours);
+        => operations::reduce_scatter(all, bounds, result.as_ref(), reducer),
+        as |_| sized(CallKind::ReduceScatter, bounds.last().copied());
+    Scan<'a> { prefix: Prefix, mine: Buffer<'a>, result: Buffer<'a>, reducer: Reducer }
+        => recursive_doubling_scan::scan(*prefix, mine, result, reducer),
+        as |_| sized(if *prefix == Prefix::Inclusive { CallKind::Scan } else { CallKind::Exscan }, Some(mine.len()));
+    NeighborExchange<'a> { neighbors: Neighbors, send: Blocks<'a>, receive: Blocks<'a> }
+        => linear::with_neighbors(neighbors, send, receive), as |_| CallSignature::of(CallKind::Neighbors);
 }
 
 #[inline(always)]
-fn sized(kind: Kind, bytes: Option<usize>) -> Intent {
-    Intent { bytes, ..Intent::of(kind) }
+fn sized(kind: CallKind, bytes: Option<usize>) -> CallSignature {
+    CallSignature { bytes, ..CallSignature::of(kind) }
 }
 
 /// `at_root` gives the bytes that each member has, if they are `even`.
 #[inline(always)]
 fn rooted<R>(
-    kind: Kind,
+    kind: CallKind,
     role: &Role<R, Buffer<'_>>,
     me: Rank,
     at_root: impl Fn(&R) -> Option<usize>,
     even: bool,
-) -> Intent {
+) -> CallSignature {
     let (root, bytes) = match role {
         Role::Root(all, _) => (me, at_root(all)),
         Role::Member(root, mine) => (*root, Some(mine.len())),
-        Role::ProcNull => return Intent::of(kind),
+        Role::ProcNull => return CallSignature::of(kind),
     };
-    Intent { kind, root: Some(root), bytes: bytes.filter(|_| even) }
+    CallSignature { kind, root: Some(root), bytes: bytes.filter(|_| even) }
 }

@@ -18,14 +18,14 @@ pub struct Group(Arc<Members>);
 struct Members {
     peers: Vec<Peer>,
     ranks: OnceLock<HashMap<Peer, Rank>>,
-    /// For each [`Order`]. All teams on this group share them.
-    trees: [OnceLock<Box<Tree>>; 2],
+    /// For each [`LeafOrder`]. All teams on this group share them.
+    trees: [OnceLock<Box<GroupTree>>; 2],
 }
 
 /// Which of a group's two trees an operation follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Order {
-    /// Ranks that are near each other are neighbours.
+pub(super) enum LeafOrder {
+    /// Ranks that are near each other are neighbors.
     Locality,
     /// The leaves are in rank order, for reductions that do not commute.
     Rank,
@@ -33,12 +33,12 @@ pub(super) enum Order {
 
 /// A hierarchy, with what every call needs to know about it.
 #[derive(Debug)]
-pub(super) struct Tree {
+pub(super) struct GroupTree {
     pub hierarchy: Hierarchy,
     pub fingerprint: u64,
     /// Whether the leaf order is the rank order.
     pub by_rank: bool,
-    /// The members of the rung of the nodes' leaders, or 1.
+    /// How many nodes it has leaders on.
     pub nodes: usize,
 }
 
@@ -85,27 +85,29 @@ impl Group {
     }
 
     /// The next member in a ring that leaves each node only once.
-    pub(super) fn after(&self, rank: Rank, locality: &Locality) -> Rank {
+    pub fn after(&self, rank: Rank, locality: &Locality) -> Rank {
         if locality.nodes() == 1 {
             return Rank::at((rank.index() + 1) % self.size());
         }
-        let hierarchy = &self.tree(Order::Locality, locality).hierarchy;
+        let hierarchy = &self.tree(LeafOrder::Locality, locality).hierarchy;
         hierarchy.leaf_order()[(hierarchy.position(rank) + 1) % self.size()]
     }
 
     #[inline(always)]
-    pub(super) fn tree(&self, order: Order, locality: &Locality) -> &Tree {
+    pub(super) fn tree(&self, order: LeafOrder, locality: &Locality) -> &GroupTree {
         self.0.trees[order as usize].get_or_init(|| {
             let hierarchy = match order {
                 // No job knows where another's ranks are bound.
-                Order::Locality if self.peers().iter().all(|peer| peer.index() < locality.peers().len()) => {
+                LeafOrder::Locality
+                    if self.peers().iter().all(|peer| peer.index() < locality.peers().len()) =>
+                {
                     Hierarchy::new(locality, self.peers())
                 }
                 _ => Hierarchy::in_order(locality, self.peers()),
             };
             let (fingerprint, by_rank) = (hierarchy.fingerprint(), hierarchy.leaf_order().is_sorted());
             let nodes = hierarchy.node_leaders().map_or(1, |leaders| leaders.members.len());
-            Box::new(Tree { hierarchy, fingerprint, by_rank, nodes })
+            Box::new(GroupTree { hierarchy, fingerprint, by_rank, nodes })
         })
     }
 }

@@ -1,34 +1,36 @@
 //! Teams and their collectives.
 //!
-//! Each algorithm is one `async fn` on a [`TeamGuard`], so it serves the blocking, nonblocking and persistent
-//! forms alike. From the top: [`operations`] gives MPI's meaning, the algorithms beside it move data
-//! through the crews of a [`climb`], and a [`crew`] posts it on a shared [`board`] or by messages.
-//! Crews stay within a node. Above them, the nodes' leaders use the [`network`].
-
-pub mod forms;
-
-mod operations;
-
-mod account;
-
-mod crew;
-mod network;
+//! Each algorithm is one `async fn`, so it serves the blocking, nonblocking and persistent forms alike. Within a node,
+//! data moves through the subgroups of a hierarchy. Above them, the nodes' leaders send each other messages.
+//! Each module imports only from those below it in this list.
+//!
+//! - [`forms`]: a collective with its arguments, and the three ways to run one. `values`: collectives on plain values.
+//! - `operations`: MPI's meaning of each collective, and the algorithm that it leads to.
+//! - `algorithm`: a file for each.
+//! - `team`: the members, the order of their calls, and the state that an operation works with.
+//! - `select`: what tuning chooses for a call, and the thresholds between algorithms.
+//! - `exchange`: how data passes between members, on shared memory or by messages.
+//! - `group`: an ordered set of processes. [`hierarchy`]: its subgroups and its reduction tree.
+//! - `blocks`, `bytes`: buffers as the algorithms see them.
 
 mod algorithm;
-mod audit;
 mod blocks;
 mod bytes;
 mod exchange;
+pub mod forms;
 mod group;
-mod hearsay;
 pub mod hierarchy;
+mod operations;
+mod select;
 mod team;
+mod values;
 
 pub use algorithm::linear::Neighbors;
 pub use algorithm::recursive_doubling_scan::Prefix;
-pub use blocks::Blocks;
+pub use blocks::{Blocks, Role};
 pub use bytes::SizeCheck;
+pub use exchange::mismatch::explain_mismatch;
 pub use group::Group;
-pub use operations::Role;
-pub use team::registry::{compare_last_calls, prepare};
-pub use team::state::{Team, TeamGuard};
+pub use team::call_log::CollectiveCall;
+pub use team::guard::TeamGuard;
+pub use team::state::{Team, freed_teams, take_freed_teams, teams};

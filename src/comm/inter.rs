@@ -13,9 +13,9 @@ use super::{Comm, group};
 use crate::base::error::{ensure, error};
 use crate::base::{Peer, Rank, Result};
 use crate::coll::{Group, Team, TeamGuard};
-use crate::diag::{Awaited, awaiting};
 use crate::job::control::request::IntercommSide;
 use crate::p2p::{JobRefs, RemoteGroup};
+use crate::runtime::{Awaited, awaiting};
 use crate::runtime::{Envelope, engine};
 
 /// How one side's leader reaches the other's.

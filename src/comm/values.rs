@@ -6,8 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::base::error::error;
 use crate::base::{Peer, Rank, Result};
-use crate::coll::forms::Allgather;
-use crate::coll::{Blocks, TeamGuard};
+use crate::coll::TeamGuard;
 use crate::datatype::Buffer;
 use crate::job::control::codec::{decode, encode};
 use crate::p2p::{self, Mode};
@@ -40,8 +39,12 @@ pub fn common_context(a: Context, b: Context) -> Context {
 }
 
 /// Gives every member of this process's own group the root's values.
-pub async fn bcast<T: Pod>(turn: &mut TeamGuard<'_>, values: &mut [T], root: Rank) -> Result<()> {
-    turn.intra_bcast(&Buffer::of_mut(values), root).await
+pub async fn bcast<T: Pod + Send + Sync>(
+    turn: &mut TeamGuard<'_>,
+    values: &mut [T],
+    root: Rank,
+) -> Result<()> {
+    turn.bcast_values(values, root).await
 }
 
 /// Gives every member of this process's own group the value that the root alone has.
@@ -63,25 +66,28 @@ fn decoded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 /// Collects a value from each of the `size` members; on an intercommunicator, of the remote side.
-pub async fn allgather<T: Pod>(turn: &mut TeamGuard<'_>, mine: T, size: usize) -> Result<Vec<T>> {
-    let (mut mine, mut all) = ([mine], vec![T::zeroed(); size]);
-    let blocks = Blocks::split(&Buffer::of_mut(&mut all), size);
-    turn.perform(&Allgather { mine: Some(Buffer::of_mut(&mut mine)), blocks }).await?;
-    Ok(all)
+pub async fn allgather<T: Pod + Send + Sync>(
+    turn: &mut TeamGuard<'_>,
+    mine: T,
+    size: usize,
+) -> Result<Vec<T>> {
+    debug_assert_eq!(size, turn.team().targets().size());
+    turn.allgather_value(mine).await
 }
 
 /// Collects a value from each of the `size` members of an intercommunicator's own side.
-pub async fn local_allgather<T: Pod>(turn: &mut TeamGuard<'_>, mine: T, size: usize) -> Result<Vec<T>> {
-    let (mut mine, mut all) = ([mine], vec![T::zeroed(); size]);
-    turn.intra_allgather(Some(&Buffer::of_mut(&mut mine)), &Buffer::of_mut(&mut all)).await?;
-    Ok(all)
+pub async fn local_allgather<T: Pod + Send + Sync>(
+    turn: &mut TeamGuard<'_>,
+    mine: T,
+    size: usize,
+) -> Result<Vec<T>> {
+    debug_assert_eq!(size, turn.team().size());
+    turn.intra_allgather_value(mine).await
 }
 
 /// Gives each member its value, and collects one from each.
-pub async fn alltoall<T: Pod>(turn: &mut TeamGuard<'_>, values: &[T]) -> Result<Vec<T>> {
-    let (mut sent, mut received) = (values.to_vec(), values.to_vec());
-    turn.alltoall(Some(&Buffer::of_mut(&mut sent)), &Buffer::of_mut(&mut received)).await?;
-    Ok(received)
+pub async fn alltoall<T: Pod + Send + Sync>(turn: &mut TeamGuard<'_>, values: &[T]) -> Result<Vec<T>> {
+    turn.alltoall_values(values).await
 }
 
 /// Where messages between constructors match, and the source that this process's carry.

@@ -12,11 +12,8 @@
 pub mod check;
 pub mod crash;
 pub mod deadlock;
+pub mod mismatch;
 pub mod profile;
 mod start;
 
-pub use deadlock::probe::{ThreadWait, WaitMode, narrate_with};
 pub use start::acquire;
-
-// TRANSITIONAL
-pub use crate::runtime::{Awaited, awaiting};

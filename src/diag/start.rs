@@ -1,6 +1,6 @@
 //! Starts a rank with its diagnosis.
 
-use super::{crash, deadlock, profile};
+use super::{crash, deadlock, mismatch, profile};
 use crate::base::Result;
 use crate::p2p;
 use crate::runtime::Engine;
@@ -10,6 +10,7 @@ pub fn acquire() -> Result<&'static Engine> {
     let engine = p2p::acquire(|engine| {
         crash::install(engine.job());
         deadlock::probe::install();
+        mismatch::install();
     })?;
     engine.or_abort(profile::start(engine.job()));
     Ok(engine)

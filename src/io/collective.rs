@@ -18,7 +18,7 @@ const LARGE_RUN: u64 = 64 << 10;
 const BLOCK: u64 = 4 << 10;
 /// An access is not cut into smaller windows just to employ more aggregators.
 const SMALLEST_WINDOW: u64 = 256 << 10;
-/// From this many ranks on, neighbouring writes of less than a block are merged though they do not interleave.
+/// From this many ranks on, neighboring writes of less than a block are merged though they do not interleave.
 const CROWD: usize = 8;
 /// An aggregator reads the gaps too, so at least one byte in so many must be wanted.
 const SPARSEST_READ: u128 = 8;

@@ -113,18 +113,19 @@ impl File {
         };
 
         // The pointer's address, and where the pointers start.
-        let mut facts = [0; 2];
+        let mut facts = [0_u64; 5];
         let created = (team.rank() == FIRST).then(|| {
             let (shared, address) = SharedPointer::create(team.size())?;
             let disk = PosixFile::open(path, mode, Some(hints::permissions(info)), writers)?;
             let doomed = mode.delete_on_close.then(|| path::absolute(path)).transpose();
             let doomed = doomed.map_err(|cause| posix::failure("find", path, cause))?;
-            facts = [address, if mode.append { disk.size()? } else { 0 }];
+            facts[..4].copy_from_slice(&address);
+            facts[4] = if mode.append { disk.size()? } else { 0 };
             Ok((disk, shared, doomed))
         });
         let created = agree(&team, &mut turn, created.transpose()).await?;
         values::bcast(&mut turn, &mut facts, FIRST).await?;
-        let [address, position] = facts;
+        let [address @ .., position] = facts;
         let join = || {
             let first = team.group().peer(FIRST);
             let disk =

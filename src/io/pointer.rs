@@ -1,78 +1,62 @@
 //! The file pointer that all ranks of an open file share. It counts etypes.
 //!
 //! It is one word in the memory of rank 0's job, which ranks of connected jobs map too. Those on other
-//! nodes ask rank 0's process, whatever its program is doing. Collectives order every store against its
+//! nodes have rank 0's process run the atomic, whatever its program is doing. Collectives order every store against its
 //! readers, so the word itself needs no ordering.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::base::{Peer, Result};
-use crate::runtime;
 use crate::runtime::engine;
-use crate::shm::{Field, FileExtent, LayoutBuilder, Segment};
-use crate::transport::ofi::{self, Completion, Pace, ReplyTo, Service};
+use crate::shm::LINE_PAIR;
+use crate::shm::heap::{HeapBlock, Mapped, MappedAs, SharedAddress};
+use crate::transport::rma::{self, Atomic, Registration, WordOp};
 
 /// One rank's way to the pointer.
 pub enum SharedPointer {
     /// The file has only this rank.
     Private(AtomicU64),
     /// Its creator frees it by dropping it, which it does once all ranks have closed the file or failed to open it.
-    Mapped { segment: Segment, field: Field<AtomicU64>, is_creator: bool },
-    /// Its creator is on another node, and knows it by this address.
-    Remote(Peer, u64),
+    Mapped { word: MappedAs<AtomicU64>, _owned: Option<(Registration, HeapBlock)> },
+    /// Its creator is on another node, and has it at this address.
+    Remote(Peer, usize),
 }
 
-/// The pointers that this process has made for several ranks, by address.
-fn made() -> MutexGuard<'static, BTreeMap<u64, Weak<SharedPointer>>> {
-    static MADE: Mutex<BTreeMap<u64, Weak<SharedPointer>>> = Mutex::new(BTreeMap::new());
-    MADE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Advances a pointer for a far rank.
-fn serve(caller: ReplyTo, request: &[u8]) {
-    let [address, etypes]: [u64; 2] = bytemuck::pod_read_unaligned(request);
-    let pointer = made().get(&address).and_then(Weak::upgrade).expect("all ranks close a file together");
-    caller.reply(&pointer.advance(etypes).to_ne_bytes());
-}
-
-fn layout() -> (Field<AtomicU64>, usize) {
-    let mut layout = LayoutBuilder::default();
-    (layout.array(1), layout.size())
-}
+/// By this the other ranks join a pointer: its address in its creator's process, and then its [`SharedAddress`].
+type PointerAddress = [u64; 4];
 
 impl SharedPointer {
-    /// Makes the pointer of a file of so many ranks, and an address by which the others join.
-    pub fn create(ranks: usize) -> Result<(Arc<Self>, u64)> {
+    /// Makes the pointer of a file of so many ranks.
+    pub fn create(ranks: usize) -> Result<(Arc<Self>, PointerAddress)> {
         if ranks == 1 {
-            return Ok((Arc::new(Self::Private(AtomicU64::new(0))), 0));
+            return Ok((Arc::new(Self::Private(AtomicU64::new(0))), [0; 4]));
         }
-        let (field, bytes) = layout();
-        let segment = engine().job().memory.allocate(bytes)?;
-        let address = segment.extent().offset;
-        let pointer = Arc::new(Self::Mapped { segment, field, is_creator: true });
-        ofi::serve(Service::Files, serve);
-        let mut made = made();
-        made.retain(|_, pointer| pointer.strong_count() > 0);
-        made.insert(address, Arc::downgrade(&pointer));
-        Ok((pointer, address))
+        let block = engine().job().heap().zeroed(size_of::<u64>(), LINE_PAIR)?;
+        let (word, registration) =
+            (block.view().clone(), Registration::of_mapped(block.view(), size_of::<u64>()));
+        let [segment, len, at] = bytemuck::cast(word.shared_address());
+        let address = [registration.address() as u64, segment, len, at];
+        Ok((
+            Arc::new(Self::Mapped { word: MappedAs::new(word), _owned: Some((registration, block)) }),
+            address,
+        ))
     }
 
-    pub fn join(creator: Peer, address: u64) -> Result<Self> {
+    pub fn join(creator: Peer, [address, shared @ ..]: PointerAddress) -> Result<Self> {
         if engine().is_remote(creator) {
-            return Ok(Self::Remote(creator, address));
+            return Ok(Self::Remote(creator, address as usize));
         }
-        let (field, bytes) = layout();
-        let segment = engine().memory_of(creator).memory().map(FileExtent::new(address, bytes))?;
-        Ok(Self::Mapped { segment, field, is_creator: false })
+        let shared: SharedAddress = bytemuck::cast(shared);
+        let word = MappedAs::new(Mapped::open(engine().memory_of(creator).memory(), shared)?);
+        Ok(Self::Mapped { word, _owned: None })
     }
 
     fn word(&self) -> &AtomicU64 {
         match self {
             Self::Private(word) => word,
-            Self::Mapped { segment, field, .. } => &segment.get(*field)[0],
+            Self::Mapped { word, .. } => word,
             Self::Remote(..) => unreachable!("only its creator sets a pointer"),
         }
     }
@@ -89,30 +73,7 @@ impl SharedPointer {
     /// Claims some etypes, and returns the first.
     pub fn advance(&self, etypes: u64) -> u64 {
         let &Self::Remote(creator, address) = self else { return self.word().fetch_add(etypes, Relaxed) };
-        let (request, mut first, tally) = ([address, etypes], [0; 8], Completion::default());
-        // SAFETY: `first` is left alone until the tally is clear.
-        unsafe {
-            ofi::request_am(
-                creator,
-                Service::Files,
-                Pace::Now,
-                bytemuck::bytes_of(&request),
-                &[],
-                first.as_mut_ptr(),
-                first.len(),
-                &tally,
-            );
-        }
-        runtime::wait(|| tally.is_done());
-        u64::from_ne_bytes(first)
-    }
-}
-
-impl Drop for SharedPointer {
-    fn drop(&mut self) {
-        if let Self::Mapped { segment, is_creator: true, .. } = self {
-            // SAFETY: the collective that ended the file came after every rank's last use.
-            unsafe { engine().job().memory.free(segment.extent()) };
-        }
+        rma::fetch(creator, address, Atomic::Update(WordOp::Add, etypes))
+            .expect("all ranks close a file together")
     }
 }

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 
-use super::desk::Desk;
 use super::hints::{Hints, alignment};
 use super::layout::{ControlLayout, WindowControl, shared_offsets};
-use super::remote::{Exposure, Porter};
-use super::window::{Flavor, PartInfo, Target, Whole, Window};
+use super::remote::RemoteService;
+use super::window::{Flavor, OwnPart, PartInfo, Target, Window};
 use crate::base::error::{ensure, error};
 use crate::base::{Error, ErrorClass, Info, Rank, Result};
 use crate::coll::forms::Allgather;
@@ -19,8 +18,9 @@ use crate::comm::Comm;
 use crate::datatype::Buffer;
 use crate::job::memory::commit::Commitment;
 use crate::runtime::engine;
-use crate::shm::heap::{HeapBlock, Mapped};
+use crate::shm::heap::Mapped;
 use crate::shm::{LINE_PAIR, page_size};
+use crate::transport::rma::{Memory, expose};
 
 /// What a rank can fail with, numbered from one in its [`PartInfo`].
 const FAILURES: [ErrorClass; 5] =
@@ -34,9 +34,9 @@ const LACK_OF_MEMORY: &str =
 pub struct WindowArgs<'a> {
     /// The same on all ranks.
     pub flavor: Flavor,
-    /// The program's memory, for [`Flavor::Created`].
-    pub base: *mut u8,
-    /// In bytes.
+    /// For [`Flavor::Created`], the program's contiguous memory. Other ranks use it until the window is freed.
+    pub memory: Buffer<'static>,
+    /// In bytes, as the program gave it.
     pub size: i64,
     /// The bytes that a displacement of one stands for.
     pub unit: i64,
@@ -47,165 +47,133 @@ impl WindowArgs<'_> {
     /// Makes what this rank brings, and describes it.
     fn prepare(
         &self,
-        card: &mut PartInfo,
-        layout: &ControlLayout,
-    ) -> Result<(HeapBlock, Option<HeapBlock>, Option<Exposure>)> {
-        let Self { flavor, base, size, unit, .. } = *self;
+        team: &Team,
+        spans_nodes: bool,
+        layout: ControlLayout,
+        info: &mut PartInfo,
+    ) -> Result<OwnPart> {
+        let Self { flavor, size, unit, .. } = *self;
         ensure!(size >= 0, Size, "size is {size}, but must not be negative");
         ensure!(unit > 0, Disp, "disp_unit is {unit}, but must be positive");
-        let (alignment, control) =
-            (alignment(self.hints)?, engine().job().heap().zeroed(layout.bytes, LINE_PAIR)?);
-        (card.control, card.desk) = (control.view().shared_address(), Desk::own()?.place());
-        card.alignment = alignment.ilog2() as u16;
-        match flavor {
+        let (alignment, heap) = (alignment(self.hints)?, engine().job().heap());
+        let control = heap.zeroed(layout.bytes, LINE_PAIR)?;
+        (info.control, info.alignment) = (control.view().shared_address(), alignment.ilog2() as u16);
+        let mut own = OwnPart { remote: None, exposure: None, shared: None, data: None, control };
+        let control = || WindowControl::new(own.control.view().clone());
+        let memory = match flavor {
             Flavor::Allocated => {
-                let data = engine().job().heap().zeroed(card.size, alignment)?;
-                (card.address, card.data) =
-                    (data.view().start().expose_provenance(), data.view().shared_address());
-                Ok((control, Some(data), None))
+                let data = own.data.insert(heap.zeroed(size as usize, alignment)?);
+                Memory::Mapped(data.view().clone(), size as usize)
             }
             Flavor::Created => {
-                ensure!(size == 0 || !base.is_null(), Arg, "base is a null pointer, but size is {size}");
-                card.address = base.expose_provenance();
-                if size > 0 {
-                    card.data = engine().job().heap().find_shared(card.address, card.size);
-                }
-                let is_private = size > 0 && !card.data.is_shared();
-                Ok((control, None, is_private.then(Exposure::new).transpose()?))
+                let is_null = self.memory.as_contiguous().is_none_or(<*mut u8>::is_null);
+                ensure!(size == 0 || !is_null, Arg, "base is a null pointer, but size is {size}");
+                Memory::Buffer(self.memory.clone())
             }
-            Flavor::Dynamic | Flavor::Shared => Ok((control, None, None)),
-        }
+            Flavor::Dynamic => Memory::Regions(control().regions()),
+            Flavor::Shared => return Ok(own),
+        };
+        info.key = own.exposure.insert(expose(memory, spans_nodes)?).key();
+        own.remote =
+            spans_nodes.then(|| RemoteService::new(control(), layout, team.group().clone())).transpose()?;
+        Ok(own)
     }
 }
 
 impl Window {
     /// Makes a window. All ranks of the communicator call it, and all succeed or all fail.
-    ///
-    /// # Safety
-    /// Memory of the program's may be read and written by other ranks until the window is freed.
-    pub unsafe fn create(comm: &Comm, wish: WindowArgs<'_>) -> Result<Self> {
+    pub fn create(comm: &Comm, args: WindowArgs<'_>) -> Result<Self> {
         comm.require_intra()?;
-        // SAFETY: the caller's promise.
-        let attempt = || unsafe { Self::attempt(comm, &wish) };
-        let mut outcome = attempt();
-        if outcome.as_ref().is_err_and(|error| error.class() == ErrorClass::NoMem) {
-            // Another rank may not yet have freed its part of an earlier window. After this all have.
-            agree(comm.team(), PartInfo::zeroed(), Ok(()))?;
-            outcome = attempt();
+        match Self::attempt(comm, &args) {
+            Err(error) if error.class() == ErrorClass::NoMem => {
+                // Another rank may not yet have freed its part of an earlier window. After this all have.
+                agree(comm.team(), PartInfo::zeroed(), Ok(()))?;
+                Self::attempt(comm, &args)
+            }
+            outcome => outcome,
         }
-        outcome
     }
 
-    /// # Safety
-    /// As for [`Self::create`].
-    unsafe fn attempt(comm: &Comm, wish: &WindowArgs<'_>) -> Result<Self> {
-        let (team, layout, hints) = (comm.team(), ControlLayout::new(comm.size()), Hints::new(wish.hints));
-        let mut card = PartInfo::zeroed();
-        (card.size, card.unit) = (wish.size as usize, wish.unit as usize);
-        (card.flavor, card.allows_gaps) = (wish.flavor as u16, hints.allows_gaps().into());
-        let spans_nodes = team.group().peers().iter().any(|&peer| engine().is_remote(peer));
-        let prepared = wish.prepare(&mut card, &layout).and_then(|(control, data, exposure)| {
-            let porter = || Porter::new(WindowControl(control.view().clone()), layout, team.group().clone());
-            Ok((spans_nodes.then(porter).transpose()?, (control, data, exposure)))
-        });
-        // In these orders a failure drops the porter before the block that names it.
-        let ((porter, blocks), mut cards) = agree(team, card, prepared)?;
-        let ((control, mut data, exposure), porter) = (blocks, porter);
-        if let Some(other) = cards.iter().position(|other| other.flavor != card.flavor) {
+    fn attempt(comm: &Comm, args: &WindowArgs<'_>) -> Result<Self> {
+        let (team, layout, hints) = (comm.team(), ControlLayout::new(comm.size()), Hints::new(args.hints));
+        let (mut info, peers, flavor) = (PartInfo::zeroed(), team.group().peers(), args.flavor);
+        (info.key.len, info.unit) = (args.size as usize, args.unit as usize);
+        (info.flavor, info.allows_gaps) = (flavor as u16, hints.allows_gaps().into());
+        let spans_nodes = engine().job().spans_nodes() && peers.iter().any(|&peer| engine().is_remote(peer));
+        let own = args.prepare(team, spans_nodes, layout, &mut info);
+        let (mut own, mut parts) = agree(team, info, own)?;
+        if let Some(other) = parts.iter().position(|other| other.flavor != info.flavor) {
             return Err(error!(NotSame, "rank {other} is making another kind of window"));
         }
-        if spans_nodes && wish.flavor == Flavor::Shared {
-            return Err(error!(
-                RmaShared,
-                "the ranks are on several nodes: split the communicator with MPI_COMM_TYPE_SHARED first"
-            ));
+        if flavor == Flavor::Shared {
+            let advice = "split the communicator with MPI_COMM_TYPE_SHARED first";
+            ensure!(!spans_nodes, RmaShared, "the ranks are on several nodes: {advice}");
+            parts = share(team, &parts, &mut own)?;
         }
-        let shared =
-            (wish.flavor == Flavor::Shared).then(|| share(team, &mut cards, &mut data)).transpose()?;
-        let (whole, _commitment) = shared.unzip();
-        let peers = team.group().peers().iter();
-        let targets: Box<[_]> = peers.zip(cards).map(|(&peer, card)| Target::new(peer, card)).collect();
-        targets[comm.rank().index()].control.get_or_init(|| WindowControl(control.view().clone()));
-        Ok(Self {
-            targets,
-            epochs: Default::default(),
-            indirect: false.into(),
-            rank: comm.rank(),
-            flavor: wish.flavor,
-            layout,
-            hints: hints.into(),
-            attached: Default::default(),
-            whole,
-            porter,
-            _blocks: (control, data),
-            _commitment,
-            _exposure: exposure,
-            team: Arc::clone(team),
-        })
+        let targets: Box<[_]> =
+            peers.iter().zip(parts).map(|(&peer, part)| Target::new(peer, part)).collect();
+        targets[comm.rank().index()].control.get_or_init(|| WindowControl::new(own.control.view().clone()));
+        let (epochs, needs_flush, rank, team) =
+            (Default::default(), false.into(), comm.rank(), Arc::clone(team));
+        Ok(Self { targets, epochs, needs_flush, rank, flavor, layout, hints: hints.into(), own, team })
     }
 }
 
 /// Has the first rank allocate all parts of a shared window as one block, and the others map it.
-fn share(
-    team: &Team,
-    cards: &mut Vec<PartInfo>,
-    data: &mut Option<HeapBlock>,
-) -> Result<(Whole, Commitment)> {
+fn share(team: &Team, parts: &[PartInfo], own: &mut OwnPart) -> Result<Vec<PartInfo>> {
     let (me, first) = (team.rank().index(), Rank(0));
-    let alignment = cards.iter().map(|card| 1 << card.alignment).fold(page_size(), usize::max);
-    let spacing = if cards.iter().all(|card| card.allows_gaps != 0) { alignment } else { 1 };
-    let asked: u128 = cards.iter().map(|card| card.size as u128).sum();
+    let alignment = parts.iter().map(|part| 1 << part.alignment).fold(page_size(), usize::max);
+    let spacing = if parts.iter().all(|part| part.allows_gaps != 0) { alignment } else { 1 };
+    let asked: u128 = parts.iter().map(|part| part.key.len as u128).sum();
     let refused = |cause: Error| error!(NoMem, "a shared window of {asked} bytes cannot be made: {cause}");
-    let offsets = shared_offsets(cards.iter().map(|card| card.size), spacing);
+    let offsets = shared_offsets(parts.iter().map(|part| part.key.len), spacing);
     let offsets = offsets.ok_or_else(|| refused(error!(NoMem, "that overflows an address")))?;
 
-    let mut card = cards[me];
-    let block = (team.rank() == first)
-        .then(|| engine().job().heap().zeroed_for_all(offsets[cards.len()], alignment))
-        .transpose();
+    let (mut info, heap) = (parts[me], engine().job().heap());
+    let block =
+        (team.rank() == first).then(|| heap.zeroed_for_all(offsets[parts.len()], alignment)).transpose();
     if let Ok(Some(block)) = &block {
-        card.data = block.view().shared_address();
+        info.key.shared = block.view().shared_address();
     }
-    let brought = block.and_then(|block| Ok((block, Commitment::new(engine().job(), card.size)?)));
-    let commitment;
-    ((*data, commitment), *cards) = agree(team, card, brought).map_err(refused)?;
+    let brought = block.and_then(|block| Ok((block, Commitment::new(engine().job(), info.key.len)?)));
+    let ((block, commitment), parts) = agree(team, info, brought).map_err(refused)?;
+    own.data = block;
 
-    let (owner, place) = (team.group().peer(first), cards[first.index()].data);
-    let view = match data {
+    let (file, address) =
+        (engine().memory_of(team.group().peer(first)).memory(), parts[first.index()].key.shared);
+    let all = match &own.data {
         Some(block) => Ok(block.view().clone()),
-        None if alignment > page_size() => {
-            Mapped::open_aligned(engine().memory_of(owner).memory(), place, alignment)
-        }
-        None => Mapped::open(engine().memory_of(owner).memory(), place),
+        None if alignment > page_size() => Mapped::open_aligned(file, address, alignment),
+        None => Mapped::open(file, address),
     };
-    card.address = view.as_ref().map_or(0, |view| view.start().expose_provenance() + offsets[me]);
-    let (view, all) = agree(team, card, view).map_err(refused)?;
-    view.keep_in_dumps();
-    *cards = all;
-    Ok(((view, offsets), commitment))
+    let exposed = all.and_then(|all| {
+        info.key =
+            own.exposure.insert(expose(Memory::Mapped(all.after(offsets[me]), info.key.len), false)?).key();
+        Ok(all)
+    });
+    let (all, parts) = agree(team, info, exposed).map_err(refused)?;
+    all.keep_in_dumps();
+    own.shared = Some((all, offsets, commitment));
+    Ok(parts)
 }
 
-/// Gives all ranks' cards, unless any rank's `outcome` is a failure. Then all fail with the class of the first.
-fn agree<T>(team: &Team, mut card: PartInfo, outcome: Result<T>) -> Result<(T, Vec<PartInfo>)> {
+/// Gives all ranks' `info`, unless any rank's `outcome` is a failure. Then all fail with the class of the first.
+fn agree<T>(team: &Team, mut info: PartInfo, outcome: Result<T>) -> Result<(T, Vec<PartInfo>)> {
     if let Err(error) = &outcome {
-        card.failure = 1 + FAILURES.iter().position(|&class| class == error.class()).unwrap_or(0) as u16;
+        info.failure = 1 + FAILURES.iter().position(|&class| class == error.class()).unwrap_or(0) as u16;
     }
-    let mut cards = vec![PartInfo::zeroed(); team.size()];
-    // SAFETY: both outlive the collective, and any bytes are a card.
-    let (mine, all) = unsafe {
-        let all = Buffer::bytes(cards.as_mut_ptr().cast(), size_of_val(&*cards));
-        (Buffer::bytes((&raw mut card).cast(), size_of::<PartInfo>()), all)
-    };
+    let mut parts = vec![PartInfo::zeroed(); team.size()];
+    let (mine, all) = (Buffer::of_mut(std::slice::from_mut(&mut info)), Buffer::of_mut(&mut parts));
     team.run(&Allgather { mine: Some(mine), blocks: Blocks::split(&all, team.size()) })?;
-    match cards.iter().position(|card| card.failure != 0) {
-        Some(rank) if outcome.is_ok() || cards[rank].failure != card.failure => {
-            let (class, size) = (FAILURES[usize::from(cards[rank].failure) - 1], cards[rank].size as i64);
+    match parts.iter().position(|part| part.failure != 0) {
+        Some(rank) if outcome.is_ok() || parts[rank].failure != info.failure => {
+            let (class, size) = (FAILURES[usize::from(parts[rank].failure) - 1], parts[rank].key.len as i64);
             let hint = if class == ErrorClass::NoMem { LACK_OF_MEMORY } else { "" };
             Err(Error::new(
                 class,
                 format_args!("rank {rank} failed, whose part of the window has {size} bytes{hint}"),
             ))
         }
-        _ => Ok((outcome?, cards)),
+        _ => Ok((outcome?, parts)),
     }
 }

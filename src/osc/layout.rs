@@ -1,14 +1,16 @@
 //! Where a window's control state and data lie. `docs/windows.md` draws it.
 
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::protocol::TicketLock;
-use super::protocol::meeting::{BarrierFlag, distances};
-use super::regions::RegionDirectory;
-use crate::base::Rank;
-use crate::shm::heap::Mapped;
+use super::protocol::barrier::{BarrierFlag, distances};
+use crate::base::{Error, Rank};
+use crate::runtime::engine;
+use crate::shm::heap::{Mapped, MappedAs, SharedAddress};
 use crate::shm::{Field, LINE_PAIR, LayoutBuilder, Padded, Shared};
+use crate::transport::rma::RegionDirectory;
 
 /// Marks an entry in a lock's queue. Its other bits are a round.
 const WAITING: u32 = 1 << 31;
@@ -21,7 +23,7 @@ pub struct ControlHeader {
     /// The access epochs towards this rank that have been completed. Written by their origins.
     pub completed: Padded<AtomicU64>,
     /// What is attached, in a dynamic window.
-    pub regions: Padded<RegionDirectory>,
+    regions: Padded<RegionDirectory>,
 }
 
 // SAFETY: only atomics, and cells of integers.
@@ -36,7 +38,7 @@ const _: () =
 #[derive(Clone, Copy)]
 pub struct ControlLayout {
     /// For each of [`distances`], written by the rank that far back.
-    pub signals: Field<Padded<BarrierFlag>>,
+    pub flags: Field<Padded<BarrierFlag>>,
     /// A bit for each target that has posted to this rank.
     pub posts: Field<AtomicU64>,
     /// For each rank that waits for this rank's lock, what it waits for.
@@ -48,39 +50,70 @@ impl ControlLayout {
     pub fn new(ranks: usize) -> Self {
         let mut layout = LayoutBuilder::default();
         layout.array::<ControlHeader>(1);
-        let signals = layout.array(distances(ranks).count());
+        let flags = layout.array(distances(ranks).count());
         let (posts, queue) = (layout.array(ranks.div_ceil(64)), layout.array(ranks));
-        Self { signals, posts, queue, bytes: layout.size().next_multiple_of(LINE_PAIR) }
+        Self { flags, posts, queue, bytes: layout.size().next_multiple_of(LINE_PAIR) }
     }
 
     /// The flag by which a target tells an origin that it has posted.
     pub fn post_flag<'a>(&self, origin: &'a WindowControl, target: Rank) -> (&'a AtomicU64, u64) {
-        (&origin.0.get(self.posts)[target.index() / 64], 1 << (target.index() % 64))
+        (&origin.get(self.posts)[target.index() / 64], 1 << (target.index() % 64))
     }
 
     /// Asks that a rank be woken for a round of a target's lock, until the entry is cleared.
     pub fn add_waiter<'a>(&self, target: &'a WindowControl, rank: Rank, round: u32) -> &'a AtomicU32 {
-        let entry = &target.0.get(self.queue)[rank.index()];
+        let entry = &target.get(self.queue)[rank.index()];
         entry.store(WAITING | round, Relaxed);
         entry
     }
 
     /// The ranks that are to be woken for a round.
     pub fn waiters<'a>(&self, target: &'a WindowControl, round: u32) -> impl Iterator<Item = Rank> + use<'a> {
-        let queue = target.0.get(self.queue).iter().enumerate();
+        let queue = target.get(self.queue).iter().enumerate();
         queue.filter(move |(_, entry)| entry.load(Relaxed) == WAITING | round).map(|(rank, _)| Rank::at(rank))
     }
 }
 
-/// A rank's control block.
-pub struct WindowControl(pub Mapped);
+/// A rank's control block, which has a [`ControlLayout`].
+#[derive(Clone)]
+pub struct WindowControl(MappedAs<ControlHeader>);
 
 impl WindowControl {
-    #[inline(always)]
-    pub fn header(&self) -> &ControlHeader {
-        // SAFETY: the block is aligned, began as zeroes, and has a `ControlLayout`, which starts with this.
-        unsafe { &*self.0.start().cast() }
+    pub fn new(mapping: Mapped) -> Self {
+        Self(MappedAs::new(mapping))
     }
+
+    pub fn address(&self) -> SharedAddress {
+        self.0.mapping().shared_address()
+    }
+
+    #[inline(always)]
+    pub fn get<T: Shared>(&self, field: Field<T>) -> &[T] {
+        self.0.mapping().get(field)
+    }
+
+    pub fn regions(&self) -> MappedAs<RegionDirectory> {
+        MappedAs::new(self.0.mapping().after(std::mem::offset_of!(ControlHeader, regions)))
+    }
+}
+
+impl Deref for WindowControl {
+    type Target = ControlHeader;
+
+    #[inline(always)]
+    fn deref(&self) -> &ControlHeader {
+        &self.0
+    }
+}
+
+/// Ends the job. Other ranks are waiting for this one, so an error would only make them hang.
+pub fn out_of_reach(error: &Error) -> ! {
+    engine().job().abort(1, &format!("a window's control state is out of reach: {error}"))
+}
+
+/// What a deadlock report calls a wait for the lock in a control block.
+pub fn lock_words(rank: Rank) -> String {
+    format!("the lock on rank {rank} of a window")
 }
 
 /// Where each part of a shared window starts, and after those where the last ends. Each starts at a
@@ -102,7 +135,7 @@ mod tests {
 
     use super::*;
     use crate::base::settings::MAX_RANKS;
-    use crate::osc::protocol::meeting::WIDTH;
+    use crate::osc::protocol::barrier::WIDTH;
 
     #[test]
     fn control_blocks_have_the_documented_offsets() {
@@ -114,16 +147,16 @@ mod tests {
             (65, [384, 1664, 1792, 2176]),
             (1025, [384, 2432, 2688, 6912]),
         ] {
-            let ControlLayout { signals, posts, queue, bytes } = ControlLayout::new(ranks);
-            assert_eq!([signals.offset(), posts.offset(), queue.offset(), bytes], wanted, "{ranks} ranks");
+            let ControlLayout { flags, posts, queue, bytes } = ControlLayout::new(ranks);
+            assert_eq!([flags.offset(), posts.offset(), queue.offset(), bytes], wanted, "{ranks} ranks");
         }
     }
 
     #[test]
     fn the_regions_of_a_control_block_share_no_cache_line() {
         for ranks in 1..=MAX_RANKS {
-            let ControlLayout { signals, posts, queue, bytes } = ControlLayout::new(ranks);
-            let starts = [signals.offset(), posts.offset(), queue.offset(), bytes];
+            let ControlLayout { flags, posts, queue, bytes } = ControlLayout::new(ranks);
+            let starts = [flags.offset(), posts.offset(), queue.offset(), bytes];
             let ends = [size_of::<ControlHeader>(), starts[0] + LINE_PAIR * distances(ranks).count()]
                 .into_iter()
                 .chain([starts[1] + ranks.div_ceil(8), starts[2] + 4 * ranks]);
@@ -135,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn a_meeting_hears_from_every_rank() {
+    fn a_barrier_hears_from_every_rank() {
         for ranks in 1..300 {
             let mut heard: Vec<_> = (0..ranks).map(|back| back == 0).collect();
             for round in distances(ranks).collect::<Vec<_>>().chunks(WIDTH) {
@@ -157,9 +190,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn shared_parts_are_aligned_with_the_least_padding(

@@ -1,25 +1,28 @@
-//! Windows: one-sided communication.
+//! Windows: the semantics of MPI's one-sided communication. The bytes are moved by [`crate::transport::rma`].
 //!
-//! A rank's part of a window is either in shared [`memory`], where an operation is a copy, or private or on
-//! another node, where it goes by way of [`remote`]. Epochs always work on the shared memory of the target's
-//! node, with the lock-free [`protocol`]s, so a target never has to take part. `docs/windows.md` draws the layout.
+//! Epochs always work on the shared memory of the target's node, so a target never has to take part.
+//! `docs/windows.md` draws the layout.
+//!
+//! | file | job |
+//! |---|---|
+//! | `window`, `create`, `hints` | what a window holds, and making one |
+//! | `access` | the operations: checks epoch and range, and calls the transport |
+//! | `epoch` | fences; post, start, complete and wait; locks and flushes |
+//! | `layout`, `protocol` | the window control block, and the lock-free barrier and ticket lock in it |
+//! | `remote` | doing the same in a control block for an origin on another node |
 
 mod access;
 mod create;
 mod epoch;
-mod window;
-
-mod regions;
-mod remote;
-
-mod desk;
 mod hints;
 mod layout;
 mod protocol;
-mod update;
+mod remote;
+mod window;
 
-pub use access::{MappedRange, TargetBuffer};
+pub use access::TargetBuffer;
 pub use create::WindowArgs;
 pub use hints::{ALIGNMENT, alignment};
-pub use remote::retire;
 pub use window::{Flavor, Window};
+
+pub use crate::transport::rma::MappedRange;

@@ -77,14 +77,14 @@ impl From<Pattern> for MatchKey {
     }
 }
 
-/// The neighbours of an entry in a list, or the two ends of the list.
+/// The neighbors of an entry in a list, or the two ends of the list.
 #[derive(Clone, Copy)]
-struct Neighbours {
+struct Neighbors {
     older: Id,
     newer: Id,
 }
 
-impl Default for Neighbours {
+impl Default for Neighbors {
     fn default() -> Self {
         Self { older: NONE, newer: NONE }
     }
@@ -101,12 +101,12 @@ fn set<T: Copy>(table: &mut Vec<T>, id: Id, value: T) {
 
 /// The links of any number of lists, with each id in at most one.
 #[derive(Default)]
-struct ListLinks(Vec<Neighbours>);
+struct ListLinks(Vec<Neighbors>);
 
 impl ListLinks {
     #[inline]
-    fn push(&mut self, ends: &mut Neighbours, id: Id) {
-        set(&mut self.0, id, Neighbours { older: ends.newer, newer: NONE });
+    fn push(&mut self, ends: &mut Neighbors, id: Id) {
+        set(&mut self.0, id, Neighbors { older: ends.newer, newer: NONE });
         match std::mem::replace(&mut ends.newer, id) {
             NONE => ends.older = id,
             last => self.0[last as usize].newer = id,
@@ -114,8 +114,8 @@ impl ListLinks {
     }
 
     #[inline]
-    fn remove(&mut self, ends: &mut Neighbours, id: Id) {
-        let Neighbours { older, newer } = self.0[id as usize];
+    fn remove(&mut self, ends: &mut Neighbors, id: Id) {
+        let Neighbors { older, newer } = self.0[id as usize];
         *self.0.get_mut(older as usize).map_or(&mut ends.older, |pair| &mut pair.newer) = newer;
         *self.0.get_mut(newer as usize).map_or(&mut ends.newer, |pair| &mut pair.older) = older;
     }
@@ -129,7 +129,7 @@ impl ListLinks {
 /// A list for each key.
 #[derive(Default)]
 struct Chains {
-    ends: FxHashMap<MatchKey, Neighbours>,
+    ends: FxHashMap<MatchKey, Neighbors>,
     links: ListLinks,
 }
 
@@ -252,7 +252,7 @@ impl Posted {
 pub struct Unexpected {
     len: usize,
     /// The list of all.
-    ends: Neighbours,
+    ends: Neighbors,
     links: ListLinks,
     /// Each message's envelope, and a bit for each shape under which it is filed.
     entries: Vec<(Envelope, u8)>,

@@ -8,7 +8,7 @@ use super::transfer::{ReceiveStage, Receiving, RequestState, Sending};
 use crate::base::slab::Id;
 use crate::base::{Peer, Result};
 use crate::runtime::{Context, Envelope, Pattern, engine};
-use crate::transport::ofi::{self, Completion};
+use crate::transport::{Completion, ofi};
 
 /// An unfinished transfer.
 #[derive(Clone, Copy)]

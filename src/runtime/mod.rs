@@ -18,7 +18,6 @@ mod envelope;
 mod hooks;
 mod peers;
 mod task;
-mod transitional;
 mod twin;
 mod wait;
 pub mod wait_state;
@@ -29,13 +28,8 @@ pub use envelope::{Context, Envelope, Pattern, scramble};
 pub use hooks::{Enabled, Event, Hook, Point, issue_deferred, may_be_deferred, run_hooks};
 pub use peers::{LocalPeer, OtherJob, ProcessName};
 pub use task::{Task, has_tasks, until, when};
-pub use transitional::{Deferral, Errand, set_errand};
 pub use wait::{
     Progress, block_on, block_on_stores, poll, poll_amid_work, poll_for, progress, set_progress, wait,
     wait_for, wait_for_memory, wait_for_store, wait_on_lane,
 };
-// TRANSITIONAL
-pub use crate::diag::acquire;
-// TRANSITIONAL
-pub use crate::p2p::{Status, release};
 pub use wait_state::{Awaited, ExternalWork, awaiting};

@@ -1,7 +1,7 @@
 //! The allocator of a [`MemoryFile`]'s ranges, which all processes that have the memory share.
 //!
 //! It is first fit in the order of offsets, so the file stays about as long as what is in use. Free ranges hold
-//! zeroes and no pages. They are listed in a sorted table, which is itself a range. Free neighbours are joined, so
+//! zeroes and no pages. They are listed in a sorted table, which is itself a range. Free neighbors are joined, so
 //! a range in use follows each entry, and a table with room for all ranges in use never overflows.
 
 use std::cell::UnsafeCell;

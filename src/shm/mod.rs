@@ -6,13 +6,14 @@
 //! |---|---|
 //! | the job's memory | `segment` maps its ranges, `allocator` hands them out, `layout` places values in them, `mapping_cache` shares mappings |
 //! | packets | `ring` and `reply_slot` carry them in a `slot`, `doorbell` announces them |
-//! | waiting | `backoff` spins and yields, `wakeup` sleeps, `spin_lock` excludes, `sync` has the fences |
-//! | a peer's data | [`heap`] is memory that it can map, [`kernel_copy`] reaches the rest |
+//! | waiting | `backoff` spins and yields, `wakeup` sleeps, `spin_lock` and [`biased`] exclude, `sync` has the fences |
+//! | a peer's data | [`heap`] and [`symmetric`] are memory that it can map, [`kernel_copy`] reaches the rest |
 //! | the program's own pages | [`pages`] moves them while `pause` stops other threads, `restart` resumes their system calls |
 //! | forks | [`fork`] gives a child its copy, [`children`] tells whether one still lives |
 
 mod allocator;
 mod backoff;
+pub mod biased;
 pub mod children;
 mod doorbell;
 pub mod fork;
@@ -28,6 +29,7 @@ mod ring;
 mod segment;
 mod slot;
 mod spin_lock;
+pub mod symmetric;
 pub mod sync;
 mod wakeup;
 

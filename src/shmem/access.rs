@@ -8,14 +8,15 @@
 //! Symmetric addresses and PEs are checked. Every other pointer must be valid for its length, and for a
 //! nonblocking call stay so until the context is quiet. No other access may race with a put or a get.
 
-use super::address::{self, LocalOffset, Location, RemoteOffset};
+use super::address::{self, LocalOffset, Location, RemoteAddress};
 use super::chain::{COPIED, LENT};
 use super::wait::wake_waiters;
-use super::word::{copy_bytes, copy_words};
 use super::{Atomic, Call, Context, ContextRef, Word, WordOp, remote, require};
 use crate::base::copy::LINE;
+use crate::datatype::Buffer;
 use crate::runtime::{issue_deferred, may_be_deferred};
 use crate::transport::ofi::Pace;
+use crate::transport::rma::{self, copy_bytes};
 
 /// When a put must be done with its source. An update of the same PE must follow one that is signalled.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,34 +40,41 @@ impl PutMode {
 
 /// Puts one word.
 #[inline(always)]
-pub unsafe fn put_word<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+pub unsafe fn put_word<W: Word>(context: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
     #[inline(never)]
-    unsafe fn indirectly<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+    unsafe fn indirectly<W: Word>(context: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
         // SAFETY: the caller's promise, and the value is copied at once.
         unsafe {
-            put_anyhow(via, dest, (&raw const value).cast(), size_of::<W>(), pe, PutMode::OnReturn, call)
+            put_general(context, dest, (&raw const value).cast(), size_of::<W>(), pe, PutMode::OnReturn, call)
         }
     }
-    // SAFETY: the caller's promise, and the spot is an aligned word.
+    // SAFETY: the caller's promise, and the target is an aligned word.
     unsafe {
-        match via.direct_store(pe, || address::offset_of_word::<W>(dest)) {
-            Some(spot) => update_now(spot, WordOp::Set, value),
-            None => indirectly(via, dest, value, pe, call),
+        match context.direct_store(pe, || address::offset_of_word::<W>(dest)) {
+            Some(target) => update_now(target, WordOp::Set, value),
+            None => indirectly(context, dest, value, pe, call),
         }
     }
 }
 
 /// Puts `len` bytes.
 #[inline(always)]
-pub unsafe fn put(via: impl ContextRef, dest: *mut u8, source: *const u8, len: usize, pe: i32, call: Call) {
+pub unsafe fn put(
+    context: impl ContextRef,
+    dest: *mut u8,
+    source: *const u8,
+    len: usize,
+    pe: i32,
+    call: Call,
+) {
     // SAFETY: the caller's promise.
-    unsafe { put_bytes(via, dest, source, len, pe, PutMode::OnReturn, call) }
+    unsafe { put_bytes(context, dest, source, len, pe, PutMode::OnReturn, call) }
 }
 
 /// Starts to put `len` bytes.
 #[inline(always)]
 pub unsafe fn start_put(
-    via: impl ContextRef,
+    context: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     len: usize,
@@ -74,122 +82,127 @@ pub unsafe fn start_put(
     call: Call,
 ) {
     // SAFETY: the caller's promise.
-    unsafe { put_bytes(via, dest, source, len, pe, PutMode::ByQuiet, call) }
+    unsafe { put_bytes(context, dest, source, len, pe, PutMode::ByQuiet, call) }
 }
 
 /// Puts `len` bytes in any manner.
 #[inline(always)]
 pub unsafe fn put_bytes(
-    via: impl ContextRef,
+    context: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     len: usize,
     pe: i32,
-    done: PutMode,
+    mode: PutMode,
     call: Call,
 ) {
     #[inline(never)]
     unsafe fn indirectly(
-        via: &'static Context,
+        context: &'static Context,
         dest: *mut u8,
         source: *const u8,
         len: usize,
         pe: i32,
-        done: PutMode,
+        mode: PutMode,
         call: Call,
     ) {
         // SAFETY: the caller's promise.
-        unsafe { put_anyhow(via, dest, source, len, pe, done, call) }
+        unsafe { put_general(context, dest, source, len, pe, mode, call) }
     }
     if len == 0 {
         return;
     }
-    // SAFETY: the caller's promise, and the spot has room.
+    // SAFETY: the caller's promise, and the target has room.
     unsafe {
-        match via.direct_store(pe, || address::place(dest, len)).filter(|_| !source.is_null()) {
-            Some(spot) => put_now(spot, source, len),
-            None => indirectly(via.context(), dest, source, len, pe, done, call),
+        match context.direct_store(pe, || address::offset_of(dest, len)).filter(|_| !source.is_null()) {
+            Some(target) => put_now(target, source, len),
+            None => indirectly(context.context(), dest, source, len, pe, mode, call),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn put_anyhow(
-    via: impl ContextRef,
+unsafe fn put_general(
+    context: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     len: usize,
     pe: i32,
-    done: PutMode,
+    mode: PutMode,
     call: Call,
 ) {
-    let route = via.locate(dest, len, 1, pe, call);
+    let location = context.locate(dest, len, 1, pe, call);
     require!(call, !source.is_null(), "source is a null pointer");
-    // SAFETY: the caller's promise, and the place has room.
+    // SAFETY: the caller's promise, and the target has room.
     unsafe {
-        let spot = match route {
-            Location::Local(spot) => spot,
-            Location::Remote(to) => return remote::put(via.context(), to, source, len, done.pace()),
+        let target = match location {
+            Location::Local(target) => target,
+            Location::Remote(to) => {
+                return remote::put(
+                    context.context(),
+                    to,
+                    &Buffer::bytes(source.cast_mut(), len),
+                    mode.pace(),
+                );
+            }
         };
-        match via.context().session().chain() {
-            Some(chain) if len <= COPIED => return chain.put(spot, source, len),
-            Some(chain) if len <= LENT && done.lends() => return chain.put_lent(spot, source, len),
+        match context.context().state().chain() {
+            Some(chain) if len <= COPIED => return chain.put(target, source, len),
+            Some(chain) if len <= LENT && mode.lends() => return chain.put_lent(target, source, len),
             Some(chain) => chain.issue(),
             None => {}
         }
-        put_now(spot, source, len);
+        put_now(target, source, len);
     }
 }
 
 #[inline(always)]
-unsafe fn put_now(spot: LocalOffset, source: *const u8, len: usize) {
-    let at = spot.address();
+unsafe fn put_now(target: LocalOffset, source: *const u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        // One word may be a flag.
-        if len <= size_of::<u64>() { copy_words(at, source, len) } else { copy_bytes(at, source, len) }
+        rma::put_bytes(target.address(), source, len);
+        wake_waiters(target, len);
     }
-    wake_waiters(spot, len);
 }
 
 /// Puts words of 4 or 8 bytes, each atomically. So it may race with any atomic.
-pub fn put_words<W: Word>(via: impl ContextRef, dest: *mut u8, words: &[W], pe: i32, call: Call) {
+pub fn put_words<W: Word>(context: impl ContextRef, dest: *mut u8, words: &[W], pe: i32, call: Call) {
     if words.is_empty() {
         return;
     }
     let (len, size) = (size_of_val(words), size_of::<W>());
-    let spot = match via.locate(dest, len, size, pe, call) {
-        Location::Local(spot) => spot,
-        Location::Remote(to) => return remote::put_words(via.context(), to, words),
+    let target = match context.locate(dest, len, size, pe, call) {
+        Location::Local(target) => target,
+        Location::Remote(to) => return remote::put_words(context.context(), to, words),
     };
     let offsets = (0..len).step_by(size).zip(words);
-    // SAFETY: the spot is so many aligned words.
+    // SAFETY: the target is so many aligned words.
     unsafe {
-        match via.context().session().chain() {
+        match context.context().state().chain() {
             Some(chain) if len <= LINE && !chain.is_empty() => {
                 return offsets.for_each(|(at, &word)| {
-                    chain.update(LocalOffset { offset: spot.offset + at, ..spot }, WordOp::Set, word)
+                    chain.update(LocalOffset { offset: target.offset + at, ..target }, WordOp::Set, word)
                 });
             }
             Some(chain) => chain.issue(),
             None => {}
         }
-        let start = spot.address();
+        let start = target.address();
         offsets.for_each(|(at, &word)| W::update(start.add(at), WordOp::Set, word));
+        wake_waiters(target, len);
     }
-    wake_waiters(spot, len);
 }
 
 /// Gets words, each atomically.
-pub fn get_words<W: Word>(via: impl ContextRef, words: &mut [W], source: *const u8, pe: i32, call: Call) {
+pub fn get_words<W: Word>(context: impl ContextRef, words: &mut [W], source: *const u8, pe: i32, call: Call) {
     issue_deferred();
     if !words.is_empty() {
-        let start = match via.locate(source, size_of_val(words), size_of::<W>(), pe, call) {
-            Location::Local(spot) => spot.address(),
+        let start = match context.locate(source, size_of_val(words), size_of::<W>(), pe, call) {
+            Location::Local(target) => target.address(),
             Location::Remote(from) => return remote::get_words(words, from, call),
         };
         for (index, word) in words.iter_mut().enumerate() {
-            // SAFETY: the spot is so many aligned words.
+            // SAFETY: the target is so many aligned words.
             *word = unsafe { W::fetch(start.add(index * size_of::<W>()), Atomic::Load) };
         }
     }
@@ -197,48 +210,55 @@ pub fn get_words<W: Word>(via: impl ContextRef, words: &mut [W], source: *const 
 
 /// Gets one word.
 #[inline(always)]
-pub unsafe fn get_word<W: Word>(via: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
+pub unsafe fn get_word<W: Word>(context: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
     #[cold]
     #[inline(never)]
-    unsafe fn indirectly<W: Word>(via: &'static Context, source: *const u8, pe: i32, call: Call) -> W {
+    unsafe fn indirectly<W: Word>(context: &'static Context, source: *const u8, pe: i32, call: Call) -> W {
         issue_deferred();
         let size = size_of::<W>();
         // SAFETY: `readable` gives the way to so many bytes.
         unsafe {
-            match readable(via, source, size, pe, call) {
+            match readable(context, source, size, pe, call) {
                 Source::At(at) if at.cast::<W>().is_aligned() => at.cast::<W>().read_volatile(),
                 Source::At(at) => at.cast::<W>().read_unaligned(),
-                Source::Far(from) if size >= 4 && from.offset.is_multiple_of(size) => {
+                Source::Remote(from) if size >= 4 && from.address.is_multiple_of(size) => {
                     remote::fetch(from, Atomic::Load, call)
                 }
-                Source::Far(from) => {
+                Source::Remote(from) => {
                     let mut word = W::zeroed();
-                    remote::get((&raw mut word).cast(), from, size, call);
+                    remote::get(from, [(0, Buffer::bytes((&raw mut word).cast(), size))], call);
                     word
                 }
             }
         }
     }
-    // SAFETY: the spot is an aligned word.
+    // SAFETY: the target is an aligned word.
     unsafe {
-        match via.direct(pe, || address::offset_of_word::<W>(source)).filter(|_| !may_be_deferred()) {
-            Some(spot) => fetch_now(spot, Atomic::Load),
-            None => indirectly(via.context(), source, pe, call),
+        match context.direct(pe, || address::offset_of_word::<W>(source)).filter(|_| !may_be_deferred()) {
+            Some(target) => fetch_now(target, Atomic::Load),
+            None => indirectly(context.context(), source, pe, call),
         }
     }
 }
 
 /// Gets `len` bytes.
 #[inline(always)]
-pub unsafe fn get(via: impl ContextRef, dest: *mut u8, source: *const u8, len: usize, pe: i32, call: Call) {
+pub unsafe fn get(
+    context: impl ContextRef,
+    dest: *mut u8,
+    source: *const u8,
+    len: usize,
+    pe: i32,
+    call: Call,
+) {
     issue_deferred();
     if len > 0 {
         require!(call, !dest.is_null(), "dest is a null pointer");
         // SAFETY: the caller's promise, and `readable` gives the way to so many bytes.
         unsafe {
-            match readable(via, source, len, pe, call) {
+            match readable(context, source, len, pe, call) {
                 Source::At(at) => copy_bytes(dest, at, len),
-                Source::Far(from) => remote::get(dest, from, len, call),
+                Source::Remote(from) => remote::get(from, [(0, Buffer::bytes(dest, len))], call),
             }
         }
     }
@@ -247,7 +267,7 @@ pub unsafe fn get(via: impl ContextRef, dest: *mut u8, source: *const u8, len: u
 /// Starts to get `len` bytes.
 #[inline(always)]
 pub unsafe fn start_get(
-    via: impl ContextRef,
+    context: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     len: usize,
@@ -256,125 +276,142 @@ pub unsafe fn start_get(
 ) {
     #[inline(never)]
     unsafe fn indirectly(
-        via: &'static Context,
+        context: &'static Context,
         dest: *mut u8,
         source: *const u8,
         len: usize,
         pe: i32,
         call: Call,
     ) {
-        // SAFETY: the caller's promise, and the place has room.
+        // SAFETY: the caller's promise, and the target has room.
         unsafe {
-            if !dest.is_null() && address::place(source, len).is_some() {
-                match via.locate(source, len, 1, pe, call) {
-                    Location::Local(spot)
+            if !dest.is_null() && address::offset_of(source, len).is_some() {
+                match context.locate(source, len, 1, pe, call) {
+                    Location::Local(target)
                         if len <= LENT
-                            && let Some(chain) = via.session().chain() =>
+                            && let Some(chain) = context.state().chain() =>
                     {
-                        return chain.get(spot, dest, len);
+                        return chain.get(target, dest, len);
                     }
                     Location::Local(_) => {}
-                    Location::Remote(from) => return remote::start_get(via, dest, from, len),
+                    Location::Remote(from) => {
+                        return remote::start_get(context, &Buffer::bytes(dest, len), from);
+                    }
                 }
             }
-            get(via, dest, source, len, pe, call);
+            get(context, dest, source, len, pe, call);
         }
     }
     if len == 0 {
         return;
     }
-    // SAFETY: the caller's promise, and the spot has room.
+    // SAFETY: the caller's promise, and the target has room.
     unsafe {
-        match via.direct(pe, || address::place(source, len)).filter(|_| !dest.is_null()) {
-            Some(spot) => copy_bytes(dest, spot.address(), len),
-            None => indirectly(via.context(), dest, source, len, pe, call),
+        match context.direct(pe, || address::offset_of(source, len)).filter(|_| !dest.is_null()) {
+            Some(target) => copy_bytes(dest, target.address(), len),
+            None => indirectly(context.context(), dest, source, len, pe, call),
         }
     }
 }
 
 pub(super) enum Source {
     At(*const u8),
-    Far(RemoteOffset),
+    Remote(RemoteAddress),
 }
 
 /// Where to read a PE's `len` bytes, which is not zero.
 #[inline(always)]
-pub(super) fn readable(via: impl ContextRef, source: *const u8, len: usize, pe: i32, call: Call) -> Source {
+pub(super) fn readable(
+    context: impl ContextRef,
+    source: *const u8,
+    len: usize,
+    pe: i32,
+    call: Call,
+) -> Source {
     #[cold]
     fn is_constant(context: &'static Context, source: *const u8, len: usize, pe: i32) -> bool {
         context.check_pe(pe, source).is_ok_and(|pe| address::is_constant(source, len, pe))
     }
-    if address::place(source, len).is_none() && is_constant(via.context(), source, len, pe) {
+    if address::offset_of(source, len).is_none() && is_constant(context.context(), source, len, pe) {
         return Source::At(source);
     }
-    match via.locate(source, len, 1, pe, call) {
-        Location::Local(spot) => Source::At(spot.address()),
-        Location::Remote(from) => Source::Far(from),
+    match context.locate(source, len, 1, pe, call) {
+        Location::Local(target) => Source::At(target.address()),
+        Location::Remote(from) => Source::Remote(from),
     }
 }
 
 /// Updates a word of 4 or 8 bytes atomically. It comes after this context's earlier puts to that PE.
 #[inline(always)]
-pub fn update<W: Word>(via: impl ContextRef, dest: *mut u8, op: WordOp, value: W, pe: i32, call: Call) {
+pub fn update<W: Word>(context: impl ContextRef, dest: *mut u8, op: WordOp, value: W, pe: i32, call: Call) {
     #[inline(never)]
-    fn indirectly<W: Word>(via: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call, op: WordOp) {
-        let spot = match via.locate_word::<W>(dest, pe, call) {
-            Location::Local(spot) => spot,
-            Location::Remote(at) => return remote::update(via.context(), at, op, value),
+    fn indirectly<W: Word>(
+        context: impl ContextRef,
+        dest: *mut u8,
+        value: W,
+        pe: i32,
+        call: Call,
+        op: WordOp,
+    ) {
+        let target = match context.locate_word::<W>(dest, pe, call) {
+            Location::Local(target) => target,
+            Location::Remote(at) => return remote::update(context.context(), at, op, value),
         };
-        // SAFETY: the spot is an aligned word.
+        // SAFETY: the target is an aligned word.
         unsafe {
-            match via.context().session().chain() {
-                Some(chain) => chain.update(spot, op, value),
-                None => update_now(spot, op, value),
+            match context.context().state().chain() {
+                Some(chain) => chain.update(target, op, value),
+                None => update_now(target, op, value),
             }
         }
     }
-    let place = || address::offset_of_word::<W>(dest);
-    match if op == WordOp::Set { via.direct_store(pe, place) } else { via.direct(pe, place) } {
-        // SAFETY: the spot is an aligned word.
-        Some(spot) => unsafe { update_now(spot, op, value) },
-        None => indirectly(via, dest, value, pe, call, op),
+    let offset = || address::offset_of_word::<W>(dest);
+    match if op == WordOp::Set { context.direct_store(pe, offset) } else { context.direct(pe, offset) } {
+        // SAFETY: the target is an aligned word.
+        Some(target) => unsafe { update_now(target, op, value) },
+        None => indirectly(context, dest, value, pe, call, op),
     }
 }
 
 #[inline(always)]
-unsafe fn update_now<W: Word>(spot: LocalOffset, op: WordOp, value: W) {
+unsafe fn update_now<W: Word>(target: LocalOffset, op: WordOp, value: W) {
     // SAFETY: the caller's promise.
-    unsafe { W::update(spot.address(), op, value) };
-    wake_waiters(spot, size_of::<W>());
+    unsafe {
+        W::update(target.address(), op, value);
+        wake_waiters(target, size_of::<W>());
+    }
 }
 
 /// Runs an atomic on a word, and gives its old value.
 #[inline(always)]
-pub fn fetch<W: Word>(via: impl ContextRef, dest: *mut u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
+pub fn fetch<W: Word>(context: impl ContextRef, dest: *mut u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
     #[cold]
     #[inline(never)]
     fn indirectly<W: Word>(
-        via: &'static Context,
+        context: &'static Context,
         dest: *mut u8,
         atomic: Atomic<W>,
         pe: i32,
         call: Call,
     ) -> W {
         issue_deferred();
-        match via.locate_word::<W>(dest, pe, call) {
-            // SAFETY: the spot is an aligned word.
-            Location::Local(spot) => unsafe { fetch_now(spot, atomic) },
+        match context.locate_word::<W>(dest, pe, call) {
+            // SAFETY: the target is an aligned word.
+            Location::Local(target) => unsafe { fetch_now(target, atomic) },
             Location::Remote(at) => remote::fetch(at, atomic, call),
         }
     }
-    match via.direct(pe, || address::offset_of_word::<W>(dest)).filter(|_| !may_be_deferred()) {
-        // SAFETY: the spot is an aligned word.
-        Some(spot) => unsafe { fetch_now(spot, atomic) },
-        None => indirectly(via.context(), dest, atomic, pe, call),
+    match context.direct(pe, || address::offset_of_word::<W>(dest)).filter(|_| !may_be_deferred()) {
+        // SAFETY: the target is an aligned word.
+        Some(target) => unsafe { fetch_now(target, atomic) },
+        None => indirectly(context.context(), dest, atomic, pe, call),
     }
 }
 
 /// Starts an atomic on a word of 4 or 8 bytes, whose old value goes to `old`.
 #[inline(always)]
 pub unsafe fn start_fetch<W: Word>(
-    via: impl ContextRef,
+    context: impl ContextRef,
     old: *mut u8,
     dest: *mut u8,
     atomic: Atomic<W>,
@@ -383,42 +420,46 @@ pub unsafe fn start_fetch<W: Word>(
 ) {
     #[inline(never)]
     unsafe fn indirectly<W: Word>(
-        via: &'static Context,
+        context: &'static Context,
         old: *mut u8,
         dest: *mut u8,
         atomic: Atomic<W>,
         pe: i32,
         call: Call,
     ) {
-        let route = via.locate_word::<W>(dest, pe, call);
+        let location = context.locate_word::<W>(dest, pe, call);
         require!(call, !old.is_null(), "fetch is a null pointer");
-        // SAFETY: the caller's promise, and the place is an aligned word.
+        // SAFETY: the caller's promise, and the target is an aligned word.
         unsafe {
-            let spot = match route {
-                Location::Local(spot) => spot,
-                Location::Remote(at) => return remote::start_fetch(via, old, at, atomic),
+            let target = match location {
+                Location::Local(target) => target,
+                Location::Remote(at) => {
+                    return remote::start_fetch(context, &Buffer::bytes(old, size_of::<W>()), at, atomic);
+                }
             };
-            match via.session().chain() {
-                Some(chain) => chain.fetch(spot, atomic, old),
-                None => old.cast::<W>().write_unaligned(fetch_now(spot, atomic)),
+            match context.state().chain() {
+                Some(chain) => chain.fetch(target, atomic, old),
+                None => old.cast::<W>().write_unaligned(fetch_now(target, atomic)),
             }
         }
     }
-    // SAFETY: the caller's promise, and the spot is an aligned word.
+    // SAFETY: the caller's promise, and the target is an aligned word.
     unsafe {
-        match via.direct(pe, || address::offset_of_word::<W>(dest)).filter(|_| !old.is_null()) {
-            Some(spot) => old.cast::<W>().write_unaligned(fetch_now(spot, atomic)),
-            None => indirectly(via.context(), old, dest, atomic, pe, call),
+        match context.direct(pe, || address::offset_of_word::<W>(dest)).filter(|_| !old.is_null()) {
+            Some(target) => old.cast::<W>().write_unaligned(fetch_now(target, atomic)),
+            None => indirectly(context.context(), old, dest, atomic, pe, call),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn fetch_now<W: Word>(spot: LocalOffset, atomic: Atomic<W>) -> W {
+unsafe fn fetch_now<W: Word>(target: LocalOffset, atomic: Atomic<W>) -> W {
     // SAFETY: the caller's promise.
-    let old = unsafe { W::fetch(spot.address(), atomic) };
-    if !matches!(atomic, Atomic::Load) {
-        wake_waiters(spot, size_of::<W>());
+    unsafe {
+        let old = W::fetch(target.address(), atomic);
+        if !matches!(atomic, Atomic::Load) {
+            wake_waiters(target, size_of::<W>());
+        }
+        old
     }
-    old
 }

@@ -1,7 +1,7 @@
 //! Turns a symmetric address and a PE into the way there.
 //!
-//! An address becomes a *place*: an offset in an area, which means the same on every PE. A PE of this node
-//! has a *seat*: its number among those, and so that of its area. In a job on one node that is its own number.
+//! An address becomes an offset in a PE's area, which means the same on every PE. The PEs of this node are also
+//! numbered among themselves, and a `local_pe` is such a number. In a job on one node it is the PE's own.
 
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::wait::WaitRange;
 use super::{Call, World, runtime, world};
-use crate::base::Result;
 use crate::base::error::{ensure, error};
+use crate::base::{Peer, Result};
 use crate::shm::Padded;
 
 /// All that an access reads, in one cache line. It changes only in collective calls, which the program
@@ -19,10 +19,10 @@ use crate::shm::Padded;
 static MAP: Padded<Map> = Padded(Map {
     heap: Span::empty(),
     globals: Span::empty(),
-    globals_place: AtomicUsize::new(0),
-    window: AtomicUsize::new(0),
+    globals_offset: AtomicUsize::new(0),
+    mapping: AtomicUsize::new(0),
     stride: AtomicUsize::new(0),
-    watches: AtomicUsize::new(0),
+    wait_ranges: AtomicUsize::new(0),
 });
 
 struct Map {
@@ -30,10 +30,10 @@ struct Map {
     heap: Span,
     /// The first run of variables, if all PEs have it.
     globals: Span,
-    globals_place: AtomicUsize,
-    window: AtomicUsize,
+    globals_offset: AtomicUsize,
+    mapping: AtomicUsize,
     stride: AtomicUsize,
-    watches: AtomicUsize,
+    wait_ranges: AtomicUsize,
 }
 
 /// Local addresses. There are none while OpenSHMEM is not running.
@@ -55,7 +55,7 @@ impl Span {
     }
 }
 
-/// A place on a PE of this node.
+/// An offset on a PE of this node.
 #[derive(Clone, Copy)]
 pub struct LocalOffset {
     pub(super) local_pe: u32,
@@ -66,74 +66,72 @@ impl LocalOffset {
     /// Where loads, stores and the processor's atomics reach it.
     #[inline(always)]
     pub(super) fn address(self) -> *mut u8 {
-        let area = MAP.window.load(Relaxed) + self.local_pe as usize * MAP.stride.load(Relaxed);
+        let area = MAP.mapping.load(Relaxed) + self.local_pe as usize * MAP.stride.load(Relaxed);
         with_exposed_provenance_mut(area + self.offset)
     }
 }
 
-/// A place on a PE of another node.
+/// An address in the process of a PE on another node.
 #[derive(Clone, Copy)]
-pub struct RemoteOffset {
-    /// The world's number for it.
-    pub(super) pe: u32,
-    pub(super) offset: usize,
+pub struct RemoteAddress {
+    pub(super) pe: Peer,
+    pub(super) address: usize,
 }
 
-impl RemoteOffset {
-    /// Its address in that PE's process.
-    pub(super) fn address(self) -> usize {
-        world().area_of(self.pe) + self.offset
-    }
-
+impl RemoteAddress {
     pub(super) fn moved(self, bytes: isize) -> Self {
-        Self { offset: self.offset.wrapping_add_signed(bytes), ..self }
+        Self { address: self.address.wrapping_add_signed(bytes), ..self }
     }
 }
 
-/// The way to a place on some PE.
+/// The way to an offset on some PE.
 pub enum Location {
     Local(LocalOffset),
-    Remote(RemoteOffset),
+    Remote(RemoteAddress),
 }
 
 impl Location {
     /// That for a PE of the world.
     #[inline(always)]
-    pub(super) fn to(pe: u32, place: usize) -> Self {
+    pub(super) fn to(pe: u32, offset: usize) -> Self {
         #[inline(never)]
-        fn seat(pe: u32) -> Option<u32> {
-            world().local_pe_of(pe)
+        fn home(pe: u32) -> (Option<u32>, usize) {
+            world().home_of(pe)
         }
-        seat(pe).map_or(Self::Remote(RemoteOffset { pe, offset: place }), |seat| {
-            Self::Local(LocalOffset { local_pe: seat, offset: place })
-        })
+        match home(pe) {
+            (Some(local_pe), _) => Self::Local(LocalOffset { local_pe, offset }),
+            (None, area) => Self::Remote(RemoteAddress { pe: Peer(pe), address: area + offset }),
+        }
     }
 }
 
-/// The watch of a seat of a world that has been joined.
+/// What a PE of this node waits for, in a world that has been joined.
+///
+/// # Safety
+/// There is such a PE.
 #[inline(always)]
-pub(super) fn wait_range(seat: u32) -> &'static WaitRange {
-    let watches = with_exposed_provenance_mut::<Padded<WaitRange>>(MAP.watches.load(Relaxed));
-    // SAFETY: the window ends with one for each seat, is never unmapped, and started as zeroes.
-    unsafe { &*watches.add(seat as usize) }
+pub(super) unsafe fn wait_range(local_pe: u32) -> &'static WaitRange {
+    let wait_ranges = with_exposed_provenance_mut::<Padded<WaitRange>>(MAP.wait_ranges.load(Relaxed));
+    // SAFETY: the mapping ends with one for each such PE, is never unmapped, and started as zeroes.
+    unsafe { &*wait_ranges.add(local_pe as usize) }
 }
 
-/// The place of `len` bytes, which is not zero, in the usual cases. [`find`] knows all.
+/// The offset of `len` bytes, which is not zero, in the usual cases. [`find`] knows all.
 #[inline(always)]
-pub(super) fn place(address: *const u8, len: usize) -> Option<usize> {
-    let in_globals = || Some(MAP.globals.offset(address, len - 1)? + MAP.globals_place.load(Relaxed));
+pub(super) fn offset_of(address: *const u8, len: usize) -> Option<usize> {
+    let in_globals = || Some(MAP.globals.offset(address, len - 1)? + MAP.globals_offset.load(Relaxed));
     MAP.heap.offset(address, len - 1).or_else(in_globals)
 }
 
 /// The same for an aligned word, which cannot lie across the end of a span.
 #[inline(always)]
 pub(super) fn offset_of_word<W>(address: *const u8) -> Option<usize> {
-    if address.cast::<W>().is_aligned() { place(address, 1) } else { None }
+    if address.cast::<W>().is_aligned() { offset_of(address, 1) } else { None }
 }
 
-/// The place of `len` bytes, which is not zero, that are symmetric with a PE of the world.
+/// The offset of `len` bytes, which is not zero, that are symmetric with a PE of the world.
 pub fn find(address: *const u8, len: usize, pe: u32) -> Option<usize> {
-    place(address, len).or_else(|| {
+    offset_of(address, len).or_else(|| {
         let world = runtime::running().ok().filter(|world| world.is_alike(pe))?;
         let (offset, run) = world.image.runs().find(|(_, run)| holds(&run.pages, address, len))?;
         Some(world.heap_size + offset + (address.addr() - run.pages.start))
@@ -153,7 +151,7 @@ fn holds(range: &Range<usize>, address: *const u8, len: usize) -> bool {
 /// Like [`find`], and says what is wrong. `shown` is the PE as the program named it.
 pub(super) fn explain(address: *const u8, len: usize, align: usize, pe: u32, shown: i32) -> Result<usize> {
     let world = runtime::running()?;
-    let Some(place) = find(address, len, pe) else {
+    let Some(offset) = find(address, len, pe) else {
         let why = if find(address, 1, pe).is_some() {
             "they reach past the end of symmetric memory"
         } else if is_constant(address, 1, pe) {
@@ -172,10 +170,10 @@ pub(super) fn explain(address: *const u8, len: usize, align: usize, pe: u32, sho
         Buffer,
         "the address {address:p} on PE {shown} is not aligned to {align} bytes"
     );
-    Ok(place)
+    Ok(offset)
 }
 
-/// The place of this PE's own bytes.
+/// The offset of this PE's own bytes.
 #[inline(always)]
 pub fn own_offset(address: *const u8, len: usize, align: usize, call: Call) -> usize {
     #[cold]
@@ -183,22 +181,18 @@ pub fn own_offset(address: *const u8, len: usize, align: usize, call: Call) -> u
         let me = call.check(runtime::running()).me();
         call.check(explain(address, len, align, me, me as i32))
     }
-    let usual = place(address, len).filter(|_| address.addr().is_multiple_of(align));
+    let usual = offset_of(address, len).filter(|_| address.addr().is_multiple_of(align));
     usual.unwrap_or_else(|| otherwise(address, len, align, call))
 }
 
 /// The address at which loads and stores reach a symmetric object on a PE of the world, if any does.
 pub fn pointer(address: *const u8, pe: u32) -> Option<*mut u8> {
-    let seat = world().local_pe_of(pe)?;
-    let Some(place) = find(address, 1, pe) else {
+    let local_pe = world().home_of(pe).0?;
+    let Some(offset) = find(address, 1, pe) else {
         return is_constant(address, 1, pe).then_some(address.cast_mut());
     };
     // This PE's own variables are mapped twice.
-    Some(if pe == world().me() {
-        address.cast_mut()
-    } else {
-        LocalOffset { local_pe: seat, offset: place }.address()
-    })
+    Some(if pe == world().me() { address.cast_mut() } else { LocalOffset { local_pe, offset }.address() })
 }
 
 /// Notes the layout of a world that is being joined.
@@ -206,14 +200,14 @@ pub(super) fn describe(world: &World) {
     let first = world.image.variables.first().map_or(0, |run| run.pages.start);
     MAP.heap.start.store(world.heap().addr(), Relaxed);
     MAP.globals.start.store(first, Relaxed);
-    MAP.globals_place.store(world.heap_size, Relaxed);
-    let window = world.mapping.start().expose_provenance();
-    MAP.window.store(window, Relaxed);
-    MAP.stride.store(world.stride, Relaxed);
-    MAP.watches.store(window + world.shared.members.size as usize * world.stride, Relaxed);
+    MAP.globals_offset.store(world.heap_size, Relaxed);
+    let mapping = world.areas.start().expose_provenance();
+    MAP.mapping.store(mapping, Relaxed);
+    MAP.stride.store(world.areas.stride(), Relaxed);
+    MAP.wait_ranges.store(mapping + world.shared.members.size as usize * world.areas.stride(), Relaxed);
 }
 
-/// Lets addresses become places.
+/// Lets addresses become offsets.
 pub(super) fn open(world: &World) {
     let first =
         world.image.variables.first().filter(|_| world.team.members.iter().all(|pe| world.is_alike(pe)));
@@ -227,10 +221,10 @@ pub(super) fn close() {
 }
 
 /// The end of the last page of the heap that was ever handed out. Beyond it all is zero.
-pub(super) fn heap_reach() -> usize {
+pub(super) fn heap_top() -> usize {
     MAP.heap.len.load(Relaxed)
 }
 
-pub(super) fn set_heap_reach(reach: usize) {
-    MAP.heap.len.store(reach, Relaxed);
+pub(super) fn set_heap_top(top: usize) {
+    MAP.heap.len.store(top, Relaxed);
 }

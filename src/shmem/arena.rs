@@ -1,4 +1,4 @@
-//! The books of the symmetric heap. They are a pure function of the calls, so all PEs keep the same.
+//! The allocator of the symmetric heap. Its state is a pure function of the calls, so all PEs have the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -3,10 +3,12 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::base::error::error;
 use crate::base::{Error, Result, calls};
 use crate::diag::profile;
+use crate::job;
 use crate::runtime::engine;
-use crate::{job, runtime};
+use crate::transport::Failure;
 
 /// A call's number in [`calls`]. One body serves many typed names, so each passes its own along.
 #[derive(Clone, Copy)]
@@ -39,10 +41,12 @@ impl Call {
         Note { word, _span: profile::begin(self.0, false) }
     }
 
-    /// Waits for answers from other nodes.
-    pub(super) fn wait(self, is_over: impl FnMut() -> bool) {
+    /// Runs what waits for replies from other nodes, and ends the job if that fails.
+    pub(super) fn wait_for_remote<T>(self, wait: impl FnOnce() -> std::result::Result<T, Failure>) -> T {
         let _note = (self.0 != Self::UNNAMED.0).then(|| self.note());
-        runtime::wait(is_over);
+        wait().unwrap_or_else(|failure| {
+            self.fail(error!(Other, "an operation on another node has failed: {failure}"))
+        })
     }
 }
 

@@ -6,8 +6,8 @@
 
 use super::address::LocalOffset;
 use super::wait::wake_waiters;
-use super::word::{Atomic, Word, WordOp, copy_bytes, copy_words};
 use crate::base::copy::{LINE, copy, prefetch, prefetch_for_write};
+use crate::transport::rma::{Atomic, Word, WordOp, copy_bytes, copy_words};
 
 /// So many operations are issued together. Their lines must still be in the first-level cache by then.
 const CAPACITY: usize = 128;
@@ -19,9 +19,9 @@ pub const LENT: usize = 4096;
 const RECENT: usize = 256;
 
 pub struct Chain {
-    /// By seat. It grows with the PEs that are named.
+    /// By local PE. It grows with the PEs that are named.
     queues: Vec<Option<Box<Queue>>>,
-    /// The seats whose queues are not empty.
+    /// The local PEs whose queues are not empty.
     targets: Vec<u32>,
     /// The operations since the last issue. Those that merged count too, so that none waits for long.
     count: usize,
@@ -35,7 +35,7 @@ struct Queue {
     entries: Vec<QueuedOp>,
     /// The data of its puts, end to end.
     data: Vec<u8>,
-    /// For each hash of a word's place, the last update that had it. A stale one names some other entry.
+    /// For each hash of a word's offset, the last update that had it. A stale one names some other entry.
     recent: [u8; RECENT],
     /// The entries from here on are updates, but for the first. No update moves up across any other step.
     floor: usize,
@@ -44,7 +44,7 @@ struct Queue {
 const _: () = assert!(CAPACITY <= u8::MAX as usize + 1);
 
 struct QueuedOp {
-    place: usize,
+    offset: usize,
     step: Step,
 }
 
@@ -74,7 +74,7 @@ enum Step {
     },
 }
 
-/// For each of these, the spot has room for the operation, and is aligned if that is on a word. Pointers
+/// For each of these, the target has room for the operation, and is aligned if that is on a word. Pointers
 /// are valid, and those that are lent stay so until the chain is issued.
 impl Chain {
     pub const fn new() -> Self {
@@ -88,16 +88,18 @@ impl Chain {
 
     /// Queues an atomic update of a word of 4 or 8 bytes.
     #[inline(always)]
-    pub unsafe fn update<W: Word>(&mut self, spot: LocalOffset, op: WordOp, value: W) {
-        prefetch_for_write(spot.address());
-        self.add(spot.local_pe, |queue| queue.update(spot.offset, op, size_of::<W>() as u8, value.into()));
+    pub unsafe fn update<W: Word>(&mut self, target: LocalOffset, op: WordOp, value: W) {
+        prefetch_for_write(target.address());
+        self.add(target.local_pe, |queue| {
+            queue.update(target.offset, op, size_of::<W>() as u8, value.into())
+        });
     }
 
     /// Queues a put of up to [`COPIED`] bytes, and copies them.
     #[inline(always)]
-    pub unsafe fn put(&mut self, spot: LocalOffset, from: *const u8, len: usize) {
-        warm(spot, len, prefetch_for_write);
-        self.add(spot.local_pe, |queue| {
+    pub unsafe fn put(&mut self, target: LocalOffset, from: *const u8, len: usize) {
+        warm(target, len, prefetch_for_write);
+        self.add(target.local_pe, |queue| {
             queue.data.reserve(len);
             // SAFETY: the caller's promise, and the room was just reserved.
             unsafe {
@@ -105,45 +107,47 @@ impl Chain {
                 queue.data.set_len(queue.data.len() + len);
             }
             match queue.entries.last_mut() {
-                Some(QueuedOp { place, step: Step::Put { len: last } }) if *place + *last == spot.offset => {
+                Some(QueuedOp { offset, step: Step::Put { len: last } })
+                    if *offset + *last == target.offset =>
+                {
                     *last += len
                 }
-                _ => queue.push(spot.offset, Step::Put { len }),
+                _ => queue.push(target.offset, Step::Put { len }),
             }
         });
     }
 
     /// Queues a put from lent bytes.
-    pub unsafe fn put_lent(&mut self, spot: LocalOffset, from: *const u8, len: usize) {
-        warm(spot, len, prefetch_for_write);
-        self.add(spot.local_pe, |queue| queue.push(spot.offset, Step::PutLent { from, len }));
+    pub unsafe fn put_lent(&mut self, target: LocalOffset, from: *const u8, len: usize) {
+        warm(target, len, prefetch_for_write);
+        self.add(target.local_pe, |queue| queue.push(target.offset, Step::PutLent { from, len }));
     }
 
     /// Queues a get into lent bytes.
-    pub unsafe fn get(&mut self, spot: LocalOffset, to: *mut u8, len: usize) {
-        warm(spot, len, prefetch);
-        self.add(spot.local_pe, |queue| match queue.entries.last_mut() {
-            Some(QueuedOp { place, step: Step::Get { to: first, len: last } })
-                if *place + *last == spot.offset && first.wrapping_add(*last) == to =>
+    pub unsafe fn get(&mut self, target: LocalOffset, to: *mut u8, len: usize) {
+        warm(target, len, prefetch);
+        self.add(target.local_pe, |queue| match queue.entries.last_mut() {
+            Some(QueuedOp { offset, step: Step::Get { to: first, len: last } })
+                if *offset + *last == target.offset && first.wrapping_add(*last) == to =>
             {
                 *last += len
             }
-            _ => queue.push(spot.offset, Step::Get { to, len }),
+            _ => queue.push(target.offset, Step::Get { to, len }),
         });
     }
 
     /// Queues an atomic on a word of 4 or 8 bytes, whose result goes to a lent word.
-    pub unsafe fn fetch<W: Word>(&mut self, spot: LocalOffset, atomic: Atomic<W>, to: *mut u8) {
-        warm(spot, 1, if matches!(atomic, Atomic::Load) { prefetch } else { prefetch_for_write });
+    pub unsafe fn fetch<W: Word>(&mut self, target: LocalOffset, atomic: Atomic<W>, to: *mut u8) {
+        warm(target, 1, if matches!(atomic, Atomic::Load) { prefetch } else { prefetch_for_write });
         let step = Step::Fetch { atomic: atomic.map(W::into), size: size_of::<W>() as u8, to };
-        self.add(spot.local_pe, |queue| queue.push(spot.offset, step));
+        self.add(target.local_pe, |queue| queue.push(target.offset, step));
     }
 
     #[inline(always)]
-    fn add(&mut self, seat: u32, add: impl FnOnce(&mut Queue)) {
-        match self.queues.get_mut(seat as usize) {
+    fn add(&mut self, local_pe: u32, add: impl FnOnce(&mut Queue)) {
+        match self.queues.get_mut(local_pe as usize) {
             Some(Some(queue)) if !queue.entries.is_empty() => add(queue),
-            _ => add(self.begin(seat)),
+            _ => add(self.begin(local_pe)),
         }
         self.count += 1;
         if self.count == CAPACITY {
@@ -153,53 +157,55 @@ impl Chain {
 
     /// The queue for a PE's first operation of this batch.
     #[inline(never)]
-    fn begin(&mut self, seat: u32) -> &mut Queue {
-        self.targets.push(seat);
-        if self.queues.len() <= seat as usize {
-            self.queues.resize_with(seat as usize + 1, || None);
+    fn begin(&mut self, local_pe: u32) -> &mut Queue {
+        self.targets.push(local_pe);
+        if self.queues.len() <= local_pe as usize {
+            self.queues.resize_with(local_pe as usize + 1, || None);
         }
         let new = || Box::new(Queue { entries: Vec::new(), data: Vec::new(), recent: [0; RECENT], floor: 0 });
-        self.queues[seat as usize].get_or_insert_with(new)
+        self.queues[local_pe as usize].get_or_insert_with(new)
     }
 
     /// Runs all that is queued, and wakes each target at most once.
     #[inline(never)]
     pub fn issue(&mut self) {
         self.count = 0;
-        for seat in self.targets.drain(..) {
-            let area = LocalOffset { local_pe: seat, offset: 0 }.address();
-            if let Some(queue) = &mut self.queues[seat as usize] {
-                // SAFETY: those who queued the operations vouched for them.
-                unsafe { queue.run(area) };
+        for local_pe in self.targets.drain(..) {
+            let area = LocalOffset { local_pe, offset: 0 };
+            // SAFETY: those who queued the operations vouched for them.
+            unsafe {
+                if let Some(queue) = &mut self.queues[local_pe as usize] {
+                    queue.run(area.address());
+                }
+                wake_waiters(area, usize::MAX);
             }
-            wake_waiters(LocalOffset { local_pe: seat, offset: 0 }, usize::MAX);
         }
     }
 }
 
 /// Starts to fetch the first lines of a transfer.
 #[inline(always)]
-fn warm(spot: LocalOffset, len: usize, prefetch: fn(*const u8)) {
-    let at = spot.address();
+fn warm(target: LocalOffset, len: usize, prefetch: fn(*const u8)) {
+    let at = target.address();
     (0..len.min(COPIED)).step_by(LINE).for_each(|offset| prefetch(at.wrapping_add(offset)));
 }
 
 impl Queue {
     #[inline(always)]
-    fn push(&mut self, place: usize, step: Step) {
+    fn push(&mut self, offset: usize, step: Step) {
         self.floor = self.entries.len();
-        self.entries.push(QueuedOp { place, step });
+        self.entries.push(QueuedOp { offset, step });
     }
 
     /// Joins the last update of the same word if that is of the same kind, and nothing else came since.
     #[inline(always)]
-    fn update(&mut self, place: usize, op: WordOp, size: u8, value: u64) {
+    fn update(&mut self, offset: usize, op: WordOp, size: u8, value: u64) {
         // Words that overlap have one hash, so the entry that it names is the last to touch this one.
-        let recent = &mut self.recent[(place >> 3 ^ place >> 11) % RECENT];
+        let recent = &mut self.recent[(offset >> 3 ^ offset >> 11) % RECENT];
         let last = self.entries.len().wrapping_sub(1);
         // Whether a stale one lies within the queue is a matter of chance, and so no matter for a branch.
         let index = usize::from(*recent).min(last);
-        if let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.place == place)
+        if let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.offset == offset)
             && let Step::Update { op: kind, size: bytes, value: earlier } = &mut entry.step
             && (*kind, *bytes) == (op, size)
             && index >= self.floor
@@ -210,17 +216,17 @@ impl Queue {
             return;
         }
         *recent = self.entries.len() as u8;
-        self.entries.push(QueuedOp { place, step: Step::Update { op, size, value } });
+        self.entries.push(QueuedOp { offset, step: Step::Update { op, size, value } });
     }
 
     /// Runs the operations on the area of their PE.
     #[inline(always)]
     unsafe fn run(&mut self, area: *mut u8) {
         let mut data = self.data.as_ptr();
-        for QueuedOp { place, step } in &self.entries {
+        for QueuedOp { offset, step } in &self.entries {
             // SAFETY: the caller's promise. The puts use up exactly the data.
             unsafe {
-                let at = area.add(*place);
+                let at = area.add(*offset);
                 match *step {
                     Step::Update { op, size: 8, value } => u64::update(at, op, value),
                     Step::Update { op, value, .. } => u32::update(at, op, value as u32),

@@ -6,31 +6,32 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicUsize, fence};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 use super::address::{self, LocalOffset, Location};
-use super::biased::{Biased, Owned};
 use super::chain::Chain;
-use super::outbox::Outbox;
-use super::timer::Timed;
 use super::{Call, Members, World, runtime, world};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::base::lock::{Guard, Lock};
-use crate::runtime::Deferral;
+use crate::base::lock::lock;
+use crate::runtime::{Enabled, Hook, Point};
 use crate::shm::Padded;
-use crate::shm::sync::UnsafeCell;
-use crate::transport::ofi::{Completion, Pace};
+use crate::shm::biased::{BiasedGuard, BiasedLock};
+use crate::shm::sync::enable_heavy_fence;
+use crate::transport::Completion;
+use crate::transport::ofi::Pace;
+use crate::transport::rma::Aggregator;
+use crate::transport::rma::timer::{self, Found, Timed};
 
 static MAIN: Context = Context::new();
 
 /// A numbering of PEs, and a stream of operations that is ordered and completed on its own.
 pub struct Context {
-    /// Like `seated`, but zero in a session. One comparison so admits an access to the direct way.
+    /// Like `local_size`, but zero in a session. One comparison so admits an access to the direct way.
     direct: AtomicU32,
     /// The same, but zero only while its chain holds something. See [`ContextRef::direct_store`].
     unqueued: AtomicU32,
-    /// Its size if `start` and `stride` lead to seats. Zero if they lead to PEs of a world of several nodes.
+    /// Its size if `start` and `stride` lead to numbers on this node. Zero if they lead to PEs of a world of several nodes.
     local_size: AtomicU32,
     size: AtomicU32,
     start: AtomicU32,
@@ -43,10 +44,9 @@ pub struct Context {
     guarded: Padded<Guarded>,
 }
 
-/// A session, which the program's threads take turns to own, and which the [timer](super::timer) visits.
+/// The state, which one of the program's threads owns at a time, and which the timer visits.
 struct Guarded {
-    turn: Lock<()>,
-    session: Biased<ContextState>,
+    state: BiasedLock<ContextState>,
     /// [`EMPTY`], [`QUEUED`] or [`OLD`]. It only tells the timer when a visit is due.
     age: AtomicU8,
 }
@@ -58,42 +58,34 @@ const OLD: u8 = 2;
 
 pub(super) struct ContextState {
     /// There is one while operations are chained.
-    open: Option<(Deferral, Timed)>,
+    session: Option<Session>,
     chain: Chain,
-    pub outbox: Outbox,
+    pub remote: Aggregator,
 }
 
 impl ContextState {
     /// The chain, if operations go there.
     #[inline(always)]
     pub fn chain(&mut self) -> Option<&mut Chain> {
-        self.open.as_ref().map(|_| &mut self.chain)
+        self.session.as_ref().map(|_| &mut self.chain)
     }
 
     #[inline(always)]
-    pub fn is_open(&self) -> bool {
-        self.open.is_some()
-    }
-
-    /// Ends a write to another node.
-    #[inline(always)]
-    pub fn send_unless_open(&mut self) {
-        if !self.is_open() {
-            self.outbox.issue(Pace::Now);
-        }
+    pub fn is_in_session(&self) -> bool {
+        self.session.is_some()
     }
 
     #[inline(always)]
     fn issue(&mut self, pace: Pace) {
         self.chain.issue();
-        self.outbox.issue(pace);
+        self.remote.send(pace);
     }
 
     /// Tells threads that do not hold it what it has queued.
     #[inline(always)]
     fn publish(&self, context: &Context) {
         let (age, is_unqueued) = (&context.guarded.age, self.chain.is_empty());
-        if is_unqueued && self.outbox.is_empty() {
+        if is_unqueued && self.remote.is_empty() {
             age.store(EMPTY, Relaxed);
         } else if age.load(Relaxed) == EMPTY {
             age.store(QUEUED, Relaxed);
@@ -103,11 +95,10 @@ impl ContextState {
     }
 }
 
-/// A context's session, for one thread at a time.
+/// A context's state, for one thread at a time.
 pub(super) struct StateGuard<'a> {
     context: &'a Context,
-    session: Owned<'a, ContextState>,
-    _turn: Guard<'a, ()>,
+    state: BiasedGuard<'a, ContextState>,
 }
 
 impl Deref for StateGuard<'_> {
@@ -115,21 +106,21 @@ impl Deref for StateGuard<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &ContextState {
-        &self.session
+        &self.state
     }
 }
 
 impl DerefMut for StateGuard<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut ContextState {
-        &mut self.session
+        &mut self.state
     }
 }
 
 impl Drop for StateGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.session.publish(self.context);
+        self.state.publish(self.context);
     }
 }
 
@@ -140,7 +131,7 @@ pub trait ContextRef: Copy {
 
     fn context(self) -> &'static Context;
 
-    /// The seat of one of its PEs, or the world's number for it. See `Context::seated`.
+    /// The number of one of its PEs on this node, or else in the world. See `Context::local_size`.
     #[inline(always)]
     fn number(self, pe: i32) -> u32 {
         if Self::IS_WORLD {
@@ -150,27 +141,32 @@ pub trait ContextRef: Copy {
         context.start.load(Relaxed).wrapping_add_signed(pe.wrapping_mul(context.stride.load(Relaxed)))
     }
 
-    /// The spot for a place, if nothing is unusual and no session is open.
+    /// An offset on a PE of this node, if nothing is unusual and no session is open.
     #[inline(always)]
-    fn direct(self, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
-        self.admit(&self.context().direct, pe, place)
+    fn direct(self, pe: i32, offset: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
+        self.admit(&self.context().direct, pe, offset)
     }
 
     /// The same for plain stores, also in a session whose chain is empty.
     ///
     /// The processor overlaps the misses of stores by itself, so they are queued only to keep their order.
     #[inline(always)]
-    fn direct_store(self, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
-        self.admit(&self.context().unqueued, pe, place)
+    fn direct_store(self, pe: i32, offset: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
+        self.admit(&self.context().unqueued, pe, offset)
     }
 
-    /// The spot for a place, if the PE is below a limit.
+    /// An offset on a PE of this node, if the PE is below a limit.
     #[inline(always)]
-    fn admit(self, limit: &AtomicU32, pe: i32, place: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
+    fn admit(
+        self,
+        limit: &AtomicU32,
+        pe: i32,
+        offset: impl FnOnce() -> Option<usize>,
+    ) -> Option<LocalOffset> {
         if pe as u32 >= limit.load(Acquire) {
             return None;
         }
-        Some(LocalOffset { offset: place()?, local_pe: self.number(pe) })
+        Some(LocalOffset { offset: offset()?, local_pe: self.number(pe) })
     }
 
     /// The way to an aligned word. If there is none, the job ends.
@@ -184,22 +180,22 @@ pub trait ContextRef: Copy {
     /// The way to `len` bytes, which is not zero. If there is none, the job ends.
     #[inline(always)]
     fn locate(self, address: *const u8, len: usize, align: usize, pe: i32, call: Call) -> Location {
-        let place = address::place(address, len).filter(|_| address.addr() & (align - 1) == 0);
-        self.route(place, pe, || self.context().locate_unusual(address, len, align, pe, call))
+        let offset = address::offset_of(address, len).filter(|_| address.addr() & (align - 1) == 0);
+        self.route(offset, pe, || self.context().locate_unusual(address, len, align, pe, call))
     }
 
-    /// The way to a usual place on a valid PE, or else to the PE of the world and the place that `unusual` gives.
+    /// The way to a usual offset on a valid PE, or else to the PE of the world and the offset that `unusual` gives.
     #[inline(always)]
-    fn route(self, place: Option<usize>, pe: i32, unusual: impl FnOnce() -> (u32, usize)) -> Location {
-        let (pe, place) = match place {
-            Some(place) if (pe as u32) < self.context().local_size.load(Relaxed) => {
-                return Location::Local(LocalOffset { local_pe: self.number(pe), offset: place });
+    fn route(self, offset: Option<usize>, pe: i32, unusual: impl FnOnce() -> (u32, usize)) -> Location {
+        let (pe, offset) = match offset {
+            Some(offset) if (pe as u32) < self.context().local_size.load(Relaxed) => {
+                return Location::Local(LocalOffset { local_pe: self.number(pe), offset });
             }
-            Some(place) if (pe as u32) < self.context().size.load(Relaxed) => (self.number(pe), place),
+            Some(offset) if (pe as u32) < self.context().size.load(Relaxed) => (self.number(pe), offset),
             _ => unusual(),
         };
         std::hint::cold_path();
-        Location::to(pe, place)
+        Location::to(pe, offset)
     }
 }
 
@@ -226,10 +222,9 @@ impl ContextRef for &'static Context {
 impl Context {
     /// One without PEs.
     pub const fn new() -> Self {
-        let value = UnsafeCell::new(ContextState { open: None, chain: Chain::new(), outbox: Outbox::new() });
-        let session = Biased { owner: AtomicU32::new(0), visitor: AtomicU32::new(0), value };
-        // SAFETY: the interfaces above let two threads in only after `allow_threads`.
-        let turn = unsafe { Lock::new(()) };
+        let state = ContextState { session: None, chain: Chain::new(), remote: Aggregator::new() };
+        // SAFETY: the faces let two threads in only after `allow_threads`.
+        let state = unsafe { BiasedLock::new(state) };
         Self {
             direct: AtomicU32::new(0),
             unqueued: AtomicU32::new(0),
@@ -240,7 +235,7 @@ impl Context {
             team: AtomicUsize::new(0),
             owner: AtomicUsize::new(0),
             next: OnceLock::new(),
-            guarded: Padded(Guarded { turn, session, age: AtomicU8::new(EMPTY) }),
+            guarded: Padded(Guarded { state, age: AtomicU8::new(EMPTY) }),
         }
     }
 
@@ -252,7 +247,7 @@ impl Context {
     /// A new one. A `private` one is used only by the calling thread.
     pub fn create(members: Members, team: usize, private: bool) -> &'static Self {
         static MAKING: Mutex<()> = Mutex::new(());
-        let _making = MAKING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _making = lock(&MAKING);
         let mut context = &MAIN;
         while context.is_live() {
             context = context.next.get_or_init(|| Box::leak(Box::new(Self::new())));
@@ -264,20 +259,20 @@ impl Context {
     }
 
     pub(super) fn open(&self, Members { start, stride, size, among }: Members) {
-        let seated = if among.is_none() && world().spans_nodes() { 0 } else { size };
-        let _held = self.session();
+        let local_size = if among.is_none() && world().spans_nodes() { 0 } else { size };
+        let _held = self.state();
         self.start.store(start, Relaxed);
         self.stride.store(stride, Relaxed);
         self.size.store(size, Relaxed);
-        self.local_size.store(seated, Relaxed);
-        self.direct.store(seated, Relaxed);
+        self.local_size.store(local_size, Relaxed);
+        self.direct.store(local_size, Relaxed);
     }
 
     /// Completes its operations, and leaves it for reuse.
     pub fn destroy(&self, call: Call) {
         self.stop_session();
         self.quiet(call);
-        let _held = self.session();
+        let _held = self.state();
         self.direct.store(0, Relaxed);
         self.local_size.store(0, Relaxed);
         self.size.store(0, Release);
@@ -298,50 +293,42 @@ impl Context {
 
     /// Chains its operations from now on.
     pub fn start_session(&self) {
-        let mut session = self.session();
-        if !session.is_open()
-            && let Some(timed) = Timed::new()
+        let mut state = self.state();
+        if !state.is_in_session()
+            && let Some(opened) = Session::open()
         {
-            session.open = Some((Deferral::new(issue_all), timed));
+            state.session = Some(opened);
             self.direct.store(0, Relaxed);
         }
     }
 
     /// Issues its chain, and chains no more.
     pub fn stop_session(&self) {
-        let mut session = self.session();
-        session.issue(Pace::Now);
-        session.open = None;
+        let mut state = self.state();
+        state.issue(Pace::Now);
+        state.session = None;
         // Other threads go the direct way from here on, and so after the chain.
         self.direct.store(self.local_size.load(Relaxed), Release);
     }
 
     #[inline(always)]
-    pub(super) fn session(&self) -> StateGuard<'_> {
-        let _turn = self.guarded.turn.lock();
-        // SAFETY: the turn admits one owner, and outlasts it.
-        StateGuard { context: self, session: unsafe { self.guarded.session.own() }, _turn }
+    pub(super) fn state(&self) -> StateGuard<'_> {
+        StateGuard { context: self, state: self.guarded.state.lock() }
     }
 
     /// Issues what has been queued since the last such call. Says whether anything was queued.
-    ///
-    /// # Safety
-    /// No other thread calls it meanwhile.
-    pub(super) unsafe fn issue_if_old(&self) -> bool {
-        let Guarded { session, age, .. } = &*self.guarded;
+    fn issue_if_old(&self) -> bool {
+        let Guarded { state, age, .. } = &*self.guarded;
         let found = age.compare_exchange(QUEUED, OLD, Relaxed, Relaxed);
         if found == Err(OLD) {
             // An owner that is never found outside goes on queueing, and so fills the queues.
-            // SAFETY: the caller's promise.
-            unsafe {
-                session.try_visit(|session| {
-                    // The program may have emptied them and queued more since the look.
-                    if age.load(Relaxed) == OLD {
-                        session.issue(Pace::Soon);
-                        session.publish(self);
-                    }
-                });
-            }
+            state.try_visit(|state| {
+                // The program may have emptied them and queued more since the look.
+                if age.load(Relaxed) == OLD {
+                    state.issue(Pace::Soon);
+                    state.publish(self);
+                }
+            });
         }
         found != Err(EMPTY)
     }
@@ -352,12 +339,12 @@ impl Context {
         self.unqueued.load(Acquire) == 0 && !runtime::is_forked()
     }
 
-    /// Issues its chain, and at some pace its outbox.
+    /// Issues its chain, and at some pace sends its batches.
     #[inline(always)]
     pub(super) fn issue(&self, pace: Pace) {
         #[inline(never)]
         fn indirectly(context: &Context, pace: Pace) {
-            context.session().issue(pace);
+            context.state().issue(pace);
         }
         if self.may_be_busy() {
             indirectly(self, pace);
@@ -376,14 +363,15 @@ impl Context {
     pub fn quiet(&self, call: Call) {
         #[inline(never)]
         fn indirectly(context: &Context, call: Call) {
-            let mut session = context.session();
-            session.chain.issue();
-            if session.outbox.is_busy() {
-                let open = session.outbox.close();
-                drop(session);
-                if !open.is_empty() {
-                    call.wait(|| open.iter().all(Completion::is_done));
-                }
+            let mut state = context.state();
+            state.chain.issue();
+            let flushing = state.remote.start_flush();
+            drop(state);
+            if !flushing.is_empty() {
+                call.wait_for_remote(|| {
+                    crate::runtime::wait(|| flushing.iter().all(Completion::is_done));
+                    flushing.iter().try_for_each(Completion::outcome)
+                });
             }
         }
         if self.may_be_busy() {
@@ -402,8 +390,8 @@ impl Context {
                 if address.is_null() { String::new() } else { format!(", for the address {address:p}") };
             return Err(error!(Rank, "there is no PE {pe}{about}: the PEs are 0 to {}", size - 1));
         }
-        let (number, is_seat) = (self.number(pe), self.local_size.load(Relaxed) > 0);
-        Ok(world().shared.members.get(number as i32).filter(|_| is_seat).unwrap_or(number))
+        let (number, is_local) = (self.number(pe), self.local_size.load(Relaxed) > 0);
+        Ok(world().shared.members.get(number as i32).filter(|_| is_local).unwrap_or(number))
     }
 
     #[cold]
@@ -443,8 +431,58 @@ fn this_thread() -> usize {
 }
 
 /// Issues every chain that the calling thread may use.
-fn issue_all() {
+static ISSUE_ALL: Hook = Hook::new(Point::Flush, |_| {
     let me = this_thread();
     let usable = Context::all().filter(|context| [0, me].contains(&context.owner.load(Relaxed)));
     usable.for_each(|context| context.issue(Pace::Now));
+    false
+});
+
+static SESSIONS: LazyLock<Arc<Mutex<Sessions>>> = LazyLock::new(Arc::default);
+
+/// The timer issues what sessions have queued for too long, since a PE may be polling with plain loads.
+#[derive(Default)]
+struct Sessions {
+    open: usize,
+    is_watched: bool,
+    /// The timer's looks in a row that found nothing queued.
+    in_vain: u32,
+}
+
+/// While one exists, every wait and the timer issue what is queued.
+struct Session {
+    _flushing: Enabled,
+}
+
+impl Session {
+    /// There is none if the system denies the timer its thread or its fence. Then nothing may be queued.
+    fn open() -> Option<Self> {
+        static HAS_FENCE: LazyLock<bool> = LazyLock::new(enable_heavy_fence);
+        let mut sessions = HAS_FENCE.then(|| lock(&SESSIONS))?;
+        timer::watch((!sessions.is_watched).then(|| Arc::downgrade(&*SESSIONS) as Weak<dyn Timed>)).ok()?;
+        *sessions = Sessions { open: sessions.open + 1, is_watched: true, in_vain: 0 };
+        Some(Self { _flushing: ISSUE_ALL.enabled() })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        lock(&SESSIONS).open -= 1;
+    }
+}
+
+impl Timed for Mutex<Sessions> {
+    fn look(&self) -> Found {
+        /// After so many looks in vain, the timer may slow down.
+        const PATIENCE: u32 = 16;
+        let busy = Context::all().filter(|context| context.issue_if_old()).count();
+        let mut sessions = lock(self);
+        sessions.in_vain = if busy > 0 { 0 } else { sessions.in_vain.saturating_add(1) };
+        sessions.is_watched = sessions.open > 0 || sessions.in_vain < PATIENCE;
+        match sessions.is_watched {
+            true if sessions.in_vain < PATIENCE => Found::Expected,
+            true => Found::Blocked,
+            false => Found::Nothing,
+        }
+    }
 }

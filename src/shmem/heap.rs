@@ -2,20 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 use super::arena::Arena;
 use super::world::GRAIN;
 use super::{Call, World, address, env};
 use crate::base::error::error;
+use crate::base::lock::lock;
 use crate::base::{Error, Result};
 use crate::job::memory::commit::Commitment;
-use crate::shm::{fork, page_size};
+use crate::shm::page_size;
 
 /// Freeing so many bytes gives their pages back. Smaller blocks tend to be asked for again.
 const RETURNED: usize = 32 << 20;
-/// So many bytes are zeroed by giving their pages back, rather than by touching them.
-const PUNCHED: usize = 1 << 20;
 
 const DISAGREEMENT: &str = "blocks or alignments";
 
@@ -23,7 +22,7 @@ const DISAGREEMENT: &str = "blocks or alignments";
 pub struct SymmetricHeap {
     arena: Arena,
     /// How much of each heap this process can access.
-    admitted: usize,
+    accessible: usize,
     /// The room in the control groups, by the start of the block.
     commitments: BTreeMap<usize, Vec<Commitment>>,
     has_warned: bool,
@@ -31,7 +30,7 @@ pub struct SymmetricHeap {
 
 impl SymmetricHeap {
     pub(super) fn new(size: usize) -> Self {
-        Self { arena: Arena::new(size), admitted: 0, commitments: BTreeMap::new(), has_warned: false }
+        Self { arena: Arena::new(size), accessible: 0, commitments: BTreeMap::new(), has_warned: false }
     }
 }
 
@@ -47,16 +46,16 @@ pub struct BlockSpec {
 
 impl World {
     /// A new block, if there is room. It ends with a barrier.
-    pub fn allocate(&self, wish: BlockSpec) -> Result<Option<*mut u8>> {
-        let dirty = address::heap_reach();
-        let block = self.take(wish);
-        if let Some(block) = block.as_ref().filter(|block| wish.zeroed && block.start < dirty) {
-            self.zero(block.start..block.end.min(dirty));
+    pub fn allocate(&self, spec: BlockSpec) -> Result<Option<*mut u8>> {
+        let dirty = address::heap_top();
+        let block = self.reserve(spec);
+        if let Some(block) = block.as_ref().filter(|block| spec.zeroed && block.start < dirty) {
+            self.areas.zero(block.start..block.end.min(dirty));
         }
-        let Some(block) = block else { return self.agree(0, wish.size).map(|()| None) };
-        let is_granted = self.commit(block.start, wish.size, block.clone());
+        let Some(block) = block else { return self.agree(0, spec.size).map(|()| None) };
+        let is_granted = self.commit(block.start, spec.size, block.clone());
         if !matches!(is_granted, Ok(true)) {
-            self.give_back(block.clone());
+            self.release(block.clone());
         }
         Ok(is_granted?.then(|| self.heap().wrapping_add(block.start)))
     }
@@ -65,7 +64,7 @@ impl World {
     pub fn free(&self, address: *mut u8) -> Result<()> {
         let block = self.block(address)?;
         self.agree(block.start, 0)?;
-        self.give_back(block);
+        self.release(block);
         Ok(())
     }
 
@@ -76,7 +75,7 @@ impl World {
         let resized = self.lock_heap().arena.resize(old.start, size);
         let start = match resized {
             Some(new) if new.end <= old.end => {
-                self.retire(new.end..old.end);
+                self.return_pages(new.end..old.end);
                 if new.len() < old.len() / 2 {
                     // What is left of it counts as it is touched.
                     self.lock_heap().commitments.remove(&old.start);
@@ -84,7 +83,7 @@ impl World {
                 Some(old.start)
             }
             Some(new) => {
-                self.reach(&mut self.lock_heap(), new.end);
+                self.extend(&mut self.lock_heap(), new.end);
                 let is_granted = self.commit(old.start, size, old.end..new.end)?;
                 if !is_granted {
                     self.lock_heap().arena.resize(old.start, old.len());
@@ -92,10 +91,10 @@ impl World {
                 is_granted.then_some(old.start)
             }
             None => self.allocate(BlockSpec { size, align: 1, zeroed: false })?.map(|new| {
-                // SAFETY: they are two blocks of this PE's heap, and the new one is the larger.
-                unsafe { new.copy_from_nonoverlapping(address, old.len()) };
-                self.give_back(old);
-                new.addr() - self.heap().addr()
+                let new = new.addr() - self.heap().addr();
+                self.areas.copy_within(old.clone(), new);
+                self.release(old);
+                new
             }),
         };
         self.team.sync()?;
@@ -104,16 +103,15 @@ impl World {
 
     /// Frees all blocks and their pages. No PE uses them any more.
     pub(super) fn clear_heap(&self) {
-        let mut books = self.lock_heap();
-        (books.arena, books.admitted) = (Arena::new(self.heap_size), 0);
-        books.commitments.clear();
-        fork::regions().remove(self.heap().addr());
-        self.mapping.set_dumped(false);
-        self.zero(0..address::heap_reach());
+        let mut heap = self.lock_heap();
+        (heap.arena, heap.accessible) = (Arena::new(self.heap_size), 0);
+        heap.commitments.clear();
+        self.areas.set_in_use(0);
+        self.areas.zero(0..address::heap_top());
     }
 
     fn lock_heap(&self) -> MutexGuard<'_, SymmetricHeap> {
-        self.allocator.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.allocator)
     }
 
     fn block(&self, address: *mut u8) -> Result<Range<usize>> {
@@ -145,7 +143,7 @@ impl World {
             } else {
                 // Pages that an earlier block left there would count twice. And after this barrier all PEs have let
                 // go of what they held.
-                self.zero(new.clone());
+                self.areas.zero(new.clone());
                 self.team.sync()?;
             }
         }
@@ -155,9 +153,9 @@ impl World {
     /// Has the last PE that was refused say why, once.
     fn explain_refusal(&self, size: usize, refusal: Option<Error>) -> Result<()> {
         let me = self.me() as usize;
-        let [speaker] = self.team.all_max([if refusal.is_some() { me } else { 0 }])?;
+        let [reporter] = self.team.all_max([if refusal.is_some() { me } else { 0 }])?;
         let is_first = !std::mem::replace(&mut self.lock_heap().has_warned, true);
-        if let Some(cause) = refusal.filter(|_| is_first && me == speaker) {
+        if let Some(cause) = refusal.filter(|_| is_first && me == reporter) {
             super::runtime::say(&format!(
                 "PE {me} has no room for {size} bytes more of symmetric heap: {cause}"
             ));
@@ -165,13 +163,13 @@ impl World {
         Ok(())
     }
 
-    fn take(&self, BlockSpec { size, align, .. }: BlockSpec) -> Option<Range<usize>> {
-        let mut books = self.lock_heap();
-        let block = if align <= self.alignment { books.arena.allocate(size, align) } else { None };
+    fn reserve(&self, BlockSpec { size, align, .. }: BlockSpec) -> Option<Range<usize>> {
+        let mut heap = self.lock_heap();
+        let block = if align <= self.alignment { heap.arena.allocate(size, align) } else { None };
         if let Some(block) = &block {
-            self.reach(&mut books, block.end);
-        } else if !std::mem::replace(&mut books.has_warned, true) && self.me() == 0 {
-            let needed = books.arena.top().saturating_add(size).saturating_add(align).div_ceil(1 << 20);
+            self.extend(&mut heap, block.end);
+        } else if !std::mem::replace(&mut heap.has_warned, true) && self.me() == 0 {
+            let needed = heap.arena.top().saturating_add(size).saturating_add(align).div_ceil(1 << 20);
             super::runtime::say(&if align > self.alignment {
                 format!("the symmetric heap aligns blocks to at most {} bytes, not {align}", self.alignment)
             } else if size > env::LARGEST_HEAP {
@@ -188,48 +186,26 @@ impl World {
     }
 
     /// Makes the heap symmetric up to an offset.
-    fn reach(&self, books: &mut SymmetricHeap, end: usize) {
-        if end > books.admitted {
+    fn extend(&self, heap: &mut SymmetricHeap, end: usize) {
+        if end > heap.accessible {
             // Each step takes a system call for each PE.
-            let len = end.max(books.admitted / 4 * 5).next_multiple_of(GRAIN).min(self.heap_size);
-            Call::UNNAMED.check(self.make_accessible(books.admitted..len));
-            books.admitted = len;
-            // SAFETY: the first changes only what a core dump holds. The pages are mapped until `clear_heap`.
-            unsafe {
-                libc::madvise(self.heap().cast(), len, libc::MADV_DODUMP);
-                fork::regions().insert(self.own_pages(self.heap().expose_provenance(), 0, len));
-            }
+            let len = end.max(heap.accessible / 4 * 5).next_multiple_of(GRAIN).min(self.heap_size);
+            Call::UNNAMED.check(self.make_accessible(heap.accessible..len));
+            heap.accessible = len;
+            self.areas.set_in_use(len);
         }
-        address::set_heap_reach(address::heap_reach().max(end.next_multiple_of(page_size())));
+        address::set_heap_top(address::heap_top().max(end.next_multiple_of(page_size())));
     }
 
-    fn give_back(&self, block: Range<usize>) {
+    fn release(&self, block: Range<usize>) {
         self.lock_heap().arena.free(block.start);
-        self.retire(block.clone());
+        self.return_pages(block.clone());
         self.lock_heap().commitments.remove(&block.start);
     }
 
-    fn retire(&self, range: Range<usize>) {
+    fn return_pages(&self, range: Range<usize>) {
         if range.len() >= RETURNED {
-            self.zero(range);
-        }
-    }
-
-    /// Zeroes a range of this PE's heap that nobody uses.
-    fn zero(&self, range: Range<usize>) {
-        let (heap, page) = (self.heap(), page_size());
-        let pages = range.start.next_multiple_of(page)..range.end / page * page;
-        // SAFETY: the range is within the heap.
-        unsafe {
-            let fill = |range: Range<usize>| heap.add(range.start).write_bytes(0, range.len());
-            if pages.len() >= PUNCHED
-                && libc::madvise(heap.add(pages.start).cast(), pages.len(), libc::MADV_REMOVE) == 0
-            {
-                fill(range.start..pages.start);
-                fill(pages.end..range.end);
-            } else {
-                fill(range);
-            }
+            self.areas.zero(range);
         }
     }
 }

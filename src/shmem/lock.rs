@@ -7,7 +7,7 @@ use crate::base::lock::threaded;
 pub struct Lock {
     /// The tail, on `home`. This PE's node is the next word.
     tail: *mut u8,
-    node_place: usize,
+    node_offset: usize,
     home: i32,
     me: i32,
     call: Call,
@@ -19,10 +19,10 @@ impl Lock {
     /// The lock at an address. If that is not symmetric, the job ends.
     #[inline(always)]
     pub fn at(address: *mut u8, call: Call) -> Self {
-        let (place, world) = (address::own_offset(address, 2 * WORD, 2 * WORD, call), world());
+        let (offset, world) = (address::own_offset(address, 2 * WORD, 2 * WORD, call), world());
         // An array of locks is spread over the PEs.
-        let home = (place / (2 * WORD)) as u32 % world.team.members.size;
-        Self { tail: address, node_place: place + WORD, home: home as i32, me: world.me() as i32, call }
+        let home = (offset / (2 * WORD)) as u32 % world.team.members.size;
+        Self { tail: address, node_offset: offset + WORD, home: home as i32, me: world.me() as i32, call }
     }
 
     pub fn set(&self) {
@@ -69,7 +69,7 @@ impl Lock {
 
     fn await_node(&self, is_ready: impl Fn(u32) -> bool) -> u32 {
         let about = || format!("the lock at {:p}", self.tail);
-        wait::wait(self.node_place..self.node_place + WORD, self.call, about, || {
+        wait::wait(self.node_offset..self.node_offset + WORD, self.call, about, || {
             Some(self.node()).filter(|&node| is_ready(node))
         })
     }

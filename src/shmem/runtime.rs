@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
-use super::{Call, Context, World, address, env, remote, timer, world};
+use super::{Call, Context, World, address, env, world};
 use crate::base::error::error;
 use crate::base::{Error, Result, lock};
-use crate::runtime;
+use crate::runtime::Engine;
 
 /// What `shmem_info_get_name` gives.
 pub const NAME: &str = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
@@ -31,11 +31,15 @@ pub struct Needs {
 
 fn users() -> MutexGuard<'static, usize> {
     static USERS: Mutex<usize> = Mutex::new(0);
-    USERS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock::lock(&USERS)
 }
 
-/// Adds a user, and is collective. It acquires the engine, and `noting` runs once that is there.
-pub fn start<T>(needs: Needs, noting: impl FnOnce() -> T) -> Result<()> {
+/// Adds a user, and is collective. The first one `acquire`s the engine, and `noting` runs once that is there.
+pub fn start<T>(
+    needs: Needs,
+    acquire: fn() -> Result<&'static Engine>,
+    noting: impl FnOnce() -> T,
+) -> Result<()> {
     if is_forked() {
         return Err(not_running());
     }
@@ -44,7 +48,7 @@ pub fn start<T>(needs: Needs, noting: impl FnOnce() -> T) -> Result<()> {
         lock::allow_threads();
     }
     if *users == 0 {
-        let engine = runtime::acquire()?;
+        let engine = acquire()?;
         let _note = noting();
         open(engine, needs)?;
     } else {
@@ -57,7 +61,7 @@ pub fn start<T>(needs: Needs, noting: impl FnOnce() -> T) -> Result<()> {
 }
 
 /// Starts it for a caller that holds the engine itself and never stops it. The first call is collective.
-pub fn open(engine: &'static runtime::Engine, needs: Needs) -> Result<&'static World> {
+pub fn open(engine: &'static Engine, needs: Needs) -> Result<&'static World> {
     if let Ok(world) = running() {
         return Ok(world);
     }
@@ -67,9 +71,6 @@ pub fn open(engine: &'static runtime::Engine, needs: Needs) -> Result<&'static W
         // SAFETY: the handler only stores to atomics.
         unsafe { libc::pthread_atfork(None, None, Some(forked)) };
         introduce(world);
-    }
-    if world.spans_nodes() {
-        remote::serve();
     }
     world.open_areas()?;
     address::open(world);
@@ -92,10 +93,9 @@ pub fn stop() -> Result<bool> {
     if *users == 0 {
         STAGE.store(STOPPED, Release);
         Context::all().for_each(|context| context.destroy(Call::UNNAMED));
-        timer::stop();
         world.close_areas();
         address::close();
-        runtime::release();
+        crate::p2p::release();
     }
     Ok(*users == 0)
 }

@@ -6,10 +6,11 @@
 use super::access::{Source, readable};
 use super::address::Location;
 use super::wait::wake_waiters;
-use super::word::copy_bytes;
 use super::{Call, ContextRef, remote, require};
+use crate::datatype::Buffer;
 use crate::runtime::issue_deferred;
 use crate::transport::ofi::Pace;
+use crate::transport::rma::copy_bytes;
 
 /// Blocks at even distances, all in bytes.
 #[derive(Clone, Copy)]
@@ -26,9 +27,11 @@ impl Strides {
         self.to == self.size as isize && self.from == self.to
     }
 
-    /// The same bytes, as one block if they are dense.
-    pub(super) fn joined(self) -> Self {
-        if self.is_dense() { Self { size: self.size * self.count, count: 1, ..self } } else { self }
+    /// The offsets of each block where it is written and read, and its bytes. Dense ones are joined.
+    fn blocks(self) -> impl Iterator<Item = (isize, isize, usize)> {
+        let (size, count) =
+            if self.is_dense() { (self.size * self.count, 1) } else { (self.size, self.count) };
+        (0..count as isize).map(move |n| (n * self.to, n * self.from, size))
     }
 
     /// The offset of the lowest byte of one side, and the bytes from there to the highest. There are some.
@@ -58,7 +61,7 @@ impl Strides {
 
 /// Puts strided blocks.
 pub unsafe fn put(
-    via: impl ContextRef,
+    context: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     strides: Strides,
@@ -67,17 +70,24 @@ pub unsafe fn put(
 ) {
     if strides.size > 0 && strides.count > 0 {
         let (lowest, len) = strides.span(strides.to, call);
-        let route = via.locate(dest.wrapping_offset(lowest), len, 1, pe, call);
+        let location = context.locate(dest.wrapping_offset(lowest), len, 1, pe, call);
         require!(call, !source.is_null(), "source is a null pointer");
-        // SAFETY: the caller's promise, and the place has room for all blocks.
+        // SAFETY: the caller's promise, and the target has room for all blocks.
         unsafe {
-            match route {
-                Location::Local(spot) => {
-                    via.context().issue(Pace::Soon);
-                    strides.copy(spot.address().offset(-lowest), source);
-                    wake_waiters(spot, len);
+            match location {
+                Location::Local(target) => {
+                    context.context().issue(Pace::Soon);
+                    strides.copy(target.address().offset(-lowest), source);
+                    wake_waiters(target, len);
                 }
-                Location::Remote(to) => remote::put_blocks(via.context(), to.moved(-lowest), source, strides),
+                Location::Remote(first) => {
+                    let mut blocks = strides.blocks().peekable();
+                    while let Some((to, from, len)) = blocks.next() {
+                        let data = Buffer::bytes(source.offset(from).cast_mut(), len);
+                        let pace = if blocks.peek().is_some() { Pace::Soon } else { Pace::Now };
+                        remote::put(context.context(), first.moved(to - lowest), &data, pace);
+                    }
+                }
             }
         }
     }
@@ -85,7 +95,7 @@ pub unsafe fn put(
 
 /// Gets strided blocks.
 pub unsafe fn get(
-    via: impl ContextRef,
+    context: impl ContextRef,
     dest: *mut u8,
     source: *const u8,
     strides: Strides,
@@ -95,13 +105,16 @@ pub unsafe fn get(
     issue_deferred();
     if strides.size > 0 && strides.count > 0 {
         let (lowest, len) = strides.span(strides.from, call);
-        let from = readable(via, source.wrapping_offset(lowest), len, pe, call);
+        let from = readable(context, source.wrapping_offset(lowest), len, pe, call);
         require!(call, !dest.is_null(), "dest is a null pointer");
         // SAFETY: the caller's promise, and all blocks lie in what `readable` gave.
         unsafe {
             match from {
                 Source::At(at) => strides.copy(dest, at.offset(-lowest)),
-                Source::Far(from) => remote::get_blocks(dest, from.moved(-lowest), strides, call),
+                Source::Remote(first) => {
+                    let block = |(to, from, len)| (from - lowest, Buffer::bytes(dest.offset(to), len));
+                    remote::get(first, strides.blocks().map(block), call)
+                }
             }
         }
     }

@@ -67,18 +67,14 @@ impl Team {
     /// Each member's value.
     pub fn all_gather<T: Pod>(&self, mine: T) -> Result<Vec<T>> {
         let mut all = vec![mine; self.members.size as usize];
-        // SAFETY: any bytes are a `T`, and `run` ends the operation.
-        let buffer = unsafe { Buffer::bytes(all.as_mut_ptr().cast(), size_of_val(&all[..])) };
-        let blocks = Blocks::split(&buffer, all.len());
+        let blocks = Blocks::split(&Buffer::of_mut(&mut all), self.members.size as usize);
         self.collectives.run(&forms::Internal(forms::Allgather { mine: None, blocks }))?;
         Ok(all)
     }
 
     /// The greatest of all members' values, element by element.
     pub fn all_max<T: AsMut<[usize]>>(&self, mut values: T) -> Result<T> {
-        let (at, len) = (values.as_mut().as_mut_ptr().cast(), size_of_val(values.as_mut()));
-        // SAFETY: the values are this function's own.
-        let result = unsafe { Buffer::bytes(at, len) };
+        let result = Buffer::of_mut(values.as_mut());
         let reducer = Reducer::new(Op::Max, Named::UnsignedLong.datatype())?;
         self.collectives.run(&forms::Internal(forms::Allreduce { mine: None, result, reducer }))?;
         Ok(values)

@@ -1,9 +1,9 @@
 //! Waits for a PE's own symmetric memory to change, and wakes a PE that does.
 //!
-//! A PE that has spun in vain says which places it watches. Only a write to those rings its alarm, so a
-//! stream of puts to a sleeping PE makes no system calls. A plain store rings nothing, and is seen when
-//! the short sleep ends. So is a write that races with the announcement: only speed rests on the watch.
-//! A write from another node needs no watch, since the network rings for every request that it serves.
+//! A PE that has spun in vain publishes the range of offsets that it waits for. Only a write to those wakes it, so a
+//! stream of puts to a sleeping PE makes no system calls. A plain store wakes nobody, and is seen when the short sleep
+//! ends. So is a write that races with the publishing: only speed rests on that range. A write from another node does
+//! not look at it, since the network wakes the PE for every request that it serves.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -12,46 +12,51 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use super::address::{self, LocalOffset};
 use super::{Call, world};
 use crate::base::Peer;
-use crate::diag::Awaited;
-use crate::runtime::engine;
+use crate::runtime::{self, Awaited, engine};
 use crate::shm::SPINS;
 use crate::shm::sync::light_fence;
-use crate::{diag, runtime};
 
 /// Read by all that write to a PE, and written only when it waits for long.
 #[repr(C)]
 pub struct WaitRange {
     /// Its threads that wait.
     waiters: AtomicU32,
-    /// The places that they wait for.
+    /// The offsets that they wait for.
     start: AtomicUsize,
     end: AtomicUsize,
 }
 
 /// Follows each write to symmetric memory.
+///
+/// # Safety
+/// The PE is one of this node's.
 #[inline(always)]
-pub(super) fn wake_waiters(spot: LocalOffset, len: usize) {
+pub(super) unsafe fn wake_waiters(target: LocalOffset, len: usize) {
     #[cold]
     #[inline(never)]
-    fn wake(LocalOffset { local_pe: seat, offset: place }: LocalOffset, len: usize) {
-        let watch = address::wait_range(seat);
-        if place < watch.end.load(Relaxed)
-            && watch.start.load(Relaxed) < place + len
-            && let Some(pe) = world().shared.members.get(seat as i32)
+    unsafe fn wake(LocalOffset { local_pe, offset }: LocalOffset, len: usize) {
+        // SAFETY: the caller's promise.
+        let range = unsafe { address::wait_range(local_pe) };
+        if offset < range.end.load(Relaxed)
+            && range.start.load(Relaxed) < offset + len
+            && let Some(pe) = world().shared.members.get(local_pe as i32)
         {
             engine().wakeup(Peer(pe)).wake();
         }
     }
     light_fence();
-    if address::wait_range(spot.local_pe).waiters.load(Relaxed) != 0 {
-        wake(spot, len);
+    // SAFETY: the caller's promise.
+    unsafe {
+        if address::wait_range(target.local_pe).waiters.load(Relaxed) != 0 {
+            wake(target, len);
+        }
     }
 }
 
-/// Waits until `look` gives a value. It reads only these places of this PE. `about` is for a deadlock report.
+/// Waits until `look` gives a value. It reads only these offsets of this PE. `about` is for a deadlock report.
 #[inline(always)]
 pub fn wait<T>(
-    places: Range<usize>,
+    offsets: Range<usize>,
     call: Call,
     about: impl Fn() -> String,
     mut look: impl FnMut() -> Option<T>,
@@ -65,10 +70,10 @@ pub fn wait<T>(
         std::hint::spin_loop();
     }
     let mut found = None;
-    wait_long(places, call, &mut || {
+    wait_long(offsets, call, &mut || {
         found = look();
         if found.is_none() {
-            diag::awaiting(|| Awaited::Other(about(), None));
+            runtime::awaiting(|| Awaited::Other(about(), None));
         }
         found.is_some()
     });
@@ -76,20 +81,21 @@ pub fn wait<T>(
 }
 
 #[inline(never)]
-fn wait_long(places: Range<usize>, call: Call, is_over: &mut dyn FnMut() -> bool) {
-    let (_note, watch) = (call.note(), address::wait_range(world().local_pe()));
-    if watch.waiters.fetch_add(1, SeqCst) == 0 {
-        watch.start.store(places.start, Relaxed);
-        watch.end.store(places.end, Relaxed);
+fn wait_long(offsets: Range<usize>, call: Call, is_over: &mut dyn FnMut() -> bool) {
+    // SAFETY: it is this PE's own.
+    let (_note, range) = (call.note(), unsafe { address::wait_range(world().local_pe()) });
+    if range.waiters.fetch_add(1, SeqCst) == 0 {
+        range.start.store(offsets.start, Relaxed);
+        range.end.store(offsets.end, Relaxed);
     } else {
-        watch.start.fetch_min(places.start, Relaxed);
-        watch.end.fetch_max(places.end, Relaxed);
+        range.start.fetch_min(offsets.start, Relaxed);
+        range.end.fetch_max(offsets.end, Relaxed);
     }
     runtime::wait_for_memory(|| is_over().then_some(()));
-    watch.waiters.fetch_sub(1, Relaxed);
+    range.waiters.fetch_sub(1, Relaxed);
 }
 
-/// Looks without waiting, as one turn of the program's own loop.
+/// Looks without waiting, as one round of the program's own loop.
 #[inline(always)]
 pub fn test<T>(call: Call, mut look: impl FnMut() -> Option<T>) -> Option<T> {
     runtime::issue_deferred();
@@ -97,7 +103,7 @@ pub fn test<T>(call: Call, mut look: impl FnMut() -> Option<T>) -> Option<T> {
         poll(call, runtime::poll);
         look()
     });
-    // A plain store rings nobody, and so would not count as progress.
+    // A plain store wakes nobody, and so would not count as progress.
     found.inspect(|_| runtime::engine().own_control_block().wakeup.wake())
 }
 

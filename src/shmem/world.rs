@@ -1,29 +1,27 @@
 //! Agrees on the symmetric memory and maps it, once in a process's life.
 //!
-//! One range of a node's memory, the *window*, holds an *area* for each of its PEs and then a watch for each.
+//! One range of a node's memory, the mapping, holds an *area* for each of its PEs and then a wait range for each.
 //! An area is a heap followed by the global variables. Areas are equally far apart, so the way to any PE's
 //! memory is a multiplication, with no table.
 
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd};
-use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
-use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_NONE};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::heap::SymmetricHeap;
-use super::image::Image;
 use super::{Members, Team, address, env};
 use crate::base::error::error;
 use crate::base::{Peer, Result};
-use crate::runtime;
-use crate::runtime::Engine;
-use crate::shm::pages::{Pages, set_accessible};
-use crate::shm::{FileExtent, LINE_PAIR, Segment, page_size};
+use crate::datatype::Buffer;
+use crate::job::memory::commit::machine_memory;
+use crate::runtime::{self, Engine};
+use crate::shm::symmetric::{Areas, Image, is_free};
+use crate::shm::{FileExtent, LINE_PAIR};
+use crate::transport::rma::Registration;
 
 /// Heaps have a multiple of this size, and at least this alignment: that of a huge page.
 pub(super) const GRAIN: usize = 2 << 20;
@@ -55,15 +53,16 @@ pub struct World {
     most_globals: usize,
     /// The alignment of every heap.
     pub(super) alignment: usize,
-    pub(super) stride: usize,
-    pub(super) mapping: Segment,
+    pub(super) areas: Areas,
+    /// In a job on several nodes, it exposes this PE's area to the others.
+    _registration: Option<Registration>,
 }
 
 /// Where a PE's area is.
 #[derive(Clone, Copy)]
 struct Home {
-    /// Its seat, if it is on this node.
-    seat: Option<u32>,
+    /// Its number on this node, if it is there.
+    local_pe: Option<u32>,
     /// The address in its own process.
     area: usize,
 }
@@ -100,24 +99,24 @@ impl World {
         let (job, image) = (engine.job(), if globals { Image::find() } else { Image::default() });
         let asked = env::symmetric_size()?;
         let everybody = Members::first(job.size);
-        let is_near = |&pe: &u32| !job.locality.is_remote(Peer(pe));
-        let near = match job.spans_nodes() {
-            true => Members::listed(everybody.iter().filter(is_near).collect::<Vec<_>>().leak()),
+        let is_local = |&pe: &u32| !job.locality.is_remote(Peer(pe));
+        let local = match job.spans_nodes() {
+            true => Members::listed(everybody.iter().filter(is_local).collect::<Vec<_>>().leak()),
             false => everybody,
         };
         let team = Team::new(everybody, runtime::Context::WORLD.derive(WORLD_TEAM), "SHMEM_TEAM_WORLD");
-        let shared = Team::new(near, runtime::Context::WORLD.derive(SHARED_TEAM), "SHMEM_TEAM_SHARED");
-        let seats = near.size as usize;
-        let offers = team.all_gather(HeapParams {
+        let shared = Team::new(local, runtime::Context::WORLD.derive(SHARED_TEAM), "SHMEM_TEAM_SHARED");
+        let local_pes = local.size as usize;
+        let params = team.all_gather(HeapParams {
             asked: asked.map_or(0, |size| size + 1),
-            room: room(seats, image.size()),
+            room: room(local_pes, image.size()),
             globals: image.size(),
             fingerprint: image.fingerprint,
         })?;
-        let most = |field: fn(&HeapParams) -> usize| offers.iter().map(field).fold(0, usize::max);
-        let globals = most(|offer| offer.globals).next_multiple_of(GRAIN);
-        let room = offers.iter().map(|offer| offer.room).fold(usize::MAX, usize::min);
-        let wanted = most(|offer| offer.asked).checked_sub(1).unwrap_or(room.saturating_sub(globals));
+        let most = |field: fn(&HeapParams) -> usize| params.iter().map(field).fold(0, usize::max);
+        let globals = most(|it| it.globals).next_multiple_of(GRAIN);
+        let room = params.iter().map(|it| it.room).fold(usize::MAX, usize::min);
+        let wanted = most(|it| it.asked).checked_sub(1).unwrap_or(room.saturating_sub(globals));
         let heap_size = wanted.max(1).next_multiple_of(GRAIN);
         // The padding for a coarse grain must not be what breaks a limit.
         let is_unlimited = [Resource::RLIMIT_AS, Resource::RLIMIT_FSIZE].map(limit) == [usize::MAX; 2];
@@ -129,22 +128,27 @@ impl World {
         let too_large = |cause| {
             error!(
                 NoMem,
-                "there is no room for a symmetric heap of {} MiB for each of {seats} PEs ({cause}): lower \
+                "there is no room for a symmetric heap of {} MiB for each of {local_pes} PEs ({cause}): lower \
                  SHMEM_SYMMETRIC_SIZE, or raise the limits that `ulimit -v -f` shows",
                 heap_size >> 20
             )
         };
-        let len = (stride + LINE_PAIR).saturating_mul(seats).min(1 << 56);
+        let len = (stride + LINE_PAIR).saturating_mul(local_pes).min(1 << 56);
         let first = if shared.me() == 0 { job.memory.reserve(len).map_err(too_large)?.offset } else { 0 };
-        let extent = FileExtent::new(team.all_gather(first)?[near.get(0).unwrap_or(0) as usize], len);
-        let window = job.memory.memory().map_aligned(extent, 0, alignment).map_err(too_large)?;
-        window.set_dumped(false);
-        let mut homes = Vec::new();
-        if job.spans_nodes() {
-            let areas =
-                team.all_gather(window.start().expose_provenance() + shared.me() as usize * stride)?;
-            homes.extend(areas.into_iter().map(|area| Home { seat: None, area }));
-            near.iter().zip(0..).for_each(|(pe, seat)| homes[pe as usize].seat = Some(seat));
+        let extent = FileExtent::new(team.all_gather(first)?[local.get(0).unwrap_or(0) as usize], len);
+        let layout = [stride, local_pes, shared.me() as usize];
+        let areas = Areas::map(job.memory.memory(), extent, alignment, layout).map_err(too_large)?;
+        // SAFETY: the variables lie beyond the heap, and the area is mapped for good.
+        let (moved, own) = unsafe {
+            let moved = areas.share_variables(&image, heap_size, job.memory.writers(job.rank));
+            (moved, Buffer::bytes(areas.own(0..stride), stride))
+        };
+        moved.map_err(|cause| error!(NoMem, "cannot make the global variables symmetric: {cause}"))?;
+        let (mut homes, _registration) = (Vec::new(), job.spans_nodes().then(|| Registration::new(&own)));
+        if let Some(registration) = &_registration {
+            let areas = team.all_gather(registration.address())?;
+            homes.extend(areas.into_iter().map(|area| Home { local_pe: None, area }));
+            local.iter().zip(0..).for_each(|(pe, local_pe)| homes[pe as usize].local_pe = Some(local_pe));
         }
         let world = Self {
             engine,
@@ -154,14 +158,13 @@ impl World {
             has_threads: AtomicBool::new(false),
             allocator: Mutex::new(SymmetricHeap::new(heap_size)),
             image,
-            fingerprints: offers.iter().map(|offer| offer.fingerprint).collect(),
+            fingerprints: params.iter().map(|it| it.fingerprint).collect(),
             heap_size,
-            most_globals: most(|offer| offer.globals),
+            most_globals: most(|it| it.globals),
             alignment,
-            stride,
-            mapping: window,
+            areas,
+            _registration,
         };
-        world.share_globals()?;
         address::describe(&world);
         Ok(WORLD.get_or_init(|| world))
     }
@@ -189,63 +192,39 @@ impl World {
         !self.homes.is_empty()
     }
 
-    /// This PE's seat.
+    /// This PE's number among those of its node.
     pub(super) fn local_pe(&self) -> u32 {
         self.shared.me() as u32
     }
 
-    /// A valid PE's seat, if it is on this node.
+    /// A valid PE's number on this node if it is there, and else where it has its own area.
     #[inline(always)]
-    pub(super) fn local_pe_of(&self, pe: u32) -> Option<u32> {
-        self.homes.get(pe as usize).map_or(Some(pe), |home| home.seat)
-    }
-
-    /// Where a PE of another node has its own area.
-    pub(super) fn area_of(&self, pe: u32) -> usize {
-        self.homes[pe as usize].area
+    pub(super) fn home_of(&self, pe: u32) -> (Option<u32>, usize) {
+        self.homes.get(pe as usize).map_or((Some(pe), 0), |home| (home.local_pe, home.area))
     }
 
     /// This PE's heap, with which its area starts.
     pub(super) fn heap(&self) -> *mut u8 {
-        self.mapping.start().wrapping_add(self.local_pe() as usize * self.stride)
+        self.areas.own(0..0)
     }
 
-    /// The pages at an address that hold, or are to hold, this PE's area from a place on.
-    pub(super) fn own_pages(&self, start: usize, place: usize, len: usize) -> Pages {
-        let offset = self.mapping.extent().offset + (self.local_pe() as usize * self.stride + place) as u64;
-        Pages { start, len, file: self.engine.job().memory.memory().as_fd().as_raw_fd(), offset }
+    /// Lets this process reach a range of every area.
+    pub(super) fn make_accessible(&self, range: Range<usize>) -> Result<()> {
+        self.areas
+            .make_accessible(range)
+            .map_err(|cause| error!(NoMem, "cannot map more of the symmetric memory: {cause}"))
     }
 
-    /// Lets this process reach some places of every area.
-    ///
-    /// The rest stays inaccessible, since a leak checker or `mlockall` would allocate all that it can read.
-    pub(super) fn make_accessible(&self, places: Range<usize>) -> Result<()> {
-        let areas =
-            (self.mapping.start().addr()..).step_by(self.stride).take(self.shared.members.size as usize);
-        for area in areas.filter(|_| !places.is_empty()) {
-            // SAFETY: nothing loses access.
-            unsafe { set_accessible(area + places.start, places.len(), true) }
-                .map_err(|cause| error!(NoMem, "cannot map more of the symmetric memory: {cause}"))?;
-        }
-        Ok(())
-    }
-
-    /// Admits the global variables and nothing else, before any PE uses its area.
+    /// Opens the global variables and nothing else, before any PE uses its area.
     pub(super) fn open_areas(&self) -> Result<()> {
-        self.make_inaccessible();
+        self.areas.make_inaccessible();
         self.make_accessible(self.heap_size..self.heap_size + self.most_globals)
     }
 
-    /// Frees the heap and admits nothing, once no PE uses its area any more.
+    /// Frees the heap and makes all inaccessible, once no PE uses its area any more.
     pub(super) fn close_areas(&self) {
         self.clear_heap();
-        self.make_inaccessible();
-    }
-
-    fn make_inaccessible(&self) {
-        let len = self.shared.members.size as usize * self.stride;
-        // SAFETY: OpenSHMEM is not running, and the watches lie beyond. After a failure more stays accessible.
-        let _ = unsafe { set_accessible(self.mapping.start().addr(), len, false) };
+        self.areas.make_inaccessible();
     }
 
     /// Whether a PE runs the same executable as this one, and so has the same global variables.
@@ -260,8 +239,7 @@ fn limit(resource: Resource) -> usize {
 
 /// The default area: enough for one PE to fill the machine's memory, if half of each limit allows.
 fn room(pes: usize, globals: usize) -> usize {
-    // SAFETY: `sysconf` only reads a constant.
-    let memory = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }.max(0) as usize * page_size();
+    let memory = machine_memory().0 as usize;
     let most = MOST_BY_DEFAULT.min(limit(Resource::RLIMIT_FSIZE) / 2) / pes;
     let mut room = (memory + globals).next_multiple_of(COARSE_GRAIN).min(most) / GRAIN * GRAIN;
     // Only the kernel knows what is left under `ulimit -v`, or under a sanitizer.
@@ -269,13 +247,4 @@ fn room(pes: usize, globals: usize) -> usize {
         room = room / 4 * 3 / GRAIN * GRAIN;
     }
     room
-}
-
-/// Whether this process could map so many bytes more.
-fn is_free(len: usize) -> bool {
-    // SAFETY: it makes a mapping with no memory behind it, and takes that away again.
-    unsafe {
-        let start = libc::mmap(null_mut(), len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        start != MAP_FAILED && libc::munmap(start, len) == 0
-    }
 }

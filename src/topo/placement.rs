@@ -241,8 +241,8 @@ fn spans(machine: &Machine, domains: Domains) -> Vec<Span> {
     machine.objects(level.unwrap_or(Level::Node)).chunks(domains.width).map(join).collect()
 }
 
-fn join(neighbours: &[Span]) -> Span {
-    neighbours[0].start..neighbours[neighbours.len() - 1].end
+fn join(neighbors: &[Span]) -> Span {
+    neighbors[0].start..neighbors[neighbors.len() - 1].end
 }
 
 /// Those of `objects` that lie wholly inside `outer`.

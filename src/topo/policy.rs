@@ -12,7 +12,7 @@ use crate::base::{Error, Result};
 /// Open MPI's qualifiers for what rmpi does anyway.
 const ALWAYS_SO: [&str; 5] = ["overload-allowed", "overload", "if-supported", "oversubscribe", "span"];
 
-/// Runs of `width` neighbouring objects of a level: `core:4`.
+/// Runs of `width` neighboring objects of a level: `core:4`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Domains {
     pub level: Level,

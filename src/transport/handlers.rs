@@ -53,7 +53,9 @@ pub enum Handler {
 pub struct ReplyTo {
     pub peer: Peer,
     /// The number under which that rank waits for the reply, or `NONE`.
-    pub(super) ticket: Id,
+    pub(super) id: Id,
+    /// The bytes that it expects.
+    pub(super) len: usize,
 }
 
 static HANDLERS: [OnceLock<Handler>; Am::COUNT] = [const { OnceLock::new() }; Am::COUNT];

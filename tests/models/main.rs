@@ -3,12 +3,14 @@
 //! Loom misses a race between a load and a later thread that loads the same word before it writes it. So a reader that
 //! does not wait belongs in a thread that starts after the writer's. `weakening` shows what a model has overlooked.
 
-#[path = "../../src/shmem/biased.rs"]
+#[path = "../../src/shm/biased/dekker.rs"]
 mod biased_lock;
 #[path = "../../src/shm/doorbell.rs"]
 mod doorbell;
 #[path = "../../src/job/memory/call_log.rs"]
 mod journal;
+#[path = "../../src/transport/rma/mailbox_state.rs"]
+mod mailbox_state;
 #[path = "../../src/coll/exchange/board/protocol.rs"]
 mod protocol;
 #[path = "../../src/shmem/queue_lock.rs"]

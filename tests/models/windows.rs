@@ -1,15 +1,16 @@
-//! The lock, latch, meeting and mailbox of windows. Loom's cell fails a model in which two accesses race.
+//! The ticket lock, spin lock, barrier and mailbox of windows. Loom's cell fails a model in which two accesses race.
 
 use loom::sync::Arc;
 use loom::thread;
 
 use crate::explore;
+use crate::mailbox_state::MailboxState;
 use crate::spin_lock::SpinLock;
 use crate::sync::UnsafeCell;
 use crate::wakeup::Wakeup;
 use crate::waking::sleep_until;
-use crate::window::meeting::{BarrierFlag, Episode};
-use crate::window::{MailboxState, TicketLock};
+use crate::window::TicketLock;
+use crate::window::barrier::{BarrierFlag, Episode};
 
 /// A protocol with the number that it guards.
 struct Guarded<T>(T, UnsafeCell<u32>);
@@ -162,9 +163,9 @@ fn a_spin_lock_loses_no_update() {
     });
 }
 
-fn exchange(shared: &Guarded<[BarrierFlag; 2]>, me: usize, meeting: Episode) -> Episode {
-    shared.0[1 - me].set(meeting);
-    until(|| shared.0[me].poll(meeting))
+fn exchange(shared: &Guarded<[BarrierFlag; 2]>, me: usize, episode: Episode) -> Episode {
+    shared.0[1 - me].set(episode);
+    until(|| shared.0[me].poll(episode))
 }
 
 #[test]
@@ -183,7 +184,7 @@ fn a_refused_end_is_known_also_when_its_signal_is_overwritten() {
 }
 
 #[test]
-fn meetings_order_what_lies_between_them_and_expose_a_stray_free() {
+fn barriers_order_what_lies_between_them_and_expose_a_stray_free() {
     fn meet(shared: &Guarded<[BarrierFlag; 2]>, me: usize, number: u64, last: bool) -> bool {
         exchange(shared, me, Episode { number, last, refused: false }).last == last
     }
@@ -255,10 +256,10 @@ fn the_next_caller_comes_after_a_withdrawal_and_after_an_answer() {
 fn a_caller_sees_its_batch_served_though_another_has_the_mailbox_by_then() {
     explore(|| {
         let mailbox = Guarded::new((MailboxState::default(), UnsafeCell::new(false)));
-        let (turn, effect) = &mailbox.0;
-        let claim = turn.claim().unwrap();
+        let (state, effect) = &mailbox.0;
+        let claim = state.claim().unwrap();
         mailbox.change(|_| 1);
-        turn.post(claim);
+        state.post(claim);
         let server = Guarded::spawn(&mailbox, |mailbox| {
             let claim = mailbox.0.0.take().unwrap();
             assert_eq!(mailbox.read(), 1);
@@ -273,8 +274,8 @@ fn a_caller_sees_its_batch_served_though_another_has_the_mailbox_by_then() {
             }
         });
         // SAFETY: loom checks the access.
-        assert!(!turn.is_served(claim) || effect.with(|effect| unsafe { *effect }));
+        assert!(!state.is_served(claim) || effect.with(|effect| unsafe { *effect }));
         [server, rival].into_iter().for_each(|thread| thread.join().unwrap());
-        assert!(turn.is_served(claim));
+        assert!(state.is_served(claim));
     });
 }

@@ -7,7 +7,7 @@ use crate::support::*;
 /// Counts of ints: none, within a slot, within a bank, and several fragments.
 const COUNTS: [&str; 4] = ["0", "3", "700", "20000"];
 
-/// A job whose ranks are dealt out in turn to the sockets of a pretended machine.
+/// A job whose ranks are mapped round-robin to the sockets of a pretended machine.
 fn on_two_sockets(ranks: usize, name: &str) -> Command {
     let mut job = job(ranks, name);
     job.env("RMPI_TOPOLOGY", "pack:2 l3:2 core:3 pu:1")
@@ -46,7 +46,7 @@ fn a_latecomer_holds_up_nobody_once_it_has_started_its_collectives() {
 }
 
 #[test]
-fn a_team_wider_than_any_crew_works() {
+fn a_team_wider_than_any_subgroup_works() {
     job(67, "collectives").arg("2").run().succeeds();
 }
 
@@ -58,7 +58,7 @@ fn two_sockets_take_the_hierarchical_path() {
 }
 
 #[test]
-fn short_fragments_pipeline_through_narrow_crews() {
+fn short_fragments_pipeline_through_narrow_subgroups() {
     for algorithm in ["direct", "sliced", "messages"] {
         let outcome = tuned(on_two_sockets(7, "collectives").args(["5", "100"]), "full", algorithm, 2, 256);
         assert_eq!(outcome.counted("flat"), 0);
@@ -67,7 +67,7 @@ fn short_fragments_pipeline_through_narrow_crews() {
 }
 
 #[test]
-fn short_calls_on_one_crew_take_one_round() {
+fn short_calls_on_one_subgroup_take_one_round() {
     for ranks in [2, 5] {
         let outcome = job(ranks, "collectives").args(&COUNTS[..2]).env("RMPI_COUNTERS", "1").run();
         assert!((1..outcome.counted("flat")).contains(&outcome.counted("one-round")));
@@ -83,7 +83,7 @@ fn single_copies_give_the_same_results_or_fall_back() {
 }
 
 #[test]
-fn a_pool_of_one_bank_serves_one_crew_and_the_rest_use_messages() {
+fn a_pool_of_one_bank_serves_one_subgroup_and_the_rest_use_messages() {
     let mut job = on_two_sockets(7, "collectives");
     let outcome = job.args(["3", "9000"]).env("RMPI_BANKS", "1").env("RMPI_COUNTERS", "1").run();
     assert!((2..=7).contains(&outcome.counted("boards-joined")));
@@ -122,7 +122,7 @@ fn a_sum_has_the_same_bits_under_every_tuning() {
 
 /// Few of its members reduce.
 #[test]
-fn a_wide_crew_slices_to_the_same_bits_and_finds_mismatches() {
+fn a_wide_subgroup_slices_to_the_same_bits_and_finds_mismatches() {
     let sliced = |mut job: Command, fragment| tuned(&mut job, "flat", "sliced", 64, fragment);
     let repeatable = || job(19, "collectives_repeatable");
     let direct = tuned(&mut repeatable(), "flat", "direct", 64, 65536);
@@ -144,11 +144,11 @@ fn two_groups_exchange_data() {
 }
 
 #[test]
-fn neighbours_on_short_periodic_dimensions_get_the_right_blocks() {
-    job(6, "collectives_neighbours").run().succeeds();
+fn neighbors_on_short_periodic_dimensions_get_the_right_blocks() {
+    job(6, "collectives_neighbors").run().succeeds();
 }
 
-/// Runs a case on a pair, on one crew and on a hierarchy.
+/// Runs a case on a pair, on one subgroup and on a hierarchy.
 fn passes_on_every_path(name: &str) {
     case(2, name).run().succeeds();
     case(4, name).run().succeeds();
@@ -238,7 +238,7 @@ fn every_collective_works_across_uneven_nodes() {
 
 /// The program's second communicator has the world's ranks 1, 4, 0, 3 and 2.
 #[test]
-fn ranks_that_are_dealt_to_nodes_in_turn_keep_their_order() {
+fn ranks_that_are_mapped_to_nodes_round_robin_keep_their_order() {
     on_nodes(2, job(5, "collectives")).arg("3").run().succeeds();
 }
 
@@ -259,7 +259,7 @@ fn sizes(ranks: usize, name: &str) -> Command {
 }
 
 #[test]
-fn no_wrong_size_gives_success_on_one_crew() {
+fn no_wrong_size_gives_success_on_one_subgroup() {
     sizes(2, "intra").arg("1").args(WRONG_COUNTS).run().succeeds();
     sizes(4, "intra").arg("2").args(WRONG_COUNTS).run().succeeds();
     tuned(sizes(3, "intra").arg("3").args(WRONG_COUNTS), "flat", "single-copy", 64, 8192).succeeds();
@@ -325,4 +325,11 @@ fn banks_stay_within_a_budget_and_come_back_when_idle_or_freed() {
 #[test]
 fn empty_blocks_of_a_wide_exchange_take_no_memory() {
     job(48, "collectives_memory").arg("sparse").run().succeeds();
+}
+
+#[test]
+fn threads_that_race_for_one_communicator_each_get_a_sequence_number() {
+    for ranks in [1, 2] {
+        job(ranks, "collectives_threads").arg("race").run().succeeds();
+    }
 }

@@ -105,7 +105,7 @@ fn every_function_works_across_nodes() {
 
 #[test]
 fn transfers_atomics_and_their_order_hold_across_nodes() {
-    let names = "neighbours,globals,completion,contention,long_transfers,fence_order,random_programs";
+    let names = "neighbors,globals,completion,contention,long_transfers,fence_order,random_programs";
     across(2, case(4, names)).succeeds();
 }
 

@@ -34,5 +34,5 @@ mod prelude {
     pub(super) use super::length;
     pub use super::{c::*, code::*, constants::*, copy::*, pointers::*, status::*, translate::*};
     pub(super) use crate::abi::entries;
-    pub use crate::abi::support::{arg, c, raise::RaiseOn};
+    pub use crate::abi::support::{c, raise::RaiseOn};
 }

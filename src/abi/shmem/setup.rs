@@ -18,7 +18,7 @@ static LEVEL: AtomicI32 = AtomicI32::new(SHMEM_THREAD_SINGLE);
 fn start(level: i32, call: Call) {
     raise::report_panics();
     let needs = Needs { globals: true, threads: level == SHMEM_THREAD_MULTIPLE };
-    call.check(runtime::start(needs, || call.note()));
+    call.check(runtime::start(needs, crate::diag::acquire, || call.note()));
     LEVEL.fetch_max(level, Relaxed);
 }
 

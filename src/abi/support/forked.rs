@@ -9,7 +9,6 @@ use super::c::*;
 use super::handles::{comm, file};
 use super::raise::RaiseOn;
 use super::world_model;
-use crate::abi::mpi::io;
 use crate::base::calls::number;
 
 const FINALIZE: u32 = number("MPI_Finalize");

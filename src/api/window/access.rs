@@ -87,7 +87,8 @@ impl<'w, T: Pod> Epoch<'w, T> {
             let (mut all, (_, named)) = ([[new], [expected], [old]], Sealed::<T>::kernel(&BitXor).parts());
             let [new, expected, old] = all.each_mut().map(|value| Buffer::of_mut(value));
             self.remote(named, 1, target, offset, |window, at| {
-                window.compare_and_swap(&new, &expected, &old, at)
+                // SAFETY: `remote` completes the operation.
+                window.compare_and_swap(&new, &expected, unsafe { old.detach() }, at)
             })?;
             return Ok(all[2][0]);
         };
@@ -114,7 +115,8 @@ impl<'w, T: Pod> Epoch<'w, T> {
             // SAFETY: an accumulate only reads its operands.
             let (data, old) = (unsafe { Buffer::of(data) }, old.map(Buffer::of_mut));
             return self.remote(named, len, target, offset, |window, at| {
-                window.accumulate(op, &data, old.as_ref(), at)
+                // SAFETY: `remote` completes the operation.
+                window.accumulate(op, &data, old.as_ref().map(|old| unsafe { old.detach() }), at)
             });
         };
         let old = old.map_or(ptr::null_mut(), |old| old.as_mut_ptr().cast());

@@ -10,6 +10,7 @@ use crate::api::{Communicator, note};
 use crate::base::error::ensure;
 use crate::base::{Info, Rank, Result};
 use crate::coll::Group;
+use crate::datatype::Buffer;
 use crate::osc::{self, Flavor, WindowArgs};
 
 pub struct WindowHandle {
@@ -25,10 +26,9 @@ impl WindowHandle {
         hints.set(osc::ALIGNMENT, &align_of::<T>().to_string());
         // A size that overflows is refused together with the other ranks.
         let size = i64::try_from(len.saturating_mul(size_of::<T>())).unwrap_or(i64::MAX);
-        let (base, unit) = (std::ptr::null_mut(), size_of::<T>() as i64);
-        let arguments = WindowArgs { flavor, base, size, unit, hints: &hints };
-        // SAFETY: the window allocates all of its memory.
-        let window = unsafe { osc::Window::create(&communicator.comm, arguments) }?;
+        let (memory, unit) = (Buffer::empty(), size_of::<T>() as i64);
+        let arguments = WindowArgs { flavor, memory, size, unit, hints: &hints };
+        let window = osc::Window::create(&communicator.comm, arguments)?;
         let parts = ManuallyDrop::new((window, Rc::clone(&communicator.participation)));
         let handle = Self { parts, status: communicator.status };
         for rank in 0..communicator.size() {

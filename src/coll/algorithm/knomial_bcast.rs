@@ -1,122 +1,150 @@
-//! Barrier and broadcast within a group.
+//! Bcast and barrier through the k-nomial tree of a node's subgroups.
+//!
+//! - **Source:** fan-in and fan-out on shared memory, as in Graham and Shipman, "MPI Support for Multi-core
+//!   Architectures: Optimized Shared Memory Collectives", 2008.
+//! - **Chosen** unless `one_round` or `single_copy` applies.
+//! - **Restrictions:** none.
+//! - **Cost:** one round on each level for each fragment; the fragments are pipelined. Data enters each subgroup once,
+//!   where one member copies it in and the others out. A barrier goes up and down. Between nodes, the leaders use
+//!   `binomial_tree` or `scatter_allgather`, and for a barrier `recursive_doubling`.
 
 use std::ops::Range;
 
+use super::{binomial_tree, recursive_doubling, scatter_allgather, single_copy};
 use crate::base::{Rank, Result};
-use crate::coll::TeamGuard;
-use crate::coll::blocks::Store;
+use crate::coll::blocks::ByteString;
 use crate::coll::bytes::{piece, pieces};
-use crate::coll::crew::Readers;
-use crate::coll::team::traversal::{Climb, Level, Work};
+use crate::coll::exchange::leaders::{Leaders, Partition};
+use crate::coll::exchange::rounds::{Exchange, Readers};
+use crate::coll::select::fixed::leaders_slice;
+use crate::coll::select::params::CallParams;
+use crate::coll::team::guard::TeamGuard;
+use crate::coll::team::traversal::{PathLevel, Traversal};
 use crate::datatype::Buffer;
 use crate::job::tuning::Collective;
 
-impl TeamGuard<'_> {
-    /// Waits until all of this rank's own group have come. Leaders wait for their crews, meet, and tell them.
-    #[inline(always)]
-    pub async fn local_barrier(&mut self) -> Result<()> {
-        if self.team.size() == 1 {
-            return Ok(());
-        }
-        let mut climb = self.climb(Work::moving(Collective::Barrier, 0));
-        climb.start().await?;
-        let ladder = climb.ladder;
-        for (index, level) in ladder.levels().iter().enumerate() {
-            let readers = if index < ladder.lower().len() { Readers::One(0) } else { Readers::All };
-            let crew = &mut climb.crews[level.crew];
-            crew.report_to(readers).await?;
-            crew.next_round();
-        }
-        if let Some(network) = climb.network() {
-            Box::pin(network.barrier()).await?;
-        }
-        if !ladder.lower().is_empty() {
-            climb.descend(&Buffer::empty(), 0..0).await?;
-        }
-        climb.end().await
+/// Waits until all of this rank's own group have come. Leaders wait for their subgroups, meet, and release them.
+pub async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
+    if guard.team().size() == 1 {
+        return Ok(());
     }
-
-    /// Copies the root's `data` to all of this rank's own group.
-    #[inline(always)]
-    pub async fn intra_bcast(&mut self, data: &Buffer<'_>, root: Rank) -> Result<()> {
-        let work = Work::moving(Collective::Bcast, data.len()).rooted(root);
-        if self.pulled(work, Some(data), |rank| (rank == root).then(|| (0, data.clone()))).await? {
-            return Ok(());
-        }
-        self.spread(data, work).await
+    let mut op = guard.traverse(CallParams::new(Collective::Barrier, 0));
+    op.start().await?;
+    for level in op.path.levels() {
+        let exchange = &mut op.exchanges[level.exchange];
+        exchange.arrive(level.readers(Readers::All)).await?;
+        exchange.next_round();
     }
+    if let Some(leaders) = op.leaders() {
+        let nothing = Buffer::empty();
+        Box::pin(recursive_doubling::allgather(
+            leaders,
+            &ByteString::of(&nothing),
+            Partition::Whole(0),
+            None,
+        ))
+        .await?;
+    }
+    // The highest level first. A rank that does not lead that one is released there.
+    for level in op.path.lower().iter().rev() {
+        let exchange = &mut op.exchanges[level.exchange];
+        if exchange.me() == 0 {
+            exchange.post(Readers::All, 0, |_| {}).await?;
+        } else {
+            exchange.read(0, 0).await?;
+        }
+        exchange.next_round();
+    }
+    op.end().await
+}
 
-    /// Copies the first bytes of the root's store, fragment by fragment.
-    #[inline(always)]
-    pub async fn spread(&mut self, store: &impl Store, work: Work) -> Result<()> {
-        if self.team.size() == 1 {
-            return Ok(());
-        }
-        let Work { bytes: len, root, .. } = work;
-        let mut climb = self.climb(work);
-        climb.start().await?;
-        let (levels, fragment) = (climb.ladder.levels(), climb.choice.fragment);
-        let origin = climb.tree.hierarchy.position(root);
-        // A leader first gets the data, from the other nodes or from within its own, and then passes it on.
-        let mut network = climb.network();
-        if let Some(network) = network.take_if(|network| {
-            network.rung.toward(origin) != network.me || network.rung.members[network.me] == root
-        }) {
-            Box::pin(network.broadcast(store, len, origin)).await?;
-        }
-        for index in 0..pieces(len, fragment) {
-            climb.relay(levels, origin, store, piece(len, fragment, index)).await?;
-        }
-        if let Some(network) = network {
-            Box::pin(network.broadcast(store, len, origin)).await?;
-        }
-        climb.end().await
+/// Copies the root's `data` to all of this rank's own group.
+pub async fn bcast(guard: &mut TeamGuard<'_>, data: &Buffer<'_>, root: Rank) -> Result<()> {
+    let params = CallParams::new(Collective::Bcast, data.len()).rooted(root);
+    let wanted = |rank| (rank == root).then(|| (0, data.clone()));
+    if single_copy::attempt(guard, params, Some(data), &wanted).await? {
+        return Ok(());
+    }
+    bcast_string(guard, &ByteString::of(data), params).await
+}
+
+/// Copies the first bytes of the root's string, fragment by fragment.
+pub async fn bcast_string(
+    guard: &mut TeamGuard<'_>,
+    data: &ByteString<'_>,
+    params: CallParams,
+) -> Result<()> {
+    if guard.team().size() == 1 {
+        return Ok(());
+    }
+    let CallParams { bytes: len, root, .. } = params;
+    let mut op = guard.traverse(params);
+    op.start().await?;
+    let (fragment, origin) = (op.choice.fragment, op.tree.hierarchy.position(root));
+    // A leader first gets the data, from the other nodes or from within its own, and then passes it on.
+    let (mut leaders, is_root) = (op.leaders(), op.me() == root);
+    if let Some(leaders) = leaders.take_if(|leaders| is_root || leaders.subgroup.toward(origin) != leaders.me)
+    {
+        Box::pin(among_leaders(leaders, data, len, origin)).await?;
+    }
+    for index in 0..pieces(len, fragment) {
+        relay(op.exchanges, op.path.levels(), origin, data, piece(len, fragment, index)).await?;
+    }
+    if let Some(leaders) = leaders {
+        Box::pin(among_leaders(leaders, data, len, origin)).await?;
+    }
+    op.end().await
+}
+
+async fn among_leaders(leaders: Leaders<'_>, data: &ByteString<'_>, len: usize, root: usize) -> Result<()> {
+    match leaders_slice(Collective::Bcast, leaders.nodes(), len, 1) {
+        Some(slice) => scatter_allgather::bcast(leaders, slice, data, len, root).await,
+        None => binomial_tree::scatter(leaders, data, Partition::Whole(len), root).await,
     }
 }
 
-impl Climb<'_> {
-    /// Passes one fragment from the members of the top rung to all below them.
-    #[inline(always)]
-    pub async fn descend(&mut self, store: &impl Store, range: Range<usize>) -> Result<()> {
-        // Leaders stand for the first leaf wherever anybody does.
-        self.relay(self.ladder.lower(), 0, store, range).await
+/// Passes a range from the members of the root level to all below them, fragment by fragment.
+#[inline(always)]
+pub(super) async fn descend(
+    op: &mut Traversal<'_>,
+    data: &ByteString<'_>,
+    range: Range<usize>,
+    fragment: usize,
+) -> Result<()> {
+    if !op.path.lower().is_empty() {
+        for index in 0..pieces(range.len(), fragment) {
+            let piece = piece(range.len(), fragment, index);
+            // Leaders stand for the first leaf wherever anybody does.
+            relay(op.exchanges, op.path.lower(), 0, data, range.start + piece.start..range.start + piece.end)
+                .await?;
+        }
     }
+    Ok(())
+}
 
-    /// [`Self::descend`] for each fragment of the first `len` bytes.
-    #[inline(always)]
-    pub async fn descend_all(&mut self, store: &impl Store, len: usize) -> Result<()> {
-        if !self.ladder.lower().is_empty() {
-            for index in 0..pieces(len, self.choice.fragment) {
-                self.descend(store, piece(len, self.choice.fragment, index)).await?;
-            }
+/// Reads one fragment on the level that leads toward the leaf at `origin`, and posts it on the others.
+#[inline(always)]
+async fn relay(
+    exchanges: &mut [Exchange],
+    levels: &[PathLevel],
+    origin: usize,
+    data: &ByteString<'_>,
+    range: Range<usize>,
+) -> Result<()> {
+    for level in levels {
+        let (exchange, source) = (&mut exchanges[level.exchange], level.subgroup.toward(origin));
+        if source != exchange.me() {
+            data.fill(range.clone(), &exchange.read(source, range.len()).await?);
+            exchange.next_round();
         }
-        Ok(())
     }
-
-    /// Takes one fragment on the level that leads toward the leaf at `origin`, and posts it on the others.
-    #[inline(always)]
-    async fn relay(
-        &mut self,
-        levels: &[Level],
-        origin: usize,
-        store: &impl Store,
-        range: Range<usize>,
-    ) -> Result<()> {
-        for level in levels {
-            let (crew, source) = (&mut self.crews[level.crew], level.rung.toward(origin));
-            if source != crew.me() {
-                store.fill(range.clone(), &crew.take(source, range.len()).await?);
-                crew.next_round();
-            }
+    // The highest first, since it has the longest way to go.
+    for level in levels.iter().rev() {
+        let exchange = &mut exchanges[level.exchange];
+        if level.subgroup.toward(origin) == exchange.me() {
+            exchange.post(Readers::All, range.len(), |post| data.write(range.clone(), post)).await?;
+            exchange.next_round();
         }
-        // The highest first, since it has the longest way to go.
-        for level in levels.iter().rev() {
-            let crew = &mut self.crews[level.crew];
-            if level.rung.toward(origin) == crew.me() {
-                crew.post(Readers::All, range.len(), |sheet| store.write(range.clone(), sheet)).await?;
-                crew.next_round();
-            }
-        }
-        Ok(())
     }
+    Ok(())
 }

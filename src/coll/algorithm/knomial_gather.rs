@@ -1,297 +1,248 @@
-//! Gather, scatter and allgather within a group.
+//! Gather, scatter and allgather through the k-nomial tree of a node's subgroups.
 //!
-//! In leaf order the blocks below each member of a rung are one range of bytes, so a leader moves its
-//! whole subtree at once, however the ranks are numbered.
+//! - **Source:** as for `knomial_bcast`. In leaf order the blocks below each member of a subgroup are one range of
+//!   bytes, so a leader moves its whole subtree at once, however the ranks are numbered.
+//! - **Chosen** for gather and scatter, and for allgather and allgatherv unless `one_round` or `single_copy` applies.
+//! - **Restrictions:** all ranks know the size of every block.
+//! - **Cost:** on each level, one round for each fragment of the longest subtree. An allgather of several levels then
+//!   bcasts all pn bytes. Between nodes, the leaders use `binomial_tree` or `recursive_doubling`.
 
 use std::ops::Range;
 
+use super::knomial_bcast::descend;
+use super::{binomial_tree, recursive_doubling, single_copy};
 use crate::base::{Rank, Result};
-use crate::coll::TeamGuard;
-use crate::coll::blocks::{Blocks, Leaves, Store};
-use crate::coll::bytes::{Staged, part, piece, pieces, transfer};
-use crate::coll::crew::Readers;
-use crate::coll::network::{Network, Spans};
-use crate::coll::team::traversal::{Climb, Level, Work};
+use crate::coll::blocks::{Blocks, ByteString};
+use crate::coll::bytes::{TempBuffer, part, piece, pieces, transfer};
+use crate::coll::exchange::leaders::{Leaders, Partition};
+use crate::coll::exchange::rounds::Readers;
+use crate::coll::group::GroupTree;
+use crate::coll::select::params::CallParams;
+use crate::coll::team::guard::TeamGuard;
+use crate::coll::team::traversal::{PathLevel, Traversal};
 use crate::datatype::Buffer;
 use crate::job::tuning::Collective;
 
-impl TeamGuard<'_> {
-    /// Fills all `blocks` on all of this rank's own group. Without `mine`, its own block is in place.
-    #[inline(always)]
-    pub async fn share(&mut self, mine: Option<&Buffer<'_>>, blocks: &Blocks<'_>) -> Result<()> {
-        let (size, total) = (self.team.size(), blocks.total());
-        let block = blocks.get(self.team.rank().index());
-        // Its own block is best put in place piece by piece, as each is posted.
-        let mut unplaced =
-            mine.filter(|mine| size > 1 && mine.len() == block.len() && mine.as_contiguous().is_some());
-        let own =
-            mine.filter(|_| unplaced.is_none()).map_or(Ok(()), |mine| blocks.fit().deliver(&block, mine));
-        if size == 1 {
-            return own;
-        }
-        let mean = if let Blocks::Even { each, .. } = blocks { *each } else { total.div_ceil(size) };
-        let work = Work { counts: blocks.counts(), ..Work::moving(Collective::Allgather, mean) };
-        if let Err(error) = own {
-            return Box::pin(self.fail_pulled(work, error)).await;
-        }
-        if self.pulled(work, unplaced.or(Some(&block)), |rank| Some((0, blocks.get(rank.index())))).await? {
-            unplaced.inspect(|mine| transfer(&block, mine));
-            return Ok(());
-        }
-        let mut climb = self.climb(work);
-        climb.start().await?;
-        let (ladder, leaves) = (climb.ladder, climb.all_leaves(blocks));
-        for (index, level) in ladder.levels().iter().enumerate() {
-            let readers = if index < ladder.lower().len() { Readers::One(0) } else { Readers::All };
-            climb.collect(level, &leaves, readers, unplaced.take()).await?;
-        }
+/// Fills all `blocks` on all of this rank's own group. Without `mine`, its own block is in place.
+pub async fn allgather(
+    guard: &mut TeamGuard<'_>,
+    mine: Option<&Buffer<'_>>,
+    blocks: &Blocks<'_>,
+) -> Result<()> {
+    let (size, total) = (guard.team().size(), blocks.total());
+    let block = blocks.get(guard.team().rank().index());
+    // Its own block is best put in place piece by piece, as each is posted.
+    let mut unplaced =
+        mine.filter(|mine| size > 1 && mine.len() == block.len() && mine.as_contiguous().is_some());
+    let own =
+        mine.filter(|_| unplaced.is_none()).map_or(Ok(()), |mine| blocks.size_check().deliver(&block, mine));
+    if size == 1 {
+        return own;
+    }
+    let mean = blocks.each().unwrap_or_else(|| total.div_ceil(size));
+    let params = CallParams { counts: blocks.counts(), ..CallParams::new(Collective::Allgather, mean) };
+    if let Err(error) = own {
+        return Box::pin(single_copy::fail_step(guard, params, error)).await;
+    }
+    let wanted = |rank: Rank| Some((0, blocks.get(rank.index())));
+    if single_copy::attempt(guard, params, unplaced.or(Some(&block)), &wanted).await? {
         unplaced.inspect(|mine| transfer(&block, mine));
-        if let Some(network) = climb.network() {
-            Box::pin(network.allgather(&leaves, &spans(network, &leaves), None)).await?;
-        }
-        climb.descend_all(&leaves, total).await?;
-        climb.end().await
+        return Ok(());
     }
+    let mut op = guard.traverse(params);
+    op.start().await?;
+    let (data, fragment) = (in_leaf_order(op.tree, blocks), op.choice.fragment);
+    for level in op.path.levels() {
+        gather_level(&mut op, level, &data, level.readers(Readers::All), unplaced.take()).await?;
+    }
+    unplaced.inspect(|mine| transfer(&block, mine));
+    if let Some(leaders) = op.leaders() {
+        Box::pin(recursive_doubling::allgather(leaders, &data, Partition::Blocks, None)).await?;
+    }
+    descend(&mut op, &data, 0..total, fragment).await?;
+    op.end().await
+}
 
-    /// Fills the even `blocks`, which only the root has, from the group's `mine`. The root's is in place.
-    pub async fn local_gather(
-        &mut self,
-        mine: &Buffer<'_>,
-        blocks: Option<&Blocks<'_>>,
-        root: Rank,
-    ) -> Result<()> {
-        let mut climb = self.climb(Work::moving(Collective::Gather, mine.len()).rooted(root));
-        climb.start().await?;
-        let (ladder, network) = (climb.ladder, climb.network());
-        let route = Route::new(&climb, network, root, mine.len())?;
-        let leaves = route.leaves(&climb, mine, blocks);
-        if route.staged.is_some() {
-            leaves.fill(route.own.clone(), mine);
-        }
-        for (index, level) in ladder.levels().iter().enumerate() {
-            let reader = if index < ladder.lower().len() { 0 } else { level.rung.toward(route.position) };
-            climb.collect(level, &leaves, Readers::One(reader), None).await?;
-        }
-        if let Some(network) = network {
-            Box::pin(network.gather(&leaves, &spans(network, &leaves), route.position)).await?;
-        }
-        match (blocks, &route.staged) {
-            (None, Some(all)) if route.holder == climb.me() => climb.wire.send(root, all.buffer()).await?,
-            (Some(blocks), _) if route.holder != root => {
-                let staged = Staged::new(blocks.total())?;
-                let all = staged.buffer();
-                climb.wire.receive(route.holder, all).await?;
-                leaves.fill(0..all.len(), all);
-            }
-            _ => {}
-        }
-        climb.end().await
+/// Fills the even `blocks`, which only the root has, from the group's `mine`. The root's is in place.
+pub async fn gather(
+    guard: &mut TeamGuard<'_>,
+    mine: &Buffer<'_>,
+    blocks: Option<&Blocks<'_>>,
+    root: Rank,
+) -> Result<()> {
+    let mut op = guard.traverse(CallParams::new(Collective::Gather, mine.len()).rooted(root));
+    op.start().await?;
+    let leaders = op.leaders();
+    let route = Route::new(&op, leaders, root, mine.len())?;
+    let data = route.string(op.tree, mine, blocks);
+    if route.staged.is_some() {
+        data.fill(route.own.clone(), mine);
     }
+    for level in op.path.levels() {
+        gather_level(&mut op, level, &data, Readers::One(level.hub(route.position)), None).await?;
+    }
+    if let Some(leaders) = leaders {
+        Box::pin(binomial_tree::gather(leaders, &data, Partition::Blocks, route.position)).await?;
+    }
+    match (blocks, &route.staged) {
+        (None, Some(all)) if route.holder == op.me() => op.messenger.send(root, all.get()).await?,
+        (Some(blocks), _) if route.holder != root => {
+            let all = TempBuffer::new(blocks.total())?;
+            op.messenger.receive(route.holder, all.get()).await?;
+            data.fill(0..blocks.total(), all.get());
+        }
+        _ => {}
+    }
+    op.end().await
+}
 
-    /// Fills the group's `mine` from the even `blocks`, which only the root has. The root's stays in place.
-    pub async fn local_scatter(
-        &mut self,
-        blocks: Option<&Blocks<'_>>,
-        mine: &Buffer<'_>,
-        root: Rank,
-    ) -> Result<()> {
-        let mut climb = self.climb(Work::moving(Collective::Scatter, mine.len()).rooted(root));
-        climb.start().await?;
-        let (ladder, network) = (climb.ladder, climb.network());
-        let route = Route::new(&climb, network, root, mine.len())?;
-        let leaves = route.leaves(&climb, mine, blocks);
-        match (blocks, &route.staged) {
-            (None, Some(all)) if route.holder == climb.me() => climb.wire.receive(root, all.buffer()).await?,
-            (Some(blocks), _) if route.holder != root => {
-                let staged = Staged::new(blocks.total())?;
-                let all = staged.buffer();
-                leaves.visit(0..all.len(), |at, block| transfer(&all.slice(at, block.len()), block));
-                climb.wire.send(route.holder, all).await?;
-            }
-            _ => {}
+/// Fills the group's `mine` from the even `blocks`, which only the root has. The root's stays in place.
+pub async fn scatter(
+    guard: &mut TeamGuard<'_>,
+    blocks: Option<&Blocks<'_>>,
+    mine: &Buffer<'_>,
+    root: Rank,
+) -> Result<()> {
+    let mut op = guard.traverse(CallParams::new(Collective::Scatter, mine.len()).rooted(root));
+    op.start().await?;
+    let leaders = op.leaders();
+    let route = Route::new(&op, leaders, root, mine.len())?;
+    let data = route.string(op.tree, mine, blocks);
+    match (blocks, &route.staged) {
+        (None, Some(all)) if route.holder == op.me() => op.messenger.receive(root, all.get()).await?,
+        (Some(blocks), _) if route.holder != root => {
+            let all = TempBuffer::new(blocks.total())?;
+            data.copy_to(0..blocks.total(), all.get());
+            op.messenger.send(route.holder, all.get()).await?;
         }
-        if let Some(network) = network {
-            Box::pin(network.scatter(&leaves, &spans(network, &leaves), route.position)).await?;
-        }
-        for (index, level) in ladder.levels().iter().enumerate().rev() {
-            let dealer = if index < ladder.lower().len() { 0 } else { level.rung.toward(route.position) };
-            // The root has all already, and its buffer may be read-only.
-            climb.distribute(level, &leaves, dealer, blocks.is_none()).await?;
-        }
-        if route.staged.is_some() {
-            leaves.visit(route.own.clone(), |_, block| transfer(mine, block));
-        }
-        climb.end().await
+        _ => {}
     }
+    if let Some(leaders) = leaders {
+        Box::pin(binomial_tree::scatter(leaders, &data, Partition::Blocks, route.position)).await?;
+    }
+    for level in op.path.levels().iter().rev() {
+        // The root has all already, and its buffer may be read-only.
+        scatter_level(&mut op, level, &data, level.hub(route.position), blocks.is_none()).await?;
+    }
+    if route.staged.is_some() {
+        data.copy_to(route.own.clone(), mine);
+    }
+    op.end().await
 }
 
 /// This rank's part in a gather or a scatter.
 struct Route {
     /// The root's position.
     position: usize,
-    /// The member of the top rung that stands for the root, through which all blocks pass.
+    /// The member of the root level that stands for the root, through which all blocks pass.
     holder: Rank,
-    /// The position of the first block that passes through this rank.
-    first: usize,
+    /// The offset of the first block that passes through this rank.
+    start: usize,
     /// The bytes of this rank's own block.
     own: Range<usize>,
     /// The blocks that pass through this rank, unless it is the root or they are just its own.
-    staged: Option<Staged>,
+    staged: Option<TempBuffer>,
 }
 
 impl Route {
-    fn new(climb: &Climb<'_>, network: Option<Network<'_>>, root: Rank, each: usize) -> Result<Self> {
-        let (hierarchy, me) = (&climb.tree.hierarchy, climb.me());
-        let (position, own) = (hierarchy.position(root), hierarchy.position(me));
-        let holder = climb.ladder.holder(position);
-        let passing = match network {
-            Some(network) => network.passing(position),
-            None if holder != me => climb.subtree(),
+    fn new(op: &Traversal<'_>, leaders: Option<Leaders<'_>>, root: Rank, each: usize) -> Result<Self> {
+        let (hierarchy, me) = (&op.tree.hierarchy, op.me());
+        let (position, own) = (hierarchy.position(root), hierarchy.position(me) * each);
+        let holder = op.path.representative(position);
+        let passing = match leaders {
+            Some(leaders) => binomial_tree::subtree(leaders, position),
+            None if holder != me => op.subtree(),
             None => 0..hierarchy.leaf_order().len(),
         };
         let staged =
-            (me != root && passing.len() > 1).then(|| Staged::new(passing.len() * each)).transpose()?;
-        Ok(Self { position, holder, first: passing.start, own: own * each..own * each + each, staged })
+            (me != root && passing.len() > 1).then(|| TempBuffer::new(passing.len() * each)).transpose()?;
+        Ok(Self { position, holder, start: passing.start * each, own: own..own + each, staged })
     }
 
-    fn leaves<'a, 'c: 'a>(
+    fn string<'a>(
         &'a self,
-        climb: &Climb<'c>,
+        tree: &'a GroupTree,
         mine: &'a Buffer<'a>,
         blocks: Option<&'a Blocks<'a>>,
-    ) -> Leaves<'a> {
+    ) -> ByteString<'a> {
+        let buffer = self.staged.as_ref().map_or(mine, TempBuffer::get);
         match blocks {
-            Some(blocks) => climb.all_leaves(blocks),
-            None => Leaves::Run {
-                run: self.staged.as_ref().map_or(mine, Staged::buffer),
-                first: self.first,
-                each: mine.len(),
-            },
+            Some(blocks) => in_leaf_order(tree, blocks),
+            None => ByteString::InOrder { buffer, start: self.start, each: mine.len() },
         }
     }
 }
 
-/// The positions of the leaves that a member stands for.
 #[inline(always)]
-fn subtree(level: &Level, member: usize) -> Range<usize> {
-    level.rung.bounds[member]..level.rung.bounds[member + 1]
-}
-
-fn spans(network: Network<'_>, leaves: &Leaves<'_>) -> impl Spans {
-    move |nodes| leaves.span(network.leaves(nodes))
+fn in_leaf_order<'a>(tree: &'a GroupTree, blocks: &'a Blocks<'a>) -> ByteString<'a> {
+    ByteString::of_blocks(blocks, tree.hierarchy.leaf_order(), tree.by_rank)
 }
 
 /// Piece `index` of the bytes that a member stands for.
 #[inline(always)]
-fn share(level: &Level, leaves: &Leaves<'_>, member: usize, step: usize, index: usize) -> Range<usize> {
-    let span = leaves.span(subtree(level, member));
+fn share(level: &PathLevel, data: &ByteString<'_>, member: usize, step: usize, index: usize) -> Range<usize> {
+    let span = data.span(level.subtree(member));
     let piece = piece(span.len(), step, index);
     span.start + piece.start..span.start + piece.end
 }
 
 /// The most bytes that a member stands for.
 #[inline(always)]
-fn longest(level: &Level, leaves: &Leaves<'_>) -> usize {
-    (0..level.rung.members.len()).map(|member| leaves.span(subtree(level, member)).len()).max().unwrap_or(0)
+fn longest(level: &PathLevel, data: &ByteString<'_>) -> usize {
+    (0..level.subgroup.members.len()).map(|member| data.span(level.subtree(member)).len()).max().unwrap_or(0)
 }
 
-impl<'c> Climb<'c> {
-    #[inline(always)]
-    fn all_leaves<'a>(&self, blocks: &'a Blocks<'a>) -> Leaves<'a>
-    where
-        'c: 'a,
-    {
-        Leaves::of(blocks, self.tree.hierarchy.leaf_order(), self.tree.by_rank)
-    }
-
-    /// The leaves that a rank stands for, if it does not lead its highest level.
-    fn subtree(&self) -> Range<usize> {
-        self.ladder.levels().last().map_or(0..0, |level| subtree(level, self.crews[level.crew].me()))
-    }
-
-    /// An all-to-all of `each` bytes in which the nodes' leaders exchange for all.
-    pub async fn exchange_through_leaders(
-        &mut self,
-        send: &Buffer<'_>,
-        receive: &Buffer<'_>,
-        each: usize,
-    ) -> Result<()> {
-        let (hierarchy, levels, network) = (&self.tree.hierarchy, self.ladder.levels(), self.network());
-        let passing =
-            network.map_or_else(|| self.subtree(), |network| network.leaves(network.me..network.me + 1));
-        let (row, position) = (each * hierarchy.leaf_order().len(), hierarchy.position(self.me()));
-        let staged = Staged::new(passing.len() * row)?;
-        let rows = staged.buffer();
-        let (leaves, own) =
-            (Leaves::Run { run: rows, first: passing.start, each: row }, (position - passing.start) * row);
-        transfer(&rows.slice(own, row), send);
-        for level in levels {
-            self.collect(level, &leaves, Readers::One(0), None).await?;
-        }
-        if let Some(network) = network {
-            network.transpose(rows, hierarchy.leaf_order(), each).await?;
-        }
-        for level in levels.iter().rev() {
-            self.distribute(level, &leaves, 0, true).await?;
-        }
-        transfer(receive, &rows.slice(own, row));
-        Ok(())
-    }
-
-    /// Gives the `readers` the blocks of all members of a level. On its lowest, a rank's own may still be `unplaced`.
-    #[inline(always)]
-    async fn collect(
-        &mut self,
-        level: &Level,
-        leaves: &Leaves<'_>,
-        readers: Readers,
-        unplaced: Option<&Buffer<'_>>,
-    ) -> Result<()> {
-        let (crew, fragment) = (&mut self.crews[level.crew], self.choice.fragment);
-        for index in 0..pieces(longest(level, leaves), fragment) {
-            let range = share(level, leaves, crew.me(), fragment, index);
-            let unplaced = unplaced.map(|own| part(own, piece(own.len(), fragment, index)));
-            if readers != Readers::One(crew.me()) {
-                crew.post(readers, range.len(), |sheet| match &unplaced {
-                    Some(own) => sheet.put(0, own),
-                    None => leaves.write(range.clone(), sheet),
-                })
-                .await?;
+/// Gives the `readers` the blocks of all members of a level. On its lowest, a rank's own may still be `unplaced`.
+pub(super) async fn gather_level(
+    op: &mut Traversal<'_>,
+    level: &PathLevel,
+    data: &ByteString<'_>,
+    readers: Readers,
+    unplaced: Option<&Buffer<'_>>,
+) -> Result<()> {
+    let (exchange, fragment) = (&mut op.exchanges[level.exchange], op.choice.fragment);
+    for index in 0..pieces(longest(level, data), fragment) {
+        let range = share(level, data, exchange.me(), fragment, index);
+        let unplaced = unplaced.map(|own| part(own, piece(own.len(), fragment, index)));
+        exchange
+            .post(readers, range.len(), |post| match &unplaced {
+                Some(own) => post.put(0, own),
+                None => data.write(range.clone(), post),
+            })
+            .await?;
+        unplaced.inspect(|own| data.fill(range, own));
+        if readers.include(exchange.me()) {
+            for member in exchange.others() {
+                let range = share(level, data, member, fragment, index);
+                data.fill(range.clone(), &exchange.read(member, range.len()).await?);
             }
-            unplaced.inspect(|own| leaves.fill(range, own));
-            if readers.include(crew.me()) {
-                for member in crew.others() {
-                    let range = share(level, leaves, member, fragment, index);
-                    leaves.fill(range.clone(), &crew.take(member, range.len()).await?);
-                }
-            }
-            crew.next_round();
         }
-        Ok(())
+        exchange.next_round();
     }
+    Ok(())
+}
 
-    /// Gives each member of a level its blocks from the `dealer`. It drops them unless they are `wanted`.
-    async fn distribute(
-        &mut self,
-        level: &Level,
-        leaves: &Leaves<'_>,
-        dealer: usize,
-        wanted: bool,
-    ) -> Result<()> {
-        let (crew, longest) = (&mut self.crews[level.crew], longest(level, leaves));
-        let cell = crew.cell(self.choice.fragment).min(longest);
-        for index in 0..pieces(longest, cell) {
-            let share = |member| share(level, leaves, member, cell, index);
-            if crew.me() == dealer {
-                crew.deal(cell, |member, sheet| leaves.write(share(member), sheet)).await?;
-            } else {
-                let dealt = crew.take_cell(dealer, cell).await?;
-                if wanted {
-                    leaves.fill(share(crew.me()), &dealt);
-                }
+/// Gives each member of a level its blocks from the `source`. It drops them unless they are `wanted`.
+pub(super) async fn scatter_level(
+    op: &mut Traversal<'_>,
+    level: &PathLevel,
+    data: &ByteString<'_>,
+    source: usize,
+    wanted: bool,
+) -> Result<()> {
+    let (exchange, longest) = (&mut op.exchanges[level.exchange], longest(level, data));
+    let (me, cell) = (exchange.me(), exchange.cell(op.choice.fragment).min(longest));
+    for index in 0..pieces(longest, cell) {
+        let share = |member| share(level, data, member, cell, index);
+        if me == source {
+            exchange.post_cells(cell, |member, post| data.write(share(member), post)).await?;
+        } else {
+            let blocks = exchange.read_cell(source, cell).await?;
+            if wanted {
+                data.fill(share(me), &blocks);
             }
-            crew.next_round();
         }
-        Ok(())
+        exchange.next_round();
     }
+    Ok(())
 }

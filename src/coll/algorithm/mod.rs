@@ -1,11 +1,29 @@
-//! TRANSITIONAL: its owner says here what this folder is for.
+//! The algorithms. Each file opens with its source, when it is chosen, its restrictions and its cost.
+//!
+//! In those, *p* is the number of ranks, *k* the radix, *K* the number of nodes and *n* the bytes of a buffer or block.
+//!
+//! | where | files |
+//! |---|---|
+//! | one subgroup on a board | `one_round`, `single_copy`, `sliced_reduce`, `direct_alltoall` |
+//! | up and down the hierarchy | `knomial_bcast`, `knomial_reduce`, `knomial_gather`, `node_aggregation` |
+//! | among the nodes' leaders | `recursive_doubling`, `binomial_tree`, `rabenseifner`, `scatter_allgather` |
+//! | by messages among all ranks | `bruck`, `pairwise_exchange`, `recursive_doubling_scan`, `linear` |
+//! | between two groups | `intercomm` |
 
+mod binomial_tree;
+mod bruck;
 pub mod direct_alltoall;
-mod knomial_bcast;
-mod knomial_gather;
-mod knomial_reduce;
+pub mod intercomm;
+pub mod knomial_bcast;
+pub mod knomial_gather;
+pub mod knomial_reduce;
 pub mod linear;
-mod one_round;
+mod node_aggregation;
+pub mod one_round;
+pub mod pairwise_exchange;
+mod rabenseifner;
+mod recursive_doubling;
 pub mod recursive_doubling_scan;
-mod single_copy;
+mod scatter_allgather;
+pub mod single_copy;
 mod sliced_reduce;

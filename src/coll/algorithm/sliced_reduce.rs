@@ -1,170 +1,145 @@
-//! Reductions within one crew in which each member computes a slice of the result.
+//! Reductions within one subgroup in which each member computes a slice of the result.
+//!
+//! - **Source:** the idea of `rabenseifner`, on shared memory: a reduce-scatter, and then an allgather or a gather.
+//! - **Chosen** by the tuning `"sliced"`, which is built in from 4 KiB among more than 2 ranks, and later where ranks
+//!   share CPUs. A reduce-scatter in a team of one subgroup always runs so.
+//! - **Restrictions:** a post holds a slice of whole elements for each member.
+//! - **Cost:** two rounds for each fragment, in which a member reads about 2n bytes and reduces n, rather than kn.
+//!   One round in a reduce-scatter and in [`pipelined_allreduce`].
 
 use crate::base::Result;
 use crate::base::copy::LINE;
 use crate::base::counters::{Counter, count};
-use crate::coll::bytes::{Staged, part, piece, pieces, transfer, whole};
-use crate::coll::crew::Readers;
+use crate::coll::bytes::{TempBuffer, block, part, piece, pieces, transfer, whole_units};
 use crate::coll::exchange::board::CAPACITY;
-use crate::coll::team::traversal::{Climb, Level};
+use crate::coll::exchange::rounds::{Exchange, Operand, Readers};
+use crate::coll::hierarchy::reduction_tree::ReductionTree;
+use crate::coll::team::traversal::{PathLevel, Traversal};
 use crate::datatype::{Buffer, Reducer};
-use crate::job::tuning::Algorithm;
+use crate::job::tuning::{Algorithm, Choice};
 
-/// In a crew of more members, finding thin slices costs more than reducing them. Each then has [`THICK`] bytes.
+/// In a subgroup of more members, finding thin slices costs more than reducing them. Each then has [`THICK`] bytes.
 const NARROW: usize = 16;
 const THICK: usize = 4096;
 
-impl<'a> Climb<'a> {
-    /// The bytes that each member reduces, if a fragment of `len` is to be sliced.
-    #[inline(always)]
-    pub fn slice(&self, level: &Level, len: usize, reducer: &Reducer) -> Option<usize> {
-        if self.choice.algorithm != Algorithm::Sliced || len < 2 * reducer.unit() {
-            return None;
-        }
-        let members = level.rung.members.len();
-        let slice = len.div_ceil(members).next_multiple_of(LINE).next_multiple_of(reducer.unit());
-        (slice * (members - 1) <= CAPACITY).then_some(slice)
+/// The bytes that each member reduces, if a fragment of `len` is to be sliced.
+#[inline(always)]
+pub fn slice(choice: Choice, level: &PathLevel, len: usize, reducer: &Reducer) -> Option<usize> {
+    if choice.algorithm != Algorithm::Sliced || len < 2 * reducer.unit() {
+        return None;
     }
+    let members = level.subgroup.members.len();
+    let slice = len.div_ceil(members).next_multiple_of(LINE).next_multiple_of(reducer.unit());
+    (slice * (members - 1) <= CAPACITY).then_some(slice)
+}
 
-    /// Two rounds: members reduce their slices, and the readers take those.
-    pub async fn reduce_sliced(
-        &mut self,
-        level: &Level,
-        slice: usize,
-        mine: &Buffer<'_>,
-        out: &Buffer<'_>,
-        readers: Readers,
-        reducer: &Reducer,
-    ) -> Result<()> {
-        let (crew, len) = (&mut self.crews[level.crew], mine.len());
-        let (me, members) = (crew.me(), crew.members().len());
-        // A letter must be read, so only a board lets members skip posts.
-        let by_few = members > NARROW && slice < THICK && crew.board().is_some();
-        let slice = if by_few { THICK.next_multiple_of(reducer.unit()) } else { slice };
-        let of = |buffer, member| part(buffer, piece(len, slice, member));
-        let reduced = of(out, me);
+/// Two rounds: members reduce their slices of one fragment, and the readers read those.
+pub async fn reduce(
+    exchange: &mut Exchange,
+    how: (&ReductionTree, &Reducer),
+    slice: usize,
+    mine: &Buffer<'_>,
+    out: &Buffer<'_>,
+    readers: Readers,
+) -> Result<()> {
+    let (me, len) = (exchange.me(), mine.len());
+    // A message must be received, so only a board lets members skip posts.
+    let by_few = exchange.members().len() > NARROW && slice < THICK && exchange.board().is_some();
+    let slice = if by_few { THICK.next_multiple_of(how.1.unit()) } else { slice };
+    let range = |member| piece(len, slice, member);
+    let (own, reduced) = (part(mine, range(me)), part(out, range(me)));
+    count(Counter::SlicedFragments);
+    if by_few {
+        exchange.post_buffer(Readers::All, mine).await?;
+    } else {
+        exchange.post_cells(slice, |member, post| post.put(0, &part(mine, range(member)))).await?;
+    }
+    if !(by_few && reduced.is_empty()) {
+        let operand = if by_few { Operand::Range { len, at: range(me).start } } else { Operand::Cell(slice) };
+        exchange.reduce(how, operand, &own, &reduced, None).await?;
+    }
+    exchange.next_round();
+    exchange.post_buffer(readers, &reduced).await?;
+    if readers.include(me) {
+        for member in exchange.others().filter(|member| !by_few || member * slice < len) {
+            let to = part(out, range(member));
+            transfer(&to, &exchange.read(member, to.len()).await?);
+        }
+    }
+    exchange.next_round();
+    Ok(())
+}
+
+/// Each member of a level that holds the whole team reduces its own block, a cell at a time.
+pub async fn reduce_scatter(
+    op: &mut Traversal<'_>,
+    level: &PathLevel,
+    all: &Buffer<'_>,
+    bounds: &[usize],
+    result: &Buffer<'_>,
+    reducer: &Reducer,
+) -> Result<()> {
+    let (exchange, members) = (&mut op.exchanges[level.exchange], &level.subgroup.members);
+    let block = |member: usize| bounds[members[member].index()]..bounds[members[member].index() + 1];
+    let longest = (0..members.len()).map(|member| block(member).len()).max().unwrap_or(0);
+    let cell = whole_units(exchange.cell(op.choice.fragment).min(longest), reducer.unit());
+    let (me, staged) = (exchange.me(), TempBuffer::new(cell)?);
+    for index in 0..pieces(longest, cell) {
+        let share = |member| part(&part(all, block(member)), piece(block(member).len(), cell, index));
+        let own = staged.get().slice(0, share(me).len());
+        transfer(&own, &share(me));
+        exchange.post_cells(cell, |member, post| post.put(0, &share(member))).await?;
+        exchange.reduce((&level.tree, reducer), Operand::Cell(cell), &own, &own, None).await?;
+        exchange.next_round();
+        transfer(&part(result, piece(result.len(), cell, index)), &own);
+    }
+    Ok(())
+}
+
+/// The level and the slice for [`pipelined_allreduce`], if one narrow subgroup with a board holds the team.
+pub fn pipelined_slice<'a>(op: &mut Traversal<'a>, reducer: &Reducer) -> Option<(&'a PathLevel, usize)> {
+    let level = op.path.flat().filter(|_| op.choice.algorithm == Algorithm::Sliced)?;
+    let members = level.subgroup.members.len();
+    let slice = whole_units((op.choice.fragment / members / LINE).max(1) * LINE, reducer.unit());
+    (members <= NARROW && slice * members <= CAPACITY && op.exchanges[level.exchange].board().is_some())
+        .then_some((level, slice))
+}
+
+/// One round for each fragment, and one more. A post has a slice for each member. Those of the others hold
+/// their operands of this fragment, and the writer's own what it has reduced of the one before.
+pub async fn pipelined_allreduce(
+    exchange: &mut Exchange,
+    level: &PathLevel,
+    slice: usize,
+    mine: &Buffer<'_>,
+    result: &Buffer<'_>,
+    reducer: &Reducer,
+) -> Result<()> {
+    let (me, members, len) = (exchange.me(), exchange.members().len(), result.len());
+    let range = |round: usize, member| piece(len, slice, round * members + member);
+    let (fragment, staged) = (slice * members, TempBuffer::new(slice)?);
+    let mut reduced = Buffer::empty();
+    for round in 0..=pieces(len, fragment) {
         count(Counter::SlicedFragments);
-        if by_few {
-            self.reduce_part(level, mine, piece(len, slice, me).start, &reduced, reducer).await?;
-        } else {
-            self.reduce_shares(level, slice, |member| of(mine, member), &of(mine, me), &reduced, reducer)
-                .await?;
-        }
-        let crew = &mut self.crews[level.crew];
-        if readers != Readers::One(me) {
-            crew.post(readers, reduced.len(), |sheet| sheet.put(0, &reduced)).await?;
-        }
-        if readers.include(me) {
-            for member in crew.others().filter(|member| !by_few || member * slice < len) {
-                let to = of(out, member);
-                transfer(&to, &crew.take(member, to.len()).await?);
-            }
-        }
-        crew.next_round();
-        Ok(())
-    }
-
-    /// One round: deals each member its `share`, and reduces `own` with what the others deal into `out`.
-    pub async fn reduce_shares<'b>(
-        &mut self,
-        level: &Level,
-        cell: usize,
-        share: impl Fn(usize) -> Buffer<'b> + Send + Sync,
-        own: &Buffer<'_>,
-        out: &Buffer<'_>,
-        reducer: &Reducer,
-    ) -> Result<()> {
-        let (crew, scratch) = (&mut self.crews[level.crew], &mut *self.scratch);
-        // SAFETY: the operands are used only in this round.
-        let own = unsafe { own.detach() };
-        crew.deal(cell, |member, sheet| sheet.put(0, &share(member))).await?;
-        scratch.operands.clear();
-        for member in 0..crew.members().len() {
-            let operand =
-                if member == crew.me() { own.clone() } else { crew.take_cell(member, cell).await? };
-            scratch.operands.push(operand);
-        }
-        level.fold.run(reducer, &scratch.operands, out, &mut scratch.partials)?;
-        crew.next_round();
-        Ok(())
-    }
-
-    /// One round: posts all of `mine`, and reduces the members' bytes from `at` on into `out`, which may be empty.
-    async fn reduce_part(
-        &mut self,
-        level: &Level,
-        mine: &Buffer<'_>,
-        at: usize,
-        out: &Buffer<'_>,
-        reducer: &Reducer,
-    ) -> Result<()> {
-        let (crew, scratch) = (&mut self.crews[level.crew], &mut *self.scratch);
-        crew.post(Readers::All, mine.len(), |sheet| sheet.put(0, mine)).await?;
-        if !out.is_empty() {
-            // SAFETY: the operands are used only in this round.
-            let mine = unsafe { mine.detach() };
-            scratch.operands.clear();
-            for member in 0..crew.members().len() {
-                let all =
-                    if member == crew.me() { mine.clone() } else { crew.take(member, mine.len()).await? };
-                scratch.operands.push(all.slice(at, out.len()));
-            }
-            level.fold.run(reducer, &scratch.operands, out, &mut scratch.partials)?;
-        }
-        crew.next_round();
-        Ok(())
-    }
-
-    /// The level and the slice for [`Self::allreduce_overlapped`], if one narrow crew with a board holds the team.
-    pub fn overlap(&mut self, reducer: &Reducer) -> Option<(&'a Level, usize)> {
-        let level = self.ladder.flat().filter(|_| self.choice.algorithm == Algorithm::Sliced)?;
-        let members = level.rung.members.len();
-        let slice = whole((self.choice.fragment / members / LINE).max(1) * LINE, reducer.unit());
-        (members <= NARROW && slice * members <= CAPACITY && self.crews[level.crew].board().is_some())
-            .then_some((level, slice))
-    }
-
-    /// One round for each fragment, and one more. A post has a cell for each member. Those of the others hold
-    /// their slices of this fragment, and the writer's own what it has reduced of the one before.
-    pub async fn allreduce_overlapped(
-        &mut self,
-        level: &Level,
-        slice: usize,
-        mine: &Buffer<'_>,
-        result: &Buffer<'_>,
-        reducer: &Reducer,
-    ) -> Result<()> {
-        let (crew, scratch) = (&mut self.crews[level.crew], &mut *self.scratch);
-        let (me, members, len) = (crew.me(), crew.members().len(), result.len());
-        let of = |buffer, round: usize, member| part(buffer, piece(len, slice, round * members + member));
-        let (fragment, staged) = (slice * members, Staged::new(slice)?);
-        // SAFETY: the operands are used only in their round.
-        let (staged, mut reduced) = (unsafe { staged.buffer().detach() }, Buffer::empty());
-        for round in 0..=pieces(len, fragment) {
-            count(Counter::SlicedFragments);
-            crew.post(Readers::All, fragment, |sheet| {
-                sheet.put(me * slice, &reduced);
-                (0..members)
-                    .filter(|&member| member != me)
-                    .for_each(|member| sheet.put(member * slice, &of(mine, round, member)));
+        exchange
+            .post(Readers::All, fragment, |post| {
+                post.put(me * slice, &reduced);
+                for member in (0..members).filter(|&member| member != me) {
+                    post.put(member * slice, &part(mine, range(round, member)));
+                }
             })
             .await?;
-            let own = of(mine, round, me);
-            reduced = staged.slice(0, own.len());
-            transfer(&reduced, &own);
-            scratch.operands.clear();
-            scratch.operands.resize(members, reduced.clone());
-            for member in crew.others() {
-                let post = crew.take(member, fragment).await?;
-                scratch.operands[member] = post.slice(me * slice, slice);
-                if let Some(before) = round.checked_sub(1) {
-                    transfer(&of(result, before, member), &post.slice(member * slice, slice));
-                }
+        reduced = staged.get().slice(0, range(round, me).len());
+        transfer(&reduced, &part(mine, range(round, me)));
+        let keep_result = |member: usize, post: &Buffer<'_>| {
+            if let Some(before) = round.checked_sub(1) {
+                transfer(&part(result, range(before, member)), &block(post, slice, member));
             }
-            level.fold.run(reducer, &scratch.operands, &reduced, &mut scratch.partials)?;
-            transfer(&of(result, round, me), &reduced);
-            crew.next_round();
-        }
-        Ok(())
+        };
+        let operand = Operand::Range { len: fragment, at: me * slice };
+        exchange.reduce((&level.tree, reducer), operand, &reduced, &reduced, Some(&keep_result)).await?;
+        transfer(&part(result, range(round, me)), &reduced);
+        exchange.next_round();
     }
+    Ok(())
 }

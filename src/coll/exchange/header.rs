@@ -6,15 +6,30 @@ use crate::base::error::error;
 use crate::base::{Error, Rank};
 use crate::job::tuning::Collective;
 
+/// A post that has arrived. Its data stays until its reader leaves the round.
+pub struct Post {
+    pub header: CallHeader,
+    pub data: *mut u8,
+    /// It is less than was asked for only if the calls differ.
+    pub len: usize,
+}
+
+impl Post {
+    #[inline(always)]
+    pub fn empty(header: CallHeader) -> Self {
+        Self { header, data: std::ptr::dangling_mut(), len: 0 }
+    }
+}
+
 /// The parts of a collective call that all members must agree on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Call {
+pub struct CallHeader {
     bytes: u64,
     /// From the lowest bit: the root (32 bits), the collective (8), a digest of the hierarchy and the earlier calls (16).
     rest: u64,
 }
 
-impl Call {
+impl CallHeader {
     /// Stands for the call of a member that met an error and left early.
     pub const ABANDONED: Self = Self { bytes: 0, rest: 0xff << 32 };
 
@@ -59,7 +74,7 @@ impl Call {
     }
 }
 
-impl fmt::Display for Call {
+impl fmt::Display for CallHeader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Collective::{Barrier, Bcast, Gather, Reduce, Scatter};
         let (bytes, root) = (self.bytes, self.rest as u32);

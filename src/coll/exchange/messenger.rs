@@ -7,47 +7,65 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
+use super::mismatch::explained;
 use crate::base::error::error;
 use crate::base::{Rank, Result};
-use crate::coll::Group;
 use crate::coll::bytes::SizeCheck;
-use crate::coll::team::registry;
+use crate::coll::group::Group;
 use crate::datatype::Buffer;
+use crate::p2p::Status;
 use crate::p2p::inquiry::{Inquiry, Step};
-use crate::p2p::{self, Mode, Request};
-use crate::runtime::{Envelope, Pattern, Status};
+use crate::p2p::{self, Mode, Request, pending};
+use crate::runtime::{Context, Envelope, Pattern};
 
-/// A rank that has waited so long for its partner asks whether that has left.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// A rank that has waited so long for its partner asks whether that has left the operation.
+const INQUIRY_DELAY: Duration = Duration::from_millis(100);
+
+/// A partner, and what goes to it or comes from it.
+pub type Transfer<'a> = (Rank, Buffer<'a>);
 
 /// Sends to and receives from the ranks of a group, within one step.
 #[derive(Clone, Copy)]
-pub struct Wire<'a> {
+pub struct StepMessenger<'a> {
     pub envelope: Envelope,
     pub step: Step,
     pub group: &'a Group,
 }
 
-/// When a wait for some transfers runs out of [`PATIENCE`]. It starts with the first look that finds one unfinished.
+/// When a wait for some transfers begins to inquire. Its time starts with the first poll that finds one unfinished.
 #[derive(Default)]
-pub struct Deadline(Option<Duration>);
+pub struct InquiryTimer(Option<Duration>);
 
-impl Deadline {
+impl InquiryTimer {
+    pub const NEVER: Self = Self(Some(Duration::MAX));
+
     #[inline(never)]
-    fn has_passed(&mut self) -> bool {
+    fn has_expired(&mut self) -> bool {
         let now = ClockId::CLOCK_MONOTONIC_COARSE.now().map_or(Duration::ZERO, Duration::from);
-        now >= *self.0.get_or_insert(now + PATIENCE)
+        now >= *self.0.get_or_insert(now + INQUIRY_DELAY)
     }
 }
 
-impl<'a> Wire<'a> {
+/// Takes a context's buffers back from its transfers, if a wait for them is dropped before its end.
+struct CancelOnDrop(Context);
+
+impl Drop for CancelOnDrop {
+    #[cold]
+    fn drop(&mut self) {
+        pending::withdraw_buffers(self.0);
+    }
+}
+
+impl<'a> StepMessenger<'a> {
     #[inline(always)]
     pub fn new(me: Rank, step: Step, group: &'a Group) -> Self {
-        Self {
-            envelope: Envelope { context: step.operation.context, source: me, tag: step.tag },
-            step,
-            group,
-        }
+        let envelope = Envelope { context: step.operation.context, source: me, tag: step.tag };
+        Self { envelope, step, group }
+    }
+
+    #[inline(always)]
+    pub fn me(&self) -> Rank {
+        self.envelope.source
     }
 
     /// The same step, for messages whose lengths do not show that their ranks agree. They match only if the keys do.
@@ -57,29 +75,37 @@ impl<'a> Wire<'a> {
         self
     }
 
-    pub fn isend(&self, to: Rank, data: &Buffer<'static>) -> Request {
-        p2p::isend(self.group.peer(to), self.envelope, data, Mode::Standard)
+    /// # Safety
+    /// `data` stays valid until the request is complete, or has been made to let go of it.
+    pub(super) unsafe fn isend(&self, to: Rank, data: &Buffer<'_>) -> Request {
+        // SAFETY: the caller's promise.
+        p2p::isend(self.group.peer(to), self.envelope, unsafe { data.detach() }, Mode::Standard)
     }
 
-    pub fn irecv(&self, from: Rank, data: &Buffer<'static>) -> Request {
+    /// # Safety
+    /// As for [`Self::isend`].
+    pub(super) unsafe fn irecv(&self, from: Rank, data: &Buffer<'_>) -> Request {
         let Envelope { context, tag, .. } = self.envelope;
-        p2p::irecv(Pattern { context, source: Some(from), tag: Some(tag) }, data)
+        // SAFETY: the caller's promise.
+        p2p::irecv(Pattern { context, source: Some(from), tag: Some(tag) }, unsafe { data.detach() })
     }
 
     /// Waits for a transfer with `partner`. If that rank has left the operation without it, this is an error.
-    pub async fn complete(
+    /// If the future is dropped while it waits, all transfers of the team's collectives let go of their buffers.
+    pub(super) async fn complete(
         &self,
         request: &mut Request,
         partner: Rank,
-        deadline: &mut Deadline,
+        timer: &mut InquiryTimer,
     ) -> Result<Status> {
         let (mut inquiry, mut is_cancelled) = (None::<Inquiry>, false);
+        let on_drop = CancelOnDrop(self.envelope.context);
         let status = std::future::poll_fn(|context| {
             if let Some(status) = request.take() {
                 return Poll::Ready(status);
             }
             match &inquiry {
-                None if deadline.has_passed() => {
+                None if timer.has_expired() => {
                     inquiry = Some(Inquiry::send(self.group.peer(partner), self.step))
                 }
                 Some(inquiry) if inquiry.is_answered() && !is_cancelled => {
@@ -92,70 +118,69 @@ impl<'a> Wire<'a> {
             Poll::Pending
         })
         .await;
+        std::mem::forget(on_drop);
         if status.cancelled {
             let error = error!(
                 NotSame,
                 "rank {partner} has other sizes in this collective, or has left it after an error"
             );
-            return Err(registry::explain(self.envelope.context, error));
+            return Err(explained(self.envelope.context, error));
         }
         Ok(status)
     }
 
     pub async fn send(&self, to: Rank, data: &Buffer<'_>) -> Result<()> {
-        self.swap(Some((to, data)), None).await
+        self.sendrecv(Some((to, data)), None).await
     }
 
     /// Receives exactly as many bytes as `data` has.
     pub async fn receive(&self, from: Rank, data: &Buffer<'_>) -> Result<()> {
-        self.swap(None, Some((from, data))).await
+        self.sendrecv(None, Some((from, data))).await
     }
 
-    /// Sends and receives at once.
-    pub async fn swap(
+    pub async fn sendrecv(
         &self,
         send: Option<(Rank, &Buffer<'_>)>,
         receive: Option<(Rank, &Buffer<'_>)>,
     ) -> Result<()> {
-        // SAFETY: `complete_all` waits for the transfer.
-        let sending = send.map(|(to, data)| (to, self.isend(to, unsafe { data.detach() })));
-        // SAFETY: likewise.
-        let receiving =
-            receive.map(|(from, data)| (from, data.len(), self.irecv(from, unsafe { data.detach() })));
+        // SAFETY: the buffers stay borrowed until each transfer is complete, or this future is dropped, which takes
+        // them back. No future of a collective on borrowed memory is leaked: see `Schedule::run`.
+        let (sending, receiving) = unsafe {
+            let sending = send.map(|(to, data)| (to, self.isend(to, data)));
+            (sending, receive.map(|(from, data)| (from, data.len(), self.irecv(from, data))))
+        };
         self.complete_all(sending, receiving, SizeCheck::Exact).await
     }
 
     /// Starts all these transfers, and waits for all.
-    pub async fn exchange<'b>(
+    pub async fn exchange(
         &self,
-        sends: impl IntoIterator<Item = (Rank, Buffer<'b>)>,
-        receives: impl IntoIterator<Item = (Rank, Buffer<'b>)>,
-        fit: SizeCheck,
+        sends: &[Transfer<'_>],
+        receives: &[Transfer<'_>],
+        check: SizeCheck,
     ) -> Result<()> {
-        // SAFETY: `complete_all` waits for each transfer.
-        let receive =
-            |(from, data): (Rank, Buffer<'_>)| (from, data.len(), self.irecv(from, unsafe { data.detach() }));
-        // SAFETY: likewise.
-        let send = |(to, data): (Rank, Buffer<'_>)| (to, self.isend(to, unsafe { data.detach() }));
-        let receiving: Vec<_> = receives.into_iter().map(receive).collect();
-        let sending: Vec<_> = sends.into_iter().map(send).collect();
-        self.complete_all(sending, receiving, fit).await
+        // SAFETY: as in `sendrecv`.
+        let (receiving, sending): (Vec<_>, Vec<_>) = unsafe {
+            let receiving = receives.iter().map(|(from, data)| (*from, data.len(), self.irecv(*from, data)));
+            (receiving.collect(), sends.iter().map(|(to, data)| (*to, self.isend(*to, data))).collect())
+        };
+        self.complete_all(sending, receiving, check).await
     }
 
-    /// It goes on after an error, so that no transfer outlasts its buffer. Each receive comes with its room.
+    /// It goes on after an error, so that no transfer outlasts its buffer. Each receive comes with its buffer's length.
     async fn complete_all(
         &self,
         sending: impl IntoIterator<Item = (Rank, Request)>,
         receiving: impl IntoIterator<Item = (Rank, usize, Request)>,
-        fit: SizeCheck,
+        check: SizeCheck,
     ) -> Result<()> {
-        let (mut outcome, mut deadline) = (Ok(()), Deadline::default());
+        let (mut outcome, mut timer) = (Ok(()), InquiryTimer::default());
         for (from, room, mut request) in receiving {
-            let status = self.complete(&mut request, from, &mut deadline).await;
-            outcome = outcome.and_then(|()| fit.check(Some(from), status?.sent, room));
+            let status = self.complete(&mut request, from, &mut timer).await;
+            outcome = outcome.and_then(|()| check.check(Some(from), status?.sent, room));
         }
         for (to, mut request) in sending {
-            outcome = outcome.and(self.complete(&mut request, to, &mut deadline).await.map(drop));
+            outcome = outcome.and(self.complete(&mut request, to, &mut timer).await.map(drop));
         }
         outcome
     }

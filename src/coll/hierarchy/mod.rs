@@ -2,18 +2,18 @@
 //!
 //! Ranks group at the deepest level of the machine. Each group's lowest rank leads it, and leaders
 //! group at the next level. Within a group, members combine pairwise. That makes one binary tree,
-//! kept as its leaves in order and the height of the join between each two neighbours.
+//! kept as its leaves in order and the height of the join between each two neighbors.
 //!
-//! Every shape and radix only *cuts* this tree into [`Subgroup`]s, so each member of a rung stands for a
-//! whole subtree, and tuning cannot change a reduction's bits. No cut reaches beyond a node: the nodes'
-//! leaders form one rung above all ladders. All here is a pure function of the job's locality and the
-//! team's members, and takes time near linear in the team's size.
+//! Every shape and radix only *cuts* this tree into [`Subgroup`]s, so each member of one stands for a whole subtree,
+//! and tuning cannot change a reduction's bits. No cut reaches beyond a node: the nodes' leaders form one subgroup
+//! above all others. All here is a pure function of the job's locality and the team's members, and takes time near
+//! linear in the team's size. `reduction_tree` computes one subgroup's part of the tree.
 
-pub mod reduction_tree;
+pub(super) mod reduction_tree;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
@@ -21,6 +21,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::bytes::powers_of_two;
 use crate::base::{Peer, Rank};
 use crate::job::tuning::Shape;
 use crate::topo::{Level, Locality};
@@ -42,7 +43,7 @@ pub struct Hierarchy {
     heights: Vec<u32>,
 }
 
-/// One group that a rank stands in.
+/// The ranks that exchange data on one level.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Subgroup {
     /// In leaf order, so the leader comes first. There are at least two.
@@ -148,7 +149,7 @@ impl Hierarchy {
         }
     }
 
-    /// The ranks in an order in which those below any member of any rung are neighbours.
+    /// The ranks in an order in which those below any member of any subgroup are neighbors.
     pub fn leaf_order(&self) -> &[Rank] {
         &self.leaves
     }
@@ -166,9 +167,9 @@ impl Hierarchy {
     /// The levels, lowest first, each with its groups, each with its leader first.
     pub fn levels(&self) -> impl Iterator<Item = (Level, Vec<Vec<Rank>>)> + '_ {
         self.tiers.iter().zip((0..).map(|tier| tier * TIER)).map(|(&level, floor)| {
-            let standing: Vec<_> =
+            let remaining: Vec<_> =
                 (0..self.leaves.len()).filter(|&leaf| self.heights[leaf] >= floor).collect();
-            let groups = standing.chunk_by(|_, &leaf| self.heights[leaf] < floor + TIER);
+            let groups = remaining.chunk_by(|_, &leaf| self.heights[leaf] < floor + TIER);
             (level, groups.map(|group| self.ranks_at(group)).collect())
         })
     }
@@ -182,7 +183,7 @@ impl Hierarchy {
     pub fn node_leaders(&self) -> Option<Subgroup> {
         let (floor, size) = (self.network_floor()?, self.leaves.len());
         let leaders: Vec<_> = (0..size).filter(|&leaf| self.heights[leaf] >= floor).collect();
-        Some(self.rung(&leaders, size))
+        Some(self.subgroup(&leaders, size))
     }
 
     /// The leaves on the node of the one at `position`.
@@ -193,28 +194,30 @@ impl Hierarchy {
         (0..=position).rfind(leads).unwrap_or(0)..(position + 1..size).find(leads).unwrap_or(size)
     }
 
-    /// The groups that `me` stands in on its node, lowest first, none wider than `radix`. It leads all but the last.
+    /// The subgroups that `me` is in on its node, lowest first, none wider than `radix`. It leads all but the last.
     ///
-    /// A wider group becomes a k-nomial tree of groups. The top rung's bounds span the team's part of the node.
+    /// A wider group becomes a k-nomial tree of subgroups. The last one's bounds span the team's part of the node.
     pub fn path(&self, me: Rank, shape: Shape, radix: usize) -> Vec<Subgroup> {
         let me = self.position(me);
         let node = self.node_around(me);
-        let mut standing: Vec<usize> = node.clone().collect();
-        let mut rungs = Vec::new();
-        while standing.len() > 1
-            && let Ok(index) = standing.binary_search(&me)
+        let mut remaining: Vec<usize> = node.clone().collect();
+        let mut path = Vec::new();
+        while remaining.len() > 1
+            && let Ok(index) = remaining.binary_search(&me)
         {
-            let cut = self.next_cut(&standing[1..], shape, radix.max(2));
+            let cut = self.next_cut(&remaining[1..], shape, radix.max(2));
             let leads = |&leaf: &usize| self.heights[leaf] >= cut;
-            let start = standing[..=index].iter().rposition(leads).unwrap_or(0);
-            let end =
-                standing[index + 1..].iter().position(leads).map_or(standing.len(), |more| index + 1 + more);
-            if let group @ [_, _, ..] = &standing[start..end] {
-                rungs.push(self.rung(group, standing.get(end).copied().unwrap_or(node.end)));
+            let start = remaining[..=index].iter().rposition(leads).unwrap_or(0);
+            let end = remaining[index + 1..]
+                .iter()
+                .position(leads)
+                .map_or(remaining.len(), |more| index + 1 + more);
+            if let group @ [_, _, ..] = &remaining[start..end] {
+                path.push(self.subgroup(group, remaining.get(end).copied().unwrap_or(node.end)));
             }
-            standing.retain(leads);
+            remaining.retain(leads);
         }
-        rungs
+        path
     }
 
     /// The greatest height such that the joins of `leaves` below it stay within one level of `shape`,
@@ -240,8 +243,8 @@ impl Hierarchy {
         cut
     }
 
-    /// The rung of the leaves at some positions. The last stands for those up to `end`.
-    fn rung(&self, group: &[usize], end: usize) -> Subgroup {
+    /// The subgroup of the leaves at some positions. The last stands for those up to `end`.
+    fn subgroup(&self, group: &[usize], end: usize) -> Subgroup {
         Subgroup {
             members: self.ranks_at(group),
             bounds: group.iter().copied().chain([end]).collect(),
@@ -252,6 +255,16 @@ impl Hierarchy {
     fn ranks_at(&self, positions: &[usize]) -> Vec<Rank> {
         positions.iter().map(|&position| self.leaves[position]).collect()
     }
+}
+
+/// The tree of `count` leaves that are joined pairwise, as the nodes' leaders are, seen from leaf `me`: the two halves of
+/// each join above it, lowest first, and its own half first.
+pub(super) fn halves(me: usize, count: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    powers_of_two(count).filter_map(move |width| {
+        let half = |start: usize| start..count.min(start + width);
+        let start = me & !(width - 1);
+        (start ^ width < count).then(|| (half(start), half(start ^ width)))
+    })
 }
 
 /// A rank's place in the lists from which the leaf order is made.

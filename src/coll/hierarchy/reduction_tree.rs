@@ -1,107 +1,138 @@
-//! The part of a team's reduction tree that lies within one crew, as a list of steps.
+//! The part of a team's reduction tree that lies within one subgroup, as a list of joins.
 
 use crate::base::Result;
-use crate::coll::bytes::{Stage, whole};
+use crate::coll::bytes::{ScratchSpace, whole_units};
 use crate::datatype::{Buffer, Reducer};
 
 /// Partial results are made in pieces of this size, so that they stay in the first-level cache.
 const PIECE: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Operand {
+#[derive(Clone, Copy)]
+enum Input {
     Member(usize),
     Partial(usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Step {
-    left: Operand,
-    right: Operand,
-    /// The partial result that it makes. The last step makes the final one instead.
+struct Join {
+    left: Input,
+    right: Input,
+    /// The partial result that it makes. The last join makes the final one instead.
     into: usize,
 }
 
-/// Combines the members' contributions.
-pub struct Fold {
-    steps: Vec<Step>,
+/// The address of each member's operand, and room for partial results.
+pub struct Operands {
+    addresses: Box<[*mut u8]>,
+    partials: ScratchSpace,
+}
+
+// SAFETY: only `ReductionTree::reduce` follows the addresses, and its caller vouches for them.
+unsafe impl Send for Operands {}
+// SAFETY: as above.
+unsafe impl Sync for Operands {}
+
+impl Operands {
+    pub fn new(members: usize) -> Self {
+        Self { addresses: vec![std::ptr::null_mut(); members].into(), partials: ScratchSpace::default() }
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, member: usize, address: *mut u8) {
+        self.addresses[member] = address;
+    }
+
+    /// The start of a contiguous buffer of at least `len` bytes.
+    #[inline(always)]
+    pub fn address(buffer: &Buffer<'_>, len: usize) -> *mut u8 {
+        buffer.as_contiguous().filter(|_| buffer.len() >= len).expect("an operand is contiguous and whole")
+    }
+
+    /// Frees the room for partial results.
+    pub fn trim(&mut self) {
+        self.partials = ScratchSpace::default();
+    }
+}
+
+/// Combines the members' operands.
+pub struct ReductionTree {
+    joins: Vec<Join>,
     partials: usize,
 }
 
-impl Fold {
-    /// The tree in which members `i` and `i + 1` are joined at height `joins[i]`.
-    pub fn new(joins: &[u32]) -> Self {
-        let mut steps = Vec::with_capacity(joins.len());
-        // Subtrees that wait for their right neighbour, each with the height of that join.
-        let mut waiting: Vec<(Operand, u32)> = Vec::new();
-        for (member, &height) in joins.iter().chain(&[u32::MAX]).enumerate() {
-            let mut right = Operand::Member(member);
+impl ReductionTree {
+    /// The tree in which members `i` and `i + 1` are joined at `heights[i]`.
+    pub fn new(heights: &[u32]) -> Self {
+        let mut joins = Vec::with_capacity(heights.len());
+        // Subtrees that wait for their right neighbor, each with the height of that join.
+        let mut waiting: Vec<(Input, u32)> = Vec::new();
+        for (member, &height) in heights.iter().chain(&[u32::MAX]).enumerate() {
+            let mut right = Input::Member(member);
             while let Some((left, _)) = waiting.pop_if(|(_, join)| *join <= height) {
-                steps.push(Step { left, right, into: waiting.len() });
-                right = Operand::Partial(waiting.len());
+                joins.push(Join { left, right, into: waiting.len() });
+                right = Input::Partial(waiting.len());
             }
             waiting.push((right, height));
         }
-        Self { partials: steps.iter().map(|step| step.into + 1).max().unwrap_or(0), steps }
+        Self { partials: joins.iter().map(|join| join.into + 1).max().unwrap_or(0), joins }
     }
 
-    /// Sets `out` to the reduction of `members`. All are contiguous and at least as long as `out`, which
-    /// may be one of them.
+    /// Sets the contiguous `out` to the reduction of the operands.
+    ///
+    /// # Safety
+    /// Each operand may be read for as many bytes as `out` has. It is `out`, or does not overlap it.
     #[inline(always)]
-    pub fn run(
-        &self,
-        reducer: &Reducer,
-        members: &[Buffer<'_>],
-        out: &Buffer<'_>,
-        stage: &mut Stage,
-    ) -> Result<()> {
-        if let [left, right] = members {
-            combine(reducer, out, left, right);
-            return Ok(());
+    pub unsafe fn reduce(&self, reducer: &Reducer, operands: &mut Operands, out: &Buffer<'_>) -> Result<()> {
+        let (start, len) = (Operands::address(out, 0), out.len());
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let [left, right] = *operands.addresses {
+                reducer.combine(start, left, right, len);
+                return Ok(());
+            }
+            self.reduce_in_pieces(reducer, operands, start, len)
         }
-        self.run_steps(reducer, members, out, stage)
     }
 
-    fn run_steps(
+    /// # Safety
+    /// As for [`Self::reduce`].
+    unsafe fn reduce_in_pieces(
         &self,
         reducer: &Reducer,
-        members: &[Buffer<'_>],
-        out: &Buffer<'_>,
-        stage: &mut Stage,
+        operands: &mut Operands,
+        out: *mut u8,
+        len: usize,
     ) -> Result<()> {
-        let (len, piece) = (out.len(), whole(PIECE, reducer.unit()).min(out.len()));
-        let partials = address(&stage.buffer(self.partials * piece)?, 0);
+        let piece = whole_units(PIECE, reducer.unit()).min(len);
+        let partials = Operands::address(&operands.partials.buffer(self.partials * piece)?, 0);
         for at in (0..len).step_by(piece.max(1)) {
-            let locate = |operand| match operand {
-                Operand::Member(index) => address(&members[index], len).wrapping_add(at),
-                Operand::Partial(index) => partials.wrapping_add(index * piece),
+            let locate = |input| match input {
+                Input::Member(index) => operands.addresses[index].wrapping_add(at),
+                Input::Partial(index) => partials.wrapping_add(index * piece),
             };
-            for (index, step) in self.steps.iter().enumerate() {
-                // Only the last step writes `out`, which may be a member that earlier ones have not read.
-                let last = index + 1 == self.steps.len();
-                let into = if last {
-                    address(out, len).wrapping_add(at)
-                } else {
-                    locate(Operand::Partial(step.into))
-                };
+            for (index, join) in self.joins.iter().enumerate() {
+                // Only the last join writes `out`, which may be an operand that earlier ones have not read.
+                let is_last = index + 1 == self.joins.len();
+                let into = if is_last { out.wrapping_add(at) } else { locate(Input::Partial(join.into)) };
                 // SAFETY: all three hold this piece, and are the same memory or do not overlap.
-                unsafe { reducer.combine(into, locate(step.left), locate(step.right), piece.min(len - at)) };
+                unsafe { reducer.combine(into, locate(join.left), locate(join.right), piece.min(len - at)) };
             }
         }
         Ok(())
     }
+
+    /// [`Self::reduce`] for contiguous buffers, one for each member.
+    pub fn reduce_buffers(&self, reducer: &Reducer, buffers: &[Buffer<'_>], out: &Buffer<'_>) -> Result<()> {
+        let addresses = buffers.iter().map(|buffer| Operands::address(buffer, out.len())).collect();
+        // SAFETY: as in `combine`.
+        unsafe { self.reduce(reducer, &mut Operands { addresses, partials: ScratchSpace::default() }, out) }
+    }
 }
 
-/// [`Fold::run`] for two members.
-#[inline(always)]
+/// Sets `out` to `left op right`. All three are contiguous.
 pub fn combine(reducer: &Reducer, out: &Buffer<'_>, left: &Buffer<'_>, right: &Buffer<'_>) {
-    let len = out.len();
-    // SAFETY: `address` has checked the lengths, and the buffers' makers vouch for the rest.
-    unsafe { reducer.combine(address(out, len), address(left, len), address(right, len), len) };
-}
-
-#[inline(always)]
-fn address(buffer: &Buffer<'_>, len: usize) -> *mut u8 {
-    buffer.as_contiguous().filter(|_| buffer.len() >= len).expect("an operand is contiguous and whole")
+    let [to, left, right] = [out, left, right].map(|buffer| Operands::address(buffer, out.len()));
+    // SAFETY: the lengths are checked. The buffers are one, or their makers have vouched that they do not overlap.
+    unsafe { reducer.combine(to, left, right, out.len()) };
 }
 
 #[cfg(test)]
@@ -109,12 +140,12 @@ mod tests {
     use super::*;
 
     fn expression(joins: &[u32]) -> String {
-        let fold = Fold::new(joins);
-        let mut partials = vec![String::new(); fold.partials];
-        for Step { left, right, into } in fold.steps {
+        let tree = ReductionTree::new(joins);
+        let mut partials = vec![String::new(); tree.partials];
+        for Join { left, right, into } in tree.joins {
             let [left, right] = [left, right].map(|operand| match operand {
-                Operand::Member(index) => index.to_string(),
-                Operand::Partial(index) => partials[index].clone(),
+                Input::Member(index) => index.to_string(),
+                Input::Partial(index) => partials[index].clone(),
             });
             partials[into] = format!("({left} {right})");
         }

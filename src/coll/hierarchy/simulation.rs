@@ -1,4 +1,4 @@
-//! Follows a broadcast along the schedules' own routes, and keeps the manual's table of it true.
+//! Follows a broadcast along the algorithms' own routes, and keeps the manual's table of it true.
 
 use super::Hierarchy;
 use crate::base::{Peer, Rank};
@@ -6,10 +6,10 @@ use crate::job::tuning::Shape;
 use crate::topo::Level;
 use crate::topo::testing::placed;
 
-/// The rank from which `me` gets a broadcast: on exactly one of its rungs, unless it is the root.
+/// The rank from which `me` gets a broadcast: on exactly one of its subgroups, unless it is the root.
 pub fn source(hierarchy: &Hierarchy, me: Rank, root: Rank, shape: Shape, radix: usize) -> Option<Rank> {
-    let ladder = hierarchy.path(me, shape, radix);
-    let sources = ladder.iter().map(|rung| rung.members[rung.toward(hierarchy.position(root))]);
+    let path = hierarchy.path(me, shape, radix);
+    let sources = path.iter().map(|subgroup| subgroup.members[subgroup.toward(hierarchy.position(root))]);
     let sources: Vec<_> = sources.filter(|&source| source != me).collect();
     assert_eq!(sources.len(), usize::from(me != root));
     sources.first().copied()

@@ -22,19 +22,19 @@ fn levels(hierarchy: &Hierarchy) -> Vec<String> {
     hierarchy.levels().map(|(level, all)| format!("{level}: {}", groups(all))).collect()
 }
 
-fn rungs(hierarchy: &Hierarchy, me: u32, shape: Shape, radix: usize) -> Vec<String> {
-    hierarchy.path(Rank(me), shape, radix).iter().map(|rung| words(&rung.members)).collect()
+fn subgroups(hierarchy: &Hierarchy, me: u32, shape: Shape, radix: usize) -> Vec<String> {
+    hierarchy.path(Rank(me), shape, radix).iter().map(|subgroup| words(&subgroup.members)).collect()
 }
 
 #[test]
-fn ranks_dealt_over_sockets_group_by_cache_then_socket() {
+fn ranks_mapped_over_sockets_group_by_cache_then_socket() {
     let hierarchy = world(&placed("pack:2 numa:1 l3:2 core:2 pu:2", "--map-by package --bind-to core", 8));
     assert_eq!(levels(&hierarchy), ["l3: 0 2 | 4 6 | 1 3 | 5 7", "numa: 0 4 | 1 5", "node: 0 1"]);
     assert_eq!(words(hierarchy.leaf_order()), "0 2 4 6 1 3 5 7");
-    assert_eq!(rungs(&hierarchy, 0, Shape::Full, 8), ["0 2", "0 4", "0 1"]);
-    assert_eq!(rungs(&hierarchy, 5, Shape::Full, 8), ["5 7", "1 5"]);
-    assert_eq!(rungs(&hierarchy, 0, Shape::NoSockets, 8), ["0 2", "0 4 1 5"]);
-    assert_eq!(rungs(&hierarchy, 7, Shape::Flat, 8), ["0 2 4 6 1 3 5 7"]);
+    assert_eq!(subgroups(&hierarchy, 0, Shape::Full, 8), ["0 2", "0 4", "0 1"]);
+    assert_eq!(subgroups(&hierarchy, 5, Shape::Full, 8), ["5 7", "1 5"]);
+    assert_eq!(subgroups(&hierarchy, 0, Shape::NoSockets, 8), ["0 2", "0 4 1 5"]);
+    assert_eq!(subgroups(&hierarchy, 7, Shape::Flat, 8), ["0 2 4 6 1 3 5 7"]);
 }
 
 #[test]
@@ -57,8 +57,8 @@ fn unbound_ranks_and_a_team_of_one_make_one_group() {
 #[test]
 fn a_wide_group_becomes_a_k_nomial_tree() {
     let hierarchy = Hierarchy::by_rank(22);
-    assert_eq!(rungs(&hierarchy, 0, Shape::Full, 4), ["0 1 2 3", "0 4 8 12", "0 16"]);
-    assert_eq!(rungs(&hierarchy, 20, Shape::Full, 4), ["20 21", "16 20"]);
+    assert_eq!(subgroups(&hierarchy, 0, Shape::Full, 4), ["0 1 2 3", "0 4 8 12", "0 16"]);
+    assert_eq!(subgroups(&hierarchy, 20, Shape::Full, 4), ["20 21", "16 20"]);
 }
 
 #[test]
@@ -84,8 +84,8 @@ fn nodes_are_the_top_level_whatever_their_machines() {
         levels(&hierarchy),
         ["package: 0 3 | 5 6 | 1 | 4 | 2", "node: 0 5 | 1 4 | 2", "network: 0 1 2"]
     );
-    assert_eq!(rungs(&hierarchy, 0, Shape::Flat, 64), ["0 3 5 6"]);
-    assert_eq!(rungs(&hierarchy, 2, Shape::Flat, 64), [""; 0]);
+    assert_eq!(subgroups(&hierarchy, 0, Shape::Flat, 64), ["0 3 5 6"]);
+    assert_eq!(subgroups(&hierarchy, 2, Shape::Flat, 64), [""; 0]);
     assert_eq!(hierarchy.node_leaders().unwrap().bounds, [0, 4, 6, 7]);
     assert_eq!(Hierarchy::new(&locality, &[Peer(4), Peer(1)]).node_leaders(), None);
 
@@ -96,7 +96,7 @@ fn nodes_are_the_top_level_whatever_their_machines() {
 /// A job on up to five nodes, each with a machine and bindings of its own.
 fn clusters() -> impl Strategy<Value = Locality> {
     (prop::collection::vec(localities(1..12usize), 1..=5), any::<bool>())
-        .prop_map(|(parts, dealt)| joined(parts, dealt))
+        .prop_map(|(parts, cyclic)| joined(parts, cyclic))
 }
 
 /// A job, and some of its ranks in any order.
@@ -115,7 +115,20 @@ fn teams_in(jobs: impl Strategy<Value = Locality>) -> impl Strategy<Value = (Loc
     })
 }
 
-/// Combines neighbours, lowest join first, and writes down the brackets.
+/// The brackets of some leaves that are joined pairwise.
+pub fn joined_pairwise(leaves: Range<usize>) -> String {
+    let middle = leaves.start + leaves.len().next_power_of_two() / 2;
+    match leaves.len() {
+        1 => leaves.start.to_string(),
+        _ => joined_with(&joined_pairwise(leaves.start..middle), &joined_pairwise(middle..leaves.end), true),
+    }
+}
+
+pub fn joined_with(ours: &str, theirs: &str, ours_first: bool) -> String {
+    if ours_first { format!("({ours} {theirs})") } else { format!("({theirs} {ours})") }
+}
+
+/// Combines neighbors, lowest join first, and writes down the brackets.
 fn combine(values: &[String], joins: &[u32]) -> String {
     let Some(top) = (0..joins.len()).max_by_key(|&index| joins[index]) else { return values[0].clone() };
     format!(
@@ -125,14 +138,14 @@ fn combine(values: &[String], joins: &[u32]) -> String {
     )
 }
 
-/// The brackets of a reduction that climbs `ladder`, and gets the other members' parts likewise.
-fn climb(me: Rank, ladder: &[Subgroup], ladders: &[Vec<Subgroup>]) -> String {
-    let Some((top, below)) = ladder.split_last() else { return me.to_string() };
+/// The brackets of a reduction that goes up `path`, and gets the other members' parts likewise.
+fn ascend(me: Rank, path: &[Subgroup], paths: &[Vec<Subgroup>]) -> String {
+    let Some((top, below)) = path.split_last() else { return me.to_string() };
     let others = top.members[1..].iter().map(|&member| {
-        let own = &ladders[member.index()];
-        climb(member, &own[..own.len() - 1], ladders)
+        let own = &paths[member.index()];
+        ascend(member, &own[..own.len() - 1], paths)
     });
-    combine(&std::iter::once(climb(me, below, ladders)).chain(others).collect::<Vec<_>>(), &top.joins)
+    combine(&std::iter::once(ascend(me, below, paths)).chain(others).collect::<Vec<_>>(), &top.joins)
 }
 
 /// The brackets that the manual promises: pairwise within each group, level by level.
@@ -150,49 +163,49 @@ fn pairwise(hierarchy: &Hierarchy) -> String {
 
 /// Checks the groups against their definition.
 fn check_levels(locality: &Locality, peers: &[Peer], hierarchy: &Hierarchy) {
-    let mut standing: Vec<_> = (0..peers.len()).map(Rank::at).collect();
+    let mut remaining: Vec<_> = (0..peers.len()).map(Rank::at).collect();
     for (level, groups) in hierarchy.levels() {
         let mut members = groups.concat();
         members.sort();
-        assert_eq!(members, standing, "each leader from below stands in one group");
-        assert!(groups.len() < standing.len() || peers.len() == 1, "the level adds nothing");
+        assert_eq!(members, remaining, "each leader from below stands in one group");
+        assert!(groups.len() < remaining.len() || peers.len() == 1, "the level adds nothing");
         let mut seen = HashSet::new();
         for group in &groups {
             let domain = |rank: &Rank| locality.object(peers[rank.index()], level);
             assert!(group.is_sorted() && group.iter().all(|rank| domain(rank) == domain(&group[0])));
             assert!(domain(&group[0]).map_or(group.len() == 1, |object| seen.insert(object)));
         }
-        standing = groups.iter().map(|group| group[0]).collect();
-        standing.sort();
+        remaining = groups.iter().map(|group| group[0]).collect();
+        remaining.sort();
     }
-    assert_eq!(standing, [Rank(0)]);
+    assert_eq!(remaining, [Rank(0)]);
 }
 
-/// Checks that all ranks see the same rungs, and that these make the one reduction tree.
-fn check_ladders(hierarchy: &Hierarchy, shape: Shape, radix: usize) -> Vec<Vec<Subgroup>> {
+/// Checks that all ranks see the same subgroups, and that these make the one reduction tree.
+fn check_paths(hierarchy: &Hierarchy, shape: Shape, radix: usize) -> Vec<Vec<Subgroup>> {
     let size = hierarchy.leaf_order().len();
     let network = hierarchy.node_leaders();
-    let ladder = |me: Rank| {
+    let path = |me: Rank| {
         let top = network.clone().filter(|leaders| leaders.members.contains(&me));
         hierarchy.path(me, shape, radix).into_iter().chain(top).collect::<Vec<_>>()
     };
-    let ladders: Vec<_> = (0..size).map(Rank::at).map(ladder).collect();
+    let paths: Vec<_> = (0..size).map(Rank::at).map(path).collect();
     let mut views = HashMap::<_, Vec<Rank>>::new();
     for &me in hierarchy.leaf_order() {
-        let ladder = &ladders[me.index()];
-        assert!(ladder.iter().rev().skip(1).all(|rung| rung.members[0] == me));
-        ladder.iter().for_each(|rung| views.entry(rung).or_default().push(me));
+        let path = &paths[me.index()];
+        assert!(path.iter().rev().skip(1).all(|subgroup| subgroup.members[0] == me));
+        path.iter().for_each(|subgroup| views.entry(subgroup).or_default().push(me));
     }
-    for (rung, viewers) in views {
-        assert_eq!(rung.members, viewers);
-        assert!((2..=radix).contains(&viewers.len()) || Some(rung) == network.as_ref());
+    for (subgroup, viewers) in views {
+        assert_eq!(subgroup.members, viewers);
+        assert!((2..=radix).contains(&viewers.len()) || Some(subgroup) == network.as_ref());
         assert!(
-            viewers.iter().zip(&rung.bounds).all(|(&rank, &bound)| hierarchy.leaf_order()[bound] == rank)
+            viewers.iter().zip(&subgroup.bounds).all(|(&rank, &bound)| hierarchy.leaf_order()[bound] == rank)
         );
     }
-    assert!(ladders[0].last().is_none_or(|top| top.bounds.last() == Some(&size)));
-    assert_eq!(climb(Rank(0), &ladders[0], &ladders), pairwise(hierarchy));
-    ladders
+    assert!(paths[0].last().is_none_or(|top| top.bounds.last() == Some(&size)));
+    assert_eq!(ascend(Rank(0), &paths[0], &paths), pairwise(hierarchy));
+    paths
 }
 
 /// Checks that a broadcast reaches everyone, and enters each object once, or never if the root is in it.
@@ -234,20 +247,20 @@ proptest! {
     #[test]
     fn every_shape_and_radix_keeps_the_reduction_tree((locality, peers) in teams(1..100usize), shape in select(Shape::ALL), bits in 1..=6) {
         let (hierarchy, radix) = (Hierarchy::new(&locality, &peers), 1usize << bits);
-        let ladders = check_ladders(&hierarchy, shape, radix);
-        prop_assert!(shape != Shape::Flat || peers.len() > radix || ladders[0].len() <= 1);
+        let paths = check_paths(&hierarchy, shape, radix);
+        prop_assert!(shape != Shape::Flat || peers.len() > radix || paths[0].len() <= 1);
     }
 
     #[test]
-    fn all_nodes_derive_one_tree_and_no_crew_leaves_its_node((locality, peers) in teams_in(clusters()), shape in select(Shape::ALL), bits in 1..=6) {
+    fn all_nodes_derive_one_tree_and_no_subgroup_leaves_its_node((locality, peers) in teams_in(clusters()), shape in select(Shape::ALL), bits in 1..=6) {
         check_levels(&locality, &peers, &Hierarchy::new(&locality, &peers));
         prop_assert!(Hierarchy::in_order(&locality, &peers).leaf_order().is_sorted());
         for derive in [Hierarchy::new, Hierarchy::in_order] {
             let hierarchy = derive(&locality, &peers);
             prop_assert_eq!(&derive(&locality.clone().seen_from(locality.nodes() - 1), &peers), &hierarchy);
-            check_ladders(&hierarchy, shape, 1usize << bits);
+            check_paths(&hierarchy, shape, 1usize << bits);
             for (me, &peer) in peers.iter().enumerate() {
-                let mut mates = hierarchy.path(Rank::at(me), shape, 1usize << bits).into_iter().flat_map(|rung| rung.members);
+                let mut mates = hierarchy.path(Rank::at(me), shape, 1usize << bits).into_iter().flat_map(|subgroup| subgroup.members);
                 prop_assert!(mates.all(|mate| locality.node(peers[mate.index()]) == locality.node(peer)));
             }
         }
@@ -263,16 +276,16 @@ proptest! {
     }
 }
 
-// Each rank's ladder takes time linear in the team, so all of them together take long.
+// Each rank's path takes time linear in the team, so all of them together take long.
 proptest! {
     #![proptest_config(seeded(3))]
 
     #[test]
     fn thousands_of_ranks_agree_and_a_broadcast_enters_each_package_once((locality, peers) in teams(Just(4096)), root: Index) {
         let (hierarchy, root) = (Hierarchy::new(&locality, &peers), Rank::at(root.index(peers.len())));
-        let ladders = check_ladders(&hierarchy, Shape::Full, 16);
-        let sources = ladders.iter().enumerate().map(|(me, ladder)| {
-            let sources = ladder.iter().map(|rung| rung.members[rung.toward(hierarchy.position(root))]);
+        let paths = check_paths(&hierarchy, Shape::Full, 16);
+        let sources = paths.iter().enumerate().map(|(me, path)| {
+            let sources = path.iter().map(|subgroup| subgroup.members[subgroup.toward(hierarchy.position(root))]);
             sources.into_iter().find(|source| source.index() != me)
         });
         check_broadcast(&locality, &peers, &sources.collect::<Vec<_>>(), root, &Level::ALL);

@@ -1,80 +1,153 @@
-//! A team: the processes that call collectives together, and the order in which those run.
+//! The state of a team.
 //!
-//! An operation takes a [`SequenceNumber`] when it is called, and runs in a [`TeamGuard`] once all earlier ones have
-//! ended on this rank. So any number may be outstanding, and each has the team's state to itself.
+//! An operation takes a sequence number when it is called, and runs once all earlier ones have ended on this rank. So
+//! any number may be outstanding, and each has the team's paths to itself.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
-use super::traversal::{Climb, Ladders, Round, Work};
-use super::{registry, reuse};
-use crate::base::copy::LINE;
-use crate::base::lock::threaded;
+use super::call_log::{CallKind, CallSignature, CollectiveCall};
+use super::registry::{Registry, TeamId};
+use super::reuse;
+use super::traversal::PathCache;
+use crate::base::lock::Lock;
 use crate::base::{Error, Peer, Rank, calls};
-use crate::coll::Group;
-use crate::coll::audit::{Audit, Entry, Intent, Kind};
-use crate::coll::exchange::messenger::Wire;
-use crate::coll::group::Order;
-use crate::job::tuning::{Choice, Tuning};
-use crate::p2p::inquiry::{self, Operation, Step};
-use crate::p2p::pending::Pending;
-use crate::p2p::{self, JobRefs};
-use crate::runtime;
-use crate::runtime::{Context, Engine, until};
+use crate::coll::exchange::board::{BANK_BUDGET, bank_bytes};
+use crate::coll::group::{Group, LeafOrder};
+use crate::coll::select::tuned::BETWEEN_JOBS;
+use crate::job::tuning::Tuning;
+use crate::p2p::JobRefs;
+use crate::p2p::inquiry::{self, Operation};
+use crate::p2p::pending::{self, Pending};
+use crate::runtime::{Context, Engine, Hook, Point, engine};
 
-/// The twin of a context that carries its collectives.
-pub const COLLECTIVES: u64 = 1;
+/// The part of a context that carries its collectives.
+const COLLECTIVES: u64 = 1;
+
+/// Held while an operation of any team is numbered and logged, so no number is given out twice, and the digests and
+/// the call log follow the numbers. Like every [`Lock`], it has no atomic instruction until threads are allowed.
+// SAFETY: the engine is entered by two threads only once they are allowed.
+static NUMBERING: Lock<()> = unsafe { Lock::new(()) };
+
+// SAFETY: as above.
+static REGISTRY: Lock<Registry<Team>> = unsafe { Lock::new(Registry::new()) };
+
+/// The teams of this process.
+pub fn teams() -> Vec<Arc<Team>> {
+    REGISTRY.lock().live()
+}
+
+/// The context and group of the latest teams to have been freed after a call, as far as the call log reaches.
+pub fn freed_teams() -> VecDeque<(Context, Group)> {
+    REGISTRY.lock().freed.clone()
+}
+
+/// [`freed_teams`], which are then forgotten.
+pub fn take_freed_teams() -> VecDeque<(Context, Group)> {
+    std::mem::take(&mut REGISTRY.lock().freed)
+}
+
+/// Has teams give back their memory when they are idle, and when their banks outgrow the budget. A bank's owner may
+/// punch out its pages whenever it could post there, so no other rank takes part, and the next post only costs faults.
+fn enable_trimming() {
+    static IDLE: Hook = Hook::new(Point::Housekeeping, |_| {
+        if bank_bytes() > 0 {
+            teams().iter().filter(|team| !team.take_activity()).for_each(|team| team.trim());
+        }
+        false
+    });
+    static OVER_BUDGET: Hook = Hook::new(Point::MemoryPressure, |_| {
+        let (active, idle): (Vec<_>, Vec<_>) = teams().into_iter().partition(|team| team.take_activity());
+        // It makes only a little room, so that teams that are used in rotation keep most of their pages.
+        let is_over = || bank_bytes() > BANK_BUDGET - BANK_BUDGET / 8;
+        idle.iter().chain(&active).take_while(|_| is_over()).for_each(|team| team.trim());
+        false
+    });
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| [&IDLE, &OVER_BUDGET].into_iter().for_each(Hook::enable));
+}
 
 /// A group, or two for an intercommunicator, with a context. Making one is local and cheap.
 pub struct Team {
-    engine: &'static Engine,
+    pub(super) engine: &'static Engine,
     group: Group,
     remote: Option<Group>,
     context: Context,
     rank: Rank,
-    /// The tickets handed out.
+    /// The sequence numbers given out. It changes only under [`NUMBERING`], as does `digest`.
     issued: AtomicU64,
-    /// The ticket whose turn it is. The end of a turn releases `ladders` to the next.
+    /// The number of the operation that may run. The store of the next releases `paths` to that one.
     serving: AtomicU64,
-    /// The private teams made from this one.
-    offspring: AtomicU64,
-    /// That of the calls so far. See `audit`.
+    /// That of the calls so far. See `call_log`.
     digest: AtomicU32,
     /// Whether `notes` holds an error that no operation has taken.
-    doomed: AtomicBool,
-    ladders: UnsafeCell<Ladders>,
-    /// Whether [`Self::trim`] may be using `ladders`. A thread that takes a ticket waits for that to end.
-    is_trimmed: AtomicBool,
+    must_fail: AtomicBool,
+    paths: UnsafeCell<PathCache>,
+    pub(super) tuning: &'static Tuning,
+    id: TeamId,
+    /// How many private teams have been made from this one.
+    private_teams: AtomicU64,
     /// What `issued` was at the last [`Self::take_activity`].
     seen: AtomicU64,
-    /// The call that made it.
+    /// The function that made it.
     maker: u32,
     notes: Mutex<Notes>,
-    tuning: &'static Tuning,
-    background: OnceLock<Arc<Team>>,
-    /// The other jobs among its members. It outlives `ladders`, which reaches into their memory.
+    nonblocking: OnceLock<Arc<Team>>,
+    /// It outlives `paths`, which reaches into the memory of these jobs.
     foreign_jobs: JobRefs,
 }
 
-// SAFETY: only a `TeamGuard` reaches `ladders`, and there is one at a time, since no ticket is issued twice.
-// `trim` does so too, but only while no ticket is out.
+// SAFETY: only the holder of the number that is being served reaches `paths`, and no number is given out twice.
+// `trim` does so too, but only while no number is out and none can be taken.
 unsafe impl Sync for Team {}
 
 #[derive(Default)]
 struct Notes {
     name: Vec<u8>,
     /// The last operation that was found unable to end, and why.
-    doom: Option<(u32, Error)>,
+    failure: Option<(u32, Error)>,
 }
 
 /// An operation's place in a team's order. Later operations wait until it has been entered.
 #[must_use]
 pub struct SequenceNumber {
-    team: usize,
+    team: TeamId,
     number: u64,
-    digest: u32,
+    pub(super) digest: u32,
+}
+
+/// The right of one operation to its team's paths. Dropping it lets the next one run.
+pub(super) struct Admission<'a> {
+    team: &'a Team,
+    paths: &'a mut PathCache,
+}
+
+impl<'a> Admission<'a> {
+    #[inline(always)]
+    pub fn team(&self) -> &'a Team {
+        self.team
+    }
+
+    #[inline(always)]
+    pub fn paths(&mut self) -> &mut PathCache {
+        self.paths
+    }
+}
+
+impl Drop for Admission<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let Team { engine, issued, serving, .. } = self.team;
+        let next = serving.load(Relaxed) + 1;
+        serving.store(next, Release);
+        // The next operation may have been polled already, by a thread that is about to sleep.
+        if issued.load(Relaxed) != next {
+            engine.wakeup(engine.me()).wake();
+        }
+    }
 }
 
 impl Team {
@@ -89,49 +162,48 @@ impl Team {
     }
 
     fn create(group: Group, remote: Option<Group>, context: Context) -> Arc<Self> {
-        let (engine, (group, ladders)) = (runtime::engine(), reuse::take(group));
+        enable_trimming();
+        let (engine, (group, paths)) = (engine(), reuse::take(group));
         let rank = group.rank_of(engine.me()).expect("a process is in the group of its team");
-        let others = engine.job_refs(remote.iter().chain([&group]).flat_map(Group::peers).copied());
-        let tuning = if others.is_empty() { &engine.job().tuning } else { Tuning::between_jobs() };
-        let [issued, serving, offspring] = [0; 3].map(AtomicU64::new);
-        let team = Arc::new(Self {
+        let foreign_jobs = engine.job_refs(remote.iter().chain([&group]).flat_map(Group::peers).copied());
+        Arc::new_cyclic(|team| Self {
             engine,
             group,
             remote,
             context,
             rank,
-            issued,
-            serving,
-            offspring,
+            issued: AtomicU64::new(0),
+            serving: AtomicU64::new(0),
             digest: AtomicU32::new(0),
-            doomed: AtomicBool::new(false),
-            ladders: ladders.into(),
-            is_trimmed: AtomicBool::new(false),
+            must_fail: AtomicBool::new(false),
+            paths: paths.into(),
+            tuning: if foreign_jobs.is_empty() { &engine.job().tuning } else { &BETWEEN_JOBS },
+            id: REGISTRY.lock().insert(team.clone()),
+            private_teams: AtomicU64::new(0),
             seen: AtomicU64::new(0),
             maker: calls::current(&engine.own_control_block().status.call),
             notes: Default::default(),
-            tuning,
-            background: OnceLock::new(),
-            foreign_jobs: others,
-        });
-        registry::enter(&team);
-        team
+            nonblocking: OnceLock::new(),
+            foreign_jobs,
+        })
+    }
+
+    fn derive(&self, number: u64) -> Arc<Self> {
+        Self::create(self.group.clone(), self.remote.clone(), self.context.part(COLLECTIVES).derive(number))
     }
 
     /// A team of the same processes with an order of its own, for a persistent operation. All members
     /// must make these in the same order.
     pub fn private(&self) -> Arc<Self> {
-        let context = self.context.part(COLLECTIVES).derive(self.offspring.fetch_add(1, Relaxed));
-        Self::create(self.group.clone(), self.remote.clone(), context)
+        self.derive(self.private_teams.fetch_add(1, Relaxed))
     }
 
     /// The team of its nonblocking collectives. The standard asks for one order of these and the blocking
     /// ones, but other libraries keep two, and programs have come to rely on that.
     #[inline]
-    pub fn background(&self) -> &Arc<Self> {
-        self.background.get_or_init(|| {
-            let context = self.context.part(COLLECTIVES).derive(u64::MAX);
-            let team = Self::create(self.group.clone(), self.remote.clone(), context);
+    pub(in crate::coll) fn nonblocking(&self) -> &Arc<Self> {
+        self.nonblocking.get_or_init(|| {
+            let team = self.derive(u64::MAX);
             team.set_name(self.describe().as_bytes());
             team
         })
@@ -159,6 +231,11 @@ impl Team {
         self.remote.as_ref()
     }
 
+    /// The group that sources and destinations name.
+    pub fn targets(&self) -> &Group {
+        self.remote().unwrap_or(&self.group)
+    }
+
     #[inline(always)]
     pub fn context(&self) -> Context {
         self.context
@@ -167,27 +244,20 @@ impl Team {
     /// The number of nodes that its own group is on.
     pub fn nodes(&self) -> usize {
         let locality = &self.engine.job().locality;
-        if locality.nodes() == 1 { 1 } else { self.group.tree(Order::Locality, locality).nodes }
+        if locality.nodes() == 1 { 1 } else { self.group.tree(LeafOrder::Locality, locality).nodes }
     }
 
     /// The member at a position of an order that takes one node after another. On one node it is that of the ranks.
     pub fn by_node(&self, position: usize) -> Rank {
-        match self.nodes() {
-            1 => Rank::at(position),
-            _ => {
-                self.group.tree(Order::Locality, &self.engine.job().locality).hierarchy.leaf_order()[position]
-            }
+        if self.nodes() == 1 {
+            return Rank::at(position);
         }
+        self.group.tree(LeafOrder::Locality, &self.engine.job().locality).hierarchy.leaf_order()[position]
     }
 
     /// The jobs of its members, but for this process's own.
     pub fn foreign_jobs(&self) -> &JobRefs {
         &self.foreign_jobs
-    }
-
-    /// The group that sources and destinations name.
-    pub fn targets(&self) -> &Group {
-        self.remote().unwrap_or(&self.group)
     }
 
     /// The members of both groups that belong to other jobs.
@@ -203,8 +273,8 @@ impl Team {
 
     pub fn set_name(&self, name: &[u8]) {
         self.notes().name = name.to_vec();
-        if let Some(background) = self.background.get() {
-            background.set_name(self.describe().as_bytes());
+        if let Some(nonblocking) = self.nonblocking.get() {
+            nonblocking.set_name(self.describe().as_bytes());
         }
     }
 
@@ -225,43 +295,91 @@ impl Team {
         self.notes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The oldest operation that has not ended here.
-    pub fn under_way(&self) -> Option<Audit<'_>> {
-        let number = self.serving.load(Acquire);
-        let audit =
-            Audit { engine: self.engine, context: self.context, group: &self.group, number: number as u32 };
-        (number != self.issued.load(Relaxed)).then_some(audit)
+    /// Numbers an operation of several steps.
+    #[inline(always)]
+    pub fn enqueue(&self) -> SequenceNumber {
+        self.enqueue_call(CallSignature::of(CallKind::Compound))
     }
 
-    /// The member on another node that a transfer of its collectives waits for, if this is such a one.
-    pub fn far_partner(&self, pending: Pending) -> Option<Peer> {
+    /// Numbers an operation, and logs it.
+    #[inline(always)]
+    pub(in crate::coll) fn enqueue_call(&self, signature: CallSignature) -> SequenceNumber {
+        // Two groups name a root differently, and their sizes may differ.
+        let signature = if self.remote.is_some() { CallSignature::of(signature.kind) } else { signature };
+        let (CallSignature { root, bytes, .. }, own) = (signature, self.engine.own_control_block());
+        let _numbering = NUMBERING.lock();
+        let (number, digest) = (self.issued.load(Relaxed), signature.digest(self.digest.load(Relaxed)));
+        self.issued.store(number + 1, Relaxed);
+        self.digest.store(digest, Relaxed);
+        let (context, function) = (self.context, calls::current(&own.status.call));
+        own.call_log
+            .write(CollectiveCall { context, number: number as u32, digest, function, root, bytes }.encode());
+        SequenceNumber { team: self.id, number, digest }
+    }
+
+    /// Whether the operations before a number have ended here.
+    #[inline(always)]
+    pub(super) fn is_serving(&self, number: &SequenceNumber) -> bool {
+        self.serving.load(Acquire) == number.number
+    }
+
+    /// Admits an operation if it [`is_serving`](Self::is_serving) its number, and else gives that back.
+    #[inline(always)]
+    pub(super) fn try_admit(&self, number: SequenceNumber) -> Result<Admission<'_>, SequenceNumber> {
+        assert!(number.team == self.id, "the sequence number is another team's");
+        // SAFETY: the number is this team's.
+        unsafe { self.try_admit_own(number) }
+    }
+
+    /// # Safety
+    /// The number is this team's.
+    #[inline(always)]
+    pub(super) unsafe fn try_admit_own(
+        &self,
+        number: SequenceNumber,
+    ) -> Result<Admission<'_>, SequenceNumber> {
+        if !self.is_serving(&number) {
+            return Err(number);
+        }
+        // SAFETY: this consumes the only number that is served until the admission is dropped.
+        Ok(Admission { team: self, paths: unsafe { &mut *self.paths.get() } })
+    }
+
+    /// The operation that may run.
+    #[inline(always)]
+    pub fn operation(&self) -> Operation {
+        Self::operation_in(self.context, self.serving.load(Relaxed))
+    }
+
+    /// An operation of the team that has or had this context.
+    #[inline(always)]
+    pub fn operation_in(context: Context, number: u64) -> Operation {
+        Operation { context: context.part(COLLECTIVES), number }
+    }
+
+    /// The number in the call log of the oldest operation that has not ended here.
+    pub fn under_way(&self) -> Option<u32> {
+        let number = self.serving.load(Acquire);
+        (number != self.issued.load(Relaxed)).then_some(number as u32)
+    }
+
+    /// The member that a transfer waits for, if it is one of this team's collectives.
+    pub fn partner_in(&self, transfer: Pending) -> Option<Peer> {
+        // The lowest bit of a tag tells the groups apart.
         let source =
             |rank: Rank, tag: i32| if tag & 1 == 0 { &self.group } else { self.targets() }.peer(rank);
-        let peer = match Some(pending).filter(|it| it.context() == self.context.part(COLLECTIVES))? {
+        Some(match Some(transfer).filter(|it| it.context() == self.context.part(COLLECTIVES))? {
             Pending::Receive(pattern) => source(pattern.source?, pattern.tag?),
             Pending::Rest(envelope) => source(envelope.source, envelope.tag),
             Pending::Send(send) => send.to,
-        };
-        self.engine.is_remote(peer).then_some(peer)
-    }
-
-    /// Records that the current operation has failed, for those who may wait for this rank.
-    #[cold]
-    pub fn note_failure(&self) {
-        inquiry::note_failure(self.operation());
-    }
-
-    /// The operation whose turn it is.
-    #[inline(always)]
-    pub fn operation(&self) -> Operation {
-        Operation { context: self.context.part(COLLECTIVES), number: self.serving.load(Relaxed) }
+        })
     }
 
     /// Makes an operation fail where it waits. False if that has been tried already.
-    pub fn doom(&self, number: u32, error: Error) -> bool {
-        let is_new = self.notes().doom.replace((number, error)).is_none_or(|(last, _)| last != number);
+    pub fn fail(&self, number: u32, error: Error) -> bool {
+        let is_new = self.notes().failure.replace((number, error)).is_none_or(|(last, _)| last != number);
         if is_new {
-            self.doomed.store(true, Release);
+            self.must_fail.store(true, Release);
             self.engine.wakeup(self.engine.me()).wake();
         }
         is_new
@@ -269,190 +387,49 @@ impl Team {
 
     /// The error that is to end the current operation. Its messages then touch its memory no more.
     #[inline(always)]
-    pub fn take_doom(&self) -> Option<Error> {
-        if self.doomed.load(Relaxed) { self.meet_doom() } else { None }
+    pub(in crate::coll) fn take_failure(&self) -> Option<Error> {
+        if self.must_fail.load(Relaxed) { self.cancel_transfers() } else { None }
     }
 
     #[cold]
-    fn meet_doom(&self) -> Option<Error> {
-        self.doomed.store(false, Relaxed);
-        let (_, error) =
-            self.notes().doom.clone().filter(|doom| doom.0 == self.serving.load(Relaxed) as u32)?;
-        p2p::pending::withdraw_buffers(self.context.part(COLLECTIVES));
+    fn cancel_transfers(&self) -> Option<Error> {
+        self.must_fail.store(false, Relaxed);
+        let Operation { context, number } = self.operation();
+        let (_, error) = self.notes().failure.clone().filter(|failure| failure.0 == number as u32)?;
+        pending::withdraw_buffers(context);
         Some(error)
     }
 
+    /// Records that the current operation has failed, for those who may wait for this rank.
+    #[cold]
+    pub(in crate::coll) fn note_failure(&self) {
+        inquiry::note_failure(self.operation());
+    }
+
     /// Whether it has had an operation since the last call.
-    pub fn take_activity(&self) -> bool {
+    fn take_activity(&self) -> bool {
         let issued = self.issued.load(Relaxed);
         self.seen.swap(issued, Relaxed) != issued
     }
 
     /// Gives back the memory that it keeps between operations, unless one is under way.
-    pub fn trim(&self) {
-        if self.is_trimmed.swap(true, SeqCst) {
-            return;
+    fn trim(&self) {
+        let _numbering = NUMBERING.lock();
+        if self.under_way().is_none() {
+            // SAFETY: no number is out, and none is given out under the lock.
+            unsafe { &mut *self.paths.get() }.trim();
         }
-        // In this order, equal values mean that each ticket issued so far has had its turn.
-        if self.serving.load(Acquire) == self.issued.load(SeqCst) {
-            // SAFETY: no ticket is out, and none is given out while the flag is set.
-            unsafe { &mut *self.ladders.get() }.trim();
-        }
-        self.is_trimmed.store(false, Release);
-    }
-
-    /// Numbers an operation of several steps.
-    #[inline(always)]
-    pub fn enqueue(&self) -> SequenceNumber {
-        self.ticket_for(Intent::of(Kind::Compound))
-    }
-
-    /// Numbers an operation, and puts it on record.
-    #[inline(always)]
-    pub fn ticket_for(&self, intent: Intent) -> SequenceNumber {
-        // Two groups name a root differently, and their sizes may differ.
-        let intent = if self.remote.is_some() { Intent::of(intent.kind) } else { intent };
-        let digest = intent.digest(self.digest.load(Relaxed));
-        self.digest.store(digest, Relaxed);
-        let number = if threaded() {
-            // Of this and a racing `trim`, one sees the other. The load also acquires what that has done.
-            let number = self.issued.fetch_add(1, SeqCst);
-            while self.is_trimmed.load(SeqCst) {
-                std::thread::yield_now();
-            }
-            number
-        } else {
-            let number = self.issued.load(Relaxed);
-            self.issued.store(number + 1, Relaxed);
-            number
-        };
-        Entry::write(self.engine, self.context, intent, number, digest);
-        SequenceNumber { team: std::ptr::from_ref(self).addr(), number, digest }
-    }
-
-    /// Waits until the operations before a ticket have ended here.
-    pub async fn enter(&self, ticket: SequenceNumber) -> TeamGuard<'_> {
-        until(|| self.serving.load(Acquire) == ticket.number).await;
-        self.try_enter(ticket).unwrap_or_else(|_| unreachable!("a ticket is served until its turn ends"))
-    }
-
-    /// Like [`Self::enter`], but gives the ticket back rather than wait.
-    #[inline(always)]
-    pub fn try_enter(&self, ticket: SequenceNumber) -> Result<TeamGuard<'_>, SequenceNumber> {
-        assert!(ticket.team == std::ptr::from_ref(self).addr(), "the ticket is another team's");
-        if self.serving.load(Acquire) != ticket.number {
-            return Err(ticket);
-        }
-        // SAFETY: this ticket is being served until the turn is dropped.
-        let ladders = unsafe { &mut *self.ladders.get() };
-        Ok(TeamGuard { team: self, ladders, digest: ticket.digest, steps: [0; 2], forced: None })
     }
 }
 
 impl Drop for Team {
     fn drop(&mut self) {
-        registry::retire(self, self.issued.load(Relaxed) > 0);
-        if self.foreign_jobs.is_empty() && self.size() > 1 {
-            reuse::keep(self.group.clone(), std::mem::take(self.ladders.get_mut()));
-        }
-    }
-}
-
-/// The right to run collectives on a team, one after another.
-///
-/// A collective's future must be run to its end, since messages may be under way to its memory.
-pub struct TeamGuard<'a> {
-    pub team: &'a Team,
-    ladders: &'a mut Ladders,
-    digest: u32,
-    /// The steps taken within the group, and with the remote one. Two sides take different numbers of the first.
-    steps: [u32; 2],
-    forced: Option<Choice>,
-}
-
-impl<'a> TeamGuard<'a> {
-    /// Overrides the tuning for the rest of this turn. All ranks must do so alike.
-    pub fn force(&mut self, choice: Choice) {
-        self.forced = Some(choice);
-    }
-
-    /// Starts a step of messages within this rank's own group.
-    #[inline(always)]
-    pub fn within(&mut self) -> Wire<'a> {
-        self.wire(false, &self.team.group)
-    }
-
-    /// Starts a step of messages with the remote group, or within the only one.
-    pub fn across(&mut self) -> Wire<'a> {
-        self.wire(self.team.remote.is_some(), self.team.targets())
-    }
-
-    #[inline(always)]
-    fn wire(&mut self, remote: bool, group: &'a Group) -> Wire<'a> {
-        let steps = &mut self.steps[usize::from(remote)];
-        *steps = steps.wrapping_add(1);
-        let tag = (steps.wrapping_add(self.digest) << 1 | u32::from(remote)) as i32 & i32::MAX;
-        Wire::new(self.team.rank, Step { operation: self.team.operation(), tag, sizes: 0 }, group)
-    }
-
-    /// Starts a step through the hierarchy of this rank's own group, which has at least two members.
-    #[inline(always)]
-    pub fn climb(&mut self, work: Work) -> Climb<'_> {
-        let wire = self.within();
-        let mut choice = self.choice(work);
-        if work.bytes > choice.fragment && self.team.size() == 2 {
-            // A pair trades its banks, which pays only if the last fragment fills as much of one as the next first.
-            let even = work.bytes.div_ceil(work.bytes.div_ceil(choice.fragment)).next_multiple_of(LINE);
-            choice.fragment = even.next_multiple_of(work.indivisible.max(1)).min(choice.fragment);
-        }
-        self.ladders.climb(self.team.engine, wire, work, choice, self.digest)
-    }
-
-    /// Takes a step through the hierarchy only to fail in it, so that the others get an error rather than wrong data.
-    #[cold]
-    pub async fn fail_step(&mut self, work: Work, error: Error) -> Result<(), Error> {
-        if self.team.size() > 1 {
-            // The first error is the one to report.
-            let _ = self.climb(work).start().await;
-        }
-        Err(error)
-    }
-
-    /// Starts the same step as one round, if the team is one crew with a board and `len` gives the
-    /// bytes of its posts. Otherwise nothing has happened.
-    #[inline(always)]
-    pub fn round(
-        &mut self,
-        work: Work,
-        len: impl FnOnce(&Round<'_>) -> Option<usize>,
-    ) -> Option<(Round<'_>, usize)> {
-        let choice = self.team.remote.is_none().then(|| self.choice(work))?;
-        let round = self.ladders.round(work, choice, self.digest)?;
-        let len = len(&round)?;
-        // Another member may take this step in full, and the tags of later ones must agree.
-        self.steps[0] = self.steps[0].wrapping_add(1);
-        Some((round, len))
-    }
-
-    #[inline(always)]
-    pub fn choice(&self, work: Work) -> Choice {
-        let job = self.team.engine.job();
-        match self.forced {
-            Some(choice) => choice,
-            None => self.team.tuning.choose(&job.locality, work.collective, work.bytes, self.team.size()),
-        }
-    }
-}
-
-impl Drop for TeamGuard<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        let Team { engine, issued, serving, .. } = self.team;
-        let next = serving.load(Relaxed) + 1;
-        serving.store(next, Release);
-        // The next operation may have been polled already, by a thread that is about to sleep.
-        if issued.load(Relaxed) != next {
-            engine.wakeup(engine.me()).wake();
+        // The memory and call logs of other jobs do not stay mapped.
+        let is_kept = self.foreign_jobs.is_empty() && self.size() > 1;
+        let was_used = is_kept && *self.issued.get_mut() > 0;
+        REGISTRY.lock().remove(self.id, was_used.then(|| (self.context, self.group.clone())));
+        if is_kept {
+            reuse::keep(self.group.clone(), std::mem::take(self.paths.get_mut()));
         }
     }
 }

@@ -1,359 +1,341 @@
-//! The crews that one operation passes through on this rank.
+//! This rank's paths through a team's hierarchy, and one operation's way along one of them.
 //!
-//! Tuning picks a ladder of the team's hierarchy for each call. Ladders are built on first use, and
-//! share the crews that they have in common.
+//! Tuning picks a path for each call. Paths are built on first use, and share the exchanges of the subgroups that they
+//! have in common.
+
+use std::ops::Range;
 
 use crate::base::counters::{Counter, count};
 use crate::base::{Rank, Result};
-use crate::coll::bytes::{Stage, digest};
-use crate::coll::crew::Crew;
+use crate::coll::bytes::{ScratchSpace, digest};
 use crate::coll::exchange::board::CAPACITY;
-use crate::coll::exchange::header::Call;
-use crate::coll::exchange::messenger::Wire;
-use crate::coll::group::{Order, Tree};
+use crate::coll::exchange::header::CallHeader;
+use crate::coll::exchange::leaders::Leaders;
+use crate::coll::exchange::messenger::StepMessenger;
+use crate::coll::exchange::rounds::{Exchange, Readers};
+use crate::coll::group::{GroupTree, LeafOrder};
 use crate::coll::hierarchy::Subgroup;
-use crate::coll::hierarchy::reduction_tree::Fold;
-use crate::coll::network::Network;
-use crate::datatype::{Buffer, Reducer};
+use crate::coll::hierarchy::reduction_tree::ReductionTree;
+use crate::coll::select::params::CallParams;
 use crate::job::tuning::{Algorithm, Choice, Collective, Shape};
 use crate::runtime::Engine;
 
-/// What selects an operation's schedule. It is the same on all ranks.
-#[derive(Clone, Copy)]
-pub struct Work {
-    pub collective: Collective,
-    pub root: Rank,
-    pub bytes: usize,
-    pub order: Order,
-    /// The most bytes that must travel in one post.
-    pub indivisible: usize,
-    /// A digest of the blocks' sizes, where `bytes` does not tell them.
-    pub counts: u32,
+/// A subgroup that this rank is in.
+pub struct PathLevel {
+    pub subgroup: Subgroup,
+    pub tree: ReductionTree,
+    /// Its index among the team's exchanges.
+    pub exchange: usize,
+    /// Whether it is the root level of the hierarchy.
+    is_root: bool,
 }
 
-impl Work {
+impl PathLevel {
+    /// The member through which data passes to or from the leaf at `position`. Below the root level it is the leader.
     #[inline(always)]
-    pub fn moving(collective: Collective, bytes: usize) -> Self {
-        Self { collective, root: Rank(0), bytes, order: Order::Locality, indivisible: 0, counts: 0 }
+    pub fn hub(&self, position: usize) -> usize {
+        if self.is_root { self.subgroup.toward(position) } else { 0 }
     }
 
+    /// Who reads what goes up: the leader, or on the root level those given.
     #[inline(always)]
-    pub fn reducing(collective: Collective, bytes: usize, reducer: &Reducer) -> Self {
-        let order = if reducer.commutative() { Order::Locality } else { Order::Rank };
-        Self { order, indivisible: reducer.unit(), ..Self::moving(collective, bytes) }
+    pub fn readers(&self, on_root_level: Readers) -> Readers {
+        if self.is_root { on_root_level } else { Readers::One(0) }
     }
 
+    /// The positions of the leaves that a member stands for.
     #[inline(always)]
-    pub fn rooted(self, root: Rank) -> Self {
-        Self { root, ..self }
-    }
-
-    /// Never zero.
-    #[inline(always)]
-    fn sizes(self) -> u32 {
-        digest([self.bytes, self.counts as usize]).max(1)
-    }
-
-    /// `digest` is that of the team's calls so far.
-    #[inline(always)]
-    fn call(self, ladder: &Ladder, digest: u32) -> Call {
-        Call::new(
-            self.collective,
-            self.root,
-            self.bytes,
-            ladder.fingerprint ^ u64::from((digest ^ self.counts) >> 16),
-        )
-    }
-
-    /// Whether it may run on boards.
-    #[inline(always)]
-    fn is_shared(self, choice: Choice) -> bool {
-        choice.algorithm != Algorithm::Messages && self.indivisible <= CAPACITY
+    pub fn subtree(&self, member: usize) -> Range<usize> {
+        self.subgroup.bounds[member]..self.subgroup.bounds[member + 1]
     }
 }
 
-/// A rung on which this rank stands.
-pub struct Level {
-    pub rung: Subgroup,
-    pub fold: Fold,
-    /// Its index among the team's crews.
-    pub crew: usize,
-}
+/// What tells a team's paths apart: the tree, the shape and the radix.
+type PathKey = (LeafOrder, Shape, usize);
 
-/// This rank's rungs on its node. It leads all but perhaps the last.
-pub struct Ladder {
-    key: (Order, Shape, usize),
+/// This rank's subgroups on its node. It leads all but perhaps the last.
+pub struct TreePath {
+    key: PathKey,
     /// That of the hierarchy.
     fingerprint: u64,
-    levels: Vec<Level>,
-    /// How many of them lie below the top of the hierarchy.
+    levels: Vec<PathLevel>,
+    /// How many of them lie below the root level.
     below: usize,
-    /// Whether the top level holds the whole team.
+    /// Whether the root level holds the whole team.
     is_flat: bool,
-    /// The top rung, on which this rank need not stand.
-    summit: Subgroup,
-    /// Whether that is the rung of the nodes' leaders. All levels then lie below it.
-    spans_nodes: bool,
+    /// The subgroup of the root level, which this rank need not be in.
+    pub root_level: Subgroup,
+    /// Whether that is the subgroup of the nodes' leaders. All levels then lie below it.
+    pub spans_nodes: bool,
     /// This rank's index among those leaders.
     leads_node: Option<usize>,
 }
 
-impl Ladder {
+impl TreePath {
     /// The levels, lowest first.
     #[inline(always)]
-    pub fn levels(&self) -> &[Level] {
+    pub fn levels(&self) -> &[PathLevel] {
         &self.levels
     }
 
-    /// The levels below the top of the hierarchy, lowest first.
+    /// The levels below the root level, lowest first.
     #[inline(always)]
-    pub fn lower(&self) -> &[Level] {
+    pub fn lower(&self) -> &[PathLevel] {
         &self.levels[..self.below]
     }
 
-    /// The top level, if this rank stands on it.
+    /// The root level, if it is within a node and this rank is on it.
     #[inline(always)]
-    pub fn top(&self) -> Option<&Level> {
+    pub fn top(&self) -> Option<&PathLevel> {
         self.levels.get(self.below)
     }
 
     /// The only level, if it holds the whole team.
     #[inline(always)]
-    pub fn flat(&self) -> Option<&Level> {
+    pub fn flat(&self) -> Option<&PathLevel> {
         if self.is_flat { self.top() } else { None }
     }
 
-    /// The rung of the nodes' leaders, if the team spans nodes.
+    /// The member of the root level that stands for the leaf at `position`.
     #[inline(always)]
-    pub fn leaders(&self) -> Option<&Subgroup> {
-        self.spans_nodes.then_some(&self.summit)
+    pub fn representative(&self, position: usize) -> Rank {
+        self.root_level.members[self.root_level.toward(position)]
     }
 
-    /// The member of the top rung that stands for the leaf at `position`.
+    /// `digest` is that of the team's calls so far.
     #[inline(always)]
-    pub fn holder(&self, position: usize) -> Rank {
-        self.summit.members[self.summit.toward(position)]
+    fn header(&self, params: CallParams, digest: u32) -> CallHeader {
+        let digest = self.fingerprint ^ u64::from((digest ^ params.counts) >> 16);
+        CallHeader::new(params.collective, params.root, params.bytes, digest)
     }
 }
 
-/// Memory that a team's reductions use again and again.
-#[derive(Default)]
-pub struct Scratch {
-    pub operands: Vec<Buffer<'static>>,
-    pub partials: Stage,
-    pub fragment: Stage,
+#[inline(always)]
+fn may_use_boards(params: CallParams, choice: Choice) -> bool {
+    choice.algorithm != Algorithm::Messages && params.indivisible <= CAPACITY
 }
 
-/// A team's ladders and crews.
+/// A team's paths and exchanges.
 #[derive(Default)]
-pub struct Ladders {
-    ladders: Vec<Ladder>,
-    crews: Vec<Crew>,
-    scratch: Scratch,
+pub struct PathCache {
+    paths: Vec<TreePath>,
+    exchanges: Vec<Exchange>,
+    /// What [`Self::flat_path`] has found for a barrier, whose choice never changes.
+    barrier: Option<(usize, Choice)>,
+    scratch: ScratchSpace,
 }
 
-impl Ladders {
-    /// Starts an operation of a team of at least two. [`Climb::start`] must follow.
+impl PathCache {
+    /// Starts an operation of a team of at least two.
     #[inline(always)]
-    pub fn climb<'a>(
+    pub(super) fn traverse<'a>(
         &'a mut self,
         engine: &'static Engine,
-        mut wire: Wire<'a>,
-        work: Work,
+        mut messenger: StepMessenger<'a>,
+        params: CallParams,
         choice: Choice,
-        digest: u32,
-    ) -> Climb<'a> {
-        let (tree, key) =
-            (wire.group.tree(work.order, &engine.job().locality), (work.order, choice.shape, choice.radix));
-        let index = self.ladders.iter().position(|ladder| ladder.key == key);
-        let index = index.unwrap_or_else(|| self.build(engine, wire, tree, key));
-        let ladder = &self.ladders[index];
-        let call = work.call(ladder, digest);
-        wire.step.sizes = work.sizes();
-        let shared = work.is_shared(choice);
+        calls: u32,
+    ) -> Traversal<'a> {
+        let tree = messenger.group.tree(params.order, &engine.job().locality);
+        let key = (params.order, choice.shape, choice.radix);
+        let index = self.paths.iter().position(|path| path.key == key);
+        let index = index.unwrap_or_else(|| self.build(engine, messenger, tree, key));
+        let path = &self.paths[index];
+        let (header, may_use_boards) = (path.header(params, calls), may_use_boards(params, choice));
+        messenger.step.sizes = digest([params.bytes, params.counts as usize]).max(1);
         let mut on_boards = true;
-        for level in &ladder.levels {
-            on_boards &= self.crews[level.crew].begin(call, wire.step, shared);
+        for level in &path.levels {
+            on_boards &= self.exchanges[level.exchange].begin(header, messenger.step, may_use_boards);
         }
-        let (crews, scratch) = (&mut self.crews[..], &mut self.scratch);
-        Climb {
-            ladder,
-            crews,
-            scratch,
+        Traversal {
+            path,
+            exchanges: &mut self.exchanges,
+            scratch: &mut self.scratch,
             tree,
-            wire: wire.keyed(work.counts),
+            messenger: messenger.keyed(params.counts),
             choice,
-            bytes: work.bytes,
-            shared,
+            bytes: params.bytes,
+            may_use_boards,
             on_boards,
-            done: false,
+            has_ended: false,
         }
     }
 
-    /// The crew for an operation, if one holds the whole team and has its board.
+    /// The level for an operation, if one holds the whole team and has its board.
     #[inline(always)]
-    pub fn round(&mut self, work: Work, choice: Choice, digest: u32) -> Option<Round<'_>> {
-        let key = (work.order, choice.shape, choice.radix);
-        let ladder = self.ladders.iter().find(|ladder| ladder.key == key)?;
-        let level =
-            ladder.flat().filter(|_| work.is_shared(choice) && choice.algorithm != Algorithm::SingleCopy)?;
-        let crew = &mut self.crews[level.crew];
-        crew.board()?;
-        let call = work.call(ladder, digest);
-        Some(Round { crew, level, scratch: &mut self.scratch, call, choice })
+    pub(super) fn flat_level(
+        &mut self,
+        params: CallParams,
+        calls: u32,
+        choose: impl FnOnce() -> Choice,
+    ) -> Option<FlatLevel<'_>> {
+        let (index, choice) = match (params.collective, self.barrier) {
+            (Collective::Barrier, Some(known)) => known,
+            (Collective::Barrier, None) => *self.barrier.insert(self.flat_path(params, choose())?),
+            _ => self.flat_path(params, choose())?,
+        };
+        let path = &self.paths[index];
+        let level = path.levels.first()?;
+        let exchange = &mut self.exchanges[level.exchange];
+        exchange.board()?;
+        Some(FlatLevel { exchange, level, header: path.header(params, calls), choice })
+    }
+
+    /// The index of the path that a choice leads to, if it is flat and the choice is for a board.
+    #[inline(always)]
+    fn flat_path(&self, params: CallParams, choice: Choice) -> Option<(usize, Choice)> {
+        let key = (params.order, choice.shape, choice.radix);
+        let index = self.paths.iter().position(|path| path.key == key)?;
+        let is_for_board = may_use_boards(params, choice) && choice.algorithm != Algorithm::SingleCopy;
+        (is_for_board && self.paths[index].is_flat).then_some((index, choice))
     }
 
     /// Gives up the boards and the memory. What is left suits any new team of the same group.
-    pub fn vacate(&mut self) {
-        self.crews.iter_mut().for_each(Crew::vacate);
-        self.scratch = Scratch::default();
+    pub(super) fn reset(&mut self) {
+        self.exchanges.iter_mut().for_each(Exchange::reset);
+        self.scratch = ScratchSpace::default();
     }
 
     /// Gives back the memory that the next operation can take again.
-    pub fn trim(&mut self) {
-        self.crews.iter_mut().for_each(Crew::trim);
-        self.scratch = Scratch::default();
+    pub(super) fn trim(&mut self) {
+        self.exchanges.iter_mut().for_each(Exchange::trim);
+        self.scratch = ScratchSpace::default();
     }
 
     #[cold]
     fn build(
         &mut self,
         engine: &'static Engine,
-        wire: Wire<'_>,
-        tree: &Tree,
-        key: (Order, Shape, usize),
+        messenger: StepMessenger<'_>,
+        tree: &GroupTree,
+        key: PathKey,
     ) -> usize {
-        let ladder_of = |rank| tree.hierarchy.path(rank, key.1, key.2);
-        let rungs = ladder_of(wire.envelope.source);
-        let top =
-            rungs.last().filter(|rung| rung.bounds[0] == 0 && rung.bounds.ends_with(&[wire.group.size()]));
-        let below = rungs.len() - usize::from(top.is_some());
-        let is_flat = top.is_some_and(|top| top.members.len() == wire.group.size());
-        let leaders = tree.hierarchy.node_leaders();
-        let spans_nodes = leaders.is_some();
-        let leads_node = leaders
-            .as_ref()
-            .and_then(|rung| rung.members.iter().position(|&rank| rank == wire.envelope.source));
-        let summit =
-            leaders.or_else(|| top.cloned()).or_else(|| ladder_of(tree.hierarchy.leaf_order()[0]).pop());
-        let levels = rungs.into_iter().map(|rung| {
-            let crew =
-                self.crews.iter().position(|crew| crew.members() == rung.members).unwrap_or_else(|| {
-                    self.crews.push(Crew::new(engine, wire, rung.members.clone()));
-                    self.crews.len() - 1
-                });
-            Level { fold: Fold::new(&rung.joins), rung, crew }
-        });
-        let (levels, summit) = (levels.collect(), summit.expect("a team of two or more has a top rung"));
-        self.ladders.push(Ladder {
+        let (me, size, hierarchy) = (messenger.me(), messenger.group.size(), &tree.hierarchy);
+        let holds_all = |subgroup: &Subgroup| subgroup.bounds[0] == 0 && subgroup.bounds.ends_with(&[size]);
+        let levels = Vec::from_iter(hierarchy.path(me, key.1, key.2).into_iter().map(|subgroup| {
+            let known = self.exchanges.iter().position(|exchange| exchange.members() == subgroup.members);
+            let exchange = known.unwrap_or_else(|| {
+                self.exchanges.push(Exchange::new(engine, messenger, subgroup.members.clone()));
+                self.exchanges.len() - 1
+            });
+            PathLevel {
+                tree: ReductionTree::new(&subgroup.joins),
+                is_root: holds_all(&subgroup),
+                subgroup,
+                exchange,
+            }
+        }));
+        let top = levels.last().filter(|level| level.is_root).map(|level| &level.subgroup);
+        let leaders = hierarchy.node_leaders();
+        let of_first_leaf = || hierarchy.path(hierarchy.leaf_order()[0], key.1, key.2).pop();
+        self.paths.push(TreePath {
             key,
             fingerprint: tree.fingerprint,
+            below: levels.len() - usize::from(top.is_some()),
+            is_flat: top.is_some_and(|top| top.members.len() == size),
+            spans_nodes: leaders.is_some(),
+            leads_node: leaders.as_ref().and_then(|it| it.members.iter().position(|&rank| rank == me)),
+            root_level: leaders
+                .or_else(|| top.cloned())
+                .or_else(of_first_leaf)
+                .expect("two ranks make a subgroup"),
             levels,
-            below,
-            is_flat,
-            summit,
-            spans_nodes,
-            leads_node,
         });
-        self.ladders.len() - 1
+        self.paths.len() - 1
     }
 }
 
-/// The crew of an operation that may take one round.
-pub struct Round<'a> {
-    pub crew: &'a mut Crew,
-    pub level: &'a Level,
-    pub scratch: &'a mut Scratch,
-    pub call: Call,
+/// The only level of an operation that may take one round. Its exchange has a board.
+pub struct FlatLevel<'a> {
+    pub exchange: &'a mut Exchange,
+    pub level: &'a PathLevel,
+    pub header: CallHeader,
     pub choice: Choice,
 }
 
-/// One operation in progress. Dropped before [`Self::end`], it tells its crews that it has failed.
-pub struct Climb<'a> {
-    pub ladder: &'a Ladder,
-    pub crews: &'a mut [Crew],
-    pub scratch: &'a mut Scratch,
-    pub tree: &'a Tree,
-    /// For messages between ranks that share no crew, or after the last round.
-    pub wire: Wire<'a>,
+/// The state of one operation. Dropped before [`Self::end`], it tells its subgroups that it has failed.
+pub struct Traversal<'a> {
+    pub path: &'a TreePath,
+    pub exchanges: &'a mut [Exchange],
+    pub scratch: &'a mut ScratchSpace,
+    pub tree: &'a GroupTree,
+    /// For messages between ranks that share no subgroup, or after the last round.
+    pub messenger: StepMessenger<'a>,
     pub choice: Choice,
     bytes: usize,
-    shared: bool,
+    may_use_boards: bool,
     on_boards: bool,
-    done: bool,
+    has_ended: bool,
 }
 
-impl<'a> Climb<'a> {
+impl<'a> Traversal<'a> {
     /// The way to the other nodes, if the team has any and this rank leads its own.
     #[inline(always)]
-    pub fn network(&self) -> Option<Network<'a>> {
-        let me = self.ladder.leads_node?;
+    pub fn leaders(&self) -> Option<Leaders<'a>> {
+        let me = self.path.leads_node?;
         count(Counter::StepsOnNetwork);
-        Some(Network { wire: self.wire, rung: &self.ladder.summit, me })
-    }
-
-    /// Waits until every crew has its medium.
-    #[inline(always)]
-    pub async fn start(&mut self) -> Result<()> {
-        if !self.on_boards && self.choose_media() { Box::pin(self.ask_for_boards()).await } else { Ok(()) }
-    }
-
-    /// Says whether any crew is to ask for a board.
-    #[inline(never)]
-    fn choose_media(&mut self) -> bool {
-        let levels = self.ladder.levels().iter();
-        levels.fold(false, |asks, level| asks | self.crews[level.crew].choose_medium(self.shared, self.bytes))
-    }
-
-    async fn ask_for_boards(&mut self) -> Result<()> {
-        for level in self.ladder.levels() {
-            self.crews[level.crew].ask_if_due().await?;
-        }
-        // Only this can fail for a wrong size, and by now each crew that was due has asked.
-        for level in self.ladder.levels() {
-            self.crews[level.crew].ask_early(self.bytes).await?;
-        }
-        Ok(())
+        Some(Leaders { messenger: self.messenger, subgroup: &self.path.root_level, me })
     }
 
     /// This rank.
     #[inline(always)]
     pub fn me(&self) -> Rank {
-        self.wire.envelope.source
+        self.messenger.me()
+    }
+
+    /// The leaves that this rank stands for, if it does not lead its highest level.
+    pub fn subtree(&self) -> Range<usize> {
+        self.path.levels.last().map_or(0..0, |level| level.subtree(self.exchanges[level.exchange].me()))
+    }
+
+    /// Waits until every level has its medium.
+    #[inline(always)]
+    pub async fn start(&mut self) -> Result<()> {
+        if !self.on_boards && self.choose_media() { Box::pin(self.request_boards()).await } else { Ok(()) }
+    }
+
+    /// Says whether any level is to request a board.
+    #[inline(never)]
+    fn choose_media(&mut self) -> bool {
+        let choose =
+            |level: &PathLevel| self.exchanges[level.exchange].choose_medium(self.may_use_boards, self.bytes);
+        self.path.levels.iter().map(choose).fold(false, |any, requests| any | requests)
+    }
+
+    async fn request_boards(&mut self) -> Result<()> {
+        for level in &self.path.levels {
+            self.exchanges[level.exchange].request_board_if_due().await?;
+        }
+        // Only this can fail for a wrong size, and by now each level that was due has made its request.
+        for level in &self.path.levels {
+            self.exchanges[level.exchange].request_board_early(self.bytes).await?;
+        }
+        Ok(())
     }
 
     /// Ends an operation that has succeeded.
     #[inline(always)]
     pub async fn end(&mut self) -> Result<()> {
-        if !self.on_boards && !self.crews.iter().all(Crew::is_flushed) {
-            Box::pin(self.flush()).await?;
+        if !self.on_boards {
+            for level in &self.path.levels {
+                self.exchanges[level.exchange].flush().await?;
+            }
         }
-        self.done = true;
-        Ok(())
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        for level in self.ladder.levels() {
-            self.crews[level.crew].flush().await?;
-        }
+        self.has_ended = true;
         Ok(())
     }
 }
 
-impl Drop for Climb<'_> {
+impl Drop for Traversal<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        for level in self.ladder.levels() {
-            let crew = &mut self.crews[level.crew];
-            if !self.done {
-                crew.abandon();
+        for level in &self.path.levels {
+            let exchange = &mut self.exchanges[level.exchange];
+            if !self.has_ended {
+                exchange.abandon();
             }
-            crew.finish();
+            exchange.finish();
         }
-        count(if self.ladder.flat().is_some() {
-            Counter::FlatCollectives
-        } else {
-            Counter::HierarchicalCollectives
-        });
+        count(if self.path.is_flat { Counter::FlatCollectives } else { Counter::HierarchicalCollectives });
     }
 }

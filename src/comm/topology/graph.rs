@@ -3,7 +3,7 @@
 use crate::base::error::ensure;
 use crate::base::{Rank, Result};
 
-/// A graph as lists of neighbours laid end to end. Loops and repeated edges are allowed.
+/// A graph as lists of neighbors laid end to end. Loops and repeated edges are allowed.
 pub struct Graph {
     /// Where each node's list ends in `edges`.
     ends: Vec<usize>,
@@ -50,7 +50,7 @@ impl Graph {
     }
 
     /// One node's list.
-    pub fn neighbours(&self, node: Rank) -> &[Rank] {
+    pub fn neighbors(&self, node: Rank) -> &[Rank] {
         let start = node.index().checked_sub(1).map_or(0, |previous| self.ends[previous]);
         &self.edges[start..self.ends[node.index()]]
     }

@@ -1,6 +1,6 @@
 //! Cartesian grids. Ranks run through a grid in row-major order.
 
-use super::Neighbours;
+use super::Neighbors;
 use crate::base::error::{ensure, error};
 use crate::base::{Rank, Result};
 
@@ -76,7 +76,7 @@ impl Grid {
     }
 
     /// For each axis in turn, the rank behind and the rank ahead.
-    pub(super) fn neighbours(&self, rank: Rank) -> Neighbours {
+    pub(super) fn neighbors(&self, rank: Rank) -> Neighbors {
         (0..self.0.len()).flat_map(|axis| self.around(rank, axis, 1)).collect()
     }
 

@@ -1,4 +1,4 @@
-//! Virtual topologies: who neighbours whom in a communicator.
+//! Virtual topologies: who neighbors whom in a communicator.
 //!
 //! Ranks are never reordered: the first ranks of the parent fill a topology, in their order.
 
@@ -28,8 +28,8 @@ pub enum Topology {
     Distributed(Adjacency),
 }
 
-/// A member's neighbours, in the order of a neighbourhood collective. `None` is beyond a grid's edge.
-pub type Neighbours = Vec<Option<Rank>>;
+/// A member's neighbors, in the order of a neighborhood collective. `None` is beyond a grid's edge.
+pub type Neighbors = Vec<Option<Rank>>;
 
 impl Comm {
     /// Its topology, if it has one.
@@ -63,12 +63,12 @@ impl Comm {
     }
 
     /// This member's sources, then its destinations.
-    pub fn neighbours(&self) -> Result<(Neighbours, Neighbours)> {
-        let both = |neighbours: Neighbours| (neighbours.clone(), neighbours);
+    pub fn neighbors(&self) -> Result<(Neighbors, Neighbors)> {
+        let both = |neighbors: Neighbors| (neighbors.clone(), neighbors);
         let ranks = |links: &[Link]| links.iter().map(|link| Some(link.rank)).collect();
         Ok(match self.topology().ok_or_else(|| lacks("virtual"))? {
-            Topology::Grid(grid) => both(grid.neighbours(self.rank())),
-            Topology::Graph(graph) => both(graph.neighbours(self.rank()).iter().copied().map(Some).collect()),
+            Topology::Grid(grid) => both(grid.neighbors(self.rank())),
+            Topology::Graph(graph) => both(graph.neighbors(self.rank()).iter().copied().map(Some).collect()),
             Topology::Distributed(own) => (ranks(&own.sources), ranks(&own.destinations)),
         })
     }

@@ -90,7 +90,7 @@ impl Checker {
         runtime::wait(|| {
             let release = Some(probe.last_release()).filter(|&release| release != before);
             let hold = self.state().operations.holds.poll(id, release, began);
-            hold.inspect(|hold| crate::diag::awaiting(|| hold.awaited())).is_none()
+            hold.inspect(|hold| crate::runtime::awaiting(|| hold.awaited())).is_none()
         });
     }
 

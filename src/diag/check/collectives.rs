@@ -170,7 +170,7 @@ impl Participation {
     }
 
     fn among_neighbors(&mut self, call: Arguments, same_to_all: bool, comm: &Comm) -> Option<()> {
-        let (sources, destinations) = comm.neighbours().ok()?;
+        let (sources, destinations) = comm.neighbors().ok()?;
         let sent = match destinations.len() {
             len @ 1.. if same_to_all => vec![call.block(Side::Send)?; len],
             len => call.blocks(Side::Send, len)?,

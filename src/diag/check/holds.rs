@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use super::call_site::CallSite;
 use super::report::{PeerCall, Reporter};
 use crate::base::{Peer, calls};
-use crate::diag::Awaited;
 use crate::job::memory::deadlock_probe::HeldCall;
+use crate::runtime::Awaited;
 use crate::runtime::engine;
 
 /// A hold times out, with no report, after so long. The launcher cannot tell a deadlock while any rank polls or computes.

@@ -1,4 +1,5 @@
-//! TRANSITIONAL: its owner says here what this folder is for.
+//! A rank's side of deadlock detection: `probe` answers the launcher, in the words of `describe`.
 
+mod describe;
 pub mod interrupts;
 pub mod probe;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 use nix::unistd::{Pid, gettid};
 
+use super::describe::{self, ThreadWait, WaitMode};
 use super::interrupts;
 use crate::base::calls;
 use crate::base::lock::threaded;
@@ -19,7 +20,7 @@ use crate::job::memory::deadlock_probe::{Liveness, WaitState};
 use crate::job::wait_graph::{self, RankReport, RankState};
 use crate::job::{self, threads};
 use crate::p2p::backlog::{grow_aloud, grow_budget, lacks_budget};
-use crate::runtime::{Awaited, Engine, Event, ExternalWork, Hook, Point, engine, wait_state};
+use crate::runtime::{Engine, Event, ExternalWork, Hook, Point, engine, wait_state};
 
 /// A thread that tests is judged by so many failed tests.
 const POLLS: u32 = 16;
@@ -27,29 +28,6 @@ const POLLS: u32 = 16;
 const POLL_TIME: Duration = Duration::from_micros(50);
 /// A process without a launcher asks itself once it has slept so long.
 const ALONE: Duration = Duration::from_secs(1);
-
-/// How a thread waits.
-#[derive(Clone, Copy, PartialEq)]
-pub enum WaitMode {
-    /// As in [`Event::Sleep`].
-    Sleeps { number: u32, on_memory: bool },
-    /// It tests again and again.
-    Polls,
-}
-
-/// What one thread waits for.
-#[derive(Clone)]
-pub struct ThreadWait {
-    pub call: u32,
-    pub mode: WaitMode,
-    pub awaited: Vec<Awaited>,
-}
-
-impl ThreadWait {
-    fn is_on_memory(&self) -> bool {
-        matches!(self.mode, WaitMode::Sleeps { on_memory: true, .. })
-    }
-}
 
 /// The rank's answer to one question, as far as its threads have given it.
 struct Answering {
@@ -75,14 +53,6 @@ struct Asleep {
     began: Instant,
     /// The last question that it need not answer, and since when.
     answered: (u32, Instant),
-}
-
-// TRANSITIONAL
-static NARRATOR: std::sync::OnceLock<fn(&[ThreadWait], Liveness) -> WaitState> = std::sync::OnceLock::new();
-
-// TRANSITIONAL
-pub fn narrate_with(narrator: fn(&[ThreadWait], Liveness) -> WaitState) {
-    NARRATOR.get_or_init(|| narrator);
 }
 
 /// Makes waits and tests answer the probe.
@@ -160,10 +130,7 @@ fn answer(engine: &Engine, question: u32, mode: WaitMode) -> Option<WaitState> {
     let computes = mode == WaitMode::Polls && used - thread.used > POLL_TIME * thread.rounds;
     let waits = Vec::from_iter(threads.iter().filter(|it| it.has_answered).map(|it| it.wait.clone()));
     let is_live = computes || answering.sleeps != probe.sleeps() || ExternalWork::exists();
-    let mut state = NARRATOR.get().expect("a process that waits has a team")(
-        &waits,
-        if is_live { Liveness::Live } else { liveness(&waits) },
-    );
+    let mut state = describe::wait_state(&waits, if is_live { Liveness::Live } else { liveness(&waits) });
     if state.liveness == Liveness::Blocked
         && let Some(remark) = interrupts::find(waits.iter().any(ThreadWait::is_on_memory))
     {

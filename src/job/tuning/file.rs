@@ -27,16 +27,16 @@ struct Versioned {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Document {
+struct TuningFile {
     #[serde(rename = "version")]
     _version: i64,
     #[serde(default)]
-    rule: Vec<Spanned<Entry>>,
+    rule: Vec<Spanned<RuleTable>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[rule]] table")]
-struct Entry {
+struct RuleTable {
     collective: Option<Collective>,
     min_bytes: Option<Spanned<Value>>,
     max_bytes: Option<Spanned<Value>>,
@@ -49,9 +49,9 @@ struct Entry {
 }
 
 /// What is wrong, and at which bytes of the text.
-struct Fault(Range<usize>, String);
+struct SyntaxError(Range<usize>, String);
 
-impl From<toml::de::Error> for Fault {
+impl From<toml::de::Error> for SyntaxError {
     fn from(error: toml::de::Error) -> Self {
         let cause = match error.message() {
             "invalid type: map, expected a sequence" => {
@@ -75,8 +75,8 @@ impl Tuning {
             .map_err(|cause| error!(Arg, "tuning file {name}, {cause}"))
     }
 
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        rules(text).map_err(|Fault(place, cause)| {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        rules(text).map_err(|SyntaxError(place, cause)| {
             let line = 1 + text.bytes().take(place.start).filter(|&byte| byte == b'\n').count();
             error!(Arg, "line {line}: {cause}")
         })
@@ -108,41 +108,41 @@ impl Tuning {
     }
 }
 
-fn rules(text: &str) -> Result<Tuning, Fault> {
+fn rules(text: &str) -> Result<Tuning, SyntaxError> {
     let Some(version) = toml::from_str::<Versioned>(text)?.version else {
-        return Err(Fault(0..0, format!("the file must start with `version = {VERSION}`")));
+        return Err(SyntaxError(0..0, format!("the file must start with `version = {VERSION}`")));
     };
     if version.get_ref().as_integer() != Some(VERSION) {
         let cause =
             format!("version is {}, but this rmpi reads only `version = {VERSION}`", version.get_ref());
-        return Err(Fault(version.span(), cause));
+        return Err(SyntaxError(version.span(), cause));
     }
-    let entries = toml::from_str::<Document>(text)?.rule;
-    if let Some(extra) = entries.get(MAX_RULES) {
-        return Err(Fault(extra.span(), format!("a file may have at most {MAX_RULES} rules")));
+    let tables = toml::from_str::<TuningFile>(text)?.rule;
+    if let Some(extra) = tables.get(MAX_RULES) {
+        return Err(SyntaxError(extra.span(), format!("a file may have at most {MAX_RULES} rules")));
     }
     let mut tuning = Tuning::default();
-    for entry in &entries {
-        let (place, entry) = (entry.span(), entry.get_ref());
+    for table in &tables {
+        let (place, table) = (table.span(), table.get_ref());
         let rule = Rule {
-            bytes: range("bytes", &entry.min_bytes, &entry.max_bytes)?,
-            ranks: range("ranks", &entry.min_ranks, &entry.max_ranks)?,
-            shape: entry.hierarchy,
-            algorithm: entry.algorithm,
-            radix: entry.radix.as_ref().map(|value| power_of_two("radix", value, RADIXES)).transpose()?,
-            fragment: entry
+            bytes: range("bytes", &table.min_bytes, &table.max_bytes)?,
+            ranks: range("ranks", &table.min_ranks, &table.max_ranks)?,
+            shape: table.hierarchy,
+            algorithm: table.algorithm,
+            radix: table.radix.as_ref().map(|value| power_of_two("radix", value, RADIXES)).transpose()?,
+            fragment: table
                 .fragment
                 .as_ref()
                 .map(|value| power_of_two("fragment", value, FRAGMENTS))
                 .transpose()?,
         };
         if (rule.shape, rule.algorithm, rule.radix, rule.fragment) == (None, None, None, None) {
-            return Err(Fault(
+            return Err(SyntaxError(
                 place,
                 "the rule sets none of hierarchy, algorithm, radix and fragment".into(),
             ));
         }
-        for &collective in entry.collective.as_ref().map_or(Collective::ALL, std::slice::from_ref) {
+        for &collective in table.collective.as_ref().map_or(Collective::ALL, std::slice::from_ref) {
             tuning.add(collective, rule.clone());
         }
     }
@@ -150,33 +150,41 @@ fn rules(text: &str) -> Result<Tuning, Fault> {
 }
 
 /// A whole number, or text with a unit such as "32K".
-fn number(key: &str, value: &Spanned<Value>) -> Result<usize, Fault> {
+fn number(key: &str, value: &Spanned<Value>) -> Result<usize, SyntaxError> {
     let number = match value.get_ref() {
         Value::String(text) => settings::bytes(text.as_ref()),
         other => other.as_integer().and_then(|n| n.try_into().ok()).ok_or("a whole number, 0 or more".into()),
     };
-    number
-        .map_err(|wanted| Fault(value.span(), format!("{key} is {}, but must be {wanted}", value.get_ref())))
+    number.map_err(|wanted| {
+        SyntaxError(value.span(), format!("{key} is {}, but must be {wanted}", value.get_ref()))
+    })
 }
 
-fn power_of_two(key: &str, value: &Spanned<Value>, allowed: RangeInclusive<usize>) -> Result<usize, Fault> {
+fn power_of_two(
+    key: &str,
+    value: &Spanned<Value>,
+    allowed: RangeInclusive<usize>,
+) -> Result<usize, SyntaxError> {
     let number = number(key, value)?;
     if number.is_power_of_two() && allowed.contains(&number) {
         return Ok(number);
     }
     let (least, most) = allowed.into_inner();
-    Err(Fault(value.span(), format!("{key} is {number}, but must be a power of two from {least} to {most}")))
+    Err(SyntaxError(
+        value.span(),
+        format!("{key} is {number}, but must be a power of two from {least} to {most}"),
+    ))
 }
 
 fn range(
     of: &str,
     min: &Option<Spanned<Value>>,
     max: &Option<Spanned<Value>>,
-) -> Result<RangeInclusive<usize>, Fault> {
+) -> Result<RangeInclusive<usize>, SyntaxError> {
     let least = min.as_ref().map_or(Ok(0), |min| number(&format!("min_{of}"), min))?;
     let Some(max) = max else { return Ok(least..=usize::MAX) };
     match number(&format!("max_{of}"), max)? {
         most if most >= least => Ok(least..=most),
-        most => Err(Fault(max.span(), format!("max_{of} is {most}, which is below min_{of}, {least}"))),
+        most => Err(SyntaxError(max.span(), format!("max_{of} is {most}, which is below min_{of}, {least}"))),
     }
 }

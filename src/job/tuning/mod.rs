@@ -1,19 +1,14 @@
-//! Selection: which hierarchy, algorithm, radix and fragment size a collective uses.
-//!
-//! The launcher reads the user's rules once and hands them to every rank. A choice depends only on
-//! them, the job's locality and the call's arguments, so all members of a team make the same one.
+//! The user's rules for collectives. The launcher reads them once from a `file`, and hands them to every rank.
+//! `coll::select` applies them.
 
-mod builtin;
 #[cfg(feature = "cli")]
 mod file;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
-
-use crate::topo::Locality;
 
 /// The radixes that may be chosen are the powers of two among these.
 pub const RADIXES: RangeInclusive<usize> = 2..=64;
@@ -66,7 +61,7 @@ impl Collective {
 }
 
 words! {
-    /// Which of the hierarchy's levels a schedule stops at.
+    /// Which of the hierarchy's levels a collective stops at.
     Shape {
         Full = "full",
         /// The sockets' groups merge with those above them.
@@ -77,7 +72,7 @@ words! {
 }
 
 words! {
-    /// How data moves within a group.
+    /// How data moves within a subgroup.
     Algorithm {
         /// All read from all, in one round.
         Direct = "direct",
@@ -95,7 +90,7 @@ words! {
 pub struct Choice {
     pub shape: Shape,
     pub algorithm: Algorithm,
-    /// The most members of one group.
+    /// The most members of one subgroup.
     pub radix: usize,
     /// The bytes that move through a level at a time.
     pub fragment: usize,
@@ -120,50 +115,14 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// The rules for a team of several jobs. They leave nothing to what one job knows alone.
-    pub fn between_jobs() -> &'static Self {
-        static RULES: std::sync::LazyLock<Tuning> = std::sync::LazyLock::new(builtin::between_jobs);
-        &RULES
-    }
-
     /// Adds a rule that overrides all before it.
     pub fn add(&mut self, collective: Collective, rule: Rule) {
         self.rules[collective as usize].push(rule);
     }
 
-    /// Each size at which the choice for a collective changes, with the choice from there on.
-    pub fn table(&self, locality: &Locality, collective: Collective, ranks: usize) -> Vec<(usize, Choice)> {
-        let rules = self.rules[collective as usize].iter();
-        let edges = rules.flat_map(|rule| [*rule.bytes.start(), rule.bytes.end().saturating_add(1)]);
-        // The built-in choice changes only at a power of two, or just after one.
-        let powers = (0..usize::BITS).flat_map(|bits| [1 << bits, (1 << bits) + 1]);
-        let mut sizes: Vec<_> = edges
-            .chain(powers)
-            .chain([0])
-            .filter(|&bytes| bytes == 0 || collective != Collective::Barrier)
-            .collect();
-        sizes.sort_unstable();
-        let mut table: Vec<_> =
-            sizes.into_iter().map(|bytes| (bytes, self.choose(locality, collective, bytes, ranks))).collect();
-        table.dedup_by_key(|&mut (_, choice)| choice);
-        table
-    }
-
-    /// The choice for a call on a team of `ranks`. All its members must pass the same `bytes`.
+    /// Those of a collective, in the order in which they apply.
     #[inline(always)]
-    pub fn choose(&self, locality: &Locality, collective: Collective, bytes: usize, ranks: usize) -> Choice {
-        let mut choice = builtin::choose(locality, collective, bytes, ranks);
-        // Not a `fold`, which is called rather than inlined, and then takes the choice through memory.
-        for rule in &self.rules[collective as usize] {
-            if rule.bytes.contains(&bytes) && rule.ranks.contains(&ranks) {
-                choice = Choice {
-                    shape: rule.shape.unwrap_or(choice.shape),
-                    algorithm: rule.algorithm.unwrap_or(choice.algorithm),
-                    radix: rule.radix.unwrap_or(choice.radix),
-                    fragment: rule.fragment.unwrap_or(choice.fragment),
-                };
-            }
-        }
-        choice
+    pub fn rules(&self, collective: Collective) -> &[Rule] {
+        &self.rules[collective as usize]
     }
 }

@@ -2,9 +2,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
-use crate::topo::testing::{placed, seeded};
+use crate::topo::testing::seeded;
 
-const EXAMPLE: &str = r#"version = 1
+pub const EXAMPLE: &str = r#"version = 1
 
 [[rule]]  # every collective
 radix = 4
@@ -17,35 +17,6 @@ hierarchy = "no-sockets"
 radix = 2
 fragment = 8_192
 "#;
-
-fn choice(tuning: &Tuning, collective: Collective, bytes: usize, ranks: usize) -> Choice {
-    tuning.choose(&placed("pack:2 core:8", "--bind-to core", 16), collective, bytes, ranks)
-}
-
-#[test]
-fn a_later_rule_overrides_only_what_it_sets_and_where_it_matches() {
-    let tuning = Tuning::parse(EXAMPLE).unwrap();
-    let builtin = |collective, bytes, ranks| choice(&Tuning::default(), collective, bytes, ranks);
-    assert_eq!(
-        choice(&tuning, Collective::Allreduce, 65_536, 16),
-        Choice {
-            shape: Shape::NoSockets,
-            radix: 2,
-            fragment: 8192,
-            ..builtin(Collective::Allreduce, 65_536, 16)
-        }
-    );
-    for (collective, bytes, ranks) in [
-        (Collective::Allreduce, 65_535, 16),
-        (Collective::Allreduce, 65_536, 17),
-        (Collective::Bcast, 65_536, 16),
-    ] {
-        assert_eq!(
-            choice(&tuning, collective, bytes, ranks),
-            Choice { radix: 4, ..builtin(collective, bytes, ranks) }
-        );
-    }
-}
 
 #[test]
 fn a_file_saved_on_windows_reads_like_a_clean_one() {
@@ -133,12 +104,5 @@ proptest! {
             let error = error.to_string();
             prop_assert!(error.starts_with("line ") && !error.contains('\n'), "{error}");
         }
-    }
-
-    #[test]
-    fn builtin_choices_are_within_the_limits(collective in select(Collective::ALL), bits in 0..40, ranks in 1..5000usize) {
-        let Choice { radix, fragment, .. } = choice(&Tuning::default(), collective, 1usize << bits, ranks);
-        prop_assert!(radix.is_power_of_two() && RADIXES.contains(&radix));
-        prop_assert!(fragment.is_power_of_two() && FRAGMENTS.contains(&fragment));
     }
 }

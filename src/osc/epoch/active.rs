@@ -2,21 +2,21 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{FENCED, FREED, OPEN, Reach, STARTED, noting};
+use super::{FENCED, FREED, OPEN, STARTED, noting};
 use crate::base::error::{ensure, error};
+use crate::base::lock::lock;
 use crate::base::{Peer, Rank, Result};
 use crate::coll::Group;
-use crate::osc::protocol::meeting::{Episode, WIDTH, distances};
-use crate::osc::remote::Subject;
-use crate::osc::window::{Window, lock};
-use crate::runtime;
-use crate::runtime::engine;
-use crate::transport::ofi::Pace;
+use crate::osc::protocol::barrier::{Episode, WIDTH, distances};
+use crate::osc::remote::{Kind, codes};
+use crate::osc::window::{Window, or_abort};
+use crate::runtime::{self, engine};
+use crate::transport::rma::Scope;
 
 impl Window {
     /// Completes all ranks' operations. Opens an epoch towards all, unless `another` is denied.
     pub fn fence(&self, another: bool) -> Result<()> {
-        self.meet(false)?;
+        self.barrier(false)?;
         self.epochs.all.store(if another { FENCED } else { 0 }, Relaxed);
         Ok(())
     }
@@ -25,7 +25,7 @@ impl Window {
     /// If any rank has operations that no fence has closed, it fails on all and the window stays.
     pub fn free(&self) -> Result<()> {
         if self.epochs.all.load(Relaxed) != FREED {
-            if self.meet(true)?.refused {
+            if self.barrier(true)?.refused {
                 let who = if self.epochs.all.load(Relaxed) == OPEN { "this" } else { "another" };
                 return Err(error!(
                     RmaSync,
@@ -38,42 +38,43 @@ impl Window {
     }
 
     #[inline(always)]
-    fn meet(&self, last: bool) -> Result<Episode> {
+    fn barrier(&self, last: bool) -> Result<Episode> {
         self.epochs.require_no_access()?;
         self.epochs.require_unexposed()?;
-        self.complete_all(Reach::End);
+        self.complete_all(Scope::End);
         let refused = last && self.epochs.all.load(Relaxed) == OPEN;
-        let mut meeting = Episode { number: self.epochs.barriers.load(Relaxed) + 1, last, refused };
-        self.epochs.barriers.store(meeting.number, Relaxed);
+        let mut episode = Episode { number: self.epochs.barriers.load(Relaxed) + 1, last, refused };
+        self.epochs.barriers.store(episode.number, Relaxed);
         let (me, ranks) = (self.rank.index(), self.targets.len());
         let wrap = |rank| if rank < ranks { rank } else { rank - ranks };
-        let (mut giving, mut taking) = (distances(ranks), distances(ranks));
-        for (round, mine) in self.me().control().0.get(self.layout.signals).chunks(WIDTH).enumerate() {
-            for (slot, far) in (round * WIDTH..).zip(giving.by_ref().take(WIDTH)) {
-                let ahead = &self.targets[wrap(me + far)];
+        let (mut ahead_by, mut behind_by) = (distances(ranks), distances(ranks));
+        for (round, mine) in self.me().control().get(self.layout.flags).chunks(WIDTH).enumerate() {
+            for (slot, distance) in (round * WIDTH..).zip(ahead_by.by_ref().take(WIDTH)) {
+                let ahead = &self.targets[wrap(me + distance)];
                 let Some(control) = ahead.local_control() else {
-                    self.tell(
-                        Rank::at(wrap(me + far)),
-                        Subject::Signal { slot: slot as u8, stamp: meeting.stamp() },
+                    self.remote_rank(Rank::at(wrap(me + distance))).notify(
+                        Kind::Barrier,
+                        slot as u8,
+                        episode.stamp(),
                     );
                     continue;
                 };
-                control.0.get(self.layout.signals)[slot].set(meeting);
+                control.get(self.layout.flags)[slot].set(episode);
                 ahead.wakeup.wake();
             }
-            for (signal, far) in mine.iter().zip(&mut taking) {
-                let behind = wrap(me + ranks - far);
+            for (flag, distance) in mine.iter().zip(&mut behind_by) {
+                let behind = wrap(me + ranks - distance);
                 let words = || format!("rank {behind} of the window");
                 let theirs =
-                    runtime::wait_for_store(|| noting(signal.poll(meeting), self.peer_at(behind), words));
-                meeting.refused |= theirs.refused;
+                    runtime::wait_for_store(|| noting(flag.poll(episode), self.peer_at(behind), words));
+                episode.refused |= theirs.refused;
                 if theirs.last != last {
                     // One side would go on to use memory that the other has freed.
                     engine().job().abort(1, "some ranks free a window while others call a fence on it");
                 }
             }
         }
-        Ok(meeting)
+        Ok(episode)
     }
 
     /// Lets the members of a group access this rank, until [`Self::wait`].
@@ -85,7 +86,7 @@ impl Window {
         self.epochs.due.fetch_add(origins.len() as u64, Relaxed);
         for (rank, origin) in origins.into_iter().map(|rank| (rank, &self.targets[rank.index()])) {
             let Some(control) = origin.local_control() else {
-                self.tell(rank, Subject::Post);
+                self.remote_rank(rank).notify(Kind::Post, 0, 0);
                 continue;
             };
             let (word, bit) = self.layout.post_flag(control, self.rank);
@@ -109,7 +110,7 @@ impl Window {
     pub fn complete(&self) -> Result<()> {
         ensure!(self.epochs.all.load(Relaxed) == STARTED, RmaSync, "MPI_Win_start has opened no epoch");
         let mut started = std::mem::take(&mut *lock(&self.epochs.started));
-        let mut envoys = Vec::new();
+        let mut remote = Vec::new();
         // Those that have posted go first, since the others may be waiting for them.
         while !started.is_empty() {
             let at = runtime::wait_for(|| started.iter().rposition(|&rank| self.has_posted(rank)));
@@ -119,15 +120,16 @@ impl Window {
             word.fetch_and(!bit, Relaxed);
             target.epoch.store(0, Relaxed);
             let Some(control) = target.local_control() else {
-                self.envoy(rank).complete();
-                envoys.push(self.envoy(rank));
+                // The target waits for this message before it goes on.
+                self.remote_queue(rank).send_with(codes::COMPLETE);
+                remote.push(self.remote_queue(rank));
                 continue;
             };
-            self.complete_at(target, Reach::End);
-            control.header().completed.fetch_add(1, Release);
+            self.complete_at(target, Scope::End);
+            control.completed.fetch_add(1, Release);
             target.wakeup.wake();
         }
-        envoys.into_iter().for_each(|envoy| envoy.land());
+        remote.into_iter().for_each(|queue| or_abort(queue.wait()));
         self.epochs.all.store(0, Relaxed);
         Ok(())
     }
@@ -144,7 +146,7 @@ impl Window {
 
     fn end_exposure(&self, ask: impl FnOnce(&dyn Fn() -> bool) -> bool) -> Result<bool> {
         ensure!(self.epochs.exposed.load(Relaxed), RmaSync, "MPI_Win_post has opened no epoch");
-        let (completed, due) = (&self.me().control().header().completed, self.epochs.due.load(Relaxed));
+        let (completed, due) = (&self.me().control().completed, self.epochs.due.load(Relaxed));
         let is_over = ask(&|| {
             let missing = due - completed.load(Acquire);
             let words = || format!("MPI_Win_complete by {missing} of its origins");
@@ -161,12 +163,6 @@ impl Window {
                 .ok_or_else(|| error!(Group, "rank {at} of the group is not in the window"))
         };
         group.peers().iter().enumerate().map(rank).collect()
-    }
-
-    /// Writes to a rank on another node.
-    #[cold]
-    fn tell(&self, rank: Rank, subject: Subject) {
-        self.address_of(rank).tell(subject, Pace::Now, &[]);
     }
 
     #[inline(always)]

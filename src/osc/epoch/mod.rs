@@ -2,6 +2,8 @@
 //!
 //! An operation on mapped memory is over when its call returns, so only ordering is left to do here.
 //! Those on private memory and on other nodes are completed before any epoch closes.
+//!
+//! In an `active` epoch the target takes part, and in a `passive` one it does not.
 
 mod active;
 mod passive;
@@ -11,14 +13,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Mutex};
 
-use super::remote::{Envoy, look_at_batches};
-use super::window::{Target, Window};
+use super::remote::codes;
+use super::window::{Target, Window, or_abort};
 use crate::base::error::{ensure, error};
 use crate::base::lock::threaded;
 use crate::base::{Error, Peer, Rank, Result};
-use crate::diag::Awaited;
-use crate::runtime::Task;
-use crate::{diag, runtime};
+use crate::runtime::{self, Awaited, Task};
+use crate::transport::rma::{RemoteQueue, Scope, timer};
 
 // An epoch is a set of these. The window has one for all targets, and each target one of its own.
 /// Operations may be issued.
@@ -38,7 +39,7 @@ const FENCED: u8 = 64;
 const POLLING_PERIOD: u32 = 64;
 
 #[derive(Default)]
-pub struct Epochs {
+pub(super) struct Epochs {
     all: AtomicU8,
     /// The targets that are locked one by one.
     locks: AtomicU32,
@@ -52,8 +53,8 @@ pub struct Epochs {
 
 impl Epochs {
     #[inline(always)]
-    fn count_lock(&self, change: i32) {
-        if threaded() {
+    fn count_lock(&self, change: i32, threaded: bool) {
+        if threaded {
             self.locks.fetch_add(change as u32, Relaxed);
         } else {
             self.locks.store(self.locks.load(Relaxed).wrapping_add_signed(change), Relaxed);
@@ -61,13 +62,13 @@ impl Epochs {
     }
 
     #[inline(always)]
-    fn tick(&self, indirect: &AtomicBool) {
+    fn tick(&self, needs_flush: &AtomicBool, threaded: bool) {
         thread_local!(static TICKS: Cell<u32> = const { Cell::new(0) });
         #[inline(never)]
         fn tick_of_thread() -> u32 {
             TICKS.replace(TICKS.get().wrapping_add(1))
         }
-        let ticks = if threaded() {
+        let ticks = if threaded {
             tick_of_thread()
         } else {
             let ticks = self.ticks.load(Relaxed).wrapping_add(1);
@@ -75,8 +76,8 @@ impl Epochs {
             ticks
         };
         if ticks.is_multiple_of(POLLING_PERIOD) {
-            if indirect.load(Relaxed) {
-                look_at_batches();
+            if needs_flush.load(Relaxed) {
+                timer::look_at_all();
             }
             runtime::poll_amid_work();
         }
@@ -113,26 +114,11 @@ impl Epochs {
 
 /// Tells a deadlock report that a look found nothing yet, and what for.
 #[inline(always)]
-pub fn noting<T>(found: Option<T>, whom: Option<Peer>, words: impl FnOnce() -> String) -> Option<T> {
+fn noting<T>(found: Option<T>, whom: Option<Peer>, words: impl FnOnce() -> String) -> Option<T> {
     if found.is_none() {
-        diag::awaiting(|| Awaited::Other(words(), whom));
+        runtime::awaiting(|| Awaited::Other(words(), whom));
     }
     found
-}
-
-/// What a deadlock report calls a wait for a lock.
-pub fn lock_words(rank: Rank) -> String {
-    format!("the lock on rank {rank} of a window")
-}
-
-/// How far operations are to be completed.
-#[derive(Clone, Copy, PartialEq)]
-enum Reach {
-    /// Their buffers are free, and their results have come.
-    Origin,
-    Target,
-    /// At the target, and the epoch ends.
-    End,
 }
 
 impl Window {
@@ -144,41 +130,48 @@ impl Window {
 
     /// Whether an operation on a target may go ahead at once. If so it must, since this opens the epoch of a fence.
     #[inline(always)]
-    pub fn admit(&self, target: &Target) -> bool {
+    pub(super) fn admit(&self, target: &Target) -> bool {
         let epoch = self.epoch(target);
         if epoch & OPEN == 0 {
             std::hint::cold_path();
-            if epoch == FENCED {
-                self.epochs.all.store(OPEN, Relaxed);
-            }
+            self.note_operation(epoch);
             return epoch & FENCED != 0;
         }
         true
     }
 
-    /// Fails outside an epoch towards a rank, and waits for its post if one is due.
+    /// Gives the epoch towards a rank, or fails outside one. It waits for that rank's post if one is due.
     #[inline]
-    pub fn enter(&self, rank: Rank) -> Result<()> {
+    pub(super) fn require_access(&self, rank: Rank) -> Result<u8> {
         let target = &self.targets[rank.index()];
-        if self.epoch(target) & (OPEN | FENCED) == 0 {
+        let epoch = self.epoch(target);
+        if epoch & (OPEN | FENCED) == 0 {
             let started = target.epoch.load(Relaxed) & STARTED != 0;
             ensure!(started, RmaSync, "no fence, start or lock has opened an epoch towards rank {rank}");
             self.await_post(rank);
             target.epoch.store(STARTED | OPEN, Release);
         }
-        Ok(())
+        Ok(epoch)
+    }
+
+    /// The first operation after a fence opens its epoch.
+    #[inline(always)]
+    pub(super) fn note_operation(&self, epoch: u8) {
+        if epoch == FENCED {
+            self.epochs.all.store(OPEN, Relaxed);
+        }
     }
 
     /// Takes the shared lock of a rank on another node with the next operation, if a lock on all ranks is due.
-    pub fn extend_lock_all(&self, envoy: &Envoy) {
+    pub(super) fn extend_lock_all(&self, queue: &RemoteQueue) {
         if self.epochs.all.load(Relaxed) & (PASSIVE | UNCHECKED) == PASSIVE {
-            envoy.lock_late();
+            queue.enclose(codes::lock(codes::LOCK_ALL));
         }
     }
 
     /// Completes the operations towards a rank, in any epoch.
     pub fn complete_at_target(&self, rank: Rank) {
-        self.complete_at(&self.targets[rank.index()], Reach::Target);
+        self.complete_at(&self.targets[rank.index()], Scope::Target);
         self.order(false);
     }
 
@@ -186,9 +179,9 @@ impl Window {
     #[inline(always)]
     pub fn complete_locally(&self, rank: Rank, fetches: bool) -> Option<Task<Result<()>>> {
         let target = &self.targets[rank.index()];
-        let envoy = self.indirect.load(Relaxed).then(|| dispatch(target, Reach::Origin)).flatten();
+        let queue = self.needs_flush.load(Relaxed).then(|| start_flush(target, Scope::Origin)).flatten();
         self.order(false);
-        envoy.filter(|_| fetches).map(Envoy::landing)
+        queue.filter(|_| fetches).map(|queue| queue.wait_in_task(|outcome| Ok(or_abort(outcome))))
     }
 
     /// Orders the program's own loads and stores of window memory.
@@ -205,37 +198,38 @@ impl Window {
         } else {
             fence(Acquire)
         }
-        self.epochs.tick(&self.indirect);
+        self.epochs.tick(&self.needs_flush, threaded());
     }
 
     #[inline(always)]
-    fn complete_at(&self, target: &Target, reach: Reach) {
-        if self.indirect.load(Relaxed) {
-            dispatch(target, reach).inspect(|envoy| envoy.land());
+    fn complete_at(&self, target: &Target, scope: Scope) {
+        #[inline(never)]
+        fn flush(target: &Target, scope: Scope) {
+            start_flush(target, scope).inspect(|queue| or_abort(queue.wait()));
+        }
+        if self.needs_flush.load(Relaxed) {
+            flush(target, scope);
         }
     }
 
     #[inline(always)]
-    fn complete_all(&self, reach: Reach) {
-        if self.indirect.load(Relaxed) {
+    fn complete_all(&self, scope: Scope) {
+        #[inline(never)]
+        fn flush(window: &Window, scope: Scope) {
             // Each rank starts elsewhere, so that they do not queue for one target.
-            let (before, after) = self.targets.split_at(self.rank.index());
-            let envoys: Vec<_> =
-                after.iter().chain(before).filter_map(|target| dispatch(target, reach)).collect();
-            envoys.into_iter().for_each(|envoy| envoy.land());
+            let (before, after) = window.targets.split_at(window.rank.index());
+            let remote =
+                Vec::from_iter(after.iter().chain(before).filter_map(|target| start_flush(target, scope)));
+            remote.into_iter().for_each(|queue| or_abort(queue.wait()));
+        }
+        if self.needs_flush.load(Relaxed) {
+            flush(self, scope);
         }
     }
 }
 
-/// Completes the operations towards a target on this node. For any other it gives the envoy, which has yet to land.
+/// Completes the operations towards a target on this node. For any other it gives the queue that has to be waited for.
 #[inline(never)]
-fn dispatch(target: &Target, reach: Reach) -> Option<&Arc<Envoy>> {
-    let link = target.link.get()?;
-    if let Some(courier) = &link.courier {
-        courier.flush(reach == Reach::End);
-    }
-    link.envoy.as_ref().inspect(|envoy| match reach {
-        Reach::End => envoy.close(),
-        _ => envoy.dispatch(reach == Reach::Target),
-    })
+fn start_flush(target: &Target, scope: Scope) -> Option<&Arc<RemoteQueue>> {
+    or_abort(target.key.get()?.flush(scope))
 }

@@ -4,15 +4,16 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
-use super::{EXCLUSIVE, OPEN, PASSIVE, Reach, UNCHECKED, lock_words, noting};
+use super::{EXCLUSIVE, OPEN, PASSIVE, UNCHECKED, noting};
 use crate::base::error::{ensure, error};
 use crate::base::lock::threaded;
 use crate::base::{Error, Rank, Result};
+use crate::osc::layout::{lock_words, out_of_reach};
 use crate::osc::protocol::LockTicket;
-use crate::osc::remote::summon;
-use crate::osc::window::{Target, Window, out_of_reach};
-use crate::runtime;
-use crate::runtime::{ExternalWork, engine};
+use crate::osc::remote::codes;
+use crate::osc::window::{Target, Window};
+use crate::runtime::{self, ExternalWork, engine};
+use crate::transport::rma::Scope;
 
 /// How long a lock on all ranks first waits for one while it holds others.
 const PATIENCE: Duration = Duration::from_millis(10);
@@ -37,15 +38,15 @@ impl Window {
             self.epochs.require_no_group()?;
             self.epochs.all.store(0, Relaxed);
         }
-        let epoch = passive(exclusive, checked);
-        let was_free = if threaded() {
+        let (epoch, threaded) = (passive(exclusive, checked), threaded());
+        let was_free = if threaded {
             target.epoch.compare_exchange(0, epoch, Relaxed, Relaxed).is_ok()
         } else {
             target.epoch.load(Relaxed) == 0
         };
         ensure!(was_free, RmaSync, "this process has locked rank {} of the window already", { rank });
         target.epoch.store(epoch, Relaxed);
-        self.epochs.count_lock(1);
+        self.epochs.count_lock(1, threaded);
         if checked {
             self.acquire(rank, target, exclusive)
         } else {
@@ -62,15 +63,16 @@ impl Window {
         if epoch & PASSIVE == 0 {
             return Err(not_locked(rank));
         }
-        self.complete_at(target, Reach::End);
+        self.complete_at(target, Scope::End);
         if epoch & UNCHECKED == 0 {
             self.release(target, epoch & EXCLUSIVE != 0)
         } else {
             fence(SeqCst)
         }
         target.epoch.store(0, Relaxed);
-        self.epochs.count_lock(-1);
-        self.epochs.tick(&self.indirect);
+        let threaded = threaded();
+        self.epochs.count_lock(-1, threaded);
+        self.epochs.tick(&self.needs_flush, threaded);
         Ok(())
     }
 
@@ -90,7 +92,7 @@ impl Window {
     pub fn unlock_all(&self) -> Result<()> {
         let epoch = self.epochs.all.load(Relaxed);
         ensure!(epoch & PASSIVE != 0, RmaSync, "MPI_Win_lock_all has opened no epoch");
-        self.complete_all(Reach::End);
+        self.complete_all(Scope::End);
         if epoch & UNCHECKED == 0 {
             self.targets.iter().for_each(|target| self.release(target, false));
         }
@@ -101,18 +103,18 @@ impl Window {
 
     #[inline(always)]
     fn acquire(&self, rank: Rank, target: &Target, exclusive: bool) {
-        let Some(control) = target.local_control() else { return self.lock_far(rank, exclusive) };
-        let turnstile = &control.header().lock;
-        let ticket = turnstile.request(exclusive);
-        if !turnstile.is_granted(ticket) {
-            self.queue(target, ticket);
+        let Some(control) = target.local_control() else { return self.lock_remote(rank, exclusive) };
+        let lock = &control.lock;
+        let ticket = lock.request(exclusive);
+        if !lock.is_granted(ticket) {
+            self.await_lock(target, ticket);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn lock_far(&self, rank: Rank, exclusive: bool) {
-        self.envoy(rank).lock(exclusive);
+    fn lock_remote(&self, rank: Rank, exclusive: bool) {
+        self.remote_queue(rank).open(codes::lock(if exclusive { codes::EXCLUSIVE } else { codes::SHARED }));
     }
 
     /// Takes this node's shared locks in order. The program may nest its own locks in any other, so this gives way
@@ -124,15 +126,15 @@ impl Window {
                 held += 1;
                 continue;
             };
-            let turnstile = &control.header().lock;
-            let ticket = turnstile.request(false);
-            let is_admitted = || turnstile.is_granted(ticket);
-            if is_admitted() || self.queue_briefly(target, ticket.round(), &is_admitted, patience) {
+            let lock = &control.lock;
+            let ticket = lock.request(false);
+            let is_granted = || lock.is_granted(ticket);
+            if is_granted() || self.await_lock_briefly(target, ticket.round(), &is_granted, patience) {
                 held += 1;
                 continue;
             }
             self.targets[..held].iter().for_each(|target| self.release(target, false));
-            self.queue(target, ticket);
+            self.await_lock(target, ticket);
             if self.targets[..held].iter().all(|target| target.local_control().is_none()) {
                 held += 1;
             } else {
@@ -142,33 +144,33 @@ impl Window {
         }
     }
 
-    /// [`Self::queue`] for a limited time. Says whether the ticket was admitted.
+    /// [`Self::await_lock`] for a limited time. Says whether the ticket was granted.
     #[cold]
-    fn queue_briefly(
+    fn await_lock_briefly(
         &self,
         target: &Target,
         round: u32,
-        is_admitted: &dyn Fn() -> bool,
+        is_granted: &dyn Fn() -> bool,
         time: Duration,
     ) -> bool {
         let entry = self.layout.add_waiter(target.control(), self.rank, round);
-        let (limit, _live) = (Instant::now() + time, ExternalWork::begin());
-        runtime::wait_for_memory(|| (is_admitted() || Instant::now() >= limit).then_some(()));
+        let (limit, _work) = (Instant::now() + time, ExternalWork::begin());
+        runtime::wait_for_memory(|| (is_granted() || Instant::now() >= limit).then_some(()));
         entry.store(0, Relaxed);
-        is_admitted()
+        is_granted()
     }
 
     #[cold]
     #[inline(never)]
-    fn queue(&self, target: &Target, ticket: LockTicket) {
+    fn await_lock(&self, target: &Target, ticket: LockTicket) {
         let entry = self.layout.add_waiter(target.control(), self.rank, ticket.round());
-        let (turnstile, words) = (&target.control().header().lock, || lock_words(self.rank_of(target)));
+        let (lock, words) = (&target.control().lock, || lock_words(self.rank_of(target)));
         runtime::wait_for(|| {
-            if self.porter.is_some() {
-                turnstile.announce(ticket);
+            if self.own.remote.is_some() {
+                lock.announce(ticket);
             }
             // The holder is not on record.
-            noting(turnstile.is_granted(ticket).then_some(()), None, words)
+            noting(lock.is_granted(ticket).then_some(()), None, words)
         });
         entry.store(0, Relaxed);
     }
@@ -176,20 +178,18 @@ impl Window {
     /// That of a rank on another node has gone back with the epoch's last operations.
     #[inline(always)]
     fn release(&self, target: &Target, exclusive: bool) {
-        if let Some(round) =
-            target.local_control().and_then(|control| control.header().lock.release(exclusive))
-        {
-            self.call_next(target, round);
+        if let Some(round) = target.local_control().and_then(|control| control.lock.release(exclusive)) {
+            self.wake_waiters(target, round);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn call_next(&self, target: &Target, round: u32) {
+    fn wake_waiters(&self, target: &Target, round: u32) {
         for next in self.layout.waiters(target.control(), round).map(|rank| &self.targets[rank.index()]) {
             if engine().is_remote(next.peer) {
                 // The target's helper holds that rank's ticket.
-                summon(&self.link(self.rank_of(target)).unwrap_or_else(|error| out_of_reach(&error)).desk);
+                self.key(self.rank_of(target)).unwrap_or_else(|error| out_of_reach(&error)).wake_helper();
             } else {
                 next.wakeup.wake();
             }
@@ -207,7 +207,7 @@ impl Window {
         if self.epoch(target) & PASSIVE == 0 {
             return Err(not_locked(rank));
         }
-        self.complete_at(target, if remotely { Reach::Target } else { Reach::Origin });
+        self.complete_at(target, if remotely { Scope::Target } else { Scope::Origin });
         self.order(remotely);
         Ok(())
     }
@@ -217,7 +217,7 @@ impl Window {
     pub fn flush_all(&self, remotely: bool) -> Result<()> {
         let locked = self.epochs.all.load(Relaxed) & PASSIVE != 0 || self.epochs.locks.load(Relaxed) != 0;
         ensure!(locked, RmaSync, "this process has locked no rank of the window");
-        self.complete_all(if remotely { Reach::Target } else { Reach::Origin });
+        self.complete_all(if remotely { Scope::Target } else { Scope::Origin });
         self.order(remotely);
         Ok(())
     }

@@ -1,8 +1,6 @@
 //! The lock-free protocols of windows. Nothing here waits, and `tests/models` runs each under loom.
 
-pub mod meeting;
-mod turn;
-mod turnstile;
+pub mod barrier;
+mod ticket_lock;
 
-pub use turn::{Claim, MailboxState};
-pub use turnstile::{LockTicket, TicketLock};
+pub use ticket_lock::{LockTicket, TicketLock};

@@ -1,29 +1,12 @@
-//! Operations on memory that their origin cannot map. It collects them as [`record`]s in a [`batch`].
+//! Synchronisation with ranks on other nodes, whose window control blocks cannot be mapped.
 //!
-//! **On one node** a [`courier`] does that. At a flush the batch goes into one of the target's few mailboxes,
-//! which bound what a target holds however many flood it. A target that is waiting in MPI serves it at once.
-//! For any other, the origin acts as its [`deputy`] with the kernel's copy, or where that is refused wakes the
-//! target's helper thread ([`server`]).
-//!
-//! **Between nodes** an [`envoy`] sends it in a [`letter`], with the start and the end of its epoch. The
-//! target's [`porter`] does in shared memory what an origin of that node would have done there itself.
-//!
-//! Either way, the [`timer`] sends a batch that the program does not flush.
+//! An origin sends a [`message`], and the [`target`]'s process does in its own control block what an origin of that
+//! node would have done there itself. Locks and the end of an epoch travel with the batches of operations. Those that
+//! find their lock taken wait in a [`lock_queue`].
 
-mod batch;
-mod courier;
-mod deputy;
-mod envoy;
 mod lock_queue;
 mod message;
-mod record;
-mod server;
 mod target;
-mod timer;
 
-pub use courier::Courier;
-pub use envoy::Envoy;
-pub use message::{Address, Subject};
-pub use server::{Exposure, retire, summon};
-pub use target::Porter;
-pub use timer::look_at_batches;
+pub use message::{Kind, RemoteRank, codes};
+pub use target::RemoteService;

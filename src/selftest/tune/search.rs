@@ -14,7 +14,6 @@ use crate::base::{Rank, Result};
 use crate::coll::hierarchy::Hierarchy;
 use crate::coll::{Group, Team};
 use crate::job::tuning::{Algorithm, Choice, Collective, FRAGMENTS, RADIXES, Shape};
-use crate::runtime;
 use crate::runtime::Context;
 
 /// Smaller fragments are allowed, but only ever lose.
@@ -31,7 +30,7 @@ pub struct BestChoice {
 
 /// Joins the job and measures the points for its size. Rank 0 prints each result as a line of JSON.
 pub fn run(points: impl FnOnce(usize) -> Vec<TuningPoint>) -> Result<()> {
-    let job = runtime::acquire()?.job();
+    let job = crate::diag::acquire()?.job();
     let world = Team::new(Group::range(job.size), Context::WORLD);
     let hierarchy = Hierarchy::new(&job.locality, world.group().peers());
     for point in points(job.size) {
@@ -43,7 +42,7 @@ pub fn run(points: impl FnOnce(usize) -> Vec<TuningPoint>) -> Result<()> {
         }
     }
     drop(world);
-    runtime::release();
+    crate::p2p::release();
     Ok(())
 }
 

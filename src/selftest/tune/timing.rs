@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use super::TuningPoint;
 use crate::base::{Rank, Result};
-use crate::coll::{Blocks, Role, SizeCheck, Team, TeamGuard};
+use crate::coll::forms::*;
+use crate::coll::{Blocks, Role, SizeCheck, Team};
 use crate::datatype::{Buffer, Named, Op, Reducer};
 use crate::job::tuning::{Choice, Collective};
 use crate::runtime::block_on;
@@ -60,7 +61,7 @@ impl<'a> PointTimer<'a> {
         let mut rounds = [[0.0; 2]; 1 + ROUNDS];
         for round in &mut rounds {
             for (seconds, (team, choice)) in round.iter_mut().zip(&sides) {
-                *seconds = block_on(self.sample(team, *choice))?;
+                *seconds = self.sample(team, *choice)?;
             }
         }
         self.keep_slowest(rounds.as_flattened_mut())?;
@@ -76,58 +77,73 @@ impl<'a> PointTimer<'a> {
 
     /// Gives every rank the greatest of each time.
     fn keep_slowest(&self, times: &mut [f64]) -> Result<()> {
-        let times = Buffer::of_mut(times);
-        let max = Reducer::new(Op::Max, Named::Double.datatype())?;
-        block_on(async { self.world.enter(self.world.enqueue()).await.allreduce(None, &times, &max).await })
+        let reducer = Reducer::new(Op::Max, Named::Double.datatype())?;
+        self.world.run(&Allreduce { mine: None, result: Buffer::of_mut(times), reducer })
     }
 
     /// This rank's time for one call.
-    async fn sample(&mut self, team: &Team, choice: Choice) -> Result<f64> {
-        let [send, receive] = self.memory.each_mut().map(|memory| {
-            // SAFETY: `self` stays borrowed while the buffers live, and only the calls below touch its memory.
-            unsafe { Buffer::bytes(memory.as_mut_ptr().cast(), size_of_val(&memory[..])) }
-        });
-        let mut turn = team.enter(team.enqueue()).await;
-        turn.force(choice);
-        turn.barrier().await?;
-        let start = Instant::now();
-        for call in 0..self.calls {
-            // With a fixed root, the calls would overlap and hide their latency.
-            self.call(&mut turn, team.rank(), Rank::at(call % team.size()), &send, &receive).await?;
-        }
-        Ok(start.elapsed().as_secs_f64() / self.calls as f64)
-    }
-
-    async fn call(
-        &self,
-        turn: &mut TeamGuard<'_>,
-        me: Rank,
-        root: Rank,
-        send: &Buffer<'_>,
-        receive: &Buffer<'_>,
-    ) -> Result<()> {
+    fn sample(&mut self, team: &Team, choice: Choice) -> Result<f64> {
         fn role<R>(me: Rank, root: Rank, whole: R, own: Buffer<'_>) -> Role<R, Buffer<'_>> {
             if me == root { Role::Root(whole, Some(own)) } else { Role::Member(root, own) }
         }
+        let [send, receive] = self.memory.each_mut().map(|memory| Buffer::of_mut(memory));
+        let (me, calls, bounds) = (team.rank(), self.calls, &self.bounds);
         let block = |all| Buffer::slice(all, 0, self.case.bytes);
-        let blocks = |all| Blocks::split(all, self.world.size());
+        let blocks = |all| Blocks::split(all, team.size());
+        let sum = || self.sum.clone();
         match self.case.collective {
-            Collective::Barrier => turn.barrier().await,
-            Collective::Bcast => turn.intra_bcast(receive, root).await,
-            Collective::Reduce => {
-                turn.reduce(&role(me, root, receive.clone(), send.clone()), &self.sum).await
-            }
-            Collective::Allreduce => turn.allreduce(Some(send), receive, &self.sum).await,
-            Collective::ReduceScatter => {
-                let share = receive.slice(0, self.bounds[me.index() + 1] - self.bounds[me.index()]);
-                turn.reduce_scatter(send, &self.bounds, Some(&share), &self.sum).await
-            }
-            Collective::Gather => turn.gather(&role(me, root, blocks(receive), block(send)), true).await,
-            Collective::Scatter => {
-                turn.scatter(&role(me, root, blocks(send), block(receive)), SizeCheck::Exact).await
-            }
-            Collective::Allgather => turn.allgather(Some(&block(send)), receive).await,
-            Collective::Alltoall => turn.alltoall(Some(send), receive).await,
+            Collective::Barrier => time(team, choice, calls, |_| Barrier {}),
+            Collective::Bcast => time(team, choice, calls, |root| Bcast {
+                role: role(me, root, receive.clone(), receive.clone()),
+            }),
+            Collective::Reduce => time(team, choice, calls, |root| Reduce {
+                role: role(me, root, receive.clone(), send.clone()),
+                reducer: sum(),
+            }),
+            Collective::Allreduce => time(team, choice, calls, |_| Allreduce {
+                mine: Some(send.clone()),
+                result: receive.clone(),
+                reducer: sum(),
+            }),
+            Collective::ReduceScatter => time(team, choice, calls, |_| ReduceScatter {
+                all: send.clone(),
+                bounds: bounds.clone(),
+                result: Some(receive.slice(0, bounds[me.index() + 1] - bounds[me.index()])),
+                reducer: sum(),
+            }),
+            Collective::Gather => time(team, choice, calls, |root| Gather {
+                role: role(me, root, blocks(&receive), block(&send)),
+                even: true,
+            }),
+            Collective::Scatter => time(team, choice, calls, |root| Scatter {
+                role: role(me, root, blocks(&send), block(&receive)),
+                check: SizeCheck::Exact,
+            }),
+            Collective::Allgather => time(team, choice, calls, |_| Allgather {
+                mine: Some(block(&send)),
+                blocks: blocks(&receive),
+            }),
+            Collective::Alltoall => time(team, choice, calls, |_| Alltoall {
+                send: Some(blocks(&send)),
+                receive: blocks(&receive),
+            }),
         }
     }
+}
+
+/// The mean time of so many `calls` of the collective that `with_root` gives.
+fn time<S: Schedule>(
+    team: &Team,
+    choice: Choice,
+    calls: usize,
+    with_root: impl Fn(Rank) -> S,
+) -> Result<f64> {
+    let mut guard = block_on(team.enter(team.enqueue()));
+    guard.run_with(choice, &Barrier {})?;
+    let start = Instant::now();
+    for call in 0..calls {
+        // With a fixed root, the calls would overlap and hide their latency.
+        guard.run_with(choice, &with_root(Rank::at(call % team.size())))?;
+    }
+    Ok(start.elapsed().as_secs_f64() / calls as f64)
 }

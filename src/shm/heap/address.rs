@@ -1,12 +1,14 @@
 //! Names for shared memory that hold in every process, and this process's mappings of it.
 
+use std::marker::PhantomData;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::base::Result;
 use crate::base::counters::{Counter, count};
-use crate::shm::layout::{Field, Shared};
+use crate::shm::layout::{Field, LayoutBuilder, Shared};
 use crate::shm::segment::{FileExtent, MemoryFile, Segment};
 
 /// No pool of small blocks is longer. A peer's stays mapped without a window in it, since the next will likely be.
@@ -90,6 +92,11 @@ impl Mapped {
         SharedAddress { segment: offset, len, at: self.at() }
     }
 
+    /// Whether so many bytes from here on are mapped.
+    pub fn has(&self, len: usize) -> bool {
+        len <= self.segment.extent().len - self.at()
+    }
+
     /// A later byte in the same segment.
     pub fn after(&self, bytes: usize) -> Self {
         Self::new(Arc::clone(&self.segment), self.at() + bytes)
@@ -99,5 +106,38 @@ impl Mapped {
     #[inline(always)]
     pub fn get<T: Shared>(&self, field: Field<T>) -> &[T] {
         self.segment.get(field.within(self.at()))
+    }
+}
+
+/// A mapping that starts with a `T`. It is checked once, and costs nothing to use.
+pub struct MappedAs<T>(Mapped, PhantomData<fn() -> T>);
+
+impl<T: Shared> MappedAs<T> {
+    /// # Panics
+    /// If the mapping is too short or not aligned.
+    pub fn new(mapping: Mapped) -> Self {
+        mapping.get(LayoutBuilder::default().array::<T>(1));
+        Self(mapping, PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn mapping(&self) -> &Mapped {
+        &self.0
+    }
+}
+
+impl<T> Clone for MappedAs<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<T: Shared> Deref for MappedAs<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: as for `Segment::get`, whose checks `new` has passed.
+        unsafe { &*self.0.start.cast() }
     }
 }

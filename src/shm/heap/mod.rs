@@ -6,5 +6,5 @@
 mod address;
 mod blocks;
 
-pub use address::{Mapped, SharedAddress};
+pub use address::{Mapped, MappedAs, SharedAddress};
 pub use blocks::{HeapBlock, SegmentSource, SharedHeap};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::am::{Completion, Pace, request_am};
+use super::am::request_am;
 use super::fabric::{Fabric, RemotePacket, RendezvousId};
 use super::rx::packet_head;
 use super::{Network, lock};
@@ -44,11 +44,9 @@ impl Fabric for Network {
     }
 
     fn ask(&self, to: Peer, am: Am, request: &[u8]) -> bool {
-        let (completion, mut reply) = (Completion::default(), 0);
-        // SAFETY: the byte is left alone until the completion is done.
-        unsafe { request_am(to, am, Pace::Now, request, &[], &raw mut reply, 1, &completion) };
+        let completion = request_am(to, am, request, &[]);
         self.wait_until(|_| completion.is_done()).finish();
-        reply != 0
+        completion.bytes() == [1]
     }
 
     unsafe fn expose(&self, start: *mut u8, len: usize) -> Option<(RemoteKey, Id)> {

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::am::PendingReply;
 use super::bounce::{BounceBuffer, BouncePool};
 use super::coalesce::Coalescer;
 use super::flow_control::{FlowControl, SHARE};
@@ -20,6 +19,7 @@ use crate::base::slab::{Id, Slab};
 use crate::base::{Peer, Result};
 use crate::job::{Membership, TransferCounts};
 use crate::net::{CompletionEvent, FabricAddress, OfiEndpoint};
+use crate::transport::completion::PendingReply;
 
 /// Receive buffers for the first frames of peers that have no share yet.
 const UNSHARED: usize = 16;
@@ -98,7 +98,7 @@ pub struct Links {
     polled: Instant,
     pub burst: Coalescer,
     pub fetches: RdmaReads,
-    pub questions: Slab<PendingReply>,
+    pub questions: Slab<(PendingReply, usize)>,
     /// Whether the provider has put something off. No event will tell when to try again.
     pub refused: bool,
     /// Whether arrivals are being dealt with, after which all that is held goes.

@@ -25,7 +25,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-pub use am::{Completion, MAX_REQUEST, Pace, Service, confirm, flush, get, put, request_am, send_am, serve};
+pub use am::{MAX_REQUEST, Pace, confirm, flush, request_am, send_am, submit};
 pub use cancel::{RemotePeers, credit_share};
 #[cfg(test)]
 pub use fabric::RendezvousId;
@@ -39,7 +39,6 @@ use crate::base::slab::Slab;
 use crate::job::Membership;
 use crate::net::{MemoryRegion, OfiEndpoint};
 use crate::runtime::{Awaited, Hook, Point, awaiting, wait};
-pub use crate::transport::handlers::ReplyTo;
 
 /// A look at the network is a system call with some providers. After so many in vain, a spinning rank probably
 /// waits for its own node, and looks only in one round of [`SPARING`].

@@ -99,8 +99,8 @@ pub fn scatter<L: BlockLayout>(
     root: i32,
     comm: &Comm,
 ) -> Result<Scatter<'static>> {
-    let fit = if L::EVEN { SizeCheck::Exact } else { SizeCheck::Capacity };
-    Ok(Scatter { role: role(&sendbuf, &recvbuf, root, comm)?, fit })
+    let check = if L::EVEN { SizeCheck::Exact } else { SizeCheck::Capacity };
+    Ok(Scatter { role: role(&sendbuf, &recvbuf, root, comm)?, check })
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::op::{OPS, OpFunction, ReduceOp, UserOp, lookup};
-use crate::datatype::{Op, Reducer};
+use crate::datatype::Reducer;
 
 pub unsafe fn op_create<Count: TryFrom<usize> + Default + 'static>(
     user_fn: Option<OpFunction<Count, MPI_Datatype>>,

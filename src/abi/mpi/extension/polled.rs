@@ -3,7 +3,6 @@
 //! The `unsafe` functions here need callbacks that can be called with the state until the work is over.
 
 use std::future::poll_fn;
-use std::sync::PoisonError;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Poll;

@@ -2,9 +2,6 @@
 //!
 //! The `unsafe` functions here need callbacks that can be called with the state until its destructor has been.
 
-use std::convert::identity;
-
-use crate::abi::mpi::language;
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::arg::UserPointer;
 use crate::abi::support::handles::errhandler::{self, FromInt, HandlerKind};

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::session::{self, Session};
+use crate::abi::support::handles::session::{self};
 use crate::base::Peer;
 use crate::p2p::buffered::{AttachedBuffer, Attachment};
 use crate::runtime::{self, Envelope};

@@ -16,7 +16,7 @@ use crate::abi::support::world_model::{ENDED, ENDING, RUNNING, STAGE, STARTING, 
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 use crate::runtime::block_on;
-use crate::{coll, job};
+use crate::{diag, job};
 
 static WORLD: OnceLock<WorldModel> = OnceLock::new();
 
@@ -61,7 +61,7 @@ pub fn finalize() -> Result<()> {
     buffered::finish();
     // Until all are here, another rank may need this one to make progress.
     block_on(comm::lookup(MPI_COMM_WORLD, "MPI_COMM_WORLD")?.barrier())?;
-    let compared = coll::compare_last_calls().map_err(raise::on_process);
+    let compared = diag::mismatch::compare_last_calls().map_err(raise::on_process);
     // SAFETY: the standard lets no other call run during this one.
     unsafe { mpi::comm::stop() }?;
     runtime::stop();

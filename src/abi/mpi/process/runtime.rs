@@ -1,6 +1,6 @@
 //! Starts and stops MPI for its users: the world model and each session.
 
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 
 use crate::abi::mpi::environment;
 use crate::abi::support::handles::info::{self, MEMORY_KINDS};
@@ -9,8 +9,9 @@ use crate::abi::support::raise::report_panics;
 use crate::abi::support::thread_level::ThreadLevel;
 use crate::abi::support::{call, observe};
 use crate::base::{Result, lock};
-use crate::runtime;
 use crate::runtime::Engine;
+use crate::transport::rma;
+use crate::{diag, p2p};
 
 fn users() -> MutexGuard<'static, usize> {
     static USERS: Mutex<usize> = Mutex::new(0);
@@ -25,11 +26,10 @@ pub fn start(level: ThreadLevel) -> Result<&'static Engine> {
     if level == ThreadLevel::MULTIPLE || *users > 0 {
         lock::allow_threads();
     }
-    let engine = runtime::acquire()?;
+    let engine = diag::acquire()?;
     let job = engine.job();
     FIRST.call_once(|| {
         report_panics();
-        crate::coll::prepare();
         let mut env = environment::describe(environment::arguments());
         env.set("maxprocs", &job.size.to_string());
         env.set("thread_level", level.name);
@@ -52,10 +52,10 @@ pub fn stop() {
     if *users == 1 {
         observe::finish();
     }
-    runtime::release();
+    p2p::release();
     *users -= 1;
     if *users == 0 {
         call::close();
-        crate::osc::retire();
+        rma::stop_threads();
     }
 }

@@ -1,7 +1,5 @@
 //! Sessions, and the two process sets that each has.
 
-use std::sync::PoisonError;
-
 use super::runtime;
 use crate::abi::mpi::extension::polled;
 use crate::abi::mpi::prelude::*;

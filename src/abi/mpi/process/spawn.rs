@@ -47,7 +47,7 @@ unsafe fn program(
         Ok(Program {
             command: word(command, "command")?,
             arguments: arguments?,
-            maxprocs: most,
+            maxprocs,
             hints: info::hints(info, "info")?,
         })
     }

@@ -33,7 +33,7 @@ impl RawOrigin {
     }
 
     /// `names` are those of its address and its count.
-    unsafe fn buffer(self, names: [&str; 2]) -> Result<Buffer> {
+    unsafe fn buffer(self, names: [&str; 2]) -> Result<Buffer<'_>> {
         // SAFETY: see the top of the file.
         unsafe { datatype::buffer(self.0, arg::count(self.1, names[1])?, self.2, names[0]) }
     }

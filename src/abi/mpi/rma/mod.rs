@@ -16,21 +16,18 @@ use crate::abi::support::text::TextBuffer;
 use crate::base::error::ensure;
 use crate::base::{HandlerSlot, Info, Rank, Result};
 use crate::comm::Comm;
+use crate::datatype::Buffer;
 use crate::osc::{Flavor, Window, WindowArgs};
 
-/// # Safety
-/// As for [`Window::create`].
-unsafe fn make(
+fn make(
     comm: &Comm,
     flavor: Flavor,
-    base: *mut c_void,
+    memory: Buffer<'static>,
     size: i64,
     unit: i64,
     hints: &Info,
 ) -> Result<Object> {
-    // SAFETY: the caller's promise.
-    let window =
-        unsafe { Window::create(comm, WindowArgs { flavor, base: base.cast(), size, unit, hints }) }?;
+    let window = Window::create(comm, WindowArgs { flavor, memory, size, unit, hints })?;
     let flavor = match flavor {
         Flavor::Created => MPI_WIN_FLAVOR_CREATE,
         Flavor::Allocated => MPI_WIN_FLAVOR_ALLOCATE,
@@ -50,8 +47,7 @@ fn allocate(
     hints: &Info,
     base: &mut *mut c_void,
 ) -> Result<Object> {
-    // SAFETY: no memory is the program's.
-    let object = unsafe { make(comm, flavor, ptr::null_mut(), size, unit, hints) }?;
+    let object = make(comm, flavor, Buffer::empty(), size, unit, hints)?;
     *base = object.window.own_part().base.cast();
     Ok(object)
 }
@@ -64,7 +60,8 @@ pub unsafe fn win_create(
     comm: &Comm,
 ) -> Result<Object> {
     // SAFETY: the standard asks the program to keep the memory until it frees the window.
-    unsafe { make(comm, Flavor::Created, base, size, unit, &hints) }
+    let memory = unsafe { Buffer::bytes(base.cast(), size.max(0) as usize) };
+    make(comm, Flavor::Created, memory, size, unit, &hints)
 }
 
 pub fn win_create_dynamic(hints: Arc<Info>, comm: &Comm) -> Result<Object> {
@@ -108,7 +105,7 @@ pub unsafe fn win_free(variable: &mut MPI_Win) -> Result<()> {
 pub unsafe fn win_attach(object: &Object, base: *mut c_void, size: MPI_Aint) -> Result<()> {
     ensure!(size >= 0, Size, "size is {size}, but must not be negative");
     // SAFETY: the standard asks the program to keep the memory until it detaches it.
-    unsafe { object.window.attach(base.cast(), size as usize) }
+    object.window.attach(&unsafe { Buffer::bytes(base.cast(), size as usize) })
 }
 
 pub fn win_detach(object: &Object, base: *mut c_void) -> Result<()> {

@@ -118,11 +118,11 @@ pub fn graph_get(comm: &Comm, ends: &mut [i32], edges: &mut [i32]) -> Result<()>
 }
 
 pub fn graph_neighbors_count(comm: &Comm, rank: i32) -> Result<usize> {
-    Ok(comm.graph()?.neighbours(comm.target(rank, "rank")?).len())
+    Ok(comm.graph()?.neighbors(comm.target(rank, "rank")?).len())
 }
 
-pub fn graph_neighbors(comm: &Comm, rank: i32, neighbours: &mut [i32]) -> Result<()> {
-    fill(neighbours, comm.graph()?.neighbours(comm.target(rank, "rank")?).iter().copied().map(number));
+pub fn graph_neighbors(comm: &Comm, rank: i32, neighbors: &mut [i32]) -> Result<()> {
+    fill(neighbors, comm.graph()?.neighbors(comm.target(rank, "rank")?).iter().copied().map(number));
     Ok(())
 }
 

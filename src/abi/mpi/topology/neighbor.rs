@@ -1,8 +1,8 @@
-//! Collectives among the neighbours of a virtual topology.
+//! Collectives among the neighbors of a virtual topology.
 
 use crate::abi::mpi::collective::layout::{BlockLayout, UniformBuffer};
 use crate::base::Result;
-use crate::coll::forms::NeighbourExchange;
+use crate::coll::forms::NeighborExchange;
 use crate::coll::{Blocks, Neighbors};
 use crate::comm::Comm;
 
@@ -10,18 +10,18 @@ fn exchange(
     send: impl FnOnce(usize) -> Result<Blocks<'static>>,
     recvbuf: &impl BlockLayout,
     comm: &Comm,
-) -> Result<NeighbourExchange<'static>> {
-    let (sources, destinations) = comm.neighbours()?;
+) -> Result<NeighborExchange<'static>> {
+    let (sources, destinations) = comm.neighbors()?;
     let (send, receive) = (send(destinations.len())?, recvbuf.blocks(sources.len())?);
-    let neighbours = Neighbors { sources, destinations, cartesian: comm.is_cartesian() };
-    Ok(NeighbourExchange { neighbours, send, receive })
+    let neighbors = Neighbors { sources, destinations, cartesian: comm.is_cartesian() };
+    Ok(NeighborExchange { neighbors, send, receive })
 }
 
 pub fn neighbor_allgather(
     sendbuf: UniformBuffer,
     recvbuf: impl BlockLayout,
     comm: &Comm,
-) -> Result<NeighbourExchange<'static>> {
+) -> Result<NeighborExchange<'static>> {
     let copies = |count| (0..count).map(|_| sendbuf.buffer()).collect::<Result<_>>().map(Blocks::Listed);
     exchange(copies, &recvbuf, comm)
 }
@@ -30,6 +30,6 @@ pub fn neighbor_alltoall<L: BlockLayout>(
     sendbuf: L,
     recvbuf: L,
     comm: &Comm,
-) -> Result<NeighbourExchange<'static>> {
+) -> Result<NeighborExchange<'static>> {
     exchange(|count| sendbuf.blocks(count), &recvbuf, comm)
 }

@@ -1,7 +1,7 @@
 //! The handles of communicators, and which error handler a failed request on one goes to.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::table::HandleTable;
 use crate::abi::support::c::*;

@@ -14,7 +14,6 @@ use crate::abi::support::c::*;
 use crate::abi::support::{arg, lock};
 use crate::base::error::ensure;
 use crate::base::{ErrorClass, ErrorHandler, HandlerSlot, Result};
-use crate::comm::Comm;
 
 type SharedHandler = Arc<dyn Any + Send + Sync>;
 

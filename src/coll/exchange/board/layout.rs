@@ -26,13 +26,10 @@ pub const INLINE: usize = LINE_PAIR - 24;
 #[repr(C, align(128))]
 pub struct Slot {
     stamp: AtomicU64,
-    /// Written before the stamp, and read after it.
-    pub header: UnsafeCell<Header>,
+    /// The words of a `CallHeader`, with the post's [`PostLocation`] in their spare byte. Written before the stamp.
+    pub header: UnsafeCell<[u64; 2]>,
     pub data: UnsafeCell<[u8; INLINE]>,
 }
-
-/// The words of a [`crate::coll::exchange::header::Call`], with the post's [`PostLocation`] in the spare byte of the second.
-pub type Header = [u64; 2];
 
 /// The extra lines keep short posts in successive banks out of each other's cache sets.
 #[repr(C, align(128))]
@@ -45,10 +42,10 @@ pub struct Outbox {
     /// Written in every round, and read only by a member that runs out of room.
     left: Padded<AtomicU64>,
     /// Written while the member waits, and read only while it sleeps.
-    want: Padded<AtomicU64>,
+    wait_reason: Padded<AtomicU64>,
     /// The member gave up the operation that ends before this stamp. Read by all that wait for it.
     pub abandoned: Padded<AtomicU64>,
-    /// The CPU on which it last waited, among ranks that lack CPUs. It seldom changes.
+    /// The CPU on which it last waited, where ranks share CPUs. It seldom changes.
     pub cpu: Padded<AtomicU32>,
     banks: [Bank; BANKS],
 }
@@ -61,7 +58,7 @@ unsafe impl Shared for Outbox {}
 const _: () = assert!(size_of::<Slot>() == LINE_PAIR && size_of::<Bank>().is_multiple_of(LINE_PAIR));
 
 #[derive(Clone, Copy)]
-struct Fields {
+struct BoardLayout {
     outboxes: Field<Outbox>,
     traded: Field<Bank>,
     /// How many members have dropped the board.
@@ -69,7 +66,7 @@ struct Fields {
     bytes: usize,
 }
 
-impl Fields {
+impl BoardLayout {
     fn of(members: usize) -> Self {
         let mut layout = LayoutBuilder::default();
         let outboxes = layout.array(members);
@@ -80,24 +77,24 @@ impl Fields {
 }
 
 /// One member's mapping of a board. The last to be dropped returns the board to the pool.
-pub struct Mapping {
+pub struct BoardMemory {
     segment: Segment,
-    fields: Fields,
+    fields: BoardLayout,
     /// They lie in `segment`. Looking them up there each time would be a fifth of a short collective.
     outboxes: NonNull<[Outbox]>,
     /// That of its creator's job.
-    memory: &'static JobMemory,
+    job: &'static JobMemory,
 }
 
 // SAFETY: `outboxes` gives no more than the segment would.
-unsafe impl Send for Mapping {}
+unsafe impl Send for BoardMemory {}
 // SAFETY: as above.
-unsafe impl Sync for Mapping {}
+unsafe impl Sync for BoardMemory {}
 
-impl Mapping {
+impl BoardMemory {
     /// Takes a new board from the pool, unless the pool or the memory is exhausted.
     pub fn create(job: &'static Membership, members: usize) -> Option<Self> {
-        let (in_use, fields) = (job.memory.banks(), Fields::of(members));
+        let (in_use, fields) = (job.memory.banks(), BoardLayout::of(members));
         let banks = job.settings.current().banks;
         in_use.fetch_update(Relaxed, Relaxed, |n| ((n as usize) < banks).then(|| n + 1)).ok()?;
         let segment = job.memory.allocate(fields.bytes).inspect_err(|_| _ = in_use.fetch_sub(1, Relaxed));
@@ -105,14 +102,17 @@ impl Mapping {
     }
 
     /// Maps the board that another member created at this [`Self::offset`].
-    pub fn open(memory: &'static JobMemory, members: usize, offset: u64) -> Result<Self> {
-        let fields = Fields::of(members);
+    ///
+    /// # Safety
+    /// That is a board of so many members, each of which opens it once.
+    pub unsafe fn open(memory: &'static JobMemory, members: usize, offset: u64) -> Result<Self> {
+        let fields = BoardLayout::of(members);
         Ok(Self::new(memory.memory().map(FileExtent::new(offset, fields.bytes))?, fields, memory))
     }
 
-    fn new(segment: Segment, fields: Fields, memory: &'static JobMemory) -> Self {
+    fn new(segment: Segment, fields: BoardLayout, job: &'static JobMemory) -> Self {
         let outboxes = NonNull::from(segment.get(fields.outboxes));
-        Self { segment, fields, outboxes, memory }
+        Self { segment, fields, outboxes, job }
     }
 
     /// Where it lies in the job's memory.
@@ -128,9 +128,9 @@ impl Mapping {
 
     /// The data of a post, and the most bytes that it can have.
     #[inline(always)]
-    pub fn data(&self, member: usize, slot: usize, place: PostLocation) -> (*mut u8, usize) {
+    pub fn data(&self, member: usize, slot: usize, location: PostLocation) -> (*mut u8, usize) {
         let outbox = &self.outboxes()[member];
-        match place {
+        match location {
             PostLocation::Inline => (outbox.slots[slot].data.get().cast(), INLINE),
             PostLocation::Own(bank) => (outbox.banks[bank as usize].0.get().cast(), CAPACITY),
             PostLocation::Traded(bank) => {
@@ -140,19 +140,22 @@ impl Mapping {
     }
 
     /// Gives back the whole pages within `count` banks from `first` on. Their contents are lost.
-    pub fn punch(&self, member: usize, first: PostLocation, count: usize) {
+    ///
+    /// # Safety
+    /// There are so many, and no member uses them.
+    pub unsafe fn punch(&self, member: usize, first: PostLocation, count: usize) {
         let start = self.data(member, 0, first).0.addr() - self.segment.start().addr();
         let end = (start + count * size_of::<Bank>()) / page_size() * page_size();
         let start = start.next_multiple_of(page_size());
         if start < end {
-            self.memory.memory().punch(FileExtent::new(self.offset() + start as u64, end - start));
+            self.job.memory().punch(FileExtent::new(self.offset() + start as u64, end - start));
         }
     }
 
-    /// The word of a member's [`Want`](super::wait_reason::Want).
+    /// The word of a member's [`WaitReason`](super::wait_reason::WaitReason).
     #[inline(always)]
-    pub fn want(&self, member: usize) -> &AtomicU64 {
-        &self.outboxes()[member].want
+    pub fn wait_reason(&self, member: usize) -> &AtomicU64 {
+        &self.outboxes()[member].wait_reason
     }
 
     /// Faults in a member's slots, so that they lie in its memory and not in that of their first reader.
@@ -164,7 +167,7 @@ impl Mapping {
     }
 }
 
-impl SyncWords for Mapping {
+impl SyncWords for BoardMemory {
     #[inline(always)]
     fn stamp(&self, member: usize, slot: usize) -> &AtomicU64 {
         &self.outboxes()[member].slots[slot].stamp
@@ -176,13 +179,13 @@ impl SyncWords for Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for BoardMemory {
     fn drop(&mut self) {
         let gone = self.segment.get(self.fields.gone)[0].fetch_add(1, AcqRel) + 1;
         if gone as usize == self.outboxes().len() {
             // SAFETY: each member counts itself once, as the last thing that it does there.
-            unsafe { self.memory.free(self.segment.extent()) };
-            self.memory.banks().fetch_sub(1, Relaxed);
+            unsafe { self.job.free(self.segment.extent()) };
+            self.job.banks().fetch_sub(1, Relaxed);
         }
     }
 }
@@ -205,7 +208,7 @@ mod tests {
         let starts = [
             offset_of!(Outbox, slots),
             offset_of!(Outbox, left),
-            offset_of!(Outbox, want),
+            offset_of!(Outbox, wait_reason),
             offset_of!(Outbox, abandoned),
             offset_of!(Outbox, cpu),
             offset_of!(Outbox, banks),

@@ -159,13 +159,11 @@ impl<const SLOTS: usize, const BANKS: usize> BoardCursor<SLOTS, BANKS> {
     }
 
     /// Whether nobody reads any of this member's own banks any more.
-    #[cfg_attr(test, allow(dead_code, reason = "the models give no pages back"))]
     pub fn has_free_banks(&mut self, words: &impl SyncWords) -> bool {
         self.raise_floor(words, self.banks.into_iter().max().unwrap_or(0))
     }
 
     /// The traded banks that only this member may touch.
-    #[cfg_attr(test, allow(dead_code, reason = "the models give no pages back"))]
     pub fn held(&self) -> &[u8] {
         &self.held
     }
@@ -178,7 +176,6 @@ impl<const SLOTS: usize, const BANKS: usize> BoardCursor<SLOTS, BANKS> {
 
     /// Whether this member has posted in this round.
     #[inline(always)]
-    #[cfg_attr(test, allow(dead_code, reason = "the models have no sleepers"))]
     pub fn has_posted(&self) -> bool {
         self.slots[self.slot()] == self.now + 1
     }

@@ -8,8 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::{BANKS, TRADED};
 use super::protocol::PostLocation;
-use crate::coll::team::trim;
+use crate::runtime::{Event, run_hooks};
 use crate::shm::page_size;
+
+/// The bytes of banks that a rank keeps. A team needs up to 0.5 MiB for each level, or 2.5 MiB for a pair.
+pub const BANK_BUDGET: usize = 16 << 20;
 
 static TOTAL: AtomicUsize = AtomicUsize::new(0);
 
@@ -18,18 +21,30 @@ pub fn bank_bytes() -> usize {
     TOTAL.load(Relaxed)
 }
 
-/// One board's part: the bytes in use of each own bank, and then of each traded one.
-pub struct Usage([u32; BANKS + 2 * TRADED]);
+/// Has memory given back, if the banks have outgrown the budget.
+fn keep_to_budget() {
+    /// Above the budget while operations under way need more.
+    static LIMIT: AtomicUsize = AtomicUsize::new(BANK_BUDGET);
+    if bank_bytes() <= BANK_BUDGET {
+        LIMIT.store(BANK_BUDGET, Relaxed);
+    } else if bank_bytes() > LIMIT.load(Relaxed) {
+        run_hooks(Event::MemoryPressure);
+        LIMIT.store(BANK_BUDGET.max(bank_bytes() + BANK_BUDGET / 8), Relaxed);
+    }
+}
 
-impl Usage {
+/// One board's part: the bytes in use of each own bank, and then of each traded one.
+pub struct BankUsage([u32; BANKS + 2 * TRADED]);
+
+impl BankUsage {
     pub fn new() -> Self {
         Self([0; _])
     }
 
     /// Notes a post of `len` bytes.
     #[inline(always)]
-    pub fn note(&mut self, place: PostLocation, len: usize) {
-        let bank = match place {
+    pub fn note(&mut self, location: PostLocation, len: usize) {
+        let bank = match location {
             PostLocation::Inline => return,
             PostLocation::Own(bank) => usize::from(bank),
             PostLocation::Traded(bank) => BANKS + usize::from(bank),
@@ -43,7 +58,7 @@ impl Usage {
     fn grow(&mut self, bank: usize, len: usize) {
         let bytes = len.next_multiple_of(page_size());
         TOTAL.fetch_add(bytes - std::mem::replace(&mut self.0[bank], bytes as u32) as usize, Relaxed);
-        trim::keep_to_budget();
+        keep_to_budget();
     }
 
     /// Stops counting the own banks, and says whether any was in use.
@@ -63,7 +78,7 @@ impl Usage {
     }
 }
 
-impl Drop for Usage {
+impl Drop for BankUsage {
     fn drop(&mut self) {
         self.clear(0..self.0.len());
     }

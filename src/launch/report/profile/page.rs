@@ -11,7 +11,7 @@ use crate::job::memory::profile_log::{FlowKind, SIZE_CLASSES};
 
 const TEMPLATE: &str = include_str!("page.html");
 const SCRIPT: &str = include_str!("page.js");
-/// The most rows of the heat map. Beyond that, neighbouring ranks share one.
+/// The most rows of the heat map. Beyond that, neighboring ranks share one.
 const MAP_SIDE: usize = 256;
 /// The length of each list of the busiest pairs.
 const BUSIEST: usize = 10;

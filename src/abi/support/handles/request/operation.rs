@@ -1,6 +1,6 @@
 //! Every request that is more than one send or receive: scheduled, persistent, partitioned, generalized.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::generalized::Generalized;
 use super::status::RequestStatus;
@@ -10,9 +10,10 @@ use crate::base::error::{ensure, error};
 use crate::base::lock::Lock;
 use crate::base::{Error, Result};
 use crate::comm::Comm;
+use crate::p2p::Status;
 use crate::p2p::partitioned::{Receiver, Sender};
 use crate::p2p::{JobRefs, Request};
-use crate::runtime::{self, Context, Status, Task};
+use crate::runtime::{self, Context, Task};
 
 /// A request from its start to its completion. If it is dropped, it finishes unobserved.
 pub enum Execution {

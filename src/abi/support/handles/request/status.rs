@@ -3,7 +3,8 @@
 use crate::abi::support::c::{MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_SUCCESS, MPI_Status};
 use crate::abi::support::handles::comm::raise_on_context;
 use crate::base::Result;
-use crate::runtime::{Context, Status};
+use crate::p2p::Status;
+use crate::runtime::Context;
 
 /// The fields of a status, and an error.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use super::generalized::Milestone;
 use super::operation::{Operation, RequestKind, RequestPhase, not_a};
 use super::status::RequestStatus;
 use crate::abi::support::c::{MPI_REQUEST_NULL, MPI_Request};
-use crate::abi::support::handles::table::{self, HandleTable};
+use crate::abi::support::handles::table::HandleTable;
 use crate::abi::support::output::Output;
 use crate::base::error::error;
 use crate::base::{Error, ErrorClass, Result};

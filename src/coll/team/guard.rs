@@ -1,0 +1,138 @@
+//! One operation's exclusive use of a team, and the steps that it takes.
+
+use super::call_log::CallSignature;
+use super::state::{Admission, SequenceNumber, Team};
+use super::traversal::{FlatLevel, Traversal};
+use crate::base::copy::LINE;
+use crate::base::{Error, Result};
+use crate::coll::exchange::messenger::StepMessenger;
+use crate::coll::group::Group;
+use crate::coll::select::params::CallParams;
+use crate::job::tuning::Choice;
+use crate::p2p::inquiry::Step;
+use crate::runtime::{block_on, until};
+
+/// The right to run collectives on a team, one after another. Dropping it lets the team's next operation run.
+pub struct TeamGuard<'a> {
+    admission: Admission<'a>,
+    digest: u32,
+    /// The steps taken within the group, and with the remote one. Two sides take different numbers of the first.
+    steps: [u32; 2],
+    /// Overrides the tuning of the general algorithms.
+    pub(in crate::coll) forced: Option<Choice>,
+}
+
+impl Team {
+    /// Waits until the operations before a number have ended here.
+    pub async fn enter(&self, number: SequenceNumber) -> TeamGuard<'_> {
+        until(|| self.is_serving(&number)).await;
+        let digest = number.digest;
+        let Ok(admission) = self.try_admit(number) else { unreachable!("a number is served until it ends") };
+        TeamGuard::new(admission, digest)
+    }
+
+    /// Numbers a blocking call, and enters it.
+    #[inline(always)]
+    pub(in crate::coll) fn enter_call(&self, signature: CallSignature) -> TeamGuard<'_> {
+        let number = self.enqueue_call(signature);
+        let digest = number.digest;
+        // SAFETY: this team has just given out the number.
+        match unsafe { self.try_admit_own(number) } {
+            Ok(admission) => TeamGuard::new(admission, digest),
+            Err(number) => self.wait_to_enter(number),
+        }
+    }
+
+    #[cold]
+    fn wait_to_enter(&self, number: SequenceNumber) -> TeamGuard<'_> {
+        block_on(self.enter(number))
+    }
+}
+
+impl<'a> TeamGuard<'a> {
+    #[inline(always)]
+    fn new(admission: Admission<'a>, digest: u32) -> Self {
+        Self { admission, digest, steps: [0; 2], forced: None }
+    }
+
+    #[inline(always)]
+    pub fn team(&self) -> &'a Team {
+        self.admission.team()
+    }
+
+    /// Starts a step of messages within this rank's own group.
+    #[inline(always)]
+    pub(in crate::coll) fn within(&mut self) -> StepMessenger<'a> {
+        self.messenger(false, self.team().group())
+    }
+
+    /// Starts a step of messages with the remote group, or within the only one.
+    pub(in crate::coll) fn across(&mut self) -> StepMessenger<'a> {
+        self.messenger(self.team().remote().is_some(), self.team().targets())
+    }
+
+    #[inline(always)]
+    fn messenger(&mut self, remote: bool, group: &'a Group) -> StepMessenger<'a> {
+        let (team, steps) = (self.team(), &mut self.steps[usize::from(remote)]);
+        *steps = steps.wrapping_add(1);
+        let tag = (steps.wrapping_add(self.digest) << 1 | u32::from(remote)) as i32 & i32::MAX;
+        StepMessenger::new(team.rank(), Step { operation: team.operation(), tag, sizes: 0 }, group)
+    }
+
+    #[inline(always)]
+    pub(in crate::coll) fn choice(&self, params: CallParams) -> Choice {
+        match self.forced {
+            Some(choice) => choice,
+            None => tuned(self.team(), params),
+        }
+    }
+
+    /// Starts a step through the hierarchy of this rank's own group, which has at least two members.
+    /// [`Traversal::start`] must follow.
+    #[inline(always)]
+    pub(in crate::coll) fn traverse(&mut self, params: CallParams) -> Traversal<'_> {
+        let (team, messenger, mut choice) = (self.team(), self.within(), self.choice(params));
+        if params.bytes > choice.fragment && team.size() == 2 {
+            // A pair trades its banks, which pays only if the last fragment fills as much of one as the next first.
+            let even = params.bytes.div_ceil(params.bytes.div_ceil(choice.fragment)).next_multiple_of(LINE);
+            choice.fragment = even.next_multiple_of(params.indivisible.max(1)).min(choice.fragment);
+        }
+        self.admission.paths().traverse(team.engine, messenger, params, choice, self.digest)
+    }
+
+    /// Takes a step through the hierarchy only to fail in it, so that the others get an error rather than wrong data.
+    #[cold]
+    pub(in crate::coll) async fn fail_step(&mut self, params: CallParams, error: Error) -> Result<()> {
+        if self.team().size() > 1 {
+            // The first error is the one to report.
+            let _ = self.traverse(params).start().await;
+        }
+        Err(error)
+    }
+
+    /// Starts the same step as one round, if the team is one subgroup with a board and `len` gives the
+    /// bytes of its posts. Otherwise nothing has happened.
+    #[inline(always)]
+    pub(in crate::coll) fn flat_level(
+        &mut self,
+        params: CallParams,
+        len: impl FnOnce(&FlatLevel<'_>) -> Option<usize>,
+    ) -> Option<(FlatLevel<'_>, usize)> {
+        let team = Some(self.team()).filter(|team| team.remote().is_none())?;
+        let flat = self.admission.paths().flat_level(
+            params,
+            self.digest,
+            #[inline(always)]
+            || tuned(team, params),
+        )?;
+        let len = len(&flat)?;
+        // Another member may take this step in full, and the tags of later ones must agree.
+        self.steps[0] = self.steps[0].wrapping_add(1);
+        Some((flat, len))
+    }
+}
+
+#[inline(always)]
+fn tuned(team: &Team, params: CallParams) -> Choice {
+    team.tuning.choose(&team.engine.job().locality, params.collective, params.bytes, team.size())
+}

@@ -1,0 +1,254 @@
+//! Cuts operations into requests, and collects those for one target.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::accumulate::Accumulate;
+use super::request::{HEADER, RequestHeader, Verb, WORD};
+use super::timer::{Age, Found};
+use super::word::{Atomic, Word, WordOp};
+use crate::datatype::{Buffer, Datatype};
+use crate::transport::completion::Destination;
+
+/// Requests that have not been sent, and where their replies go.
+#[derive(Default)]
+pub struct Batch {
+    words: Vec<u64>,
+    pub results: Vec<Destination>,
+    /// The bytes that `results` take.
+    pub reply_len: usize,
+    /// The header of the last request if that is an update of one word, and else zero.
+    last_update: u64,
+    pub age: Age,
+}
+
+impl Batch {
+    /// The memory that a batch keeps while it is not in use.
+    const IDLE_BYTES: usize = 4096;
+
+    #[inline(always)]
+    pub fn requests(&self) -> &[u8] {
+        cast_slice(&self.words)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.words.clear();
+        self.results.clear();
+        (self.reply_len, self.last_update) = (0, 0);
+        self.age.reset();
+    }
+
+    /// Takes out the requests in the first `len` bytes, and hands over their `reply`.
+    pub fn complete_front(&mut self, len: usize, reply: &[u8]) {
+        self.words.drain(..len / WORD);
+        self.results.drain(..Destination::scatter(&self.results, reply));
+        self.reply_len -= reply.len();
+    }
+
+    /// Whether [`Self::shrink`] would free memory.
+    #[inline(always)]
+    pub fn is_large(&self) -> bool {
+        self.words.capacity() > Self::IDLE_BYTES / WORD
+    }
+
+    pub fn shrink(&mut self) {
+        self.shrink_to(Self::IDLE_BYTES);
+    }
+
+    pub fn shrink_to(&mut self, bytes: usize) {
+        self.words.shrink_to(bytes / WORD);
+        self.results.shrink_to(bytes / size_of::<Destination>());
+    }
+}
+
+/// The origin's side of a put or a get. A put is done with its buffer on return, and a get by the next flush.
+#[derive(Clone, Copy)]
+pub enum Transfer<'a> {
+    Put(&'a Buffer<'a>),
+    Get(&'a Buffer<'static>),
+}
+
+impl<'a> Transfer<'a> {
+    #[inline(always)]
+    pub fn buffer(self) -> &'a Buffer<'a> {
+        match self {
+            Self::Put(buffer) => buffer,
+            Self::Get(buffer) => buffer,
+        }
+    }
+}
+
+/// A way for batches to reach one target.
+pub trait Path: Send + 'static {
+    /// The most bytes that one request of a put or a get moves.
+    const LONGEST: usize;
+
+    /// Whether a batch may have so many bytes of requests and of replies.
+    fn fits(requests: usize, replies: usize) -> bool;
+
+    /// Sends a batch that is full, and clears it.
+    fn make_room(&mut self, batch: &mut Batch);
+
+    /// Moves a range of a buffer without the batch, if it is long enough for that to pay. Says whether it did.
+    fn copy_run(
+        &mut self,
+        batch: &mut Batch,
+        transfer: Transfer<'_>,
+        run: Range<usize>,
+        address: usize,
+    ) -> bool;
+
+    /// Sends the batch if it is due. See [`Timed`](super::timer::Timed).
+    fn look(&mut self, batch: &mut Batch) -> Found;
+}
+
+/// A batch, and the path that it takes. Addresses are the target's.
+pub struct Batcher<P> {
+    pub(super) batch: Batch,
+    pub(super) path: P,
+}
+
+impl<P: Path> Batcher<P> {
+    pub(super) fn new(path: P) -> Self {
+        Self { batch: Batch::default(), path }
+    }
+
+    /// Adds a request, whose operands `fill` writes. It fetches if it has a `result`.
+    #[inline(always)]
+    fn push(&mut self, header: RequestHeader, result: Option<Destination>, fill: impl FnOnce(&mut [u8])) {
+        let (batch, len) = (&mut self.batch, header.operand_bytes());
+        let requests = batch.requests().len() + HEADER + len.next_multiple_of(WORD);
+        if !P::fits(requests, batch.reply_len + header.reply_bytes()) {
+            self.path.make_room(batch);
+        }
+        batch.last_update = 0;
+        match header.encode_short() {
+            Some(short) => batch.words.extend([short, 0]),
+            None => {
+                batch.words.extend(header.encode());
+                batch.words.resize(batch.words.len() + len.div_ceil(WORD), 0);
+            }
+        }
+        let start = batch.words.len() - len.div_ceil(WORD);
+        fill(&mut cast_slice_mut(&mut batch.words[start..])[..len]);
+        batch.results.extend(result);
+        batch.reply_len += header.reply_bytes();
+    }
+
+    /// Moves a range of a buffer's packed bytes to or from contiguous bytes of the target's.
+    #[inline]
+    pub fn copy(&mut self, transfer: Transfer<'_>, run: Range<usize>, address: usize) {
+        assert!(run.end <= transfer.buffer().len());
+        if self.path.copy_run(&mut self.batch, transfer, run.clone(), address) {
+            return;
+        }
+        for at in run.clone().step_by(P::LONGEST) {
+            let (address, len) = (address + (at - run.start), P::LONGEST.min(run.end - at));
+            match transfer {
+                Transfer::Put(buffer) => {
+                    self.push(RequestHeader::copy(false, address, len), None, |to| pack(buffer, at, to))
+                }
+                Transfer::Get(buffer) => {
+                    let result = Destination::new(buffer, at, len);
+                    self.push(RequestHeader::copy(true, address, len), Some(result), |_| {});
+                }
+            }
+        }
+    }
+
+    /// Moves the first `len` packed bytes of a buffer to or from an array of the target's.
+    pub fn transfer(&mut self, transfer: Transfer<'_>, len: usize, address: usize, ty: &Datatype) {
+        let mut at = 0;
+        ty.for_each_run(0, len, |offset, run| {
+            self.copy(transfer, at..at + run, address.wrapping_add_signed(offset));
+            at += run;
+        });
+    }
+
+    /// Accumulates into a range of the packed bytes of an array of the target's.
+    pub fn accumulate(
+        &mut self,
+        accumulate: &Accumulate,
+        (operands, result): (&Buffer<'_>, Option<&Buffer<'static>>),
+        range: Range<usize>,
+        address: usize,
+        ty: &Datatype,
+    ) {
+        let (times, mut at) = (accumulate.operands(), range.start);
+        accumulate.pieces(ty, address, range, |offset, len| {
+            let (code, address) = (accumulate.code(), address.wrapping_add_signed(offset));
+            let (verb, fetches) = (Verb::Accumulate, result.is_some());
+            let header = RequestHeader { verb, code, operands: times as u8, fetches, address, len };
+            let result = result.map(|result| Destination::new(result, at, len));
+            self.push(header, result, |to| pack(operands, at * times, to));
+            at += len;
+        });
+    }
+
+    /// Updates a word atomically. It joins the last request if that does the same to the same word.
+    #[inline(always)]
+    pub fn update<W: Word>(&mut self, address: usize, op: WordOp, value: W) {
+        let header = atomic_header(Atomic::Update(op, value), false, address, size_of::<W>());
+        let short = header.encode_short();
+        match self.batch.words.last_mut() {
+            Some(earlier) if short == Some(self.batch.last_update) => {
+                *earlier = op.combine(*earlier, value.into())
+            }
+            _ => self.push(header, None, |to| to.copy_from_slice(bytemuck::bytes_of(&value))),
+        }
+        self.batch.last_update = short.unwrap_or(0);
+    }
+
+    /// Runs an atomic on a word. `old` gets what that held.
+    pub fn fetch<W: Word>(&mut self, address: usize, atomic: Atomic<W>, old: &Buffer<'static>) {
+        let operands = match atomic {
+            Atomic::Load => [W::zeroed(); 2],
+            Atomic::Update(_, value) => [value; 2],
+            Atomic::CompareSwap(expected, new) => [expected, new],
+        };
+        let (header, old) =
+            (atomic_header(atomic, true, address, size_of::<W>()), Destination::new(old, 0, size_of::<W>()));
+        self.push(header, Some(old), |to| to.copy_from_slice(&cast_slice(&operands)[..to.len()]));
+    }
+
+    /// Stores words, each atomically.
+    pub fn store_words<W: Word>(&mut self, address: usize, words: &[W]) {
+        for (address, piece) in
+            (address..).step_by(P::LONGEST).zip(cast_slice::<W, u8>(words).chunks(P::LONGEST))
+        {
+            let header = atomic_header(Atomic::Update(WordOp::Set, W::zeroed()), false, address, piece.len());
+            self.push(header, None, |to| to.copy_from_slice(piece));
+        }
+    }
+
+    /// Loads words, each atomically.
+    pub(super) fn load_words<W: Word>(&mut self, address: usize, into: &Buffer<'static>) {
+        for at in (0..into.len()).step_by(P::LONGEST) {
+            let len = P::LONGEST.min(into.len() - at);
+            let header = atomic_header(Atomic::<W>::Load, true, address + at, len);
+            self.push(header, Some(Destination::new(into, at, len)), |_| {});
+        }
+    }
+}
+
+#[inline(always)]
+fn atomic_header<W>(atomic: Atomic<W>, fetches: bool, address: usize, len: usize) -> RequestHeader {
+    let (op, operands) = atomic.encode();
+    RequestHeader { verb: Verb::Atomic, code: [op, size_of::<W>() as u8, 0], operands, fetches, address, len }
+}
+
+#[inline(always)]
+fn pack(buffer: &Buffer<'_>, at: usize, to: &mut [u8]) {
+    if !to.is_empty() {
+        assert!(at + to.len() <= buffer.len());
+        // SAFETY: the range is within the buffer, and `to` is borrowed exclusively.
+        unsafe { buffer.pack(at, to.as_mut_ptr(), to.len()) }
+    }
+}

@@ -1,0 +1,173 @@
+//! Carries out a batch in its target's place, with the kernel's copy.
+//!
+//! Neighboring requests of one kind share their system calls.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use libc::iovec;
+
+use super::accumulate::{Decoder, WIDEST};
+use super::batch::{Batch, Transfer};
+use super::control::{GRANULE, RmaControl};
+use super::request::{RequestHeader, Requests, Verb};
+use crate::base::counters::{Counter, count};
+use crate::shm::kernel_copy::{CopyDirection, MOST_RANGES, range};
+use crate::transport::completion::Failure;
+
+/// The kernel copies less than 2 GiB in one call.
+const LONGEST_CALL: usize = 1 << 30;
+
+/// The memory of another process.
+pub trait PrivateMemory {
+    /// Copies between two lists of ranges, and gives the bytes that were copied.
+    ///
+    /// # Safety
+    /// The ranges `here` may be used for that, and a write is within [`Self::writing`].
+    unsafe fn copy(&self, direction: CopyDirection, here: &[iovec], there: &[iovec]) -> usize;
+
+    /// Runs `write` while the process replaces no pages.
+    fn writing<T>(&self, write: impl FnOnce() -> T) -> T;
+}
+
+/// The ranges on both sides of a copy. Neighbors merge.
+#[derive(Default)]
+struct Ranges {
+    sides: [Vec<iovec>; 2],
+    bytes: usize,
+}
+
+impl Ranges {
+    fn push(&mut self, here: usize, there: usize, len: usize) {
+        self.bytes += len;
+        for (side, address) in self.sides.iter_mut().zip([here, there]) {
+            match side.last_mut() {
+                Some(last) if last.iov_base.addr() + last.iov_len == address => last.iov_len += len,
+                _ => side.push(range(address, len)),
+            }
+        }
+    }
+}
+
+/// Copies one run of a contiguous buffer, and says whether it could.
+pub fn copy_run(
+    memory: &impl PrivateMemory,
+    transfer: Transfer<'_>,
+    run: Range<usize>,
+    address: usize,
+) -> bool {
+    let buffer = transfer.buffer().slice(run.start, run.len());
+    let Some(start) = buffer.as_contiguous() else { return false };
+    count(Counter::KernelCopies);
+    let copy = |direction| {
+        (0..run.len()).step_by(LONGEST_CALL).all(|at| {
+            let len = LONGEST_CALL.min(run.len() - at);
+            let [here, there] = [start.expose_provenance(), address].map(|start| [range(start + at, len)]);
+            // SAFETY: the range is within the buffer, whose maker vouches for this use of it.
+            unsafe { memory.copy(direction, &here, &there) == len }
+        })
+    };
+    match transfer {
+        Transfer::Put(_) => memory.writing(|| copy(CopyDirection::Write)),
+        Transfer::Get(_) => copy(CopyDirection::Read),
+    }
+}
+
+/// Carries out requests, and takes them out of the batch. It stops where the kernel refuses.
+pub fn execute(memory: &impl PrivateMemory, control: &RmaControl, batch: &mut Batch) -> Result<(), Failure> {
+    count(Counter::KernelCopies);
+    let kind = |header: RequestHeader| match header.verb {
+        Verb::Copy => (Verb::Copy, usize::from(header.fetches)),
+        verb => (verb, header.address / GRANULE),
+    };
+    let (mut reply, mut replied) = (vec![0; batch.reply_len], 0);
+    let mut requests = Requests(batch.requests());
+    while let Some((first, _)) = requests.clone().next() {
+        // An accumulate may write two ranges.
+        let group = requests.clone().take_while(|&(next, _)| kind(next) == kind(first)).take(MOST_RANGES / 2);
+        let (members, len) = group.clone().fold((0, 0), |(n, len), (it, _)| (n + 1, len + it.reply_bytes()));
+        let room = &mut reply[replied..replied + len];
+        let is_done = match first.verb {
+            Verb::Copy if first.fetches => copy_group(memory, CopyDirection::Read, group, room),
+            Verb::Copy => memory.writing(|| copy_group(memory, CopyDirection::Write, group, room)),
+            Verb::Accumulate => memory.writing(|| accumulate_group(memory, control, group, room))?,
+            // Only a thread of the target's can run the processor's atomics.
+            Verb::Atomic => false,
+        };
+        if !is_done {
+            break;
+        }
+        requests.nth(members - 1);
+        replied += len;
+    }
+    batch.complete_front(batch.requests().len() - requests.0.len(), &reply[..replied]);
+    Ok(())
+}
+
+/// Puts or gets. What is done of a group that fails does no harm when it is done again.
+fn copy_group<'a>(
+    memory: &impl PrivateMemory,
+    direction: CopyDirection,
+    group: impl Iterator<Item = (RequestHeader, &'a [u8])>,
+    mut reply: &mut [u8],
+) -> bool {
+    let mut ranges = Ranges::default();
+    for (header, operands) in group {
+        let room = reply.split_off_mut(..header.reply_bytes()).expect("the reply has room");
+        let here = if header.fetches { room.as_mut_ptr().cast_const() } else { operands.as_ptr() };
+        ranges.push(here.expose_provenance(), header.address, header.len);
+    }
+    // SAFETY: a put reads its operands, and a get writes its part of the reply.
+    unsafe { memory.copy(direction, &ranges.sides[0], &ranges.sides[1]) == ranges.bytes }
+}
+
+/// Under the group's lock: reads all that it spans, updates that copy, and writes back what changed. If only part of
+/// that is written, it cannot be done again, and fails.
+fn accumulate_group<'a>(
+    memory: &impl PrivateMemory,
+    control: &RmaControl,
+    group: impl Iterator<Item = (RequestHeader, &'a [u8])> + Clone,
+    mut reply: &mut [u8],
+) -> Result<bool, Failure> {
+    let (mut decoder, mut ranges, mut low, mut high) = (Decoder::default(), Ranges::default(), usize::MAX, 0);
+    for (header, _) in group.clone() {
+        let span = decoder.decode(header)?.span(header.len);
+        (low, high) = (low.min(header.address), high.max(header.address + span));
+    }
+    assert!(high - low <= GRANULE + WIDEST);
+    let mut stage = MaybeUninit::<[u8; GRANULE + WIDEST]>::uninit();
+    let (stage, _held) = (stage.as_mut_ptr().cast::<u8>(), control.lock(low));
+    let [here, there] = [stage.expose_provenance(), low].map(|start| [range(start, high - low)]);
+    // SAFETY: the stage has room.
+    if unsafe { memory.copy(CopyDirection::Read, &here, &there) } < high - low {
+        return Ok(false);
+    }
+    let mut last = (0, 0);
+    for (header, operands) in group {
+        let (accumulate, piece) = (decoder.decode(header)?, stage.wrapping_add(header.address - low));
+        let room = reply.split_off_mut(..header.reply_bytes()).expect("the reply has room");
+        // SAFETY: the piece lies within the stage, and the decoder has checked the request.
+        unsafe {
+            accumulate.apply(
+                piece,
+                operands.as_ptr(),
+                header.fetches.then_some(room.as_mut_ptr()),
+                header.len,
+            )
+        };
+        for (at, len) in
+            accumulate.extents(header.len).into_iter().filter(|&(_, len)| header.operands > 0 && len > 0)
+        {
+            if std::mem::replace(&mut last, (header.address + at, len)) != (header.address + at, len) {
+                ranges.push(piece.expose_provenance() + at, header.address + at, len);
+            }
+        }
+    }
+    // SAFETY: the ranges here are within the stage.
+    let write = || unsafe { memory.copy(CopyDirection::Write, &ranges.sides[0], &ranges.sides[1]) };
+    match if ranges.bytes == 0 { 0 } else { write() } {
+        written if written == ranges.bytes => Ok(true),
+        0 => Ok(false),
+        _ => Err(Failure::Refused),
+    }
+}
