@@ -9,8 +9,7 @@ use std::{fmt, thread};
 
 use super::note;
 use super::slot::Slot;
-use crate::base::error::{ensure, error};
-use crate::base::{Rank, Result};
+use crate::base::{Rank, Result, ensure, error};
 use crate::coll::Group;
 use crate::comm::{Comm, group, hardware::Shared};
 use crate::runtime::{self, block_on};

@@ -4,8 +4,7 @@ use std::array;
 use std::ops::Deref;
 
 use super::{Communicator, note};
-use crate::base::error::{ensure, error};
-use crate::base::{Rank, Result};
+use crate::base::{Rank, Result, ensure, error};
 use crate::comm::topology::{self, Axis, Topology};
 use crate::runtime::block_on;
 

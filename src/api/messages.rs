@@ -3,8 +3,7 @@
 use bytemuck::Pod;
 
 use super::{Communicator, Match, Status, note};
-use crate::base::error::ensure;
-use crate::base::{Peer, Result};
+use crate::base::{Peer, Result, ensure};
 use crate::datatype::Buffer;
 use crate::p2p::{self, Mode};
 use crate::runtime::{self, Envelope, Pattern};

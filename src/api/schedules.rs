@@ -4,8 +4,7 @@
 //! the table in `collectives` calls `Input`.
 
 use super::communicator::member;
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::coll::forms::*;
 use crate::coll::{Blocks, Neighbors, Prefix, Role, SizeCheck};
 use crate::comm::Comm;

@@ -2,8 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::{Result, ensure};
 
 /// The source or the tag that a receive accepts. A plain number converts to it.
 ///

@@ -10,8 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Communicator, Match, Status, encoding};
-use crate::base::Result;
-use crate::base::error::error;
+use crate::base::{Result, error};
 
 /// # Values
 ///

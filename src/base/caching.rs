@@ -5,8 +5,10 @@
 //! same effect, but cost two more round trips, and do nothing on a mount with `nolock`.
 
 use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{FcntlArg, OFlag, PosixFadviseAdvice, fcntl, posix_fadvise};
 use nix::sys::statfs::{self, FsType};
 
 /// Who keeps a file's pages.
@@ -67,4 +69,14 @@ pub fn set_direct(file: &File, direct: bool) -> nix::Result<()> {
     let mut flags = OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?);
     flags.set(OFlag::O_DIRECT, direct);
     fcntl(file, FcntlArg::F_SETFL(flags)).map(drop)
+}
+
+/// Makes this node forget a file's cached attributes and pages. It only advises: if the server is out of reach, the
+/// next access says so.
+pub fn invalidate(file: &File) {
+    let mut found = MaybeUninit::<libc::statx>::uninit();
+    let (flags, mask) = (libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC, libc::STATX_BASIC_STATS);
+    // SAFETY: the path is a string, and `found` has room for the answer.
+    unsafe { libc::syscall(libc::SYS_statx, file.as_raw_fd(), c"".as_ptr(), flags, mask, &raw mut found) };
+    let _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
 }

@@ -1,9 +1,4 @@
 //! What every layer uses: errors, the kinds of rank, settings, locks and copy kernels.
-//!
-//! - `error`, `handler`, `info` and `rank` are MPI's own small types.
-//! - `settings` and `counters` are the tables of what a user may set and see. `calls` numbers the functions.
-//! - `lock`, `slab` and `copy` serve the fast paths.
-//! - `caching`, `environ` and `unwind` ask the system about a file, the environment and the stack.
 
 pub mod caching;
 pub mod calls;
@@ -20,8 +15,10 @@ pub mod slab;
 pub mod unwind;
 
 pub use error::{Error, ErrorClass, Result};
+pub(crate) use error::{ensure, error};
 pub use handler::{BoundHandler, ErrorHandler, HandlerSlot};
 pub use info::Info;
+pub use lock::lock;
 pub use rank::{Peer, Rank};
 pub use settings::Settings;
 

@@ -452,9 +452,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn sizes_read_in_each_unit(count in 0usize..1024, power in 0usize..4, suffix in "(iB|B)?") {

@@ -4,9 +4,9 @@
 //! Callbacks run with no lock held, and may use the store again, for the same object too.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::base::Result;
+use crate::base::{Result, lock};
 
 /// Threads that work on different objects rarely meet at one of this many locks.
 const SHARDS: usize = 64;
@@ -16,7 +16,6 @@ pub type Owner = u32;
 
 /// What becomes of a value when its object is duplicated or lets go of it.
 pub trait Key {
-    /// What is cached.
     type Value: Clone;
 
     /// The value for a duplicate of `owner`, if it is to have one.
@@ -29,18 +28,14 @@ pub trait Key {
 /// An object's attributes, oldest first. Each keeps its key alive.
 type Attributes<K> = Vec<(Arc<K>, <K as Key>::Value)>;
 
-type Shard<K> = BTreeMap<Owner, Attributes<K>>;
-
 /// The attributes of all objects.
-pub struct Store<K: Key>([Mutex<Shard<K>>; SHARDS]);
+pub struct Store<K: Key>([Mutex<BTreeMap<Owner, Attributes<K>>>; SHARDS]);
 
 impl<K: Key> Store<K> {
-    /// A store with no attributes.
     pub const fn new() -> Self {
         Self([const { Mutex::new(BTreeMap::new()) }; SHARDS])
     }
 
-    /// The value that an object has under a key.
     pub fn get(&self, owner: Owner, key: &Arc<K>) -> Option<K::Value> {
         let shard = self.shard(owner);
         shard.get(&owner)?.iter().find(|(known, _)| Arc::ptr_eq(known, key)).map(|(_, value)| value.clone())
@@ -111,7 +106,7 @@ impl<K: Key> Store<K> {
         Ok(())
     }
 
-    fn shard(&self, owner: Owner) -> MutexGuard<'_, Shard<K>> {
-        self.0[owner as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner)
+    fn shard(&self, owner: Owner) -> MutexGuard<'_, BTreeMap<Owner, Attributes<K>>> {
+        lock(&self.0[owner as usize % SHARDS])
     }
 }

@@ -1,12 +1,11 @@
 //! What a communicator holds, and the questions that it answers alone.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::group::{self, Similarity};
-use super::hints::Hints;
+use super::hints::CommHints;
 use super::topology::Topology;
-use crate::base::error::{ensure, error};
-use crate::base::{HandlerSlot, Info, Peer, Rank, Result};
+use crate::base::{HandlerSlot, Info, Peer, Rank, Result, ensure, error, lock};
 use crate::coll::{Group, Team};
 use crate::p2p::buffered::Attachment;
 use crate::p2p::partitioned::Pairings;
@@ -19,9 +18,9 @@ pub struct Comm {
     rank: Rank,
     targets: Group,
     team: Arc<Team>,
-    inherited: Inherited,
+    pub(super) inherited: Inherited,
     pub(super) topology: Option<Arc<Topology>>,
-    hints: Mutex<Hints>,
+    pub(super) hints: Mutex<CommHints>,
     attachment: OnceLock<Arc<Attachment>>,
     pairings: Pairings,
 }
@@ -44,13 +43,13 @@ impl Comm {
         Self::new(Team::new(vec![engine.me()].into(), Context::SELF), Inherited::default())
     }
 
-    pub(super) fn new(team: Arc<Team>, heritage: Inherited) -> Self {
+    pub(super) fn new(team: Arc<Team>, inherited: Inherited) -> Self {
         Self {
             context: team.context(),
             rank: team.rank(),
             targets: team.remote().unwrap_or(team.group()).clone(),
             team,
-            inherited: heritage,
+            inherited,
             topology: None,
             hints: Mutex::default(),
             attachment: OnceLock::new(),
@@ -58,11 +57,6 @@ impl Comm {
         }
     }
 
-    pub(super) fn inherited(&self) -> &Inherited {
-        &self.inherited
-    }
-
-    /// This process's rank.
     #[inline(always)]
     pub fn rank(&self) -> Rank {
         self.rank
@@ -74,13 +68,11 @@ impl Comm {
         self.group().size()
     }
 
-    /// The context of its messages.
     #[inline(always)]
     pub fn context(&self) -> Context {
         self.context
     }
 
-    /// The team that runs its collectives.
     #[inline(always)]
     pub fn team(&self) -> &Arc<Team> {
         &self.team
@@ -116,7 +108,6 @@ impl Comm {
         group::member(&self.targets, rank, name)
     }
 
-    /// Fails for an intercommunicator.
     pub fn require_intra(&self) -> Result<()> {
         ensure!(self.remote().is_none(), Comm, "this call does not take an intercommunicator");
         Ok(())
@@ -127,7 +118,6 @@ impl Comm {
         self.remote().ok_or_else(|| error!(Comm, "this call needs an intercommunicator"))
     }
 
-    /// Where its error handler is kept.
     #[inline(always)]
     pub fn errhandler(&self) -> &HandlerSlot {
         &self.inherited.errhandler
@@ -148,7 +138,6 @@ impl Comm {
         &self.pairings
     }
 
-    /// How alike the groups of two communicators are.
     pub fn compare_groups(&self, other: &Self) -> Similarity {
         let remote = match (self.remote(), other.remote()) {
             (None, None) => Similarity::Same,
@@ -171,19 +160,11 @@ impl Comm {
 
     /// The hints in force, defaults included.
     pub fn hints(&self) -> Info {
-        self.own_hints().report()
+        lock(&self.hints).report()
     }
 
     /// Takes up those hints that it knows. The others keep their values.
     pub fn set_hints(&self, info: &Info) {
-        self.own_hints().update(info);
-    }
-
-    pub(super) fn set_resource(&self, resource: &'static str) {
-        self.own_hints().resource = Some(resource);
-    }
-
-    fn own_hints(&self) -> MutexGuard<'_, Hints> {
-        self.hints.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.hints).update(info);
     }
 }

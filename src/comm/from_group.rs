@@ -24,9 +24,9 @@ impl Comm {
     /// A communicator with no parent. The label tells apart calls by different threads.
     pub async fn from_group(group: &Group, label: &[u8], session: Option<i32>) -> Result<Option<Self>> {
         // A group may have outlived the communicators that connected its jobs.
-        let party = engine().describe_group(group.peers(), Context::WORLD)?;
-        let _met = engine().connect(&party)?;
-        let team = new_team(group, context_for(Purpose::Subgroup, (label, &party.members)), 0).await?;
+        let side = engine().describe_group(group.peers(), Context::WORLD)?;
+        let _connected = engine().connect(&side)?;
+        let team = new_team(group, context_for(Purpose::Subgroup, (label, &side.members)), 0).await?;
         Ok(team.map(|team| Self::new(team, Inherited { session, ..Inherited::default() })))
     }
 }
@@ -41,13 +41,12 @@ async fn new_team(group: &Group, context: Context, tag: i32) -> Result<Option<Ar
     let me = engine().me();
     let Some(rank) = group.rank_of(me) else { return Ok(None) };
     let channel = Messenger { context, tag, me: values::source(me) };
-    let mut proposal = [engine().new_context()];
+    let mut proposal = vec![engine().new_context()];
     if let Some(parent) = parent(rank) {
-        channel.exchange(&[], &mut [(values::source(group.peer(parent)), &mut proposal)]).await?;
+        proposal = channel.exchange(&[], &[(values::source(group.peer(parent)), 1)]).await?;
     }
-    let sends: Vec<_> =
-        children(rank, group.size()).map(|child| (group.peer(child), &proposal[..])).collect();
-    channel.exchange(&sends, &mut []).await?;
+    let sends = Vec::from_iter(children(rank, group.size()).map(|child| (group.peer(child), &proposal[..])));
+    channel.exchange(&sends, &[]).await?;
     Ok(Some(Team::new(group.clone(), proposal[0])))
 }
 
@@ -57,10 +56,8 @@ fn parent(rank: Rank) -> Option<Rank> {
 
 /// The head of the largest subtree comes first.
 fn children(rank: Rank, size: usize) -> impl Iterator<Item = Rank> {
-    (0..rank.0.trailing_zeros())
-        .rev()
-        .map(move |bit| Rank(rank.0 | 1 << bit))
-        .filter(move |r| r.index() < size)
+    let bits = (0..rank.0.trailing_zeros()).rev();
+    bits.map(move |bit| Rank(rank.0 | 1 << bit)).filter(move |child| child.index() < size)
 }
 
 #[cfg(test)]

@@ -2,8 +2,7 @@
 
 use std::mem;
 
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Peer, Rank, Result};
+use crate::base::{Error, Peer, Rank, Result, ensure, error};
 use crate::coll::Group;
 
 /// How alike two groups are, from most to least.
@@ -13,7 +12,6 @@ pub enum Similarity {
     Same,
     /// The same members in another order.
     Reordered,
-    /// Other members.
     Different,
 }
 
@@ -32,7 +30,6 @@ pub fn member(group: &Group, rank: i32, name: &str) -> Result<Rank> {
     if checked.index() < size { Ok(checked) } else { Err(refusal(size, rank, name)) }
 }
 
-/// How alike two groups are.
 pub fn compare(a: &Group, b: &Group) -> Similarity {
     if a == b {
         Similarity::Same
@@ -68,28 +65,26 @@ pub(super) fn require_subset(part: &Group, whole: &Group) -> Result<()> {
 
 /// The members with these ranks, in this order.
 pub fn include(group: &Group, ranks: impl IntoIterator<Item = i32>) -> Result<Group> {
-    let mut choice = Selection::new(group);
-    ranks.into_iter().map(|rank| choice.take(rank)).collect()
+    let mut taken = vec![false; group.size()];
+    let take = |rank| {
+        let rank = member(group, rank, "a listed rank")?;
+        ensure!(!mem::replace(&mut taken[rank.index()], true), Rank, "rank {rank} is listed twice");
+        Ok(group.peer(rank))
+    };
+    ranks.into_iter().map(take).collect()
 }
 
 /// The members without these ranks.
 pub fn exclude(group: &Group, ranks: impl IntoIterator<Item = i32>) -> Result<Group> {
-    let mut choice = Selection::new(group);
-    for rank in ranks {
-        choice.take(rank)?;
-    }
-    Ok(group.peers().iter().zip(choice.taken).filter_map(|(&peer, taken)| (!taken).then_some(peer)).collect())
+    Ok(difference(group, &include(group, ranks)?))
 }
 
 /// The ranks that triplets of first, last and stride name. Lazy, so that a vast range fails early.
 pub fn expand(ranges: &[[i32; 3]]) -> Result<impl Iterator<Item = i32>> {
     for (at, &[first, last, stride]) in ranges.iter().enumerate() {
         ensure!(stride != 0, Arg, "range {at} has a stride of 0");
-        ensure!(
-            first == last || (first < last) == (stride > 0),
-            Arg,
-            "range {at} never gets from {first} to {last} with a stride of {stride}"
-        );
+        let arrives = first == last || (first < last) == (stride > 0);
+        ensure!(arrives, Arg, "range {at} never gets from {first} to {last} with a stride of {stride}");
     }
     Ok(ranges.iter().flat_map(|range| {
         let [first, last, stride] = range.map(i64::from);
@@ -101,29 +96,10 @@ fn outside(a: &Group, b: &Group) -> impl Iterator<Item = Peer> {
     a.peers().iter().copied().filter(|&peer| b.rank_of(peer).is_none())
 }
 
-/// Members picked from a group, each at most once.
-struct Selection<'a> {
-    group: &'a Group,
-    taken: Vec<bool>,
-}
-
-impl<'a> Selection<'a> {
-    fn new(group: &'a Group) -> Self {
-        Self { group, taken: vec![false; group.size()] }
-    }
-
-    fn take(&mut self, rank: i32) -> Result<Peer> {
-        let rank = member(self.group, rank, "a listed rank")?;
-        ensure!(!mem::replace(&mut self.taken[rank.index()], true), Rank, "rank {rank} is listed twice");
-        Ok(self.group.peer(rank))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::sample::subsequence;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::base::ErrorClass;
@@ -133,7 +109,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(64) })]
+        #![proptest_config(crate::base::seeded(64))]
 
         #[test]
         fn set_operations_keep_the_order_of_the_first_group(a in groups(), b in groups()) {

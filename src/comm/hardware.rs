@@ -1,14 +1,12 @@
 //! Splitting a communicator by what its members share: a part of the machine, or a process set.
 //!
-//! Every rank knows where it is bound, so each works out its colour alone.
+//! Every rank knows where it is bound, so each works out its color alone.
 
+pub use super::hints::RESOURCE_KEY;
 use super::{Comm, values};
-use crate::base::{Info, Peer, Result};
+use crate::base::{Info, Peer, Result, lock};
 use crate::runtime::{ProcessName, engine};
 use crate::topo::{Level, Locality};
-
-/// The hint that names a kind of hardware.
-pub const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 
 const PROCESS_SET_KEY: &str = "mpi_pset_name";
 const PROVIDER: &str = "hwloc://";
@@ -64,7 +62,7 @@ impl Comm {
     /// One communicator for each instance of what is shared. A member that is in none gets none.
     pub async fn split_by(&self, shared: Option<Shared>, key: i32) -> Result<Option<Self>> {
         let (me, locality) = (engine().me(), &engine().job().locality);
-        let colour = shared.and_then(|shared| match shared {
+        let color = shared.and_then(|shared| match shared {
             Shared::Hardware(level @ (Level::Node | Level::Network)) => {
                 locality.domain(me, level).map(|index| index as u32)
             }
@@ -81,9 +79,9 @@ impl Comm {
             Shared::Job => Some(ProcessName { rank: 0, ..engine().name_of(me) }.as_source().0),
             Shared::Process => Some(values::source(me).0),
         });
-        let comm = self.split(colour, key).await?;
+        let comm = self.split(color, key).await?;
         if let (Some(comm), Some(resource)) = (&comm, shared.and_then(Shared::resource)) {
-            comm.set_resource(resource);
+            lock(&comm.hints).resource = Some(resource);
         }
         Ok(comm)
     }

@@ -1,6 +1,5 @@
 //! The hints that a communicator keeps and reports. None changes how its messages travel.
 
-use super::hardware::RESOURCE_KEY;
 use crate::base::Info;
 
 const ASSERTIONS: [&str; 5] = [
@@ -11,17 +10,19 @@ const ASSERTIONS: [&str; 5] = [
     "mpi_assert_strict_persistent_collective_ordering",
 ];
 
+/// The hint that names a kind of hardware.
+pub const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 const ASSERTED_MEMORY: &str = "mpi_assert_memory_alloc_kinds";
 
 #[derive(Default)]
-pub struct Hints {
+pub struct CommHints {
     asserted: [bool; ASSERTIONS.len()],
     memory: Option<String>,
     /// The hardware that the communicator was split by.
     pub resource: Option<&'static str>,
 }
 
-impl Hints {
+impl CommHints {
     /// Ignores unknown keys, and values that mean nothing for their key.
     pub fn update(&mut self, info: &Info) {
         for (key, asserted) in ASSERTIONS.iter().zip(&mut self.asserted) {
@@ -39,11 +40,8 @@ impl Hints {
             info.set(key, &asserted.to_string());
         }
         info.set("mpi_memory_alloc_kinds", "mpi,system");
-        for (key, value) in [(ASSERTED_MEMORY, self.memory.as_deref()), (RESOURCE_KEY, self.resource)] {
-            if let Some(value) = value {
-                info.set(key, value);
-            }
-        }
+        self.memory.iter().for_each(|kinds| info.set(ASSERTED_MEMORY, kinds));
+        self.resource.iter().for_each(|resource| info.set(RESOURCE_KEY, resource));
         info
     }
 }

@@ -4,8 +4,7 @@
 //! takes one small collective: each member proposes a context, and the new rank 0's is taken.
 //! Contexts are unique without agreement, so nothing is reserved, retried or given back.
 //!
-//! Constructors are futures that lend their own memory to the engine. Once started they must be
-//! driven to their end, as `block_on` and `Task` do.
+//! Constructors are futures. Other ranks wait for them, so once started they must be driven to their end.
 
 pub mod attribute;
 mod communicator;

@@ -4,14 +4,11 @@ use bytemuck::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::base::error::error;
-use crate::base::{Peer, Rank, Result};
+use crate::base::{Error, Peer, Rank, Result, error};
 use crate::coll::TeamGuard;
-use crate::datatype::Buffer;
 use crate::job::control::codec::{decode, encode};
-use crate::p2p::{self, Mode};
-use crate::runtime;
-use crate::runtime::{Context, Envelope, Pattern};
+use crate::p2p::OwnedRequests;
+use crate::runtime::{Context, Envelope, Pattern, engine};
 
 /// What constructors send messages for. Each purpose has a context apart from the program's.
 #[derive(Clone, Copy)]
@@ -30,7 +27,7 @@ impl Purpose {
 
 /// Stands for a process in an envelope where no communicator gives it a rank.
 pub fn source(peer: Peer) -> Rank {
-    runtime::engine().name_of(peer).as_source()
+    engine().name_of(peer).as_source()
 }
 
 /// Picks one of two proposals, alike on both sides of an intercommunicator.
@@ -38,26 +35,17 @@ pub fn common_context(a: Context, b: Context) -> Context {
     std::cmp::min_by_key(a, b, |&context| bytemuck::cast::<_, u64>(context))
 }
 
-/// Gives every member of this process's own group the root's values.
-pub async fn bcast<T: Pod + Send + Sync>(
-    turn: &mut TeamGuard<'_>,
-    values: &mut [T],
-    root: Rank,
-) -> Result<()> {
-    turn.bcast_values(values, root).await
-}
-
 /// Gives every member of this process's own group the value that the root alone has.
 pub async fn bcast_serialized<T: Serialize + DeserializeOwned>(
-    turn: &mut TeamGuard<'_>,
+    guard: &mut TeamGuard<'_>,
     value: Option<T>,
     root: Rank,
 ) -> Result<T> {
     let mut bytes = value.as_ref().map(encode).unwrap_or_default();
     let mut len = [bytes.len()];
-    bcast(turn, &mut len, root).await?;
+    guard.bcast_values(&mut len, root).await?;
     bytes.resize(len[0], 0);
-    bcast(turn, &mut bytes, root).await?;
+    guard.bcast_values(&mut bytes, root).await?;
     value.map_or_else(|| decoded(&bytes), Ok)
 }
 
@@ -65,29 +53,14 @@ fn decoded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     decode(bytes).ok_or_else(|| error!(NotSame, "another process is in a different call"))
 }
 
-/// Collects a value from each of the `size` members; on an intercommunicator, of the remote side.
-pub async fn allgather<T: Pod + Send + Sync>(
-    turn: &mut TeamGuard<'_>,
-    mine: T,
-    size: usize,
-) -> Result<Vec<T>> {
-    debug_assert_eq!(size, turn.team().targets().size());
-    turn.allgather_value(mine).await
-}
-
-/// Collects a value from each of the `size` members of an intercommunicator's own side.
-pub async fn local_allgather<T: Pod + Send + Sync>(
-    turn: &mut TeamGuard<'_>,
-    mine: T,
-    size: usize,
-) -> Result<Vec<T>> {
-    debug_assert_eq!(size, turn.team().size());
-    turn.intra_allgather_value(mine).await
-}
-
-/// Gives each member its value, and collects one from each.
-pub async fn alltoall<T: Pod + Send + Sync>(turn: &mut TeamGuard<'_>, values: &[T]) -> Result<Vec<T>> {
-    turn.alltoall_values(values).await
+/// The first member whose outcome is an error, and that error. No member returns before all have called it.
+pub async fn first_error(guard: &mut TeamGuard<'_>, mine: Option<&Error>) -> Result<Option<(Rank, Error)>> {
+    let mut bytes = mine.map(encode).unwrap_or_default();
+    let lens = guard.allgather_value(bytes.len()).await?;
+    let Some(first) = lens.iter().position(|&len| len > 0) else { return Ok(None) };
+    bytes.resize(lens[first], 0);
+    guard.bcast_values(&mut bytes, Rank::at(first)).await?;
+    Ok(Some((Rank::at(first), decoded(&bytes)?)))
 }
 
 /// Where messages between constructors match, and the source that this process's carry.
@@ -100,46 +73,33 @@ pub struct Messenger {
 
 impl Messenger {
     /// Gives a process a value, and takes one from it.
-    pub async fn swap<T: Serialize + DeserializeOwned>(
-        self,
-        peer: Peer,
-        source: Rank,
-        ours: &T,
-    ) -> Result<T> {
-        let (ours, mut len) = (encode(ours), [0]);
-        self.exchange(&[(peer, &[ours.len()])], &mut [(source, &mut len)]).await?;
-        let mut theirs = vec![0; len[0]];
-        self.exchange(&[(peer, &ours)], &mut [(source, &mut theirs)]).await?;
-        decoded(&theirs)
+    pub async fn swap<T: Serialize + DeserializeOwned>(self, to: Peer, from: Rank, ours: &T) -> Result<T> {
+        let ours = encode(ours);
+        let len = self.exchange(&[(to, &[ours.len()])], &[(from, 1)]).await?[0];
+        decoded(&self.exchange(&[(to, &ours)], &[(from, len)]).await?)
     }
 
-    /// Sends and receives all at once, so that no order of the lists can deadlock.
-    pub async fn exchange<T: Pod>(
-        self,
-        sends: &[(Peer, &[T])],
-        receives: &mut [(Rank, &mut [T])],
-    ) -> Result<()> {
+    /// Sends, and receives so many values from each source, all at once, so that no order of the lists can deadlock.
+    /// Returns the values in the order of `from`.
+    pub async fn exchange<T: Pod>(self, to: &[(Peer, &[T])], from: &[(Rank, usize)]) -> Result<Vec<T>> {
         let Self { context, tag, me } = self;
-        let mut requests = Vec::with_capacity(sends.len() + receives.len());
-        for (source, values) in receives {
-            let pattern = Pattern { context, source: Some(*source), tag: Some(tag) };
-            // SAFETY: the request is awaited below.
-            requests.push(p2p::irecv(pattern, &unsafe { Buffer::of_mut(values).detach().clone() }));
+        let incoming = from.iter().map(|(_, count)| count * size_of::<T>()).sum();
+        let (mut bytes, mut end) = (vec![0; incoming], 0);
+        to.iter().for_each(|(_, values)| bytes.extend_from_slice(bytemuck::cast_slice(values)));
+        let mut requests = OwnedRequests::new(bytes.into());
+        let mut next = |count| {
+            let start = end;
+            end += count * size_of::<T>();
+            start..end
+        };
+        for &(source, count) in from {
+            requests.receive(Pattern { context, source: Some(source), tag: Some(tag) }, next(count));
         }
-        for &(to, values) in sends {
-            let envelope = Envelope { context, source: me, tag };
-            // SAFETY: likewise, and a send only reads.
-            requests.push(p2p::isend(
-                to,
-                envelope,
-                &unsafe { Buffer::of(values).detach().clone() },
-                Mode::Standard,
-            ));
+        for &(peer, values) in to {
+            requests.send(peer, Envelope { context, source: me, tag }, next(values.len()));
         }
-        let mut outcome = Ok(());
-        for request in requests {
-            outcome = outcome.and(request.await.check());
-        }
-        outcome
+        let (mut bytes, outcome) = requests.finish().await;
+        let received = bytes.as_slice()[..incoming].chunks(size_of::<T>());
+        outcome.map(|()| received.map(bytemuck::pod_read_unaligned).collect())
     }
 }

@@ -3,8 +3,7 @@
 //! Both are built from the fastest dimension outwards. After each, the extent is that of the whole array so far.
 
 use super::typemap::{TypeMap, overflow, times};
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::{Result, ensure};
 
 /// The most dimensions that an array may have. Each adds a level to the walk over it.
 const MAX_DIMS: usize = 256;

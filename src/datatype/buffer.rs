@@ -10,9 +10,8 @@ use bytemuck::Pod;
 use super::Datatype;
 use super::dataloop::{EachRun, Tiling, step};
 use super::pack::transfer;
-use crate::base::Result;
 use crate::base::copy::copy;
-use crate::base::error::{ensure, error};
+use crate::base::{Result, ensure, error};
 
 /// No data lives below this address, so a null base with smaller displacements is not `MPI_BOTTOM`.
 const LOWEST_ADDRESS: isize = 4096;
@@ -43,6 +42,10 @@ pub(super) const STAGE_BYTES: usize = 4096;
 /// let mut values = vec![0_u8; 8];
 /// let _: rmpi::internal::Buffer<'static> = rmpi::internal::Buffer::of_mut(&mut values).clone();
 /// ```
+///
+/// ```compile_fail,E0133
+/// rmpi::internal::Buffer::of_mut(&mut [0_u8; 8]).detach();
+/// ```
 #[derive(Clone, Debug)]
 pub struct Buffer<'a> {
     base: *mut u8,
@@ -52,7 +55,8 @@ pub struct Buffer<'a> {
     memory: PhantomData<&'a [u8]>,
 }
 
-// SAFETY: a buffer is only an address. Whoever makes one vouches for its use from any thread.
+// SAFETY: a buffer is only an address. The types do not keep two threads from writing through clones at once: a buffer
+// goes to another thread only with the request or schedule that has taken it over, and no public method writes.
 unsafe impl Send for Buffer<'_> {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer<'_> {}
@@ -218,17 +222,13 @@ impl<'a> Buffer<'a> {
             true => tiling.clone(),
             false => Arc::new(Tiling { item: item.clone(), extent: *extent, skip: within }),
         };
-        Self {
-            base: self.base.wrapping_offset(step(0, items, *extent)),
-            len,
-            tiling: Some(tiling),
-            memory: PhantomData,
-        }
+        let base = self.base.wrapping_offset(step(0, items, *extent));
+        Self { base, len, tiling: Some(tiling), memory: PhantomData }
     }
 
     /// Copies as many packed bytes from `other` as both buffers have.
     #[inline]
-    pub fn copy_from(&self, other: &Buffer<'_>) {
+    pub(crate) fn copy_from(&self, other: &Buffer<'_>) {
         let len = self.len.min(other.len);
         // SAFETY: the range is within both buffers, whose makers vouch for this use of them.
         unsafe {

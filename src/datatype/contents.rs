@@ -6,16 +6,14 @@ use super::array::{self, ArrayOrder, DarrayDim, SubarrayDim};
 use super::fortran::{self, TypeClass};
 use super::named::Kind;
 use super::typemap::{TypeMap, overflow};
-use super::{Datatype, Element, Named};
-use crate::base::Result;
-use crate::base::error::ensure;
+use super::{Datatype, Named};
+use crate::base::{Result, ensure};
 
 /// What a stride or displacement counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     /// Extents of the old type.
     Extents,
-    /// Bytes.
     Bytes,
 }
 
@@ -29,7 +27,7 @@ pub struct Block {
 /// A constructor with its arguments, as `MPI_Type_get_contents` reports them.
 ///
 /// `Struct` has one type for each block, and its displacements are in bytes. `Fortran` is the kind with at least that
-/// decimal precision and exponent range. `ValueIndex` is a pair for `MPI_MINLOC` and `MPI_MAXLOC`.
+/// decimal precision and exponent range.
 #[derive(Clone, Debug)]
 pub enum TypeContents {
     Dup(Datatype),
@@ -42,7 +40,6 @@ pub enum TypeContents {
     Darray { size: usize, rank: usize, dims: Vec<DarrayDim>, order: ArrayOrder, old: Datatype },
     Resized { lower_bound: isize, extent: isize, old: Datatype },
     Fortran { class: TypeClass, precision: Option<i32>, range: Option<i32> },
-    ValueIndex([Named; 2]),
 }
 
 impl Unit {
@@ -74,18 +71,12 @@ macro_rules! inputs {
             | Self::Darray { old, .. }
             | Self::Resized { old, .. } => $one(old),
             Self::Struct { types, .. } => types,
-            Self::Fortran { .. } | Self::ValueIndex(_) => Default::default(),
+            Self::Fortran { .. } => Default::default(),
         }
     };
 }
 
 impl TypeContents {
-    /// The pair of a value and an index, if the value can be ordered and the index is an integer.
-    pub fn value_index(value: Named, index: Named) -> Option<Self> {
-        matches!((value.kind(), index.kind()), (Kind::Integer(_) | Kind::Real(_), Kind::Integer(_)))
-            .then_some(Self::ValueIndex([value, index]))
-    }
-
     /// The datatypes among the arguments.
     pub fn inputs(&self) -> &[Datatype] {
         inputs!(self, slice::from_ref)
@@ -97,15 +88,12 @@ impl TypeContents {
 
     /// Whether the standard counts the result as predefined, though it has no name.
     pub fn is_predefined(&self) -> bool {
-        matches!(self, Self::Fortran { .. } | Self::ValueIndex(_))
+        matches!(self, Self::Fortran { .. })
     }
 
-    pub(super) fn element(&self) -> Option<Element> {
+    pub(super) fn element(&self) -> Option<Named> {
         match self {
-            Self::Fortran { class, precision, range } => {
-                fortran::select(*class, *precision, *range).ok().map(Element::Named)
-            }
-            Self::ValueIndex([value, index]) => Some(Element::Pair(*value, *index)),
+            Self::Fortran { class, precision, range } => fortran::select(*class, *precision, *range).ok(),
             Self::Struct { blocks, types } => {
                 let mut filled = types.iter().zip(blocks).filter(|(ty, block)| ty.size > 0 && block.len > 0);
                 let first = filled.next()?.0.element;
@@ -136,8 +124,8 @@ impl TypeContents {
             }
             Self::Struct { blocks, types } => {
                 ensure!(blocks.len() == types.len(), Arg, "a struct needs one datatype for each block");
-                TypeMap::join(blocks.iter().zip(types).map(|(block, ty)| place(*block, Unit::Bytes, ty)))?
-                    .padded()
+                let fields = blocks.iter().zip(types).map(|(block, ty)| place(*block, Unit::Bytes, ty));
+                TypeMap::join(fields)?.padded()
             }
             Self::Subarray { dims, order, old } => array::subarray(dims, *order, old.map()),
             Self::Darray { size, rank, dims, order, old } => {
@@ -146,11 +134,6 @@ impl TypeContents {
             Self::Resized { lower_bound, extent, old } => old.map().clone().resized(*lower_bound, *extent),
             Self::Fortran { class, precision, range } => {
                 Ok(fortran::select(*class, *precision, *range)?.datatype().map().clone())
-            }
-            Self::ValueIndex([value, index]) => {
-                let is_pair = Self::value_index(*value, *index).is_some();
-                ensure!(is_pair, Type, "{value:?} and {index:?} make no pair");
-                Ok(TypeMap::pair(value.datatype().map(), index.datatype().map()))
             }
         }
     }

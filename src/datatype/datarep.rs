@@ -5,7 +5,7 @@ use std::ptr;
 use rustc_hash::FxHashMap;
 
 use super::named::Kind;
-use super::{Datatype, Derived, Element, Named, TypeContents};
+use super::{Datatype, Derived, Named, TypeContents};
 use crate::base::Result;
 
 /// The bytes that a basic element takes in some representation.
@@ -33,15 +33,12 @@ impl Rebuild<'_> {
     }
 
     fn predefined(&self, ty: &Datatype) -> Result<Datatype> {
-        let pair = |value, index| Ok((self.widths)(value)?.saturating_add((self.widths)(index)?));
-        let count = match ty.element.expect("a predefined type is one element") {
-            Element::Pair(value, index) => pair(value, index),
-            Element::Named(named) => match named.kind() {
-                Kind::Marker => return Ok(ty.clone()),
-                Kind::Pair(value, index) => pair(value, index),
-                _ => (self.widths)(named),
-            },
-        }?;
+        let named = ty.element.expect("a predefined type is one element");
+        let count = match named.kind() {
+            Kind::Marker => return Ok(ty.clone()),
+            Kind::Pair(value, index) => (self.widths)(value)?.saturating_add((self.widths)(index)?),
+            _ => (self.widths)(named)?,
+        };
         Datatype::new(TypeContents::Contiguous { count, old: Named::Byte.datatype().clone() })
     }
 }

@@ -186,7 +186,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::datatype::tests::seeded(64))]
+        #![proptest_config(crate::base::seeded(64))]
 
         #[test]
         fn a_prefix_has_the_digest_of_its_elements(ty in any_type()) {

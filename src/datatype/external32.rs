@@ -3,8 +3,7 @@
 use super::buffer::STAGE_BYTES;
 use super::named::{Format, Kind};
 use super::{Buffer, Datatype, Named};
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::{Result, ensure};
 
 impl Named {
     pub(super) fn external_size(self) -> usize {

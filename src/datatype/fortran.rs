@@ -1,8 +1,7 @@
 //! Fortran's kinds: the named type that has a size, or a precision and range, as gfortran selects it.
 
 use super::Named::{self, *};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::{Result, ensure, error};
 
 /// A family of Fortran types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -43,8 +43,7 @@ pub use owned::OwnedBuffer;
 pub(crate) use reduce::operation_constants;
 pub use reduce::{Op, Reducer};
 
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::{Result, ensure};
 use dataloop::Tiling;
 use typemap::TypeMap;
 
@@ -58,7 +57,7 @@ pub struct Datatype {
     /// Committed, and any number of items are their own packed form.
     flat: bool,
     /// The one predefined type that this is made of, if there is just one.
-    element: Option<Element>,
+    element: Option<Named>,
     definition: Definition,
 }
 
@@ -88,14 +87,6 @@ impl From<TypeMap> for Compiled {
     }
 }
 
-/// What a predefined operation works on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Element {
-    Named(Named),
-    /// A value and an index, for which there is no named type.
-    Pair(Named, Named),
-}
-
 impl Datatype {
     /// Builds a derived type. It must be committed before it describes a buffer.
     pub fn new(contents: TypeContents) -> Result<Self> {
@@ -108,7 +99,8 @@ impl Datatype {
     }
 
     fn derive(contents: TypeContents, large_counts: bool) -> Result<Self> {
-        let depth = 1 + contents.inputs().iter().map(Self::depth).max().unwrap_or(0);
+        let inputs = contents.inputs().iter().filter_map(Self::derived);
+        let depth = 1 + inputs.map(|input| input.depth).max().unwrap_or(0);
         ensure!(depth <= MAX_DEPTH, Type, "datatypes may be nested at most {MAX_DEPTH} deep");
         let map = contents.type_map()?;
         let committed = match &contents {
@@ -127,12 +119,10 @@ impl Datatype {
         }
     }
 
-    /// Whether the type may describe buffers.
     pub fn is_committed(&self) -> bool {
         self.derived().is_none_or(|derived| derived.committed.load(Relaxed))
     }
 
-    /// Fails unless the type is committed.
     pub fn check_committed(&self) -> Result<()> {
         ensure!(self.is_committed(), Type, "the datatype is not committed; call MPI_Type_commit first");
         Ok(())
@@ -189,12 +179,9 @@ impl Datatype {
         self.flat
     }
 
-    /// The one predefined type that it is made of, if there is just one: a named type, or a value and an index.
-    pub fn element_type(&self) -> Option<(Named, Option<Named>)> {
-        Some(match self.element? {
-            Element::Named(named) => (named, None),
-            Element::Pair(value, index) => (value, Some(index)),
-        })
+    /// The one named type that it is made of, if there is just one.
+    pub fn element_type(&self) -> Option<Named> {
+        self.element
     }
 
     /// How the type was made, unless it is a named one.
@@ -212,10 +199,6 @@ impl Datatype {
             Definition::Named(_) => None,
             Definition::Derived(derived) => Some(derived),
         }
-    }
-
-    fn depth(&self) -> usize {
-        self.derived().map_or(0, |derived| derived.depth)
     }
 
     fn compiled(&self) -> &Compiled {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::typemap::TypeMap;
-use super::{Compiled, Datatype, Definition, Element};
+use super::{Compiled, Datatype, Definition};
 
 /// How a number is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,7 +182,6 @@ named_types! {
 }
 
 impl Named {
-    /// The datatype itself.
     #[inline]
     pub const fn datatype(self) -> &'static Datatype {
         &TYPES[self as usize]
@@ -191,9 +190,7 @@ impl Named {
     /// The packed bytes of one item.
     pub const fn size(self) -> usize {
         match self.kind() {
-            Kind::Integer(format) | Kind::Real(format) | Kind::Logical(format) | Opaque(format) => {
-                format.size()
-            }
+            Kind::Integer(of) | Kind::Real(of) | Kind::Logical(of) | Opaque(of) => of.size(),
             Kind::Complex(format) => 2 * format.size(),
             Bits => 1,
             Pair(value, index) => value.size() + index.size(),
@@ -212,8 +209,7 @@ impl Named {
             Pair(value, index) => value.size() == index.size(),
             _ => true,
         };
-        let element = Some(Element::Named(self));
-        Datatype { size: self.size(), flat, element, definition: Definition::Named(self) }
+        Datatype { size: self.size(), flat, element: Some(self), definition: Definition::Named(self) }
     }
 
     pub(super) fn compiled(self) -> &'static Compiled {

@@ -3,22 +3,42 @@
 use std::slice;
 
 use super::Buffer;
-use crate::base::Result;
-use crate::base::error::error;
 
 /// Memory that stays in place as long as this lives, or for good if this is forgotten. It has no clones, so it can
 /// lend its bytes as a slice, though not while it lends them as a [`Buffer`]:
 ///
 /// ```compile_fail,E0502
-/// let mut owned = rmpi::internal::OwnedBuffer::zeroed(8).unwrap();
+/// let mut owned = rmpi::internal::OwnedBuffer::from(vec![0; 8]);
 /// let clone = owned.buffer().clone();
 /// owned.as_mut_slice();
+/// clone.len();
+/// ```
+///
+/// Nor does that buffer outlive it:
+///
+/// ```compile_fail,E0505
+/// let owned = rmpi::internal::OwnedBuffer::from(vec![0; 8]);
+/// let clone = owned.buffer().clone();
+/// drop(owned);
 /// clone.len();
 /// ```
 pub struct OwnedBuffer {
     buffer: Buffer<'static>,
     /// Empty if the memory is the program's. It is reached only through `buffer`.
-    _heap: Vec<u64>,
+    _heap: Vec<u8>,
+}
+
+impl From<Vec<u8>> for OwnedBuffer {
+    fn from(mut heap: Vec<u8>) -> Self {
+        // SAFETY: the vector never grows, and lives as long as the buffer.
+        Self { buffer: unsafe { Buffer::bytes(heap.as_mut_ptr(), heap.len()) }, _heap: heap }
+    }
+}
+
+impl Default for OwnedBuffer {
+    fn default() -> Self {
+        Vec::new().into()
+    }
 }
 
 impl OwnedBuffer {
@@ -30,31 +50,12 @@ impl OwnedBuffer {
         Self { buffer, _heap: Vec::new() }
     }
 
-    /// Allocates `len` contiguous bytes, which are aligned for a `u64`.
-    pub fn zeroed(len: usize) -> Result<Self> {
-        let (mut heap, words) = (Vec::new(), len.div_ceil(size_of::<u64>()));
-        heap.try_reserve_exact(words)
-            .map_err(|_| error!(NoMem, "cannot allocate {len} bytes for data in transit"))?;
-        heap.resize(words, 0);
-        // SAFETY: the vector holds that many, never grows, and lives as long as the buffer.
-        Ok(Self { buffer: unsafe { Buffer::bytes(heap.as_mut_ptr().cast(), len) }, _heap: heap })
-    }
-
-    /// Allocates a copy of some bytes.
-    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
-        let mut copy = Self::zeroed(bytes.len())?;
-        copy.as_mut_slice().copy_from_slice(bytes);
-        Ok(copy)
-    }
-
+    /// Lends the memory, to be read or written.
     pub fn buffer(&self) -> &Buffer<'_> {
         &self.buffer
     }
 
-    /// The bytes, to be read. It is exclusive because a [`Self::buffer`] could write them.
-    ///
-    /// # Panics
-    /// If they are not contiguous.
+    /// The bytes, which must be contiguous. The borrow is exclusive because a [`Self::buffer`] could write them.
     pub fn as_slice(&mut self) -> &[u8] {
         // SAFETY: the bytes are valid, and no `Buffer` of them can be used during this borrow.
         unsafe { slice::from_raw_parts(self.start(), self.buffer.len()) }

@@ -1,7 +1,7 @@
 //! Type signatures: the sequence of basic elements in a type, wherever they lie.
 
 use super::named::Kind;
-use super::{Datatype, Element, Named, TypeContents};
+use super::{Datatype, Named, TypeContents};
 
 /// What one item consists of, one level down.
 pub(super) enum Parts<'a> {
@@ -20,13 +20,10 @@ impl<'a> Parts<'a> {
             Self::Basic(named, count) => Box::new([(named.datatype(), count)].into_iter()),
             Self::Repeated(old) => Box::new([(old, size / old.size)].into_iter()),
             Self::Pair(pair) => Box::new(pair.into_iter().map(|named| (named.datatype(), 1))),
-            Self::Struct(blocks, types) => Box::new(
-                types
-                    .iter()
-                    .zip(blocks)
-                    .map(|(ty, block)| (ty, block.len))
-                    .filter(|(ty, len)| ty.size * len > 0),
-            ),
+            Self::Struct(blocks, types) => {
+                let fields = types.iter().zip(blocks.iter().map(|block| block.len));
+                Box::new(fields.filter(|(ty, len)| ty.size * len > 0))
+            }
         }
     }
 }
@@ -34,21 +31,13 @@ impl<'a> Parts<'a> {
 impl Datatype {
     /// The type must not be empty.
     pub(super) fn parts(&self) -> Parts<'_> {
-        let pair = |pair: [Named; 2]| match self.size / (pair[0].size() + pair[1].size()) {
-            1 => Parts::Pair(pair),
-            _ => self.parts_by_contents(),
-        };
-        match self.element {
-            Some(Element::Named(named)) => match named.kind() {
-                Kind::Pair(value, index) => pair([value, index]),
-                _ => Parts::Basic(named, self.size / named.size()),
-            },
-            Some(Element::Pair(value, index)) => pair([value, index]),
-            None => self.parts_by_contents(),
+        match self.element.map(|named| (named, named.kind())) {
+            Some((named, Kind::Pair(value, index))) if self.size == named.size() => {
+                return Parts::Pair([value, index]);
+            }
+            Some((_, Kind::Pair(..))) | None => {}
+            Some((named, _)) => return Parts::Basic(named, self.size / named.size()),
         }
-    }
-
-    fn parts_by_contents(&self) -> Parts<'_> {
         match self.contents().expect("a named type is a single element") {
             TypeContents::Struct { blocks, types } => Parts::Struct(blocks, types),
             contents => Parts::Repeated(&contents.inputs()[0]),

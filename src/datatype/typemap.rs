@@ -6,8 +6,7 @@
 use std::ops::Range;
 
 use super::dataloop::{Dataloop, Joiner};
-use crate::base::error::error;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, error};
 
 /// A type map, summarised.
 #[derive(Clone, Debug, Default)]

@@ -1,39 +1,31 @@
 //! An open file: its view, its pointers, and the calls that all its ranks make together.
 //!
-//! Collective calls take turns on a team that only this file uses. Those that change the file's state
+//! Collective calls run in order on a team that only this file uses. Those that change the file's state
 //! succeed on all ranks or on none.
 
 use std::hash::{BuildHasher, Hash};
 use std::path::{self, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxBuildHasher;
 
 use super::agree::agree;
-use super::hints::{self, Hints};
+use super::hints::{self, FileHints};
 use super::pointer::SharedPointer;
 use super::posix::{self, PosixFile};
 use super::representation::FileData;
 use super::transfer::{FileSettings, Transfer};
-use super::{Direction, Mode, Representation, View, collective};
+use super::{Access, Direction, Mode, Representation, View, two_phase};
 use crate::base::caching::FileWriters;
-use crate::base::error::{ensure, error};
-use crate::base::{Error, ErrorClass, Info, Peer, Rank, Result};
+use crate::base::{Error, ErrorClass, Info, Peer, Rank, Result, ensure, error, lock};
 use crate::coll::{Group, Team, TeamGuard};
-use crate::comm::{Comm, values};
-use crate::datatype::{Buffer, Datatype};
+use crate::comm::Comm;
+use crate::datatype::Datatype;
 use crate::p2p::JobRefs;
 use crate::runtime::engine;
 
 /// The rank that does what is done once for all.
 const FIRST: Rank = Rank(0);
-
-/// The data of a read or write.
-pub struct Access<'a> {
-    pub direction: Direction,
-    pub data: Buffer<'static>,
-    pub datatype: &'a Datatype,
-}
 
 /// Where in the view an access starts.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +54,7 @@ pub struct File {
     mode: Mode,
     name: String,
     /// What this rank deletes on closing, whatever the working folder is by then.
-    delete_on_close: Option<PathBuf>,
+    to_delete: Option<PathBuf>,
     state: Mutex<State>,
 }
 
@@ -73,8 +65,8 @@ struct State {
 }
 
 /// Fails on all ranks unless all have the same value. It also waits for all.
-async fn same(team: &Team, turn: &mut TeamGuard<'_>, value: impl Hash, name: &str) -> Result<()> {
-    let digests = values::allgather(turn, FxBuildHasher.hash_one(value), team.size()).await?;
+async fn same(guard: &mut TeamGuard<'_>, value: impl Hash, name: &str) -> Result<()> {
+    let digests = guard.allgather_value(FxBuildHasher.hash_one(value)).await?;
     match digests.iter().position(|digest| *digest != digests[0]) {
         Some(rank) => Err(error!(NotSame, "ranks 0 and {rank} gave different values of {name}")),
         None => Ok(()),
@@ -103,9 +95,9 @@ impl File {
     pub async fn open(comm: &Comm, name: &[u8], mode: Result<Mode>, info: &Info) -> Result<Self> {
         comm.require_intra()?;
         let (team, path) = (comm.team().private(), posix::path_of(name));
-        let mut turn = team.enter(team.enqueue()).await;
-        let mode = agree(&team, &mut turn, mode.and_then(Mode::check)).await?;
-        same(&team, &mut turn, mode, "amode").await?;
+        let mut guard = team.enter(team.enqueue()).await;
+        let mode = agree(&mut guard, mode.and_then(Mode::check)).await?;
+        same(&mut guard, mode, "amode").await?;
         let writers = match team.nodes() {
             1 if mode.unique => FileWriters::ThisNode,
             1 if engine().job().locality.nodes() == 1 => FileWriters::OtherJobs,
@@ -113,68 +105,61 @@ impl File {
         };
 
         // The pointer's address, and where the pointers start.
-        let mut facts = [0_u64; 5];
+        let mut start = [0_u64; 5];
         let created = (team.rank() == FIRST).then(|| {
             let (shared, address) = SharedPointer::create(team.size())?;
-            let disk = PosixFile::open(path, mode, Some(hints::permissions(info)), writers)?;
-            let doomed = mode.delete_on_close.then(|| path::absolute(path)).transpose();
-            let doomed = doomed.map_err(|cause| posix::failure("find", path, cause))?;
-            facts[..4].copy_from_slice(&address);
-            facts[4] = if mode.append { disk.size()? } else { 0 };
-            Ok((disk, shared, doomed))
+            let posix = PosixFile::open(path, mode, Some(hints::permissions(info)), writers)?;
+            let to_delete = mode.delete_on_close.then(|| path::absolute(path)).transpose();
+            let to_delete = to_delete.map_err(|cause| posix::failure("find", path, cause))?;
+            start[..4].copy_from_slice(&address);
+            start[4] = if mode.append { posix.size()? } else { 0 };
+            Ok((posix, shared, to_delete))
         });
-        let created = agree(&team, &mut turn, created.transpose()).await?;
-        values::bcast(&mut turn, &mut facts, FIRST).await?;
-        let [address @ .., position] = facts;
+        let created = agree(&mut guard, created.transpose()).await?;
+        guard.bcast_values(&mut start, FIRST).await?;
+        let [address @ .., position] = start;
         let join = || {
             let first = team.group().peer(FIRST);
-            let disk =
+            let posix =
                 PosixFile::open(path, mode, None, writers).map_err(|error| explain_missing(error, first))?;
-            Ok((disk, Arc::new(SharedPointer::join(first, address)?), None))
+            Ok((posix, Arc::new(SharedPointer::join(first, address)?), None))
         };
         let opened = created.map_or_else(join, Ok);
-        let (disk, shared, doomed) = agree(&team, &mut turn, opened).await?;
+        let (posix, shared, to_delete) = agree(&mut guard, opened).await?;
         if mode.append {
             if team.rank() == FIRST {
                 shared.set(position);
             }
-            turn.barrier().await?;
+            guard.barrier().await?;
         }
-        drop(turn);
+        drop(guard);
 
-        let mut hints = Hints::new(team.size(), team.nodes());
+        let mut hints = FileHints::new(team.size(), team.nodes());
         hints.update(info);
-        let terms = FileSettings { view: Arc::new(View::of_bytes()), hints, atomic: false };
-        let (name, state) =
-            (String::from_utf8_lossy(name).into_owned(), Mutex::new(State { settings: terms, position }));
-        Ok(Self { team, posix: Arc::new(disk), shared, mode, name, delete_on_close: doomed, state })
+        let settings = FileSettings { view: Arc::new(View::of_bytes()), hints, atomic: false };
+        let (name, state) = (String::from_utf8_lossy(name).into_owned(), State { settings, position }.into());
+        Ok(Self { team, posix: Arc::new(posix), shared, mode, name, to_delete, state })
     }
 
     /// Closes it, whether or not it reports a failure.
     pub async fn close(self) -> Result<()> {
-        let mut turn = self.turn().await;
-        let flushed = agree(&self.team, &mut turn, self.posix.flush()).await;
+        let mut guard = self.enter().await;
+        let flushed = agree(&mut guard, self.posix.flush()).await;
         if !self.mode.delete_on_close {
             return flushed;
         }
-        flushed.and(
-            agree(&self.team, &mut turn, self.delete_on_close.as_deref().map_or(Ok(()), posix::remove)).await,
-        )
+        flushed.and(agree(&mut guard, self.to_delete.as_deref().map_or(Ok(()), posix::remove)).await)
     }
 
-    async fn turn(&self) -> TeamGuard<'_> {
+    async fn enter(&self) -> TeamGuard<'_> {
         self.team.enter(self.team.enqueue()).await
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Has one rank do something once all have come with the same argument, and gives all its outcome.
     async fn once(&self, argument: impl Hash, name: &str, act: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut turn = self.turn().await;
-        same(&self.team, &mut turn, argument, name).await?;
-        agree(&self.team, &mut turn, if self.team.rank() == FIRST { act() } else { Ok(()) }).await
+        let mut guard = self.enter().await;
+        same(&mut guard, argument, name).await?;
+        agree(&mut guard, if self.team.rank() == FIRST { act() } else { Ok(()) }).await
     }
 
     /// Comes after a call from which on this rank must see what those on other nodes have done.
@@ -213,48 +198,48 @@ impl File {
 
     /// Moves what all ranks have written to the storage device, where all then read it.
     pub async fn sync(&self) -> Result<()> {
-        let mut turn = self.turn().await;
-        agree(&self.team, &mut turn, self.posix.sync()).await.map(|()| self.refresh())
+        let mut guard = self.enter().await;
+        agree(&mut guard, self.posix.sync()).await.map(|()| self.refresh())
     }
 
     /// The hints in force, defaults included.
     pub fn hints(&self) -> Info {
-        let mut info = self.state().settings.hints.report();
+        let mut info = lock(&self.state).settings.hints.report();
         info.set("filename", &self.name);
         info
     }
 
     /// Takes up those hints that it knows. Ranks that give different ones still work together.
     pub fn set_hints(&self, info: &Info) {
-        self.state().settings.hints.update(info);
+        lock(&self.state).settings.hints.update(info);
     }
 
     pub fn is_atomic(&self) -> bool {
-        self.state().settings.atomic
+        lock(&self.state).settings.atomic
     }
 
     pub async fn set_atomic(&self, atomic: bool) -> Result<()> {
-        let mut turn = self.turn().await;
-        same(&self.team, &mut turn, atomic, "flag").await?;
+        let mut guard = self.enter().await;
+        same(&mut guard, atomic, "flag").await?;
         if atomic && self.mode.write && self.team.nodes() > 1 {
-            self.require_locks(&mut turn).await?;
+            self.require_locks(&mut guard).await?;
         }
-        self.state().settings.atomic = atomic;
+        lock(&self.state).settings.atomic = atomic;
         Ok(())
     }
 
     /// Fails on all ranks unless all see a lock of one's. Some mounts grant every lock without asking the server.
-    async fn require_locks(&self, turn: &mut TeamGuard<'_>) -> Result<()> {
+    async fn require_locks(&self, guard: &mut TeamGuard<'_>) -> Result<()> {
         let (is_first, is_probed) = (self.team.rank() == FIRST, self.posix.has_size());
         let hold = |hold| if is_first && is_probed { self.posix.hold_probe(hold) } else { Ok(()) };
-        agree(&self.team, turn, hold(true)).await?;
+        agree(guard, hold(true)).await?;
         let seen = if !is_first && is_probed { self.posix.require_probe() } else { Ok(()) };
-        let seen = agree(&self.team, turn, seen).await;
-        seen.and(agree(&self.team, turn, hold(false)).await)
+        let seen = agree(guard, seen).await;
+        seen.and(agree(guard, hold(false)).await)
     }
 
     pub fn view(&self) -> Arc<View> {
-        Arc::clone(&self.state().settings.view)
+        Arc::clone(&lock(&self.state).settings.view)
     }
 
     /// Sets the view, and both pointers to its start. With no displacement it starts at the shared pointer.
@@ -265,9 +250,9 @@ impl File {
         representation: &str,
         info: &Info,
     ) -> Result<()> {
-        let mut turn = self.turn().await;
+        let mut guard = self.enter().await;
         if self.mode.sequential {
-            turn.barrier().await?;
+            guard.barrier().await?;
         }
         let displacement = match (displacement, self.mode.sequential) {
             (Some(displacement), false) => not_negative(displacement, "disp"),
@@ -277,12 +262,12 @@ impl File {
         let view = displacement.and_then(|displacement| {
             View::new(displacement, types, Representation::named(representation)?, self.mode.write)
         });
-        let view = Arc::new(agree(&self.team, &mut turn, view).await?);
+        let view = Arc::new(agree(&mut guard, view).await?);
         if self.team.rank() == FIRST {
             self.shared.set(0);
         }
-        turn.barrier().await?;
-        let mut state = self.state();
+        guard.barrier().await?;
+        let mut state = lock(&self.state);
         (state.settings.view, state.position) = (view, 0);
         state.settings.hints.update(info);
         Ok(())
@@ -290,7 +275,7 @@ impl File {
 
     /// This rank's pointer.
     pub fn position(&self) -> Result<u64> {
-        self.mode.allow_random_access().map(|()| self.state().position)
+        self.mode.allow_random_access().map(|()| lock(&self.state).position)
     }
 
     pub fn shared_position(&self) -> u64 {
@@ -310,29 +295,24 @@ impl File {
     }
 
     pub fn seek(&self, offset: i64, whence: Whence) -> Result<()> {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.position = self.seek_target(&state.settings.view, state.position, offset, whence)?;
         Ok(())
     }
 
     /// A rank whose `whence` is an error makes all fail.
     pub async fn seek_shared(&self, offset: i64, whence: Result<Whence>) -> Result<()> {
-        let whence = agree(&self.team, &mut self.turn().await, whence).await?;
-        let seek = || {
-            self.seek_target(&self.view(), self.shared.get(), offset, whence).map(|to| self.shared.set(to))
-        };
-        self.once((offset, whence), "offset or whence", seek).await
+        let whence = agree(&mut self.enter().await, whence).await?;
+        let target = || self.seek_target(&self.view(), self.shared.get(), offset, whence);
+        self.once((offset, whence), "offset or whence", || target().map(|to| self.shared.set(to))).await
     }
 
     /// Checks an access and converts its data. It also gives the number of etypes in that.
-    fn convert(
-        &self,
-        Access { direction, data, datatype }: Access<'_>,
-    ) -> Result<(FileSettings, FileData, u64)> {
-        self.mode.allow(direction)?;
-        let terms = self.state().settings.clone();
-        let cargo = FileData::new(&terms.view.representation, direction, data, datatype)?;
-        terms.view.etypes(cargo.bytes().len()).map(|etypes| (terms, cargo, etypes))
+    fn convert(&self, access: Access<'_>) -> Result<(FileSettings, FileData, u64)> {
+        self.mode.allow(access.direction)?;
+        let settings = lock(&self.state).settings.clone();
+        let data = FileData::new(&settings.view.representation, access)?;
+        settings.view.etypes(data.bytes.buffer().len()).map(|etypes| (settings, data, etypes))
     }
 
     /// Readies an access of this rank's alone, and moves the pointer past all that it asks for.
@@ -341,12 +321,12 @@ impl File {
             self.mode.allow_random_access()?;
         }
         let direction = access.direction;
-        let (terms, cargo, etypes) = self.convert(access)?;
-        let at = |etype| Transfer::new(Arc::clone(&self.posix), terms, direction, cargo, etype);
+        let (settings, data, etypes) = self.convert(access)?;
+        let at = |etype| Transfer::new(Arc::clone(&self.posix), settings, direction, data, etype);
         match place {
             StartAt::At(offset) => at(not_negative(offset, "offset")?),
             StartAt::Own => {
-                let mut state = self.state();
+                let mut state = lock(&self.state);
                 at(state.position).inspect(|_| state.position += etypes)
             }
             StartAt::Shared => at(self.shared.advance(etypes)),
@@ -369,32 +349,29 @@ impl File {
             StartAt::Shared => Start::InOrder(self.convert(access), self.posix.clone(), self.shared.clone()),
             _ => Start::Placed(self.prepare(access, place)),
         };
-        let (team, ticket) = (Arc::clone(&self.team), self.team.enqueue());
+        let (team, number) = (Arc::clone(&self.team), self.team.enqueue());
         async move {
-            let mut turn = team.enter(ticket).await;
+            let mut guard = team.enter(number).await;
             let transfer = match start {
                 Start::Placed(transfer) => transfer,
-                Start::InOrder(load, disk, shared) => {
-                    let etypes = load.as_ref().map_or(0, |(.., etypes)| *etypes);
-                    let etype = claim_in_order(&team, &mut turn, &shared, etypes).await?;
-                    load.and_then(|(terms, cargo, _)| Transfer::new(disk, terms, direction, cargo, etype))
+                Start::InOrder(converted, posix, shared) => {
+                    let etypes = converted.as_ref().map_or(0, |(.., etypes)| *etypes);
+                    let etype = claim_in_order(&mut guard, &shared, etypes).await?;
+                    converted.and_then(|(settings, data, _)| {
+                        Transfer::new(posix, settings, direction, data, etype)
+                    })
                 }
             };
-            collective::run(&team, &mut turn, transfer).await
+            two_phase::run(&mut guard, transfer).await
         }
     }
 }
 
 /// Moves the shared pointer past the etypes of all ranks, and returns the first of this rank's.
-async fn claim_in_order(
-    team: &Team,
-    turn: &mut TeamGuard<'_>,
-    shared: &SharedPointer,
-    etypes: u64,
-) -> Result<u64> {
-    let all = values::allgather(turn, etypes, team.size()).await?;
+async fn claim_in_order(guard: &mut TeamGuard<'_>, shared: &SharedPointer, etypes: u64) -> Result<u64> {
+    let (me, all) = (guard.team().rank(), guard.allgather_value(etypes).await?);
     let sum = |from: u64, counts: &[u64]| counts.iter().fold(from, |sum, count| sum.saturating_add(*count));
-    let mut start = [if team.rank() == FIRST { shared.advance(sum(0, &all)) } else { 0 }];
-    values::bcast(turn, &mut start, FIRST).await?;
-    Ok(sum(start[0], &all[..team.rank().index()]))
+    let mut start = [if me == FIRST { shared.advance(sum(0, &all)) } else { 0 }];
+    guard.bcast_values(&mut start, FIRST).await?;
+    Ok(sum(start[0], &all[..me.index()]))
 }

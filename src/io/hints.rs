@@ -34,7 +34,7 @@ pub struct DirectionHints {
 
 /// The hints in force.
 #[derive(Clone, Copy, Debug)]
-pub struct Hints {
+pub struct FileHints {
     /// For reading, and for writing.
     directions: [DirectionHints; 2],
     /// The most bytes of the file that an aggregator serves at a time.
@@ -49,11 +49,17 @@ const KEYS: [[&str; 3]; 2] = [
     ["romio_cb_write", "romio_ds_write", "ind_wr_buffer_size"],
 ];
 
-impl Hints {
+impl FileHints {
     /// The defaults for a file of so many ranks on so many nodes.
     pub fn new(ranks: usize, nodes: usize) -> Self {
-        let way = DirectionHints { two_phase: Switch::Automatic, sieve: Switch::Automatic, buffer: 4 * MIB };
-        Self { directions: [way; 2], domain: 4 * MIB, aggregators: ranks.min(AGGREGATORS).max(nodes), ranks }
+        let hints =
+            DirectionHints { two_phase: Switch::Automatic, sieve: Switch::Automatic, buffer: 4 * MIB };
+        Self {
+            directions: [hints; 2],
+            domain: 4 * MIB,
+            aggregators: ranks.min(AGGREGATORS).max(nodes),
+            ranks,
+        }
     }
 
     pub fn for_direction(&self, direction: Direction) -> DirectionHints {
@@ -71,10 +77,10 @@ impl Hints {
         };
         let buffering = word("collective_buffering").and_then(|word| word.parse().ok());
         let buffering = buffering.map(|on| if on { Switch::Automatic } else { Switch::Disable });
-        for (way, [exchange, sieve, buffer]) in self.directions.iter_mut().zip(KEYS) {
-            way.two_phase = switch(exchange).or(buffering).unwrap_or(way.two_phase);
-            way.sieve = switch(sieve).unwrap_or(way.sieve);
-            way.buffer = size(buffer).unwrap_or(way.buffer);
+        for (hints, [exchange, sieve, buffer]) in self.directions.iter_mut().zip(KEYS) {
+            hints.two_phase = switch(exchange).or(buffering).unwrap_or(hints.two_phase);
+            hints.sieve = switch(sieve).unwrap_or(hints.sieve);
+            hints.buffer = size(buffer).unwrap_or(hints.buffer);
         }
         self.domain = size("cb_buffer_size").unwrap_or(self.domain);
         self.aggregators = number("cb_nodes").unwrap_or(self.aggregators).min(self.ranks);
@@ -82,14 +88,14 @@ impl Hints {
 
     pub fn report(&self) -> Info {
         let mut info = Info::default();
-        let buffering = self.directions.iter().any(|way| way.two_phase != Switch::Disable);
+        let buffering = self.directions.iter().any(|hints| hints.two_phase != Switch::Disable);
         info.set("collective_buffering", &buffering.to_string());
         info.set("cb_buffer_size", &self.domain.to_string());
         info.set("cb_nodes", &self.aggregators.to_string());
-        for (way, [exchange, sieve, buffer]) in self.directions.iter().zip(KEYS) {
-            info.set(exchange, SWITCHES[way.two_phase as usize].1);
-            info.set(sieve, SWITCHES[way.sieve as usize].1);
-            info.set(buffer, &way.buffer.to_string());
+        for (hints, [exchange, sieve, buffer]) in self.directions.iter().zip(KEYS) {
+            info.set(exchange, SWITCHES[hints.two_phase as usize].1);
+            info.set(sieve, SWITCHES[hints.sieve as usize].1);
+            info.set(buffer, &hints.buffer.to_string());
         }
         info
     }

@@ -1,13 +1,12 @@
 //! Where the bytes that a view shows lie in the file. A *position* counts those bytes, and an *offset*
 //! counts the file's.
 //!
-//! Nothing is flattened: every answer comes from the filetype's plan, whatever its repeat counts.
+//! Nothing is flattened: every answer comes from the filetype's dataloop, whatever its repeat counts.
 
 use std::ops::Range;
 
 use super::runs::Run;
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::{Result, ensure};
 use crate::datatype::{Datatype, Monotonicity};
 
 /// Endless copies of a tile, from a displacement on.
@@ -29,15 +28,12 @@ pub struct Footprint {
 
 /// Checks the standard's rules for an etype or a filetype. The class is the one that ROMIO gives.
 pub fn check_order(ty: &Datatype, writable: bool, name: &str) -> Result<Monotonicity> {
-    let (low, course) = (ty.true_lower_bound(), ty.monotonicity());
+    let (low, order) = (ty.true_lower_bound(), ty.monotonicity());
     ensure!(low >= 0, Io, "{name} has the negative displacement {low}");
-    ensure!(course != Monotonicity::Backward, Io, "the displacements of {name} decrease");
-    ensure!(
-        course == Monotonicity::Ascending || !writable,
-        Io,
-        "{name} overlaps itself, and the file is writable"
-    );
-    Ok(course)
+    ensure!(order != Monotonicity::Backward, Io, "the displacements of {name} decrease");
+    let ascends = order == Monotonicity::Ascending;
+    ensure!(ascends || !writable, Io, "{name} overlaps itself, and the file is writable");
+    Ok(order)
 }
 
 impl Layout {
@@ -52,10 +48,8 @@ impl Layout {
 
     /// Whether it shows every byte from its first on.
     pub fn is_contiguous(&self) -> bool {
-        let size = self.tile.size() as isize;
-        self.monotonicity == Monotonicity::Ascending
-            && self.tile.true_extent() == size
-            && self.tile.extent() == size
+        let (tile, size) = (&self.tile, self.tile.size() as isize);
+        self.monotonicity == Monotonicity::Ascending && [tile.true_extent(), tile.extent()] == [size; 2]
     }
 
     /// The offsets within which the data of a tile lies.

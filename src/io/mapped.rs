@@ -16,15 +16,12 @@ use crate::shm::kernel_copy::{MOST_RANGES, scatter};
 /// Fills ascending runs within the file from `packed`. If it returns false, any of them may be unwritten.
 pub fn write(file: &File, runs: &[Run], mut packed: &[u8]) -> bool {
     let (Some(first), Some(last)) = (runs.first(), runs.last()) else { return true };
-    let span = (last.end() - first.offset) as usize;
+    let within = |offset: u64| (offset - first.offset) as usize;
+    let span = within(last.end());
     let Ok(map) = MmapOptions::new().offset(first.offset).len(span).map_raw(file) else { return false };
     runs.chunks(MOST_RANGES).all(|runs| {
         let bytes = packed.split_off(..total(runs)).expect("there are bytes for all runs");
         counters::count(Counter::FileWrites);
-        scatter(
-            bytes,
-            &map,
-            runs.iter().map(|run| (run.offset - first.offset) as usize..(run.end() - first.offset) as usize),
-        )
+        scatter(bytes, &map, runs.iter().map(|run| within(run.offset)..within(run.end())))
     })
 }

@@ -1,7 +1,6 @@
 //! How a file is opened, and what that allows.
 
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::{Result, ensure};
 
 /// Which way data moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

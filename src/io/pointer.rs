@@ -34,13 +34,12 @@ impl SharedPointer {
             return Ok((Arc::new(Self::Private(AtomicU64::new(0))), [0; 4]));
         }
         let block = engine().job().heap().zeroed(size_of::<u64>(), LINE_PAIR)?;
-        let (word, registration) =
-            (block.view().clone(), Registration::of_mapped(block.view(), size_of::<u64>()));
-        let [segment, len, at] = bytemuck::cast(word.shared_address());
-        let address = [registration.address() as u64, segment, len, at];
+        let registration = Registration::of_mapped(block.view(), size_of::<u64>());
+        let [segment, len, at] = bytemuck::cast(block.view().shared_address());
+        let (address, word) = (registration.address() as u64, MappedAs::new(block.view().clone()));
         Ok((
-            Arc::new(Self::Mapped { word: MappedAs::new(word), _owned: Some((registration, block)) }),
-            address,
+            Arc::new(Self::Mapped { word, _owned: Some((registration, block)) }),
+            [address, segment, len, at],
         ))
     }
 

@@ -3,27 +3,24 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
-use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, PosixFadviseAdvice, fcntl, posix_fadvise, posix_fallocate};
+use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 
 use super::hints::{DirectionHints, Switch};
 use super::runs::{Run, groups, total};
 use super::{Direction, Mode, mapped};
-use crate::base::caching::{Caching, FileWriters, set_direct};
+use crate::base::caching::{Caching, FileWriters, invalidate, set_direct};
 use crate::base::counters::{self, Counter};
-use crate::base::error::{ensure, error};
-use crate::base::{Error, ErrorClass, Result};
+use crate::base::{Error, ErrorClass, Result, ensure, error, lock};
 use crate::job::threads;
 use crate::shm::size_limit;
 
@@ -113,15 +110,8 @@ impl PosixFile {
         let caching = if kind.is_file() { Caching::of(&file) } else { Caching::Coherent };
         // A file system that has no direct access has no cache of pages either.
         let direct = mode.write && caching.endangers(writers) && set_direct(&file, true).is_ok();
-        Ok(Self {
-            stores: kind.is_file() || kind.is_block_device(),
-            caching,
-            direct: AtomicBool::new(direct),
-            file,
-            path: path.to_owned(),
-            changed: AtomicBool::new(false),
-            locking: Mutex::new(()),
-        })
+        let (stores, (changed, locking)) = (kind.is_file() || kind.is_block_device(), Default::default());
+        Ok(Self { file, path: path.to_owned(), stores, caching, direct: direct.into(), changed, locking })
     }
 
     fn checked<T>(&self, verb: &str, result: Result<T, impl Into<io::Error>>) -> Result<T> {
@@ -203,13 +193,11 @@ impl PosixFile {
 
     /// Moves this rank's changes to the storage device.
     pub fn sync(&self) -> Result<()> {
-        match self.changed.swap(false, AcqRel) {
-            // After a failure, the next call must not succeed for having nothing to do.
-            true => {
-                self.checked("write", self.file.sync_data()).or_else(|error| self.mark_changed(Err(error)))
-            }
-            false => Ok(()),
+        if !self.changed.swap(false, AcqRel) {
+            return Ok(());
         }
+        // After a failure, the next call must not succeed for having nothing to do.
+        self.checked("write", self.file.sync_data()).or_else(|error| self.mark_changed(Err(error)))
     }
 
     /// Has a network file system send what it holds back until a descriptor is closed, and report its failures.
@@ -217,9 +205,8 @@ impl PosixFile {
         if self.is_local() || !self.changed.load(Acquire) {
             return Ok(());
         }
-        self.file
-            .try_clone()
-            .map_or_else(|_| self.sync(), |twin| self.checked("write", nix::unistd::close(twin)))
+        let close = |duplicate| self.checked("write", nix::unistd::close(duplicate));
+        self.file.try_clone().map_or_else(|_| self.sync(), close)
     }
 
     /// Whether this node may go on reading from its cache what another has changed.
@@ -229,24 +216,9 @@ impl PosixFile {
 
     /// Makes this node forget what it has cached of the file, which others may have changed.
     pub fn refresh(&self) {
-        if self.is_local() || !self.stores {
-            return;
+        if self.stores && !self.is_local() {
+            invalidate(&self.file);
         }
-        let (mut found, flags) =
-            (MaybeUninit::<libc::statx>::uninit(), libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC);
-        // Both only advise. If the server is out of reach, the next access says so.
-        // SAFETY: the path is a string, and `found` has room for the answer.
-        unsafe {
-            libc::syscall(
-                libc::SYS_statx,
-                self.file.as_raw_fd(),
-                c"".as_ptr(),
-                flags,
-                libc::STATX_BASIC_STATS,
-                found.as_mut_ptr(),
-            );
-        }
-        let _ = posix_fadvise(&self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
     }
 
     /// Runs `access` while no other that is run this way conflicts with it. It must not wait for a rank.
@@ -257,14 +229,14 @@ impl PosixFile {
         access: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let set = |kind| self.set_lock(kind, offsets);
-        let _alone = self.locking.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&self.locking);
         set(if direction == Direction::Read { libc::F_RDLCK } else { libc::F_WRLCK })?;
         let result = access();
         set(libc::F_UNLCK).and(result)
     }
 
     fn set_lock(&self, kind: i32, offsets: &Range<u64>) -> Result<()> {
-        let set = uninterrupted(|| fcntl(&self.file, FcntlArg::F_OFD_SETLKW(&lock(kind, offsets))));
+        let set = uninterrupted(|| fcntl(&self.file, FcntlArg::F_OFD_SETLKW(&flock(kind, offsets))));
         self.checked("lock", set).map(drop)
     }
 
@@ -275,7 +247,7 @@ impl PosixFile {
 
     /// Fails unless this node sees the lock that another rank holds.
     pub fn require_probe(&self) -> Result<()> {
-        let (mut found, path) = (lock(libc::F_WRLCK, &PROBE), &self.path);
+        let (mut found, path) = (flock(libc::F_WRLCK, &PROBE), &self.path);
         self.checked("lock", fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut found)))?;
         ensure!(
             i32::from(found.l_type) != libc::F_UNLCK,
@@ -306,11 +278,11 @@ impl PosixFile {
         &self,
         runs: &[Run],
         packed: &mut [u8],
-        way: DirectionHints,
+        hints: DirectionHints,
         sieve: &mut Vec<u8>,
     ) -> Result<usize> {
         let mut done = 0;
-        for group in groups(runs, pitch(way, READ_PITCH), way.buffer) {
+        for group in groups(runs, pitch(hints, READ_PITCH), hints.buffer) {
             let (first, end) = (group[0].offset, done + total(group));
             if let [_, .., last] = group {
                 let span = (last.end() - first) as usize;
@@ -333,13 +305,13 @@ impl PosixFile {
     }
 
     /// Fills the runs from `packed`. If it fails, any of them may be unwritten.
-    pub fn write_runs(&self, runs: &[Run], mut packed: &[u8], way: DirectionHints) -> Result<()> {
+    pub fn write_runs(&self, runs: &[Run], mut packed: &[u8], hints: DirectionHints) -> Result<()> {
         self.check_size_limit(runs.iter().map(|run| run.end()).max().unwrap_or(0))?;
         if self.is_direct() {
             return self.mark_changed(self.write_in_parallel(runs, packed));
         }
-        let pitch = if self.is_local() { pitch(way, WRITE_PITCH) } else { 0 };
-        self.mark_changed(groups(runs, pitch, way.buffer).try_for_each(|group| {
+        let pitch = if self.is_local() { pitch(hints, WRITE_PITCH) } else { 0 };
+        self.mark_changed(groups(runs, pitch, hints.buffer).try_for_each(|group| {
             self.write_group(group, packed.split_off(..total(group)).expect("there are bytes for all runs"))
         }))
     }
@@ -372,10 +344,8 @@ impl PosixFile {
                     None => outcome = outcome.and_then(|()| write()),
                 }
             }
-            others
-                .into_iter()
-                .map(|other| other.join().expect("a write does not panic"))
-                .fold(outcome, Result::and)
+            let joined = others.into_iter().map(|other| other.join().expect("a write does not panic"));
+            joined.fold(outcome, Result::and)
         })
     }
 
@@ -397,14 +367,14 @@ impl PosixFile {
     }
 }
 
-fn lock(kind: i32, offsets: &Range<u64>) -> libc::flock {
+fn flock(kind: i32, offsets: &Range<u64>) -> libc::flock {
     let (l_start, l_len) = (offsets.start.cast_signed(), (offsets.end - offsets.start).cast_signed());
     libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start, l_len, l_pid: 0 }
 }
 
 /// How far apart runs may be that share a request.
-fn pitch(way: DirectionHints, automatic: usize) -> usize {
-    match way.sieve {
+fn pitch(hints: DirectionHints, automatic: usize) -> usize {
+    match hints.sieve {
         Switch::Automatic => automatic,
         Switch::Enable => usize::MAX,
         Switch::Disable => 0,

@@ -1,11 +1,10 @@
 //! Data representations, and a program's data in the form that it has in the file.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::Direction;
-use crate::base::Result;
-use crate::base::error::{ensure, error};
-use crate::datatype::{Buffer, Datatype, Named};
+use crate::base::{Result, ensure, error, lock};
+use crate::datatype::{Buffer, Datatype, Named, OwnedBuffer};
 
 /// A representation that the program defines.
 pub trait Converter: Send + Sync {
@@ -14,7 +13,7 @@ pub trait Converter: Send + Sync {
     /// The bytes of a basic element in the file.
     fn width(&self, element: Named) -> Result<usize>;
 
-    /// Whether data is converted on this way, and not moved as it is.
+    /// Whether data is converted in this direction, and not moved as it is.
     fn converts(&self, direction: Direction) -> bool;
 
     /// Converts the first `elements` basic elements of `data`. In `bytes`, each item takes `item` bytes.
@@ -57,14 +56,14 @@ impl Representation {
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        Self::find(name, &DEFINED.lock().unwrap_or_else(PoisonError::into_inner)).ok_or_else(|| {
+        Self::find(name, &lock(&DEFINED)).ok_or_else(|| {
             error!(UnsupportedDatarep, "datarep is {name:?}: not native, internal, external32 or registered")
         })
     }
 
     /// Adds one, for the life of the process.
     pub fn register(converter: Arc<dyn Converter>) -> Result<()> {
-        let (name, mut defined) = (converter.name(), DEFINED.lock().unwrap_or_else(PoisonError::into_inner));
+        let (name, mut defined) = (converter.name(), lock(&DEFINED));
         ensure!(Self::find(name, &defined).is_none(), DupDatarep, "datarep {name:?} is defined already");
         defined.push(Self::Defined(converter));
         Ok(())
@@ -87,79 +86,73 @@ impl Representation {
     }
 }
 
-/// The data of one read or write, as the bytes that it is in the file.
-pub struct FileData {
-    /// The program's own buffer, or the copy in `conversion`.
-    bytes: Buffer<'static>,
-    conversion: Option<Conversion>,
+/// The data of one read or write.
+pub struct Access<'a> {
+    pub direction: Direction,
+    pub data: OwnedBuffer,
+    pub datatype: &'a Datatype,
 }
 
-struct Conversion {
+/// The same data as the bytes that it is in the file.
+pub struct FileData {
+    /// The program's own buffer, or a copy if it is `converted`.
+    pub bytes: OwnedBuffer,
+    converted: Option<Converted>,
+}
+
+struct Converted {
     representation: Representation,
-    data: Buffer<'static>,
+    data: OwnedBuffer,
     datatype: Datatype,
     direction: Direction,
     /// The bytes of one item in the file.
     item: usize,
-    copy: Vec<u8>,
 }
 
 impl FileData {
     /// Converts what is to be written, or makes room for what is to be read.
-    pub fn new(
-        to: &Representation,
-        direction: Direction,
-        data: Buffer<'static>,
-        datatype: &Datatype,
-    ) -> Result<Self> {
+    pub fn new(to: &Representation, Access { direction, data, datatype }: Access<'_>) -> Result<Self> {
+        let packed = data.buffer().len();
         let item = match to {
-            Representation::External32 if !data.is_empty() => datatype.external_size(),
-            Representation::Defined(converter) if !data.is_empty() && converter.converts(direction) => {
+            Representation::External32 if packed > 0 => datatype.external_size(),
+            Representation::Defined(by) if packed > 0 && by.converts(direction) => {
                 to.in_file(datatype)?.size()
             }
-            _ => return Ok(Self { bytes: data, conversion: None }),
+            _ => return Ok(Self { bytes: data, converted: None }),
         };
-        let (items, mut copy) = (data.len() / datatype.size(), Vec::new());
+        let (items, mut copy) = (packed / datatype.size(), Vec::new());
         let len = items.saturating_mul(item);
-        copy.try_reserve_exact(len)
-            .map_err(|_| error!(NoMem, "cannot allocate {len} bytes to convert in"))?;
+        ensure!(copy.try_reserve_exact(len).is_ok(), NoMem, "cannot allocate {len} bytes to convert in");
         copy.resize(len, 0);
         let (representation, datatype) = (to.clone(), datatype.clone());
-        let mut conversion = Conversion { representation, data, datatype, direction, item, copy };
+        let converted = Converted { representation, data, datatype, direction, item };
         if direction == Direction::Write {
-            conversion.convert(items, 0)?;
+            converted.convert(&mut copy, items, 0)?;
         }
-        // SAFETY: the copy stays where it is, and is not touched again, until `finish` ends the cargo.
-        let bytes = unsafe { Buffer::bytes(conversion.copy.as_mut_ptr(), len) };
-        Ok(Self { bytes, conversion: Some(conversion) })
-    }
-
-    /// The bytes. Slices and clones of them must not outlive the cargo.
-    pub fn bytes(&self) -> &Buffer<'static> {
-        &self.bytes
+        Ok(Self { bytes: copy.into(), converted: Some(converted) })
     }
 
     /// Ends a transfer of the first `moved` bytes, and returns how many of the program's those are.
-    pub fn finish(self, moved: usize) -> Result<usize> {
-        let Some(mut conversion) = self.conversion else { return Ok(moved) };
-        if conversion.direction == Direction::Write {
-            return Ok(conversion.data.len());
+    pub fn finish(mut self, moved: usize) -> Result<usize> {
+        let Some(converted) = self.converted else { return Ok(moved) };
+        let Converted { representation, data, datatype, direction, item } = &converted;
+        if *direction == Direction::Write {
+            return Ok(data.buffer().len());
         }
-        let Conversion { representation, datatype, item, .. } = &conversion;
         let elements = datatype.elements_within(moved % item, &|element| representation.width(element))?;
-        conversion.convert(moved / item, elements)
+        converted.convert(self.bytes.as_mut_slice(), moved / item, elements)
     }
 }
 
-impl Conversion {
+impl Converted {
     /// Converts whole items and some basic elements of the next, and returns their packed bytes in memory.
-    fn convert(&mut self, items: usize, elements: usize) -> Result<usize> {
-        let Self { representation, data, datatype, direction, item, copy } = self;
+    fn convert(&self, copy: &mut [u8], items: usize, elements: usize) -> Result<usize> {
+        let (data, datatype) = (self.data.buffer(), &self.datatype);
         let (whole, rest) = (items * datatype.size(), datatype.bytes_of_elements(elements).unwrap_or(0));
-        match (representation, *direction) {
+        match (&self.representation, self.direction) {
             (Representation::Defined(converter), direction) => {
                 let elements = datatype.elements_in(whole).unwrap_or(0) + elements;
-                converter.convert(direction, (data, datatype), elements, (copy, *item))?;
+                converter.convert(direction, (data, datatype), elements, (copy, self.item))?;
             }
             (_, Direction::Write) => datatype.pack_external(data, copy)?,
             (_, Direction::Read) => {
@@ -167,7 +160,7 @@ impl Conversion {
                 if rest > 0 {
                     let mut last = vec![0_u8; datatype.size()];
                     let last = Buffer::of_mut(&mut last[..]);
-                    datatype.unpack_external(&last, &copy[items * *item..]);
+                    datatype.unpack_external(&last, &copy[items * self.item..]);
                     data.slice(whole, rest).copy_from(&last);
                 }
             }

@@ -41,9 +41,9 @@ pub fn groups(mut runs: &[Run], pitch: usize, span: usize) -> impl Iterator<Item
     })
 }
 
-/// Runs of one length at one distance, within a window of the file.
+/// Runs of one length at one distance, within a window of the file. It is packed, to be read from any bytes.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, packed)]
 pub struct StridedRuns {
     offset: u32,
     len: u32,
@@ -54,23 +54,23 @@ pub struct StridedRuns {
 impl StridedRuns {
     /// Adds a run to a list, beyond all that are in it.
     #[inline]
-    pub fn push(stripes: &mut Vec<Self>, offset: u32, len: u32) {
-        match stripes.last_mut().filter(|last| last.len == len) {
+    pub fn push(list: &mut Vec<Self>, offset: u32, len: u32) {
+        match list.last_mut().filter(|last| last.len == len) {
             Some(last) if last.count == 1 => (last.stride, last.count) = (offset - last.offset, 2),
             Some(last) if offset - last.offset == last.stride * last.count => last.count += 1,
-            _ => stripes.push(Self { offset, len, stride: 0, count: 1 }),
+            _ => list.push(Self { offset, len, stride: 0, count: 1 }),
         }
     }
 
     /// Calls `visit` with each run of a list, counted from `origin`, and its place among their packed bytes.
     #[inline]
-    pub fn for_each(stripes: &[Self], origin: usize, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
+    pub fn for_each(list: &[Self], origin: usize, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
         let mut at = 0;
-        for stripe in stripes {
-            let (mut start, len) = (stripe.offset as usize - origin, stripe.len as usize);
-            for _ in 0..stripe.count {
+        for runs in list {
+            let (mut start, len) = (runs.offset as usize - origin, runs.len as usize);
+            for _ in 0..runs.count {
                 visit(start..start + len, at..at + len);
-                (start, at) = (start + stripe.stride as usize, at + len);
+                (start, at) = (start + runs.stride as usize, at + len);
             }
         }
     }

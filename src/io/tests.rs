@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::collective::{AccessSummary, FileDomains};
+use super::domains::{AccessSummary, FileDomains};
 use super::layout::Layout;
 use super::posix::{failure, path_of};
 use super::runs::{Coverage, Run, StridedRuns, groups};
@@ -23,41 +23,30 @@ fn offsets(ty: &Datatype) -> Vec<isize> {
 fn tiles() -> impl Strategy<Value = Datatype> {
     datatypes().prop_filter_map("it is empty, or goes backwards", |old| {
         let displacements = vec![-old.true_lower_bound()];
-        let tile =
-            Datatype::new(TypeContents::IndexedBlock { len: 1, displacements, unit: Unit::Bytes, old })
-                .ok()?;
+        let shifted = TypeContents::IndexedBlock { len: 1, displacements, unit: Unit::Bytes, old };
+        let tile = Datatype::new(shifted).ok()?;
         (tile.size() > 0 && tile.monotonicity() != Monotonicity::Backward).then_some(tile)
     })
 }
 
 /// Ascending ranges, often at even distances.
 fn ranges() -> impl Strategy<Value = Vec<std::ops::Range<usize>>> {
-    vec((prop_oneof![0..3_usize, 0..200_usize], prop_oneof![1..3_usize, 1..200_usize]), 0..30).prop_map(
-        |steps| {
-            let place = |end: &mut usize, (gap, len)| {
-                *end += gap + len;
-                Some(*end - len..*end)
-            };
-            steps.into_iter().scan(0, place).collect()
-        },
-    )
+    let step = (prop_oneof![0..3_usize, 0..200_usize], prop_oneof![1..3_usize, 1..200_usize]);
+    let place = |end: &mut usize, (gap, len)| {
+        *end += gap + len;
+        Some(*end - len..*end)
+    };
+    vec(step, 0..30).prop_map(move |steps| steps.into_iter().scan(0, place).collect())
 }
 
-/// The bids of ranks that write `runs` runs of `len` bytes each, with rank `r` from `r * shift` on.
+/// The summaries of ranks that write `runs` runs of `len` bytes each, with rank `r` from `r * shift` on.
 fn writers(ranks: u64, runs: u64, len: u64, shift: u64) -> Vec<AccessSummary> {
-    let bid = |rank| {
+    let summary = |rank| {
         let (start, span) = (rank * shift, (runs - 1) * len * ranks + len);
-        AccessSummary {
-            start,
-            end: start + span,
-            bytes: runs * len,
-            runs,
-            domain: 4 << 20,
-            aggregators: 2,
-            flags: AccessSummary::WRITES,
-        }
+        let (end, bytes, flags) = (start + span, runs * len, AccessSummary::WRITES);
+        AccessSummary { start, end, bytes, runs, domain: 4 << 20, aggregators: 2, flags }
     };
-    (0..ranks).map(bid).collect()
+    (0..ranks).map(summary).collect()
 }
 
 proptest! {
@@ -87,14 +76,14 @@ proptest! {
         let layout = Layout::new(DISPLACEMENT as u64, tile.clone(), false).unwrap();
         let [a, b, c] = cuts.map(|cut| cut.index(all.len()));
         let (positions, probe) = (a.min(b)..a.max(b) + 1, all[c]);
-        let (expected, reach) = (&all[positions.clone()], layout.footprint(positions.clone()).unwrap());
+        let (expected, footprint) = (&all[positions.clone()], layout.footprint(positions.clone()).unwrap());
 
         let mut found = Vec::new();
         layout.for_each_run(positions.clone(), |run| found.extend(run.offset..run.end()));
         prop_assert_eq!(&found, expected);
-        prop_assert!(found.iter().all(|offset| reach.offsets.contains(offset)));
-        prop_assert!((1..=found.len()).contains(&reach.runs));
-        if reach.ascending {
+        prop_assert!(found.iter().all(|offset| footprint.offsets.contains(offset)));
+        prop_assert!((1..=found.len()).contains(&footprint.runs));
+        if footprint.ascending {
             prop_assert!(found.is_sorted_by(|a, b| a < b));
             let before = found.partition_point(|&offset| offset < probe);
             prop_assert_eq!(layout.first_from(probe, positions.clone()), positions.start + before);
@@ -105,10 +94,10 @@ proptest! {
     }
 
     #[test]
-    fn stripes_give_back_their_runs(ranges in ranges()) {
-        let (mut stripes, mut found, mut packed) = (Vec::new(), Vec::new(), 0);
-        ranges.iter().for_each(|range| StridedRuns::push(&mut stripes, range.start as u32 + 9, range.len() as u32));
-        StridedRuns::for_each(&stripes, 9, |run, part| {
+    fn strided_runs_give_back_their_runs(ranges in ranges()) {
+        let (mut list, mut found, mut packed) = (Vec::new(), Vec::new(), 0);
+        ranges.iter().for_each(|range| StridedRuns::push(&mut list, range.start as u32 + 9, range.len() as u32));
+        StridedRuns::for_each(&list, 9, |run, part| {
             assert_eq!(part, packed..packed + run.len());
             packed = part.end;
             found.push(run);
@@ -145,9 +134,9 @@ proptest! {
     fn a_round_gives_consecutive_windows_to_distinct_ranks(
         ranks in 2..3000_u64, aggregators in 1..3000_u32, window in 1024..1_u64 << 30, next in 0..1_u64 << 63,
     ) {
-        let mut bids = writers(ranks, 1000, 8, 8);
-        (bids[0].aggregators, bids[0].domain) = (aggregators.min(ranks as u32), window);
-        let round: Vec<_> = FileDomains::of(&bids).unwrap().round(next).collect();
+        let mut summaries = writers(ranks, 1000, 8, 8);
+        (summaries[0].aggregators, summaries[0].domain) = (aggregators.min(ranks as u32), window);
+        let round: Vec<_> = FileDomains::of(&summaries).unwrap().round(next).collect();
         prop_assert!(round[0].1.contains(&next));
         prop_assert!(round.is_sorted_by(|a, b| a.0 < b.0 && a.1.end == b.1.start));
         prop_assert!(round.iter().all(|(position, at)| (*position as u64) < ranks && at.end - at.start <= window));
@@ -155,23 +144,23 @@ proptest! {
 }
 
 #[test]
-fn even_runs_make_one_stripe() {
-    let mut stripes = Vec::new();
-    (0..1000).for_each(|run| StridedRuns::push(&mut stripes, 24 * run, 8));
-    assert_eq!(stripes.len(), 1);
+fn even_runs_make_one_entry() {
+    let mut list = Vec::new();
+    (0..1000).for_each(|run| StridedRuns::push(&mut list, 24 * run, 8));
+    assert_eq!(list.len(), 1);
 }
 
 #[test]
 fn only_small_pieces_are_exchanged() {
-    let exchanged = |bids: &[AccessSummary]| FileDomains::of(bids).is_some();
+    let exchanged = |summaries: &[AccessSummary]| FileDomains::of(summaries).is_some();
     assert!(exchanged(&writers(4, 100, 8, 8)));
     assert!(exchanged(&writers(64, 1, 100, 100)));
     assert!(!exchanged(&writers(4, 100, 1 << 20, 1 << 20)));
     assert!(!exchanged(&writers(4, 100, 8, 1 << 20)));
     assert!(!exchanged(&writers(4, 1, 0, 0)));
-    let mut bids = writers(4, 100, 8, 8);
-    bids[3].flags |= AccessSummary::REFUSES;
-    assert!(!exchanged(&bids));
+    let mut summaries = writers(4, 100, 8, 8);
+    summaries[3].flags |= AccessSummary::REFUSES;
+    assert!(!exchanged(&summaries));
 }
 
 #[test]

@@ -1,25 +1,26 @@
-//! Two-phase transfers: aggregators access whole windows of the file, and trade the pieces with the ranks.
+//! Two-phase transfers: aggregators access whole windows of the file, and exchange the pieces with the ranks.
 //!
 //! A round skips to the lowest byte that is still wanted. Each rank tells each aggregator how much it has
 //! in its window, then sends the shape of that, and sends or receives the data. Memory depends on the
 //! width of a window, and not on the size of the access. After a failure the rounds go on to the end,
 //! and then every rank learns of it.
 
+use std::mem::take;
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast_slice};
 
 use super::Direction;
 use super::agree::agree;
-use super::collective::FileDomains;
+use super::domains::{AccessSummary, FileDomains};
+use super::layout::Layout;
 use super::runs::{Coverage, MOST_RUNS, Run, StridedRuns};
 use super::transfer::Transfer;
 use crate::base::counters::{self, Counter};
-use crate::base::{Rank, Result};
+use crate::base::{Rank, Result, ensure};
 use crate::coll::{Team, TeamGuard};
-use crate::comm::values;
-use crate::datatype::Buffer;
-use crate::p2p::{self, Mode, Request};
+use crate::datatype::{Buffer, OwnedBuffer};
+use crate::p2p::OwnedRequests;
 use crate::runtime::{Envelope, Pattern};
 
 /// The tags of messages. The team is the file's own, so nothing else uses its context.
@@ -34,167 +35,147 @@ const NOWHERE: u64 = u64::MAX;
 struct Announcement {
     /// Its lowest offset after this round.
     next: u64,
-    /// What it has in the other's window, and between which offsets of that.
-    stripes: u32,
+    /// What it has in the other's window: so many [`StridedRuns`] and bytes, between these offsets.
+    shape: u32,
     bytes: u32,
     low: u32,
     high: u32,
 }
 
-/// What this rank has in one window.
-struct Contribution {
-    aggregator: Rank,
-    stripes: Vec<StridedRuns>,
-    data: Buffer<'static>,
+// Every message was announced with its length, so none can fail.
+fn send(requests: &mut OwnedRequests, team: &Team, to: Rank, tag: i32, range: Range<usize>) {
+    requests.send(
+        team.group().peer(to),
+        Envelope { context: team.context(), source: team.rank(), tag },
+        range,
+    );
 }
 
-/// Lends values to the engine.
-///
-/// # Safety
-/// They stay in place and untouched until the buffer's last use, which must be over before they are dropped.
-unsafe fn lend<T: Pod>(values: &mut [T]) -> Buffer<'static> {
-    // SAFETY: the caller's promise.
-    unsafe { Buffer::of_mut(values).detach().clone() }
+fn receive(requests: &mut OwnedRequests, team: &Team, from: Rank, tag: i32, range: Range<usize>) {
+    requests.receive(Pattern { context: team.context(), source: Some(from), tag: Some(tag) }, range);
 }
 
-fn send(team: &Team, to: Rank, tag: i32, data: &Buffer<'static>) -> Request {
-    let envelope = Envelope { context: team.context(), source: team.rank(), tag };
-    p2p::isend(team.group().peer(to), envelope, data, Mode::Standard)
+fn slice(requests: &OwnedRequests, range: Range<usize>) -> Buffer<'_> {
+    requests.buffer().slice(range.start, range.len())
 }
 
-fn receive(team: &Team, from: Rank, tag: i32, data: &Buffer<'static>) -> Request {
-    p2p::irecv(Pattern { context: team.context(), source: Some(from), tag: Some(tag) }, data)
-}
-
-/// Every message was announced with its length, so none can fail.
-async fn complete(requests: &mut Vec<Request>) {
-    for request in requests.drain(..) {
-        request.await;
+/// Carries out this rank's part of a collective transfer, in two phases if that pays. A rank whose call has failed
+/// still tells the others, who would otherwise wait for ever.
+pub async fn run(guard: &mut TeamGuard<'_>, transfer: Result<Transfer>) -> Result<usize> {
+    if guard.team().size() == 1 {
+        return transfer?.run();
+    }
+    let withdrawal = AccessSummary { flags: AccessSummary::WITHDRAWS, ..AccessSummary::default() };
+    let mine = transfer.as_ref().map_or(withdrawal, AccessSummary::of);
+    let (all, transfer) = (guard.allgather_value(mine).await?, transfer?);
+    let writes = |one: &AccessSummary| one.says(AccessSummary::WRITES);
+    let agrees = |one: &AccessSummary| one.says(AccessSummary::WITHDRAWS) || writes(one) == writes(&mine);
+    ensure!(all.iter().all(agrees), NotSame, "some ranks read while others write");
+    match FileDomains::of(&all) {
+        Some(domains) => Box::pin(in_rounds(guard, domains, transfer)).await,
+        None => transfer.run(),
     }
 }
 
 /// Carries out a transfer whose offsets ascend, together with all other ranks.
-pub async fn run(
-    team: &Team,
-    turn: &mut TeamGuard<'_>,
-    plan: FileDomains,
-    transfer: Transfer,
-) -> Result<usize> {
+async fn in_rounds(guard: &mut TeamGuard<'_>, domains: FileDomains, mut transfer: Transfer) -> Result<usize> {
     counters::count(Counter::FileExchanges);
-    let (layout, me) = (&transfer.settings.view.layout, team.rank());
+    let (team, mut data) = (guard.team(), take(&mut transfer.data.bytes));
+    let (layout, posix, me) = (&transfer.settings.view.layout, &transfer.posix, team.rank());
     let (mut left, mut outcome) = (transfer.positions.clone(), Ok(()));
+    let (writes, spans_nodes) = (transfer.direction == Direction::Write, team.nodes() > 1);
     // A rank must find its own writes in the file, whichever node's cache they have passed through.
-    let (disk, spans_nodes) = (&transfer.posix, team.nodes() > 1);
     if spans_nodes {
-        agree(team, turn, disk.flush()).await?;
-        disk.refresh();
+        agree(guard, posix.flush()).await?;
+        posix.refresh();
     }
-    let round = |next| plan.round(next).map(|(position, window)| (team.by_node(position), window));
-    if transfer.direction == Direction::Read {
-        let size = transfer.posix.size().inspect_err(|error| outcome = Err(error.clone()));
+    let round = |next| domains.round(next).map(|(position, window)| (team.by_node(position), window));
+    if !writes {
+        let size = posix.size().inspect_err(|error| outcome = Err(error.clone()));
         left.end = layout.first_from(size.unwrap_or(0), left.clone());
     }
-    let (moved, mut next, mut requests) = (left.len(), plan.start, Vec::new());
-    let mut aggregator = Aggregator { team, transfer: &transfer, outcome, space: Space::default() };
+    let (first, moved, mut next) = (left.start, left.len(), domains.start);
+    let (image, coverage, staging) = Default::default();
+    let mut server = WindowServer { team, transfer: &transfer, outcome, image, coverage, staging };
     while next != NOWHERE {
-        let (mut notices, mut shares) = (vec![Announcement::default(); team.size()], Vec::new());
+        let mut announcements = vec![Announcement::default(); team.size()];
+        let (mut shapes, mut parts) = (Vec::new(), Vec::new());
         for (aggregator, window) in round(next) {
-            let cut = layout.first_from(window.end, left.clone());
+            let (cut, shape) = (layout.first_from(window.end, left.clone()), shapes.len());
             if cut > left.start {
-                let (notice, share) = share(&transfer, left.start..cut, aggregator, window.start);
-                (notices[aggregator.index()], left.start) = (notice, cut);
-                shares.push(share);
+                announcements[aggregator.index()] =
+                    describe(layout, left.start..cut, window.start, &mut shapes);
+                parts.push((aggregator, shape..shapes.len(), left.start - first..cut - first));
+                left.start = cut;
             }
         }
         let later = if left.is_empty() { NOWHERE } else { layout.offset(left.start) };
-        notices.iter_mut().for_each(|notice| notice.next = later);
-        let heard = values::alltoall(turn, &notices).await?;
+        announcements.iter_mut().for_each(|announcement| announcement.next = later);
+        let heard = guard.alltoall_values(&announcements).await?;
 
-        for share in shares.iter_mut().filter(|share| share.aggregator != me) {
-            // SAFETY: the requests complete before the shares are dropped, and these are not touched again.
-            requests.push(send(team, share.aggregator, SHAPE, &unsafe { lend(&mut share.stripes) }));
-            let start = if transfer.direction == Direction::Write { send } else { receive };
-            requests.push(start(team, share.aggregator, DATA, &share.data));
+        let (mut shapes, mut pieces) = (OwnedRequests::new(shapes.into()), OwnedRequests::new(data));
+        let own = parts.extract_if(.., |part| part.0 == me).next();
+        for (aggregator, shape, piece) in parts {
+            send(&mut shapes, team, aggregator, SHAPE, shape);
+            (if writes { send } else { receive })(&mut pieces, team, aggregator, DATA, piece);
         }
         if let Some((_, window)) = round(next).find(|(aggregator, _)| *aggregator == me) {
-            aggregator.serve(window, &heard, shares.iter().find(|share| share.aggregator == me)).await;
+            let own = own.map(|(_, shape, piece)| [slice(&shapes, shape), slice(&pieces, piece)]);
+            server.serve(window, &heard, own.as_ref()).await;
         }
-        complete(&mut requests).await;
-        next = heard.iter().map(|notice| notice.next).fold(NOWHERE, u64::min);
+        drop(shapes.finish().await);
+        data = pieces.finish().await.0;
+        next = heard.iter().map(|announcement| announcement.next).fold(NOWHERE, u64::min);
     }
-    let shares_writes = spans_nodes && transfer.direction == Direction::Write;
-    agree(team, turn, aggregator.outcome.and_then(|()| if shares_writes { disk.flush() } else { Ok(()) }))
-        .await?;
+    let shares_writes = spans_nodes && writes;
+    agree(guard, server.outcome.and_then(|()| if shares_writes { posix.flush() } else { Ok(()) })).await?;
     if shares_writes {
-        disk.refresh();
+        posix.refresh();
     }
+    transfer.data.bytes = data;
     transfer.data.finish(moved)
 }
 
-/// Describes some positions of a transfer, which lie in the window that starts at `origin`.
-fn share(
-    transfer: &Transfer,
-    positions: Range<usize>,
-    aggregator: Rank,
-    origin: u64,
-) -> (Announcement, Contribution) {
-    let (layout, mut stripes) = (&transfer.settings.view.layout, Vec::new());
-    let within = |offset: u64| (offset - origin) as u32;
-    layout.for_each_run(positions.clone(), |run| {
-        StridedRuns::push(&mut stripes, within(run.offset), run.len as u32)
-    });
-    let notice = Announcement {
-        next: NOWHERE,
-        stripes: stripes.len() as u32,
-        bytes: positions.len() as u32,
-        low: within(layout.offset(positions.start)),
-        high: within(layout.offset(positions.end - 1) + 1),
-    };
-    let data = transfer.data.bytes().slice(positions.start - transfer.positions.start, positions.len());
-    (notice, Contribution { aggregator, stripes, data })
+/// Adds to `shapes` that of some positions, which lie in the window that starts at `origin`.
+fn describe(layout: &Layout, positions: Range<usize>, origin: u64, shapes: &mut Vec<u8>) -> Announcement {
+    let (within, mut shape) = (|offset: u64| (offset - origin) as u32, Vec::new());
+    let push = |run: Run| StridedRuns::push(&mut shape, within(run.offset), run.len as u32);
+    layout.for_each_run(positions.clone(), push);
+    shapes.extend_from_slice(cast_slice(&shape));
+    let (low, high) = (within(layout.offset(positions.start)), within(layout.offset(positions.end - 1) + 1));
+    Announcement { next: NOWHERE, shape: shape.len() as u32, bytes: positions.len() as u32, low, high }
 }
 
-/// A rank's work for others.
-struct Aggregator<'a> {
+/// An aggregator's work for others. Its memory is kept from round to round.
+struct WindowServer<'a> {
     team: &'a Team,
     transfer: &'a Transfer,
     outcome: Result<()>,
-    space: Space,
-}
-
-/// An aggregator's memory, which is kept from round to round.
-#[derive(Default)]
-struct Space {
     /// The part of the window that is in use, as it lies in the file.
     image: Vec<u8>,
     coverage: Coverage,
-    /// The shapes and the packed data of the ranks that are being served.
-    stripes: Vec<StridedRuns>,
-    packed: Vec<u8>,
+    /// The shape and then the packed data of each rank that is being served.
+    staging: OwnedBuffer,
 }
 
-/// The first `len` values of a vector, which grows if it must.
-fn room<T: Pod>(values: &mut Vec<T>, len: usize) -> &mut [T] {
-    if values.len() < len {
-        *values = vec![T::zeroed(); len];
-    }
-    &mut values[..len]
-}
+/// The shape and the data that an aggregator has in its own window.
+type OwnPart<'a> = Option<&'a [Buffer<'a>; 2]>;
 
-impl Aggregator<'_> {
-    async fn serve(&mut self, window: Range<u64>, heard: &[Announcement], own: Option<&Contribution>) {
-        let ranks = (0..heard.len()).map(Rank::at);
-        let clients: Vec<_> =
-            ranks.zip(heard.iter().copied()).filter(|(_, notice)| notice.bytes > 0).collect();
-        let Some(low) = clients.iter().map(|(_, notice)| notice.low as usize).min() else { return };
-        let len = clients.iter().map(|(_, notice)| notice.high as usize - low).fold(0, usize::max);
-        let (offset, disk) = (window.start + low as u64, &self.transfer.posix);
-        let image = room(&mut self.space.image, len);
+impl WindowServer<'_> {
+    async fn serve(&mut self, window: Range<u64>, heard: &[Announcement], own: OwnPart<'_>) {
+        let all = (0..).map(Rank).zip(heard.iter().copied());
+        let clients = Vec::from_iter(all.filter(|(_, client)| client.bytes > 0));
+        let Some(low) = clients.iter().map(|(_, client)| client.low as usize).min() else { return };
+        let len = clients.iter().map(|(_, client)| client.high as usize - low).fold(0, usize::max);
+        let (offset, posix) = (window.start + low as u64, &self.transfer.posix);
+        if self.image.len() < len {
+            self.image = vec![0; len];
+        }
         match self.transfer.direction {
-            Direction::Write => self.space.coverage.reset(len),
+            Direction::Write => self.coverage.reset(len),
             Direction::Read if self.outcome.is_ok() => {
-                let whole = |found| if found == len { Ok(()) } else { Err(disk.shrank()) };
-                self.outcome = disk.read(offset, image).and_then(whole);
+                let complete = |found| if found == len { Ok(()) } else { Err(posix.shrank()) };
+                self.outcome = posix.read(offset, &mut self.image[..len]).and_then(complete);
             }
             Direction::Read => {}
         }
@@ -202,13 +183,13 @@ impl Aggregator<'_> {
         let mut waiting = &clients[..];
         while !waiting.is_empty() {
             let mut bytes = 0;
-            let fits = |(_, notice): &&(Rank, Announcement)| {
-                bytes += notice.bytes as usize;
+            let fits = |(_, client): &&(Rank, Announcement)| {
+                bytes += client.bytes as usize;
                 bytes <= len
             };
             let batch;
             (batch, waiting) = waiting.split_at(waiting.iter().take_while(fits).count());
-            self.trade(batch, own, low).await;
+            self.exchange(batch, own, low).await;
         }
         if self.transfer.direction == Direction::Write && self.outcome.is_ok() {
             self.outcome = self.store(offset);
@@ -216,57 +197,55 @@ impl Aggregator<'_> {
     }
 
     /// Moves the pieces of some ranks into the image, or out of it. It starts `low` bytes into the window.
-    async fn trade(&mut self, clients: &[(Rank, Announcement)], own: Option<&Contribution>, low: usize) {
-        let Space { image, coverage, stripes, packed } = &mut self.space;
-        let (team, writes) = (self.team, self.transfer.direction == Direction::Write);
-        let sum =
-            |field: fn(&Announcement) -> u32| clients.iter().map(|(_, notice)| field(notice) as usize).sum();
-        let mut stripes = room(stripes, sum(|notice| notice.stripes));
-        let mut packed = room(packed, sum(|notice| notice.bytes));
-        let mut parcels = Vec::with_capacity(clients.len());
-        for &(rank, notice) in clients {
-            let stripes = stripes.split_off_mut(..notice.stripes as usize).expect("there is room for all");
-            let packed = packed.split_off_mut(..notice.bytes as usize).expect("there is room for all");
-            let (own, mut requests) = (own.filter(|_| rank == team.rank()), Vec::new());
-            if own.is_none() {
-                // SAFETY: the requests complete before the parcel is looked at.
-                let (stripes, packed) = unsafe { (lend(stripes), lend(packed)) };
-                requests.push(receive(team, rank, SHAPE, &stripes));
-                requests.extend(writes.then(|| receive(team, rank, DATA, &packed)));
-            }
-            parcels.push((rank, stripes, packed, own, requests));
+    async fn exchange(&mut self, clients: &[(Rank, Announcement)], own: OwnPart<'_>, low: usize) {
+        let Self { team, transfer, image, coverage, staging, .. } = self;
+        let (writes, mut places, mut end) = (transfer.direction == Direction::Write, Vec::new(), 0);
+        for &(rank, client) in clients {
+            let (start, middle) = (end, end + client.shape as usize * size_of::<StridedRuns>());
+            end = middle + client.bytes as usize;
+            places.push((rank, start..middle, middle..end, own.filter(|_| rank == team.rank())));
         }
-        let mut replies = Vec::new();
-        for (rank, stripes, packed, own, mut requests) in parcels {
-            complete(&mut requests).await;
-            let stripes = own.map_or(&*stripes, |own| &own.stripes);
-            if writes {
-                if let Some(own) = own {
-                    // SAFETY: the buffer is used only in this statement.
-                    unsafe { lend(packed) }.copy_from(&own.data);
+        let is_enough = staging.buffer().len() >= end;
+        let mut requests = OwnedRequests::new(if is_enough { take(staging) } else { vec![0; end].into() });
+        for (rank, shape, packed, own) in places.clone() {
+            let parts = [(SHAPE, shape), (DATA, packed)].into_iter();
+            for (tag, range) in parts.filter(|&(tag, _)| tag == SHAPE || writes) {
+                match own {
+                    Some(own) => slice(&requests, range).copy_from(&own[tag as usize]),
+                    None => receive(&mut requests, team, rank, tag, range),
                 }
-                StridedRuns::for_each(stripes, low, |run, part| {
+            }
+        }
+        *staging = requests.finish().await.0;
+        for (_, shape, packed, _) in &places {
+            let (shape, packed) = staging.as_mut_slice()[shape.start..packed.end].split_at_mut(shape.len());
+            if writes {
+                StridedRuns::for_each(cast_slice(shape), low, |run, part| {
                     copy(&mut image[run.clone()], &packed[part]);
                     coverage.add(run);
                 });
             } else {
-                StridedRuns::for_each(stripes, low, |run, part| copy(&mut packed[part], &image[run]));
-                // SAFETY: the replies complete before the space is used again.
-                let packed = unsafe { lend(packed) };
-                match own {
-                    Some(own) => own.data.copy_from(&packed),
-                    None => replies.push(send(team, rank, DATA, &packed)),
-                }
+                StridedRuns::for_each(cast_slice(shape), low, |run, part| {
+                    copy(&mut packed[part], &image[run])
+                });
             }
         }
-        complete(&mut replies).await;
+        if !writes {
+            let mut replies = OwnedRequests::new(take(staging));
+            for (rank, _, packed, own) in places {
+                match own {
+                    Some([_, data]) => data.copy_from(&slice(&replies, packed)),
+                    None => send(&mut replies, team, rank, DATA, packed),
+                }
+            }
+            *staging = replies.finish().await.0;
+        }
     }
 
     /// Writes the bytes of the image that were given, and no others.
     fn store(&mut self, offset: u64) -> Result<()> {
-        let Space { image, coverage, .. } = &mut self.space;
-        let (way, mut ranges) =
-            (self.transfer.settings.hints.for_direction(Direction::Write), coverage.ranges());
+        let (image, mut ranges) = (&mut self.image, self.coverage.ranges());
+        let hints = self.transfer.settings.hints.for_direction(Direction::Write);
         loop {
             let (mut runs, mut len) = (Vec::new(), 0);
             for range in ranges.by_ref().take(MOST_RUNS) {
@@ -278,7 +257,7 @@ impl Aggregator<'_> {
             if runs.is_empty() {
                 return Ok(());
             }
-            self.transfer.posix.write_runs(&runs, &image[..len], way)?;
+            self.transfer.posix.write_runs(&runs, &image[..len], hints)?;
         }
     }
 }

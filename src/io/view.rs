@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use super::Representation;
 use super::layout::{Layout, check_order};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::datatype::{Datatype, Named};
 
 /// What the program set, and what that comes to.

@@ -41,6 +41,7 @@ mod unexpected;
 
 pub use connect::{JobRefs, RemoteGroup};
 pub use lanes::{post, unreceived};
+pub use owned::OwnedRequests;
 pub use request::{Message, Request, irecv, isend, matched_probe, probe, recv, send};
 pub use start::{acquire, release};
 pub use status::{Mode, Status};

@@ -8,8 +8,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, ensure, error};
 
 /// CPU numbers stay below this. Linux itself stops at 8,192.
 pub const MAX_CPUS: usize = 16_384;

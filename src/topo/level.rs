@@ -5,8 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::error;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, error};
 
 /// A kind of object, in the usual order from the deepest.
 ///

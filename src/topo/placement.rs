@@ -9,8 +9,7 @@ use rustc_hash::FxHashMap;
 use super::machine::Span;
 use super::policy::Domains;
 use super::{BindTo, CpuSet, Level, Machine, MapBy, OpenMp, RankCpus};
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::{Result, ensure};
 
 /// What the user asked for.
 #[derive(Clone, Debug, Default)]

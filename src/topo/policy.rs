@@ -6,8 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{CpuSet, Level};
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, ensure, error};
 
 /// Open MPI's qualifiers for what rmpi does anyway.
 const ALWAYS_SO: [&str; 5] = ["overload-allowed", "overload", "if-supported", "oversubscribe", "span"];

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::cpuset::MAX_CPUS;
 use super::policy::positive;
 use super::{Level, Machine};
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, ensure, error};
 
 /// hwloc's objects that rmpi does not tell apart. They still multiply what is below them.
 const UNNAMED: [&str; 12] =

@@ -28,6 +28,7 @@ pub mod prelude {
     pub use crate::abi::mpi::comm::keyval::KeyKind;
     pub use crate::abi::support::handles::errhandler::HandlerKind;
     pub use crate::base::Result;
+    pub use crate::datatype::OwnedBuffer;
     pub use crate::datatype::{TypeClass, Unit};
     pub use crate::io::{Access, Direction, StartAt};
     pub use crate::p2p::Mode;

@@ -92,7 +92,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::datatype::tests::seeded(256))]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn a_value_reads_back_and_a_damaged_one_does_no_harm(tree in trees(), at: prop::sample::Index, byte: u8) {

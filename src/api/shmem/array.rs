@@ -9,8 +9,7 @@ use bytemuck::{cast, cast_slice, cast_slice_mut};
 
 use super::{Element, Integer, Shmem};
 use crate::api::communicator::member;
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::shmem::heap::BlockSpec;
 use crate::shmem::{Atomic, Call, Main, WordOp, access, address, wait};
 

@@ -23,8 +23,7 @@ pub use array::Array;
 pub use element::{Element, Integer};
 
 use super::{Communicator, note};
-use crate::base::error::ensure;
-use crate::base::{Result, calls};
+use crate::base::{Result, calls, ensure};
 use crate::coll::Group;
 use crate::runtime::engine;
 use crate::shmem::runtime::{self, Needs};

@@ -8,8 +8,7 @@ use super::Epoch;
 use crate::api::note;
 use crate::api::op::sealed::{Kernel, Sealed};
 use crate::api::op::{BitXor, Predefined};
-use crate::base::error::ensure;
-use crate::base::{Rank, Result};
+use crate::base::{Rank, Result, ensure};
 use crate::datatype::{Buffer, Named, Op, Reducer};
 use crate::osc::{self, MappedRange, TargetBuffer};
 

@@ -12,8 +12,7 @@ use bytemuck::Pod;
 
 use super::handle::WindowHandle;
 use crate::api::{Communicator, note};
-use crate::base::error::ensure;
-use crate::base::{Rank, Result};
+use crate::base::{Rank, Result, ensure};
 use crate::osc::{self, Flavor};
 
 impl Communicator {

@@ -7,8 +7,7 @@ use std::thread;
 
 use crate::api::communicator::{Participation, member, subgroup};
 use crate::api::{Communicator, note};
-use crate::base::error::ensure;
-use crate::base::{Info, Rank, Result};
+use crate::base::{Info, Rank, Result, ensure};
 use crate::coll::Group;
 use crate::datatype::Buffer;
 use crate::osc::{self, Flavor, WindowArgs};

@@ -1,6 +1,6 @@
 //! Communicators with other jobs: spawned ones, and those behind a port or a socket.
 //!
-//! Only the root deals with launchers and sockets. It waits for them in [`crate::runtime::blocking`], so these
+//! Only the root deals with launchers and sockets. It waits for them in [`crate::runtime::run_blocking`], so these
 //! constructors block, and what it learns reaches the other members through collectives.
 
 pub mod port;
@@ -12,22 +12,16 @@ use std::time::{Duration, Instant};
 pub use program::Program;
 pub use spawn::Spawned;
 
-use crate::base::error::error;
-use crate::base::{Error, ErrorClass, Info, Result};
+use crate::base::{Error, ErrorClass, Info, Result, error};
 use crate::runtime::engine;
 
 /// Jobs reach each other only through shared memory, which ranks on other nodes could not map.
 pub fn require_one_node(class: ErrorClass) -> Result<()> {
-    match engine().job().locality.nodes() {
-        1 => Ok(()),
-        nodes => Err(Error::new(
-            class,
-            format_args!(
-                "this job spans {nodes} nodes, and only jobs on one node can spawn or connect; \
-                 start all programs together, as in `rmpirun ./a : ./b`"
-            ),
-        )),
-    }
+    let nodes = engine().job().locality.nodes();
+    let rule = "only jobs on one node can spawn or connect";
+    let advice = "start all programs together, as in `rmpirun ./a : ./b`";
+    let refusal = || Error::new(class, format_args!("this job spans {nodes} nodes, and {rule}; {advice}"));
+    if nodes == 1 { Ok(()) } else { Err(refusal()) }
 }
 
 /// The time that the hint `timeout` allows, in seconds.

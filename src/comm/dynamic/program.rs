@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::base::error::{ensure, error};
-use crate::base::{Info, Result};
+use crate::base::{Info, Result, ensure, error};
 use crate::job::control::request::SpawnCommand;
 
 /// One program to spawn.
@@ -98,9 +97,7 @@ mod tests {
     use crate::base::ErrorClass;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn a_soft_spawn_takes_the_largest_allowed_number(

@@ -9,10 +9,10 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::{Program, deadline, require_one_node, timeout};
-use crate::base::error::error;
-use crate::base::{ErrorClass, Rank, Result};
+use crate::base::{ErrorClass, Rank, Result, error};
 use crate::coll::{Group, Team};
 use crate::comm::communicator::Inherited;
+use crate::comm::inter::all_succeed;
 use crate::comm::{Comm, values};
 use crate::job::control::request::{
     IntercommSide, LauncherCall, LauncherReply, LauncherRequest, SpawnRequest,
@@ -28,15 +28,15 @@ pub struct Spawned {
 }
 
 /// The root's request to its launcher.
-struct PendingSpawn {
-    visit: LauncherCall,
+struct SpawnCall {
+    call: LauncherCall,
     deadline: Option<Instant>,
 }
 
-impl PendingSpawn {
+impl SpawnCall {
     /// The next answer, or `None` if the job was called off.
     fn answer(&self) -> Result<Option<LauncherReply>> {
-        match run_blocking(|| self.visit.answer(self.deadline))? {
+        match run_blocking(|| self.call.answer(self.deadline))? {
             Ok(LauncherReply::Refused(why)) if why.is_empty() => Ok(None),
             Ok(LauncherReply::Refused(why)) => Err(error!(Spawn, "{why}")),
             Ok(answer) => Ok(Some(answer)),
@@ -47,12 +47,12 @@ impl PendingSpawn {
         }
     }
 
-    /// Lets the job run if the parents have `met` it. Otherwise the launcher may know why they could not.
-    fn finish(self, met: Result<()>) -> Result<()> {
-        self.visit.go_on(met.is_ok());
+    /// Lets the job run if the parents have `connected` to it. Otherwise the launcher may know why they could not.
+    fn finish(self, connected: Result<()>) -> Result<()> {
+        self.call.go_on(connected.is_ok());
         match self.answer()? {
-            Some(LauncherReply::Done) => met,
-            _ => met.and(Err(error!(Spawn, "the launcher has called the new job off"))),
+            Some(LauncherReply::Done) => connected,
+            _ => connected.and(Err(error!(Spawn, "the launcher has called the new job off"))),
         }
     }
 }
@@ -68,22 +68,22 @@ impl Comm {
         counts: &mut Vec<Spawned>,
     ) -> Result<Self> {
         self.require_intra()?;
-        let (mut turn, mut errand) = (block_on(self.turn()), None);
-        let ordered = (self.rank() == root).then(|| {
-            let children = programs().and_then(|programs| self.request_job(&programs, counts, &mut errand));
+        let (mut guard, mut pending) = (block_on(self.enter()), None);
+        let started = (self.rank() == root).then(|| {
+            let children = programs().and_then(|programs| self.request_job(&programs, counts, &mut pending));
             (std::mem::take(counts), children)
         });
         let children: Result<IntercommSide>;
-        (*counts, children) = block_on(values::bcast_serialized(&mut turn, ordered, root))?;
+        (*counts, children) = block_on(values::bcast_serialized(&mut guard, started, root))?;
 
-        let met = engine().connect(&children?);
-        let all_met = block_on(self.all_succeed(&mut turn, &met));
-        let outcome = errand.map(|errand| errand.finish(all_met));
-        if let Err(error) = block_on(values::bcast_serialized(&mut turn, outcome, root))? {
-            met.into_iter().for_each(|met| met.jobs.disconnect());
+        let connected = engine().connect(&children?);
+        let all_connected = block_on(all_succeed(&mut guard, &connected));
+        let outcome = pending.map(|pending| pending.finish(all_connected));
+        if let Err(error) = block_on(values::bcast_serialized(&mut guard, outcome, root))? {
+            connected.into_iter().for_each(|connected| connected.jobs.disconnect());
             return Err(error);
         }
-        self.child_with(met?)
+        self.child_with(connected?)
     }
 
     /// Has the launcher start the job, and gives its ranks.
@@ -91,7 +91,7 @@ impl Comm {
         &self,
         programs: &[Program],
         counts: &mut Vec<Spawned>,
-        errand: &mut Option<PendingSpawn>,
+        pending: &mut Option<SpawnCall>,
     ) -> Result<IntercommSide> {
         let engine = engine();
         counts.extend(programs.iter().map(|program| Spawned { asked: program.maxprocs, started: 0 }));
@@ -105,15 +105,11 @@ impl Comm {
         let own = engine.job().address()?;
         let parents = engine.describe_group(self.group().peers(), engine.new_context())?;
         let context = parents.context;
-        let visit = LauncherCall::begin(
-            &own,
-            &LauncherRequest::Spawn(SpawnRequest { rank: engine.job().rank, commands, parents }),
-        )
-        .map_err(|cause| error!(Spawn, "cannot reach the launcher: {cause}"))?;
-        match errand
-            .insert(PendingSpawn { visit, deadline: deadline(times.into_iter().flatten().min()) })
-            .answer()?
-        {
+        let request = LauncherRequest::Spawn(SpawnRequest { rank: engine.job().rank, commands, parents });
+        let call = LauncherCall::begin(&own, &request);
+        let call = call.map_err(|cause| error!(Spawn, "cannot reach the launcher: {cause}"))?;
+        let deadline = deadline(times.into_iter().flatten().min());
+        match pending.insert(SpawnCall { call, deadline }).answer()? {
             Some(LauncherReply::Job(job)) => {
                 let members = (0..job.size as u32).map(|rank| (job.seed, rank)).collect();
                 Ok(IntercommSide { context, members, jobs: vec![job] })

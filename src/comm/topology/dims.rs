@@ -3,8 +3,7 @@
 //! The best factors have the least gap between largest and smallest. Of those, the best have the
 //! largest smallest factor, then the largest next one, and so on.
 
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::{Result, ensure};
 
 /// Replaces the zeros among `extents`, largest first, so that the grid has `size` points.
 pub fn fill_extents(size: i32, extents: &mut [i32]) -> Result<()> {
@@ -72,10 +71,8 @@ impl Search {
             let factor = self.divisors[at];
             // To do better, every factor must be at most this. Smaller choices only make that harder.
             let ceiling = self.gap.saturating_add(self.chosen.first().unwrap_or(&factor) - 1);
-            if factor < floor
-                || ceiling < self.largest_prime
-                || ceiling.saturating_pow(count - 1) < rest / factor
-            {
+            let fails = ceiling < self.largest_prime || ceiling.saturating_pow(count - 1) < rest / factor;
+            if factor < floor || fails {
                 return;
             }
             if rest.is_multiple_of(factor) {
@@ -103,13 +100,9 @@ mod tests {
         if count == 0 {
             return Vec::from_iter((product == 1).then(Vec::new));
         }
-        let with =
-            |first| factorings(product / first, count - 1, first).into_iter().map(move |r| [vec![first], r]);
-        (floor..=product)
-            .filter(|first| product % first == 0)
-            .flat_map(with)
-            .map(|parts| parts.concat())
-            .collect()
+        let firsts = (floor..=product).filter(|first| product % first == 0);
+        let rests = |first| factorings(product / first, count - 1, first).into_iter();
+        firsts.flat_map(|first| rests(first).map(move |rest| [vec![first], rest].concat())).collect()
     }
 
     #[test]

@@ -1,7 +1,6 @@
-//! Graphs that every member knows whole.
+//! Graphs that every member knows whole, and the edges of distributed ones.
 
-use crate::base::error::ensure;
-use crate::base::{Rank, Result};
+use crate::base::{Rank, Result, ensure};
 
 /// A graph as lists of neighbors laid end to end. Loops and repeated edges are allowed.
 pub struct Graph {
@@ -21,7 +20,6 @@ impl Graph {
         Ok(start as usize)
     }
 
-    /// Checks the lists.
     pub fn new(ends: &[i32], edges: &[i32]) -> Result<Self> {
         let (nodes, count) = (ends.len(), Self::count_edges(ends)?);
         ensure!(edges.len() == count, Arg, "the index counts {count} edges, but there are {}", edges.len());
@@ -44,7 +42,6 @@ impl Graph {
         &self.ends
     }
 
-    /// All the lists.
     pub fn edges(&self) -> &[Rank] {
         &self.edges
     }
@@ -54,4 +51,29 @@ impl Graph {
         let start = node.index().checked_sub(1).map_or(0, |previous| self.ends[previous]);
         &self.edges[start..self.ends[node.index()]]
     }
+}
+
+/// An edge as one of its ends sees it.
+#[derive(Clone, Copy)]
+pub struct Link {
+    /// The other end.
+    pub rank: Rank,
+    /// Means nothing in a graph without weights.
+    pub weight: i32,
+}
+
+/// An edge between two ranks of a communicator.
+#[derive(Clone, Copy)]
+pub struct Edge {
+    pub source: Rank,
+    pub destination: Link,
+}
+
+/// One member's edges.
+pub struct Adjacency {
+    /// The edges that end here.
+    pub sources: Vec<Link>,
+    /// The edges that start here.
+    pub destinations: Vec<Link>,
+    pub weighted: bool,
 }

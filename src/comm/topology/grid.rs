@@ -1,8 +1,6 @@
 //! Cartesian grids. Ranks run through a grid in row-major order.
 
-use super::Neighbors;
-use crate::base::error::{ensure, error};
-use crate::base::{Rank, Result};
+use crate::base::{Rank, Result, ensure, error};
 
 /// One dimension of a grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,19 +24,16 @@ impl Axis {
 pub struct Grid(Vec<Axis>);
 
 impl Grid {
-    /// Checks the axes.
     pub fn new(axes: Vec<Axis>) -> Result<Self> {
         let mut size = 1i32;
         for (at, &Axis { extent, .. }) in axes.iter().enumerate() {
             ensure!(extent > 0, Dims, "dimension {at} has {extent} ranks, but needs at least 1");
-            size = size
-                .checked_mul(extent)
-                .ok_or_else(|| error!(Arg, "the grid has over {} ranks", i32::MAX))?;
+            ensure!(size <= i32::MAX / extent, Arg, "the grid has over {} ranks", i32::MAX);
+            size *= extent;
         }
         Ok(Self(axes))
     }
 
-    /// Its dimensions.
     pub fn axes(&self) -> &[Axis] {
         &self.0
     }
@@ -76,7 +71,7 @@ impl Grid {
     }
 
     /// For each axis in turn, the rank behind and the rank ahead.
-    pub(super) fn neighbors(&self, rank: Rank) -> Neighbors {
+    pub(super) fn neighbors(&self, rank: Rank) -> Vec<Option<Rank>> {
         (0..self.0.len()).flat_map(|axis| self.around(rank, axis, 1)).collect()
     }
 
@@ -111,7 +106,6 @@ fn points(axes: &[Axis]) -> i32 {
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -121,7 +115,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(64) })]
+        #![proptest_config(crate::base::seeded(64))]
 
         #[test]
         fn a_shift_moves_one_coordinate(grid in grids(), steps in -9..9_i32) {

@@ -2,8 +2,7 @@
 //!
 //! The standard asks for the same basic type. Names do not matter here, nor does an integer's sign.
 
-use crate::base::Result;
-use crate::base::error::error;
+use crate::base::{Result, ensure};
 use crate::datatype::named::{Format, Kind};
 use crate::datatype::{Datatype, Named, Op};
 
@@ -22,10 +21,10 @@ fn storage(ty: &Datatype) -> Option<(Storage, Option<Storage>)> {
         Kind::Complex(format) => Storage::Complex(format),
         _ => Storage::Integer(named.size()),
     };
-    let (value, index) = ty.element_type()?;
-    Some(match value.kind() {
+    let named = ty.element?;
+    Some(match named.kind() {
         Kind::Pair(value, index) => (of(value), Some(of(index))),
-        _ => (of(value), index.map(of)),
+        _ => (of(named), None),
     })
 }
 
@@ -35,14 +34,6 @@ fn numbers(ty: &Datatype) -> Option<Storage> {
         (Storage::Integer(1), _) | (_, Some(_)) => None,
         (Storage::Complex(format), None) => Some(Storage::Real(format)),
         (plain, None) => Some(plain),
-    }
-}
-
-fn name(ty: &Datatype) -> String {
-    match ty.element_type() {
-        Some((value, None)) => value.name().into(),
-        Some((value, Some(index))) => format!("pairs of {} and {}", value.name(), index.name()),
-        None => "several basic types".into(),
     }
 }
 
@@ -60,9 +51,8 @@ impl Datatype {
             Op::Replace => numbers(self).zip(numbers(target)).is_none_or(|(ours, theirs)| ours == theirs),
             _ => storage(self) == storage(target),
         };
-        is_compatible.then_some(()).ok_or_else(|| {
-            let (ours, theirs) = (name(self), name(target));
-            error!(Type, "the origin's data consists of {ours}, but the target's of {theirs}")
-        })
+        let [ours, theirs] = [self, target].map(|ty| ty.element.map_or("several basic types", Named::name));
+        ensure!(is_compatible, Type, "the origin's data consists of {ours}, but the target's of {theirs}");
+        Ok(())
     }
 }

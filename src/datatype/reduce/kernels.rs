@@ -17,19 +17,16 @@ use crate::datatype::named::{Format, Kind, Named};
 /// their length in bytes. `out` may be either input, and nothing need be aligned.
 pub(super) type Kernel = unsafe fn(*mut u8, *const u8, *const u8, usize);
 
-/// Compares the numbers at two addresses.
-pub(super) type Comparison = unsafe fn(*const u8, *const u8) -> Option<Ordering>;
-
 /// From this length on it pays to go element by element up to the result's first cache line.
 const LEAST_ALIGNED: usize = 2048;
 
-trait Rule {
+trait Combiner {
     type Item: Copy;
     fn apply(left: Self::Item, right: Self::Item) -> Self::Item;
 }
 
 /// One element at a time.
-unsafe fn scalar<R: Rule>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+unsafe fn scalar<R: Combiner>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
     let (out, left, right) = (out.cast::<R::Item>(), left.cast::<R::Item>(), right.cast::<R::Item>());
     for i in 0..bytes / size_of::<R::Item>() {
         // SAFETY: the element is within `bytes`, and any bits are an item.
@@ -42,7 +39,7 @@ unsafe fn scalar<R: Rule>(out: *mut u8, left: *const u8, right: *const u8, bytes
 /// `WIDTH` elements at a time. All are read before any is written, so the compiler can use vectors
 /// without knowing whether `out` is an input.
 #[inline(always)]
-unsafe fn grouped<R: Rule, const WIDTH: usize>(
+unsafe fn grouped<R: Combiner, const WIDTH: usize>(
     out: *mut u8,
     left: *const u8,
     right: *const u8,
@@ -100,7 +97,7 @@ macro_rules! compiled_for {
     ($($name:ident $features:literal;)*) => {$(
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = $features)]
-        unsafe fn $name<R: Rule, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+        unsafe fn $name<R: Combiner, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
             // SAFETY: the contract is the same.
             unsafe { grouped::<R, WIDTH>(out, left, right, bytes) }
         }
@@ -114,7 +111,12 @@ compiled_for! {
 }
 
 /// With the widest vectors that this CPU has.
-unsafe fn vector<R: Rule, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+unsafe fn vector<R: Combiner, const WIDTH: usize>(
+    out: *mut u8,
+    left: *const u8,
+    right: *const u8,
+    bytes: usize,
+) {
     if bytes == size_of::<R::Item>() {
         // SAFETY: the contract is the same.
         return unsafe { scalar::<R>(out, left, right, size_of::<R::Item>()) };
@@ -163,7 +165,7 @@ macro_rules! rules {
     ($($name:ident<T: $bound:path>($left:pat, $right:pat) -> $item:ty = $result:expr;)*) => {$(
         struct $name<T>(PhantomData<T>);
 
-        impl<T: Copy + $bound> Rule for $name<T> {
+        impl<T: Copy + $bound> Combiner for $name<T> {
             type Item = $item;
             #[inline(always)]
             fn apply($left: $item, $right: $item) -> $item {
@@ -196,68 +198,36 @@ rules! {
     ComplexProd<T: Real>([a, b], [c, d]) -> [T; 2] = [a.mul(c).sub(b.mul(d)), a.mul(d).add(b.mul(c))];
 }
 
-/// Whether the left of two pairs is the result, given how their values and indices compare. The lower
-/// index breaks a tie. A NaN wins, as it does without an index.
-#[inline(always)]
-pub(super) fn left_wins(
-    wanted: Ordering,
-    values: Option<Ordering>,
-    nans: impl FnOnce() -> (bool, bool),
-    indices: impl FnOnce() -> Option<Ordering>,
-) -> bool {
-    let order = values.unwrap_or_else(|| match nans() {
-        (true, true) => Ordering::Equal,
-        (true, false) => wanted,
-        _ => wanted.reverse(),
-    });
-    order == wanted || order == Ordering::Equal && indices() != Some(Ordering::Greater)
-}
-
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
-struct Pair<V, I>(V, I);
+struct ValueIndex<V, I>(V, I);
 
+/// `MPI_MAXLOC` or `MPI_MINLOC`. The lower index breaks a tie. A NaN wins, as it does without an index.
 struct Locate<V, I, const MAX: bool>(PhantomData<(V, I)>);
 
-impl<V: Copy + PartialOrd, I: Copy + PartialOrd, const MAX: bool> Rule for Locate<V, I, MAX> {
-    type Item = Pair<V, I>;
+impl<V: Copy + PartialOrd, I: Copy + PartialOrd, const MAX: bool> Combiner for Locate<V, I, MAX> {
+    type Item = ValueIndex<V, I>;
     #[inline(always)]
-    fn apply(left: Pair<V, I>, right: Pair<V, I>) -> Pair<V, I> {
-        let (Pair(a, i), Pair(b, j)) = (left, right);
+    fn apply(left: ValueIndex<V, I>, right: ValueIndex<V, I>) -> ValueIndex<V, I> {
+        let (ValueIndex(a, i), ValueIndex(b, j)) = (left, right);
         let wanted = if MAX { Ordering::Greater } else { Ordering::Less };
-        if left_wins(wanted, a.partial_cmp(&b), || (is_nan(a), is_nan(b)), || i.partial_cmp(&j)) {
-            left
-        } else {
-            right
-        }
+        let order = a.partial_cmp(&b).unwrap_or_else(|| match (is_nan(a), is_nan(b)) {
+            (true, true) => Ordering::Equal,
+            (true, false) => wanted,
+            _ => wanted.reverse(),
+        });
+        let left_wins = order == wanted || order.is_eq() && i.partial_cmp(&j) != Some(Ordering::Greater);
+        if left_wins { left } else { right }
     }
 }
 
 /// The loop for a rule over numbers of type `$number`: 64 bytes at a time if vectors can hold them.
 macro_rules! kernel {
     (vector, $rule:ident<$number:ty>) => {
-        Some(vector::<$rule<$number>, { 64 / size_of::<<$rule<$number> as Rule>::Item>() }> as Kernel)
+        Some(vector::<$rule<$number>, { 64 / size_of::<<$rule<$number> as Combiner>::Item>() }> as Kernel)
     };
     (scalar, $rule:ident<$number:ty>) => {
         Some(scalar::<$rule<$number>> as Kernel)
-    };
-}
-
-/// Expands `$then!(loop, type, the unsigned type of that size)` for an integer format.
-macro_rules! integer_format {
-    ($format:expr, $then:ident, $otherwise:expr) => {
-        match $format {
-            Format::I8 => $then!(vector, i8, u8),
-            Format::I16 => $then!(vector, i16, u16),
-            Format::I32 => $then!(vector, i32, u32),
-            Format::I64 => $then!(vector, i64, u64),
-            Format::I128 => $then!(scalar, i128, u128),
-            Format::U8 => $then!(vector, u8, u8),
-            Format::U16 => $then!(vector, u16, u16),
-            Format::U32 => $then!(vector, u32, u32),
-            Format::U64 => $then!(vector, u64, u64),
-            _ => $otherwise,
-        }
     };
 }
 
@@ -295,7 +265,18 @@ const fn integer(op: Op, format: Format) -> Option<Kernel> {
             }
         };
     }
-    integer_format!(format, by_op, None)
+    match format {
+        Format::I8 => by_op!(vector, i8, u8),
+        Format::I16 => by_op!(vector, i16, u16),
+        Format::I32 => by_op!(vector, i32, u32),
+        Format::I64 => by_op!(vector, i64, u64),
+        Format::I128 => by_op!(scalar, i128, u128),
+        Format::U8 => by_op!(vector, u8, u8),
+        Format::U16 => by_op!(vector, u16, u16),
+        Format::U32 => by_op!(vector, u32, u32),
+        Format::U64 => by_op!(vector, u64, u64),
+        _ => None,
+    }
 }
 
 const fn real(op: Op, format: Format) -> Option<Kernel> {
@@ -367,19 +348,4 @@ pub(super) const fn select(op: Op, named: Named) -> Option<Kernel> {
         (Kind::Pair(value, index), Op::MinLoc) => locate::<false>(value.kind(), index.kind()),
         _ => None,
     }
-}
-
-/// How to compare numbers of a named type, if they have an order.
-pub(super) fn comparison(named: Named) -> Option<Comparison> {
-    unsafe fn compare<T: PartialOrd>(left: *const u8, right: *const u8) -> Option<Ordering> {
-        // SAFETY: the caller vouches for a number at each address.
-        unsafe { left.cast::<T>().read_unaligned().partial_cmp(&right.cast::<T>().read_unaligned()) }
-    }
-    macro_rules! instance {
-        ($how:ident, $number:ty $(, $bits:ty)?) => {
-            Some(compare::<$number> as Comparison)
-        };
-    }
-    let (Kind::Integer(format) | Kind::Real(format)) = named.kind() else { return None };
-    integer_format!(format, instance, real_format!(format, instance))
 }

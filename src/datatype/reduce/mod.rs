@@ -1,7 +1,4 @@
 //! Reductions: an operation bound to a datatype, working on packed bytes.
-//!
-//! A predefined [`op`] runs one of the [`kernels`], and a program's own is a C function ([`user`]) or a [`closure`].
-//! [`compatible`] says which origin and target types an accumulate may pair.
 
 mod closure;
 mod compatible;
@@ -9,15 +6,13 @@ mod kernels;
 mod op;
 mod user;
 
-use std::cmp::Ordering;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::buffer::STAGE_BYTES;
-use super::{Buffer, Datatype, Element, Named};
-use crate::base::Result;
-use crate::base::error::error;
-use kernels::{Comparison, Kernel};
+use super::{Buffer, Datatype, Named};
+use crate::base::{Result, ensure, error};
+use kernels::Kernel;
 pub use op::Op;
 pub(crate) use op::operation_constants;
 
@@ -66,38 +61,19 @@ impl Reducer {
     /// [`Self::new`], if the type's elements are of a named type that the operation is defined for.
     #[inline(always)]
     pub fn predefined(op: Op, ty: &Datatype) -> Option<Self> {
-        let Some(Element::Named(named)) = ty.element else { return None };
-        let kernel = PREDEFINED[named as usize][op as usize]?;
-        Some(Self {
-            method: Method::Kernel(kernel),
-            unit: named.datatype().size,
-            commutative: op.commutative(),
-        })
+        let named = ty.element?;
+        let method = Method::Kernel(PREDEFINED[named as usize][op as usize]?);
+        Some(Self { method, unit: named.datatype().size, commutative: op.commutative() })
     }
 
     #[cold]
     fn without_kernel(op: Op, ty: &Datatype) -> Result<Self> {
-        let (name, commutative) = (op.name(), op.commutative());
-        match ty.element {
-            Some(Element::Named(named)) => Err(error!(Op, "{name} is not defined for {}", named.name())),
-            Some(Element::Pair(value, index)) => {
-                let locate = |wanted| Locate::new(wanted, value, index).map(|it| Method::Other(Arc::new(it)));
-                let method = match op {
-                    Op::MaxLoc => locate(Ordering::Greater),
-                    Op::MinLoc => locate(Ordering::Less),
-                    Op::Replace => Some(Method::Kernel(kernels::take_left)),
-                    Op::NoOp => Some(Method::Kernel(kernels::take_right)),
-                    _ => None,
-                };
-                let method =
-                    method.ok_or_else(|| error!(Op, "{name} is not defined for a value with an index"))?;
-                Ok(Self { method, unit: value.size() + index.size(), commutative })
-            }
-            None if ty.size == 0 => {
-                Ok(Self { method: Method::Kernel(kernels::take_right), unit: 1, commutative })
-            }
-            None => Err(error!(Op, "{name} is not defined for a datatype that mixes basic types")),
+        let name = op.name();
+        if let Some(named) = ty.element {
+            return Err(error!(Op, "{name} is not defined for {}", named.name()));
         }
+        ensure!(ty.size == 0, Op, "{name} is not defined for a datatype that mixes basic types");
+        Ok(Self { method: Method::Kernel(kernels::take_right), unit: 1, commutative: op.commutative() })
     }
 
     /// The packed bytes of one indivisible element. Never 0.
@@ -148,38 +124,6 @@ impl Reducer {
                 right.pack(at, second, bytes);
                 self.combine(second, first, second, bytes);
                 right.unpack(at, second, bytes);
-            }
-        }
-    }
-}
-
-/// `MPI_MINLOC` or `MPI_MAXLOC` on any value and index. A loop for each pairing would be hundreds.
-struct Locate {
-    wanted: Ordering,
-    values: Comparison,
-    indices: Comparison,
-    value_size: usize,
-    unit: usize,
-}
-
-impl Locate {
-    fn new(wanted: Ordering, value: Named, index: Named) -> Option<Self> {
-        let (values, indices) = (kernels::comparison(value)?, kernels::comparison(index)?);
-        Some(Self { wanted, values, indices, value_size: value.size(), unit: value.size() + index.size() })
-    }
-}
-
-impl Combine for Locate {
-    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
-        let Self { wanted, values, indices, value_size, unit } = *self;
-        for at in (0..bytes).step_by(unit) {
-            // SAFETY: a whole pair starts at `at` in each of the three.
-            unsafe {
-                let (a, b) = (left.add(at), right.add(at));
-                let nans = || (values(a, a).is_none(), values(b, b).is_none());
-                let indices = || indices(a.add(value_size), b.add(value_size));
-                let winner = if kernels::left_wins(wanted, values(a, b), nans, indices) { a } else { b };
-                std::ptr::copy(winner, out.add(at), unit);
             }
         }
     }

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use memmap2::{MmapMut, MmapOptions};
 
 use super::{Combine, Method, Reducer};
-use crate::base::Result;
-use crate::base::error::error;
+use crate::base::{Result, error};
 use crate::datatype::Datatype;
 use crate::datatype::pack::transfer;
 

@@ -6,13 +6,9 @@ mod numbers;
 mod reductions;
 
 pub use model::{Model, datatypes};
-use proptest::test_runner::{Config, RngSeed};
 
 use super::{Datatype, Named, TypeContents};
-
-pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(0x7e57), failure_persistence: None, ..Config::default() }
-}
+pub use crate::base::seeded;
 
 fn named(named: Named) -> Datatype {
     named.datatype().clone()

@@ -58,7 +58,7 @@ impl Model {
                 new.add(&olds[0], 1, 0);
                 new.marks = vec![(*lower_bound, lower_bound + extent)];
             }
-            TypeContents::Fortran { .. } | TypeContents::ValueIndex(_) => unreachable!("none is generated"),
+            TypeContents::Fortran { .. } => unreachable!("none is generated"),
         }
         new
     }

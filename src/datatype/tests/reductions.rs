@@ -112,11 +112,8 @@ fn a_nan_wins_on_either_side() {
 #[test]
 fn the_lower_index_breaks_a_tie() {
     let (left, right) = ([[5, 1], [5, 9], [-4, 0]], [[5, 2], [5, 3], [7, 8]]);
-    let unnamed = committed(TypeContents::value_index(Named::Int32, Named::Int32).unwrap());
     for (op, expected) in [(Op::MaxLoc, [[5, 1], [5, 3], [7, 8]]), (Op::MinLoc, [[5, 1], [5, 3], [-4, 0]])] {
         assert_eq!(reduce(op, Named::TwoInt, &left, &right), expected);
-        let result = combine(&Reducer::new(op, &unnamed).unwrap(), cast_slice(&left), cast_slice(&right));
-        assert_eq!(result, cast_slice::<_, u8>(&expected));
     }
 }
 

@@ -50,11 +50,7 @@ impl Effect {
             AccessKind::CompareAndSwap => Self::SWAP,
             AccessKind::Accumulate(op) => op as u8,
         };
-        Self {
-            operation,
-            element: datatype.element_type().map_or(0, |it| it.0 as u8),
-            fetches: fetches.into(),
-        }
+        Self { operation, element: datatype.element_type().map_or(0, |it| it as u8), fetches: fetches.into() }
     }
 
     /// Whether it is over once its result has come.

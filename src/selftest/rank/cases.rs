@@ -5,8 +5,7 @@ use std::time::Instant;
 
 use super::checks::expect;
 use crate::api::{Communicator, op};
-use crate::base::Result;
-use crate::base::error::error;
+use crate::base::{Result, error};
 
 const TRIALS: usize = 5;
 const TRIAL_SECONDS: f64 = 0.02;

@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::api::Match::Any;
 use crate::api::{Communicator, op};
-use crate::base::error::{ensure, error};
-use crate::base::{ErrorClass, Result};
+use crate::base::{ErrorClass, Result, ensure, error};
 use crate::topo::Level;
 
 /// One line of the smoke test.

@@ -9,8 +9,7 @@ mod checks;
 pub use cases::{CASES, Case};
 pub use checks::{SUBSYSTEMS, Subsystem};
 
-use crate::base::Result;
-use crate::base::error::error;
+use crate::base::{Result, error};
 
 /// Followed by a subsystem's name.
 pub const CHECK: &str = "check";

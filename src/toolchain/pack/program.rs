@@ -96,9 +96,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn a_damaged_program_is_taken_or_refused_in_one_line(

@@ -9,18 +9,18 @@ use super::request::{Code, RequestHeader};
 use crate::base::Result;
 use crate::base::copy::copy;
 use crate::base::error::ensure;
-use crate::datatype::{Datatype, Named, Op, Reducer, TypeContents};
+use crate::datatype::{Datatype, Named, Op, Reducer};
 use crate::transport::completion::Failure;
 
 /// No element spans more bytes.
 pub const WIDEST: usize = 64;
 
-/// In a [`Code`], no index; or in place of the operation, compare and swap.
+/// In a [`Code`], the unused byte; or in place of the operation, compare and swap.
 const NONE: u8 = u8::MAX;
 
 /// An operation, bound to a type of element.
 pub struct Accumulate {
-    /// The operation, the element's type, and its index's if it is a nameless pair.
+    /// The operation, the element's type, and an unused byte.
     code: Code,
     /// `None` compares and swaps.
     reducer: Option<Reducer>,
@@ -32,14 +32,13 @@ pub struct Accumulate {
 
 /// The last two bytes of the [`Code`] for arrays of a type.
 fn element_code(ty: &Datatype) -> [u8; 2] {
-    let (value, index) = ty.element_type().unwrap_or((Named::Byte, None));
-    [value as u8, index.map_or(NONE, |index| index as u8)]
+    [ty.element_type().unwrap_or(Named::Byte) as u8, NONE]
 }
 
 impl Accumulate {
     /// An operation on the elements of a type.
     pub fn new(op: Op, ty: &Datatype) -> Result<Self> {
-        let Some((value, index)) = ty.element_type() else {
+        let Some(element) = ty.element_type() else {
             // Replacing needs no types, and programs use it on structures.
             if op.commutative() {
                 Reducer::new(op, ty)?;
@@ -48,10 +47,7 @@ impl Accumulate {
             return Self::new(op, Named::Byte.datatype());
         };
         let (reducer, [first, second]) = (Reducer::new(op, ty)?, element_code(ty));
-        let gap = match index {
-            None => gap(value.datatype()),
-            Some(index) => gap(&Datatype::new(TypeContents::ValueIndex([value, index]))?),
-        };
+        let gap = gap(element.datatype());
         Ok(Self { code: [op as u8, first, second], unit: reducer.unit(), reducer: Some(reducer), gap })
     }
 
@@ -64,16 +60,11 @@ impl Accumulate {
         Ok(Self { code: [NONE, first, second], reducer: None, unit: ty.size(), gap: None })
     }
 
-    fn decode([op, value, index]: Code) -> Option<Self> {
-        let named = |number: u8| Named::ALL.get(usize::from(number)).copied();
-        let decoded = match (Op::ALL.get(usize::from(op)), index) {
-            (None, _) => Self::compare_and_swap(named(value)?.datatype()),
-            (Some(&op), NONE) => Self::new(op, named(value)?.datatype()),
-            (Some(&op), _) => {
-                Self::new(op, &Datatype::new(TypeContents::value_index(named(value)?, named(index)?)?).ok()?)
-            }
-        };
-        decoded.ok().filter(|decoded| decoded.code == [op, value, index] && decoded.unit > 0)
+    fn decode(code @ [op, element, _]: Code) -> Option<Self> {
+        let ty = Named::ALL.get(usize::from(element))?.datatype();
+        let decoded =
+            Op::ALL.get(usize::from(op)).map_or_else(|| Self::compare_and_swap(ty), |&op| Self::new(op, ty));
+        decoded.ok().filter(|decoded| decoded.code == code && decoded.unit > 0)
     }
 
     pub(super) fn code(&self) -> Code {

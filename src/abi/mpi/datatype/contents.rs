@@ -106,10 +106,6 @@ impl ConstructorArguments {
                 self.integers([precision, range].map(|value| value.unwrap_or(MPI_UNDEFINED)));
                 if *class == TypeClass::Real { MPI_COMBINER_F90_REAL } else { MPI_COMBINER_F90_COMPLEX }
             }
-            TypeContents::ValueIndex(pair) => {
-                self.datatypes.extend(pair.map(|named| named.datatype().clone()));
-                MPI_COMBINER_VALUE_INDEX
-            }
         }
     }
 }

@@ -4,7 +4,6 @@ use std::sync::{Mutex, MutexGuard, Once};
 
 use crate::abi::mpi::environment;
 use crate::abi::support::handles::info::{self, MEMORY_KINDS};
-use crate::abi::support::lock;
 use crate::abi::support::raise::report_panics;
 use crate::abi::support::thread_level::ThreadLevel;
 use crate::abi::support::{call, observe};
