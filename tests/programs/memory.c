@@ -8,7 +8,7 @@
 
 enum { KIB = 1 << 10, MIB = 1 << 20 };
 
-/* Makes a window, finds zeroes at both ends, and has a neighbour write them. */
+/* Makes a window, finds zeroes at both ends, and has a neighbor write them. */
 static MPI_Win used_window(MPI_Aint bytes, int stamp) {
     MPI_Win win;
     int *cells, last = bytes / sizeof(int) - 1;
@@ -103,7 +103,7 @@ static int mappings(void) {
     return lines;
 }
 
-/* More blocks than the kernel allows mappings, all attached to a window, through which a neighbour writes some. */
+/* More blocks than the kernel allows mappings, all attached to a window, through which a neighbor writes some. */
 static void many_blocks(void) {
     enum { BLOCKS = 70000, WRITTEN = 12000, ALIGNMENT = 64 * KIB };
     static int *blocks[BLOCKS];

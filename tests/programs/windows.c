@@ -619,7 +619,7 @@ static void two_jobs(void) {
     MPI_Comm_disconnect(&bridge);
 }
 
-/* Rank 2 hands the lock of its neighbour, who stays outside MPI, to ranks 1 and 3 of another node. Together they
+/* Rank 2 hands the lock of its neighbor, who stays outside MPI, to ranks 1 and 3 of another node. Together they
  * send more than the target keeps for those that wait. */
 static void handover(void) {
     enum { N = 3500, WINDOWS = 2 };
@@ -739,7 +739,7 @@ static void unshared(void) {
     CHECK_FAILS(MPI_Win_create(&unit, -(rank == 3), 1, MPI_INFO_NULL, WORLD, &win), MPI_ERR_SIZE);
 }
 
-/* Four ranks on two nodes, numbered so that neighbours are on different ones. */
+/* Four ranks on two nodes, numbered so that neighbors are on different ones. */
 static void two_nodes(void) {
     void (*const scenarios[])(void) = {transfers, scattered, atomicity, pairs,   in_place,  passive, locks,
                                        handover,  ordered,   crossing,  regions, bad_input, unshared, held};

@@ -156,7 +156,7 @@ static void huge(void) {
     free(data);
 }
 
-/* Bursts of many lengths and alignments go to both neighbours, whose receives come early or late. */
+/* Bursts of many lengths and alignments go to both neighbors, whose receives come early or late. */
 static void rally(int longest, int rounds) {
     enum { BURST = 6 };
     int room = longest + 4096;

@@ -331,7 +331,7 @@ int main(int argc, char **argv) {
         CASE(small_job),
         CASE(globals), CASE(forks), CASE(teams), CASE(long_collectives), CASE(locks), CASE(waits), CASE(threads),
         CASE(again), CASE(with_mpi), CASE(profiled), CASE(stuck), CASE(stuck_threads), CASE(late_threads),
-        CASE(onto_itself), CASE(done_early), CASE(neighbours), CASE(long_transfers), CASE(completion),
+        CASE(onto_itself), CASE(done_early), CASE(neighbors), CASE(long_transfers), CASE(completion),
         CASE(contention), CASE(scatter), CASE(scatter_in_session), CASE(flood),
     };
     int level, ran = 0;

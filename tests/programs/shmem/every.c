@@ -117,7 +117,7 @@ static void *look(void *copy, const void *symmetric, size_t len) {
     return copy;
 }
 
-/* The next PE's word starts as 12, and ends as `after`. Its neighbours stay as they are. */
+/* The next PE's word starts as 12, and ends as `after`. Its neighbors stay as they are. */
 #define ON_WORD(T, step, after) \
     { \
         T *word = (T *)dest + 1, there[] = {1, 12, 1}, old = 0; \

@@ -3,7 +3,7 @@
 static int is_near(int pe) { return shmem_team_translate_pe(WORLD, pe, SHMEM_TEAM_SHARED) >= 0; }
 
 /* The shared team is the node. Only its PEs have pointers, but all are accessible. */
-static void neighbours(void) {
+static void neighbors(void) {
     static const long fixed = 3;
     static int mine, sum, marks[MOST_PES], in[2000], out[2000];
     int *block = shmem_calloc(1, sizeof *block), near = 0, expected = 0, last = -1;

@@ -1,4 +1,4 @@
-/* Neighbourhood collectives on a grid whose periodic dimensions have two ranks and one, and whose last is open. */
+/* Neighborhood collectives on a grid whose periodic dimensions have two ranks and one, and whose last is open. */
 #include "collective.h"
 
 enum { DIMENSIONS = 3, SIDES = 2 * DIMENSIONS, N = 3 };
@@ -6,12 +6,12 @@ enum { DIMENSIONS = 3, SIDES = 2 * DIMENSIONS, N = 3 };
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm grid;
-    int rank, neighbours[SIDES], counts[SIDES], displs[SIDES];
+    int rank, neighbors[SIDES], counts[SIDES], displs[SIDES];
     MPI_Aint offsets[SIDES];
     MPI_Datatype types[SIDES];
     MPI_Cart_create(MPI_COMM_WORLD, DIMENSIONS, (int[]){2, 1, 3}, (int[]){1, 1, 0}, 0, &grid);
     MPI_Comm_rank(grid, &rank);
-    for (int d = 0; d < DIMENSIONS; d++) MPI_Cart_shift(grid, d, 1, &neighbours[2 * d], &neighbours[2 * d + 1]);
+    for (int d = 0; d < DIMENSIONS; d++) MPI_Cart_shift(grid, d, 1, &neighbors[2 * d], &neighbors[2 * d + 1]);
     for (int s = 0; s < SIDES; s++) counts[s] = N, displs[s] = s * N, offsets[s] = s * N * sizeof(int), types[s] = MPI_INT;
 
     for (int variant = 0; variant < 5 * FORMS; variant++) {
@@ -27,8 +27,8 @@ int main(int argc, char **argv) {
             RUN(Neighbor_alltoallw, Ineighbor_alltoallw, out, counts, offsets, types, in, counts, offsets, types, grid);
         for (int s = 0; s < SIDES; s++) {
             /* The rank below sent this block upwards, and the reverse. */
-            if (neighbours[s] == MPI_PROC_NULL) CHECK_EQ(in[s * N], UNTOUCHED);
-            else CHECK_BLOCK(in + s * N, 1, N, neighbours[s], kind < 2 ? 0 : s ^ 1);
+            if (neighbors[s] == MPI_PROC_NULL) CHECK_EQ(in[s * N], UNTOUCHED);
+            else CHECK_BLOCK(in + s * N, 1, N, neighbors[s], kind < 2 ? 0 : s ^ 1);
         }
         free(out), free(in);
     }
