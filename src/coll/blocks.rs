@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::bytes::{PostWriter, SizeCheck, block, digest, part, transfer};
 use crate::base::Rank;
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, Reducer};
 
 /// What a rank does in a collective with a root. `R` is what only the root has, and `M` what members have.
 #[derive(Clone)]
@@ -15,6 +15,23 @@ pub enum Role<R, M> {
     Member(Rank, M),
     /// It is in the root's group of an intercommunicator, and takes no part.
     ProcNull,
+}
+
+/// A rank's operand of a reduction, and where its result goes. They may be one buffer.
+#[derive(Clone, Copy)]
+pub struct Reduction<'a> {
+    pub mine: &'a Buffer<'a>,
+    pub out: &'a Buffer<'a>,
+    pub reducer: &'a Reducer,
+}
+
+/// The buffers of an all-to-all whose blocks all have `each` bytes. They may be one.
+#[derive(Clone, Copy)]
+pub struct EvenAlltoall<'a> {
+    pub send: &'a Buffer<'a>,
+    pub receive: &'a Buffer<'a>,
+    pub each: usize,
+    pub in_place: bool,
 }
 
 /// One block for each rank, or for each neighbor.

@@ -75,6 +75,13 @@ pub fn piece(len: usize, step: usize, index: usize) -> Range<usize> {
     (index * step).min(len)..(index * step + step).min(len)
 }
 
+/// The same for a range of bytes.
+#[inline(always)]
+pub fn piece_of(range: Range<usize>, step: usize, index: usize) -> Range<usize> {
+    let within = piece(range.len(), step, index);
+    range.start + within.start..range.start + within.end
+}
+
 /// The number of pieces of `step` that `len` bytes make. No bytes still make one, whose header checks the call.
 #[inline(always)]
 pub fn pieces(len: usize, step: usize) -> usize {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use super::blocks::{Blocks, ByteString};
 use super::hierarchy::Hierarchy;
 use crate::base::{Peer, Rank};
 use crate::topo::Locality;
@@ -37,9 +38,16 @@ pub(super) struct GroupTree {
     pub hierarchy: Hierarchy,
     pub fingerprint: u64,
     /// Whether the leaf order is the rank order.
-    pub by_rank: bool,
+    by_rank: bool,
     /// How many nodes it has leaders on.
     pub nodes: usize,
+}
+
+impl GroupTree {
+    #[inline(always)]
+    pub fn in_leaf_order<'a>(&'a self, blocks: &'a Blocks<'a>) -> ByteString<'a> {
+        ByteString::of_blocks(blocks, self.hierarchy.leaf_order(), self.by_rank)
+    }
 }
 
 impl Group {
@@ -96,15 +104,11 @@ impl Group {
     #[inline(always)]
     pub(super) fn tree(&self, order: LeafOrder, locality: &Locality) -> &GroupTree {
         self.0.trees[order as usize].get_or_init(|| {
-            let hierarchy = match order {
-                // No job knows where another's ranks are bound.
-                LeafOrder::Locality
-                    if self.peers().iter().all(|peer| peer.index() < locality.peers().len()) =>
-                {
-                    Hierarchy::new(locality, self.peers())
-                }
-                _ => Hierarchy::in_order(locality, self.peers()),
-            };
+            // No job knows where another's ranks are bound.
+            let is_known = self.peers().iter().all(|peer| peer.index() < locality.peers().len());
+            let by_locality = order == LeafOrder::Locality && is_known;
+            let new = if by_locality { Hierarchy::new } else { Hierarchy::in_order };
+            let hierarchy = new(locality, self.peers());
             let (fingerprint, by_rank) = (hierarchy.fingerprint(), hierarchy.leaf_order().is_sorted());
             let nodes = hierarchy.node_leaders().map_or(1, |leaders| leaders.members.len());
             Box::new(GroupTree { hierarchy, fingerprint, by_rank, nodes })

@@ -2,26 +2,120 @@
 //!
 //! Rare algorithms are boxed, so that the future of a usual call is small.
 
-use super::algorithm::{
-    direct_alltoall, intercomm, knomial_bcast, knomial_gather, knomial_reduce, linear, pairwise_exchange,
-    single_copy,
-};
-use super::blocks::{Blocks, Role};
-use super::bytes::{SizeCheck, TempBuffer, transfer};
-use super::select::params::CallParams;
-use super::team::guard::TeamGuard;
-use crate::base::Result;
-use crate::datatype::{Buffer, Reducer};
-use crate::job::tuning::Collective;
+use super::algorithm::linear::Neighbors;
+use super::algorithm::prelude::*;
+use super::algorithm::recursive_doubling_scan::{Prefix, scan};
+use super::algorithm::*;
+use super::team::call_log::{CallKind, CallSignature};
+
+/// A collective with all its arguments.
+#[allow(private_bounds, reason = "its futures must not leave `coll`")]
+pub trait Schedule: Algorithms + Send + Sync {}
+
+impl<S: Algorithms + Send + Sync> Schedule for S {}
+
+/// The future of an algorithm.
+pub(super) trait Run: Future<Output = Result<()>> + Send {}
+
+impl<F: Future<Output = Result<()>> + Send> Run for F {}
+
+pub(super) trait Algorithms {
+    /// What the members must say alike, on the rank `me` of one group.
+    fn signature(&self, me: Rank) -> CallSignature;
+
+    /// The general algorithm.
+    fn run(&self, guard: &mut TeamGuard) -> impl Run;
+
+    /// The same in one round on a board, if it can be.
+    #[inline(always)]
+    fn run_in_one_round<'g>(&'g self, _guard: &'g mut TeamGuard) -> Option<impl Run> {
+        None::<std::future::Ready<_>>
+    }
+}
+
+/// Declares each collective's arguments, and its general algorithm. After `or` stands its one-round form, and after
+/// `as` its [`CallSignature`].
+macro_rules! schedules {
+    (|$this:ident, $guard:ident, $me:ident| $($name:ident $(<$life:lifetime>)? { $($field:ident: $type:ty),* }
+        => $general:expr $(, or $short:expr)?; as $signature:expr;)*) => {$(
+        pub struct $name $(<$life>)? {
+            $(pub $field: $type,)*
+        }
+
+        impl $(<$life>)? Algorithms for $name $(<$life>)? {
+            #[inline(always)]
+            #[allow(unused_variables, reason = "only a root needs its rank")]
+            fn signature(&$this, $me: Rank) -> CallSignature {
+                $signature
+            }
+
+            #[inline(always)]
+            fn run(&$this, $guard: &mut TeamGuard) -> impl Run {
+                $general
+            }
+
+            $(#[inline(always)]
+            fn run_in_one_round<'g>(&'g $this, $guard: &'g mut TeamGuard) -> Option<impl Run> {
+                $short
+            })?
+        }
+    )*};
+}
+
+schedules! { |self, guard, me|
+    Barrier {} => barrier(guard), or one_round::barrier(guard); as CallSignature::of(CallKind::Barrier);
+    Bcast<'a> { role: Role<Buffer<'a>, Buffer<'a>> } => bcast(guard, self), or one_round::bcast(guard, &self.role);
+        as rooted(CallKind::Bcast, &self.role, me, |data| Some(data.len()), true);
+    Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool } => gather(guard, self);
+        as rooted(CallKind::Gather, &self.role, me, Blocks::each, self.even);
+    Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, check: SizeCheck } => scatter(guard, self);
+        as rooted(CallKind::Scatter, &self.role, me, Blocks::each, self.check == SizeCheck::Exact);
+    Allgather<'a> { mine: Option<Buffer<'a>>, blocks: Blocks<'a> }
+        => allgather(guard, self), or one_round::allgather(guard, self.mine.as_ref(), &self.blocks);
+        as sized(CallKind::Allgather, self.blocks.each());
+    Alltoall<'a> { send: Option<Blocks<'a>>, receive: Blocks<'a> }
+        => alltoall(guard, self), or one_round::alltoall(guard, self.send.as_ref(), &self.receive);
+        as sized(CallKind::Alltoall, self.receive.each());
+    Reduce<'a> { role: Role<Buffer<'a>, Buffer<'a>>, reducer: Reducer } => reduce(guard, self);
+        as rooted(CallKind::Reduce, &self.role, me, |result| Some(result.len()), true);
+    Allreduce<'a> { mine: Option<Buffer<'a>>, result: Buffer<'a>, reducer: Reducer }
+        => allreduce(guard, self), or one_round::allreduce(guard, self.reduction());
+        as sized(CallKind::Allreduce, Some(self.result.len()));
+    ReduceScatter<'a> { all: Buffer<'a>, bounds: Vec<usize>, result: Option<Buffer<'a>>, reducer: Reducer }
+        => reduce_scatter(guard, self); as sized(CallKind::ReduceScatter, self.bounds.last().copied());
+    Scan<'a> { prefix: Prefix, mine: Buffer<'a>, result: Buffer<'a>, reducer: Reducer }
+        => scan(guard, self.prefix, Reduction { mine: &self.mine, out: &self.result, reducer: &self.reducer });
+        as sized(if self.prefix == Prefix::Inclusive { CallKind::Scan } else { CallKind::Exscan }, Some(self.mine.len()));
+    NeighborExchange<'a> { neighbors: Neighbors, send: Blocks<'a>, receive: Blocks<'a> }
+        => linear::with_neighbors(guard, &self.neighbors, &self.send, &self.receive);
+        as CallSignature::of(CallKind::Neighbors);
+}
 
 #[inline(always)]
-fn is_inter(guard: &TeamGuard<'_>) -> bool {
-    guard.team().remote().is_some()
+fn sized(kind: CallKind, bytes: Option<usize>) -> CallSignature {
+    CallSignature { bytes, ..CallSignature::of(kind) }
+}
+
+/// `at_root` gives the bytes that each member has, if they are `even`.
+#[inline(always)]
+fn rooted<R>(
+    kind: CallKind,
+    role: &Role<R, Buffer<'_>>,
+    me: Rank,
+    at_root: impl Fn(&R) -> Option<usize>,
+    even: bool,
+) -> CallSignature {
+    let (root, bytes) = match role {
+        Role::Root(all, _) => (me, at_root(all)),
+        Role::Member(root, mine) => (*root, Some(mine.len())),
+        Role::ProcNull => return CallSignature::of(kind),
+    };
+    CallSignature { kind, root: Some(root), bytes: bytes.filter(|_| even) }
 }
 
 /// Returns once all ranks have called it.
-pub async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
-    if is_inter(guard) {
+async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
+    if guard.is_inter() {
         Box::pin(intercomm::barrier(guard)).await
     } else {
         knomial_bcast::barrier(guard).await
@@ -29,23 +123,19 @@ pub async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
 }
 
 /// Copies the root's buffer to the members'.
-pub async fn bcast(guard: &mut TeamGuard<'_>, role: &Role<Buffer<'_>, Buffer<'_>>) -> Result<()> {
+async fn bcast(guard: &mut TeamGuard<'_>, Bcast { role }: &Bcast<'_>) -> Result<()> {
     let (data, root) = match role {
-        Role::Root(data, _) if !is_inter(guard) => (data, guard.team().rank()),
-        Role::Member(root, data) if !is_inter(guard) => (data, *root),
+        Role::Root(data, _) if !guard.is_inter() => (data, guard.team().rank()),
+        Role::Member(root, data) if !guard.is_inter() => (data, *root),
         _ => return Box::pin(intercomm::bcast(guard, role)).await,
     };
     knomial_bcast::bcast(guard, data, root).await
 }
 
 /// Sets the root's buffer to the reduction of the members'.
-pub async fn reduce(
-    guard: &mut TeamGuard<'_>,
-    role: &Role<Buffer<'_>, Buffer<'_>>,
-    reducer: &Reducer,
-) -> Result<()> {
+async fn reduce(guard: &mut TeamGuard<'_>, Reduce { role, reducer }: &Reduce<'_>) -> Result<()> {
     let (mine, result, root) = match role {
-        _ if is_inter(guard) => return Box::pin(intercomm::reduce(guard, role, reducer)).await,
+        _ if guard.is_inter() => return Box::pin(intercomm::reduce(guard, role, reducer)).await,
         Role::Root(result, mine) if guard.team().size() == 1 => {
             return mine.iter().try_for_each(|mine| SizeCheck::Exact.deliver(result, mine));
         }
@@ -56,53 +146,46 @@ pub async fn reduce(
     knomial_reduce::reduce(guard, mine, result, reducer, root).await
 }
 
+impl Allreduce<'_> {
+    #[inline(always)]
+    fn reduction(&self) -> Reduction<'_> {
+        let Self { mine, result, reducer } = self;
+        Reduction { mine: mine.as_ref().unwrap_or(result), out: result, reducer }
+    }
+}
+
 /// Sets `result` on all ranks to the reduction of `mine`, or without that of `result` itself.
-pub async fn allreduce(
-    guard: &mut TeamGuard<'_>,
-    mine: Option<&Buffer<'_>>,
-    result: &Buffer<'_>,
-    reducer: &Reducer,
-) -> Result<()> {
-    if is_inter(guard) {
-        Box::pin(intercomm::allreduce(guard, mine.unwrap_or(result), result, reducer)).await
+async fn allreduce(guard: &mut TeamGuard<'_>, call: &Allreduce<'_>) -> Result<()> {
+    if guard.is_inter() {
+        Box::pin(intercomm::allreduce(guard, call.reduction())).await
     } else if guard.team().size() == 1 {
-        mine.inspect(|mine| transfer(result, mine));
+        call.mine.iter().for_each(|mine| transfer(&call.result, mine));
         Ok(())
     } else {
-        knomial_reduce::allreduce(guard, mine.unwrap_or(result), result, reducer).await
+        knomial_reduce::allreduce(guard, call.reduction()).await
     }
 }
 
 /// Reduces `all`, and gives rank `r` the bytes `bounds[r]..bounds[r + 1]` of that. Without `result`,
 /// they go to the start of `all`.
-pub async fn reduce_scatter(
-    guard: &mut TeamGuard<'_>,
-    all: &Buffer<'_>,
-    bounds: &[usize],
-    result: Option<&Buffer<'_>>,
-    reducer: &Reducer,
-) -> Result<()> {
-    let me = guard.team().rank().index();
+async fn reduce_scatter(guard: &mut TeamGuard<'_>, call: &ReduceScatter<'_>) -> Result<()> {
+    let (ReduceScatter { all, bounds, result, reducer }, me) = (call, guard.team().rank().index());
     let staged = TempBuffer::new(if result.is_some() { 0 } else { bounds[me + 1] - bounds[me] })?;
-    let result = result.unwrap_or(staged.get());
-    if is_inter(guard) {
-        Box::pin(intercomm::reduce_scatter(guard, all, bounds, result, reducer)).await?;
+    let args = Reduction { mine: all, out: result.as_ref().unwrap_or(staged.get()), reducer };
+    if guard.is_inter() {
+        Box::pin(intercomm::reduce_scatter(guard, args, bounds)).await?;
     } else if guard.team().size() == 1 {
-        transfer(result, all);
+        transfer(args.out, all);
     } else {
-        knomial_reduce::reduce_scatter(guard, all, bounds, result, reducer).await?;
+        knomial_reduce::reduce_scatter(guard, args, bounds).await?;
     }
     transfer(all, staged.get());
     Ok(())
 }
 
 /// Fills each of the root's blocks from a member. Unless all know the blocks to be `even`, each goes straight to the root.
-pub async fn gather(
-    guard: &mut TeamGuard<'_>,
-    role: &Role<Blocks<'_>, Buffer<'_>>,
-    even: bool,
-) -> Result<()> {
-    let (me, by_tree) = (guard.team().rank(), even && !is_inter(guard) && guard.team().size() > 1);
+async fn gather(guard: &mut TeamGuard<'_>, &Gather { ref role, even }: &Gather<'_>) -> Result<()> {
+    let (me, by_tree) = (guard.team().rank(), even && !guard.is_inter() && guard.team().size() > 1);
     match role {
         Role::Root(blocks, mine) => {
             let check = blocks.size_check();
@@ -121,12 +204,8 @@ pub async fn gather(
 
 /// Fills each member's buffer from one of the root's blocks. Unless all know the blocks to be even, and so
 /// `check` them exactly, each comes straight from the root.
-pub async fn scatter(
-    guard: &mut TeamGuard<'_>,
-    role: &Role<Blocks<'_>, Buffer<'_>>,
-    check: SizeCheck,
-) -> Result<()> {
-    let by_tree = check == SizeCheck::Exact && !is_inter(guard) && guard.team().size() > 1;
+async fn scatter(guard: &mut TeamGuard<'_>, &Scatter { ref role, check }: &Scatter<'_>) -> Result<()> {
+    let by_tree = check == SizeCheck::Exact && !guard.is_inter() && guard.team().size() > 1;
     let me = guard.team().rank();
     match role {
         Role::Root(blocks, mine) => {
@@ -144,37 +223,28 @@ pub async fn scatter(
 }
 
 /// Fills each of every rank's blocks from a rank's `mine`. Without that, its own block is in place.
-pub async fn allgather(
-    guard: &mut TeamGuard<'_>,
-    mine: Option<&Buffer<'_>>,
-    blocks: &Blocks<'_>,
-) -> Result<()> {
+async fn allgather(guard: &mut TeamGuard<'_>, Allgather { mine, blocks }: &Allgather<'_>) -> Result<()> {
     match mine {
-        Some(mine) if is_inter(guard) => Box::pin(intercomm::allgather(guard, mine, blocks)).await,
-        _ => knomial_gather::allgather(guard, mine, blocks).await,
+        Some(mine) if guard.is_inter() => Box::pin(intercomm::allgather(guard, mine, blocks)).await,
+        _ => knomial_gather::allgather(guard, mine.as_ref(), blocks).await,
     }
 }
 
 /// Sends each rank a block, and fills a block from each. Without `send`, in place. The blocks are
 /// even on all ranks or on none.
-pub async fn alltoall(
-    guard: &mut TeamGuard<'_>,
-    send: Option<&Blocks<'_>>,
-    receive: &Blocks<'_>,
-) -> Result<()> {
-    if is_inter(guard) {
-        return Box::pin(linear::with_all(guard, send, Some(receive), receive.size_check())).await;
+async fn alltoall(guard: &mut TeamGuard<'_>, Alltoall { send, receive }: &Alltoall<'_>) -> Result<()> {
+    if guard.is_inter() {
+        return Box::pin(linear::with_all(guard, send.as_ref(), Some(receive), receive.size_check())).await;
     }
-    let Blocks::Even { all, each } = receive else {
-        return Box::pin(pairwise_exchange::alltoallv(guard, send, receive)).await;
+    let (Blocks::Even { all: source, each: sent }, &Blocks::Even { ref all, each }) =
+        (send.as_ref().unwrap_or(receive), receive)
+    else {
+        return Box::pin(pairwise_exchange::alltoallv(guard, send.as_ref(), receive)).await;
     };
-    let (send, sent) = match send {
-        Some(Blocks::Even { all, each }) => (Some(all), *each),
-        _ => (None, *each),
-    };
-    if let Err(error) = SizeCheck::Exact.check(None, sent, *each) {
-        return Box::pin(single_copy::fail_step(guard, CallParams::new(Collective::Alltoall, *each), error))
-            .await;
+    if let Err(error) = SizeCheck::Exact.check(None, *sent, each) {
+        let params = CallParams::new(Collective::Alltoall, each);
+        return Box::pin(single_copy::fail_step(guard, params, error)).await;
     }
-    direct_alltoall::alltoall(guard, send, all, *each).await
+    let args = EvenAlltoall { send: source, receive: all, each, in_place: send.is_none() };
+    direct_alltoall::alltoall(guard, args).await
 }

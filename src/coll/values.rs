@@ -4,35 +4,29 @@
 
 use bytemuck::Pod;
 
+use super::algorithm::prelude::*;
 use super::algorithm::{knomial_bcast, knomial_gather};
-use super::blocks::{Blocks, Role};
-use super::forms::{Allgather, Alltoall, Barrier, Bcast, Schedule};
-use super::team::guard::TeamGuard;
-use crate::base::{Rank, Result};
-use crate::datatype::Buffer;
+use super::operations::{Allgather, Alltoall, Barrier, Bcast, Schedule};
 
 impl TeamGuard<'_> {
     /// Returns once all ranks have called it.
     pub async fn barrier(&mut self) -> Result<()> {
-        // SAFETY: it has no buffer.
-        unsafe { self.perform(&Barrier {}).await }
+        self.perform(&Barrier {}).await
     }
 
     /// Gives every member of this process's own group the root's values.
     pub async fn bcast_values<T: Pod + Send>(&mut self, values: &mut [T], root: Rank) -> Result<()> {
         let mut copy = values.to_vec();
-        self.bcast_owned(Buffer::of_mut(&mut copy), root).await?;
+        let data = Buffer::of_mut(&mut copy);
+        if self.is_inter() {
+            Box::pin(knomial_bcast::bcast(self, &data, root)).await?;
+        } else {
+            let is_root = root == self.team().rank();
+            let role = if is_root { Role::Root(data, None) } else { Role::Member(root, data) };
+            self.perform(&Bcast { role }).await?;
+        }
         values.copy_from_slice(&copy);
         Ok(())
-    }
-
-    async fn bcast_owned(&mut self, data: Buffer<'_>, root: Rank) -> Result<()> {
-        if self.team().remote().is_some() {
-            return Box::pin(knomial_bcast::bcast(self, &data, root)).await;
-        }
-        let role = if root == self.team().rank() { Role::Root(data, None) } else { Role::Member(root, data) };
-        // SAFETY: the caller's future owns the memory.
-        unsafe { self.perform(&Bcast { role }).await }
     }
 
     /// Collects a value from each member; on an intercommunicator, of the remote group.
@@ -40,8 +34,7 @@ impl TeamGuard<'_> {
         let size = self.team().targets().size();
         let (mut mine, mut all) = ([mine], vec![mine; size]);
         let blocks = Blocks::Even { all: Buffer::of_mut(&mut all), each: size_of::<T>() };
-        // SAFETY: this future owns the memory.
-        unsafe { self.perform(&Allgather { mine: Some(Buffer::of_mut(&mut mine)), blocks }).await }?;
+        self.perform(&Allgather { mine: Some(Buffer::of_mut(&mut mine)), blocks }).await?;
         Ok(all)
     }
 
@@ -57,20 +50,15 @@ impl TeamGuard<'_> {
     pub async fn alltoall_values<T: Pod + Send + Sync>(&mut self, values: &[T]) -> Result<Vec<T>> {
         let mut all = values.to_vec();
         let receive = Blocks::split(&Buffer::of_mut(&mut all), self.team().size());
-        // SAFETY: this future owns the memory.
-        unsafe { self.perform(&Alltoall { send: None, receive }).await }?;
+        self.perform(&Alltoall { send: None, receive }).await?;
         Ok(all)
     }
 
     /// Runs a collective as one step.
-    ///
-    /// # Safety
-    /// As for [`Schedule::run`].
-    async unsafe fn perform(&mut self, schedule: &impl Schedule) -> Result<()> {
+    async fn perform(&mut self, schedule: &impl Schedule) -> Result<()> {
         if let Some(one_round) = schedule.run_in_one_round(self) {
             return one_round.await;
         }
-        // SAFETY: the caller's promise.
-        unsafe { schedule.run(self) }.await
+        schedule.run(self).await
     }
 }

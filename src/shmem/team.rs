@@ -68,7 +68,7 @@ impl Team {
     pub fn all_gather<T: Pod>(&self, mine: T) -> Result<Vec<T>> {
         let mut all = vec![mine; self.members.size as usize];
         let blocks = Blocks::split(&Buffer::of_mut(&mut all), self.members.size as usize);
-        self.collectives.run(&forms::Internal(forms::Allgather { mine: None, blocks }))?;
+        self.collectives.run_internal(&forms::Allgather { mine: None, blocks })?;
         Ok(all)
     }
 
@@ -76,7 +76,7 @@ impl Team {
     pub fn all_max<T: AsMut<[usize]>>(&self, mut values: T) -> Result<T> {
         let result = Buffer::of_mut(values.as_mut());
         let reducer = Reducer::new(Op::Max, Named::UnsignedLong.datatype())?;
-        self.collectives.run(&forms::Internal(forms::Allreduce { mine: None, result, reducer }))?;
+        self.collectives.run_internal(&forms::Allreduce { mine: None, result, reducer })?;
         Ok(values)
     }
 

@@ -8,15 +8,8 @@
 //!
 //! A `root` is the position of the root's leaf.
 
-use std::ops::Range;
-
-use crate::base::Result;
-use crate::coll::blocks::ByteString;
-use crate::coll::bytes::TempBuffer;
-use crate::coll::exchange::leaders::{Leaders, NodeRange, Partition};
+use super::prelude::*;
 use crate::coll::hierarchy::halves;
-use crate::coll::hierarchy::reduction_tree::combine;
-use crate::datatype::{Buffer, Reducer};
 
 /// A leader's place in the tree.
 struct Vertex {
@@ -51,50 +44,30 @@ pub fn subtree(leaders: Leaders<'_>, root: usize) -> Range<usize> {
 }
 
 /// The transfers with the children, first the one with the deepest subtree, and that with the parent.
-fn transfers(
-    leaders: Leaders<'_>,
-    data: &ByteString<'_>,
-    partition: Partition,
-    root: usize,
-) -> (Vec<NodeRange>, Option<NodeRange>) {
+fn transfers(leaders: Leaders, data: &ByteString, root: usize) -> (Vec<NodeRange>, Option<NodeRange>) {
     let Vertex { children, parent, nodes } = Vertex::of(leaders, root);
-    let span = |nodes| leaders.span(data, partition, nodes);
+    let span = |nodes| leaders.span(data, nodes);
     let below = children.into_iter().rev().map(|(child, nodes)| (child, span(nodes)));
     (below.collect(), parent.map(|parent| (parent, span(nodes))))
 }
 
 /// Gives all nodes' bytes to the root's leader.
-pub async fn gather(
-    leaders: Leaders<'_>,
-    data: &ByteString<'_>,
-    partition: Partition,
-    root: usize,
-) -> Result<()> {
-    let (below, above) = transfers(leaders, data, partition, root);
+pub async fn gather(leaders: Leaders<'_>, data: &ByteString<'_>, root: usize) -> Result<()> {
+    let (below, above) = transfers(leaders, data, root);
     leaders.exchange_ranges(data, &[], &below).await?;
     leaders.exchange_ranges(data, above.as_slice(), &[]).await
 }
 
-/// The reverse of [`gather`]. With [`Partition::Whole`] it is a bcast.
-pub async fn scatter(
-    leaders: Leaders<'_>,
-    data: &ByteString<'_>,
-    partition: Partition,
-    root: usize,
-) -> Result<()> {
-    let (below, above) = transfers(leaders, data, partition, root);
+/// The reverse of [`gather`]. After [`Leaders::sharing`] it is a bcast.
+pub async fn scatter(leaders: Leaders<'_>, data: &ByteString<'_>, root: usize) -> Result<()> {
+    let (below, above) = transfers(leaders, data, root);
     leaders.exchange_ranges(data, &[], above.as_slice()).await?;
     leaders.exchange_ranges(data, &below, &[]).await
 }
 
 /// Sets `out` on the root's leader to the reduction of all leaders' `mine`. Others may find anything there.
-pub async fn reduce(
-    leaders: Leaders<'_>,
-    mine: &Buffer<'_>,
-    out: &Buffer<'_>,
-    reducer: &Reducer,
-    root: usize,
-) -> Result<()> {
+pub async fn reduce(leaders: Leaders<'_>, args: Reduction<'_>, root: usize) -> Result<()> {
+    let Reduction { mine, out, reducer } = args;
     let Vertex { children, parent, .. } = Vertex::of(leaders, root);
     let arrived = TempBuffer::new(if children.is_empty() { 0 } else { out.len() })?;
     let (mut value, arrived) = (mine, arrived.get());

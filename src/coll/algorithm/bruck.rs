@@ -7,24 +7,14 @@
 //! - **Restrictions:** even blocks.
 //! - **Cost:** ⌈log₂ p⌉ messages one after another, of about pn / 2 bytes each.
 
-use crate::base::{Rank, Result};
-use crate::coll::bytes::{TempBuffer, block, powers_of_two, transfer};
-use crate::coll::exchange::messenger::StepMessenger;
-use crate::datatype::Buffer;
+use super::prelude::*;
 
-/// Exchanges blocks of `each` bytes. The buffers may be one.
-pub async fn alltoall(
-    messenger: StepMessenger<'_>,
-    send: &Buffer<'_>,
-    receive: &Buffer<'_>,
-    each: usize,
-) -> Result<()> {
+pub async fn alltoall(messenger: StepMessenger<'_>, args: EvenAlltoall<'_>) -> Result<()> {
+    let EvenAlltoall { send, receive, each, .. } = args;
     let (me, size) = (messenger.me().index(), messenger.group.size());
     let memory = TempBuffer::new(3 * size * each)?;
     let [held, outgoing, incoming] = [0, 1, 2].map(|index| block(memory.get(), size * each, index));
-    let copy = |to: &Buffer<'_>, at, from: &Buffer<'_>, index| {
-        transfer(&block(to, each, at), &block(from, each, index))
-    };
+    let copy = |to: &Buffer, at, from: &Buffer, nth| transfer(&block(to, each, at), &block(from, each, nth));
     (0..size).for_each(|distance| copy(&held, distance, send, (me + distance) % size));
     for hop in powers_of_two(size) {
         let moving = || (0..size).filter(|distance| distance & hop != 0).enumerate();

@@ -2,29 +2,18 @@
 //!
 //! - **Source:** the plain transposition through shared memory.
 //! - **Chosen** for a team of one subgroup, unless `one_round` or `single_copy` applies. Without a board, only if a
-//!   block fits a cell. For other teams this file passes on to the algorithm that `select::fixed` names.
+//!   block fits a cell. For other teams this file passes on to the algorithm that `select` names.
 //! - **Restrictions:** even blocks.
 //! - **Cost:** one round for each cell of a block. Each byte is copied twice.
 
+use super::prelude::*;
 use super::{bruck, node_aggregation, pairwise_exchange, single_copy};
-use crate::base::{Rank, Result};
-use crate::coll::blocks::Blocks;
-use crate::coll::bytes::{block, part, piece, pieces, transfer};
-use crate::coll::exchange::rounds::Readers;
-use crate::coll::select::fixed::{self, AlltoallAlgorithm};
-use crate::coll::select::params::CallParams;
-use crate::coll::team::guard::TeamGuard;
-use crate::coll::team::traversal::Traversal;
-use crate::datatype::Buffer;
-use crate::job::tuning::Collective;
+use crate::coll::select::{AlltoallAlgorithm, alltoall_algorithm};
 
-/// Exchanges blocks of `each` bytes within this rank's own group. Without `send`, in place.
-pub async fn alltoall(
-    guard: &mut TeamGuard<'_>,
-    send: Option<&Buffer<'_>>,
-    receive: &Buffer<'_>,
-    each: usize,
-) -> Result<()> {
+/// Exchanges blocks within this rank's own group.
+pub async fn alltoall(guard: &mut TeamGuard<'_>, args: EvenAlltoall<'_>) -> Result<()> {
+    let EvenAlltoall { send: source, receive, each, in_place } = args;
+    let send = (!in_place).then_some(source);
     let (me, params) = (guard.team().rank().index(), CallParams::new(Collective::Alltoall, each));
     let wanted = |rank: Rank| Some((me * each, block(receive, each, rank.index())));
     // In place there is no single copy, since a rank would overwrite what the others have yet to read.
@@ -36,23 +25,19 @@ pub async fn alltoall(
     op.start().await?;
     let Some(level) = op.path.flat() else {
         let leaders = op.path.spans_nodes.then_some(&op.path.root_level);
-        let algorithm = fixed::alltoall(leaders, op.messenger.group.size(), each);
-        return Box::pin(by_messages(&mut op, algorithm, send, receive, each)).await;
+        let algorithm = alltoall_algorithm(leaders, op.messenger.group.size(), each);
+        return Box::pin(by_messages(&mut op, algorithm, args)).await;
     };
     let (exchange, members) = (&mut op.exchanges[level.exchange], &level.subgroup.members);
     let cell = exchange.cell(op.choice.fragment).min(each);
     if exchange.board().is_none() && cell < each {
         // Posts as messages would copy each cell twice more, and take a round for it. Empty ones compare the calls.
         exchange.arrive(Readers::All).await?;
-        return Box::pin(by_messages(&mut op, AlltoallAlgorithm::PairwiseExchange, send, receive, each))
-            .await;
+        return Box::pin(by_messages(&mut op, AlltoallAlgorithm::PairwiseExchange, args)).await;
     }
     for index in 0..pieces(each, cell) {
         let share = |all, rank: usize| part(&block(all, each, rank), piece(each, cell, index));
-        let source = send.unwrap_or(receive);
-        exchange
-            .post_cells(cell, |member, post| post.put(0, &share(source, members[member].index())))
-            .await?;
+        exchange.post_cells(cell, |to, post| post.put(0, &share(source, members[to].index()))).await?;
         send.inspect(|send| transfer(&share(receive, me), &share(send, me)));
         for member in exchange.others() {
             transfer(&share(receive, members[member].index()), &exchange.read_cell(member, cell).await?);
@@ -63,25 +48,17 @@ pub async fn alltoall(
 }
 
 /// Each algorithm has a tag of its own: its message may be as long as that of a rank that has another size.
-async fn by_messages(
-    op: &mut Traversal<'_>,
-    algorithm: AlltoallAlgorithm,
-    send: Option<&Buffer<'_>>,
-    receive: &Buffer<'_>,
-    each: usize,
-) -> Result<()> {
-    let source = send.unwrap_or(receive);
-    match algorithm {
+async fn by_messages(op: &mut Traversal<'_>, how: AlltoallAlgorithm, args: EvenAlltoall<'_>) -> Result<()> {
+    match how {
         AlltoallAlgorithm::NodeAggregation => {
             op.messenger = op.messenger.keyed(1 << 28);
-            node_aggregation::alltoall(op, source, receive, each).await?;
+            node_aggregation::alltoall(op, args).await?;
         }
-        AlltoallAlgorithm::Bruck => {
-            bruck::alltoall(op.messenger.keyed(1 << 29), source, receive, each).await?
-        }
+        AlltoallAlgorithm::Bruck => bruck::alltoall(op.messenger.keyed(1 << 29), args).await?,
         AlltoallAlgorithm::PairwiseExchange => {
-            let [source, receive] = [source, receive].map(|all| Blocks::Even { all: all.clone(), each });
-            pairwise_exchange::exchange(op.messenger, send.map(|_| &source), &receive, false).await?;
+            let even = |all| Blocks::Even { all: Buffer::clone(all), each: args.each };
+            let send = (!args.in_place).then(|| even(args.send));
+            pairwise_exchange::exchange(op.messenger, send.as_ref(), &even(args.receive), false).await?;
         }
     }
     op.end().await

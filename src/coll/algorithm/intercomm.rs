@@ -6,14 +6,8 @@
 //! - **Cost:** one message between the groups, or in an allgather one from each rank, and up to two collectives within
 //!   each.
 
+use super::prelude::*;
 use super::{knomial_bcast, knomial_reduce, single_copy};
-use crate::base::{Rank, Result};
-use crate::coll::blocks::{Blocks, ByteString, Role};
-use crate::coll::bytes::{SizeCheck, TempBuffer, part};
-use crate::coll::select::params::CallParams;
-use crate::coll::team::guard::TeamGuard;
-use crate::datatype::{Buffer, Reducer};
-use crate::job::tuning::Collective;
 
 const LEADER: Rank = Rank(0);
 
@@ -44,12 +38,8 @@ pub async fn bcast(guard: &mut TeamGuard<'_>, role: &Role<Buffer<'_>, Buffer<'_>
 
 /// Gives this rank's own group what its leader has `received` from the other, or else an error.
 async fn pass_on(guard: &mut TeamGuard<'_>, received: Result<()>, data: &Buffer<'_>) -> Result<()> {
-    match received {
-        Ok(()) => knomial_bcast::bcast(guard, data, LEADER).await,
-        Err(error) => {
-            single_copy::fail_step(guard, CallParams::new(Collective::Bcast, data.len()), error).await
-        }
-    }
+    let Err(error) = received else { return knomial_bcast::bcast(guard, data, LEADER).await };
+    single_copy::fail_step(guard, CallParams::new(Collective::Bcast, data.len()), error).await
 }
 
 pub async fn reduce(
@@ -82,30 +72,18 @@ async fn send_reduction(
     across.sendrecv(Some((to, ours)), theirs.map(|theirs| (to, theirs))).await
 }
 
-pub async fn allreduce(
-    guard: &mut TeamGuard<'_>,
-    mine: &Buffer<'_>,
-    result: &Buffer<'_>,
-    reducer: &Reducer,
-) -> Result<()> {
-    let received = send_reduction(guard, mine, reducer, LEADER, Some(result)).await;
-    pass_on(guard, received, result).await
+pub async fn allreduce(guard: &mut TeamGuard<'_>, args: Reduction<'_>) -> Result<()> {
+    let received = send_reduction(guard, args.mine, args.reducer, LEADER, Some(args.out)).await;
+    pass_on(guard, received, args.out).await
 }
 
-pub async fn reduce_scatter(
-    guard: &mut TeamGuard<'_>,
-    all: &Buffer<'_>,
-    bounds: &[usize],
-    result: &Buffer<'_>,
-    reducer: &Reducer,
-) -> Result<()> {
-    let (len, receivers) = if leads(guard) { (all.len(), guard.team().size()) } else { (0, 0) };
+pub async fn reduce_scatter(guard: &mut TeamGuard<'_>, args: Reduction<'_>, bounds: &[usize]) -> Result<()> {
+    let (len, receivers) = if leads(guard) { (args.mine.len(), guard.team().size()) } else { (0, 0) };
     let theirs = TempBuffer::new(len)?;
-    send_reduction(guard, all, reducer, LEADER, Some(theirs.get())).await?;
-    let sends = Vec::from_iter(
-        (0..receivers).map(|to| (Rank::at(to), part(theirs.get(), bounds[to]..bounds[to + 1]))),
-    );
-    guard.within().exchange(&sends, &[(LEADER, result.clone())], SizeCheck::Exact).await
+    send_reduction(guard, args.mine, args.reducer, LEADER, Some(theirs.get())).await?;
+    let share = |to: usize| (Rank::at(to), part(theirs.get(), bounds[to]..bounds[to + 1]));
+    let sends = Vec::from_iter((0..receivers).map(share));
+    guard.within().exchange(&sends, &[(LEADER, args.out.clone())], SizeCheck::Exact).await
 }
 
 pub async fn allgather(guard: &mut TeamGuard<'_>, mine: &Buffer<'_>, blocks: &Blocks<'_>) -> Result<()> {
@@ -114,10 +92,9 @@ pub async fn allgather(guard: &mut TeamGuard<'_>, mine: &Buffer<'_>, blocks: &Bl
     let gathered = guard.across().exchange(&[(LEADER, mine.clone())], &receives, blocks.size_check()).await;
     let order = Vec::from_iter((0..senders).map(Rank::at));
     let params = CallParams { counts: blocks.counts(), ..CallParams::new(Collective::Bcast, blocks.total()) };
+    let all = ByteString::of_blocks(blocks, &order, true);
     match gathered {
-        Ok(()) => {
-            knomial_bcast::bcast_string(guard, &ByteString::of_blocks(blocks, &order, true), params).await
-        }
+        Ok(()) => knomial_bcast::bcast_string(guard, &all, params).await,
         Err(error) => guard.fail_step(params, error).await,
     }
 }

@@ -8,20 +8,8 @@
 //!   where one member copies it in and the others out. A barrier goes up and down. Between nodes, the leaders use
 //!   `binomial_tree` or `scatter_allgather`, and for a barrier `recursive_doubling`.
 
-use std::ops::Range;
-
+use super::prelude::*;
 use super::{binomial_tree, recursive_doubling, scatter_allgather, single_copy};
-use crate::base::{Rank, Result};
-use crate::coll::blocks::ByteString;
-use crate::coll::bytes::{piece, pieces};
-use crate::coll::exchange::leaders::{Leaders, Partition};
-use crate::coll::exchange::rounds::{Exchange, Readers};
-use crate::coll::select::fixed::leaders_slice;
-use crate::coll::select::params::CallParams;
-use crate::coll::team::guard::TeamGuard;
-use crate::coll::team::traversal::{PathLevel, Traversal};
-use crate::datatype::Buffer;
-use crate::job::tuning::Collective;
 
 /// Waits until all of this rank's own group have come. Leaders wait for their subgroups, meet, and release them.
 pub async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
@@ -35,26 +23,11 @@ pub async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
         exchange.arrive(level.readers(Readers::All)).await?;
         exchange.next_round();
     }
+    let nothing = Buffer::empty();
     if let Some(leaders) = op.leaders() {
-        let nothing = Buffer::empty();
-        Box::pin(recursive_doubling::allgather(
-            leaders,
-            &ByteString::of(&nothing),
-            Partition::Whole(0),
-            None,
-        ))
-        .await?;
+        Box::pin(recursive_doubling::allgather(leaders, &ByteString::of(&nothing), None)).await?;
     }
-    // The highest level first. A rank that does not lead that one is released there.
-    for level in op.path.lower().iter().rev() {
-        let exchange = &mut op.exchanges[level.exchange];
-        if exchange.me() == 0 {
-            exchange.post(Readers::All, 0, |_| {}).await?;
-        } else {
-            exchange.read(0, 0).await?;
-        }
-        exchange.next_round();
-    }
+    descend(&mut op, &ByteString::of(&nothing), 0..0).await?;
     op.end().await
 }
 
@@ -69,27 +42,20 @@ pub async fn bcast(guard: &mut TeamGuard<'_>, data: &Buffer<'_>, root: Rank) -> 
 }
 
 /// Copies the first bytes of the root's string, fragment by fragment.
-pub async fn bcast_string(
-    guard: &mut TeamGuard<'_>,
-    data: &ByteString<'_>,
-    params: CallParams,
-) -> Result<()> {
+pub async fn bcast_string(guard: &mut TeamGuard<'_>, data: &ByteString<'_>, call: CallParams) -> Result<()> {
     if guard.team().size() == 1 {
         return Ok(());
     }
-    let CallParams { bytes: len, root, .. } = params;
-    let mut op = guard.traverse(params);
+    let CallParams { bytes: len, root, .. } = call;
+    let mut op = guard.traverse(call);
     op.start().await?;
-    let (fragment, origin) = (op.choice.fragment, op.tree.hierarchy.position(root));
+    let (levels, origin) = (op.path.levels(), op.tree.hierarchy.position(root));
     // A leader first gets the data, from the other nodes or from within its own, and then passes it on.
     let (mut leaders, is_root) = (op.leaders(), op.me() == root);
-    if let Some(leaders) = leaders.take_if(|leaders| is_root || leaders.subgroup.toward(origin) != leaders.me)
-    {
+    if let Some(leaders) = leaders.take_if(|it| is_root || it.subgroup.toward(origin) != it.me) {
         Box::pin(among_leaders(leaders, data, len, origin)).await?;
     }
-    for index in 0..pieces(len, fragment) {
-        relay(op.exchanges, op.path.levels(), origin, data, piece(len, fragment, index)).await?;
-    }
+    relay(&mut op, levels, origin, data, 0..len).await?;
     if let Some(leaders) = leaders {
         Box::pin(among_leaders(leaders, data, len, origin)).await?;
     }
@@ -98,52 +64,43 @@ pub async fn bcast_string(
 
 async fn among_leaders(leaders: Leaders<'_>, data: &ByteString<'_>, len: usize, root: usize) -> Result<()> {
     match leaders_slice(Collective::Bcast, leaders.nodes(), len, 1) {
-        Some(slice) => scatter_allgather::bcast(leaders, slice, data, len, root).await,
-        None => binomial_tree::scatter(leaders, data, Partition::Whole(len), root).await,
+        Some(slice) => scatter_allgather::bcast(leaders.slicing(len, slice), data, root).await,
+        None => binomial_tree::scatter(leaders.sharing(len), data, root).await,
     }
 }
 
-/// Passes a range from the members of the root level to all below them, fragment by fragment.
+/// Passes a range from the members of the root level to all below them.
 #[inline(always)]
-pub(super) async fn descend(
-    op: &mut Traversal<'_>,
-    data: &ByteString<'_>,
-    range: Range<usize>,
-    fragment: usize,
-) -> Result<()> {
-    if !op.path.lower().is_empty() {
-        for index in 0..pieces(range.len(), fragment) {
-            let piece = piece(range.len(), fragment, index);
-            // Leaders stand for the first leaf wherever anybody does.
-            relay(op.exchanges, op.path.lower(), 0, data, range.start + piece.start..range.start + piece.end)
-                .await?;
-        }
-    }
-    Ok(())
+pub async fn descend(op: &mut Traversal<'_>, data: &ByteString<'_>, range: Range<usize>) -> Result<()> {
+    // Leaders stand for the first leaf wherever anybody does.
+    if op.path.lower().is_empty() { Ok(()) } else { relay(op, op.path.lower(), 0, data, range).await }
 }
 
-/// Reads one fragment on the level that leads toward the leaf at `origin`, and posts it on the others.
+/// Reads each fragment on the level that leads toward the leaf at `origin`, and posts it on the others.
 #[inline(always)]
 async fn relay(
-    exchanges: &mut [Exchange],
+    op: &mut Traversal<'_>,
     levels: &[PathLevel],
     origin: usize,
     data: &ByteString<'_>,
     range: Range<usize>,
 ) -> Result<()> {
-    for level in levels {
-        let (exchange, source) = (&mut exchanges[level.exchange], level.subgroup.toward(origin));
-        if source != exchange.me() {
-            data.fill(range.clone(), &exchange.read(source, range.len()).await?);
-            exchange.next_round();
+    for index in 0..pieces(range.len(), op.choice.fragment) {
+        let range = piece_of(range.clone(), op.choice.fragment, index);
+        for level in levels {
+            let (exchange, source) = (&mut op.exchanges[level.exchange], level.subgroup.toward(origin));
+            if source != exchange.me() {
+                data.fill(range.clone(), &exchange.read(source, range.len()).await?);
+                exchange.next_round();
+            }
         }
-    }
-    // The highest first, since it has the longest way to go.
-    for level in levels.iter().rev() {
-        let exchange = &mut exchanges[level.exchange];
-        if level.subgroup.toward(origin) == exchange.me() {
-            exchange.post(Readers::All, range.len(), |post| data.write(range.clone(), post)).await?;
-            exchange.next_round();
+        // The highest first, since it has the longest way to go.
+        for level in levels.iter().rev() {
+            let exchange = &mut op.exchanges[level.exchange];
+            if level.subgroup.toward(origin) == exchange.me() {
+                exchange.post(Readers::All, range.len(), |post| data.write(range.clone(), post)).await?;
+                exchange.next_round();
+            }
         }
     }
     Ok(())

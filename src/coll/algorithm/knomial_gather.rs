@@ -7,21 +7,9 @@
 //! - **Cost:** on each level, one round for each fragment of the longest subtree. An allgather of several levels then
 //!   bcasts all pn bytes. Between nodes, the leaders use `binomial_tree` or `recursive_doubling`.
 
-use std::ops::Range;
-
 use super::knomial_bcast::descend;
+use super::prelude::*;
 use super::{binomial_tree, recursive_doubling, single_copy};
-use crate::base::{Rank, Result};
-use crate::coll::blocks::{Blocks, ByteString};
-use crate::coll::bytes::{TempBuffer, part, piece, pieces, transfer};
-use crate::coll::exchange::leaders::{Leaders, Partition};
-use crate::coll::exchange::rounds::Readers;
-use crate::coll::group::GroupTree;
-use crate::coll::select::params::CallParams;
-use crate::coll::team::guard::TeamGuard;
-use crate::coll::team::traversal::{PathLevel, Traversal};
-use crate::datatype::Buffer;
-use crate::job::tuning::Collective;
 
 /// Fills all `blocks` on all of this rank's own group. Without `mine`, its own block is in place.
 pub async fn allgather(
@@ -51,15 +39,15 @@ pub async fn allgather(
     }
     let mut op = guard.traverse(params);
     op.start().await?;
-    let (data, fragment) = (in_leaf_order(op.tree, blocks), op.choice.fragment);
+    let data = op.tree.in_leaf_order(blocks);
     for level in op.path.levels() {
         gather_level(&mut op, level, &data, level.readers(Readers::All), unplaced.take()).await?;
     }
     unplaced.inspect(|mine| transfer(&block, mine));
     if let Some(leaders) = op.leaders() {
-        Box::pin(recursive_doubling::allgather(leaders, &data, Partition::Blocks, None)).await?;
+        Box::pin(recursive_doubling::allgather(leaders, &data, None)).await?;
     }
-    descend(&mut op, &data, 0..total, fragment).await?;
+    descend(&mut op, &data, 0..total).await?;
     op.end().await
 }
 
@@ -74,7 +62,7 @@ pub async fn gather(
     op.start().await?;
     let leaders = op.leaders();
     let route = Route::new(&op, leaders, root, mine.len())?;
-    let data = route.string(op.tree, mine, blocks);
+    let data = blocks.map_or_else(|| route.string(mine), |blocks| op.tree.in_leaf_order(blocks));
     if route.staged.is_some() {
         data.fill(route.own.clone(), mine);
     }
@@ -82,7 +70,7 @@ pub async fn gather(
         gather_level(&mut op, level, &data, Readers::One(level.hub(route.position)), None).await?;
     }
     if let Some(leaders) = leaders {
-        Box::pin(binomial_tree::gather(leaders, &data, Partition::Blocks, route.position)).await?;
+        Box::pin(binomial_tree::gather(leaders, &data, route.position)).await?;
     }
     match (blocks, &route.staged) {
         (None, Some(all)) if route.holder == op.me() => op.messenger.send(root, all.get()).await?,
@@ -107,7 +95,7 @@ pub async fn scatter(
     op.start().await?;
     let leaders = op.leaders();
     let route = Route::new(&op, leaders, root, mine.len())?;
-    let data = route.string(op.tree, mine, blocks);
+    let data = blocks.map_or_else(|| route.string(mine), |blocks| op.tree.in_leaf_order(blocks));
     match (blocks, &route.staged) {
         (None, Some(all)) if route.holder == op.me() => op.messenger.receive(root, all.get()).await?,
         (Some(blocks), _) if route.holder != root => {
@@ -118,7 +106,7 @@ pub async fn scatter(
         _ => {}
     }
     if let Some(leaders) = leaders {
-        Box::pin(binomial_tree::scatter(leaders, &data, Partition::Blocks, route.position)).await?;
+        Box::pin(binomial_tree::scatter(leaders, &data, route.position)).await?;
     }
     for level in op.path.levels().iter().rev() {
         // The root has all already, and its buffer may be read-only.
@@ -159,31 +147,11 @@ impl Route {
         Ok(Self { position, holder, start: passing.start * each, own: own..own + each, staged })
     }
 
-    fn string<'a>(
-        &'a self,
-        tree: &'a GroupTree,
-        mine: &'a Buffer<'a>,
-        blocks: Option<&'a Blocks<'a>>,
-    ) -> ByteString<'a> {
+    /// The blocks that pass through a rank other than the root.
+    fn string<'a>(&'a self, mine: &'a Buffer<'a>) -> ByteString<'a> {
         let buffer = self.staged.as_ref().map_or(mine, TempBuffer::get);
-        match blocks {
-            Some(blocks) => in_leaf_order(tree, blocks),
-            None => ByteString::InOrder { buffer, start: self.start, each: mine.len() },
-        }
+        ByteString::InOrder { buffer, start: self.start, each: mine.len() }
     }
-}
-
-#[inline(always)]
-fn in_leaf_order<'a>(tree: &'a GroupTree, blocks: &'a Blocks<'a>) -> ByteString<'a> {
-    ByteString::of_blocks(blocks, tree.hierarchy.leaf_order(), tree.by_rank)
-}
-
-/// Piece `index` of the bytes that a member stands for.
-#[inline(always)]
-fn share(level: &PathLevel, data: &ByteString<'_>, member: usize, step: usize, index: usize) -> Range<usize> {
-    let span = data.span(level.subtree(member));
-    let piece = piece(span.len(), step, index);
-    span.start + piece.start..span.start + piece.end
 }
 
 /// The most bytes that a member stands for.
@@ -202,18 +170,18 @@ pub(super) async fn gather_level(
 ) -> Result<()> {
     let (exchange, fragment) = (&mut op.exchanges[level.exchange], op.choice.fragment);
     for index in 0..pieces(longest(level, data), fragment) {
-        let range = share(level, data, exchange.me(), fragment, index);
+        let share = |member| piece_of(data.span(level.subtree(member)), fragment, index);
+        let range = share(exchange.me());
         let unplaced = unplaced.map(|own| part(own, piece(own.len(), fragment, index)));
-        exchange
-            .post(readers, range.len(), |post| match &unplaced {
-                Some(own) => post.put(0, own),
-                None => data.write(range.clone(), post),
-            })
-            .await?;
+        let write = |post: &mut PostWriter| match &unplaced {
+            Some(own) => post.put(0, own),
+            None => data.write(range.clone(), post),
+        };
+        exchange.post(readers, range.len(), write).await?;
         unplaced.inspect(|own| data.fill(range, own));
         if readers.include(exchange.me()) {
             for member in exchange.others() {
-                let range = share(level, data, member, fragment, index);
+                let range = share(member);
                 data.fill(range.clone(), &exchange.read(member, range.len()).await?);
             }
         }
@@ -233,7 +201,7 @@ pub(super) async fn scatter_level(
     let (exchange, longest) = (&mut op.exchanges[level.exchange], longest(level, data));
     let (me, cell) = (exchange.me(), exchange.cell(op.choice.fragment).min(longest));
     for index in 0..pieces(longest, cell) {
-        let share = |member| share(level, data, member, cell, index);
+        let share = |member| piece_of(data.span(level.subtree(member)), cell, index);
         if me == source {
             exchange.post_cells(cell, |member, post| data.write(share(member), post)).await?;
         } else {

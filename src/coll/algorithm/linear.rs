@@ -6,10 +6,7 @@
 //! - **Restrictions:** none.
 //! - **Cost:** a root sends or receives p messages, and each rank of a topology one for each neighbor.
 
-use crate::base::{Rank, Result};
-use crate::coll::blocks::Blocks;
-use crate::coll::bytes::SizeCheck;
-use crate::coll::team::guard::TeamGuard;
+use super::prelude::*;
 
 /// The ranks that one rank receives from and sends to, in the order of its blocks. `None` is no rank.
 pub struct Neighbors {

@@ -21,6 +21,7 @@ pub mod linear;
 mod node_aggregation;
 pub mod one_round;
 pub mod pairwise_exchange;
+pub mod prelude;
 mod rabenseifner;
 mod recursive_doubling;
 pub mod recursive_doubling_scan;

@@ -6,21 +6,10 @@
 //! - **Cost:** one message from each leader to each other, all at once. A leader holds three copies of its node's blocks.
 
 use super::knomial_gather::{gather_level, scatter_level};
-use crate::base::{Rank, Result};
-use crate::coll::blocks::ByteString;
-use crate::coll::bytes::{TempBuffer, block, transfer};
-use crate::coll::exchange::leaders::Leaders;
-use crate::coll::exchange::rounds::Readers;
-use crate::coll::team::traversal::Traversal;
-use crate::datatype::Buffer;
+use super::prelude::*;
 
-/// Exchanges blocks of `each` bytes. The buffers may be one.
-pub async fn alltoall(
-    op: &mut Traversal<'_>,
-    send: &Buffer<'_>,
-    receive: &Buffer<'_>,
-    each: usize,
-) -> Result<()> {
+pub async fn alltoall(op: &mut Traversal<'_>, args: EvenAlltoall<'_>) -> Result<()> {
+    let EvenAlltoall { send, receive, each, .. } = args;
     let (hierarchy, levels, leaders) = (&op.tree.hierarchy, op.path.levels(), op.leaders());
     let passing = leaders.map_or_else(|| op.subtree(), |leaders| leaders.leaves(leaders.me..leaders.me + 1));
     let row = each * hierarchy.leaf_order().len();

@@ -7,86 +7,196 @@
 //! - **Restrictions:** contiguous data of one fragment, on a team that is one subgroup and has its board.
 //! - **Cost:** one post, and p − 1 reads. Up to 40 bytes, each is one cache line.
 
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{self, Poll};
 
+use super::prelude::*;
 use crate::base::copy::{copy, copy_prefetched};
-use crate::base::counters::{Counter, count};
-use crate::base::{Rank, Result};
-use crate::coll::blocks::{Blocks, Role};
-use crate::coll::bytes::PostWriter;
 use crate::coll::exchange::board::Board;
-use crate::coll::exchange::rounds::Exchange;
-use crate::coll::select::params::CallParams;
-use crate::coll::team::guard::TeamGuard;
 use crate::coll::team::state::Team;
 use crate::coll::team::traversal::FlatLevel;
-use crate::datatype::{Buffer, Reducer};
-use crate::job::tuning::{Algorithm, Collective};
 use crate::runtime::engine;
 
 /// The polls for which a member keeps its CPU while only those on others are missing: about three context switches.
-const POLLS_BEFORE_YIELD: u32 = 64;
+const KEPT_POLLS: u32 = 64;
 /// Keeping it saves each CPU one switch in a round, which among more ranks for each is not worth finding out.
 const FEW_RANKS_A_CPU: usize = 8;
 
-/// What one rank does in the round. Members are named by their index in the subgroup.
-///
-/// The `unsafe` methods are called only with the members of the team that the value was made for, and in this order:
-/// `write` and `meanwhile`, `read` for each other member that posts, and `end`. A post has `len` bytes, and stays until
-/// `end` has returned.
-trait OneRound: Send + Unpin {
-    fn params(&self) -> CallParams;
+// The values of `OneRound`'s parameter. Each collective gets a copy of the code, with no test of its kind.
+const BARRIER: usize = Collective::Barrier as usize;
+const BCAST: usize = Collective::Bcast as usize;
+const ALLREDUCE: usize = Collective::Allreduce as usize;
+const ALLGATHER: usize = Collective::Allgather as usize;
+const ALLTOALL: usize = Collective::Alltoall as usize;
 
-    /// The bytes of each post, unless that takes more than one round.
-    #[inline(always)]
-    fn len(&self, flat: &FlatLevel<'_>) -> Option<usize> {
-        Some(self.params().bytes).filter(|&bytes| bytes <= flat.choice.fragment)
-    }
-
-    /// The only rank that posts, if not all do.
-    #[inline(always)]
-    fn root(&self) -> Option<Rank> {
-        None
-    }
-
-    unsafe fn write(&self, _members: &[Rank], _me: usize, _post: &mut PostWriter<'_>) {}
-
-    /// Work of its own, for while the posts are on their way.
-    unsafe fn meanwhile(&self, _rank: Rank) {}
-
-    unsafe fn read(&self, _flat: &mut FlatLevel<'_>, _member: usize, _post: *mut u8) {}
-
-    unsafe fn end(&self, _flat: &mut FlatLevel<'_>) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// The future of a collective, if it takes one round.
 #[inline(always)]
-fn start<'a, C: OneRound>(guard: &'a mut TeamGuard<'_>, collective: C) -> Option<UnderWay<'a, C>> {
-    let team = guard.team();
-    let (flat, len) = guard.flat_level(
-        collective.params(),
-        #[inline(always)]
-        |flat| collective.len(flat),
-    )?;
-    Some(UnderWay { team, collective, flat, len, next: None, polls: POLLS_BEFORE_YIELD })
+pub fn barrier<'a>(guard: &'a mut TeamGuard) -> Option<OneRound<'a, BARRIER>> {
+    static NOTHING: Buffer = Buffer::empty();
+    OneRound::start(guard, CallParams::new(Collective::Barrier, 0), None, &NOTHING, None)
 }
 
-/// Not a `poll_fn`, which is called rather than inlined, and then keeps all this in memory.
-struct UnderWay<'a, C> {
+#[inline(always)]
+pub fn bcast<'a>(guard: &'a mut TeamGuard, role: &'a Role<Buffer, Buffer>) -> Option<OneRound<'a, BCAST>> {
+    let (root, data) = match role {
+        Role::Root(data, _) => (guard.team().rank(), data),
+        Role::Member(root, data) => (*root, data),
+        Role::ProcNull => return None,
+    };
+    OneRound::start(guard, CallParams::new(Collective::Bcast, data.len()).rooted(root), None, data, None)
+}
+
+#[inline(always)]
+pub fn allreduce<'a>(guard: &'a mut TeamGuard, args: Reduction<'a>) -> Option<OneRound<'a, ALLREDUCE>> {
+    let params = CallParams::reducing(Collective::Allreduce, args.out.len(), args.reducer);
+    OneRound::start(guard, params, Some(args.mine), args.out, Some(args.reducer))
+}
+
+#[inline(always)]
+pub fn allgather<'a>(
+    guard: &'a mut TeamGuard,
+    mine: Option<&'a Buffer>,
+    blocks: &'a Blocks,
+) -> Option<OneRound<'a, ALLGATHER>> {
+    let Blocks::Even { all, each } = blocks else { return None };
+    OneRound::start(guard, CallParams::new(Collective::Allgather, *each), mine, all, None)
+}
+
+#[inline(always)]
+pub fn alltoall<'a>(
+    guard: &'a mut TeamGuard,
+    send: Option<&'a Blocks>,
+    receive: &'a Blocks,
+) -> Option<OneRound<'a, ALLTOALL>> {
+    let Blocks::Even { all: send, .. } = send.unwrap_or(receive) else { return None };
+    let Blocks::Even { all, each } = receive else { return None };
+    OneRound::start(guard, CallParams::new(Collective::Alltoall, *each), Some(send), all, None)
+}
+
+/// The future of a collective. Not a `poll_fn`, which is called rather than inlined, and then keeps all this in memory.
+pub struct OneRound<'a, const KIND: usize> {
     team: &'a Team,
-    collective: C,
     flat: FlatLevel<'a>,
+    /// A buffer that is borrowed for `'a`. It has `each` bytes, or in an alltoall so many for every rank.
+    send: *mut u8,
+    /// The same, with so many for every rank in an allgather too.
+    receive: *mut u8,
+    each: usize,
+    /// The bytes of a post: `each`, or in an alltoall so many for each other member.
     len: usize,
+    root: Rank,
+    reducer: Option<&'a Reducer>,
     /// The member to read next, once this one has posted.
     next: Option<usize>,
     polls: u32,
 }
 
-impl<C: OneRound> Future for UnderWay<'_, C> {
+// SAFETY: the pointers are those of a `Buffer`, which is `Sync`.
+unsafe impl<const KIND: usize> Send for OneRound<'_, KIND> {}
+
+impl<'a, const KIND: usize> OneRound<'a, KIND> {
+    const GATHERS: bool = KIND == ALLGATHER || KIND == ALLTOALL;
+
+    /// `None` unless the restrictions allow. Without `send`, this rank's data is in place.
+    #[inline(always)]
+    fn start(
+        guard: &'a mut TeamGuard,
+        params: CallParams,
+        send: Option<&'a Buffer>,
+        receive: &'a Buffer,
+        reducer: Option<&'a Reducer>,
+    ) -> Option<Self> {
+        let (team, CallParams { bytes: each, root, .. }) = (guard.team(), params);
+        // No size that wraps fits one round.
+        let len = |for_all: bool| if for_all { each.wrapping_mul(team.size()) } else { each };
+        let receive = receive.as_contiguous().filter(|_| receive.len() == len(Self::GATHERS))?;
+        let send = match send {
+            Some(send) => send.as_contiguous().filter(|_| send.len() == len(KIND == ALLTOALL))?,
+            None if KIND == ALLGATHER => receive.wrapping_add(team.rank().index().wrapping_mul(each)),
+            None => receive,
+        };
+        let (flat, len) = guard.flat_level(
+            params,
+            #[inline(always)]
+            |FlatLevel { exchange, level, choice, .. }| match KIND {
+                ALLREDUCE if choice.algorithm != Algorithm::Direct => None,
+                ALLTOALL if each > exchange.cell(choice.fragment) => None,
+                ALLTOALL => Some((level.subgroup.members.len() - 1) * each),
+                _ => (each <= choice.fragment).then_some(each),
+            },
+        )?;
+        Some(Self { team, flat, send, receive, each, len, root, reducer, next: None, polls: KEPT_POLLS })
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> Poll<Result<()>> {
+        let Self { send, receive, each, len, root, ref mut flat, .. } = *self;
+        let (me, members) = (flat.exchange.me(), &flat.level.subgroup.members[..]);
+        let reducer = self.reducer.filter(|_| KIND == ALLREDUCE);
+        let posts = |member: usize| KIND != BCAST || members[member] == root;
+        // Both give `each` bytes, since the members are ranks of the team.
+        let block = |all: *mut u8, member: usize| all.wrapping_add(members[member].index() * each);
+        let source = |member| if KIND == ALLTOALL { block(send, member) } else { send };
+        let target = |member| if Self::GATHERS { block(receive, member) } else { receive };
+        if self.next.is_none() && posts(me) {
+            let cells = if KIND == ALLTOALL { members.len() - 1 } else { usize::from(KIND != BARRIER) };
+            let has_posted = board(flat.exchange).try_post(
+                flat.header,
+                len,
+                #[inline(always)]
+                |post| {
+                    for cell in 0..cells {
+                        // SAFETY: a source has so many bytes.
+                        let data = unsafe { Buffer::bytes(source(cell + usize::from(cell >= me)), each) };
+                        post.put(cell * each, &data);
+                    }
+                },
+            );
+            if !has_posted {
+                return Poll::Pending;
+            }
+            flat.exchange.wake();
+            // Its own block moves while the posts are on their way.
+            if Self::GATHERS && source(me) != target(me) {
+                // SAFETY: both have so many bytes, and MPI forbids that they overlap.
+                unsafe { copy(target(me), source(me), each) };
+            }
+        }
+        let first = self.next.unwrap_or(0);
+        if KIND != BCAST && members.len() > 2 {
+            board(flat.exchange).prefetch_posts(first);
+        }
+        for member in first..members.len() {
+            if member == me || !posts(member) {
+                continue;
+            }
+            let Some(post) = board(flat.exchange).try_read(member, len) else {
+                self.next = Some(member);
+                return Poll::Pending;
+            };
+            if post.header != flat.header || post.len != len {
+                return Poll::Ready(Err(flat.exchange.mismatch(flat.header, post.header, member)));
+            }
+            let at = if KIND == ALLTOALL { (me - usize::from(me > member)) * each } else { 0 };
+            let (left, right) = if member == 0 { (post.data, send) } else { (send, post.data) };
+            // SAFETY: the post has `len` bytes until the round ends, and the buffers have `each`.
+            unsafe {
+                match reducer {
+                    Some(reducer) if members.len() == 2 => reducer.combine(receive, left, right, each),
+                    Some(_) => flat.exchange.operands.set(member, post.data),
+                    None if KIND == BARRIER => {}
+                    None => copy_prefetched(target(member), post.data.add(at), each),
+                }
+            }
+        }
+        let Some(reducer) = reducer.filter(|_| members.len() != 2) else { return Poll::Ready(Ok(())) };
+        let operands = &mut flat.exchange.operands;
+        operands.set(me, send);
+        // SAFETY: each operand has been set in this round, and has `each` bytes.
+        Poll::Ready(unsafe { flat.level.tree.reduce(reducer, operands, &Buffer::bytes(receive, each)) })
+    }
+}
+
+impl<const KIND: usize> Future for OneRound<'_, KIND> {
     type Output = Result<()>;
 
     #[inline(always)]
@@ -120,54 +230,6 @@ impl<C: OneRound> Future for UnderWay<'_, C> {
     }
 }
 
-impl<C: OneRound> UnderWay<'_, C> {
-    #[inline(always)]
-    fn advance(&mut self) -> Poll<Result<()>> {
-        let Self { collective, flat, next, .. } = self;
-        let (me, members, len) = (flat.exchange.me(), &flat.level.subgroup.members[..], self.len);
-        let root = collective.root();
-        let posts = |member: usize| root.is_none_or(|root| root == members[member]);
-        let mut member = match *next {
-            Some(member) => member,
-            None if posts(me) => {
-                if !board(flat.exchange).try_post(
-                    flat.header,
-                    len,
-                    #[inline(always)]
-                    // SAFETY: this function keeps the order that `OneRound` asks for.
-                    |post| unsafe { collective.write(members, me, post) },
-                ) {
-                    return Poll::Pending;
-                }
-                flat.exchange.wake();
-                // SAFETY: as above.
-                unsafe { collective.meanwhile(members[me]) };
-                0
-            }
-            None => 0,
-        };
-        if root.is_none() && members.len() > 2 {
-            board(flat.exchange).prefetch_posts(member);
-        }
-        while member < members.len() {
-            if member != me && posts(member) {
-                let Some(post) = board(flat.exchange).try_read(member, len) else {
-                    *next = Some(member);
-                    return Poll::Pending;
-                };
-                if post.header != flat.header || post.len != len {
-                    return Poll::Ready(Err(flat.exchange.mismatch(flat.header, post.header, member)));
-                }
-                // SAFETY: as above, and the post has `len` bytes.
-                unsafe { collective.read(flat, member, post.data) };
-            }
-            member += 1;
-        }
-        // SAFETY: as above, and the round has not been left.
-        Poll::Ready(unsafe { collective.end(flat) })
-    }
-}
-
 #[inline(never)]
 fn should_keep_cpu(exchange: &mut Exchange) -> bool {
     engine().job().locality.ranks_per_cpu() <= FEW_RANKS_A_CPU && board(exchange).is_last_on_cpu()
@@ -176,265 +238,4 @@ fn should_keep_cpu(exchange: &mut Exchange) -> bool {
 #[inline(always)]
 fn board(exchange: &mut Exchange) -> &mut Board {
     exchange.board().expect("a flat level has a board")
-}
-
-/// The start of a contiguous [`Buffer`] whose length has been checked.
-#[derive(Clone, Copy)]
-struct Contiguous<'a>(*mut u8, PhantomData<&'a Buffer<'a>>);
-
-// SAFETY: as a `Buffer` is.
-unsafe impl Send for Contiguous<'_> {}
-
-impl<'a> Contiguous<'a> {
-    #[inline(always)]
-    fn of(buffer: &'a Buffer<'_>, len: usize) -> Option<Self> {
-        buffer.as_contiguous().filter(|_| buffer.len() == len).map(|start| Self(start, PhantomData))
-    }
-
-    /// A block for every rank of a team, and the bytes of each.
-    #[inline(always)]
-    fn of_blocks(blocks: &'a Blocks<'_>, team: &Team) -> Option<(Self, usize)> {
-        let Blocks::Even { all, each } = blocks else { return None };
-        // No size that wraps fits one round.
-        Some((Self::of(all, each.wrapping_mul(team.size()))?, *each))
-    }
-
-    #[inline(always)]
-    fn block(self, rank: Rank, each: usize) -> Self {
-        Self(self.0.wrapping_add(rank.index().wrapping_mul(each)), PhantomData)
-    }
-
-    /// # Safety
-    /// It has `len` bytes.
-    #[inline(always)]
-    unsafe fn buffer(self, len: usize) -> Buffer<'a> {
-        // SAFETY: the caller's promise.
-        unsafe { Buffer::bytes(self.0, len) }
-    }
-}
-
-#[inline(always)]
-pub fn barrier(guard: &mut TeamGuard<'_>) -> Option<impl Future<Output = Result<()>> + Send> {
-    start(guard, Barrier)
-}
-
-struct Barrier;
-
-impl OneRound for Barrier {
-    #[inline(always)]
-    fn params(&self) -> CallParams {
-        CallParams::new(Collective::Barrier, 0)
-    }
-}
-
-#[inline(always)]
-pub fn bcast(
-    guard: &mut TeamGuard<'_>,
-    role: &Role<Buffer<'_>, Buffer<'_>>,
-) -> Option<impl Future<Output = Result<()>> + Send> {
-    let (root, data) = match role {
-        Role::Root(data, _) => (guard.team().rank(), data),
-        Role::Member(root, data) => (*root, data),
-        Role::ProcNull => return None,
-    };
-    start(guard, Bcast { data: Contiguous::of(data, data.len())?, len: data.len(), root })
-}
-
-/// `data` and the post both have `len` bytes.
-struct Bcast<'a> {
-    data: Contiguous<'a>,
-    len: usize,
-    root: Rank,
-}
-
-impl OneRound for Bcast<'_> {
-    #[inline(always)]
-    fn params(&self) -> CallParams {
-        CallParams::new(Collective::Bcast, self.len).rooted(self.root)
-    }
-
-    #[inline(always)]
-    fn root(&self) -> Option<Rank> {
-        Some(self.root)
-    }
-
-    #[inline(always)]
-    unsafe fn write(&self, _: &[Rank], _: usize, post: &mut PostWriter<'_>) {
-        // SAFETY: by the lengths that the type states.
-        post.put(0, &unsafe { self.data.buffer(self.len) });
-    }
-
-    #[inline(always)]
-    unsafe fn read(&self, _: &mut FlatLevel<'_>, _: usize, post: *mut u8) {
-        // SAFETY: by the lengths that the type states.
-        unsafe { copy_prefetched(self.data.0, post, self.len) }
-    }
-}
-
-#[inline(always)]
-pub fn allreduce<'a>(
-    guard: &'a mut TeamGuard<'_>,
-    mine: Option<&'a Buffer<'_>>,
-    result: &'a Buffer<'_>,
-    reducer: &'a Reducer,
-) -> Option<impl Future<Output = Result<()>> + Send> {
-    let (mine, len) = (mine.unwrap_or(result), result.len());
-    start(
-        guard,
-        Allreduce { mine: Contiguous::of(mine, len)?, result: Contiguous::of(result, len)?, len, reducer },
-    )
-}
-
-/// `mine`, `result` and the posts all have `len` bytes.
-struct Allreduce<'a> {
-    mine: Contiguous<'a>,
-    result: Contiguous<'a>,
-    len: usize,
-    reducer: &'a Reducer,
-}
-
-impl OneRound for Allreduce<'_> {
-    #[inline(always)]
-    fn params(&self) -> CallParams {
-        CallParams::reducing(Collective::Allreduce, self.len, self.reducer)
-    }
-
-    #[inline(always)]
-    fn len(&self, flat: &FlatLevel<'_>) -> Option<usize> {
-        (self.len <= flat.choice.fragment && flat.choice.algorithm == Algorithm::Direct).then_some(self.len)
-    }
-
-    #[inline(always)]
-    unsafe fn write(&self, _: &[Rank], _: usize, post: &mut PostWriter<'_>) {
-        // SAFETY: by the lengths that the type states.
-        post.put(0, &unsafe { self.mine.buffer(self.len) });
-    }
-
-    #[inline(always)]
-    unsafe fn read(&self, flat: &mut FlatLevel<'_>, member: usize, post: *mut u8) {
-        if flat.level.subgroup.members.len() > 2 {
-            return flat.exchange.operands.set(member, post);
-        }
-        let (left, right) = if member == 0 { (post, self.mine.0) } else { (self.mine.0, post) };
-        // SAFETY: by the lengths that the type states.
-        unsafe { self.reducer.combine(self.result.0, left, right, self.len) }
-    }
-
-    #[inline(always)]
-    unsafe fn end(&self, flat: &mut FlatLevel<'_>) -> Result<()> {
-        if flat.level.subgroup.members.len() <= 2 {
-            return Ok(());
-        }
-        flat.exchange.operands.set(flat.exchange.me(), self.mine.0);
-        // SAFETY: `read` has set each other operand in this round, and all have the length that the type states.
-        unsafe {
-            flat.level.tree.reduce(self.reducer, &mut flat.exchange.operands, &self.result.buffer(self.len))
-        }
-    }
-}
-
-#[inline(always)]
-pub fn allgather<'a>(
-    guard: &'a mut TeamGuard<'_>,
-    mine: Option<&'a Buffer<'_>>,
-    blocks: &'a Blocks<'_>,
-) -> Option<impl Future<Output = Result<()>> + Send> {
-    let (all, each) = Contiguous::of_blocks(blocks, guard.team())?;
-    let mine = mine.map_or(Some(all.block(guard.team().rank(), each)), |mine| Contiguous::of(mine, each))?;
-    start(guard, Allgather { mine, all, each })
-}
-
-/// `mine`, each rank's block of `all` and the posts have `each` bytes.
-struct Allgather<'a> {
-    mine: Contiguous<'a>,
-    all: Contiguous<'a>,
-    each: usize,
-}
-
-impl OneRound for Allgather<'_> {
-    #[inline(always)]
-    fn params(&self) -> CallParams {
-        CallParams::new(Collective::Allgather, self.each)
-    }
-
-    #[inline(always)]
-    unsafe fn write(&self, _: &[Rank], _: usize, post: &mut PostWriter<'_>) {
-        // SAFETY: by the lengths that the type states.
-        post.put(0, &unsafe { self.mine.buffer(self.each) });
-    }
-
-    #[inline(always)]
-    unsafe fn meanwhile(&self, rank: Rank) {
-        let own = self.all.block(rank, self.each).0;
-        if own != self.mine.0 {
-            // SAFETY: by the lengths that the type states.
-            unsafe { copy(own, self.mine.0, self.each) }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn read(&self, flat: &mut FlatLevel<'_>, member: usize, post: *mut u8) {
-        // SAFETY: by the lengths that the type states.
-        unsafe {
-            copy_prefetched(self.all.block(flat.level.subgroup.members[member], self.each).0, post, self.each)
-        }
-    }
-}
-
-#[inline(always)]
-pub fn alltoall<'a>(
-    guard: &'a mut TeamGuard<'_>,
-    send: Option<&'a Blocks<'_>>,
-    receive: &'a Blocks<'_>,
-) -> Option<impl Future<Output = Result<()>> + Send> {
-    let (send, sent) = Contiguous::of_blocks(send.unwrap_or(receive), guard.team())?;
-    let (receive, each) = Contiguous::of_blocks(receive, guard.team())?;
-    start(guard, (sent == each).then_some(Alltoall { send, receive, each })?)
-}
-
-/// Each rank's block of `send` and `receive` has `each` bytes, and a post has such a cell for each other member.
-struct Alltoall<'a> {
-    send: Contiguous<'a>,
-    receive: Contiguous<'a>,
-    each: usize,
-}
-
-impl OneRound for Alltoall<'_> {
-    #[inline(always)]
-    fn params(&self) -> CallParams {
-        CallParams::new(Collective::Alltoall, self.each)
-    }
-
-    #[inline(always)]
-    fn len(&self, flat: &FlatLevel<'_>) -> Option<usize> {
-        let cells = flat.level.subgroup.members.len() - 1;
-        (self.each <= flat.exchange.cell(flat.choice.fragment)).then(|| cells * self.each)
-    }
-
-    #[inline(always)]
-    unsafe fn write(&self, members: &[Rank], me: usize, post: &mut PostWriter<'_>) {
-        for cell in 0..members.len() - 1 {
-            let block = self.send.block(members[cell + usize::from(cell >= me)], self.each);
-            // SAFETY: by the lengths that the type states.
-            post.put(cell * self.each, &unsafe { block.buffer(self.each) });
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn meanwhile(&self, rank: Rank) {
-        if self.send.0 != self.receive.0 {
-            // SAFETY: by the lengths that the type states.
-            unsafe {
-                copy(self.receive.block(rank, self.each).0, self.send.block(rank, self.each).0, self.each)
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn read(&self, flat: &mut FlatLevel<'_>, member: usize, post: *mut u8) {
-        let (me, block) =
-            (flat.exchange.me(), self.receive.block(flat.level.subgroup.members[member], self.each));
-        // SAFETY: by the lengths that the type states.
-        unsafe { copy_prefetched(block.0, post.add((me - usize::from(me > member)) * self.each), self.each) }
-    }
 }

@@ -8,12 +8,8 @@
 //!   alltoallw, and sends no empty block.
 
 use super::knomial_reduce;
-use crate::base::{Rank, Result};
-use crate::coll::blocks::Blocks;
-use crate::coll::bytes::TempBuffer;
-use crate::coll::exchange::messenger::StepMessenger;
-use crate::coll::team::guard::TeamGuard;
-use crate::datatype::{Buffer, Named, Op, Reducer};
+use super::prelude::*;
+use crate::datatype::{Named, Op};
 use crate::runtime::scramble;
 
 /// The ranks that one rank exchanges messages with at a time.
@@ -47,7 +43,7 @@ async fn agree_on_empty(guard: &mut TeamGuard<'_>, send: &Blocks<'_>, receive: &
     let balance = |other| hash(send.get(other), me, other).wrapping_sub(hash(receive.get(other), other, me));
     let mut sum = [(0..size).map(balance).fold(0, u64::wrapping_add)];
     let (word, reducer) = (Buffer::of_mut(&mut sum), Reducer::new(Op::Sum, Named::Uint64.datatype())?);
-    knomial_reduce::allreduce(guard, &word, &word, &reducer).await?;
+    knomial_reduce::allreduce(guard, Reduction { mine: &word, out: &word, reducer: &reducer }).await?;
     Ok(sum == [0])
 }
 

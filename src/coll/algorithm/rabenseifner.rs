@@ -6,45 +6,32 @@
 //! - **Restrictions:** the buffers are contiguous. They may be one.
 //! - **Cost:** 1 + ⌈log₂ K⌉ messages one after another. A leader sends about 2n bytes, and reduces K slices of n / K.
 
+use super::prelude::*;
 use super::{binomial_tree, recursive_doubling};
-use crate::base::Result;
-use crate::base::counters::{Counter, count};
-use crate::coll::blocks::ByteString;
-use crate::coll::bytes::{TempBuffer, block, part, piece};
-use crate::coll::exchange::leaders::{Leaders, Partition};
-use crate::coll::hierarchy::reduction_tree::ReductionTree;
-use crate::datatype::{Buffer, Reducer};
 
 /// Sets `out` to the reduction of the leaders' `mine`: on all of them, or on that of the leaf at `root`.
-pub async fn reduce(
-    leaders: Leaders<'_>,
-    slice: usize,
-    mine: &Buffer<'_>,
-    out: &Buffer<'_>,
-    reducer: &Reducer,
-    root: Option<usize>,
-) -> Result<()> {
+/// The leaders are [`slicing`](Leaders::slicing).
+pub async fn reduce(leaders: Leaders<'_>, args: Reduction<'_>, root: Option<usize>) -> Result<()> {
     count(Counter::SlicedFragments);
-    let (len, nodes, leaders) = (out.len(), leaders.nodes(), leaders.slicing(out.len()));
-    let (own, reduced) =
-        (part(mine, piece(len, slice, leaders.me)), part(out, piece(len, slice, leaders.me)));
+    let (Reduction { mine, out, reducer }, nodes, string) = (args, leaders.nodes(), ByteString::of(args.out));
+    let slice = |all, node: usize| part(all, leaders.span(&string, node..node + 1));
+    let reduced = slice(out, leaders.me);
     // One operand can arrive where the result will be, which between two nodes is all.
     let direct = usize::from(mine.as_contiguous() != out.as_contiguous());
     {
         let spare = TempBuffer::new((nodes - 1 - direct) * reduced.len())?;
-        let (mut operands, mut sends, mut receives) = (vec![own; nodes], Vec::new(), Vec::new());
+        let (mut operands, mut sends, mut receives) = (vec![slice(mine, leaders.me); nodes], vec![], vec![]);
         for (index, node) in leaders.others().enumerate() {
             let staged = index.checked_sub(direct).map(|at| block(spare.get(), reduced.len(), at));
             operands[node] = staged.unwrap_or_else(|| reduced.clone());
-            sends.push((node, part(mine, piece(len, slice, node))));
+            sends.push((node, slice(mine, node)));
             receives.push((node, operands[node].clone()));
         }
         leaders.exchange(&sends, &receives).await?;
         ReductionTree::new(&leaders.subgroup.joins).reduce_buffers(reducer, &operands, &reduced)?;
     }
-    let (out, slices) = (ByteString::of(out), Partition::Slices { len, slice });
     match root {
-        Some(root) => binomial_tree::gather(leaders, &out, slices, root).await,
-        None => recursive_doubling::allgather(leaders, &out, slices, None).await,
+        Some(root) => binomial_tree::gather(leaders, &string, root).await,
+        None => recursive_doubling::allgather(leaders, &string, None).await,
     }
 }

@@ -7,15 +7,8 @@
 //! - **Cost:** ⌈log₂ K⌉ messages one after another, and up to two more for some K above 12 that are no power of two.
 //!   Each message of an allreduce has n bytes.
 
-use std::ops::Range;
-
-use crate::base::Result;
-use crate::coll::blocks::ByteString;
-use crate::coll::bytes::TempBuffer;
-use crate::coll::exchange::leaders::{Leaders, Partition};
+use super::prelude::*;
 use crate::coll::hierarchy::halves;
-use crate::coll::hierarchy::reduction_tree::combine;
-use crate::datatype::{Buffer, Reducer};
 
 /// The most leaders that one passes a half's data to, where the other half is larger.
 const FAN_OUT: usize = 4;
@@ -58,14 +51,9 @@ fn to_each<T: Clone>(nodes: Vec<usize>, except: Option<usize>, data: &T) -> Vec<
 }
 
 /// Gives each leader all nodes' bytes. The one that is `full` has them already, and is not written to.
-pub async fn allgather(
-    leaders: Leaders<'_>,
-    data: &ByteString<'_>,
-    partition: Partition,
-    full: Option<usize>,
-) -> Result<()> {
+pub async fn allgather(leaders: Leaders<'_>, data: &ByteString<'_>, full: Option<usize>) -> Result<()> {
     for Doubling { ours, theirs, source, send_to, forward_to } in steps(leaders.me, leaders.nodes()) {
-        let [ours, theirs] = [ours, theirs].map(|nodes| leaders.span(data, partition, nodes));
+        let [ours, theirs] = [ours, theirs].map(|nodes| leaders.span(data, nodes));
         let receive = (full != Some(leaders.me)).then(|| (source, theirs.clone()));
         leaders.exchange_ranges(data, &to_each(send_to, full, &ours), receive.as_slice()).await?;
         leaders.exchange_ranges(data, &to_each(forward_to, full, &theirs), &[]).await?;
@@ -73,13 +61,9 @@ pub async fn allgather(
     Ok(())
 }
 
-/// Sets `out` on all leaders to the reduction of their `mine`. They may be one buffer.
-pub async fn allreduce(
-    leaders: Leaders<'_>,
-    mine: &Buffer<'_>,
-    out: &Buffer<'_>,
-    reducer: &Reducer,
-) -> Result<()> {
+/// Sets `out` on all leaders to the reduction of their `mine`.
+pub async fn allreduce(leaders: Leaders<'_>, args: Reduction<'_>) -> Result<()> {
+    let Reduction { mine, out, reducer } = args;
     let arrived = TempBuffer::new(out.len())?;
     let (mut value, arrived) = (mine, arrived.get());
     for Doubling { ours, theirs, source, send_to, forward_to } in steps(leaders.me, leaders.nodes()) {

@@ -5,10 +5,7 @@
 //! - **Restrictions:** one group.
 //! - **Cost:** ⌈log₂ p⌉ messages of n bytes one after another, and 2n bytes of memory.
 
-use crate::base::{Rank, Result};
-use crate::coll::bytes::{TempBuffer, powers_of_two, transfer};
-use crate::coll::team::guard::TeamGuard;
-use crate::datatype::{Buffer, Reducer};
+use super::prelude::*;
 
 /// Whether a rank's prefix takes in its own contribution.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,14 +15,9 @@ pub enum Prefix {
     Exclusive,
 }
 
-/// Sets `result` to the reduction of `mine` over the ranks up to this one. They may be one buffer.
-pub async fn scan(
-    guard: &mut TeamGuard<'_>,
-    prefix: Prefix,
-    mine: &Buffer<'_>,
-    result: &Buffer<'_>,
-    reducer: &Reducer,
-) -> Result<()> {
+/// Sets `out` to the reduction of `mine` over the ranks up to this one.
+pub async fn scan(guard: &mut TeamGuard<'_>, prefix: Prefix, args: Reduction<'_>) -> Result<()> {
+    let Reduction { mine, out, reducer } = args;
     let (messenger, me, size) = (guard.within(), guard.team().rank().index(), guard.team().size());
     // The reduction over the `distance` ranks up to this one, and over those before them.
     let (partial, earlier) = (TempBuffer::copy_of(mine)?, TempBuffer::new(mine.len())?);
@@ -38,14 +30,14 @@ pub async fn scan(
             continue;
         }
         match prefix {
-            Prefix::Exclusive if distance == 1 => transfer(result, earlier),
-            Prefix::Exclusive => reducer.accumulate(earlier, result),
+            Prefix::Exclusive if distance == 1 => transfer(out, earlier),
+            Prefix::Exclusive => reducer.accumulate(earlier, out),
             Prefix::Inclusive => {}
         }
         reducer.accumulate(earlier, partial);
     }
     if prefix == Prefix::Inclusive {
-        transfer(result, partial);
+        transfer(out, partial);
     }
     Ok(())
 }

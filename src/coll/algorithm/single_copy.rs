@@ -12,14 +12,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::base::counters::{Counter, count};
-use crate::base::{Error, Rank, Result};
-use crate::coll::bytes::transfer;
-use crate::coll::exchange::rounds::{Exchange, Readers};
-use crate::coll::select::params::CallParams;
-use crate::coll::team::guard::TeamGuard;
-use crate::datatype::Buffer;
-use crate::job::tuning::Algorithm;
+use super::prelude::*;
+use crate::base::Error;
 use crate::runtime::engine;
 use crate::shm::kernel_copy::{CopyDirection, Permit, ProcessKey};
 
@@ -59,7 +53,7 @@ pub async fn attempt(
     if guard.choice(params).algorithm != Algorithm::SingleCopy || guard.team().size() == 1 {
         return Ok(false);
     }
-    Box::pin(copy_all(guard, params, source, wanted)).await
+    Box::pin(copy_all(guard.traverse(params), source, wanted)).await
 }
 
 /// [`TeamGuard::fail_step`] for a step that starts with [`attempt`].
@@ -71,17 +65,11 @@ pub async fn fail_step(guard: &mut TeamGuard<'_>, params: CallParams, error: Err
     }
 }
 
-async fn copy_all(
-    guard: &mut TeamGuard<'_>,
-    params: CallParams,
-    source: Option<&Buffer<'_>>,
-    wanted: Wanted<'_, '_>,
-) -> Result<bool> {
-    let mut op = guard.traverse(params);
+async fn copy_all(mut op: Traversal<'_>, data: Option<&Buffer<'_>>, wanted: Wanted<'_, '_>) -> Result<bool> {
     op.start().await?;
     let Some(level) = op.path.flat() else { return op.end().await.map(|()| false) };
     let exchange = &mut op.exchanges[level.exchange];
-    let source = source.and_then(|data| Some((data.as_contiguous()?.expose_provenance(), data.len())));
+    let source = data.and_then(|data| Some((data.as_contiguous()?.expose_provenance(), data.len())));
     let permit = source.and(engine().job().kernel_copy()).map(|copy| copy.permit());
     let (key, (address, len)) =
         (permit.as_ref().map_or(Zeroable::zeroed(), Permit::key), source.unwrap_or_default());

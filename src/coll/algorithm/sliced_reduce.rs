@@ -7,16 +7,10 @@
 //! - **Cost:** two rounds for each fragment, in which a member reads about 2n bytes and reduces n, rather than kn.
 //!   One round in a reduce-scatter and in [`pipelined_allreduce`].
 
-use crate::base::Result;
+use super::prelude::*;
 use crate::base::copy::LINE;
-use crate::base::counters::{Counter, count};
-use crate::coll::bytes::{TempBuffer, block, part, piece, pieces, transfer, whole_units};
 use crate::coll::exchange::board::CAPACITY;
-use crate::coll::exchange::rounds::{Exchange, Operand, Readers};
-use crate::coll::hierarchy::reduction_tree::ReductionTree;
-use crate::coll::team::traversal::{PathLevel, Traversal};
-use crate::datatype::{Buffer, Reducer};
-use crate::job::tuning::{Algorithm, Choice};
+use crate::job::tuning::Choice;
 
 /// In a subgroup of more members, finding thin slices costs more than reducing them. Each then has [`THICK`] bytes.
 const NARROW: usize = 16;
@@ -36,16 +30,15 @@ pub fn slice(choice: Choice, level: &PathLevel, len: usize, reducer: &Reducer) -
 /// Two rounds: members reduce their slices of one fragment, and the readers read those.
 pub async fn reduce(
     exchange: &mut Exchange,
-    how: (&ReductionTree, &Reducer),
+    tree: &ReductionTree,
+    args: Reduction<'_>,
     slice: usize,
-    mine: &Buffer<'_>,
-    out: &Buffer<'_>,
     readers: Readers,
 ) -> Result<()> {
-    let (me, len) = (exchange.me(), mine.len());
+    let (Reduction { mine, out, reducer }, me, len) = (args, exchange.me(), args.mine.len());
     // A message must be received, so only a board lets members skip posts.
     let by_few = exchange.members().len() > NARROW && slice < THICK && exchange.board().is_some();
-    let slice = if by_few { THICK.next_multiple_of(how.1.unit()) } else { slice };
+    let slice = if by_few { THICK.next_multiple_of(reducer.unit()) } else { slice };
     let range = |member| piece(len, slice, member);
     let (own, reduced) = (part(mine, range(me)), part(out, range(me)));
     count(Counter::SlicedFragments);
@@ -56,7 +49,7 @@ pub async fn reduce(
     }
     if !(by_few && reduced.is_empty()) {
         let operand = if by_few { Operand::Range { len, at: range(me).start } } else { Operand::Cell(slice) };
-        exchange.reduce(how, operand, &own, &reduced, None).await?;
+        exchange.reduce(tree, Reduction { mine: &own, out: &reduced, reducer }, operand, None).await?;
     }
     exchange.next_round();
     exchange.post_buffer(readers, &reduced).await?;
@@ -74,10 +67,8 @@ pub async fn reduce(
 pub async fn reduce_scatter(
     op: &mut Traversal<'_>,
     level: &PathLevel,
-    all: &Buffer<'_>,
+    Reduction { mine, out, reducer }: Reduction<'_>,
     bounds: &[usize],
-    result: &Buffer<'_>,
-    reducer: &Reducer,
 ) -> Result<()> {
     let (exchange, members) = (&mut op.exchanges[level.exchange], &level.subgroup.members);
     let block = |member: usize| bounds[members[member].index()]..bounds[members[member].index() + 1];
@@ -85,13 +76,14 @@ pub async fn reduce_scatter(
     let cell = whole_units(exchange.cell(op.choice.fragment).min(longest), reducer.unit());
     let (me, staged) = (exchange.me(), TempBuffer::new(cell)?);
     for index in 0..pieces(longest, cell) {
-        let share = |member| part(&part(all, block(member)), piece(block(member).len(), cell, index));
+        let share = |member| part(mine, piece_of(block(member), cell, index));
         let own = staged.get().slice(0, share(me).len());
         transfer(&own, &share(me));
         exchange.post_cells(cell, |member, post| post.put(0, &share(member))).await?;
-        exchange.reduce((&level.tree, reducer), Operand::Cell(cell), &own, &own, None).await?;
+        let args = Reduction { mine: &own, out: &own, reducer };
+        exchange.reduce(&level.tree, args, Operand::Cell(cell), None).await?;
         exchange.next_round();
-        transfer(&part(result, piece(result.len(), cell, index)), &own);
+        transfer(&part(out, piece(out.len(), cell, index)), &own);
     }
     Ok(())
 }
@@ -108,37 +100,36 @@ pub fn pipelined_slice<'a>(op: &mut Traversal<'a>, reducer: &Reducer) -> Option<
 /// One round for each fragment, and one more. A post has a slice for each member. Those of the others hold
 /// their operands of this fragment, and the writer's own what it has reduced of the one before.
 pub async fn pipelined_allreduce(
-    exchange: &mut Exchange,
+    op: &mut Traversal<'_>,
     level: &PathLevel,
+    Reduction { mine, out, reducer }: Reduction<'_>,
     slice: usize,
-    mine: &Buffer<'_>,
-    result: &Buffer<'_>,
-    reducer: &Reducer,
 ) -> Result<()> {
-    let (me, members, len) = (exchange.me(), exchange.members().len(), result.len());
+    let exchange = &mut op.exchanges[level.exchange];
+    let (me, members, len) = (exchange.me(), exchange.members().len(), out.len());
     let range = |round: usize, member| piece(len, slice, round * members + member);
     let (fragment, staged) = (slice * members, TempBuffer::new(slice)?);
     let mut reduced = Buffer::empty();
     for round in 0..=pieces(len, fragment) {
         count(Counter::SlicedFragments);
-        exchange
-            .post(Readers::All, fragment, |post| {
-                post.put(me * slice, &reduced);
-                for member in (0..members).filter(|&member| member != me) {
-                    post.put(member * slice, &part(mine, range(round, member)));
-                }
-            })
-            .await?;
+        let write = |post: &mut PostWriter| {
+            post.put(me * slice, &reduced);
+            for member in (0..members).filter(|&member| member != me) {
+                post.put(member * slice, &part(mine, range(round, member)));
+            }
+        };
+        exchange.post(Readers::All, fragment, write).await?;
         reduced = staged.get().slice(0, range(round, me).len());
         transfer(&reduced, &part(mine, range(round, me)));
         let keep_result = |member: usize, post: &Buffer<'_>| {
             if let Some(before) = round.checked_sub(1) {
-                transfer(&part(result, range(before, member)), &block(post, slice, member));
+                transfer(&part(out, range(before, member)), &block(post, slice, member));
             }
         };
         let operand = Operand::Range { len: fragment, at: me * slice };
-        exchange.reduce((&level.tree, reducer), operand, &reduced, &reduced, Some(&keep_result)).await?;
-        transfer(&part(result, range(round, me)), &reduced);
+        let args = Reduction { mine: &reduced, out: &reduced, reducer };
+        exchange.reduce(&level.tree, args, operand, Some(&keep_result)).await?;
+        transfer(&part(out, range(round, me)), &reduced);
         exchange.next_round();
     }
     Ok(())

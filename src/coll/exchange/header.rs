@@ -1,10 +1,12 @@
 //! What a member says about the collective that it is in, so that a mismatch shows with the first data.
 
+use std::cell::Cell;
 use std::fmt;
 
 use crate::base::error::error;
 use crate::base::{Error, Rank};
 use crate::job::tuning::Collective;
+use crate::runtime::{Context, Event, run_hooks};
 
 /// A post that has arrived. Its data stays until its reader leaves the round.
 pub struct Post {
@@ -87,4 +89,21 @@ impl fmt::Display for CallHeader {
             Some(other) => write!(f, "{other} of {bytes} bytes"),
         }
     }
+}
+
+thread_local! {
+    static EXPLANATION: Cell<Option<Error>> = const { Cell::new(None) };
+}
+
+/// The error of a collective that has found another member in a different call. Diagnosis, which reads the members'
+/// call logs, may put a fuller one in its place.
+#[cold]
+pub fn explained(context: Context, error: Error) -> Error {
+    run_hooks(Event::Mismatch(context));
+    EXPLANATION.take().unwrap_or(error)
+}
+
+/// Answers the [`Event::Mismatch`] that this thread is handling.
+pub fn explain_mismatch(error: Error) {
+    EXPLANATION.set(Some(error));
 }

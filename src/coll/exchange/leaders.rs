@@ -14,27 +14,42 @@ use crate::datatype::Buffer;
 
 /// Which bytes of a string belong to which nodes.
 #[derive(Clone, Copy)]
-pub enum Partition {
-    /// Each node has the blocks of its ranks.
+enum Partition {
     Blocks,
-    /// Each node has the next `slice` bytes of `len`.
     Slices { len: usize, slice: usize },
-    /// All of so many bytes belong to every node.
     Whole(usize),
 }
 
 /// A node, and the bytes that go to it or come from it.
 pub type NodeRange = (usize, Range<usize>);
+type NodeBuffer<'a> = (usize, Buffer<'a>);
 
 /// One leader's side of an operation. Nodes are named by their index in the subgroup.
 #[derive(Clone, Copy)]
 pub struct Leaders<'a> {
-    pub messenger: StepMessenger<'a>,
+    messenger: StepMessenger<'a>,
+    partition: Partition,
     pub subgroup: &'a Subgroup,
     pub me: usize,
 }
 
-impl Leaders<'_> {
+impl<'a> Leaders<'a> {
+    /// Each node has the blocks of its ranks.
+    pub fn new(messenger: StepMessenger<'a>, subgroup: &'a Subgroup, me: usize) -> Self {
+        Self { messenger, partition: Partition::Blocks, subgroup, me }
+    }
+
+    /// Each node has the next `slice` bytes of `len`. Their sizes do not tell the whole's, so the tag does.
+    pub fn slicing(self, len: usize, slice: usize) -> Self {
+        let messenger = self.messenger.keyed(len as u32);
+        Self { messenger, partition: Partition::Slices { len, slice }, ..self }
+    }
+
+    /// All of `len` bytes belong to every node.
+    pub fn sharing(self, len: usize) -> Self {
+        Self { partition: Partition::Whole(len), ..self }
+    }
+
     pub fn nodes(self) -> usize {
         self.subgroup.members.len()
     }
@@ -51,8 +66,8 @@ impl Leaders<'_> {
     }
 
     /// The bytes that belong to a run of nodes.
-    pub fn span(self, data: &ByteString<'_>, partition: Partition, nodes: Range<usize>) -> Range<usize> {
-        match partition {
+    pub fn span(self, data: &ByteString<'_>, nodes: Range<usize>) -> Range<usize> {
+        match self.partition {
             Partition::Blocks => data.span(self.leaves(nodes)),
             Partition::Slices { len, slice } => {
                 piece(len, slice, nodes.start).start..piece(len, slice, nodes.end).start
@@ -61,17 +76,8 @@ impl Leaders<'_> {
         }
     }
 
-    /// The same leaders, for slices of `len` bytes. Their sizes do not tell the whole's, so the tag does.
-    pub fn slicing(self, len: usize) -> Self {
-        Self { messenger: self.messenger.keyed(len as u32), ..self }
-    }
-
     /// Sends a buffer to each of some nodes, and fills one from each of others.
-    pub async fn exchange(
-        self,
-        sends: &[(usize, Buffer<'_>)],
-        receives: &[(usize, Buffer<'_>)],
-    ) -> Result<()> {
+    pub async fn exchange(self, sends: &[NodeBuffer<'_>], receives: &[NodeBuffer<'_>]) -> Result<()> {
         let members = &self.subgroup.members;
         let sends = Vec::from_iter(sends.iter().map(|(node, data)| (members[*node], data.clone())));
         let receives = Vec::from_iter(receives.iter().map(|(node, data)| (members[*node], data.clone())));

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-use super::mismatch::explained;
+use super::header::explained;
 use crate::base::error::error;
 use crate::base::{Rank, Result};
 use crate::coll::bytes::SizeCheck;
 use crate::coll::group::Group;
 use crate::datatype::Buffer;
-use crate::p2p::Status;
 use crate::p2p::inquiry::{Inquiry, Step};
-use crate::p2p::{self, Mode, Request, pending};
+use crate::p2p::{self, Mode, Request, Status, pending};
 use crate::runtime::{Context, Envelope, Pattern};
 
 /// A rank that has waited so long for its partner asks whether that has left the operation.
@@ -120,11 +119,8 @@ impl<'a> StepMessenger<'a> {
         .await;
         std::mem::forget(on_drop);
         if status.cancelled {
-            let error = error!(
-                NotSame,
-                "rank {partner} has other sizes in this collective, or has left it after an error"
-            );
-            return Err(explained(self.envelope.context, error));
+            let cause = "has other sizes in this collective, or has left it after an error";
+            return Err(explained(self.envelope.context, error!(NotSame, "rank {partner} {cause}")));
         }
         Ok(status)
     }
@@ -144,7 +140,7 @@ impl<'a> StepMessenger<'a> {
         receive: Option<(Rank, &Buffer<'_>)>,
     ) -> Result<()> {
         // SAFETY: the buffers stay borrowed until each transfer is complete, or this future is dropped, which takes
-        // them back. No future of a collective on borrowed memory is leaked: see `Schedule::run`.
+        // them back. No future of a collective on borrowed memory is leaked: see the module `coll`.
         let (sending, receiving) = unsafe {
             let sending = send.map(|(to, data)| (to, self.isend(to, data)));
             (sending, receive.map(|(from, data)| (from, data.len(), self.irecv(from, data))))

@@ -4,18 +4,18 @@
 //! read what others post. The medium is a shared [`Board`] or else [`MessagePosts`], and algorithms need not know
 //! which. All members use the same one for an operation.
 
-use super::board::Board;
+use super::board::{Board, BoardMemory};
 use super::fallback::MessagePosts;
-use super::header::CallHeader;
+use super::header::{CallHeader, explained};
 use super::messenger::{InquiryTimer, StepMessenger};
-use super::mismatch::explained;
+use super::reduction_tree::{Operands, ReductionTree};
 use crate::base::copy::LINE;
 use crate::base::counters::{Counter, count};
 use crate::base::{Error, Rank, Result};
+use crate::coll::blocks::Reduction;
 use crate::coll::bytes::{PostWriter, transfer};
 use crate::coll::group::Group;
-use crate::coll::hierarchy::reduction_tree::{Operands, ReductionTree};
-use crate::datatype::{Buffer, Reducer};
+use crate::datatype::Buffer;
 use crate::p2p::inquiry::Step;
 use crate::runtime::{Engine, until, when};
 use crate::shm::Wakeup;
@@ -184,8 +184,8 @@ impl Exchange {
     /// The leader tries the pool, and posts the offset of what it got. No board lies at offset zero.
     async fn request_board(&mut self) -> Result<()> {
         let (job, size) = (self.engine.job(), self.members.len());
-        let mut board = if self.me == 0 { Board::create(job, size) } else { None };
-        let mut offset = [board.as_ref().map_or(0, |board| board.offset())];
+        let mut board = if self.me == 0 { BoardMemory::create(job, size) } else { None };
+        let mut offset = [board.as_ref().map_or(0, BoardMemory::offset)];
         let word = Buffer::of_mut(&mut offset);
         if self.me == 0 {
             self.post_buffer(Readers::All, &word).await?;
@@ -199,9 +199,9 @@ impl Exchange {
         if self.me != 0 && offset != 0 {
             let memory = self.engine.memory_of(self.team.peer(self.members[0]));
             // SAFETY: the leader has made this board for these members, each of which opens it once, as itself.
-            board = Some(unsafe { Board::open(job, memory, offset, self.me, size) }?);
+            board = Some(unsafe { BoardMemory::open(memory, offset, self.me, size) }?);
         }
-        self.board = board;
+        self.board = board.map(|memory| Board::new(job, memory));
         Ok(())
     }
 
@@ -308,42 +308,39 @@ impl Exchange {
         Ok(unsafe { Buffer::bytes(post.data, len) })
     }
 
-    /// Where this member's cell starts in another's post. A message holds only that cell.
+    /// Where this member's cell ends in another's post. A message holds only that cell.
     #[inline(always)]
-    fn cell_offset(&self, from: usize, cell: usize) -> usize {
-        if self.board.is_some() { (self.me - usize::from(self.me > from)) * cell } else { 0 }
+    fn cell_end(&self, from: usize, cell: usize) -> usize {
+        if self.board.is_some() { (self.me + usize::from(self.me < from)) * cell } else { cell }
     }
 
     /// This member's cell of what another member posts in this round.
     #[inline(always)]
     pub async fn read_cell(&mut self, from: usize, cell: usize) -> Result<Buffer<'_>> {
-        let at = self.cell_offset(from, cell);
-        Ok(self.read(from, at + cell).await?.slice(at, cell))
+        let end = self.cell_end(from, cell);
+        Ok(self.read(from, end).await?.slice(end - cell, cell))
     }
 
-    /// Sets `out` to the reduction of `own` and an `operand` from each other member's post in this round. Both buffers
-    /// are contiguous, and may be one. `visit` sees each whole post.
+    /// Sets `out` to the reduction of `mine` and an `operand` from each other member's post in this round. Both buffers
+    /// are contiguous. `visit` sees each whole post.
     pub async fn reduce(
         &mut self,
-        (tree, reducer): (&ReductionTree, &Reducer),
+        tree: &ReductionTree,
+        Reduction { mine, out, reducer }: Reduction<'_>,
         operand: Operand,
-        own: &Buffer<'_>,
-        out: &Buffer<'_>,
         visit: Option<&(dyn Fn(usize, &Buffer<'_>) + Sync)>,
     ) -> Result<()> {
         for member in self.others() {
             let (len, at) = match operand {
                 Operand::Range { len, at } => (len, at),
-                Operand::Cell(cell) => {
-                    (self.cell_offset(member, cell) + cell, self.cell_offset(member, cell))
-                }
+                Operand::Cell(cell) => (self.cell_end(member, cell), self.cell_end(member, cell) - cell),
             };
             let post = self.read(member, len).await?;
             visit.inspect(|visit| visit(member, &post));
             let address = Operands::address(&post, at + out.len()).wrapping_add(at);
             self.operands.set(member, address);
         }
-        self.operands.set(self.me, Operands::address(own, out.len()));
+        self.operands.set(self.me, Operands::address(mine, out.len()));
         // SAFETY: each operand was just set and checked for its length, and the round has not ended.
         unsafe { tree.reduce(reducer, &mut self.operands, out) }
     }

@@ -7,11 +7,8 @@
 //! Every shape and radix only *cuts* this tree into [`Subgroup`]s, so each member of one stands for a whole subtree,
 //! and tuning cannot change a reduction's bits. No cut reaches beyond a node: the nodes' leaders form one subgroup
 //! above all others. All here is a pure function of the job's locality and the team's members, and takes time near
-//! linear in the team's size. `reduction_tree` computes one subgroup's part of the tree.
+//! linear in the team's size.
 
-pub(super) mod reduction_tree;
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 pub(super) mod tests;
 

@@ -3,10 +3,10 @@ use std::collections::{HashMap, HashSet};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::simulation::source;
 use super::*;
+use crate::base::seeded;
 use crate::job::control::codec;
-use crate::topo::testing::{joined, localities, placed, seeded};
+use crate::topo::testing::{joined, localities, placed};
 
 fn world(locality: &Locality) -> Hierarchy {
     Hierarchy::new(locality, &locality.peers().collect::<Vec<_>>())
@@ -93,6 +93,49 @@ fn nodes_are_the_top_level_whatever_their_machines() {
     assert_eq!(levels(&in_order), ["node: 0 | 1 | 2 | 3 | 4 | 5 6", "network: 0 1 2 3 4 5"]);
 }
 
+/// The rank from which `me` gets a broadcast: on exactly one of its subgroups, unless it is the root.
+fn source(hierarchy: &Hierarchy, me: Rank, root: Rank, shape: Shape, radix: usize) -> Option<Rank> {
+    let path = hierarchy.path(me, shape, radix);
+    let sources = path.iter().map(|subgroup| subgroup.members[subgroup.toward(hierarchy.position(root))]);
+    let sources: Vec<_> = sources.filter(|&source| source != me).collect();
+    assert_eq!(sources.len(), usize::from(me != root));
+    sources.first().copied()
+}
+
+#[test]
+fn the_manuals_table_of_crossings_is_what_the_routes_give() {
+    const RANKS: usize = 128;
+    let mut table = String::new();
+    for map_by in ["core", "package"] {
+        let locality =
+            placed("pack:2 numa:4 l3:2 core:8 pu:1", &format!("--bind-to core --map-by {map_by}"), RANKS);
+        let known = world(&locality);
+        for (name, hierarchy, shape, radix) in [
+            ("binomial by rank, blind to the machine", &Hierarchy::by_rank(RANKS), Shape::Flat, 2),
+            ("one flat group", &known, Shape::Flat, RANKS),
+            ("flat, radix 64", &known, Shape::Flat, 64),
+            ("no-sockets, radix 8", &known, Shape::NoSockets, 8),
+            ("full, radix 8", &known, Shape::Full, 8),
+        ] {
+            let (mut counts, mut depth) = ([0; Level::ALL.len()], 0);
+            let sources: Vec<_> =
+                (0..RANKS).map(|me| source(hierarchy, Rank::at(me), Rank(0), shape, radix)).collect();
+            for (me, from) in sources.iter().enumerate() {
+                let Some(from) = from else { continue };
+                counts[locality.between(Peer(me as u32), Peer(from.0)) as usize] += 1;
+                depth = depth.max(std::iter::successors(Some(*from), |rank| sources[rank.index()]).count());
+            }
+            let [l3, numa, package, node] =
+                [Level::L3, Level::Numa, Level::Package, Level::Node].map(|level| counts[level as usize]);
+            table += &format!("| `{map_by}` | {name} | {l3} | {numa} | {package} | {node} | {depth} |\n");
+        }
+    }
+    assert!(
+        include_str!("../../../docs/placement.md").contains(&table),
+        "docs/placement.md should have:\n{table}"
+    );
+}
+
 /// A job on up to five nodes, each with a machine and bindings of its own.
 fn clusters() -> impl Strategy<Value = Locality> {
     (prop::collection::vec(localities(1..12usize), 1..=5), any::<bool>())
@@ -100,11 +143,7 @@ fn clusters() -> impl Strategy<Value = Locality> {
 }
 
 /// A job, and some of its ranks in any order.
-fn teams(ranks: impl Strategy<Value = usize>) -> impl Strategy<Value = (Locality, Vec<Peer>)> {
-    teams_in(localities(ranks))
-}
-
-fn teams_in(jobs: impl Strategy<Value = Locality>) -> impl Strategy<Value = (Locality, Vec<Peer>)> {
+fn teams(jobs: impl Strategy<Value = Locality>) -> impl Strategy<Value = (Locality, Vec<Peer>)> {
     (jobs, any::<[bool; 2]>()).prop_perturb(|(locality, [whole, permuted]), mut rng| {
         let mut peers: Vec<_> =
             locality.peers().filter(|peer| whole || peer.0 == 0 || rng.next_u32() % 3 > 0).collect();
@@ -131,11 +170,8 @@ pub fn joined_with(ours: &str, theirs: &str, ours_first: bool) -> String {
 /// Combines neighbors, lowest join first, and writes down the brackets.
 fn combine(values: &[String], joins: &[u32]) -> String {
     let Some(top) = (0..joins.len()).max_by_key(|&index| joins[index]) else { return values[0].clone() };
-    format!(
-        "({} {})",
-        combine(&values[..=top], &joins[..top]),
-        combine(&values[top + 1..], &joins[top + 1..])
-    )
+    let left = combine(&values[..=top], &joins[..top]);
+    joined_with(&left, &combine(&values[top + 1..], &joins[top + 1..]), true)
 }
 
 /// The brackets of a reduction that goes up `path`, and gets the other members' parts likewise.
@@ -209,13 +245,7 @@ fn check_paths(hierarchy: &Hierarchy, shape: Shape, radix: usize) -> Vec<Vec<Sub
 }
 
 /// Checks that a broadcast reaches everyone, and enters each object once, or never if the root is in it.
-fn check_broadcast(
-    locality: &Locality,
-    peers: &[Peer],
-    sources: &[Option<Rank>],
-    root: Rank,
-    levels: &[Level],
-) {
+fn check_bcast(locality: &Locality, peers: &[Peer], sources: &[Option<Rank>], root: Rank, levels: &[Level]) {
     for me in (0..peers.len()).map(Rank::at) {
         assert_eq!(std::iter::successors(Some(me), |rank| sources[rank.index()]).take(64).last(), Some(root));
     }
@@ -224,10 +254,8 @@ fn check_broadcast(
         let mut entered: HashSet<_> = domain(root).into_iter().collect();
         for (me, from) in sources.iter().enumerate() {
             if let (Some(object), Some(from)) = (domain(Rank::at(me)), *from) {
-                assert!(
-                    domain(from) == Some(object) || entered.insert(object),
-                    "{level} {object} is entered twice"
-                );
+                let is_once = domain(from) == Some(object) || entered.insert(object);
+                assert!(is_once, "{level} {object} is entered twice");
             }
         }
     }
@@ -237,7 +265,7 @@ proptest! {
     #![proptest_config(seeded(64))]
 
     #[test]
-    fn all_ranks_derive_one_hierarchy((locality, peers) in teams(1..=4096usize)) {
+    fn all_ranks_derive_one_hierarchy((locality, peers) in teams(localities(1..=4096usize))) {
         let hierarchy = Hierarchy::new(&locality, &peers);
         check_levels(&locality, &peers, &hierarchy);
         let received: Locality = codec::decode(&codec::encode(&locality)).unwrap();
@@ -245,14 +273,14 @@ proptest! {
     }
 
     #[test]
-    fn every_shape_and_radix_keeps_the_reduction_tree((locality, peers) in teams(1..100usize), shape in select(Shape::ALL), bits in 1..=6) {
+    fn every_shape_and_radix_keeps_the_reduction_tree((locality, peers) in teams(localities(1..100usize)), shape in select(Shape::ALL), bits in 1..=6) {
         let (hierarchy, radix) = (Hierarchy::new(&locality, &peers), 1usize << bits);
         let paths = check_paths(&hierarchy, shape, radix);
         prop_assert!(shape != Shape::Flat || peers.len() > radix || paths[0].len() <= 1);
     }
 
     #[test]
-    fn all_nodes_derive_one_tree_and_no_subgroup_leaves_its_node((locality, peers) in teams_in(clusters()), shape in select(Shape::ALL), bits in 1..=6) {
+    fn all_nodes_derive_one_tree_and_no_subgroup_leaves_its_node((locality, peers) in teams(clusters()), shape in select(Shape::ALL), bits in 1..=6) {
         check_levels(&locality, &peers, &Hierarchy::new(&locality, &peers));
         prop_assert!(Hierarchy::in_order(&locality, &peers).leaf_order().is_sorted());
         for derive in [Hierarchy::new, Hierarchy::in_order] {
@@ -268,11 +296,11 @@ proptest! {
 
     #[test]
     fn a_broadcast_from_any_root_enters_each_object_once(
-        (locality, peers) in teams(1..100usize), shape in select(Shape::ALL), bits in 1..=6, root: Index,
+        (locality, peers) in teams(localities(1..100usize)), shape in select(Shape::ALL), bits in 1..=6, root: Index,
     ) {
         let (hierarchy, root) = (Hierarchy::new(&locality, &peers), Rank::at(root.index(peers.len())));
         let sources: Vec<_> = (0..peers.len()).map(|me| source(&hierarchy, Rank::at(me), root, shape, 1usize << bits)).collect();
-        check_broadcast(&locality, &peers, &sources, root, if shape == Shape::Full { &Level::ALL } else { &[] });
+        check_bcast(&locality, &peers, &sources, root, if shape == Shape::Full { &Level::ALL } else { &[] });
     }
 }
 
@@ -281,13 +309,13 @@ proptest! {
     #![proptest_config(seeded(3))]
 
     #[test]
-    fn thousands_of_ranks_agree_and_a_broadcast_enters_each_package_once((locality, peers) in teams(Just(4096)), root: Index) {
+    fn thousands_of_ranks_agree_and_a_broadcast_enters_each_package_once((locality, peers) in teams(localities(Just(4096))), root: Index) {
         let (hierarchy, root) = (Hierarchy::new(&locality, &peers), Rank::at(root.index(peers.len())));
         let paths = check_paths(&hierarchy, Shape::Full, 16);
         let sources = paths.iter().enumerate().map(|(me, path)| {
             let sources = path.iter().map(|subgroup| subgroup.members[subgroup.toward(hierarchy.position(root))]);
             sources.into_iter().find(|source| source.index() != me)
         });
-        check_broadcast(&locality, &peers, &sources.collect::<Vec<_>>(), root, &Level::ALL);
+        check_bcast(&locality, &peers, &sources.collect::<Vec<_>>(), root, &Level::ALL);
     }
 }

@@ -7,22 +7,24 @@ use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::call_log::{CallKind, CallSignature, CollectiveCall};
-use super::registry::{Registry, TeamId};
 use super::reuse;
 use super::traversal::PathCache;
-use crate::base::lock::Lock;
+use crate::base::lock::{Lock, lock};
 use crate::base::{Error, Peer, Rank, calls};
 use crate::coll::exchange::board::{BANK_BUDGET, bank_bytes};
 use crate::coll::group::{Group, LeafOrder};
-use crate::coll::select::tuned::BETWEEN_JOBS;
-use crate::job::tuning::Tuning;
+use crate::coll::select::BETWEEN_JOBS;
+use crate::job::CALL_LOG_LEN;
+use crate::job::tuning::{Choice, Tuning};
 use crate::p2p::JobRefs;
 use crate::p2p::inquiry::{self, Operation};
 use crate::p2p::pending::{self, Pending};
-use crate::runtime::{Context, Engine, Hook, Point, engine};
+use crate::runtime::{Context, Engine, Hook, Point, block_on, engine, until};
 
 /// The part of a context that carries its collectives.
 const COLLECTIVES: u64 = 1;
@@ -32,12 +34,21 @@ const COLLECTIVES: u64 = 1;
 // SAFETY: the engine is entered by two threads only once they are allowed.
 static NUMBERING: Lock<()> = unsafe { Lock::new(()) };
 
-// SAFETY: as above.
-static REGISTRY: Lock<Registry<Team>> = unsafe { Lock::new(Registry::new()) };
+/// The teams of this process, for trimming and for diagnosis.
+struct Registry {
+    live: FxHashMap<u64, Weak<Team>>,
+    /// The latest to have been freed after a call that may have waited for nobody, newest first.
+    freed: VecDeque<(Context, Group)>,
+    created: u64,
+}
 
-/// The teams of this process.
+// SAFETY: as for `NUMBERING`.
+static REGISTRY: Lock<Registry> = unsafe {
+    Lock::new(Registry { live: FxHashMap::with_hasher(FxBuildHasher), freed: VecDeque::new(), created: 0 })
+};
+
 pub fn teams() -> Vec<Arc<Team>> {
-    REGISTRY.lock().live()
+    REGISTRY.lock().live.values().filter_map(Weak::upgrade).collect()
 }
 
 /// The context and group of the latest teams to have been freed after a call, as far as the call log reaches.
@@ -66,8 +77,7 @@ fn enable_trimming() {
         idle.iter().chain(&active).take_while(|_| is_over()).for_each(|team| team.trim());
         false
     });
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| [&IDLE, &OVER_BUDGET].into_iter().for_each(Hook::enable));
+    [&IDLE, &OVER_BUDGET].into_iter().for_each(Hook::enable);
 }
 
 /// A group, or two for an intercommunicator, with a context. Making one is local and cheap.
@@ -87,7 +97,8 @@ pub struct Team {
     must_fail: AtomicBool,
     paths: UnsafeCell<PathCache>,
     pub(super) tuning: &'static Tuning,
-    id: TeamId,
+    /// Names it for the life of the process, unlike its address or its context.
+    id: u64,
     /// How many private teams have been made from this one.
     private_teams: AtomicU64,
     /// What `issued` was at the last [`Self::take_activity`].
@@ -114,30 +125,30 @@ struct Notes {
 /// An operation's place in a team's order. Later operations wait until it has been entered.
 #[must_use]
 pub struct SequenceNumber {
-    team: TeamId,
+    team: u64,
     number: u64,
-    pub(super) digest: u32,
+    digest: u32,
 }
 
-/// The right of one operation to its team's paths. Dropping it lets the next one run.
-pub(super) struct Admission<'a> {
+/// The right to run collectives on a team, one after another. Dropping it lets the team's next operation run.
+pub struct TeamGuard<'a> {
     team: &'a Team,
-    paths: &'a mut PathCache,
+    pub(super) paths: &'a mut PathCache,
+    pub(super) digest: u32,
+    /// The steps taken within the group, and with the remote one. Two sides take different numbers of the first.
+    pub(super) steps: [u32; 2],
+    /// Overrides the tuning of the general algorithms.
+    pub(in crate::coll) forced: Option<Choice>,
 }
 
-impl<'a> Admission<'a> {
+impl<'a> TeamGuard<'a> {
     #[inline(always)]
     pub fn team(&self) -> &'a Team {
         self.team
     }
-
-    #[inline(always)]
-    pub fn paths(&mut self) -> &mut PathCache {
-        self.paths
-    }
 }
 
-impl Drop for Admission<'_> {
+impl Drop for TeamGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         let Team { engine, issued, serving, .. } = self.team;
@@ -162,11 +173,15 @@ impl Team {
     }
 
     fn create(group: Group, remote: Option<Group>, context: Context) -> Arc<Self> {
-        enable_trimming();
         let (engine, (group, paths)) = (engine(), reuse::take(group));
         let rank = group.rank_of(engine.me()).expect("a process is in the group of its team");
         let foreign_jobs = engine.job_refs(remote.iter().chain([&group]).flat_map(Group::peers).copied());
-        Arc::new_cyclic(|team| Self {
+        let mut registry = REGISTRY.lock();
+        if registry.created == 0 {
+            enable_trimming();
+        }
+        registry.created += 1;
+        let team = Arc::new(Self {
             engine,
             group,
             remote,
@@ -178,14 +193,16 @@ impl Team {
             must_fail: AtomicBool::new(false),
             paths: paths.into(),
             tuning: if foreign_jobs.is_empty() { &engine.job().tuning } else { &BETWEEN_JOBS },
-            id: REGISTRY.lock().insert(team.clone()),
+            id: registry.created,
             private_teams: AtomicU64::new(0),
             seen: AtomicU64::new(0),
             maker: calls::current(&engine.own_control_block().status.call),
             notes: Default::default(),
             nonblocking: OnceLock::new(),
             foreign_jobs,
-        })
+        });
+        registry.live.insert(team.id, Arc::downgrade(&team));
+        team
     }
 
     fn derive(&self, number: u64) -> Arc<Self> {
@@ -268,11 +285,11 @@ impl Team {
 
     /// Its name in this process, which at first is empty.
     pub fn name(&self) -> Vec<u8> {
-        self.notes().name.clone()
+        lock(&self.notes).name.clone()
     }
 
     pub fn set_name(&self, name: &[u8]) {
-        self.notes().name = name.to_vec();
+        lock(&self.notes).name = name.to_vec();
         if let Some(nonblocking) = self.nonblocking.get() {
             nonblocking.set_name(self.describe().as_bytes());
         }
@@ -289,10 +306,6 @@ impl Team {
             Some(maker) => format!("a communicator of size {size} from {maker}"),
             None => format!("a communicator of size {size}"),
         }
-    }
-
-    fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Numbers an operation of several steps.
@@ -317,32 +330,37 @@ impl Team {
         SequenceNumber { team: self.id, number, digest }
     }
 
-    /// Whether the operations before a number have ended here.
-    #[inline(always)]
-    pub(super) fn is_serving(&self, number: &SequenceNumber) -> bool {
-        self.serving.load(Acquire) == number.number
+    /// Waits until the operations before a number have ended here.
+    pub async fn enter(&self, number: SequenceNumber) -> TeamGuard<'_> {
+        assert!(number.team == self.id, "the sequence number is another team's");
+        until(|| self.serving.load(Acquire) == number.number).await;
+        // SAFETY: both have just been checked.
+        unsafe { self.guard(number) }
     }
 
-    /// Admits an operation if it [`is_serving`](Self::is_serving) its number, and else gives that back.
+    /// Numbers a blocking call, and enters it.
     #[inline(always)]
-    pub(super) fn try_admit(&self, number: SequenceNumber) -> Result<Admission<'_>, SequenceNumber> {
-        assert!(number.team == self.id, "the sequence number is another team's");
-        // SAFETY: the number is this team's.
-        unsafe { self.try_admit_own(number) }
+    pub(in crate::coll) fn enter_call(&self, signature: CallSignature) -> TeamGuard<'_> {
+        let number = self.enqueue_call(signature);
+        if self.serving.load(Acquire) != number.number {
+            self.wait_to_serve(number.number);
+        }
+        // SAFETY: this team has just given out the number, and serves it.
+        unsafe { self.guard(number) }
+    }
+
+    #[cold]
+    fn wait_to_serve(&self, number: u64) {
+        block_on(until(|| self.serving.load(Acquire) == number));
     }
 
     /// # Safety
-    /// The number is this team's.
+    /// The number is this team's, and is being served.
     #[inline(always)]
-    pub(super) unsafe fn try_admit_own(
-        &self,
-        number: SequenceNumber,
-    ) -> Result<Admission<'_>, SequenceNumber> {
-        if !self.is_serving(&number) {
-            return Err(number);
-        }
-        // SAFETY: this consumes the only number that is served until the admission is dropped.
-        Ok(Admission { team: self, paths: unsafe { &mut *self.paths.get() } })
+    unsafe fn guard(&self, number: SequenceNumber) -> TeamGuard<'_> {
+        // SAFETY: this consumes the only number that is served until the guard is dropped.
+        let paths = unsafe { &mut *self.paths.get() };
+        TeamGuard { team: self, paths, digest: number.digest, steps: [0; 2], forced: None }
     }
 
     /// The operation that may run.
@@ -377,7 +395,8 @@ impl Team {
 
     /// Makes an operation fail where it waits. False if that has been tried already.
     pub fn fail(&self, number: u32, error: Error) -> bool {
-        let is_new = self.notes().failure.replace((number, error)).is_none_or(|(last, _)| last != number);
+        let is_new =
+            lock(&self.notes).failure.replace((number, error)).is_none_or(|(last, _)| last != number);
         if is_new {
             self.must_fail.store(true, Release);
             self.engine.wakeup(self.engine.me()).wake();
@@ -395,7 +414,7 @@ impl Team {
     fn cancel_transfers(&self) -> Option<Error> {
         self.must_fail.store(false, Relaxed);
         let Operation { context, number } = self.operation();
-        let (_, error) = self.notes().failure.clone().filter(|failure| failure.0 == number as u32)?;
+        let (_, error) = lock(&self.notes).failure.clone().filter(|failure| failure.0 == number as u32)?;
         pending::withdraw_buffers(context);
         Some(error)
     }
@@ -426,8 +445,13 @@ impl Drop for Team {
     fn drop(&mut self) {
         // The memory and call logs of other jobs do not stay mapped.
         let is_kept = self.foreign_jobs.is_empty() && self.size() > 1;
-        let was_used = is_kept && *self.issued.get_mut() > 0;
-        REGISTRY.lock().remove(self.id, was_used.then(|| (self.context, self.group.clone())));
+        let mut registry = REGISTRY.lock();
+        registry.live.remove(&self.id);
+        if is_kept && *self.issued.get_mut() > 0 {
+            registry.freed.truncate(CALL_LOG_LEN);
+            registry.freed.push_front((self.context, self.group.clone()));
+        }
+        drop(registry);
         if is_kept {
             reuse::keep(self.group.clone(), std::mem::take(self.paths.get_mut()));
         }

@@ -12,11 +12,11 @@ use crate::coll::exchange::board::CAPACITY;
 use crate::coll::exchange::header::CallHeader;
 use crate::coll::exchange::leaders::Leaders;
 use crate::coll::exchange::messenger::StepMessenger;
+use crate::coll::exchange::reduction_tree::ReductionTree;
 use crate::coll::exchange::rounds::{Exchange, Readers};
 use crate::coll::group::{GroupTree, LeafOrder};
 use crate::coll::hierarchy::Subgroup;
-use crate::coll::hierarchy::reduction_tree::ReductionTree;
-use crate::coll::select::params::CallParams;
+use crate::coll::select::CallParams;
 use crate::job::tuning::{Algorithm, Choice, Collective, Shape};
 use crate::runtime::Engine;
 
@@ -218,12 +218,8 @@ impl PathCache {
                 self.exchanges.push(Exchange::new(engine, messenger, subgroup.members.clone()));
                 self.exchanges.len() - 1
             });
-            PathLevel {
-                tree: ReductionTree::new(&subgroup.joins),
-                is_root: holds_all(&subgroup),
-                subgroup,
-                exchange,
-            }
+            let (tree, is_root) = (ReductionTree::new(&subgroup.joins), holds_all(&subgroup));
+            PathLevel { subgroup, tree, exchange, is_root }
         }));
         let top = levels.last().filter(|level| level.is_root).map(|level| &level.subgroup);
         let leaders = hierarchy.node_leaders();
@@ -235,10 +231,7 @@ impl PathCache {
             is_flat: top.is_some_and(|top| top.members.len() == size),
             spans_nodes: leaders.is_some(),
             leads_node: leaders.as_ref().and_then(|it| it.members.iter().position(|&rank| rank == me)),
-            root_level: leaders
-                .or_else(|| top.cloned())
-                .or_else(of_first_leaf)
-                .expect("two ranks make a subgroup"),
+            root_level: leaders.or(top.cloned()).or_else(of_first_leaf).expect("two ranks make a subgroup"),
             levels,
         });
         self.paths.len() - 1
@@ -274,7 +267,7 @@ impl<'a> Traversal<'a> {
     pub fn leaders(&self) -> Option<Leaders<'a>> {
         let me = self.path.leads_node?;
         count(Counter::StepsOnNetwork);
-        Some(Leaders { messenger: self.messenger, subgroup: &self.path.root_level, me })
+        Some(Leaders::new(self.messenger, &self.path.root_level, me))
     }
 
     /// This rank.

@@ -42,7 +42,7 @@ pub struct Outbox {
     /// Written in every round, and read only by a member that runs out of room.
     left: Padded<AtomicU64>,
     /// Written while the member waits, and read only while it sleeps.
-    wait_reason: Padded<AtomicU64>,
+    pub wait_reason: Padded<AtomicU64>,
     /// The member gave up the operation that ends before this stamp. Read by all that wait for it.
     pub abandoned: Padded<AtomicU64>,
     /// The CPU on which it last waited, where ranks share CPUs. It seldom changes.
@@ -84,6 +84,7 @@ pub struct BoardMemory {
     outboxes: NonNull<[Outbox]>,
     /// That of its creator's job.
     job: &'static JobMemory,
+    me: usize,
 }
 
 // SAFETY: `outboxes` gives no more than the segment would.
@@ -92,27 +93,35 @@ unsafe impl Send for BoardMemory {}
 unsafe impl Sync for BoardMemory {}
 
 impl BoardMemory {
-    /// Takes a new board from the pool, unless the pool or the memory is exhausted.
+    /// The leader takes a new board from the pool, unless the pool or the memory is exhausted.
     pub fn create(job: &'static Membership, members: usize) -> Option<Self> {
         let (in_use, fields) = (job.memory.banks(), BoardLayout::of(members));
         let banks = job.settings.current().banks;
         in_use.fetch_update(Relaxed, Relaxed, |n| ((n as usize) < banks).then(|| n + 1)).ok()?;
         let segment = job.memory.allocate(fields.bytes).inspect_err(|_| _ = in_use.fetch_sub(1, Relaxed));
-        Some(Self::new(segment.ok()?, fields, &job.memory))
+        Some(Self::new(segment.ok()?, fields, &job.memory, 0))
     }
 
     /// Maps the board that another member created at this [`Self::offset`].
     ///
     /// # Safety
-    /// That is a board of so many members, each of which opens it once.
-    pub unsafe fn open(memory: &'static JobMemory, members: usize, offset: u64) -> Result<Self> {
+    /// The leader has created it for so many members, and no other opens it as `me`.
+    pub unsafe fn open(job: &'static JobMemory, offset: u64, me: usize, members: usize) -> Result<Self> {
         let fields = BoardLayout::of(members);
-        Ok(Self::new(memory.memory().map(FileExtent::new(offset, fields.bytes))?, fields, memory))
+        Ok(Self::new(job.memory().map(FileExtent::new(offset, fields.bytes))?, fields, job, me))
     }
 
-    fn new(segment: Segment, fields: BoardLayout, job: &'static JobMemory) -> Self {
-        let outboxes = NonNull::from(segment.get(fields.outboxes));
-        Self { segment, fields, outboxes, job }
+    fn new(segment: Segment, fields: BoardLayout, job: &'static JobMemory, me: usize) -> Self {
+        let outboxes = segment.get(fields.outboxes);
+        // Faults in this member's slots, so that they lie in its memory and not in that of their first reader.
+        outboxes[me].slots.iter().for_each(|slot| slot.stamp.store(0, Relaxed));
+        outboxes[me].left.store(0, Relaxed);
+        Self { outboxes: outboxes.into(), segment, fields, job, me }
+    }
+
+    /// The index of the member whose mapping this is.
+    pub fn me(&self) -> usize {
+        self.me
     }
 
     /// Where it lies in the job's memory.
@@ -150,20 +159,6 @@ impl BoardMemory {
         if start < end {
             self.job.memory().punch(FileExtent::new(self.offset() + start as u64, end - start));
         }
-    }
-
-    /// The word of a member's [`WaitReason`](super::wait_reason::WaitReason).
-    #[inline(always)]
-    pub fn wait_reason(&self, member: usize) -> &AtomicU64 {
-        &self.outboxes()[member].wait_reason
-    }
-
-    /// Faults in a member's slots, so that they lie in its memory and not in that of their first reader.
-    pub fn touch(&self, member: usize) {
-        for slot in &self.outboxes()[member].slots {
-            slot.stamp.store(0, Relaxed);
-        }
-        self.left(member).store(0, Relaxed);
     }
 }
 

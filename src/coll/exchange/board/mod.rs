@@ -11,19 +11,18 @@ mod wait_reason;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
-use self::layout::{BANKS, BoardMemory, INLINE, SLOTS, TRADED};
+use self::layout::{BANKS, INLINE, SLOTS, TRADED};
 use self::protocol::{BoardCursor, PostLocation};
-use self::usage::BankUsage;
+use self::usage::{BankUsage, OWN_BANKS, TRADED_BANKS};
 use self::wait_reason::WaitReason;
-pub use layout::CAPACITY;
+pub use layout::{BoardMemory, CAPACITY};
 use nix::sched::sched_getcpu;
 pub use usage::{BANK_BUDGET, bank_bytes};
 
 use super::header::{CallHeader, Post};
-use crate::base::Result;
 use crate::base::copy::{LINE, StoreTuner, prefetch, prefetch_for_write};
 use crate::coll::bytes::PostWriter;
-use crate::job::{JobMemory, Membership};
+use crate::job::Membership;
 use crate::shm::Wakeup;
 
 /// About as many lines as a core fetches at once.
@@ -39,33 +38,8 @@ pub struct Board {
 }
 
 impl Board {
-    /// The leader's side of a new board from the pool, unless the pool or the memory is exhausted.
-    pub fn create(job: &'static Membership, members: usize) -> Option<Box<Self>> {
-        Some(Self::new(job, BoardMemory::create(job, members)?, 0))
-    }
-
-    /// Another member's side of the board at an [`offset`](Self::offset) in the leader's job's memory.
-    ///
-    /// # Safety
-    /// The leader has created it for so many members, and no other opens it as `me`.
-    pub unsafe fn open(
-        job: &Membership,
-        leaders_job: &'static JobMemory,
-        offset: u64,
-        me: usize,
-        members: usize,
-    ) -> Result<Box<Self>> {
-        // SAFETY: the caller's promise.
-        Ok(Self::new(job, unsafe { BoardMemory::open(leaders_job, members, offset) }?, me))
-    }
-
-    pub fn offset(&self) -> u64 {
-        self.memory.offset()
-    }
-
-    fn new(job: &Membership, memory: BoardMemory, me: usize) -> Box<Self> {
-        memory.touch(me);
-        let members = memory.outboxes().len();
+    pub fn new(job: &Membership, memory: BoardMemory) -> Box<Self> {
+        let (me, members) = (memory.me(), memory.outboxes().len());
         let held =
             if members == 2 { (me * TRADED..).take(TRADED).map(|n| n as u8).collect() } else { vec![] };
         let cursor = BoardCursor::new(me, members, held).thrifty(job.locality.is_oversubscribed());
@@ -133,11 +107,8 @@ impl Board {
     #[inline(always)]
     pub fn prefetch_posts(&self, first: usize) {
         let (slot, outboxes) = (self.cursor.slot(), self.memory.outboxes());
-        outboxes
-            .iter()
-            .skip(first)
-            .take(PREFETCHED_POSTS)
-            .for_each(|outbox| prefetch(&raw const outbox.slots[slot]));
+        let next = outboxes.iter().skip(first).take(PREFETCHED_POSTS);
+        next.for_each(|outbox| prefetch(&raw const outbox.slots[slot]));
     }
 
     /// Whether all members that share this one's CPU have posted, in a round in which all do. Then none has a use for it.
@@ -185,11 +156,11 @@ impl Board {
 
     /// Gives back the pages of this member's banks, unless they are still read. It is between two operations.
     pub fn trim(&mut self) {
-        if self.cursor.has_free_banks(&self.memory) && self.usage.clear_own() {
+        if self.cursor.has_free_banks(&self.memory) && self.usage.clear(OWN_BANKS) {
             // SAFETY: nobody reads them.
             unsafe { self.memory.punch(self.me, PostLocation::Own(0), BANKS) };
         }
-        if self.usage.clear_traded() {
+        if self.usage.clear(TRADED_BANKS) {
             let mut held = self.cursor.held().to_vec();
             held.sort_unstable();
             for run in held.chunk_by(|&one, &next| one + 1 == next) {

@@ -33,8 +33,11 @@ fn keep_to_budget() {
     }
 }
 
-/// One board's part: the bytes in use of each own bank, and then of each traded one.
-pub struct BankUsage([u32; BANKS + 2 * TRADED]);
+pub const OWN_BANKS: Range<usize> = 0..BANKS;
+pub const TRADED_BANKS: Range<usize> = BANKS..BANKS + 2 * TRADED;
+
+/// One board's part: the bytes in use of each bank.
+pub struct BankUsage([u32; TRADED_BANKS.end]);
 
 impl BankUsage {
     pub fn new() -> Self {
@@ -61,17 +64,8 @@ impl BankUsage {
         keep_to_budget();
     }
 
-    /// Stops counting the own banks, and says whether any was in use.
-    pub fn clear_own(&mut self) -> bool {
-        self.clear(0..BANKS)
-    }
-
-    /// The same for the traded ones.
-    pub fn clear_traded(&mut self) -> bool {
-        self.clear(BANKS..self.0.len())
-    }
-
-    fn clear(&mut self, banks: Range<usize>) -> bool {
+    /// Stops counting some banks, and says whether any was in use.
+    pub fn clear(&mut self, banks: Range<usize>) -> bool {
         let bytes = self.0[banks].iter_mut().map(|used| std::mem::take(used) as usize).sum();
         TOTAL.fetch_sub(bytes, Relaxed);
         bytes > 0

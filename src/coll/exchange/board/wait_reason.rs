@@ -34,12 +34,12 @@ impl WaitReason {
     }
 
     pub fn of(memory: &BoardMemory, member: usize) -> Self {
-        Self(memory.wait_reason(member).load(Relaxed))
+        Self(memory.outboxes()[member].wait_reason.load(Relaxed))
     }
 
     #[inline(always)]
     pub fn publish(self, memory: &BoardMemory, me: usize) {
-        memory.wait_reason(me).store(self.0, Relaxed);
+        memory.outboxes()[me].wait_reason.store(self.0, Relaxed);
     }
 
     pub fn may_be_met(self, memory: &BoardMemory) -> bool {

@@ -1,63 +1,19 @@
-//! One operation's exclusive use of a team, and the steps that it takes.
+//! The steps that an operation takes: by messages, through the hierarchy, or in one round.
 
-use super::call_log::CallSignature;
-use super::state::{Admission, SequenceNumber, Team};
+use super::state::{Team, TeamGuard};
 use super::traversal::{FlatLevel, Traversal};
 use crate::base::copy::LINE;
 use crate::base::{Error, Result};
 use crate::coll::exchange::messenger::StepMessenger;
 use crate::coll::group::Group;
-use crate::coll::select::params::CallParams;
+use crate::coll::select::CallParams;
 use crate::job::tuning::Choice;
 use crate::p2p::inquiry::Step;
-use crate::runtime::{block_on, until};
-
-/// The right to run collectives on a team, one after another. Dropping it lets the team's next operation run.
-pub struct TeamGuard<'a> {
-    admission: Admission<'a>,
-    digest: u32,
-    /// The steps taken within the group, and with the remote one. Two sides take different numbers of the first.
-    steps: [u32; 2],
-    /// Overrides the tuning of the general algorithms.
-    pub(in crate::coll) forced: Option<Choice>,
-}
-
-impl Team {
-    /// Waits until the operations before a number have ended here.
-    pub async fn enter(&self, number: SequenceNumber) -> TeamGuard<'_> {
-        until(|| self.is_serving(&number)).await;
-        let digest = number.digest;
-        let Ok(admission) = self.try_admit(number) else { unreachable!("a number is served until it ends") };
-        TeamGuard::new(admission, digest)
-    }
-
-    /// Numbers a blocking call, and enters it.
-    #[inline(always)]
-    pub(in crate::coll) fn enter_call(&self, signature: CallSignature) -> TeamGuard<'_> {
-        let number = self.enqueue_call(signature);
-        let digest = number.digest;
-        // SAFETY: this team has just given out the number.
-        match unsafe { self.try_admit_own(number) } {
-            Ok(admission) => TeamGuard::new(admission, digest),
-            Err(number) => self.wait_to_enter(number),
-        }
-    }
-
-    #[cold]
-    fn wait_to_enter(&self, number: SequenceNumber) -> TeamGuard<'_> {
-        block_on(self.enter(number))
-    }
-}
 
 impl<'a> TeamGuard<'a> {
     #[inline(always)]
-    fn new(admission: Admission<'a>, digest: u32) -> Self {
-        Self { admission, digest, steps: [0; 2], forced: None }
-    }
-
-    #[inline(always)]
-    pub fn team(&self) -> &'a Team {
-        self.admission.team()
+    pub(in crate::coll) fn is_inter(&self) -> bool {
+        self.team().remote().is_some()
     }
 
     /// Starts a step of messages within this rank's own group.
@@ -68,7 +24,7 @@ impl<'a> TeamGuard<'a> {
 
     /// Starts a step of messages with the remote group, or within the only one.
     pub(in crate::coll) fn across(&mut self) -> StepMessenger<'a> {
-        self.messenger(self.team().remote().is_some(), self.team().targets())
+        self.messenger(self.is_inter(), self.team().targets())
     }
 
     #[inline(always)]
@@ -97,7 +53,7 @@ impl<'a> TeamGuard<'a> {
             let even = params.bytes.div_ceil(params.bytes.div_ceil(choice.fragment)).next_multiple_of(LINE);
             choice.fragment = even.next_multiple_of(params.indivisible.max(1)).min(choice.fragment);
         }
-        self.admission.paths().traverse(team.engine, messenger, params, choice, self.digest)
+        self.paths.traverse(team.engine, messenger, params, choice, self.digest)
     }
 
     /// Takes a step through the hierarchy only to fail in it, so that the others get an error rather than wrong data.
@@ -119,7 +75,7 @@ impl<'a> TeamGuard<'a> {
         len: impl FnOnce(&FlatLevel<'_>) -> Option<usize>,
     ) -> Option<(FlatLevel<'_>, usize)> {
         let team = Some(self.team()).filter(|team| team.remote().is_none())?;
-        let flat = self.admission.paths().flat_level(
+        let flat = self.paths.flat_level(
             params,
             self.digest,
             #[inline(always)]

@@ -1,7 +1,15 @@
-//! The choice within a node: the built-in one, and the user's rules over it.
+//! Selection: which hierarchy, algorithm, radix and fragment size a call uses.
+//!
+//! A choice depends only on the job's locality, the user's rules (`job::tuning`) and the call's arguments, so all members
+//! of a team make the same one. None changes the reduction tree. Rules apply only within a node.
 
 use std::sync::LazyLock;
 
+use super::group::LeafOrder;
+use super::hierarchy::Subgroup;
+use crate::base::Rank;
+use crate::base::copy::LINE;
+use crate::datatype::Reducer;
 use crate::job::tuning::{Algorithm, Choice, Collective, FRAGMENTS, RADIXES, Rule, Shape, Tuning};
 use crate::topo::Locality;
 
@@ -12,6 +20,38 @@ const ROUND_AS_BYTES: usize = 64 << 10;
 /// There, an all-to-all with so many bytes from each rank takes so many rounds that the kernel copy is faster.
 const SINGLE_COPY_FROM: usize = 2 << 20;
 const FRAGMENT: usize = 32 << 10;
+
+/// The arguments of a call that select its algorithm. They are the same on all ranks of a correct program.
+#[derive(Clone, Copy)]
+pub struct CallParams {
+    pub collective: Collective,
+    pub root: Rank,
+    pub bytes: usize,
+    pub order: LeafOrder,
+    /// The most bytes that must travel in one post.
+    pub indivisible: usize,
+    /// A digest of the blocks' sizes, where `bytes` does not tell them.
+    pub counts: u32,
+}
+
+impl CallParams {
+    /// Those of a collective that only moves data.
+    #[inline(always)]
+    pub fn new(collective: Collective, bytes: usize) -> Self {
+        Self { collective, root: Rank(0), bytes, order: LeafOrder::Locality, indivisible: 0, counts: 0 }
+    }
+
+    #[inline(always)]
+    pub fn reducing(collective: Collective, bytes: usize, reducer: &Reducer) -> Self {
+        let order = if reducer.commutative() { LeafOrder::Locality } else { LeafOrder::Rank };
+        Self { order, indivisible: reducer.unit(), ..Self::new(collective, bytes) }
+    }
+
+    #[inline(always)]
+    pub fn rooted(self, root: Rank) -> Self {
+        Self { root, ..self }
+    }
+}
 
 impl Tuning {
     /// The choice for a call on a team of `ranks`. All its members must pass the same `bytes`.
@@ -91,6 +131,50 @@ pub static BETWEEN_JOBS: LazyLock<Tuning> = LazyLock::new(|| {
     tuning
 });
 
+/// The bytes of the slice that each of `nodes` leaders takes care of, if `len` bytes are worth slicing. Then reductions
+/// use Rabenseifner's algorithm, and bcast a scatter and an allgather.
+pub fn leaders_slice(collective: Collective, nodes: usize, len: usize, unit: usize) -> Option<usize> {
+    const LEAST_LEN: usize = 512 << 10;
+    const LEAST_SLICE: usize = 8 << 10;
+    // Among fewer, slices gain nothing over a tree.
+    let least_nodes = match collective {
+        Collective::Bcast => 5,
+        Collective::Reduce => 3,
+        _ => 2,
+    };
+    let slice = len.div_ceil(nodes).next_multiple_of(LINE).next_multiple_of(unit);
+    (len >= LEAST_LEN && slice >= LEAST_SLICE && nodes >= least_nodes).then_some(slice)
+}
+
+/// The algorithms for even blocks in a team of several subgroups.
+pub enum AlltoallAlgorithm {
+    NodeAggregation,
+    Bruck,
+    PairwiseExchange,
+}
+
+/// The algorithm for blocks of `each` bytes among `size` ranks, whose nodes have these `leaders` if there are several.
+pub fn alltoall_algorithm(leaders: Option<&Subgroup>, size: usize, each: usize) -> AlltoallAlgorithm {
+    const BRUCK_UP_TO: usize = 256;
+    /// Among so few ranks on several nodes, a second hop costs more than all their messages.
+    const FEW: usize = 4;
+    const AGGREGATED_UP_TO: usize = 1 << 10;
+    /// The most bytes of blocks that a leader holds for its node.
+    const LEADERS_ROOM: usize = 16 << 20;
+    let suits_leaders = leaders.is_some_and(|leaders| {
+        let widest = leaders.bounds.windows(2).map(|node| node[1] - node[0]).max().unwrap_or(0);
+        let sends_fewer = each > BRUCK_UP_TO || leaders.members.len() <= widest * size.ilog2() as usize;
+        widest > 1 && sends_fewer && each <= AGGREGATED_UP_TO && widest * size * each <= LEADERS_ROOM
+    });
+    if suits_leaders {
+        AlltoallAlgorithm::NodeAggregation
+    } else if each <= BRUCK_UP_TO && (leaders.is_none() || size > FEW) {
+        AlltoallAlgorithm::Bruck
+    } else {
+        AlltoallAlgorithm::PairwiseExchange
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -98,7 +182,7 @@ mod tests {
 
     use super::*;
     use crate::job::tuning::tests::EXAMPLE;
-    use crate::topo::testing::{placed, seeded};
+    use crate::topo::testing::placed;
 
     fn choice(tuning: &Tuning, collective: Collective, bytes: usize, ranks: usize) -> Choice {
         tuning.choose(&placed("pack:2 core:8", "--bind-to core", 16), collective, bytes, ranks)
@@ -122,7 +206,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded(128))]
+        #![proptest_config(crate::base::seeded(128))]
 
         #[test]
         fn builtin_choices_are_within_the_limits(collective in select(Collective::ALL), bits in 0..40, ranks in 1..5000usize) {
