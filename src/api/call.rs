@@ -5,7 +5,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::diag::profile::{self, Span};
+use crate::runtime::activity::{self, Span};
 
 /// A call that the rank is in until this is dropped.
 pub struct Call {
@@ -17,7 +17,7 @@ impl Call {
     #[inline(always)]
     pub fn enter(status: &'static AtomicU32, number: u32) -> Self {
         crate::base::calls::note(status, number);
-        Self { status, _span: profile::begin(number, true) }
+        Self { status, _span: activity::begin(number, true) }
     }
 }
 

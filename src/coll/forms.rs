@@ -9,7 +9,6 @@ pub use super::operations::*;
 use super::team::call_log::{CallKind, CallSignature};
 use super::team::state::{Team, TeamGuard};
 use crate::base::Result;
-use crate::job::tuning::Choice;
 use crate::runtime::{Task, block_on, block_on_stores};
 
 /// Runs an operation until it ends, or until its team is found to be in different calls.
@@ -29,19 +28,11 @@ fn unless_failed(
 }
 
 impl TeamGuard<'_> {
-    /// Keeps the general algorithm, and its large frame, out of the way of short calls.
+    /// Runs a collective's general algorithm to its end. Not inlined, so that its large frame stays out of short calls.
     #[inline(never)]
-    fn run_general(&mut self, schedule: &impl Schedule) -> Result<()> {
+    pub fn run(&mut self, schedule: &impl Schedule) -> Result<()> {
         let team = self.team();
         block_on(unless_failed(team, pin!(schedule.run(self))))
-    }
-
-    /// Runs a collective's general algorithm to its end, with a choice that all ranks give alike in place of the tuning's.
-    pub fn run_with(&mut self, choice: Choice, schedule: &impl Schedule) -> Result<()> {
-        self.forced = Some(choice);
-        let outcome = self.run_general(schedule);
-        self.forced = None;
-        outcome
     }
 }
 
@@ -63,7 +54,7 @@ impl Team {
         if let Some(one_round) = schedule.run_in_one_round(&mut guard) {
             return block_on_stores(one_round);
         }
-        guard.run_general(schedule)
+        guard.run(schedule)
     }
 
     /// Starts a collective, which progress then finishes.

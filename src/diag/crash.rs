@@ -55,14 +55,11 @@ pub fn install(job: &'static Membership) {
         let mut stack: libc::stack_t = mem::zeroed();
         if libc::sigaltstack(ptr::null(), &mut stack) == 0 && stack.ss_flags & libc::SS_DISABLE != 0 {
             // Not from the heap, where an overrun could reach it and a leak checker would miss its owner.
-            let (access, kind) =
-                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
             let ss_sp = libc::mmap(ptr::null_mut(), STACK_BYTES, access, kind, -1, 0);
             if ss_sp != libc::MAP_FAILED {
-                libc::sigaltstack(
-                    &libc::stack_t { ss_sp, ss_flags: 0, ss_size: STACK_BYTES },
-                    ptr::null_mut(),
-                );
+                stack = libc::stack_t { ss_sp, ss_flags: 0, ss_size: STACK_BYTES };
+                libc::sigaltstack(&stack, ptr::null_mut());
             }
         }
     }
@@ -121,13 +118,8 @@ fn unwind_in_a_copy(job: &Membership, fault: Option<(&libc::siginfo_t, *mut libc
         libc::alarm(TIME_LIMIT);
         if let Ok(extent) = job.memory.reserve(FRAMES * size_of::<BacktraceFrame>()) {
             job.memory.status(job.rank).backtrace.store(extent.offset, Release);
-            let mut walk = Walk {
-                memory: &job.memory,
-                start: extent.offset,
-                len: 0,
-                last: None,
-                frame: BacktraceFrame::zeroed(),
-            };
+            let (memory, start) = (&job.memory, extent.offset);
+            let mut walk = Walk { memory, start, len: 0, last: None, frame: BacktraceFrame::zeroed() };
             if let Some((info, context)) = fault.filter(|(info, _)| info.si_signo == libc::SIGSEGV) {
                 undo_wild_call(&mut (*context).uc_mcontext, info.si_addr().addr(), &mut walk);
             }

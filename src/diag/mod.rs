@@ -1,19 +1,22 @@
 //! A rank's side of diagnosis. The layers below only publish their state, and run hooks.
-//!
-//! | file | holds |
-//! |---|---|
-//! | `start` | joins the job with all of this in place |
-//! | `deadlock` | says what the rank waits for, when the launcher asks |
-//! | `mismatch` | explains collective calls that differ between ranks |
-//! | `check` | `--check` |
-//! | `profile` | `--profile` and `--trace` |
-//! | `crash` | leaves a backtrace for the launcher |
 
 pub mod check;
-pub mod crash;
-pub mod deadlock;
+mod crash;
+mod deadlock;
 pub mod mismatch;
 pub mod profile;
-mod start;
 
-pub use start::acquire;
+use crate::base::Result;
+use crate::p2p;
+use crate::runtime::Engine;
+
+/// Starts to use the engine and its diagnosis, until [`p2p::release`]. The first call joins the job.
+pub fn acquire() -> Result<&'static Engine> {
+    let engine = p2p::acquire(|engine| {
+        crash::install(engine.job());
+        deadlock::probe::install();
+        mismatch::install();
+    })?;
+    engine.or_abort(profile::start(engine.job()));
+    Ok(engine)
+}

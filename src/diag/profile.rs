@@ -4,15 +4,14 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
+use crate::base::lock::lock;
 use crate::base::{Peer, Result};
 use crate::job::memory::profile_log::{
     ActiveCall, CallTotals, FlowKind, ProfileLog, ProfileWord, SEVERAL, SIZE_CLASSES, now,
 };
 use crate::job::{self, Membership};
-// TRANSITIONAL
-pub use crate::runtime::activity::{Span, begin, is_on};
 use crate::runtime::{Event, Hook, Point, activity, engine};
 
 /// Failed tests that follow each other within so many nanoseconds make one event.
@@ -68,7 +67,7 @@ fn record(event: Event) -> bool {
 pub fn moved(bytes: usize, peer: Option<(FlowKind, Peer)>) {
     let Some(writer) = WRITER.get() else { return };
     activity::with_call(|call| {
-        let (mut index, bytes) = (writer.index(), bytes as u64);
+        let (mut index, bytes) = (lock(&writer.index), bytes as u64);
         call.bytes.add(bytes);
         if let Some(totals) = writer.totals(&mut index, call) {
             totals.bytes.add(bytes);
@@ -106,10 +105,6 @@ fn place(places: &mut Vec<u32>, key: usize, len: &ProfileWord, room: usize) -> O
 }
 
 impl LogWriter {
-    fn index(&self) -> MutexGuard<'_, LogIndex> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn totals(&self, index: &mut LogIndex, call: &ActiveCall) -> Option<&CallTotals> {
         let (number, all) = (call.call.load(Relaxed), self.log.totals());
         let places = index.totals.get_mut(number as usize >> 16)?;
@@ -120,7 +115,7 @@ impl LogWriter {
 
     fn finish(&self, call: &ActiveCall, is_failed_test: bool) {
         let (began, ended, waited) = (call.began.get(), now(), call.waited.get());
-        let (mut index, header, time) = (self.index(), self.log.header(), ended.saturating_sub(began));
+        let (mut index, header, time) = (lock(&self.index), self.log.header(), ended.saturating_sub(began));
         if let Some(totals) = self.totals(&mut index, call) {
             totals.count.add(1);
             totals.time.add(time);

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::error::error;
 use crate::base::{Error, Result, calls};
-use crate::diag::profile;
 use crate::job;
+use crate::runtime::activity;
 use crate::runtime::engine;
 use crate::transport::Failure;
 
@@ -38,7 +38,7 @@ impl Call {
         let job = engine().job();
         let word = &job.memory.status(job.rank).call;
         calls::note(word, self.0);
-        Note { word, _span: profile::begin(self.0, false) }
+        Note { word, _span: activity::begin(self.0, false) }
     }
 
     /// Runs what waits for replies from other nodes, and ends the job if that fails.
@@ -53,7 +53,7 @@ impl Call {
 /// Clears the status line when it is dropped.
 pub struct Note {
     word: &'static AtomicU32,
-    _span: Option<profile::Span>,
+    _span: Option<activity::Span>,
 }
 
 impl Drop for Note {

@@ -137,8 +137,7 @@ pub struct TeamGuard<'a> {
     pub(super) digest: u32,
     /// The steps taken within the group, and with the remote one. Two sides take different numbers of the first.
     pub(super) steps: [u32; 2],
-    /// Overrides the tuning of the general algorithms.
-    pub(in crate::coll) forced: Option<Choice>,
+    pub(super) forced: Option<Choice>,
 }
 
 impl<'a> TeamGuard<'a> {

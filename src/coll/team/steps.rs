@@ -11,6 +11,11 @@ use crate::job::tuning::Choice;
 use crate::p2p::inquiry::Step;
 
 impl<'a> TeamGuard<'a> {
+    /// Overrides the tuning of the general algorithms. All ranks must do so alike.
+    pub fn force(&mut self, choice: Choice) {
+        self.forced = Some(choice);
+    }
+
     #[inline(always)]
     pub(in crate::coll) fn is_inter(&self) -> bool {
         self.team().remote().is_some()

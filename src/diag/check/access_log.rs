@@ -4,14 +4,11 @@
 //! removed before the program learns that it is complete. So two that meet here have nothing to order them.
 
 use std::cell::UnsafeCell;
-use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::call_site::CallSite;
-use crate::base::Peer;
-use crate::datatype::{Datatype, Named, Op};
-use crate::runtime::engine;
+use super::prelude::*;
+use crate::datatype::Named;
 use crate::shm::{FileExtent, Segment};
 
 /// The runs of bytes that a log holds. An access that finds no room is still compared with those that did.

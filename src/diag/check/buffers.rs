@@ -3,14 +3,11 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::hash::Hasher;
-use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::FxHasher;
 
-use super::call_site::CallSite;
+use super::prelude::*;
 use super::report::{PeerCall, Reporter};
-use crate::datatype::{Buffer, Datatype, Digest};
-use crate::job::control::finding::FindingKind;
 
 /// Of scattered data, about so many of the first runs are compared.
 const RUNS: usize = 1 << 16;
@@ -125,12 +122,8 @@ pub struct BuffersInUse {
 
 impl BuffersInUse {
     /// Marks memory that is not empty as in use. Reports if it overlaps what another operation or this one writes.
-    pub fn add(
-        &mut self,
-        BufferUse { items, writes }: BufferUse,
-        site: CallSite,
-        reporter: &mut Reporter,
-    ) -> UseKey {
+    pub fn add(&mut self, buffer: &BufferUse, site: CallSite, reporter: &mut Reporter) -> UseKey {
+        let BufferUse { items, writes } = buffer.clone();
         let used = UsedBuffer { span: items.span(), items, runs: OnceCell::new(), site };
         let verb = |writes| if writes { "receives into" } else { "sends from" };
         if let Some((key, other, bytes)) = self.overlap(&used, writes) {
@@ -140,12 +133,8 @@ impl BuffersInUse {
             });
         }
         if writes && let Some(twice) = used.runs().windows(2).find(|pair| pair[1].start < pair[0].end) {
-            reporter.report(FindingKind::Overlap, [PeerCall::own(site)], |_| {
-                (
-                    String::new(),
-                    [format!("receives with a datatype that has the byte at {:#x} twice", twice[1].start)],
-                )
-            });
+            let words = format!("receives with a datatype that has the byte at {:#x} twice", twice[1].start);
+            reporter.report_own(FindingKind::Overlap, site, words, None);
         }
         self.made += 1;
         let class = used.span.len().max(1).ilog2() + 1;
@@ -159,13 +148,12 @@ impl BuffersInUse {
     fn overlap(&self, used: &UsedBuffer, writes: bool) -> Option<(UseKey, &UsedBuffer, Range<usize>)> {
         let classes = || (1..u64::BITS).filter(|class| self.classes & 1 << class != 0);
         let kinds = [true, false].into_iter().filter(|&theirs| theirs || writes);
-        let mut near = kinds.flat_map(|writes| classes().map(move |class| (writes, class))).flat_map(
-            |(writes, class)| {
-                let key = |start| UseKey { writes, class, start, serial: 0 };
-                let first = used.span.start.saturating_sub(1 << class);
-                self.order.range(key(first)..key(used.span.end.max(first))).rev().take(NEAREST)
-            },
-        );
+        let kinds = kinds.flat_map(|writes| classes().map(move |class| (writes, class)));
+        let mut near = kinds.flat_map(|(writes, class)| {
+            let key = |start| UseKey { writes, class, start, serial: 0 };
+            let first = used.span.start.saturating_sub(1 << class);
+            self.order.range(key(first)..key(used.span.end.max(first))).rev().take(NEAREST)
+        });
         near.find_map(|key| {
             let other = Some(&self.buffers[key]).filter(|other| other.span.end > used.span.start)?;
             Some((*key, other, shared(other.runs(), used.runs())?))
@@ -216,9 +204,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn runs_share_bytes_just_if_any_two_do(

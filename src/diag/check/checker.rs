@@ -5,29 +5,23 @@
 
 use std::collections::BTreeMap;
 use std::mem::take;
-use std::ops::RangeInclusive;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
-
-use rustc_hash::FxHashMap;
 
 use super::access_log::AccessLog;
 use super::buffers::Items;
-use super::call_site::CallSite;
 use super::collectives::{CallCounts, CollectiveArguments, CollectiveKind, Participation};
 use super::comparison::{Comparisons, Outbox};
 use super::holds::HoldId;
 use super::messages::OutgoingMessage;
 use super::operations::{ActiveOperation, ObjectId, OperationSpec, Operations};
-use super::report::{FindComm, PeerCall, Reporter};
+use super::prelude::*;
+use super::report::{FindComm, Reporter};
 use super::requests::{ObjectKind, RequestInfo, RequestProgress, Requests, WatchedRequest};
 use super::windows::{BegunSync, RmaCall, WindowSync, Windows};
-use crate::base::{Peer, Rank};
-use crate::comm::Comm;
-use crate::job::control::codec;
-use crate::job::control::finding::FindingKind;
+use crate::base::lock::lock;
 use crate::p2p::piggyback;
-use crate::runtime::{self, Context, engine};
+use crate::runtime;
 use crate::transport::{Am, Handler, Post, register};
 
 /// At its end a rank takes in what has come for so many rounds at most: others may be in a later session.
@@ -74,7 +68,7 @@ impl Checker {
     }
 
     fn state(&self) -> MutexGuard<'_, CheckState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Does some work on the state, and gives what that has for other checkers too.
@@ -90,7 +84,7 @@ impl Checker {
         runtime::wait(|| {
             let release = Some(probe.last_release()).filter(|&release| release != before);
             let hold = self.state().operations.holds.poll(id, release, began);
-            hold.inspect(|hold| crate::runtime::awaiting(|| hold.awaited())).is_none()
+            hold.inspect(|hold| runtime::awaiting(|| hold.awaited())).is_none()
         });
     }
 
@@ -283,7 +277,7 @@ impl Checker {
         windows.access(site, call, request, operations);
     }
 
-    /// Precedes the call with the number `call`, which synchronises a window with one `target` or with all.
+    /// Precedes the call with the number `call`, which synchronizes a window with one `target` or with all.
     pub fn begin_sync(
         &self,
         call: u32,
@@ -318,8 +312,7 @@ impl Checker {
         let mut leaks = BTreeMap::<_, usize>::new();
         objects.chain(requests.take_all(operations)).for_each(|leak| *leaks.entry(leak).or_default() += 1);
         for ((kind, site), count) in leaks {
-            let words = |_: &Reporter| (String::new(), [kind.describe_leak(count)]);
-            operations.reporter.report(FindingKind::Leak, [PeerCall::own(site)], words);
+            operations.reporter.report_own(FindingKind::Leak, site, kind.describe_leak(count), None);
         }
     }
 }
@@ -338,10 +331,7 @@ fn on_match(from: Peer, payload: &[u8], post: Post<'_>) {
 
 fn on_message(from: Peer, payload: &[u8], post: Post<'_>) {
     let Some(message) = codec::decode(payload) else { return };
-    serve(
-        post,
-        |CheckState { operations: Operations { holds, reporter, .. }, comparisons, outbox, .. }| {
-            comparisons.receive(from, message, holds, reporter, outbox);
-        },
-    );
+    serve(post, |CheckState { operations, comparisons, outbox, .. }| {
+        comparisons.receive(from, message, &mut operations.holds, &mut operations.reporter, outbox);
+    });
 }

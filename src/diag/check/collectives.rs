@@ -1,16 +1,10 @@
 //! Takes the arguments of a collective that are significant on this rank, and tells them to the ranks that compare.
 
-use rustc_hash::FxHashMap;
-
 use super::buffers::{BufferUse, Items};
-use super::call_site::CallSite;
-use super::comparison::{CallId, CallSummary, CheckMessage, DataSignature, Outbox, Reduction};
+use super::comparison::{CallId, CallSummary, CheckMessage, DataSignature, OpSummary, Outbox};
 use super::holds::{HeldFor, HoldId, Holds};
-use crate::base::{Peer, Rank};
+use super::prelude::*;
 use crate::coll::Role;
-use crate::comm::Comm;
-use crate::datatype::{Digest, Op};
-use crate::runtime::{Context, engine};
 
 /// A collective, with its variants whose blocks differ.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,18 +56,20 @@ pub trait CollectiveArguments {
     fn op(&self) -> Option<Result<Op, bool>>;
 }
 
+/// What a rank has alike with one other, on one of the channels between them.
+type Block<P> = (P, i64, DataSignature);
+
 /// What one rank does in a collective.
 #[derive(Default)]
 pub struct Participation {
     pub buffers: Vec<BufferUse>,
     /// What all that send have alike with all that receive.
     data: Vec<DataSignature>,
-    /// What it has alike with one other rank, on one of the channels between them.
-    blocks: Vec<(Rank, i64, DataSignature)>,
+    blocks: Vec<Block<Rank>>,
     root: Option<(u32, Option<u32>)>,
-    reduction: Option<Reduction>,
+    reduction: Option<OpSummary>,
     /// Whether it would wait for all ranks in any MPI.
-    synchronises: bool,
+    synchronizes: bool,
 }
 
 type Arguments<'a> = &'a dyn CollectiveArguments;
@@ -82,8 +78,8 @@ impl Participation {
     /// `None` if the call will fail.
     pub fn of(kind: CollectiveKind, comm: &Comm, call: Arguments) -> Option<Self> {
         use CollectiveKind::*;
-        let synchronises = matches!(kind, Barrier | Allgather | Alltoall | Allreduce);
-        let mut own = Self { synchronises, ..Self::default() };
+        let synchronizes = matches!(kind, Barrier | Allgather | Alltoall | Allreduce);
+        let mut own = Self { synchronizes, ..Self::default() };
         let role = if matches!(kind, Bcast | Gather | Scatter | Reduce) { Some(call.role()?) } else { None };
         own.root = match role {
             None => None,
@@ -98,12 +94,12 @@ impl Participation {
                 own.data.push(DataSignature { digest: items.digest(), sends });
                 own.uses(items, sends);
             }
-            Gather | Scatter => own.gather_or_scatter(call, kind == Gather, role?, comm)?,
+            Gather | Scatter => own.gather_or_scatter(call, kind == Gather, comm)?,
             Allgather | Alltoall => own.among_all(call, kind == Allgather, comm)?,
             NeighborAllgather | NeighborAlltoall => {
                 own.among_neighbors(call, kind == NeighborAllgather, comm)?
             }
-            Reduce | Allreduce | ReduceScatter | Scan | Exscan => own.reduce(call, kind, role, comm)?,
+            Reduce | Allreduce | ReduceScatter | Scan | Exscan => own.reduce(call, kind, comm)?,
         }
         Some(own)
     }
@@ -123,15 +119,9 @@ impl Participation {
         }
     }
 
-    fn gather_or_scatter(
-        &mut self,
-        call: Arguments,
-        gathers: bool,
-        role: Role<bool, ()>,
-        comm: &Comm,
-    ) -> Option<()> {
+    fn gather_or_scatter(&mut self, call: Arguments, gathers: bool, comm: &Comm) -> Option<()> {
         let (all, own) = if gathers { (Side::Receive, Side::Send) } else { (Side::Send, Side::Receive) };
-        let root = match role {
+        let root = match call.role()? {
             Role::Member(root, ()) => Some(root),
             _ => {
                 let is_member = comm.remote().is_none();
@@ -190,13 +180,8 @@ impl Participation {
         Some(())
     }
 
-    fn reduce(
-        &mut self,
-        call: Arguments,
-        kind: CollectiveKind,
-        role: Option<Role<bool, ()>>,
-        comm: &Comm,
-    ) -> Option<()> {
+    fn reduce(&mut self, call: Arguments, kind: CollectiveKind, comm: &Comm) -> Option<()> {
+        let role = if kind == CollectiveKind::Reduce { call.role() } else { None };
         let (all, own) = call.reduced_counts()?;
         let (gives, gets) = match role {
             Some(Role::Root(is_member, _)) => (is_member, true),
@@ -213,8 +198,8 @@ impl Participation {
             self.uses(call.operand(Side::Receive, own)?, false);
         }
         self.reduction = Some(match call.op()? {
-            Ok(op) => Reduction::Predefined(op as u8),
-            Err(commutes) => Reduction::User { commutes },
+            Ok(op) => OpSummary::Predefined(op as u8),
+            Err(commutes) => OpSummary::User { commutes },
         });
         Some(())
     }
@@ -237,17 +222,11 @@ fn next(count: &mut u64, comm: &Comm) -> CallId {
     CallId(bytemuck::cast(comm.context()), *count - 1)
 }
 
-fn send_block(
-    id: CallId,
-    partner: Peer,
-    channel: i64,
-    site: CallSite,
-    data: DataSignature,
-    outbox: &mut Outbox,
-) {
+/// Tells the receiver of a block between this rank and its `partner`.
+fn send_block(out: &mut Outbox, id: CallId, site: CallSite, (partner, channel, data): Block<Peer>) {
     let me = engine().me();
     let (from, to) = if data.sends { (me, partner) } else { (partner, me) };
-    outbox.send(to, &CheckMessage::Block { id, from: from.0, channel, site, data });
+    out.send(to, &CheckMessage::Block { id, from: from.0, channel, site, data });
 }
 
 impl CallCounts {
@@ -283,13 +262,13 @@ impl CallCounts {
         }
         let id = self.next_collective(comm);
         for &(rank, channel, data) in &own.blocks {
-            send_block(id, comm.peer(rank), channel, site, data, outbox);
+            send_block(outbox, id, site, (comm.peer(rank), channel, data));
         }
         let (first, remote) = (comm.group().peer(Rank(0)), comm.remote());
         let leader = remote.map_or(first, |remote| first.min(remote.peer(Rank(0))));
         // Between two groups, data without a root goes both ways. The second direction is towards the leader's group.
         let direction = |sends: bool| remote.is_some() && own.root.is_none() && sends != (leader == first);
-        let hold = holds.and_then(|holds| holds.open(site, HeldFor::Members { needed: own.synchronises }));
+        let hold = holds.and_then(|holds| holds.open(site, HeldFor::Members { needed: own.synchronizes }));
         let summary = CallSummary {
             site,
             members: comm.size() + remote.map_or(0, |remote| remote.size()),
@@ -314,7 +293,7 @@ impl CallCounts {
         let partner = comm.peer(partner);
         if partner.index() < engine().job().size {
             let id = next(self.of(comm).partitioned.entry((partner, tag, sends)).or_default(), comm);
-            send_block(id, partner, !i64::from(tag), site, DataSignature { digest, sends }, outbox);
+            send_block(outbox, id, site, (partner, !i64::from(tag), DataSignature { digest, sends }));
         }
     }
 }

@@ -3,18 +3,10 @@
 //! Each tells a leader what all must have alike, and the leader answers once it has heard them all.
 //! What only two ranks must have alike, as a block of `MPI_Alltoallv`, goes to the one that receives it.
 
-use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
-
-use super::call_site::CallSite;
 use super::holds::{HoldId, Holds};
+use super::prelude::*;
 use super::report::{PeerCall, Reporter, mismatch};
-use crate::base::{Peer, calls};
-use crate::datatype::{Digest, Op};
-use crate::job::control::codec;
-use crate::job::control::finding::FindingKind;
 use crate::p2p;
-use crate::runtime::Context;
 use crate::transport::Am;
 
 /// With more comparisons than this waiting for other ranks, all are given up.
@@ -65,7 +57,7 @@ pub struct CallSummary {
     pub root: Option<(u32, Option<u32>)>,
     /// Each with its direction. Only an intercommunicator has two.
     pub data: Vec<(bool, DataSignature)>,
-    pub reduction: Option<(bool, Reduction)>,
+    pub reduction: Option<(bool, OpSummary)>,
 }
 
 /// The type signature of data that a rank sends or receives.
@@ -76,7 +68,7 @@ pub struct DataSignature {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Reduction {
+pub enum OpSummary {
     /// Its position in `Op::ALL`.
     Predefined(u8),
     User {
@@ -92,7 +84,7 @@ struct OpenCall {
     holds: Vec<(Peer, HoldId)>,
     root: Option<(PeerCall, (u32, Option<u32>))>,
     data: [Option<(PeerCall, DataSignature)>; 2],
-    reductions: [Option<(PeerCall, Reduction)>; 2],
+    reductions: [Option<(PeerCall, OpSummary)>; 2],
 }
 
 #[derive(Default)]
@@ -117,7 +109,7 @@ impl CallId {
     }
 }
 
-impl Reduction {
+impl OpSummary {
     fn words(self) -> String {
         match self {
             Self::Predefined(at) => format!("reduces with {}", Op::ALL[usize::from(at)].name()),
@@ -149,13 +141,11 @@ impl OpenCall {
             && let (first, theirs) = *self.reductions[usize::from(direction)].get_or_insert((call, ours))
             && theirs != ours
         {
-            id.report(FindingKind::Operations, [first, call], [theirs, ours].map(Reduction::words), reporter);
+            id.report(FindingKind::Operations, [first, call], [theirs, ours].map(OpSummary::words), reporter);
         }
         for &(direction, data) in summary.data.iter().filter(|data| !data.1.digest.is_untyped()) {
-            id.compare(
-                [*self.data[usize::from(direction)].get_or_insert((call, data)), (call, data)],
-                reporter,
-            );
+            let first = *self.data[usize::from(direction)].get_or_insert((call, data));
+            id.compare([first, (call, data)], reporter);
         }
     }
 }

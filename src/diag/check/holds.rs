@@ -6,14 +6,10 @@
 
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
-
-use super::call_site::CallSite;
-use super::report::{PeerCall, Reporter};
-use crate::base::{Peer, calls};
+use super::prelude::*;
+use super::report::Reporter;
 use crate::job::memory::deadlock_probe::HeldCall;
 use crate::runtime::Awaited;
-use crate::runtime::engine;
 
 /// A hold times out, with no report, after so long. The launcher cannot tell a deadlock while any rank polls or computes.
 const TIME_LIMIT: Duration = Duration::from_secs(4);
@@ -79,7 +75,7 @@ impl Holds {
             }
             HeldFor::Members { needed: true } => return,
         };
-        reporter.report_release(PeerCall::own(site), words, release);
+        reporter.report_own(FindingKind::Buffering, site, words, Some(release));
     }
 
     /// Gives a hold that goes on. It ends with an answer, with a new `release`, or when its time since `began` is up.

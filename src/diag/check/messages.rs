@@ -2,20 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use serde::{Deserialize, Serialize};
-
 use super::buffers::Items;
-use super::call_site::CallSite;
 use super::comparison::{CheckMessage, Outbox};
 use super::holds::{HeldFor, HoldId, Holds};
+use super::prelude::*;
 use super::report::{PeerCall, Reporter, mismatch};
-use crate::base::Peer;
-use crate::datatype::{Digest, SignatureMatch};
-use crate::job::control::codec;
-use crate::job::control::finding::FindingKind;
 use crate::p2p::Status;
 use crate::p2p::piggyback::{self, PiggybackMatch};
-use crate::runtime::{Context, Envelope, engine};
+use crate::runtime::Envelope;
 
 /// The contexts of so many freed communicators are kept.
 const FREED: usize = 1024;

@@ -1,13 +1,10 @@
 //! An operation from its start to its completion, as far as this rank's own memory and messages go.
 
 use super::buffers::{BufferUse, BuffersInUse, Checksum, Items, UseKey};
-use super::call_site::CallSite;
 use super::holds::{HoldId, Holds};
 use super::messages::{Messages, OutgoingMessage, ReceiveKey};
-use super::report::{PeerCall, Reporter};
-use crate::base::calls;
-use crate::datatype::Buffer;
-use crate::job::control::finding::FindingKind;
+use super::prelude::*;
+use super::report::Reporter;
 
 /// An interface's own number for one of the program's objects. No two of one kind have the same at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,12 +23,8 @@ impl OperationSpec {
     pub fn of_message(site: CallSite, send: Option<OutgoingMessage>, receive: Option<Items>) -> Self {
         let read = send.iter().filter(|send| !send.is_copied).map(|send| (send.items.clone(), false));
         let both = read.chain(receive.clone().map(|items| (items, true)));
-        Self {
-            site,
-            buffers: both.map(|(items, writes)| BufferUse { items, writes }).collect(),
-            send,
-            receive,
-        }
+        let buffers = both.map(|(items, writes)| BufferUse { items, writes }).collect();
+        Self { site, buffers, send, receive }
     }
 }
 
@@ -68,7 +61,7 @@ impl Operations {
         let buffers = || spec.buffers.iter().filter(|it| !it.items.buffer.is_empty());
         ActiveOperation {
             site,
-            buffers: buffers().map(|it| self.buffers.add(it.clone(), site, &mut self.reporter)).collect(),
+            buffers: buffers().map(|it| self.buffers.add(it, site, &mut self.reporter)).collect(),
             receive: spec.receive.as_ref().map(|items| self.messages.expect(items, site)),
             read: buffers().filter(|it| !it.writes).map(|it| it.items.buffer.clone()).collect(),
             checksums: Vec::new(),
@@ -86,10 +79,9 @@ impl Operations {
     /// Ends an operation that the call with the number `call` completes.
     pub fn complete(&mut self, active: ActiveOperation, call: u32) {
         if active.checksums.iter().any(Checksum::has_changed) {
-            self.reporter.report(FindingKind::Changed, [PeerCall::own(active.site)], |_| {
-                let by = calls::name(call).unwrap_or_default();
-                (String::new(), [format!("was given data that changed before {by} completed it")])
-            });
+            let by = calls::name(call).unwrap_or_default();
+            let words = format!("was given data that changed before {by} completed it");
+            self.reporter.report_own(FindingKind::Changed, active.site, words, None);
         }
         self.abandon(active);
     }

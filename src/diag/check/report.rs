@@ -2,15 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 
-use rustc_hash::FxHashSet;
-
-use super::call_site::CallSite;
-use crate::base::Peer;
-use crate::comm::Comm;
-use crate::datatype::SignatureMatch;
-use crate::job::control::finding::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};
+use super::prelude::*;
+use crate::job::control::finding::{Finding, InvolvedCall, MAX_FINDINGS};
 use crate::job::has_launcher;
-use crate::runtime::{Context, engine};
 
 /// A rank sends so many errors, and as many warnings. Several may turn out to be on one line.
 const SENT: usize = 4 * MAX_FINDINGS;
@@ -69,10 +63,10 @@ impl Reporter {
         }
     }
 
-    /// Reports a deadlock that buffering hides, with the number of the release that ended it.
-    pub fn report_release(&mut self, call: PeerCall, words: String, release: u32) {
-        if self.is_new(FindingKind::Buffering, &[call]) {
-            send(FindingKind::Buffering, String::new(), &[call], &[words], Some(release));
+    /// Reports one of this rank's calls. A deadlock that buffering hides has the number of the `release` that ended it.
+    pub fn report_own(&mut self, kind: FindingKind, site: CallSite, words: String, release: Option<u32>) {
+        if self.is_new(kind, &[PeerCall::own(site)]) {
+            send(kind, String::new(), &[PeerCall::own(site)], &[words], release);
         }
     }
 
@@ -93,12 +87,8 @@ fn send(kind: FindingKind, context: String, calls: &[PeerCall], words: &[String]
         let foreign = name.job != engine().job().seed;
         InvolvedCall { rank: name.rank, foreign, call: site.call, code, words: words.clone() }
     };
-    engine().job().report(Finding {
-        kind,
-        context,
-        calls: calls.iter().zip(words).map(involved).collect(),
-        release,
-    });
+    let calls = calls.iter().zip(words).map(involved).collect();
+    engine().job().report(Finding { kind, context, calls, release });
 }
 
 /// The finding that two signatures make, if any.

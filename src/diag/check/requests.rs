@@ -3,14 +3,10 @@
 //! A thread may be given a number that another thread's call has freed but not yet returned from. So requests go
 //! by serial numbers here, which a call looks up as it begins.
 
-use std::ops::RangeInclusive;
-
-use rustc_hash::FxHashMap;
-
 use super::buffers::{Checksum, Items};
-use super::call_site::CallSite;
 use super::holds::HoldId;
 use super::operations::{ActiveOperation, ObjectId, OperationSpec, Operations};
+use super::prelude::*;
 
 /// The objects that can be leaked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

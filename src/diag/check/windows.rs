@@ -1,17 +1,11 @@
 //! One-sided operations: their bytes at the target go into its [`AccessLog`], and those at the origin are in use.
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
 use super::access_log::{AccessKind, AccessLog, Effect, LoggedAccess};
 use super::buffers::{self, BufferUse, Items};
-use super::call_site::CallSite;
 use super::operations::{ActiveOperation, ObjectId, OperationSpec, Operations};
+use super::prelude::*;
 use super::report::PeerCall;
-use crate::base::{Peer, Rank};
-use crate::datatype::{Datatype, Op};
-use crate::job::control::finding::FindingKind;
 use crate::osc::Window;
-use crate::runtime::engine;
 
 /// The origin's buffers are watched for so many operations of a window at once.
 const PENDING: usize = 4096;
@@ -131,12 +125,9 @@ impl Windows {
         epochs.targets.insert(peer);
         let (other, byte) = log.add(access, &runs)?;
         let calls = [PeerCall(Peer(other.origin), other.site), PeerCall::own(site)];
-        operations.reporter.report(FindingKind::Conflict, calls, |_| {
-            (
-                format!(", at byte {byte} of the window's rank {rank}"),
-                [other.effect, effect].map(Effect::words),
-            )
-        });
+        let context = format!(", at byte {byte} of the window's rank {rank}");
+        let words = |_: &_| (context, [other.effect, effect].map(Effect::words));
+        operations.reporter.report(FindingKind::Conflict, calls, words);
         Some(())
     }
 

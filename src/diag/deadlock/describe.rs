@@ -21,7 +21,7 @@ const MISSING: usize = 64;
 /// How a thread waits.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WaitMode {
-    /// As in [`Event::Sleep`].
+    /// As in [`Event::Sleep`](crate::runtime::Event::Sleep).
     Sleeps { number: u32, on_memory: bool },
     /// It tests again and again.
     Polls,
@@ -54,33 +54,25 @@ pub(super) fn wait_state(threads: &[ThreadWait], liveness: Liveness) -> WaitStat
     let mut jobs: Vec<_> = running.map(|peer| global_rank(peer).0).collect();
     jobs.sort_unstable();
     jobs.dedup();
-    let awaited = threads.iter().flat_map(|thread| &thread.awaited);
-    let held = awaited
-        .clone()
-        .filter_map(|it| if let Awaited::Held(held, ..) = it { Some(*held) } else { None })
-        .min();
-    let state = WaitState {
-        liveness,
-        waits: Vec::new(),
-        awaited: Vec::new(),
-        remarks: Vec::new(),
-        jobs,
-        held,
-        lacks_budget: false,
-    };
+    let (mut held, mut transfers) = (Vec::new(), Vec::new());
+    for awaited in threads.iter().flat_map(|thread| &thread.awaited) {
+        match awaited {
+            Awaited::Held(call, ..) => held.push(*call),
+            Awaited::Request(request) => transfers.extend(Pending::of(*request)),
+            _ => {}
+        }
+    }
+    let ((waits, awaited, remarks), held) = (Default::default(), held.into_iter().min());
+    let state = WaitState { liveness, waits, awaited, remarks, jobs, held, lacks_budget: false };
     let mut description = Description { teams, state };
-    let transfers = awaited
-        .filter_map(|it| if let Awaited::Request(request) = it { Pending::of(*request) } else { None });
-    let mut collectives = description.collectives(&transfers.collect::<Vec<_>>());
+    let mut collectives = description.collectives(&transfers);
     for thread in threads.iter().take(4 * FEW) {
         let words = description.thread(thread, &mut collectives);
         description.state.waits.push(words);
     }
-    let rest = collectives.into_iter().take(FEW);
-    description
-        .state
-        .remarks
-        .extend(rest.map(|(call, words)| format!("has not finished {}{words}", name(call))));
+    for (call, words) in collectives.into_iter().take(FEW) {
+        description.state.remarks.push(format!("has not finished {}{words}", name(call)));
+    }
     description.state
 }
 
@@ -91,10 +83,6 @@ fn global_rank(peer: Peer) -> (u64, u32) {
 
 fn name(call: u32) -> &'static str {
     calls::name(call).unwrap_or("a call")
-}
-
-fn tag(tag: Option<i32>) -> String {
-    tag.map_or("any tag".into(), |tag| format!("tag {tag}"))
 }
 
 fn private_context(awaited: &Awaited) -> Option<Context> {
@@ -123,9 +111,8 @@ impl Description {
                     self.state.liveness = Liveness::Live;
                 }
             }
-            self.state
-                .awaited
-                .extend(missing.iter().take(FEW).map(|&rank| global_rank(team.group().peer(rank))));
+            let named = missing.iter().take(FEW);
+            self.state.awaited.extend(named.map(|&rank| global_rank(team.group().peer(rank))));
             let missing = match &missing[..] {
                 [] => String::new(),
                 many if many.len() > MISSING => format!(", without rank {} and many more", many[0]),
@@ -147,13 +134,10 @@ impl Description {
 
     /// The words for one thread. It takes from `collectives` those that it speaks of.
     fn thread(&mut self, thread: &ThreadWait, collectives: &mut Vec<(u32, String)>) -> String {
-        let call = format!(
-            "{}{}",
-            if thread.mode == WaitMode::Polls { "polling with " } else { "" },
-            name(thread.call)
-        );
+        let polling = if thread.mode == WaitMode::Polls { "polling with " } else { "" };
         let own = collectives.iter().position(|(call, _)| *call == thread.call);
-        let call = call + &own.map(|at| collectives.remove(at).1).unwrap_or_default();
+        let details = own.map(|at| collectives.remove(at).1).unwrap_or_default();
+        let call = format!("{polling}{}{details}", name(thread.call));
         let private = Vec::from_iter(thread.awaited.iter().filter_map(private_context));
         let told = thread.awaited.iter().filter(|it| own.is_none() || private_context(it).is_some());
         let mut things: Vec<_> = told.filter_map(|awaited| self.awaited(awaited, &private)).collect();
@@ -209,7 +193,7 @@ impl Description {
     /// The words for a transfer, unless it is part of something larger.
     fn transfer(&mut self, pending: Pending) -> Option<String> {
         let context = Some(pending.context()).filter(|&context| context == context.part(0))?;
-        let (words, partner, with) = match pending {
+        let (words, partner, tag) = match pending {
             Pending::Receive(pattern) => {
                 self.near_misses(pattern);
                 ("a message from".into(), pattern.source, pattern.tag)
@@ -223,13 +207,14 @@ impl Description {
                 (format!("the receipt of {} bytes by", send.bytes), to, Some(send.envelope.tag))
             }
         };
-        Some(self.message(&words, partner, with, context))
+        Some(self.message(&words, partner, tag, context))
     }
 
-    fn message(&mut self, words: &str, partner: Option<Rank>, with: Option<i32>, context: Context) -> String {
+    fn message(&mut self, words: &str, partner: Option<Rank>, tag: Option<i32>, context: Context) -> String {
         let (partner, peer) = partner.map_or(("any rank".into(), None), |rank| self.partner(context, rank));
         self.state.awaited.extend(peer.map(global_rank));
-        format!("{words} {partner} with {} on {}", tag(with), self.comm_name(context))
+        let tag = tag.map_or("any tag".into(), |tag| format!("tag {tag}"));
+        format!("{words} {partner} with {tag} on {}", self.comm_name(context))
     }
 
     fn remark(&mut self, remark: String) {

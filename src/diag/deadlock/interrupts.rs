@@ -1,11 +1,12 @@
 //! What can end a rank's wait from inside its own process: a timer, or a signal handler of the program's.
 
 use std::ffi::{c_int, c_void};
-use std::{fs, mem, ptr};
+use std::{fs, mem};
 
 use nix::sys::signal::Signal::{self, *};
 
 use crate::base::unwind;
+use crate::job::procfs::disposition;
 
 /// Programs act on these. The others report faults, or concern pipes, terminals, limits and profilers.
 const ACTED_ON: [Signal; 8] = [SIGALRM, SIGUSR1, SIGUSR2, SIGTERM, SIGHUP, SIGCHLD, SIGIO, SIGPWR];
@@ -51,16 +52,6 @@ fn has_posix_timer() -> bool {
     };
     let timers = format!("\n{}", fs::read_to_string("/proc/self/timers").unwrap_or_default());
     timers.split("\nID:").any(|record| is_pending(record) == Some(true))
-}
-
-/// What this process does on a signal: `SIG_DFL`, `SIG_IGN` or a handler's address.
-pub fn disposition(signal: c_int) -> libc::sighandler_t {
-    // SAFETY: zeroes are a valid `sigaction` and mean the default. With no new action the call only reads.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action.sa_sigaction
-    }
 }
 
 /// Whether a signal has a handler that is not a runtime's.

@@ -1,5 +1,5 @@
 //! A rank's side of deadlock detection: `probe` answers the launcher, in the words of `describe`.
 
 mod describe;
-pub mod interrupts;
+mod interrupts;
 pub mod probe;

@@ -4,9 +4,7 @@
 //! noted. If nothing has moved by then, those notes are its part of the rank's answer.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
@@ -15,7 +13,7 @@ use nix::unistd::{Pid, gettid};
 use super::describe::{self, ThreadWait, WaitMode};
 use super::interrupts;
 use crate::base::calls;
-use crate::base::lock::threaded;
+use crate::base::lock::{lock, threaded};
 use crate::job::memory::deadlock_probe::{Liveness, WaitState};
 use crate::job::wait_graph::{self, RankReport, RankState};
 use crate::job::{self, threads};
@@ -107,7 +105,7 @@ fn answer(engine: &Engine, question: u32, mode: WaitMode) -> Option<WaitState> {
     if probe.take_request_to_grow() {
         grow_budget();
     }
-    let mut answering = ANSWERING.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut answering = lock(&ANSWERING);
     if answering.question != question {
         *answering = Answering { question, sleeps: probe.sleeps(), threads: Vec::new() };
         wait_state::clear_notes();
@@ -161,7 +159,7 @@ fn liveness(waits: &[ThreadWait]) -> Liveness {
 
 /// Does for a job of one process what a launcher would.
 fn judge_alone(engine: &Engine, state: WaitState, idle: Duration) {
-    static WARNED: AtomicBool = AtomicBool::new(false);
+    static WARNING: Once = Once::new();
     let job = engine.job();
     if state.lacks_budget && job.size == 1 && state.liveness <= Liveness::Interruptible {
         return grow_aloud();
@@ -172,12 +170,12 @@ fn judge_alone(engine: &Engine, state: WaitState, idle: Duration) {
         return engine.control.wakeup.wake();
     }
     let ranks = [RankReport { id: (job.seed, job.rank as u32), job: 0, state: RankState::Waiting(state) }];
-    let patience = job.settings.stall_warning;
+    let delay = job.settings.stall_warning.as_secs_f64();
     match wait_graph::liveness(&ranks) {
         _ if !job.settings.deadlock || job.size > 1 => {}
         Liveness::Blocked => job.abort(1, &wait_graph::deadlock(&ranks)),
-        Liveness::Interruptible | Liveness::Uncertain if idle >= patience && !WARNED.swap(true, Relaxed) => {
-            eprintln!("rmpi: {}", wait_graph::stall_warning(&ranks, patience.as_secs_f64()));
+        Liveness::Interruptible | Liveness::Uncertain if idle.as_secs_f64() >= delay => {
+            WARNING.call_once(|| eprintln!("rmpi: {}", wait_graph::stall_warning(&ranks, delay)));
         }
         Liveness::Interruptible | Liveness::Uncertain | Liveness::Live => {}
     }

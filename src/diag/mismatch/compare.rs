@@ -70,10 +70,8 @@ impl<'a> Comparison<'a> {
     pub fn missing(self) -> impl Iterator<Item = Rank> {
         self.members().filter(move |&rank| {
             let peer = self.group.peer(rank);
-            !engine().is_remote(peer)
-                && logged_calls(peer, self.own.context)
-                    .next()
-                    .is_none_or(|last| precedes(last, self.own.number))
+            let last = || logged_calls(peer, self.own.context).next();
+            !engine().is_remote(peer) && last().is_none_or(|last| precedes(last, self.own.number))
         })
     }
 

@@ -3,14 +3,9 @@
 //! Each rank logs its calls in its control block. After a mismatch the members either meet an error, which
 //! [`explain`] puts into words, or wait, and the deadlock probe compares their logs. What blocks nobody shows in
 //! [`compare_last_calls`].
-//!
-//! - `compare`: one call of this rank's against those of its team.
-//! - `remote_log`: the call logs of ranks on other nodes.
 
 pub(super) mod compare;
 pub(super) mod remote_log;
-
-use std::sync::Once;
 
 use compare::{Comparison, logged_calls};
 use rustc_hash::FxHashSet;
@@ -32,12 +27,9 @@ pub(super) fn install() {
         }
         false
     });
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        ANSWER.enable();
-        EXPLAIN.enable();
-        remote_log::listen();
-    });
+    ANSWER.enable();
+    EXPLAIN.enable();
+    remote_log::listen();
 }
 
 /// Tells those who still wait for this rank in an operation that has ended well here. Says whether it sent anything.

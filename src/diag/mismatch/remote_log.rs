@@ -4,15 +4,15 @@
 //! send theirs whenever it has changed. So no new connection is made, and the messages of a deadlock soon end.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use crate::base::Peer;
+use crate::base::lock::lock;
 use crate::job::control::codec::{decode, encode};
 use crate::job::memory::call_log::LoggedCall;
-use crate::runtime;
-use crate::runtime::engine;
+use crate::runtime::{self, engine};
 use crate::transport::ofi::{self, Pace};
-use crate::transport::{self, Am, Handler, ReplyTo};
+use crate::transport::{self, Am, Handler};
 
 #[derive(Default)]
 struct LogPartner {
@@ -21,35 +21,29 @@ struct LogPartner {
     ours: Vec<u8>,
 }
 
-fn partners() -> MutexGuard<'static, BTreeMap<u32, LogPartner>> {
-    static PARTNERS: Mutex<BTreeMap<u32, LogPartner>> = Mutex::new(BTreeMap::new());
-    PARTNERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static PARTNERS: Mutex<BTreeMap<u32, LogPartner>> = Mutex::new(BTreeMap::new());
 
 fn own_log() -> Vec<u8> {
     encode(&Vec::from_iter(engine().own_control_block().call_log.read()))
 }
 
 fn keep(from: Peer, log: &[u8]) {
-    partners().entry(from.0).or_default().theirs = decode(log).unwrap_or_default();
+    lock(&PARTNERS).entry(from.0).or_default().theirs = decode(log).unwrap_or_default();
 }
 
 /// Starts to take logs. An empty message asks for this rank's.
 pub fn listen() {
-    transport::register(Am::CallLog, Handler::Request(on_message));
-}
-
-fn on_message(caller: ReplyTo, log: &[u8]) {
-    if !log.is_empty() {
-        return keep(caller.peer, log);
-    }
-    caller.reply(&own_log());
+    let handler = Handler::Request(|caller, log| match log {
+        [] => caller.reply(&own_log()),
+        _ => keep(caller.peer, log),
+    });
+    transport::register(Am::CallLog, handler);
 }
 
 /// Sends this rank's log to the `awaited` and to all earlier partners, unless they have it. Says whether any had not.
 pub fn send(awaited: impl Iterator<Item = Peer>) -> bool {
     let (log, mut readers) = (own_log(), Vec::new());
-    let mut all = partners();
+    let mut all = lock(&PARTNERS);
     awaited.for_each(|peer| _ = all.entry(peer.0).or_default());
     for (&peer, partner) in all.iter_mut().filter(|(_, it)| it.ours != log) {
         partner.ours = log.clone();
@@ -69,5 +63,5 @@ pub fn fetch(peer: Peer) {
 
 /// A remote rank's log as it last sent it, newest first.
 pub fn of(peer: Peer) -> Vec<LoggedCall> {
-    partners().get(&peer.0).map_or(Vec::new(), |it| it.theirs.clone())
+    lock(&PARTNERS).get(&peer.0).map_or(Vec::new(), |it| it.theirs.clone())
 }

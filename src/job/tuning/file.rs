@@ -19,10 +19,13 @@ const VERSION: i64 = 1;
 const MAX_RULES: usize = 1024;
 const MAX_BYTES: u64 = 1 << 20;
 
+/// The value of a key that may be left out, with its place in the text.
+type Key = Option<Spanned<Value>>;
+
 /// Read first, so that a later version is refused for that, not for its new keys.
 #[derive(Deserialize)]
 struct Versioned {
-    version: Option<Spanned<Value>>,
+    version: Key,
 }
 
 #[derive(Deserialize)]
@@ -38,14 +41,14 @@ struct TuningFile {
 #[serde(deny_unknown_fields, expecting = "a [[rule]] table")]
 struct RuleTable {
     collective: Option<Collective>,
-    min_bytes: Option<Spanned<Value>>,
-    max_bytes: Option<Spanned<Value>>,
-    min_ranks: Option<Spanned<Value>>,
-    max_ranks: Option<Spanned<Value>>,
+    min_bytes: Key,
+    max_bytes: Key,
+    min_ranks: Key,
+    max_ranks: Key,
     hierarchy: Option<Shape>,
     algorithm: Option<Algorithm>,
-    radix: Option<Spanned<Value>>,
-    fragment: Option<Spanned<Value>>,
+    radix: Key,
+    fragment: Key,
 }
 
 /// What is wrong, and at which bytes of the text.
@@ -129,18 +132,12 @@ fn rules(text: &str) -> Result<Tuning, SyntaxError> {
             ranks: range("ranks", &table.min_ranks, &table.max_ranks)?,
             shape: table.hierarchy,
             algorithm: table.algorithm,
-            radix: table.radix.as_ref().map(|value| power_of_two("radix", value, RADIXES)).transpose()?,
-            fragment: table
-                .fragment
-                .as_ref()
-                .map(|value| power_of_two("fragment", value, FRAGMENTS))
-                .transpose()?,
+            radix: power_of_two("radix", &table.radix, RADIXES)?,
+            fragment: power_of_two("fragment", &table.fragment, FRAGMENTS)?,
         };
         if (rule.shape, rule.algorithm, rule.radix, rule.fragment) == (None, None, None, None) {
-            return Err(SyntaxError(
-                place,
-                "the rule sets none of hierarchy, algorithm, radix and fragment".into(),
-            ));
+            let cause = "the rule sets none of hierarchy, algorithm, radix and fragment";
+            return Err(SyntaxError(place, cause.into()));
         }
         for &collective in table.collective.as_ref().map_or(Collective::ALL, std::slice::from_ref) {
             tuning.add(collective, rule.clone());
@@ -160,27 +157,18 @@ fn number(key: &str, value: &Spanned<Value>) -> Result<usize, SyntaxError> {
     })
 }
 
-fn power_of_two(
-    key: &str,
-    value: &Spanned<Value>,
-    allowed: RangeInclusive<usize>,
-) -> Result<usize, SyntaxError> {
+fn power_of_two(key: &str, value: &Key, range: RangeInclusive<usize>) -> Result<Option<usize>, SyntaxError> {
+    let Some(value) = value else { return Ok(None) };
     let number = number(key, value)?;
-    if number.is_power_of_two() && allowed.contains(&number) {
-        return Ok(number);
+    if number.is_power_of_two() && range.contains(&number) {
+        return Ok(Some(number));
     }
-    let (least, most) = allowed.into_inner();
-    Err(SyntaxError(
-        value.span(),
-        format!("{key} is {number}, but must be a power of two from {least} to {most}"),
-    ))
+    let (least, most) = range.into_inner();
+    let cause = format!("{key} is {number}, but must be a power of two from {least} to {most}");
+    Err(SyntaxError(value.span(), cause))
 }
 
-fn range(
-    of: &str,
-    min: &Option<Spanned<Value>>,
-    max: &Option<Spanned<Value>>,
-) -> Result<RangeInclusive<usize>, SyntaxError> {
+fn range(of: &str, min: &Key, max: &Key) -> Result<RangeInclusive<usize>, SyntaxError> {
     let least = min.as_ref().map_or(Ok(0), |min| number(&format!("min_{of}"), min))?;
     let Some(max) = max else { return Ok(least..=usize::MAX) };
     match number(&format!("max_{of}"), max)? {

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
-use crate::topo::testing::seeded;
+use crate::base::seeded;
 
 pub const EXAMPLE: &str = r#"version = 1
 
@@ -65,6 +65,12 @@ fn the_manuals_example_is_a_valid_file() {
     let example =
         include_str!("../../../docs/tuning.md").split("```toml").nth(1).unwrap().split("```").next().unwrap();
     assert_ne!(Tuning::parse(example).unwrap(), Tuning::default());
+}
+
+#[test]
+fn a_file_that_tune_wrote_in_format_1_loads_whole() {
+    let text = include_str!("../../../tests/programs/tuning_format_1.toml");
+    assert_eq!(Tuning::parse(text).unwrap().to_toml(), text.split_once("\n\n").unwrap().1);
 }
 
 fn rules() -> impl Strategy<Value = Rule> {

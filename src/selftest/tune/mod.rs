@@ -2,7 +2,6 @@
 //!
 //! This is the launcher's side. The ranks run [`search`], which compares choices with [`timing`].
 
-mod point;
 mod search;
 mod timing;
 
@@ -13,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use indicatif::BinaryBytes;
 
-use self::point::TuningPoint;
 use self::search::BestChoice;
+use self::timing::TuningPoint;
 use super::runner::JobRunner;
 use super::{print, progress_bar};
 use crate::base::{Settings, settings};
@@ -77,10 +76,8 @@ impl Tune {
     }
 
     fn collectives(&self) -> impl Iterator<Item = Collective> {
-        Collective::ALL
-            .iter()
-            .copied()
-            .filter(|one| self.collective.is_empty() || self.collective.contains(one))
+        let is_wanted = |one: &Collective| self.collective.is_empty() || self.collective.contains(one);
+        Collective::ALL.iter().copied().filter(is_wanted)
     }
 
     /// Each collective's sizes in turn, ascending.
@@ -136,18 +133,10 @@ impl Tune {
         let table = summary(&results);
         let comments: String = table.lines().map(|line| format!("# {line}\n")).collect();
         let rules = rules(&results, ranks).to_toml();
-        fs::write(
-            &self.output,
-            format!("# Measured by `rmpirun tune` on {ranks} ranks.\n#\n{comments}\n{rules}"),
-        )
-        .map_err(unwritable)?;
-        print(|out| {
-            writeln!(
-                out,
-                "{table}\nWrote {}. Give it to jobs with --tuning or RMPI_TUNING.",
-                self.output.display()
-            )
-        })
+        let text = format!("# Measured by `rmpirun tune` on {ranks} ranks.\n#\n{comments}\n{rules}");
+        fs::write(&self.output, text).map_err(unwritable)?;
+        let path = self.output.display();
+        print(|out| writeln!(out, "{table}\nWrote {path}. Give it to jobs with --tuning or RMPI_TUNING."))
     }
 }
 

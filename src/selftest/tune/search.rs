@@ -3,12 +3,10 @@
 //! Every decision rests on times that all ranks share, so all take the same path.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::point::TuningPoint;
-use super::timing::PointTimer;
+use super::timing::{PointTimer, TuningPoint};
 use crate::base::error::error;
 use crate::base::{Rank, Result};
 use crate::coll::hierarchy::Hierarchy;
@@ -46,12 +44,7 @@ pub fn run(points: impl FnOnce(usize) -> Vec<TuningPoint>) -> Result<()> {
     Ok(())
 }
 
-fn search(
-    world: &Arc<Team>,
-    hierarchy: &Hierarchy,
-    point: TuningPoint,
-    builtin: Choice,
-) -> Result<BestChoice> {
+fn search(world: &Team, hierarchy: &Hierarchy, point: TuningPoint, builtin: Choice) -> Result<BestChoice> {
     let mut timer = PointTimer::new(world, point, builtin)?;
     let (mut best, mut tried) = (builtin, vec![effect(builtin, point, hierarchy)]);
     for key in [shapes, algorithms, radixes, fragments] {

@@ -17,8 +17,7 @@ use self::arguments::Arguments;
 use self::check::CheckReader;
 use self::profile::ProfileReader;
 use super::c::{MPI_Request, MPI_SUCCESS};
-use crate::diag;
-use crate::runtime::Engine;
+use crate::runtime::{Engine, activity};
 
 static CHECK: OnceLock<CheckReader> = OnceLock::new();
 static PROFILE: OnceLock<ProfileReader> = OnceLock::new();
@@ -26,7 +25,7 @@ static PROFILE: OnceLock<ProfileReader> = OnceLock::new();
 /// Makes the observers that the settings ask for, and returns whether there are any.
 pub fn start(engine: &'static Engine) -> bool {
     let check = engine.job().settings.check.then(|| CHECK.get_or_init(CheckReader::start));
-    let profile = diag::profile::is_on().then(|| PROFILE.get_or_init(ProfileReader::start));
+    let profile = activity::is_on().then(|| PROFILE.get_or_init(ProfileReader::start));
     check.is_some() || profile.is_some()
 }
 

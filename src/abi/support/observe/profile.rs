@@ -6,8 +6,9 @@ use super::arguments::{Arguments, PROTOTYPES, Prototype};
 use crate::abi::support::c::{MPI_Datatype, MPI_IN_PLACE};
 use crate::abi::support::handles::{datatype, window};
 use crate::diag::check::{CollectiveArguments, Side};
-use crate::diag::profile::{self, Span};
+use crate::diag::profile;
 use crate::job::memory::profile_log::FlowKind;
+use crate::runtime::activity::{self, Span};
 
 /// What a function moves. The numbers are positions of parameters.
 enum MovedData {
@@ -68,7 +69,7 @@ impl ProfileReader {
     }
 
     pub fn begin(&self, call: Arguments) -> Option<Span> {
-        profile::begin(call.number(), matches!(self.0[call.number() as usize - 1], MovedData::Messages))
+        activity::begin(call.number(), matches!(self.0[call.number() as usize - 1], MovedData::Messages))
     }
 
     /// Counts what a call that has succeeded has moved.
