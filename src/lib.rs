@@ -113,13 +113,10 @@ pub mod internal {
 pub mod launcher {
     pub use crate::base::Settings;
     pub use crate::job::bootstrap::tuning::{TUNING_FLAG, encoded_tuning};
-    pub use crate::launch::Status;
     pub use crate::launch::{
-        AGENT, SINGLETON, abridged, help, help_on_options, parse, serve_node, serve_singleton,
-        with_two_dashes,
+        AGENT, Carried, Embedded, Failure, Invocation, Job, JobOptions, Program, SINGLETON, SignalPolicy,
+        Status, abridged, help, help_on_options, parse, serve_node, serve_singleton, with_two_dashes,
     };
-    pub use crate::launch::{Carried, Embedded, Failure, Invocation, Job, JobOptions, Program, SignalPolicy};
     pub use crate::selftest::{AS_RANK, Bench, SmokeTest, Topo, Tune, as_rank};
-    pub use crate::toolchain::{FormatError, Pack, PackedFile, Payload, is_packed, run_packed};
-    pub use crate::toolchain::{Install, LAUNCHERS, WRAPPERS, Wrapper};
+    pub use crate::toolchain::{Install, LAUNCHERS, Pack, WRAPPERS, Wrapper, is_packed, run_packed};
 }

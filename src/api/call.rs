@@ -8,12 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::runtime::activity::{self, Span};
 
 /// A call that the rank is in until this is dropped.
-pub struct Call {
+pub struct CallGuard {
     status: &'static AtomicU32,
     _span: Option<Span>,
 }
 
-impl Call {
+impl CallGuard {
     #[inline(always)]
     pub fn enter(status: &'static AtomicU32, number: u32) -> Self {
         crate::base::calls::note(status, number);
@@ -21,7 +21,7 @@ impl Call {
     }
 }
 
-impl Drop for Call {
+impl Drop for CallGuard {
     #[inline(always)]
     fn drop(&mut self) {
         self.status.store(0, Relaxed);
@@ -31,7 +31,7 @@ impl Drop for Call {
 /// Begins a call: `let _call = note!(communicator, MPI_Send);`. An unknown name does not compile.
 macro_rules! note {
     ($communicator:expr, $name:ident) => {
-        $crate::api::call::Call::enter(
+        $crate::api::call::CallGuard::enter(
             $communicator.status,
             const { $crate::base::calls::number(stringify!($name)) },
         )

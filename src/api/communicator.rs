@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::{fmt, thread};
 
 use super::note;
-use super::slot::Slot;
+use super::slot::ScopeSlot;
 use crate::base::{Rank, Result, ensure, error};
 use crate::coll::Group;
 use crate::comm::{Comm, group, hardware::Shared};
@@ -36,10 +36,9 @@ use crate::topo::Level;
 pub fn init() -> Result<Communicator> {
     static CALLED: AtomicBool = AtomicBool::new(false);
     ensure!(!CALLED.swap(true, Relaxed), Other, "rmpi::init has been called before in this process");
-    let participation = Participation::begin()?;
-    let participation =
-        participation.ok_or_else(|| error!(Other, "rmpi::launch has joined the job already"))?;
-    Ok(Communicator::first(Comm::world(runtime::engine()), participation))
+    let taken = || error!(Other, "rmpi::launch has joined the job already");
+    let joined = Participation::begin()?.ok_or_else(taken)?;
+    Ok(Communicator::new(Comm::world(runtime::engine()), joined))
 }
 
 /// One thread's use of the engine.
@@ -55,12 +54,12 @@ static TAKEN: AtomicBool = AtomicBool::new(false);
 
 impl Participation {
     /// Joins the job. `None` while there is another.
-    pub fn begin() -> Result<Option<Self>> {
+    pub fn begin() -> Result<Option<Rc<Self>>> {
         if TAKEN.swap(true, Acquire) {
             return Ok(None);
         }
         let job = crate::diag::acquire().inspect_err(|_| TAKEN.store(false, Release))?.job();
-        Ok(Some(Self { status: &job.memory.status(job.rank).call, _private: () }))
+        Ok(Some(Rc::new(Self { status: &job.memory.status(job.rank).call, _private: () })))
     }
 }
 
@@ -112,7 +111,7 @@ pub struct Communicator {
     /// Repeats the participation's, so that a call follows no pointer for it.
     pub(super) status: &'static AtomicU32,
     /// The memory of the last scope, so that the next allocates nothing.
-    pub(super) spare_slots: Cell<Vec<Slot>>,
+    pub(super) spare_slots: Cell<Vec<ScopeSlot>>,
     // After `comm`, so that the engine is still there when that is dropped.
     pub(super) participation: Rc<Participation>,
 }
@@ -171,10 +170,8 @@ impl Communicator {
     #[doc(alias = "MPI_Comm_split")]
     pub fn split(&self, color: usize, key: usize) -> Result<Self> {
         let _call = note!(self, MPI_Comm_split);
-        let small = |value: usize, name| {
-            i32::try_from(value)
-                .map_err(|_| error!(Arg, "{name} is {value}, but the largest is {}", i32::MAX))
-        };
+        let too_large = |name, value| error!(Arg, "{name} is {value}, but the largest is {}", i32::MAX);
+        let small = |value: usize, name| i32::try_from(value).map_err(|_| too_large(name, value));
         let comm = block_on(self.comm.split(Some(small(color, "color")? as u32), small(key, "key")?))?;
         Ok(self.child(comm.expect("a rank with a color gets a communicator")))
     }
@@ -254,18 +251,12 @@ impl Communicator {
         runtime::engine().job().abort(code, why)
     }
 
-    pub(super) fn first(comm: Comm, participation: Participation) -> Self {
-        let status = participation.status;
-        Self { comm, status, spare_slots: Cell::default(), participation: Rc::new(participation) }
+    pub(super) fn new(comm: Comm, participation: Rc<Participation>) -> Self {
+        Self { comm, status: participation.status, spare_slots: Cell::default(), participation }
     }
 
     pub(super) fn child(&self, comm: Comm) -> Self {
-        Self {
-            comm,
-            status: self.status,
-            spare_slots: Cell::default(),
-            participation: self.participation.clone(),
-        }
+        Self::new(comm, self.participation.clone())
     }
 
     #[inline(always)]

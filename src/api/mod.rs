@@ -3,11 +3,6 @@
 //! It is sound for two reasons. One thread is inside the engine, because there is one `Participation`
 //! at a time and nothing that holds it is `Send`. And the engine never outlives a borrow: a blocking call
 //! waits before it returns, and a [`Scope`] waits before it ends.
-//!
-//! A [`communicator`] has [`messages`] with their [`status`], [`collectives`] whose arguments [`schedules`] checks and
-//! whose reductions are an [`op`], and [`values`] in serde's [`encoding`]. A [`scope`] keeps each [`request`] in a
-//! [`slot`]. [`grid`], [`window`] and [`shmem`] derive from a communicator, and `launching` starts ranks. Each method
-//! records its [`call`].
 
 mod call;
 mod collectives;
@@ -19,9 +14,9 @@ mod launching;
 mod messages;
 pub mod op;
 mod request;
-mod schedules;
 mod scope;
 pub mod shmem;
+mod slices;
 mod slot;
 mod status;
 mod values;

@@ -64,16 +64,11 @@ pub(super) mod sealed {
     use super::{Named, Op};
 
     /// An operation, and a flat type of which each `T` is a whole number of items.
-    pub struct Kernel<T>(pub(super) Op, pub(super) Named, pub(super) PhantomData<T>);
+    pub struct Kernel<T>(pub(crate) Op, pub(crate) Named, pub(super) PhantomData<T>);
 
     impl<T> Kernel<T> {
         pub(crate) const PUT: Self = Self(Op::Replace, Named::Byte, PhantomData);
         pub(crate) const GET: Self = Self(Op::NoOp, Named::Byte, PhantomData);
-
-        #[inline(always)]
-        pub(crate) fn parts(self) -> (Op, Named) {
-            (self.0, self.1)
-        }
     }
 
     pub trait Sealed<T> {

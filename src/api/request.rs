@@ -7,7 +7,7 @@ use std::{fmt, mem, thread};
 
 use bytemuck::Pod;
 
-use super::slot::Slot;
+use super::slot::ScopeSlot;
 use super::{Communicator, PANICKED, Status, note};
 use crate::base::Result;
 use crate::runtime::Task;
@@ -94,7 +94,7 @@ impl<T> Request<'_, T> {
     }
 
     fn is_done(&self) -> bool {
-        self.pending.slots.borrow().all.get(self.slot).is_none_or(Slot::is_done)
+        self.pending.slots.borrow().all.get(self.slot).is_none_or(ScopeSlot::is_done)
     }
 }
 
@@ -110,11 +110,11 @@ const NONE: usize = usize::MAX;
 /// The operations of a scope that nobody has waited for. None outlives it.
 pub(super) struct Pending<'a> {
     pub communicator: &'a Communicator,
-    slots: RefCell<Slots>,
+    slots: RefCell<ScopeSlots>,
 }
 
-struct Slots {
-    all: Vec<Slot>,
+struct ScopeSlots {
+    all: Vec<ScopeSlot>,
     /// The first that is free.
     free: usize,
 }
@@ -122,16 +122,23 @@ struct Slots {
 impl<'a> Pending<'a> {
     #[inline]
     pub fn new(communicator: &'a Communicator) -> Self {
-        Self { communicator, slots: RefCell::new(Slots { all: communicator.spare_slots.take(), free: NONE }) }
+        Self {
+            communicator,
+            slots: RefCell::new(ScopeSlots { all: communicator.spare_slots.take(), free: NONE }),
+        }
     }
 
     #[inline(always)]
     pub fn send(&self, request: p2p::Request, bytes: Vec<u8>) -> Request<'_> {
-        self.without_output(if request.is_inactive() { NONE } else { self.add(Slot::Send(request, bytes)) })
+        self.without_output(if request.is_inactive() {
+            NONE
+        } else {
+            self.add(ScopeSlot::Send(request, bytes))
+        })
     }
 
     pub fn barrier(&self, task: Task<Result<()>>) -> Request<'_> {
-        self.without_output(self.add(Slot::Collective(task)))
+        self.without_output(self.add(ScopeSlot::Collective(task)))
     }
 
     /// # Safety
@@ -148,12 +155,8 @@ impl<'a> Pending<'a> {
             // SAFETY: the caller's promise, and a message that arrived well has fitted.
             (unsafe { NonNull::slice_from_raw_parts(slice.cast(), count).as_mut() }, status)
         };
-        Request {
-            pending: self,
-            slot: self.add(Slot::Receive(request, size_of::<T>())),
-            slice: retype(slice),
-            output,
-        }
+        let slot = self.add(ScopeSlot::Receive(request, size_of::<T>()));
+        Request { pending: self, slot, slice: retype(slice), output }
     }
 
     /// # Safety
@@ -166,7 +169,7 @@ impl<'a> Pending<'a> {
     ) -> Request<'s, &'s mut [T]> {
         // SAFETY: the caller's promise.
         let output = |slice, _| unsafe { retype(slice).as_mut() };
-        Request { pending: self, slot: self.add(Slot::Collective(task)), slice: retype(slice), output }
+        Request { pending: self, slot: self.add(ScopeSlot::Collective(task)), slice: retype(slice), output }
     }
 
     /// Waits for all, and returns the first error.
@@ -188,9 +191,9 @@ impl<'a> Pending<'a> {
     }
 
     #[inline(always)]
-    fn add(&self, slot: Slot) -> usize {
-        let Slots { all, free } = &mut *self.slots.borrow_mut();
-        let Some(&Slot::Free(next)) = all.get(*free) else {
+    fn add(&self, slot: ScopeSlot) -> usize {
+        let ScopeSlots { all, free } = &mut *self.slots.borrow_mut();
+        let Some(&ScopeSlot::Free(next)) = all.get(*free) else {
             all.push(slot);
             return all.len() - 1;
         };
@@ -199,17 +202,18 @@ impl<'a> Pending<'a> {
     }
 
     #[inline(always)]
-    fn take(&self, slot: usize) -> Slot {
-        let Slots { all, free } = &mut *self.slots.borrow_mut();
-        all.get_mut(slot)
-            .map_or(Slot::Free(NONE), |full| mem::replace(full, Slot::Free(mem::replace(free, slot))))
+    fn take(&self, slot: usize) -> ScopeSlot {
+        let ScopeSlots { all, free } = &mut *self.slots.borrow_mut();
+        all.get_mut(slot).map_or(ScopeSlot::Free(NONE), |full| {
+            mem::replace(full, ScopeSlot::Free(mem::replace(free, slot)))
+        })
     }
 
     /// Ends the operations of work that has failed, whose partners may never come.
     #[cold]
     fn cancel_all(&self) {
         for slot in &self.slots.borrow().all {
-            if thread::panicking() && matches!(slot, Slot::Collective(task) if !task.is_done()) {
+            if thread::panicking() && matches!(slot, ScopeSlot::Collective(task) if !task.is_done()) {
                 self.communicator.abort(PANICKED.into(), "it panicked while a collective was under way");
             }
             slot.cancel();

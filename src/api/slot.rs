@@ -5,7 +5,7 @@ use crate::base::Result;
 use crate::p2p;
 use crate::runtime::{Task, block_on};
 
-pub enum Slot {
+pub enum ScopeSlot {
     /// With the next slot that is free. They are reused, so that a long loop in one scope does not grow it.
     Free(usize),
     /// With the bytes that it sends, if those are the scope's own.
@@ -15,7 +15,7 @@ pub enum Slot {
     Collective(Task<Result<()>>),
 }
 
-impl Slot {
+impl ScopeSlot {
     pub fn is_done(&self) -> bool {
         match self {
             Self::Free(_) => true,

@@ -391,9 +391,8 @@ mod tests {
         let string = |to, from, len| unsafe { Stores::String.copy(to, from, len) };
         let ways: [unsafe fn(*mut u8, *const u8, usize); 4] = [copy, copy_prefetched, streamed, string];
         for (way, copy) in ways.into_iter().enumerate() {
-            for (len, shift) in
-                (0..200).chain(1000..1100).flat_map(|len| (0..LINE).map(move |shift| (len, shift)))
-            {
+            let lens = (0..200).chain(1000..1100);
+            for (len, shift) in lens.flat_map(|len| (0..LINE).map(move |shift| (len, shift))) {
                 let (mut to, mut expected) = ([0; 2400], [0; 2400]);
                 expected[shift..][..len].copy_from_slice(&from[3..][..len]);
                 // SAFETY: both ranges were just indexed.

@@ -83,7 +83,7 @@ pub struct CounterInfo {
     pub fields: &'static [&'static str],
 }
 
-/// The number of [`CountingGuard`]es, and one more while the counts are to be printed.
+/// The number of [`CountingGuard`]s, and one more while the counts are to be printed.
 static USERS: AtomicUsize = AtomicUsize::new(0);
 static PRINTED: AtomicBool = AtomicBool::new(false);
 static COUNTS: [AtomicU64; TABLE.len()] = [const { AtomicU64::new(0) }; TABLE.len()];
@@ -117,7 +117,6 @@ pub fn listen(listener: fn(Counter, &[i64])) {
     LISTENER.get_or_init(|| listener);
 }
 
-/// Counts one occurrence.
 #[inline(always)]
 pub fn count(counter: Counter) {
     if USERS.load(Relaxed) != 0 {

@@ -94,10 +94,10 @@ classes! {
 /// Why a call failed. It is a serde value, so a rank can send it or return it.
 // Boxed, so that a `Result<()>` fits in a register.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Error(Box<Cause>);
+pub struct Error(Box<ErrorData>);
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Cause {
+struct ErrorData {
     class: ErrorClass,
     message: String,
     rank: Option<usize>,
@@ -113,7 +113,13 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(class: ErrorClass, message: fmt::Arguments<'_>) -> Self {
-        Self(Box::new(Cause { class, message: message.to_string(), rank: None, handler: None, code: None }))
+        Self(Box::new(ErrorData {
+            class,
+            message: message.to_string(),
+            rank: None,
+            handler: None,
+            code: None,
+        }))
     }
 
     /// The kind of error.

@@ -1,7 +1,9 @@
 //! What an object does with its errors. The layers below the faces only store and inherit it.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use super::lock;
 
 /// A way to deal with an error.
 #[derive(Clone, Debug, Default)]
@@ -31,28 +33,21 @@ pub struct BoundHandler {
 pub struct HandlerSlot(Mutex<BoundHandler>);
 
 impl HandlerSlot {
-    fn lock(&self) -> MutexGuard<'_, BoundHandler> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The handler in force.
     pub fn get(&self) -> ErrorHandler {
         self.bound().handler.unwrap_or_default()
     }
 
-    /// Replaces the handler.
     pub fn set(&self, handler: ErrorHandler) {
-        self.lock().handler = Some(handler);
+        lock(&self.0).handler = Some(handler);
     }
 
-    /// Records the number by which the program knows the object.
     pub fn set_owner(&self, owner: i32) {
-        self.lock().owner = owner;
+        lock(&self.0).owner = owner;
     }
 
     /// Where the object's errors go now.
     pub fn bound(&self) -> BoundHandler {
-        self.lock().clone()
+        lock(&self.0).clone()
     }
 }
 

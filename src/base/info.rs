@@ -20,7 +20,6 @@ impl Info {
         self.position(key.as_ref()).map(|at| &*self.0[at].1)
     }
 
-    /// Adds a key, or replaces its value.
     pub fn set(&mut self, key: &str, value: &str) {
         self.set_bytes(key.as_bytes(), value.as_bytes());
     }
@@ -33,12 +32,10 @@ impl Info {
         }
     }
 
-    /// Takes a key out, and returns its value.
     pub fn remove(&mut self, key: &[u8]) -> Option<Vec<u8>> {
         Some(self.0.remove(self.position(key)?).1)
     }
 
-    /// The keys, as they were set.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         self.0.iter().map(|(key, _)| &**key)
     }

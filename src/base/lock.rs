@@ -22,7 +22,6 @@ pub fn allow_threads() {
     THREADED.store(true, Release);
 }
 
-/// Whether several threads may be inside rmpi at once.
 #[inline(always)]
 pub fn threaded() -> bool {
     THREADED.load(Relaxed)
@@ -70,7 +69,6 @@ impl<T> Lock<T> {
         }
     }
 
-    /// Takes the lock.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         self.try_lock().unwrap_or_else(|| self.contend())

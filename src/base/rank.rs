@@ -18,14 +18,12 @@ impl Rank {
         Self(index as u32)
     }
 
-    /// Its position in a list of members.
     pub fn index(self) -> usize {
         self.0 as usize
     }
 }
 
 impl Peer {
-    /// Its position in the peer table.
     pub fn index(self) -> usize {
         self.0 as usize
     }

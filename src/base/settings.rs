@@ -5,22 +5,18 @@
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Result;
-use super::error::error;
+use super::{Result, error, lock};
 
 /// The most ranks that a job can have.
 pub const MAX_RANKS: usize = 16_384;
 
 /// Without `--grace`, how long the ranks have once a signal has to end their job.
 pub const GRACE: Duration = Duration::from_secs(3);
-
-/// Other launchers' variables, each with the flag that it stands for. rmpi's own win over them.
-const FOREIGN_VARIABLES: [(&str, &str); 1] = [("MPIEXEC_TIMEOUT", "timeout")];
 
 macro_rules! settings {
     ($(
@@ -174,9 +170,6 @@ pub struct Setting {
     pub read: fn(&Settings) -> Value,
 }
 
-/// The flags of the settings that a running rank may change. Their users go through [`Settings::current`].
-const ADJUSTABLE: [&str; 2] = ["banks", "buffer-budget"];
-
 /// The changes that this process has made to its job's settings.
 static ADJUSTED: Mutex<Vec<(&Setting, OsString)>> = Mutex::new(Vec::new());
 
@@ -202,15 +195,15 @@ impl Setting {
             .map_err(|wanted| error!(Arg, "{source} is {text:?}, but must be {wanted}"))
     }
 
-    /// Whether a running rank may change it.
+    /// Whether a running rank may change it. The users of such a setting go through [`Settings::current`].
     pub fn is_adjustable(&self) -> bool {
-        ADJUSTABLE.contains(&self.flags[0])
+        matches!(self.flags[0], "banks" | "buffer-budget")
     }
 
     /// Changes it for this process, from its next use on.
     pub fn adjust(&'static self, text: &OsStr) -> Result<()> {
         self.set(&mut Settings::default(), text, &self.variable())?;
-        let mut adjusted = ADJUSTED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut adjusted = lock(&ADJUSTED);
         adjusted.retain(|(setting, _)| setting.flags != self.flags);
         adjusted.push((self, text.to_owned()));
         Ok(())
@@ -218,8 +211,7 @@ impl Setting {
 
     /// Whether this process has changed it.
     pub fn is_adjusted(&self) -> bool {
-        let adjusted = ADJUSTED.lock().unwrap_or_else(PoisonError::into_inner);
-        adjusted.iter().any(|(setting, _)| setting.flags == self.flags)
+        lock(&ADJUSTED).iter().any(|(setting, _)| setting.flags == self.flags)
     }
 }
 
@@ -227,7 +219,7 @@ impl Settings {
     /// These, with the changes that this process has made.
     pub(crate) fn current(&self) -> Cow<'_, Self> {
         let mut settings = Cow::Borrowed(self);
-        for (setting, text) in ADJUSTED.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for (setting, text) in lock(&ADJUSTED).iter() {
             (setting.assign)(settings.to_mut(), text).expect("`adjust` has tried it");
         }
         settings
@@ -246,11 +238,9 @@ impl Settings {
     /// The same for another environment. An empty variable counts as unset.
     pub fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
         let mut settings = Self::default();
-        let foreign =
-            FOREIGN_VARIABLES.map(|(name, flag)| (name.to_owned(), Setting::find(flag).expect("a flag")));
-        for (name, setting) in
-            foreign.into_iter().chain(TABLE.iter().map(|setting| (setting.variable(), setting)))
-        {
+        // Other launchers' variable comes first, so that rmpi's own wins.
+        let foreign = ("MPIEXEC_TIMEOUT".to_owned(), Setting::find("timeout").expect("a flag"));
+        for (name, setting) in [foreign].into_iter().chain(TABLE.iter().map(|row| (row.variable(), row))) {
             if let Some(text) = lookup(&name).filter(|text| !text.is_empty()) {
                 setting.set(&mut settings, &text, &name)?;
             }
@@ -353,11 +343,8 @@ fn pattern(text: &OsStr) -> Parsed<OsString> {
 }
 
 fn rank_or_none(word: &OsStr) -> Parsed<Option<usize>> {
-    if word == "none" {
-        Ok(None)
-    } else {
-        number(word, 0, MAX_RANKS - 1).map(Some).map_err(|_| "a rank, or none".into())
-    }
+    let rank = (word != "none").then(|| number(word, 0, MAX_RANKS - 1));
+    rank.transpose().map_err(|_| "a rank, or none".into())
 }
 
 fn number(word: &OsStr, least: usize, most: usize) -> Parsed<usize> {
@@ -410,9 +397,8 @@ pub(crate) fn bytes(word: &OsStr) -> Parsed<usize> {
         _ => None,
     };
     let bytes = unit.and_then(|unit| unit.checked_mul(digits.parse().ok()?));
-    bytes
-        .filter(|&bytes| bytes <= MOST)
-        .ok_or_else(|| "a size such as 65536, 64K or 16M, at most 1024G".into())
+    let wanted = "a size such as 65536, 64K or 16M, at most 1024G";
+    Ok(bytes.filter(|&bytes| bytes <= MOST).ok_or(wanted)?)
 }
 
 /// `NAME=VALUE`, or `NAME` alone for the launcher's own value.
@@ -440,10 +426,8 @@ mod tests {
     fn a_bad_variable_is_named_with_its_value() {
         let error =
             Settings::from_variables(|name| (name == "RMPI_BANKS").then(|| "many".into())).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            r#"RMPI_BANKS is "many", but must be a whole number from 0 to 1048576"#
-        );
+        let expected = r#"RMPI_BANKS is "many", but must be a whole number from 0 to 1048576"#;
+        assert_eq!(error.to_string(), expected);
     }
 
     #[test]

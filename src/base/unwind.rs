@@ -5,11 +5,10 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::slice;
 
+type TraceFunction = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
+
 unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        each: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
-        data: *mut c_void,
-    ) -> c_int;
+    fn _Unwind_Backtrace(each: TraceFunction, data: *mut c_void) -> c_int;
     fn _Unwind_GetIPInfo(context: *mut c_void, interrupted: *mut c_int) -> usize;
     fn _Unwind_GetCFA(context: *mut c_void) -> usize;
 }
@@ -26,15 +25,12 @@ pub struct StackFrame {
 
 /// Shows this thread's callers, innermost first, until `is_last` says yes.
 pub fn walk_stack<F: FnMut(StackFrame) -> bool>(mut is_last: F) {
-    unsafe extern "C" fn each<F: FnMut(StackFrame) -> bool>(
-        context: *mut c_void,
-        is_last: *mut c_void,
-    ) -> c_int {
+    unsafe extern "C" fn each<F: FnMut(StackFrame) -> bool>(context: *mut c_void, f: *mut c_void) -> c_int {
         let mut interrupted = 0;
         // SAFETY: the unwinder passes its context, and the closure that it was given.
         unsafe {
             let (address, stack) = (_Unwind_GetIPInfo(context, &mut interrupted), _Unwind_GetCFA(context));
-            (*is_last.cast::<F>())(StackFrame { address, interrupted: interrupted != 0, stack }).into()
+            (*f.cast::<F>())(StackFrame { address, interrupted: interrupted != 0, stack }).into()
         }
     }
     // SAFETY: it only reads the stack, and the closure outlives it.

@@ -34,11 +34,9 @@ fn is_called(case: &Case, name: &str) -> bool {
     name == case.name || name == kind(case)
 }
 
-fn known(name: &str) -> Result<String, String> {
-    match CASES.iter().any(|case| is_called(case, name)) {
-        true => Ok(name.to_owned()),
-        false => Err("there is no such case; `rmpirun help bench` lists them".into()),
-    }
+fn known(name: &str) -> Result<String, &'static str> {
+    let is_known = CASES.iter().any(|case| is_called(case, name));
+    is_known.then(|| name.to_owned()).ok_or("there is no such case; `rmpirun help bench` lists them")
 }
 
 fn after_help() -> String {
@@ -69,11 +67,9 @@ impl Bench {
         });
         bar.finish_and_clear();
         ended?;
-        if times.len() != cases.len() {
-            return Err(Failure::new(
-                1,
-                format!("the ranks gave {} times for {} cases", times.len(), cases.len()),
-            ));
+        let (given, wanted) = (times.len(), cases.len());
+        if given != wanted {
+            return Err(Failure::new(1, format!("the ranks gave {given} times for {wanted} cases")));
         }
         let rows: Vec<_> = cases.into_iter().zip(times).collect();
         print(|out| if self.json { json(out, &runner, &rows) } else { table(out, &runner, &rows) })
@@ -83,11 +79,8 @@ impl Bench {
 fn json(out: &mut dyn Write, runner: &JobRunner<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {
     let row =
         |(case, seconds): &(&Case, f64)| json!({"name": case.name, "bytes": case.bytes, "seconds": seconds});
-    writeln!(
-        out,
-        "{:#}",
-        json!({"ranks": runner.ranks, "nodes": runner.nodes, "cases": Vec::from_iter(rows.iter().map(row))})
-    )
+    let cases = Vec::from_iter(rows.iter().map(row));
+    writeln!(out, "{:#}", json!({"ranks": runner.ranks, "nodes": runner.nodes, "cases": cases}))
 }
 
 fn table(out: &mut dyn Write, runner: &JobRunner<'_>, rows: &[(&Case, f64)]) -> io::Result<()> {

@@ -4,6 +4,7 @@
 //! gets `libmpi.so.12` from its launcher as any program does, and so can load libfabric.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
@@ -124,14 +125,10 @@ pub fn as_rank(embedded: &Embedded, words: &[OsString]) -> Result<(), Failure> {
     let Some(words) = words.strip_prefix(&[ACROSS]) else {
         return rank::run(&words).map_err(|cause| Failure::new(1, cause));
     };
-    let cause = match program_file(b"rmpirun", embedded.selftest) {
-        Ok(file) => {
-            Command::new(format!("/proc/self/fd/{}", file.as_raw_fd())).arg0("rmpirun").args(words).exec()
-        }
-        Err(cause) => cause,
+    let exec = |file: File| {
+        Command::new(format!("/proc/self/fd/{}", file.as_raw_fd())).arg0("rmpirun").args(words).exec()
     };
-    Err(Failure::new(
-        1,
-        format!("across nodes a rank needs glibc's dynamic loader, and did not start: {cause}"),
-    ))
+    let cause = program_file(b"rmpirun", embedded.selftest).map_or_else(|cause| cause, exec);
+    let need = "across nodes a rank needs glibc's dynamic loader";
+    Err(Failure::new(1, format!("{need}, and did not start: {cause}")))
 }

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use super::progress_bar;
-use super::rank::{CHECK, SUBSYSTEMS, Subsystem};
+use super::rank::{CHECK, SUBSYSTEMS};
 use super::runner::JobRunner;
 use crate::launch::{Embedded, Failure, JobOptions};
 
@@ -27,7 +27,7 @@ impl SmokeTest {
         let say = |line: String| drop(bar.suspend(|| writeln!(io::stdout(), "{line}")));
 
         let mut failed = 0;
-        for Subsystem { name, about, .. } in SUBSYSTEMS {
+        for (name, about, _) in SUBSYSTEMS {
             bar.set_message(*name);
             let start = Instant::now();
             match runner.run(&runner.rank_args(&[CHECK, name])) {

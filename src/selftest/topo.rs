@@ -144,11 +144,8 @@ impl<'a> MachineDrawing<'a> {
             *passed += 1;
             depth += 1;
         }
-        self.rows.push([
-            format!("{branch}{}", names.join(", ")),
-            listed("CPU", &cpus),
-            self.ranks(&peers, &cpus),
-        ]);
+        let (names, ranks) = (format!("{branch}{}", names.join(", ")), self.ranks(&peers, &cpus));
+        self.rows.push([names, listed("CPU", &cpus), ranks]);
 
         let mut left = cpus.len();
         while let Some(child) = self.next(depth).filter(|_| left > 0) {

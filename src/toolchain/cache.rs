@@ -34,35 +34,29 @@ pub fn unpack(embedded: &Embedded) -> io::Result<PathBuf> {
             Err(error) => failures.push(format!("{}: {error}", cache.display())),
         }
     }
-    Err(io::Error::other(format!(
-        "cannot unpack the headers and the library ({}); set XDG_CACHE_HOME to a folder of your own",
-        failures.join("; ")
-    )))
+    let (failures, advice) = (failures.join("; "), "set XDG_CACHE_HOME to a folder of your own");
+    Err(refusal!("cannot unpack the headers and the library ({failures}); {advice}"))
 }
 
 /// The places for the cache, best first.
 fn candidates() -> impl Iterator<Item = PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let temporary = absolute("TMPDIR").unwrap_or_else(|| "/tmp".into());
-    [
-        absolute("XDG_CACHE_HOME").map(|cache| cache.join("rmpi")),
-        // Accounts without a home name one that does not exist, and it is not ours to create.
-        absolute("HOME").filter(|home| home.is_dir()).map(|home| home.join(".cache/rmpi")),
-        Some(temporary.join(format!("rmpi-{}", geteuid()))),
-    ]
-    .into_iter()
-    .flatten()
+    let chosen = absolute("XDG_CACHE_HOME").map(|cache| cache.join("rmpi"));
+    // Accounts without a home name one that does not exist, and it is not ours to create.
+    let home = absolute("HOME").filter(|home| home.is_dir()).map(|home| home.join(".cache/rmpi"));
+    chosen.into_iter().chain(home).chain([temporary.join(format!("rmpi-{}", geteuid()))])
 }
 
 fn unpack_in(cache: &Path, hash: u64, files: &[TreeFile]) -> io::Result<PathBuf> {
     if cache.as_os_str().as_encoded_bytes().contains(&b':') {
-        return Err(io::Error::other("a RUNPATH cannot hold a colon"));
+        return Err(refusal!("a RUNPATH cannot hold a colon"));
     }
     DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
     // The cache may be a link to a roomier disk, but then the link must be ours too.
     let (link, folder) = (fs::symlink_metadata(cache)?, fs::metadata(cache)?);
     if [&link, &folder].iter().any(|file| file.uid() != geteuid().as_raw()) || folder.mode() & 0o022 != 0 {
-        return Err(io::Error::other("another user can write to it"));
+        return Err(refusal!("another user can write to it"));
     }
 
     let name = format!("{hash:016x}");
@@ -109,7 +103,7 @@ fn move_modules(from: &Path, to: &Path) -> io::Result<()> {
         .try_for_each(|name| fs::rename(from.join(&name), to.join(&name)))
 }
 
-/// Retires the unused folders in favour of the one called `own`, and mends the links that led to them.
+/// Retires the unused folders in favor of the one called `own`, and mends the links that led to them.
 fn retire_others(cache: &Path, own: &str, files: &[TreeFile]) -> io::Result<()> {
     let is_build =
         |name: &str| name != own && name.len() == own.len() && u64::from_str_radix(name, 16).is_ok();
@@ -137,8 +131,6 @@ fn retire_others(cache: &Path, own: &str, files: &[TreeFile]) -> io::Result<()> 
         io::Result::Ok(())
     };
     others.iter().filter(|folder| is_unused(folder)).try_for_each(|folder| forward_to(folder))?;
-    others
-        .iter()
-        .filter(|folder| is_retired(folder) && !folder.exists())
-        .try_for_each(|folder| forward_to(folder))
+    let mut dangling = others.iter().filter(|folder| is_retired(folder) && !folder.exists());
+    dangling.try_for_each(|folder| forward_to(folder))
 }

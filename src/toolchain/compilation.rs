@@ -23,13 +23,10 @@ pub struct Compilation<'a> {
     pub compiler: Vec<OsString>,
     /// The value of [`CHOSEN`].
     pub chosen: OsString,
-    /// The user's arguments.
     pub args: Vec<OsString>,
-    /// The folders for `-I`, in order.
+    /// The folders for `-I` and `-L`, and the names for `-l`, each in order.
     pub include: Vec<PathBuf>,
-    /// The folders for `-L`, in order.
     pub library_folders: Vec<PathBuf>,
-    /// The names for `-l`, in order.
     pub libraries: Vec<&'static str>,
 }
 
@@ -50,9 +47,7 @@ impl Compilation<'_> {
                 Some("mpich") => ("include", "mpi"),
                 Some("standard") => ("include/abi", "mpi_abi"),
                 _ => {
-                    return Err(io::Error::other(format!(
-                        "--abi is {name:?}, but must be standard or mpich"
-                    )));
+                    return Err(refusal!("--abi is {name:?}, but must be standard or mpich"));
                 }
             };
             (self.include, self.libraries) = (vec![self.prefix.join(include)], vec![library]);
@@ -126,9 +121,8 @@ impl Compilation<'_> {
         let has_archive =
             |name| self.library_folders.iter().any(|folder| folder.join(format!("lib{name}.a")).exists());
         if let Some(name) = self.libraries.iter().find(|&name| !has_archive(name)) {
-            return Err(io::Error::other(format!(
-                "lib{name} exists only as a shared library: leave out -static, and use `rmpirun pack --bundle`"
-            )));
+            let advice = "leave out -static, and use `rmpirun pack --bundle`";
+            return Err(refusal!("lib{name} exists only as a shared library: {advice}"));
         }
         // These two cannot read the script, and their programs do without OpenSHMEM's symmetric variables.
         let reads_script = !self.has_any(&["-fuse-ld=gold", "-fuse-ld=mold"]);

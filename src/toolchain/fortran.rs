@@ -39,10 +39,8 @@ pub fn prepare(compilation: &mut Compilation) -> io::Result<()> {
     let is_f77 = env::args_os().next().is_some_and(|own| Path::new(&own).ends_with("mpif77"));
     if is_f77 && version.stdout.starts_with(b"GNU Fortran") {
         // Before version 10 it has no such flag, and needs none.
-        if run(command(compilation)?.args([LENIENT, "-fsyntax-only", "-xf95", "/dev/null"]))?.status.success()
-        {
-            compilation.compiler.push(LENIENT.into());
-        }
+        let probe = run(command(compilation)?.args([LENIENT, "-fsyntax-only", "-xf95", "/dev/null"]))?;
+        compilation.compiler.extend(probe.status.success().then(|| LENIENT.into()));
     }
     if compilation.is_static() && compilation.links() {
         let wanted: String = THREAD_FUNCTIONS.split(' ').map(|name| format!(",-u,pthread_{name}")).collect();
@@ -75,15 +73,11 @@ fn compile_modules(compilation: &Compilation, cache: &Path, folder: &Path) -> io
             let start: Vec<&str> = printed.lines().take(20).collect();
             let (program, status) = (step.get_program().display(), output.status);
             let cause = format!("`{program}` ended with {status}\n{}", start.join("\n"));
-            return Err(io::Error::other(format!(
-                "cannot compile the Fortran modules, which need Fortran 2018: {cause}"
-            )));
+            return Err(refusal!("cannot compile the Fortran modules, which need Fortran 2018: {cause}"));
         }
     }
     if !is_whole(temporary.path()) {
-        return Err(io::Error::other(
-            "the Fortran compiler did not write mpi.mod into the folder that it ran in",
-        ));
+        return Err(refusal!("the Fortran compiler did not write mpi.mod into the folder that it ran in"));
     }
     if fs::rename(&temporary, folder).is_err() && !is_whole(folder) {
         for file in fs::read_dir(&temporary)? {

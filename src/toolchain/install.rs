@@ -57,10 +57,7 @@ fn layout(embedded: &Embedded, subcommands: clap::Command) -> io::Result<Vec<Tre
 
 fn package(name: &str, include: &str, library: &str) -> String {
     // Builds compare the version of a general name with that of the standard, or with MPICH's, which follows it.
-    let version = match name {
-        "rmpi" => env!("CARGO_PKG_VERSION"),
-        _ => MPI_VERSION,
-    };
+    let version = if name == "rmpi" { env!("CARGO_PKG_VERSION") } else { MPI_VERSION };
     // pkgconf joins two `-Wl` flags in a row, and then fails to quote a space in the path.
     let rpath_flag = compilation::rpath_flag(&[library]);
     format!(

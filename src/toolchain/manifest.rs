@@ -29,7 +29,7 @@ pub fn own_prefix(embedded: &Embedded) -> Option<PathBuf> {
 
 pub fn install(root: &Path, mut files: Vec<TreeFile>, embedded: &Embedded) -> io::Result<()> {
     if root.exists() && !root.is_dir() {
-        return Err(io::Error::other("it is not a folder"));
+        return Err(refusal!("it is not a folder"));
     }
     let mut earlier = read_manifest(root)?;
     let mut manifest = heading(embedded);
@@ -75,15 +75,13 @@ fn read_manifest(root: &Path) -> io::Result<BTreeMap<PathBuf, String>> {
     let text = String::from_utf8_lossy(&bytes);
     match text.lines().next().and_then(|line| line.strip_prefix(MANIFEST_TITLE)) {
         Some(MANIFEST_FORMAT) => {}
-        Some(_) => return Err(io::Error::other("it holds a later release of rmpi; choose another folder")),
+        Some(_) => return Err(refusal!("it holds a later release of rmpi; choose another folder")),
         None => return Err(in_the_way(MANIFEST)),
     }
     let rows = text.lines().skip(2).filter_map(|line| line.split_once(' '));
     let is_inside = |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_)));
-    Ok(rows
-        .map(|(mark, path)| (PathBuf::from(path), mark.into()))
-        .filter(|(path, _)| is_inside(path))
-        .collect())
+    let entries = rows.map(|(fingerprint, path)| (PathBuf::from(path), fingerprint.into()));
+    Ok(entries.filter(|(path, _)| is_inside(path)).collect())
 }
 
 /// A word that tells one content from another.
@@ -110,9 +108,7 @@ fn fingerprint_at(path: &Path) -> io::Result<Option<String>> {
 }
 
 fn in_the_way(paths: &str) -> io::Error {
-    io::Error::other(format!(
-        "it would overwrite what rmpi did not write ({paths}); move that away, or choose another folder"
-    ))
+    refusal!("it would overwrite what rmpi did not write ({paths}); move that away, or choose another folder")
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {

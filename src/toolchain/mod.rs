@@ -1,11 +1,9 @@
 //! Puts the files that `rmpirun` carries to use: compiles against them, installs them, and packs programs.
-//!
-//! | file | its job |
-//! |---|---|
-//! | [`wrapper`], [`compilation`], [`fortran`] | `cc`, `cxx` and `fort`; their flags; compiled Fortran modules |
-//! | [`tree`], [`cache`] | the carried files on disk; the folder where wrappers unpack them |
-//! | [`install`], [`manual`], [`manifest`] | what an installation holds; its man pages; writing it safely |
-//! | [`pack`] | one executable with launcher, libraries and program |
+
+/// Makes an I/O error of a message.
+macro_rules! refusal {
+    ($($message:tt)+) => { std::io::Error::other(format!($($message)+)) };
+}
 
 mod cache;
 mod compilation;
@@ -18,7 +16,9 @@ mod tree;
 mod wrapper;
 
 pub use install::Install;
-pub use pack::{FormatError, Pack, PackedFile, Payload, is_packed, run_packed};
+#[cfg(any(fuzzing, clippy))]
+pub use pack::format::Payload;
+pub use pack::{Pack, is_packed, run_packed};
 pub use wrapper::{LAUNCHERS, WRAPPERS, Wrapper};
 
 /// The version of the standard, as in `5.0`.

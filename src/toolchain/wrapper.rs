@@ -30,7 +30,7 @@ pub struct Wrapper {
 /// The names under which `rmpirun` only starts jobs.
 pub const LAUNCHERS: [&str; 3] = ["mpiexec", "mpirun", "oshrun"];
 
-/// All the wrappers.
+/// The wrappers for C, C++ and Fortran.
 pub const WRAPPERS: &[Wrapper] = &[
     Wrapper {
         subcommand: "cc",
@@ -106,10 +106,10 @@ impl Wrapper {
         let (compiler, variable) = self.compiler();
         let chosen = compiler.join(OsStr::new(" "));
         if env::var_os(CHOSEN).is_some_and(|earlier| earlier == chosen) {
-            return Err(io::Error::other(format!(
-                "the compiler `{}` is itself an MPI wrapper; set {variable} to a real one",
-                chosen.display()
-            )));
+            let chosen = chosen.display();
+            return Err(refusal!(
+                "the compiler `{chosen}` is itself an MPI wrapper; set {variable} to a real one"
+            ));
         }
         let prefix = manifest::own_prefix(embedded).map_or_else(|| cache::unpack(embedded), Ok)?;
         let mut compilation = Compilation {
@@ -142,11 +142,8 @@ impl Wrapper {
             return io::stdout().write_all(&line);
         }
         let error = compilation.process(&words).exec();
-        let compiler = words[0].display();
-        let message = format!(
-            "cannot run the compiler `{compiler}`: {error}; install it, or set {variable} to another"
-        );
-        Err(io::Error::new(error.kind(), message))
+        let (compiler, advice) = (words[0].display(), format!("install it, or set {variable} to another"));
+        Err(io::Error::new(error.kind(), format!("cannot run the compiler `{compiler}`: {error}; {advice}")))
     }
 
     /// The compiler's words, and the variable that chooses them. Its value is split as by a shell, unless the

@@ -4,8 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr::NonNull;
 use std::{io, mem};
 
-use super::cpuset::MAX_CPUS;
-use super::{CpuSet, OpenMp};
+use super::{CpuSet, MAX_CPUS, OpenMp};
 
 /// Binds the calling thread, and what it starts. One system call, so it may run between fork and exec.
 pub fn bind(cpus: &CpuSet) -> io::Result<()> {

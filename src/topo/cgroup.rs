@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use super::CpuSet;
 
 /// What cannot be read is no limit.
-#[derive(Debug, Default)]
 pub struct CpuLimits {
     pub cpuset: Option<CpuSet>,
     /// The CPU time granted, in CPUs. It is rounded down, since spinning past it stalls the whole job.
@@ -16,20 +15,13 @@ pub struct CpuLimits {
 
 impl CpuLimits {
     pub fn read(root: &Path) -> Self {
-        let read = |file| fs::read_to_string(root.join(file)).ok();
-        let (Some(groups), Some(mounts)) = (read("proc/self/cgroup"), read("proc/self/mountinfo")) else {
-            return Self::default();
-        };
+        let read = |file| fs::read_to_string(root.join(file)).unwrap_or_default();
+        let (groups, mounts) = (read("proc/self/cgroup"), read("proc/self/mountinfo"));
         let folders = |controller| folders(root, &groups, &mounts, controller).unwrap_or_default();
-        let cpuset = |folder: &PathBuf| {
-            ["cpuset.cpus.effective", "cpuset.effective_cpus"]
-                .iter()
-                .find_map(|file| CpuSet::read(&folder.join(file)))
-        };
-        Self {
-            cpuset: folders("cpuset").iter().find_map(cpuset),
-            quota: folders("cpu").iter().filter_map(|folder| quota(folder)).min(),
-        }
+        let files = ["cpuset.cpus.effective", "cpuset.effective_cpus"];
+        let cpuset = |folder: &PathBuf| files.iter().find_map(|file| CpuSet::read(&folder.join(file)));
+        let quota = folders("cpu").iter().filter_map(|folder| quota(folder)).min();
+        Self { cpuset: folders("cpuset").iter().find_map(cpuset), quota }
     }
 }
 

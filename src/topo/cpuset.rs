@@ -39,12 +39,10 @@ impl CpuSet {
         &self.words
     }
 
-    /// How many CPUs it holds.
     pub fn len(&self) -> usize {
         self.words.iter().map(|word| word.count_ones() as usize).sum()
     }
 
-    /// Whether it holds none.
     pub fn is_empty(&self) -> bool {
         self.words.is_empty()
     }
@@ -58,17 +56,14 @@ impl CpuSet {
         })
     }
 
-    /// Whether it holds every CPU of `other`.
     pub fn includes(&self, other: &Self) -> bool {
         other.words.iter().enumerate().all(|(index, word)| word & !self.word(index) == 0)
     }
 
-    /// The CPUs in either.
     pub fn union(&self, other: &Self) -> Self {
         self.combine(other, |a, b| a | b)
     }
 
-    /// The CPUs in both.
     pub fn intersection(&self, other: &Self) -> Self {
         self.combine(other, |a, b| a & b)
     }

@@ -86,13 +86,8 @@ impl Locality {
         let places = node_of.iter().map(place).collect::<Option<_>>()?;
         let fits =
             |(node, count): (&NodeInfo, u32)| layouts[node.layout as usize].ranks.len() == count as usize;
-        nodes.iter().zip(counts).all(fits).then_some(Self {
-            layouts,
-            nodes,
-            places,
-            here: 0,
-            is_oversubscribed,
-        })
+        let all_fit = nodes.iter().zip(counts).all(fits);
+        all_fit.then_some(Self { layouts, nodes, places, here: 0, is_oversubscribed })
     }
 
     /// The same, and crowded if there are `more` ranks on the machine that make it so: those of other virtual nodes.
@@ -107,12 +102,10 @@ impl Locality {
         Self { here: node as u32, ..self }
     }
 
-    /// The number of nodes.
     pub fn nodes(&self) -> usize {
         self.nodes.len()
     }
 
-    /// The node of whoever holds this copy.
     pub fn here(&self) -> usize {
         self.here as usize
     }
@@ -123,7 +116,6 @@ impl Locality {
         self.places.get(peer.index()).map_or(self.here, |&(node, _)| node) as usize
     }
 
-    /// Whether a peer is on another node.
     #[inline]
     pub fn is_remote(&self, peer: Peer) -> bool {
         self.places.get(peer.index()).is_some_and(|&(node, _)| node != self.here)
@@ -134,20 +126,20 @@ impl Locality {
         &self.nodes[node].host
     }
 
-    fn layout(&self, node: usize) -> &NodeLayout {
-        &self.layouts[self.nodes[node].layout as usize]
+    fn own_layout(&self) -> &NodeLayout {
+        &self.layouts[self.nodes[self.here()].layout as usize]
     }
 
     /// The layout of a peer's node, and the index of its binding there unless it is of another job.
     fn layout_of(&self, peer: Peer) -> (&NodeLayout, Option<usize>) {
         let (node, number) = self.places.get(peer.index()).copied().unwrap_or((self.here, peer.0));
-        let layout = self.layout(node as usize);
+        let layout = &self.layouts[self.nodes[node as usize].layout as usize];
         (layout, layout.ranks.get(number as usize).map(|&binding| binding as usize))
     }
 
     /// This node's machine.
     pub fn machine(&self) -> &Machine {
-        &self.layout(self.here()).machine
+        &self.own_layout().machine
     }
 
     /// The job's ranks.
@@ -157,30 +149,26 @@ impl Locality {
 
     /// Whether this node's ranks must take turns on a CPU, by their number, their bindings or the quota.
     pub fn crowded(&self) -> bool {
-        self.layout(self.here()).crowded
+        self.own_layout().crowded
     }
 
-    /// How many ranks this node has.
     pub fn ranks_here(&self) -> usize {
-        self.layout(self.here()).ranks.len()
+        self.own_layout().ranks.len()
     }
 
     /// How many ranks this node has for each CPU that they may use at once.
     pub fn ranks_per_cpu(&self) -> usize {
-        let NodeLayout { machine, ranks, .. } = self.layout(self.here());
+        let NodeLayout { machine, ranks, .. } = self.own_layout();
         ranks.len().div_ceil(machine.capacity.max(1))
     }
 
     /// How many of this node's ranks must sleep before any of the others are sure to have a CPU each.
     pub fn surplus(&self) -> usize {
-        let NodeLayout { machine, bindings, ranks, crowded, .. } = self.layout(self.here());
+        let NodeLayout { machine, bindings, ranks, crowded, .. } = self.own_layout();
         // Other nodes may be virtual ones, on the same CPUs.
         let room = if self.nodes() > 1 { 0 } else { machine.capacity };
-        if *crowded {
-            ranks.len().saturating_sub(bindings.iter().map(CpuSet::len).fold(room, usize::min))
-        } else {
-            0
-        }
+        let narrowest = bindings.iter().map(CpuSet::len).fold(room, usize::min);
+        if *crowded { ranks.len().saturating_sub(narrowest) } else { 0 }
     }
 
     /// Whether ranks take turns on a CPU of any node. On a pretended machine they act as if each had its own.

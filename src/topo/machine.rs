@@ -20,16 +20,16 @@ pub(super) type Labels = Vec<usize>;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     /// CPU numbers, depth first.
-    order: Vec<usize>,
+    pub(super) order: Vec<usize>,
     /// Deepest first.
-    layers: Vec<Layer>,
+    pub(super) layers: Vec<Layer>,
     /// How many processes can really run at once, by affinity and quota. Pretending does not change it.
     pub(super) capacity: usize,
     pub(super) synthetic: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Layer {
+pub(super) struct Layer {
     level: Level,
     /// The position at which each object ends.
     ends: Vec<usize>,
@@ -68,12 +68,8 @@ impl Machine {
                 |&end: &usize| order.get(end).is_none_or(|&next| labels[next] != labels[order[end - 1]]);
             Layer { level: *level, ends: (1..=order.len()).filter(last_of_object).collect() }
         });
-        Self {
-            layers: layers.collect(),
-            order: order.iter().map(|&index| cpus[index]).collect(),
-            capacity: cpus.len(),
-            synthetic: false,
-        }
+        let (layers, order) = (layers.collect(), order.iter().map(|&index| cpus[index]).collect());
+        Self { layers, order, capacity: cpus.len(), synthetic: false }
     }
 
     /// Whether it is pretended, so that no process may be bound to its CPUs.
@@ -81,7 +77,6 @@ impl Machine {
         self.synthetic
     }
 
-    /// How many processes can run at once.
     pub fn capacity(&self) -> usize {
         self.capacity
     }
@@ -96,7 +91,6 @@ impl Machine {
         self.ends(level).len()
     }
 
-    /// All its CPUs.
     pub fn cpus(&self) -> CpuSet {
         self.cpus_in(self.whole())
     }
@@ -133,13 +127,11 @@ impl Machine {
         for (position, &cpu) in self.order.iter().enumerate() {
             positions[cpu] = position;
         }
-        let widen = |(start, end): (usize, usize), cpu: usize| {
-            (start.min(positions[cpu]), end.max(positions[cpu] + 1))
+        let span = |set: &CpuSet| {
+            let held = || set.iter().map(|cpu| positions[cpu]);
+            held().min().unwrap_or(usize::MAX)..held().max().map_or(0, |last| last + 1)
         };
-        sets.iter()
-            .map(|set| set.iter().fold((usize::MAX, 0), widen))
-            .map(|(start, end)| start..end)
-            .collect()
+        sets.iter().map(span).collect()
     }
 
     fn ends(&self, level: Level) -> &[usize] {

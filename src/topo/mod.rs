@@ -1,12 +1,7 @@
 //! The machine's shape, where ranks go on it, and how near any two of them are.
 //!
-//! - `machine` is the tree of objects at each `level`, over a `cpuset`. `sysfs` reads it, and `synthetic` makes one up.
-//! - `placement` binds ranks by the options of `policy` and the variables of `openmp`.
-//! - `locality` holds all ranks' bindings.
-//! - [`cgroup`] and [`affinity`] tell what this process may use.
-//!
-//! Only `sysfs` and the last two ask the system anything. The rest is pure, so it is tested for machines and jobs far
-//! larger than the one at hand.
+//! Only `sysfs`, [`cgroup`] and [`affinity`] ask the system anything. The rest is pure, so it is tested for machines
+//! and jobs far larger than the one at hand.
 
 pub mod affinity;
 pub mod cgroup;

@@ -56,10 +56,7 @@ impl OpenMp {
         let get =
             |name| lookup(name).map(|text| text.trim().to_ascii_lowercase()).filter(|text| !text.is_empty());
         let product = |list: String| {
-            list.split(',')
-                .filter_map(|count| count.trim().parse().ok())
-                .fold(1, usize::saturating_mul)
-                .max(1)
+            list.split(',').filter_map(|n| n.trim().parse().ok()).fold(1, usize::saturating_mul).max(1)
         };
         let kmp =
             get("KMP_AFFINITY").filter(|text| text.split(',').any(|word| KMP_TYPES.contains(&word.trim())));
@@ -134,10 +131,8 @@ fn intervals<'a>(
         }
         let end = item.find('}').map(|at| at + 1).or(item.find(':')).unwrap_or(item.len());
         let (first, mut numbers) = (base(&item[..end])?, item[end..].split(':').skip(1));
-        let count = numbers
-            .next()
-            .map_or(Some(1), cpu)
-            .filter(|count| places.len() + count * first.len().max(1) <= MAX_CPUS)?;
+        let fits = |count: &usize| places.len() + count * first.len().max(1) <= MAX_CPUS;
+        let count = numbers.next().map_or(Some(1), cpu).filter(fits)?;
         let stride: i16 = numbers.next().map_or(Ok(1), str::parse).ok()?;
         for shift in (0..count as isize).map(|step| step * isize::from(stride)) {
             let cpus = first.iter().filter_map(|cpu| cpu.checked_add_signed(shift));

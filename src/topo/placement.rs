@@ -11,16 +11,13 @@ use super::policy::Domains;
 use super::{BindTo, CpuSet, Level, Machine, MapBy, OpenMp, RankCpus};
 use crate::base::{Result, ensure};
 
-/// What the user asked for.
+/// What the user asked for, by the options of these names.
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
-    /// `--bind-to`.
     pub bind_to: Option<BindTo>,
-    /// `--map-by`.
     pub map_by: Option<MapBy>,
-    /// `--rank-cpus`, which overrides the two above.
+    /// It overrides the two above.
     pub rank_cpus: Option<RankCpus>,
-    /// `--cpus-per-rank`.
     pub cpus_per_rank: Option<usize>,
     /// For each of the job's programs.
     pub openmp: Vec<OpenMp>,
@@ -95,16 +92,10 @@ impl Placement {
         }
         let (units, threads) = (machine.count(self.unit()), machine.count(Level::Pu));
         let noun = if self.unit() == Level::Pu { "hardware threads" } else { "cores" };
-        let way_out = if wanted <= threads {
-            "--bind-to hwthread counts hardware threads"
-        } else {
-            "--bind-to none runs it anyway"
-        };
-        ensure!(
-            wanted <= units,
-            Arg,
-            "each rank is to have {wanted} {noun}, of {units} available; {way_out}"
-        );
+        let advice =
+            if wanted <= threads { "hwthread counts hardware threads" } else { "none runs it anyway" };
+        let fits = wanted <= units;
+        ensure!(fits, Arg, "each rank is to have {wanted} {noun}, of {units} available; --bind-to {advice}");
 
         let slots = self.slots(machine);
         let order: Vec<Span> = match self.map_by.as_ref().and_then(|map| map.ranks_each) {
@@ -119,19 +110,17 @@ impl Placement {
     }
 
     fn requests_for_cpus(&self) -> impl Iterator<Item = usize> {
-        let bound = self.bind_to.as_ref().map(|bind| bind.domains);
-        let width =
-            bound.filter(|bound| bound.level <= Level::Core && bound.width > 1).map(|bound| bound.width);
-        [self.cpus_per_rank, self.map_by.as_ref().and_then(|map| map.cpus_per_rank), width]
-            .into_iter()
-            .flatten()
+        let bound =
+            self.bind_to.as_ref().map(|bind| bind.0).filter(|to| to.level <= Level::Core && to.width > 1);
+        let mapped = self.map_by.as_ref().and_then(|map| map.cpus_per_rank);
+        [self.cpus_per_rank, mapped, bound.map(|to| to.width)].into_iter().flatten()
     }
 
     /// What slots are made of.
     fn unit(&self) -> Level {
         let mapped =
             self.map_by.as_ref().is_some_and(|map| map.hardware_threads || map.domains.level == Level::Pu);
-        let bound = self.bind_to.as_ref().is_some_and(|bind| bind.domains.level == Level::Pu);
+        let bound = self.bind_to.as_ref().is_some_and(|bind| bind.0.level == Level::Pu);
         if mapped || bound { Level::Pu } else { Level::Core }
     }
 
@@ -139,15 +128,15 @@ impl Placement {
     fn target(&self) -> Option<Domains> {
         match (&self.bind_to, &self.map_by) {
             // Here a width is the slot's.
-            (Some(bind), _) if bind.domains.level <= Level::Core => Some(Domains::single(bind.domains.level)),
-            (Some(bind), _) => Some(bind.domains),
+            (Some(bind), _) if bind.0.level <= Level::Core => Some(Domains::single(bind.0.level)),
+            (Some(bind), _) => Some(bind.0),
             _ if self.threads().is_some() => Some(Domains::single(self.unit())),
             (_, Some(map)) if map.none || map.domains.level != Level::Node => Some(map.domains),
             _ => None,
         }
     }
 
-    /// The slots in each of the domains that ranks are dealt over. No list is empty.
+    /// The slots in each of the domains that ranks are mapped over. No list is empty.
     fn slots(&self, machine: &Machine) -> Vec<Vec<Span>> {
         let units = machine.objects(self.unit());
         let width = self.threads().unwrap_or(1).clamp(1, units.len());
@@ -159,8 +148,8 @@ impl Placement {
         // Within a domain, ranks spread over what they are bound to, unless that would strand CPUs.
         let spread = |domain: &Span| {
             let packed = cut(std::slice::from_ref(domain)).concat();
-            let dealt = interleave(cut(within(&targets, domain)));
-            if dealt.len() == packed.len() { dealt } else { packed }
+            let alternating = interleave(cut(within(&targets, domain)));
+            if alternating.len() == packed.len() { alternating } else { packed }
         };
         let domains = self.map_by.as_ref().map_or(Domains::single(Level::Node), |map| map.domains);
         let slots: Vec<_> =
@@ -184,12 +173,10 @@ impl Placement {
         let divided = machine.count(Level::L3) > 1 || machine.count(Level::Numa) > 1;
         let mut choices =
             machine.levels().filter(|&level| level >= Level::L3).map(|level| machine.objects(level));
-        match choices.find(|domains| fills && divided && domains.iter().all(suits)) {
-            Some(domains) => (0..ranks)
-                .map(|rank| machine.cpus_in(widen(&cores[rank * cores.len() / ranks], &domains)))
-                .collect(),
-            None => vec![machine.cpus(); ranks],
-        }
+        let Some(domains) = choices.find(|domains| fills && divided && domains.iter().all(suits)) else {
+            return vec![machine.cpus(); ranks];
+        };
+        (0..ranks).map(|rank| machine.cpus_in(widen(&cores[rank * cores.len() / ranks], &domains))).collect()
     }
 }
 
@@ -219,18 +206,15 @@ fn share_out(machine: &Machine, cpus: &CpuSet, mut threads: Vec<usize>) -> Vec<C
 fn listed(machine: &Machine, lists: &[CpuSet], ranks: usize) -> Result<Vec<CpuSet>> {
     let (all, given) = (machine.cpus(), lists.len());
     for (rank, list) in lists.iter().enumerate() {
-        let missing = list.without(&all);
+        let cpu = list.without(&all);
         ensure!(
-            missing.is_empty(),
+            cpu.is_empty(),
             Arg,
-            "--rank-cpus: rank {rank}: CPU {missing} is not available; the job may use {all}"
+            "--rank-cpus: rank {rank}: CPU {cpu} is not available; the job may use {all}"
         );
     }
-    ensure!(
-        ranks <= given,
-        Arg,
-        "--rank-cpus: there is no list for rank {given} of {ranks}; put ';' between the ranks' lists"
-    );
+    let advice = "put ';' between the ranks' lists";
+    ensure!(ranks <= given, Arg, "--rank-cpus: there is no list for rank {given} of {ranks}; {advice}");
     Ok(lists[..ranks].to_vec())
 }
 

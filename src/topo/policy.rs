@@ -3,8 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{CpuSet, Level};
 use crate::base::{Error, Result, ensure, error};
 
@@ -12,7 +10,7 @@ use crate::base::{Error, Result, ensure, error};
 const ALWAYS_SO: [&str; 5] = ["overload-allowed", "overload", "if-supported", "oversubscribe", "span"];
 
 /// Runs of `width` neighboring objects of a level: `core:4`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Domains {
     pub level: Level,
     pub width: usize,
@@ -24,16 +22,12 @@ impl Domains {
     }
 }
 
-/// What each rank is bound to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BindTo {
-    text: String,
-    /// `none` is the node.
-    pub(super) domains: Domains,
-}
+/// What each rank is bound to. `none` is the node.
+#[derive(Clone, Debug)]
+pub struct BindTo(pub(super) Domains);
 
-/// The objects over which consecutive ranks are dealt.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The objects over which consecutive ranks are mapped.
+#[derive(Clone, Debug)]
 pub struct MapBy {
     text: String,
     /// `none` and `slot` are the node.
@@ -67,7 +61,7 @@ impl MapBy {
 }
 
 /// A CPU list for each rank: `0;1;4-7`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct RankCpus(pub(super) Vec<CpuSet>);
 
 pub(super) fn positive(text: &str) -> Result<usize> {
@@ -99,7 +93,7 @@ impl FromStr for BindTo {
         if let Some(word) = qualifiers.first() {
             return Err(error!(Arg, "{word:?} cannot follow the level; only a count can, as in core:4"));
         }
-        Ok(Self { text, domains })
+        Ok(Self(domains))
     }
 }
 
@@ -141,12 +135,6 @@ impl FromStr for RankCpus {
         let list =
             |(rank, list): (usize, &str)| list.parse().map_err(|cause| error!(Arg, "rank {rank}: {cause}"));
         text.split(';').enumerate().map(list).collect::<Result<_>>().map(Self)
-    }
-}
-
-impl fmt::Display for BindTo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 

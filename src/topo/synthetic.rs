@@ -1,13 +1,9 @@
 //! Pretended machines, written in hwloc's synthetic form: `pack:2 numa:1 l3:2 core:4 pu:2`.
 
-use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
-use super::cpuset::MAX_CPUS;
 use super::policy::positive;
-use super::{Level, Machine};
+use super::{Level, MAX_CPUS, Machine};
 use crate::base::{Error, Result, ensure, error};
 
 /// hwloc's objects that rmpi does not tell apart. They still multiply what is below them.
@@ -15,9 +11,8 @@ const UNNAMED: [&str; 12] =
     ["die", "group", "l1", "l1d", "l1i", "l1cache", "l1dcache", "l1icache", "l4", "l4cache", "l5", "l5cache"];
 
 /// The description of a machine in which all objects of a level are alike.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Synthetic {
-    text: String,
     /// How many objects of each level the whole machine has, from the top.
     totals: Vec<(Level, usize)>,
     cpus: usize,
@@ -28,20 +23,15 @@ impl Synthetic {
     pub fn machine(&self) -> Machine {
         let labels = |total: usize| (0..self.cpus).map(|cpu| cpu / (self.cpus / total)).collect();
         let described = self.totals.iter().map(|&(level, total)| (level, labels(total))).collect();
-        let mut machine = Machine::assemble(&(0..self.cpus).collect(), described);
-        machine.synthetic = true;
-        machine
+        Machine { synthetic: true, ..Machine::assemble(&(0..self.cpus).collect(), described) }
     }
 
     /// Puts the objects that one word describes under each of the deepest so far.
     fn descend(&mut self, word: &str) -> Result<()> {
         // `[numa]` attaches one memory node to each object of the level before it.
-        let (name, count) = match word.strip_prefix('[').and_then(|word| word.strip_suffix(']')) {
-            Some(name) => (name, "1"),
-            None => word
-                .split_once(':')
-                .ok_or_else(|| error!(Arg, "expected a level and a count, as in core:4"))?,
-        };
+        let attached = word.strip_prefix('[').and_then(|word| word.strip_suffix(']'));
+        let parts = attached.map(|name| (name, "1")).or(word.split_once(':'));
+        let (name, count) = parts.ok_or_else(|| error!(Arg, "expected a level and a count, as in core:4"))?;
         let name = name.to_ascii_lowercase();
         let level = match name.as_str() {
             name if UNNAMED.contains(&name) => None,
@@ -85,21 +75,12 @@ impl FromStr for Synthetic {
 
     fn from_str(text: &str) -> Result<Self> {
         let bare = without_attributes(text)?;
-        ensure!(
-            !bare.trim().is_empty(),
-            Arg,
-            "the topology is empty; write one such as \"pack:2 core:4 pu:2\""
-        );
-        let mut shape = Self { text: text.trim().to_owned(), totals: Vec::new(), cpus: 1 };
+        let is_empty = bare.trim().is_empty();
+        ensure!(!is_empty, Arg, "the topology is empty; write one such as \"pack:2 core:4 pu:2\"");
+        let mut shape = Self { totals: Vec::new(), cpus: 1 };
         for (index, word) in bare.split_whitespace().enumerate() {
             shape.descend(word).map_err(|cause| error!(Arg, "word {} ({word}): {cause}", index + 1))?;
         }
         Ok(shape)
-    }
-}
-
-impl fmt::Display for Synthetic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }

@@ -19,10 +19,8 @@ impl Machine {
     /// The same for a process with the affinity `allowed`.
     pub fn detect_for(allowed: &CpuSet, pretend: Option<&Synthetic>) -> Self {
         let real = Self::read(Path::new("/"), allowed);
-        let Some(shape) = pretend else { return real };
-        let mut machine = shape.machine();
-        machine.capacity = real.capacity;
-        machine
+        let capacity = real.capacity;
+        pretend.map_or(real, |shape| Self { capacity, ..shape.machine() })
     }
 
     /// Reads `sys` and `proc` under `root`, for a process with the affinity `allowed`.
@@ -48,9 +46,8 @@ impl Machine {
             described.push((level, tree.siblings(&format!("cache/index{index}/shared_cpu_list"))));
         }
         let described = described.into_iter().filter_map(|(level, labels)| Some((level, labels?)));
-        let mut machine = Self::assemble(&cpus, described.collect());
-        machine.capacity = cpus.len().min(limits.quota.unwrap_or(usize::MAX));
-        machine
+        let capacity = cpus.len().min(limits.quota.unwrap_or(usize::MAX));
+        Self { capacity, ..Self::assemble(&cpus, described.collect()) }
     }
 }
 

@@ -11,6 +11,7 @@ pub fn machine(topology: &str) -> Machine {
 
 /// Takes options as on a command line, and `threads N` for `OMP_NUM_THREADS`.
 pub fn placement(options: &str) -> Placement {
+    let with_threads = |n: &str| OpenMp::from_variables(|name| (name == "OMP_NUM_THREADS").then(|| n.into()));
     let mut placement = Placement::default();
     for option in options.split_whitespace().collect::<Vec<_>>().chunks(2) {
         match *option {
@@ -18,9 +19,7 @@ pub fn placement(options: &str) -> Placement {
             ["--map-by", value] => placement.map_by = Some(value.parse().unwrap()),
             ["--rank-cpus", value] => placement.rank_cpus = Some(value.parse().unwrap()),
             ["--cpus-per-rank", value] => placement.cpus_per_rank = Some(value.parse().unwrap()),
-            ["threads", value] => placement
-                .openmp
-                .push(OpenMp::from_variables(|name| (name == "OMP_NUM_THREADS").then(|| value.into()))),
+            ["threads", value] => placement.openmp.push(with_threads(value)),
             _ => panic!("unknown option {option:?}"),
         }
     }
@@ -33,11 +32,11 @@ pub fn placed(topology: &str, options: &str, ranks: usize) -> Locality {
     Locality::new(machine, bindings)
 }
 
-/// A job on the nodes of `parts`. Its ranks are given their nodes in blocks, or `dealt` in turn.
-pub fn joined(parts: Vec<Locality>, dealt: bool) -> Locality {
+/// A job on the nodes of `parts`. Its ranks are given their nodes in blocks, or if `cyclic` in turn.
+pub fn joined(parts: Vec<Locality>, cyclic: bool) -> Locality {
     let ranks = parts.iter().zip(0..).flat_map(|(part, node)| part.peers().map(move |rank| (rank, node)));
     let mut ranks: Vec<_> = ranks.collect();
-    ranks.sort_by_key(|&(rank, node)| (dealt.then_some(rank.0), node));
+    ranks.sort_by_key(|&(rank, node)| (cyclic.then_some(rank.0), node));
     let node_of: Vec<_> = ranks.into_iter().map(|(_, node)| node).collect();
     Locality::across(parts.into_iter().map(|part| ("host".into(), part)), &node_of).unwrap()
 }
@@ -57,20 +56,17 @@ pub fn machines() -> impl Strategy<Value = Machine> {
             ];
             let total = widths.5 * levels.iter().map(|&(_, width, _)| width).product::<usize>();
             let present = (0..total).filter(|&position| position == 0 || rng.next_u32() % 8 >= holes);
-            let mut cpus: Vec<_> = present
-                .map(|position| (if scramble { position * 37 % 577 } else { position }, position))
-                .collect();
+            let number = |position| if scramble { position * 37 % 577 } else { position };
+            let mut cpus = Vec::from_iter(present.map(|position| (number(position), position)));
             cpus.sort();
             let (mut size, mut described) = (1, Vec::new());
             for (level, width, shown) in levels {
                 size *= width;
-                described.extend(
-                    shown.then(|| (level, cpus.iter().map(|(_, position)| position / size).collect())),
-                );
+                let labels = || cpus.iter().map(|(_, position)| position / size).collect();
+                described.extend(shown.then(|| (level, labels())));
             }
-            let mut machine = Machine::assemble(&cpus.iter().map(|&(cpu, _)| cpu).collect(), described);
-            machine.synthetic = true;
-            machine
+            let cpus = cpus.iter().map(|&(cpu, _)| cpu).collect();
+            Machine { synthetic: true, ..Machine::assemble(&cpus, described) }
         },
     )
 }
@@ -80,14 +76,12 @@ pub fn localities(ranks: impl Strategy<Value = usize>) -> impl Strategy<Value = 
     (machines(), ranks, 0..8u32).prop_perturb(|(machine, ranks, oddness), mut rng| {
         let choices: Vec<_> = machine.levels().map(|level| machine.cpus_of(level)).collect();
         let mut below = |bound: usize| rng.next_u32() as usize % bound;
-        let bindings: Vec<_> = (0..ranks)
-            .map(|_| {
-                let odd = below(8) < oddness as usize;
-                let objects = &choices[if odd { below(choices.len()) } else { 1 }];
-                let first = &objects[below(objects.len())];
-                if odd && below(3) == 0 { first.union(&objects[below(objects.len())]) } else { first.clone() }
-            })
-            .collect();
-        Locality::new(machine, bindings)
+        let binding = |_| {
+            let odd = below(8) < oddness as usize;
+            let objects = &choices[if odd { below(choices.len()) } else { 1 }];
+            let first = &objects[below(objects.len())];
+            if odd && below(3) == 0 { first.union(&objects[below(objects.len())]) } else { first.clone() }
+        };
+        Locality::new(machine, (0..ranks).map(binding))
     })
 }

@@ -12,6 +12,7 @@ pub use read::decode;
 pub use write::encode;
 
 type Error = serde::de::value::Error;
+type Result<T = ()> = std::result::Result<T, Error>;
 
 /// Calls a macro with each type of number: its tag, and serde's methods for it. Its bytes follow the tag.
 macro_rules! numbers {

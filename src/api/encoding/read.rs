@@ -5,8 +5,6 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Error as _, Visitor};
 
 use super::*;
 
-type Result<T> = std::result::Result<T, Error>;
-
 /// The value that these bytes hold, with none left over.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let mut reader = Reader(bytes);

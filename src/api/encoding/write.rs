@@ -4,8 +4,6 @@ use serde::ser::{self, Serialize};
 
 use super::*;
 
-type Result<T = ()> = std::result::Result<T, Error>;
-
 /// Appends the bytes of a value. It fails only if the value's own `Serialize` does.
 pub fn encode(value: &(impl Serialize + ?Sized), bytes: &mut Vec<u8>) -> Result {
     value.serialize(Writer { bytes, open: 0 })
@@ -121,13 +119,10 @@ impl ser::Serializer for Writer<'_> {
         value.serialize(self)
     }
 
-    fn serialize_newtype_variant<T: Serialize + ?Sized>(
-        self,
-        _: &str,
-        _: u32,
-        name: &str,
-        value: &T,
-    ) -> Result {
+    fn serialize_newtype_variant<T>(self, _: &str, _: u32, name: &str, value: &T) -> Result
+    where
+        T: Serialize + ?Sized,
+    {
         let map = self.begin_variant(name)?;
         encode(value, map.bytes).and_then(|()| map.finish())
     }

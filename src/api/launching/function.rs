@@ -16,14 +16,14 @@ use crate::base::Error;
 /// The function has the type that the trampoline was made for.
 type Trampoline = unsafe fn(function: *const (), &Communicator, &[u8]) -> Vec<u8>;
 
-/// Where a [`Function`]'s trampoline and its own code lie. They are the same in every execution of a file.
+/// Where a [`RankFunction`]'s trampoline and its own code lie. They are the same in every execution of a file.
 pub type Offsets = [usize; 2];
 
 /// A function, and the trampoline for its type.
 #[derive(Clone, Copy)]
-pub struct Function(Trampoline, *const ());
+pub struct RankFunction(Trampoline, *const ());
 
-impl Function {
+impl RankFunction {
     pub fn new<R: Serialize>(function: fn(&Communicator) -> R) -> Self {
         let trampoline: Trampoline = |function, world, _| {
             // SAFETY: a trampoline's contract.
@@ -37,8 +37,7 @@ impl Function {
         let trampoline: Trampoline = |function, world, bytes| {
             // SAFETY: a trampoline's contract.
             let function = unsafe { transmute::<*const (), fn(&Communicator, A) -> R>(function) };
-            let result =
-                decode(bytes, format_args!("the argument")).map(|argument| function(world, argument));
+            let result = decode(bytes, format_args!("the argument")).map(|value| function(world, value));
             encode_or_error(result.as_ref().map_err(Error::clone))
         };
         Self(trampoline, function as *const ())
@@ -61,8 +60,7 @@ impl Function {
     /// # Safety
     /// An execution of this same file has got the offsets from [`Self::offsets`], with the same anchor.
     pub unsafe fn at(offsets: Offsets, anchor: usize) -> Self {
-        let [trampoline, code] =
-            offsets.map(|offset| ptr::with_exposed_provenance(anchor.wrapping_add(offset)));
+        let [trampoline, code] = offsets.map(|at| ptr::with_exposed_provenance(anchor.wrapping_add(at)));
         // SAFETY: the caller's promise.
         Self(unsafe { transmute::<*const (), Trampoline>(trampoline) }, code)
     }

@@ -7,7 +7,7 @@ use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::function::Offsets;
@@ -20,15 +20,7 @@ pub enum Report {
     Panicked(String),
 }
 
-/// What stands before a report's bytes.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct ReportHeader {
-    rank: u32,
-    panicked: u32,
-}
-
-/// Records, each a fixed head, a length, and so many bytes.
+/// Records, each a fixed head, a length, and so many bytes. A report's head is its rank, and whether that panicked.
 pub struct JobFile(File);
 
 /// How other processes open a file that a process holds.
@@ -54,7 +46,7 @@ impl JobFile {
         self.0.rewind()?;
         let (mut file, mut reports) = (BufReader::new(self.0), Vec::from_iter((0..ranks).map(|_| None)));
         read::<Offsets>(&mut file)?;
-        while let Ok((ReportHeader { rank, panicked }, bytes)) = read(&mut file)
+        while let Ok(([rank, panicked], bytes)) = read::<[u32; 2]>(&mut file)
             && let Some(report) = reports.get_mut(rank as usize)
         {
             if panicked == 0 {
@@ -84,7 +76,7 @@ pub fn report(path: &Path, rank: usize, report: &Report) -> io::Result<()> {
             return Err(error);
         }
     }
-    write(&file, ReportHeader { rank: rank as u32, panicked }, bytes)?;
+    write(&file, [rank as u32, panicked], bytes)?;
     // Closing would not do, if another thread has forked meanwhile.
     file.unlock()
 }

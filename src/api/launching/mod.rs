@@ -14,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::function::Function;
+use self::function::RankFunction;
 use self::job_file::{JobFile, Report};
 use super::communicator::Participation;
 use super::values::{decode_or_error, encode};
@@ -23,7 +23,6 @@ use crate::base::settings::MAX_RANKS;
 use crate::base::{Error, Result, Settings, ensure, error};
 use crate::coll::Group;
 use crate::comm::Comm;
-use crate::job::control::ticket;
 use crate::launch::{Failure, Job, Program, SignalPolicy};
 use crate::runtime::block_on;
 use crate::{job, runtime};
@@ -78,7 +77,7 @@ pub fn launch<R>(ranks: usize, function: fn(&Communicator) -> R) -> Result<Vec<R
 where
     R: Serialize + DeserializeOwned,
 {
-    start(ranks, &[], Function::new(function))
+    start(ranks, &[], RankFunction::new(function))
 }
 
 /// Like [`launch`], and each rank's `function` gets a copy of `argument`.
@@ -86,7 +85,7 @@ where
 /// Under `rmpirun` that is rank 0's argument.
 ///
 /// ```
-/// let lines = vec!["one".to_owned(), "three".to_owned()];
+/// let words = vec!["one".to_owned(), "three".to_owned()];
 /// let lengths = rmpi::launch_with(2, words, |world, words| words[world.rank()].len())?;
 /// assert_eq!(lengths, [3, 5]);
 /// # Ok::<(), rmpi::Error>(())
@@ -96,18 +95,18 @@ where
     A: Serialize + DeserializeOwned,
     R: Serialize + DeserializeOwned,
 {
-    start(ranks, &encode(&argument)?, Function::with_argument(function))
+    start(ranks, &encode(&argument)?, RankFunction::with_argument(function))
 }
 
 fn start<R: Serialize + DeserializeOwned>(
     ranks: usize,
     argument: &[u8],
-    function: Function,
+    function: RankFunction,
 ) -> Result<Vec<R>> {
     ensure!((1..=MAX_RANKS).contains(&ranks), Arg, "ranks is {ranks}, but a job has from 1 to {MAX_RANKS}");
     let results = match join()? {
         Some(world) => run_here(&world, argument, function)?,
-        None => run_elsewhere(ranks, argument, function, show::<R>)?,
+        None => run_job(ranks, argument, function, show::<R>)?,
     };
     let decode =
         |rank: usize| decode_or_error(&results[rank], rank).map_err(|error| error.caused_by(Some(rank)));
@@ -118,7 +117,7 @@ fn start<R: Serialize + DeserializeOwned>(
 fn join() -> Result<Option<Communicator>> {
     if !job::is_offered_a_rank() {
         // Each of another launcher's processes would start the whole job.
-        return ticket::refuse_other_launchers(false).map(|()| None);
+        return job::bootstrap::refuse_other_launchers(false).map(|()| None);
     }
     // A program that a rank runs has that rank's ticket too, but does not become that rank.
     let Some(participation) = Participation::begin()?.filter(|_| job::is_linked()) else {
@@ -127,11 +126,11 @@ fn join() -> Result<Option<Communicator>> {
     let _call = note!(participation, MPI_Comm_create_from_group);
     let all = Group::range(runtime::engine().job().size);
     let comm = block_on(Comm::from_group(&all, b"rmpi::launch", None))?;
-    Ok(comm.map(|comm| Communicator::first(comm, participation)))
+    Ok(comm.map(|comm| Communicator::new(comm, participation)))
 }
 
 /// Runs the function on the job that this process is in, and gathers the results.
-fn run_here(world: &Communicator, argument: &[u8], function: Function) -> Result<Vec<Vec<u8>>> {
+fn run_here(world: &Communicator, argument: &[u8], function: RankFunction) -> Result<Vec<Vec<u8>>> {
     let mine = [runtime::engine().job().app, function.offsets(rank::anchor())[1]];
     let mut all = vec![mine; world.size()];
     world.all_gather(&[mine], &mut all)?;
@@ -151,12 +150,7 @@ fn run_here(world: &Communicator, argument: &[u8], function: Function) -> Result
 }
 
 /// Runs the function on a job of new processes, and collects the results.
-fn run_elsewhere(
-    ranks: usize,
-    argument: &[u8],
-    function: Function,
-    show: fn(&[u8], usize) -> Option<String>,
-) -> Result<Vec<Vec<u8>>> {
+fn run_job(ranks: usize, argument: &[u8], function: RankFunction, show: Show) -> Result<Vec<Vec<u8>>> {
     ensure!(
         rank::is_in_executable(function),
         Spawn,
@@ -192,7 +186,7 @@ fn run_elsewhere(
 }
 
 /// Adds to the launcher's report what only the ranks know.
-fn explain(failure: &Failure, reports: &[Option<Report>], show: fn(&[u8], usize) -> Option<String>) -> Error {
+fn explain(failure: &Failure, reports: &[Option<Report>], show: Show) -> Error {
     /// That of a panic that does not unwind.
     const ABORTED: u8 = 128 + libc::SIGABRT as u8;
     /// The most ranks whose result or panic is shown.
@@ -218,7 +212,10 @@ fn explain(failure: &Failure, reports: &[Option<Report>], show: fn(&[u8], usize)
     error.caused_by(*rank)
 }
 
-/// The start of a result, as JSON.
+/// A [`show`] for one type of result.
+type Show = fn(&[u8], usize) -> Option<String>;
+
+/// The start of a rank's result, as JSON.
 fn show<R: Serialize + DeserializeOwned>(bytes: &[u8], rank: usize) -> Option<String> {
     let mut text = io::Cursor::new([0; 300]);
     let is_whole = serde_json::to_writer(&mut text, &decode_or_error::<R>(bytes, rank).ok()?).is_ok();

@@ -11,12 +11,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{env, mem, process, ptr};
 
-use super::function::Function;
+use super::function::RankFunction;
 use super::job_file::{self, JobFile, Report};
 use crate::api::{PANICKED, init};
+use crate::base::lock;
 
 /// The variable that names the job file.
 pub const VARIABLE: &str = "RMPI_SUMMONS";
@@ -42,7 +43,7 @@ fn auxiliary_value(key: libc::c_ulong) -> usize {
 }
 
 /// Whether this crate and a function are both in the executable, and not in a shared library.
-pub fn is_in_executable(function: Function) -> bool {
+pub fn is_in_executable(function: RankFunction) -> bool {
     function.is_in_file_of([anchor(), auxiliary_value(libc::AT_ENTRY)])
 }
 
@@ -111,7 +112,7 @@ fn restore_name() {
 unsafe fn serve(path: &Path) -> Result<i32, Box<dyn std::error::Error>> {
     let (offsets, argument) = job_file::read_call(path)?;
     // SAFETY: the caller's promise.
-    let (function, world) = (unsafe { Function::at(offsets, anchor()) }, init()?);
+    let (function, world) = (unsafe { RankFunction::at(offsets, anchor()) }, init()?);
     let rank = world.rank();
     report_panics(path.to_owned(), rank);
     match panic::catch_unwind(AssertUnwindSafe(|| function.call(&world, &argument))) {
@@ -121,7 +122,7 @@ unsafe fn serve(path: &Path) -> Result<i32, Box<dyn std::error::Error>> {
             mem::forget(world);
             // The function may have replaced the hook, or have gone round it with `resume_unwind`.
             let message = message(&*panic);
-            if !LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner).ends_with(message) {
+            if !lock(&LAST_PANIC).ends_with(message) {
                 job_file::report(path, rank, &Report::Panicked(format!("panicked: {message}")))?;
             }
             Ok(PANICKED.into())
@@ -139,7 +140,7 @@ fn report_panics(path: PathBuf, rank: usize) {
         let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
         let text = format!("panicked{place}: {}", message(panic.payload()));
         if job_file::report(&path, rank, &Report::Panicked(text.clone())).is_ok() {
-            *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) = text;
+            *lock(&LAST_PANIC) = text;
         }
         print(panic);
     }));

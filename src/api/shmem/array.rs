@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
 use super::{Element, Integer, Shmem};
 use crate::api::communicator::member;
-use crate::base::{Result, ensure, error};
+use crate::base::{Result, ensure, error, lock};
 use crate::shmem::heap::BlockSpec;
 use crate::shmem::{Atomic, Call, Main, WordOp, access, address, wait};
 
@@ -17,10 +17,7 @@ use crate::shmem::{Atomic, Call, Main, WordOp, access, address, wait};
 const CHECKED: Call = Call::UNNAMED;
 
 /// Whether each block's array is still in use here, by address. All ranks have the same blocks in the same order.
-fn blocks() -> MutexGuard<'static, BTreeMap<usize, bool>> {
-    static BLOCKS: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
-    BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static BLOCKS: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
 
 /// An array that every rank has. Methods take the data, then the target, then the offset.
 ///
@@ -69,17 +66,17 @@ impl<'a, T: Element> Array<'a, T> {
     pub(super) fn new(shmem: &'a Shmem<'a>, len: usize) -> Result<Self> {
         let world = shmem.world;
         let (starts, in_use): (Vec<_>, Vec<_>) =
-            blocks().iter().map(|(&at, &used)| (at, usize::from(used))).unzip();
+            lock(&BLOCKS).iter().map(|(&at, &used)| (at, usize::from(used))).unzip();
         for (start, _) in starts.into_iter().zip(world.team.all_max(in_use)?).filter(|&(_, used)| used == 0) {
             world.free(std::ptr::with_exposed_provenance_mut(start))?;
-            blocks().remove(&start);
+            lock(&BLOCKS).remove(&start);
         }
         let size = len.saturating_mul(size_of::<T>());
         let start = world.allocate(BlockSpec { size: size.max(1), align: align_of::<T>(), zeroed: true })?;
         let full =
             || error!(NoMem, "the symmetric heap has no room for {size} bytes; see SHMEM_SYMMETRIC_SIZE");
         let start = start.ok_or_else(full)?;
-        blocks().insert(start.expose_provenance(), true);
+        lock(&BLOCKS).insert(start.expose_provenance(), true);
         Ok(Self { shmem, start, len, element: PhantomData })
     }
 
@@ -98,14 +95,8 @@ impl<'a, T: Element> Array<'a, T> {
     fn at(&self, target: usize, offset: usize, count: usize) -> Result<*mut u8> {
         let len = self.len;
         member(self.shmem.communicator.comm.group(), target, "target")?;
-        ensure!(
-            offset <= len && count <= len - offset,
-            RmaRange,
-            "{} elements from offset {} do not fit in an array of {}",
-            { count },
-            { offset },
-            { len }
-        );
+        let fits = offset <= len && count <= len - offset;
+        ensure!(fits, RmaRange, "{count} elements from offset {offset} do not fit in an array of {len}");
         Ok(self.start.wrapping_add(offset * size_of::<T>()))
     }
 
@@ -243,7 +234,7 @@ impl<T: Integer> Array<'_, T> {
 
 impl<T> Drop for Array<'_, T> {
     fn drop(&mut self) {
-        blocks().insert(self.start.addr(), false);
+        lock(&BLOCKS).insert(self.start.addr(), false);
     }
 }
 

@@ -15,9 +15,7 @@ pub trait Element: sealed::Sealed {}
 pub trait Integer: Element {}
 
 pub(super) mod sealed {
-    use bytemuck::Pod;
-
-    pub trait Sealed: Pod {
+    pub trait Sealed: bytemuck::Pod {
         /// The unsigned integer of the same size.
         type Word: crate::shmem::Word;
     }

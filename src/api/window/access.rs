@@ -83,7 +83,7 @@ impl<'w, T: Pod> Epoch<'w, T> {
     {
         let (_call, mut old) = (note!(self.handle(), MPI_Compare_and_swap), new);
         let Some(range) = self.mapped(1, target, offset)? else {
-            let (mut all, (_, named)) = ([[new], [expected], [old]], Sealed::<T>::kernel(&BitXor).parts());
+            let (mut all, named) = ([[new], [expected], [old]], Sealed::<T>::kernel(&BitXor).1);
             let [new, expected, old] = all.each_mut().map(|value| Buffer::of_mut(value));
             self.remote(named, 1, target, offset, |window, at| {
                 // SAFETY: `remote` completes the operation.
@@ -107,7 +107,7 @@ impl<'w, T: Pod> Epoch<'w, T> {
         target: usize,
         offset: usize,
     ) -> Result<()> {
-        let ((op, named), len) = (kernel.parts(), old.as_ref().map_or(data.len(), |old| old.len()));
+        let (op, named, len) = (kernel.0, kernel.1, old.as_ref().map_or(data.len(), |old| old.len()));
         assert!(op == Op::NoOp || data.len() == len);
         let (range, reducer) = (self.mapped(len, target, offset)?, Reducer::new(op, named.datatype())?);
         let Some(range) = range else {

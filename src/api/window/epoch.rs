@@ -89,7 +89,7 @@ impl<T: Pod> Window<T> {
     pub fn fence(&mut self) -> Result<Epoch<'_, T>> {
         let _call = note!(self.handle, MPI_Win_fence);
         self.enter(|window| window.fence(true))?;
-        Ok(Epoch { window: self, kind: Kind::Fence })
+        Ok(Epoch { window: self, kind: EpochKind::Fence })
     }
 
     /// Opens an epoch towards one rank, once no other has one. Ranks get it in the order of asking.
@@ -122,7 +122,7 @@ impl<T: Pod> Window<T> {
     pub fn lock_all(&mut self) -> Result<Epoch<'_, T>> {
         let _call = note!(self.handle, MPI_Win_lock_all);
         self.enter(|window| window.lock_all(true))?;
-        Ok(Epoch { window: self, kind: Kind::LockAll })
+        Ok(Epoch { window: self, kind: EpochKind::LockAll })
     }
 
     /// Lets the listed ranks [`start`](Self::start) epochs towards this one. The guard's drop waits until
@@ -154,7 +154,7 @@ impl<T: Pod> Window<T> {
         let _call = note!(self.handle, MPI_Win_start);
         let targets = self.handle.subgroup(targets)?;
         self.enter(|window| window.start(&targets))?;
-        Ok(Epoch { window: self, kind: Kind::Start { is_exposed: false } })
+        Ok(Epoch { window: self, kind: EpochKind::Start { is_exposed: false } })
     }
 
     /// This rank's own elements, as a slice. It holds their exclusive lock.
@@ -168,7 +168,7 @@ impl<T: Pod> Window<T> {
         let _call = note!(self.handle, MPI_Win_lock);
         let target = self.handle.member(target, "target")?;
         self.enter(|window| window.lock(target, exclusive, true))?;
-        Ok(Epoch { window: self, kind: Kind::Lock(target) })
+        Ok(Epoch { window: self, kind: EpochKind::Lock(target) })
     }
 
     #[inline(always)]
@@ -188,7 +188,7 @@ impl<T> fmt::Debug for Window<T> {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+enum EpochKind {
     Fence,
     Lock(Rank),
     LockAll,
@@ -204,7 +204,7 @@ enum Kind {
 #[must_use = "the epoch closes when this is dropped"]
 pub struct Epoch<'w, T> {
     window: &'w Window<T>,
-    kind: Kind,
+    kind: EpochKind,
 }
 
 impl<'w, T> Epoch<'w, T> {
@@ -218,14 +218,16 @@ impl<T> Drop for Epoch<'_, T> {
     fn drop(&mut self) {
         let (handle, window) = (&self.window.handle, self.window.handle.window());
         let (_call, closed) = match self.kind {
-            Kind::Lock(target) => (note!(handle, MPI_Win_unlock), window.unlock(target)),
-            Kind::LockAll => (note!(handle, MPI_Win_unlock_all), window.unlock_all()),
+            EpochKind::Lock(target) => (note!(handle, MPI_Win_unlock), window.unlock(target)),
+            EpochKind::LockAll => (note!(handle, MPI_Win_unlock_all), window.unlock_all()),
             // These wait for other ranks, which must not keep a panic from ending the job.
             _ if thread::panicking() => return,
-            Kind::Fence => (note!(handle, MPI_Win_fence), window.fence(false)),
-            Kind::Start { .. } => (note!(handle, MPI_Win_complete), window.complete()),
+            EpochKind::Fence => (note!(handle, MPI_Win_fence), window.fence(false)),
+            EpochKind::Start { .. } => (note!(handle, MPI_Win_complete), window.complete()),
         };
-        self.window.is_entered.set(closed.is_err() || matches!(self.kind, Kind::Start { is_exposed: true }));
+        self.window
+            .is_entered
+            .set(closed.is_err() || matches!(self.kind, EpochKind::Start { is_exposed: true }));
     }
 }
 
@@ -239,7 +241,7 @@ impl<T: Pod> Exposure<'_, T> {
         let handle = &self.0.handle;
         let _call = note!(handle, MPI_Win_start);
         handle.window().start(&handle.subgroup(targets)?)?;
-        Ok(Epoch { window: self.0, kind: Kind::Start { is_exposed: true } })
+        Ok(Epoch { window: self.0, kind: EpochKind::Start { is_exposed: true } })
     }
 }
 

@@ -31,12 +31,9 @@ impl WindowHandle {
         let parts = ManuallyDrop::new((window, Rc::clone(&communicator.participation)));
         let handle = Self { parts, status: communicator.status };
         for rank in 0..communicator.size() {
-            let other = handle.window().shape(Rank::at(rank)).1 as i64;
-            ensure!(
-                other == unit,
-                Type,
-                "the elements of rank {rank} have {other} bytes, and this rank's have {unit}"
-            );
+            let len = handle.window().shape(Rank::at(rank)).1 as i64;
+            let alike = len == unit;
+            ensure!(alike, Type, "the elements of rank {rank} have {len} bytes, and this rank's have {unit}");
         }
         Ok(handle)
     }

@@ -34,8 +34,8 @@ impl Communicator {
     pub fn shared_window<T: Atomic>(&self, len: usize) -> Result<SharedWindow<T>> {
         let _call = note!(self, MPI_Win_allocate_shared);
         let handle = WindowHandle::new::<T>(self, Flavor::Shared, len)?;
-        let (first, last) =
-            (handle.window().part(Rank(0))?, handle.window().part(Rank::at(self.size() - 1))?);
+        let part = |rank| handle.window().part(Rank::at(rank));
+        let (first, last) = (part(0)?, part(self.size() - 1)?);
         let (start, bytes) = (first.base, last.base.addr() - first.base.addr() + last.size);
         Ok(SharedWindow { handle, start: start.cast(), len: bytes / size_of::<T>() })
     }

@@ -86,19 +86,9 @@ impl BenchRank<'_> {
         Ok(trials[TRIALS / 2])
     }
 
-    /// Times steps that only rank 0 and its partner take.
-    fn time_pair(&self, step: &mut dyn FnMut(u64) -> Result<()>) -> Result<f64> {
-        if self.me == 0 || self.me == self.partner { self.time(step) } else { self.time(&mut |_| Ok(())) }
-    }
-
-    /// Times steps that only rank 0 takes.
-    fn time_origin(&self, step: &mut dyn FnMut(u64) -> Result<()>) -> Result<f64> {
-        if self.me == 0 { self.time(step) } else { self.time(&mut |_| Ok(())) }
-    }
-
-    /// A rank's share of the case's size, which is at least a word.
-    fn share(&self) -> usize {
-        self.len.div_ceil(self.world.size())
+    /// Times steps that only rank 0 and one other take, or rank 0 alone if that is `other`.
+    fn time_with(&self, other: usize, step: &mut dyn FnMut(u64) -> Result<()>) -> Result<f64> {
+        if self.me == 0 || self.me == other { self.time(step) } else { self.time(&mut |_| Ok(())) }
     }
 }
 
@@ -109,7 +99,7 @@ fn ends_are(data: &[u64], first: u64, last: u64) -> Result<()> {
 fn pingpong(bench: &BenchRank<'_>) -> Result<f64> {
     let (world, other, mut data) =
         (bench.world, bench.partner - bench.me.min(bench.partner), vec![0; bench.len]);
-    let round_trip = bench.time_pair(&mut |step| {
+    let round_trip = bench.time_with(bench.partner, &mut |step| {
         for sender in [0, bench.partner] {
             let value = step + sender as u64;
             if sender == bench.me {
@@ -127,7 +117,7 @@ fn pingpong(bench: &BenchRank<'_>) -> Result<f64> {
 
 fn stream(bench: &BenchRank<'_>) -> Result<f64> {
     let (world, mut data) = (bench.world, vec![0; BATCH * bench.len]);
-    let batch = bench.time_pair(&mut |step| {
+    let batch = bench.time_with(bench.partner, &mut |step| {
         if bench.me == 0 {
             data.fill(step);
             world.scope(|scope| {
@@ -171,21 +161,22 @@ fn allreduce(bench: &BenchRank<'_>) -> Result<f64> {
 }
 
 fn allgather(bench: &BenchRank<'_>) -> Result<f64> {
-    let size = bench.world.size();
-    let (mut part, mut all) = (vec![0; bench.share()], vec![0; bench.share() * size]);
-    bench.time(&mut |step| {
-        part.fill(step + bench.me as u64);
-        bench.world.all_gather(&part, &mut all)?;
-        ends_are(&all, step, step + size as u64 - 1)
-    })
+    from_each_rank(bench, 1, Communicator::all_gather)
 }
 
 fn alltoall(bench: &BenchRank<'_>) -> Result<f64> {
-    let size = bench.world.size();
-    let (mut data, mut result) = (vec![0; bench.share() * size], vec![0; bench.share() * size]);
+    from_each_rank(bench, bench.world.size(), Communicator::all_to_all)
+}
+
+type Exchange = fn(&Communicator, &[u64], &mut [u64]) -> Result<()>;
+
+/// Each rank sends so many blocks of at least a word, and receives one from each.
+fn from_each_rank(bench: &BenchRank<'_>, blocks: usize, exchange: Exchange) -> Result<f64> {
+    let (size, block) = (bench.world.size(), bench.len.div_ceil(bench.world.size()));
+    let (mut data, mut result) = (vec![0; block * blocks], vec![0; block * size]);
     bench.time(&mut |step| {
         data.fill(step + bench.me as u64);
-        bench.world.all_to_all(&data, &mut result)?;
+        exchange(bench.world, &data, &mut result)?;
         ends_are(&result, step, step + size as u64 - 1)
     })
 }
@@ -193,7 +184,7 @@ fn alltoall(bench: &BenchRank<'_>) -> Result<f64> {
 fn put(bench: &BenchRank<'_>) -> Result<f64> {
     let (mut window, mut data) = (bench.world.window::<u64>(bench.len)?, vec![0; bench.len]);
     let epoch = window.lock_all()?;
-    let seconds = bench.time_origin(&mut |step| {
+    let seconds = bench.time_with(0, &mut |step| {
         data.fill(step);
         epoch.put(&data, bench.partner, 0)
     })?;
@@ -211,7 +202,7 @@ fn get(bench: &BenchRank<'_>) -> Result<f64> {
     window.local()?.fill(bench.me as u64);
     bench.world.barrier()?;
     let epoch = window.lock_all()?;
-    bench.time_origin(&mut |_| {
+    bench.time_with(0, &mut |_| {
         (data[0], data[bench.len - 1]) = (0, 0);
         epoch.get(&mut data, bench.partner, 0)?;
         ends_are(&data, bench.partner as u64, bench.partner as u64)
@@ -221,7 +212,7 @@ fn get(bench: &BenchRank<'_>) -> Result<f64> {
 fn fetch_add(bench: &BenchRank<'_>) -> Result<f64> {
     let mut window = bench.world.window::<u64>(1)?;
     let epoch = window.lock_all()?;
-    bench.time_origin(&mut |step| {
+    bench.time_with(0, &mut |step| {
         expect("the count", epoch.fetch_and_op(1, op::Sum, bench.partner, 0)?, step - 1)
     })
 }
@@ -229,7 +220,7 @@ fn fetch_add(bench: &BenchRank<'_>) -> Result<f64> {
 fn session_add(bench: &BenchRank<'_>) -> Result<f64> {
     let shmem = bench.world.shmem()?;
     let (counts, mut steps) = (shmem.array::<u64>(BATCH)?, 0);
-    let batch = bench.time_origin(&mut |step| {
+    let batch = bench.time_with(0, &mut |step| {
         let session = shmem.session();
         (0..BATCH).try_for_each(|offset| counts.add(1, bench.partner, offset))?;
         drop(session);

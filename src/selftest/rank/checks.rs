@@ -8,36 +8,20 @@ use crate::api::{Communicator, op};
 use crate::base::{ErrorClass, Result, ensure, error};
 use crate::topo::Level;
 
-/// One line of the smoke test.
-pub struct Subsystem {
-    pub name: &'static str,
-    pub about: &'static str,
-    pub check: fn(&Communicator) -> Result<()>,
-}
+/// One line of the smoke test: its name, what it covers, and what each rank does.
+pub type Subsystem = (&'static str, &'static str, fn(&Communicator) -> Result<()>);
 
 pub const SUBSYSTEMS: &[Subsystem] = &[
-    Subsystem { name: "launch", about: "every rank is a process that knows its number", check: launch },
-    Subsystem {
-        name: "messages",
-        about: "from empty to 1 MiB, wildcards, probe, truncation",
-        check: messages,
-    },
-    Subsystem { name: "requests", about: "nonblocking, matched out of order", check: requests },
-    Subsystem {
-        name: "back-pressure",
-        about: "a flood on one rank arrives whole and in order",
-        check: flood,
-    },
-    Subsystem {
-        name: "collectives",
-        about: "barrier, broadcast, gather, scatter, all-to-all",
-        check: collectives,
-    },
-    Subsystem { name: "reductions", about: "integers and floating point, short and long", check: reductions },
-    Subsystem { name: "communicators", about: "duplicate and split", check: communicators },
-    Subsystem { name: "windows", about: "fences, posts, locks, accumulates, shared memory", check: windows },
-    Subsystem { name: "locality", about: "all ranks agree on who is near", check: locality },
-    Subsystem { name: "openshmem", about: "puts, atomics in a session, and waits", check: openshmem },
+    ("launch", "every rank is a process that knows its number", launch),
+    ("messages", "from empty to 1 MiB, wildcards, probe, truncation", messages),
+    ("requests", "nonblocking, matched out of order", requests),
+    ("back-pressure", "a flood on one rank arrives whole and in order", flood),
+    ("collectives", "barrier, broadcast, gather, scatter, all-to-all", collectives),
+    ("reductions", "integers and floating point, short and long", reductions),
+    ("communicators", "duplicate and split", communicators),
+    ("windows", "fences, posts, locks, accumulates, shared memory", windows),
+    ("locality", "all ranks agree on who is near", locality),
+    ("openshmem", "puts, atomics in a session, and waits", openshmem),
 ];
 
 pub fn expect<T: PartialEq + Debug>(what: &str, found: T, expected: T) -> Result<()> {

@@ -7,7 +7,7 @@ mod cases;
 mod checks;
 
 pub use cases::{CASES, Case};
-pub use checks::{SUBSYSTEMS, Subsystem};
+pub use checks::SUBSYSTEMS;
 
 use crate::base::{Result, error};
 
@@ -22,7 +22,7 @@ pub fn run(words: &[&str]) -> Result<()> {
     let [size, task, names @ ..] = words else { return Err(unknown()) };
     let world = crate::api::init()?;
     let perform = |name: &&str| match *task {
-        CHECK => (SUBSYSTEMS.iter().find(|one| one.name == *name).ok_or_else(unknown)?.check)(&world),
+        CHECK => SUBSYSTEMS.iter().find(|(known, ..)| known == name).ok_or_else(unknown)?.2(&world),
         TIME => CASES.iter().find(|one| one.name == *name).ok_or_else(unknown)?.report(&world),
         _ => Err(unknown()),
     };

@@ -33,7 +33,6 @@ pub struct Payload<'a> {
 pub struct PackedFile<'a> {
     /// From 1 to 255 bytes, with no `/` and no NUL.
     pub name: &'a [u8],
-    /// Its contents.
     pub bytes: &'a [u8],
 }
 
@@ -162,12 +161,8 @@ mod tests {
 
     fn sample() -> Payload<'static> {
         let libraries = vec![PackedFile { name: b"libz.so.1", bytes: b"zz" }];
-        Payload {
-            program: PackedFile { name: b"app", bytes: b"code" },
-            libraries,
-            ranks: 4,
-            passthrough: true,
-        }
+        let program = PackedFile { name: b"app", bytes: b"code" };
+        Payload { program, libraries, ranks: 4, passthrough: true }
     }
 
     fn written(payload: &Payload<'_>, launcher: &[u8]) -> Vec<u8> {

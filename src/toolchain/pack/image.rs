@@ -11,7 +11,7 @@ use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::guard;
 
-type Segment = ProgramHeader64<Le>;
+type SegmentHeader = ProgramHeader64<Le>;
 
 const HEADER_BYTES: u64 = size_of::<FileHeader64<Le>>() as u64;
 
@@ -20,7 +20,7 @@ const HEADER_BYTES: u64 = size_of::<FileHeader64<Le>>() as u64;
 pub fn lay_out(rmpirun: &[u8], unused: Range<u64>, offset: u64) -> Option<(Vec<u8>, usize)> {
     let mut header = *FileHeader64::<Le>::parse(rmpirun).ok()?;
     let mut segments = header.program_headers(Le, rmpirun).ok()?.to_vec();
-    let is_loaded = |segment: &Segment| segment.p_type(Le) == PT_LOAD;
+    let is_loaded = |segment: &SegmentHeader| segment.p_type(Le) == PT_LOAD;
     let page = segments.iter().copied().filter(is_loaded).map(|segment| segment.p_align(Le)).max()?;
 
     // The table of segments cannot grow, so new rows replace those of notes, which nothing needs at run time.
@@ -61,7 +61,7 @@ pub fn lay_out(rmpirun: &[u8], unused: Range<u64>, offset: u64) -> Option<(Vec<u
     own.p_vaddr.set(Le, top);
     own.p_filesz.set(Le, HEADER_BYTES + guard.len() as u64);
     own.p_align.set(Le, page);
-    segments.push(Segment { p_paddr: own.p_vaddr, p_memsz: own.p_filesz, ..own });
+    segments.push(SegmentHeader { p_paddr: own.p_vaddr, p_memsz: own.p_filesz, ..own });
 
     header.e_entry.set(Le, top + HEADER_BYTES + guard::ENTRY as u64);
     header.e_phoff.set(Le, moved(header.e_phoff(Le))?);
@@ -77,7 +77,7 @@ pub fn lay_out(rmpirun: &[u8], unused: Range<u64>, offset: u64) -> Option<(Vec<u
 }
 
 /// Replaces the segment that holds these bytes of the file by one before them and one after them.
-fn cut_out(segments: &mut Vec<Segment>, unused: Range<u64>) -> Option<()> {
+fn cut_out(segments: &mut Vec<SegmentHeader>, unused: Range<u64>) -> Option<()> {
     let at =
         segments.iter().rposition(|row| row.p_type(Le) == PT_LOAD && row.p_offset(Le) <= unused.start)?;
     let whole = segments[at];
@@ -87,7 +87,7 @@ fn cut_out(segments: &mut Vec<Segment>, unused: Range<u64>) -> Option<()> {
         part.p_offset.set(Le, kept.start);
         part.p_vaddr.set(Le, whole.p_vaddr(Le) + kept.start - start);
         part.p_filesz.set(Le, kept.end - kept.start);
-        Segment { p_paddr: part.p_vaddr, p_memsz: part.p_filesz, ..part }
+        SegmentHeader { p_paddr: part.p_vaddr, p_memsz: part.p_filesz, ..part }
     });
     segments.splice(at..=at, parts);
     Some(())

@@ -11,21 +11,10 @@ use std::{fs, io};
 use super::program::glibc_release;
 use crate::launch::{Embedded, Loader};
 
-/// The parts of glibc, by what stands before `.so`. They work only with the loader that they came with.
-const GLIBC: [&str; 12] = [
-    "libBrokenLocale",
-    "libanl",
-    "libc",
-    "libdl",
-    "libm",
-    "libmvec",
-    "libpthread",
-    "libresolv",
-    "librt",
-    "libutil",
-    "linux-vdso",
-    "linux-gate",
-];
+/// The parts of glibc, by what stands between `lib` and `.so`. They work only with the loader that they came with.
+const GLIBC: [&str; 10] = ["BrokenLocale", "anl", "c", "dl", "m", "mvec", "pthread", "resolv", "rt", "util"];
+/// What the kernel maps into every process.
+const VDSO: [&[u8]; 2] = [b"linux-vdso.so.", b"linux-gate.so."];
 
 /// What a dynamic program needs besides rmpi.
 pub struct Dependencies {
@@ -47,9 +36,7 @@ pub struct SharedLibrary {
 impl Dependencies {
     pub fn of(program: &Path, loader: &Path, embedded: &Embedded) -> io::Result<Self> {
         if !loader.file_name().is_some_and(|name| is_loader(name.as_bytes())) {
-            return Err(io::Error::other(format!(
-                "its loader {loader:?} is not glibc's; link it statically"
-            )));
+            return Err(refusal!("its loader {loader:?} is not glibc's; link it statically"));
         }
         // `$ORIGIN` is the folder of the real file.
         let program = program.canonicalize()?;
@@ -58,15 +45,12 @@ impl Dependencies {
         ours.serve(&program, &mut variables);
         let mut ask = Command::new(loader);
         ask.arg(&program).envs(variables).env("LD_TRACE_LOADED_OBJECTS", "1").env_remove("LD_PRELOAD");
-        let answer = ask
-            .output()
-            .map_err(|cause| io::Error::other(format!("cannot run its loader {loader:?}: {cause}")))?;
+        let answer = ask.output().map_err(|cause| refusal!("cannot run its loader {loader:?}: {cause}"))?;
         let complaints = String::from_utf8_lossy(&answer.stderr);
-        let refusal = complaints.lines().find_map(|line| line.strip_prefix("rmpi: "));
-        if refusal.is_some() || !answer.status.success() {
-            return Err(io::Error::other(
-                refusal.or(complaints.lines().next()).unwrap_or("its loader failed"),
-            ));
+        let refused = complaints.lines().find_map(|line| line.strip_prefix("rmpi: "));
+        if refused.is_some() || !answer.status.success() {
+            let cause = refused.or(complaints.lines().next()).unwrap_or("its loader failed");
+            return Err(refusal!("{cause}"));
         }
 
         let (mut glibc, mut libraries) = (glibc_release(&fs::read(&program)?), Vec::new());
@@ -88,12 +72,10 @@ impl Dependencies {
         let glibc = carried.map(|library| glibc_release(&library.read().ok()?)).fold(self.glibc, Ord::max);
         let release = glibc.map(|release| format!(" 2.{release} or later")).unwrap_or_default();
         let glibc = format!("glibc{release} (libc.so.6, {})", self.loader.display());
-        match (list.is_empty(), bundled) {
-            (true, _) => format!("It still needs {glibc}.\n"),
-            (false, true) => format!("It still needs {glibc}. It carries:\n{list}"),
-            (false, false) => {
-                format!("It still needs {glibc}, and these, which --bundle would carry:\n{list}")
-            }
+        match bundled {
+            _ if list.is_empty() => format!("It still needs {glibc}.\n"),
+            true => format!("It still needs {glibc}. It carries:\n{list}"),
+            false => format!("It still needs {glibc}, and these, which --bundle would carry:\n{list}"),
         }
     }
 }
@@ -114,18 +96,15 @@ impl SharedLibrary {
 
     fn is_glibc(&self) -> bool {
         let name = self.name.as_bytes();
-        is_loader(name) || GLIBC.iter().any(|part| name.starts_with(format!("{part}.so.").as_bytes()))
+        let is_part = |part| name.starts_with(format!("lib{part}.so.").as_bytes());
+        is_loader(name) || GLIBC.iter().any(is_part) || VDSO.iter().any(|vdso| name.starts_with(vdso))
     }
 
     pub fn read(&self) -> io::Result<Vec<u8>> {
         let name = self.name.display();
-        let missing = || {
-            io::Error::other(format!(
-                "it needs {name}, which is not found; add its folder to LD_LIBRARY_PATH"
-            ))
-        };
+        let missing = || refusal!("it needs {name}, which is not found; add its folder to LD_LIBRARY_PATH");
         let path = self.path.as_ref().ok_or_else(missing)?;
-        fs::read(path).map_err(|cause| io::Error::other(format!("cannot read {path:?}: {cause}")))
+        fs::read(path).map_err(|cause| refusal!("cannot read {path:?}: {cause}"))
     }
 
     fn describe(&self) -> String {
@@ -148,10 +127,8 @@ mod tests {
             Some(SharedLibrary { name: name.into(), path: path.map(Into::into) })
         };
         let read = |line: &str| SharedLibrary::from_line(line.as_bytes());
-        assert_eq!(
-            read("\tlibz.so.1 => /é (0x) b/libz.so.1 (0x7f)"),
-            library("libz.so.1", Some("/é (0x) b/libz.so.1"))
-        );
+        let path = "/é (0x) b/libz.so.1";
+        assert_eq!(read(&format!("\tlibz.so.1 => {path} (0x7f)")), library("libz.so.1", Some(path)));
         assert_eq!(read("\tlibz.so.1 => not found"), library("libz.so.1", None));
         assert_eq!(read("\t/opt/own.so (0x7f)"), library("own.so", Some("/opt/own.so")));
         assert_eq!(read("\tstatically linked"), None);

@@ -1,9 +1,8 @@
 //! `rmpirun pack`: one executable that holds launcher, runtime and program.
 //!
 //! The result is an [`image`] of the running `rmpirun`, behind a [`guard`], with the program after it ([`format`]).
-//! [`program`] and [`libraries`] examine what is to be packed, and [`start`] is what the result does when it runs.
 
-mod format;
+pub mod format;
 mod guard;
 mod image;
 mod libraries;
@@ -11,18 +10,18 @@ mod program;
 mod start;
 
 use std::ffi::OsStr;
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, iter};
 
-pub use format::{FormatError, PackedFile, Payload};
 pub use start::{is_packed, run_packed};
 
 use super::tree;
 use crate::base::settings::MAX_RANKS;
 use crate::launch::{Bundled, Embedded, Failure};
+use format::{PackedFile, Payload};
 use guard::OWN_FILE;
 use libraries::{Dependencies, SharedLibrary};
 
@@ -64,24 +63,16 @@ impl Pack {
             interpreter.map(|loader| Dependencies::of(&self.program, loader, embedded)).transpose()?;
         let bundled = needs.as_ref().filter(|_| self.bundle).map_or(&[][..], |needs| &needs.libraries);
         if !Bundled::fit(bundled.iter().map(|library| library.name.as_bytes())) {
-            return Err(io::Error::other(format!("{} libraries are too many to bundle", bundled.len())));
+            return Err(refusal!("{} libraries are too many to bundle", bundled.len()));
         }
         let contents = bundled.iter().map(SharedLibrary::read).collect::<io::Result<Vec<_>>>()?;
-        let libraries = iter::zip(bundled, &contents);
-        let payload = Payload {
-            program: PackedFile {
-                name: self.program.file_name().map_or(b"app", OsStr::as_bytes),
-                bytes: &program,
-            },
-            libraries: libraries
-                .map(|(library, bytes)| PackedFile { name: library.name.as_bytes(), bytes })
-                .collect(),
-            ranks: self.ranks.unwrap_or(0),
-            passthrough: self.passthrough,
-        };
+        let names = bundled.iter().map(|library| library.name.as_bytes());
+        let libraries = names.zip(&contents).map(|(name, bytes)| PackedFile { name, bytes }).collect();
+        let name = self.program.file_name().map_or(&b"app"[..], OsStr::as_bytes);
+        let (program, ranks) = (PackedFile { name, bytes: &program }, self.ranks.unwrap_or(0));
+        let payload = Payload { program, libraries, ranks, passthrough: self.passthrough };
         let output = &self.output;
-        self.write(embedded, &payload)
-            .map_err(|cause| io::Error::other(format!("cannot write {output:?}: {cause}")))?;
+        self.write(embedded, &payload).map_err(|cause| refusal!("cannot write {output:?}: {cause}"))?;
         Ok(match needs {
             Some(needs) => format!("Packed {output:?}. {}", needs.describe(self.bundle)),
             None => format!("Packed {output:?}. It needs no shared library.\n"),
@@ -91,19 +82,18 @@ impl Pack {
     /// The output appears whole or not at all.
     fn write(&self, embedded: &Embedded, payload: &Payload<'_>) -> io::Result<()> {
         if let Ok(old) = fs::metadata(&self.output) {
-            let is = |path: &Path| {
-                fs::metadata(path).is_ok_and(|it| (it.dev(), it.ino()) == (old.dev(), old.ino()))
-            };
+            let inode = |file: &fs::Metadata| (file.dev(), file.ino());
+            let is = |path: &Path| fs::metadata(path).is_ok_and(|file| inode(&file) == inode(&old));
             if !old.is_file() {
-                return Err(io::Error::other("it exists, and is not a regular file"));
+                return Err(refusal!("it exists, and is not a regular file"));
             } else if is(&self.program) || is(OWN_FILE.as_ref()) {
-                return Err(io::Error::other("it is one of the inputs; give -o another name"));
+                return Err(refusal!("it is one of the inputs; give -o another name"));
             }
         }
         let launcher = start::stamped_launcher(embedded, payload.size())?;
         let output = std::path::absolute(&self.output)?;
         let folder = output.parent().filter(|folder| folder.is_dir());
-        let folder = folder.ok_or_else(|| io::Error::other("its folder does not exist"))?;
+        let folder = folder.ok_or_else(|| refusal!("its folder does not exist"))?;
         let mut temporary = tree::temporary_file(folder, 0o777)?;
         payload.write(&launcher, temporary.as_file_mut())?;
         Ok(temporary.into_temp_path().persist(output)?)
@@ -113,8 +103,8 @@ impl Pack {
 /// Looks before it opens, since a pipe or a device might never end.
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     match fs::metadata(path)? {
-        file if file.is_dir() => Err(io::Error::other("it is a folder")),
-        file if !file.is_file() => Err(io::Error::other("it is not a regular file")),
+        file if file.is_dir() => Err(refusal!("it is a folder")),
+        file if !file.is_file() => Err(refusal!("it is not a regular file")),
         _ => fs::read(path),
     }
 }

@@ -2,11 +2,9 @@
 //!
 //! The program runs from a memfd, so nothing is written and no folder need be writable.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::{ffi::OsStrExt, process::CommandExt};
-use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, io, ptr};
@@ -14,8 +12,7 @@ use std::{env, io, ptr};
 use super::format::Payload;
 use super::guard::{OWN_FILE, UNUSABLE};
 use super::image;
-use crate::job::control::ticket;
-use crate::job::is_offered_a_rank;
+use crate::job::{bootstrap, is_offered_a_rank};
 use crate::launch::{self, Bundled, Embedded, Failure, Invocation, Loader, SignalPolicy};
 
 /// The length of the packed file that this program is the start of, or 0 in `rmpirun`. By this, a packed file
@@ -36,7 +33,7 @@ pub fn stamped_launcher(embedded: &Embedded, payload_size: usize) -> io::Result<
     rmpirun[start as usize..][..needed.len()].copy_from_slice(&needed);
     let unused = start + needed.len() as u64..start + embedded.encoded.len() as u64;
     let (mut launcher, at) = image::lay_out(&rmpirun, unused, launch::file_offset(&PACKED_LENGTH[0]))
-        .ok_or_else(|| io::Error::other("this rmpirun has been changed since it was linked"))?;
+        .ok_or_else(|| refusal!("this rmpirun has been changed since it was linked"))?;
     let length = (launcher.len() + payload_size) as u64;
     launcher[at..][..8].copy_from_slice(&length.to_le_bytes());
     Ok(launcher)
@@ -64,9 +61,10 @@ pub unsafe fn run_packed(embedded: &LazyLock<Embedded>, words: &[OsString]) -> R
     }
     let (count, args) = if passthrough { (&[][..], args) } else { split_count(args) };
 
-    if is_offered_a_rank() || ticket::refuse_other_launchers(false).is_err() {
-        let Err(cause) = become_rank(&embedded, file.as_ref(), name, args);
-        return Err(unusable(cause));
+    if is_offered_a_rank() || bootstrap::refuse_other_launchers(false).is_err() {
+        let (mut environment, loader) = (env::vars_os().collect(), Loader::new(&embedded).map_err(unusable)?);
+        loader.serve_successor(file.as_ref(), &mut environment).map_err(unusable)?;
+        return Err(unusable(Command::new(&file).arg0(name).args(args).envs(environment).exec()));
     }
     if let [flag] = count
         && (flag == "-n" || flag == "-np")
@@ -92,12 +90,11 @@ struct Unpacked {
 }
 
 fn unpack() -> io::Result<Unpacked> {
-    let unreadable =
-        |cause| io::Error::other(format!("it must be readable, and /proc mounted ({OWN_FILE}: {cause})"));
+    let unreadable = |cause| refusal!("it must be readable, and /proc mounted ({OWN_FILE}: {cause})");
     let own = File::open(OWN_FILE).map_err(unreadable)?;
     // SAFETY: the kernel lets nobody write to the file of a running program.
     let file = unsafe { memmap2::MmapOptions::new().populate().map(&own) }?;
-    let damaged = |how: String| io::Error::other(format!("this packed file {how}; copy or pack it again"));
+    let damaged = |how: String| refusal!("this packed file {how}; copy or pack it again");
     match (file.len() as u64, packed_length()) {
         (has, had) if has < had => Err(damaged(format!("is truncated: it has {has} of its {had} bytes"))),
         (has, had) if has > had => Err(damaged(format!("was altered: it has {has} bytes instead of {had}"))),
@@ -127,16 +124,4 @@ fn split_count(args: &[OsString]) -> (&[OsString], &[OsString]) {
     };
     let (count, rest) = args.split_at(words.min(args.len()));
     (count, rest.strip_prefix(&["--".into()]).unwrap_or(rest))
-}
-
-fn become_rank(
-    embedded: &Embedded,
-    file: &Path,
-    name: &OsStr,
-    args: &[OsString],
-) -> io::Result<std::convert::Infallible> {
-    let mut environment: BTreeMap<_, _> = env::vars_os().collect();
-    let loader = Loader::new(embedded)?;
-    loader.serve_successor(file, &mut environment)?;
-    Err(Command::new(file).arg0(name).args(args).envs(environment).exec())
 }

@@ -2,7 +2,12 @@ use proptest::prelude::*;
 
 use crate::base::Peer;
 use crate::topo::testing::{joined, localities, machine, placed, seeded};
-use crate::topo::{CpuSet, Level, Locality};
+use crate::topo::{CpuSet, Level, Locality, Machine};
+
+fn on_four_cores(lists: &str, synthetic: bool, capacity: usize) -> Locality {
+    let machine = Machine { synthetic, capacity, ..machine("core:4") };
+    Locality::new(machine, lists.split(';').map(|list| list.parse().unwrap()))
+}
 
 fn row(locality: &Locality, rank: u32) -> String {
     locality.peers().map(|peer| locality.between(Peer(rank), peer).name()).collect::<Vec<_>>().join(" ")
@@ -31,11 +36,7 @@ fn a_binding_outside_the_machine_and_a_foreign_peer_belong_to_the_node_alone() {
 
 #[test]
 fn a_job_is_crowded_by_its_size_its_bindings_or_the_quota() {
-    let crowded = |lists: &str, synthetic, capacity| {
-        let mut machine = machine("core:4");
-        (machine.synthetic, machine.capacity) = (synthetic, capacity);
-        Locality::new(machine, lists.split(';').map(|list| list.parse().unwrap())).crowded()
-    };
+    let crowded = |lists, synthetic, capacity| on_four_cores(lists, synthetic, capacity).crowded();
     assert!(!crowded("0;0-1;0-3;0-3", false, 4));
     assert!(crowded("0;0-1;0-3;0-3", false, 3));
     assert!(crowded("0;1;0-1", false, 4));
@@ -47,28 +48,17 @@ fn a_job_is_crowded_by_its_size_its_bindings_or_the_quota() {
 
 #[test]
 fn the_surplus_leaves_as_many_ranks_as_the_narrowest_binding_has_cpus() {
-    let surplus = |lists: &str| {
-        let mut machine = machine("core:4");
-        (machine.synthetic, machine.capacity) = (false, 4);
-        Locality::new(machine, lists.split(';').map(|list| list.parse().unwrap())).surplus()
-    };
-    assert_eq!(
-        ["0;1;0-3", "0-3;0-3;0-3;0-3;0-3;0-3", "0-1;0-1;0-1;2-3;2-3", "0;0"].map(surplus),
-        [0, 2, 3, 1]
-    );
+    let cases = ["0;1;0-3", "0-3;0-3;0-3;0-3;0-3;0-3", "0-1;0-1;0-1;2-3;2-3", "0;0"];
+    assert_eq!(cases.map(|lists| on_four_cores(lists, false, 4).surplus()), [0, 2, 3, 1]);
 }
 
 #[test]
 fn ranks_on_different_nodes_share_only_the_network() {
-    let locality = joined(
-        vec![placed("pack:2 core:1", "--bind-to core", 2), placed("l3:1 core:4", "--bind-to core", 2)],
-        true,
-    );
+    let nodes = ["pack:2 core:1", "l3:1 core:4"].map(|shape| placed(shape, "--bind-to core", 2));
+    let locality = joined(nodes.into(), true);
     for locality in [locality.clone(), locality.seen_from(1)] {
-        assert_eq!(
-            [row(&locality, 0), row(&locality, 1)],
-            ["pu network node network", "network pu network l3"]
-        );
+        assert_eq!(row(&locality, 0), "pu network node network");
+        assert_eq!(row(&locality, 1), "network pu network l3");
         assert_eq!([0, 1].map(|rank| locality.object(Peer(rank), Level::Core)), [Some((0, 0)), Some((1, 0))]);
     }
 }

@@ -19,49 +19,45 @@ fn check(topology: &str, cases: &[(&str, &str)]) {
 }
 
 #[test]
-fn ranks_are_dealt_over_one_level_and_bound_to_another() {
-    check(
-        SERVER,
-        &[
-            ("--bind-to core", "0-1;2-3;4-5"),
-            ("--bind-to hwthread", "0;1;2"),
-            ("--bind-to socket", "0-7;8-15;0-7"),
-            ("--bind-to none", "0-15;0-15;0-15;0-15;0-15;0-15;0-15;0-15"),
-            ("--map-by none", "0-15;0-15;0-15;0-15;0-15;0-15;0-15;0-15"),
-            ("--map-by L3cache", "0-3;4-7;8-11;12-15;0-3"),
-            ("--map-by package --bind-to core", "0-1;8-9;2-3;10-11;4-5;12-13;6-7;14-15;0-1"),
-            ("--map-by package --bind-to l3", "0-3;8-11;4-7;12-15;0-3"),
-            ("--map-by core --bind-to l3", "0-3;0-3;4-7"),
-            ("--map-by core --bind-to pu", "0;2;4;6;8;10;12;14;1"),
-            ("--map-by slot --bind-to core:overload-allowed", "0-1;2-3"),
-            ("--map-by :OVERSUBSCRIBE", "0-15;0-15"),
-            ("--rank-cpus 0;1;4-7 --bind-to core", "0;1;4-7"),
-        ],
-    );
+fn ranks_are_mapped_over_one_level_and_bound_to_another() {
+    let cases = [
+        ("--bind-to core", "0-1;2-3;4-5"),
+        ("--bind-to hwthread", "0;1;2"),
+        ("--bind-to socket", "0-7;8-15;0-7"),
+        ("--bind-to none", "0-15;0-15;0-15;0-15;0-15;0-15;0-15;0-15"),
+        ("--map-by none", "0-15;0-15;0-15;0-15;0-15;0-15;0-15;0-15"),
+        ("--map-by L3cache", "0-3;4-7;8-11;12-15;0-3"),
+        ("--map-by package --bind-to core", "0-1;8-9;2-3;10-11;4-5;12-13;6-7;14-15;0-1"),
+        ("--map-by package --bind-to l3", "0-3;8-11;4-7;12-15;0-3"),
+        ("--map-by core --bind-to l3", "0-3;0-3;4-7"),
+        ("--map-by core --bind-to pu", "0;2;4;6;8;10;12;14;1"),
+        ("--map-by slot --bind-to core:overload-allowed", "0-1;2-3"),
+        ("--map-by :OVERSUBSCRIBE", "0-15;0-15"),
+        ("--rank-cpus 0;1;4-7 --bind-to core", "0;1;4-7"),
+    ];
+    check(SERVER, &cases);
 }
 
 #[test]
 fn other_launchers_spellings_give_ranks_several_cores() {
-    check(
-        SERVER,
-        &[
-            ("--cpus-per-rank 2", "0-3;4-7;8-11;12-15;0-3"),
-            ("--cpus-per-rank 3", "0-5;6-11"),
-            ("--cpus-per-rank 3 --bind-to l3", "0-7;4-11"),
-            ("--cpus-per-rank 3 --bind-to hwthread", "0-2;3-5"),
-            ("--map-by socket:PE=2", "0-3;8-11;4-7;12-15"),
-            ("--map-by socket:PE=3", "0-5;8-13"),
-            ("--map-by core:PE=2", "0-3;4-7"),
-            ("--map-by :PE=2", "0-3;4-7"),
-            ("--map-by node:PE=3:HWTCPUS", "0-2;3-5"),
-            ("--map-by ppr:2:numa", "0-7;0-7;8-15;8-15;0-7"),
-            ("--map-by ppr:2:numa --bind-to core", "0-1;2-3;8-9;10-11;4-5"),
-            ("--map-by ppr:1:socket:pe=2", "0-3;8-11"),
-            ("--bind-to core:4", "0-7;8-15"),
-            ("--bind-to l3:2", "0-7;8-15"),
-            ("--map-by core:4 --bind-to core", "0-1;8-9;2-3"),
-        ],
-    );
+    let cases = [
+        ("--cpus-per-rank 2", "0-3;4-7;8-11;12-15;0-3"),
+        ("--cpus-per-rank 3", "0-5;6-11"),
+        ("--cpus-per-rank 3 --bind-to l3", "0-7;4-11"),
+        ("--cpus-per-rank 3 --bind-to hwthread", "0-2;3-5"),
+        ("--map-by socket:PE=2", "0-3;8-11;4-7;12-15"),
+        ("--map-by socket:PE=3", "0-5;8-13"),
+        ("--map-by core:PE=2", "0-3;4-7"),
+        ("--map-by :PE=2", "0-3;4-7"),
+        ("--map-by node:PE=3:HWTCPUS", "0-2;3-5"),
+        ("--map-by ppr:2:numa", "0-7;0-7;8-15;8-15;0-7"),
+        ("--map-by ppr:2:numa --bind-to core", "0-1;2-3;8-9;10-11;4-5"),
+        ("--map-by ppr:1:socket:pe=2", "0-3;8-11"),
+        ("--bind-to core:4", "0-7;8-15"),
+        ("--bind-to l3:2", "0-7;8-15"),
+        ("--map-by core:4 --bind-to core", "0-1;8-9;2-3"),
+    ];
+    check(SERVER, &cases);
 }
 
 #[test]
@@ -86,14 +82,12 @@ fn a_missing_level_stands_for_the_next_larger() {
 
 #[test]
 fn by_default_only_a_job_that_fills_several_domains_is_bound() {
-    check(
-        SERVER,
-        &[
-            ("", "0-15;0-15;0-15;0-15;0-15;0-15;0-15"),
-            ("", "0-3;0-3;4-7;4-7;8-11;8-11;12-15;12-15"),
-            ("", "0-3;0-3;0-3;4-7;4-7;8-11;8-11;12-15;12-15"),
-        ],
-    );
+    let cases = [
+        ("", "0-15;0-15;0-15;0-15;0-15;0-15;0-15"),
+        ("", "0-3;0-3;4-7;4-7;8-11;8-11;12-15;12-15"),
+        ("", "0-3;0-3;0-3;4-7;4-7;8-11;8-11;12-15;12-15"),
+    ];
+    check(SERVER, &cases);
     check("pack:1 l3:1 core:2", &[("", "0-1;0-1")]);
     // Some hypervisors show each core as a socket with its own cache.
     check("pack:2 l3:1 core:1 pu:2", &[("", "0-3;0-3")]);
@@ -101,18 +95,16 @@ fn by_default_only_a_job_that_fills_several_domains_is_bound() {
 
 #[test]
 fn the_default_binding_leaves_room_for_openmp_threads() {
-    check(
-        SERVER,
-        &[
-            ("threads 2", "0-3;4-7;8-11;12-15"),
-            ("threads 4", "0-7;8-15"),
-            ("threads 3", "0-15;0-15;0-15"),
-            ("threads 5", "0-7;0-7;0-7;0-7;8-15;8-15;8-15;8-15"),
-            ("threads 1 threads 5", "0-7;0-7;0-7;0-7;8-15;8-15;8-15;8-15"),
-            ("threads 3,3", "0-15;0-15;0-15;0-15;0-15;0-15;0-15;0-15"),
-            ("threads many", "0-3;0-3;4-7;4-7;8-11;8-11;12-15;12-15"),
-        ],
-    );
+    let cases = [
+        ("threads 2", "0-3;4-7;8-11;12-15"),
+        ("threads 4", "0-7;8-15"),
+        ("threads 3", "0-15;0-15;0-15"),
+        ("threads 5", "0-7;0-7;0-7;0-7;8-15;8-15;8-15;8-15"),
+        ("threads 1 threads 5", "0-7;0-7;0-7;0-7;8-15;8-15;8-15;8-15"),
+        ("threads 3,3", "0-15;0-15;0-15;0-15;0-15;0-15;0-15;0-15"),
+        ("threads many", "0-3;0-3;4-7;4-7;8-11;8-11;12-15;12-15"),
+    ];
+    check(SERVER, &cases);
 }
 
 #[test]
