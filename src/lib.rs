@@ -31,7 +31,7 @@
 
 // The C library and the Rust crate each leave modules out. Clippy and the unit tests see all of them, so only those
 // can tell what nothing uses.
-#![cfg_attr(not(all(feature = "cli", any(clippy, test))), allow(dead_code, unused_imports))]
+#![cfg_attr(not(all(feature = "cli", any(clippy, test))), allow(dead_code, unused_imports, unused_macros))]
 
 // The modules stand in layers, highest first. Each imports only from those below it.
 

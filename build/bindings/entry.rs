@@ -15,7 +15,7 @@ pub fn entries(tables: &Tables) -> String {
     let mut code = String::new();
     for (form, number) in tables.forms().zip(1..) {
         let export = "#[cfg_attr(rmpi_library, unsafe(no_mangle))]\n";
-        code += &(export.to_owned() + &entry(tables, form, number, &form.function.body, ""));
+        code += &(export.to_owned() + &entry(tables, form, number, &form.function.body));
     }
     code += "#[cfg(rmpi_library)]\nstd::arch::global_asm!(\n";
     for name in tables.forms().map(Form::name) {
@@ -24,10 +24,10 @@ pub fn entries(tables: &Tables) -> String {
     code + ");\n"
 }
 
-/// The function with the `PMPI_` name. `extra` is a last argument for its body, or empty.
-pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body, extra: &str) -> String {
+/// The function with the `PMPI_` name.
+pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body) -> String {
     let function = form.function;
-    let unused = if matches!(body, Body::Path(_)) { "" } else { "_" };
+    let unused = if matches!(body, Body::Unsupported(_)) { "_" } else { "" };
     let declare =
         |parameter: &Parameter| format!("{unused}{}: {}", parameter.name, rust_type(&form.c_type(parameter)));
     let parameters = list(form.parameters().map(declare));
@@ -40,9 +40,9 @@ pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body, extra: &str)
     let mut shared = String::new();
     let code = match body {
         Body::Unsupported(what) => format!("    mpi::extension::unsupported({number}, {on}, {what:?})\n"),
-        Body::Path(body) if function.result.is_some() => format!("    {body}({names})\n"),
-        Body::Path(body) if tables.is_fast(function) => {
-            let steps = statements(steps(form, body, extra, None));
+        _ if function.result.is_some() => format!("    {}\n", expression(body, &names, "")),
+        _ if tables.is_fast(function) => {
+            let steps = statements(steps(form, body, None));
             let again = list((0..function.parameters.len()).map(|at| format!("*words.add({at}) as _")));
             format!(
                 "    #[inline(never)]\n    unsafe extern \"C\" fn body({parameters}) -> i32 {{\n    let on = {on};\n    \
@@ -52,8 +52,8 @@ pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body, extra: &str)
                  if call::enter({number}) {{ body({names}) }} else {{ slow_path({names}) }}\n",
             )
         }
-        Body::Path(body) => {
-            shared.extend((!form.large).then(|| converter(tables, function, body, extra)));
+        _ => {
+            shared.extend((!form.large).then(|| converter(tables, function, body)));
             format!("    call::run({arguments}, convert_{})\n", function.name)
         }
     };
@@ -62,10 +62,13 @@ pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body, extra: &str)
 }
 
 /// The `call::Body` of a function and its twin. It asks which was called only where their steps differ.
-fn converter(tables: &Tables, function: &Function, body: &str, extra: &str) -> String {
-    let mut forms = function.forms().map(|form| steps(form, body, extra, Some(&tables.outlined)));
+fn converter(tables: &Tables, function: &Function, body: &Body) -> String {
+    let mut forms = function.forms().map(|form| steps(form, body, Some(&tables.outlined)));
     let (small, large) = (forms.next().unwrap_or_default(), forms.next());
-    let either = |small: &str, large: &str| format!("if is_large {{ {large} }} else {{ {small} }}");
+    let either = |small: &str, large: &str| match small {
+        "" => format!("if is_large {{ {large} }}"),
+        _ => format!("if is_large {{ {large} }} else {{ {small} }}"),
+    };
     let steps = match large {
         None => statements(small),
         // The type of a callback reaches the body.
@@ -149,7 +152,7 @@ fn statements(steps: impl IntoIterator<Item = Step>) -> String {
 /// The statements between entering and leaving. They take each argument in its C type or as a word.
 ///
 /// `outlined` has the functions of that module, unless the call is to inline everything.
-fn steps(form: Form, body: &str, extra: &str, outlined: Option<&[String]>) -> Vec<Step> {
+fn steps(form: Form, body: &Body, outlined: Option<&[String]>) -> Vec<Step> {
     let parameters = &form.function.parameters;
     let mut in_order: Vec<&Parameter> = parameters.iter().collect();
     // A bad communicator is reported before all else, and what others need is converted before them.
@@ -162,18 +165,15 @@ fn steps(form: Form, body: &str, extra: &str, outlined: Option<&[String]>) -> Ve
         .iter()
         .filter(|parameter| !parameter.returned())
         .filter(|parameter| needs().all(|need| need.shared || need.name != parameter.name))
-        .map(argument)
-        .chain(form.function.told_form.then(|| "is_large".to_owned()));
+        .map(argument);
     let module = |inlined| if outlined.is_some() { "outlined" } else { inlined };
     let call = match form.function.runner {
-        None => {
-            let arguments = [form.function.arguments.replace("..", &list(arguments)), extra.to_owned()];
-            format!("{body}({})?", list(arguments.into_iter().filter(|text| !text.is_empty())))
-        }
+        None => expression(body, &list(arguments), "?"),
         Some(runner) => {
             let (hints, arguments): (Vec<_>, Vec<_>) = arguments.partition(|argument| argument == "info");
-            let (module, arguments) = (module("mpi::collective::form"), arguments.join(", "));
-            format!("{module}::{runner}(comm, {body}({arguments})?, {})?", hints.concat())
+            let (module, schedule) =
+                (module("mpi::collective::form"), expression(body, &arguments.join(", "), "?"));
+            format!("{module}::{runner}(comm, {schedule}, {})?", hints.concat())
         }
     };
     let outputs = parameters.iter().filter(|parameter| parameter.returned());
@@ -189,6 +189,16 @@ fn steps(form: Form, body: &str, extra: &str, outlined: Option<&[String]>) -> Ve
         steps.push((String::new(), store));
     }
     steps
+}
+
+/// A body in Rust, with `all` for each `..`. `after_call` follows it if it is a call.
+fn expression(body: &Body, all: &str, after_call: &str) -> String {
+    let rust = match body {
+        Body::Call { path, arguments } => &format!("{path}({arguments}){after_call}"),
+        Body::Expression(rust) => rust,
+        Body::Unsupported(_) => unreachable!("it has no body"),
+    };
+    rust.replace("..,", &format!("{all},")).replace("..)", &format!("{all})"))
 }
 
 /// An argument in its C type, but without `const`, and with a count as an `i64`.

@@ -57,19 +57,18 @@ pub struct Function {
     pub result: Option<String>,
     /// Whether it may be called while MPI is not running.
     pub anytime: bool,
-    /// Whether the body gets a last argument that says if the large-count twin was called.
-    pub told_form: bool,
     pub body: Body,
-    /// What the body gets, in Rust. `..` stands for the converted parameters.
-    pub arguments: String,
     /// For a collective, the function in `abi::mpi::collective::form` that runs what the body returns.
     pub runner: Option<&'static str>,
 }
 
-/// What a function does.
+/// What a function does. In Rust text, `..` stands for the converted parameters.
+#[derive(Clone)]
 pub enum Body {
     /// It calls the function with this path under `abi`.
-    Path(String),
+    Call { path: String, arguments: String },
+    /// It evaluates Rust.
+    Expression(String),
     /// It is an extension with no meaning here. The words say what rmpi does not support.
     Unsupported(String),
 }
@@ -82,11 +81,12 @@ pub struct Form<'a> {
 }
 
 impl Function {
-    /// Parses `NAME(PARAMETER, ...) [-> KIND] [anytime] [told_form] [= BODY[(ARGUMENT, ...)]] [unsupported: WORDS]`.
+    /// Parses `NAME(PARAMETER, ...) [-> KIND] [anytime]`, and then nothing, `= BODY[(ARGUMENT, ...)]`, `=> EXPRESSION` or
+    /// `unsupported: WORDS`.
     pub fn parse(line: &str, kinds: &[Kind], bodies: &Bodies) -> Result<Self, String> {
-        let (line, call) = line.split_once(" = ").unwrap_or((line, ""));
-        let (body, arguments) =
-            call.strip_suffix(')').and_then(|call| call.split_once('(')).unwrap_or((call, ".."));
+        let (line, expression) = split_off(line, " => ");
+        let (line, call) = split_off(line, " = ");
+        let (line, unsupported) = split_off(line, " unsupported: ");
         let (name, rest) = line.split_once('(').ok_or("expected `(` after the name")?;
         let (list, tail) = rest.rsplit_once(')').ok_or("expected `)` after the parameters")?;
         let mut items = split_outside_brackets(list);
@@ -99,37 +99,33 @@ impl Function {
             }
         }
 
-        let (mut result, mut anytime, mut told_form) = (None, false, false);
-        let body =
-            if body.is_empty() { name.trim_start_matches("MPI_").to_lowercase() } else { body.to_owned() };
-        let (tail, unsupported) = tail
-            .split_once("unsupported: ")
-            .map_or((tail, None), |(tail, what)| (tail, Some(what.to_owned())));
+        let (mut result, mut anytime) = (None, false);
         let mut words = tail.split_whitespace();
         while let Some(word) = words.next() {
             match word {
                 "anytime" => anytime = true,
-                "told_form" => told_form = true,
                 "->" => result = Some(find(kinds, words.next().unwrap_or_default())?.c_type.clone()),
                 _ => return Err(format!("`{word}` means nothing after the parameters")),
             }
         }
-        let body = match unsupported {
-            Some(what) if result.is_none() && !name.starts_with("MPI_") => Body::Unsupported(what),
-            Some(_) => return Err(format!("{name} must work: it is standard, or cannot report an error")),
-            None => Body::Path(bodies.get(&body).ok_or(format!("{name} needs a `pub fn {body}`"))?.clone()),
+        let body = match (unsupported, expression) {
+            (Some(what), _) if result.is_none() && !name.starts_with("MPI_") => {
+                Body::Unsupported(what.into())
+            }
+            (Some(_), _) => {
+                return Err(format!("{name} must work: it is standard, or cannot report an error"));
+            }
+            (None, Some(expression)) => Body::Expression(with_paths(expression, bodies)),
+            (None, None) => {
+                let own = name.trim_start_matches("MPI_").to_lowercase();
+                let call = call.unwrap_or(&own);
+                let (body, arguments) =
+                    call.strip_suffix(')').and_then(|call| call.split_once('(')).unwrap_or((call, ".."));
+                let path = bodies.get(body).ok_or(format!("{name} needs a `pub fn {body}`"))?.clone();
+                Body::Call { path, arguments: with_paths(arguments, bodies) }
+            }
         };
-        Ok(Self {
-            name: name.to_owned(),
-            parameters,
-            variadic,
-            result,
-            anytime,
-            told_form,
-            body,
-            arguments: arguments.to_owned(),
-            runner: None,
-        })
+        Ok(Self { name: name.to_owned(), parameters, variadic, result, anytime, body, runner: None })
     }
 
     /// Parses a line into its functions: one, or for `NAME(PARAMETER, ...) collective [= BODY]` the blocking,
@@ -238,6 +234,20 @@ impl Parameter {
     pub fn returned(&self) -> bool {
         self.by_reference() && self.direction == Direction::Out
     }
+}
+
+fn split_off<'a>(line: &'a str, mark: &str) -> (&'a str, Option<&'a str>) {
+    line.split_once(mark).map_or((line, None), |(head, tail)| (head, Some(tail)))
+}
+
+/// Gives each body that some Rust calls by its bare name its path.
+fn with_paths(rust: &str, bodies: &Bodies) -> String {
+    let qualified = |piece: &str| {
+        let (before, call) = piece.split_at(piece.rfind([' ', '[', '&']).map_or(0, |at| at + 1));
+        let path = call.strip_suffix('(').and_then(|name| bodies.get(name));
+        path.map_or_else(|| piece.to_owned(), |path| format!("{before}{path}("))
+    };
+    rust.split_inclusive('(').map(qualified).collect()
 }
 
 fn find<'a>(kinds: &'a [Kind], name: &str) -> Result<&'a Kind, String> {

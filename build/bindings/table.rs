@@ -46,7 +46,12 @@ impl Tables {
     /// Reads the tables and the bodies under the folder of the `abi` module.
     pub fn read(abi: &Path) -> io::Result<Self> {
         let table = abi.join("table");
-        let kinds = parse_lines(&table.join("kinds.txt"), kind)?;
+        let callbacks = parse_lines(&table.join("callbacks.txt"), |line| {
+            let [name, result, parameters] = columns(line);
+            Ok(Callback { name, result, parameters })
+        })?;
+        let mut kinds = parse_lines(&table.join("kinds.txt"), kind)?;
+        kinds.extend(callbacks.iter().map(|callback| callback_kind(&callback.name, &callbacks)));
         let mut functions = Vec::new();
         for file in files(&table.join("functions"), "txt")? {
             let bodies = bodies(abi, &format!("mpi/{}", stem(&file)))?;
@@ -66,10 +71,7 @@ impl Tables {
             outlined: bodies(abi, "entries/outlined")?.into_keys().collect(),
             functions,
             constants: constants(&table.join("constants.txt"))?,
-            callbacks: parse_lines(&table.join("callbacks.txt"), |line| {
-                let [name, result, parameters] = columns(line);
-                Ok(Callback { name, result, parameters })
-            })?,
+            callbacks,
             header_template: fs::read_to_string(table.join("mpi.h.in"))?,
         })
     }
@@ -113,6 +115,18 @@ fn kind(line: &str) -> Result<Kind, String> {
         large_type: Some(large).filter(|large| !large.is_empty() && large != "widened"),
         converter: Some(converter).filter(|converter| !converter.is_empty()),
     })
+}
+
+/// `MPI_User_function` gives the kind `user_function`, which is `MPI_User_function_c` in the large-count twin.
+fn callback_kind(name: &str, callbacks: &[Callback]) -> Kind {
+    let twin = format!("{name}_c");
+    Kind {
+        name: name.split_once('_').map_or(name, |(_, rest)| rest).to_lowercase(),
+        c_type: format!("{name} *"),
+        large_type: callbacks.iter().any(|callback| callback.name == twin).then(|| twin + " *"),
+        widened: false,
+        converter: None,
+    }
 }
 
 pub fn constants(path: &Path) -> io::Result<Vec<Constant>> {

@@ -1,11 +1,7 @@
 //! `libmpifort.so.12`: Fortran's calls, turned into C's.
 //!
-//! This folder is a crate of its own, which `build/fortran.rs` compiles without `std`; the main crate
+//! This folder is a crate of its own, which `build/freestanding.rs` compiles without `std`; the main crate
 //! includes it only for clippy. It reaches MPI through the exports of `libmpi.so.12`.
-//!
-//! `entries` has the generated entry points. They convert `text`, `sentinel`s and array `section`s, and leave what needs
-//! more to `attribute`, `callback` and `spawn`. `plain` has the procedures that call no MPI, `loaded` finds the
-//! sentinels of other libraries, and `runtime` stands in for `std`.
 //!
 //! Every `unsafe fn` here asks one thing of its caller: that the arguments are what the standard asks a
 //! Fortran program to pass.

@@ -8,18 +8,28 @@ use crate::bindings::entry::{entry, list, raise_on};
 use crate::bindings::function::{Bodies, Body, Direction, Form, Parameter};
 use crate::bindings::types::{callback, rust_type};
 
-/// The function of `abi::faces` that stands in for a function's ordinary body, which has the same name.
+/// A function's body for a face, if that is not MPICH's: one that names `ABI`, or the function of `abi::faces` that has
+/// the name of the ordinary body.
 fn own_body(form: Form, bodies: &Bodies) -> Option<Body> {
-    let Body::Path(path) = &form.function.body else { return None };
-    bodies.get(path.rsplit("::").next()?).cloned().map(Body::Path)
+    let body = &form.function.body;
+    match body {
+        Body::Call { arguments: rust, .. } | Body::Expression(rust) if rust.contains("ABI") => {
+            Some(body.clone())
+        }
+        Body::Call { path, arguments } => {
+            let path = format!("{}::<F>", bodies.get(path.rsplit("::").next()?)?);
+            Some(Body::Call { path, arguments: arguments.clone() })
+        }
+        _ => None,
+    }
 }
 
 /// All that is generated for a face, for a module that has its type as `F`.
 pub fn module(face: &Face, translations: &Translations, bodies: &Bodies) -> io::Result<String> {
     // These take MPICH's values but the face's callbacks.
-    let own_entries = face.forms().filter_map(|(form, number)| {
-        Some(entry(face.tables, form, number, &own_body(form, bodies)?, "F::default()"))
-    });
+    let own_entries = face
+        .forms()
+        .filter_map(|(form, number)| Some(entry(face.tables, form, number, &own_body(form, bodies)?)));
     let exported = |(form, number): (Form, u32)| {
         let function = form.function;
         let declare = |it: &Parameter| format!("{}: {}", it.name, rust_type(&form.c_type(it)));
@@ -43,7 +53,8 @@ pub fn module(face: &Face, translations: &Translations, bodies: &Bodies) -> io::
     };
     Ok(format!(
         "use crate::abi::faces::prelude::*;\n\ntype MPI_Status = Status<F>;\n{}\n{}\
-         mod own_entries {{\nuse crate::abi::entries::prelude::*;\nuse super::{{F, {}}};\n\n{}}}\n\n{}",
+         mod own_entries {{\nuse crate::abi::entries::prelude::*;\nuse super::{{F, {}}};\n\
+         const ABI: Interface<super::Handle, super::Handle> = faces::callback::interface::<F>();\n\n{}}}\n\n{}",
         face.callbacks().map(callback).collect::<String>(),
         translations.constants(&face.constants, &face.tables.constants),
         list(face.callbacks().map(|callback| callback.name.clone())),

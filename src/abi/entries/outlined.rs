@@ -4,9 +4,7 @@
 
 use crate::abi::mpi::collective::form;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::envelope::{self, Source};
 use crate::abi::support::handles::datatype::DatatypeArgument;
-use crate::abi::support::handles::op;
 use crate::coll::forms::Schedule;
 
 pub use crate::abi::mpi::collective::form::persistent;
@@ -27,18 +25,18 @@ pub fn op(handle: MPI_Op, name: &str) -> Result<op::ReduceOp> {
 }
 
 #[inline(never)]
-pub fn win(handle: MPI_Win, name: &str) -> Result<&'static window::Object> {
+pub fn win(handle: MPI_Win, name: &str) -> Result<&'static WindowObject> {
     window::lookup(handle, name)
 }
 
 #[inline(never)]
-pub fn dest(value: i32, comm: &Comm, name: &str) -> Result<Option<Rank>> {
-    envelope::dest(value, comm, name)
+pub fn dest(value: i32, tag: i32, comm: &Comm, name: &str) -> Result<Destination> {
+    envelope::dest(value, tag, comm, name)
 }
 
 #[inline(never)]
-pub fn source(value: i32, comm: &Comm, name: &str) -> Result<Source> {
-    envelope::source(value, comm, name)
+pub fn source(value: i32, tag: Option<i32>, comm: &Comm, name: &str) -> Result<Option<Pattern>> {
+    envelope::source(value, tag, comm, name)
 }
 
 /// # Safety

@@ -8,11 +8,9 @@ use std::marker::PhantomData;
 
 use super::constants::{Class, Face, inner_of};
 use super::translate::Translate;
-use crate::abi::support::c::*;
 use crate::abi::support::errcode::{self, CLASS_BITS};
+use crate::abi::support::prelude::*;
 use crate::abi::support::raise::{RaiseOn, raise};
-use crate::base::error::ensure;
-use crate::base::{Error, Result};
 
 /// A code with a message is the first of the face's free codes, plus `slot * CLASSES + class`.
 pub const CLASSES: i32 = 128;

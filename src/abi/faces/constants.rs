@@ -11,7 +11,7 @@ use super::translate::Translate;
 use crate::base::{Error, ErrorClass, Result};
 
 /// The facts of a binary interface that its constants do not tell.
-pub trait Face: Constants + Copy + Default + 'static {
+pub trait Face: Constants + Copy + 'static {
     /// As `MPI_Get_library_version` gives it.
     const NAME: &str;
     /// As `MPI_Abi_get_version` gives it.

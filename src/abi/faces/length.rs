@@ -2,10 +2,8 @@
 //!
 //! Where an argument is invalid the length is zero, and the call itself reports the cause.
 
-use std::ffi::c_void;
-
-use crate::abi::support::c::*;
 use crate::abi::support::handles::comm;
+use crate::abi::support::prelude::*;
 
 #[inline(always)]
 pub(super) fn given(count: impl TryInto<usize>) -> usize {

@@ -5,15 +5,8 @@
 //! own library only jumps here, so a process has one engine whichever interfaces it uses, and a call is checked,
 //! recorded and run once.
 //!
-//! | file | holds |
-//! |---|---|
-//! | `translate` | the trait of all translators |
-//! | `constants` | what a face must say of itself, and the translators of handles and of sets of constants |
-//! | `pointers`, `status`, `code` | the translators of special addresses, of statuses, and of error codes |
-//! | `copy`, `length` | translated copies of variables and arrays |
-//! | `callback`, `query` | bodies that stand in for those of the same name, where translating arguments is not enough |
-//! | `c` | the C types that all faces have alike |
-//! | `standard` | the interface of MPI 5.0. No other file knows a particular face |
+//! A body of `callback` or `query` stands in for the one of the same name, where translating arguments is not enough.
+//! Only `standard` knows a particular face.
 
 mod c;
 pub mod callback;

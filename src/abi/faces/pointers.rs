@@ -1,17 +1,14 @@
 //! The translators of values that are no `int`s: special addresses, files, and the start of a view.
 
-use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr;
 
 use super::c::Handle;
 use super::constants::{Face, handle_inward};
 use super::translate::Translate;
-use crate::abi::support::c::*;
 use crate::abi::support::handles::file;
+use crate::abi::support::prelude::*;
 use crate::abi::support::symbols;
-use crate::base::Result;
-use crate::base::error::ensure;
 
 /// Declares a translator of pointers by its sentinels: the name of each, and its address in MPICH's interface.
 macro_rules! sentinels {

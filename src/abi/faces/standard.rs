@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::c::Handle;
 use super::constants::Face;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Standard;
 
 impl Face for Standard {

@@ -4,14 +4,12 @@
 
 #![cfg_attr(not(rmpi_library), expect(dead_code, reason = "only the C library exports them"))]
 
-use std::ffi::c_void;
 use std::sync::atomic::AtomicI64;
 
 use crate::abi::mpi::comm::attribute::STORE;
 use crate::abi::mpi::comm::keyval::{self, KeyCallbacks};
 use crate::abi::mpi::comm::value::AttributeValue;
-use crate::abi::support::arg::UserPointer;
-use crate::abi::support::c::*;
+use crate::abi::mpi::prelude::*;
 
 /// Object, key, extra state, value, copy, flag, error code.
 type CopySubroutine =

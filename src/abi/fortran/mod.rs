@@ -3,15 +3,13 @@
 //! MPI must treat a section as if its elements were contiguous. Where a count and a datatype describe the
 //! buffer alone, they are replaced by one datatype that finds the items where they are. Any other section
 //! is copied: in before the operation starts, and back once it is complete.
-//!
-//! `section` has both ways, and `request` keeps copies with their request. `attribute` has Fortran's attributes, and
-//! `shared` the types that the Fortran library knows too.
 
 #![cfg_attr(not(rmpi_library), allow(dead_code, reason = "only the C library exports them"))]
 
 mod attribute;
 mod request;
 mod section;
+#[allow(dead_code, reason = "the Fortran library makes the variants")]
 pub mod shared;
 #[cfg(test)]
 mod tests;
@@ -21,8 +19,6 @@ use std::ffi::CStr;
 use self::section::{ArrayDescriptor, ArraySection, SectionCopy};
 use self::shared::{HandlerOwner, Sections, Usage};
 use super::mpi;
-use super::support::c::*;
-use super::support::handles::{comm, datatype, file};
 use super::support::raise::{RaiseOn, raise};
 use crate::abi::mpi::prelude::*;
 
@@ -48,11 +44,8 @@ impl CallSections {
         items: Option<CountAndDatatype>,
         name: &str,
     ) -> Result<*mut c_void> {
-        ensure!(
-            usage != Usage::Whole,
-            Buffer,
-            "{name} is an array section with gaps, but must be contiguous"
-        );
+        let takes_gaps = usage != Usage::Whole;
+        ensure!(takes_gaps, Buffer, "{name} is an array section with gaps, but must be contiguous");
         if let Some((count, handle)) = items {
             let ty = datatype::lookup(*handle, "").ok().filter(|ty| ty.is_committed());
             // The call itself reports a bad count or datatype.
@@ -72,12 +65,8 @@ impl CallSections {
                 return Ok(section.start());
             }
         }
-        if usage == Usage::Open {
-            return Err(error!(
-                Buffer,
-                "{name} is an array section whose gaps cut through items of the datatype"
-            ));
-        }
+        let can_copy = usage != Usage::Open;
+        ensure!(can_copy, Buffer, "{name} is an array section whose gaps cut through items of the datatype");
         // SAFETY: the caller vouches for the memory.
         let copy = unsafe { SectionCopy::new(&section, written) }?;
         let start = copy.start();

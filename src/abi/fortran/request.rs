@@ -7,9 +7,8 @@ use std::task::Poll;
 use super::section::SectionCopy;
 use crate::abi::mpi::p2p::request::{request_free, start};
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::request::{self, RequestKind};
+use crate::abi::support::handles::request::RequestKind;
 use crate::abi::support::observe;
-use crate::runtime::Task;
 
 /// It lives as long as the operation may run.
 struct RequestWithCopies {

@@ -1,11 +1,9 @@
 //! Array sections: where their elements are, as a datatype and as a copy.
 
-use std::ffi::c_void;
 use std::slice;
 
-use crate::base::Result;
-use crate::base::error::error;
-use crate::datatype::{Block, Buffer, Datatype, Named, TypeContents, Unit};
+use crate::abi::mpi::prelude::*;
+use crate::datatype::{Block, Named, TypeContents, Unit};
 
 /// How gfortran has described an array since its version 8. A scalar has the rank 0.
 #[repr(C)]

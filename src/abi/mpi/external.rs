@@ -1,8 +1,7 @@
 //! Generalized requests: work that the program does itself.
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::request::{self, Milestone, RequestClass};
-use crate::runtime::engine;
+use crate::abi::support::handles::request::{RequestClass, UserCall};
 
 /// # Safety
 /// The functions can be called with `extra_state` until `free_fn` has been.
@@ -19,7 +18,7 @@ pub unsafe fn grequest_start(
 }
 
 pub fn grequest_complete(handle: MPI_Request) -> Result<()> {
-    request::reach(handle, Milestone::Completed)?;
+    request::record(handle, UserCall::Completed)?;
     engine().wakeup(engine().me()).wake();
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use super::environment;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::info::{CHANGING, INFOS, Object, lookup};
+use crate::abi::support::handles::info::{CHANGING, INFOS, lookup};
 use crate::abi::support::handles::table;
 use crate::abi::support::text::SizedText;
 
@@ -14,13 +14,9 @@ fn check_key(key: &[u8]) -> Result<()> {
     Ok(())
 }
 
-fn value_of(info: &Object, key: &[u8]) -> Result<Option<Vec<u8>>> {
+fn value_of(info: &InfoObject, key: &[u8]) -> Result<Option<Vec<u8>>> {
     check_key(key)?;
     Ok(info.now().bytes(key).map(<[u8]>::to_vec))
-}
-
-pub fn info_create() -> Result<Info> {
-    Ok(Info::default())
 }
 
 pub unsafe fn info_create_env(argc: i32, argv: *mut *mut c_char) -> Result<Info> {
@@ -35,10 +31,6 @@ pub unsafe fn info_create_env(argc: i32, argv: *mut *mut c_char) -> Result<Info>
     Ok(environment::describe(words.collect()))
 }
 
-pub fn info_dup(info: &Object) -> Result<Info> {
-    Ok(Info::clone(&info.now()))
-}
-
 pub unsafe fn info_free(handle: &mut MPI_Info) -> Result<()> {
     lookup(*handle, "info")?;
     ensure!(!table::is_predefined(*handle), Info, "info is MPI_INFO_ENV, which cannot be freed");
@@ -49,7 +41,7 @@ pub unsafe fn info_free(handle: &mut MPI_Info) -> Result<()> {
     Ok(())
 }
 
-pub fn info_set(info: &Object, key: &[u8], value: &[u8]) -> Result<()> {
+pub fn info_set(info: &InfoObject, key: &[u8], value: &[u8]) -> Result<()> {
     check_key(key)?;
     let (len, most) = (value.len(), MPI_MAX_INFO_VAL as usize);
     ensure!(len <= most, InfoValue, "value has {len} characters, but MPI_MAX_INFO_VAL is {most}");
@@ -57,35 +49,36 @@ pub fn info_set(info: &Object, key: &[u8], value: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub fn info_delete(info: &Object, key: &[u8]) -> Result<()> {
+pub fn info_delete(info: &InfoObject, key: &[u8]) -> Result<()> {
     check_key(key)?;
     let removed = Arc::make_mut(&mut lock(&info.0)).remove(key);
     ensure!(removed.is_some(), InfoNokey, "info has no key {:?}", String::from_utf8_lossy(key));
     Ok(())
 }
 
-pub unsafe fn info_get(info: &Object, key: &[u8], longest: usize, value: TextBuffer) -> Result<bool> {
+pub unsafe fn info_get(info: &InfoObject, key: &[u8], longest: usize, value: TextBuffer) -> Result<bool> {
     // SAFETY: the standard asks for room for `longest` characters and a terminator.
     Ok(value_of(info, key)?.map(|found| unsafe { value.write(found, longest + 1) }).is_some())
 }
 
-pub unsafe fn info_get_string(info: &Object, key: &[u8], room: &mut i32, value: SizedText) -> Result<bool> {
+pub unsafe fn info_get_string(
+    info: &InfoObject,
+    key: &[u8],
+    room: &mut i32,
+    value: SizedText,
+) -> Result<bool> {
     let Some(found) = value_of(info, key)? else { return Ok(false) };
     // SAFETY: the program states the room.
     unsafe { value.write(&found, room) }?;
     Ok(true)
 }
 
-pub fn info_get_valuelen(info: &Object, key: &[u8]) -> Result<(Option<usize>, bool)> {
+pub fn info_get_valuelen(info: &InfoObject, key: &[u8]) -> Result<(Option<usize>, bool)> {
     let len = value_of(info, key)?.map(|value| value.len());
     Ok((len, len.is_some()))
 }
 
-pub fn info_get_nkeys(info: &Object) -> Result<usize> {
-    Ok(info.now().keys().len())
-}
-
-pub unsafe fn info_get_nthkey(info: &Object, n: i32, key: TextBuffer) -> Result<()> {
+pub unsafe fn info_get_nthkey(info: &InfoObject, n: i32, key: TextBuffer) -> Result<()> {
     let info = info.now();
     let entry = usize::try_from(n).ok().and_then(|n| info.keys().nth(n));
     let found = entry.ok_or_else(|| error!(Arg, "n is {n}, but info has {} keys", info.keys().len()))?;

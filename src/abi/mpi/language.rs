@@ -6,14 +6,6 @@ pub fn same(handle: i32) -> i32 {
     handle
 }
 
-pub fn file_toint(handle: MPI_File) -> i32 {
-    file::to_int(handle)
-}
-
-pub fn file_fromint(handle: i32) -> MPI_File {
-    file::from_int(handle)
-}
-
 pub fn copy_status(from: &MPI_Status, to: &mut MPI_Status) -> Result<()> {
     *to = *from;
     Ok(())

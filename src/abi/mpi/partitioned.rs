@@ -1,20 +1,19 @@
 //! Partitioned sends and receives.
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::envelope::address;
-use crate::abi::support::handles::request::{self, RequestKind};
+use crate::abi::support::handles::request::RequestKind;
 use crate::p2p::partitioned::{MOST_PARTITIONS, Partner, Receiver, Sender};
-use crate::runtime;
 
 /// All partitions as one buffer.
 ///
 /// # Safety
-/// For all that take a `buf` here: it is valid while the request is active.
-unsafe fn whole(
+/// `buf` is valid while the request is active.
+pub unsafe fn buffer(
     buf: *mut c_void,
     partitions: usize,
     count: usize,
     datatype: &Datatype,
+    _name: &str,
 ) -> Result<Buffer<'static>> {
     ensure!(
         partitions <= MOST_PARTITIONS,
@@ -28,43 +27,30 @@ unsafe fn whole(
     unsafe { Buffer::new(buf.cast(), total, datatype) }
 }
 
-#[expect(clippy::too_many_arguments, reason = "the standard chooses them")]
-pub unsafe fn psend_init(
-    buf: *mut c_void,
+pub fn psend_init(
+    data: Buffer<'static>,
     partitions: usize,
-    count: usize,
-    datatype: &Datatype,
     dest: Option<Rank>,
     tag: i32,
     comm: &Comm,
-    _hints: Arc<Info>,
 ) -> Result<Operation> {
-    // SAFETY: the caller vouches for the memory.
-    let data = unsafe { whole(buf, partitions, count, datatype) }?;
-    let to = dest.zip(address(dest, tag, comm)).map(|(dest, (to, envelope))| {
-        (to, envelope.source, comm.pairings().next(comm.context(), Partner::Receiver(dest), tag))
-    });
+    let pairing = |dest| comm.pairings().next(comm.context(), Partner::Receiver(dest), tag);
+    let to = dest.map(|dest| (comm.peer(dest), comm.rank(), pairing(dest)));
     Ok(Operation::inactive(RequestKind::Sender(Arc::new(Sender::new(to, data, partitions))), comm))
 }
 
-#[expect(clippy::too_many_arguments, reason = "the standard chooses them")]
-pub unsafe fn precv_init(
-    buf: *mut c_void,
+pub fn precv_init(
+    data: Buffer<'static>,
     partitions: usize,
-    count: usize,
-    datatype: &Datatype,
     source: Option<Rank>,
     tag: i32,
     comm: &Comm,
-    _hints: Arc<Info>,
 ) -> Result<Operation> {
-    // SAFETY: the caller vouches for the memory.
-    let data = unsafe { whole(buf, partitions, count, datatype) }?;
     let from = source.map(|source| comm.pairings().next(comm.context(), Partner::Sender(source), tag));
     Ok(Operation::inactive(RequestKind::Receiver(Arc::new(Receiver::new(from, data, partitions))), comm))
 }
 
-fn mark_ready(indices: impl Iterator<Item = i32> + Clone, handle: MPI_Request) -> Result<()> {
+pub fn mark_ready(indices: impl Iterator<Item = i32> + Clone, handle: MPI_Request) -> Result<()> {
     const WANTED: &str = "a partitioned send";
     let operation = request::operation(handle, WANTED)?;
     let route = operation.error_router();
@@ -78,18 +64,6 @@ fn mark_ready(indices: impl Iterator<Item = i32> + Clone, handle: MPI_Request) -
     // Earlier partitions may be waiting for this process to answer a clear to send.
     runtime::progress();
     Ok(())
-}
-
-pub fn pready(partition: i32, handle: MPI_Request) -> Result<()> {
-    mark_ready(partition..=partition, handle)
-}
-
-pub fn pready_range(low: i32, high: i32, handle: MPI_Request) -> Result<()> {
-    mark_ready(low..=high, handle)
-}
-
-pub fn pready_list(partitions: &[i32], handle: MPI_Request) -> Result<()> {
-    mark_ready(partitions.iter().copied(), handle)
 }
 
 pub fn parrived(handle: MPI_Request, partition: i32) -> Result<bool> {

@@ -2,7 +2,6 @@
 //!
 //! An entry point is a jump to a body that serves all types of one size, with its own [`Call`] as the last
 //! argument. So bodies are never inlined. `docs/shmem.md` describes the tables.
-//! `entries` has the entry points, and each other file the bodies of one chapter of the specification.
 //!
 //! # Safety
 //! For each `unsafe fn` here, the arguments must be what the specification asks of the program.

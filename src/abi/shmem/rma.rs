@@ -87,7 +87,7 @@ pub unsafe fn ibget(
 /// The address, the operand and the operator of a signal.
 pub struct Signal(pub *mut u8, pub u64, pub i32);
 
-macro_rules! signalling {
+macro_rules! signaling {
     ($($name:ident = $done:ident),*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
@@ -110,4 +110,4 @@ macro_rules! signalling {
     )*};
 }
 
-signalling!(put_signal = OnReturnSignalled, put_signal_nbi = ByQuietSignalled);
+signaling!(put_signal = OnReturnSignalled, put_signal_nbi = ByQuietSignalled);

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{constants, store};
-use crate::abi::support::lock;
 use crate::base::error::error;
+use crate::base::lock::lock;
 use crate::shmem::{Call, Context, Members, Team, require, runtime};
 
 /// `shmem_team_t`: a number that is never used twice.

@@ -18,9 +18,9 @@ pub trait WaitWord: Copy + PartialOrd + Display {
     unsafe fn load(at: *const u8) -> Self;
 }
 
-macro_rules! flags {
-    ($($flag:ident $word:ident),*) => {$(
-        impl WaitWord for $flag {
+macro_rules! wait_words {
+    ($($integer:ident $word:ident),*) => {$(
+        impl WaitWord for $integer {
             #[inline(always)]
             unsafe fn load(at: *const u8) -> Self {
                 // SAFETY: the caller's promise.
@@ -30,7 +30,7 @@ macro_rules! flags {
     )*};
 }
 
-flags!(i16 u16, u16 u16, i32 u32, u32 u32, i64 u64, u64 u64);
+wait_words!(i16 u16, u16 u16, i32 u32, u32 u32, i64 u64, u64 u64);
 
 #[inline(always)]
 fn comparison(cmp: i32, call: Call) -> Comparison {
@@ -73,7 +73,7 @@ pub fn test<T: WaitWord>(word: *mut u8, cmp: i32, value: T, call: Call) -> i32 {
 pub fn signal_fetch(word: *const u8, call: Call) -> u64 {
     offsets::<u64>(word, 1, call);
     // Programs call it in a loop.
-    wait::poll(call, crate::runtime::poll_amid_work);
+    wait::poll(call, runtime::poll_amid_work);
     // SAFETY: the word is symmetric and aligned.
     unsafe { u64::load(word) }
 }

@@ -9,12 +9,11 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use super::c::MPI_SUCCESS;
+use super::prelude::*;
 use super::raise::{RaiseOn, raise};
 use super::{forked, observe};
-use crate::base::error::error;
+use crate::base::calls;
 use crate::base::lock::threaded;
-use crate::base::{Error, Result, calls};
 use crate::runtime::Engine;
 
 /// The word for the current call in the rank's status line, or null while MPI is not running or is observed.

@@ -1,19 +1,12 @@
 //! Converters for the ranks and tags of messages, and for the roots of collectives.
 
-use super::c::{MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_ROOT};
-use crate::base::error::{aside, error};
-use crate::base::{Error, Peer, Rank, Result};
-use crate::comm::Comm;
-use crate::runtime::Envelope;
+use super::prelude::*;
+use crate::base::Peer;
+use crate::base::error::aside;
+use crate::runtime::{Envelope, Pattern};
 
-/// Whom a receive listens to.
-#[derive(Clone, Copy)]
-pub enum Source {
-    One(Rank),
-    Any,
-    /// `MPI_PROC_NULL`.
-    ProcNull,
-}
+/// Where a message goes. `None` is `MPI_PROC_NULL`.
+pub type Destination = Option<(Peer, Envelope)>;
 
 /// Every tag that is not negative is valid.
 #[inline(always)]
@@ -34,23 +27,25 @@ pub fn recv_tag(value: i32, name: &str) -> Result<Option<i32>> {
 
 /// `None` is `MPI_PROC_NULL`.
 #[inline(always)]
-pub fn dest(value: i32, comm: &Comm, name: &str) -> Result<Option<Rank>> {
+pub fn partner(value: i32, comm: &Comm, name: &str) -> Result<Option<Rank>> {
     if value == MPI_PROC_NULL { Ok(None) } else { comm.target(value, name).map(Some) }
 }
 
 #[inline(always)]
-pub fn source(value: i32, comm: &Comm, name: &str) -> Result<Source> {
-    match value {
-        MPI_ANY_SOURCE => Ok(Source::Any),
-        MPI_PROC_NULL => Ok(Source::ProcNull),
-        _ => comm.target(value, name).map(Source::One),
-    }
+pub fn dest(value: i32, tag: i32, comm: &Comm, name: &str) -> Result<Destination> {
+    let Some(rank) = partner(value, comm, name)? else { return Ok(None) };
+    Ok(Some((comm.peer(rank), Envelope { context: comm.context(), source: comm.rank(), tag })))
 }
 
-/// Where a message goes. `None` for `MPI_PROC_NULL`.
+/// What a receive accepts. `None` is `MPI_PROC_NULL`.
 #[inline(always)]
-pub fn address(dest: Option<Rank>, tag: i32, comm: &Comm) -> Option<(Peer, Envelope)> {
-    Some((comm.peer(dest?), Envelope { context: comm.context(), source: comm.rank(), tag }))
+pub fn source(value: i32, tag: Option<i32>, comm: &Comm, name: &str) -> Result<Option<Pattern>> {
+    let source = match value {
+        MPI_ANY_SOURCE => None,
+        MPI_PROC_NULL => return Ok(None),
+        _ => Some(comm.target(value, name)?),
+    };
+    Ok(Some(Pattern { context: comm.context(), source, tag }))
 }
 
 /// What the argument `root` makes of this rank.

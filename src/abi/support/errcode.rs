@@ -6,12 +6,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
 
-use super::c::*;
-use super::lock;
-use crate::base::error::{ensure, error};
-use crate::base::{Error, ErrorClass, Result};
+use super::prelude::*;
 
 macro_rules! classes {
     ($($class:ident => $number:ident,)*) => {

@@ -1,10 +1,6 @@
 //! Converters for statuses.
 
-use super::arg;
-use super::array::Array;
-use super::c::{MPI_Fint, MPI_STATUS_IGNORE, MPI_STATUSES_IGNORE, MPI_Status};
-use crate::base::Result;
-use crate::base::error::ensure;
+use super::prelude::*;
 
 /// A status to read.
 ///

@@ -2,10 +2,9 @@
 
 #![cfg_attr(not(rmpi_library), expect(dead_code, reason = "only the C library exports them"))]
 
-use std::ffi::c_void;
 use std::sync::atomic::{AtomicI32, AtomicPtr};
 
-use super::c::{MPI_STATUS_IGNORE, MPI_SUCCESS};
+use super::prelude::*;
 
 /// The address of a variable that stands for a special case. Nothing reads the variable.
 #[repr(transparent)]
@@ -49,7 +48,7 @@ ignored_statuses!(MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGN
 macro_rules! logicals {
     ($($name:ident = $value:literal),*) => {$(
         #[cfg_attr(rmpi_library, unsafe(no_mangle))]
-        #[expect(non_upper_case_globals, reason = "MPICH names it")]
+        #[cfg_attr(not(rmpi_library), expect(non_upper_case_globals, reason = "MPICH names it"))]
         static $name: AtomicI32 = AtomicI32::new($value);
     )*};
 }
@@ -74,7 +73,7 @@ pub unsafe extern "C" fn copy_as_is<Handle>(
 }
 
 #[cfg_attr(rmpi_library, unsafe(no_mangle))]
-#[expect(non_snake_case, reason = "MPICH's binary interface names it")]
+#[cfg_attr(not(rmpi_library), expect(non_snake_case, reason = "MPICH's binary interface names it"))]
 unsafe extern "C" fn MPIR_Dup_fn(
     object: i32,
     key: i32,

@@ -1,11 +1,9 @@
 //! Converters for strings, and the buffers in which calls return them.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::ptr::NonNull;
 
-use super::arg;
-use crate::base::Result;
-use crate::base::error::error;
+use super::prelude::*;
 
 /// A string of the program's. Bytes that are not UTF-8 are replaced.
 ///
@@ -24,6 +22,12 @@ pub unsafe fn bytes<'a>(start: *mut c_char, name: &str) -> Result<&'a [u8]> {
     arg::not_null(start, name)?;
     // SAFETY: the caller vouches for the string.
     Ok(unsafe { CStr::from_ptr(start) }.to_bytes())
+}
+
+/// What is kept of a name. The standard makes trailing spaces insignificant, for Fortran's sake.
+pub fn object_name(name: &[u8]) -> &[u8] {
+    let kept = &name[..name.len().min(MPI_MAX_OBJECT_NAME as usize - 1)];
+    &kept[..kept.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
 }
 
 /// A buffer for a string. The standard says for each call how much room it has.

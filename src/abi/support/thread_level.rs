@@ -1,8 +1,6 @@
 //! The levels of thread support.
 
-use super::c::*;
-use crate::base::Result;
-use crate::base::error::error;
+use super::prelude::*;
 
 const LEVELS: [(i32, &str); 4] = [
     (MPI_THREAD_SINGLE, "MPI_THREAD_SINGLE"),

@@ -11,15 +11,15 @@ pub struct BufferAddress {
     name: &'static str,
 }
 
-/// # Safety
-/// Until the collective ends, the address is valid for whatever the call's other arguments say lies
-/// there, where the standard calls them significant. The same goes for the converters below.
-#[inline(always)]
-pub unsafe fn address(address: *mut c_void, name: &'static str) -> Result<BufferAddress> {
-    Ok(BufferAddress { address, name })
-}
-
 impl BufferAddress {
+    /// # Safety
+    /// Until the collective ends, the address is valid for whatever the call's other arguments say lies
+    /// there, where the standard calls them significant. The same goes for the converters below.
+    #[inline(always)]
+    pub unsafe fn new(address: *mut c_void, name: &'static str) -> Self {
+        Self { address, name }
+    }
+
     #[inline(always)]
     pub fn in_place(self) -> bool {
         self.address == MPI_IN_PLACE
@@ -39,7 +39,7 @@ impl BufferAddress {
     #[inline(always)]
     fn buffer_at(self, offset: isize, count: usize, datatype: &'static Datatype) -> Result<Buffer<'static>> {
         ensure!(!self.in_place() || count == 0, Buffer, "{} must not be MPI_IN_PLACE here", self.name);
-        // SAFETY: the promise made to `address`.
+        // SAFETY: the promise made to `new`.
         let at = |offset| unsafe {
             datatype::buffer(self.address.wrapping_byte_offset(offset), count, datatype, self.name)
         };
@@ -163,12 +163,8 @@ pub unsafe fn vector(
     datatype: MPI_Datatype,
     name: &'static str,
 ) -> Result<VectorBuffer> {
-    Ok(VectorBuffer {
-        start: BufferAddress { address, name },
-        counts,
-        displacements,
-        datatypes: Datatypes::One(datatype),
-    })
+    let start = BufferAddress { address, name };
+    Ok(VectorBuffer { start, counts, displacements, datatypes: Datatypes::One(datatype) })
 }
 
 pub unsafe fn typed_vector(

@@ -1,4 +1,4 @@
-//! Collectives that move data. `reduce` has those that reduce, `op` their operations, and `layout` the buffers of all.
+//! Collectives that move data.
 //!
 //! A body checks the arguments that are significant on this rank, and returns them as a schedule for
 //! [`form`] to run. So a refused call takes no place in the communicator's order.
@@ -9,13 +9,10 @@ pub mod op;
 pub mod reduce;
 
 use self::layout::{BlockLayout, UniformBuffer};
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::envelope::RootRole;
-use crate::abi::support::handles::datatype::Buffer;
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Result};
 use crate::coll::forms::{Allgather, Alltoall, Barrier, Bcast, Gather, Scatter};
 use crate::coll::{Blocks, Role, SizeCheck};
-use crate::comm::Comm;
 
 #[cold]
 pub(super) fn aliased() -> Error {
@@ -31,7 +28,7 @@ pub(super) fn check_in_place(in_place: bool, comm: &Comm) -> Result<()> {
 
 /// Refuses a buffer that starts where this rank's own block does.
 #[inline(always)]
-fn check_apart(mine: &Buffer, blocks: &Blocks<'_>, comm: &Comm) -> Result<()> {
+fn check_apart(mine: &Buffer<'_>, blocks: &Blocks<'_>, comm: &Comm) -> Result<()> {
     if comm.remote().is_none() && !mine.is_empty() && mine.as_contiguous().is_some() {
         let own = blocks.get(comm.rank().index());
         if own.as_contiguous() == mine.as_contiguous() && !own.is_empty() {
@@ -43,7 +40,7 @@ fn check_apart(mine: &Buffer, blocks: &Blocks<'_>, comm: &Comm) -> Result<()> {
 
 /// This rank's own buffer beside the blocks of all, unless it is in place.
 #[inline(always)]
-fn own(mine: &UniformBuffer, blocks: &Blocks<'_>, comm: &Comm) -> Result<Option<Buffer>> {
+fn own(mine: &UniformBuffer, blocks: &Blocks<'_>, comm: &Comm) -> Result<Option<Buffer<'static>>> {
     check_in_place(mine.in_place(), comm)?;
     let mine = mine.unless_in_place()?;
     if let Some(mine) = &mine {
@@ -57,7 +54,7 @@ fn role(
     mine: &UniformBuffer,
     root: i32,
     comm: &Comm,
-) -> Result<Role<Blocks<'static>, Buffer>> {
+) -> Result<Role<Blocks<'static>, Buffer<'static>>> {
     Ok(match RootRole::of(root, comm)? {
         RootRole::Root { member } => {
             let blocks = all.blocks(comm.targets().size())?;

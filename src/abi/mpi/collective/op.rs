@@ -1,16 +1,8 @@
-//! Making and freeing reduction operations, and applying one locally.
+//! Freeing reduction operations, and applying one locally.
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::op::{OPS, OpFunction, ReduceOp, UserOp, lookup};
+use crate::abi::support::handles::op::{OPS, ReduceOp, lookup};
 use crate::datatype::Reducer;
-
-pub unsafe fn op_create<Count: TryFrom<usize> + Default + 'static>(
-    user_fn: Option<OpFunction<Count, MPI_Datatype>>,
-    commute: bool,
-) -> Result<UserOp> {
-    // SAFETY: the standard asks that of the program.
-    unsafe { UserOp::calling(user_fn, commute, |handle| handle) }
-}
 
 pub unsafe fn op_free(op: &mut MPI_Op) -> Result<()> {
     ensure!(matches!(lookup(*op, "op")?, ReduceOp::User(_)), Op, "op is predefined, and cannot be freed");

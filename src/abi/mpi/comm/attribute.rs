@@ -6,10 +6,7 @@ use std::sync::OnceLock;
 use super::keyval::{self, KeyKind, Keyval};
 use super::value::AttributeValue;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::arg::UserPointer;
-use crate::abi::support::errcode;
 use crate::comm::attribute::Store;
-use crate::runtime::engine;
 
 pub static STORE: Store<Keyval> = Store::new();
 

@@ -5,19 +5,11 @@ use std::sync::OnceLock;
 use super::attribute;
 use crate::abi::mpi;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::envelope;
-use crate::abi::support::handles::comm::{COMMS, OrNull, fill, lookup};
-use crate::abi::support::handles::{errhandler, group};
-use crate::base::ErrorHandler;
+use crate::abi::support::handles::comm::{COMMS, fill, lookup};
 use crate::comm::Bridge;
 use crate::comm::group::member;
 use crate::comm::hardware::{RESOURCE_KEY, Shared};
-use crate::runtime::{Task, block_on, engine};
 use crate::topo::Level;
-
-pub fn comm_dup(original: MPI_Comm) -> Result<MPI_Comm> {
-    comm_dup_with_info(original, Arc::default())
-}
 
 pub fn comm_dup_with_info(original: MPI_Comm, hints: Arc<Info>) -> Result<MPI_Comm> {
     let (handle, copied, creation) = start_dup(original, hints)?;
@@ -28,10 +20,6 @@ pub fn comm_dup_with_info(original: MPI_Comm, hints: Arc<Info>) -> Result<MPI_Co
         return Err(error);
     }
     Ok(handle)
-}
-
-pub fn comm_idup(original: MPI_Comm) -> Result<(MPI_Comm, Operation)> {
-    comm_idup_with_info(original, Arc::default())
 }
 
 pub fn comm_idup_with_info(original: MPI_Comm, hints: Arc<Info>) -> Result<(MPI_Comm, Operation)> {
@@ -71,13 +59,9 @@ fn abandon(handle: MPI_Comm) {
     unsafe { COMMS.remove(handle, "newcomm") }.ok();
 }
 
-pub fn comm_split(comm: &Comm, colour: i32, key: i32) -> Result<OrNull> {
-    ensure!(
-        colour >= 0 || colour == MPI_UNDEFINED,
-        Arg,
-        "color is {colour}: negative, and not MPI_UNDEFINED"
-    );
-    block_on(comm.split(colour.try_into().ok(), key)).map(OrNull)
+pub fn comm_split(comm: &Comm, color: i32, key: i32) -> Result<OrNull> {
+    ensure!(color >= 0 || color == MPI_UNDEFINED, Arg, "color is {color}: negative, and not MPI_UNDEFINED");
+    block_on(comm.split(color.try_into().ok(), key)).map(OrNull)
 }
 
 pub fn comm_split_type(comm: &Comm, kind: i32, key: i32, info: MPI_Info) -> Result<OrNull> {
@@ -100,16 +84,8 @@ pub fn comm_split_type(comm: &Comm, kind: i32, key: i32, info: MPI_Info) -> Resu
     Ok(OrNull(Some(part)))
 }
 
-pub fn comm_create(comm: &Comm, group: &group::Object) -> Result<OrNull> {
-    block_on(comm.create(&group.members)).map(OrNull)
-}
-
-pub fn comm_create_group(comm: &Comm, group: &group::Object, tag: i32) -> Result<OrNull> {
-    block_on(comm.create_group(&group.members, tag)).map(OrNull)
-}
-
 pub fn comm_create_from_group(
-    group: &group::Object,
+    group: &GroupObject,
     stringtag: &[u8],
     hints: Arc<Info>,
     handler: ErrorHandler,
@@ -118,11 +94,11 @@ pub fn comm_create_from_group(
     Ok(OrNull(comm.inspect(|comm| comm.set_hints(&hints))))
 }
 
-fn from_group(group: &group::Object, stringtag: &[u8], handler: ErrorHandler) -> Result<Option<Comm>> {
+fn from_group(group: &GroupObject, stringtag: &[u8], handler: ErrorHandler) -> Result<Option<Comm>> {
     // The larger of the two binary interfaces' `MPI_MAX_STRINGTAG_LEN`.
     let (len, most) = (stringtag.len(), 1024);
     ensure!(len <= most, Arg, "stringtag has {len} characters, but may have at most {most}");
-    errhandler::check(&handler, errhandler::HandlerKind::Comm)?;
+    errhandler::check(&handler, HandlerKind::Comm)?;
     let comm = block_on(Comm::from_group(&group.members, stringtag, group.session))?;
     Ok(comm.inspect(|comm| comm.errhandler().set(handler)))
 }
@@ -143,9 +119,9 @@ pub fn intercomm_create(
 }
 
 pub fn intercomm_create_from_groups(
-    local: &group::Object,
+    local: &GroupObject,
     leader: i32,
-    remote: &group::Object,
+    remote: &GroupObject,
     remote_leader: i32,
     stringtag: &[u8],
     hints: Arc<Info>,
@@ -160,8 +136,4 @@ pub fn intercomm_create_from_groups(
     let comm =
         from_group(local, stringtag, handler)?.map(|side| block_on(side.join(leader, bridge))).transpose()?;
     Ok(OrNull(comm.inspect(|comm| comm.set_hints(&hints))))
-}
-
-pub fn intercomm_merge(comm: &Comm, high: bool) -> Result<Comm> {
-    block_on(comm.merge(high))
 }

@@ -1,9 +1,8 @@
 //! Groups.
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::group::{GROUPS, HELD, Object, lookup};
+use crate::abi::support::handles::group::{GROUPS, HELD, lookup};
 use crate::comm::{Similarity, group};
-use crate::runtime::engine;
 
 pub unsafe fn group_free(handle: &mut MPI_Group) -> Result<()> {
     if *handle != MPI_GROUP_EMPTY && lock(&HELD).release(lookup(*handle, "group")?.identity(), *handle) {
@@ -14,19 +13,11 @@ pub unsafe fn group_free(handle: &mut MPI_Group) -> Result<()> {
     Ok(())
 }
 
-pub fn group_size(group: &Object) -> Result<usize> {
-    Ok(group.members.size())
-}
-
-pub fn group_rank(group: &Object) -> Result<OrUndefined> {
-    Ok(OrUndefined(group.members.rank_of(engine().me()).map(Rank::index)))
-}
-
 pub unsafe fn group_translate_ranks(
-    from: &Object,
+    from: &GroupObject,
     count: usize,
     ranks: Array<i32>,
-    to: &Object,
+    to: &GroupObject,
     translated: Array<i32>,
 ) -> Result<()> {
     let translate = |&rank: &i32| {
@@ -44,7 +35,7 @@ pub unsafe fn group_translate_ranks(
     Ok(())
 }
 
-pub fn group_compare(a: &Object, b: &Object) -> Result<i32> {
+pub fn group_compare(a: &GroupObject, b: &GroupObject) -> Result<i32> {
     Ok(match group::compare(&a.members, &b.members) {
         Similarity::Same => MPI_IDENT,
         Similarity::Reordered => MPI_SIMILAR,
@@ -52,30 +43,30 @@ pub fn group_compare(a: &Object, b: &Object) -> Result<i32> {
     })
 }
 
-pub fn group_union(a: &Object, b: &Object) -> Result<Object> {
-    Ok(Object { members: group::union(&a.members, &b.members), session: a.session.or(b.session) })
+pub fn group_union(a: &GroupObject, b: &GroupObject) -> Result<GroupObject> {
+    Ok(GroupObject { members: group::union(&a.members, &b.members), session: a.session.or(b.session) })
 }
 
-pub fn group_intersection(a: &Object, b: &Object) -> Result<Object> {
+pub fn group_intersection(a: &GroupObject, b: &GroupObject) -> Result<GroupObject> {
     Ok(a.part(group::intersection(&a.members, &b.members)))
 }
 
-pub fn group_difference(a: &Object, b: &Object) -> Result<Object> {
+pub fn group_difference(a: &GroupObject, b: &GroupObject) -> Result<GroupObject> {
     Ok(a.part(group::difference(&a.members, &b.members)))
 }
 
-pub fn group_incl(whole: &Object, ranks: &[i32]) -> Result<Object> {
+pub fn group_incl(whole: &GroupObject, ranks: &[i32]) -> Result<GroupObject> {
     Ok(whole.part(group::include(&whole.members, ranks.iter().copied())?))
 }
 
-pub fn group_excl(whole: &Object, ranks: &[i32]) -> Result<Object> {
+pub fn group_excl(whole: &GroupObject, ranks: &[i32]) -> Result<GroupObject> {
     Ok(whole.part(group::exclude(&whole.members, ranks.iter().copied())?))
 }
 
-pub fn group_range_incl(whole: &Object, ranges: &[[i32; 3]]) -> Result<Object> {
+pub fn group_range_incl(whole: &GroupObject, ranges: &[[i32; 3]]) -> Result<GroupObject> {
     Ok(whole.part(group::include(&whole.members, group::expand(ranges)?)?))
 }
 
-pub fn group_range_excl(whole: &Object, ranges: &[[i32; 3]]) -> Result<Object> {
+pub fn group_range_excl(whole: &GroupObject, ranges: &[[i32; 3]]) -> Result<GroupObject> {
     Ok(whole.part(group::exclude(&whole.members, group::expand(ranges)?)?))
 }

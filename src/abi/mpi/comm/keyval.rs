@@ -4,20 +4,18 @@
 //! 600 million others.
 
 use std::collections::BTreeMap;
-use std::convert::identity;
 use std::ptr;
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use super::value::AttributeValue;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::arg::UserPointer;
+use crate::abi::support::symbols::copy_as_is;
 use crate::comm::attribute::{Key, Owner};
 
 /// The callbacks of all three kinds of object, by the type of a handle.
-pub type CopyFunction<Handle = i32> =
+pub type CopyFunction<Handle> =
     Option<unsafe extern "C" fn(Handle, i32, *mut c_void, *mut c_void, *mut c_void, *mut i32) -> i32>;
-pub type DeleteFunction<Handle = i32> =
-    Option<unsafe extern "C" fn(Handle, i32, *mut c_void, *mut c_void) -> i32>;
+pub type DeleteFunction<Handle> = Option<unsafe extern "C" fn(Handle, i32, *mut c_void, *mut c_void) -> i32>;
 
 /// The kinds of object that have attributes.
 #[derive(Clone, Copy, PartialEq)]
@@ -149,20 +147,26 @@ pub fn lookup(number: i32, kind: KeyKind) -> Result<Arc<Keyval>> {
     Ok(key)
 }
 
-/// Makes a key, and gives its number. Its callbacks get what `handle` makes of MPICH's handles, and `code` translates
-/// what they return.
-///
 /// # Safety
 /// The callbacks can be called as the standard describes.
-pub unsafe fn create<Handle: 'static>(
-    kind: KeyKind,
+pub unsafe fn create_keyval<Handle: 'static, File>(
     copy: CopyFunction<Handle>,
     delete: DeleteFunction<Handle>,
     state: *mut c_void,
-    handle: fn(i32) -> Handle,
-    code: fn(i32) -> i32,
+    kind: KeyKind,
+    abi: &Interface<Handle, File>,
 ) -> Result<i32> {
-    insert(kind, Box::new(CFunctions { copy, delete, state: UserPointer(state), handle, code }))
+    let handle = match kind {
+        KeyKind::Comm => abi.comm,
+        KeyKind::Datatype => abi.datatype,
+        KeyKind::Win => abi.win,
+    };
+    let copy =
+        copy.map(|copy| if Some((copy as usize).cast_signed()) == abi.dup_fn { copy_as_is } else { copy });
+    insert(
+        kind,
+        Box::new(CFunctions { copy, delete, state: UserPointer(state), handle, code: abi.code_inward }),
+    )
 }
 
 fn insert(kind: KeyKind, callbacks: Box<dyn KeyCallbacks>) -> Result<i32> {
@@ -184,14 +188,4 @@ pub fn free_keyval(number: &mut i32, kind: KeyKind) -> Result<()> {
     keys().held.remove(&key.number);
     *number = MPI_KEYVAL_INVALID;
     Ok(())
-}
-
-pub unsafe fn create_keyval(
-    copy: CopyFunction,
-    delete: DeleteFunction,
-    state: *mut c_void,
-    kind: KeyKind,
-) -> Result<i32> {
-    // SAFETY: the standard asks that of the program.
-    unsafe { create(kind, copy, delete, state, identity, identity) }
 }

@@ -1,6 +1,4 @@
-//! The calls on communicators that make no new one. `create` has the others, and `group` those on groups.
-//!
-//! `attribute` has the attributes of all objects, `keyval` their keys, and `value` their values.
+//! The calls on communicators that make no new one.
 
 pub mod attribute;
 pub mod create;
@@ -12,10 +10,8 @@ use std::ptr;
 
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::comm::{COMMS, lookup};
-use crate::abi::support::handles::group::Object as GroupObject;
 use crate::abi::support::handles::table;
 use crate::comm::Similarity;
-use crate::runtime::{self, block_on};
 
 /// Defines `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
 pub fn start() -> Result<()> {
@@ -82,32 +78,6 @@ unsafe fn release(variable: &mut MPI_Comm, last_use: impl FnOnce(&Comm) -> Resul
     Ok(())
 }
 
-#[inline(always)]
-pub fn comm_rank(comm: &Comm) -> Result<Rank> {
-    Ok(comm.rank())
-}
-
-#[inline(always)]
-pub fn comm_size(comm: &Comm) -> Result<usize> {
-    Ok(comm.size())
-}
-
-pub fn comm_group(comm: &Comm) -> Result<GroupObject> {
-    Ok(GroupObject { members: comm.group().clone(), session: comm.session() })
-}
-
-pub fn comm_test_inter(comm: &Comm) -> Result<bool> {
-    Ok(comm.remote().is_some())
-}
-
-pub fn comm_remote_size(comm: &Comm) -> Result<usize> {
-    Ok(comm.require_inter()?.size())
-}
-
-pub fn comm_remote_group(comm: &Comm) -> Result<GroupObject> {
-    Ok(GroupObject { members: comm.require_inter()?.clone(), session: comm.session() })
-}
-
 pub fn comm_compare(a: &Comm, b: &Comm) -> Result<i32> {
     Ok(match a.compare_groups(b) {
         Similarity::Same if ptr::eq(a, b) => MPI_IDENT,
@@ -126,13 +96,4 @@ pub unsafe fn comm_get_name(handle: MPI_Comm, text: TextBuffer) -> Result<usize>
     let name = if handle == MPI_COMM_NULL { b"MPI_COMM_NULL".into() } else { lookup(handle, "comm")?.name() };
     // SAFETY: the standard asks for room for the longest name.
     Ok(unsafe { text.write(name, MPI_MAX_OBJECT_NAME as usize) })
-}
-
-pub fn comm_set_info(comm: &Comm, hints: Arc<Info>) -> Result<()> {
-    comm.set_hints(&hints);
-    Ok(())
-}
-
-pub fn comm_get_info(comm: &Comm) -> Result<Info> {
-    Ok(comm.hints())
 }

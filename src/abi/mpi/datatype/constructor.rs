@@ -1,6 +1,4 @@
 //! The constructors of datatypes. Each turns its arguments into a [`TypeContents`].
-//!
-//! `large` says that the large-count twin was called, which decoding the type must show.
 
 use crate::abi::mpi;
 use crate::abi::mpi::comm::attribute;
@@ -10,7 +8,8 @@ use crate::datatype::{
     ArrayOrder, Block, DarrayDim, Distribution, SubarrayDim, TypeClass, TypeContents, Unit,
 };
 
-fn build(contents: TypeContents, large: bool) -> Result<Datatype> {
+/// `large` says that the large-count twin was called, which decoding the type must show.
+pub fn build(contents: TypeContents, large: bool) -> Result<Datatype> {
     if large { Datatype::with_large_counts(contents) } else { Datatype::new(contents) }
 }
 
@@ -44,54 +43,43 @@ pub fn type_dup(oldtype: MPI_Datatype) -> Result<MPI_Datatype> {
     Ok(newtype)
 }
 
-pub fn type_contiguous(count: usize, old: &Datatype, large: bool) -> Result<Datatype> {
-    build(TypeContents::Contiguous { count, old: old.clone() }, large)
+pub fn contiguous(count: usize, old: &Datatype) -> Result<TypeContents> {
+    Ok(TypeContents::Contiguous { count, old: old.clone() })
 }
 
-pub fn vector(
-    count: usize,
-    len: usize,
-    stride: i64,
-    old: &Datatype,
-    large: bool,
-    unit: Unit,
-) -> Result<Datatype> {
-    build(TypeContents::Vector { count, len, stride: stride as isize, unit, old: old.clone() }, large)
+pub fn vector(count: usize, len: usize, stride: i64, old: &Datatype, unit: Unit) -> Result<TypeContents> {
+    Ok(TypeContents::Vector { count, len, stride: stride as isize, unit, old: old.clone() })
 }
 
-pub fn indexed(lens: &[i64], at: &[i64], old: &Datatype, large: bool, unit: Unit) -> Result<Datatype> {
-    build(TypeContents::Indexed { blocks: blocks(lens, at)?, unit, old: old.clone() }, large)
+pub fn indexed(lens: &[i64], at: &[i64], old: &Datatype, unit: Unit) -> Result<TypeContents> {
+    Ok(TypeContents::Indexed { blocks: blocks(lens, at)?, unit, old: old.clone() })
 }
 
-pub fn indexed_block(len: usize, at: &[i64], old: &Datatype, large: bool, unit: Unit) -> Result<Datatype> {
+pub fn indexed_block(len: usize, at: &[i64], old: &Datatype, unit: Unit) -> Result<TypeContents> {
     let displacements = at.iter().map(|&at| at as isize).collect();
-    build(TypeContents::IndexedBlock { len, displacements, unit, old: old.clone() }, large)
+    Ok(TypeContents::IndexedBlock { len, displacements, unit, old: old.clone() })
 }
 
-pub fn type_create_struct(lens: &[i64], at: &[i64], types: &[MPI_Datatype], large: bool) -> Result<Datatype> {
+pub fn structure(lens: &[i64], at: &[i64], types: &[MPI_Datatype]) -> Result<TypeContents> {
     // The name is spelt out only for an error, since there may be millions of blocks.
     let field = |(i, &handle)| {
         lookup(handle, "").or_else(|_| lookup(handle, &format!("array_of_types[{i}]"))).cloned()
     };
     let types = types.iter().enumerate().map(field).collect::<Result<_>>()?;
-    build(TypeContents::Struct { blocks: blocks(lens, at)?, types }, large)
+    Ok(TypeContents::Struct { blocks: blocks(lens, at)?, types })
 }
 
-pub fn type_create_resized(old: &Datatype, lb: i64, extent: i64, large: bool) -> Result<Datatype> {
-    build(
-        TypeContents::Resized { lower_bound: lb as isize, extent: extent as isize, old: old.clone() },
-        large,
-    )
+pub fn resized(old: &Datatype, lb: i64, extent: i64) -> Result<TypeContents> {
+    Ok(TypeContents::Resized { lower_bound: lb as isize, extent: extent as isize, old: old.clone() })
 }
 
-pub fn type_create_subarray(
+pub fn subarray(
     sizes: &[i64],
     subsizes: &[i64],
     starts: &[i64],
     order: i32,
     old: &Datatype,
-    large: bool,
-) -> Result<Datatype> {
+) -> Result<TypeContents> {
     let dimension = |i| {
         Ok(SubarrayDim {
             size: element(sizes, i, "array_of_sizes")?,
@@ -100,11 +88,11 @@ pub fn type_create_subarray(
         })
     };
     let dims = (0..sizes.len()).map(dimension).collect::<Result<_>>()?;
-    build(TypeContents::Subarray { dims, order: order_of(order)?, old: old.clone() }, large)
+    Ok(TypeContents::Subarray { dims, order: order_of(order)?, old: old.clone() })
 }
 
 #[expect(clippy::too_many_arguments, reason = "they are the standard's")]
-pub fn type_create_darray(
+pub fn darray(
     size: i32,
     rank: i32,
     gsizes: &[i64],
@@ -113,8 +101,7 @@ pub fn type_create_darray(
     psizes: &[i32],
     order: i32,
     old: &Datatype,
-    large: bool,
-) -> Result<Datatype> {
+) -> Result<TypeContents> {
     ensure!(rank >= 0, Rank, "rank is {rank}, but must not be negative");
     let dimension = |i: usize| {
         let distribution = match distribs[i] {
@@ -131,10 +118,7 @@ pub fn type_create_darray(
         })
     };
     let (size, dims) = (arg::length(size, "size")?, (0..gsizes.len()).map(dimension).collect::<Result<_>>()?);
-    build(
-        TypeContents::Darray { size, rank: rank as usize, dims, order: order_of(order)?, old: old.clone() },
-        large,
-    )
+    Ok(TypeContents::Darray { size, rank: rank as usize, dims, order: order_of(order)?, old: old.clone() })
 }
 
 pub fn fortran(class: TypeClass, precision: i32, range: i32) -> Result<Datatype> {

@@ -44,10 +44,10 @@ impl ConstructorArguments {
     }
 
     /// Adds a constructor's arguments, and returns its combiner.
-    fn add(&mut self, definition: &TypeContents) -> i32 {
+    fn add(&mut self, contents: &TypeContents) -> i32 {
         let by_unit = |unit: &Unit, extents, bytes| if *unit == Unit::Bytes { bytes } else { extents };
-        self.datatypes.extend_from_slice(definition.inputs());
-        match definition {
+        self.datatypes.extend_from_slice(contents.inputs());
+        match contents {
             TypeContents::Dup(_) => MPI_COMBINER_DUP,
             TypeContents::Contiguous { count, .. } => {
                 self.counts([*count]);
@@ -111,9 +111,8 @@ impl ConstructorArguments {
 }
 
 fn decode(datatype: &Datatype) -> (i32, ConstructorArguments) {
-    let mut contents =
-        ConstructorArguments { large: datatype.has_large_counts(), ..ConstructorArguments::default() };
-    (datatype.contents().map_or(MPI_COMBINER_NAMED, |definition| contents.add(definition)), contents)
+    let mut arguments = ConstructorArguments { large: datatype.has_large_counts(), ..Default::default() };
+    (datatype.contents().map_or(MPI_COMBINER_NAMED, |contents| arguments.add(contents)), arguments)
 }
 
 pub fn type_get_envelope(datatype: &Datatype) -> Result<(usize, usize, usize, usize, i32)> {

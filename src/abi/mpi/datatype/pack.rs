@@ -17,34 +17,18 @@ fn advance(start: *mut c_void, size: usize, position: &mut i64, len: usize, name
     Ok(start.cast::<u8>().wrapping_add(at))
 }
 
-pub unsafe fn pack(
-    data: Buffer<'_>,
-    outbuf: *mut c_void,
-    outsize: usize,
-    position: &mut i64,
-    _: &Comm,
-) -> Result<()> {
+pub unsafe fn pack(data: Buffer<'_>, outbuf: *mut c_void, outsize: usize, position: &mut i64) -> Result<()> {
     let to = advance(outbuf, outsize, position, data.len(), "outbuf")?;
     // SAFETY: the bytes are within `outbuf`, for which the program vouches.
     unsafe { data.pack(0, to, data.len()) };
     Ok(())
 }
 
-pub unsafe fn unpack(
-    inbuf: *mut c_void,
-    insize: usize,
-    position: &mut i64,
-    data: Buffer<'_>,
-    _: &Comm,
-) -> Result<()> {
+pub unsafe fn unpack(inbuf: *mut c_void, insize: usize, position: &mut i64, data: Buffer<'_>) -> Result<()> {
     let from = advance(inbuf, insize, position, data.len(), "inbuf")?;
     // SAFETY: the bytes are within `inbuf`, for which the program vouches.
     unsafe { data.unpack(0, from, data.len()) };
     Ok(())
-}
-
-pub fn pack_size(incount: usize, datatype: &Datatype, _: &Comm) -> Result<OrUndefined> {
-    Ok(OrUndefined(incount.checked_mul(datatype.size())))
 }
 
 pub fn pack_external_size(datarep: String, incount: usize, datatype: &Datatype) -> Result<usize> {

@@ -1,44 +1,8 @@
-//! Sizes, bounds and element counts, and the search for predefined types.
+//! Setting the elements of a status, and the search for predefined types.
 
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::datatype::handle_of;
 use crate::datatype::{Named, TypeClass};
-
-pub fn get_address(location: *mut c_void) -> Result<isize> {
-    Ok(location.expose_provenance().cast_signed())
-}
-
-pub fn type_size(datatype: &Datatype) -> Result<OrUndefined> {
-    Ok(OrUndefined(Some(datatype.size())))
-}
-
-pub fn type_get_extent(datatype: &Datatype) -> Result<(isize, isize)> {
-    Ok((datatype.lower_bound(), datatype.extent()))
-}
-
-pub fn type_get_true_extent(datatype: &Datatype) -> Result<(isize, isize)> {
-    Ok((datatype.true_lower_bound(), datatype.true_extent()))
-}
-
-pub fn type_extent(datatype: &Datatype) -> Result<isize> {
-    Ok(datatype.extent())
-}
-
-pub fn type_lb(datatype: &Datatype) -> Result<isize> {
-    Ok(datatype.lower_bound())
-}
-
-pub fn type_ub(datatype: &Datatype) -> Result<isize> {
-    Ok(datatype.lower_bound() + datatype.extent())
-}
-
-pub fn get_count(status: &MPI_Status, datatype: &Datatype) -> Result<OrUndefined> {
-    Ok(OrUndefined(datatype.items_in(status.bytes())))
-}
-
-pub fn get_elements(status: &MPI_Status, datatype: &Datatype) -> Result<OrUndefined> {
-    Ok(OrUndefined(datatype.elements_in(status.bytes())))
-}
 
 pub fn status_set_elements(status: &mut MPI_Status, datatype: &Datatype, count: usize) -> Result<()> {
     let bytes = datatype.bytes_of_elements(count).filter(|&bytes| isize::try_from(bytes).is_ok());

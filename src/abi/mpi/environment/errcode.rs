@@ -17,10 +17,6 @@ pub unsafe fn error_string(code: i32, string: TextBuffer) -> Result<usize> {
     Ok(unsafe { string.write(words, MPI_MAX_ERROR_STRING as usize) })
 }
 
-pub fn add_error_class() -> Result<i32> {
-    codes().add(None)
-}
-
 pub fn add_error_code(class: i32) -> Result<i32> {
     let mut codes = codes();
     let is_class = class != MPI_SUCCESS && codes.class_of(class) == Some(class);

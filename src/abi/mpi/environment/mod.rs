@@ -1,6 +1,4 @@
 //! Names, clocks, memory, and what the process knows about how it was started.
-//!
-//! `version` has the versions, `errcode` the error codes, and `errhandler` the error handlers.
 
 pub mod errcode;
 pub mod errhandler;
@@ -13,7 +11,7 @@ use std::os::unix::ffi::OsStringExt;
 use nix::time::ClockId;
 
 use crate::abi::mpi::prelude::*;
-use crate::{osc, runtime};
+use crate::osc;
 
 fn host() -> Result<String> {
     if let Some(job) =
@@ -46,32 +44,15 @@ fn seconds(time: nix::Result<nix::sys::time::TimeSpec>) -> f64 {
     time.tv_sec() as f64 + time.tv_nsec() as f64 * 1e-9
 }
 
-/// The standard leaves this call to profilers, which replace it.
-pub fn pcontrol(_level: i32) -> Result<()> {
-    Ok(())
-}
-
 pub fn alloc_mem(size: MPI_Aint, hints: Arc<Info>, base: &mut *mut c_void) -> Result<()> {
     let size = arg::size(size, "size")?;
-    *base = crate::runtime::engine().job().heap().alloc_mem(size, osc::alignment(&hints)?)?.cast();
+    *base = engine().job().heap().alloc_mem(size, osc::alignment(&hints)?)?.cast();
     Ok(())
 }
 
 pub unsafe fn free_mem(base: *mut c_void) -> Result<()> {
     // SAFETY: the standard forbids the program to use it afterwards.
-    if base.is_null() {
-        Ok(())
-    } else {
-        unsafe { crate::runtime::engine().job().heap().free_mem(base.cast()) }
-    }
-}
-
-pub fn aint_add(base: MPI_Aint, displacement: MPI_Aint) -> MPI_Aint {
-    base.wrapping_add(displacement)
-}
-
-pub fn aint_diff(first: MPI_Aint, second: MPI_Aint) -> MPI_Aint {
-    first.wrapping_sub(second)
+    if base.is_null() { Ok(()) } else { unsafe { engine().job().heap().free_mem(base.cast()) } }
 }
 
 /// The words that this process was started with.

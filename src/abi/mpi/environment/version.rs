@@ -11,27 +11,13 @@ const KINDS: [(&str, &[usize]); 4] = [
 ];
 const LOGICALS: [usize; 5] = [1, 2, 4, 8, 16];
 
-pub fn get_version() -> Result<(i32, i32)> {
-    Ok((MPI_VERSION, MPI_SUBVERSION))
-}
-
 /// # Safety
-/// The buffer has the room that the standard asks for.
-pub unsafe fn write_version(version: TextBuffer, interface: &str) -> usize {
+/// The buffer has room for the longest version. In every interface that is more than rmpi's takes.
+pub unsafe fn get_library_version(version: TextBuffer, interface: &str) -> Result<usize> {
     let words =
         format!("rmpi {} (MPI {MPI_VERSION}.{MPI_SUBVERSION}, {interface} ABI)", env!("CARGO_PKG_VERSION"));
     // SAFETY: the caller's promise.
-    unsafe { version.write(words, MPI_MAX_LIBRARY_VERSION_STRING as usize) }
-}
-
-pub unsafe fn get_library_version(version: TextBuffer) -> Result<usize> {
-    // SAFETY: the standard asks that of the program.
-    Ok(unsafe { write_version(version, "MPICH") })
-}
-
-/// The standard gives -1 to a library that has another binary interface than its own.
-pub fn abi_get_version() -> Result<(i32, i32)> {
-    Ok((-1, -1))
+    Ok(unsafe { version.write(words, MPI_MAX_LIBRARY_VERSION_STRING as usize) })
 }
 
 pub fn abi_get_info() -> Result<Info> {
@@ -60,14 +46,9 @@ pub fn abi_get_fortran_info() -> Result<Info> {
 }
 
 fn logical_size(size: i32) -> Result<usize> {
-    let size = size as usize;
-    ensure!(
-        LOGICALS.contains(&size),
-        Arg,
-        "logical_size is {}, but must be one of {LOGICALS:?}",
-        size as i32
-    );
-    Ok(size)
+    let known = LOGICALS.contains(&(size as usize));
+    ensure!(known, Arg, "logical_size is {size}, but must be one of {LOGICALS:?}");
+    Ok(size as usize)
 }
 
 pub unsafe fn abi_get_fortran_booleans(

@@ -1,17 +1,12 @@
 //! MPICH's extensions, as far as they have a meaning here.
-//!
-//! `polled` has work that MPI polls for the program, and `stateful` the callbacks that get a state.
 
 pub mod polled;
 pub mod stateful;
 
-use super::collective::layout::address;
 use super::collective::{form, reduce};
 use crate::abi::mpi;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::{op, request};
 use crate::abi::support::raise::{RaiseOn, raise};
-use crate::runtime::{self, block_on};
 
 /// All of a call that the table marks as unsupported.
 #[cold]
@@ -20,16 +15,10 @@ pub fn unsupported(number: u32, on: RaiseOn, what: &str) -> i32 {
     raise(number, on, error!(UnsupportedOperation, "rmpi does not support {what}"))
 }
 
-/// The only stream that exists.
-pub struct NullStream;
-
-pub fn stream(handle: MPIX_Stream, name: &str) -> Result<NullStream> {
+/// Refuses any but the only stream that exists.
+pub fn stream(handle: MPIX_Stream, name: &str) -> Result<()> {
     ensure!(handle == MPIX_STREAM_NULL, Arg, "{name} is {handle:#x}, but rmpi has only MPIX_STREAM_NULL");
-    Ok(NullStream)
-}
-
-pub fn no_gpu() -> i32 {
-    0
+    Ok(())
 }
 
 pub fn mpix_gpu_query_support(kind: i32) -> Result<bool> {
@@ -38,21 +27,11 @@ pub fn mpix_gpu_query_support(kind: i32) -> Result<bool> {
     Ok(false)
 }
 
-pub unsafe fn mpix_info_set_hex(
-    info: &info::Object,
-    key: &[u8],
-    value: *mut c_void,
-    len: usize,
-) -> Result<()> {
+pub unsafe fn mpix_info_set_hex(info: &InfoObject, key: &[u8], value: *mut c_void, len: usize) -> Result<()> {
     // SAFETY: the program states the length.
     let bytes = unsafe { Array::new(value.cast::<u8>(), "value").read(len) }?;
     let digits: String = bytes.iter().map(|byte| format!("{byte:02X}")).collect();
     mpi::info::info_set(info, key, digits.as_bytes())
-}
-
-/// It cannot report an error, so it leaves a bad handle to the call that completes it.
-pub fn mpix_request_is_complete(handle: MPI_Request) -> i32 {
-    (!request::is_pending(handle)).into()
 }
 
 /// Visits the contiguous runs of one item until `visit` says no, so that a short list of a long type is quick.
@@ -106,38 +85,9 @@ pub unsafe fn mpix_type_iov(
 }
 
 pub fn mpix_comm_agree(comm: &Comm, flag: &mut i32) -> Result<()> {
-    let mut mine = *flag;
+    let (mut mine, op) = (*flag, op::lookup(MPI_BAND, "op")?);
     // SAFETY: both hold an `int` until the reduction has ended.
-    let (mine, all) =
-        unsafe { (address((&raw mut mine).cast(), "flag")?, address((&raw mut *flag).cast(), "flag")?) };
-    form::blocking(comm, reduce::allreduce(mine, all, 1, MPI_INT, op::lookup(MPI_BAND, "op")?, comm)?)
-}
-
-pub fn mpix_comm_failure_ack(_comm: &Comm) -> Result<()> {
-    Ok(())
-}
-
-pub fn mpix_comm_get_failed(_comm: &Comm) -> Result<MPI_Group> {
-    Ok(MPI_GROUP_EMPTY)
-}
-
-pub fn mpix_comm_shrink(comm: &Comm) -> Result<Comm> {
-    block_on(comm.dup())
-}
-
-pub fn mpix_comm_get_stream(_comm: &Comm, _index: i32) -> Result<MPIX_Stream> {
-    Ok(MPIX_STREAM_NULL)
-}
-
-pub fn mpix_stream_comm_create(comm: &Comm, _stream: NullStream) -> Result<Comm> {
-    block_on(comm.dup())
-}
-
-pub fn mpix_stream_progress(_stream: NullStream) -> Result<()> {
-    runtime::poll();
-    Ok(())
-}
-
-pub fn mpix_comm_test_threadcomm(_comm: &Comm) -> Result<bool> {
-    Ok(false)
+    let args =
+        unsafe { reduce::operands((&raw mut mine).cast(), (&raw mut *flag).cast(), MPI_INT, op, "flag") }?;
+    form::blocking(comm, reduce::allreduce(args, 1, comm)?)
 }

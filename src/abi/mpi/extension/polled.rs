@@ -7,12 +7,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Poll;
 
-use super::NullStream;
 use crate::abi::mpi::prelude::*;
-use crate::abi::mpi::process::runtime;
-use crate::abi::support::arg::UserPointer;
+use crate::abi::mpi::process::users;
 use crate::abi::support::handles::request::RequestClass;
-use crate::runtime::Task;
 
 /// A class's handle is its index.
 static CLASSES: Mutex<Vec<RequestClass>> = Mutex::new(Vec::new());
@@ -21,33 +18,14 @@ static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 
 /// Before MPI's last user leaves, runs all tasks to their end. Having no request, they may rely on that.
 pub fn finish() {
-    if UNFINISHED.load(Acquire) > 0 && runtime::has_one_user() {
-        crate::runtime::wait(|| UNFINISHED.load(Acquire) == 0);
+    if UNFINISHED.load(Acquire) > 0 && users::has_one_user() {
+        runtime::wait(|| UNFINISHED.load(Acquire) == 0);
     }
 }
 
-/// A waiting function could only save polling, so it is never called.
-pub unsafe fn mpix_grequest_start(
-    query: Option<MPI_Grequest_query_function>,
-    free: Option<MPI_Grequest_free_function>,
-    cancel: Option<MPI_Grequest_cancel_function>,
-    poll: Option<MPIX_Grequest_poll_function>,
-    _wait: Option<MPIX_Grequest_wait_function>,
-    state: *mut c_void,
-) -> Result<Operation> {
-    // SAFETY: the caller's promise.
-    Ok(Operation::generalized(unsafe { RequestClass::new(query, free, cancel, poll)?.start(state) }))
-}
-
-pub fn mpix_grequest_class_create(
-    query: Option<MPI_Grequest_query_function>,
-    free: Option<MPI_Grequest_free_function>,
-    cancel: Option<MPI_Grequest_cancel_function>,
-    poll: Option<MPIX_Grequest_poll_function>,
-    _wait: Option<MPIX_Grequest_wait_function>,
-) -> Result<usize> {
+pub fn mpix_grequest_class_create(class: RequestClass) -> Result<usize> {
     let mut classes = lock(&CLASSES);
-    classes.push(RequestClass::new(query, free, cancel, poll)?);
+    classes.push(class);
     Ok(classes.len() - 1)
 }
 
@@ -61,16 +39,7 @@ pub unsafe fn mpix_grequest_class_allocate(
     Ok(Operation::generalized(unsafe { class.start(state) }))
 }
 
-/// A task's handle is its state.
-pub fn mpix_async_get_state(task: MPIX_Async_thing) -> *mut c_void {
-    task
-}
-
-pub unsafe fn mpix_async_start(
-    poll: Option<MPIX_Async_poll_function>,
-    state: *mut c_void,
-    _stream: NullStream,
-) -> Result<()> {
+pub unsafe fn mpix_async_start(poll: Option<MPIX_Async_poll_function>, state: *mut c_void) -> Result<()> {
     let (poll, state) = (poll.ok_or_else(|| arg::null("poll_fn"))?, UserPointer(state));
     // The program expects to be polled only after this call.
     let mut is_started = false;
@@ -88,14 +57,4 @@ pub unsafe fn mpix_async_start(
         Poll::Ready(())
     }));
     Ok(())
-}
-
-pub unsafe fn mpix_async_spawn(
-    _parent: MPIX_Async_thing,
-    poll: Option<MPIX_Async_poll_function>,
-    state: *mut c_void,
-    stream: NullStream,
-) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe { mpix_async_start(poll, state, stream) }
 }

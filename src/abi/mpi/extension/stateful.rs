@@ -3,9 +3,6 @@
 //! The `unsafe` functions here need callbacks that can be called with the state until its destructor has been.
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::arg::UserPointer;
-use crate::abi::support::handles::errhandler::{self, FromInt, HandlerKind};
-use crate::abi::support::handles::op;
 
 /// It is destroyed when its handle has been freed and nothing uses it any more.
 struct ExtraState(UserPointer, Option<MPIX_Destructor_function>);
@@ -39,16 +36,18 @@ pub unsafe fn mpix_op_create_x(
     }))
 }
 
-pub unsafe fn create_errhandler_x<Handle: FromInt>(
+pub unsafe fn create_errhandler_x<Handle: 'static>(
     function: Option<unsafe extern "C" fn(Handle, i32, *mut c_void)>,
     destructor: Option<MPIX_Destructor_function>,
     state: *mut c_void,
     kind: HandlerKind,
+    handle: fn(i32) -> Handle,
 ) -> Result<MPI_Errhandler> {
     let function = function.ok_or_else(|| arg::null("errhandler_fn_x"))?;
     let state = ExtraState(UserPointer(state), destructor);
-    // SAFETY: the program gave this function for these arguments.
-    errhandler::from_closure(kind, move |owner, code| unsafe {
-        function(Handle::from_int(owner), code, state.address())
+    errhandler::from_closure(kind, move |owner, code| {
+        // SAFETY: the program gave this function for these arguments.
+        unsafe { function(handle(owner), code, state.address()) };
+        false
     })
 }

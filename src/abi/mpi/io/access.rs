@@ -1,38 +1,46 @@
 //! Reads and writes. The function table gives each its direction, where it starts, and one of these forms.
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::file::{Object, SplitCollective};
+use crate::abi::support::handles::file::SplitCollective;
+use crate::datatype::OwnedBuffer;
 use crate::io::{Access, Direction, StartAt};
-use crate::runtime::{Task, block_on};
 
-pub fn independent(fh: &Object, access: Access, start: StartAt, status: OptionalStatus) -> Result<()> {
+pub fn read<'a>(buf: Buffer<'static>, datatype: &'a Datatype) -> Access<'a> {
+    Access { direction: Direction::Read, data: OwnedBuffer::new(buf), datatype }
+}
+
+pub fn write<'a>(buf: Buffer<'static>, datatype: &'a Datatype) -> Access<'a> {
+    Access { direction: Direction::Write, ..read(buf, datatype) }
+}
+
+pub fn independent(fh: &FileObject, access: Access, start: StartAt, status: OptionalStatus) -> Result<()> {
     let moved = fh.file.prepare(access, start).and_then(|transfer| transfer.run());
     RequestStatus::of_bytes(moved).write_to(status)
 }
 
 /// The transfer is over when the call returns. The request only holds what came of it.
-pub fn start_independent(fh: &Object, access: Access, start: StartAt) -> Result<Operation> {
+pub fn start_independent(fh: &FileObject, access: Access, start: StartAt) -> Result<Operation> {
     let moved = fh.file.prepare(access, start)?.run().map_err(|error| error.raised_on(&fh.errhandler));
     Ok(Operation::running(Execution::Ended(RequestStatus::of_bytes(moved)), None))
 }
 
-pub fn collective(fh: &Object, access: Access, start: StartAt, status: OptionalStatus) -> Result<()> {
+pub fn collective(fh: &FileObject, access: Access, start: StartAt, status: OptionalStatus) -> Result<()> {
     RequestStatus::of_bytes(block_on(fh.file.collective(access, start))).write_to(status)
 }
 
-pub fn start_collective(fh: &Object, access: Access, start: StartAt) -> Result<Operation> {
+pub fn start_collective(fh: &FileObject, access: Access, start: StartAt) -> Result<Operation> {
     let (task, errhandler) = (Task::spawn(fh.file.collective(access, start)), Arc::clone(&fh.errhandler));
     let poll =
         move || Some(RequestStatus::of_bytes(task.take()?.map_err(|error| error.raised_on(&errhandler))));
     Ok(Operation::running(Execution::Polled(Box::new(poll)), None))
 }
 
-pub(super) fn require_no_split(fh: &Object) -> Result<()> {
+pub(super) fn require_no_split(fh: &FileObject) -> Result<()> {
     ensure!(lock(&fh.split).is_none(), Io, "a split collective has begun on this file, and has not ended");
     Ok(())
 }
 
-pub fn begin_split(fh: &Object, access: Access, start: StartAt) -> Result<()> {
+pub fn begin_split(fh: &FileObject, access: Access, start: StartAt) -> Result<()> {
     require_no_split(fh)?;
     let (direction, task) = (access.direction, Task::spawn(fh.file.collective(access, start)));
     *lock(&fh.split) = Some(SplitCollective { direction, start, task });
@@ -40,7 +48,12 @@ pub fn begin_split(fh: &Object, access: Access, start: StartAt) -> Result<()> {
 }
 
 /// Of `start` only the variant counts.
-pub fn end_split(fh: &Object, direction: Direction, start: StartAt, status: OptionalStatus) -> Result<()> {
+pub fn end_split(
+    fh: &FileObject,
+    direction: Direction,
+    start: StartAt,
+    status: OptionalStatus,
+) -> Result<()> {
     let kind = std::mem::discriminant::<StartAt>;
     let split =
         lock(&fh.split).take_if(|split| split.direction == direction && kind(&split.start) == kind(&start));

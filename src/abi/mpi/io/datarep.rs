@@ -15,14 +15,7 @@ struct UserDatarep<Handle, Count> {
     conversions: [Option<ConversionFunction<Handle, Count>>; 2],
     extent: ExtentFunction<Handle>,
     translate: fn(MPI_Datatype) -> Handle,
-    /// The program's pointer, with its provenance exposed.
-    state: usize,
-}
-
-impl<Handle, Count> UserDatarep<Handle, Count> {
-    fn state(&self) -> *mut c_void {
-        std::ptr::with_exposed_provenance_mut(self.state)
-    }
+    state: UserPointer,
 }
 
 impl<Handle, Count: TryFrom<usize>> Converter for UserDatarep<Handle, Count> {
@@ -33,7 +26,7 @@ impl<Handle, Count: TryFrom<usize>> Converter for UserDatarep<Handle, Count> {
     fn width(&self, element: Named) -> Result<usize> {
         let (handle, mut extent) = (datatype::handle_of(element.datatype().clone())?, 0_i64);
         // SAFETY: the program gave the function for this purpose, with this signature.
-        let code = unsafe { (self.extent)((self.translate)(handle), &mut extent, self.state()) };
+        let code = unsafe { (self.extent)((self.translate)(handle), &mut extent, self.state.0) };
         let (name, element) = (&self.name, element.name());
         ensure!(
             code == MPI_SUCCESS,
@@ -70,23 +63,15 @@ impl<Handle, Count: TryFrom<usize>> Converter for UserDatarep<Handle, Count> {
             "this datatype needs MPI_Register_datarep_c for {name:?}"
         );
         // The program may have freed its own handle by the time that a nonblocking read ends.
-        let handle = datatype::PinnedHandle::lent(ty.clone())?;
+        let pinned = datatype::PinnedHandle::lent(ty.clone())?;
         for position in (0..elements).step_by(most.max(1)) {
             let count =
                 Count::try_from(most.min(elements - position)).ok().expect("the count was made to fit");
+            let ty_handle = (self.translate)(pinned.handle());
             let (memory, file) =
                 (data.origin(ty).cast(), bytes[position / each * item..].as_mut_ptr().cast());
             // SAFETY: the program gave the function for this purpose, and both buffers hold these elements.
-            let code = unsafe {
-                function(
-                    memory,
-                    (self.translate)(handle.handle()),
-                    count,
-                    file,
-                    position as i64,
-                    self.state(),
-                )
-            };
+            let code = unsafe { function(memory, ty_handle, count, file, position as i64, self.state.0) };
             ensure!(code == MPI_SUCCESS, Conversion, "a conversion function of {name:?} returned {code}");
         }
         Ok(())
@@ -97,7 +82,7 @@ impl<Handle, Count: TryFrom<usize>> Converter for UserDatarep<Handle, Count> {
 ///
 /// # Safety
 /// The functions can be called as the standard describes.
-pub unsafe fn define<Handle: 'static, Count: TryFrom<usize> + 'static>(
+pub unsafe fn register_datarep<Handle: 'static, Count: TryFrom<usize> + 'static>(
     name: String,
     conversions: [Option<ConversionFunction<Handle, Count>>; 2],
     extent: Option<ExtentFunction<Handle>>,
@@ -107,17 +92,6 @@ pub unsafe fn define<Handle: 'static, Count: TryFrom<usize> + 'static>(
     let (len, longest) = (name.len(), MPI_MAX_DATAREP_STRING as usize - 1);
     ensure!((1..=longest).contains(&len), Arg, "datarep has {len} characters, but may have 1 to {longest}");
     let extent = extent.ok_or_else(|| arg::null("dtype_file_extent_fn"))?;
-    let state = state.expose_provenance();
+    let state = UserPointer(state);
     Representation::register(Arc::new(UserDatarep { name, conversions, extent, translate, state }))
-}
-
-pub unsafe fn register_datarep<Count: TryFrom<usize> + 'static>(
-    name: String,
-    read: Option<ConversionFunction<MPI_Datatype, Count>>,
-    write: Option<ConversionFunction<MPI_Datatype, Count>>,
-    extent: Option<MPI_Datarep_extent_function>,
-    state: *mut c_void,
-) -> Result<()> {
-    // SAFETY: the program vouches for its functions.
-    unsafe { define(name, [read, write], extent, state, |handle| handle) }
 }

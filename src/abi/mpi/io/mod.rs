@@ -1,14 +1,12 @@
-//! The calls on files that move no data. `access` has the others, and `datarep` the program's data representations.
+//! The calls on files that move no data.
 
 pub mod access;
 pub mod datarep;
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::file::{FILES, Object, lookup, to_int};
+use crate::abi::support::handles::file::{FILES, lookup, to_int};
 use crate::abi::support::handles::info::MEMORY_KINDS;
-use crate::abi::support::handles::{errhandler, group};
 use crate::io::{self, File, Mode, Whence};
-use crate::runtime::block_on;
 
 fn mode(amode: i32) -> Result<Mode> {
     const WAYS: i32 = MPI_MODE_RDONLY | MPI_MODE_WRONLY | MPI_MODE_RDWR;
@@ -34,10 +32,10 @@ fn mode(amode: i32) -> Result<Mode> {
     })
 }
 
-pub fn file_open(comm: &Comm, filename: &[u8], amode: i32, info: Arc<Info>) -> Result<Object> {
+pub fn file_open(comm: &Comm, filename: &[u8], amode: i32, info: Arc<Info>) -> Result<FileObject> {
     let file = block_on(File::open(comm, filename, mode(amode), &info))?;
     let errhandler = Arc::new(errhandler::of_files().clone());
-    Ok(Object { file, amode, session: comm.session(), errhandler, split: Mutex::new(None) })
+    Ok(FileObject { file, amode, session: comm.session(), errhandler, split: Mutex::new(None) })
 }
 
 pub unsafe fn file_close(handle: &mut MPI_File) -> Result<()> {
@@ -56,51 +54,14 @@ pub fn file_delete(filename: &[u8], _hints: Arc<Info>) -> Result<()> {
     io::delete(filename)
 }
 
-pub fn file_get_amode(fh: &Object) -> Result<i32> {
-    Ok(fh.amode)
-}
-
-pub fn file_get_group(fh: &Object) -> Result<group::Object> {
-    Ok(group::Object { members: fh.file.group().clone(), session: fh.session })
-}
-
-pub fn file_get_size(fh: &Object) -> Result<u64> {
-    fh.file.size()
-}
-
-pub fn file_set_size(fh: &Object, size: i64) -> Result<()> {
-    block_on(fh.file.set_size(size))
-}
-
-pub fn file_preallocate(fh: &Object, size: i64) -> Result<()> {
-    block_on(fh.file.preallocate(size))
-}
-
-pub fn file_sync(fh: &Object) -> Result<()> {
-    block_on(fh.file.sync())
-}
-
-pub fn file_get_info(fh: &Object) -> Result<Info> {
+pub fn file_get_info(fh: &FileObject) -> Result<Info> {
     let mut info = fh.file.hints();
     info.set(MEMORY_KINDS.0, MEMORY_KINDS.1);
     Ok(info)
 }
 
-pub fn file_set_info(fh: &Object, info: Arc<Info>) -> Result<()> {
-    fh.file.set_hints(&info);
-    Ok(())
-}
-
-pub fn file_get_atomicity(fh: &Object) -> Result<bool> {
-    Ok(fh.file.is_atomic())
-}
-
-pub fn file_set_atomicity(fh: &Object, flag: bool) -> Result<()> {
-    block_on(fh.file.set_atomic(flag))
-}
-
 pub fn file_set_view(
-    fh: &Object,
+    fh: &FileObject,
     disp: i64,
     etype: &Datatype,
     filetype: &Datatype,
@@ -111,42 +72,26 @@ pub fn file_set_view(
     block_on(fh.file.set_view(displacement, (etype.clone(), filetype.clone()), &datarep, &info))
 }
 
-pub unsafe fn file_get_view(fh: &Object, datarep: TextBuffer) -> Result<(u64, Datatype, Datatype)> {
+pub unsafe fn file_get_view(fh: &FileObject, datarep: TextBuffer) -> Result<(u64, Datatype, Datatype)> {
     let view = fh.file.view();
     // SAFETY: the standard asks for this much room.
     unsafe { datarep.write(view.representation.name(), MPI_MAX_DATAREP_STRING as usize) };
     Ok((view.displacement, view.etype.clone(), view.filetype.clone()))
 }
 
-pub fn file_get_type_extent(fh: &Object, datatype: &Datatype) -> Result<isize> {
+pub fn file_get_type_extent(fh: &FileObject, datatype: &Datatype) -> Result<isize> {
     Ok(fh.file.view().representation.in_file(datatype)?.extent())
 }
 
-pub fn file_get_byte_offset(fh: &Object, offset: i64) -> Result<u64> {
+pub fn file_get_byte_offset(fh: &FileObject, offset: i64) -> Result<u64> {
     fh.file.view().byte_offset(arg::size(offset, "offset")? as u64)
 }
 
-pub fn file_get_position(fh: &Object) -> Result<u64> {
-    fh.file.position()
-}
-
-pub fn file_get_position_shared(fh: &Object) -> Result<u64> {
-    Ok(fh.file.shared_position())
-}
-
-fn origin(whence: i32) -> Result<Whence> {
+pub fn seek_origin(whence: i32) -> Result<Whence> {
     match whence {
         MPI_SEEK_SET => Ok(Whence::Start),
         MPI_SEEK_CUR => Ok(Whence::Current),
         MPI_SEEK_END => Ok(Whence::End),
         _ => Err(error!(Arg, "whence is {whence}, not MPI_SEEK_SET, MPI_SEEK_CUR or MPI_SEEK_END")),
     }
-}
-
-pub fn file_seek(fh: &Object, offset: i64, whence: i32) -> Result<()> {
-    fh.file.seek(offset, origin(whence)?)
-}
-
-pub fn file_seek_shared(fh: &Object, offset: i64, whence: i32) -> Result<()> {
-    block_on(fh.file.seek_shared(offset, origin(whence)))
 }

@@ -3,10 +3,7 @@
 use std::ptr;
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::session::{self};
-use crate::base::Peer;
 use crate::p2p::buffered::{AttachedBuffer, Attachment};
-use crate::runtime::{self, Envelope};
 
 pub static PROCESS: Attachment = Attachment::new();
 
@@ -22,8 +19,8 @@ impl SendBuffers {
     }
 
     /// Sends through the innermost buffer that is attached now, whether or not that has room.
-    pub fn send(&self, address: Option<(Peer, Envelope)>, data: &Buffer<'_>) -> Result<()> {
-        let Some((to, envelope)) = address else { return Ok(()) };
+    pub fn send(&self, dest: Destination, data: &Buffer<'_>) -> Result<()> {
+        let Some((to, envelope)) = dest else { return Ok(()) };
         let of_session = || session::lookup(self.session?, "session").ok()?.attachment.get();
         let attached = self.own.get().or_else(of_session).or_else(|| PROCESS.get());
         let missing = || error!(Buffer, "no buffer is attached: call MPI_Buffer_attach first");

@@ -3,11 +3,9 @@
 //! Each tests its requests before it makes progress, so one that is complete does not wait for new messages to be taken in.
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::errcode;
 use crate::abi::support::handles::request::{
     RequestPhase, RequestRef, find, peek, remove, state, take, take_if_plain,
 };
-use crate::runtime;
 
 type OptionalStatuses<'a> = Option<&'a mut [MPI_Status]>;
 

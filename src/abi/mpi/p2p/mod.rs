@@ -1,32 +1,15 @@
 //! Sends and receives: blocking, nonblocking and persistent. A ready send has the body of a standard one.
-//!
-//! `sendrecv` has the calls that do both, `probe` the probes, and `buffered` the buffers for buffered sends. `request`
-//! starts, cancels and frees requests, `complete` waits for them, and `status` has the fields of their statuses.
 
 pub mod buffered;
 pub mod complete;
 pub mod probe;
 pub mod request;
 pub mod sendrecv;
-pub mod status;
 
 use self::buffered::SendBuffers;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::envelope::{Source, address};
 use crate::abi::support::handles::request::{COMPLETE, plain};
 use crate::p2p::{self, Mode};
-use crate::runtime::Pattern;
-
-/// What a receive accepts. `None` for `MPI_PROC_NULL`.
-#[inline(always)]
-fn pattern(source: Source, tag: Option<i32>, comm: &Comm) -> Option<Pattern> {
-    let source = match source {
-        Source::One(rank) => Some(rank),
-        Source::Any => None,
-        Source::ProcNull => return None,
-    };
-    Some(Pattern { context: comm.context(), source, tag })
-}
 
 fn start_receive(pattern: Option<Pattern>, buf: &Buffer<'static>) -> Execution {
     pattern.map_or(Execution::Ended(RequestStatus::PROC_NULL), |pattern| {
@@ -35,72 +18,55 @@ fn start_receive(pattern: Option<Pattern>, buf: &Buffer<'static>) -> Execution {
 }
 
 #[inline(always)]
-pub fn send(buf: Buffer<'_>, dest: Option<Rank>, tag: i32, comm: &Comm, mode: Mode) -> Result<()> {
-    if let Some((to, envelope)) = address(dest, tag, comm) {
+pub fn send(buf: Buffer<'_>, dest: Destination, mode: Mode) -> Result<()> {
+    if let Some((to, envelope)) = dest {
         p2p::send(to, envelope, &buf, mode);
     }
     Ok(())
 }
 
 #[inline(always)]
-pub fn isend(
-    buf: Buffer<'static>,
-    dest: Option<Rank>,
-    tag: i32,
-    comm: &Comm,
-    mode: Mode,
-) -> Result<MPI_Request> {
+pub fn isend(buf: Buffer<'static>, dest: Destination, mode: Mode) -> Result<MPI_Request> {
     /// Programs never wait for sends that other MPIs complete at once. So one that is complete keeps no entry.
     #[inline(never)]
     fn taken_if_complete(mut request: p2p::Request) -> MPI_Request {
         if request.take().is_some() { COMPLETE } else { plain(request) }
     }
-    let Some((to, envelope)) = address(dest, tag, comm) else { return Ok(COMPLETE) };
+    let Some((to, envelope)) = dest else { return Ok(COMPLETE) };
     let request = p2p::isend(to, envelope, &buf, mode);
     Ok(if request.is_inactive() { plain(request) } else { taken_if_complete(request) })
 }
 
-pub fn send_init(
-    buf: Buffer<'static>,
-    dest: Option<Rank>,
-    tag: i32,
-    comm: &Comm,
-    mode: Mode,
-) -> Result<Operation> {
-    let address = address(dest, tag, comm);
-    let start = move || match address {
+pub fn send_init(buf: Buffer<'static>, dest: Destination, comm: &Comm, mode: Mode) -> Result<Operation> {
+    let start = move || match dest {
         Some((to, envelope)) => Ok(Execution::Message(p2p::isend(to, envelope, &buf, mode))),
         None => Ok(Execution::Ended(RequestStatus::DONE)),
     };
     Ok(Operation::restartable(start, comm))
 }
 
-pub fn bsend(buf: Buffer<'_>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<()> {
-    SendBuffers::of(comm).send(address(dest, tag, comm), &buf)
+pub fn bsend(buf: Buffer<'_>, dest: Destination, comm: &Comm) -> Result<()> {
+    SendBuffers::of(comm).send(dest, &buf)
 }
 
-pub fn ibsend(buf: Buffer<'_>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<MPI_Request> {
-    bsend(buf, dest, tag, comm).map(|()| COMPLETE)
+pub fn ibsend(buf: Buffer<'_>, dest: Destination, comm: &Comm) -> Result<MPI_Request> {
+    bsend(buf, dest, comm).map(|()| COMPLETE)
 }
 
-pub fn bsend_init(buf: Buffer<'static>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Operation> {
-    let (buffers, address) = (SendBuffers::of(comm), address(dest, tag, comm));
-    Ok(Operation::restartable(
-        move || buffers.send(address, &buf).map(|()| Execution::Ended(RequestStatus::DONE)),
-        comm,
-    ))
+pub fn bsend_init(buf: Buffer<'static>, dest: Destination, comm: &Comm) -> Result<Operation> {
+    let buffers = SendBuffers::of(comm);
+    let start = move || buffers.send(dest, &buf).map(|()| Execution::Ended(RequestStatus::DONE));
+    Ok(Operation::restartable(start, comm))
 }
 
 #[inline(always)]
 pub fn recv(
     buf: Buffer<'_>,
     datatype: MPI_Datatype,
-    source: Source,
-    tag: Option<i32>,
-    comm: &Comm,
-    status: Option<&mut MPI_Status>,
+    source: Option<Pattern>,
+    status: OptionalStatus,
 ) -> Result<()> {
-    let Some(pattern) = pattern(source, tag, comm) else { return RequestStatus::PROC_NULL.write_to(status) };
+    let Some(pattern) = source else { return RequestStatus::PROC_NULL.write_to(status) };
     if buf.as_contiguous().is_none() {
         // Another thread may free the datatype while this one waits.
         return recv_scattered(&buf, datatype::lookup(datatype, "datatype")?.clone(), pattern, status);
@@ -114,7 +80,7 @@ fn recv_scattered(
     buf: &Buffer<'_>,
     datatype: Datatype,
     pattern: Pattern,
-    slot: Option<&mut MPI_Status>,
+    slot: OptionalStatus,
 ) -> Result<()> {
     let status = p2p::recv(pattern, buf);
     RequestStatus::of(status).write_to(slot)?;
@@ -129,14 +95,13 @@ fn recv_scattered(
 }
 
 #[inline(always)]
-pub fn irecv(buf: Buffer<'static>, source: Source, tag: Option<i32>, comm: &Comm) -> Result<MPI_Request> {
-    Ok(match pattern(source, tag, comm) {
+pub fn irecv(buf: Buffer<'static>, source: Option<Pattern>) -> Result<MPI_Request> {
+    Ok(match source {
         Some(pattern) => plain(p2p::irecv(pattern, &buf)),
         None => COMPLETE,
     })
 }
 
-pub fn recv_init(buf: Buffer<'static>, source: Source, tag: Option<i32>, comm: &Comm) -> Result<Operation> {
-    let pattern = pattern(source, tag, comm);
-    Ok(Operation::restartable(move || Ok(start_receive(pattern, &buf)), comm))
+pub fn recv_init(buf: Buffer<'static>, source: Option<Pattern>, comm: &Comm) -> Result<Operation> {
+    Ok(Operation::restartable(move || Ok(start_receive(source, &buf)), comm))
 }

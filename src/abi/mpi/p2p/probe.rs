@@ -1,25 +1,20 @@
 //! Probes, and the messages that matched probes claim.
 
-use super::pattern;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::envelope::Source;
-use crate::abi::support::handles::request;
 use crate::abi::support::handles::table::HandleTable;
-use crate::base::ErrorClass;
 use crate::p2p::{self, Message, Request};
-use crate::runtime;
 
 // SAFETY: no probe works before a thread level has been chosen.
 static MESSAGES: HandleTable<Message> =
     unsafe { HandleTable::new(MPI_MESSAGE_NULL, "MPI_MESSAGE_NULL", "a message", ErrorClass::Request) };
 
-pub fn probe(source: Source, tag: Option<i32>, comm: &Comm, status: OptionalStatus) -> Result<()> {
-    let Some(pattern) = pattern(source, tag, comm) else { return RequestStatus::PROC_NULL.write_to(status) };
+pub fn probe(source: Option<Pattern>, status: OptionalStatus) -> Result<()> {
+    let Some(pattern) = source else { return RequestStatus::PROC_NULL.write_to(status) };
     RequestStatus::of(runtime::wait_for(|| p2p::probe(pattern))).write_to(status)
 }
 
-pub fn iprobe(source: Source, tag: Option<i32>, comm: &Comm, status: OptionalStatus) -> Result<bool> {
-    let ended = match pattern(source, tag, comm) {
+pub fn iprobe(source: Option<Pattern>, status: OptionalStatus) -> Result<bool> {
+    let ended = match source {
         Some(pattern) => runtime::poll_for(|| p2p::probe(pattern)).map(RequestStatus::of),
         None => Some(RequestStatus::PROC_NULL),
     };
@@ -35,20 +30,12 @@ fn new_handle(message: Option<Message>, status: OptionalStatus) -> Result<MPI_Me
     message.map_or(Ok(MPI_MESSAGE_NO_PROC), |message| MESSAGES.insert(message))
 }
 
-pub fn mprobe(source: Source, tag: Option<i32>, comm: &Comm, status: OptionalStatus) -> Result<MPI_Message> {
-    new_handle(
-        pattern(source, tag, comm).map(|pattern| runtime::wait_for(|| p2p::matched_probe(pattern))),
-        status,
-    )
+pub fn mprobe(source: Option<Pattern>, status: OptionalStatus) -> Result<MPI_Message> {
+    new_handle(source.map(|pattern| runtime::wait_for(|| p2p::matched_probe(pattern))), status)
 }
 
-pub fn improbe(
-    source: Source,
-    tag: Option<i32>,
-    comm: &Comm,
-    status: OptionalStatus,
-) -> Result<(bool, MPI_Message)> {
-    match pattern(source, tag, comm).map(|pattern| runtime::poll_for(|| p2p::matched_probe(pattern))) {
+pub fn improbe(source: Option<Pattern>, status: OptionalStatus) -> Result<(bool, MPI_Message)> {
+    match source.map(|pattern| runtime::poll_for(|| p2p::matched_probe(pattern))) {
         Some(None) => Ok((false, MPI_MESSAGE_NULL)),
         found => Ok((true, new_handle(found.flatten(), status)?)),
     }

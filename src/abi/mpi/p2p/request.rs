@@ -4,9 +4,8 @@ use std::mem::ManuallyDrop;
 
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::request::{
-    self, Milestone, RequestKind, RequestRef, find, null, operation, remove,
+    RequestKind, RequestRef, UserCall, find, null, operation, remove,
 };
-use crate::runtime;
 
 pub fn start(handle: &mut MPI_Request) -> Result<()> {
     operation(*handle, "persistent")?.start()
@@ -39,7 +38,7 @@ pub fn request_free(handle: &mut MPI_Request) -> Result<()> {
             }
         }
         RequestRef::Other(operation) => match operation.kind() {
-            RequestKind::Generalized(_) => request::reach(freed, Milestone::Freed)?,
+            RequestKind::Generalized(_) => request::record(freed, UserCall::Freed)?,
             // SAFETY: `operation` is not used again.
             _ => drop(unsafe { remove(&mut freed) }?),
         },

@@ -1,22 +1,18 @@
 //! A send and a receive in one call. The send starts first, since a peer may be waiting for it.
 
-#![expect(clippy::too_many_arguments, reason = "the standard chooses them")]
-
-use super::{pattern, start_receive};
+use super::start_receive;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::envelope::{Source, address};
 use crate::p2p::buffered::CopiedSend;
 use crate::p2p::{self, Mode, Request};
-use crate::runtime::{self, Pattern};
 
 #[inline(always)]
-fn start_send(buf: &Buffer<'static>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Option<Request> {
-    let (to, envelope) = address(dest, tag, comm)?;
+fn start_send(buf: &Buffer<'static>, dest: Destination) -> Option<Request> {
+    let (to, envelope) = dest?;
     Some(p2p::isend(to, envelope, buf, Mode::Standard))
 }
 
-fn start_copied(buf: &Buffer<'_>, dest: Option<Rank>, tag: i32, comm: &Comm) -> Result<Option<CopiedSend>> {
-    address(dest, tag, comm).map(|(to, envelope)| CopiedSend::start(to, envelope, buf)).transpose()
+fn start_copied(buf: &Buffer<'_>, dest: Destination) -> Result<Option<CopiedSend>> {
+    dest.map(|(to, envelope)| CopiedSend::start(to, envelope, buf)).transpose()
 }
 
 #[inline(always)]
@@ -30,18 +26,16 @@ fn both(mut receive: Execution, mut sent: impl FnMut() -> bool + Send + 'static,
     Operation::running(Execution::Polled(Box::new(poll)), Some(comm))
 }
 
+#[inline(always)]
 pub fn sendrecv(
     sendbuf: Buffer<'static>,
-    dest: Option<Rank>,
-    sendtag: i32,
+    dest: Destination,
     recvbuf: Buffer<'_>,
-    source: Source,
-    recvtag: Option<i32>,
-    comm: &Comm,
-    status: Option<&mut MPI_Status>,
+    source: Option<Pattern>,
+    status: OptionalStatus,
 ) -> Result<()> {
-    let send = start_send(&sendbuf, dest, sendtag, comm);
-    let ended = receive(pattern(source, recvtag, comm), &recvbuf);
+    let send = start_send(&sendbuf, dest);
+    let ended = receive(source, &recvbuf);
     if let Some(send) = send {
         send.wait();
     }
@@ -50,15 +44,12 @@ pub fn sendrecv(
 
 pub fn sendrecv_replace(
     buf: Buffer<'_>,
-    dest: Option<Rank>,
-    sendtag: i32,
-    source: Source,
-    recvtag: Option<i32>,
-    comm: &Comm,
-    status: Option<&mut MPI_Status>,
+    dest: Destination,
+    source: Option<Pattern>,
+    status: OptionalStatus,
 ) -> Result<()> {
-    let send = start_copied(&buf, dest, sendtag, comm)?;
-    let ended = receive(pattern(source, recvtag, comm), &buf);
+    let send = start_copied(&buf, dest)?;
+    let ended = receive(source, &buf);
     if let Some(mut send) = send {
         runtime::wait(|| send.is_done());
     }
@@ -67,27 +58,23 @@ pub fn sendrecv_replace(
 
 pub fn isendrecv(
     sendbuf: Buffer<'static>,
-    dest: Option<Rank>,
-    sendtag: i32,
+    dest: Destination,
     recvbuf: Buffer<'static>,
-    source: Source,
-    recvtag: Option<i32>,
+    source: Option<Pattern>,
     comm: &Comm,
 ) -> Result<Operation> {
-    let mut send = start_send(&sendbuf, dest, sendtag, comm);
-    let receive = start_receive(pattern(source, recvtag, comm), &recvbuf);
+    let mut send = start_send(&sendbuf, dest);
+    let receive = start_receive(source, &recvbuf);
     Ok(both(receive, move || send.as_mut().is_none_or(|send| send.take().is_some()), comm))
 }
 
 pub fn isendrecv_replace(
     buf: Buffer<'static>,
-    dest: Option<Rank>,
-    sendtag: i32,
-    source: Source,
-    recvtag: Option<i32>,
+    dest: Destination,
+    source: Option<Pattern>,
     comm: &Comm,
 ) -> Result<Operation> {
-    let mut send = start_copied(&buf, dest, sendtag, comm)?;
-    let receive = start_receive(pattern(source, recvtag, comm), &buf);
+    let mut send = start_copied(&buf, dest)?;
+    let receive = start_receive(source, &buf);
     Ok(both(receive, move || send.as_mut().is_none_or(CopiedSend::is_done), comm))
 }

@@ -1,21 +1,16 @@
 //! Starting and ending in the world model, which a process can do once.
 
-use std::ffi::c_char;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use super::runtime;
+use super::users;
 use crate::abi::mpi;
 use crate::abi::mpi::extension::polled;
 use crate::abi::mpi::p2p::buffered;
-use crate::abi::support::c::*;
-use crate::abi::support::handles::comm;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::raise;
 use crate::abi::support::thread_level::ThreadLevel;
 use crate::abi::support::world_model::{ENDED, ENDING, RUNNING, STAGE, STARTING, UNUSED};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
-use crate::runtime::block_on;
 use crate::{diag, job};
 
 static WORLD: OnceLock<WorldModel> = OnceLock::new();
@@ -33,19 +28,14 @@ fn this_thread() -> libc::pthread_t {
     nix::sys::pthread::pthread_self()
 }
 
-pub fn init(argc: *mut i32, argv: *mut *mut *mut c_char) -> Result<()> {
-    init_thread(argc, argv, MPI_THREAD_SINGLE).map(drop)
-}
-
-/// The launcher passes nothing in the arguments, so they stay as they are.
-pub fn init_thread(_argc: *mut i32, _argv: *mut *mut *mut c_char, required: i32) -> Result<i32> {
+pub fn init_thread(required: i32) -> Result<i32> {
     let level = ThreadLevel::numbered(required)?;
     match STAGE.compare_exchange(UNUSED, STARTING, AcqRel, Acquire) {
         Ok(_) => {}
         Err(ENDED) => return Err(error!(Other, "MPI cannot be initialised again after MPI_Finalize")),
         Err(_) => return Err(error!(Other, "MPI is initialised already")),
     }
-    runtime::start(level)?;
+    users::start(level)?;
     WORLD.get_or_init(|| WorldModel { level, main_thread: this_thread() });
     mpi::comm::start()?;
     STAGE.store(RUNNING, Release);
@@ -64,17 +54,9 @@ pub fn finalize() -> Result<()> {
     let compared = diag::mismatch::compare_last_calls().map_err(raise::on_process);
     // SAFETY: the standard lets no other call run during this one.
     unsafe { mpi::comm::stop() }?;
-    runtime::stop();
+    users::stop();
     STAGE.store(ENDED, Release);
     deleted.and(compared)
-}
-
-pub fn initialized() -> Result<bool> {
-    Ok(STAGE.load(Acquire) >= RUNNING)
-}
-
-pub fn finalized() -> Result<bool> {
-    Ok(STAGE.load(Acquire) == ENDED)
 }
 
 pub fn query_thread() -> Result<i32> {

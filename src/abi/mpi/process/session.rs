@@ -1,15 +1,12 @@
 //! Sessions, and the two process sets that each has.
 
-use super::runtime;
+use super::users;
 use crate::abi::mpi::extension::polled;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::errhandler::{self, HandlerKind};
-use crate::abi::support::handles::group;
 use crate::abi::support::handles::info::MEMORY_KINDS;
 use crate::abi::support::handles::session::{CHANGING, SESSIONS, Session, lookup};
 use crate::abi::support::text::SizedText;
 use crate::abi::support::thread_level::ThreadLevel;
-use crate::base::{ErrorHandler, HandlerSlot};
 use crate::coll::Group;
 use crate::p2p::buffered::Attachment;
 
@@ -18,7 +15,7 @@ const SELF: &str = "mpi://SELF";
 const PROCESS_SETS: [&str; 2] = [WORLD, SELF];
 
 fn members(process_set: &str) -> Result<Group> {
-    let engine = crate::runtime::engine();
+    let engine = engine();
     match process_set {
         _ if process_set.eq_ignore_ascii_case(WORLD) => Ok(Group::range(engine.job().size)),
         _ if process_set.eq_ignore_ascii_case(SELF) => Ok(vec![engine.me()].into()),
@@ -31,11 +28,11 @@ pub fn session_init(hints: Arc<Info>, handler: ErrorHandler) -> Result<MPI_Sessi
     let errhandler = HandlerSlot::default();
     errhandler::check(&handler, HandlerKind::Session)?;
     errhandler.set(handler);
-    runtime::start(level)?;
+    users::start(level)?;
     let _changing = lock(&CHANGING);
     let handle = SESSIONS
         .insert(Session { level, errhandler, attachment: Attachment::new() })
-        .inspect_err(|_| runtime::stop())?;
+        .inspect_err(|_| users::stop())?;
     lookup(handle, "session")?.errhandler.set_owner(handle);
     Ok(handle)
 }
@@ -48,7 +45,7 @@ pub unsafe fn session_finalize(handle: &mut MPI_Session) -> Result<()> {
     unsafe { SESSIONS.remove(*handle, "session") }?;
     drop(changing);
     *handle = MPI_SESSION_NULL;
-    runtime::stop();
+    users::stop();
     Ok(())
 }
 
@@ -63,13 +60,7 @@ pub fn session_get_num_psets(_session: &Session, _hints: Arc<Info>) -> Result<us
     Ok(PROCESS_SETS.len())
 }
 
-pub unsafe fn session_get_nth_pset(
-    _session: &Session,
-    _hints: Arc<Info>,
-    n: i32,
-    room: &mut i32,
-    name: SizedText,
-) -> Result<()> {
+pub unsafe fn session_get_nth_pset(n: i32, room: &mut i32, name: SizedText) -> Result<()> {
     let found = usize::try_from(n).ok().and_then(|n| PROCESS_SETS.get(n));
     let found =
         found.ok_or_else(|| error!(Arg, "n is {n}, but there are {} process sets", PROCESS_SETS.len()))?;
@@ -77,13 +68,13 @@ pub unsafe fn session_get_nth_pset(
     unsafe { name.write(found, room) }
 }
 
-pub fn session_get_pset_info(_session: &Session, process_set: String) -> Result<Info> {
+pub fn session_get_pset_info(process_set: String) -> Result<Info> {
     let mut info = Info::default();
     info.set("mpi_size", &members(&process_set)?.size().to_string());
     Ok(info)
 }
 
-pub fn group_from_session_pset(session: MPI_Session, process_set: String) -> Result<group::Object> {
+pub fn group_from_session_pset(session: MPI_Session, process_set: String) -> Result<GroupObject> {
     lookup(session, "session")?;
-    Ok(group::Object { members: members(&process_set)?, session: Some(session) })
+    Ok(GroupObject { members: members(&process_set)?, session: Some(session) })
 }

@@ -7,13 +7,11 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::comm::{OrNull, parent};
-use crate::abi::support::text;
-use crate::base::ErrorClass;
+use crate::abi::support::handles::comm::parent;
 use crate::comm::dynamic::{Program, Spawned, port, require_one_node};
 use crate::comm::group;
 use crate::job::control::name_service;
-use crate::runtime::{engine, run_blocking};
+use crate::runtime::run_blocking;
 
 pub fn comm_get_parent() -> Result<MPI_Comm> {
     let mut handle = parent();

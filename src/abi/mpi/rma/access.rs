@@ -4,26 +4,32 @@
 //! mapped target. That makes no buffer and no error. The standard's rules for the program make every use
 //! of its pointers here sound.
 
-#![expect(clippy::too_many_arguments, reason = "the standard gives them")]
-
 use std::ptr;
 
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::datatype::DatatypeArgument;
-use crate::abi::support::handles::op::{self, ReduceOp};
-use crate::abi::support::handles::request;
-use crate::abi::support::handles::window::Object;
+use crate::abi::support::handles::op::ReduceOp;
 use crate::base::copy::copy_bulk;
 use crate::datatype::{Op, Reducer};
 use crate::osc::{MappedRange, TargetBuffer};
 
-/// The program's data, as it gave it.
+/// The program's data, as it gave it. A fast path passes on a new one, which it need not store before it has failed.
 #[derive(Clone, Copy)]
-struct RawOrigin(*mut c_void, i64, MPI_Datatype);
+pub struct RawOrigin(*mut c_void, i64, MPI_Datatype);
 
 /// The target's rank, displacement, count and datatype, as the program gave them.
 #[derive(Clone, Copy)]
-struct RawTarget(i32, MPI_Aint, i64, MPI_Datatype);
+pub struct RawTarget(i32, MPI_Aint, i64, MPI_Datatype);
+
+#[inline(always)]
+pub fn origin(start: *mut c_void, count: i64, ty: MPI_Datatype, _name: &str) -> Result<RawOrigin> {
+    Ok(RawOrigin(start, count, ty))
+}
+
+#[inline(always)]
+pub fn target(rank: i32, disp: MPI_Aint, count: i64, ty: MPI_Datatype, _name: &str) -> Result<RawTarget> {
+    Ok(RawTarget(rank, disp, count, ty))
+}
 
 impl RawOrigin {
     #[inline(always)]
@@ -33,7 +39,7 @@ impl RawOrigin {
     }
 
     /// `names` are those of its address and its count.
-    unsafe fn buffer(self, names: [&str; 2]) -> Result<Buffer<'_>> {
+    unsafe fn buffer(self, names: [&str; 2]) -> Result<Buffer<'static>> {
         // SAFETY: see the top of the file.
         unsafe { datatype::buffer(self.0, arg::count(self.1, names[1])?, self.2, names[0]) }
     }
@@ -46,7 +52,7 @@ impl RawOrigin {
 
 impl RawTarget {
     #[inline(always)]
-    fn mapped(self, object: &Object) -> Option<(MappedRange<'_>, &'static Datatype)> {
+    fn mapped(self, object: &WindowObject) -> Option<(MappedRange<'_>, &'static Datatype)> {
         let Self(rank, disp, count, ty) = self;
         let ty = datatype::flat(ty)?;
         let range =
@@ -56,7 +62,11 @@ impl RawTarget {
 
     /// Runs an operation, unless the target is `MPI_PROC_NULL`.
     #[inline(always)]
-    fn with_buffer(self, object: &Object, run: impl FnOnce(TargetBuffer<'_>) -> Result<()>) -> Result<()> {
+    fn with_buffer(
+        self,
+        object: &WindowObject,
+        run: impl FnOnce(TargetBuffer<'_>) -> Result<()>,
+    ) -> Result<()> {
         let Self(rank, disp, count, ty) = self;
         let count = arg::count(count, "target_count")?;
         let ty = ty.of(count)?;
@@ -65,17 +75,8 @@ impl RawTarget {
 }
 
 #[inline(always)]
-pub unsafe fn put(
-    start: *mut c_void,
-    count: i64,
-    ty: MPI_Datatype,
-    rank: i32,
-    disp: MPI_Aint,
-    target_count: i64,
-    target_ty: MPI_Datatype,
-    object: &Object,
-) -> Result<()> {
-    let (origin, target) = (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty));
+pub unsafe fn put(origin: RawOrigin, target: RawTarget, object: &WindowObject) -> Result<()> {
+    let (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty)) = (origin, target);
     // SAFETY: see the top of the file. The range has as many bytes as the origin.
     unsafe {
         if origin.matches(target)
@@ -89,17 +90,8 @@ pub unsafe fn put(
 }
 
 #[inline(always)]
-pub unsafe fn get(
-    start: *mut c_void,
-    count: i64,
-    ty: MPI_Datatype,
-    rank: i32,
-    disp: MPI_Aint,
-    target_count: i64,
-    target_ty: MPI_Datatype,
-    object: &Object,
-) -> Result<()> {
-    let (origin, target) = (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty));
+pub unsafe fn get(origin: RawOrigin, target: RawTarget, object: &WindowObject) -> Result<()> {
+    let (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty)) = (origin, target);
     // SAFETY: see the top of the file. The range has as many bytes as the origin.
     unsafe {
         if origin.matches(target)
@@ -114,6 +106,7 @@ pub unsafe fn get(
 
 /// Takes single values, so that the fast path does not store them for it.
 #[inline(never)]
+#[expect(clippy::too_many_arguments, reason = "a struct would be passed in memory")]
 unsafe fn transfer<const PUT: bool>(
     start: *mut c_void,
     count: i64,
@@ -122,7 +115,7 @@ unsafe fn transfer<const PUT: bool>(
     disp: MPI_Aint,
     target_count: i64,
     target_ty: MPI_Datatype,
-    object: &Object,
+    object: &WindowObject,
 ) -> Result<()> {
     // SAFETY: see the top of the file.
     let (origin, window) = (unsafe { RawOrigin(start, count, ty).origin() }?, &object.window);
@@ -137,7 +130,7 @@ unsafe fn transfer<const PUT: bool>(
 fn mapped_reduction(
     target: RawTarget,
     op: MPI_Op,
-    object: &Object,
+    object: &WindowObject,
 ) -> Option<(MappedRange<'_>, Op, Reducer)> {
     let ((range, ty), op) = (target.mapped(object)?, op::predefined(op)?);
     Some((range, op, Reducer::predefined(op, ty)?))
@@ -149,7 +142,7 @@ unsafe fn update(
     result: Option<RawOrigin>,
     target: RawTarget,
     op: MPI_Op,
-    object: &Object,
+    object: &WindowObject,
 ) -> Result<()> {
     let op = match op::lookup(op, "op")? {
         ReduceOp::Predefined(Op::NoOp) if result.is_none() => {
@@ -176,17 +169,12 @@ unsafe fn update(
 
 #[inline(always)]
 pub unsafe fn accumulate(
-    start: *mut c_void,
-    count: i64,
-    ty: MPI_Datatype,
-    rank: i32,
-    disp: MPI_Aint,
-    target_count: i64,
-    target_ty: MPI_Datatype,
+    origin: RawOrigin,
+    target: RawTarget,
     op: MPI_Op,
-    object: &Object,
+    object: &WindowObject,
 ) -> Result<()> {
-    let (origin, target) = (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty));
+    let (RawOrigin(start, count, ty), RawTarget(rank, disp, target_count, target_ty)) = (origin, target);
     // SAFETY: see the top of the file. The range has as many elements as the origin.
     unsafe {
         if origin.matches(target)
@@ -202,21 +190,13 @@ pub unsafe fn accumulate(
 
 #[inline(always)]
 pub unsafe fn get_accumulate(
-    start: *mut c_void,
-    count: i64,
-    ty: MPI_Datatype,
-    old: *mut c_void,
-    old_count: i64,
-    old_ty: MPI_Datatype,
-    rank: i32,
-    disp: MPI_Aint,
-    target_count: i64,
-    target_ty: MPI_Datatype,
+    origin: RawOrigin,
+    result: RawOrigin,
+    target: RawTarget,
     op: MPI_Op,
-    object: &Object,
+    object: &WindowObject,
 ) -> Result<()> {
-    let (origin, result) = (RawOrigin(start, count, ty), RawOrigin(old, old_count, old_ty));
-    let target = RawTarget(rank, disp, target_count, target_ty);
+    let (start, old) = (origin.0, result.0);
     // SAFETY: see the top of the file. The range has as many elements as the result, and as an origin that is used.
     unsafe {
         if (op == MPI_NO_OP || (origin.matches(target) && start != old))
@@ -238,7 +218,7 @@ pub unsafe fn fetch_and_op(
     rank: i32,
     disp: MPI_Aint,
     op: MPI_Op,
-    object: &Object,
+    object: &WindowObject,
 ) -> Result<()> {
     let target = RawTarget(rank, disp, 1, ty);
     // SAFETY: see the top of the file. All three are one element.
@@ -262,10 +242,10 @@ pub unsafe fn compare_and_swap(
     ty: MPI_Datatype,
     rank: i32,
     disp: MPI_Aint,
-    object: &Object,
+    object: &WindowObject,
 ) -> Result<()> {
     #[inline(never)]
-    unsafe fn slow_path(starts: [*mut c_void; 3], target: RawTarget, object: &Object) -> Result<()> {
+    unsafe fn slow_path(starts: [*mut c_void; 3], target: RawTarget, object: &WindowObject) -> Result<()> {
         // SAFETY: see the top of the file.
         let one = |at: usize, name| unsafe { datatype::buffer(starts[at], 1, target.3, name) };
         let (new, expected, old) = (one(0, "origin_addr")?, one(1, "compare_addr")?, one(2, "result_addr")?);
@@ -288,12 +268,17 @@ pub unsafe fn compare_and_swap(
 /// The request of an operation that was just issued. It is completed now, which rarely costs anything, unless it
 /// `fetches` from another node.
 #[inline(always)]
-pub fn request_for(_issued: (), rank: i32, object: &Object, fetches: bool) -> Result<MPI_Request> {
+pub fn request_for(
+    _issued: (),
+    RawTarget(rank, ..): RawTarget,
+    object: &WindowObject,
+    fetches: bool,
+) -> Result<MPI_Request> {
     let mut handle = request::COMPLETE;
     if let Some(task) =
         object.target(rank, "target_rank")?.and_then(|rank| object.window.complete_locally(rank, fetches))
     {
-        request::Operation::running(request::Execution::Task(task), None).store(&mut handle, "request")?;
+        Operation::running(Execution::Task(task), None).store(&mut handle, "request")?;
     }
     Ok(handle)
 }

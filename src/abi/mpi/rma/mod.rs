@@ -1,22 +1,11 @@
-//! Making and freeing windows, and queries on them. `access` has the operations, and `epoch` the synchronisation.
+//! Making and freeing windows, and queries on them.
 
 pub mod access;
 pub mod epoch;
 
-use std::ffi::c_void;
-use std::ptr;
-use std::sync::{Arc, Mutex, PoisonError};
-
 use super::comm::attribute;
-use crate::abi::support::c::*;
-use crate::abi::support::handles::group;
-use crate::abi::support::handles::window::{Object, WINDOWS, lookup};
-use crate::abi::support::lock;
-use crate::abi::support::text::TextBuffer;
-use crate::base::error::ensure;
-use crate::base::{HandlerSlot, Info, Rank, Result};
-use crate::comm::Comm;
-use crate::datatype::Buffer;
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::window::{WINDOWS, lookup};
 use crate::osc::{Flavor, Window, WindowArgs};
 
 fn make(
@@ -26,7 +15,7 @@ fn make(
     size: i64,
     unit: i64,
     hints: &Info,
-) -> Result<Object> {
+) -> Result<WindowObject> {
     let window = Window::create(comm, WindowArgs { flavor, memory, size, unit, hints })?;
     let flavor = match flavor {
         Flavor::Created => MPI_WIN_FLAVOR_CREATE,
@@ -36,18 +25,18 @@ fn make(
     };
     let (errhandler, name, unit) =
         (HandlerSlot::default(), Mutex::default(), unit.try_into().unwrap_or(MPI_UNDEFINED));
-    Ok(Object { window, errhandler, session: comm.session(), name, size, unit, flavor })
+    Ok(WindowObject { window, errhandler, session: comm.session(), name, size, unit, flavor })
 }
 
-fn allocate(
-    comm: &Comm,
-    flavor: Flavor,
+pub fn allocate(
     size: i64,
     unit: i64,
-    hints: &Info,
+    hints: Arc<Info>,
+    comm: &Comm,
     base: &mut *mut c_void,
-) -> Result<Object> {
-    let object = make(comm, flavor, Buffer::empty(), size, unit, hints)?;
+    flavor: Flavor,
+) -> Result<WindowObject> {
+    let object = make(comm, flavor, Buffer::empty(), size, unit, &hints)?;
     *base = object.window.own_part().base.cast();
     Ok(object)
 }
@@ -58,34 +47,10 @@ pub unsafe fn win_create(
     unit: i64,
     hints: Arc<Info>,
     comm: &Comm,
-) -> Result<Object> {
+) -> Result<WindowObject> {
     // SAFETY: the standard asks the program to keep the memory until it frees the window.
     let memory = unsafe { Buffer::bytes(base.cast(), size.max(0) as usize) };
     make(comm, Flavor::Created, memory, size, unit, &hints)
-}
-
-pub fn win_create_dynamic(hints: Arc<Info>, comm: &Comm) -> Result<Object> {
-    allocate(comm, Flavor::Dynamic, 0, 1, &hints, &mut ptr::null_mut())
-}
-
-pub fn win_allocate(
-    size: MPI_Aint,
-    unit: i64,
-    hints: Arc<Info>,
-    comm: &Comm,
-    base: &mut *mut c_void,
-) -> Result<Object> {
-    allocate(comm, Flavor::Allocated, size, unit, &hints, base)
-}
-
-pub fn win_allocate_shared(
-    size: MPI_Aint,
-    unit: i64,
-    hints: Arc<Info>,
-    comm: &Comm,
-    base: &mut *mut c_void,
-) -> Result<Object> {
-    allocate(comm, Flavor::Shared, size, unit, &hints, base)
 }
 
 pub unsafe fn win_free(variable: &mut MPI_Win) -> Result<()> {
@@ -102,17 +67,13 @@ pub unsafe fn win_free(variable: &mut MPI_Win) -> Result<()> {
     Ok(())
 }
 
-pub unsafe fn win_attach(object: &Object, base: *mut c_void, size: MPI_Aint) -> Result<()> {
+pub unsafe fn win_attach(object: &WindowObject, base: *mut c_void, size: MPI_Aint) -> Result<()> {
     ensure!(size >= 0, Size, "size is {size}, but must not be negative");
     // SAFETY: the standard asks the program to keep the memory until it detaches it.
     object.window.attach(&unsafe { Buffer::bytes(base.cast(), size as usize) })
 }
 
-pub fn win_detach(object: &Object, base: *mut c_void) -> Result<()> {
-    object.window.detach(base.cast())
-}
-
-pub fn win_shared_query(object: &Object, rank: i32, base: &mut *mut c_void) -> Result<(usize, usize)> {
+pub fn win_shared_query(object: &WindowObject, rank: i32, base: &mut *mut c_void) -> Result<(usize, usize)> {
     let window = &object.window;
     let first = || (0..window.group().size()).map(Rank::at).find(|&rank| window.shape(rank).0 > 0);
     let part = window.part(object.target(rank, "rank")?.or_else(first).unwrap_or(Rank(0)))?;
@@ -120,30 +81,15 @@ pub fn win_shared_query(object: &Object, rank: i32, base: &mut *mut c_void) -> R
     Ok((part.size, part.unit))
 }
 
-pub fn win_get_group(object: &Object) -> Result<group::Object> {
-    Ok(group::Object { members: object.window.group().clone(), session: object.session })
-}
-
-pub fn win_set_info(object: &Object, hints: Arc<Info>) -> Result<()> {
-    object.window.set_hints(&hints);
-    Ok(())
-}
-
-pub fn win_get_info(object: &Object) -> Result<Info> {
-    Ok(object.window.hints())
-}
-
-pub fn win_set_name(object: &Object, name: &[u8]) -> Result<()> {
-    let kept = &name[..name.len().min(MPI_MAX_OBJECT_NAME as usize - 1)];
-    let len = kept.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1);
-    *lock(&object.name) = kept[..len].into();
+pub fn win_set_name(object: &WindowObject, name: &[u8]) -> Result<()> {
+    *lock(&object.name) = text::object_name(name).into();
     Ok(())
 }
 
 pub unsafe fn win_get_name(handle: MPI_Win, text: TextBuffer) -> Result<usize> {
     let name = match handle {
         MPI_WIN_NULL => b"MPI_WIN_NULL".into(),
-        _ => lookup(handle, "win")?.name.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+        _ => lock(&lookup(handle, "win")?.name).clone(),
     };
     // SAFETY: the standard asks for room for the longest name.
     Ok(unsafe { text.write(name, MPI_MAX_OBJECT_NAME as usize) })

@@ -6,7 +6,7 @@ use crate::base::Result;
 use crate::base::settings::Scope;
 
 #[derive(Clone, Copy, PartialEq)]
-enum CategoryMembers {
+pub enum CategoryMembers {
     Categories,
     Settings(Scope),
     Counters,
@@ -20,30 +20,30 @@ const CATEGORIES: [(&str, CategoryMembers, &str); 4] = [
 ];
 
 impl CategoryMembers {
-    fn of(category: i32) -> Result<Self> {
-        at(CATEGORIES.into_iter(), category).map(|(_, holds, _)| holds)
-    }
-
-    fn categories(self) -> impl Iterator<Item = usize> {
+    pub fn categories(self) -> impl Iterator<Item = usize> {
         (1..CATEGORIES.len()).filter(move |_| self == Self::Categories)
     }
 
-    fn cvars(self) -> impl Iterator<Item = usize> {
+    pub fn cvars(self) -> impl Iterator<Item = usize> {
         let held =
             control::all().enumerate().filter(move |(_, setting)| self == Self::Settings(setting.scope));
         held.map(|(index, _)| index)
     }
 
-    fn pvars(self) -> impl Iterator<Item = usize> {
+    pub fn pvars(self) -> impl Iterator<Item = usize> {
         (0..performance::all().count()).filter(move |_| self == Self::Counters)
     }
 
-    fn events(self) -> impl Iterator<Item = usize> {
+    pub fn events(self) -> impl Iterator<Item = usize> {
         (0..common::events().count()).filter(move |_| self == Self::Counters)
     }
 }
 
-fn list(members: impl Iterator<Item = usize>, indices: &mut [i32]) {
+pub fn category(index: i32) -> Result<CategoryMembers> {
+    at(CATEGORIES.into_iter(), index).map(|(_, holds, _)| holds)
+}
+
+pub fn list(members: impl Iterator<Item = usize>, indices: &mut [i32]) {
     indices.iter_mut().zip(members).for_each(|(index, member)| *index = member as i32);
 }
 
@@ -69,24 +69,4 @@ pub fn t_category_get_info(
     name.write(title);
     description.write(about);
     Ok((holds.cvars().count(), holds.pvars().count(), holds.categories().count()))
-}
-
-pub fn t_category_get_num_events(category: i32) -> Result<usize> {
-    Ok(CategoryMembers::of(category)?.events().count())
-}
-
-pub fn t_category_get_categories(category: i32, indices: &mut [i32]) -> Result<()> {
-    CategoryMembers::of(category).map(|holds| list(holds.categories(), indices))
-}
-
-pub fn t_category_get_cvars(category: i32, indices: &mut [i32]) -> Result<()> {
-    CategoryMembers::of(category).map(|holds| list(holds.cvars(), indices))
-}
-
-pub fn t_category_get_pvars(category: i32, indices: &mut [i32]) -> Result<()> {
-    CategoryMembers::of(category).map(|holds| list(holds.pvars(), indices))
-}
-
-pub fn t_category_get_events(category: i32, indices: &mut [i32]) -> Result<()> {
-    CategoryMembers::of(category).map(|holds| list(holds.events(), indices))
 }

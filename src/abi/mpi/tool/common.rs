@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ptr;
-use std::sync::MutexGuard;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::text;
 use crate::base::counters::{self, CounterInfo};
 
 /// The calls of `MPI_T_init_thread`, less those of `MPI_T_finalize`.

@@ -8,7 +8,6 @@ use crate::abi::mpi::prelude::*;
 use crate::base::Settings;
 use crate::base::settings::{Scope, Setting, TABLE, Value};
 use crate::job::is_offered_a_rank;
-use crate::runtime;
 
 /// The room that a tool is told to have for a text that is not known yet. It holds any path.
 const UNKNOWN_TEXT: usize = 4096;

@@ -1,8 +1,7 @@
 //! Enumerations: the two values of a switch, and the fields of each event.
 
 use super::common::{self, ToolId, ToolText, ready, tool_error};
-use crate::abi::support::c::*;
-use crate::base::Result;
+use crate::abi::mpi::prelude::*;
 
 pub(super) const NONE: ToolId = ToolId(0);
 pub(super) const SWITCH: ToolId = ToolId(1);

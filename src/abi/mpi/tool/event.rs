@@ -13,7 +13,6 @@ use super::common::{
 };
 use super::enumeration;
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::arg::UserPointer;
 use crate::base::counters::{self, Counter, CountingGuard};
 use crate::base::lock::threaded;
 
@@ -179,8 +178,7 @@ pub unsafe fn t_event_get_info(
     ))
 }
 
-/// Makes a registration for the event at an index.
-pub fn register(index: i32, translate: SafetyTranslator) -> Result<ToolId> {
+pub fn t_event_handle_alloc(index: i32, translate: SafetyTranslator) -> Result<ToolId> {
     let counter = at(events(), index)?.counter;
     counters::listen(raise);
     let make = |id| Registration {
@@ -191,10 +189,6 @@ pub fn register(index: i32, translate: SafetyTranslator) -> Result<ToolId> {
         _watch: CountingGuard::start(),
     };
     Ok(locked(&REGISTRATIONS)?.insert(|id| Arc::new(make(id))))
-}
-
-pub fn t_event_handle_alloc(index: i32, _object: *mut c_void, _hints: Arc<Info>) -> Result<ToolId> {
-    register(index, |safety| safety)
 }
 
 /// # Safety
@@ -238,20 +232,8 @@ pub fn t_event_handle_get_info(handle: MPI_T_event_registration) -> Result<Info>
     with_callbacks(handle, |_| Ok(Info::default()))
 }
 
-pub fn t_event_handle_set_info(handle: MPI_T_event_registration, _hints: Arc<Info>) -> Result<()> {
-    t_event_handle_get_info(handle).map(drop)
-}
-
 pub fn t_event_callback_get_info(handle: MPI_T_event_registration, safety: MPI_T_cb_safety) -> Result<Info> {
     with_callbacks(handle, |_| level(safety).map(|_| Info::default()))
-}
-
-pub fn t_event_callback_set_info(
-    handle: MPI_T_event_registration,
-    safety: MPI_T_cb_safety,
-    _hints: Arc<Info>,
-) -> Result<()> {
-    t_event_callback_get_info(handle, safety).map(drop)
 }
 
 pub unsafe fn t_event_read(instance: MPI_T_event_instance, element: i32, buffer: *mut c_void) -> Result<()> {

@@ -1,5 +1,4 @@
-//! The tool interface, `MPI_T`: the settings as `control` variables, and the counters as `performance` variables and
-//! `event`s, with their `category` and `enumeration`. `common` has what these share.
+//! The tool interface, `MPI_T`: the settings as control variables, and the counters as performance variables and events.
 //!
 //! Its calls work at any time and on any thread, whatever thread level MPI has. So they read only atomics
 //! of the engine, and keep their handles under mutexes, which are never held during a callback.
@@ -11,12 +10,10 @@ pub mod enumeration;
 pub mod event;
 pub mod performance;
 
-pub use self::common::{ToolId, text};
+pub use self::common::text;
 use self::common::{USERS, tool_error};
-use crate::abi::support::c::MPI_T_ERR_NOT_INITIALIZED;
-use crate::abi::support::lock;
+use crate::abi::mpi::prelude::*;
 use crate::abi::support::thread_level::ThreadLevel;
-use crate::base::Result;
 
 pub fn t_init_thread(required: i32) -> Result<i32> {
     let level = ThreadLevel::numbered(required)?;

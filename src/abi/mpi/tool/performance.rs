@@ -11,7 +11,7 @@ use super::enumeration;
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::symbols::MPI_T_PVAR_ALL_HANDLES;
 use crate::base::counters::{self, Counter, CountingGuard};
-use crate::{p2p, runtime};
+use crate::p2p;
 
 #[derive(Clone, Copy)]
 enum PvarSource {

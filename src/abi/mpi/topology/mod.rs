@@ -1,13 +1,10 @@
-//! Virtual topologies, and the query about the hardware. `neighbor` has the collectives on them.
+//! Virtual topologies.
 
 pub mod neighbor;
 
 use crate::abi::mpi::prelude::*;
-use crate::abi::support::handles::comm::OrNull;
 use crate::abi::support::symbols::{MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY};
-use crate::comm::hardware;
-use crate::comm::topology::{self, Adjacency, Axis, Edge, Graph, Grid, Link, Topology};
-use crate::runtime::block_on;
+use crate::comm::topology::{Adjacency, Axis, Edge, Graph, Grid, Link, Topology};
 
 /// Fills an array as far as it and the values go.
 fn fill(array: &mut [i32], values: impl IntoIterator<Item = i32>) {
@@ -18,10 +15,6 @@ fn number(rank: Rank) -> i32 {
     rank.0 as i32
 }
 
-pub fn get_hw_resource_info() -> Result<Info> {
-    Ok(hardware::confinement())
-}
-
 pub fn topo_test(comm: &Comm) -> Result<i32> {
     Ok(match comm.topology() {
         None => MPI_UNDEFINED,
@@ -29,10 +22,6 @@ pub fn topo_test(comm: &Comm) -> Result<i32> {
         Some(Topology::Graph(_)) => MPI_GRAPH,
         Some(Topology::Distributed(_)) => MPI_DIST_GRAPH,
     })
-}
-
-pub fn dims_create(size: i32, extents: &mut [i32]) -> Result<()> {
-    topology::fill_extents(size, extents)
 }
 
 fn grid(extents: &[i32], periods: &[i32]) -> Result<Grid> {
@@ -46,10 +35,6 @@ pub fn cart_create(comm: &Comm, extents: &[i32], periods: &[i32], _reorder: bool
 
 pub fn cart_map(comm: &Comm, extents: &[i32], periods: &[i32]) -> Result<OrUndefined> {
     Ok(OrUndefined(comm.rank_in_topology(grid(extents, periods)?.size())?.map(Rank::index)))
-}
-
-pub fn cartdim_get(comm: &Comm) -> Result<usize> {
-    Ok(comm.grid()?.axes().len())
 }
 
 pub fn cart_coords(comm: &Comm, rank: i32, coordinates: &mut [i32]) -> Result<()> {
@@ -115,10 +100,6 @@ pub fn graph_get(comm: &Comm, ends: &mut [i32], edges: &mut [i32]) -> Result<()>
     fill(ends, graph.ends().iter().map(|&end| end as i32));
     fill(edges, graph.edges().iter().copied().map(number));
     Ok(())
-}
-
-pub fn graph_neighbors_count(comm: &Comm, rank: i32) -> Result<usize> {
-    Ok(comm.graph()?.neighbors(comm.target(rank, "rank")?).len())
 }
 
 pub fn graph_neighbors(comm: &Comm, rank: i32, neighbors: &mut [i32]) -> Result<()> {

@@ -1,10 +1,9 @@
 //! Collectives among the neighbors of a virtual topology.
 
 use crate::abi::mpi::collective::layout::{BlockLayout, UniformBuffer};
-use crate::base::Result;
+use crate::abi::mpi::prelude::*;
 use crate::coll::forms::NeighborExchange;
 use crate::coll::{Blocks, Neighbors};
-use crate::comm::Comm;
 
 fn exchange(
     send: impl FnOnce(usize) -> Result<Blocks<'static>>,

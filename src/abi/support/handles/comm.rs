@@ -1,16 +1,12 @@
 //! The handles of communicators, and which error handler a failed request on one goes to.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::OnceLock;
 
 use super::table::HandleTable;
-use crate::abi::support::c::*;
-use crate::abi::support::lock;
-use crate::abi::support::output::Output;
-use crate::base::error::{aside, error};
-use crate::base::{Error, ErrorClass, ErrorHandler, HandlerSlot, Result};
-use crate::comm::Comm;
-use crate::runtime::{self, Context};
+use crate::abi::support::prelude::*;
+use crate::base::error::aside;
+use crate::runtime::Context;
 
 /// The handlers of the communicators that were freed last. Requests hold no reference to theirs, which
 /// would cost every message two atomic operations, and yet may outlive it.

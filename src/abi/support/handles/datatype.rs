@@ -1,24 +1,18 @@
 //! The handles of datatypes. Named types have constants, and the rest are in a table.
 //!
 //! Pending operations and derived types hold a [`Datatype`] of their own, so freeing a handle does
-//! not disturb them. Only a user's reduction needs the handle itself to last: it holds a [`Pin`].
+//! not disturb them. Only a user's reduction needs the handle itself to last: it holds a [`PinnedHandle`].
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard};
 
 use super::references::RefCounts;
 use super::table::HandleTable;
-use crate::abi::support::c::*;
-use crate::abi::support::lock;
-use crate::abi::support::output::Output;
-use crate::base::error::ensure;
-use crate::base::{ErrorClass, Result};
-use crate::datatype::{Datatype, Named, TypeContents, named_type_constants};
+use crate::abi::support::prelude::*;
+use crate::datatype::{Named, TypeContents, named_type_constants};
 
-struct Object {
+struct DatatypeObject {
     datatype: Datatype,
     /// The pins, and one more until the program frees the handle.
     holders: AtomicUsize,
@@ -28,7 +22,7 @@ struct Object {
 }
 
 // SAFETY: no call on datatypes works outside the thread level.
-static TYPES: HandleTable<Object> =
+static TYPES: HandleTable<DatatypeObject> =
     unsafe { HandleTable::new(MPI_DATATYPE_NULL, "MPI_DATATYPE_NULL", "a datatype", ErrorClass::Type) };
 
 /// The handles that `MPI_Type_get_contents` has given, by the address of the type's contents, which clones share.
@@ -91,15 +85,15 @@ pub fn handle_of(datatype: Datatype) -> Result<MPI_Datatype> {
 }
 
 fn insert(datatype: Datatype, is_decoded: bool) -> Result<MPI_Datatype> {
-    TYPES.insert(Object { datatype, holders: 1.into(), freed: false.into(), is_decoded })
+    TYPES.insert(DatatypeObject { datatype, holders: 1.into(), freed: false.into(), is_decoded })
 }
 
 /// The key in [`DECODED`] of a type that is not predefined.
 fn identity(datatype: &Datatype) -> Option<usize> {
     datatype
         .contents()
-        .filter(|definition| !definition.is_predefined())
-        .map(|definition| std::ptr::from_ref(definition).addr())
+        .filter(|contents| !contents.is_predefined())
+        .map(|contents| std::ptr::from_ref(contents).addr())
 }
 
 /// Like [`handle_of`], for a constructor's input. It is the same each time, so that never freeing it costs nothing.
@@ -123,7 +117,7 @@ impl Output<MPI_Datatype> for Datatype {
 }
 
 pub fn check_freeable(handle: MPI_Datatype, name: &str) -> Result<()> {
-    let derived = lookup(handle, name)?.contents().is_some_and(|definition| !definition.is_predefined());
+    let derived = lookup(handle, name)?.contents().is_some_and(|contents| !contents.is_predefined());
     ensure!(derived, Type, "{name} is predefined, and cannot be freed");
     ensure!(!TYPES.get(handle, name)?.freed.load(Relaxed), Type, "{name} is a datatype that has been freed");
     Ok(())
@@ -175,9 +169,6 @@ impl Drop for PinnedHandle {
     }
 }
 
-// TRANSITIONAL
-pub type Buffer = crate::datatype::Buffer<'static>;
-
 /// A datatype argument, looked up already or not.
 pub trait DatatypeArgument {
     /// The type of `count` items.
@@ -213,8 +204,8 @@ pub unsafe fn buffer<'a>(
     count: usize,
     datatype: impl DatatypeArgument,
     name: &str,
-) -> Result<crate::datatype::Buffer<'a>> {
+) -> Result<Buffer<'a>> {
     ensure!(start != MPI_IN_PLACE || count == 0, Buffer, "{name} is MPI_IN_PLACE, which is not allowed here");
     // SAFETY: the caller vouches for the memory.
-    unsafe { crate::datatype::Buffer::new(start.cast(), count, datatype.of(count)?) }
+    unsafe { Buffer::new(start.cast(), count, datatype.of(count)?) }
 }

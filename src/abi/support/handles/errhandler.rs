@@ -4,16 +4,12 @@
 //! references to it, and gets a new one if the program asks an object for it after that.
 
 use std::any::Any;
-use std::ffi::c_void;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::LazyLock;
 
 use super::file;
 use super::references::RefCounts;
 use super::table::HandleTable;
-use crate::abi::support::c::*;
-use crate::abi::support::{arg, lock};
-use crate::base::error::ensure;
-use crate::base::{ErrorClass, ErrorHandler, HandlerSlot, Result};
+use crate::abi::support::prelude::*;
 
 type SharedHandler = Arc<dyn Any + Send + Sync>;
 
@@ -46,23 +42,6 @@ struct UserHandler {
     object: HandlerKind,
     /// It gets the object's handle as an `int`, and the error code.
     call: Box<dyn Fn(i32, i32) -> bool + Send + Sync>,
-}
-
-/// The C type of an object's handle.
-pub trait FromInt: 'static {
-    fn from_int(handle: i32) -> Self;
-}
-
-impl FromInt for i32 {
-    fn from_int(handle: i32) -> Self {
-        handle
-    }
-}
-
-impl FromInt for MPI_File {
-    fn from_int(handle: i32) -> Self {
-        file::from_int(handle)
-    }
 }
 
 /// A function of the program's, by the type of its object's handle.
@@ -137,18 +116,8 @@ pub fn of_files() -> &'static HandlerSlot {
     &FILES
 }
 
-/// Makes a handler, and gives the program a reference to it.
+/// Makes a handler, and gives the program a reference to it. `call` says whether it withdraws the error.
 pub fn from_closure(
-    object: HandlerKind,
-    call: impl Fn(i32, i32) + Send + Sync + 'static,
-) -> Result<MPI_Errhandler> {
-    from_function(object, move |owner, code| {
-        call(owner, code);
-        false
-    })
-}
-
-fn from_function(
     object: HandlerKind,
     call: impl Fn(i32, i32) -> bool + Send + Sync + 'static,
 ) -> Result<MPI_Errhandler> {
@@ -158,7 +127,7 @@ fn from_function(
 /// The same for a function that gets its object and its code as `handle` and `translate` give them.
 ///
 /// # Safety
-/// For all that take a function here: it can be called as the standard describes.
+/// The function can be called as the standard describes.
 pub unsafe fn create<Handle: 'static>(
     object: HandlerKind,
     function: Option<HandlerFunction<Handle>>,
@@ -166,7 +135,7 @@ pub unsafe fn create<Handle: 'static>(
     translate: fn(i32) -> i32,
 ) -> Result<MPI_Errhandler> {
     let function = function.ok_or_else(|| arg::null("the handler's function"))?;
-    from_function(object, move |owner, code| {
+    from_closure(object, move |owner, code| {
         let (mut owner, mut code) = (handle(owner), translate(code));
         // SAFETY: the caller's promise. Handlers written for MPICH may read further arguments, up to a null pointer.
         unsafe { function(&mut owner, &mut code, std::ptr::null_mut::<c_void>()) };

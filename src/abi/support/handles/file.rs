@@ -1,18 +1,13 @@
 //! The handles of files.
 
 use std::ptr;
-use std::sync::{Arc, Mutex};
 
 use super::table::HandleTable;
-use crate::abi::support::c::*;
-use crate::abi::support::output::Output;
-use crate::base::error::ensure;
-use crate::base::{ErrorClass, HandlerSlot, Result};
+use crate::abi::support::prelude::*;
 use crate::io::{Direction, File, StartAt};
-use crate::runtime::Task;
 
 /// What a handle stands for.
-pub struct Object {
+pub struct FileObject {
     pub file: File,
     pub amode: i32,
     pub session: Option<MPI_Session>,
@@ -22,18 +17,18 @@ pub struct Object {
 }
 
 // SAFETY: only calls that need MPI to be running change it.
-pub static FILES: HandleTable<Object> = unsafe {
+pub static FILES: HandleTable<FileObject> = unsafe {
     // `MPI_FILE_NULL` is zero, and so has no bits for a kind. These are the ones that MPICH keeps for files.
     HandleTable::new(0x1000_0000, "not a file", "a file", ErrorClass::File)
 };
 
-pub fn lookup(handle: MPI_File, name: &str) -> Result<&'static Object> {
+pub fn lookup(handle: MPI_File, name: &str) -> Result<&'static FileObject> {
     ensure!(handle != MPI_FILE_NULL, File, "{name} is MPI_FILE_NULL");
     ensure!(handle == from_int(to_int(handle)), File, "{name} is {handle:p}, which is not a file");
     FILES.get(to_int(handle), name)
 }
 
-impl Output<MPI_File> for Object {
+impl Output<MPI_File> for FileObject {
     fn store(self, to: &mut MPI_File, _name: &str) -> Result<()> {
         let errhandler = Arc::clone(&self.errhandler);
         let handle = FILES.insert(self)?;

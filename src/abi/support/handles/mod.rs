@@ -1,7 +1,6 @@
 //! The objects that the program names by handles.
 //!
 //! The file for each kind has its `table`, a `lookup` converter, and an `Output` that gives a new object its handle.
-//! `references` counts the handles that the program can be given many times.
 //!
 //! A lookup gives a `'static` reference, which is good until the program frees the handle. So a body keeps none beyond its
 //! call: an operation that outlasts it holds a clone.

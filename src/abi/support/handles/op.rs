@@ -1,16 +1,9 @@
 //! Reduction operations: their handles, and binding one to a datatype.
 
-use std::ffi::c_void;
-use std::sync::Arc;
-
 use super::datatype::{self, PinnedHandle};
 use super::table::HandleTable;
-use crate::abi::support::arg;
-use crate::abi::support::c::*;
-use crate::abi::support::output::Output;
-use crate::base::error::error;
-use crate::base::{ErrorClass, Result};
-use crate::datatype::{Datatype, Op, Reducer, operation_constants};
+use crate::abi::support::prelude::*;
+use crate::datatype::{Op, Reducer, operation_constants};
 
 /// An operation, for the length of a call.
 #[derive(Clone, Copy)]

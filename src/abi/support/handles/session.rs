@@ -1,11 +1,8 @@
 //! The handles of sessions.
 
-use std::sync::Mutex;
-
 use super::table::HandleTable;
-use crate::abi::support::c::*;
+use crate::abi::support::prelude::*;
 use crate::abi::support::thread_level::ThreadLevel;
-use crate::base::{ErrorClass, HandlerSlot, Result};
 use crate::p2p::buffered::Attachment;
 
 pub struct Session {

@@ -1,18 +1,14 @@
 //! The handles of windows.
 
-use std::ffi::c_void;
 use std::ptr;
-use std::sync::Mutex;
 
 use super::table::HandleTable;
-use crate::abi::support::c::*;
-use crate::abi::support::output::Output;
-use crate::base::{ErrorClass, HandlerSlot, Rank, Result};
+use crate::abi::support::prelude::*;
 use crate::comm::group::member;
 use crate::osc::Window;
 
 /// What a handle stands for. A body that returns one gives the program a new handle.
-pub struct Object {
+pub struct WindowObject {
     pub window: Window,
     pub errhandler: HandlerSlot,
     pub session: Option<MPI_Session>,
@@ -24,22 +20,22 @@ pub struct Object {
 }
 
 // SAFETY: only calls that need MPI to be running change it.
-pub static WINDOWS: HandleTable<Object, false> =
+pub static WINDOWS: HandleTable<WindowObject, false> =
     unsafe { HandleTable::new(MPI_WIN_NULL, "MPI_WIN_NULL", "a window", ErrorClass::Win) };
 
 #[inline(always)]
-pub fn lookup(handle: MPI_Win, name: &str) -> Result<&'static Object> {
+pub fn lookup(handle: MPI_Win, name: &str) -> Result<&'static WindowObject> {
     WINDOWS.get(handle, name)
 }
 
-impl Output<MPI_Win> for Object {
+impl Output<MPI_Win> for WindowObject {
     fn store(self, to: &mut MPI_Win, name: &str) -> Result<()> {
         *to = WINDOWS.insert(self)?;
         lookup(*to, name).map(|object| object.errhandler.set_owner(*to))
     }
 }
 
-impl Object {
+impl WindowObject {
     /// The value of a predefined attribute.
     pub fn predefined(&self, key: i32) -> Option<*mut c_void> {
         let address: *const c_void = match key {

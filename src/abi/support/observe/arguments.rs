@@ -23,7 +23,7 @@ pub enum Passing {
 
 pub struct Parameter {
     pub name: &'static str,
-    /// Its line in `table/kinds.txt`.
+    /// Its kind in the function table.
     pub kind: &'static str,
     pub passing: Passing,
 }

@@ -25,9 +25,9 @@ fn names(side: Side) -> ([&'static str; 3], [&'static str; 3]) {
 /// They are a buffer that the program has given to a call.
 unsafe fn items(base: i64, count: i64, datatype: MPI_Datatype) -> Option<Items> {
     let (base, count) = (ptr::with_exposed_provenance_mut(base as usize), usize::try_from(count).ok()?);
+    let datatype = datatype.of(count).ok().filter(|_| base != MPI_IN_PLACE || count == 0)?;
     // SAFETY: the standard has the program keep it while its operation is under way.
-    (base != MPI_IN_PLACE || count == 0)
-        .then(|| unsafe { Items::new(base.cast(), count, datatype.of(count).ok()?) })?
+    unsafe { Items::new(base.cast(), count, datatype) }
 }
 
 impl Arguments<'_> {
@@ -82,13 +82,11 @@ impl CollectiveArguments for Arguments<'_> {
 
     fn blocks(&self, side: Side, len: usize) -> Option<Vec<Items>> {
         let ([base, count, datatype], [_, displacements, _]) = names(side);
+        let displacements = if self.has("displs") { "displs" } else { displacements };
         let displacements = match self.word(count) {
             Some(count) => (0..len as i64).map(|at| at.wrapping_mul(count)).collect(),
             // SAFETY: the array is significant here, so the standard asks for an element for each block.
-            None => {
-                unsafe { self.counts(if self.has("displs") { "displs" } else { displacements }).read(len) }
-                    .ok()?
-            }
+            None => unsafe { self.counts(displacements).read(len) }.ok()?,
         };
         let (base, in_bytes) = (self.word(base)?, !self.has(datatype));
         let block = |((count, handle), displacement): ((i64, MPI_Datatype), &i64)| {

@@ -1,13 +1,11 @@
 //! Tells the checker of each call, in the values that it takes. What a function does follows from its name.
 
 use super::arguments::{Arguments, PROTOTYPES, Passing, Prototype};
-use crate::abi::support::c::*;
 use crate::abi::support::envelope;
 use crate::abi::support::handles::datatype::{self, DatatypeArgument};
 use crate::abi::support::handles::request::{self, Execution, Operation, RequestStatus};
 use crate::abi::support::handles::{comm, op, window};
-use crate::abi::support::output::Output;
-use crate::base::Rank;
+use crate::abi::support::prelude::*;
 use crate::diag::check::{
     AccessKind, BegunOperation, BegunSync, CallForm, CallSite, Checker, CollectiveArguments, CollectiveKind,
     ObjectId, ObjectKind, OutgoingMessage, RequestProgress, RmaCall, Side, WatchedRequest, WindowSync,
@@ -240,7 +238,7 @@ impl CheckReader {
         let mut send = None;
         if let Some(dest) = call.int("dest") {
             let (comm, tag) = (call.comm()?, call.int("tag").or(call.int("sendtag"))?);
-            if let Some((to, envelope)) = envelope::address(envelope::dest(dest, comm, "").ok()?, tag, comm) {
+            if let Some((to, envelope)) = envelope::dest(dest, tag, comm, "").ok()? {
                 let (items, is_copied) = (call.block(Side::Send)?, receives && call.has("buf"));
                 let of_session = comm.session().is_some();
                 send = Some(OutgoingMessage { to, envelope, items, is_standard, is_copied, of_session });
@@ -253,7 +251,7 @@ impl CheckReader {
     fn partitioned(&self, call: Arguments, request: ObjectId) -> Option<()> {
         let (comm, partitions, tag) = (call.comm()?, call.word("partitions")?, call.int("tag")?);
         let items = call.buffer("buf", partitions.checked_mul(call.word("count")?)?, "datatype")?;
-        let partner = envelope::dest(call.int("dest").or(call.int("source"))?, comm, "").ok()?;
+        let partner = envelope::partner(call.int("dest").or(call.int("source"))?, comm, "").ok()?;
         let sent = call.has("dest").then_some(partitions as usize);
         self.checker.add_partitioned(
             call.site(),

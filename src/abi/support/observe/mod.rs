@@ -2,9 +2,6 @@
 //!
 //! Calls of all binary interfaces and of Fortran come here, with MPICH's values. They may nest, as when a callback
 //! calls MPI, and come from several threads. A process chooses its observers once, as MPI first starts.
-//!
-//! `arguments` finds a call's arguments by their names. `check` and `profile` read them into the Rust values that
-//! `diag` takes, and `buffers` does so for the buffers that both need.
 
 mod arguments;
 mod buffers;

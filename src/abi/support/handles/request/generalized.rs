@@ -1,24 +1,21 @@
 //! The program's callbacks for a generalized request. They run with no lock held.
 
-use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicU8};
 
 use super::status::RequestStatus;
-use crate::abi::support::c::*;
-use crate::abi::support::{arg, errcode};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
-use crate::runtime::{ExternalWork, engine};
+use crate::abi::support::errcode;
+use crate::abi::support::prelude::*;
+use crate::runtime::ExternalWork;
 
 /// The two calls of the program's that a request waits for before it is freed. Each is a bit.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Milestone {
+pub enum UserCall {
     Completed = 1,
     Freed = 2,
 }
 
-const COMPLETED: u8 = Milestone::Completed as u8;
+const COMPLETED: u8 = UserCall::Completed as u8;
 
 /// The functions of a request.
 #[derive(Clone, Copy)]
@@ -33,7 +30,7 @@ pub struct RequestClass {
 pub struct Generalized {
     class: RequestClass,
     extra_state: *mut c_void,
-    /// The [`Milestone`]s that it has reached.
+    /// The [`UserCall`]s that have been made.
     flags: AtomicU8,
     /// What the polling function returned.
     failure: AtomicI32,
@@ -93,10 +90,10 @@ impl Generalized {
     }
 
     /// Records a call, and says whether the other one has been made too.
-    pub(super) fn reach(&self, milestone: Milestone) -> Result<bool> {
-        let before = self.flags.fetch_or(milestone as u8, AcqRel);
-        let word = if milestone == Milestone::Freed { "freed" } else { "completed" };
-        ensure!(before & milestone as u8 == 0, Request, "request has been {word} already");
+    pub(super) fn record(&self, call: UserCall) -> Result<bool> {
+        let before = self.flags.fetch_or(call as u8, AcqRel);
+        let word = if call == UserCall::Freed { "freed" } else { "completed" };
+        ensure!(before & call as u8 == 0, Request, "request has been {word} already");
         Ok(before != 0)
     }
 }

@@ -1,19 +1,14 @@
 //! Every request that is more than one send or receive: scheduled, persistent, partitioned, generalized.
 
-use std::sync::{Arc, Mutex};
-
 use super::generalized::Generalized;
 use super::status::RequestStatus;
 use crate::abi::support::handles::comm::raise_on_context;
-use crate::abi::support::lock;
-use crate::base::error::{ensure, error};
+use crate::abi::support::prelude::*;
 use crate::base::lock::Lock;
-use crate::base::{Error, Result};
-use crate::comm::Comm;
 use crate::p2p::Status;
 use crate::p2p::partitioned::{Receiver, Sender};
 use crate::p2p::{JobRefs, Request};
-use crate::runtime::{self, Context, Task};
+use crate::runtime::Context;
 
 /// A request from its start to its completion. If it is dropped, it finishes unobserved.
 pub enum Execution {

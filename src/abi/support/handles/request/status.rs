@@ -1,8 +1,7 @@
 //! What came of a request.
 
-use crate::abi::support::c::{MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_SUCCESS, MPI_Status};
 use crate::abi::support::handles::comm::raise_on_context;
-use crate::base::Result;
+use crate::abi::support::prelude::*;
 use crate::p2p::Status;
 use crate::runtime::Context;
 

@@ -4,16 +4,12 @@
 //! it needs no table, allocation or reference count. All other requests are [`Operation`]s in a table.
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
 
-use super::generalized::Milestone;
+use super::generalized::UserCall;
 use super::operation::{Operation, RequestKind, RequestPhase, not_a};
 use super::status::RequestStatus;
-use crate::abi::support::c::{MPI_REQUEST_NULL, MPI_Request};
 use crate::abi::support::handles::table::HandleTable;
-use crate::abi::support::output::Output;
-use crate::base::error::error;
-use crate::base::{Error, ErrorClass, Result};
+use crate::abi::support::prelude::*;
 use crate::p2p::Request;
 
 const PLAIN: u32 = 0x8000_0000;
@@ -105,14 +101,14 @@ pub unsafe fn remove(handle: &mut MPI_Request) -> Result<Operation> {
 }
 
 /// Records that a generalized request has been completed or freed. Its handle stays valid until it has been both.
-pub fn reach(mut handle: MPI_Request, milestone: Milestone) -> Result<()> {
+pub fn record(mut handle: MPI_Request, call: UserCall) -> Result<()> {
     const WANTED: &str = "a generalized request";
     let RequestKind::Generalized(request) = operation(handle, WANTED)?.kind() else {
         return Err(not_a(WANTED));
     };
     // Once this thread has recorded its call, another may free the operation.
     let request = Arc::clone(request);
-    if !request.reach(milestone)? {
+    if !request.record(call)? {
         return Ok(());
     }
     // SAFETY: only the clone is used from here on.
@@ -154,15 +150,21 @@ pub fn take(handle: &mut MPI_Request) -> Result<Option<RequestStatus>> {
             Some(status) => RequestStatus::of(status),
             None => return Ok(None),
         },
-        RequestRef::Other(operation) => return take_operation(operation, handle),
+        // SAFETY: it is the handle's, and is not used again.
+        RequestRef::Other(operation) => return unsafe { take_operation(operation, handle) },
     };
     *handle = MPI_REQUEST_NULL;
     Ok(Some(ended))
 }
 
+/// # Safety
+/// `operation` is the handle's. It comes as a pointer because it may not outlive this call.
 #[inline(never)]
-fn take_operation(operation: *const Operation, handle: &mut MPI_Request) -> Result<Option<RequestStatus>> {
-    // SAFETY: it was just found. It comes as a pointer because it does not outlive this call.
+unsafe fn take_operation(
+    operation: *const Operation,
+    handle: &mut MPI_Request,
+) -> Result<Option<RequestStatus>> {
+    // SAFETY: the caller's promise.
     let operation = unsafe { &*operation };
     let Some(ended) = operation.status(true) else { return Ok(None) };
     if operation.is_persistent() {

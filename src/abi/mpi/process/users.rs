@@ -1,13 +1,14 @@
 //! Starts and stops MPI for its users: the world model and each session.
 
-use std::sync::{Mutex, MutexGuard, Once};
+use std::sync::Once;
 
 use crate::abi::mpi::environment;
-use crate::abi::support::handles::info::{self, MEMORY_KINDS};
+use crate::abi::mpi::prelude::*;
+use crate::abi::support::handles::info::MEMORY_KINDS;
 use crate::abi::support::raise::report_panics;
 use crate::abi::support::thread_level::ThreadLevel;
 use crate::abi::support::{call, observe};
-use crate::base::{Result, lock};
+use crate::base::lock::allow_threads;
 use crate::runtime::Engine;
 use crate::transport::rma;
 use crate::{diag, p2p};
@@ -23,7 +24,7 @@ pub fn start(level: ThreadLevel) -> Result<&'static Engine> {
     let mut users = users();
     // A level speaks only for its own user. Two users may be on two threads, whatever each asked for.
     if level == ThreadLevel::MULTIPLE || *users > 0 {
-        lock::allow_threads();
+        allow_threads();
     }
     let engine = diag::acquire()?;
     let job = engine.job();
