@@ -34,7 +34,7 @@ pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body) -> String {
     let names = list(form.parameters().map(|parameter| parameter.name.clone()));
     let (on, words) = (raise_on(function, unused), list(function.parameters.iter().map(|it| word(form, it))));
     let arguments = format!(
-        "call::Function {{ number: {number}, is_large: {}, anytime: {} }}, {on}, &[{words}]",
+        "call::Called {{ number: {number}, is_large: {}, anytime: {} }}, {on}, &[{words}]",
         form.large, function.anytime
     );
     let mut shared = String::new();

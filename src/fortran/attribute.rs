@@ -13,17 +13,17 @@ unsafe extern "C" {
 }
 
 /// The type of a value: `i32` in the calls of MPI-1, else `i64`.
-pub trait Integer: Copy + Into<i64> {
+pub trait ValueType: Copy + Into<i64> {
     fn low_bits(value: i64) -> Self;
 }
 
-impl Integer for i32 {
+impl ValueType for i32 {
     fn low_bits(value: i64) -> Self {
         value as Self
     }
 }
 
-impl Integer for i64 {
+impl ValueType for i64 {
     fn low_bits(value: i64) -> Self {
         value
     }
@@ -34,7 +34,7 @@ pub fn in_c(key: i32) -> i32 {
     Some(key.wrapping_sub(1)).filter(|key| PREDEFINED_KEYS.contains(key)).unwrap_or(key)
 }
 
-pub unsafe fn create_keyval<T: Integer>(
+pub unsafe fn create_keyval<T: ValueType>(
     create: unsafe extern "C" fn(Address, Address, *mut i32, Address) -> i32,
     copy: Address,
     delete: Address,
@@ -55,7 +55,7 @@ pub unsafe fn set(
     set: unsafe extern "C" fn(i32, i32, Address) -> i32,
     object: i32,
     key: i32,
-    value: impl Integer,
+    value: impl ValueType,
 ) -> i32 {
     // SAFETY: MPI does not follow an attribute's address.
     let code = unsafe { set(object, key, with_exposed_provenance_mut(value.into() as usize)) };
@@ -65,7 +65,7 @@ pub unsafe fn set(
     code
 }
 
-pub unsafe fn get<T: Integer>(
+pub unsafe fn get<T: ValueType>(
     get: unsafe extern "C" fn(i32, i32, Address, *mut i32) -> i32,
     object: i32,
     key: i32,

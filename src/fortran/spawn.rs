@@ -15,12 +15,12 @@ unsafe extern "C" {
 }
 
 /// An array of C strings that ends with null.
-struct Words {
+struct Argv {
     addresses: Vec<Address>,
     _words: Vec<CText>,
 }
 
-impl Words {
+impl Argv {
     fn new(words: impl Iterator<Item = CText>) -> Self {
         let mut words: Vec<CText> = words.collect();
         Self { addresses: words.iter_mut().map(CText::address).chain([null_mut()]).collect(), _words: words }
@@ -54,8 +54,8 @@ pub unsafe fn spawn(
 ) -> i32 {
     // SAFETY: the caller vouches for the arguments.
     unsafe {
-        let mut argv = rmpi_fortran_is_root(comm, root).then(|| Words::arguments(argv, 0, 1));
-        let argv = argv.as_mut().map_or(null_mut(), Words::address);
+        let mut argv = rmpi_fortran_is_root(comm, root).then(|| Argv::arguments(argv, 0, 1));
+        let argv = argv.as_mut().map_or(null_mut(), Argv::address);
         spawn(command.stripped().address(), argv, maxprocs, info, root, comm, intercomm, codes)
     }
 }
@@ -85,9 +85,9 @@ pub unsafe fn spawn_multiple(
     let rows = usize::try_from(count).ok().filter(|_| rmpi_fortran_is_root(comm, root)).unwrap_or(0);
     // SAFETY: the caller vouches for the arguments.
     unsafe {
-        let mut commands = Words::new((0..rows).map(|row| commands.element(row).stripped()));
-        let mut lists: Vec<Words> = (0..rows).map(|row| Words::arguments(argv, row, rows)).collect();
-        let mut addresses: Vec<Address> = lists.iter_mut().map(Words::address).collect();
+        let mut commands = Argv::new((0..rows).map(|row| commands.element(row).stripped()));
+        let mut lists: Vec<Argv> = (0..rows).map(|row| Argv::arguments(argv, row, rows)).collect();
+        let mut addresses: Vec<Address> = lists.iter_mut().map(Argv::address).collect();
         let argv = if rows == 0 { null_mut() } else { addresses.as_mut_ptr().cast() };
         spawn(count, commands.address(), argv, maxprocs, infos, root, comm, intercomm, codes)
     }

@@ -52,7 +52,7 @@ pub fn module(face: &Face, translations: &Translations, bodies: &Bodies) -> io::
         ))
     };
     Ok(format!(
-        "use crate::abi::faces::prelude::*;\n\ntype MPI_Status = Status<F>;\n{}\n{}\
+        "use crate::abi::faces::prelude::*;\n\ntype MPI_Status = FaceStatus<F>;\n{}\n{}\
          mod own_entries {{\nuse crate::abi::entries::prelude::*;\nuse super::{{F, {}}};\n\
          const ABI: Interface<super::Handle, super::Handle> = faces::callback::interface::<F>();\n\n{}}}\n\n{}",
         face.callbacks().map(callback).collect::<String>(),

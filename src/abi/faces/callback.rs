@@ -4,7 +4,7 @@ use super::c::Handle;
 use super::code::ErrorCode;
 use super::constants::{Comm, Datatype, Face, Safety, Session, Win};
 use super::pointers::File;
-use super::status::{Filled, Status};
+use super::status::{FaceStatus, Filled};
 use super::translate::Translate;
 use crate::abi::mpi::external;
 use crate::abi::mpi::prelude::*;
@@ -25,7 +25,7 @@ pub const fn interface<F: Face>() -> Interface<Handle, Handle> {
     }
 }
 
-type QueryFunction<F> = unsafe extern "C" fn(*mut c_void, *mut Status<F>) -> i32;
+type QueryFunction<F> = unsafe extern "C" fn(*mut c_void, *mut FaceStatus<F>) -> i32;
 
 /// The state that MPICH's interface gets for a generalized request: a box, which its last callback frees.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use crate::abi::support::c::{MPI_STATUS_IGNORE, MPI_Status};
 /// A face's `MPI_Status`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Status<F: Face> {
+pub struct FaceStatus<F: Face> {
     source: i32,
     tag: i32,
     error: i32,
@@ -21,7 +21,7 @@ pub struct Status<F: Face> {
 pub struct Verbatim<F>(PhantomData<F>);
 
 impl<F: Face> Translate for Verbatim<F> {
-    type Outer = Status<F>;
+    type Outer = FaceStatus<F>;
     type Inner = MPI_Status;
 
     const UNSET: MPI_Status = MPI_Status {
@@ -34,19 +34,19 @@ impl<F: Face> Translate for Verbatim<F> {
     const ABSENT: *mut MPI_Status = MPI_STATUS_IGNORE;
 
     #[inline(always)]
-    fn inward(Status { source, tag, error, tail }: Status<F>) -> MPI_Status {
+    fn inward(FaceStatus { source, tag, error, tail }: FaceStatus<F>) -> MPI_Status {
         MPI_Status { private: F::read_tail(tail), MPI_SOURCE: source, MPI_TAG: tag, MPI_ERROR: error }
     }
 
-    fn outward(status: MPI_Status) -> Status<F> {
+    fn outward(status: MPI_Status) -> FaceStatus<F> {
         let mut tail = F::StatusTail::default();
         // SAFETY: it is a local variable.
         unsafe { F::write_tail(&mut tail, status.private) };
-        Status { source: status.MPI_SOURCE, tag: status.MPI_TAG, error: status.MPI_ERROR, tail }
+        FaceStatus { source: status.MPI_SOURCE, tag: status.MPI_TAG, error: status.MPI_ERROR, tail }
     }
 
     /// Nothing is compared, since the program need not have set the fields that the call leaves alone.
-    unsafe fn store(_before: MPI_Status, after: MPI_Status, to: *mut Status<F>) {
+    unsafe fn store(_before: MPI_Status, after: MPI_Status, to: *mut FaceStatus<F>) {
         // SAFETY: the caller's promise.
         unsafe { to.write(Self::outward(after)) };
     }
@@ -56,13 +56,13 @@ impl<F: Face> Translate for Verbatim<F> {
 pub struct Filled<F>(PhantomData<F>);
 
 impl<F: Face> Translate for Filled<F> {
-    type Outer = Status<F>;
+    type Outer = FaceStatus<F>;
     type Inner = MPI_Status;
 
     const UNSET: MPI_Status = Verbatim::<F>::UNSET;
     const ABSENT: *mut MPI_Status = MPI_STATUS_IGNORE;
 
-    fn inward(status: Status<F>) -> MPI_Status {
+    fn inward(status: FaceStatus<F>) -> MPI_Status {
         MPI_Status {
             MPI_SOURCE: Source::<F>::inward(status.source),
             MPI_TAG: Tag::<F>::inward(status.tag),
@@ -71,7 +71,7 @@ impl<F: Face> Translate for Filled<F> {
         }
     }
 
-    fn outward(status: MPI_Status) -> Status<F> {
+    fn outward(status: MPI_Status) -> FaceStatus<F> {
         let mut outer = Verbatim::outward(status);
         // SAFETY: it is a local variable.
         unsafe { Self::store(Self::UNSET, status, &mut outer) };
@@ -79,7 +79,7 @@ impl<F: Face> Translate for Filled<F> {
     }
 
     #[inline(always)]
-    unsafe fn store(before: MPI_Status, after: MPI_Status, to: *mut Status<F>) {
+    unsafe fn store(before: MPI_Status, after: MPI_Status, to: *mut FaceStatus<F>) {
         // SAFETY: the caller's promise covers each field.
         unsafe {
             Source::<F>::store(before.MPI_SOURCE, after.MPI_SOURCE, &raw mut (*to).source);

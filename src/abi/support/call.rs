@@ -27,7 +27,7 @@ static IS_FORKED: AtomicBool = AtomicBool::new(false);
 /// Which function the program has called. It is passed in one register.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Function {
+pub struct Called {
     /// Its number in [`calls`].
     pub number: u32,
     /// Whether it is a large-count twin.
@@ -102,7 +102,7 @@ pub fn leave(number: u32, on: RaiseOn, result: Result<()>) -> i32 {
 /// `words` are the arguments that the program passed to the function, and lie in the entry point's stack frame.
 /// `body` is that function's.
 #[inline(never)]
-pub unsafe fn run(function: Function, on: RaiseOn, words: &[i64], body: Body) -> i32 {
+pub unsafe fn run(function: Called, on: RaiseOn, words: &[i64], body: Body) -> i32 {
     // SAFETY: the caller's promise.
     unsafe {
         admit(function, on, words, move || {
@@ -117,7 +117,7 @@ pub unsafe fn run(function: Function, on: RaiseOn, words: &[i64], body: Body) ->
 /// As for [`run`].
 #[inline(never)]
 pub unsafe fn run_fast(
-    function: Function,
+    function: Called,
     on: RaiseOn,
     words: &[i64],
     body: unsafe fn(*const i64) -> i32,
@@ -129,7 +129,7 @@ pub unsafe fn run_fast(
 /// # Safety
 /// As for [`run`].
 #[inline(always)]
-unsafe fn admit(function: Function, on: RaiseOn, words: &[i64], body: impl Fn() -> i32) -> i32 {
+unsafe fn admit(function: Called, on: RaiseOn, words: &[i64], body: impl Fn() -> i32) -> i32 {
     match word(&CURRENT_CALL) {
         Some(word) => {
             calls::note(word, function.number);
@@ -146,7 +146,7 @@ unsafe fn admit(function: Function, on: RaiseOn, words: &[i64], body: impl Fn() 
 /// As for [`run`].
 #[cold]
 #[inline(never)]
-unsafe fn observe_or_refuse(function: Function, on: RaiseOn, words: &[i64], body: &dyn Fn() -> i32) -> i32 {
+unsafe fn observe_or_refuse(function: Called, on: RaiseOn, words: &[i64], body: &dyn Fn() -> i32) -> i32 {
     let number = function.number;
     let Some(word) = word(&OBSERVED_CALL) else {
         return match IS_FORKED.load(Relaxed) {

@@ -8,9 +8,9 @@ use super::prelude::*;
 
 /// The address of a variable that stands for a special case. Nothing reads the variable.
 #[repr(transparent)]
-pub struct Sentinel(&'static AtomicI32);
+pub struct SentinelAddress(&'static AtomicI32);
 
-impl Sentinel {
+impl SentinelAddress {
     pub fn address<T>(&self) -> *mut T {
         self.0.as_ptr().cast()
     }
@@ -24,9 +24,9 @@ impl Sentinel {
 macro_rules! sentinels {
     ($($name:ident),*) => {$(
         #[cfg_attr(rmpi_library, unsafe(no_mangle))]
-        pub static $name: Sentinel = {
+        pub static $name: SentinelAddress = {
             static VARIABLE: AtomicI32 = AtomicI32::new(0);
-            Sentinel(&VARIABLE)
+            SentinelAddress(&VARIABLE)
         };
     )*};
 }

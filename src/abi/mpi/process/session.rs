@@ -4,7 +4,7 @@ use super::users;
 use crate::abi::mpi::extension::polled;
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::info::MEMORY_KINDS;
-use crate::abi::support::handles::session::{CHANGING, SESSIONS, Session, lookup};
+use crate::abi::support::handles::session::{CHANGING, SESSIONS, SessionObject, lookup};
 use crate::abi::support::text::SizedText;
 use crate::abi::support::thread_level::ThreadLevel;
 use crate::coll::Group;
@@ -31,7 +31,7 @@ pub fn session_init(hints: Arc<Info>, handler: ErrorHandler) -> Result<MPI_Sessi
     users::start(level)?;
     let _changing = lock(&CHANGING);
     let handle = SESSIONS
-        .insert(Session { level, errhandler, attachment: Attachment::new() })
+        .insert(SessionObject { level, errhandler, attachment: Attachment::new() })
         .inspect_err(|_| users::stop())?;
     lookup(handle, "session")?.errhandler.set_owner(handle);
     Ok(handle)
@@ -49,14 +49,14 @@ pub unsafe fn session_finalize(handle: &mut MPI_Session) -> Result<()> {
     Ok(())
 }
 
-pub fn session_get_info(session: &Session) -> Result<Info> {
+pub fn session_get_info(session: &SessionObject) -> Result<Info> {
     let mut info = Info::default();
     info.set("thread_level", session.level.name);
     info.set(MEMORY_KINDS.0, MEMORY_KINDS.1);
     Ok(info)
 }
 
-pub fn session_get_num_psets(_session: &Session, _hints: Arc<Info>) -> Result<usize> {
+pub fn session_get_num_psets(_session: &SessionObject, _hints: Arc<Info>) -> Result<usize> {
     Ok(PROCESS_SETS.len())
 }
 

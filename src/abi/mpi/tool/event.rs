@@ -23,7 +23,7 @@ const LEVELS: usize = MPI_T_CB_REQUIRE_ASYNC_SIGNAL_SAFE as usize + 1;
 pub type SafetyTranslator = fn(MPI_T_cb_safety) -> MPI_T_cb_safety;
 
 /// Whoever gives up the last reference ends it with [`release`].
-pub(super) struct Registration {
+pub(super) struct EventHandle {
     id: ToolId,
     counter: Counter,
     translate: SafetyTranslator,
@@ -31,7 +31,7 @@ pub(super) struct Registration {
     _watch: CountingGuard,
 }
 
-pub(super) static REGISTRATIONS: Mutex<ToolHandles<Arc<Registration>>> = Mutex::new(ToolHandles::NONE);
+pub(super) static REGISTRATIONS: Mutex<ToolHandles<Arc<EventHandle>>> = Mutex::new(ToolHandles::NONE);
 
 #[derive(Default)]
 struct EventCallbacks {
@@ -74,7 +74,7 @@ fn raise(counter: Counter, values: &[i64]) {
     CURRENT.set(outer);
 }
 
-impl Registration {
+impl EventHandle {
     fn handle(&self) -> MPI_T_event_registration {
         ptr::without_provenance_mut(self.id.0)
     }
@@ -106,7 +106,7 @@ impl Registration {
 }
 
 /// Gives up a reference. After the last no callback runs any more, which the program may have asked to hear.
-fn release(registration: Arc<Registration>, safety: MPI_T_cb_safety) {
+fn release(registration: Arc<EventHandle>, safety: MPI_T_cb_safety) {
     let Some(registration) = Arc::into_inner(registration) else { return };
     let data =
         registration.callback(MPI_T_CB_REQUIRE_NONE).map_or(UserPointer(ptr::null_mut()), |(_, data)| data);
@@ -181,7 +181,7 @@ pub unsafe fn t_event_get_info(
 pub fn t_event_handle_alloc(index: i32, translate: SafetyTranslator) -> Result<ToolId> {
     let counter = at(events(), index)?.counter;
     counters::listen(raise);
-    let make = |id| Registration {
+    let make = |id| EventHandle {
         id,
         counter,
         translate,

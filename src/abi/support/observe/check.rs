@@ -14,7 +14,7 @@ use crate::osc::Window;
 use crate::runtime::Context;
 
 #[derive(Clone, Copy, PartialEq)]
-enum CallKind {
+enum Effect {
     Other,
     /// A send, a receive or both. A standard send is one that MPI is free to buffer.
     Message {
@@ -40,7 +40,7 @@ enum CallKind {
     Finalize,
 }
 
-impl CallKind {
+impl Effect {
     /// That of a blocking function, by its name in lower case and without `MPI_`.
     fn of(name: &str) -> Self {
         match name {
@@ -93,7 +93,7 @@ impl CallKind {
 }
 
 /// What a function does, in which form, and which parameter gets a new datatype or communicator.
-type Semantics = (CallKind, CallForm, Option<(ObjectKind, &'static str)>);
+type Semantics = (Effect, CallForm, Option<(ObjectKind, &'static str)>);
 
 fn semantics(prototype: &Prototype) -> Semantics {
     let outputs = || prototype.parameters.iter().filter(|parameter| parameter.passing == Passing::Out);
@@ -109,7 +109,7 @@ fn semantics(prototype: &Prototype) -> Semantics {
         "comm" => Some((ObjectKind::Communicator, output.name)),
         _ => None,
     });
-    (CallKind::of(blocking), form, makes)
+    (Effect::of(blocking), form, makes)
 }
 
 /// What is kept from a call's beginning to its end.
@@ -183,36 +183,36 @@ impl CheckReader {
 
     /// Whether the checker needs to hear of a function. Loops may call the others, such as `MPI_Type_size`, very often.
     pub fn reads(&self, number: u32) -> bool {
-        !matches!(self.functions[number as usize - 1], (CallKind::Other, CallForm::Blocking, None))
+        !matches!(self.functions[number as usize - 1], (Effect::Other, CallForm::Blocking, None))
     }
 
     /// `None` if there is nothing to keep, as when the arguments are bad.
     pub fn begin(&self, call: Arguments) -> Option<Begun> {
         let (checker, (kind, form, _)) = (self.checker, self.functions[call.number() as usize - 1]);
         match kind {
-            CallKind::Message { is_standard } => {
+            Effect::Message { is_standard } => {
                 return self.message(call, form, is_standard).map(Begun::Operation);
             }
-            CallKind::Collective(kind) => {
+            Effect::Collective(kind) => {
                 return checker
                     .begin_collective(call.site(), form, call.comm()?, kind, &call)
                     .map(Begun::Operation);
             }
-            CallKind::Start => return Some(Begun::Requests(checker.begin_start(&requests(call)))),
-            CallKind::WaitAll | CallKind::Test | CallKind::GetStatus => {
+            Effect::Start => return Some(Begun::Requests(checker.begin_start(&requests(call)))),
+            Effect::WaitAll | Effect::Test | Effect::GetStatus => {
                 return Some(Begun::Requests(checker.begin_completion(&requests(call))));
             }
-            CallKind::Free(kind) => {
+            Effect::Free(kind) => {
                 let object = id(call.int("comm").or(call.int("datatype"))?);
                 let context = call.comm().map(|comm| comm.context());
                 return Some(Begun::Free(object, checker.remove_object(kind, object), context));
             }
-            CallKind::Sync(sync) => {
+            Effect::Sync(sync) => {
                 let only = if call.has("rank") { Some(target(call, "rank")?) } else { None };
                 let only = only.map(|(window, rank)| window.group().peer(rank));
                 return checker.begin_sync(call.number(), id(call.int("win")?), sync, only).map(Begun::Sync);
             }
-            CallKind::Ready => {
+            Effect::Ready => {
                 let len = call.int("length").unwrap_or(0).try_into().ok()?;
                 // SAFETY: the standard asks for so many elements.
                 let listed = unsafe { call.ints("array_of_partitions").read(len) }.ok()?.iter().copied();
@@ -222,10 +222,10 @@ impl CheckReader {
                     ranges.filter_map(|(low, high)| Some(low.try_into().ok()?..=high.try_into().ok()?));
                 checker.ready(id(call.int("request")?), &Vec::from_iter(ranges));
             }
-            CallKind::Cancel => checker.cancel(id(call.int("request")?)),
-            CallKind::FreeRequest => checker.free_request(id(call.int("request")?)),
-            CallKind::Finalize => checker.begin_finalize(),
-            CallKind::Other | CallKind::Partitioned | CallKind::MakeWindow | CallKind::Access(_) => {}
+            Effect::Cancel => checker.cancel(id(call.int("request")?)),
+            Effect::FreeRequest => checker.free_request(id(call.int("request")?)),
+            Effect::Finalize => checker.begin_finalize(),
+            Effect::Other | Effect::Partitioned | Effect::MakeWindow | Effect::Access(_) => {}
         }
         None
     }
@@ -268,15 +268,15 @@ impl CheckReader {
         let mut request = (succeeded && form != CallForm::Blocking).then(|| new_request(call)).flatten();
         match (begun, kind) {
             (Some(Begun::Operation(begun)), _) => checker.end_operation(begun, succeeded, request.take()),
-            (Some(Begun::Requests(watched)), CallKind::Start) => checker.end_start(&watched, succeeded),
+            (Some(Begun::Requests(watched)), Effect::Start) => checker.end_start(&watched, succeeded),
             (Some(Begun::Requests(watched)), _) => {
                 let now = requests(call);
                 let progress = |index: usize, ObjectId(handle)| match handle as MPI_Request {
                     _ if now[index] == id(MPI_REQUEST_NULL) => RequestProgress::Freed,
-                    handle if kind == CallKind::GetStatus && request::is_pending(handle) => {
+                    handle if kind == Effect::GetStatus && request::is_pending(handle) => {
                         RequestProgress::Pending
                     }
-                    _ if kind == CallKind::GetStatus => RequestProgress::Complete,
+                    _ if kind == Effect::GetStatus => RequestProgress::Complete,
                     handle if request::operation(handle, "").is_ok_and(|it| !it.is_active()) => {
                         RequestProgress::Complete
                     }
@@ -285,29 +285,27 @@ impl CheckReader {
                 checker.end_completion(
                     call.number(),
                     watched,
-                    succeeded && kind == CallKind::WaitAll,
+                    succeeded && kind == Effect::WaitAll,
                     &progress,
                 );
             }
-            (Some(Begun::Free(object, Some(site), _)), CallKind::Free(kind)) if !succeeded => {
+            (Some(Begun::Free(object, Some(site), _)), Effect::Free(kind)) if !succeeded => {
                 checker.add_object(kind, object, site);
             }
             _ if !succeeded => {}
             (Some(Begun::Free(.., Some(context))), _) => checker.comm_freed(context),
             (Some(Begun::Sync(begun)), _) if call.int("flag") != Some(0) => checker.end_sync(begun),
             // A call that has run must count, even if its arguments could not be read.
-            (_, CallKind::Collective(_)) => {
+            (_, Effect::Collective(_)) => {
                 call.comm().into_iter().for_each(|comm| checker.count_collective(comm))
             }
-            (_, CallKind::Partitioned) => {
-                request = request.filter(|&it| self.partitioned(call, it).is_none())
-            }
-            (_, CallKind::MakeWindow) => {
+            (_, Effect::Partitioned) => request = request.filter(|&it| self.partitioned(call, it).is_none()),
+            (_, Effect::MakeWindow) => {
                 call.int("win")
                     .zip(call.comm())
                     .inspect(|&(window, comm)| checker.add_window(id(window), comm));
             }
-            (_, CallKind::Access(kind)) => {
+            (_, Effect::Access(kind)) => {
                 rma_call(call, kind)
                     .into_iter()
                     .for_each(|rma| checker.access(call.site(), rma, request.take()));
