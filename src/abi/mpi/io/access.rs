@@ -5,12 +5,11 @@ use crate::abi::support::handles::file::SplitCollective;
 use crate::datatype::OwnedBuffer;
 use crate::io::{Access, Direction, StartAt};
 
-pub fn read<'a>(buf: Buffer<'static>, datatype: &'a Datatype) -> Access<'a> {
-    Access { direction: Direction::Read, data: OwnedBuffer::new(buf), datatype }
-}
-
-pub fn write<'a>(buf: Buffer<'static>, datatype: &'a Datatype) -> Access<'a> {
-    Access { direction: Direction::Write, ..read(buf, datatype) }
+/// # Safety
+/// No clone of the buffer is used until the access has ended.
+pub unsafe fn access<'a>(direction: Direction, buf: Buffer<'static>, datatype: &'a Datatype) -> Access<'a> {
+    // SAFETY: the caller's promise.
+    Access { direction, data: unsafe { OwnedBuffer::new(buf) }, datatype }
 }
 
 pub fn independent(fh: &FileObject, access: Access, start: StartAt, status: OptionalStatus) -> Result<()> {
