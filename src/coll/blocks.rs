@@ -19,7 +19,7 @@ pub enum Role<R, M> {
 
 /// A rank's operand of a reduction, and where its result goes. They may be one buffer.
 #[derive(Clone, Copy)]
-pub struct Reduction<'a> {
+pub struct ReduceArgs<'a> {
     pub mine: &'a Buffer<'a>,
     pub out: &'a Buffer<'a>,
     pub reducer: &'a Reducer,
@@ -27,7 +27,7 @@ pub struct Reduction<'a> {
 
 /// The buffers of an all-to-all whose blocks all have `each` bytes. They may be one.
 #[derive(Clone, Copy)]
-pub struct EvenAlltoall<'a> {
+pub struct AlltoallArgs<'a> {
     pub send: &'a Buffer<'a>,
     pub receive: &'a Buffer<'a>,
     pub each: usize,

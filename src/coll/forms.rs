@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 pub use super::operations::*;
-use super::team::call_log::{CallKind, CallSignature};
+use super::team::call_log::{CallClass, CallSignature};
 use super::team::state::{Team, TeamGuard};
 use crate::base::Result;
 use crate::runtime::{Task, block_on, block_on_stores};
@@ -45,7 +45,7 @@ impl Team {
 
     /// The same for one that only serves the user's call, so that no report gives its size as that call's.
     pub fn run_internal(&self, schedule: &impl Schedule) -> Result<()> {
-        self.run_as(CallSignature::of(CallKind::Compound), schedule)
+        self.run_as(CallSignature::of(CallClass::Compound), schedule)
     }
 
     #[inline(always)]

@@ -13,10 +13,10 @@ const SEARCHED: usize = 64;
 
 /// An ordered set of processes. Clones share one list.
 #[derive(Clone, Debug)]
-pub struct Group(Arc<Members>);
+pub struct Group(Arc<GroupData>);
 
 #[derive(Debug)]
-struct Members {
+struct GroupData {
     peers: Vec<Peer>,
     ranks: OnceLock<HashMap<Peer, Rank>>,
     /// For each [`LeafOrder`]. All teams on this group share them.
@@ -118,7 +118,7 @@ impl Group {
 
 impl From<Vec<Peer>> for Group {
     fn from(peers: Vec<Peer>) -> Self {
-        Self(Arc::new(Members { peers, ranks: OnceLock::new(), trees: Default::default() }))
+        Self(Arc::new(GroupData { peers, ranks: OnceLock::new(), trees: Default::default() }))
     }
 }
 

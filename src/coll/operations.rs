@@ -6,7 +6,7 @@ use super::algorithm::linear::Neighbors;
 use super::algorithm::prelude::*;
 use super::algorithm::recursive_doubling_scan::{Prefix, scan};
 use super::algorithm::*;
-use super::team::call_log::{CallKind, CallSignature};
+use super::team::call_log::{CallClass, CallSignature};
 
 /// A collective with all its arguments.
 #[allow(private_bounds, reason = "its futures must not leave `coll`")]
@@ -15,20 +15,20 @@ pub trait Schedule: Algorithms + Send + Sync {}
 impl<S: Algorithms + Send + Sync> Schedule for S {}
 
 /// The future of an algorithm.
-pub(super) trait Run: Future<Output = Result<()>> + Send {}
+pub(super) trait Running: Future<Output = Result<()>> + Send {}
 
-impl<F: Future<Output = Result<()>> + Send> Run for F {}
+impl<F: Future<Output = Result<()>> + Send> Running for F {}
 
 pub(super) trait Algorithms {
     /// What the members must say alike, on the rank `me` of one group.
     fn signature(&self, me: Rank) -> CallSignature;
 
     /// The general algorithm.
-    fn run(&self, guard: &mut TeamGuard) -> impl Run;
+    fn run(&self, guard: &mut TeamGuard) -> impl Running;
 
     /// The same in one round on a board, if it can be.
     #[inline(always)]
-    fn run_in_one_round<'g>(&'g self, _guard: &'g mut TeamGuard) -> Option<impl Run> {
+    fn run_in_one_round<'g>(&'g self, _guard: &'g mut TeamGuard) -> Option<impl Running> {
         None::<std::future::Ready<_>>
     }
 }
@@ -50,12 +50,12 @@ macro_rules! schedules {
             }
 
             #[inline(always)]
-            fn run(&$this, $guard: &mut TeamGuard) -> impl Run {
+            fn run(&$this, $guard: &mut TeamGuard) -> impl Running {
                 $general
             }
 
             $(#[inline(always)]
-            fn run_in_one_round<'g>(&'g $this, $guard: &'g mut TeamGuard) -> Option<impl Run> {
+            fn run_in_one_round<'g>(&'g $this, $guard: &'g mut TeamGuard) -> Option<impl Running> {
                 $short
             })?
         }
@@ -63,43 +63,43 @@ macro_rules! schedules {
 }
 
 schedules! { |self, guard, me|
-    Barrier {} => barrier(guard), or one_round::barrier(guard); as CallSignature::of(CallKind::Barrier);
+    Barrier {} => barrier(guard), or one_round::barrier(guard); as CallSignature::of(CallClass::Barrier);
     Bcast<'a> { role: Role<Buffer<'a>, Buffer<'a>> } => bcast(guard, self), or one_round::bcast(guard, &self.role);
-        as rooted(CallKind::Bcast, &self.role, me, |data| Some(data.len()), true);
+        as rooted(CallClass::Bcast, &self.role, me, |data| Some(data.len()), true);
     Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool } => gather(guard, self);
-        as rooted(CallKind::Gather, &self.role, me, Blocks::each, self.even);
+        as rooted(CallClass::Gather, &self.role, me, Blocks::each, self.even);
     Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, check: SizeCheck } => scatter(guard, self);
-        as rooted(CallKind::Scatter, &self.role, me, Blocks::each, self.check == SizeCheck::Exact);
+        as rooted(CallClass::Scatter, &self.role, me, Blocks::each, self.check == SizeCheck::Exact);
     Allgather<'a> { mine: Option<Buffer<'a>>, blocks: Blocks<'a> }
         => allgather(guard, self), or one_round::allgather(guard, self.mine.as_ref(), &self.blocks);
-        as sized(CallKind::Allgather, self.blocks.each());
+        as sized(CallClass::Allgather, self.blocks.each());
     Alltoall<'a> { send: Option<Blocks<'a>>, receive: Blocks<'a> }
         => alltoall(guard, self), or one_round::alltoall(guard, self.send.as_ref(), &self.receive);
-        as sized(CallKind::Alltoall, self.receive.each());
+        as sized(CallClass::Alltoall, self.receive.each());
     Reduce<'a> { role: Role<Buffer<'a>, Buffer<'a>>, reducer: Reducer } => reduce(guard, self);
-        as rooted(CallKind::Reduce, &self.role, me, |result| Some(result.len()), true);
+        as rooted(CallClass::Reduce, &self.role, me, |result| Some(result.len()), true);
     Allreduce<'a> { mine: Option<Buffer<'a>>, result: Buffer<'a>, reducer: Reducer }
         => allreduce(guard, self), or one_round::allreduce(guard, self.reduction());
-        as sized(CallKind::Allreduce, Some(self.result.len()));
+        as sized(CallClass::Allreduce, Some(self.result.len()));
     ReduceScatter<'a> { all: Buffer<'a>, bounds: Vec<usize>, result: Option<Buffer<'a>>, reducer: Reducer }
-        => reduce_scatter(guard, self); as sized(CallKind::ReduceScatter, self.bounds.last().copied());
+        => reduce_scatter(guard, self); as sized(CallClass::ReduceScatter, self.bounds.last().copied());
     Scan<'a> { prefix: Prefix, mine: Buffer<'a>, result: Buffer<'a>, reducer: Reducer }
-        => scan(guard, self.prefix, Reduction { mine: &self.mine, out: &self.result, reducer: &self.reducer });
-        as sized(if self.prefix == Prefix::Inclusive { CallKind::Scan } else { CallKind::Exscan }, Some(self.mine.len()));
+        => scan(guard, self.prefix, ReduceArgs { mine: &self.mine, out: &self.result, reducer: &self.reducer });
+        as sized(if self.prefix == Prefix::Inclusive { CallClass::Scan } else { CallClass::Exscan }, Some(self.mine.len()));
     NeighborExchange<'a> { neighbors: Neighbors, send: Blocks<'a>, receive: Blocks<'a> }
         => linear::with_neighbors(guard, &self.neighbors, &self.send, &self.receive);
-        as CallSignature::of(CallKind::Neighbors);
+        as CallSignature::of(CallClass::Neighbors);
 }
 
 #[inline(always)]
-fn sized(kind: CallKind, bytes: Option<usize>) -> CallSignature {
-    CallSignature { bytes, ..CallSignature::of(kind) }
+fn sized(class: CallClass, bytes: Option<usize>) -> CallSignature {
+    CallSignature { bytes, ..CallSignature::of(class) }
 }
 
 /// `at_root` gives the bytes that each member has, if they are `even`.
 #[inline(always)]
 fn rooted<R>(
-    kind: CallKind,
+    class: CallClass,
     role: &Role<R, Buffer<'_>>,
     me: Rank,
     at_root: impl Fn(&R) -> Option<usize>,
@@ -108,9 +108,9 @@ fn rooted<R>(
     let (root, bytes) = match role {
         Role::Root(all, _) => (me, at_root(all)),
         Role::Member(root, mine) => (*root, Some(mine.len())),
-        Role::ProcNull => return CallSignature::of(kind),
+        Role::ProcNull => return CallSignature::of(class),
     };
-    CallSignature { kind, root: Some(root), bytes: bytes.filter(|_| even) }
+    CallSignature { class, root: Some(root), bytes: bytes.filter(|_| even) }
 }
 
 /// Returns once all ranks have called it.
@@ -148,9 +148,9 @@ async fn reduce(guard: &mut TeamGuard<'_>, Reduce { role, reducer }: &Reduce<'_>
 
 impl Allreduce<'_> {
     #[inline(always)]
-    fn reduction(&self) -> Reduction<'_> {
+    fn reduction(&self) -> ReduceArgs<'_> {
         let Self { mine, result, reducer } = self;
-        Reduction { mine: mine.as_ref().unwrap_or(result), out: result, reducer }
+        ReduceArgs { mine: mine.as_ref().unwrap_or(result), out: result, reducer }
     }
 }
 
@@ -171,7 +171,7 @@ async fn allreduce(guard: &mut TeamGuard<'_>, call: &Allreduce<'_>) -> Result<()
 async fn reduce_scatter(guard: &mut TeamGuard<'_>, call: &ReduceScatter<'_>) -> Result<()> {
     let (ReduceScatter { all, bounds, result, reducer }, me) = (call, guard.team().rank().index());
     let staged = TempBuffer::new(if result.is_some() { 0 } else { bounds[me + 1] - bounds[me] })?;
-    let args = Reduction { mine: all, out: result.as_ref().unwrap_or(staged.get()), reducer };
+    let args = ReduceArgs { mine: all, out: result.as_ref().unwrap_or(staged.get()), reducer };
     if guard.is_inter() {
         Box::pin(intercomm::reduce_scatter(guard, args, bounds)).await?;
     } else if guard.team().size() == 1 {
@@ -245,6 +245,6 @@ async fn alltoall(guard: &mut TeamGuard<'_>, Alltoall { send, receive }: &Alltoa
         let params = CallParams::new(Collective::Alltoall, each);
         return Box::pin(single_copy::fail_step(guard, params, error)).await;
     }
-    let args = EvenAlltoall { send: source, receive: all, each, in_place: send.is_none() };
+    let args = AlltoallArgs { send: source, receive: all, each, in_place: send.is_none() };
     direct_alltoall::alltoall(guard, args).await
 }

@@ -62,7 +62,7 @@ struct Round {
 }
 
 fn member<const BANKS: usize>(memory: &Memory, me: usize, held: Vec<u8>, rounds: &[Round]) {
-    let mut cursor = BoardCursor::<SLOTS, BANKS>::new(me, memory.outboxes.len(), held).thrifty(BANKS > 1);
+    let mut cursor = BoardCursor::<SLOTS, BANKS>::new(me, memory.outboxes.len(), held).first_fit(BANKS > 1);
     for round in rounds {
         let now = cursor.now();
         if round.writers.contains(&me) {
@@ -105,7 +105,7 @@ fn spin<T>(mut look: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Member 0 starts with the traded bank, if there is one. With a choice of banks, all are thrifty.
+/// Member 0 starts with the traded bank, if there is one. With a choice of banks, all are first_fit.
 fn play<const BANKS: usize>(members: usize, trading: bool, rounds: Vec<Round>) {
     explore(move || {
         let memory = Arc::new(Memory::new(members));
@@ -153,16 +153,16 @@ fn a_post_shows_that_its_writer_has_left_the_rounds_before() {
 }
 
 #[test]
-fn a_thrifty_writer_takes_no_bank_that_is_still_read() {
+fn a_first_fit_writer_takes_no_bank_that_is_still_read() {
     let round = |writers| Round { writers, inline: false, last: false, trims: false };
     play::<2>(2, false, vec![round(&[0]), round(&[0, 1]), round(&[0]), round(&[0])]);
 }
 
 #[test]
-fn a_thrifty_writer_that_hears_from_all_needs_two_banks() {
+fn a_first_fit_writer_that_hears_from_all_needs_two_banks() {
     explore(|| {
         let memory = Memory::new(2);
-        let mut cursors = [0, 1].map(|me| BoardCursor::<SLOTS, 8>::new(me, 2, vec![]).thrifty(true));
+        let mut cursors = [0, 1].map(|me| BoardCursor::<SLOTS, 8>::new(me, 2, vec![]).first_fit(true));
         for bank in [0, 1, 0, 1, 0] {
             for cursor in &mut cursors {
                 assert_eq!(cursor.claim(&memory, false), Some(PostLocation::Own(bank)));

@@ -66,8 +66,8 @@ pub async fn scatter(leaders: Leaders<'_>, data: &ByteString<'_>, root: usize) -
 }
 
 /// Sets `out` on the root's leader to the reduction of all leaders' `mine`. Others may find anything there.
-pub async fn reduce(leaders: Leaders<'_>, args: Reduction<'_>, root: usize) -> Result<()> {
-    let Reduction { mine, out, reducer } = args;
+pub async fn reduce(leaders: Leaders<'_>, args: ReduceArgs<'_>, root: usize) -> Result<()> {
+    let ReduceArgs { mine, out, reducer } = args;
     let Vertex { children, parent, .. } = Vertex::of(leaders, root);
     let arrived = TempBuffer::new(if children.is_empty() { 0 } else { out.len() })?;
     let (mut value, arrived) = (mine, arrived.get());

@@ -9,8 +9,8 @@
 
 use super::prelude::*;
 
-pub async fn alltoall(messenger: StepMessenger<'_>, args: EvenAlltoall<'_>) -> Result<()> {
-    let EvenAlltoall { send, receive, each, .. } = args;
+pub async fn alltoall(messenger: StepMessenger<'_>, args: AlltoallArgs<'_>) -> Result<()> {
+    let AlltoallArgs { send, receive, each, .. } = args;
     let (me, size) = (messenger.me().index(), messenger.group.size());
     let memory = TempBuffer::new(3 * size * each)?;
     let [held, outgoing, incoming] = [0, 1, 2].map(|index| block(memory.get(), size * each, index));

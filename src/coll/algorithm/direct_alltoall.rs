@@ -11,8 +11,8 @@ use super::{bruck, node_aggregation, pairwise_exchange, single_copy};
 use crate::coll::select::{AlltoallAlgorithm, alltoall_algorithm};
 
 /// Exchanges blocks within this rank's own group.
-pub async fn alltoall(guard: &mut TeamGuard<'_>, args: EvenAlltoall<'_>) -> Result<()> {
-    let EvenAlltoall { send: source, receive, each, in_place } = args;
+pub async fn alltoall(guard: &mut TeamGuard<'_>, args: AlltoallArgs<'_>) -> Result<()> {
+    let AlltoallArgs { send: source, receive, each, in_place } = args;
     let send = (!in_place).then_some(source);
     let (me, params) = (guard.team().rank().index(), CallParams::new(Collective::Alltoall, each));
     let wanted = |rank: Rank| Some((me * each, block(receive, each, rank.index())));
@@ -48,7 +48,7 @@ pub async fn alltoall(guard: &mut TeamGuard<'_>, args: EvenAlltoall<'_>) -> Resu
 }
 
 /// Each algorithm has a tag of its own: its message may be as long as that of a rank that has another size.
-async fn by_messages(op: &mut Traversal<'_>, how: AlltoallAlgorithm, args: EvenAlltoall<'_>) -> Result<()> {
+async fn by_messages(op: &mut Traversal<'_>, how: AlltoallAlgorithm, args: AlltoallArgs<'_>) -> Result<()> {
     match how {
         AlltoallAlgorithm::NodeAggregation => {
             op.messenger = op.messenger.keyed(1 << 28);

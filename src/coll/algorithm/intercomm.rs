@@ -72,12 +72,12 @@ async fn send_reduction(
     across.sendrecv(Some((to, ours)), theirs.map(|theirs| (to, theirs))).await
 }
 
-pub async fn allreduce(guard: &mut TeamGuard<'_>, args: Reduction<'_>) -> Result<()> {
+pub async fn allreduce(guard: &mut TeamGuard<'_>, args: ReduceArgs<'_>) -> Result<()> {
     let received = send_reduction(guard, args.mine, args.reducer, LEADER, Some(args.out)).await;
     pass_on(guard, received, args.out).await
 }
 
-pub async fn reduce_scatter(guard: &mut TeamGuard<'_>, args: Reduction<'_>, bounds: &[usize]) -> Result<()> {
+pub async fn reduce_scatter(guard: &mut TeamGuard<'_>, args: ReduceArgs<'_>, bounds: &[usize]) -> Result<()> {
     let (len, receivers) = if leads(guard) { (args.mine.len(), guard.team().size()) } else { (0, 0) };
     let theirs = TempBuffer::new(len)?;
     send_reduction(guard, args.mine, args.reducer, LEADER, Some(theirs.get())).await?;

@@ -14,7 +14,7 @@ use super::{binomial_tree, rabenseifner, recursive_doubling, sliced_reduce};
 use crate::job::tuning::RADIXES;
 
 /// Sets `out` on all of this rank's own group to the reduction of their `mine`.
-pub async fn allreduce(guard: &mut TeamGuard<'_>, args: Reduction<'_>) -> Result<()> {
+pub async fn allreduce(guard: &mut TeamGuard<'_>, args: ReduceArgs<'_>) -> Result<()> {
     let mut op = guard.traverse(CallParams::reducing(Collective::Allreduce, args.out.len(), args.reducer));
     op.start().await?;
     up_and_down(&mut op, args).await?;
@@ -52,7 +52,7 @@ pub async fn reduce(
 
 /// Reduces the group's `mine`, and gives rank `r` the bytes `bounds[r]..bounds[r + 1]` of the result.
 /// `out` does not overlap `mine`.
-pub async fn reduce_scatter(guard: &mut TeamGuard<'_>, args: Reduction<'_>, bounds: &[usize]) -> Result<()> {
+pub async fn reduce_scatter(guard: &mut TeamGuard<'_>, args: ReduceArgs<'_>, bounds: &[usize]) -> Result<()> {
     let params = CallParams::reducing(Collective::ReduceScatter, args.mine.len(), args.reducer);
     // A post of cells holds an element for each reader.
     let indivisible = args.reducer.unit().saturating_mul(guard.team().size().min(*RADIXES.end()));
@@ -62,7 +62,7 @@ pub async fn reduce_scatter(guard: &mut TeamGuard<'_>, args: Reduction<'_>, boun
         sliced_reduce::reduce_scatter(&mut op, level, args, bounds).await?;
     } else {
         let (reduced, me) = (TempBuffer::new(args.mine.len())?, op.me().index());
-        up_and_down(&mut op, Reduction { out: reduced.get(), ..args }).await?;
+        up_and_down(&mut op, ReduceArgs { out: reduced.get(), ..args }).await?;
         transfer(args.out, &part(reduced.get(), bounds[me]..bounds[me + 1]));
     }
     op.end().await
@@ -70,8 +70,8 @@ pub async fn reduce_scatter(guard: &mut TeamGuard<'_>, args: Reduction<'_>, boun
 
 /// An allreduce. Each fragment goes down while the next comes up, so that all levels work at once.
 #[inline(always)]
-async fn up_and_down(op: &mut Traversal<'_>, args: Reduction<'_>) -> Result<()> {
-    let Reduction { mine, out, reducer } = args;
+async fn up_and_down(op: &mut Traversal<'_>, args: ReduceArgs<'_>) -> Result<()> {
+    let ReduceArgs { mine, out, reducer } = args;
     let (len, string) = (out.len(), ByteString::of(out));
     if op.path.spans_nodes {
         Box::pin(across_nodes(op, mine, Some(out), None, reducer)).await?;
@@ -119,7 +119,7 @@ async fn across_nodes(
         ours = mine;
     }
     let collective = if root.is_some() { Collective::Reduce } else { Collective::Allreduce };
-    let args = Reduction { mine: ours, out, reducer };
+    let args = ReduceArgs { mine: ours, out, reducer };
     match (leaders_slice(collective, leaders.nodes(), out.len(), reducer.unit()), root) {
         (Some(slice), _) => rabenseifner::reduce(leaders.slicing(out.len(), slice), args, root).await?,
         (None, Some(root)) => binomial_tree::reduce(leaders, args, root).await?,
@@ -145,7 +145,7 @@ async fn ascend(
         let is_packed = mine.as_contiguous().is_some();
         let direct = out.as_ref().filter(|out| out.as_contiguous().is_some());
         let staged = if is_packed && direct.is_some() { Buffer::empty() } else { op.scratch.buffer(len)? };
-        let mut args = Reduction { mine: &mine, out: direct.unwrap_or(&staged), reducer };
+        let mut args = ReduceArgs { mine: &mine, out: direct.unwrap_or(&staged), reducer };
         if !is_packed {
             transfer(&staged, &mine);
             args.mine = &staged;

@@ -8,8 +8,8 @@
 use super::knomial_gather::{gather_level, scatter_level};
 use super::prelude::*;
 
-pub async fn alltoall(op: &mut Traversal<'_>, args: EvenAlltoall<'_>) -> Result<()> {
-    let EvenAlltoall { send, receive, each, .. } = args;
+pub async fn alltoall(op: &mut Traversal<'_>, args: AlltoallArgs<'_>) -> Result<()> {
+    let AlltoallArgs { send, receive, each, .. } = args;
     let (hierarchy, levels, leaders) = (&op.tree.hierarchy, op.path.levels(), op.leaders());
     let passing = leaders.map_or_else(|| op.subtree(), |leaders| leaders.leaves(leaders.me..leaders.me + 1));
     let row = each * hierarchy.leaf_order().len();

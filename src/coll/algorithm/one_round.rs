@@ -46,7 +46,7 @@ pub fn bcast<'a>(guard: &'a mut TeamGuard, role: &'a Role<Buffer, Buffer>) -> Op
 }
 
 #[inline(always)]
-pub fn allreduce<'a>(guard: &'a mut TeamGuard, args: Reduction<'a>) -> Option<OneRound<'a, ALLREDUCE>> {
+pub fn allreduce<'a>(guard: &'a mut TeamGuard, args: ReduceArgs<'a>) -> Option<OneRound<'a, ALLREDUCE>> {
     let params = CallParams::reducing(Collective::Allreduce, args.out.len(), args.reducer);
     OneRound::start(guard, params, Some(args.mine), args.out, Some(args.reducer))
 }

@@ -43,7 +43,7 @@ async fn agree_on_empty(guard: &mut TeamGuard<'_>, send: &Blocks<'_>, receive: &
     let balance = |other| hash(send.get(other), me, other).wrapping_sub(hash(receive.get(other), other, me));
     let mut sum = [(0..size).map(balance).fold(0, u64::wrapping_add)];
     let (word, reducer) = (Buffer::of_mut(&mut sum), Reducer::new(Op::Sum, Named::Uint64.datatype())?);
-    knomial_reduce::allreduce(guard, Reduction { mine: &word, out: &word, reducer: &reducer }).await?;
+    knomial_reduce::allreduce(guard, ReduceArgs { mine: &word, out: &word, reducer: &reducer }).await?;
     Ok(sum == [0])
 }
 

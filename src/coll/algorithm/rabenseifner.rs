@@ -11,9 +11,10 @@ use super::{binomial_tree, recursive_doubling};
 
 /// Sets `out` to the reduction of the leaders' `mine`: on all of them, or on that of the leaf at `root`.
 /// The leaders are [`slicing`](Leaders::slicing).
-pub async fn reduce(leaders: Leaders<'_>, args: Reduction<'_>, root: Option<usize>) -> Result<()> {
+pub async fn reduce(leaders: Leaders<'_>, args: ReduceArgs<'_>, root: Option<usize>) -> Result<()> {
     count(Counter::SlicedFragments);
-    let (Reduction { mine, out, reducer }, nodes, string) = (args, leaders.nodes(), ByteString::of(args.out));
+    let (ReduceArgs { mine, out, reducer }, nodes, string) =
+        (args, leaders.nodes(), ByteString::of(args.out));
     let slice = |all, node: usize| part(all, leaders.span(&string, node..node + 1));
     let reduced = slice(out, leaders.me);
     // One operand can arrive where the result will be, which between two nodes is all.

@@ -62,8 +62,8 @@ pub async fn allgather(leaders: Leaders<'_>, data: &ByteString<'_>, full: Option
 }
 
 /// Sets `out` on all leaders to the reduction of their `mine`.
-pub async fn allreduce(leaders: Leaders<'_>, args: Reduction<'_>) -> Result<()> {
-    let Reduction { mine, out, reducer } = args;
+pub async fn allreduce(leaders: Leaders<'_>, args: ReduceArgs<'_>) -> Result<()> {
+    let ReduceArgs { mine, out, reducer } = args;
     let arrived = TempBuffer::new(out.len())?;
     let (mut value, arrived) = (mine, arrived.get());
     for Doubling { ours, theirs, source, send_to, forward_to } in steps(leaders.me, leaders.nodes()) {

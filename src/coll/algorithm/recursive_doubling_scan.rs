@@ -16,8 +16,8 @@ pub enum Prefix {
 }
 
 /// Sets `out` to the reduction of `mine` over the ranks up to this one.
-pub async fn scan(guard: &mut TeamGuard<'_>, prefix: Prefix, args: Reduction<'_>) -> Result<()> {
-    let Reduction { mine, out, reducer } = args;
+pub async fn scan(guard: &mut TeamGuard<'_>, prefix: Prefix, args: ReduceArgs<'_>) -> Result<()> {
+    let ReduceArgs { mine, out, reducer } = args;
     let (messenger, me, size) = (guard.within(), guard.team().rank().index(), guard.team().size());
     // The reduction over the `distance` ranks up to this one, and over those before them.
     let (partial, earlier) = (TempBuffer::copy_of(mine)?, TempBuffer::new(mine.len())?);

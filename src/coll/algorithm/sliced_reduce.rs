@@ -31,11 +31,11 @@ pub fn slice(choice: Choice, level: &PathLevel, len: usize, reducer: &Reducer) -
 pub async fn reduce(
     exchange: &mut Exchange,
     tree: &ReductionTree,
-    args: Reduction<'_>,
+    args: ReduceArgs<'_>,
     slice: usize,
     readers: Readers,
 ) -> Result<()> {
-    let (Reduction { mine, out, reducer }, me, len) = (args, exchange.me(), args.mine.len());
+    let (ReduceArgs { mine, out, reducer }, me, len) = (args, exchange.me(), args.mine.len());
     // A message must be received, so only a board lets members skip posts.
     let by_few = exchange.members().len() > NARROW && slice < THICK && exchange.board().is_some();
     let slice = if by_few { THICK.next_multiple_of(reducer.unit()) } else { slice };
@@ -49,7 +49,7 @@ pub async fn reduce(
     }
     if !(by_few && reduced.is_empty()) {
         let operand = if by_few { Operand::Range { len, at: range(me).start } } else { Operand::Cell(slice) };
-        exchange.reduce(tree, Reduction { mine: &own, out: &reduced, reducer }, operand, None).await?;
+        exchange.reduce(tree, ReduceArgs { mine: &own, out: &reduced, reducer }, operand, None).await?;
     }
     exchange.next_round();
     exchange.post_buffer(readers, &reduced).await?;
@@ -67,7 +67,7 @@ pub async fn reduce(
 pub async fn reduce_scatter(
     op: &mut Traversal<'_>,
     level: &PathLevel,
-    Reduction { mine, out, reducer }: Reduction<'_>,
+    ReduceArgs { mine, out, reducer }: ReduceArgs<'_>,
     bounds: &[usize],
 ) -> Result<()> {
     let (exchange, members) = (&mut op.exchanges[level.exchange], &level.subgroup.members);
@@ -80,7 +80,7 @@ pub async fn reduce_scatter(
         let own = staged.get().slice(0, share(me).len());
         transfer(&own, &share(me));
         exchange.post_cells(cell, |member, post| post.put(0, &share(member))).await?;
-        let args = Reduction { mine: &own, out: &own, reducer };
+        let args = ReduceArgs { mine: &own, out: &own, reducer };
         exchange.reduce(&level.tree, args, Operand::Cell(cell), None).await?;
         exchange.next_round();
         transfer(&part(out, piece(out.len(), cell, index)), &own);
@@ -102,7 +102,7 @@ pub fn pipelined_slice<'a>(op: &mut Traversal<'a>, reducer: &Reducer) -> Option<
 pub async fn pipelined_allreduce(
     op: &mut Traversal<'_>,
     level: &PathLevel,
-    Reduction { mine, out, reducer }: Reduction<'_>,
+    ReduceArgs { mine, out, reducer }: ReduceArgs<'_>,
     slice: usize,
 ) -> Result<()> {
     let exchange = &mut op.exchanges[level.exchange];
@@ -127,7 +127,7 @@ pub async fn pipelined_allreduce(
             }
         };
         let operand = Operand::Range { len: fragment, at: me * slice };
-        let args = Reduction { mine: &reduced, out: &reduced, reducer };
+        let args = ReduceArgs { mine: &reduced, out: &reduced, reducer };
         exchange.reduce(&level.tree, args, operand, Some(&keep_result)).await?;
         transfer(&part(out, range(round, me)), &reduced);
         exchange.next_round();

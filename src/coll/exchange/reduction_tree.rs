@@ -8,14 +8,14 @@ use crate::datatype::{Buffer, Reducer};
 const PIECE: usize = 4096;
 
 #[derive(Clone, Copy)]
-enum Input {
+enum JoinInput {
     Member(usize),
     Partial(usize),
 }
 
 struct Join {
-    left: Input,
-    right: Input,
+    left: JoinInput,
+    right: JoinInput,
     /// The partial result that it makes. The last join makes the final one instead.
     into: usize,
 }
@@ -64,12 +64,12 @@ impl ReductionTree {
     pub fn new(heights: &[u32]) -> Self {
         let mut joins = Vec::with_capacity(heights.len());
         // Subtrees that wait for their right neighbor, each with the height of that join.
-        let mut waiting: Vec<(Input, u32)> = Vec::new();
+        let mut waiting: Vec<(JoinInput, u32)> = Vec::new();
         for (member, &height) in heights.iter().chain(&[u32::MAX]).enumerate() {
-            let mut right = Input::Member(member);
+            let mut right = JoinInput::Member(member);
             while let Some((left, _)) = waiting.pop_if(|(_, join)| *join <= height) {
                 joins.push(Join { left, right, into: waiting.len() });
-                right = Input::Partial(waiting.len());
+                right = JoinInput::Partial(waiting.len());
             }
             waiting.push((right, height));
         }
@@ -106,13 +106,13 @@ impl ReductionTree {
         let partials = Operands::address(&operands.partials.buffer(self.partials * piece)?, 0);
         for at in (0..len).step_by(piece.max(1)) {
             let locate = |input| match input {
-                Input::Member(index) => operands.addresses[index].wrapping_add(at),
-                Input::Partial(index) => partials.wrapping_add(index * piece),
+                JoinInput::Member(index) => operands.addresses[index].wrapping_add(at),
+                JoinInput::Partial(index) => partials.wrapping_add(index * piece),
             };
             for (index, join) in self.joins.iter().enumerate() {
                 // Only the last join writes `out`, which may be an operand that earlier ones have not read.
                 let is_last = index + 1 == self.joins.len();
-                let into = if is_last { out.wrapping_add(at) } else { locate(Input::Partial(join.into)) };
+                let into = if is_last { out.wrapping_add(at) } else { locate(JoinInput::Partial(join.into)) };
                 // SAFETY: all three hold this piece, and are the same memory or do not overlap.
                 unsafe { reducer.combine(into, locate(join.left), locate(join.right), piece.min(len - at)) };
             }
@@ -144,8 +144,8 @@ mod tests {
         let mut partials = vec![String::new(); tree.partials];
         for Join { left, right, into } in tree.joins {
             let [left, right] = [left, right].map(|operand| match operand {
-                Input::Member(index) => index.to_string(),
-                Input::Partial(index) => partials[index].clone(),
+                JoinInput::Member(index) => index.to_string(),
+                JoinInput::Partial(index) => partials[index].clone(),
             });
             partials[into] = format!("({left} {right})");
         }

@@ -12,7 +12,7 @@ use super::reduction_tree::{Operands, ReductionTree};
 use crate::base::copy::LINE;
 use crate::base::counters::{Counter, count};
 use crate::base::{Error, Rank, Result};
-use crate::coll::blocks::Reduction;
+use crate::coll::blocks::ReduceArgs;
 use crate::coll::bytes::{PostWriter, transfer};
 use crate::coll::group::Group;
 use crate::datatype::Buffer;
@@ -51,6 +51,9 @@ pub enum Operand {
     /// In the reader's cell, which has so many bytes.
     Cell(usize),
 }
+
+/// Gets a member and its post.
+type PostVisitor<'a> = &'a (dyn Fn(usize, &Buffer<'_>) + Sync);
 
 /// One member's side of a subgroup. Members are named by their index.
 pub struct Exchange {
@@ -326,9 +329,9 @@ impl Exchange {
     pub async fn reduce(
         &mut self,
         tree: &ReductionTree,
-        Reduction { mine, out, reducer }: Reduction<'_>,
+        ReduceArgs { mine, out, reducer }: ReduceArgs<'_>,
         operand: Operand,
-        visit: Option<&(dyn Fn(usize, &Buffer<'_>) + Sync)>,
+        visit: Option<PostVisitor<'_>>,
     ) -> Result<()> {
         for member in self.others() {
             let (len, at) = match operand {

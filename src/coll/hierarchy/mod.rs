@@ -71,7 +71,7 @@ impl Hierarchy {
         let size = peers.len();
         // Each leader heads a linked list of the ranks below it, which is the leaf order so far.
         let mut links: Vec<_> =
-            (0..size).map(|rank| Link { next: 0, last: rank, height: u32::MAX }).collect();
+            (0..size).map(|rank| LeafLink { next: 0, last: rank, height: u32::MAX }).collect();
         let mut leaders: Vec<usize> = (0..size).collect();
         let (mut tiers, mut sockets) = (Vec::new(), None);
         // For each object of a level, its leader and how many have joined that.
@@ -265,7 +265,7 @@ pub(super) fn halves(me: usize, count: usize) -> impl Iterator<Item = (Range<usi
 }
 
 /// A rank's place in the lists from which the leaf order is made.
-struct Link {
+struct LeafLink {
     next: usize,
     /// The end of the list that it heads.
     last: usize,

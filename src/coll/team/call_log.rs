@@ -10,7 +10,7 @@ use crate::runtime::Context;
 /// What all members of a team must say alike about a collective.
 #[derive(Clone, Copy)]
 pub struct CallSignature {
-    pub kind: CallKind,
+    pub class: CallClass,
     pub root: Option<Rank>,
     /// The size, where each member knows it.
     pub bytes: Option<usize>,
@@ -18,7 +18,7 @@ pub struct CallSignature {
 
 /// The collectives that do not match each other.
 #[derive(Clone, Copy)]
-pub enum CallKind {
+pub enum CallClass {
     /// Made of several steps, as the construction of a communicator is.
     Compound,
     Barrier,
@@ -37,15 +37,16 @@ pub enum CallKind {
 
 impl CallSignature {
     #[inline(always)]
-    pub const fn of(kind: CallKind) -> Self {
-        Self { kind, root: None, bytes: None }
+    pub const fn of(class: CallClass) -> Self {
+        Self { class, root: None, bytes: None }
     }
 
     /// The digest of a team's calls, after this one. A wrong size does not spoil the calls that follow.
     #[inline(always)]
     pub(super) fn digest(self, before: u32) -> u32 {
-        let form =
-            self.kind as u32 | u32::from(self.bytes.is_some()) << 4 | self.root.map_or(0, |root| root.0 << 5);
+        let form = self.class as u32
+            | u32::from(self.bytes.is_some()) << 4
+            | self.root.map_or(0, |root| root.0 << 5);
         (before.rotate_left(15) ^ form).wrapping_add(1).wrapping_mul(0x9e37_79b1)
     }
 }

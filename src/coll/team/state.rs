@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::call_log::{CallKind, CallSignature, CollectiveCall};
+use super::call_log::{CallClass, CallSignature, CollectiveCall};
 use super::reuse;
 use super::traversal::PathCache;
 use crate::base::lock::{Lock, lock};
@@ -310,14 +310,14 @@ impl Team {
     /// Numbers an operation of several steps.
     #[inline(always)]
     pub fn enqueue(&self) -> SequenceNumber {
-        self.enqueue_call(CallSignature::of(CallKind::Compound))
+        self.enqueue_call(CallSignature::of(CallClass::Compound))
     }
 
     /// Numbers an operation, and logs it.
     #[inline(always)]
     pub(in crate::coll) fn enqueue_call(&self, signature: CallSignature) -> SequenceNumber {
         // Two groups name a root differently, and their sizes may differ.
-        let signature = if self.remote.is_some() { CallSignature::of(signature.kind) } else { signature };
+        let signature = if self.remote.is_some() { CallSignature::of(signature.class) } else { signature };
         let (CallSignature { root, bytes, .. }, own) = (signature, self.engine.own_control_block());
         let _numbering = NUMBERING.lock();
         let (number, digest) = (self.issued.load(Relaxed), signature.digest(self.digest.load(Relaxed)));

@@ -10,14 +10,14 @@ use std::time::Instant;
 
 use super::access_log::AccessLog;
 use super::buffers::Items;
-use super::collectives::{CallCounts, CollectiveArguments, CollectiveKind, Participation};
-use super::comparison::{Comparisons, Outbox};
+use super::collectives::{CallCounts, CallPart, CollectiveArguments, CollectiveKind};
+use super::comparison::{Comparisons, SendQueue};
 use super::holds::HoldId;
 use super::messages::OutgoingMessage;
 use super::operations::{ActiveOperation, ObjectId, OperationSpec, Operations};
 use super::prelude::*;
 use super::report::{FindComm, Reporter};
-use super::requests::{ObjectKind, RequestInfo, RequestProgress, Requests, WatchedRequest};
+use super::requests::{ObjectKind, RequestInfo, RequestList, RequestProgress, WatchedRequest};
 use super::windows::{BegunSync, RmaCall, WindowSync, Windows};
 use crate::base::lock::lock;
 use crate::p2p::piggyback;
@@ -39,11 +39,11 @@ pub struct Checker(Mutex<CheckState>);
 #[derive(Default)]
 struct CheckState {
     operations: Operations,
-    requests: Requests,
+    requests: RequestList,
     windows: Windows,
     counts: CallCounts,
     comparisons: Comparisons,
-    outbox: Outbox,
+    queue: SendQueue,
     /// Where each datatype and communicator was made.
     objects: FxHashMap<(ObjectKind, ObjectId), CallSite>,
     /// Whether MPI ends with all ranks waiting for each other, so that nothing is still on its way.
@@ -72,9 +72,9 @@ impl Checker {
     }
 
     /// Does some work on the state, and gives what that has for other checkers too.
-    fn with_outbox<T>(&self, work: impl FnOnce(&mut CheckState) -> T) -> (T, Outbox) {
+    fn with_queue<T>(&self, work: impl FnOnce(&mut CheckState) -> T) -> (T, SendQueue) {
         let mut state = self.state();
-        (work(&mut state), take(&mut state.outbox))
+        (work(&mut state), take(&mut state.queue))
     }
 
     /// Waits for the partner's answer, for the launcher's release, or until the time is up.
@@ -114,12 +114,12 @@ impl Checker {
         kind: CollectiveKind,
         arguments: &dyn CollectiveArguments,
     ) -> Option<BegunOperation> {
-        let own = Participation::of(kind, comm, arguments)?;
-        let (hold, outbox) = self.with_outbox(|CheckState { operations, counts, outbox, .. }| {
+        let own = CallPart::of(kind, comm, arguments)?;
+        let (hold, queue) = self.with_queue(|CheckState { operations, counts, queue, .. }| {
             let holds = (form == CallForm::Blocking).then_some(&mut operations.holds);
-            counts.declare(&own, comm, site, holds, outbox)
+            counts.declare(&own, comm, site, holds, queue)
         });
-        outbox.post();
+        queue.post();
         hold.into_iter().for_each(|hold| self.hold(hold));
         Some(self.begin(OperationSpec { site, buffers: own.buffers, ..OperationSpec::default() }, form))
     }
@@ -169,15 +169,15 @@ impl Checker {
         items: Items,
         partitions: Option<usize>,
     ) {
-        let ((), outbox) = self.with_outbox(|CheckState { counts, outbox, requests, .. }| {
+        let ((), queue) = self.with_queue(|CheckState { counts, queue, requests, .. }| {
             partner.inspect(|&to| {
-                counts.declare_partitioned(to, site, items.digest(), partitions.is_some(), outbox)
+                counts.declare_partitioned(to, site, items.digest(), partitions.is_some(), queue)
             });
             let persistent = Some(OperationSpec { site, ..OperationSpec::default() });
             let partitions = partner.and(partitions).map(|partitions| (items, partitions));
             requests.add(request, RequestInfo { site, persistent, partitions, ..RequestInfo::default() });
         });
-        outbox.post();
+        queue.post();
     }
 
     /// Precedes a call that marks partitions as ready.
@@ -319,19 +319,19 @@ impl Checker {
 
 /// Runs a handler's work on the state, and sends what comes of it.
 fn serve(post: Post<'_>, work: impl FnOnce(&mut CheckState)) {
-    let (_, outbox) = CHECKER.get().expect("the checker has registered its handlers").with_outbox(work);
-    outbox.0.into_iter().for_each(|(to, message)| post(to, Am::Check, &message));
+    let (_, queue) = CHECKER.get().expect("the checker has registered its handlers").with_queue(work);
+    queue.0.into_iter().for_each(|(to, message)| post(to, Am::Check, &message));
 }
 
 fn on_match(from: Peer, payload: &[u8], post: Post<'_>) {
-    serve(post, |CheckState { operations: Operations { messages, reporter, .. }, outbox, .. }| {
-        messages.matched(from, payload, reporter, outbox);
+    serve(post, |CheckState { operations: Operations { messages, reporter, .. }, queue, .. }| {
+        messages.matched(from, payload, reporter, queue);
     });
 }
 
 fn on_message(from: Peer, payload: &[u8], post: Post<'_>) {
     let Some(message) = codec::decode(payload) else { return };
-    serve(post, |CheckState { operations, comparisons, outbox, .. }| {
-        comparisons.receive(from, message, &mut operations.holds, &mut operations.reporter, outbox);
+    serve(post, |CheckState { operations, comparisons, queue, .. }| {
+        comparisons.receive(from, message, &mut operations.holds, &mut operations.reporter, queue);
     });
 }

@@ -1,7 +1,7 @@
 //! Takes the arguments of a collective that are significant on this rank, and tells them to the ranks that compare.
 
 use super::buffers::{BufferUse, Items};
-use super::comparison::{CallId, CallSummary, CheckMessage, DataSignature, OpSummary, Outbox};
+use super::comparison::{CallId, CallSummary, CheckMessage, DataSignature, OpSummary, SendQueue};
 use super::holds::{HeldFor, HoldId, Holds};
 use super::prelude::*;
 use crate::coll::Role;
@@ -61,7 +61,7 @@ type Block<P> = (P, i64, DataSignature);
 
 /// What one rank does in a collective.
 #[derive(Default)]
-pub struct Participation {
+pub struct CallPart {
     pub buffers: Vec<BufferUse>,
     /// What all that send have alike with all that receive.
     data: Vec<DataSignature>,
@@ -74,7 +74,7 @@ pub struct Participation {
 
 type Arguments<'a> = &'a dyn CollectiveArguments;
 
-impl Participation {
+impl CallPart {
     /// `None` if the call will fail.
     pub fn of(kind: CollectiveKind, comm: &Comm, call: Arguments) -> Option<Self> {
         use CollectiveKind::*;
@@ -223,7 +223,7 @@ fn next(count: &mut u64, comm: &Comm) -> CallId {
 }
 
 /// Tells the receiver of a block between this rank and its `partner`.
-fn send_block(out: &mut Outbox, id: CallId, site: CallSite, (partner, channel, data): Block<Peer>) {
+fn send_block(out: &mut SendQueue, id: CallId, site: CallSite, (partner, channel, data): Block<Peer>) {
     let me = engine().me();
     let (from, to) = if data.sends { (me, partner) } else { (partner, me) };
     out.send(to, &CheckMessage::Block { id, from: from.0, channel, site, data });
@@ -250,11 +250,11 @@ impl CallCounts {
     /// Tells the others of a call. A blocking one brings `holds`, and may get a hold.
     pub fn declare(
         &mut self,
-        own: &Participation,
+        own: &CallPart,
         comm: &Comm,
         site: CallSite,
         holds: Option<&mut Holds>,
-        outbox: &mut Outbox,
+        queue: &mut SendQueue,
     ) -> Option<HoldId> {
         // Another job may not be checked.
         if !comm.team().foreign_jobs().is_empty() {
@@ -262,7 +262,7 @@ impl CallCounts {
         }
         let id = self.next_collective(comm);
         for &(rank, channel, data) in &own.blocks {
-            send_block(outbox, id, site, (comm.peer(rank), channel, data));
+            send_block(queue, id, site, (comm.peer(rank), channel, data));
         }
         let (first, remote) = (comm.group().peer(Rank(0)), comm.remote());
         let leader = remote.map_or(first, |remote| first.min(remote.peer(Rank(0))));
@@ -277,7 +277,7 @@ impl CallCounts {
             data: own.data.iter().map(|&data| (direction(data.sends), data)).collect(),
             reduction: own.reduction.map(|reduction| (direction(true), reduction)),
         };
-        outbox.send(leader, &CheckMessage::Call(id, summary));
+        queue.send(leader, &CheckMessage::Call(id, summary));
         hold
     }
 
@@ -288,12 +288,12 @@ impl CallCounts {
         site: CallSite,
         digest: Digest,
         sends: bool,
-        outbox: &mut Outbox,
+        queue: &mut SendQueue,
     ) {
         let partner = comm.peer(partner);
         if partner.index() < engine().job().size {
             let id = next(self.of(comm).partitioned.entry((partner, tag, sends)).or_default(), comm);
-            send_block(outbox, id, site, (partner, !i64::from(tag), DataSignature { digest, sends }));
+            send_block(queue, id, site, (partner, !i64::from(tag), DataSignature { digest, sends }));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Compares what the members of a communicator say of one collective call.
 //!
-//! Each tells a leader what all must have alike, and the leader answers once it has heard them all.
+//! Each tells a leader what all must have alike, and the leader answers once all have.
 //! What only two ranks must have alike, as a block of `MPI_Alltoallv`, goes to the one that receives it.
 
 use super::holds::{HoldId, Holds};
@@ -30,9 +30,9 @@ pub enum CheckMessage {
 
 /// The messages to send once the checker's lock has been released.
 #[derive(Default)]
-pub struct Outbox(pub Vec<(Peer, Vec<u8>)>);
+pub struct SendQueue(pub Vec<(Peer, Vec<u8>)>);
 
-impl Outbox {
+impl SendQueue {
     /// Sends them, from outside a handler.
     pub fn post(self) {
         self.0.into_iter().for_each(|(to, message)| p2p::post(Context::WORLD, to, Am::Check, &message));
@@ -76,11 +76,11 @@ pub enum OpSummary {
     },
 }
 
-/// A call for which the leader has not heard all members: the first that was said of each thing.
+/// A call that not all members have told the leader of: the first that was said of each thing.
 #[derive(Default)]
 struct OpenCall {
     first: Option<PeerCall>,
-    heard: usize,
+    arrived: usize,
     holds: Vec<(Peer, HoldId)>,
     root: Option<(PeerCall, (u32, Option<u32>))>,
     data: [Option<(PeerCall, DataSignature)>; 2],
@@ -157,7 +157,7 @@ impl Comparisons {
         message: CheckMessage,
         holds: &mut Holds,
         reporter: &mut Reporter,
-        outbox: &mut Outbox,
+        queue: &mut SendQueue,
     ) {
         let Self { calls, blocks } = self;
         if calls.len() + blocks.len() > WAITING {
@@ -170,10 +170,10 @@ impl Comparisons {
                 let call = calls.entry(id).or_default();
                 call.add(id, PeerCall(peer, summary.site), &summary, reporter);
                 call.holds.extend(summary.hold.map(|hold| (peer, hold)));
-                call.heard += 1;
-                if call.heard >= summary.members {
+                call.arrived += 1;
+                if call.arrived >= summary.members {
                     for (member, hold) in calls.remove(&id).into_iter().flat_map(|call| call.holds) {
-                        outbox.send(member, &CheckMessage::Answer(hold));
+                        queue.send(member, &CheckMessage::Answer(hold));
                     }
                 }
             }

@@ -28,7 +28,7 @@ pub enum HeldFor {
 }
 
 #[derive(Clone, Copy)]
-pub struct Hold {
+pub struct OpenHold {
     site: CallSite,
     partner: HeldFor,
     /// The number of the release that ended it.
@@ -38,7 +38,7 @@ pub struct Hold {
 #[derive(Default)]
 pub struct Holds {
     /// Those without an answer.
-    open: FxHashMap<HoldId, Hold>,
+    open: FxHashMap<HoldId, OpenHold>,
     timeouts: FxHashMap<CallSite, u32>,
     issued: HoldId,
 }
@@ -52,7 +52,7 @@ impl Holds {
     pub fn open(&mut self, site: CallSite, partner: HeldFor) -> Option<HoldId> {
         (engine().job().settings.deadlock && !self.is_exempt(site)).then(|| {
             self.issued += 1;
-            self.open.insert(self.issued, Hold { site, partner, release: None });
+            self.open.insert(self.issued, OpenHold { site, partner, release: None });
             self.issued
         })
     }
@@ -63,7 +63,7 @@ impl Holds {
     }
 
     pub fn answer(&mut self, id: HoldId, reporter: &mut Reporter) {
-        let Some(Hold { site, partner, release: Some(release) }) = self.open.remove(&id) else {
+        let Some(OpenHold { site, partner, release: Some(release) }) = self.open.remove(&id) else {
             return;
         };
         let words = match partner {
@@ -79,10 +79,10 @@ impl Holds {
     }
 
     /// Gives a hold that goes on. It ends with an answer, with a new `release`, or when its time since `began` is up.
-    pub fn poll(&mut self, id: HoldId, release: Option<u32>, began: Instant) -> Option<Hold> {
+    pub fn poll(&mut self, id: HoldId, release: Option<u32>, began: Instant) -> Option<OpenHold> {
         let hold = *self.open.get(&id)?;
         if release.is_some() {
-            self.open.insert(id, Hold { release, ..hold });
+            self.open.insert(id, OpenHold { release, ..hold });
             self.timeouts.insert(hold.site, MOST_TIMEOUTS);
         } else if self.is_exempt(hold.site) || began.elapsed() >= TIME_LIMIT {
             self.discard(id);
@@ -103,7 +103,7 @@ impl Holds {
     }
 }
 
-impl Hold {
+impl OpenHold {
     pub fn awaited(self) -> Awaited {
         match self.partner {
             HeldFor::Receiver(to, tag) => {

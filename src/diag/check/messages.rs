@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::buffers::Items;
-use super::comparison::{CheckMessage, Outbox};
+use super::comparison::{CheckMessage, SendQueue};
 use super::holds::{HeldFor, HoldId, Holds};
 use super::prelude::*;
 use super::report::{PeerCall, Reporter, mismatch};
@@ -76,11 +76,11 @@ impl Messages {
         self.freed.push_front(context);
     }
 
-    pub fn matched(&self, from: Peer, payload: &[u8], reporter: &mut Reporter, outbox: &mut Outbox) {
+    pub fn matched(&self, from: Peer, payload: &[u8], reporter: &mut Reporter, queue: &mut SendQueue) {
         let (matched, piggyback) = PiggybackMatch::split(payload);
         let (message, identity) = (matched.status(), matched.buffer);
         let Some(sent) = codec::decode::<SenderInfo>(piggyback) else { return };
-        sent.hold.inspect(|&hold| outbox.send(from, &CheckMessage::Answer(hold)));
+        sent.hold.inspect(|&hold| queue.send(from, &CheckMessage::Answer(hold)));
         // A message that is too long is an error with or without a check.
         if message.bytes == 0 || message.sent != message.bytes {
             return;

@@ -44,7 +44,7 @@ pub struct RequestInfo {
 }
 
 #[derive(Default)]
-pub struct Requests {
+pub struct RequestList {
     serials: FxHashMap<ObjectId, u64>,
     by_serial: FxHashMap<u64, RequestInfo>,
     issued: u64,
@@ -67,7 +67,7 @@ pub enum RequestProgress {
     Freed,
 }
 
-impl Requests {
+impl RequestList {
     /// Gives its serial number, which is not zero.
     pub fn add(&mut self, id: ObjectId, info: RequestInfo) -> u64 {
         self.issued += 1;

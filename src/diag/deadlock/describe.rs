@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::{Peer, Rank, calls};
 use crate::coll::{self, Team};
-use crate::diag::mismatch::compare::{Comparison, details};
+use crate::diag::mismatch::compare::{LogComparison, details};
 use crate::diag::mismatch::{self, FREED, remote_log};
 use crate::job::memory::deadlock_probe::{Liveness, WaitState};
 use crate::job::wait_graph::rank_list;
@@ -97,7 +97,7 @@ impl Description {
             self.state.liveness = Liveness::Live;
         }
         for team in &self.teams {
-            let Some(comparison) = Comparison::under_way(team) else { continue };
+            let Some(comparison) = LogComparison::under_way(team) else { continue };
             let (own, comm_name) = (comparison.own, team.describe());
             let missing: Vec<_> = comparison.missing().take(MISSING + 1).collect();
             let partner =

@@ -42,13 +42,13 @@ fn contrast(name: &str, mut both: [(Rank, CollectiveCall); 2]) -> String {
 
 /// One call of this rank's, and the group that must agree with it. A `name` is that of the communicator.
 #[derive(Clone, Copy)]
-pub struct Comparison<'a> {
+pub struct LogComparison<'a> {
     group: &'a Group,
     pub me: Rank,
     pub own: CollectiveCall,
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> LogComparison<'a> {
     pub fn new(group: &'a Group, own: CollectiveCall) -> Self {
         Self { group, me: group.rank_of(engine().me()).expect("a process is in the group of its team"), own }
     }

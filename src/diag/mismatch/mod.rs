@@ -7,7 +7,7 @@
 pub(super) mod compare;
 pub(super) mod remote_log;
 
-use compare::{Comparison, logged_calls};
+use compare::{LogComparison, logged_calls};
 use rustc_hash::FxHashSet;
 
 use crate::base::{Error, Result};
@@ -52,7 +52,7 @@ pub(super) fn answer_inquiries() -> bool {
 fn explain(context: Context) -> Option<Error> {
     let teams = coll::teams();
     let team = teams.iter().find(|team| team.context() == context.part(0) && team.under_way().is_some())?;
-    let (comparison, name) = (Comparison::under_way(team)?, team.describe());
+    let (comparison, name) = (LogComparison::under_way(team)?, team.describe());
     comparison.mismatch(&name).or_else(|| comparison.other_function(&name))
 }
 
@@ -64,7 +64,7 @@ pub fn compare_last_calls() -> Result<()> {
     let mut fetched = FxHashSet::default();
     for (context, group, team) in live.chain(freed) {
         let Some(own) = logged_calls(engine.me(), context).next() else { continue };
-        let comparison = Comparison::new(&group, own);
+        let comparison = LogComparison::new(&group, own);
         let next = group.after(comparison.me, &engine.job().locality);
         let peer = group.peer(next);
         // The world's calls are known to agree, or its last barrier's messages would not have matched.

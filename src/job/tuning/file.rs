@@ -20,12 +20,12 @@ const MAX_RULES: usize = 1024;
 const MAX_BYTES: u64 = 1 << 20;
 
 /// The value of a key that may be left out, with its place in the text.
-type Key = Option<Spanned<Value>>;
+type KeyValue = Option<Spanned<Value>>;
 
 /// Read first, so that a later version is refused for that, not for its new keys.
 #[derive(Deserialize)]
 struct Versioned {
-    version: Key,
+    version: KeyValue,
 }
 
 #[derive(Deserialize)]
@@ -41,14 +41,14 @@ struct TuningFile {
 #[serde(deny_unknown_fields, expecting = "a [[rule]] table")]
 struct RuleTable {
     collective: Option<Collective>,
-    min_bytes: Key,
-    max_bytes: Key,
-    min_ranks: Key,
-    max_ranks: Key,
+    min_bytes: KeyValue,
+    max_bytes: KeyValue,
+    min_ranks: KeyValue,
+    max_ranks: KeyValue,
     hierarchy: Option<Shape>,
     algorithm: Option<Algorithm>,
-    radix: Key,
-    fragment: Key,
+    radix: KeyValue,
+    fragment: KeyValue,
 }
 
 /// What is wrong, and at which bytes of the text.
@@ -157,7 +157,11 @@ fn number(key: &str, value: &Spanned<Value>) -> Result<usize, SyntaxError> {
     })
 }
 
-fn power_of_two(key: &str, value: &Key, range: RangeInclusive<usize>) -> Result<Option<usize>, SyntaxError> {
+fn power_of_two(
+    key: &str,
+    value: &KeyValue,
+    range: RangeInclusive<usize>,
+) -> Result<Option<usize>, SyntaxError> {
     let Some(value) = value else { return Ok(None) };
     let number = number(key, value)?;
     if number.is_power_of_two() && range.contains(&number) {
@@ -168,7 +172,7 @@ fn power_of_two(key: &str, value: &Key, range: RangeInclusive<usize>) -> Result<
     Err(SyntaxError(value.span(), cause))
 }
 
-fn range(of: &str, min: &Key, max: &Key) -> Result<RangeInclusive<usize>, SyntaxError> {
+fn range(of: &str, min: &KeyValue, max: &KeyValue) -> Result<RangeInclusive<usize>, SyntaxError> {
     let least = min.as_ref().map_or(Ok(0), |min| number(&format!("min_{of}"), min))?;
     let Some(max) = max else { return Ok(least..=usize::MAX) };
     match number(&format!("max_{of}"), max)? {

@@ -24,7 +24,7 @@ pub const INLINE: usize = LINE_PAIR - 24;
 
 /// A post's header and short data: two cache lines, of which up to 40 bytes of data need only the first.
 #[repr(C, align(128))]
-pub struct Slot {
+pub struct PostSlot {
     stamp: AtomicU64,
     /// The words of a `CallHeader`, with the post's [`PostLocation`] in their spare byte. Written before the stamp.
     pub header: UnsafeCell<[u64; 2]>,
@@ -38,7 +38,7 @@ pub struct Bank(UnsafeCell<[u8; CAPACITY + 9 * LINE_PAIR]>);
 /// All that one member writes, on pages of its own.
 #[repr(C, align(4096))]
 pub struct Outbox {
-    pub slots: [Slot; SLOTS],
+    pub slots: [PostSlot; SLOTS],
     /// Written in every round, and read only by a member that runs out of room.
     left: Padded<AtomicU64>,
     /// Written while the member waits, and read only while it sleeps.
@@ -55,7 +55,7 @@ unsafe impl Shared for Bank {}
 // SAFETY: only atomics and integers in cells.
 unsafe impl Shared for Outbox {}
 
-const _: () = assert!(size_of::<Slot>() == LINE_PAIR && size_of::<Bank>().is_multiple_of(LINE_PAIR));
+const _: () = assert!(size_of::<PostSlot>() == LINE_PAIR && size_of::<Bank>().is_multiple_of(LINE_PAIR));
 
 #[derive(Clone, Copy)]
 struct BoardLayout {
@@ -194,8 +194,8 @@ mod tests {
 
     #[test]
     fn a_short_post_is_one_cache_line() {
-        assert_eq!(offset_of!(Slot, stamp), 0);
-        assert_eq!(offset_of!(Slot, data) + 40, LINE);
+        assert_eq!(offset_of!(PostSlot, stamp), 0);
+        assert_eq!(offset_of!(PostSlot, data) + 40, LINE);
     }
 
     #[test]

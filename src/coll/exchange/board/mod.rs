@@ -42,7 +42,7 @@ impl Board {
         let (me, members) = (memory.me(), memory.outboxes().len());
         let held =
             if members == 2 { (me * TRADED..).take(TRADED).map(|n| n as u8).collect() } else { vec![] };
-        let cursor = BoardCursor::new(me, members, held).thrifty(job.locality.is_oversubscribed());
+        let cursor = BoardCursor::new(me, members, held).first_fit(job.locality.is_oversubscribed());
         Box::new(Self { memory, cursor, tuner: StoreTuner::default(), usage: BankUsage::new(), me })
     }
 

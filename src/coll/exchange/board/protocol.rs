@@ -55,8 +55,8 @@ pub struct BoardCursor<const SLOTS: usize, const BANKS: usize> {
     slots: [u64; SLOTS],
     banks: [u64; BANKS],
     next_bank: usize,
-    /// See [`Self::thrifty`].
-    is_thrifty: bool,
+    /// See [`Self::first_fit`].
+    is_first_fit: bool,
     /// The traded banks that it holds, the most recently read last.
     held: Vec<u8>,
     /// The traded bank that it is reading in this round.
@@ -79,7 +79,7 @@ impl<const SLOTS: usize, const BANKS: usize> BoardCursor<SLOTS, BANKS> {
             slots,
             banks,
             next_bank: 0,
-            is_thrifty: false,
+            is_first_fit: false,
             held,
             gained: None,
         }
@@ -87,8 +87,8 @@ impl<const SLOTS: usize, const BANKS: usize> BoardCursor<SLOTS, BANKS> {
 
     /// Whether it takes the first own bank that it knows to be free, rather than each in turn. Where ranks share a
     /// CPU's cache, that spares them its lines, and a page fault for each pair and bank.
-    pub fn thrifty(self, is_thrifty: bool) -> Self {
-        Self { is_thrifty, ..self }
+    pub fn first_fit(self, is_first_fit: bool) -> Self {
+        Self { is_first_fit, ..self }
     }
 
     /// The slot of this round's posts.
@@ -118,7 +118,7 @@ impl<const SLOTS: usize, const BANKS: usize> BoardCursor<SLOTS, BANKS> {
     #[inline(always)]
     pub fn claim(&mut self, words: &impl SyncWords, inline: bool) -> Option<PostLocation> {
         let (slot, own) = (self.slot(), !inline && self.held.is_empty());
-        if own && self.is_thrifty {
+        if own && self.is_first_fit {
             self.next_bank = self.first_free_bank();
         }
         let needed = self.slots[slot].max(if own { self.banks[self.next_bank] } else { 0 });
