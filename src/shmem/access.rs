@@ -1,465 +1,291 @@
-//! Puts, gets and atomics.
+//! Puts, gets and atomics. Symmetric addresses and PEs are checked.
 //!
-//! On a node and outside a session each is done when it returns, also in its nonblocking form. Each has a
-//! direct way of a few instructions, and leaves sessions, jobs on several nodes, unusual addresses and errors
-//! to a function out of line.
-//!
-//! # Safety
-//! Symmetric addresses and PEs are checked. Every other pointer must be valid for its length, and for a
-//! nonblocking call stay so until the context is quiet. No other access may race with a put or a get.
+//! On a node and outside a session each is done when it returns, also in its nonblocking form. Each has a fast path of
+//! a few instructions, and leaves sessions, jobs on several nodes, unusual addresses and errors to a function out of line.
 
-use super::address::{self, LocalOffset, Location, RemoteAddress};
-use super::chain::{COPIED, LENT};
-use super::wait::wake_waiters;
-use super::{Atomic, Call, Context, ContextRef, Word, WordOp, remote, require};
+use super::context::Location::{Local, Remote};
+use super::context::RemoteAddress;
+use super::{Atomic, Call, Context, ContextRef, RawBytes, Strides, Word, WordOp, address, remote};
 use crate::base::copy::LINE;
-use crate::datatype::Buffer;
 use crate::runtime::{issue_deferred, may_be_deferred};
 use crate::transport::ofi::Pace;
-use crate::transport::rma::{self, copy_bytes};
+use crate::transport::rma::{self, Chain, Transfer};
 
-/// When a put must be done with its source. An update of the same PE must follow one that is signalled.
+/// When a put must be done with its source. An update of the same PE must follow one that is signaled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PutMode {
     OnReturn,
     ByQuiet,
-    OnReturnSignalled,
-    ByQuietSignalled,
-}
-
-impl PutMode {
-    fn lends(self) -> bool {
-        matches!(self, Self::ByQuiet | Self::ByQuietSignalled)
-    }
-
-    /// A put travels with its signal.
-    fn pace(self) -> Pace {
-        if matches!(self, Self::OnReturn | Self::ByQuiet) { Pace::Now } else { Pace::Soon }
-    }
+    OnReturnSignaled,
+    ByQuietSignaled,
 }
 
 /// Puts one word.
 #[inline(always)]
-pub unsafe fn put_word<W: Word>(context: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+pub fn put_word<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
     #[inline(never)]
-    unsafe fn indirectly<W: Word>(context: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
-        // SAFETY: the caller's promise, and the value is copied at once.
-        unsafe {
-            put_general(context, dest, (&raw const value).cast(), size_of::<W>(), pe, PutMode::OnReturn, call)
+    fn slow<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+        let value = &mut [value];
+        match (ctx.locate(dest, size_of::<W>(), pe, call), RawBytes::of_mut(value)) {
+            (Local(target), source) => match ctx.context().state().chain() {
+                Some(chain) => chain.put(target, source),
+                None => target.put(source),
+            },
+            (Remote(to), source) => remote::put(ctx.context(), to, source, Pace::Now),
         }
     }
-    // SAFETY: the caller's promise, and the target is an aligned word.
-    unsafe {
-        match context.direct_store(pe, || address::offset_of_word::<W>(dest)) {
-            Some(target) => update_now(target, WordOp::Set, value),
-            None => indirectly(context, dest, value, pe, call),
-        }
+    match ctx.direct_store(dest, 1, pe) {
+        Some(target) => target.update(WordOp::Set, value),
+        None => slow(ctx, dest, value, pe, call),
     }
 }
 
-/// Puts `len` bytes.
+/// Puts bytes, of which there are some.
 #[inline(always)]
-pub unsafe fn put(
-    context: impl ContextRef,
-    dest: *mut u8,
-    source: *const u8,
-    len: usize,
-    pe: i32,
-    call: Call,
-) {
-    // SAFETY: the caller's promise.
-    unsafe { put_bytes(context, dest, source, len, pe, PutMode::OnReturn, call) }
-}
-
-/// Starts to put `len` bytes.
-#[inline(always)]
-pub unsafe fn start_put(
-    context: impl ContextRef,
-    dest: *mut u8,
-    source: *const u8,
-    len: usize,
-    pe: i32,
-    call: Call,
-) {
-    // SAFETY: the caller's promise.
-    unsafe { put_bytes(context, dest, source, len, pe, PutMode::ByQuiet, call) }
-}
-
-/// Puts `len` bytes in any manner.
-#[inline(always)]
-pub unsafe fn put_bytes(
-    context: impl ContextRef,
-    dest: *mut u8,
-    source: *const u8,
-    len: usize,
-    pe: i32,
-    mode: PutMode,
-    call: Call,
-) {
+pub fn put(ctx: impl ContextRef, dest: *mut u8, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
     #[inline(never)]
-    unsafe fn indirectly(
-        context: &'static Context,
+    fn slow(
+        ctx: &'static Context,
         dest: *mut u8,
-        source: *const u8,
-        len: usize,
+        data: RawBytes<'static>,
         pe: i32,
         mode: PutMode,
         call: Call,
     ) {
-        // SAFETY: the caller's promise.
-        unsafe { put_general(context, dest, source, len, pe, mode, call) }
-    }
-    if len == 0 {
-        return;
-    }
-    // SAFETY: the caller's promise, and the target has room.
-    unsafe {
-        match context.direct_store(pe, || address::offset_of(dest, len)).filter(|_| !source.is_null()) {
-            Some(target) => put_now(target, source, len),
-            None => indirectly(context.context(), dest, source, len, pe, mode, call),
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn put_general(
-    context: impl ContextRef,
-    dest: *mut u8,
-    source: *const u8,
-    len: usize,
-    pe: i32,
-    mode: PutMode,
-    call: Call,
-) {
-    let location = context.locate(dest, len, 1, pe, call);
-    require!(call, !source.is_null(), "source is a null pointer");
-    // SAFETY: the caller's promise, and the target has room.
-    unsafe {
-        let target = match location {
-            Location::Local(target) => target,
-            Location::Remote(to) => {
-                return remote::put(
-                    context.context(),
-                    to,
-                    &Buffer::bytes(source.cast_mut(), len),
-                    mode.pace(),
-                );
-            }
+        use PutMode::*;
+        let target = match ctx.locate(dest, data.size(), pe, call) {
+            Local(target) => target,
+            Remote(to) if matches!(mode, OnReturn | ByQuiet) => return remote::put(ctx, to, data, Pace::Now),
+            // It travels with its signal.
+            Remote(to) => return remote::put(ctx, to, data, Pace::Soon),
         };
-        match context.context().state().chain() {
-            Some(chain) if len <= COPIED => return chain.put(target, source, len),
-            Some(chain) if len <= LENT && mode.lends() => return chain.put_lent(target, source, len),
+        let lends = matches!(mode, ByQuiet | ByQuietSignaled);
+        match ctx.state().chain() {
+            Some(chain) if data.size() <= Chain::COPIED => return chain.put(target, data),
+            Some(chain) if data.size() <= Chain::LENT && lends => return chain.put_lent(target, data),
             Some(chain) => chain.issue(),
             None => {}
         }
-        put_now(target, source, len);
+        target.put(data);
     }
-}
-
-#[inline(always)]
-unsafe fn put_now(target: LocalOffset, source: *const u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        rma::put_bytes(target.address(), source, len);
-        wake_waiters(target, len);
+    match ctx.direct_store(dest, data.size(), pe) {
+        Some(target) => target.put(data),
+        None => slow(ctx.context(), dest, data, pe, mode, call),
     }
 }
 
 /// Puts words of 4 or 8 bytes, each atomically. So it may race with any atomic.
-pub fn put_words<W: Word>(context: impl ContextRef, dest: *mut u8, words: &[W], pe: i32, call: Call) {
+pub fn put_words<W: Word>(ctx: impl ContextRef, dest: *mut u8, words: &[W], pe: i32, call: Call) {
     if words.is_empty() {
         return;
     }
-    let (len, size) = (size_of_val(words), size_of::<W>());
-    let target = match context.locate(dest, len, size, pe, call) {
-        Location::Local(target) => target,
-        Location::Remote(to) => return remote::put_words(context.context(), to, words),
+    let target = match ctx.locate(dest, words.len(), pe, call) {
+        Local(target) => target,
+        Remote(to) => return remote::issue(ctx.context(), to, move |it| it.store_words(to.address, words)),
     };
-    let offsets = (0..len).step_by(size).zip(words);
-    // SAFETY: the target is so many aligned words.
-    unsafe {
-        match context.context().state().chain() {
-            Some(chain) if len <= LINE && !chain.is_empty() => {
-                return offsets.for_each(|(at, &word)| {
-                    chain.update(LocalOffset { offset: target.offset + at, ..target }, WordOp::Set, word)
-                });
-            }
-            Some(chain) => chain.issue(),
-            None => {}
+    match ctx.context().state().chain() {
+        Some(chain) if size_of_val(words) <= LINE && !chain.is_empty() => {
+            return target.words().zip(words).for_each(|(to, &word)| chain.update(to, WordOp::Set, word));
         }
-        let start = target.address();
-        offsets.for_each(|(at, &word)| W::update(start.add(at), WordOp::Set, word));
-        wake_waiters(target, len);
+        Some(chain) => chain.issue(),
+        None => {}
     }
+    target.store_words(words);
 }
 
-/// Gets words, each atomically.
-pub fn get_words<W: Word>(context: impl ContextRef, words: &mut [W], source: *const u8, pe: i32, call: Call) {
-    issue_deferred();
-    if !words.is_empty() {
-        let start = match context.locate(source, size_of_val(words), size_of::<W>(), pe, call) {
-            Location::Local(target) => target.address(),
-            Location::Remote(from) => return remote::get_words(words, from, call),
-        };
-        for (index, word) in words.iter_mut().enumerate() {
-            // SAFETY: the target is so many aligned words.
-            *word = unsafe { W::fetch(start.add(index * size_of::<W>()), Atomic::Load) };
+/// Puts the blocks in the span `data`. On a node they are never chained.
+pub fn put_blocks(
+    ctx: impl ContextRef,
+    dest: *mut u8,
+    data: RawBytes,
+    strides: Strides,
+    pe: i32,
+    call: Call,
+) {
+    let (first, len @ 1..) = call.check(strides.span(strides.to)) else { return };
+    match ctx.locate(dest.wrapping_sub(first), len, pe, call) {
+        Local(target) => {
+            ctx.context().issue(Pace::Soon);
+            target.put_blocks(data, strides);
+        }
+        Remote(lowest) => {
+            let mut blocks = strides.blocks().peekable();
+            while let Some((to, from, len)) = blocks.next() {
+                let pace = if blocks.peek().is_some() { Pace::Soon } else { Pace::Now };
+                let to = RemoteAddress { address: lowest.address + to, ..lowest };
+                remote::put(ctx.context(), to, data.slice(from, len), pace);
+            }
         }
     }
 }
 
 /// Gets one word.
 #[inline(always)]
-pub unsafe fn get_word<W: Word>(context: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
+pub fn get_word<W: Word>(ctx: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
     #[cold]
     #[inline(never)]
-    unsafe fn indirectly<W: Word>(context: &'static Context, source: *const u8, pe: i32, call: Call) -> W {
-        issue_deferred();
-        let size = size_of::<W>();
-        // SAFETY: `readable` gives the way to so many bytes.
-        unsafe {
-            match readable(context, source, size, pe, call) {
-                Source::At(at) if at.cast::<W>().is_aligned() => at.cast::<W>().read_volatile(),
-                Source::At(at) => at.cast::<W>().read_unaligned(),
-                Source::Remote(from) if size >= 4 && from.address.is_multiple_of(size) => {
-                    remote::fetch(from, Atomic::Load, call)
-                }
-                Source::Remote(from) => {
-                    let mut word = W::zeroed();
-                    remote::get(from, [(0, Buffer::bytes((&raw mut word).cast(), size))], call);
-                    word
-                }
-            }
+    fn slow<W: Word>(ctx: &'static Context, source: *const u8, pe: i32, call: Call) -> W {
+        let (size, mut word) = (size_of::<W>(), [W::zeroed()]);
+        if size >= 4 && source.cast::<W>().is_aligned() && constant(ctx, source, size, pe).is_none() {
+            return fetch_slow(ctx, source, Atomic::Load, pe, call);
         }
+        get(ctx, RawBytes::of_mut(&mut word), source, pe, call);
+        word[0]
     }
-    // SAFETY: the target is an aligned word.
-    unsafe {
-        match context.direct(pe, || address::offset_of_word::<W>(source)).filter(|_| !may_be_deferred()) {
-            Some(target) => fetch_now(target, Atomic::Load),
-            None => indirectly(context.context(), source, pe, call),
+    match ctx.direct(source, 1, pe).filter(|_| !may_be_deferred()) {
+        Some(target) => target.fetch(Atomic::Load),
+        None => slow(ctx.context(), source, pe, call),
+    }
+}
+
+/// Gets bytes.
+#[inline(always)]
+pub fn get(ctx: impl ContextRef, dest: RawBytes, source: *const u8, pe: i32, call: Call) {
+    issue_deferred();
+    let len = dest.size();
+    if len > 0 {
+        if let Some(constant) = constant(ctx, source, len, pe) {
+            return Strides { to: 0, from: 0, size: len, count: 1 }.copy(dest, constant);
+        }
+        match ctx.locate(source, len, pe, call) {
+            Local(target) => target.get(dest),
+            Remote(from) => remote::get(from, dest, std::iter::once((0, 0, len)), call),
         }
     }
 }
 
-/// Gets `len` bytes.
+/// Starts to get bytes, of which there are some.
 #[inline(always)]
-pub unsafe fn get(
-    context: impl ContextRef,
-    dest: *mut u8,
-    source: *const u8,
-    len: usize,
+pub fn start_get(ctx: impl ContextRef, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
+    #[inline(never)]
+    fn slow(ctx: &'static Context, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
+        let len = dest.size();
+        match address::offset_of(source, len).map(|_| ctx.locate(source, len, pe, call)) {
+            Some(Local(target)) if len <= Chain::LENT => {
+                if let Some(chain) = ctx.state().chain() {
+                    return chain.get(target, dest);
+                }
+            }
+            Some(Remote(from)) => {
+                let transfer = Transfer::Get(&dest.buffer());
+                return remote::issue(ctx, from, move |it| it.copy(transfer, 0..len, from.address));
+            }
+            _ => {}
+        }
+        get(ctx, dest, source, pe, call);
+    }
+    match ctx.direct(source, dest.size(), pe) {
+        Some(target) => target.get(dest),
+        None => slow(ctx.context(), dest, source, pe, call),
+    }
+}
+
+/// Gets words of 4 or 8 bytes, each atomically.
+pub fn get_words<W: Word>(ctx: impl ContextRef, words: &mut [W], source: *const u8, pe: i32, call: Call) {
+    issue_deferred();
+    if !words.is_empty() {
+        match ctx.locate(source, words.len(), pe, call) {
+            Local(target) => target.load_words(words),
+            Remote(from) => call.wait_for_remote(|| rma::load_words(from.pe, from.address, words)),
+        }
+    }
+}
+
+/// Gets blocks into the span `dest`.
+pub fn get_blocks(
+    ctx: impl ContextRef,
+    dest: RawBytes,
+    from: *const u8,
+    strides: Strides,
     pe: i32,
     call: Call,
 ) {
     issue_deferred();
-    if len > 0 {
-        require!(call, !dest.is_null(), "dest is a null pointer");
-        // SAFETY: the caller's promise, and `readable` gives the way to so many bytes.
-        unsafe {
-            match readable(context, source, len, pe, call) {
-                Source::At(at) => copy_bytes(dest, at, len),
-                Source::Remote(from) => remote::get(from, [(0, Buffer::bytes(dest, len))], call),
-            }
-        }
+    let (first, len @ 1..) = call.check(strides.span(strides.from)) else { return };
+    if let Some(constant) = constant(ctx, from.wrapping_sub(first), len, pe) {
+        return strides.copy(dest, constant);
+    }
+    match ctx.locate(from.wrapping_sub(first), len, pe, call) {
+        Local(target) => target.get_blocks(dest, strides),
+        Remote(lowest) => remote::get(lowest, dest, strides.blocks(), call),
     }
 }
 
-/// Starts to get `len` bytes.
+/// This PE's own copy of some bytes, if they are constants that another PE has too.
 #[inline(always)]
-pub unsafe fn start_get(
-    context: impl ContextRef,
-    dest: *mut u8,
-    source: *const u8,
-    len: usize,
-    pe: i32,
-    call: Call,
-) {
-    #[inline(never)]
-    unsafe fn indirectly(
-        context: &'static Context,
-        dest: *mut u8,
-        source: *const u8,
-        len: usize,
-        pe: i32,
-        call: Call,
-    ) {
-        // SAFETY: the caller's promise, and the target has room.
-        unsafe {
-            if !dest.is_null() && address::offset_of(source, len).is_some() {
-                match context.locate(source, len, 1, pe, call) {
-                    Location::Local(target)
-                        if len <= LENT
-                            && let Some(chain) = context.state().chain() =>
-                    {
-                        return chain.get(target, dest, len);
-                    }
-                    Location::Local(_) => {}
-                    Location::Remote(from) => {
-                        return remote::start_get(context, &Buffer::bytes(dest, len), from);
-                    }
-                }
-            }
-            get(context, dest, source, len, pe, call);
-        }
-    }
-    if len == 0 {
-        return;
-    }
-    // SAFETY: the caller's promise, and the target has room.
-    unsafe {
-        match context.direct(pe, || address::offset_of(source, len)).filter(|_| !dest.is_null()) {
-            Some(target) => copy_bytes(dest, target.address(), len),
-            None => indirectly(context.context(), dest, source, len, pe, call),
-        }
-    }
-}
-
-pub(super) enum Source {
-    At(*const u8),
-    Remote(RemoteAddress),
-}
-
-/// Where to read a PE's `len` bytes, which is not zero.
-#[inline(always)]
-pub(super) fn readable(
-    context: impl ContextRef,
-    source: *const u8,
-    len: usize,
-    pe: i32,
-    call: Call,
-) -> Source {
+fn constant(ctx: impl ContextRef, source: *const u8, len: usize, pe: i32) -> Option<RawBytes<'static>> {
     #[cold]
-    fn is_constant(context: &'static Context, source: *const u8, len: usize, pe: i32) -> bool {
-        context.check_pe(pe, source).is_ok_and(|pe| address::is_constant(source, len, pe))
+    fn is_constant(ctx: &'static Context, source: *const u8, len: usize, pe: i32) -> bool {
+        ctx.check_pe(pe, source).is_ok_and(|pe| address::is_constant(source, len, pe))
     }
-    if address::offset_of(source, len).is_none() && is_constant(context.context(), source, len, pe) {
-        return Source::At(source);
-    }
-    match context.locate(source, len, 1, pe, call) {
-        Location::Local(target) => Source::At(target.address()),
-        Location::Remote(from) => Source::Remote(from),
-    }
+    let is_constant =
+        address::offset_of(source, len).is_none() && is_constant(ctx.context(), source, len, pe);
+    // SAFETY: the executable's constants are mapped for good, and the callers only read them.
+    is_constant.then(|| unsafe { RawBytes::new(source, len) })
 }
 
 /// Updates a word of 4 or 8 bytes atomically. It comes after this context's earlier puts to that PE.
 #[inline(always)]
-pub fn update<W: Word>(context: impl ContextRef, dest: *mut u8, op: WordOp, value: W, pe: i32, call: Call) {
+pub fn update<W: Word>(ctx: impl ContextRef, dest: *mut u8, op: WordOp, value: W, pe: i32, call: Call) {
     #[inline(never)]
-    fn indirectly<W: Word>(
-        context: impl ContextRef,
-        dest: *mut u8,
-        value: W,
-        pe: i32,
-        call: Call,
-        op: WordOp,
-    ) {
-        let target = match context.locate_word::<W>(dest, pe, call) {
-            Location::Local(target) => target,
-            Location::Remote(at) => return remote::update(context.context(), at, op, value),
-        };
-        // SAFETY: the target is an aligned word.
-        unsafe {
-            match context.context().state().chain() {
+    fn slow<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call, op: WordOp) {
+        match ctx.locate(dest, 1, pe, call) {
+            Local(target) => match ctx.context().state().chain() {
                 Some(chain) => chain.update(target, op, value),
-                None => update_now(target, op, value),
-            }
+                None => target.update(op, value),
+            },
+            Remote(at) => remote::update(ctx.context(), at, op, value),
         }
     }
-    let offset = || address::offset_of_word::<W>(dest);
-    match if op == WordOp::Set { context.direct_store(pe, offset) } else { context.direct(pe, offset) } {
-        // SAFETY: the target is an aligned word.
-        Some(target) => unsafe { update_now(target, op, value) },
-        None => indirectly(context, dest, value, pe, call, op),
-    }
-}
-
-#[inline(always)]
-unsafe fn update_now<W: Word>(target: LocalOffset, op: WordOp, value: W) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        W::update(target.address(), op, value);
-        wake_waiters(target, size_of::<W>());
+    match if op == WordOp::Set { ctx.direct_store(dest, 1, pe) } else { ctx.direct(dest, 1, pe) } {
+        Some(target) => target.update(op, value),
+        None => slow(ctx, dest, value, pe, call, op),
     }
 }
 
 /// Runs an atomic on a word, and gives its old value.
 #[inline(always)]
-pub fn fetch<W: Word>(context: impl ContextRef, dest: *mut u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
-    #[cold]
-    #[inline(never)]
-    fn indirectly<W: Word>(
-        context: &'static Context,
-        dest: *mut u8,
-        atomic: Atomic<W>,
-        pe: i32,
-        call: Call,
-    ) -> W {
-        issue_deferred();
-        match context.locate_word::<W>(dest, pe, call) {
-            // SAFETY: the target is an aligned word.
-            Location::Local(target) => unsafe { fetch_now(target, atomic) },
-            Location::Remote(at) => remote::fetch(at, atomic, call),
-        }
-    }
-    match context.direct(pe, || address::offset_of_word::<W>(dest)).filter(|_| !may_be_deferred()) {
-        // SAFETY: the target is an aligned word.
-        Some(target) => unsafe { fetch_now(target, atomic) },
-        None => indirectly(context.context(), dest, atomic, pe, call),
+pub fn fetch<W: Word>(ctx: impl ContextRef, dest: *const u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
+    match ctx.direct(dest, 1, pe).filter(|_| !may_be_deferred()) {
+        Some(target) => target.fetch(atomic),
+        None => fetch_slow(ctx.context(), dest, atomic, pe, call),
     }
 }
 
-/// Starts an atomic on a word of 4 or 8 bytes, whose old value goes to `old`.
+#[cold]
+#[inline(never)]
+fn fetch_slow<W: Word>(ctx: &'static Context, dest: *const u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
+    issue_deferred();
+    match ctx.locate(dest, 1, pe, call) {
+        Local(target) => target.fetch(atomic),
+        Remote(at) => remote::fetch(at, atomic, call),
+    }
+}
+
+/// Starts an atomic on a word of 4 or 8 bytes, whose old value goes to the bytes that come with it.
 #[inline(always)]
-pub unsafe fn start_fetch<W: Word>(
-    context: impl ContextRef,
-    old: *mut u8,
-    dest: *mut u8,
-    atomic: Atomic<W>,
-    pe: i32,
-    call: Call,
-) {
+pub fn start_fetch<W: Word>(ctx: impl ContextRef, dest: *const u8, op: Fetching<W>, pe: i32, call: Call) {
     #[inline(never)]
-    unsafe fn indirectly<W: Word>(
-        context: &'static Context,
-        old: *mut u8,
-        dest: *mut u8,
-        atomic: Atomic<W>,
+    fn slow<W: Word>(
+        ctx: &'static Context,
+        dest: *const u8,
+        (atomic, old): Fetching<W>,
         pe: i32,
         call: Call,
     ) {
-        let location = context.locate_word::<W>(dest, pe, call);
-        require!(call, !old.is_null(), "fetch is a null pointer");
-        // SAFETY: the caller's promise, and the target is an aligned word.
-        unsafe {
-            let target = match location {
-                Location::Local(target) => target,
-                Location::Remote(at) => {
-                    return remote::start_fetch(context, &Buffer::bytes(old, size_of::<W>()), at, atomic);
-                }
-            };
-            match context.state().chain() {
+        match ctx.locate(dest, 1, pe, call) {
+            Local(target) => match ctx.state().chain() {
                 Some(chain) => chain.fetch(target, atomic, old),
-                None => old.cast::<W>().write_unaligned(fetch_now(target, atomic)),
-            }
+                None => old.write(target.fetch(atomic)),
+            },
+            Remote(at) => remote::issue(ctx, at, move |it| it.fetch(at.address, atomic, &old.buffer())),
         }
     }
-    // SAFETY: the caller's promise, and the target is an aligned word.
-    unsafe {
-        match context.direct(pe, || address::offset_of_word::<W>(dest)).filter(|_| !old.is_null()) {
-            Some(target) => old.cast::<W>().write_unaligned(fetch_now(target, atomic)),
-            None => indirectly(context.context(), old, dest, atomic, pe, call),
-        }
+    let (atomic, old) = op;
+    match ctx.direct(dest, 1, pe) {
+        Some(target) => old.write(target.fetch(atomic)),
+        None => slow(ctx.context(), dest, (atomic, old), pe, call),
     }
 }
 
-#[inline(always)]
-unsafe fn fetch_now<W: Word>(target: LocalOffset, atomic: Atomic<W>) -> W {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let old = W::fetch(target.address(), atomic);
-        if !matches!(atomic, Atomic::Load) {
-            wake_waiters(target, size_of::<W>());
-        }
-        old
-    }
-}
+type Fetching<W> = (Atomic<W>, RawBytes<'static>);

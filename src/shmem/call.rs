@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::base::error::error;
 use crate::base::{Error, Result, calls};
 use crate::job;
-use crate::runtime::activity;
-use crate::runtime::engine;
+use crate::runtime::{activity, engine};
 use crate::transport::Failure;
 
 /// A call's number in [`calls`]. One body serves many typed names, so each passes its own along.

@@ -8,26 +8,26 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicUsize, fence};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
-use super::address::{self, LocalOffset, Location};
-use super::chain::Chain;
-use super::{Call, Members, World, runtime, world};
-use crate::base::Result;
+use super::world::{is_forked, running};
+use super::{Call, Members, Word, World, address, world};
 use crate::base::error::{ensure, error};
 use crate::base::lock::lock;
+use crate::base::{Peer, Result};
 use crate::runtime::{Enabled, Hook, Point};
 use crate::shm::Padded;
 use crate::shm::biased::{BiasedGuard, BiasedLock};
 use crate::shm::sync::enable_heavy_fence;
 use crate::transport::Completion;
 use crate::transport::ofi::Pace;
-use crate::transport::rma::Aggregator;
+use crate::transport::rma::symmetric::{AreaRange, SymmetricRange};
 use crate::transport::rma::timer::{self, Found, Timed};
+use crate::transport::rma::{Aggregator, Chain, RemoteBatcher};
 
 static MAIN: Context = Context::new();
 
 /// A numbering of PEs, and a stream of operations that is ordered and completed on its own.
 pub struct Context {
-    /// Like `local_size`, but zero in a session. One comparison so admits an access to the direct way.
+    /// Like `local_size`, but zero in a session. One comparison so admits an access to the fast path.
     direct: AtomicU32,
     /// The same, but zero only while its chain holds something. See [`ContextRef::direct_store`].
     unqueued: AtomicU32,
@@ -60,7 +60,7 @@ pub(super) struct ContextState {
     /// There is one while operations are chained.
     session: Option<Session>,
     chain: Chain,
-    pub remote: Aggregator,
+    remote: Aggregator,
 }
 
 impl ContextState {
@@ -70,9 +70,13 @@ impl ContextState {
         self.session.as_ref().map(|_| &mut self.chain)
     }
 
+    /// Lets `work` add operations towards another node. At [`Pace::Now`] and outside a session it sends them.
     #[inline(always)]
-    pub fn is_in_session(&self) -> bool {
-        self.session.is_some()
+    pub fn issue_remote(&mut self, pe: Peer, pace: Pace, work: impl FnOnce(&mut RemoteBatcher)) {
+        self.remote.issue(pe, work);
+        if pace == Pace::Now && self.session.is_none() {
+            self.remote.send(Pace::Now);
+        }
     }
 
     #[inline(always)]
@@ -124,6 +128,19 @@ impl Drop for StateGuard<'_> {
     }
 }
 
+/// An address in the process of a PE on another node.
+#[derive(Clone, Copy)]
+pub struct RemoteAddress {
+    pub pe: Peer,
+    pub address: usize,
+}
+
+/// Where some words of a PE are.
+pub enum Location<W> {
+    Local(AreaRange<W>),
+    Remote(RemoteAddress),
+}
+
 /// What names a context.
 pub trait ContextRef: Copy {
     /// Whether it is known at compile time to number PEs as the world does.
@@ -141,61 +158,49 @@ pub trait ContextRef: Copy {
         context.start.load(Relaxed).wrapping_add_signed(pe.wrapping_mul(context.stride.load(Relaxed)))
     }
 
-    /// An offset on a PE of this node, if nothing is unusual and no session is open.
+    /// So many words on a PE of this node, if nothing is unusual and no session is open.
     #[inline(always)]
-    fn direct(self, pe: i32, offset: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
-        self.admit(&self.context().direct, pe, offset)
+    fn direct<W: Word>(self, address: *const u8, count: usize, pe: i32) -> Option<AreaRange<W>> {
+        let is_valid = (pe as u32) < self.context().direct.load(Acquire);
+        // SAFETY: the limit is at most `local_size`, below which each PE has an area.
+        is_valid.then(|| Some(unsafe { SymmetricRange::find(address, count)?.in_area(self.number(pe)) }))?
     }
 
     /// The same for plain stores, also in a session whose chain is empty.
     ///
     /// The processor overlaps the misses of stores by itself, so they are queued only to keep their order.
     #[inline(always)]
-    fn direct_store(self, pe: i32, offset: impl FnOnce() -> Option<usize>) -> Option<LocalOffset> {
-        self.admit(&self.context().unqueued, pe, offset)
+    fn direct_store<W: Word>(self, address: *const u8, count: usize, pe: i32) -> Option<AreaRange<W>> {
+        let is_valid = (pe as u32) < self.context().unqueued.load(Acquire);
+        // SAFETY: as above.
+        is_valid.then(|| Some(unsafe { SymmetricRange::find(address, count)?.in_area(self.number(pe)) }))?
     }
 
-    /// An offset on a PE of this node, if the PE is below a limit.
+    /// Where one or more words are on any PE. If they are not symmetric, the job ends.
     #[inline(always)]
-    fn admit(
-        self,
-        limit: &AtomicU32,
-        pe: i32,
-        offset: impl FnOnce() -> Option<usize>,
-    ) -> Option<LocalOffset> {
-        if pe as u32 >= limit.load(Acquire) {
-            return None;
+    fn locate<W: Word>(self, address: *const u8, count: usize, pe: i32, call: Call) -> Location<W> {
+        #[inline(never)]
+        fn home(pe: u32) -> (Option<u32>, usize) {
+            world().home_of(pe)
         }
-        Some(LocalOffset { offset: offset()?, local_pe: self.number(pe) })
-    }
-
-    /// The way to an aligned word. If there is none, the job ends.
-    #[inline(always)]
-    fn locate_word<W>(self, address: *const u8, pe: i32, call: Call) -> Location {
-        self.route(address::offset_of_word::<W>(address), pe, || {
-            self.context().locate_unusual(address, size_of::<W>(), size_of::<W>(), pe, call)
-        })
-    }
-
-    /// The way to `len` bytes, which is not zero. If there is none, the job ends.
-    #[inline(always)]
-    fn locate(self, address: *const u8, len: usize, align: usize, pe: i32, call: Call) -> Location {
-        let offset = address::offset_of(address, len).filter(|_| address.addr() & (align - 1) == 0);
-        self.route(offset, pe, || self.context().locate_unusual(address, len, align, pe, call))
-    }
-
-    /// The way to a usual offset on a valid PE, or else to the PE of the world and the offset that `unusual` gives.
-    #[inline(always)]
-    fn route(self, offset: Option<usize>, pe: i32, unusual: impl FnOnce() -> (u32, usize)) -> Location {
-        let (pe, offset) = match offset {
-            Some(offset) if (pe as u32) < self.context().local_size.load(Relaxed) => {
-                return Location::Local(LocalOffset { local_pe: self.number(pe), offset });
+        let (context, size) = (self.context(), size_of::<W>());
+        let (pe, range) = match SymmetricRange::find(address, count) {
+            Some(range) if (pe as u32) < context.local_size.load(Relaxed) => {
+                // SAFETY: below `local_size` each PE has an area.
+                return Location::Local(unsafe { range.in_area(self.number(pe)) });
             }
-            Some(offset) if (pe as u32) < self.context().size.load(Relaxed) => (self.number(pe), offset),
-            _ => unusual(),
+            Some(range) if (pe as u32) < context.size.load(Relaxed) => (self.number(pe), range),
+            _ => {
+                let (pe, offset) = context.locate_unusual(address, count * size, size, pe, call);
+                (pe, SymmetricRange::at(offset, count))
+            }
         };
         std::hint::cold_path();
-        Location::to(pe, offset)
+        match home(pe) {
+            // SAFETY: that is the area of a PE of the world, and `locate_unusual` refuses an empty range.
+            (Some(area), _) => Location::Local(unsafe { range.in_area(area) }),
+            (None, area) => Location::Remote(RemoteAddress { pe: Peer(pe), address: area + range.offset() }),
+        }
     }
 }
 
@@ -294,10 +299,8 @@ impl Context {
     /// Chains its operations from now on.
     pub fn start_session(&self) {
         let mut state = self.state();
-        if !state.is_in_session()
-            && let Some(opened) = Session::open()
-        {
-            state.session = Some(opened);
+        state.session = state.session.take().or_else(Session::open);
+        if state.session.is_some() {
             self.direct.store(0, Relaxed);
         }
     }
@@ -307,7 +310,7 @@ impl Context {
         let mut state = self.state();
         state.issue(Pace::Now);
         state.session = None;
-        // Other threads go the direct way from here on, and so after the chain.
+        // Other threads take the fast path from here on, and so after the chain.
         self.direct.store(self.local_size.load(Relaxed), Release);
     }
 
@@ -336,18 +339,18 @@ impl Context {
     /// Whether it may have operations that are not complete. A forked child has a copy, which is its parent's.
     #[inline(always)]
     fn may_be_busy(&self) -> bool {
-        self.unqueued.load(Acquire) == 0 && !runtime::is_forked()
+        self.unqueued.load(Acquire) == 0 && !is_forked()
     }
 
     /// Issues its chain, and at some pace sends its batches.
     #[inline(always)]
     pub(super) fn issue(&self, pace: Pace) {
         #[inline(never)]
-        fn indirectly(context: &Context, pace: Pace) {
+        fn slow(context: &Context, pace: Pace) {
             context.state().issue(pace);
         }
         if self.may_be_busy() {
-            indirectly(self, pace);
+            slow(self, pace);
         }
     }
 
@@ -362,7 +365,7 @@ impl Context {
     #[inline(always)]
     pub fn quiet(&self, call: Call) {
         #[inline(never)]
-        fn indirectly(context: &Context, call: Call) {
+        fn slow(context: &Context, call: Call) {
             let mut state = context.state();
             state.chain.issue();
             let flushing = state.remote.start_flush();
@@ -375,14 +378,14 @@ impl Context {
             }
         }
         if self.may_be_busy() {
-            indirectly(self, call);
+            slow(self, call);
         }
         fence(SeqCst);
     }
 
     /// The world's number for a PE that the program named, about `address`.
     pub fn check_pe(&'static self, pe: i32, address: *const u8) -> Result<u32> {
-        runtime::running()?;
+        running()?;
         let size = self.size.load(Relaxed);
         ensure!(size > 0, Arg, "the context is SHMEM_CTX_INVALID, or has been destroyed");
         if pe as u32 >= size {
@@ -394,18 +397,20 @@ impl Context {
         Ok(world().shared.members.get(number as i32).filter(|_| is_local).unwrap_or(number))
     }
 
+    /// The PE of the world and the offset for `len` bytes, or else the end of the job.
     #[cold]
     #[inline(never)]
     fn locate_unusual(
         &'static self,
-        address: *const u8,
+        at: *const u8,
         len: usize,
         align: usize,
         pe: i32,
         call: Call,
     ) -> (u32, usize) {
-        let world_pe = call.check(self.check_pe(pe, address));
-        (world_pe, call.check(address::explain(address, len, align, world_pe, pe)))
+        assert!(len > 0);
+        let world_pe = call.check(self.check_pe(pe, at));
+        (world_pe, call.check(address::explain(at, len, align, world_pe, pe)))
     }
 }
 

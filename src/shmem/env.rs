@@ -1,4 +1,6 @@
-//! The specification's environment variables.
+//! The specification's environment variables, and the lines that are printed for the user.
+
+use std::io::Write;
 
 use crate::base::Result;
 use crate::base::error::error;
@@ -18,6 +20,11 @@ fn variable(name: &str) -> Option<(String, String)> {
         let name = format!("{prefix}{name}");
         std::env::var_os(&name).map(|value| (name, value.to_string_lossy().into_owned()))
     })
+}
+
+/// Prints a line, in one write.
+pub fn say(text: &str) {
+    let _ = std::io::stderr().write_all(format!("rmpi: {text}\n").as_bytes());
 }
 
 pub fn is_set(name: &str) -> bool {

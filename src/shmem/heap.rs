@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::MutexGuard;
+use std::sync::{LazyLock, Mutex};
 
 use super::arena::Arena;
 use super::world::GRAIN;
-use super::{Call, World, address, env};
+use super::{Call, World, env, world};
 use crate::base::error::error;
 use crate::base::lock::lock;
 use crate::base::{Error, Result};
 use crate::job::memory::commit::Commitment;
 use crate::shm::page_size;
+use crate::transport::rma::symmetric::{heap_top, set_heap_top};
 
 /// Freeing so many bytes gives their pages back. Smaller blocks tend to be asked for again.
 const RETURNED: usize = 32 << 20;
@@ -19,7 +20,7 @@ const RETURNED: usize = 32 << 20;
 const DISAGREEMENT: &str = "blocks or alignments";
 
 /// What a PE knows about the heap.
-pub struct SymmetricHeap {
+struct SymmetricHeap {
     arena: Arena,
     /// How much of each heap this process can access.
     accessible: usize,
@@ -28,11 +29,10 @@ pub struct SymmetricHeap {
     has_warned: bool,
 }
 
-impl SymmetricHeap {
-    pub(super) fn new(size: usize) -> Self {
-        Self { arena: Arena::new(size), accessible: 0, commitments: BTreeMap::new(), has_warned: false }
-    }
-}
+static HEAP: LazyLock<Mutex<SymmetricHeap>> = LazyLock::new(|| {
+    let (arena, commitments) = (Arena::new(world().heap_size), BTreeMap::new());
+    Mutex::new(SymmetricHeap { arena, accessible: 0, commitments, has_warned: false })
+});
 
 /// A block that is asked for.
 #[derive(Clone, Copy)]
@@ -47,7 +47,7 @@ pub struct BlockSpec {
 impl World {
     /// A new block, if there is room. It ends with a barrier.
     pub fn allocate(&self, spec: BlockSpec) -> Result<Option<*mut u8>> {
-        let dirty = address::heap_top();
+        let dirty = heap_top();
         let block = self.reserve(spec);
         if let Some(block) = block.as_ref().filter(|block| spec.zeroed && block.start < dirty) {
             self.areas.zero(block.start..block.end.min(dirty));
@@ -72,21 +72,21 @@ impl World {
     pub fn reallocate(&self, address: *mut u8, size: usize) -> Result<Option<*mut u8>> {
         let old = self.block(address)?;
         self.agree(old.start, size)?;
-        let resized = self.lock_heap().arena.resize(old.start, size);
+        let resized = lock(&HEAP).arena.resize(old.start, size);
         let start = match resized {
             Some(new) if new.end <= old.end => {
                 self.return_pages(new.end..old.end);
                 if new.len() < old.len() / 2 {
                     // What is left of it counts as it is touched.
-                    self.lock_heap().commitments.remove(&old.start);
+                    lock(&HEAP).commitments.remove(&old.start);
                 }
                 Some(old.start)
             }
             Some(new) => {
-                self.extend(&mut self.lock_heap(), new.end);
+                self.extend(&mut lock(&HEAP), new.end);
                 let is_granted = self.commit(old.start, size, old.end..new.end)?;
                 if !is_granted {
-                    self.lock_heap().arena.resize(old.start, old.len());
+                    lock(&HEAP).arena.resize(old.start, old.len());
                 }
                 is_granted.then_some(old.start)
             }
@@ -103,19 +103,15 @@ impl World {
 
     /// Frees all blocks and their pages. No PE uses them any more.
     pub(super) fn clear_heap(&self) {
-        let mut heap = self.lock_heap();
+        let mut heap = lock(&HEAP);
         (heap.arena, heap.accessible) = (Arena::new(self.heap_size), 0);
         heap.commitments.clear();
         self.areas.set_in_use(0);
-        self.areas.zero(0..address::heap_top());
-    }
-
-    fn lock_heap(&self) -> MutexGuard<'_, SymmetricHeap> {
-        lock(&self.allocator)
+        self.areas.zero(0..heap_top());
     }
 
     fn block(&self, address: *mut u8) -> Result<Range<usize>> {
-        let block = self.lock_heap().arena.block(address.addr().wrapping_sub(self.heap().addr()));
+        let block = lock(&HEAP).arena.block(address.addr().wrapping_sub(self.heap().addr()));
         let me = self.me();
         block.ok_or_else(|| {
             error!(Buffer, "{address:p} on PE {me} is no block of the symmetric heap, or was freed already")
@@ -125,7 +121,7 @@ impl World {
     /// A barrier, in which PEs that disagree stop before their heaps drift apart.
     fn agree(&self, offset: usize, size: usize) -> Result<()> {
         self.quiet_if_remote();
-        self.team.agree(size, offset, DISAGREEMENT)
+        self.team.agree(size, offset, DISAGREEMENT, true).map(drop)
     }
 
     /// The same barrier, which says whether all PEs' control groups have room for the new part of a block.
@@ -133,8 +129,8 @@ impl World {
         self.quiet_if_remote();
         for is_last in [false, true] {
             let commitment = Commitment::new(self.engine.job(), new.len());
-            if self.team.agree_and_vote(size, start, DISAGREEMENT, commitment.is_ok())? {
-                self.lock_heap().commitments.entry(start).or_default().extend(commitment.ok());
+            if self.team.agree(size, start, DISAGREEMENT, commitment.is_ok())? {
+                lock(&HEAP).commitments.entry(start).or_default().extend(commitment.ok());
                 return Ok(true);
             }
             let refusal = commitment.err();
@@ -154,23 +150,21 @@ impl World {
     fn explain_refusal(&self, size: usize, refusal: Option<Error>) -> Result<()> {
         let me = self.me() as usize;
         let [reporter] = self.team.all_max([if refusal.is_some() { me } else { 0 }])?;
-        let is_first = !std::mem::replace(&mut self.lock_heap().has_warned, true);
+        let is_first = !std::mem::replace(&mut lock(&HEAP).has_warned, true);
         if let Some(cause) = refusal.filter(|_| is_first && me == reporter) {
-            super::runtime::say(&format!(
-                "PE {me} has no room for {size} bytes more of symmetric heap: {cause}"
-            ));
+            env::say(&format!("PE {me} has no room for {size} bytes more of symmetric heap: {cause}"));
         }
         Ok(())
     }
 
     fn reserve(&self, BlockSpec { size, align, .. }: BlockSpec) -> Option<Range<usize>> {
-        let mut heap = self.lock_heap();
+        let mut heap = lock(&HEAP);
         let block = if align <= self.alignment { heap.arena.allocate(size, align) } else { None };
         if let Some(block) = &block {
             self.extend(&mut heap, block.end);
         } else if !std::mem::replace(&mut heap.has_warned, true) && self.me() == 0 {
             let needed = heap.arena.top().saturating_add(size).saturating_add(align).div_ceil(1 << 20);
-            super::runtime::say(&if align > self.alignment {
+            env::say(&if align > self.alignment {
                 format!("the symmetric heap aligns blocks to at most {} bytes, not {align}", self.alignment)
             } else if size > env::LARGEST_HEAP {
                 format!("no symmetric heap has room for {size} bytes; is the size right?")
@@ -194,13 +188,13 @@ impl World {
             heap.accessible = len;
             self.areas.set_in_use(len);
         }
-        address::set_heap_top(address::heap_top().max(end.next_multiple_of(page_size())));
+        set_heap_top(heap_top().max(end.next_multiple_of(page_size())));
     }
 
     fn release(&self, block: Range<usize>) {
-        self.lock_heap().arena.free(block.start);
+        lock(&HEAP).arena.free(block.start);
         self.return_pages(block.clone());
-        self.lock_heap().commitments.remove(&block.start);
+        lock(&HEAP).commitments.remove(&block.start);
     }
 
     fn return_pages(&self, range: Range<usize>) {

@@ -1,24 +1,19 @@
 //! Starts and stops OpenSHMEM, any number of times. Each start takes a stop, and the last one ends it.
 
-use std::io::Write;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
-use super::{Call, Context, World, address, env, world};
-use crate::base::error::error;
-use crate::base::{Error, Result, lock};
+use super::env::{self, say};
+use super::world::{Stage, not_running};
+pub use super::world::{is_forked, is_running, running};
+use super::{Call, Context, World, world};
+use crate::base::{Result, lock};
 use crate::runtime::Engine;
+use crate::transport::rma::symmetric;
 
 /// What `shmem_info_get_name` gives.
 pub const NAME: &str = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
 
-const UNUSED: u8 = 0;
-const RUNNING: u8 = 1;
-const STOPPED: u8 = 2;
-const FORKED: u8 = 3;
-
-static STAGE: AtomicU8 = AtomicU8::new(UNUSED);
+static USERS: Mutex<usize> = Mutex::new(0);
 
 /// What a user of OpenSHMEM needs.
 #[derive(Clone, Copy)]
@@ -27,11 +22,6 @@ pub struct Needs {
     pub globals: bool,
     /// Calls from several threads at once.
     pub threads: bool,
-}
-
-fn users() -> MutexGuard<'static, usize> {
-    static USERS: Mutex<usize> = Mutex::new(0);
-    lock::lock(&USERS)
 }
 
 /// Adds a user, and is collective. The first one `acquire`s the engine, and `noting` runs once that is there.
@@ -43,7 +33,7 @@ pub fn start<T>(
     if is_forked() {
         return Err(not_running());
     }
-    let mut users = users();
+    let mut users = lock::lock(&USERS);
     if needs.threads {
         lock::allow_threads();
     }
@@ -72,18 +62,21 @@ pub fn open(engine: &'static Engine, needs: Needs) -> Result<&'static World> {
         unsafe { libc::pthread_atfork(None, None, Some(forked)) };
         introduce(world);
     }
-    world.open_areas()?;
-    address::open(world);
+    world.areas.make_inaccessible();
+    world.make_accessible(world.heap_size..world.heap_size + world.most_globals)?;
+    let all_alike = world.team.members.iter().all(|pe| world.is_alike(pe));
+    let globals = world.image.variables.first().filter(|_| all_alike);
+    symmetric::set_globals_len(globals.map_or(0, |run| run.pages.len()));
     Context::main().open(world.team.members);
     // Nobody writes to a PE before its variables have moved, or before it has cleared its old heap.
     world.agree_on_threads(needs.threads)?;
-    STAGE.store(RUNNING, Release);
+    Stage::Running.enter();
     Ok(world)
 }
 
 /// Takes a user away, after a barrier. For the last it frees all, and says so.
 pub fn stop() -> Result<bool> {
-    let mut users = users();
+    let mut users = lock::lock(&USERS);
     let world = running()?;
     if *users == 1 && world.spans_nodes() {
         Context::all().for_each(|context| context.quiet(Call::UNNAMED));
@@ -91,45 +84,25 @@ pub fn stop() -> Result<bool> {
     world.barrier()?;
     *users -= 1;
     if *users == 0 {
-        STAGE.store(STOPPED, Release);
+        Stage::Stopped.enter();
         Context::all().for_each(|context| context.destroy(Call::UNNAMED));
-        world.close_areas();
-        address::close();
+        world.clear_heap();
+        world.areas.make_inaccessible();
+        forget_addresses();
         crate::p2p::release();
     }
     Ok(*users == 0)
 }
 
-/// The world, if OpenSHMEM is running.
-#[inline(always)]
-pub fn running() -> Result<&'static World> {
-    if is_running() { Ok(world()) } else { Err(not_running()) }
-}
-
-#[inline(always)]
-pub fn is_running() -> bool {
-    STAGE.load(Acquire) == RUNNING
-}
-
-#[cold]
-fn not_running() -> Error {
-    match STAGE.load(Acquire) {
-        UNUSED => error!(Other, "it was called before shmem_init"),
-        FORKED => error!(Other, "it was called in a forked child, which is no PE"),
-        _ => error!(Other, "it was called after the last shmem_finalize"),
-    }
-}
-
-/// Whether this is a child that a PE has forked.
-#[inline(always)]
-pub fn is_forked() -> bool {
-    STAGE.load(Acquire) == FORKED
+fn forget_addresses() {
+    symmetric::set_heap_top(0);
+    symmetric::set_globals_len(0);
 }
 
 /// Makes every later call in a forked child fail, so that none reaches the job.
 extern "C" fn forked() {
-    STAGE.store(FORKED, Release);
-    address::close();
+    Stage::Forked.enter();
+    forget_addresses();
 }
 
 fn introduce(world: &World) {
@@ -144,9 +117,4 @@ fn introduce(world: &World) {
         let runs = world.image.variables.iter().map(|run| format!(", variables at {:#x?}", run.pages));
         say(&format!("PE {me} has a heap of {size} MiB at {heap:p}{}", runs.collect::<String>()));
     }
-}
-
-/// Prints a line for the user, in one write.
-pub(super) fn say(text: &str) {
-    let _ = std::io::stderr().write_all(format!("rmpi: {text}\n").as_bytes());
 }

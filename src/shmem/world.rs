@@ -5,23 +5,21 @@
 //! memory is a multiplication, with no table.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use bytemuck::{Pod, Zeroable};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::heap::SymmetricHeap;
-use super::{Members, Team, address, env};
+use super::{Members, Team, env};
 use crate::base::error::error;
-use crate::base::{Peer, Result};
-use crate::datatype::Buffer;
+use crate::base::{Error, Peer, Result};
 use crate::job::memory::commit::machine_memory;
 use crate::runtime::{self, Engine};
 use crate::shm::symmetric::{Areas, Image, is_free};
 use crate::shm::{FileExtent, LINE_PAIR};
-use crate::transport::rma::Registration;
+use crate::transport::rma::{Registration, symmetric};
 
 /// Heaps have a multiple of this size, and at least this alignment: that of a huge page.
 pub(super) const GRAIN: usize = 2 << 20;
@@ -34,6 +32,47 @@ const WORLD_TEAM: u64 = u64::from_be_bytes(*b"shmem pe");
 const SHARED_TEAM: u64 = u64::from_be_bytes(*b"shmem sh");
 
 static WORLD: OnceLock<World> = OnceLock::new();
+static STAGE: AtomicU8 = AtomicU8::new(Stage::Unused as u8);
+
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    Unused,
+    Running,
+    Stopped,
+    Forked,
+}
+
+impl Stage {
+    pub fn enter(self) {
+        STAGE.store(self as u8, Release);
+    }
+}
+
+/// The world, if OpenSHMEM is running.
+#[inline(always)]
+pub fn running() -> Result<&'static World> {
+    if is_running() { Ok(world()) } else { Err(not_running()) }
+}
+
+#[inline(always)]
+pub fn is_running() -> bool {
+    STAGE.load(Acquire) == Stage::Running as u8
+}
+
+/// Whether this is a child that a PE has forked.
+#[inline(always)]
+pub fn is_forked() -> bool {
+    STAGE.load(Acquire) == Stage::Forked as u8
+}
+
+#[cold]
+pub(super) fn not_running() -> Error {
+    match STAGE.load(Acquire) {
+        _ if is_forked() => error!(Other, "it was called in a forked child, which is no PE"),
+        stage if stage == Stage::Unused as u8 => error!(Other, "it was called before shmem_init"),
+        _ => error!(Other, "it was called after the last shmem_finalize"),
+    }
+}
 
 /// All PEs, which are the ranks of the job, and their symmetric memory.
 pub struct World {
@@ -41,30 +80,21 @@ pub struct World {
     pub team: Team,
     /// The PEs of this node, whose memory is mapped here.
     pub shared: Team,
-    /// For each PE. It is empty in a job on one node.
-    homes: Vec<Home>,
+    /// For each PE: its number on this node if it is there, and its area's address in its own process. It is empty in a
+    /// job on one node.
+    homes: Vec<(Option<u32>, usize)>,
     has_threads: AtomicBool,
-    pub(super) allocator: Mutex<SymmetricHeap>,
     pub(super) image: Image,
     /// That of each PE's executable.
     fingerprints: Vec<u64>,
     pub(super) heap_size: usize,
     /// The bytes of variables of the PE that has the most.
-    most_globals: usize,
+    pub(super) most_globals: usize,
     /// The alignment of every heap.
     pub(super) alignment: usize,
     pub(super) areas: Areas,
     /// In a job on several nodes, it exposes this PE's area to the others.
     _registration: Option<Registration>,
-}
-
-/// Where a PE's area is.
-#[derive(Clone, Copy)]
-struct Home {
-    /// Its number on this node, if it is there.
-    local_pe: Option<u32>,
-    /// The address in its own process.
-    area: usize,
 }
 
 /// What a PE brings to the agreement.
@@ -138,25 +168,23 @@ impl World {
         let extent = FileExtent::new(team.all_gather(first)?[local.get(0).unwrap_or(0) as usize], len);
         let layout = [stride, local_pes, shared.me() as usize];
         let areas = Areas::map(job.memory.memory(), extent, alignment, layout).map_err(too_large)?;
-        // SAFETY: the variables lie beyond the heap, and the area is mapped for good.
-        let (moved, own) = unsafe {
-            let moved = areas.share_variables(&image, heap_size, job.memory.writers(job.rank));
-            (moved, Buffer::bytes(areas.own(0..stride), stride))
-        };
+        // SAFETY: the variables lie beyond the heap, where the area holds nothing else.
+        let moved = unsafe { areas.share_variables(&image, heap_size, job.memory.writers(job.rank)) };
         moved.map_err(|cause| error!(NoMem, "cannot make the global variables symmetric: {cause}"))?;
-        let (mut homes, _registration) = (Vec::new(), job.spans_nodes().then(|| Registration::new(&own)));
+        let (mut homes, _registration) =
+            (Vec::new(), job.spans_nodes().then(|| Registration::of_area(&areas)));
         if let Some(registration) = &_registration {
-            let areas = team.all_gather(registration.address())?;
-            homes.extend(areas.into_iter().map(|area| Home { local_pe: None, area }));
-            local.iter().zip(0..).for_each(|(pe, local_pe)| homes[pe as usize].local_pe = Some(local_pe));
+            homes.extend(team.all_gather(registration.address())?.into_iter().map(|area| (None, area)));
+            local.iter().zip(0..).for_each(|(pe, local_pe)| homes[pe as usize].0 = Some(local_pe));
         }
+        let variables = image.variables.first().map_or(0, |run| run.pages.start);
+        symmetric::describe(&areas, local.iter().map(Peer).collect(), variables, heap_size);
         let world = Self {
             engine,
             team,
             shared,
             homes,
             has_threads: AtomicBool::new(false),
-            allocator: Mutex::new(SymmetricHeap::new(heap_size)),
             image,
             fingerprints: params.iter().map(|it| it.fingerprint).collect(),
             heap_size,
@@ -165,7 +193,6 @@ impl World {
             areas,
             _registration,
         };
-        address::describe(&world);
         Ok(WORLD.get_or_init(|| world))
     }
 
@@ -192,15 +219,10 @@ impl World {
         !self.homes.is_empty()
     }
 
-    /// This PE's number among those of its node.
-    pub(super) fn local_pe(&self) -> u32 {
-        self.shared.me() as u32
-    }
-
     /// A valid PE's number on this node if it is there, and else where it has its own area.
     #[inline(always)]
     pub(super) fn home_of(&self, pe: u32) -> (Option<u32>, usize) {
-        self.homes.get(pe as usize).map_or((Some(pe), 0), |home| (home.local_pe, home.area))
+        self.homes.get(pe as usize).copied().unwrap_or((Some(pe), 0))
     }
 
     /// This PE's heap, with which its area starts.
@@ -210,21 +232,8 @@ impl World {
 
     /// Lets this process reach a range of every area.
     pub(super) fn make_accessible(&self, range: Range<usize>) -> Result<()> {
-        self.areas
-            .make_accessible(range)
-            .map_err(|cause| error!(NoMem, "cannot map more of the symmetric memory: {cause}"))
-    }
-
-    /// Opens the global variables and nothing else, before any PE uses its area.
-    pub(super) fn open_areas(&self) -> Result<()> {
-        self.areas.make_inaccessible();
-        self.make_accessible(self.heap_size..self.heap_size + self.most_globals)
-    }
-
-    /// Frees the heap and makes all inaccessible, once no PE uses its area any more.
-    pub(super) fn close_areas(&self) {
-        self.clear_heap();
-        self.areas.make_inaccessible();
+        let refused = |cause| error!(NoMem, "cannot map more of the symmetric memory: {cause}");
+        self.areas.make_accessible(range).map_err(refused)
     }
 
     /// Whether a PE runs the same executable as this one, and so has the same global variables.

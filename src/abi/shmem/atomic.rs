@@ -17,7 +17,7 @@ macro_rules! fetches {
     ($($name:ident $nbi:ident($($operand:ident),*) = $atomic:expr;)*) => {$(
         #[inline(never)]
         pub fn $name<W: Word>(ctx: impl ContextRef, dest: *const u8, $($operand: W,)* pe: i32, call: Call) -> W {
-            access::fetch(ctx, dest.cast_mut(), $atomic, pe, call)
+            access::fetch(ctx, dest, $atomic, pe, call)
         }
 
         #[inline(never)]
@@ -30,7 +30,8 @@ macro_rules! fetches {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { access::start_fetch::<W>(ctx, old, dest.cast_mut(), $atomic, pe, call) }
+            let old = unsafe { super::private(old, size_of::<W>(), "fetch", call) };
+            access::start_fetch::<W>(ctx, dest, ($atomic, old), pe, call)
         }
     )*};
 }

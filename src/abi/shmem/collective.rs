@@ -4,11 +4,10 @@ use super::bytes;
 use super::rma::StridedShape;
 use super::team::{self, TeamHandle};
 use crate::base::Result;
-use crate::base::copy::copy;
 use crate::base::error::ensure;
 use crate::coll::Prefix;
 use crate::datatype::{Named, Op};
-use crate::shmem::{Call, Context, Team, address, require, runtime, world};
+use crate::shmem::{Call, Context, RawBytes, Team, address, require, runtime, world};
 
 /// Those who take part.
 #[derive(Clone, Copy)]
@@ -36,21 +35,23 @@ impl Participants {
 /// `dest`, `source`, the number of elements, and the bytes of each.
 pub struct CollectiveData(pub *mut u8, pub *const u8, pub usize, pub usize);
 
-/// Ends the job unless the bytes are symmetric.
-fn writable(dest: *const u8, len: usize, call: Call) {
+/// Ends the job unless the bytes are symmetric. The program leaves them alone during the call.
+unsafe fn writable(dest: *const u8, len: usize, call: Call) -> RawBytes<'static> {
     if len > 0 {
         address::own_offset(dest, len, 1, call);
     }
+    // SAFETY: symmetric memory is valid, and the caller's promise.
+    unsafe { RawBytes::new(dest, len) }
 }
 
-/// The same, but constants will do.
-fn readable(source: *const u8, len: usize, call: Call) {
-    if len > 0
-        && address::find(source, len, world().me()).is_none()
-        && !address::is_constant(source, len, world().me())
-    {
-        writable(source, len, call);
+/// The same for bytes that are only read, where constants will do.
+unsafe fn readable(source: *const u8, len: usize, call: Call) -> RawBytes<'static> {
+    let me = world().me();
+    if len > 0 && address::find(source, len, me).is_none() && !address::is_constant(source, len, me) {
+        address::own_offset(source, len, 1, call);
     }
+    // SAFETY: as above.
+    unsafe { RawBytes::new(source, len) }
 }
 
 #[inline(never)]
@@ -88,19 +89,15 @@ pub unsafe fn broadcast(
     participants.run(call, |team| {
         let (len, last) = (bytes(count, size), team.members.size - 1);
         ensure!(team.members.get(root).is_some(), Root, "PE_root is {root}, but the PEs are 0 to {last}");
+        let is_root = root == team.me();
+        // SAFETY: the caller's promise.
+        let data = unsafe { if is_root { readable(source, len, call) } else { writable(dest, len, call) } };
         // An active set leaves the root's `dest` alone.
-        let is_copied = root == team.me() && matches!(participants, Participants::Team(_)) && source != dest;
-        if root == team.me() {
-            readable(source, len, call);
-        }
-        if root != team.me() || is_copied {
-            writable(dest, len, call);
-        }
-        // SAFETY: both were checked, and the specification keeps them apart.
-        unsafe {
-            team.broadcast(dest, source, len, root, call)?;
-            copy(dest, source, if is_copied { len } else { 0 });
-        }
+        let is_copied = is_root && matches!(participants, Participants::Team(_)) && source != dest;
+        // SAFETY: the caller's promise.
+        let own = is_copied.then(|| unsafe { writable(dest, len, call) });
+        team.broadcast(data, source, root, call)?;
+        own.inspect(|own| own.buffer().copy_from(&data.buffer()));
         Ok(())
     })
 }
@@ -111,10 +108,9 @@ pub unsafe fn collect(
     CollectiveData(dest, source, count, size): CollectiveData,
     call: Call,
 ) -> i32 {
-    participants.run(call, |team| {
-        readable(source, bytes(count, size), call);
-        // SAFETY: `source` was checked.
-        unsafe { team.collect(dest, source, count * size, call) }
+    // SAFETY: the caller's promise.
+    participants.run(call, |team| unsafe {
+        team.collect(|len| writable(dest, len, call), readable(source, bytes(count, size), call), call)
     })
 }
 
@@ -124,12 +120,14 @@ pub unsafe fn fcollect(
     CollectiveData(dest, source, count, size): CollectiveData,
     call: Call,
 ) -> i32 {
-    participants.run(call, |team| {
-        let len = bytes(count, size);
-        readable(source, len, call);
-        writable(dest, bytes(len, team.members.size as usize), call);
-        // SAFETY: both were checked.
-        unsafe { team.collect_evenly(dest, source, len, call) }
+    // SAFETY: the caller's promise.
+    participants.run(call, |team| unsafe {
+        let source = readable(source, bytes(count, size), call);
+        team.collect_evenly(
+            writable(dest, bytes(source.size(), team.members.size as usize), call),
+            source,
+            call,
+        )
     })
 }
 
@@ -143,24 +141,27 @@ pub unsafe fn alltoalls(
 ) -> i32 {
     require!(call, to >= 1 && from >= 1, "dst is {to} and sst is {from}, but both must be at least 1");
     participants.run(call, |team| {
-        if count > 0 {
-            let all = StridedShape(size, to, from, 1, bytes(count, team.members.size as usize)).strides();
-            writable(dest, all.span(all.to, call).1, call);
-            readable(source, all.span(all.from, call).1, call);
-        }
-        // SAFETY: both were checked.
-        unsafe { team.all_to_all(dest, source, StridedShape(size, to, from, 1, count).strides(), call) }
+        let all = StridedShape(size, to, from, 1, bytes(count, team.members.size as usize)).strides();
+        let (written, read) = (all.span(all.to)?.1, all.span(all.from)?.1);
+        // SAFETY: the caller's promise.
+        unsafe { team.all_to_all(writable(dest, written, call), readable(source, read, call), all, call) }
     })
 }
 
 /// Checks the arrays of a reduction or a scan, and gives their bytes.
-fn operands(dest: *mut u8, source: *const u8, count: usize, of: Named, call: Call) -> usize {
+unsafe fn operands(
+    dest: *mut u8,
+    source: *const u8,
+    count: usize,
+    of: Named,
+    call: Call,
+) -> [RawBytes<'static>; 2] {
     let len = bytes(count, of.size());
-    writable(dest, len, call);
-    readable(source, len, call);
+    // SAFETY: the caller's promise.
+    let both = unsafe { [writable(dest, len, call), readable(source, len, call)] };
     let apart = dest.addr().abs_diff(source.addr());
     require!(call, apart == 0 || apart >= len, "dest {dest:p} and source {source:p} overlap in part");
-    len
+    both
 }
 
 #[inline(never)]
@@ -173,10 +174,8 @@ unsafe fn combine(
     of: Named,
     call: Call,
 ) -> i32 {
-    // SAFETY: `operands` checks both.
-    participants.run(call, |team| unsafe {
-        team.reduce(dest, source, operands(dest, source, count, of, call), op, of)
-    })
+    // SAFETY: the caller's promise.
+    participants.run(call, |team| unsafe { team.reduce(operands(dest, source, count, of, call), op, of) })
 }
 
 #[inline(never)]
@@ -218,8 +217,7 @@ pub unsafe fn scan(
     of: Named,
     call: Call,
 ) -> i32 {
-    // SAFETY: `operands` checks both.
-    let scan =
-        |team: &Team| unsafe { team.scan(dest, source, operands(dest, source, count, of, call), prefix, of) };
+    // SAFETY: the caller's promise.
+    let scan = |team: &Team| unsafe { team.scan(operands(dest, source, count, of, call), prefix, of) };
     Participants::Team(team).run(call, scan)
 }

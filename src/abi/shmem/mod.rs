@@ -16,7 +16,7 @@ mod setup;
 mod team;
 mod wait;
 
-use crate::shmem::{Call, require};
+use crate::shmem::{Call, RawBytes, require};
 
 #[expect(dead_code, reason = "some are only for programs")]
 mod constants {
@@ -28,6 +28,21 @@ unsafe fn store<T>(value: T, to: *mut T, name: &str, call: Call) {
     require!(call, !to.is_null(), "{name} is a null pointer");
     // SAFETY: the caller's promise.
     unsafe { to.write(value) }
+}
+
+/// The program's bytes, which must be valid until the operation on them is complete, unless the pointer is null.
+#[inline(always)]
+unsafe fn private(start: *const u8, len: usize, name: &str, call: Call) -> RawBytes<'static> {
+    #[cold]
+    #[inline(never)]
+    fn null(name: &str, call: Call) -> ! {
+        call.fail(crate::base::error::error!(Arg, "{name} is a null pointer"))
+    }
+    if len > 0 && start.is_null() {
+        null(name, call);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { RawBytes::new(start, len) }
 }
 
 /// The bytes of so many elements. One that overflows is too long to be symmetric, and is refused as that.

@@ -1,20 +1,18 @@
 //! Puts and gets, by the size of their elements.
 
-use super::{bytes, constants};
+use super::{bytes, constants, private};
 use crate::base::error::error;
 use crate::shmem::access::{self, PutMode};
-use crate::shmem::{Call, ContextRef, Strides, Word, WordOp, strided};
+use crate::shmem::{Call, ContextRef, RawBytes, Strides, Word, WordOp};
 
 #[inline(never)]
-pub unsafe fn p<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
-    // SAFETY: the caller's promise.
-    unsafe { access::put_word(ctx, dest, value, pe, call) }
+pub fn p<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+    access::put_word(ctx, dest, value, pe, call)
 }
 
 #[inline(never)]
-pub unsafe fn g<W: Word>(ctx: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
-    // SAFETY: the caller's promise.
-    unsafe { access::get_word(ctx, source, pe, call) }
+pub fn g<W: Word>(ctx: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
+    access::get_word(ctx, source, pe, call)
 }
 
 /// Rust has no `long double`, so for these two the entry point passes the value's address.
@@ -28,8 +26,43 @@ pub unsafe fn g_wide(ctx: impl ContextRef, source: *const u8, pe: i32, value: *m
     unsafe { get::<16>(ctx, value, source, 1, pe, call) }
 }
 
+#[inline(always)]
+unsafe fn put_as(
+    mode: PutMode,
+    ctx: impl ContextRef,
+    to: *mut u8,
+    from: *const u8,
+    len: usize,
+    pe: i32,
+    call: Call,
+) {
+    if len > 0 {
+        // SAFETY: the caller's promise.
+        access::put(ctx, to, unsafe { private(from, len, "source", call) }, pe, mode, call);
+    }
+}
+
+#[inline(always)]
+unsafe fn get_as(
+    waits: bool,
+    ctx: impl ContextRef,
+    to: *mut u8,
+    from: *const u8,
+    len: usize,
+    pe: i32,
+    call: Call,
+) {
+    // SAFETY: the caller's promise.
+    let to = || unsafe { private(to, len, "dest", call) };
+    if waits {
+        access::get(ctx, to(), from, pe, call);
+    } else if len > 0 {
+        access::start_get(ctx, to(), from, pe, call);
+    }
+}
+
 macro_rules! transfers {
-    ($($name:ident = $core:ident),*) => {$(
+    ($($name:ident = $body:ident($mode:expr);)*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
             ctx: impl ContextRef,
@@ -40,12 +73,17 @@ macro_rules! transfers {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { access::$core(ctx, dest, source, bytes(count, SIZE), pe, call) }
+            unsafe { $body($mode, ctx, dest, source, bytes(count, SIZE), pe, call) }
         }
     )*};
 }
 
-transfers!(put = put, put_nbi = start_put, get = get, get_nbi = start_get);
+transfers! {
+    put = put_as(PutMode::OnReturn);
+    put_nbi = put_as(PutMode::ByQuiet);
+    get = get_as(true);
+    get_nbi = get_as(false);
+}
 
 /// The bytes of an element, then in elements the two strides and a block, then the number of blocks.
 pub struct StridedShape(pub usize, pub isize, pub isize, pub usize, pub usize);
@@ -58,6 +96,19 @@ impl StridedShape {
     }
 }
 
+/// The span of the program's side of strided blocks, given its first block and its stride.
+unsafe fn span(
+    block: *const u8,
+    strides: Strides,
+    stride: isize,
+    name: &str,
+    call: Call,
+) -> RawBytes<'static> {
+    let (first, len) = call.check(strides.span(stride));
+    // SAFETY: the caller's promise for the blocks, and nothing between them is touched.
+    unsafe { private(if block.is_null() { block } else { block.wrapping_sub(first) }, len, name, call) }
+}
+
 #[inline(never)]
 pub unsafe fn ibput(
     ctx: impl ContextRef,
@@ -67,8 +118,16 @@ pub unsafe fn ibput(
     pe: i32,
     call: Call,
 ) {
+    let strides = shape.strides();
     // SAFETY: the caller's promise.
-    unsafe { strided::put(ctx, dest, source, shape.strides(), pe, call) }
+    access::put_blocks(
+        ctx,
+        dest,
+        unsafe { span(source, strides, strides.from, "source", call) },
+        strides,
+        pe,
+        call,
+    )
 }
 
 #[inline(never)]
@@ -80,8 +139,16 @@ pub unsafe fn ibget(
     pe: i32,
     call: Call,
 ) {
+    let strides = shape.strides();
     // SAFETY: the caller's promise.
-    unsafe { strided::get(ctx, dest, source, shape.strides(), pe, call) }
+    access::get_blocks(
+        ctx,
+        unsafe { span(dest, strides, strides.to, "dest", call) },
+        source,
+        strides,
+        pe,
+        call,
+    )
 }
 
 /// The address, the operand and the operator of a signal.
@@ -100,7 +167,7 @@ macro_rules! signaling {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { access::put_bytes(ctx, dest, source, bytes(count, SIZE), pe, PutMode::$done, call) };
+            unsafe { put_as(PutMode::$done, ctx, dest, source, bytes(count, SIZE), pe, call) };
             match op {
                 constants::SHMEM_SIGNAL_SET => access::update(ctx, address, WordOp::Set, value, pe, call),
                 constants::SHMEM_SIGNAL_ADD => access::update(ctx, address, WordOp::Add, value, pe, call),
@@ -110,4 +177,4 @@ macro_rules! signaling {
     )*};
 }
 
-signaling!(put_signal = OnReturnSignalled, put_signal_nbi = ByQuietSignalled);
+signaling!(put_signal = OnReturnSignaled, put_signal_nbi = ByQuietSignaled);

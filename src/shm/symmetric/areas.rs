@@ -17,7 +17,7 @@ use crate::base::Result;
 use crate::shm::kernel_copy::WriteGate;
 use crate::shm::pages::{Pages, set_accessible};
 use crate::shm::pause::with_others_paused;
-use crate::shm::{FileExtent, MemoryFile, Segment, fork, page_size};
+use crate::shm::{FileExtent, LINE_PAIR, MemoryFile, Segment, fork, page_size};
 
 /// So many bytes are zeroed by giving their pages back, rather than by touching them.
 const ZEROED_BY_KERNEL: usize = 1 << 20;
@@ -32,7 +32,7 @@ pub struct Areas {
 }
 
 impl Areas {
-    /// Maps a range that starts with `count` areas, of which this process has the one with the number `own`.
+    /// Maps a range of `count` areas and then a line pair for each. This process has the area with the number `own`.
     pub fn map(
         file: &'static MemoryFile,
         extent: FileExtent,
@@ -40,7 +40,9 @@ impl Areas {
         [stride, count, own]: [usize; 3],
     ) -> Result<Self> {
         let mapping = file.map_aligned(extent, 0, alignment)?;
-        assert!(own < count && stride.checked_mul(count).is_some_and(|len| len <= extent.len));
+        assert!(
+            own < count && stride.is_multiple_of(page_size()) && stride + LINE_PAIR <= extent.len / count
+        );
         mapping.set_dumped(false);
         Ok(Self { mapping: ManuallyDrop::new(mapping), file, stride, count, own: own * stride })
     }
@@ -48,6 +50,10 @@ impl Areas {
     /// The first byte of the first.
     pub fn start(&self) -> *mut u8 {
         self.mapping.start()
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     /// The bytes from one to the next.

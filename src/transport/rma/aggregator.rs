@@ -3,10 +3,11 @@
 //! Unlike a [`Queue`](super::queue::Queue) it has no lock and is not watched by the timer: its owner sees to both.
 
 use std::mem;
+use std::ops::Range;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::batch::Batcher;
+use super::batch::{Batcher, Transfer};
 use super::remote::{RemotePath, Scope};
 use super::request::HEADER;
 use super::word::{Atomic, Word};
@@ -34,7 +35,7 @@ impl RemoteBatcher {
     }
 
     /// Sends the batch, and waits for the results of all that fetches.
-    pub fn finish(mut self) -> Result<(), Failure> {
+    fn finish(mut self) -> Result<(), Failure> {
         self.send(Pace::Now);
         self.wait()
     }
@@ -44,8 +45,7 @@ impl RemoteBatcher {
 pub fn fetch<W: Word>(target: Peer, address: usize, atomic: Atomic<W>) -> Result<W, Failure> {
     let (mut batcher, mut old) = (RemoteBatcher::to(target), [W::zeroed()]);
     // SAFETY: `finish` waits for the reply.
-    let result = unsafe { Buffer::of_mut(&mut old).detach().clone() };
-    batcher.fetch(address, atomic, &result);
+    batcher.fetch(address, atomic, unsafe { Buffer::of_mut(&mut old).detach() });
     batcher.finish().map(|()| old[0])
 }
 
@@ -53,8 +53,19 @@ pub fn fetch<W: Word>(target: Peer, address: usize, atomic: Atomic<W>) -> Result
 pub fn load_words<W: Word>(target: Peer, address: usize, words: &mut [W]) -> Result<(), Failure> {
     let mut batcher = RemoteBatcher::to(target);
     // SAFETY: `finish` waits for the replies.
-    let results = unsafe { Buffer::of_mut(words).detach().clone() };
-    batcher.load_words::<W>(address, &results);
+    batcher.load_words::<W>(address, unsafe { Buffer::of_mut(words).detach() });
+    batcher.finish()
+}
+
+/// Fills ranges of a buffer from addresses of such a target, and waits for them.
+pub fn get(
+    target: Peer,
+    into: &Buffer,
+    runs: impl Iterator<Item = (Range<usize>, usize)>,
+) -> Result<(), Failure> {
+    // SAFETY: `finish` waits for the replies, and a panic ends the job.
+    let (mut batcher, transfer) = (RemoteBatcher::to(target), Transfer::Get(unsafe { into.detach() }));
+    runs.for_each(|(run, address)| batcher.copy(transfer, run, address));
     batcher.finish()
 }
 

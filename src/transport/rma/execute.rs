@@ -14,6 +14,7 @@ use crate::base::copy::{copy, prefetch_for_write};
 use crate::datatype::Buffer;
 use crate::runtime::engine;
 use crate::shm::heap::Mapped;
+use crate::shm::symmetric::Areas;
 use crate::transport::completion::Failure;
 use crate::transport::{Am, Handler, ReplyTo, register};
 
@@ -44,6 +45,12 @@ impl Registration {
         let mut registration = Self::new(&unsafe { Buffer::bytes(mapping.start(), len) });
         registration.1 = Some(mapping.clone());
         registration
+    }
+
+    /// The same for this process's symmetric memory.
+    pub fn of_area(areas: &Areas) -> Self {
+        // SAFETY: the area is mapped for good.
+        Self::new(&unsafe { Buffer::bytes(areas.own(0..areas.stride()), areas.stride()) })
     }
 
     /// The address by which requests name its first byte.

@@ -9,24 +9,15 @@
 //! | private, on this node | a request in a batch, which the target serves from a mailbox if it is waiting in MPI. Else the origin uses the kernel's copy, or wakes the target's helper thread |
 //! | on another node | a request in a batch, which travels as an active message |
 //!
-//! Nothing here knows of windows, epochs or PEs.
-//!
-//! | files | job |
-//! |---|---|
-//! | `key`, `regions` | exposing memory: at once, or region by region |
-//! | `access` | the operations on an open key |
-//! | `accumulate`, `word` | what the two kinds of atomic do: on any elements under a spin lock, and the processor's |
-//! | `request`, `batch` | the encoding of requests, and cutting operations into batches of them |
-//! | `local`, `kernel`; `remote` | delivering a batch on this node; to another |
-//! | `queue`; `aggregator` | the batch for one target, shared by threads; those for many, under their owner's lock |
-//! | `timer` | sending the batches that the program does not flush |
-//! | `control`, `mailbox_state` | what a target shares with its node: spin locks and mailboxes |
-//! | `execute`, `server` | checking and carrying out requests; the threads that do so |
+//! `batch` cuts operations into the encoding of `request`; `local` and `remote` deliver them, and `execute` carries them
+//! out. [`symmetric`] memory needs no key, since it lies alike in all processes. Nothing here knows of windows or PEs.
 
 mod access;
 mod accumulate;
 mod aggregator;
 mod batch;
+mod bytes;
+mod chain;
 mod control;
 mod execute;
 mod kernel;
@@ -40,13 +31,16 @@ mod regions;
 mod remote;
 mod request;
 mod server;
+pub mod symmetric;
 pub mod timer;
 mod word;
 
 pub use access::{ArrayShape, MappedRange, OpenKey, TargetArray};
 pub use accumulate::{Accumulate, WIDEST};
-pub use aggregator::{Aggregator, RemoteBatcher, fetch, load_words};
+pub use aggregator::{Aggregator, RemoteBatcher, fetch, get, load_words};
 pub use batch::Transfer;
+pub use bytes::{RawBytes, Strides};
+pub use chain::Chain;
 #[cfg(any(fuzzing, clippy))]
 pub use execute::fuzz;
 pub use execute::{Registration, serve};
@@ -55,7 +49,7 @@ pub use queue::RemoteQueue;
 pub use regions::{RegionCache, RegionDirectory};
 pub use remote::{Bracket, Client, LONG_RUN, Prefix, Scope};
 pub use server::{Server, wake_helper, wake_helper_within};
-pub use word::{Atomic, Word, WordOp, copy_bytes, copy_words, put_bytes};
+pub use word::{Atomic, Word, WordOp};
 
 /// Ends the helper thread and the timer's, if they are there, once the library has no user.
 pub fn stop_threads() {

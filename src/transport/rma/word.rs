@@ -79,8 +79,6 @@ impl Atomic<usize> {
 ///
 /// For every method `at` must be aligned and valid.
 pub trait Word: Pod + Into<u64> {
-    /// The low bits of a value.
-    fn narrow(value: u64) -> Self;
     unsafe fn update(at: *mut u8, op: WordOp, value: Self);
     unsafe fn fetch(at: *mut u8, atomic: Atomic<Self>) -> Self;
 }
@@ -88,11 +86,6 @@ pub trait Word: Pod + Into<u64> {
 macro_rules! words {
     ($($word:ident $atomic:ident),*) => {$(
         impl Word for $word {
-            #[inline(always)]
-            fn narrow(value: u64) -> Self {
-                value as Self
-            }
-
             #[inline(always)]
             unsafe fn update(at: *mut u8, op: WordOp, value: Self) {
                 // SAFETY: the caller's promise.
