@@ -1,7 +1,7 @@
 //! The operations. Each checks all that it can refuse before it touches any memory.
 //!
-//! Contiguous data towards a mapped target in an open epoch has a short cut, which only says whether it
-//! applies. All else, and every error, takes the general way.
+//! Contiguous data towards a mapped target in an open epoch has a fast path, which only says whether it
+//! applies. All else, and every error, takes the general path.
 
 use super::window::{Flavor, Window, or_abort};
 use crate::base::error::{ensure, error};
@@ -21,7 +21,7 @@ pub struct TargetBuffer<'a> {
 }
 
 impl Window {
-    /// The short cut: `len` bytes at a displacement, if they are mapped and may be accessed at once.
+    /// The fast path: `len` bytes at a displacement, if they are mapped and may be accessed at once.
     #[inline(always)]
     pub fn mapped_range(&self, rank: usize, disp: i64, len: usize) -> Option<MappedRange<'_>> {
         let target = self.targets.get(rank)?;
@@ -68,11 +68,8 @@ impl Window {
         let (accumulate, len) = (Accumulate::new(op, target.ty)?, target.ty.size_of(target.count)?);
         let (given, unit) = (if op == Op::NoOp { 0 } else { origin.len() }, accumulate.unit());
         ensure!(given <= len, Truncate, "the origin has {given} bytes, but the target only {len}");
-        ensure!(
-            given % unit == 0,
-            Type,
-            "the origin has {given} bytes, but the target's elements have {unit}"
-        );
+        let is_whole = given % unit == 0;
+        ensure!(is_whole, Type, "the origin has {given} bytes, but the target's elements have {unit}");
         let room = result.map_or(len, Buffer::len);
         ensure!(len <= room, Truncate, "the target has {len} bytes, but the result only {room}");
         let Some(array) = self.locate(target)? else { return Ok(()) };

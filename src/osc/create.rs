@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 use super::hints::{Hints, alignment};
-use super::layout::{ControlLayout, WindowControl, shared_offsets};
+use super::layout::{ControlLayout, WindowControl, region_directory, shared_offsets};
 use super::remote::RemoteService;
 use super::window::{Flavor, OwnPart, PartInfo, Target, Window};
 use crate::base::error::{ensure, error};
@@ -20,7 +20,7 @@ use crate::job::memory::commit::Commitment;
 use crate::runtime::engine;
 use crate::shm::heap::Mapped;
 use crate::shm::{LINE_PAIR, page_size};
-use crate::transport::rma::{Memory, expose};
+use crate::transport::rma::{Memory, expose, map};
 
 /// What a rank can fail with, numbered from one in its [`PartInfo`].
 const FAILURES: [ErrorClass; 5] =
@@ -45,17 +45,12 @@ pub struct WindowArgs<'a> {
 
 impl WindowArgs<'_> {
     /// Makes what this rank brings, and describes it.
-    fn prepare(
-        &self,
-        team: &Team,
-        spans_nodes: bool,
-        layout: ControlLayout,
-        info: &mut PartInfo,
-    ) -> Result<OwnPart> {
+    fn prepare(&self, team: &Team, spans_nodes: bool, info: &mut PartInfo) -> Result<OwnPart> {
         let Self { flavor, size, unit, .. } = *self;
         ensure!(size >= 0, Size, "size is {size}, but must not be negative");
         ensure!(unit > 0, Disp, "disp_unit is {unit}, but must be positive");
         let (alignment, heap) = (alignment(self.hints)?, engine().job().heap());
+        let layout = ControlLayout::new(team.size());
         let control = heap.zeroed(layout.bytes, LINE_PAIR)?;
         (info.control, info.alignment) = (control.view().shared_address(), alignment.ilog2() as u16);
         let mut own = OwnPart { remote: None, exposure: None, shared: None, data: None, control };
@@ -70,10 +65,10 @@ impl WindowArgs<'_> {
                 ensure!(size == 0 || !is_null, Arg, "base is a null pointer, but size is {size}");
                 Memory::Buffer(self.memory.clone())
             }
-            Flavor::Dynamic => Memory::Regions(control().regions()),
+            Flavor::Dynamic => Memory::Regions(region_directory(&control())),
             Flavor::Shared => return Ok(own),
         };
-        info.key = own.exposure.insert(expose(memory, spans_nodes)?).key();
+        info.key = own.exposure.insert(expose(memory, spans_nodes)?).key;
         own.remote =
             spans_nodes.then(|| RemoteService::new(control(), layout, team.group().clone())).transpose()?;
         Ok(own)
@@ -100,7 +95,7 @@ impl Window {
         (info.key.len, info.unit) = (args.size as usize, args.unit as usize);
         (info.flavor, info.allows_gaps) = (flavor as u16, hints.allows_gaps().into());
         let spans_nodes = engine().job().spans_nodes() && peers.iter().any(|&peer| engine().is_remote(peer));
-        let own = args.prepare(team, spans_nodes, layout, &mut info);
+        let own = args.prepare(team, spans_nodes, &mut info);
         let (mut own, mut parts) = agree(team, info, own)?;
         if let Some(other) = parts.iter().position(|other| other.flavor != info.flavor) {
             return Err(error!(NotSame, "rank {other} is making another kind of window"));
@@ -139,16 +134,17 @@ fn share(team: &Team, parts: &[PartInfo], own: &mut OwnPart) -> Result<Vec<PartI
     let ((block, commitment), parts) = agree(team, info, brought).map_err(refused)?;
     own.data = block;
 
-    let (file, address) =
-        (engine().memory_of(team.group().peer(first)).memory(), parts[first.index()].key.shared);
+    let (owner, address) = (team.group().peer(first), parts[first.index()].key.shared);
     let all = match &own.data {
         Some(block) => Ok(block.view().clone()),
-        None if alignment > page_size() => Mapped::open_aligned(file, address, alignment),
-        None => Mapped::open(file, address),
+        None if alignment > page_size() => {
+            Mapped::open_aligned(engine().memory_of(owner).memory(), address, alignment)
+        }
+        None => map(owner, address),
     };
     let exposed = all.and_then(|all| {
         info.key =
-            own.exposure.insert(expose(Memory::Mapped(all.after(offsets[me]), info.key.len), false)?).key();
+            own.exposure.insert(expose(Memory::Mapped(all.after(offsets[me]), info.key.len), false)?).key;
         Ok(all)
     });
     let (all, parts) = agree(team, info, exposed).map_err(refused)?;
@@ -169,10 +165,8 @@ fn agree<T>(team: &Team, mut info: PartInfo, outcome: Result<T>) -> Result<(T, V
         Some(rank) if outcome.is_ok() || parts[rank].failure != info.failure => {
             let (class, size) = (FAILURES[usize::from(parts[rank].failure) - 1], parts[rank].key.len as i64);
             let hint = if class == ErrorClass::NoMem { LACK_OF_MEMORY } else { "" };
-            Err(Error::new(
-                class,
-                format_args!("rank {rank} failed, whose part of the window has {size} bytes{hint}"),
-            ))
+            let text = format_args!("rank {rank} failed, whose part of the window has {size} bytes{hint}");
+            Err(Error::new(class, text))
         }
         _ => Ok((outcome?, parts)),
     }

@@ -1,6 +1,5 @@
 //! Where a window's control state and data lie. `docs/windows.md` draws it.
 
-use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -8,7 +7,7 @@ use super::protocol::TicketLock;
 use super::protocol::barrier::{BarrierFlag, distances};
 use crate::base::{Error, Rank};
 use crate::runtime::engine;
-use crate::shm::heap::{Mapped, MappedAs, SharedAddress};
+use crate::shm::heap::MappedAs;
 use crate::shm::{Field, LINE_PAIR, LayoutBuilder, Padded, Shared};
 use crate::transport::rma::RegionDirectory;
 
@@ -37,7 +36,7 @@ const _: () =
 /// The layout of a control block, which is the same on all ranks of a window.
 #[derive(Clone, Copy)]
 pub struct ControlLayout {
-    /// For each of [`distances`], written by the rank that far back.
+    /// For each of [`distances`], written by the rank that distance back.
     pub flags: Field<Padded<BarrierFlag>>,
     /// A bit for each target that has posted to this rank.
     pub posts: Field<AtomicU64>,
@@ -57,53 +56,28 @@ impl ControlLayout {
 
     /// The flag by which a target tells an origin that it has posted.
     pub fn post_flag<'a>(&self, origin: &'a WindowControl, target: Rank) -> (&'a AtomicU64, u64) {
-        (&origin.get(self.posts)[target.index() / 64], 1 << (target.index() % 64))
+        (&origin.mapping().get(self.posts)[target.index() / 64], 1 << (target.index() % 64))
     }
 
     /// Asks that a rank be woken for a round of a target's lock, until the entry is cleared.
     pub fn add_waiter<'a>(&self, target: &'a WindowControl, rank: Rank, round: u32) -> &'a AtomicU32 {
-        let entry = &target.get(self.queue)[rank.index()];
+        let entry = &target.mapping().get(self.queue)[rank.index()];
         entry.store(WAITING | round, Relaxed);
         entry
     }
 
     /// The ranks that are to be woken for a round.
     pub fn waiters<'a>(&self, target: &'a WindowControl, round: u32) -> impl Iterator<Item = Rank> + use<'a> {
-        let queue = target.get(self.queue).iter().enumerate();
+        let queue = target.mapping().get(self.queue).iter().enumerate();
         queue.filter(move |(_, entry)| entry.load(Relaxed) == WAITING | round).map(|(rank, _)| Rank::at(rank))
     }
 }
 
 /// A rank's control block, which has a [`ControlLayout`].
-#[derive(Clone)]
-pub struct WindowControl(MappedAs<ControlHeader>);
+pub type WindowControl = MappedAs<ControlHeader>;
 
-impl WindowControl {
-    pub fn new(mapping: Mapped) -> Self {
-        Self(MappedAs::new(mapping))
-    }
-
-    pub fn address(&self) -> SharedAddress {
-        self.0.mapping().shared_address()
-    }
-
-    #[inline(always)]
-    pub fn get<T: Shared>(&self, field: Field<T>) -> &[T] {
-        self.0.mapping().get(field)
-    }
-
-    pub fn regions(&self) -> MappedAs<RegionDirectory> {
-        MappedAs::new(self.0.mapping().after(std::mem::offset_of!(ControlHeader, regions)))
-    }
-}
-
-impl Deref for WindowControl {
-    type Target = ControlHeader;
-
-    #[inline(always)]
-    fn deref(&self) -> &ControlHeader {
-        &self.0
-    }
+pub fn region_directory(control: &WindowControl) -> MappedAs<RegionDirectory> {
+    MappedAs::new(control.mapping().after(std::mem::offset_of!(ControlHeader, regions)))
 }
 
 /// Ends the job. Other ranks are waiting for this one, so an error would only make them hang.
@@ -112,7 +86,7 @@ pub fn out_of_reach(error: &Error) -> ! {
 }
 
 /// What a deadlock report calls a wait for the lock in a control block.
-pub fn lock_words(rank: Rank) -> String {
+pub fn describe_lock(rank: Rank) -> String {
     format!("the lock on rank {rank} of a window")
 }
 
@@ -160,10 +134,8 @@ mod tests {
             let ends = [size_of::<ControlHeader>(), starts[0] + LINE_PAIR * distances(ranks).count()]
                 .into_iter()
                 .chain([starts[1] + ranks.div_ceil(8), starts[2] + 4 * ranks]);
-            assert!(
-                ends.zip(starts).all(|(end, next)| end.next_multiple_of(LINE_PAIR) == next),
-                "{ranks} ranks"
-            );
+            let padded_ends = ends.map(|end| end.next_multiple_of(LINE_PAIR));
+            assert!(padded_ends.eq(starts), "{ranks} ranks");
         }
     }
 
@@ -173,8 +145,10 @@ mod tests {
             let mut heard: Vec<_> = (0..ranks).map(|back| back == 0).collect();
             for round in distances(ranks).collect::<Vec<_>>().chunks(WIDTH) {
                 let before = heard.clone();
-                for (back, far) in (0..ranks).flat_map(|back| round.iter().map(move |far| (back, far))) {
-                    heard[(back + far) % ranks] |= before[back];
+                for (back, distance) in
+                    (0..ranks).flat_map(|back| round.iter().map(move |distance| (back, distance)))
+                {
+                    heard[(back + distance) % ranks] |= before[back];
                 }
             }
             assert!(heard.iter().all(|&heard| heard), "{ranks} ranks");

@@ -2,14 +2,6 @@
 //!
 //! Epochs always work on the shared memory of the target's node, so a target never has to take part.
 //! `docs/windows.md` draws the layout.
-//!
-//! | file | job |
-//! |---|---|
-//! | `window`, `create`, `hints` | what a window holds, and making one |
-//! | `access` | the operations: checks epoch and range, and calls the transport |
-//! | `epoch` | fences; post, start, complete and wait; locks and flushes |
-//! | `layout`, `protocol` | the window control block, and the lock-free barrier and ticket lock in it |
-//! | `remote` | doing the same in a control block for an origin on another node |
 
 mod access;
 mod create;

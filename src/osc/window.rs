@@ -11,7 +11,7 @@ use super::epoch::Epochs;
 use super::hints::Hints;
 use super::layout::{ControlLayout, WindowControl, out_of_reach};
 use super::remote::{RemoteRank, RemoteService};
-use crate::base::error::ensure;
+use crate::base::error::{ensure, error};
 use crate::base::lock::lock;
 use crate::base::{Info, Peer, Rank, Result};
 use crate::coll::{Group, Team};
@@ -22,7 +22,7 @@ use crate::runtime::engine;
 use crate::shm::Wakeup;
 use crate::shm::heap::{HeapBlock, Mapped, SharedAddress};
 use crate::transport::Failure;
-use crate::transport::rma::{Exposure, Key, OpenKey, Prefix, RemoteQueue};
+use crate::transport::rma::{Attached, Exposure, Key, OpenKey, Outcome, Prefix, RemoteQueue, map};
 
 /// Where a window's memory comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,17 +123,14 @@ impl Target {
     #[cold]
     #[inline(never)]
     fn map_control(&self) -> Option<&WindowControl> {
-        let map = || {
-            Mapped::open(engine().memory_of(self.peer).memory(), self.part.control)
-                .map_or_else(|error| out_of_reach(&error), WindowControl::new)
-        };
-        (!engine().is_remote(self.peer)).then(|| self.control.get_or_init(map))
+        let open = || map(self.peer, self.part.control).unwrap_or_else(|error| out_of_reach(&error));
+        (!engine().is_remote(self.peer)).then(|| self.control.get_or_init(|| WindowControl::new(open())))
     }
 }
 
 /// Ends the job if operations have failed. Their calls have returned, and their target may be waiting for them.
 #[inline(always)]
-pub(super) fn or_abort<T>(outcome: std::result::Result<T, Failure>) -> T {
+pub(super) fn or_abort<T>(outcome: Outcome<T>) -> T {
     #[cold]
     fn abort(failure: Failure) -> ! {
         engine().job().abort(1, &format!("an operation on a window has failed: {failure}"))
@@ -197,26 +194,19 @@ impl Window {
 
     /// Adds contiguous memory to a dynamic window, until it is detached or the window is freed.
     pub fn attach(&self, memory: &Buffer<'static>) -> Result<()> {
-        self.dynamic()?.attach(memory)
+        lock(self.attached()?).attach(memory)
     }
 
     /// Takes memory out of a dynamic window.
     pub fn detach(&self, start: *mut u8) -> Result<()> {
-        self.dynamic()?.detach(start.addr())?;
-        self.own
-            .remote
-            .as_ref()
-            .inspect(|remote| remote.withdraw_region(start.addr(), |it| self.remote_rank(it)));
+        lock(self.attached()?).detach(start.addr())?;
+        self.own.remote.iter().for_each(|it| it.withdraw_region(start.addr(), |rank| self.remote_rank(rank)));
         Ok(())
     }
 
-    fn dynamic(&self) -> Result<&Exposure> {
-        ensure!(
-            self.flavor == Flavor::Dynamic,
-            RmaFlavor,
-            "the window was not made by MPI_Win_create_dynamic"
-        );
-        Ok(self.exposure())
+    fn attached(&self) -> Result<&Mutex<Attached>> {
+        let refusal = || error!(RmaFlavor, "the window was not made by MPI_Win_create_dynamic");
+        self.exposure().attached.as_deref().ok_or_else(refusal)
     }
 
     fn exposure(&self) -> &Exposure {
@@ -249,10 +239,8 @@ impl Window {
         } else if self.flavor == Flavor::Dynamic {
             part.key.open_regions(*peer)
         } else {
-            part.key.open(
-                *peer,
-                self.own.shared.as_ref().map(|(all, offsets, _)| all.after(offsets[rank.index()])),
-            )
+            let shared = self.own.shared.as_ref();
+            part.key.open(*peer, shared.map(|(all, offsets, _)| all.after(offsets[rank.index()])))
         }?;
         if open.needs_flush() {
             self.needs_flush.store(true, Relaxed);
@@ -263,11 +251,8 @@ impl Window {
     /// For a rank on another node.
     pub(super) fn remote_rank(&self, rank: Rank) -> RemoteRank {
         let Target { peer, part, .. } = &self.targets[rank.index()];
-        RemoteRank {
-            peer: *peer,
-            rank,
-            prefix: Prefix { object: part.control.id(), sender: self.rank.0, ..Prefix::default() },
-        }
+        let prefix = Prefix { object: part.control.id(), sender: self.rank.0, ..Prefix::default() };
+        RemoteRank { peer: *peer, rank, prefix }
     }
 
     /// The operations towards a rank on another node.

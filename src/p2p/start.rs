@@ -85,5 +85,6 @@ pub fn release() {
         counters::report(engine.job().rank);
         run_hooks(Event::Leaving);
         engine.job().leave();
+        crate::transport::rma::stop_threads();
     }
 }

@@ -64,10 +64,8 @@ enum BackoffStage {
     #[default]
     Spinning,
     /// Since a reading of the [`clock`]. The last yield has `switched` if it let another thread run.
-    Yielding {
-        since: Duration,
-        switched: bool,
-    },
+    Yielding { since: Duration, switched: bool },
+    /// With the wake-up armed.
     Sleeping(Sleeper),
 }
 

@@ -11,7 +11,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 
 use super::pages::{Pages, Scan, Snapshot, set_accessible};
 
@@ -43,27 +43,15 @@ struct ForkRegion {
 
 /// No thread forks while this is held.
 pub fn regions() -> MutexGuard<'static, ForkRegions> {
-    REGIONS.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::base::lock::lock(&REGIONS)
 }
 
 impl ForkRegions {
-    /// Adds pages, in the place of any that start at the same address.
+    /// Adds pages, in the place of any that start at the same address. Every child needs those that are vital.
     ///
     /// # Safety
     /// They map that range of the file until they are removed.
-    pub unsafe fn insert(&mut self, pages: Pages) {
-        self.add(pages, false);
-    }
-
-    /// The same for pages that every child needs.
-    ///
-    /// # Safety
-    /// As for [`Self::insert`].
-    pub unsafe fn insert_vital(&mut self, pages: Pages) {
-        self.add(pages, true);
-    }
-
-    fn add(&mut self, pages: Pages, is_vital: bool) {
+    pub unsafe fn insert(&mut self, pages: Pages, is_vital: bool) {
         self.remove(pages.start);
         let (copy, snapshot) = Default::default();
         self.by_address.insert(pages.start, ForkRegion { pages, is_vital, is_shared: true, copy, snapshot });
@@ -83,10 +71,8 @@ impl ForkRegions {
     }
 
     pub fn contains(&self, address: usize) -> bool {
-        self.by_address
-            .range(..=address)
-            .next_back()
-            .is_some_and(|(start, region)| address - start < region.pages.len)
+        let last = self.by_address.range(..=address).next_back();
+        last.is_some_and(|(start, region)| address - start < region.pages.len)
     }
 
     /// In the order of the file.
@@ -160,9 +146,8 @@ extern "C" fn before() {
     }
     for region in regions.shared() {
         // SAFETY: a region is mapped, and has that place in a new snapshot.
-        region
-            .copy
-            .set(region.copy.get().filter(|&to| unsafe { region.pages.copy_to(to, &mut scan) }.is_ok()));
+        let copy = region.copy.get().filter(|&to| unsafe { region.pages.copy_to(to, &mut scan) }.is_ok());
+        region.copy.set(copy);
     }
     HELD.set(Some(ManuallyDrop::new(regions)));
 }

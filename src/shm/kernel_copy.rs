@@ -7,9 +7,9 @@
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
@@ -18,6 +18,7 @@ use memmap2::MmapRaw;
 use nix::errno::Errno;
 
 use super::Shared;
+use crate::base::lock::lock;
 
 /// The most ranges that one system call takes on each side.
 pub const MOST_RANGES: usize = libc::UIO_MAXIOV as usize;
@@ -57,16 +58,13 @@ impl KernelCopy {
 
     /// The memory of a key's process, unless the kernel refuses or the permit has been dropped.
     pub fn open(self, key: ProcessKey) -> Option<PeerMemory> {
-        let is_worth_trying = key.cookie != 0 && !refusers().contains(&key.pid);
+        let is_worth_trying = key.cookie != 0 && !lock(&REFUSERS).contains(&key.pid);
         Some(PeerMemory(key)).filter(|memory| is_worth_trying && memory.is_permitted())
     }
 }
 
 /// The processes that the kernel has not let this one reach.
-fn refusers() -> MutexGuard<'static, BTreeSet<u64>> {
-    static REFUSERS: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
-    REFUSERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static REFUSERS: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
 /// While this lives, its key opens this process's memory. It holds the key's cookie.
 pub struct Permit(Box<AtomicU64>);
@@ -89,7 +87,7 @@ impl Drop for Permit {
 #[repr(C)]
 pub struct ProcessKey {
     pid: u64,
-    /// Where that process keeps `cookie`. In another pid namespace `pid` names a stranger, which does not have it there.
+    /// Where that process keeps `cookie`. In another pid namespace `pid` names another process, which does not have it there.
     address: usize,
     cookie: u64,
 }
@@ -119,7 +117,7 @@ impl PeerMemory {
         unsafe { transfer(self.pid(), direction, here, there) }.unwrap_or_else(|cause| {
             // These are about one range, or one moment.
             if ![Errno::EFAULT, Errno::ENOMEM].contains(&cause) {
-                refusers().insert(self.0.pid);
+                lock(&REFUSERS).insert(self.0.pid);
             }
             0
         })
@@ -161,14 +159,8 @@ pub fn scatter(bytes: &[u8], map: &MmapRaw, parts: impl Iterator<Item = Range<us
 
 /// # Safety
 /// The ranges on both sides may be used for that.
-unsafe fn transfer(
-    pid: pid_t,
-    direction: CopyDirection,
-    here: &[iovec],
-    there: &[iovec],
-) -> nix::Result<usize> {
-    let call =
-        if direction == CopyDirection::Read { libc::process_vm_readv } else { libc::process_vm_writev };
+unsafe fn transfer(pid: pid_t, way: CopyDirection, here: &[iovec], there: &[iovec]) -> nix::Result<usize> {
+    let call = if way == CopyDirection::Read { libc::process_vm_readv } else { libc::process_vm_writev };
     // SAFETY: the caller's promise, and the kernel checks that the ranges are mapped.
     let copied = unsafe { call(pid, here.as_ptr(), here.len() as _, there.as_ptr(), there.len() as _, 0) };
     Errno::result(copied).map(isize::cast_unsigned)

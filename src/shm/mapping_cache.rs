@@ -1,7 +1,7 @@
 //! Finds the mappings that this process has already, so that a range is mapped once however many use it.
 
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
 
@@ -29,7 +29,7 @@ impl<K, M> Default for MappingCache<K, M> {
 impl<K: Eq + Hash, M> MappingCache<K, M> {
     /// The mapping of a range, which `map` makes if there is none. With `keeps`, a new one outlasts its users.
     pub fn get(&self, range: K, keeps: bool, map: impl FnOnce() -> Result<M>) -> Result<Arc<M>> {
-        let Mappings { by_range, limit, kept } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Mappings { by_range, limit, kept } = &mut *crate::base::lock::lock(&self.0);
         if let Some(mapping) = by_range.get(&range).and_then(Weak::upgrade) {
             return Ok(mapping);
         }

@@ -1,15 +1,6 @@
 //! Shared memory: segments, the lock-free structures that live in them, and all other access to a peer's memory.
 //!
 //! Shared structures hold offsets, never pointers, and what different ranks write lies [`LINE_PAIR`] bytes apart.
-//!
-//! | subject | files |
-//! |---|---|
-//! | the job's memory | `segment` maps its ranges, `allocator` hands them out, `layout` places values in them, `mapping_cache` shares mappings |
-//! | packets | `ring` and `reply_slot` carry them in a `slot`, `doorbell` announces them |
-//! | waiting | `backoff` spins and yields, `wakeup` sleeps, `spin_lock` and [`biased`] exclude, `sync` has the fences |
-//! | a peer's data | [`heap`] and [`symmetric`] are memory that it can map, [`kernel_copy`] reaches the rest |
-//! | the program's own pages | [`pages`] moves them while `pause` stops other threads, `restart` resumes their system calls |
-//! | forks | [`fork`] gives a child its copy, [`children`] tells whether one still lives |
 
 mod allocator;
 mod backoff;

@@ -9,9 +9,9 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::io::{self, Write};
 use std::ptr::null;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use libc::{siginfo_t, syscall};
@@ -45,7 +45,7 @@ static PREVIOUS: AtomicUsize = AtomicUsize::new(0);
 /// this fails.
 pub fn with_others_paused<T>(work: impl FnOnce() -> T) -> io::Result<T> {
     static PAUSING: Mutex<()> = Mutex::new(());
-    let _pausing = PAUSING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _pausing = crate::base::lock::lock(&PAUSING);
     let mut others = OtherThreads { asked: Ids::new(), paused: Ids::new(), previous: None };
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let outcome = others.pause().and_then(|()| {
@@ -212,9 +212,9 @@ fn for_each_other(mut visit: impl FnMut(ThreadStatus)) -> nix::Result<()> {
     /// Where a directory's entry has its length and its name.
     const LENGTH: usize = 16;
     const NAME: usize = 19;
-    let (folder, me, mut room) = (RawFile::open(c"/proc/self/task")?, own_id(), [0; 2048]);
+    let (directory, me, mut room) = (RawFile::open(c"/proc/self/task")?, own_id(), [0; 2048]);
     loop {
-        let mut entries = folder.fill(libc::SYS_getdents64, &mut room)?;
+        let mut entries = directory.fill(libc::SYS_getdents64, &mut room)?;
         if entries.is_empty() {
             return Ok(());
         }
@@ -306,7 +306,7 @@ fn install() -> SigAction {
     #[cfg(target_arch = "x86_64")]
     {
         const SA_RESTORER: usize = 0x0400_0000;
-        // A thread may be cancelled in the handler. The unwinder knows the return by its code, if the byte before
+        // A thread may be canceled in the handler. The unwinder knows the return by its code, if the byte before
         // that belongs to no other function.
         #[unsafe(naked)]
         unsafe extern "C" fn restore() {

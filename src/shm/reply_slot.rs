@@ -63,9 +63,8 @@ impl<'a, H> ReplySlot<'a, H> {
     #[inline(always)]
     pub(super) fn peek(&self, number: u32) -> Option<&'a Slot<H>> {
         // Acquires `publish`.
-        self.readable
-            .get()
-            .filter(|slot| slot.stamp.load(Acquire) == number << 2 | (self.side.get() as u32 ^ 3))
+        let stamp = || number << 2 | (self.side.get() as u32 ^ 3);
+        self.readable.get().filter(|slot| slot.stamp.load(Acquire) == stamp())
     }
 
     /// Notes that the packet from [`Self::peek`] has been read.

@@ -3,6 +3,7 @@
 //! A call that has done nothing is made again after the handler. The rest of a transfer is made within the handler.
 
 use std::ptr::{null, with_exposed_provenance};
+use std::slice::from_raw_parts;
 
 use libc::{c_long, iovec, msghdr, syscall, ucontext_t};
 
@@ -64,19 +65,13 @@ unsafe fn finish(call: c_long, file: usize, [data, second, third]: [usize; 3], d
     let (parts, flags, has_control) = unsafe {
         match call {
             libc::SYS_write | libc::SYS_sendto | libc::SYS_recvfrom => (&single[..], third, false),
-            libc::SYS_writev => {
-                (std::slice::from_raw_parts(with_exposed_provenance::<iovec>(data), second), 0, false)
-            }
+            libc::SYS_writev => (from_raw_parts(with_exposed_provenance::<iovec>(data), second), 0, false),
             libc::SYS_sendmsg | libc::SYS_recvmsg => {
                 let header = &*with_exposed_provenance::<msghdr>(data);
                 if header.msg_iovlen == 0 {
                     return done;
                 }
-                (
-                    std::slice::from_raw_parts(header.msg_iov, header.msg_iovlen),
-                    second,
-                    header.msg_controllen > 0,
-                )
+                (from_raw_parts(header.msg_iov, header.msg_iovlen), second, header.msg_controllen > 0)
             }
             _ => return done,
         }

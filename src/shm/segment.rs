@@ -106,11 +106,8 @@ impl MemoryFile {
         if end <= length {
             return Ok(length);
         }
-        ensure!(
-            end <= size_limit(),
-            NoMem,
-            "the job's shared memory needs {end} bytes, more than `ulimit -f` allows"
-        );
+        let fits = end <= size_limit();
+        ensure!(fits, NoMem, "the job's shared memory needs {end} bytes, more than `ulimit -f` allows");
         match ftruncate(&self.file, end as i64) {
             Ok(()) | Err(Errno::EPERM) => Ok(end),
             Err(cause) => Err(error!(NoMem, "cannot grow the job's shared memory to {end} bytes: {cause}")),
@@ -156,11 +153,8 @@ impl MemoryFile {
     fn map_alone(&self, extent: FileExtent, at: usize, alignment: usize) -> Result<Segment> {
         let refused = |cause| error!(NoMem, "cannot map {} bytes of shared memory: {cause}", extent.len);
         if alignment == page_size() {
-            let map = MmapOptions::new()
-                .offset(extent.offset)
-                .len(extent.len)
-                .map_raw(&self.file)
-                .map_err(refused)?;
+            let map = MmapOptions::new().offset(extent.offset).len(extent.len).map_raw(&self.file);
+            let map = map.map_err(refused)?;
             return Ok(Segment { start: map.as_mut_ptr(), pages: Backing::own(map), extent });
         }
         let room = MmapOptions::new().len(extent.len.saturating_add(alignment)).no_reserve_swap().map_anon();

@@ -27,10 +27,10 @@ pub fn put_word<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32,
     fn slow<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
         let value = &mut [value];
         match (ctx.locate(dest, size_of::<W>(), pe, call), RawBytes::of_mut(value)) {
-            (Local(target), source) => match ctx.context().state().chain() {
+            (Local(target), source) => ctx.context().with_chain(|chain| match chain {
                 Some(chain) => chain.put(target, source),
                 None => target.put(source),
-            },
+            }),
             (Remote(to), source) => remote::put(ctx.context(), to, source, Pace::Now),
         }
     }
@@ -60,13 +60,20 @@ pub fn put(ctx: impl ContextRef, dest: *mut u8, data: RawBytes<'static>, pe: i32
             Remote(to) => return remote::put(ctx, to, data, Pace::Soon),
         };
         let lends = matches!(mode, ByQuiet | ByQuietSignaled);
-        match ctx.state().chain() {
-            Some(chain) if data.size() <= Chain::COPIED => return chain.put(target, data),
-            Some(chain) if data.size() <= Chain::LENT && lends => return chain.put_lent(target, data),
-            Some(chain) => chain.issue(),
-            None => {}
+        let is_short = data.size() <= if lends { Chain::LENT } else { Chain::COPIED };
+        let is_queued = ctx.with_chain(|chain| {
+            let Some(chain) = chain else { return false };
+            match is_short {
+                true if data.size() <= Chain::COPIED => chain.put(target, data),
+                true => chain.put_lent(target, data),
+                false => chain.issue(),
+            }
+            is_short
+        });
+        // A long copy must not keep other threads from the context.
+        if !is_queued {
+            target.put(data);
         }
-        target.put(data);
     }
     match ctx.direct_store(dest, data.size(), pe) {
         Some(target) => target.put(data),
@@ -81,16 +88,20 @@ pub fn put_words<W: Word>(ctx: impl ContextRef, dest: *mut u8, words: &[W], pe: 
     }
     let target = match ctx.locate(dest, words.len(), pe, call) {
         Local(target) => target,
-        Remote(to) => return remote::issue(ctx.context(), to, move |it| it.store_words(to.address, words)),
-    };
-    match ctx.context().state().chain() {
-        Some(chain) if size_of_val(words) <= LINE && !chain.is_empty() => {
-            return target.words().zip(words).for_each(|(to, &word)| chain.update(to, WordOp::Set, word));
+        Remote(to) => {
+            return ctx.context().issue_remote(to.pe, Pace::Now, move |it| it.store_words(to.address, words));
         }
-        Some(chain) => chain.issue(),
-        None => {}
-    }
-    target.store_words(words);
+    };
+    // The Rust interface, which calls it, has one thread. So the context may stay locked.
+    ctx.context().with_chain(|chain| match chain {
+        Some(chain) if size_of_val(words) <= LINE && !chain.is_empty() => {
+            target.words().zip(words).for_each(|(to, &word)| chain.update(to, WordOp::Set, word))
+        }
+        chain => {
+            chain.into_iter().for_each(Chain::issue);
+            target.store_words(words);
+        }
+    });
 }
 
 /// Puts the blocks in the span `data`. On a node they are never chained.
@@ -161,18 +172,15 @@ pub fn start_get(ctx: impl ContextRef, dest: RawBytes<'static>, source: *const u
     fn slow(ctx: &'static Context, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
         let len = dest.size();
         match address::offset_of(source, len).map(|_| ctx.locate(source, len, pe, call)) {
-            Some(Local(target)) if len <= Chain::LENT => {
-                if let Some(chain) = ctx.state().chain() {
-                    return chain.get(target, dest);
-                }
-            }
-            Some(Remote(from)) => {
-                let transfer = Transfer::Get(&dest.buffer());
-                return remote::issue(ctx, from, move |it| it.copy(transfer, 0..len, from.address));
-            }
-            _ => {}
+            Some(Local(target)) if len <= Chain::LENT => ctx.with_chain(|chain| match chain {
+                Some(chain) => chain.get(target, dest),
+                None => target.get(dest),
+            }),
+            Some(Remote(from)) => ctx.issue_remote(from.pe, Pace::Now, move |batcher| {
+                batcher.copy(Transfer::Get(&dest.buffer()), 0..len, from.address)
+            }),
+            _ => get(ctx, dest, source, pe, call),
         }
-        get(ctx, dest, source, pe, call);
     }
     match ctx.direct(source, dest.size(), pe) {
         Some(target) => target.get(dest),
@@ -230,10 +238,10 @@ pub fn update<W: Word>(ctx: impl ContextRef, dest: *mut u8, op: WordOp, value: W
     #[inline(never)]
     fn slow<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call, op: WordOp) {
         match ctx.locate(dest, 1, pe, call) {
-            Local(target) => match ctx.context().state().chain() {
+            Local(target) => ctx.context().with_chain(|chain| match chain {
                 Some(chain) => chain.update(target, op, value),
                 None => target.update(op, value),
-            },
+            }),
             Remote(at) => remote::update(ctx.context(), at, op, value),
         }
     }
@@ -274,11 +282,13 @@ pub fn start_fetch<W: Word>(ctx: impl ContextRef, dest: *const u8, op: Fetching<
         call: Call,
     ) {
         match ctx.locate(dest, 1, pe, call) {
-            Local(target) => match ctx.state().chain() {
+            Local(target) => ctx.with_chain(|chain| match chain {
                 Some(chain) => chain.fetch(target, atomic, old),
                 None => old.write(target.fetch(atomic)),
-            },
-            Remote(at) => remote::issue(ctx, at, move |it| it.fetch(at.address, atomic, &old.buffer())),
+            }),
+            Remote(at) => {
+                ctx.issue_remote(at.pe, Pace::Now, move |it| it.fetch(at.address, atomic, &old.buffer()))
+            }
         }
     }
     let (atomic, old) = op;

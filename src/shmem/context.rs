@@ -3,7 +3,6 @@
 //! A context is never freed, only reused. So any thread can walk the list without a lock, and a destroyed
 //! one gives a clear error: it has no PEs.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicUsize, fence};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
@@ -15,7 +14,7 @@ use crate::base::lock::lock;
 use crate::base::{Peer, Result};
 use crate::runtime::{Enabled, Hook, Point};
 use crate::shm::Padded;
-use crate::shm::biased::{BiasedGuard, BiasedLock};
+use crate::shm::biased::BiasedLock;
 use crate::shm::sync::enable_heavy_fence;
 use crate::transport::Completion;
 use crate::transport::ofi::Pace;
@@ -56,7 +55,7 @@ const QUEUED: u8 = 1;
 /// The timer has found something queued, and the queues have not been empty since.
 const OLD: u8 = 2;
 
-pub(super) struct ContextState {
+struct ContextState {
     /// There is one while operations are chained.
     session: Option<Session>,
     chain: Chain,
@@ -64,21 +63,6 @@ pub(super) struct ContextState {
 }
 
 impl ContextState {
-    /// The chain, if operations go there.
-    #[inline(always)]
-    pub fn chain(&mut self) -> Option<&mut Chain> {
-        self.session.as_ref().map(|_| &mut self.chain)
-    }
-
-    /// Lets `work` add operations towards another node. At [`Pace::Now`] and outside a session it sends them.
-    #[inline(always)]
-    pub fn issue_remote(&mut self, pe: Peer, pace: Pace, work: impl FnOnce(&mut RemoteBatcher)) {
-        self.remote.issue(pe, work);
-        if pace == Pace::Now && self.session.is_none() {
-            self.remote.send(Pace::Now);
-        }
-    }
-
     #[inline(always)]
     fn issue(&mut self, pace: Pace) {
         self.chain.issue();
@@ -96,35 +80,6 @@ impl ContextState {
         }
         // A thread that finds the chain empty comes after all that was in it.
         context.unqueued.store(if is_unqueued { context.local_size.load(Relaxed) } else { 0 }, Release);
-    }
-}
-
-/// A context's state, for one thread at a time.
-pub(super) struct StateGuard<'a> {
-    context: &'a Context,
-    state: BiasedGuard<'a, ContextState>,
-}
-
-impl Deref for StateGuard<'_> {
-    type Target = ContextState;
-
-    #[inline(always)]
-    fn deref(&self) -> &ContextState {
-        &self.state
-    }
-}
-
-impl DerefMut for StateGuard<'_> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut ContextState {
-        &mut self.state
-    }
-}
-
-impl Drop for StateGuard<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.state.publish(self.context);
     }
 }
 
@@ -265,21 +220,23 @@ impl Context {
 
     pub(super) fn open(&self, Members { start, stride, size, among }: Members) {
         let local_size = if among.is_none() && world().spans_nodes() { 0 } else { size };
-        let _held = self.state();
-        self.start.store(start, Relaxed);
-        self.stride.store(stride, Relaxed);
-        self.size.store(size, Relaxed);
-        self.local_size.store(local_size, Relaxed);
-        self.direct.store(local_size, Relaxed);
+        self.with_state(|_| {
+            self.start.store(start, Relaxed);
+            self.stride.store(stride, Relaxed);
+            self.local_size.store(local_size, Relaxed);
+            self.direct.store(local_size, Relaxed);
+            self.size.store(size, Release);
+        });
     }
 
     /// Completes its operations, and leaves it for reuse.
     pub fn destroy(&self, call: Call) {
         self.stop_session();
         self.quiet(call);
-        let _held = self.state();
-        self.direct.store(0, Relaxed);
-        self.local_size.store(0, Relaxed);
+        self.with_state(|_| {
+            self.direct.store(0, Relaxed);
+            self.local_size.store(0, Relaxed);
+        });
         self.size.store(0, Release);
     }
 
@@ -298,25 +255,46 @@ impl Context {
 
     /// Chains its operations from now on.
     pub fn start_session(&self) {
-        let mut state = self.state();
-        state.session = state.session.take().or_else(Session::open);
-        if state.session.is_some() {
-            self.direct.store(0, Relaxed);
-        }
+        self.with_state(|state| {
+            state.session = state.session.take().or_else(Session::open);
+            state.session.as_ref().inspect(|_| self.direct.store(0, Relaxed));
+        });
     }
 
     /// Issues its chain, and chains no more.
     pub fn stop_session(&self) {
-        let mut state = self.state();
-        state.issue(Pace::Now);
-        state.session = None;
-        // Other threads take the fast path from here on, and so after the chain.
-        self.direct.store(self.local_size.load(Relaxed), Release);
+        self.with_state(|state| {
+            state.issue(Pace::Now);
+            state.session = None;
+            // Other threads take the fast path from here on, and so after the chain.
+            self.direct.store(self.local_size.load(Relaxed), Release);
+        });
     }
 
     #[inline(always)]
-    pub(super) fn state(&self) -> StateGuard<'_> {
-        StateGuard { context: self, state: self.guarded.state.lock() }
+    fn with_state<R>(&self, work: impl FnOnce(&mut ContextState) -> R) -> R {
+        self.guarded.state.own(|state| {
+            let result = work(state);
+            state.publish(self);
+            result
+        })
+    }
+
+    /// Shows `work` the chain, if a session is open.
+    #[inline(always)]
+    pub(super) fn with_chain<R>(&self, work: impl FnOnce(Option<&mut Chain>) -> R) -> R {
+        self.with_state(|state| work(state.session.as_ref().map(|_| &mut state.chain)))
+    }
+
+    /// Lets `work` add operations towards another node. At [`Pace::Now`] and outside a session it sends them.
+    #[inline(never)]
+    pub(super) fn issue_remote(&self, pe: Peer, pace: Pace, work: impl FnOnce(&mut RemoteBatcher)) {
+        self.with_state(|state| {
+            state.remote.issue(pe, work);
+            if pace == Pace::Now && state.session.is_none() {
+                state.remote.send(Pace::Now);
+            }
+        });
     }
 
     /// Issues what has been queued since the last such call. Says whether anything was queued.
@@ -347,7 +325,7 @@ impl Context {
     pub(super) fn issue(&self, pace: Pace) {
         #[inline(never)]
         fn slow(context: &Context, pace: Pace) {
-            context.state().issue(pace);
+            context.with_state(|state| state.issue(pace));
         }
         if self.may_be_busy() {
             slow(self, pace);
@@ -366,10 +344,10 @@ impl Context {
     pub fn quiet(&self, call: Call) {
         #[inline(never)]
         fn slow(context: &Context, call: Call) {
-            let mut state = context.state();
-            state.chain.issue();
-            let flushing = state.remote.start_flush();
-            drop(state);
+            let flushing = context.with_state(|state| {
+                state.chain.issue();
+                state.remote.start_flush()
+            });
             if !flushing.is_empty() {
                 call.wait_for_remote(|| {
                     crate::runtime::wait(|| flushing.iter().all(Completion::is_done));

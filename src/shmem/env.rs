@@ -68,7 +68,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(6), ..Default::default() })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn whole_sizes_are_exact(number in 0_usize..1 << 16, power in 1_usize..4, rest in "\\PC{0,4}") {

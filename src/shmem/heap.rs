@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 
-use super::arena::Arena;
+use super::allocator::BestFit;
 use super::world::GRAIN;
 use super::{Call, World, env, world};
 use crate::base::error::error;
@@ -21,7 +21,7 @@ const DISAGREEMENT: &str = "blocks or alignments";
 
 /// What a PE knows about the heap.
 struct SymmetricHeap {
-    arena: Arena,
+    allocator: BestFit,
     /// How much of each heap this process can access.
     accessible: usize,
     /// The room in the control groups, by the start of the block.
@@ -30,8 +30,8 @@ struct SymmetricHeap {
 }
 
 static HEAP: LazyLock<Mutex<SymmetricHeap>> = LazyLock::new(|| {
-    let (arena, commitments) = (Arena::new(world().heap_size), BTreeMap::new());
-    Mutex::new(SymmetricHeap { arena, accessible: 0, commitments, has_warned: false })
+    let (allocator, commitments) = (BestFit::new(world().heap_size), BTreeMap::new());
+    Mutex::new(SymmetricHeap { allocator, accessible: 0, commitments, has_warned: false })
 });
 
 /// A block that is asked for.
@@ -72,7 +72,7 @@ impl World {
     pub fn reallocate(&self, address: *mut u8, size: usize) -> Result<Option<*mut u8>> {
         let old = self.block(address)?;
         self.agree(old.start, size)?;
-        let resized = lock(&HEAP).arena.resize(old.start, size);
+        let resized = lock(&HEAP).allocator.resize(old.start, size);
         let start = match resized {
             Some(new) if new.end <= old.end => {
                 self.return_pages(new.end..old.end);
@@ -86,7 +86,7 @@ impl World {
                 self.extend(&mut lock(&HEAP), new.end);
                 let is_granted = self.commit(old.start, size, old.end..new.end)?;
                 if !is_granted {
-                    lock(&HEAP).arena.resize(old.start, old.len());
+                    lock(&HEAP).allocator.resize(old.start, old.len());
                 }
                 is_granted.then_some(old.start)
             }
@@ -104,18 +104,16 @@ impl World {
     /// Frees all blocks and their pages. No PE uses them any more.
     pub(super) fn clear_heap(&self) {
         let mut heap = lock(&HEAP);
-        (heap.arena, heap.accessible) = (Arena::new(self.heap_size), 0);
+        (heap.allocator, heap.accessible) = (BestFit::new(self.heap_size), 0);
         heap.commitments.clear();
         self.areas.set_in_use(0);
         self.areas.zero(0..heap_top());
     }
 
     fn block(&self, address: *mut u8) -> Result<Range<usize>> {
-        let block = lock(&HEAP).arena.block(address.addr().wrapping_sub(self.heap().addr()));
-        let me = self.me();
-        block.ok_or_else(|| {
-            error!(Buffer, "{address:p} on PE {me} is no block of the symmetric heap, or was freed already")
-        })
+        let block = lock(&HEAP).allocator.block(address.addr().wrapping_sub(self.heap().addr()));
+        let why = "is no block of the symmetric heap, or was freed already";
+        block.ok_or_else(|| error!(Buffer, "{address:p} on PE {} {why}", self.me()))
     }
 
     /// A barrier, in which PEs that disagree stop before their heaps drift apart.
@@ -159,11 +157,11 @@ impl World {
 
     fn reserve(&self, BlockSpec { size, align, .. }: BlockSpec) -> Option<Range<usize>> {
         let mut heap = lock(&HEAP);
-        let block = if align <= self.alignment { heap.arena.allocate(size, align) } else { None };
+        let block = if align <= self.alignment { heap.allocator.allocate(size, align) } else { None };
         if let Some(block) = &block {
             self.extend(&mut heap, block.end);
         } else if !std::mem::replace(&mut heap.has_warned, true) && self.me() == 0 {
-            let needed = heap.arena.top().saturating_add(size).saturating_add(align).div_ceil(1 << 20);
+            let needed = heap.allocator.top().saturating_add(size).saturating_add(align).div_ceil(1 << 20);
             env::say(&if align > self.alignment {
                 format!("the symmetric heap aligns blocks to at most {} bytes, not {align}", self.alignment)
             } else if size > env::LARGEST_HEAP {
@@ -192,7 +190,7 @@ impl World {
     }
 
     fn release(&self, block: Range<usize>) {
-        lock(&HEAP).arena.free(block.start);
+        lock(&HEAP).allocator.free(block.start);
         self.return_pages(block.clone());
         lock(&HEAP).commitments.remove(&block.start);
     }

@@ -28,13 +28,8 @@ impl Lock {
     pub fn set(&self) {
         // Threads of one PE take turns at its one node.
         while !self.claim_node() {
-            require!(
-                self.call,
-                threaded(),
-                "PE {} holds the lock at {:p} already, or the lock did not start as zero",
-                self.me,
-                self.tail
-            );
+            let (why, Self { me, tail, .. }) = ("already, or the lock did not start as zero", self);
+            require!(self.call, threaded(), "PE {me} holds the lock at {tail:p} {why}");
             self.await_node(|node| node == 0);
         }
         queue_lock::acquire(self);
@@ -46,14 +41,9 @@ impl Lock {
     }
 
     pub fn clear(&self) {
-        Context::main().quiet(self.call);
-        require!(
-            self.call,
-            self.node() & IN_USE != 0,
-            "PE {} does not hold the lock at {:p}",
-            self.me,
-            self.tail
-        );
+        let Self { me, tail, call, .. } = *self;
+        Context::main().quiet(call);
+        require!(call, self.node() & IN_USE != 0, "PE {} does not hold the lock at {:p}", { me }, { tail });
         queue_lock::release(self);
     }
 

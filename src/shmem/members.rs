@@ -73,10 +73,8 @@ mod tests {
     #[test]
     fn every_subset_of_a_subset_is_what_listing_it_gives() {
         check_subsets(Members::first(20).subset(17, -3, 6).unwrap(), &[17, 14, 11, 8, 5, 2]);
-        check_subsets(
-            Members::listed(&[1, 2, 3, 7, 8, 15, 19]).subset(6, -1, 6).unwrap(),
-            &[19, 15, 8, 7, 3, 2],
-        );
+        let node = Members::listed(&[1, 2, 3, 7, 8, 15, 19]);
+        check_subsets(node.subset(6, -1, 6).unwrap(), &[19, 15, 8, 7, 3, 2]);
     }
 
     fn check_subsets(parent: Members, listed: &[u32]) {

@@ -8,7 +8,7 @@
 
 pub mod access;
 pub mod address;
-mod arena;
+mod allocator;
 mod call;
 mod collectives;
 mod context;

@@ -9,28 +9,22 @@ use super::{Atomic, Call, Context, RawBytes, Word, WordOp};
 use crate::transport::ofi::Pace;
 use crate::transport::rma::{self, LONG_RUN, RemoteBatcher, Transfer};
 
-/// Lets `work` add operations, and sends them unless a session is open.
-#[inline(never)]
-pub fn issue(context: &Context, at: RemoteAddress, work: impl FnOnce(&mut RemoteBatcher)) {
-    context.state().issue_remote(at.pe, Pace::Now, work);
-}
-
 /// If the pace is [`Pace::Soon`], another operation on that PE must follow.
 #[inline(never)]
 pub fn put(context: &Context, to: RemoteAddress, data: RawBytes, pace: Pace) {
     let put = |it: &mut RemoteBatcher| it.copy(Transfer::Put(&data.buffer()), 0..data.size(), to.address);
     if data.size() <= LONG_RUN {
-        return context.state().issue_remote(to.pe, pace, put);
+        return context.issue_remote(to.pe, pace, put);
     }
-    context.state().issue_remote(to.pe, Pace::Soon, |batcher| batcher.send(Pace::Soon));
+    context.issue_remote(to.pe, Pace::Soon, |batcher| batcher.send(Pace::Soon));
     // Other threads can use the context meanwhile.
     put(&mut RemoteBatcher::to(to.pe));
-    context.state().issue_remote(to.pe, pace, RemoteBatcher::require_confirmation);
+    context.issue_remote(to.pe, pace, RemoteBatcher::require_confirmation);
 }
 
 #[inline(never)]
 pub fn update<W: Word>(context: &Context, at: RemoteAddress, op: WordOp, value: W) {
-    context.state().issue_remote(at.pe, Pace::Now, |batcher| batcher.update(at.address, op, value));
+    context.issue_remote(at.pe, Pace::Now, |batcher| batcher.update(at.address, op, value));
 }
 
 /// Gets blocks: their offsets in `dest` and after `from`, and their lengths.

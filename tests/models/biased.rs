@@ -21,11 +21,11 @@ fn an_owner_and_a_visitor_exclude_each_other() {
             }
             visits
         });
-        // SAFETY: this is the only owner, and each guard ends with its statement.
-        let own = || unsafe { lock.own() };
-        *own() += 1;
-        *own() += 1;
+        // SAFETY: this is the only owner.
+        let add = |more| unsafe { lock.own(|count| std::mem::replace(count, *count + more)) };
+        add(1);
+        add(1);
         let visits = visits.join().unwrap();
-        assert_eq!(*own(), 2 + visits);
+        assert_eq!(add(0), 2 + visits);
     });
 }

@@ -27,9 +27,10 @@ impl Window {
         if self.epochs.all.load(Relaxed) != FREED {
             if self.barrier(true)?.refused {
                 let who = if self.epochs.all.load(Relaxed) == OPEN { "this" } else { "another" };
+                let advice = "call MPI_Win_fence first";
                 return Err(error!(
                     RmaSync,
-                    "{who} rank has issued operations since the last fence: call MPI_Win_fence first"
+                    "{who} rank has issued operations since the last fence: {advice}"
                 ));
             }
             self.epochs.all.store(FREED, Relaxed);
@@ -48,25 +49,22 @@ impl Window {
         let (me, ranks) = (self.rank.index(), self.targets.len());
         let wrap = |rank| if rank < ranks { rank } else { rank - ranks };
         let (mut ahead_by, mut behind_by) = (distances(ranks), distances(ranks));
-        for (round, mine) in self.me().control().get(self.layout.flags).chunks(WIDTH).enumerate() {
+        for (round, mine) in self.me().control().mapping().get(self.layout.flags).chunks(WIDTH).enumerate() {
             for (slot, distance) in (round * WIDTH..).zip(ahead_by.by_ref().take(WIDTH)) {
                 let ahead = &self.targets[wrap(me + distance)];
                 let Some(control) = ahead.local_control() else {
-                    self.remote_rank(Rank::at(wrap(me + distance))).notify(
-                        Kind::Barrier,
-                        slot as u8,
-                        episode.stamp(),
-                    );
+                    let ahead = self.remote_rank(Rank::at(wrap(me + distance)));
+                    ahead.notify(Kind::Barrier, slot as u8, episode.stamp());
                     continue;
                 };
-                control.get(self.layout.flags)[slot].set(episode);
+                control.mapping().get(self.layout.flags)[slot].set(episode);
                 ahead.wakeup.wake();
             }
             for (flag, distance) in mine.iter().zip(&mut behind_by) {
                 let behind = wrap(me + ranks - distance);
-                let words = || format!("rank {behind} of the window");
+                let what = || format!("rank {behind} of the window");
                 let theirs =
-                    runtime::wait_for_store(|| noting(flag.poll(episode), self.peer_at(behind), words));
+                    runtime::wait_for_store(|| noting(flag.poll(episode), self.peer_at(behind), what));
                 episode.refused |= theirs.refused;
                 if theirs.last != last {
                     // One side would go on to use memory that the other has freed.
@@ -121,7 +119,7 @@ impl Window {
             target.epoch.store(0, Relaxed);
             let Some(control) = target.local_control() else {
                 // The target waits for this message before it goes on.
-                self.remote_queue(rank).send_with(codes::COMPLETE);
+                self.remote_queue(rank).with(|batcher| batcher.send_with(codes::COMPLETE));
                 remote.push(self.remote_queue(rank));
                 continue;
             };
@@ -149,19 +147,16 @@ impl Window {
         let (completed, due) = (&self.me().control().completed, self.epochs.due.load(Relaxed));
         let is_over = ask(&|| {
             let missing = due - completed.load(Acquire);
-            let words = || format!("MPI_Win_complete by {missing} of its origins");
-            noting((missing == 0).then_some(()), None, words).is_some()
+            let what = || format!("MPI_Win_complete by {missing} of its origins");
+            noting((missing == 0).then_some(()), None, what).is_some()
         });
         self.epochs.exposed.store(!is_over, Relaxed);
         Ok(is_over)
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
-        let rank = |(at, &peer)| {
-            self.group()
-                .rank_of(peer)
-                .ok_or_else(|| error!(Group, "rank {at} of the group is not in the window"))
-        };
+        let missing = |at| error!(Group, "rank {at} of the group is not in the window");
+        let rank = |(at, &peer)| self.group().rank_of(peer).ok_or_else(|| missing(at));
         group.peers().iter().enumerate().map(rank).collect()
     }
 
@@ -172,8 +167,8 @@ impl Window {
 
     fn has_posted(&self, rank: Rank) -> bool {
         let (word, bit) = self.layout.post_flag(self.me().control(), rank);
-        let words = || format!("MPI_Win_post by rank {rank}");
-        noting((word.load(Acquire) & bit != 0).then_some(()), self.peer_at(rank.index()), words).is_some()
+        let what = || format!("MPI_Win_post by rank {rank}");
+        noting((word.load(Acquire) & bit != 0).then_some(()), self.peer_at(rank.index()), what).is_some()
     }
 
     #[cold]

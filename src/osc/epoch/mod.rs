@@ -1,25 +1,20 @@
-//! Epochs: which targets this process may access, and the synchronisation that opens and closes them.
-//!
-//! An operation on mapped memory is over when its call returns, so only ordering is left to do here.
-//! Those on private memory and on other nodes are completed before any epoch closes.
+//! Epochs: which targets this process may access, and the synchronization that opens and closes them.
 //!
 //! In an `active` epoch the target takes part, and in a `passive` one it does not.
 
 mod active;
+mod flush;
 mod passive;
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, fence};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
-use super::remote::codes;
-use super::window::{Target, Window, or_abort};
 use crate::base::error::{ensure, error};
-use crate::base::lock::threaded;
 use crate::base::{Error, Peer, Rank, Result};
-use crate::runtime::{self, Awaited, Task};
-use crate::transport::rma::{RemoteQueue, Scope, timer};
+use crate::runtime::{self, Awaited};
+use crate::transport::rma::timer;
 
 // An epoch is a set of these. The window has one for all targets, and each target one of its own.
 /// Operations may be issued.
@@ -114,122 +109,9 @@ impl Epochs {
 
 /// Tells a deadlock report that a look found nothing yet, and what for.
 #[inline(always)]
-fn noting<T>(found: Option<T>, whom: Option<Peer>, words: impl FnOnce() -> String) -> Option<T> {
+fn noting<T>(found: Option<T>, whom: Option<Peer>, what: impl FnOnce() -> String) -> Option<T> {
     if found.is_none() {
-        runtime::awaiting(|| Awaited::Other(words(), whom));
+        runtime::awaiting(|| Awaited::Other(what(), whom));
     }
     found
-}
-
-impl Window {
-    #[inline(always)]
-    fn epoch(&self, target: &Target) -> u8 {
-        // Acquires a post that another thread has seen.
-        self.epochs.all.load(Relaxed) | target.epoch.load(Acquire)
-    }
-
-    /// Whether an operation on a target may go ahead at once. If so it must, since this opens the epoch of a fence.
-    #[inline(always)]
-    pub(super) fn admit(&self, target: &Target) -> bool {
-        let epoch = self.epoch(target);
-        if epoch & OPEN == 0 {
-            std::hint::cold_path();
-            self.note_operation(epoch);
-            return epoch & FENCED != 0;
-        }
-        true
-    }
-
-    /// Gives the epoch towards a rank, or fails outside one. It waits for that rank's post if one is due.
-    #[inline]
-    pub(super) fn require_access(&self, rank: Rank) -> Result<u8> {
-        let target = &self.targets[rank.index()];
-        let epoch = self.epoch(target);
-        if epoch & (OPEN | FENCED) == 0 {
-            let started = target.epoch.load(Relaxed) & STARTED != 0;
-            ensure!(started, RmaSync, "no fence, start or lock has opened an epoch towards rank {rank}");
-            self.await_post(rank);
-            target.epoch.store(STARTED | OPEN, Release);
-        }
-        Ok(epoch)
-    }
-
-    /// The first operation after a fence opens its epoch.
-    #[inline(always)]
-    pub(super) fn note_operation(&self, epoch: u8) {
-        if epoch == FENCED {
-            self.epochs.all.store(OPEN, Relaxed);
-        }
-    }
-
-    /// Takes the shared lock of a rank on another node with the next operation, if a lock on all ranks is due.
-    pub(super) fn extend_lock_all(&self, queue: &RemoteQueue) {
-        if self.epochs.all.load(Relaxed) & (PASSIVE | UNCHECKED) == PASSIVE {
-            queue.enclose(codes::lock(codes::LOCK_ALL));
-        }
-    }
-
-    /// Completes the operations towards a rank, in any epoch.
-    pub fn complete_at_target(&self, rank: Rank) {
-        self.complete_at(&self.targets[rank.index()], Scope::Target);
-        self.order(false);
-    }
-
-    /// Completes the last operation towards a rank here. One that `fetches` from another node is left to a task.
-    #[inline(always)]
-    pub fn complete_locally(&self, rank: Rank, fetches: bool) -> Option<Task<Result<()>>> {
-        let target = &self.targets[rank.index()];
-        let queue = self.needs_flush.load(Relaxed).then(|| start_flush(target, Scope::Origin)).flatten();
-        self.order(false);
-        queue.filter(|_| fetches).map(|queue| queue.wait_in_task(|outcome| Ok(or_abort(outcome))))
-    }
-
-    /// Orders the program's own loads and stores of window memory.
-    #[inline(always)]
-    pub fn sync(&self) {
-        self.order(true);
-    }
-
-    /// With `stores`, those before it are visible to all before any load after it.
-    #[inline(always)]
-    fn order(&self, stores: bool) {
-        if stores {
-            fence(SeqCst)
-        } else {
-            fence(Acquire)
-        }
-        self.epochs.tick(&self.needs_flush, threaded());
-    }
-
-    #[inline(always)]
-    fn complete_at(&self, target: &Target, scope: Scope) {
-        #[inline(never)]
-        fn flush(target: &Target, scope: Scope) {
-            start_flush(target, scope).inspect(|queue| or_abort(queue.wait()));
-        }
-        if self.needs_flush.load(Relaxed) {
-            flush(target, scope);
-        }
-    }
-
-    #[inline(always)]
-    fn complete_all(&self, scope: Scope) {
-        #[inline(never)]
-        fn flush(window: &Window, scope: Scope) {
-            // Each rank starts elsewhere, so that they do not queue for one target.
-            let (before, after) = window.targets.split_at(window.rank.index());
-            let remote =
-                Vec::from_iter(after.iter().chain(before).filter_map(|target| start_flush(target, scope)));
-            remote.into_iter().for_each(|queue| or_abort(queue.wait()));
-        }
-        if self.needs_flush.load(Relaxed) {
-            flush(self, scope);
-        }
-    }
-}
-
-/// Completes the operations towards a target on this node. For any other it gives the queue that has to be waited for.
-#[inline(never)]
-fn start_flush(target: &Target, scope: Scope) -> Option<&Arc<RemoteQueue>> {
-    or_abort(target.key.get()?.flush(scope))
 }

@@ -8,7 +8,7 @@ use super::{EXCLUSIVE, OPEN, PASSIVE, UNCHECKED, noting};
 use crate::base::error::{ensure, error};
 use crate::base::lock::threaded;
 use crate::base::{Error, Rank, Result};
-use crate::osc::layout::{lock_words, out_of_reach};
+use crate::osc::layout::{describe_lock, out_of_reach};
 use crate::osc::protocol::LockTicket;
 use crate::osc::remote::codes;
 use crate::osc::window::{Target, Window};
@@ -104,9 +104,8 @@ impl Window {
     #[inline(always)]
     fn acquire(&self, rank: Rank, target: &Target, exclusive: bool) {
         let Some(control) = target.local_control() else { return self.lock_remote(rank, exclusive) };
-        let lock = &control.lock;
-        let ticket = lock.request(exclusive);
-        if !lock.is_granted(ticket) {
+        let ticket = control.lock.request(exclusive);
+        if !control.lock.is_granted(ticket) {
             self.await_lock(target, ticket);
         }
     }
@@ -114,7 +113,10 @@ impl Window {
     #[cold]
     #[inline(never)]
     fn lock_remote(&self, rank: Rank, exclusive: bool) {
-        self.remote_queue(rank).open(codes::lock(if exclusive { codes::EXCLUSIVE } else { codes::SHARED }));
+        self.remote_queue(rank).with(|batcher| {
+            batcher.enclose(codes::lock(if exclusive { codes::EXCLUSIVE } else { codes::SHARED }));
+            batcher.open();
+        });
     }
 
     /// Takes this node's shared locks in order. The program may nest its own locks in any other, so this gives way
@@ -126,10 +128,8 @@ impl Window {
                 held += 1;
                 continue;
             };
-            let lock = &control.lock;
-            let ticket = lock.request(false);
-            let is_granted = || lock.is_granted(ticket);
-            if is_granted() || self.await_lock_briefly(target, ticket.round(), &is_granted, patience) {
+            let ticket = control.lock.request(false);
+            if control.lock.is_granted(ticket) || self.await_lock_briefly(target, ticket, patience) {
                 held += 1;
                 continue;
             }
@@ -146,13 +146,8 @@ impl Window {
 
     /// [`Self::await_lock`] for a limited time. Says whether the ticket was granted.
     #[cold]
-    fn await_lock_briefly(
-        &self,
-        target: &Target,
-        round: u32,
-        is_granted: &dyn Fn() -> bool,
-        time: Duration,
-    ) -> bool {
+    fn await_lock_briefly(&self, target: &Target, ticket: LockTicket, time: Duration) -> bool {
+        let (round, is_granted) = (ticket.round(), || target.control().lock.is_granted(ticket));
         let entry = self.layout.add_waiter(target.control(), self.rank, round);
         let (limit, _work) = (Instant::now() + time, ExternalWork::begin());
         runtime::wait_for_memory(|| (is_granted() || Instant::now() >= limit).then_some(()));
@@ -164,13 +159,13 @@ impl Window {
     #[inline(never)]
     fn await_lock(&self, target: &Target, ticket: LockTicket) {
         let entry = self.layout.add_waiter(target.control(), self.rank, ticket.round());
-        let (lock, words) = (&target.control().lock, || lock_words(self.rank_of(target)));
+        let (lock, what) = (&target.control().lock, || describe_lock(self.rank_of(target)));
         runtime::wait_for(|| {
             if self.own.remote.is_some() {
                 lock.announce(ticket);
             }
             // The holder is not on record.
-            noting(lock.is_granted(ticket).then_some(()), None, words)
+            noting(lock.is_granted(ticket).then_some(()), None, what)
         });
         entry.store(0, Relaxed);
     }

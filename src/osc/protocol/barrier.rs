@@ -15,9 +15,8 @@ pub const WIDTH: usize = RADIX - 1;
 /// How far round the ring each of a member's flags comes from. Each [`WIDTH`] of them are a round.
 pub fn distances(members: usize) -> impl Iterator<Item = usize> {
     let steps = std::iter::successors(Some(1), |step| Some(step * RADIX));
-    steps
-        .flat_map(|step| (1..RADIX).map(move |times| times * step))
-        .take_while(move |&distance| distance < members)
+    let all = steps.flat_map(|step| (1..RADIX).map(move |times| times * step));
+    all.take_while(move |&distance| distance < members)
 }
 
 /// Which episode of the barrier it is, counted from one, and whether it ends the window.
@@ -57,10 +56,7 @@ impl BarrierFlag {
         let theirs = Episode::stamped(self.0.load(Acquire));
         // A writer that is at the next episode has passed this one. So all agreed on its purpose, and it was no end.
         let passed = Episode { refused: episode.last, ..episode };
-        (theirs.number >= episode.number).then_some(if theirs.number > episode.number {
-            passed
-        } else {
-            theirs
-        })
+        let known = if theirs.number > episode.number { passed } else { theirs };
+        (theirs.number >= episode.number).then_some(known)
     }
 }

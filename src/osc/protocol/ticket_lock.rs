@@ -38,19 +38,14 @@ impl TicketLock {
     #[cfg(test)]
     #[allow(dead_code, reason = "only the models use it")]
     pub fn starting_at(count: u64) -> Self {
-        Self {
-            requests: AtomicU64::new(count),
-            releases: AtomicU64::new(count),
-            first: AtomicU64::new(count),
-        }
+        let [requests, releases, first] = [count; 3].map(AtomicU64::new);
+        Self { requests, releases, first }
     }
 
     #[inline(always)]
     pub fn request(&self, exclusive: bool) -> LockTicket {
-        LockTicket {
-            before: self.requests.fetch_add(if exclusive { EXCLUSIVE } else { SHARED }, SeqCst),
-            exclusive,
-        }
+        let before = self.requests.fetch_add(if exclusive { EXCLUSIVE } else { SHARED }, SeqCst);
+        LockTicket { before, exclusive }
     }
 
     #[inline(always)]

@@ -70,7 +70,7 @@ impl<T> LockQueue<T> {
             }
             return None;
         }
-        control.get(layout.queue)[rank.index()].store(0, Relaxed);
+        control.mapping().get(layout.queue)[rank.index()].store(0, Relaxed);
         self.entered = None;
         Some(self.waiters.pop_front()?.batch)
     }

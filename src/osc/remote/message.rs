@@ -6,12 +6,11 @@ use std::sync::Arc;
 use bytemuck::bytes_of;
 
 use crate::base::{Peer, Rank};
-use crate::osc::layout::lock_words;
+use crate::osc::layout::describe_lock;
 use crate::runtime::{self, Awaited, awaiting};
-use crate::transport::Am;
-use crate::transport::Completion;
 use crate::transport::ofi::{self, Pace};
 use crate::transport::rma::{Client, Prefix};
+use crate::transport::{Am, Completion};
 
 /// What a message is. All but a batch have one word after the prefix.
 #[derive(Clone, Copy)]
@@ -84,7 +83,7 @@ impl RemoteRank {
 
     fn note_wait(&self, is_for_lock: bool) {
         awaiting(|| match is_for_lock {
-            true => Awaited::Other(lock_words(self.rank), None),
+            true => Awaited::Other(describe_lock(self.rank), None),
             false => Awaited::Other(format!("a reply from rank {} of a window", self.rank), Some(self.peer)),
         });
     }

@@ -16,12 +16,11 @@ use crate::base::counters::{Counter, count};
 use crate::base::lock::lock;
 use crate::base::{Rank, Result};
 use crate::coll::Group;
-use crate::osc::layout::{ControlLayout, WindowControl, out_of_reach};
+use crate::osc::layout::{ControlLayout, WindowControl, out_of_reach, region_directory};
 use crate::osc::protocol::barrier::Episode;
 use crate::runtime::{Enabled, Hook, Point, engine};
-use crate::transport::Failure;
 use crate::transport::rma::{self, Prefix, RegionCache, Server};
-use crate::transport::{Am, Handler, ReplyTo, register};
+use crate::transport::{Am, Failure, Handler, ReplyTo, register};
 
 /// The most bytes of requests that a process keeps for batches that wait. Others are sent again.
 const MOST_KEPT: usize = 64 << 10;
@@ -59,8 +58,8 @@ pub struct RemoteService {
 impl RemoteService {
     /// It must be there before any other rank knows of the control block.
     pub fn new(control: WindowControl, layout: ControlLayout, group: Group) -> Result<Self> {
-        let (window, server) = (control.address().id(), Server::new()?);
-        let own_regions = RegionCache::new(engine().me(), control.regions());
+        let (window, server) = (control.mapping().shared_address().id(), Server::new()?);
+        let own_regions = RegionCache::new(engine().me(), region_directory(&control));
         let (queue, (readers, remote_regions)) = (LockQueue::new(), Default::default());
         let served = Served { control, layout, group, queue, own_regions, readers, remote_regions };
         lock(&WINDOWS).0.insert(window, served);
@@ -120,9 +119,8 @@ fn serve(origin: ReplyTo, message: &[u8]) {
             }
             served.grant_lock(kept);
         }
-        Kind::Barrier => {
-            control.get(served.layout.flags)[usize::from(before)].set(Episode::stamped(word() as u64))
-        }
+        Kind::Barrier => control.mapping().get(served.layout.flags)[usize::from(before)]
+            .set(Episode::stamped(word() as u64)),
         Kind::Post => {
             let (flags, bit) = served.layout.post_flag(control, rank);
             flags.fetch_or(bit, Release);
@@ -145,7 +143,7 @@ fn grant_locks() -> bool {
     for served in windows.values_mut() {
         served.queue.overtake(&served.control).into_iter().for_each(|batch| served.resume(batch, kept));
         served.grant_lock(kept);
-        served.queue.next_look(now).map(rma::wake_helper_within);
+        served.queue.next_look(now).into_iter().for_each(rma::wake_helper_within);
     }
     false
 }

@@ -1,7 +1,6 @@
 //! Dekker's exclusion with asymmetric fences. Each side raises its flag and then looks at the other's, and the
 //! visitor's heavy fence makes the owner's light one a full one.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
@@ -18,29 +17,27 @@ pub struct Biased<T> {
 unsafe impl<T: Send> Sync for Biased<T> {}
 
 impl<T> Biased<T> {
-    /// Takes it as the owner.
+    /// Runs `work` as the owner.
     ///
     /// # Safety
-    /// There is no other [`Owned`] of it.
+    /// Nothing else owns it meanwhile.
     #[inline(always)]
-    pub unsafe fn own(&self) -> Owned<'_, T> {
-        if !self.try_own() {
-            self.make_way();
-        }
-        Owned(self)
-    }
-
-    #[inline(always)]
-    fn try_own(&self) -> bool {
+    pub unsafe fn own<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         self.owner.store(1, Relaxed);
         light_fence();
-        self.visitor.load(Acquire) == 0
+        if self.visitor.load(Acquire) != 0 {
+            self.await_visitor();
+        }
+        // SAFETY: no visitor is inside, and this is the only owner.
+        let result = work(self.value.with_mut(|value| unsafe { &mut *value }));
+        self.owner.store(0, Release);
+        result
     }
 
     /// The owner's flag stays up, so a visitor that comes next does not get in.
     #[cold]
     #[inline(never)]
-    fn make_way(&self) {
+    fn await_visitor(&self) {
         while self.visitor.load(Acquire) != 0 {
             futex_wait(&self.visitor, 1, Duration::from_secs(1));
         }
@@ -58,33 +55,5 @@ impl<T> Biased<T> {
         }
         self.visitor.store(0, Release);
         futex_wake(&self.visitor);
-    }
-}
-
-/// The owner's access.
-pub struct Owned<'a, T>(&'a Biased<T>);
-
-impl<T> Deref for Owned<'_, T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        // SAFETY: no visitor is inside, and this is the only owner.
-        self.0.value.with(|value| unsafe { &*value })
-    }
-}
-
-impl<T> DerefMut for Owned<'_, T> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: as above.
-        self.0.value.with_mut(|value| unsafe { &mut *value })
-    }
-}
-
-impl<T> Drop for Owned<'_, T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.owner.store(0, Release);
     }
 }

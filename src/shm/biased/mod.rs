@@ -4,12 +4,11 @@
 
 mod dekker;
 
-use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
-use self::dekker::{Biased, Owned};
+use self::dekker::Biased;
 use super::sync::{AtomicU32, UnsafeCell};
-use crate::base::lock::{Guard, Lock};
+use crate::base::lock::Lock;
 
 pub struct BiasedLock<T> {
     owners: Lock<()>,
@@ -17,15 +16,9 @@ pub struct BiasedLock<T> {
     biased: Biased<T>,
 }
 
-/// An owner's access.
-pub struct BiasedGuard<'a, T> {
-    owned: Owned<'a, T>,
-    _owner: Guard<'a, ()>,
-}
-
 impl<T> BiasedLock<T> {
     /// # Safety
-    /// As for [`Lock::new`], among the callers of [`Self::lock`].
+    /// As for [`Lock::new`], among the callers of [`Self::own`].
     pub const unsafe fn new(value: T) -> Self {
         let biased =
             Biased { owner: AtomicU32::new(0), visitor: AtomicU32::new(0), value: UnsafeCell::new(value) };
@@ -34,10 +27,10 @@ impl<T> BiasedLock<T> {
     }
 
     #[inline(always)]
-    pub fn lock(&self) -> BiasedGuard<'_, T> {
+    pub fn own<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         let _owner = self.owners.lock();
-        // SAFETY: that lock admits one owner, and outlasts it.
-        BiasedGuard { owned: unsafe { self.biased.own() }, _owner }
+        // SAFETY: that lock admits one owner.
+        unsafe { self.biased.own(work) }
     }
 
     /// Runs `work` on any thread, unless the lock is held or the system has no heavy fence.
@@ -46,21 +39,5 @@ impl<T> BiasedLock<T> {
             // SAFETY: that lock admits one visitor.
             unsafe { self.biased.try_visit(work) }
         }
-    }
-}
-
-impl<T> Deref for BiasedGuard<'_, T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        &self.owned
-    }
-}
-
-impl<T> DerefMut for BiasedGuard<'_, T> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.owned
     }
 }

@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytemuck::Zeroable;
 
@@ -18,6 +18,7 @@ use super::address::{LARGEST_POOL, Mapped, SharedAddress};
 use crate::base::Result;
 use crate::base::counters::{Counter, count};
 use crate::base::error::{ensure, error};
+use crate::base::lock::lock;
 use crate::shm::children::Forks;
 use crate::shm::fork;
 use crate::shm::layout::LINE_PAIR;
@@ -28,6 +29,9 @@ const FEWEST_BLOCKS: usize = 4;
 const LARGEST_POOLED: usize = LARGEST_POOL / FEWEST_BLOCKS;
 const SMALLEST_POOL: usize = 256 << 10;
 
+/// A segment, and the room that it takes within the limits on memory.
+pub type NewSegment = (Segment, Box<dyn Send>);
+
 /// Where a heap gets its segments.
 ///
 /// # Safety
@@ -36,12 +40,7 @@ pub unsafe trait SegmentSource: Sync {
     fn forks(&self) -> Forks<'_>;
 
     /// A new segment. With `commits` its pages count against this process's limits, until the second value is dropped.
-    fn allocate(
-        &'static self,
-        bytes: usize,
-        alignment: usize,
-        commits: bool,
-    ) -> Result<(Segment, Box<dyn Send>)>;
+    fn allocate(&'static self, bytes: usize, alignment: usize, commits: bool) -> Result<NewSegment>;
 
     /// # Safety
     /// The range is that of a segment from [`Self::allocate`], which nobody uses any more.
@@ -156,20 +155,19 @@ impl Arenas {
     }
 
     /// Makes an arena of a new segment, and gives its address. A pool has a block size.
-    fn add(&mut self, new: (Segment, Box<dyn Send>), owner: BlockOwner, size: Option<usize>) -> usize {
+    fn add(&mut self, new: NewSegment, owner: BlockOwner, size: Option<usize>) -> usize {
         count(Counter::WindowSegments);
         let (segment, _commitment) = (Arc::new(new.0), new.1);
         let (start, FileExtent { offset, len }) = (segment.start().expose_provenance(), segment.extent());
         if owner == BlockOwner::Program {
             let file = self.source.forks().memory.as_fd().as_raw_fd();
             // SAFETY: the segment stays mapped until `free` removes it.
-            unsafe { fork::regions().insert(Pages { start, len, file, offset }) };
+            unsafe { fork::regions().insert(Pages { start, len, file, offset }, false) };
         }
         self.not_full.extend(size.map(|size| (owner.class(size), start)));
-        let (block_size, is_pool, taken, free) =
-            (size.unwrap_or(len), size.is_some(), Vec::new(), Vec::new());
-        self.by_address
-            .insert(start, Arena { segment, block_size, is_pool, owner, taken, free, _commitment });
+        let (block_size, is_pool, (taken, free)) = (size.unwrap_or(len), size.is_some(), Default::default());
+        let arena = Arena { segment, block_size, is_pool, owner, taken, free, _commitment };
+        self.by_address.insert(start, arena);
         start
     }
 
@@ -189,7 +187,7 @@ impl Arenas {
         let surplus = match (arena.is_empty(), arena.is_pool) {
             (false, _) => None,
             (true, false) => Some(start),
-            (true, true) => {
+            (true) => {
                 self.spare.insert(class, start).filter(|old| *old != start && self.by_address[old].is_empty())
             }
         };
@@ -215,37 +213,26 @@ impl SharedHeap {
     }
 
     fn arenas(&self) -> MutexGuard<'_, Arenas> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// A block with any contents.
-    pub fn block(&'static self, bytes: usize, alignment: usize) -> Result<HeapBlock> {
-        self.allocate(bytes, alignment, true, false)
+        lock(&self.0)
     }
 
     /// A block of zeroes.
     pub fn zeroed(&'static self, bytes: usize, alignment: usize) -> Result<HeapBlock> {
-        self.allocate(bytes, alignment, true, true)
+        self.allocate(bytes, alignment, true)
     }
 
     /// The same, where each rank that will touch it commits its own part.
     pub fn zeroed_for_all(&'static self, bytes: usize, alignment: usize) -> Result<HeapBlock> {
-        self.allocate(bytes, alignment, false, true)
+        self.allocate(bytes, alignment, false)
     }
 
-    fn allocate(
-        &'static self,
-        bytes: usize,
-        alignment: usize,
-        commits: bool,
-        clears: bool,
-    ) -> Result<HeapBlock> {
+    fn allocate(&'static self, bytes: usize, alignment: usize, commits: bool) -> Result<HeapBlock> {
         ensure!(!fork::is_child(), Other, "it was called in a forked child, which is no rank");
         let mut arenas = self.arenas();
         let block = arenas.allocate(bytes, alignment, BlockOwner::Library, commits);
         let ((view, is_zero), first_fork) = (explained(bytes, block)?, arenas.source.forks().next());
         drop(arenas);
-        if clears && !is_zero {
+        if !is_zero {
             // SAFETY: the block has these bytes, and nobody else knows of it yet.
             unsafe { view.start().write_bytes(0, bytes) };
         }
@@ -337,7 +324,7 @@ mod tests {
             Forks { memory: &self.0, count: &self.1 }
         }
 
-        fn allocate(&self, bytes: usize, alignment: usize, _: bool) -> Result<(Segment, Box<dyn Send>)> {
+        fn allocate(&self, bytes: usize, alignment: usize, _: bool) -> Result<NewSegment> {
             let offset = self.2.fetch_add(FileExtent::new(0, bytes).end(), Relaxed);
             Ok((self.0.map_aligned(FileExtent::new(offset, bytes), 0, alignment)?, Box::new(())))
         }
@@ -383,7 +370,7 @@ mod tests {
     #[test]
     fn a_large_block_maps_only_its_own_pages() {
         let heap = Box::leak(Box::new(heap()));
-        let block = heap.block((1 << 20) + 1, 64).unwrap();
+        let block = heap.zeroed((1 << 20) + 1, 64).unwrap();
         let len = heap.arenas().by_address[&block.view().start().addr()].segment.extent().len;
         assert_eq!(len, (1 << 20) + page_size());
     }

@@ -77,10 +77,9 @@ impl Areas {
     /// Lets this process reach a range of every area.
     pub fn make_accessible(&self, range: Range<usize>) -> io::Result<()> {
         let starts = (self.own(range.clone()).addr() - self.own..).step_by(self.stride).take(self.count);
+        let mut starts = starts.filter(|_| !range.is_empty());
         // SAFETY: the ranges are in the mapping, and nothing loses access.
-        starts
-            .filter(|_| !range.is_empty())
-            .try_for_each(|start| unsafe { set_accessible(start, range.len(), true) })
+        starts.try_for_each(|start| unsafe { set_accessible(start, range.len(), true) })
     }
 
     /// Takes that back for all. After a failure more stays accessible.
@@ -99,7 +98,7 @@ impl Areas {
         // SAFETY: the first changes only what a core dump holds. The pages stay mapped.
         unsafe {
             libc::madvise(start.cast(), len, libc::MADV_DODUMP);
-            fork::regions().insert(self.own_pages(start.expose_provenance(), 0..len));
+            fork::regions().insert(self.own_pages(start.expose_provenance(), 0..len), false);
         }
     }
 
@@ -148,7 +147,7 @@ impl Areas {
             let share_all =
                 || image.runs().map(pages).try_for_each(|(pages, zeroes)| share(pages, zeroes, pagemap));
             gate.exclude(|| with_others_paused(share_all)).flatten()?;
-            image.runs().map(pages).for_each(|(pages, _)| regions.insert_vital(pages));
+            image.runs().map(pages).for_each(|(pages, _)| regions.insert(pages, true));
         }
         Ok(())
     }

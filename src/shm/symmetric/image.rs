@@ -105,8 +105,7 @@ impl Image {
 
     /// Each run of variables, with its offset if they are laid end to end.
     pub fn runs(&self) -> impl Iterator<Item = (usize, &Variables)> {
-        self.variables
-            .iter()
-            .scan(0, |next, run| Some((std::mem::replace(next, *next + run.pages.len()), run)))
+        let runs = self.variables.iter();
+        runs.scan(0, |next, run| Some((std::mem::replace(next, *next + run.pages.len()), run)))
     }
 }

@@ -8,20 +8,20 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use super::accumulate::{self, Accumulate, first_piece};
+use super::accumulate::{Accumulate, first_piece, reduce, swap};
 use super::batch::Transfer;
 use super::control::{HeldLock, RmaControl};
-use super::key::{Exposure, Key, Memory};
+use super::key::{Exposure, Key, Memory, map};
 use super::local::{LocalPath, Neighbor};
 use super::queue::{LocalQueue, Queue, RemoteQueue};
-use super::regions::RegionCache;
+use super::regions::{RegionCache, RegionDirectory};
 use super::remote::{Client, RemotePath, Scope};
 use crate::base::error::error;
 use crate::base::lock::Lock;
 use crate::base::{Peer, Result};
 use crate::datatype::{Buffer, Datatype, Op, Reducer};
 use crate::runtime::engine;
-use crate::shm::heap::{Mapped, MappedAs, SharedAddress};
+use crate::shm::heap::{Mapped, MappedAs};
 use crate::transport::completion::Failure;
 
 /// Scattered operands and results pass through so many bytes at a time.
@@ -51,19 +51,12 @@ unsafe impl Send for OpenKey {}
 // SAFETY: as above.
 unsafe impl Sync for OpenKey {}
 
-fn map(owner: Peer, address: SharedAddress) -> Result<Mapped> {
-    Mapped::open(engine().memory_of(owner).memory(), address)
-}
-
 impl Key {
     /// Opens the key of another process on this node. A caller that has its memory mapped already gives that `mapping`.
     pub fn open(&self, owner: Peer, mapping: Option<Mapped>) -> Result<OpenKey> {
         let mut open = OpenKey::new(self, MappedAs::new(map(owner, self.control)?));
-        open._mapping = if mapping.is_none() && self.shared.is_shared() {
-            Some(map(owner, self.shared)?)
-        } else {
-            mapping
-        };
+        let own_mapping = (mapping.is_none() && self.shared.is_shared()).then(|| map(owner, self.shared));
+        open._mapping = mapping.or(own_mapping.transpose()?);
         match &open._mapping {
             Some(mapping) if mapping.has(self.len) => (open.base, open.mapped) = (mapping.start(), self.len),
             _ if self.len > 0 => open.queue_locally(owner),
@@ -75,7 +68,7 @@ impl Key {
     /// The same for the key of [`Memory::Regions`].
     pub fn open_regions(&self, owner: Peer) -> Result<OpenKey> {
         let mut open = OpenKey::new(self, MappedAs::new(map(owner, self.control)?));
-        open.cache_regions(RegionCache::new(owner, MappedAs::new(map(owner, self.shared)?)));
+        open.cache_regions(owner, MappedAs::new(map(owner, self.shared)?));
         open.queue_locally(owner);
         Ok(open)
     }
@@ -90,14 +83,12 @@ impl Key {
 impl Exposure {
     /// Opens its key in its own process.
     pub fn open(&self) -> Result<OpenKey> {
-        let mut open = OpenKey::new(&self.key(), RmaControl::own()?.clone());
+        let mut open = OpenKey::new(&self.key, RmaControl::own()?.clone());
         (open.base, open.mapped) = (ptr::with_exposed_provenance_mut(open.address), open.len);
         match &self.memory {
             Memory::Buffer(_) => {}
             Memory::Mapped(mapping, _) => open._mapping = Some(mapping.clone()),
-            Memory::Regions(directory) => {
-                open.cache_regions(RegionCache::new(engine().me(), directory.clone()))
-            }
+            Memory::Regions(directory) => open.cache_regions(engine().me(), directory.clone()),
         }
         Ok(open)
     }
@@ -126,11 +117,7 @@ impl<'a> ArrayShape<'a> {
 
     /// Fails unless all bytes are attached, in regions that may touch. `end_of` gives the end of the region with an
     /// address.
-    fn check_runs(
-        &self,
-        address: usize,
-        mut end_of: impl FnMut(usize) -> Result<Option<usize>>,
-    ) -> Result<()> {
+    fn check_runs(&self, at: usize, mut end_of: impl FnMut(usize) -> Result<Option<usize>>) -> Result<()> {
         let mut check = |start: usize, len| {
             let mut next = start;
             while next - start < len {
@@ -142,7 +129,7 @@ impl<'a> ArrayShape<'a> {
         let mut checked = Ok(());
         self.ty.for_each_run(0, self.ty.size_of(self.count)?, |offset, len| {
             if checked.is_ok() {
-                checked = check(address.wrapping_add_signed(offset), len);
+                checked = check(at.wrapping_add_signed(offset), len);
             }
         });
         checked
@@ -151,26 +138,18 @@ impl<'a> ArrayShape<'a> {
 
 impl OpenKey {
     fn new(&Key { address, len, .. }: &Key, control: MappedAs<RmaControl>) -> Self {
-        Self {
-            base: ptr::null_mut(),
-            mapped: 0,
-            address,
-            len,
-            control,
-            queue: None,
-            regions: None,
-            _mapping: None,
-        }
+        let (base, mapped, queue, regions, _mapping) = Default::default();
+        Self { base, mapped, address, len, control, queue, regions, _mapping }
     }
 
     fn queue_locally(&mut self, owner: Peer) {
-        self.queue =
-            Some(AnyQueue::Local(Queue::new(LocalPath::new(Neighbor::new(owner, self.control.clone())))));
+        let target = Neighbor::new(owner, self.control.clone());
+        self.queue = Some(AnyQueue::Local(Queue::new(LocalPath::new(target))));
     }
 
-    fn cache_regions(&mut self, cache: RegionCache) {
+    fn cache_regions(&mut self, owner: Peer, directory: MappedAs<RegionDirectory>) {
         // SAFETY: the faces let two threads in only once threads are allowed.
-        self.regions = Some(Box::new(unsafe { Lock::new(cache) }));
+        self.regions = Some(Box::new(unsafe { Lock::new(RegionCache::new(owner, directory)) }));
     }
 
     /// Where loads and stores reach the memory, and how much of it: all, or no bytes.
@@ -200,7 +179,7 @@ impl OpenKey {
         if let Some(AnyQueue::Local(queue)) = &self.queue {
             queue.flush(scope == Scope::End)?;
         }
-        Ok(self.remote().inspect(|queue| queue.start_flush(scope)))
+        Ok(self.remote().inspect(|queue| queue.with(|batcher| batcher.start_flush(scope))))
     }
 
     /// `len` bytes at an offset, if they are mapped.
@@ -241,10 +220,9 @@ impl OpenKey {
             return Ok(array);
         };
         let mut regions = regions.lock();
-        if let Some((region, mapping)) = regions.find(first)?.filter(|(region, _)| len <= region.end - first)
-        {
-            array.mapped =
-                mapping.map(|mapping| mapping.start().wrapping_add(address.wrapping_sub(region.start)));
+        let holder = regions.find(first)?.filter(|(region, _)| len <= region.end - first);
+        if let Some((region, mapping)) = holder {
+            array.mapped = mapping.map(|it| it.start().wrapping_add(address.wrapping_sub(region.start)));
             array._mapping = mapping.cloned();
         } else {
             shape.check_runs(address, |address| Ok(regions.find(address)?.map(|(region, _)| region.end)))?;
@@ -296,11 +274,12 @@ impl MappedRange<'_> {
         let mut at = 0;
         while at < self.len {
             let len = first_piece(self.address + at, self.len - at, reducer.unit());
-            let (operands, old) =
-                (operands.wrapping_add(at), if old.is_null() { old } else { old.wrapping_add(at) });
+            let old = if old.is_null() { old } else { old.wrapping_add(at) };
             let _held = self.control.lock(self.address + at);
             // SAFETY: the caller's promise, and the piece's lock is held.
-            unsafe { accumulate::reduce(reducer, op != Op::NoOp, self.start.add(at), operands, old, len) };
+            unsafe {
+                reduce(reducer, op != Op::NoOp, self.start.add(at), operands.wrapping_add(at), old, len)
+            };
             at += len;
         }
     }
@@ -313,7 +292,7 @@ impl MappedRange<'_> {
     pub unsafe fn accumulate_one(&self, op: Op, reducer: &Reducer, operand: *const u8, old: *mut u8) {
         let _held = self.control.lock(self.address);
         // SAFETY: the caller's promise, and the element's lock is held.
-        unsafe { accumulate::reduce(reducer, op != Op::NoOp, self.start, operand, old, self.len) }
+        unsafe { reduce(reducer, op != Op::NoOp, self.start, operand, old, self.len) }
     }
 
     /// Replaces it if it is as expected, and writes what it held to `old`.
@@ -324,7 +303,7 @@ impl MappedRange<'_> {
     pub unsafe fn compare_and_swap(&self, new: *const u8, expected: *const u8, old: *mut u8) {
         let _held = self.control.lock(self.address);
         // SAFETY: the caller's promise, and the element's lock is held.
-        unsafe { accumulate::swap(self.start, new, expected, old, self.len) }
+        unsafe { swap(self.start, new, expected, old, self.len) }
     }
 }
 
@@ -375,10 +354,8 @@ impl TargetArray<'_> {
         let Self { address, count, ty, .. } = *self;
         assert!(accumulate.is_for(ty) && accumulate.takes(range.len(), result.is_some()));
         assert!(range.end <= count * ty.size() && (range.start == 0 || accumulate.takes(range.start, false)));
-        assert!(
-            range.end * accumulate.operands() <= operands.len()
-                && result.is_none_or(|it| range.end <= it.len())
-        );
+        assert!(range.end * accumulate.operands() <= operands.len());
+        assert!(result.is_none_or(|result| range.end <= result.len()));
         match (self.mapped, &self.key.queue) {
             // SAFETY: the assertions.
             (Some(start), _) => unsafe { self.accumulate_mapped(start, accumulate, buffers, range) },

@@ -109,23 +109,16 @@ impl Accumulate {
         len + self.gap.map_or(0, |(_, gap)| gap)
     }
 
-    /// Cuts a range of the packed bytes of an array at `address` into pieces: whole elements, side by side, under one
+    /// Cuts a range of the packed bytes of an array at an address into pieces: whole elements, side by side, under one
     /// lock. Calls `visit` with the offset and packed length of each, in packed order.
-    pub(super) fn pieces(
-        &self,
-        ty: &Datatype,
-        address: usize,
-        range: Range<usize>,
-        mut visit: impl FnMut(isize, usize),
-    ) {
+    pub fn pieces(&self, ty: &Datatype, at: usize, range: Range<usize>, mut visit: impl FnMut(isize, usize)) {
         if self.gap.is_some() {
-            return range
-                .step_by(self.unit)
-                .for_each(|at| ty.for_each_run(at, 1, |offset, _| visit(offset, self.unit)));
+            let pair = |start| ty.for_each_run(start, 1, |offset, _| visit(offset, self.unit));
+            return range.step_by(self.unit).for_each(pair);
         }
         ty.for_each_run(range.start, range.len(), |mut offset, mut left| {
             while left > 0 {
-                let piece = first_piece(address.wrapping_add_signed(offset), left, self.unit);
+                let piece = first_piece(at.wrapping_add_signed(offset), left, self.unit);
                 visit(offset, piece);
                 (offset, left) = (offset + piece as isize, left - piece);
             }
@@ -206,21 +199,14 @@ fn gap(element: &Datatype) -> Option<(usize, usize)> {
 /// # Safety
 /// As for that.
 #[inline(always)]
-pub unsafe fn reduce(
-    reducer: &Reducer,
-    changes: bool,
-    piece: *mut u8,
-    operands: *const u8,
-    old: *mut u8,
-    len: usize,
-) {
+pub unsafe fn reduce(op: &Reducer, changes: bool, piece: *mut u8, new: *const u8, old: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         if !old.is_null() {
             copy(old, piece, len);
         }
         if changes {
-            reducer.combine(piece, operands, piece, len);
+            op.combine(piece, new, piece, len);
         }
     }
 }
@@ -275,9 +261,7 @@ mod tests {
     fn pairs_with_padding_stay_whole() {
         assert_eq!(pieces(Named::ShortInt, 0, 2), [(0, 6), (8, 6)]);
         assert_eq!(pieces(Named::DoubleInt, GRANULE - 8, 2), [(0, 12), (16, 12)]);
-        let accumulate =
-            Accumulate::decode(Accumulate::new(Op::MaxLoc, Named::ShortInt.datatype()).unwrap().code())
-                .unwrap();
-        assert_eq!(accumulate.extents(6), [(0, 2), (4, 4)]);
+        let code = Accumulate::new(Op::MaxLoc, Named::ShortInt.datatype()).unwrap().code();
+        assert_eq!(Accumulate::decode(code).unwrap().extents(6), [(0, 2), (4, 4)]);
     }
 }

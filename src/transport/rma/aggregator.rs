@@ -9,11 +9,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::batch::{Batcher, Transfer};
 use super::remote::{RemotePath, Scope};
-use super::request::HEADER;
+use super::request::{HEADER, Outcome};
 use super::word::{Atomic, Word};
 use crate::base::Peer;
 use crate::datatype::Buffer;
-use crate::transport::completion::{Completion, Failure};
+use crate::transport::completion::Completion;
 use crate::transport::ofi::{self, Pace};
 
 /// All batches go after so many bytes. That bounds the memory, and the delay for a target that is seldom named.
@@ -35,34 +35,30 @@ impl RemoteBatcher {
     }
 
     /// Sends the batch, and waits for the results of all that fetches.
-    fn finish(mut self) -> Result<(), Failure> {
+    fn finish(mut self) -> Outcome {
         self.send(Pace::Now);
         self.wait()
     }
 }
 
 /// Runs an atomic on a word of a target on another node, and waits for what that held.
-pub fn fetch<W: Word>(target: Peer, address: usize, atomic: Atomic<W>) -> Result<W, Failure> {
+pub fn fetch<W: Word>(target: Peer, address: usize, atomic: Atomic<W>) -> Outcome<W> {
     let (mut batcher, mut old) = (RemoteBatcher::to(target), [W::zeroed()]);
     // SAFETY: `finish` waits for the reply.
-    batcher.fetch(address, atomic, unsafe { Buffer::of_mut(&mut old).detach() });
+    unsafe { batcher.fetch(address, atomic, Buffer::of_mut(&mut old).detach()) };
     batcher.finish().map(|()| old[0])
 }
 
 /// Loads words of such a target, each atomically, and waits for them.
-pub fn load_words<W: Word>(target: Peer, address: usize, words: &mut [W]) -> Result<(), Failure> {
+pub fn load_words<W: Word>(target: Peer, address: usize, words: &mut [W]) -> Outcome {
     let mut batcher = RemoteBatcher::to(target);
     // SAFETY: `finish` waits for the replies.
-    batcher.load_words::<W>(address, unsafe { Buffer::of_mut(words).detach() });
+    unsafe { batcher.load_words::<W>(address, Buffer::of_mut(words).detach()) };
     batcher.finish()
 }
 
 /// Fills ranges of a buffer from addresses of such a target, and waits for them.
-pub fn get(
-    target: Peer,
-    into: &Buffer,
-    runs: impl Iterator<Item = (Range<usize>, usize)>,
-) -> Result<(), Failure> {
+pub fn get(target: Peer, into: &Buffer, runs: impl Iterator<Item = (Range<usize>, usize)>) -> Outcome {
     // SAFETY: `finish` waits for the replies, and a panic ends the job.
     let (mut batcher, transfer) = (RemoteBatcher::to(target), Transfer::Get(unsafe { into.detach() }));
     runs.for_each(|(run, address)| batcher.copy(transfer, run, address));

@@ -20,12 +20,12 @@ pub struct Batch {
     pub reply_len: usize,
     /// The header of the last request if that is an update of one word, and else zero.
     last_update: u64,
-    pub age: Age,
+    pub(super) age: Age,
 }
 
 impl Batch {
     /// The memory that a batch keeps while it is not in use.
-    const IDLE_BYTES: usize = 4096;
+    pub const IDLE_BYTES: usize = 4096;
 
     #[inline(always)]
     pub fn requests(&self) -> &[u8] {
@@ -41,8 +41,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.words.clear();
         self.results.clear();
-        (self.reply_len, self.last_update) = (0, 0);
-        self.age.reset();
+        (self.reply_len, self.last_update, self.age) = (0, 0, Age::default());
     }
 
     /// Takes out the requests in the first `len` bytes, and hands over their `reply`.
@@ -52,14 +51,10 @@ impl Batch {
         self.reply_len -= reply.len();
     }
 
-    /// Whether [`Self::shrink`] would free memory.
+    /// Whether it has more memory than that.
     #[inline(always)]
     pub fn is_large(&self) -> bool {
         self.words.capacity() > Self::IDLE_BYTES / WORD
-    }
-
-    pub fn shrink(&mut self) {
-        self.shrink_to(Self::IDLE_BYTES);
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {
@@ -83,6 +78,12 @@ impl<'a> Transfer<'a> {
             Self::Get(buffer) => buffer,
         }
     }
+
+    /// Where the reply for some of its bytes goes, if it is a get.
+    #[inline(always)]
+    pub fn destination(self, at: usize, len: usize) -> Option<Destination> {
+        if let Self::Get(buffer) = self { Some(Destination::new(buffer, at, len)) } else { None }
+    }
 }
 
 /// A way for batches to reach one target.
@@ -97,13 +98,7 @@ pub trait Path: Send + 'static {
     fn make_room(&mut self, batch: &mut Batch);
 
     /// Moves a range of a buffer without the batch, if it is long enough for that to pay. Says whether it did.
-    fn copy_run(
-        &mut self,
-        batch: &mut Batch,
-        transfer: Transfer<'_>,
-        run: Range<usize>,
-        address: usize,
-    ) -> bool;
+    fn copy_run(&mut self, batch: &mut Batch, transfer: Transfer, run: Range<usize>, address: usize) -> bool;
 
     /// Sends the batch if it is due. See [`Timed`](super::timer::Timed).
     fn look(&mut self, batch: &mut Batch) -> Found;
@@ -151,15 +146,9 @@ impl<P: Path> Batcher<P> {
         }
         for at in run.clone().step_by(P::LONGEST) {
             let (address, len) = (address + (at - run.start), P::LONGEST.min(run.end - at));
-            match transfer {
-                Transfer::Put(buffer) => {
-                    self.push(RequestHeader::copy(false, address, len), None, |to| pack(buffer, at, to))
-                }
-                Transfer::Get(buffer) => {
-                    let result = Destination::new(buffer, at, len);
-                    self.push(RequestHeader::copy(true, address, len), Some(result), |_| {});
-                }
-            }
+            let result = transfer.destination(at, len);
+            let header = RequestHeader::copy(result.is_some(), address, len);
+            self.push(header, result, |to| pack(transfer.buffer(), at, to));
         }
     }
 
@@ -198,9 +187,7 @@ impl<P: Path> Batcher<P> {
         let header = atomic_header(Atomic::Update(op, value), false, address, size_of::<W>());
         let short = header.encode_short();
         match self.batch.words.last_mut() {
-            Some(earlier) if short == Some(self.batch.last_update) => {
-                *earlier = op.combine(*earlier, value.into())
-            }
+            Some(last) if short == Some(self.batch.last_update) => *last = op.combine(*last, value.into()),
             _ => self.push(header, None, |to| to.copy_from_slice(bytemuck::bytes_of(&value))),
         }
         self.batch.last_update = short.unwrap_or(0);
@@ -220,9 +207,8 @@ impl<P: Path> Batcher<P> {
 
     /// Stores words, each atomically.
     pub fn store_words<W: Word>(&mut self, address: usize, words: &[W]) {
-        for (address, piece) in
-            (address..).step_by(P::LONGEST).zip(cast_slice::<W, u8>(words).chunks(P::LONGEST))
-        {
+        let pieces = cast_slice::<W, u8>(words).chunks(P::LONGEST);
+        for (address, piece) in (address..).step_by(P::LONGEST).zip(pieces) {
             let header = atomic_header(Atomic::Update(WordOp::Set, W::zeroed()), false, address, piece.len());
             self.push(header, None, |to| to.copy_from_slice(piece));
         }

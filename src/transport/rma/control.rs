@@ -52,7 +52,7 @@ struct Mailbox {
     /// Says who may use the rest.
     state: MailboxState,
     /// Who posted, the words of its requests, and the bytes of their replies.
-    label: UnsafeCell<(ProcessName, u16, u16)>,
+    header: UnsafeCell<(ProcessName, u16, u16)>,
     /// The requests, and after them the replies.
     words: UnsafeCell<[u64; CAPACITY / WORD]>,
 }
@@ -86,10 +86,8 @@ impl RmaControl {
     }
 
     pub fn set_process(&self, key: ProcessKey) {
-        self.process
-            .iter()
-            .zip(bytemuck::cast::<_, [u64; 3]>(key))
-            .for_each(|(word, it)| word.store(it, Relaxed));
+        let words: [u64; 3] = bytemuck::cast(key);
+        self.process.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
     }
 
     /// The helper's sleep has no limit, so this side pays for the fence.
@@ -115,7 +113,7 @@ impl RmaControl {
         let mailbox = &self.mailboxes[number];
         // SAFETY: the claim makes the cells this thread's, and the requests fit.
         unsafe {
-            mailbox.label.get().write((origin, (len / WORD) as u16, reply_len as u16));
+            mailbox.header.get().write((origin, (len / WORD) as u16, reply_len as u16));
             copy(mailbox.words.get().cast(), requests.as_ptr(), len);
         }
         mailbox.state.post(claim);
@@ -138,7 +136,7 @@ impl RmaControl {
             if let Some(claim) = mailbox.state.take() {
                 // SAFETY: the claim makes the cells this thread's.
                 let ((origin, len, reply_len), words) =
-                    unsafe { (*mailbox.label.get(), &mut *mailbox.words.get()) };
+                    unsafe { (*mailbox.header.get(), &mut *mailbox.words.get()) };
                 let (requests, rest) = words.split_at_mut(len.into());
                 execute(origin, cast_slice(requests), &mut cast_slice_mut(rest)[..reply_len.into()]);
                 mailbox.state.finish(claim, reply_len > 0);

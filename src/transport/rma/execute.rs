@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::fence;
 use std::sync::{PoisonError, RwLock};
 
+use bytemuck::{bytes_of, pod_read_unaligned};
+
 use super::accumulate::Decoder;
 use super::control::{HeldLock, RmaControl};
-use super::request::{HEADER, RequestHeader, Requests, Verb, short_address};
+use super::request::{HEADER, Outcome, RequestHeader, Requests, Verb, short_address};
 use super::word::{Atomic, Word, put_bytes};
 use crate::base::copy::{copy, prefetch_for_write};
 use crate::datatype::Buffer;
@@ -61,11 +63,15 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let (mut exposed, key) =
-            (EXPOSED.write().unwrap_or_else(PoisonError::into_inner), (self.0.start, self.0.end));
+        let mut exposed = EXPOSED.write().unwrap_or_else(PoisonError::into_inner);
+        let key = (self.0.start, self.0.end);
         let times = exposed.0.remove(&key).filter(|&times| times > 1);
         exposed.0.extend(times.map(|times| (key, times - 1)));
     }
+}
+
+pub fn address_of(buffer: &Buffer<'_>) -> usize {
+    buffer.as_contiguous().expect("exposed memory is contiguous").expose_provenance()
 }
 
 /// Carries out the requests of an active message, and replies.
@@ -78,7 +84,7 @@ pub fn serve(origin: ReplyTo, requests: &[u8]) {
 }
 
 /// Carries out requests on this process's memory.
-pub(super) fn execute(control: &RmaControl, requests: &[u8], reply: &mut [u8]) -> Result<(), Failure> {
+pub(super) fn execute(control: &RmaControl, requests: &[u8], reply: &mut [u8]) -> Outcome {
     EXPOSED.read().unwrap_or_else(PoisonError::into_inner).execute(Some(control), requests, reply)
 }
 
@@ -94,7 +100,7 @@ impl Exposed {
     }
 
     pub fn insert(&mut self, buffer: &Buffer<'static>) -> Range<usize> {
-        let start = buffer.as_contiguous().expect("exposed memory is contiguous").expose_provenance();
+        let start = address_of(buffer);
         *self.0.entry((start, start + buffer.len())).or_default() += 1;
         start..start + buffer.len()
     }
@@ -111,12 +117,7 @@ impl Exposed {
     }
 
     /// Carries out requests, whose replies must fill `reply`. It stops at the first that it has to refuse.
-    pub fn execute(
-        &self,
-        control: Option<&RmaControl>,
-        requests: &[u8],
-        mut reply: &mut [u8],
-    ) -> Result<(), Failure> {
+    pub fn execute(&self, control: Option<&RmaControl>, requests: &[u8], mut reply: &mut [u8]) -> Outcome {
         let (mut decoder, mut lock, mut checked) = (Decoder::default(), control.map(HeldLock::new), 0..0);
         // The bytes ahead may be operands and no header, but a prefetch is only a hint.
         let warm = |ahead: &[u8]| short_address(ahead).inspect(|&at| prefetch_for_write(at as *const u8));
@@ -138,12 +139,8 @@ impl Exposed {
                 match (accumulate, header.verb, header.operands, header.fetches, header.code[1]) {
                     (Some(accumulate), ..) => {
                         lock.as_mut().ok_or(Failure::Refused)?.cover(header.address);
-                        accumulate.apply(
-                            memory,
-                            operands.as_ptr(),
-                            header.fetches.then_some(room.as_mut_ptr()),
-                            len,
-                        );
+                        let old = header.fetches.then_some(room.as_mut_ptr());
+                        accumulate.apply(memory, operands.as_ptr(), old, len);
                     }
                     (_, Verb::Atomic, .., 8) => atomics::<u64>(header, memory, operands, room)?,
                     (_, Verb::Atomic, .., 4) => atomics::<u32>(header, memory, operands, room)?,
@@ -164,26 +161,18 @@ impl Exposed {
 /// # Safety
 /// `memory` is valid for the header's length.
 #[inline(always)]
-unsafe fn atomics<W: Word>(
-    header: RequestHeader,
-    memory: *mut u8,
-    operands: &[u8],
-    room: &mut [u8],
-) -> Result<(), Failure> {
+unsafe fn atomics<W: Word>(header: RequestHeader, memory: *mut u8, data: &[u8], room: &mut [u8]) -> Outcome {
     let size = size_of::<W>();
     let atomic = Atomic::decode(header.code[0]).filter(|atomic| atomic.encode().1 == header.operands);
     let atomic =
         atomic.filter(|_| (header.address | header.len).is_multiple_of(size)).ok_or(Failure::Refused)?;
     for at in (0..header.len).step_by(size) {
-        let operand =
-            |index: usize| bytemuck::pod_read_unaligned::<W>(&operands[index * header.len + at..][..size]);
+        let operand = |index: usize| pod_read_unaligned::<W>(&data[index * header.len + at..][..size]);
         // SAFETY: the caller's promise, and the word is aligned.
         unsafe {
             match (atomic.map(operand), room.get_mut(at..at + size)) {
                 (Atomic::Update(op, value), None) => W::update(memory.add(at), op, value),
-                (atomic, Some(old)) => {
-                    old.copy_from_slice(bytemuck::bytes_of(&W::fetch(memory.add(at), atomic)))
-                }
+                (atomic, Some(old)) => old.copy_from_slice(bytes_of(&W::fetch(memory.add(at), atomic))),
                 (_, None) => return Err(Failure::Refused),
             }
         }
@@ -195,7 +184,7 @@ unsafe fn atomics<W: Word>(
 ///
 /// Nine bytes make a word of requests. The first says how to bend the others, so that many name memory near the buffer.
 #[cfg(any(test, fuzzing, clippy))]
-pub fn fuzz(bytes: &[u8]) -> Result<(), Failure> {
+pub fn fuzz(bytes: &[u8]) -> Outcome {
     use crate::datatype::{Named, Op};
     const GUARD: u64 = 0x5a5a_5a5a_5a5a_5a5a;
     let (mut memory, mut exposed) = ([GUARD; 24], Exposed::new());

@@ -10,7 +10,7 @@ use libc::iovec;
 use super::accumulate::{Decoder, WIDEST};
 use super::batch::{Batch, Transfer};
 use super::control::{GRANULE, RmaControl};
-use super::request::{RequestHeader, Requests, Verb};
+use super::request::{Outcome, RequestHeader, Requests, Verb};
 use crate::base::counters::{Counter, count};
 use crate::shm::kernel_copy::{CopyDirection, MOST_RANGES, range};
 use crate::transport::completion::Failure;
@@ -50,12 +50,7 @@ impl Ranges {
 }
 
 /// Copies one run of a contiguous buffer, and says whether it could.
-pub fn copy_run(
-    memory: &impl PrivateMemory,
-    transfer: Transfer<'_>,
-    run: Range<usize>,
-    address: usize,
-) -> bool {
+pub fn copy_run(memory: &impl PrivateMemory, transfer: Transfer, run: Range<usize>, address: usize) -> bool {
     let buffer = transfer.buffer().slice(run.start, run.len());
     let Some(start) = buffer.as_contiguous() else { return false };
     count(Counter::KernelCopies);
@@ -74,7 +69,7 @@ pub fn copy_run(
 }
 
 /// Carries out requests, and takes them out of the batch. It stops where the kernel refuses.
-pub fn execute(memory: &impl PrivateMemory, control: &RmaControl, batch: &mut Batch) -> Result<(), Failure> {
+pub fn execute(memory: &impl PrivateMemory, control: &RmaControl, batch: &mut Batch) -> Outcome {
     count(Counter::KernelCopies);
     let kind = |header: RequestHeader| match header.verb {
         Verb::Copy => (Verb::Copy, usize::from(header.fetches)),
@@ -128,7 +123,7 @@ fn accumulate_group<'a>(
     control: &RmaControl,
     group: impl Iterator<Item = (RequestHeader, &'a [u8])> + Clone,
     mut reply: &mut [u8],
-) -> Result<bool, Failure> {
+) -> Outcome<bool> {
     let (mut decoder, mut ranges, mut low, mut high) = (Decoder::default(), Ranges::default(), usize::MAX, 0);
     for (header, _) in group.clone() {
         let span = decoder.decode(header)?.span(header.len);
@@ -146,18 +141,11 @@ fn accumulate_group<'a>(
     for (header, operands) in group {
         let (accumulate, piece) = (decoder.decode(header)?, stage.wrapping_add(header.address - low));
         let room = reply.split_off_mut(..header.reply_bytes()).expect("the reply has room");
+        let old = header.fetches.then_some(room.as_mut_ptr());
         // SAFETY: the piece lies within the stage, and the decoder has checked the request.
-        unsafe {
-            accumulate.apply(
-                piece,
-                operands.as_ptr(),
-                header.fetches.then_some(room.as_mut_ptr()),
-                header.len,
-            )
-        };
-        for (at, len) in
-            accumulate.extents(header.len).into_iter().filter(|&(_, len)| header.operands > 0 && len > 0)
-        {
+        unsafe { accumulate.apply(piece, operands.as_ptr(), old, header.len) };
+        let extents = accumulate.extents(header.len).into_iter();
+        for (at, len) in extents.filter(|&(_, len)| header.operands > 0 && len > 0) {
             if std::mem::replace(&mut last, (header.address + at, len)) != (header.address + at, len) {
                 ranges.push(piece.expose_provenance() + at, header.address + at, len);
             }

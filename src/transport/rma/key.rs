@@ -5,12 +5,10 @@ use std::sync::Mutex;
 use bytemuck::{Pod, Zeroable};
 
 use super::control::RmaControl;
-use super::execute::Registration;
+use super::execute::{Registration, address_of};
 use super::regions::{Attached, RegionDirectory};
 use super::server::Server;
-use crate::base::Result;
-use crate::base::error::error;
-use crate::base::lock::lock;
+use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
 use crate::runtime::engine;
 use crate::shm::heap::{Mapped, MappedAs, SharedAddress};
@@ -33,66 +31,52 @@ pub enum Memory {
     Buffer(Buffer<'static>),
     /// So many bytes of shared memory.
     Mapped(Mapped, usize),
-    /// Whatever is [attached](Exposure::attach) later.
+    /// Whatever is [attached](Exposure::attached) later.
     Regions(MappedAs<RegionDirectory>),
 }
 
 /// While it exists, the holders of its key can access some memory. Its drop waits for a request that is being served.
 pub struct Exposure {
-    key: Key,
+    pub key: Key,
     _serving: (Option<Registration>, Option<Server>),
-    attached: Mutex<Option<Box<Attached>>>,
+    /// For [`Memory::Regions`].
+    pub attached: Option<Box<Mutex<Attached>>>,
     pub(super) memory: Memory,
 }
 
 /// Exposes memory to this node, and perhaps to others.
 pub fn expose(memory: Memory, to_other_nodes: bool) -> Result<Exposure> {
+    let (control, mut registration, mut attached) =
+        (RmaControl::own()?.mapping().shared_address(), None, None);
     let (address, len, shared) = match &memory {
-        Memory::Buffer(buffer) if buffer.is_empty() => (address_of(buffer), 0, SharedAddress::zeroed()),
         Memory::Buffer(buffer) => {
             let (address, len) = (address_of(buffer), buffer.len());
-            (address, len, engine().job().heap().find_shared(address, len))
+            let shared =
+                if len > 0 { engine().job().heap().find_shared(address, len) } else { Zeroable::zeroed() };
+            let is_served = to_other_nodes || (len > 0 && !shared.is_shared());
+            registration = is_served.then(|| Registration::new(buffer));
+            (address, len, shared)
         }
         Memory::Mapped(mapping, len) => {
             assert!(mapping.has(*len));
+            registration = to_other_nodes.then(|| Registration::of_mapped(mapping, *len));
             (mapping.start().expose_provenance(), *len, mapping.shared_address())
         }
-        Memory::Regions(directory) => (0, 0, directory.mapping().shared_address()),
-    };
-    let key = Key { address, len, shared, control: RmaControl::own()?.mapping().shared_address() };
-    let is_private = len > 0 && !shared.is_shared();
-    let registration = match &memory {
-        Memory::Buffer(buffer) if is_private || to_other_nodes => Some(Registration::new(buffer)),
-        Memory::Mapped(mapping, _) if to_other_nodes => Some(Registration::of_mapped(mapping, len)),
-        _ => None,
-    };
-    let _serving = (registration, is_private.then(Server::of_private_memory).transpose()?);
-    Ok(Exposure { key, _serving, attached: Mutex::default(), memory })
-}
-
-fn address_of(buffer: &Buffer<'_>) -> usize {
-    buffer.as_contiguous().expect("exposed memory is contiguous").expose_provenance()
-}
-
-impl Exposure {
-    pub fn key(&self) -> Key {
-        self.key
-    }
-
-    /// Adds a contiguous buffer to [`Memory::Regions`].
-    pub fn attach(&self, buffer: &Buffer<'static>) -> Result<()> {
-        lock(&self.attached).get_or_insert_default().attach(self.directory()?, address_of(buffer), buffer)
-    }
-
-    /// Withdraws the buffer that was attached at an address.
-    pub fn detach(&self, address: usize) -> Result<()> {
-        lock(&self.attached).get_or_insert_default().detach(self.directory()?, address)
-    }
-
-    fn directory(&self) -> Result<&RegionDirectory> {
-        match &self.memory {
-            Memory::Regions(directory) => Ok(directory),
-            _ => Err(error!(Intern, "the memory was not exposed region by region")),
+        Memory::Regions(directory) => {
+            attached = Some(Box::new(Attached::new(directory.clone()).into()));
+            (0, 0, directory.mapping().shared_address())
         }
-    }
+    };
+    let server = (len > 0 && !shared.is_shared()).then(Server::of_private_memory).transpose()?;
+    Ok(Exposure {
+        key: Key { address, len, shared, control },
+        _serving: (registration, server),
+        attached,
+        memory,
+    })
+}
+
+/// Maps shared memory of a process on this node.
+pub fn map(owner: Peer, address: SharedAddress) -> Result<Mapped> {
+    Mapped::open(engine().memory_of(owner).memory(), address)
 }

@@ -12,7 +12,7 @@ use libc::iovec;
 use super::batch::{Batch, Batcher, Path, Transfer};
 use super::control::{CAPACITY, Posted, RmaControl};
 use super::kernel::{self, PrivateMemory};
-use super::request::{HEADER, Requests};
+use super::request::{HEADER, Outcome, Requests};
 use super::server;
 use super::timer::{self, Found};
 use crate::base::Peer;
@@ -53,7 +53,7 @@ pub trait LocalTarget: Send + 'static {
     fn open_memory(&self) -> Option<Self::Memory>;
     /// Whether the target may be waiting for a CPU.
     fn is_oversubscribed(&self) -> bool;
-    fn wait(&self, how: Waiting, ready: &mut dyn FnMut() -> bool) -> Result<(), Failure>;
+    fn wait(&self, how: Waiting, ready: &mut dyn FnMut() -> bool) -> Outcome;
 }
 
 pub struct Neighbor {
@@ -100,7 +100,7 @@ impl LocalTarget for Neighbor {
         engine().is_oversubscribed()
     }
 
-    fn wait(&self, how: Waiting, ready: &mut dyn FnMut() -> bool) -> Result<(), Failure> {
+    fn wait(&self, how: Waiting, ready: &mut dyn FnMut() -> bool) -> Outcome {
         let _work = ExternalWork::begin();
         match how {
             Waiting::Woken => runtime::wait(ready),
@@ -117,7 +117,7 @@ pub struct LocalPath<T: LocalTarget> {
     memory: Option<Option<T::Memory>>,
     offers: Offers,
     /// The first failure since the last flush.
-    outcome: Result<(), Failure>,
+    outcome: Outcome,
 }
 
 /// How well the target has served offers.
@@ -163,20 +163,17 @@ impl<T: LocalTarget> LocalPath<T> {
         let spins = !in_look && self.offers.skips == 0 && !self.target.is_oversubscribed();
         self.offers.skips = self.offers.skips.saturating_sub(1);
         let ranges = if in_look { 0 } else { scattered_ranges(batch) };
-        let is_served = if (spins || ranges > 0) && self.may_copy() {
-            self.offer(batch, spins, ranges)
-        } else {
-            Ok(false)
-        };
-        let outcome = is_served.and_then(|is_served| {
+        let mut carry_out = || {
+            let is_served = (spins || ranges > 0) && self.may_copy() && self.offer(batch, spins, ranges)?;
             if is_served || self.copy_batch(batch)? { Ok(()) } else { self.demand(batch, spins, in_look) }
-        });
+        };
+        let outcome = carry_out();
         self.outcome = self.outcome.and(outcome);
         batch.clear();
     }
 
     /// Has the target serve the batch if that is quicker than the kernel's copy, and says whether it did.
-    fn offer(&mut self, batch: &Batch, spins: bool, ranges: usize) -> Result<bool, Failure> {
+    fn offer(&mut self, batch: &Batch, spins: bool, ranges: usize) -> Outcome<bool> {
         let (target, control) = (&self.target, self.target.control());
         let Some(mut posted) = control.post(target.origin(), batch.requests(), batch.reply_len) else {
             return Ok(false);
@@ -196,7 +193,7 @@ impl<T: LocalTarget> LocalPath<T> {
     }
 
     /// Carries out as much of the batch as the kernel allows, and says whether that was all.
-    fn copy_batch(&mut self, batch: &mut Batch) -> Result<bool, Failure> {
+    fn copy_batch(&mut self, batch: &mut Batch) -> Outcome<bool> {
         self.may_copy();
         let Some(Some(memory)) = &self.memory else { return Ok(false) };
         kernel::execute(memory, self.target.control(), batch)?;
@@ -207,23 +204,18 @@ impl<T: LocalTarget> LocalPath<T> {
     }
 
     /// Has the target or its helper thread serve the batch.
-    fn demand(&mut self, batch: &Batch, spins: bool, in_look: bool) -> Result<(), Failure> {
+    fn demand(&mut self, batch: &Batch, spins: bool, in_look: bool) -> Outcome {
         let (target, control) = (&self.target, self.target.control());
-        let wait = |how, ready: &mut dyn FnMut() -> bool| {
-            target.wait(if in_look { Waiting::InLook } else { how }, ready)
-        };
+        let how = |usual| if in_look { Waiting::InLook } else { usual };
         let post = || control.post(target.origin(), batch.requests(), batch.reply_len);
         let mut posted = post();
         if posted.is_none() {
-            wait(Waiting::Polling, &mut || {
-                posted = post();
-                posted.is_some()
-            })?;
+            target.wait(how(Waiting::Polling), &mut || post().map(|it| posted = Some(it)).is_some())?;
         }
         let posted = posted.expect("the wait ends with a mailbox");
         if !(spins && self.offers.spin(&posted, batch)) {
             control.wake_helper();
-            wait(Waiting::Woken, &mut || posted.is_served())?;
+            target.wait(how(Waiting::Woken), &mut || posted.is_served())?;
         }
         posted.collect(|reply| _ = Destination::scatter(&batch.results, reply));
         Ok(())
@@ -277,7 +269,7 @@ impl<T: LocalTarget> Path for LocalPath<T> {
 
 impl<T: LocalTarget> Batcher<LocalPath<T>> {
     /// Completes all operations so far.
-    pub(super) fn flush(&mut self) -> Result<(), Failure> {
+    pub(super) fn flush(&mut self) -> Outcome {
         if !self.batch.is_empty() {
             self.path.deliver(&mut self.batch, false);
         }

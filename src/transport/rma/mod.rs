@@ -44,14 +44,15 @@ pub use chain::Chain;
 #[cfg(any(fuzzing, clippy))]
 pub use execute::fuzz;
 pub use execute::{Registration, serve};
-pub use key::{Exposure, Key, Memory, expose};
+pub use key::{Exposure, Key, Memory, expose, map};
 pub use queue::RemoteQueue;
-pub use regions::{RegionCache, RegionDirectory};
+pub use regions::{Attached, RegionCache, RegionDirectory};
 pub use remote::{Bracket, Client, LONG_RUN, Prefix, Scope};
+pub use request::Outcome;
 pub use server::{Server, wake_helper, wake_helper_within};
 pub use word::{Atomic, Word, WordOp};
 
-/// Ends the helper thread and the timer's, if they are there, once the library has no user.
+/// Ends the helper thread and the timer's, if they are there, once the engine has no user.
 pub fn stop_threads() {
     timer::stop();
     server::stop();

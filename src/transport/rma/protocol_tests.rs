@@ -60,18 +60,8 @@ impl Target {
     fn new(copies: usize) -> Arc<Self> {
         let (memory, mut exposed) = (leak(vec![0; WORDS]), Exposed::new());
         let (address, control) = (exposed.insert(&memory).start, RmaControl::boxed());
-        let (is_lost, is_full, inbox, codes) = Default::default();
-        Arc::new(Self {
-            memory,
-            address,
-            exposed,
-            control,
-            copies: copies.into(),
-            is_lost,
-            is_full,
-            inbox,
-            codes,
-        })
+        let (copies, (is_lost, is_full, inbox, codes)) = (copies.into(), Default::default());
+        Arc::new(Self { memory, address, exposed, control, copies, is_lost, is_full, inbox, codes })
     }
 
     fn local(self: &Arc<Self>) -> Batcher<LocalPath<Arc<Self>>> {
@@ -126,10 +116,9 @@ impl PrivateMemory for Arc<Target> {
             return 0;
         }
         let bytes = |ranges: &[iovec]| -> Vec<*mut u8> {
-            ranges
-                .iter()
-                .flat_map(|it| (0..it.iov_len).map(|at| it.iov_base.cast::<u8>().wrapping_add(at)))
-                .collect()
+            let each =
+                |&iovec { iov_base, iov_len }| (0..iov_len).map(move |at| iov_base.wrapping_add(at).cast());
+            ranges.iter().flat_map(each).collect()
         };
         let (to, from) = if direction == CopyDirection::Read { (here, there) } else { (there, here) };
         // SAFETY: the caller's promise, and the tests name only the target's memory.
@@ -165,10 +154,8 @@ impl LocalTarget for Arc<Target> {
         if self.is_lost.load(Relaxed) {
             return Err(Failure::Lost);
         }
-        self.control.serve(
-            |_, requests, reply| self.exposed.execute(Some(&self.control), requests, reply).unwrap(),
-            drop,
-        );
+        let Target { control, exposed, .. } = &**self;
+        control.serve(|_, requests, reply| exposed.execute(Some(control), requests, reply).unwrap(), drop);
         assert!(ready());
         Ok(())
     }
@@ -288,9 +275,7 @@ fn a_flush_fails_if_its_target_is_lost_and_leaves_the_result_alone() {
 fn a_target_refuses_the_first_request_beyond_its_memory_and_all_after_it() {
     let target = Target::new(0);
     let mut origin = target.remote(false);
-    [WORDS - 1, WORDS, 0]
-        .into_iter()
-        .for_each(|at| origin.update(target.address + 8 * at, WordOp::Add, 5_u64));
+    _ = [WORDS - 1, WORDS, 0].map(|at| origin.update(target.address + 8 * at, WordOp::Add, 5_u64));
     assert_eq!(flush_remote(&mut origin, Scope::Target), Err(Failure::Refused));
     assert_eq!([0, WORDS - 1].map(|at| read(&target.memory)[at]), [0, 5]);
 }

@@ -1,19 +1,18 @@
 //! The batch for one target, which the program's threads and the timer share.
 
-use std::mem;
 use std::ops::DerefMut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, fence};
 use std::sync::{Arc, Weak};
 
-use super::batch::{Batcher, Path};
+use super::batch::{Batch, Batcher, Path};
 use super::local::{LocalPath, Neighbor};
-use super::remote::{Bracket, RemotePath, Scope};
+use super::remote::RemotePath;
+use super::request::Outcome;
 use super::timer::{self, Found, Timed};
 use crate::base::Peer;
 use crate::base::lock::{Lock, threaded};
 use crate::runtime::{self, Task, engine};
-use crate::transport::completion::Failure;
 
 /// What a flush has to do: nothing; free memory, if it is the last for a while; complete operations.
 const IDLE: u8 = 0;
@@ -29,43 +28,39 @@ pub struct Queue<P> {
     state: AtomicU8,
     /// Set by a thread that has found the lock taken, and so may sleep.
     is_awaited: AtomicBool,
-    /// The batcher, and whether the timer watches it. It is held for a whole delivery, so that a flush also waits for
-    /// what another thread has sent off.
-    locked: Lock<(Batcher<P>, bool)>,
+    /// Whether the timer watches it. Only the lock's holder uses it.
+    is_watched: AtomicBool,
+    /// Held for a whole delivery, so that a flush also waits for what another thread has sent off.
+    locked: Lock<Batcher<P>>,
 }
 
 impl<P: Path> Queue<P> {
     pub(super) fn new(path: P) -> Arc<Self> {
         // SAFETY: it is only taken atomically.
-        let locked = unsafe { Lock::new((Batcher::new(path), false)) };
-        Arc::new_cyclic(|this| Self {
-            this: this.clone(),
-            state: IDLE.into(),
-            is_awaited: false.into(),
-            locked,
-        })
+        let locked = unsafe { Lock::new(Batcher::new(path)) };
+        let (state, is_awaited, is_watched) = (IDLE.into(), false.into(), false.into());
+        Arc::new_cyclic(|this| Self { this: this.clone(), state, is_awaited, is_watched, locked })
     }
 
     /// Lets `work` add operations.
     #[inline(always)]
     pub(super) fn issue(&self, work: impl FnOnce(&mut Batcher<P>)) {
-        self.with(|(batcher, is_watched)| {
+        self.with(|batcher| {
             work(batcher);
             self.state.store(PENDING, Relaxed);
-            if !batcher.batch.is_empty()
-                && !mem::replace(is_watched, true)
-                && let Err(cause) = timer::watch([self.this.clone() as Weak<dyn Timed>])
-            {
-                engine()
-                    .job()
-                    .abort(1, &format!("cannot start the thread that sends one-sided operations: {cause}"));
+            if !batcher.batch.is_empty() && !self.is_watched.load(Relaxed) {
+                self.is_watched.store(true, Relaxed);
+                if let Err(cause) = timer::watch([self.this.clone() as Weak<dyn Timed>]) {
+                    let text = format!("cannot start the thread that sends one-sided operations: {cause}");
+                    engine().job().abort(1, &text);
+                }
             }
         });
     }
 
-    /// The lock's holders may wait, so a thread that waits for it makes progress meanwhile.
+    /// Takes the lock. Its holders may wait, so a thread that waits for it makes progress meanwhile.
     #[inline(always)]
-    fn with<R>(&self, work: impl FnOnce(&mut (Batcher<P>, bool)) -> R) -> R {
+    pub fn with<R>(&self, work: impl FnOnce(&mut Batcher<P>) -> R) -> R {
         let result = work(&mut self.try_lock().unwrap_or_else(|| runtime::wait_for(|| self.try_lock())));
         if threaded() {
             wake_this_rank();
@@ -75,7 +70,7 @@ impl<P: Path> Queue<P> {
 
     /// If a look holds the lock, that wakes this rank afterwards.
     #[inline(always)]
-    fn try_lock(&self) -> Option<impl DerefMut<Target = (Batcher<P>, bool)>> {
+    fn try_lock(&self) -> Option<impl DerefMut<Target = Batcher<P>>> {
         self.locked.try_lock_atomically().or_else(|| {
             self.is_awaited.store(true, Relaxed);
             // With the fence in `was_awaited`: this finds the lock free, or the look finds the flag.
@@ -98,10 +93,10 @@ fn wake_this_rank() {
 impl<P: Path> Timed for Queue<P> {
     fn look(&self) -> Found {
         let Some(mut locked) = self.locked.try_lock_atomically() else { return Found::Blocked };
-        let (Batcher { batch, path }, is_watched) = &mut *locked;
+        let Batcher { batch, path } = &mut *locked;
         // It stays pending, so the next flush acquires all this.
         let found = path.look(batch);
-        *is_watched = found != Found::Nothing;
+        self.is_watched.store(found != Found::Nothing, Relaxed);
         drop(locked);
         if self.was_awaited() {
             wake_this_rank();
@@ -113,15 +108,15 @@ impl<P: Path> Timed for Queue<P> {
 impl LocalQueue {
     /// Completes all operations so far. If it is the `last` for a while, it frees its memory.
     #[inline]
-    pub(super) fn flush(&self, last: bool) -> Result<(), Failure> {
+    pub(super) fn flush(&self, last: bool) -> Outcome {
         // Acquires another thread's delivery.
         if self.state.load(Acquire) < if last { LARGE } else { PENDING } {
             return Ok(());
         }
-        self.with(|(batcher, _)| {
+        self.with(|batcher| {
             let outcome = batcher.flush();
             if last && batcher.batch.is_large() {
-                batcher.batch.shrink();
+                batcher.batch.shrink_to(Batch::IDLE_BYTES);
             }
             self.state.store(if batcher.batch.is_large() { LARGE } else { IDLE }, Release);
             outcome
@@ -130,47 +125,21 @@ impl LocalQueue {
 }
 
 impl RemoteQueue {
-    /// Puts all operations up to the next [`Scope::End`] in a bracket. The first of them opens it.
-    pub fn enclose(&self, bracket: Bracket) {
-        self.with(|(batcher, _)| batcher.enclose(bracket));
-    }
-
-    /// The same, and returns once the target has opened it.
-    pub fn open(&self, bracket: Bracket) {
-        self.with(|(batcher, _)| {
-            batcher.enclose(bracket);
-            batcher.path.open(&mut batcher.batch);
-        });
-    }
-
-    /// Sends all operations, and then a code for the client's handler. They count as complete at the target.
-    pub fn send_with(&self, after: u8) {
-        self.with(|(batcher, _)| batcher.send_with(after));
-    }
-
-    /// Sends what is needed to complete all operations so far.
-    pub(super) fn start_flush(&self, scope: Scope) {
-        self.with(|(batcher, _)| batcher.start_flush(scope));
-    }
-
     /// Waits for the replies to all that has been sent.
-    pub fn wait(&self) -> Result<(), Failure> {
-        self.with(|(batcher, _)| batcher.wait())
+    pub fn wait(&self) -> Outcome {
+        self.with(|batcher| batcher.wait())
     }
 
     /// The same as a task.
-    pub fn wait_in_task<T: Send + 'static>(
-        self: &Arc<Self>,
-        conclude: impl FnOnce(Result<(), Failure>) -> T + Send + 'static,
-    ) -> Task<T> {
-        let (queue, replies) = (Arc::clone(self), self.with(|(batcher, _)| batcher.path.replies()));
+    pub fn wait_in_task<T: Send + 'static>(self: &Arc<Self>, conclude: fn(Outcome) -> T) -> Task<T> {
+        let (queue, replies) = (Arc::clone(self), self.with(|batcher| batcher.path.replies()));
         Task::spawn(async move {
             loop {
                 runtime::until(|| replies.is_ready()).await;
                 if let Some(outcome) = replies.outcome() {
                     return conclude(outcome);
                 }
-                runtime::when(|| queue.try_lock().map(|mut locked| locked.0.path.advance())).await;
+                runtime::when(|| queue.try_lock().map(|mut locked| locked.path.advance())).await;
                 wake_this_rank();
             }
         })

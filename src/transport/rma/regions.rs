@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::execute::Registration;
+use super::execute::{Registration, address_of};
 use super::server::Server;
 use crate::base::error::error;
 use crate::base::{Peer, Result};
@@ -42,8 +42,8 @@ struct Region {
 }
 
 /// The owner's side.
-#[derive(Default)]
 pub struct Attached {
+    directory: MappedAs<RegionDirectory>,
     /// In the order of their addresses. The table is a copy.
     regions: Vec<Region>,
     registrations: BTreeMap<usize, Registration>,
@@ -55,13 +55,14 @@ pub struct Attached {
 }
 
 impl Attached {
-    pub fn attach(
-        &mut self,
-        directory: &RegionDirectory,
-        start: usize,
-        buffer: &Buffer<'static>,
-    ) -> Result<()> {
-        let (len, heap) = (buffer.len(), engine().job().heap());
+    pub(super) fn new(directory: MappedAs<RegionDirectory>) -> Self {
+        let (regions, registrations, table, empty, server) = Default::default();
+        Self { directory, regions, registrations, table, empty, server }
+    }
+
+    /// Adds a contiguous buffer.
+    pub fn attach(&mut self, buffer: &Buffer<'static>) -> Result<()> {
+        let (start, len, heap) = (address_of(buffer), buffer.len(), engine().job().heap());
         if len == 0 {
             self.empty.push(start);
             return Ok(());
@@ -71,10 +72,8 @@ impl Attached {
         let at = self.regions.partition_point(|region| region.end <= start);
         if let Some(other) = self.regions.get(at).filter(|next| next.start < end) {
             let (attached, other) = (other.end - other.start, other.start);
-            return Err(error!(
-                RmaAttach,
-                "{len} bytes at {start:#x} overlap the {attached} attached at {other:#x}"
-            ));
+            let why = format_args!("overlap the {attached} attached at {other:#x}");
+            return Err(error!(RmaAttach, "{len} bytes at {start:#x} {why}"));
         }
         // Also for shared memory, since one operation may span several regions.
         if self.server.is_none() {
@@ -83,15 +82,15 @@ impl Attached {
         let mut outgrown = None;
         if self.table.as_ref().is_none_or(|&(_, room)| room == self.regions.len()) {
             let room = (2 * self.regions.len()).max(16);
-            outgrown = self.table.replace((heap.block(room * size_of::<Region>(), LINE_PAIR)?, room));
+            outgrown = self.table.replace((heap.zeroed(room * size_of::<Region>(), LINE_PAIR)?, room));
         }
         self.registrations.insert(start, Registration::new(buffer));
         self.regions.insert(at, Region { start, end, shared: heap.find_shared(start, len) });
-        self.publish(directory, if outgrown.is_some() { 0 } else { at }, 0);
+        self.publish(if outgrown.is_some() { 0 } else { at }, 0);
         Ok(())
     }
 
-    pub fn detach(&mut self, directory: &RegionDirectory, start: usize) -> Result<()> {
+    pub fn detach(&mut self, start: usize) -> Result<()> {
         if let Some(at) = self.empty.iter().position(|&empty| empty == start) {
             self.empty.swap_remove(at);
             return Ok(());
@@ -99,24 +98,21 @@ impl Attached {
         let at = self.regions.binary_search_by_key(&start, |region| region.start);
         let at = at.map_err(|_| error!(Base, "no memory is attached to the window at {start:#x}"))?;
         self.regions.remove(at);
-        self.publish(directory, at, 1);
+        self.publish(at, 1);
         self.registrations.remove(&start);
         Ok(())
     }
 
     /// Copies the regions from an index on into the table.
-    fn publish(&self, directory: &RegionDirectory, from: usize, detached: u64) {
-        let (table, _) =
-            self.table.as_ref().filter(|it| self.regions.len() <= it.1).expect("the table has room");
-        let (table, changed, _held) = (table.view(), &self.regions[from..], directory.lock.lock());
+    fn publish(&self, from: usize, detached: u64) {
+        let Self { directory, regions, table, .. } = self;
+        let table = table.as_ref().filter(|it| regions.len() <= it.1).expect("the table has room").0.view();
+        let (start, changed, _held) =
+            (table.start().cast::<Region>(), &regions[from..], directory.lock.lock());
         // SAFETY: the lock keeps readers out, and the table has room.
         unsafe {
-            table
-                .start()
-                .cast::<Region>()
-                .add(from)
-                .copy_from_nonoverlapping(changed.as_ptr(), changed.len());
-            directory.table.get().write((table.shared_address(), self.regions.len()));
+            start.add(from).copy_from_nonoverlapping(changed.as_ptr(), changed.len());
+            directory.table.get().write((table.shared_address(), regions.len()));
         }
         directory.detached.fetch_add(detached, Relaxed);
     }

@@ -13,12 +13,12 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::batch::{Batch, Batcher, Path, Transfer};
-use super::request::{HEADER, RequestHeader};
+use super::request::{HEADER, Outcome, RequestHeader};
 use super::timer::Found;
 use crate::base::Peer;
 use crate::runtime;
 use crate::transport::Am;
-use crate::transport::completion::{Completion, Destination, Failure, PendingReply};
+use crate::transport::completion::{Completion, PendingReply};
 use crate::transport::ofi::{self, MAX_REQUEST, Pace};
 
 /// The most bytes of requests in one message, and of replies.
@@ -66,7 +66,7 @@ pub struct Client {
 /// Two nonzero codes, for the client's handler to act on before and after a run of operations.
 ///
 /// The handler may put the first message aside, so nothing follows until it has replied. If that reply is
-/// [`Failure::Again`], the bracket is open, and the message goes again without its `before`.
+/// [`Again`](crate::transport::Failure::Again), the bracket is open, and the message goes again without its `before`.
 #[derive(Clone, Copy)]
 pub struct Bracket {
     pub before: u8,
@@ -112,7 +112,7 @@ impl Replies {
         is_ready
     }
 
-    pub fn outcome(&self) -> Option<Result<(), Failure>> {
+    pub fn outcome(&self) -> Option<Outcome> {
         self.completion.has_ended(self.requests).then(|| self.completion.outcome())
     }
 }
@@ -127,7 +127,7 @@ impl<N: Network> RemotePath<N> {
     }
 
     /// Returns once the bracket is open, if there is one.
-    pub fn open(&mut self, batch: &mut Batch) {
+    fn open(&mut self, batch: &mut Batch) {
         if self.must_open() {
             self.send(batch, 0, Pace::Now, true);
         }
@@ -154,16 +154,10 @@ impl<N: Network> RemotePath<N> {
         batch.clear();
     }
 
-    fn transmit(
-        &self,
-        batch: &Batch,
-        Bracket { before, after }: Bracket,
-        pace: Pace,
-        reply: Option<PendingReply>,
-    ) {
+    fn transmit(&self, batch: &Batch, codes: Bracket, pace: Pace, reply: Option<PendingReply>) {
         match &self.client {
             Some(Client { am, prefix, .. }) => {
-                let prefix = Prefix { before, after, ..*prefix };
+                let prefix = Prefix { before: codes.before, after: codes.after, ..*prefix };
                 self.network.send(*am, pace, [bytes_of(&prefix), batch.requests()], reply);
             }
             None => self.network.send(Am::Rma, pace, [&[], batch.requests()], reply),
@@ -199,14 +193,9 @@ impl<N: Network> RemotePath<N> {
     }
 
     /// Sends a long run in parts, straight from its buffer or into it.
-    fn stream(
-        &mut self,
-        batch: &mut Batch,
-        transfer: Transfer<'_>,
-        start: *mut u8,
-        run: Range<usize>,
-        address: usize,
-    ) {
+    fn stream(&mut self, batch: &mut Batch, transfer: Transfer, run: Range<usize>, address: usize) {
+        let bytes = transfer.buffer().slice(run.start, run.len());
+        let start = bytes.as_contiguous().expect("only a contiguous buffer is streamed");
         self.open(batch);
         if self.client.is_none() && !batch.is_empty() {
             // A client orders operations by flushes. Without one they stay in order.
@@ -214,14 +203,11 @@ impl<N: Network> RemotePath<N> {
         }
         for at in run.clone().step_by(Self::LONGEST) {
             let (address, len) = (address + (at - run.start), Self::LONGEST.min(run.end - at));
-            let (data, reply) = match transfer {
-                // SAFETY: the run is within the contiguous buffer, whose maker vouches that it can be read.
-                Transfer::Put(_) => (unsafe { std::slice::from_raw_parts(start.add(at), len) }, None),
-                Transfer::Get(buffer) => {
-                    let results = vec![Destination::new(buffer, at, len)];
-                    (&[][..], Some(self.completion.get_or_insert_default().expect(results)))
-                }
-            };
+            let result = transfer.destination(at, len);
+            let reply = result.map(|result| self.completion.get_or_insert_default().expect(vec![result]));
+            let sent = if reply.is_some() { 0 } else { len };
+            // SAFETY: the part is within the contiguous buffer, whose maker vouches that a put can read it.
+            let data = unsafe { std::slice::from_raw_parts(start.add(at - run.start), sent) };
             self.is_unconfirmed |= reply.is_none();
             let header = RequestHeader::copy(reply.is_some(), address, len).encode();
             let pace = if at + len < run.end { Pace::Soon } else { Pace::Now };
@@ -244,18 +230,11 @@ impl<N: Network> Path for RemotePath<N> {
     }
 
     #[inline(always)]
-    fn copy_run(
-        &mut self,
-        batch: &mut Batch,
-        transfer: Transfer<'_>,
-        run: Range<usize>,
-        address: usize,
-    ) -> bool {
+    fn copy_run(&mut self, batch: &mut Batch, transfer: Transfer, run: Range<usize>, address: usize) -> bool {
         // For a client it may cost a round trip, to open the bracket first.
         let is_long = run.len() > if self.client.is_some() { Self::LONGEST } else { LONG_RUN };
-        let start =
-            transfer.buffer().as_contiguous().filter(|_| is_long && run.end <= transfer.buffer().len());
-        start.map(|start| self.stream(batch, transfer, start, run, address)).is_some()
+        let streams = is_long && transfer.buffer().as_contiguous().is_some();
+        streams.then(|| self.stream(batch, transfer, run, address)).is_some()
     }
 
     fn look(&mut self, batch: &mut Batch) -> Found {
@@ -282,21 +261,29 @@ impl<N: Network> Batcher<RemotePath<N>> {
     }
 
     /// Waits for the replies to all that has been sent.
-    pub fn wait(&mut self) -> Result<(), Failure> {
+    pub fn wait(&mut self) -> Outcome {
         self.path.wait();
         self.path.completion.as_ref().map_or(Ok(()), Completion::outcome)
     }
 
-    pub(super) fn enclose(&mut self, bracket: Bracket) {
+    /// Puts all operations up to the next [`Scope::End`] in a bracket. The first of them opens it.
+    pub fn enclose(&mut self, bracket: Bracket) {
         self.path.bracket.get_or_insert(bracket);
     }
 
-    pub(super) fn send_with(&mut self, after: u8) {
-        self.path.send(&mut self.batch, after, Pace::Now, false);
-        self.path.is_unconfirmed = false;
-        self.batch.shrink();
+    /// Returns once the target has opened the bracket.
+    pub fn open(&mut self) {
+        self.path.open(&mut self.batch);
     }
 
+    /// Sends all operations, and then a code for the client's handler. They count as complete at the target.
+    pub fn send_with(&mut self, after: u8) {
+        self.path.send(&mut self.batch, after, Pace::Now, false);
+        self.path.is_unconfirmed = false;
+        self.batch.shrink_to(Batch::IDLE_BYTES);
+    }
+
+    /// Sends what is needed to complete all operations so far.
     pub(super) fn start_flush(&mut self, scope: Scope) {
         if scope == Scope::Origin {
             return self.send(Pace::Soon);
@@ -311,7 +298,7 @@ impl<N: Network> Batcher<RemotePath<N>> {
         }
         if scope == Scope::End {
             path.bracket = None;
-            batch.shrink();
+            batch.shrink_to(Batch::IDLE_BYTES);
         }
     }
 }

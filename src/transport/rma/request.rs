@@ -10,6 +10,11 @@
 //!
 //! The second form is for a write of one word at most, which so takes 16 bytes in all.
 
+use crate::transport::Failure;
+
+/// Whether requests were carried out.
+pub type Outcome<T = ()> = Result<T, Failure>;
+
 pub const WORD: usize = size_of::<u64>();
 /// The bytes of the longer header.
 pub const HEADER: usize = 2 * WORD;
@@ -65,10 +70,8 @@ impl RequestHeader {
     pub fn encode(self) -> [u64; 2] {
         let [op, first, second] = self.code;
         let flags = (self.verb as u8) << 1 | self.operands << 3 | u8::from(self.fetches) << 5;
-        [
-            u64::from(u32::from_le_bytes([flags, op, first, second])) | (self.len as u64) << 32,
-            self.address as u64,
-        ]
+        let low = u32::from_le_bytes([flags, op, first, second]);
+        [u64::from(low) | (self.len as u64) << 32, self.address as u64]
     }
 
     /// The short form, if it has one.

@@ -15,7 +15,7 @@ use crate::base::counters::{Counter, count};
 use crate::base::error::error;
 use crate::base::lock::lock;
 use crate::job::threads;
-use crate::runtime::{self, Enabled, Event, Hook, Point, engine};
+use crate::runtime::{self, Enabled, Event, Hook, Point, ProcessName, engine};
 use crate::shm::kernel_copy::Permit;
 
 static SERVE: Hook = Hook::new(Point::Poll, |_| serve_mailboxes());
@@ -103,13 +103,11 @@ pub(super) fn stop() {
 pub(super) fn serve_mailboxes() -> bool {
     let Some(control) = RmaControl::own_if_any() else { return false };
     // The origin of a batch that fails must not go on, so the job ends before the mailbox is handed back.
-    control.serve(
-        |origin, requests, reply| {
-            execute(control, requests, reply).unwrap_or_else(|it| fail(origin.rank, it))
-        },
-        |origin| {
-            engine().wakeup(engine().peer_named(origin)).wake();
-            count(Counter::ServedBatches);
-        },
-    )
+    let serve = |origin: ProcessName, requests: &[u8], reply: &mut [u8]| {
+        execute(control, requests, reply).unwrap_or_else(|failure| fail(origin.rank, failure))
+    };
+    control.serve(serve, |origin| {
+        engine().wakeup(engine().peer_named(origin)).wake();
+        count(Counter::ServedBatches);
+    })
 }

@@ -58,11 +58,6 @@ pub enum Found {
 pub(super) struct Age(Option<(Instant, usize)>);
 
 impl Age {
-    #[inline(always)]
-    pub fn reset(&mut self) {
-        self.0 = None;
-    }
-
     /// Counts a look at a batch of so many bytes.
     pub fn is_due(&mut self, len: usize) -> bool {
         let (since, before) = self.0.get_or_insert_with(|| (Instant::now(), 0));

@@ -88,13 +88,11 @@ macro_rules! words {
         impl Word for $word {
             #[inline(always)]
             unsafe fn update(at: *mut u8, op: WordOp, value: Self) {
-                // SAFETY: the caller's promise.
-                unsafe {
-                    if op == WordOp::Set {
-                        $atomic::from_ptr(at.cast()).store(value, Release);
-                    } else {
-                        Self::fetch(at, Atomic::Update(op, value));
-                    }
+                match op {
+                    // SAFETY: the caller's promise.
+                    WordOp::Set => unsafe { $atomic::from_ptr(at.cast()) }.store(value, Release),
+                    // SAFETY: as above.
+                    _ => _ = unsafe { Self::fetch(at, Atomic::Update(op, value)) },
                 }
             }
 

@@ -10,7 +10,6 @@ use crate::abi::support::thread_level::ThreadLevel;
 use crate::abi::support::{call, observe};
 use crate::base::lock::allow_threads;
 use crate::runtime::Engine;
-use crate::transport::rma;
 use crate::{diag, p2p};
 
 fn users() -> MutexGuard<'static, usize> {
@@ -56,6 +55,5 @@ pub fn stop() {
     *users -= 1;
     if *users == 0 {
         call::close();
-        rma::stop_threads();
     }
 }

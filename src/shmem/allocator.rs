@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::base::copy::LINE;
 
 /// Hands out blocks by best fit. No two share a cache line.
-pub struct Arena {
+pub struct BestFit {
     /// The length of each block, by its start.
     blocks: BTreeMap<usize, usize>,
     /// The length and start of all the room between blocks.
@@ -14,7 +14,7 @@ pub struct Arena {
     capacity: usize,
 }
 
-impl Arena {
+impl BestFit {
     pub fn new(capacity: usize) -> Self {
         Self { blocks: BTreeMap::new(), gaps: [(capacity, 0)].into(), capacity }
     }
@@ -100,25 +100,25 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(6), ..Default::default() })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn blocks_stay_apart_and_no_room_is_lost(
             steps in prop::collection::vec((0..4, 1_usize..3000, 0_u32..11, any::<usize>()), 0..60),
         ) {
-            let (mut arena, mut live) = (Arena::new(CAPACITY), Vec::<Range<usize>>::new());
+            let (mut allocator, mut live) = (BestFit::new(CAPACITY), Vec::<Range<usize>>::new());
             for (kind, size, shift, pick) in steps {
                 let new = if kind < 2 || live.is_empty() {
-                    let new = arena.allocate(size, 1 << shift);
+                    let new = allocator.allocate(size, 1 << shift);
                     prop_assert_eq!(new.is_some(), has_room(&live, size, 1 << shift));
                     prop_assert!(new.iter().all(|new| new.start.is_multiple_of(1 << shift) && new.len() >= size));
                     new
                 } else if kind == 2 {
-                    arena.free(live.swap_remove(pick % live.len()).start);
+                    allocator.free(live.swap_remove(pick % live.len()).start);
                     None
                 } else {
                     let old = live.swap_remove(pick % live.len());
-                    let new = arena.resize(old.start, size);
+                    let new = allocator.resize(old.start, size);
                     prop_assert!(new.as_ref().map_or(size > old.len(), |new| new.len() >= size));
                     new.or(Some(old))
                 };
@@ -128,9 +128,9 @@ mod tests {
                     live.push(new);
                 }
             }
-            live.into_iter().for_each(|block| arena.free(block.start));
-            prop_assert_eq!(arena.allocate(usize::MAX, 1), None);
-            prop_assert_eq!(arena.allocate(CAPACITY, 1), Some(0..CAPACITY));
+            live.into_iter().for_each(|block| allocator.free(block.start));
+            prop_assert_eq!(allocator.allocate(usize::MAX, 1), None);
+            prop_assert_eq!(allocator.allocate(CAPACITY, 1), Some(0..CAPACITY));
         }
     }
 }
