@@ -74,9 +74,9 @@ impl Window {
         ensure!(len <= room, Truncate, "the target has {len} bytes, but the result only {room}");
         let Some(array) = self.locate(target)? else { return Ok(()) };
         if result.is_some() && given < len {
-            or_abort(array.accumulate(&Accumulate::new(Op::NoOp, target.ty)?, (origin, result), given..len));
+            or_abort(array.accumulate((&Accumulate::new(Op::NoOp, target.ty)?, origin, result), given..len));
         }
-        or_abort(array.accumulate(&accumulate, (origin, result), 0..given));
+        or_abort(array.accumulate((&accumulate, origin, result), 0..given));
         Ok(())
     }
 
@@ -94,16 +94,14 @@ impl Window {
         let operands = Buffer::of_mut(&mut operands[..2 * len]);
         operands.copy_from(new);
         operands.slice(len, len).copy_from(expected);
-        or_abort(array.accumulate(&accumulate, (&operands, Some(result)), 0..len));
+        or_abort(array.accumulate((&accumulate, &operands, Some(result)), 0..len));
         Ok(())
     }
 
     /// Checks the epoch and the range, and counts the operation as issued. `None` if the target has no bytes.
     #[inline]
-    fn locate<'a>(
-        &'a self,
-        TargetBuffer { rank, disp, count, ty }: TargetBuffer<'a>,
-    ) -> Result<Option<TargetArray<'a>>> {
+    fn locate<'a>(&'a self, target: TargetBuffer<'a>) -> Result<Option<TargetArray<'a>>> {
+        let TargetBuffer { rank, disp, count, ty } = target;
         ty.check_committed()?;
         let epoch = self.require_access(rank)?;
         let array = ArrayShape::new(count, ty)?.map(|shape| {

@@ -237,7 +237,6 @@ unsafe impl Send for Segment {}
 unsafe impl Sync for Segment {}
 
 impl Segment {
-    /// Its first byte.
     #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start

@@ -5,7 +5,7 @@
 
 use super::context::Location::{Local, Remote};
 use super::context::RemoteAddress;
-use super::{Atomic, Call, Context, ContextRef, RawBytes, Strides, Word, WordOp, address, remote};
+use super::{Atomic, Call, Context, ContextRef, RawBytes, RawWord, Strides, Word, WordOp, address, remote};
 use crate::base::copy::LINE;
 use crate::runtime::{issue_deferred, may_be_deferred};
 use crate::transport::ofi::Pace;
@@ -40,20 +40,13 @@ pub fn put_word<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32,
     }
 }
 
-/// Puts bytes, of which there are some.
+/// Puts bytes.
 #[inline(always)]
 pub fn put(ctx: impl ContextRef, dest: *mut u8, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
     #[inline(never)]
-    fn slow(
-        ctx: &'static Context,
-        dest: *mut u8,
-        data: RawBytes<'static>,
-        pe: i32,
-        mode: PutMode,
-        call: Call,
-    ) {
+    fn slow(ctx: &'static Context, to: *mut u8, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
         use PutMode::*;
-        let target = match ctx.locate(dest, data.size(), pe, call) {
+        let target = match ctx.locate(to, data.size(), pe, call) {
             Local(target) => target,
             Remote(to) if matches!(mode, OnReturn | ByQuiet) => return remote::put(ctx, to, data, Pace::Now),
             // It travels with its signal.
@@ -74,6 +67,9 @@ pub fn put(ctx: impl ContextRef, dest: *mut u8, data: RawBytes<'static>, pe: i32
         if !is_queued {
             target.put(data);
         }
+    }
+    if data.size() == 0 {
+        return;
     }
     match ctx.direct_store(dest, data.size(), pe) {
         Some(target) => target.put(data),
@@ -105,16 +101,9 @@ pub fn put_words<W: Word>(ctx: impl ContextRef, dest: *mut u8, words: &[W], pe: 
 }
 
 /// Puts the blocks in the span `data`. On a node they are never chained.
-pub fn put_blocks(
-    ctx: impl ContextRef,
-    dest: *mut u8,
-    data: RawBytes,
-    strides: Strides,
-    pe: i32,
-    call: Call,
-) {
+pub fn put_blocks(ctx: impl ContextRef, to: *mut u8, data: RawBytes, strides: Strides, pe: i32, call: Call) {
     let (first, len @ 1..) = call.check(strides.span(strides.to)) else { return };
-    match ctx.locate(dest.wrapping_sub(first), len, pe, call) {
+    match ctx.locate(to.wrapping_sub(first), len, pe, call) {
         Local(target) => {
             ctx.context().issue(Pace::Soon);
             target.put_blocks(data, strides);
@@ -165,7 +154,7 @@ pub fn get(ctx: impl ContextRef, dest: RawBytes, source: *const u8, pe: i32, cal
     }
 }
 
-/// Starts to get bytes, of which there are some.
+/// Starts to get bytes.
 #[inline(always)]
 pub fn start_get(ctx: impl ContextRef, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
     #[inline(never)]
@@ -181,6 +170,9 @@ pub fn start_get(ctx: impl ContextRef, dest: RawBytes<'static>, source: *const u
             }),
             _ => get(ctx, dest, source, pe, call),
         }
+    }
+    if dest.size() == 0 {
+        return;
     }
     match ctx.direct(source, dest.size(), pe) {
         Some(target) => target.get(dest),
@@ -199,23 +191,16 @@ pub fn get_words<W: Word>(ctx: impl ContextRef, words: &mut [W], source: *const 
     }
 }
 
-/// Gets blocks into the span `dest`.
-pub fn get_blocks(
-    ctx: impl ContextRef,
-    dest: RawBytes,
-    from: *const u8,
-    strides: Strides,
-    pe: i32,
-    call: Call,
-) {
+/// Gets blocks into the span `to`.
+pub fn get_blocks(ctx: impl ContextRef, to: RawBytes, at: *const u8, strides: Strides, pe: i32, call: Call) {
     issue_deferred();
     let (first, len @ 1..) = call.check(strides.span(strides.from)) else { return };
-    if let Some(constant) = constant(ctx, from.wrapping_sub(first), len, pe) {
-        return strides.copy(dest, constant);
+    if let Some(constant) = constant(ctx, at.wrapping_sub(first), len, pe) {
+        return strides.copy(to, constant);
     }
-    match ctx.locate(from.wrapping_sub(first), len, pe, call) {
-        Local(target) => target.get_blocks(dest, strides),
-        Remote(lowest) => remote::get(lowest, dest, strides.blocks(), call),
+    match ctx.locate(at.wrapping_sub(first), len, pe, call) {
+        Local(target) => target.get_blocks(to, strides),
+        Remote(lowest) => remote::get(lowest, to, strides.blocks(), call),
     }
 }
 
@@ -270,32 +255,35 @@ fn fetch_slow<W: Word>(ctx: &'static Context, dest: *const u8, atomic: Atomic<W>
     }
 }
 
-/// Starts an atomic on a word of 4 or 8 bytes, whose old value goes to the bytes that come with it.
+/// Starts an atomic on a word of 4 or 8 bytes.
 #[inline(always)]
-pub fn start_fetch<W: Word>(ctx: impl ContextRef, dest: *const u8, op: Fetching<W>, pe: i32, call: Call) {
+pub fn start_fetch<W: Word>(
+    ctx: impl ContextRef,
+    old: RawWord<W>,
+    dest: *const u8,
+    atomic: Atomic<W>,
+    pe: i32,
+    call: Call,
+) {
     #[inline(never)]
     fn slow<W: Word>(
         ctx: &'static Context,
-        dest: *const u8,
-        (atomic, old): Fetching<W>,
+        old: RawWord<W>,
+        at: *const u8,
+        op: Atomic<W>,
         pe: i32,
         call: Call,
     ) {
-        match ctx.locate(dest, 1, pe, call) {
+        match ctx.locate(at, 1, pe, call) {
             Local(target) => ctx.with_chain(|chain| match chain {
-                Some(chain) => chain.fetch(target, atomic, old),
-                None => old.write(target.fetch(atomic)),
+                Some(chain) => chain.fetch(target, op, old),
+                None => old.write(target.fetch(op)),
             }),
-            Remote(at) => {
-                ctx.issue_remote(at.pe, Pace::Now, move |it| it.fetch(at.address, atomic, &old.buffer()))
-            }
+            Remote(at) => remote::start_fetch(ctx, old, at, op),
         }
     }
-    let (atomic, old) = op;
     match ctx.direct(dest, 1, pe) {
         Some(target) => old.write(target.fetch(atomic)),
-        None => slow(ctx.context(), dest, (atomic, old), pe, call),
+        None => slow(ctx.context(), old, dest, atomic, pe, call),
     }
 }
-
-type Fetching<W> = (Atomic<W>, RawBytes<'static>);

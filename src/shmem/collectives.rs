@@ -67,10 +67,8 @@ impl Team {
             let blocks = Blocks::Listed(blocks.map(RawBytes::buffer).collect());
             return self.collectives.run(&forms::Allgather { mine: Some(source.buffer()), blocks });
         }
-        if let Some(mine) = blocks.nth(self.me() as usize).filter(|mine| mine.size() > 0) {
-            let put = |(_, pe)| access::put(Main, mine.start(), source, pe, PutMode::OnReturn, call);
-            self.rotated().for_each(put);
-        }
+        let mine = blocks.nth(self.me() as usize).expect("this PE is a member").start();
+        self.rotated().for_each(|(_, pe)| access::put(Main, mine, source, pe, PutMode::OnReturn, call));
         self.sync()
     }
 

@@ -146,13 +146,13 @@ pub trait ContextRef: Copy {
             }
             Some(range) if (pe as u32) < context.size.load(Relaxed) => (self.number(pe), range),
             _ => {
-                let (pe, offset) = context.locate_unusual(address, count * size, size, pe, call);
+                let (pe, offset) = context.explain(address, count * size, size, pe, call);
                 (pe, SymmetricRange::at(offset, count))
             }
         };
         std::hint::cold_path();
         match home(pe) {
-            // SAFETY: that is the area of a PE of the world, and `locate_unusual` refuses an empty range.
+            // SAFETY: that is the area of a PE of the world, and `explain` refuses an empty range.
             (Some(area), _) => Location::Local(unsafe { range.in_area(area) }),
             (None, area) => Location::Remote(RemoteAddress { pe: Peer(pe), address: area + range.offset() }),
         }
@@ -375,17 +375,10 @@ impl Context {
         Ok(world().shared.members.get(number as i32).filter(|_| is_local).unwrap_or(number))
     }
 
-    /// The PE of the world and the offset for `len` bytes, or else the end of the job.
+    /// The PE of the world and the offset for `len` bytes that are unusual, or else the end of the job.
     #[cold]
     #[inline(never)]
-    fn locate_unusual(
-        &'static self,
-        at: *const u8,
-        len: usize,
-        align: usize,
-        pe: i32,
-        call: Call,
-    ) -> (u32, usize) {
+    fn explain(&'static self, at: *const u8, len: usize, align: usize, pe: i32, call: Call) -> (u32, usize) {
         assert!(len > 0);
         let world_pe = call.check(self.check_pe(pe, at));
         (world_pe, call.check(address::explain(at, len, align, world_pe, pe)))

@@ -30,4 +30,4 @@ pub use members::Members;
 pub use team::Team;
 pub use world::{World, world};
 
-pub use crate::transport::rma::{Atomic, RawBytes, Strides, Word, WordOp};
+pub use crate::transport::rma::{Atomic, RawBytes, RawWord, Strides, Word, WordOp};

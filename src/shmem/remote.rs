@@ -5,7 +5,7 @@
 //! nothing. These stay out of line, so that the paths for this node stay short.
 
 use super::context::RemoteAddress;
-use super::{Atomic, Call, Context, RawBytes, Word, WordOp};
+use super::{Atomic, Call, Context, RawBytes, RawWord, Word, WordOp};
 use crate::transport::ofi::Pace;
 use crate::transport::rma::{self, LONG_RUN, RemoteBatcher, Transfer};
 
@@ -27,19 +27,19 @@ pub fn update<W: Word>(context: &Context, at: RemoteAddress, op: WordOp, value: 
     context.issue_remote(at.pe, Pace::Now, |batcher| batcher.update(at.address, op, value));
 }
 
-/// Gets blocks: their offsets in `dest` and after `from`, and their lengths.
+/// Gets runs: their offsets in `to` and after `from`, and their lengths.
 #[inline(never)]
-pub fn get(
-    from: RemoteAddress,
-    dest: RawBytes,
-    blocks: impl Iterator<Item = (usize, usize, usize)>,
-    call: Call,
-) {
-    let runs = blocks.map(|(to, offset, len)| (to..to + len, from.address + offset));
-    call.wait_for_remote(|| rma::get(from.pe, &dest.buffer(), runs))
+pub fn get(from: RemoteAddress, to: RawBytes, runs: impl Iterator<Item = (usize, usize, usize)>, call: Call) {
+    let runs = runs.map(|(at, offset, len)| (at..at + len, from.address + offset));
+    call.wait_for_remote(|| rma::get(from.pe, &to.buffer(), runs))
 }
 
 #[inline(never)]
 pub fn fetch<W: Word>(at: RemoteAddress, atomic: Atomic<W>, call: Call) -> W {
     call.wait_for_remote(|| rma::fetch(at.pe, at.address, atomic))
+}
+
+#[inline(always)]
+pub fn start_fetch<W: Word>(context: &Context, old: RawWord<W>, at: RemoteAddress, atomic: Atomic<W>) {
+    context.issue_remote(at.pe, Pace::Now, move |it| it.fetch(at.address, atomic, &old.bytes().buffer()));
 }

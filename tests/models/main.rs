@@ -5,10 +5,10 @@
 
 #[path = "../../src/shm/biased/dekker.rs"]
 mod biased_lock;
+#[path = "../../src/job/memory/call_log.rs"]
+mod call_log;
 #[path = "../../src/shm/doorbell.rs"]
 mod doorbell;
-#[path = "../../src/job/memory/call_log.rs"]
-mod journal;
 #[path = "../../src/transport/rma/mailbox_state.rs"]
 mod mailbox_state;
 #[path = "../../src/coll/exchange/board/protocol.rs"]
@@ -50,11 +50,11 @@ mod base {
 
 mod biased;
 mod board;
+mod call_logs;
 mod doorbells;
 mod lock;
 mod owners;
 mod queue;
-mod record;
 mod waking;
 mod weakening;
 mod windows;

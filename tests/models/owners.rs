@@ -24,14 +24,14 @@ impl Drop for Value {
 #[test]
 fn the_last_of_two_owners_drops_the_value() {
     explore(|| {
-        let witness = Arc::new(());
+        let tracker = Arc::new(());
         // SAFETY: threads are allowed.
-        let [first, second] = unsafe { Twin::pair(Value([0, 0].map(UnsafeCell::new), witness.clone())) };
+        let [first, second] = unsafe { Twin::pair(Value([0, 0].map(UnsafeCell::new), tracker.clone())) };
         // SAFETY: loom checks the cells.
         let work = |twin: Twin<Value>, side: usize| (*twin).0[side].with_mut(|count| unsafe { *count += 1 });
         let other = thread::spawn(move || work(second, 1));
         work(first, 0);
         other.join().unwrap();
-        assert_eq!(Arc::strong_count(&witness), 1);
+        assert_eq!(Arc::strong_count(&tracker), 1);
     });
 }

@@ -169,7 +169,7 @@ fn exchange(shared: &Guarded<[BarrierFlag; 2]>, me: usize, episode: Episode) -> 
 }
 
 #[test]
-fn a_refused_end_is_known_also_when_its_signal_is_overwritten() {
+fn a_refused_end_is_known_also_when_its_flag_is_overwritten() {
     explore(|| {
         let shared = Guarded::new(<[BarrierFlag; 2]>::default());
         let end = Episode { number: 1, last: true, refused: false };
@@ -185,29 +185,29 @@ fn a_refused_end_is_known_also_when_its_signal_is_overwritten() {
 
 #[test]
 fn barriers_order_what_lies_between_them_and_expose_a_stray_free() {
-    fn meet(shared: &Guarded<[BarrierFlag; 2]>, me: usize, number: u64, last: bool) -> bool {
+    fn pass_barrier(shared: &Guarded<[BarrierFlag; 2]>, me: usize, number: u64, last: bool) -> bool {
         exchange(shared, me, Episode { number, last, refused: false }).last == last
     }
     explore(|| {
         let shared = Guarded::new(<[BarrierFlag; 2]>::default());
         let other = Guarded::spawn(&shared, |shared| {
-            assert!(meet(shared, 1, 1, false));
+            assert!(pass_barrier(shared, 1, 1, false));
             shared.change(|value| value * 3);
-            assert!(meet(shared, 1, 2, false) && !meet(shared, 1, 3, true));
+            assert!(pass_barrier(shared, 1, 2, false) && !pass_barrier(shared, 1, 3, true));
         });
         shared.change(|_| 5);
-        assert!(meet(&shared, 0, 1, false) && meet(&shared, 0, 2, false));
+        assert!(pass_barrier(&shared, 0, 1, false) && pass_barrier(&shared, 0, 2, false));
         assert_eq!(shared.read(), 15);
-        assert!(!meet(&shared, 0, 3, false));
+        assert!(!pass_barrier(&shared, 0, 3, false));
         other.join().unwrap();
     });
 }
 
 /// Doubles what is on offer, and says whether anything was.
-fn serve(mailbox: &Guarded<MailboxState>, answered: bool) -> bool {
+fn serve(mailbox: &Guarded<MailboxState>, has_reply: bool) -> bool {
     let Some(claim) = mailbox.0.take() else { return false };
     mailbox.change(|value| 2 * value);
-    mailbox.0.finish(claim, answered);
+    mailbox.0.finish(claim, has_reply);
     true
 }
 
@@ -232,7 +232,7 @@ fn a_batch_is_withdrawn_or_served_by_just_one() {
 }
 
 #[test]
-fn the_next_caller_comes_after_a_withdrawal_and_after_an_answer() {
+fn the_next_origin_comes_after_a_withdrawal_and_after_a_reply() {
     for withdraws in [true, false] {
         explore(move || {
             let mailbox = Guarded::new(MailboxState::default());
@@ -253,7 +253,7 @@ fn the_next_caller_comes_after_a_withdrawal_and_after_an_answer() {
 }
 
 #[test]
-fn a_caller_sees_its_batch_served_though_another_has_the_mailbox_by_then() {
+fn an_origin_sees_its_batch_served_though_another_has_the_mailbox_by_then() {
     explore(|| {
         let mailbox = Guarded::new((MailboxState::default(), UnsafeCell::new(false)));
         let (state, effect) = &mailbox.0;

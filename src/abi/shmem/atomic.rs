@@ -1,6 +1,6 @@
 //! Atomics, by the size of their words.
 
-use crate::shmem::{Atomic, Call, ContextRef, Word, WordOp, access};
+use crate::shmem::{Atomic, Call, ContextRef, RawWord, Word, WordOp, access};
 
 macro_rules! updates {
     ($($name:ident = $op:ident),*) => {$(
@@ -30,8 +30,8 @@ macro_rules! fetches {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            let old = unsafe { super::private(old, size_of::<W>(), "fetch", call) };
-            access::start_fetch::<W>(ctx, dest, ($atomic, old), pe, call)
+            let old = RawWord::new(unsafe { super::private(old, size_of::<W>(), "fetch", call) });
+            access::start_fetch::<W>(ctx, old, dest, $atomic, pe, call)
         }
     )*};
 }

@@ -26,63 +26,30 @@ pub unsafe fn g_wide(ctx: impl ContextRef, source: *const u8, pe: i32, value: *m
     unsafe { get::<16>(ctx, value, source, 1, pe, call) }
 }
 
-#[inline(always)]
-unsafe fn put_as(
-    mode: PutMode,
-    ctx: impl ContextRef,
-    to: *mut u8,
-    from: *const u8,
-    len: usize,
-    pe: i32,
-    call: Call,
-) {
-    if len > 0 {
-        // SAFETY: the caller's promise.
-        access::put(ctx, to, unsafe { private(from, len, "source", call) }, pe, mode, call);
-    }
-}
-
-#[inline(always)]
-unsafe fn get_as(
-    waits: bool,
-    ctx: impl ContextRef,
-    to: *mut u8,
-    from: *const u8,
-    len: usize,
-    pe: i32,
-    call: Call,
-) {
-    // SAFETY: the caller's promise.
-    let to = || unsafe { private(to, len, "dest", call) };
-    if waits {
-        access::get(ctx, to(), from, pe, call);
-    } else if len > 0 {
-        access::start_get(ctx, to(), from, pe, call);
-    }
-}
-
 macro_rules! transfers {
-    ($($name:ident = $body:ident($mode:expr);)*) => {$(
+    ($($name:ident($dest:ident, $source:ident): $own:ident => $core:ident($($mode:expr)?);)*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
             ctx: impl ContextRef,
-            dest: *mut u8,
-            source: *const u8,
+            $dest: *mut u8,
+            $source: *const u8,
             count: usize,
             pe: i32,
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { $body($mode, ctx, dest, source, bytes(count, SIZE), pe, call) }
+            let $own = unsafe { private($own, bytes(count, SIZE), stringify!($own), call) };
+            access::$core(ctx, $dest, $source, pe, $($mode,)? call)
         }
     )*};
 }
 
+// After the colon stands the argument that is not symmetric.
 transfers! {
-    put = put_as(PutMode::OnReturn);
-    put_nbi = put_as(PutMode::ByQuiet);
-    get = get_as(true);
-    get_nbi = get_as(false);
+    put(dest, source): source => put(PutMode::OnReturn);
+    put_nbi(dest, source): source => put(PutMode::ByQuiet);
+    get(dest, source): dest => get();
+    get_nbi(dest, source): dest => start_get();
 }
 
 /// The bytes of an element, then in elements the two strides and a block, then the number of blocks.
@@ -97,16 +64,10 @@ impl StridedShape {
 }
 
 /// The span of the program's side of strided blocks, given its first block and its stride.
-unsafe fn span(
-    block: *const u8,
-    strides: Strides,
-    stride: isize,
-    name: &str,
-    call: Call,
-) -> RawBytes<'static> {
+unsafe fn span(at: *const u8, strides: Strides, stride: isize, name: &str, call: Call) -> RawBytes<'static> {
     let (first, len) = call.check(strides.span(stride));
     // SAFETY: the caller's promise for the blocks, and nothing between them is touched.
-    unsafe { private(if block.is_null() { block } else { block.wrapping_sub(first) }, len, name, call) }
+    unsafe { private(if at.is_null() { at } else { at.wrapping_sub(first) }, len, name, call) }
 }
 
 #[inline(never)]
@@ -120,14 +81,8 @@ pub unsafe fn ibput(
 ) {
     let strides = shape.strides();
     // SAFETY: the caller's promise.
-    access::put_blocks(
-        ctx,
-        dest,
-        unsafe { span(source, strides, strides.from, "source", call) },
-        strides,
-        pe,
-        call,
-    )
+    let source = unsafe { span(source, strides, strides.from, "source", call) };
+    access::put_blocks(ctx, dest, source, strides, pe, call)
 }
 
 #[inline(never)]
@@ -141,14 +96,8 @@ pub unsafe fn ibget(
 ) {
     let strides = shape.strides();
     // SAFETY: the caller's promise.
-    access::get_blocks(
-        ctx,
-        unsafe { span(dest, strides, strides.to, "dest", call) },
-        source,
-        strides,
-        pe,
-        call,
-    )
+    let dest = unsafe { span(dest, strides, strides.to, "dest", call) };
+    access::get_blocks(ctx, dest, source, strides, pe, call)
 }
 
 /// The address, the operand and the operator of a signal.
@@ -167,7 +116,8 @@ macro_rules! signaling {
             call: Call,
         ) {
             // SAFETY: the caller's promise.
-            unsafe { put_as(PutMode::$done, ctx, dest, source, bytes(count, SIZE), pe, call) };
+            let source = unsafe { private(source, bytes(count, SIZE), "source", call) };
+            access::put(ctx, dest, source, pe, PutMode::$done, call);
             match op {
                 constants::SHMEM_SIGNAL_SET => access::update(ctx, address, WordOp::Set, value, pe, call),
                 constants::SHMEM_SIGNAL_ADD => access::update(ctx, address, WordOp::Add, value, pe, call),

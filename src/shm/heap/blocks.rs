@@ -39,7 +39,7 @@ pub type NewSegment = (Segment, Box<dyn Send>);
 pub unsafe trait SegmentSource: Sync {
     fn forks(&self) -> Forks<'_>;
 
-    /// A new segment. With `commits` its pages count against this process's limits, until the second value is dropped.
+    /// With `commits` its pages count against this process's limits, until the second value is dropped.
     fn allocate(&'static self, bytes: usize, alignment: usize, commits: bool) -> Result<NewSegment>;
 
     /// # Safety
@@ -187,7 +187,7 @@ impl Arenas {
         let surplus = match (arena.is_empty(), arena.is_pool) {
             (false, _) => None,
             (true, false) => Some(start),
-            (true) => {
+            (true, true) => {
                 self.spare.insert(class, start).filter(|old| *old != start && self.by_address[old].is_empty())
             }
         };

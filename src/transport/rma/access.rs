@@ -8,21 +8,18 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use super::accumulate::{Accumulate, first_piece, reduce, swap};
-use super::batch::Transfer;
+use super::accumulate::{AccumulateArgs, first_piece, reduce, swap};
 use super::control::{HeldLock, RmaControl};
-use super::key::{Exposure, Key, Memory, map};
 use super::local::{LocalPath, Neighbor};
 use super::queue::{LocalQueue, Queue, RemoteQueue};
-use super::regions::{RegionCache, RegionDirectory};
 use super::remote::{Client, RemotePath, Scope};
+use super::{Exposure, Key, Memory, Outcome, RegionCache, RegionDirectory, Transfer, map};
 use crate::base::error::error;
 use crate::base::lock::Lock;
 use crate::base::{Peer, Result};
 use crate::datatype::{Buffer, Datatype, Op, Reducer};
 use crate::runtime::engine;
 use crate::shm::heap::{Mapped, MappedAs};
-use crate::transport::completion::Failure;
 
 /// Scattered operands and results pass through so many bytes at a time.
 const STAGE_BYTES: usize = 4096;
@@ -175,7 +172,7 @@ impl OpenKey {
 
     /// Completes the operations so far. Towards another node it only starts to, and gives the queue to wait for.
     #[inline(always)]
-    pub fn flush(&self, scope: Scope) -> std::result::Result<Option<&Arc<RemoteQueue>>, Failure> {
+    pub fn flush(&self, scope: Scope) -> Outcome<Option<&Arc<RemoteQueue>>> {
         if let Some(AnyQueue::Local(queue)) = &self.queue {
             queue.flush(scope == Scope::End)?;
         }
@@ -252,13 +249,11 @@ pub struct MappedRange<'a> {
 }
 
 impl MappedRange<'_> {
-    /// Its first byte.
     #[inline(always)]
     pub fn start(&self) -> *mut u8 {
         self.start
     }
 
-    /// Its length.
     #[inline(always)]
     pub fn bytes(&self) -> usize {
         self.len
@@ -345,27 +340,20 @@ impl TargetArray<'_> {
     }
 
     /// Updates the whole elements in a range of packed bytes, which the buffers of operands and results both cover.
-    pub fn accumulate(
-        &self,
-        accumulate: &Accumulate,
-        buffers @ (operands, result): (&Buffer<'_>, Option<&Buffer<'static>>),
-        range: Range<usize>,
-    ) -> std::result::Result<(), Failure> {
-        let Self { address, count, ty, .. } = *self;
+    pub fn accumulate(&self, args: AccumulateArgs, range: Range<usize>) -> Outcome {
+        let (&Self { address, count, ty, .. }, (accumulate, operands, result)) = (self, args);
         assert!(accumulate.is_for(ty) && accumulate.takes(range.len(), result.is_some()));
         assert!(range.end <= count * ty.size() && (range.start == 0 || accumulate.takes(range.start, false)));
         assert!(range.end * accumulate.operands() <= operands.len());
         assert!(result.is_none_or(|result| range.end <= result.len()));
         match (self.mapped, &self.key.queue) {
             // SAFETY: the assertions.
-            (Some(start), _) => unsafe { self.accumulate_mapped(start, accumulate, buffers, range) },
+            (Some(start), _) => unsafe { self.accumulate_mapped(start, args, range) },
             (_, Some(AnyQueue::Local(queue))) => {
-                queue.issue(|it| it.accumulate(accumulate, buffers, range, address, ty));
+                queue.issue(|it| it.accumulate(args, range, address, ty));
                 return if self.spans_regions { queue.flush(false) } else { Ok(()) };
             }
-            (_, Some(AnyQueue::Remote(queue))) => {
-                queue.issue(|it| it.accumulate(accumulate, buffers, range, address, ty))
-            }
+            (_, Some(AnyQueue::Remote(queue))) => queue.issue(|it| it.accumulate(args, range, address, ty)),
             (None, None) => unreachable!("memory that is not mapped has a queue"),
         }
         Ok(())
@@ -373,13 +361,8 @@ impl TargetArray<'_> {
 
     /// # Safety
     /// The array is mapped at `start`, and the assertions of [`Self::accumulate`] hold.
-    unsafe fn accumulate_mapped(
-        &self,
-        start: *mut u8,
-        accumulate: &Accumulate,
-        (operands, result): (&Buffer<'_>, Option<&Buffer<'static>>),
-        range: Range<usize>,
-    ) {
+    unsafe fn accumulate_mapped(&self, start: *mut u8, args: AccumulateArgs, range: Range<usize>) {
+        let (accumulate, operands, result) = args;
         let mut stages = MaybeUninit::<[[u8; STAGE_BYTES]; 2]>::uninit();
         let (stage, times) = (stages.as_mut_ptr().cast::<u8>(), accumulate.operands());
         let (given, wanted) =

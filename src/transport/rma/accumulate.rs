@@ -9,7 +9,7 @@ use super::request::{Code, RequestHeader};
 use crate::base::Result;
 use crate::base::copy::copy;
 use crate::base::error::ensure;
-use crate::datatype::{Datatype, Named, Op, Reducer};
+use crate::datatype::{Buffer, Datatype, Named, Op, Reducer};
 use crate::transport::completion::Failure;
 
 /// No element spans more bytes.
@@ -159,6 +159,9 @@ impl Accumulate {
         }
     }
 }
+
+/// An operation, its operands, and where its results go if it fetches.
+pub type AccumulateArgs<'a> = (&'a Accumulate, &'a Buffer<'a>, Option<&'a Buffer<'static>>);
 
 /// Checks the accumulates among requests, and spares a run of like ones the decoding of each.
 #[derive(Default)]

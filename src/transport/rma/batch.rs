@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::accumulate::Accumulate;
 use super::request::{HEADER, RequestHeader, Verb, WORD};
 use super::timer::{Age, Found};
-use super::word::{Atomic, Word, WordOp};
+use super::{AccumulateArgs, Atomic, Word, WordOp};
 use crate::datatype::{Buffer, Datatype};
 use crate::transport::completion::Destination;
 
@@ -162,14 +161,8 @@ impl<P: Path> Batcher<P> {
     }
 
     /// Accumulates into a range of the packed bytes of an array of the target's.
-    pub fn accumulate(
-        &mut self,
-        accumulate: &Accumulate,
-        (operands, result): (&Buffer<'_>, Option<&Buffer<'static>>),
-        range: Range<usize>,
-        address: usize,
-        ty: &Datatype,
-    ) {
+    pub fn accumulate(&mut self, args: AccumulateArgs, range: Range<usize>, address: usize, ty: &Datatype) {
+        let (accumulate, operands, result) = args;
         let (times, mut at) = (accumulate.operands(), range.start);
         accumulate.pieces(ty, address, range, |offset, len| {
             let (code, address) = (accumulate.code(), address.wrapping_add_signed(offset));

@@ -50,17 +50,32 @@ impl<'a> RawBytes<'a> {
         unsafe { Buffer::bytes(self.start, self.len) }
     }
 
-    /// Writes a value to its start.
-    #[inline(always)]
-    pub fn write<T: Pod>(self, value: T) {
-        assert!(size_of::<T>() <= self.len);
-        // SAFETY: it has room.
-        unsafe { self.start.cast::<T>().write_unaligned(value) }
-    }
-
     pub fn zero(self) {
         // SAFETY: its maker vouches for these bytes.
         unsafe { self.start.write_bytes(0, self.len) }
+    }
+}
+
+/// [`RawBytes`] for the result of an atomic, which fit in one register.
+#[derive(Clone, Copy)]
+pub struct RawWord<W>(*mut W);
+
+impl<W: Pod> RawWord<W> {
+    #[inline(always)]
+    pub fn new(bytes: RawBytes<'static>) -> Self {
+        assert!(size_of::<W>() <= bytes.len);
+        Self(bytes.start.cast())
+    }
+
+    #[inline(always)]
+    pub fn write(self, value: W) {
+        // SAFETY: it has room.
+        unsafe { self.0.write_unaligned(value) }
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> RawBytes<'static> {
+        RawBytes { start: self.0.cast(), len: size_of::<W>(), memory: PhantomData }
     }
 }
 
@@ -97,10 +112,10 @@ impl Strides {
     }
 
     /// Copies the blocks from one span to the other.
-    pub fn copy(self, to: RawBytes<'_>, from: RawBytes<'_>) {
+    pub fn copy<'a>(self, to: RawBytes<'a>, from: RawBytes<'a>) {
         let fits = |stride, bytes: RawBytes<'_>| self.span(stride).is_ok_and(|(_, len)| len <= bytes.len);
         assert!(fits(self.to, to) && fits(self.from, from));
-        let blocks = self.blocks();
+        let (blocks, part) = (self.blocks(), |bytes, at, len| RawBytes::slice(bytes, at, len).buffer());
         // SAFETY: each block lies within both spans.
         let short =
             |(here, there, _), len| unsafe { to.start.add(here).copy_from(from.start.add(there), len) };
@@ -109,8 +124,7 @@ impl Strides {
             2 => blocks.for_each(|block| short(block, 2)),
             4 => blocks.for_each(|block| short(block, 4)),
             8 => blocks.for_each(|block| short(block, 8)),
-            _ => blocks
-                .for_each(|(a, b, len)| to.slice(a, len).buffer().copy_from(&from.slice(b, len).buffer())),
+            _ => blocks.for_each(|(here, there, len)| part(to, here, len).copy_from(&part(from, there, len))),
         }
     }
 }

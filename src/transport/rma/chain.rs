@@ -3,7 +3,7 @@
 //! The gain is that cache misses overlap: a target's line is prefetched when an operation is queued, and has arrived
 //! when it is issued. Issuing a queue has the effect of running its operations in program order.
 
-use super::bytes::RawBytes;
+use super::bytes::{RawBytes, RawWord};
 use super::symmetric::{AreaRange, area_start, wake_waiters};
 use super::word::{Atomic, Word, WordOp, copy_bytes, copy_words};
 use crate::base::copy::{LINE, copy, prefetch, prefetch_for_write};
@@ -116,11 +116,11 @@ impl Chain {
 
     /// Queues an atomic, whose result goes to `old`.
     #[inline(always)]
-    pub fn fetch<W: Word>(&mut self, target: AreaRange<W>, atomic: Atomic<W>, old: RawBytes<'static>) {
-        assert!(size_of::<W>() <= old.size());
+    pub fn fetch<W: Word>(&mut self, target: AreaRange<W>, atomic: Atomic<W>, old: RawWord<W>) {
         let (area, offset, _) =
             warm(target, if matches!(atomic, Atomic::Load) { prefetch } else { prefetch_for_write });
-        let step = Step::Fetch { atomic: atomic.map(W::into), size: word_size::<W>(), to: old.start() };
+        let step =
+            Step::Fetch { atomic: atomic.map(W::into), size: word_size::<W>(), to: old.bytes().start() };
         self.add(area, |queue| queue.push(offset, step));
     }
 

@@ -18,6 +18,9 @@ use crate::transport::completion::Failure;
 /// The kernel copies less than 2 GiB in one call.
 const LONGEST_CALL: usize = 1 << 30;
 
+/// Neighboring requests of one kind.
+type Group<'a> = std::iter::Take<Requests<'a>>;
+
 /// The memory of another process.
 pub trait PrivateMemory {
     /// Copies between two lists of ranges, and gives the bytes that were copied.
@@ -79,8 +82,9 @@ pub fn execute(memory: &impl PrivateMemory, control: &RmaControl, batch: &mut Ba
     let mut requests = Requests(batch.requests());
     while let Some((first, _)) = requests.clone().next() {
         // An accumulate may write two ranges.
-        let group = requests.clone().take_while(|&(next, _)| kind(next) == kind(first)).take(MOST_RANGES / 2);
-        let (members, len) = group.clone().fold((0, 0), |(n, len), (it, _)| (n + 1, len + it.reply_bytes()));
+        let alike = requests.clone().take_while(|&(next, _)| kind(next) == kind(first)).take(MOST_RANGES / 2);
+        let (members, len) = alike.fold((0, 0), |(n, len), (it, _)| (n + 1, len + it.reply_bytes()));
+        let group = requests.clone().take(members);
         let room = &mut reply[replied..replied + len];
         let is_done = match first.verb {
             Verb::Copy if first.fetches => copy_group(memory, CopyDirection::Read, group, room),
@@ -100,12 +104,7 @@ pub fn execute(memory: &impl PrivateMemory, control: &RmaControl, batch: &mut Ba
 }
 
 /// Puts or gets. What is done of a group that fails does no harm when it is done again.
-fn copy_group<'a>(
-    memory: &impl PrivateMemory,
-    direction: CopyDirection,
-    group: impl Iterator<Item = (RequestHeader, &'a [u8])>,
-    mut reply: &mut [u8],
-) -> bool {
+fn copy_group(memory: &impl PrivateMemory, way: CopyDirection, group: Group, mut reply: &mut [u8]) -> bool {
     let mut ranges = Ranges::default();
     for (header, operands) in group {
         let room = reply.split_off_mut(..header.reply_bytes()).expect("the reply has room");
@@ -113,15 +112,15 @@ fn copy_group<'a>(
         ranges.push(here.expose_provenance(), header.address, header.len);
     }
     // SAFETY: a put reads its operands, and a get writes its part of the reply.
-    unsafe { memory.copy(direction, &ranges.sides[0], &ranges.sides[1]) == ranges.bytes }
+    unsafe { memory.copy(way, &ranges.sides[0], &ranges.sides[1]) == ranges.bytes }
 }
 
 /// Under the group's lock: reads all that it spans, updates that copy, and writes back what changed. If only part of
 /// that is written, it cannot be done again, and fails.
-fn accumulate_group<'a>(
+fn accumulate_group(
     memory: &impl PrivateMemory,
     control: &RmaControl,
-    group: impl Iterator<Item = (RequestHeader, &'a [u8])> + Clone,
+    group: Group,
     mut reply: &mut [u8],
 ) -> Outcome<bool> {
     let (mut decoder, mut ranges, mut low, mut high) = (Decoder::default(), Ranges::default(), usize::MAX, 0);

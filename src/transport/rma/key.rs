@@ -6,8 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::control::RmaControl;
 use super::execute::{Registration, address_of};
-use super::regions::{Attached, RegionDirectory};
-use super::server::Server;
+use super::{Attached, RegionDirectory, Server};
 use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
 use crate::runtime::engine;

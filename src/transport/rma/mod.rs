@@ -36,10 +36,10 @@ pub mod timer;
 mod word;
 
 pub use access::{ArrayShape, MappedRange, OpenKey, TargetArray};
-pub use accumulate::{Accumulate, WIDEST};
+pub use accumulate::{Accumulate, AccumulateArgs, WIDEST};
 pub use aggregator::{Aggregator, RemoteBatcher, fetch, get, load_words};
 pub use batch::Transfer;
-pub use bytes::{RawBytes, Strides};
+pub use bytes::{RawBytes, RawWord, Strides};
 pub use chain::Chain;
 #[cfg(any(fuzzing, clippy))]
 pub use execute::fuzz;

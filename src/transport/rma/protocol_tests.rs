@@ -9,7 +9,6 @@ use libc::iovec;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::accumulate::Accumulate;
 use super::batch::{Batcher, Path, Transfer};
 use super::control::RmaControl;
 use super::execute::{Exposed, fuzz};
@@ -18,7 +17,7 @@ use super::local::{LocalPath, LocalTarget, Waiting};
 use super::remote::{Bracket, Client, Network, Prefix, RemotePath, Scope};
 use super::request::{RequestHeader, Requests, Verb};
 use super::timer::Found;
-use super::word::{Atomic, WordOp};
+use super::{Accumulate, Atomic, WordOp};
 use crate::base::lock::lock;
 use crate::datatype::{Buffer, Named, Op};
 use crate::runtime::ProcessName;
@@ -188,9 +187,8 @@ fn play<P: Path>(target: &Target, mut origin: Batcher<P>, steps: &[Step], flush:
                 flush(&mut origin);
             }
             2 | 3 => {
-                let (sum, buffers) =
-                    (Accumulate::new(Op::Sum, ty).unwrap(), (&operands, (kind == 3).then_some(&result)));
-                origin.accumulate(&sum, buffers, 0..bytes, address, ty);
+                let sum = Accumulate::new(Op::Sum, ty).unwrap();
+                origin.accumulate((&sum, &operands, (kind == 3).then_some(&result)), 0..bytes, address, ty);
                 words.iter_mut().for_each(|word| *word = word.wrapping_add(value));
             }
             _ => {
