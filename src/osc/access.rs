@@ -107,7 +107,8 @@ impl Window {
         let array = ArrayShape::new(count, ty)?.map(|shape| {
             let key = self.key(rank)?;
             let array = if self.flavor == Flavor::Dynamic {
-                key.attached_array(disp as usize, &shape, |address| self.remote_region_end(rank, address))?
+                let end_of = |address| self.own.remote.as_ref()?.region_end(&self.remote_rank(rank), address);
+                key.attached_array(disp as usize, &shape, end_of)?
             } else {
                 ensure!(disp >= 0, Disp, "target_disp is {disp}, but must not be negative");
                 let part = &self.targets[rank.index()].part;

@@ -213,11 +213,6 @@ impl Window {
         self.own.exposure.as_ref().expect("the window has been made")
     }
 
-    /// The end of the region with an address that a rank on another node has attached.
-    pub(super) fn remote_region_end(&self, rank: Rank, address: usize) -> Option<usize> {
-        self.own.remote.as_ref()?.region_end(&self.remote_rank(rank), address)
-    }
-
     #[inline(always)]
     pub(super) fn me(&self) -> &Target {
         &self.targets[self.rank.index()]

@@ -137,7 +137,7 @@ impl MemoryFile {
             && let Ok(span) = self.span(extent, alignment)
         {
             let start = span.start.wrapping_add((extent.offset - span.extent.offset) as usize);
-            return Ok(Segment { start, pages: Backing::Lent { _span: span }, extent });
+            return Ok(Segment { start, map: None, _span: Some(span), extent });
         }
         self.map_alone(extent, at, alignment)
     }
@@ -155,7 +155,7 @@ impl MemoryFile {
         if alignment == page_size() {
             let map = MmapOptions::new().offset(extent.offset).len(extent.len).map_raw(&self.file);
             let map = map.map_err(refused)?;
-            return Ok(Segment { start: map.as_mut_ptr(), pages: Backing::own(map), extent });
+            return Ok(Segment::alone(map.as_mut_ptr(), map, extent));
         }
         let room = MmapOptions::new().len(extent.len.saturating_add(alignment)).no_reserve_swap().map_anon();
         let room = MmapRaw::from(room.map_err(refused)?);
@@ -168,7 +168,7 @@ impl MemoryFile {
         if mapped == libc::MAP_FAILED {
             return Err(refused(std::io::Error::last_os_error()));
         }
-        Ok(Segment { start, pages: Backing::own(room), extent })
+        Ok(Segment::alone(start, room, extent))
     }
 
     /// Writes to a range without mapping it, and says whether that worked.
@@ -203,31 +203,12 @@ impl AsFd for MemoryFile {
     }
 }
 
-enum Backing {
-    Own { _map: MmapRaw },
-    Lent { _span: Arc<Segment> },
-}
-
-impl Backing {
-    fn own(map: MmapRaw) -> Self {
-        MAPPINGS.fetch_add(1, Relaxed);
-        Self::Own { _map: map }
-    }
-}
-
-impl Drop for Backing {
-    fn drop(&mut self) {
-        if let Self::Own { .. } = self {
-            MAPPINGS.fetch_sub(1, Relaxed);
-        }
-    }
-}
-
 /// A mapped range of a job's memory.
 pub struct Segment {
     start: *mut u8,
-    /// Holds the pages from `start` on.
-    pages: Backing,
+    /// One of these two holds the pages from `start` on.
+    map: Option<MmapRaw>,
+    _span: Option<Arc<Segment>>,
     extent: FileExtent,
 }
 
@@ -236,7 +217,18 @@ unsafe impl Send for Segment {}
 // SAFETY: as above.
 unsafe impl Sync for Segment {}
 
+impl Drop for Segment {
+    fn drop(&mut self) {
+        MAPPINGS.fetch_sub(self.map.is_some().into(), Relaxed);
+    }
+}
+
 impl Segment {
+    fn alone(start: *mut u8, map: MmapRaw, extent: FileExtent) -> Self {
+        MAPPINGS.fetch_add(1, Relaxed);
+        Self { start, map: Some(map), _span: None, extent }
+    }
+
     #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start
@@ -250,7 +242,7 @@ impl Segment {
     /// Says whether a core dump is to hold it. A dump allocates every page that it holds, also an untouched one.
     /// One in a span is never dumped, since the advice would split that mapping.
     pub fn set_dumped(&self, dumped: bool) {
-        let Backing::Own { .. } = self.pages else { return };
+        let Some(_) = self.map else { return };
         let advice = if dumped { libc::MADV_DODUMP } else { libc::MADV_DONTDUMP };
         // SAFETY: it changes only what a core dump holds.
         unsafe { libc::madvise(self.start.cast(), self.extent.len, advice) };

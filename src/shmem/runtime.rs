@@ -24,12 +24,8 @@ pub struct Needs {
     pub threads: bool,
 }
 
-/// Adds a user, and is collective. The first one `acquire`s the engine, and `noting` runs once that is there.
-pub fn start<T>(
-    needs: Needs,
-    acquire: fn() -> Result<&'static Engine>,
-    noting: impl FnOnce() -> T,
-) -> Result<()> {
+/// Adds a user, and is collective. The first one `acquire`s the engine, and `note` runs once that is there.
+pub fn start<T>(needs: Needs, acquire: fn() -> Result<&'static Engine>, note: impl Fn() -> T) -> Result<()> {
     if is_forked() {
         return Err(not_running());
     }
@@ -39,10 +35,10 @@ pub fn start<T>(
     }
     if *users == 0 {
         let engine = acquire()?;
-        let _note = noting();
+        let _note = note();
         open(engine, needs)?;
     } else {
-        let _note = noting();
+        let _note = note();
         world().quiet_if_remote();
         world().agree_on_threads(needs.threads)?;
     }

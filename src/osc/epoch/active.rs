@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::{FENCED, FREED, OPEN, STARTED, noting};
 use crate::base::error::{ensure, error};
 use crate::base::lock::lock;
-use crate::base::{Peer, Rank, Result};
+use crate::base::{Rank, Result};
 use crate::coll::Group;
 use crate::osc::protocol::barrier::{Episode, WIDTH, distances};
 use crate::osc::remote::{Kind, codes};
@@ -62,9 +62,9 @@ impl Window {
             }
             for (flag, distance) in mine.iter().zip(&mut behind_by) {
                 let behind = wrap(me + ranks - distance);
-                let what = || format!("rank {behind} of the window");
+                let (what, whom) = (|| format!("rank {behind} of the window"), self.targets.get(behind));
                 let theirs =
-                    runtime::wait_for_store(|| noting(flag.poll(episode), self.peer_at(behind), what));
+                    runtime::wait_for_store(|| noting(flag.poll(episode), whom.map(|it| it.peer), what));
                 episode.refused |= theirs.refused;
                 if theirs.last != last {
                     // One side would go on to use memory that the other has freed.
@@ -160,15 +160,10 @@ impl Window {
         group.peers().iter().enumerate().map(rank).collect()
     }
 
-    #[inline(always)]
-    fn peer_at(&self, rank: usize) -> Option<Peer> {
-        self.targets.get(rank).map(|target| target.peer)
-    }
-
     fn has_posted(&self, rank: Rank) -> bool {
         let (word, bit) = self.layout.post_flag(self.me().control(), rank);
-        let what = || format!("MPI_Win_post by rank {rank}");
-        noting((word.load(Acquire) & bit != 0).then_some(()), self.peer_at(rank.index()), what).is_some()
+        let (what, whom) = (|| format!("MPI_Win_post by rank {rank}"), self.targets[rank.index()].peer);
+        noting((word.load(Acquire) & bit != 0).then_some(()), Some(whom), what).is_some()
     }
 
     #[cold]

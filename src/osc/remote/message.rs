@@ -27,9 +27,7 @@ pub enum Kind {
     ForgetRegion,
 }
 
-impl Kind {
-    pub const ALL: [Self; 5] = [Self::Batch, Self::Barrier, Self::Post, Self::FindRegion, Self::ForgetRegion];
-}
+pub const KINDS: [Kind; 5] = [Kind::Batch, Kind::Barrier, Kind::Post, Kind::FindRegion, Kind::ForgetRegion];
 
 /// What a target does before and after a batch.
 pub mod codes {
@@ -72,13 +70,7 @@ impl RemoteRank {
 
     /// Waits for that reply.
     pub fn wait(&self, reply: &Completion) {
-        runtime::wait(|| {
-            let is_done = reply.is_done();
-            if !is_done {
-                self.note_wait(false);
-            }
-            is_done
-        });
+        runtime::wait_for(|| reply.is_done().then_some(()).ok_or_else(|| self.note_wait(false)).ok());
     }
 
     fn note_wait(&self, is_for_lock: bool) {

@@ -11,7 +11,7 @@ use std::time::Instant;
 use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::lock_queue::LockQueue;
-use super::message::{Kind, RemoteRank, codes};
+use super::message::{KINDS, Kind, RemoteRank, codes};
 use crate::base::counters::{Counter, count};
 use crate::base::lock::lock;
 use crate::base::{Rank, Result};
@@ -106,7 +106,7 @@ fn serve(origin: ReplyTo, message: &[u8]) {
         (pod_read_unaligned(prefix), &mut *lock(&WINDOWS));
     let served = windows.get_mut(&object).expect("a window is freed after all messages about it");
     let (rank, control, word) = (Rank(sender), &served.control, || pod_read_unaligned::<usize>(body));
-    match Kind::ALL[usize::from(kind)] {
+    match KINDS[usize::from(kind)] {
         Kind::Batch => {
             let ticket = (before != 0).then(|| control.lock.request(before == codes::EXCLUSIVE));
             if let Some(ticket) = ticket.filter(|&ticket| !control.lock.is_granted(ticket)) {

@@ -39,7 +39,7 @@ pub type NewSegment = (Segment, Box<dyn Send>);
 pub unsafe trait SegmentSource: Sync {
     fn forks(&self) -> Forks<'_>;
 
-    /// With `commits` its pages count against this process's limits, until the second value is dropped.
+    /// With `commits` the segment's pages count against this process's limits, until the second value is dropped.
     fn allocate(&'static self, bytes: usize, alignment: usize, commits: bool) -> Result<NewSegment>;
 
     /// # Safety

@@ -140,7 +140,7 @@ impl OpenKey {
     }
 
     fn queue_locally(&mut self, owner: Peer) {
-        let target = Neighbor::new(owner, self.control.clone());
+        let target = Neighbor { control: self.control.clone(), peer: owner };
         self.queue = Some(AnyQueue::Local(Queue::new(LocalPath::new(target))));
     }
 

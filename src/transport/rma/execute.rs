@@ -163,7 +163,8 @@ impl Exposed {
 #[inline(always)]
 unsafe fn atomics<W: Word>(header: RequestHeader, memory: *mut u8, data: &[u8], room: &mut [u8]) -> Outcome {
     let size = size_of::<W>();
-    let atomic = Atomic::decode(header.code[0]).filter(|atomic| atomic.encode().1 == header.operands);
+    let atomic =
+        Atomic::decode(header.code[0], |index| index).filter(|atomic| atomic.encode().1 == header.operands);
     let atomic =
         atomic.filter(|_| (header.address | header.len).is_multiple_of(size)).ok_or(Failure::Refused)?;
     for at in (0..header.len).step_by(size) {

@@ -57,15 +57,8 @@ pub trait LocalTarget: Send + 'static {
 }
 
 pub struct Neighbor {
-    control: MappedAs<RmaControl>,
-    target: Peer,
-    origin: ProcessName,
-}
-
-impl Neighbor {
-    pub fn new(target: Peer, control: MappedAs<RmaControl>) -> Self {
-        Self { control, target, origin: engine().name_of(engine().me()) }
-    }
+    pub control: MappedAs<RmaControl>,
+    pub peer: Peer,
 }
 
 impl PrivateMemory for (PeerMemory, &'static WriteGate) {
@@ -88,11 +81,11 @@ impl LocalTarget for Neighbor {
     }
 
     fn origin(&self) -> ProcessName {
-        self.origin
+        engine().name_of(engine().me())
     }
 
     fn open_memory(&self) -> Option<Self::Memory> {
-        let gate = engine().memory_of(self.target).writers(engine().name_of(self.target).rank as usize);
+        let gate = engine().memory_of(self.peer).writers(engine().name_of(self.peer).rank as usize);
         Some((engine().job().kernel_copy()?.open(self.control.process())?, gate))
     }
 
@@ -113,6 +106,7 @@ impl LocalTarget for Neighbor {
 
 pub struct LocalPath<T: LocalTarget> {
     target: T,
+    origin: ProcessName,
     /// `None` until the kernel has been asked.
     memory: Option<Option<T::Memory>>,
     offers: Offers,
@@ -149,7 +143,7 @@ impl Offers {
 
 impl<T: LocalTarget> LocalPath<T> {
     pub fn new(target: T) -> Self {
-        Self { target, memory: None, offers: Offers::default(), outcome: Ok(()) }
+        Self { origin: target.origin(), target, memory: None, offers: Offers::default(), outcome: Ok(()) }
     }
 
     #[inline]
@@ -175,7 +169,7 @@ impl<T: LocalTarget> LocalPath<T> {
     /// Has the target serve the batch if that is quicker than the kernel's copy, and says whether it did.
     fn offer(&mut self, batch: &Batch, spins: bool, ranges: usize) -> Outcome<bool> {
         let (target, control) = (&self.target, self.target.control());
-        let Some(mut posted) = control.post(target.origin(), batch.requests(), batch.reply_len) else {
+        let Some(mut posted) = control.post(self.origin, batch.requests(), batch.reply_len) else {
             return Ok(false);
         };
         if !(spins && self.offers.spin(&posted, batch)) {
@@ -207,7 +201,7 @@ impl<T: LocalTarget> LocalPath<T> {
     fn demand(&mut self, batch: &Batch, spins: bool, in_look: bool) -> Outcome {
         let (target, control) = (&self.target, self.target.control());
         let how = |usual| if in_look { Waiting::InLook } else { usual };
-        let post = || control.post(target.origin(), batch.requests(), batch.reply_len);
+        let post = || control.post(self.origin, batch.requests(), batch.reply_len);
         let mut posted = post();
         if posted.is_none() {
             target.wait(how(Waiting::Polling), &mut || post().map(|it| posted = Some(it)).is_some())?;

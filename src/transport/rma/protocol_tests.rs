@@ -40,6 +40,8 @@ fn read(buffer: &Buffer<'_>) -> Vec<u64> {
     words
 }
 
+type Message = (Prefix, Vec<u8>, Option<PendingReply>);
+
 struct Target {
     memory: Buffer<'static>,
     address: usize,
@@ -50,7 +52,7 @@ struct Target {
     is_lost: AtomicBool,
     /// Whether it has no room to put aside the message that opens a bracket.
     is_full: AtomicBool,
-    inbox: Mutex<VecDeque<(Prefix, Vec<u8>, Option<PendingReply>)>>,
+    inbox: Mutex<VecDeque<Message>>,
     /// The codes of brackets, as it has acted on them.
     codes: Mutex<Vec<u8>>,
 }

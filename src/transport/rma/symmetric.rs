@@ -179,18 +179,17 @@ impl<W: Word> AreaRange<W> {
 
     /// Stores words, each atomically.
     pub fn store_words(self, values: &[W]) {
-        let (start, words) = (self.address(), (0..self.range.count).zip(values));
-        // SAFETY: the words are mapped and aligned.
-        words.for_each(|(n, &value)| unsafe { W::update(start.add(n * size_of::<W>()), WordOp::Set, value) });
+        let start = self.address();
+        for (n, &value) in (0..self.range.count).zip(values) {
+            // SAFETY: the word is mapped and aligned.
+            unsafe { W::update(start.add(n * size_of::<W>()), WordOp::Set, value) };
+        }
         self.wake();
     }
 
     /// Loads words, each atomically.
     pub fn load_words(self, values: &mut [W]) {
-        let (start, words) = (self.address(), (0..self.range.count).zip(values));
-        // SAFETY: the words are mapped and aligned.
-        words
-            .for_each(|(n, value)| *value = unsafe { W::fetch(start.add(n * size_of::<W>()), Atomic::Load) });
+        self.words().zip(values).for_each(|(word, value)| *value = word.fetch(Atomic::Load));
     }
 }
 

@@ -51,6 +51,17 @@ impl<W> Atomic<W> {
         }
     }
 
+    /// The one with a number. `operand` gives those that it has, by their indices.
+    #[inline(always)]
+    pub(super) fn decode(number: u8, operand: impl Fn(usize) -> W) -> Option<Self> {
+        use WordOp::*;
+        match number {
+            5 => Some(Self::Load),
+            6 => Some(Self::CompareSwap(operand(0), operand(1))),
+            _ => Some(Self::Update(*[Set, Add, And, Or, Xor].get(usize::from(number))?, operand(0))),
+        }
+    }
+
     #[inline(always)]
     pub fn map<V>(self, convert: impl Fn(W) -> V) -> Atomic<V> {
         match self {
@@ -58,20 +69,6 @@ impl<W> Atomic<W> {
             Self::Update(op, value) => Atomic::Update(op, convert(value)),
             Self::CompareSwap(old, new) => Atomic::CompareSwap(convert(old), convert(new)),
         }
-    }
-}
-
-/// As a request names them. The operands are numbered.
-impl Atomic<usize> {
-    #[inline(always)]
-    pub(super) fn decode(number: u8) -> Option<Self> {
-        use WordOp::*;
-        Some(match number {
-            0..5 => Self::Update([Set, Add, And, Or, Xor][usize::from(number)], 0),
-            5 => Self::Load,
-            6 => Self::CompareSwap(0, 1),
-            _ => return None,
-        })
     }
 }
 
