@@ -139,12 +139,10 @@ pub(super) fn or_abort<T>(outcome: Outcome<T>) -> T {
 }
 
 impl Window {
-    /// This process's rank.
     pub fn rank(&self) -> Rank {
         self.rank
     }
 
-    /// Its ranks.
     #[inline(always)]
     pub fn group(&self) -> &Group {
         self.team.group()
@@ -171,7 +169,6 @@ impl Window {
         lock(&self.hints).update(info);
     }
 
-    /// This process's own part.
     pub fn own_part(&self) -> Part {
         let PartInfo { key, unit, .. } = self.me().part;
         Part { base: ptr::with_exposed_provenance_mut(key.address), size: key.len, unit }
@@ -206,11 +203,7 @@ impl Window {
 
     fn attached(&self) -> Result<&Mutex<Attached>> {
         let refusal = || error!(RmaFlavor, "the window was not made by MPI_Win_create_dynamic");
-        self.exposure().attached.as_deref().ok_or_else(refusal)
-    }
-
-    fn exposure(&self) -> &Exposure {
-        self.own.exposure.as_ref().expect("the window has been made")
+        self.own.exposure.as_ref().and_then(|exposure| exposure.attached.as_deref()).ok_or_else(refusal)
     }
 
     #[inline(always)]
@@ -228,7 +221,7 @@ impl Window {
     fn open_key(&self, rank: Rank) -> Result<&OpenKey> {
         let Target { peer, part, key, .. } = &self.targets[rank.index()];
         let open = if rank == self.rank {
-            self.exposure().open()
+            self.own.exposure.as_ref().expect("the window has been made").open()
         } else if engine().is_remote(*peer) {
             part.key.open_remote(*peer, self.remote_rank(rank).client())
         } else if self.flavor == Flavor::Dynamic {

@@ -96,10 +96,6 @@ pub struct ProcessKey {
 pub struct PeerMemory(ProcessKey);
 
 impl PeerMemory {
-    pub fn pid(&self) -> pid_t {
-        self.0.pid as pid_t
-    }
-
     /// Whether its owner still has the permit. If so, it had it during all earlier copies too.
     pub fn is_permitted(&self) -> bool {
         let mut cookie = 0_u64;
@@ -114,7 +110,7 @@ impl PeerMemory {
     /// The ranges on both sides may be used for that. A write passes the peer's [`WriteGate`].
     pub unsafe fn copy_ranges(&self, direction: CopyDirection, here: &[iovec], there: &[iovec]) -> usize {
         // SAFETY: the caller's promise.
-        unsafe { transfer(self.pid(), direction, here, there) }.unwrap_or_else(|cause| {
+        unsafe { transfer(self.0.pid as pid_t, direction, here, there) }.unwrap_or_else(|cause| {
             // These are about one range, or one moment.
             if ![Errno::EFAULT, Errno::ENOMEM].contains(&cause) {
                 lock(&REFUSERS).insert(self.0.pid);

@@ -17,6 +17,7 @@ use std::time::Duration;
 use libc::{siginfo_t, syscall};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::unistd::gettid;
 
 use super::restart::restart;
 use super::sync::{futex_wait, futex_wake};
@@ -212,7 +213,7 @@ fn for_each_other(mut visit: impl FnMut(ThreadStatus)) -> nix::Result<()> {
     /// Where a directory's entry has its length and its name.
     const LENGTH: usize = 16;
     const NAME: usize = 19;
-    let (directory, me, mut room) = (RawFile::open(c"/proc/self/task")?, own_id(), [0; 2048]);
+    let (directory, me, mut room) = (RawFile::open(c"/proc/self/task")?, gettid().as_raw() as u32, [0; 2048]);
     loop {
         let mut entries = directory.fill(libc::SYS_getdents64, &mut room)?;
         if entries.is_empty() {
@@ -263,10 +264,6 @@ impl Drop for RawFile {
         // SAFETY: the descriptor is this value's own.
         unsafe { syscall(libc::SYS_close, self.0) };
     }
-}
-
-fn own_id() -> u32 {
-    nix::unistd::gettid().as_raw() as u32
 }
 
 fn sleep(time: Duration) {
@@ -332,7 +329,7 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mu
             return;
         }
     }
-    let (errno, me) = (Errno::last_raw(), own_id());
+    let (errno, me) = (Errno::last_raw(), gettid().as_raw() as u32);
     if ASKED.load(Acquire) != me {
         return;
     }

@@ -11,6 +11,9 @@ use crate::runtime::{issue_deferred, may_be_deferred};
 use crate::transport::ofi::Pace;
 use crate::transport::rma::{self, Chain, Transfer};
 
+/// The slow paths share their code among all ways to name a context.
+type Ctx = &'static Context;
+
 /// When a put must be done with its source. An update of the same PE must follow one that is signaled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PutMode {
@@ -44,7 +47,7 @@ pub fn put_word<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32,
 #[inline(always)]
 pub fn put(ctx: impl ContextRef, dest: *mut u8, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
     #[inline(never)]
-    fn slow(ctx: &'static Context, to: *mut u8, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
+    fn slow(ctx: Ctx, to: *mut u8, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
         use PutMode::*;
         let target = match ctx.locate(to, data.size(), pe, call) {
             Local(target) => target,
@@ -124,7 +127,7 @@ pub fn put_blocks(ctx: impl ContextRef, to: *mut u8, data: RawBytes, strides: St
 pub fn get_word<W: Word>(ctx: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
     #[cold]
     #[inline(never)]
-    fn slow<W: Word>(ctx: &'static Context, source: *const u8, pe: i32, call: Call) -> W {
+    fn slow<W: Word>(ctx: Ctx, source: *const u8, pe: i32, call: Call) -> W {
         let (size, mut word) = (size_of::<W>(), [W::zeroed()]);
         if size >= 4 && source.cast::<W>().is_aligned() && constant(ctx, source, size, pe).is_none() {
             return fetch_slow(ctx, source, Atomic::Load, pe, call);
@@ -158,7 +161,7 @@ pub fn get(ctx: impl ContextRef, dest: RawBytes, source: *const u8, pe: i32, cal
 #[inline(always)]
 pub fn start_get(ctx: impl ContextRef, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
     #[inline(never)]
-    fn slow(ctx: &'static Context, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
+    fn slow(ctx: Ctx, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
         let len = dest.size();
         match address::offset_of(source, len).map(|_| ctx.locate(source, len, pe, call)) {
             Some(Local(target)) if len <= Chain::LENT => ctx.with_chain(|chain| match chain {
@@ -208,7 +211,7 @@ pub fn get_blocks(ctx: impl ContextRef, to: RawBytes, at: *const u8, strides: St
 #[inline(always)]
 fn constant(ctx: impl ContextRef, source: *const u8, len: usize, pe: i32) -> Option<RawBytes<'static>> {
     #[cold]
-    fn is_constant(ctx: &'static Context, source: *const u8, len: usize, pe: i32) -> bool {
+    fn is_constant(ctx: Ctx, source: *const u8, len: usize, pe: i32) -> bool {
         ctx.check_pe(pe, source).is_ok_and(|pe| address::is_constant(source, len, pe))
     }
     let is_constant =
@@ -247,7 +250,7 @@ pub fn fetch<W: Word>(ctx: impl ContextRef, dest: *const u8, atomic: Atomic<W>, 
 
 #[cold]
 #[inline(never)]
-fn fetch_slow<W: Word>(ctx: &'static Context, dest: *const u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
+fn fetch_slow<W: Word>(ctx: Ctx, dest: *const u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
     issue_deferred();
     match ctx.locate(dest, 1, pe, call) {
         Local(target) => target.fetch(atomic),
@@ -266,14 +269,7 @@ pub fn start_fetch<W: Word>(
     call: Call,
 ) {
     #[inline(never)]
-    fn slow<W: Word>(
-        ctx: &'static Context,
-        old: RawWord<W>,
-        at: *const u8,
-        op: Atomic<W>,
-        pe: i32,
-        call: Call,
-    ) {
+    fn slow<W: Word>(ctx: Ctx, old: RawWord<W>, at: *const u8, op: Atomic<W>, pe: i32, call: Call) {
         match ctx.locate(at, 1, pe, call) {
             Local(target) => ctx.with_chain(|chain| match chain {
                 Some(chain) => chain.fetch(target, op, old),

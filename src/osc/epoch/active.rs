@@ -127,7 +127,7 @@ impl Window {
             control.completed.fetch_add(1, Release);
             target.wakeup.wake();
         }
-        remote.into_iter().for_each(|queue| or_abort(queue.wait()));
+        remote.into_iter().for_each(|queue| or_abort(queue.with(|batcher| batcher.wait())));
         self.epochs.all.store(0, Relaxed);
         Ok(())
     }

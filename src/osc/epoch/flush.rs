@@ -98,7 +98,7 @@ impl Window {
     pub(super) fn complete_at(&self, target: &Target, scope: Scope) {
         #[inline(never)]
         fn flush(target: &Target, scope: Scope) {
-            start_flush(target, scope).inspect(|queue| or_abort(queue.wait()));
+            start_flush(target, scope).inspect(|queue| or_abort(queue.with(|batcher| batcher.wait())));
         }
         if self.needs_flush.load(Relaxed) {
             flush(target, scope);
@@ -113,7 +113,7 @@ impl Window {
             let (before, after) = window.targets.split_at(window.rank.index());
             let remote =
                 Vec::from_iter(after.iter().chain(before).filter_map(|target| start_flush(target, scope)));
-            remote.into_iter().for_each(|queue| or_abort(queue.wait()));
+            remote.into_iter().for_each(|queue| or_abort(queue.with(|batcher| batcher.wait())));
         }
         if self.needs_flush.load(Relaxed) {
             flush(self, scope);

@@ -113,10 +113,8 @@ impl Window {
     #[cold]
     #[inline(never)]
     fn lock_remote(&self, rank: Rank, exclusive: bool) {
-        self.remote_queue(rank).with(|batcher| {
-            batcher.enclose(codes::lock(if exclusive { codes::EXCLUSIVE } else { codes::SHARED }));
-            batcher.open();
-        });
+        let bracket = codes::lock(if exclusive { codes::EXCLUSIVE } else { codes::SHARED });
+        self.remote_queue(rank).with(|batcher| batcher.open(bracket));
     }
 
     /// Takes this node's shared locks in order. The program may nest its own locks in any other, so this gives way

@@ -8,8 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::base::Result;
 use crate::base::counters::{Counter, count};
-use crate::shm::layout::{Field, LayoutBuilder, Shared};
-use crate::shm::segment::{FileExtent, MemoryFile, Segment};
+use crate::shm::{Field, FileExtent, LayoutBuilder, MemoryFile, Segment, Shared};
 
 /// No pool of small blocks is longer. A peer's stays mapped without a window in it, since the next will likely be.
 pub(super) const LARGEST_POOL: usize = 1 << 20;

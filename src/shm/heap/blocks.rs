@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Zeroable;
 
@@ -20,10 +20,8 @@ use crate::base::counters::{Counter, count};
 use crate::base::error::{ensure, error};
 use crate::base::lock::lock;
 use crate::shm::children::Forks;
-use crate::shm::fork;
-use crate::shm::layout::LINE_PAIR;
 use crate::shm::pages::Pages;
-use crate::shm::segment::{FileExtent, Segment, page_size};
+use crate::shm::{FileExtent, LINE_PAIR, Segment, fork, page_size};
 
 const FEWEST_BLOCKS: usize = 4;
 const LARGEST_POOLED: usize = LARGEST_POOL / FEWEST_BLOCKS;
@@ -143,10 +141,8 @@ impl Arenas {
         };
         let arena = self.by_address.get_mut(&address).expect("the arena was just found");
         let reused = arena.free.pop();
-        let index = reused.unwrap_or_else(|| {
-            arena.taken.push(true);
-            arena.taken.len() - 1
-        });
+        let index = reused.unwrap_or(arena.taken.len());
+        arena.taken.resize(arena.taken.len().max(index + 1), true);
         arena.taken[index] = true;
         if arena.is_full() {
             self.not_full.remove(&(owner.class(arena.block_size), address));
@@ -212,10 +208,6 @@ impl SharedHeap {
         Self(Mutex::new(Arenas { source, by_address, not_full, spare, inherited }))
     }
 
-    fn arenas(&self) -> MutexGuard<'_, Arenas> {
-        lock(&self.0)
-    }
-
     /// A block of zeroes.
     pub fn zeroed(&'static self, bytes: usize, alignment: usize) -> Result<HeapBlock> {
         self.allocate(bytes, alignment, true)
@@ -228,7 +220,7 @@ impl SharedHeap {
 
     fn allocate(&'static self, bytes: usize, alignment: usize, commits: bool) -> Result<HeapBlock> {
         ensure!(!fork::is_child(), Other, "it was called in a forked child, which is no rank");
-        let mut arenas = self.arenas();
+        let mut arenas = lock(&self.0);
         let block = arenas.allocate(bytes, alignment, BlockOwner::Library, commits);
         let ((view, is_zero), first_fork) = (explained(bytes, block)?, arenas.source.forks().next());
         drop(arenas);
@@ -247,7 +239,7 @@ impl SharedHeap {
             ensure!(!start.is_null(), NoMem, "{bytes} bytes cannot be allocated");
             return Ok(start.cast());
         }
-        Ok(explained(bytes, self.arenas().allocate(bytes, alignment, BlockOwner::Program, true))?.0.start())
+        Ok(explained(bytes, lock(&self.0).allocate(bytes, alignment, BlockOwner::Program, true))?.0.start())
     }
 
     /// Frees what [`Self::alloc_mem`] gave.
@@ -256,7 +248,7 @@ impl SharedHeap {
     /// Nothing uses the block afterwards. In a forked child it must be one, since that is not checked there.
     pub unsafe fn free_mem(&self, start: *mut u8) -> Result<()> {
         if !fork::is_child() {
-            let freed = self.arenas().free(start.addr(), BlockOwner::Program);
+            let freed = lock(&self.0).free(start.addr(), BlockOwner::Program);
             ensure!(freed, Base, "{start:p} did not come from MPI_Alloc_mem, or has been freed");
         } else if !fork::regions().contains(start.addr()) {
             // SAFETY: the caller's promise, and what a child has not inherited came from `memalign`.
@@ -267,7 +259,7 @@ impl SharedHeap {
 
     /// Where others can map `len` bytes of this process's. They can only if those lie in the heap.
     pub fn find_shared(&self, address: usize, len: usize) -> SharedAddress {
-        match self.arenas().by_address.range(..=address).next_back() {
+        match lock(&self.0).by_address.range(..=address).next_back() {
             Some((start, Arena { segment, .. }))
                 if (address - start).saturating_add(len) <= segment.extent().len =>
             {
@@ -300,7 +292,7 @@ impl HeapBlock {
 impl Drop for HeapBlock {
     fn drop(&mut self) {
         if !fork::is_child() {
-            self.heap.arenas().retire(self.view.start().addr(), self.first_fork);
+            lock(&self.heap.0).retire(self.view.start().addr(), self.first_fork);
         }
     }
 }
@@ -344,7 +336,7 @@ mod tests {
             steps in prop::collection::vec((0..21u32, 0..3usize, 0..16u32, any::<Option<usize>>()), 0..200)
         ) {
             let (heap, mut held) = (heap(), Vec::new());
-            let free = |address, owner| heap.arenas().free(address, owner);
+            let free = |address, owner| lock(&heap.0).free(address, owner);
             for (power, nudge, alignment, freed) in steps {
                 let (bytes, alignment) = ((1 << power) + nudge - 1, 1 << alignment);
                 let start = heap.alloc_mem(bytes, alignment).unwrap().addr();
@@ -360,7 +352,7 @@ mod tests {
                 }
             }
             prop_assert!(held.into_iter().all(|(start, _)| free(start, BlockOwner::Program)));
-            let arenas = &heap.arenas().by_address;
+            let arenas = &lock(&heap.0).by_address;
             let sizes: BTreeSet<_> = arenas.values().filter(|it| it.is_pool).map(|it| it.block_size).collect();
             prop_assert_eq!(arenas.len(), sizes.len());
             arenas.keys().for_each(|&start| fork::regions().remove(start));
@@ -371,7 +363,7 @@ mod tests {
     fn a_large_block_maps_only_its_own_pages() {
         let heap = Box::leak(Box::new(heap()));
         let block = heap.zeroed((1 << 20) + 1, 64).unwrap();
-        let len = heap.arenas().by_address[&block.view().start().addr()].segment.extent().len;
+        let len = lock(&heap.0).by_address[&block.view().start().addr()].segment.extent().len;
         assert_eq!(len, (1 << 20) + page_size());
     }
 }

@@ -47,7 +47,6 @@ impl Areas {
         Ok(Self { mapping: ManuallyDrop::new(mapping), file, stride, count, own: own * stride })
     }
 
-    /// The first byte of the first.
     pub fn start(&self) -> *mut u8 {
         self.mapping.start()
     }

@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::batch::{Batcher, Transfer};
-use super::remote::{RemotePath, Scope};
-use super::request::{HEADER, Outcome};
-use super::word::{Atomic, Word};
+use super::batch::Batcher;
+use super::remote::RemotePath;
+use super::request::HEADER;
+use super::{Atomic, Outcome, Scope, Transfer, Word};
 use crate::base::Peer;
 use crate::datatype::Buffer;
 use crate::transport::completion::Completion;
@@ -128,13 +128,10 @@ impl Aggregator {
     }
 
     /// Starts to complete all operations at their targets. That is over once all that it gives are done.
-    #[inline(always)]
     pub fn start_flush(&mut self) -> Vec<Completion> {
-        if self.batchers.is_empty() && self.flushing.is_empty() { Vec::new() } else { self.confirm_all() }
-    }
-
-    #[inline(never)]
-    fn confirm_all(&mut self) -> Vec<Completion> {
+        if self.batchers.is_empty() && self.flushing.is_empty() {
+            return Vec::new();
+        }
         for (_, (mut batcher, _)) in self.batchers.drain() {
             batcher.start_flush(Scope::Target);
             self.flushing.extend(batcher.path.completion);

@@ -72,10 +72,8 @@ pub enum Transfer<'a> {
 impl<'a> Transfer<'a> {
     #[inline(always)]
     pub fn buffer(self) -> &'a Buffer<'a> {
-        match self {
-            Self::Put(buffer) => buffer,
-            Self::Get(buffer) => buffer,
-        }
+        let (Self::Put(buffer) | Self::Get(buffer)) = self;
+        buffer
     }
 
     /// Where the reply for some of its bytes goes, if it is a get.

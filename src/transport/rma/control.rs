@@ -125,11 +125,7 @@ impl RmaControl {
 
     /// Has `execute` carry out each batch that is on offer, and then tells `served` of it. Says whether there was any.
     #[inline]
-    pub fn serve(
-        &self,
-        mut execute: impl FnMut(ProcessName, &[u8], &mut [u8]),
-        mut served: impl FnMut(ProcessName),
-    ) -> bool {
+    pub fn serve(&self, execute: impl Fn(ProcessName, &[u8], &mut [u8]), served: fn(ProcessName)) -> bool {
         let (mut used, mut any) = (self.used.load(Relaxed), false);
         while used != 0 {
             let mailbox = &self.mailboxes[used.trailing_zeros() as usize];

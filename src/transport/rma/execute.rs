@@ -17,8 +17,7 @@ use crate::datatype::Buffer;
 use crate::runtime::engine;
 use crate::shm::heap::Mapped;
 use crate::shm::symmetric::Areas;
-use crate::transport::completion::Failure;
-use crate::transport::{Am, Handler, ReplyTo, register};
+use crate::transport::{Am, Failure, Handler, ReplyTo, register};
 
 /// So many bytes ahead, the lines of short requests are fetched, so that their misses overlap.
 const AHEAD: usize = 16 * HEADER;

@@ -57,14 +57,13 @@ pub fn copy_run(memory: &impl PrivateMemory, transfer: Transfer, run: Range<usiz
     let buffer = transfer.buffer().slice(run.start, run.len());
     let Some(start) = buffer.as_contiguous() else { return false };
     count(Counter::KernelCopies);
-    let copy = |direction| {
-        (0..run.len()).step_by(LONGEST_CALL).all(|at| {
-            let len = LONGEST_CALL.min(run.len() - at);
-            let [here, there] = [start.expose_provenance(), address].map(|start| [range(start + at, len)]);
-            // SAFETY: the range is within the buffer, whose maker vouches for this use of it.
-            unsafe { memory.copy(direction, &here, &there) == len }
-        })
+    let part = |direction, at: usize| {
+        let len = LONGEST_CALL.min(run.len() - at);
+        let [here, there] = [start.expose_provenance(), address].map(|start| [range(start + at, len)]);
+        // SAFETY: the range is within the buffer, whose maker vouches for this use of it.
+        unsafe { memory.copy(direction, &here, &there) == len }
     };
+    let copy = |direction| (0..run.len()).step_by(LONGEST_CALL).all(|at| part(direction, at));
     match transfer {
         Transfer::Put(_) => memory.writing(|| copy(CopyDirection::Write)),
         Transfer::Get(_) => copy(CopyDirection::Read),

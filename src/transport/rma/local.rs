@@ -13,7 +13,7 @@ use super::batch::{Batch, Batcher, Path, Transfer};
 use super::control::{CAPACITY, Posted, RmaControl};
 use super::kernel::{self, PrivateMemory};
 use super::request::{HEADER, Outcome, Requests};
-use super::server;
+use super::server::serve_mailboxes;
 use super::timer::{self, Found};
 use crate::base::Peer;
 use crate::runtime::{self, ExternalWork, ProcessName, engine};
@@ -133,7 +133,7 @@ impl Offers {
                 return true;
             }
             // The target may be doing just the same.
-            server::serve_mailboxes();
+            serve_mailboxes();
             std::hint::spin_loop();
         }
         (self.skips, self.misses) = ((1 << self.misses) - 1, MOST_MISSES.min(self.misses + 1));

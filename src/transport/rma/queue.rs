@@ -125,12 +125,7 @@ impl LocalQueue {
 }
 
 impl RemoteQueue {
-    /// Waits for the replies to all that has been sent.
-    pub fn wait(&self) -> Outcome {
-        self.with(|batcher| batcher.wait())
-    }
-
-    /// The same as a task.
+    /// Waits in a task for the replies to all that has been sent.
     pub fn wait_in_task<T: Send + 'static>(self: &Arc<Self>, conclude: fn(Outcome) -> T) -> Task<T> {
         let (queue, replies) = (Arc::clone(self), self.with(|batcher| batcher.path.replies()));
         Task::spawn(async move {

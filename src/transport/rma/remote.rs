@@ -17,9 +17,9 @@ use super::request::{HEADER, Outcome, RequestHeader};
 use super::timer::Found;
 use crate::base::Peer;
 use crate::runtime;
-use crate::transport::Am;
-use crate::transport::completion::{Completion, PendingReply};
+use crate::transport::completion::PendingReply;
 use crate::transport::ofi::{self, MAX_REQUEST, Pace};
+use crate::transport::{Am, Completion};
 
 /// The most bytes of requests in one message, and of replies.
 const CAPACITY: usize = MAX_REQUEST - size_of::<Prefix>();
@@ -271,8 +271,9 @@ impl<N: Network> Batcher<RemotePath<N>> {
         self.path.bracket.get_or_insert(bracket);
     }
 
-    /// Returns once the target has opened the bracket.
-    pub fn open(&mut self) {
+    /// The same, and returns once the target has opened it.
+    pub fn open(&mut self, bracket: Bracket) {
+        self.enclose(bracket);
         self.path.open(&mut self.batch);
     }
 
