@@ -3,12 +3,7 @@
 #![cfg_attr(not(rmpi_library), allow(dead_code, reason = "only the C library exports them"))]
 #![expect(non_snake_case, unused_variables, reason = "the standard names them")]
 #![expect(unsafe_op_in_unsafe_fn, reason = "the standard's rules for the caller make every step sound")]
-#![expect(
-    unused_parens,
-    clippy::unnecessary_cast,
-    clippy::unit_arg,
-    reason = "one pattern serves all functions"
-)]
+#![expect(unused_parens, clippy::unnecessary_cast, reason = "one pattern serves all functions")]
 
 pub mod outlined;
 

@@ -16,9 +16,9 @@ pub fn unsupported(number: u32, on: RaiseOn, what: &str) -> i32 {
 }
 
 /// Refuses any but the only stream that exists.
-pub fn stream(handle: MPIX_Stream, name: &str) -> Result<()> {
+pub fn stream(handle: MPIX_Stream, name: &str) -> Result<MPIX_Stream> {
     ensure!(handle == MPIX_STREAM_NULL, Arg, "{name} is {handle:#x}, but rmpi has only MPIX_STREAM_NULL");
-    Ok(())
+    Ok(handle)
 }
 
 pub fn mpix_gpu_query_support(kind: i32) -> Result<bool> {
