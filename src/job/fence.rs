@@ -5,11 +5,10 @@
 
 use std::time::Duration;
 
-use super::Membership;
-use super::control::link::{has_launcher, notify};
-use super::control::message::Notice;
+use super::control::link::notify;
 use super::control::packet::shortened;
-use super::memory::layout::MAX_ADDRESS;
+use super::membership::Membership;
+use super::{MAX_ADDRESS, Notice, has_launcher};
 use crate::base::error::ensure;
 use crate::base::{Peer, Result};
 
@@ -40,12 +39,8 @@ impl Membership {
 
     /// Publishes this rank's network address, and waits until this node has everybody's.
     pub fn exchange_addresses(&self, address: &[u8]) -> Result<()> {
-        let len = address.len();
-        ensure!(
-            len <= MAX_ADDRESS,
-            Other,
-            "the network's addresses have {len} bytes, and the limit is {MAX_ADDRESS}"
-        );
+        let (len, limit) = (address.len(), MAX_ADDRESS);
+        ensure!(len <= limit, Other, "the network's addresses have {len} bytes, and the limit is {limit}");
         self.memory.addresses()[self.rank].set(address);
         let (fence, wakeup) = (self.enter_fence(), &self.memory.control_blocks()[self.rank].wakeup);
         loop {

@@ -4,13 +4,10 @@ use std::io::Write;
 use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, PoisonError};
 
-use super::JobMemory;
-use super::bootstrap::{self, Joined};
-use super::control::finding::Finding;
+use super::bootstrap::Joined;
 use super::control::link::{self, notify};
-use super::control::message::{JobInfo, Notice};
-use super::control::request::{IntercommSide, JobAddress};
 use super::tuning::Tuning;
+use super::{Finding, IntercommSide, JobAddress, JobInfo, JobMemory, Notice, bootstrap};
 use crate::base::{Result, Settings};
 use crate::shm::kernel_copy::KernelCopy;
 use crate::topo::Locality;

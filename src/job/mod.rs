@@ -1,14 +1,4 @@
 //! What the launcher and its ranks share, and a rank's place in its job.
-//!
-//! | | |
-//! |---|---|
-//! | [`memory`] | the job's shared memory, and the state that ranks publish there |
-//! | [`control`] | the sockets and messages between a rank and its launcher |
-//! | [`bootstrap`] | the ways of joining and ending a job |
-//! | `membership`, [`fence`] | a rank that has joined, and its address exchange with other nodes |
-//! | [`wait_graph`] | the wait-for graph of blocked ranks, and the deadlock report |
-//! | [`placement`], [`tuning`] | settings for binding and for collectives |
-//! | [`procfs`], `stdio`, [`threads`] | the process around a rank |
 
 pub mod bootstrap;
 pub mod control;
@@ -28,4 +18,17 @@ pub use control::ticket::RankTicket;
 pub use membership::{Membership, join};
 pub use memory::control_block::{CALL_LOG_LEN, ControlBlock, LANES, TransferCounts};
 pub use memory::layout::JobMemory;
-pub use stdio::flush_output;
+pub use stdio::{close_from, flush_output};
+
+// What many parts of the launcher use.
+pub use control::admission::{Incoming, JoinRequest, Listener, MpiStage, RankLink};
+pub use control::codec::{Hello, HelloReply, Secret, VersionTag};
+pub use control::finding::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};
+pub use control::message::{JobInfo, Notice, RankInfo, UNFINALIZED, abort_status};
+pub use control::packet::{Packet, retry};
+pub use control::request::{
+    IntercommSide, JobAddress, JobEnd, LauncherReply, LauncherRequest, Requester, SpawnCommand, SpawnRequest,
+};
+pub use control::ticket::{CONTAINER_PREFIXES, HOLDER, RECOVERY_SOCKET};
+pub use memory::layout::MAX_ADDRESS;
+pub use memory::profile_log::{Flow, FlowKind, ProfileLog, ProfileWord, SIZE_CLASSES, TraceEvent};

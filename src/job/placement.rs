@@ -32,6 +32,11 @@ pub fn universe(settings: &Settings, machine: &Machine, size: usize) -> usize {
     settings.universe_size.unwrap_or_else(|| size.max(machine.cpus().len()))
 }
 
+/// Each rank's node, if `size` ranks are split into at most so many virtual nodes. None is left without a rank.
+pub fn virtual_nodes(nodes: usize, size: usize) -> Vec<u32> {
+    (0..size).map(|rank| (rank * nodes.clamp(1, size) / size) as u32).collect()
+}
+
 fn parsed<T: FromStr<Err = Error>>(text: &Option<String>, flag: &str) -> Result<Option<T>> {
     let parse = |text: &String| text.parse().map_err(|cause| error!(Arg, "--{flag} {text:?}: {cause}"));
     text.as_ref().map(parse).transpose()

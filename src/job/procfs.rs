@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 
 /// The first fields of a `stat` file.
 pub struct ProcessStat {
+    pub name: String,
     /// The letter that `ps` shows.
     pub state: char,
     pub parent: Pid,
@@ -16,21 +17,35 @@ pub struct ProcessStat {
 
 impl ProcessStat {
     pub fn of(pid: Pid) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // They follow the name, which is in parentheses and may hold anything.
-        let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
+        Self::read(format!("/proc/{pid}").as_ref())
+    }
+
+    /// From the directory of a process or a thread.
+    pub fn read(directory: &Path) -> Option<Self> {
+        let stat = text(directory.join("stat"));
+        // The name is in parentheses, and may hold anything.
+        let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let mut fields = fields.split_whitespace();
         let state = fields.next()?.chars().next()?;
         let mut pid = || fields.next()?.parse().ok().map(Pid::from_raw);
-        Some(Self { state, parent: pid()?, group: pid()? })
+        Some(Self { name: name.into(), state, parent: pid()?, group: pid()? })
     }
+}
+
+/// The text of one of the kernel's files. It is empty if the file cannot be read.
+pub fn text(file: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
+}
+
+/// The rest of the line that starts with `name`, trimmed.
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
 }
 
 /// The numbers among the names in a directory: processes in `/proc`, or descriptors in `/proc/self/fd`.
 pub fn numbers_in(directory: &Path) -> impl Iterator<Item = i32> + use<> {
-    fs::read_dir(directory)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    let entries = fs::read_dir(directory).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
 /// Every process that `/proc` shows.
@@ -40,9 +55,7 @@ pub fn processes() -> impl Iterator<Item = (Pid, ProcessStat)> {
 
 /// A process and its ancestors, nearest first.
 pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
-    iter::successors(Some(pid), |&pid| {
-        Some(ProcessStat::of(pid)?.parent).filter(|parent| parent.as_raw() > 0)
-    })
+    iter::successors(Some(pid), |&pid| Some(ProcessStat::of(pid)?.parent).filter(|pid| pid.as_raw() > 0))
 }
 
 /// This process, by the number that `/proc` has for it. In a PID namespace that may differ from `getpid`.

@@ -1,10 +1,12 @@
-//! Sees that what a rank prints is not lost, however it ends.
+//! A process's streams and descriptors: what a rank prints is not lost, however it ends.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::io::Write;
 use std::ptr::null_mut;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
@@ -16,12 +18,21 @@ unsafe extern "C" {
 pub fn buffer_stdout_by_line() {
     // SAFETY: `stdout` is libc's own stream, and glibc allows a change of mode at any time.
     unsafe {
-        let unbuffered = __fbufsize(stdout) == 1;
-        if !unbuffered {
+        // A buffer of one byte is none.
+        if __fbufsize(stdout) != 1 {
             libc::setvbuf(stdout, null_mut(), libc::_IOLBF, 0);
             libc::fflush(stdout);
         }
     }
+}
+
+/// Closes all descriptors from `first` on.
+///
+/// # Safety
+/// Nothing uses or drops one of them afterwards.
+pub unsafe fn close_from(first: c_int, flags: libc::c_uint) -> nix::Result<libc::c_long> {
+    // SAFETY: the caller's promise.
+    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, libc::c_uint::MAX, flags) })
 }
 
 /// The address of a symbol, if the program has loaded it.

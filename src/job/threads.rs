@@ -3,7 +3,10 @@
 use std::thread::{Builder, JoinHandle};
 use std::{fs, io};
 
+use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::procfs::ProcessStat;
 
 /// The name of the threads that serve other ranks' requests.
 const HELPER: &str = "rmpi-helper";
@@ -14,8 +17,8 @@ pub fn spawn_helper(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHand
     without_signals(|| Builder::new().name(HELPER.into()).stack_size(STACK).spawn(work))
 }
 
-/// Runs `start`. The threads that it starts block all signals, so that the program's go to its own threads.
-pub fn without_signals<T>(start: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+/// Runs `start`. The threads and processes that it starts block all signals, so that the program's go to its own threads.
+pub fn without_signals<T, E: From<Errno>>(start: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let started = start();
     mask.thread_set_mask()?;
@@ -34,14 +37,9 @@ pub fn count() -> Option<Threads> {
     let mut threads = Threads { users: 0, serving: false };
     for task in fs::read_dir("/proc/self/task").ok()? {
         // A thread may end at any time.
-        let Ok(line) = fs::read(task.ok()?.path().join("stat")) else { continue };
-        let line = String::from_utf8_lossy(&line);
-        let (name, state) = line.split_once('(')?.1.rsplit_once(") ")?;
-        if name == HELPER {
-            threads.serving |= !state.starts_with('S');
-        } else if !state.starts_with('Z') {
-            threads.users += 1;
-        }
+        let Some(stat) = ProcessStat::read(&task.ok()?.path()) else { continue };
+        threads.serving |= stat.name == HELPER && stat.state != 'S';
+        threads.users += usize::from(stat.name != HELPER && stat.state != 'Z');
     }
     Some(threads)
 }

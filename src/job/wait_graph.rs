@@ -175,43 +175,30 @@ fn of_job(job: usize) -> String {
 /// Rising ranks in words: "rank 3", or "ranks 0-2, 5".
 pub fn rank_list(ranks: &[u32]) -> String {
     let runs = ranks.chunk_by(|rank, next| rank + 1 == *next);
-    let mut runs: Vec<_> = (runs.take(STEPS + 1))
-        .map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        })
-        .collect();
-    if let Some(excess) = runs.get_mut(STEPS) {
-        *excess = "...".into();
-    }
+    let runs = Vec::from_iter((0..=STEPS).zip(runs).map(|run| match run {
+        (STEPS, _) => "...".into(),
+        (_, [first, .., last]) => format!("{first}-{last}"),
+        (_, run) => run[0].to_string(),
+    }));
     format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.join(", "))
 }
 
 /// Ranks of which each waits for the next, and the last for the first.
 fn cycle(ranks: &[RankReport]) -> Option<Vec<&RankReport>> {
-    #[derive(Clone, Copy, PartialEq)]
-    enum Search {
-        Never,
-        OnPath,
-        Done,
-    }
     let index: HashMap<GlobalRank, usize> = ranks.iter().map(|rank| rank.id).zip(0..).collect();
     let awaited = |rank: usize| ranks[rank].state.wait_state().map_or(&[][..], |wait| &wait.awaited).iter();
-    let mut searched = vec![Search::Never; ranks.len()];
+    let (mut seen, mut on_path) = (vec![false; ranks.len()], vec![false; ranks.len()]);
     for start in 0..ranks.len() {
-        let mut path = Vec::from_iter((searched[start] == Search::Never).then(|| (start, awaited(start))));
+        let mut path = Vec::from_iter((!seen[start]).then(|| (start, awaited(start))));
         while let Some((rank, edges)) = path.last_mut() {
-            searched[*rank] = Search::OnPath;
-            match edges.find_map(|id| index.get(id).filter(|&&next| searched[next] != Search::Done)) {
-                Some(&next) if searched[next] == Search::OnPath => {
+            (seen[*rank], on_path[*rank]) = (true, true);
+            match edges.find_map(|id| index.get(id).filter(|&&next| on_path[next] || !seen[next])) {
+                Some(&next) if on_path[next] => {
                     let steps = path.iter().map(|step| step.0).skip_while(|&rank| rank != next);
                     return Some(steps.map(|rank| &ranks[rank]).collect());
                 }
                 Some(&next) => path.push((next, awaited(next))),
-                None => {
-                    searched[*rank] = Search::Done;
-                    path.pop();
-                }
+                None => on_path[path.pop()?.0] = false,
             }
         }
     }
@@ -225,15 +212,10 @@ mod tests {
     use super::*;
 
     fn waiting(rank: u32, awaited: &[u32]) -> RankReport {
-        let wait = WaitState {
-            liveness: Liveness::Blocked,
-            waits: vec![format!("waits for {awaited:?}")],
-            awaited: awaited.iter().map(|&rank| (7, rank)).collect(),
-            remarks: vec![],
-            jobs: vec![],
-            held: None,
-            lacks_budget: false,
-        };
+        let (liveness, waits) = (Liveness::Blocked, vec![format!("waits for {awaited:?}")]);
+        let awaited = awaited.iter().map(|&rank| (7, rank)).collect();
+        let (remarks, jobs, held, lacks_budget) = Default::default();
+        let wait = WaitState { liveness, waits, awaited, remarks, jobs, held, lacks_budget };
         RankReport { id: (7, rank), job: 0, state: RankState::Waiting(wait) }
     }
 
@@ -254,10 +236,8 @@ mod tests {
             let RankState::Waiting(wait) = &mut rank.state else { unreachable!() };
             wait.lacks_budget = true;
         }
-        assert_eq!(
-            [false, true].map(|is_stuck| to_grow(&ranks, is_stuck)),
-            [vec![(7, 3)], vec![(7, 3), (7, 4)]]
-        );
+        assert_eq!(to_grow(&ranks, false), [(7, 3)]);
+        assert_eq!(to_grow(&ranks, true), [(7, 3), (7, 4)]);
     }
 
     #[test]

@@ -45,9 +45,34 @@ pub use self::{
     },
     cli::status::Status,
     cluster::{AGENT, serve as serve_node},
-    plan::job::NodeList,
     plan::ranks::preview,
-    preload::embedded::{Bundled, Carried, Embedded, link_name},
-    preload::loader::{Loader, file_offset, program_file, shared_path},
-    supervise::singleton::{SINGLETON, serve_singleton},
+    preload::embedded::{Bundled, Carried, link_name},
+    preload::loader::{file_offset, program_file, shared_path},
+    supervise::singleton::serve_singleton,
 };
+
+// What many of the parts use.
+pub use self::events::{
+    ARRIVAL, Events, READABLE, READABLE_ONCE, ROOM, Source, WRITABLE_ONCE, pipe, unblock, within,
+};
+pub use self::failure::{printable, this_host};
+pub use self::plan::host_list::HostEntry;
+pub use self::plan::job::{FIRST, Node, NodeList, StartMethod};
+pub use self::plan::job_plan::{ExecImage, JobPlan, NodeShare};
+pub use self::preload::embedded::Embedded;
+pub use self::preload::loader::{Environment, Loader};
+pub use self::process::group::{Exit, ProcessGroup};
+pub use self::process::inspect::{Processes, Response, ancestors};
+pub use self::process::oom::OomKills;
+pub use self::process::signals::{Deadline, ENDING, Interruption, LINGER, Received, Signals};
+pub use self::process::spawn::{FileLimit, Process, SPARE_FILES, Spawner};
+pub use self::report::fault::{ALONE, Fault, MIXED, TIMED_OUT, signal_status};
+pub use self::report::findings::{Findings, LocatedFinding};
+pub use self::report::monitor::{Diagnosis, Monitor, TICK};
+pub use self::report::profile::{LogPiece, LogSource, Recorder};
+pub use self::report::sample::{MonitoredRank, Presence, ProbeCommand, Sample};
+pub use self::server::process_table::{Joiner, ProcessTable, RankEntry};
+pub use self::server::spawned::PendingSpawn;
+pub use self::stdio::output::Output;
+pub use self::supervise::frontend::{Frontend, Launcher};
+pub use self::supervise::running::state::{Cause, RunningJob, Start};

@@ -6,14 +6,14 @@ use std::os::fd::AsFd;
 use std::sync::OnceLock;
 
 use nix::errno::Errno;
-use nix::poll::PollFlags;
 use nix::unistd::Pid;
 
-use crate::base::Result;
-use crate::base::error::{ensure, error};
-use crate::job::control::ticket::{self, RankTicket};
-use crate::job::control::{packet, socket};
-use crate::job::procfs::{self, InitialEnvironment};
+use crate::base::error::{Result, ensure, error};
+use crate::job::control::{packet, socket, ticket};
+use crate::job::procfs::InitialEnvironment;
+use crate::job::{RankTicket, procfs};
+
+const VARIABLE: &str = RankTicket::VARIABLE;
 
 fn own_lineage() -> impl Iterator<Item = Pid> {
     procfs::own_pid().into_iter().flat_map(procfs::lineage)
@@ -41,13 +41,12 @@ fn ask_for_ticket(ancestor: Pid) -> Option<Result<RankTicket>> {
             return Some(Err(error!(
                 Other,
                 "a wrapper has changed this rank's user, and rmpirun (pid {ancestor}) admits only its own: run \
-                 rmpirun as this user, or set {} empty to run alone",
-                RankTicket::VARIABLE
+                 rmpirun as this user, or set {VARIABLE} empty to run alone"
             )));
         }
         socket => socket.ok()?,
     };
-    socket::await_ready(socket.as_fd(), PollFlags::POLLIN, None).ok()?;
+    socket::await_readable(&socket, None).ok()?;
     RankTicket::parse(str::from_utf8(&packet::receive(socket.as_fd()).ok()?.0).ok()?).map(Ok)
 }
 
@@ -75,15 +74,13 @@ pub fn refuse_other_launchers(has_ticket: bool) -> Result<()> {
     // Each launcher sets one of these, also for a job of one.
     let is_cleaned =
         ["PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_JOB_ID"].iter().all(|name| text(name).is_none());
-    match (is_cleaned && !has_ticket && !ticket::is_set()).then(other_launcher).flatten() {
-        None => Ok(()),
-        Some(launcher) => Err(error!(
-            Other,
-            "another launcher ({launcher}) started this program as one of several, and a wrapper has removed its \
-             variables: pass them on, or use `rmpirun -n N`, or set {} empty to run it as a job of one",
-            RankTicket::VARIABLE
-        )),
-    }
+    let hidden = (is_cleaned && !has_ticket && !ticket::is_set()).then(other_launcher).flatten();
+    let Some(launcher) = hidden else { return Ok(()) };
+    Err(error!(
+        Other,
+        "another launcher ({launcher}) started this program as one of several, and a wrapper has removed its \
+         variables: pass them on, or use `rmpirun -n N`, or set {VARIABLE} empty to run it as a job of one"
+    ))
 }
 
 /// The program of another launcher that has started this process or an ancestor as one of several ranks, unless rmpi
@@ -91,7 +88,7 @@ pub fn refuse_other_launchers(has_ticket: bool) -> Result<()> {
 fn other_launcher() -> Option<String> {
     const DAEMONS: [&str; 5] = ["hydra_pmi_proxy", "orted", "orterun", "prted", "prterun"];
     let daemon = |pid: Pid| {
-        let line = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline")).ok()?).into_owned();
+        let line = procfs::text(format!("/proc/{pid}/cmdline"));
         let program = line.split('\0').next()?.rsplit('/').next()?;
         // A batch script's and an interactive shell's steps have names, and those of `srun` numbers.
         let step = program.strip_prefix("slurmstepd: [").and_then(|rest| rest.split_once('.'));

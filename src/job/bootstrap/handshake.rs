@@ -7,24 +7,17 @@ use nix::fcntl::OFlag;
 use nix::unistd::{getpgrp, getpid, pipe2};
 
 use super::method::Joined;
-use crate::base::error::error;
-use crate::base::{Error, Result};
-use crate::job::control::codec::{self, Hello, VersionTag};
-use crate::job::control::message::{JobInfo, Notice, RankInfo};
-use crate::job::control::{packet, parent_death};
-use crate::job::{JobMemory, RankTicket};
+use crate::base::error::{Error, Result, error};
+use crate::job::control::{codec, packet, parent_death};
+use crate::job::{Hello, JobInfo, JobMemory, Notice, Packet, RankInfo, RankTicket, VersionTag};
 use crate::shm::{FileExtent, MemoryFile};
 use crate::topo::affinity;
 
 /// Asks for the ticket's rank, and waits for the reply.
-pub fn hello(
-    socket: &OwnedFd,
-    ticket: RankTicket,
-    file: Option<BorrowedFd<'_>>,
-) -> nix::Result<(Vec<u8>, Option<OwnedFd>)> {
+pub fn hello(socket: &OwnedFd, ticket: RankTicket, file: Option<BorrowedFd<'_>>) -> nix::Result<Packet> {
     let hello = Hello { version: VersionTag::ours(), secret: ticket.secret, rank: ticket.rank };
     let cpus = codec::encode(&affinity::at_exec().unwrap_or_default());
-    packet::send_parts(socket.as_fd(), [bytemuck::bytes_of(&hello), &cpus], file)?;
+    packet::send_bytes(socket, &[bytemuck::bytes_of(&hello), &cpus].concat(), file)?;
     packet::receive(socket.as_fd())
 }
 

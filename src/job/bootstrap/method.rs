@@ -8,10 +8,9 @@ use nix::sys::signal::{Signal, raise};
 
 use crate::base::error::error;
 use crate::base::{Result, Settings};
-use crate::job::control::message::{JobInfo, Notice, abort_status, aborted};
-use crate::job::control::request::JobAddress;
+use crate::job::control::message::aborted;
 use crate::job::control::{link, packet};
-use crate::job::{JobMemory, flush_output};
+use crate::job::{JobAddress, JobInfo, JobMemory, Notice, abort_status, flush_output};
 
 /// Whether the launcher runs this process under gdb.
 pub static IS_DEBUGGED: AtomicBool = AtomicBool::new(false);
@@ -66,13 +65,7 @@ pub fn abort(method: &dyn Bootstrap, rank: usize, code: i32, why: &str) -> ! {
     exit_at_once(abort_status(code))
 }
 
-pub fn quit(method: &dyn Bootstrap) -> ! {
-    flush_output();
-    method.end_job(&Notice::Quit, &|| {});
-    exit_at_once(0)
-}
-
-fn exit_at_once(status: u8) -> ! {
+pub fn exit_at_once(status: u8) -> ! {
     // SAFETY: ends the process at once. Exit handlers might call MPI, or wait for other ranks.
     unsafe { libc::_exit(status.into()) }
 }

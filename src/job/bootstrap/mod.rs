@@ -1,14 +1,4 @@
 //! How a process joins its job, and how it ends it. Each way is a [`Bootstrap`].
-//!
-//! | | |
-//! |---|---|
-//! | `method` | the interface |
-//! | `native` | under `rmpirun` |
-//! | [`pmi`] | under a launcher that serves PMI-1 |
-//! | [`singleton`] | started alone, or by another MPI program |
-//! | `handshake` | the rank's side of admission, for the first two |
-//! | `ancestry` | launchers that a wrapper has hidden, or that no method supports |
-//! | [`tuning`] | reads the tuning file, which all ranks then get |
 
 mod ancestry;
 mod handshake;
@@ -20,11 +10,12 @@ pub mod tuning;
 
 use std::sync::OnceLock;
 
+use super::control::ticket;
+use super::{Notice, stdio};
+use crate::base::Result;
+
 pub use self::ancestry::refuse_other_launchers;
 pub use self::method::{Bootstrap, Joined};
-use super::control::ticket;
-use super::stdio;
-use crate::base::Result;
 
 /// The first with an offer is used. `rmpirun` passes no other launcher's offer on, so one that comes together with a
 /// ticket is from a launcher within its job.
@@ -46,10 +37,8 @@ extern "C" fn on_load() {
 }
 
 fn offered() -> Result<Option<&'static dyn Bootstrap>> {
-    METHODS
-        .into_iter()
-        .find_map(|method| method.offer().map(|rank| rank.and(Some(method))).transpose())
-        .transpose()
+    let mut offers = METHODS.into_iter().map(|method| Ok(method.offer()?.and(Some(method))));
+    offers.find_map(Result::transpose).transpose()
 }
 
 /// Whether a launcher that rmpi can join has started this process, or one that started it.
@@ -89,5 +78,7 @@ pub fn abort(code: i32, why: &str) -> ! {
 
 /// Like [`abort`], for a job that has done its work: the status is 0, and the user reads nothing.
 pub fn quit() -> ! {
-    method::quit(method())
+    stdio::flush_output();
+    method().end_job(&Notice::Quit, &|| {});
+    method::exit_at_once(0)
 }

@@ -10,11 +10,8 @@ use super::method::{Bootstrap, IS_DEBUGGED, Joined};
 use super::{ancestry, handshake};
 use crate::base::error::{ensure, error};
 use crate::base::{Result, environ};
-use crate::job::control::codec::{self, HelloReply, VersionTag};
-use crate::job::control::request::JobAddress;
-use crate::job::control::ticket::{self, HOLDER, RankTicket};
-use crate::job::control::{link, socket};
-use crate::job::stdio;
+use crate::job::control::{codec, link, socket, ticket};
+use crate::job::{HOLDER, HelloReply, JobAddress, RankTicket, VersionTag, stdio};
 
 const VARIABLE: &str = RankTicket::VARIABLE;
 
@@ -61,13 +58,8 @@ impl Bootstrap for Native {
 /// The ticket that this process was given, or that a wrapper has taken from it. An empty variable asks for none.
 fn find_ticket() -> Result<Option<RankTicket>> {
     let Some(text) = var_os(VARIABLE) else { return ancestry::recovered_ticket() };
-    let ticket = text.to_str().and_then(RankTicket::parse);
-    ensure!(
-        ticket.is_some() || text.is_empty(),
-        Other,
-        "{VARIABLE} is not as rmpirun set it; set it empty to run alone"
-    );
-    Ok(ticket)
+    let garbled = || error!(Other, "{VARIABLE} is not as rmpirun set it; set it empty to run alone");
+    (!text.is_empty()).then(|| text.to_str().and_then(RankTicket::parse).ok_or_else(garbled)).transpose()
 }
 
 /// Sets [`HOLDER`] to this process. False if an ancestor has set it.

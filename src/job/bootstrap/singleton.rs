@@ -21,16 +21,13 @@ use serde::{Deserialize, Serialize};
 use super::method::{Bootstrap, Joined};
 use crate::base::error::{ensure, error};
 use crate::base::{Result, Settings};
-use crate::job::control::codec::{self, VersionTag};
-use crate::job::control::message::{JobInfo, Notice};
-use crate::job::control::request::JobAddress;
-use crate::job::control::{link, packet, parent_death, ticket};
+use crate::job::control::{codec, link, packet, parent_death, ticket};
 use crate::job::tuning::Tuning;
-use crate::job::{JobMemory, flush_output, placement};
+use crate::job::{JobAddress, JobInfo, JobMemory, Notice, VersionTag, flush_output, placement};
 use crate::topo::{Locality, affinity};
 
 /// The one argument of a singleton's launcher. Its stdin is the link.
-pub const SINGLETON_FLAG: &str = "--adopt";
+pub const SINGLETON: &str = "--adopt";
 
 /// Follows the launcher's version tag, with the job's memory attached. The parent-death pipe comes next, and the
 /// launcher answers with the [`JobAddress`].
@@ -79,16 +76,12 @@ impl Bootstrap for Singleton {
         let (socket, theirs) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)
                 .map_err(|cause| failed(cause.into()))?;
-        let mut launcher = Command::new(&rmpirun)
-            .arg(SINGLETON_FLAG)
-            .stdin(theirs)
-            .process_group(0)
-            .spawn()
-            .map_err(failed)?;
+        let launcher = Command::new(&rmpirun).arg(SINGLETON).stdin(theirs).process_group(0).spawn();
+        let mut launcher = launcher.map_err(failed)?;
         let program =
             std::env::args_os().next().unwrap_or_default().to_string_lossy().chars().take(256).collect();
         let hello = SingletonHello { seed, settings: settings.clone(), program };
-        let (address, pipe) = introduce(&socket, &hello, memory, &rmpirun)
+        let (address, pipe) = handshake(&socket, &hello, memory, &rmpirun)
             .inspect_err(|_| _ = launcher.kill().and_then(|()| launcher.wait()))?;
         *LAUNCHER.lock().unwrap_or_else(PoisonError::into_inner) = Some((launcher, pipe));
         link::keep(socket, None);
@@ -104,7 +97,8 @@ impl Bootstrap for Singleton {
     }
 }
 
-fn introduce(
+/// Gives the job's address, and this process's end of the parent-death pipe.
+fn handshake(
     socket: &OwnedFd,
     hello: &SingletonHello,
     memory: &JobMemory,

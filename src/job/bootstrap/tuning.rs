@@ -3,30 +3,24 @@
 use std::path::Path;
 
 use crate::base::{Result, Settings};
-use crate::job::control::codec::{self, VersionTag};
+use crate::job::VersionTag;
+use crate::job::control::codec;
 use crate::job::tuning::Tuning;
 
 /// The first argument of an `rmpirun` that reads the tuning file named next, and prints the outcome encoded.
 pub const TUNING_FLAG: &str = "--encode-tuning";
 
 pub fn load_tuning(settings: &Settings) -> Result<Tuning> {
+    #[cfg(feature = "cli")]
+    let read = Tuning::read;
     settings.tuning.as_ref().map_or(Ok(Tuning::default()), |path| read(path.as_ref()))
-}
-
-#[cfg(feature = "cli")]
-fn read(path: &Path) -> Result<Tuning> {
-    Tuning::read(path)
 }
 
 #[cfg(not(feature = "cli"))]
 fn read(path: &Path) -> Result<Tuning> {
     let program = super::singleton::rmpirun();
-    let failed = |cause: &dyn std::fmt::Display| {
-        crate::base::error::error!(
-            Other,
-            "RMPI_TUNING needs rmpirun on PATH to read the file, and {program:?} did not: {cause}"
-        )
-    };
+    let what = format!("RMPI_TUNING needs rmpirun on PATH to read the file, and {program:?} did not");
+    let failed = |cause: &dyn std::fmt::Display| crate::base::error::error!(Other, "{what}: {cause}");
     let output = std::process::Command::new(&program).arg(TUNING_FLAG).arg(path).output();
     let output = output.map_err(|cause| failed(&cause))?;
     let (version, outcome) =
@@ -38,5 +32,5 @@ fn read(path: &Path) -> Result<Tuning> {
 /// What an `rmpirun` with [`TUNING_FLAG`] prints.
 #[cfg(feature = "cli")]
 pub fn encoded_tuning(path: &Path) -> Vec<u8> {
-    [bytemuck::bytes_of(&VersionTag::ours()), &codec::encode(&read(path))].concat()
+    [bytemuck::bytes_of(&VersionTag::ours()), &codec::encode(&Tuning::read(path))].concat()
 }

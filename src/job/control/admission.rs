@@ -10,11 +10,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 
-use super::codec::{self, Hello, HelloReply, VersionTag};
+use super::codec::{Hello, HelloReply, VersionTag};
 use super::message::{JobInfo, Notice, RankInfo};
-use super::packet;
+use super::packet::Packet;
 use super::request::{JobAddress, LauncherRequest, NO_RANK, Requester};
-use super::socket::{self, PeerSocket};
+use super::socket::PeerSocket;
+use super::{codec, packet, socket};
 use crate::job::JobMemory;
 use crate::topo::CpuSet;
 
@@ -37,7 +38,7 @@ impl JoinRequest {
 
 fn reply(socket: &OwnedFd, is_taken: bool, rest: &[u8], file: Option<BorrowedFd<'_>>) -> nix::Result<()> {
     let reply = HelloReply { version: VersionTag::ours(), taken: is_taken.into() };
-    match packet::send_parts(socket.as_fd(), [bytemuck::bytes_of(&reply), rest], file) {
+    match packet::send_bytes(socket, &[bytemuck::bytes_of(&reply), rest].concat(), file) {
         // The process has died meanwhile, which its own events will tell.
         Err(Errno::EPIPE | Errno::ECONNRESET) => Ok(()),
         result => result,
@@ -82,19 +83,14 @@ impl Listener {
             Some(heard) => heard,
         };
         match (self.callers.remove(&caller), heard) {
-            (Some(peer), Ok((packet, file))) => Ok(self.authenticate(peer, &packet, file)),
+            (Some(peer), Ok(packet)) => Ok(self.authenticate(peer, packet)),
             (_, Err(Errno::EMFILE)) => Err(Errno::EMFILE),
             _ => Ok(None),
         }
     }
 
-    fn authenticate(
-        &self,
-        peer: PeerSocket,
-        packet: &[u8],
-        file: Option<OwnedFd>,
-    ) -> Option<(usize, Incoming)> {
-        let (hello, rest) = codec::split::<Hello>(packet)?;
+    fn authenticate(&self, peer: PeerSocket, (packet, file): Packet) -> Option<(usize, Incoming)> {
+        let (hello, rest) = codec::split::<Hello>(&packet)?;
         // As one number, so that the time taken tells nothing of the first bytes.
         let secret = u128::from_ne_bytes(hello.secret);
         let (&job, address) = self.jobs.iter().find(|(_, job)| u128::from_ne_bytes(job.secret) == secret)?;

@@ -7,13 +7,11 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::poll::PollFlags;
 use nix::unistd::geteuid;
 
 use super::request::{JobAddress, LauncherCall, LauncherReply, LauncherRequest};
 use super::{codec, packet, socket};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::error::{Result, ensure, error};
 use crate::job::Membership;
 
 /// So many launchers of one user can publish one name at the same time.
@@ -67,17 +65,13 @@ pub fn lookup(job: &Membership, service: &str) -> Result<String> {
     {
         return Ok(port);
     }
+    let silent = || error!(Name, "the launcher that has {service:?} does not answer; is it suspended?");
     let mut ports = Vec::new();
     for name in sockets(service) {
         match ask_socket(&name) {
             Ok(entry) => ports.extend(entry.filter(|(found, _)| found == service).map(|(_, port)| port)),
             Err(Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EACCES) => {}
-            Err(Errno::ETIMEDOUT) => {
-                return Err(error!(
-                    Name,
-                    "the launcher that has {service:?} does not answer; is it suspended?"
-                ));
-            }
+            Err(Errno::ETIMEDOUT) => return Err(silent()),
             Err(cause) => return Err(error!(Other, "cannot look {service:?} up: {cause}")),
         }
     }
@@ -90,6 +84,6 @@ pub fn lookup(job: &Membership, service: &str) -> Result<String> {
 /// The service and the port that a socket tells.
 fn ask_socket(name: &str) -> nix::Result<Option<(String, String)>> {
     let link = socket::try_dial(name)?;
-    socket::await_ready(link.as_fd(), PollFlags::POLLIN, Some(Instant::now() + TIMEOUT))?;
+    socket::await_readable(&link, Some(Instant::now() + TIMEOUT))?;
     Ok(codec::decode(&packet::receive(link.as_fd())?.0))
 }

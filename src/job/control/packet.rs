@@ -14,37 +14,34 @@ use super::codec::encode;
 /// No packet is longer. What could be goes through a file.
 const MAX_PACKET: usize = 16 << 10;
 
+/// A packet's bytes, and the descriptor attached to it.
+pub type Packet = (Vec<u8>, Option<OwnedFd>);
+
 /// As much of a text as a packet is sure to hold.
 pub fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_PACKET / 2)]
 }
 
 pub fn send(socket: &impl AsFd, message: &impl Serialize, file: Option<BorrowedFd<'_>>) -> nix::Result<()> {
-    send_parts(socket.as_fd(), [&encode(message), &[]], file)
+    send_bytes(socket, &encode(message), file)
 }
 
-/// Sends one packet that is made of two parts.
-pub fn send_parts(
-    socket: BorrowedFd<'_>,
-    parts: [&[u8]; 2],
-    file: Option<BorrowedFd<'_>>,
-) -> nix::Result<()> {
-    let file = file.map(|file| [file.as_raw_fd()]);
-    let control = file.as_ref().map(|file| ControlMessage::ScmRights(file));
-    let parts = parts.map(IoSlice::new);
-    retry(|| sendmsg::<()>(socket.as_raw_fd(), &parts, control.as_slice(), MsgFlags::MSG_NOSIGNAL, None))
-        .map(drop)
+pub fn send_bytes(socket: &impl AsFd, packet: &[u8], file: Option<BorrowedFd<'_>>) -> nix::Result<()> {
+    let (socket, file) = (socket.as_fd().as_raw_fd(), file.map(|file| [file.as_raw_fd()]));
+    let (parts, control) =
+        ([IoSlice::new(packet)], file.as_ref().map(|file| ControlMessage::ScmRights(file)));
+    retry(|| sendmsg::<()>(socket, &parts, control.as_slice(), MsgFlags::MSG_NOSIGNAL, None)).map(drop)
 }
 
 /// Sends a packet with `contents` of any length in an attached memfd. It waits for no reader.
 pub fn send_with_contents(socket: BorrowedFd<'_>, packet: &[u8], contents: &[u8]) -> io::Result<()> {
     let mut file = File::from(memfd_create(c"rmpi-message", MFdFlags::MFD_CLOEXEC)?);
     file.write_all(contents).and_then(|()| file.rewind())?;
-    Ok(send_parts(socket, [packet, &[]], Some(file.as_fd()))?)
+    Ok(send_bytes(&socket, packet, Some(file.as_fd()))?)
 }
 
-/// Receives one packet, and the descriptor attached to it. An empty packet is the end of the connection.
-pub fn receive(socket: BorrowedFd<'_>) -> nix::Result<(Vec<u8>, Option<OwnedFd>)> {
+/// An empty packet is the end of the connection.
+pub fn receive(socket: BorrowedFd<'_>) -> nix::Result<Packet> {
     let (mut packet, mut control) = (vec![0; MAX_PACKET], nix::cmsg_space!(RawFd));
     let (len, file) = retry(|| {
         let mut parts = [IoSliceMut::new(&mut packet)];

@@ -11,14 +11,12 @@ use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 use nix::errno::Errno;
-use nix::poll::PollFlags;
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, Hello, Secret, VersionTag};
+use super::codec::{Hello, Secret, VersionTag};
 use super::ticket::{RankTicket, socket_name};
-use super::{packet, socket};
-use crate::base::Result;
-use crate::base::error::error;
+use super::{codec, packet, socket};
+use crate::base::error::{Result, error};
 use crate::job::JobMemory;
 
 /// The rank in a [`Hello`] to which a file with a [`LauncherRequest`] is attached.
@@ -159,7 +157,7 @@ impl LauncherCall {
     }
 
     fn receive(&self, deadline: Option<Instant>) -> io::Result<(LauncherReply, Option<OwnedFd>)> {
-        socket::await_ready(self.0.as_fd(), PollFlags::POLLIN, deadline)?;
+        socket::await_readable(&self.0, deadline)?;
         let (packet, file) = match packet::receive(self.0.as_fd()) {
             // The launcher hung up without reading all. What it had sent comes after this error.
             Err(Errno::ECONNRESET) => packet::receive(self.0.as_fd())?,

@@ -92,6 +92,10 @@ pub fn await_ready(socket: BorrowedFd<'_>, ready: PollFlags, deadline: Option<In
     Ok(())
 }
 
+pub fn await_readable(socket: impl AsFd, deadline: Option<Instant>) -> nix::Result<()> {
+    await_ready(socket.as_fd(), PollFlags::POLLIN, deadline)
+}
+
 /// The indices of the files that are readable or closed, rising. None are if the deadline comes first.
 pub fn readable<'a>(
     files: impl Iterator<Item = BorrowedFd<'a>>,

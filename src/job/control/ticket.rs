@@ -9,10 +9,7 @@ use nix::unistd::Pid;
 
 use super::codec::Secret;
 use super::packet::retry;
-use crate::base::Result;
-use crate::base::error::error;
-
-pub use crate::job::bootstrap::refuse_other_launchers; // TRANSITIONAL
+use crate::base::error::{Result, error};
 
 /// The process id of the MPI program that has used the ticket. Its descendants inherit it, and are singletons.
 pub const HOLDER: &str = "RMPI_HOLDER";

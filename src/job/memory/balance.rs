@@ -9,9 +9,8 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use nix::sched::sched_getcpu;
 
-use super::layout::CpuLoad;
+use super::layout::{CpuLoad, JobMemory};
 use crate::base::counters::{Counter, count};
-use crate::job::JobMemory;
 use crate::topo::{CpuSet, affinity};
 
 const NOWHERE: usize = usize::MAX;
@@ -101,8 +100,8 @@ impl Balance {
     /// that sleeps outside MPI can still hide another program.
     #[cold]
     fn move_to(&self, cpu: usize) {
-        let CpuLoad { total, short_sleepers: napping, .. } = self.load;
-        if napping.load(Relaxed) == 0 && runnable_threads() == Some(total.load(Relaxed)) {
+        let CpuLoad { total, short_sleepers, .. } = self.load;
+        if short_sleepers.load(Relaxed) == 0 && runnable_threads() == Some(total.load(Relaxed)) {
             // Counted there first, so that the rank that runs here next does not follow.
             self.count_on(cpu);
             if affinity::migrate_to(cpu) {

@@ -10,9 +10,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::Committed;
-use crate::base::Result;
-use crate::base::error::error;
-use crate::job::membership::Membership;
+use crate::base::error::{Result, error};
+use crate::job::Membership;
 use crate::shm::fork;
 use crate::topo::cgroup::{self, MemoryLimit};
 
@@ -40,14 +39,7 @@ fn limits(folders: &[PathBuf]) -> Vec<MemoryLimit> {
 
 /// The bytes of the machine's memory, and of its swap.
 pub fn machine_memory() -> (u64, u64) {
-    // SAFETY: the structure is all integers, and the call only fills it.
-    let machine = unsafe {
-        let mut machine = std::mem::zeroed::<libc::sysinfo>();
-        libc::sysinfo(&mut machine);
-        machine
-    };
-    let unit = u64::from(machine.mem_unit);
-    (machine.totalram * unit, machine.totalswap * unit)
+    nix::sys::sysinfo::sysinfo().map_or((0, 0), |machine| (machine.ram_total(), machine.swap_total()))
 }
 
 /// The bytes of memory that this process and those beside it may have: the machine's, or less in a control group.

@@ -4,14 +4,13 @@
 //! out rather than have the kernel kill a process for it.
 
 use std::cell::Cell;
-use std::fs;
 use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
 use memmap2::MmapRaw;
 
 use super::commit::Commitment;
-use crate::job::Membership;
+use crate::job::{Membership, procfs};
 use crate::shm::fork;
 
 /// A smaller copy is made without asking.
@@ -38,12 +37,8 @@ pub fn install(job: &'static Membership) {
 
 extern "C" fn before() {
     // A grandchild inherits what stands for its parent.
-    CHILD.set(
-        JOB.get()
-            .filter(|_| !fork::is_child())
-            .and_then(|job| job.memory.forks().begin())
-            .map(ManuallyDrop::new),
-    );
+    let in_rank = JOB.get().filter(|_| !fork::is_child());
+    CHILD.set(in_rank.and_then(|job| job.memory.forks().begin()).map(ManuallyDrop::new));
     let bytes = fork::regions().touched_bytes();
     if let Some(job) = JOB.get().filter(|_| bytes > SMALL) {
         let room = Commitment::new(job, bytes).ok().filter(|_| available().is_none_or(|free| bytes <= free));
@@ -61,9 +56,7 @@ extern "C" fn in_parent() {
 
 /// The bytes that the machine can give without killing a process.
 fn available() -> Option<usize> {
-    let text = fs::read_to_string("/proc/meminfo").ok()?;
-    let kib = |name| -> Option<usize> {
-        text.lines().find_map(|line| line.strip_prefix(name))?.trim_end_matches("kB").trim().parse().ok()
-    };
+    let text = procfs::text("/proc/meminfo");
+    let kib = |name| procfs::field(&text, name)?.strip_suffix(" kB")?.parse::<usize>().ok();
     Some((kib("MemAvailable:")? + kib("SwapFree:")?) << 10)
 }

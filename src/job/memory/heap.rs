@@ -3,8 +3,7 @@
 use std::sync::OnceLock;
 
 use super::commit::{Commitment, machine_memory};
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::error::{Result, ensure};
 use crate::job::Membership;
 use crate::shm::children::Forks;
 use crate::shm::heap::{SegmentSource, SharedHeap};
@@ -27,14 +26,14 @@ unsafe impl SegmentSource for Membership {
     fn allocate(
         &'static self,
         bytes: usize,
-        alignment: usize,
+        align: usize,
         commits: bool,
     ) -> Result<(Segment, Box<dyn Send>)> {
         // The kernel grants a file of any size, and would kill some process when its pages are touched.
         let (ram, swap) = machine_memory();
         ensure!(bytes as u64 <= ram + swap, NoMem, "the machine has {} bytes of memory and swap", ram + swap);
         let commitment = commits.then(|| Commitment::new(self, bytes)).transpose()?;
-        Ok((self.memory.allocate_aligned(bytes, alignment)?, Box::new(commitment)))
+        Ok((self.memory.allocate_aligned(bytes, align)?, Box::new(commitment)))
     }
 
     unsafe fn free(&self, extent: FileExtent) {

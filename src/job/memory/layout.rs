@@ -13,6 +13,19 @@ use crate::shm::{
 };
 use crate::topo::MAX_CPUS;
 
+/// The part of the first segment that does not grow with the job.
+#[repr(C)]
+struct NodeState {
+    ranges: Padded<FreeList>,
+    banks: Padded<AtomicU32>,
+    long_sleepers: Padded<AtomicU32>,
+    forks: Padded<AtomicU64>,
+    over: Padded<AtomicU32>,
+    fences: Padded<AtomicU32>,
+    budget_growth: Padded<AtomicU64>,
+    cpu_load: CpuLoad,
+}
+
 /// Where a node's ranks have [counted themselves](super::balance).
 #[repr(C)]
 pub struct CpuLoad {
@@ -37,8 +50,8 @@ pub const MAX_ADDRESS: usize = 64;
 #[repr(C)]
 pub struct AddressSlot([AtomicU64; 1 + MAX_ADDRESS / 8]);
 
-// SAFETY: only atomics.
-unsafe impl Shared for CpuLoad {}
+// SAFETY: only atomics, and a `FreeList`, which is `Shared`.
+unsafe impl Shared for NodeState {}
 // SAFETY: only atomics.
 unsafe impl Shared for Committed {}
 // SAFETY: only atomics.
@@ -64,19 +77,12 @@ pub struct JobMemory {
     first: Segment,
     /// Hands out what lies after the first segment.
     allocator: Allocator,
-    ranges: Field<Padded<FreeList>>,
-    banks: Field<Padded<AtomicU32>>,
-    budget_growth: Field<Padded<AtomicU64>>,
-    long_sleepers: Field<Padded<AtomicU32>>,
-    over: Field<Padded<AtomicU32>>,
-    fences: Field<Padded<AtomicU32>>,
+    state: Field<NodeState>,
     /// One for each rank of the job. Those of other nodes' ranks are never touched.
     control_blocks: Field<ControlBlock>,
     addresses: Field<AddressSlot>,
-    cpu_load: Field<CpuLoad>,
     committed: Field<Committed>,
     writers: Field<Padded<WriteGate>>,
-    forks: Field<Padded<AtomicU64>>,
     /// Makes this user's allocations fail.
     #[cfg(test)]
     pub is_exhausted: std::sync::atomic::AtomicBool,
@@ -91,35 +97,27 @@ impl JobMemory {
     /// Maps the memory of a job of `size` ranks.
     pub fn open(memory: MemoryFile, size: usize) -> Result<Self> {
         let mut layout = LayoutBuilder::default();
-        let (ranges, banks, long_sleepers) = (layout.array(1), layout.array(1), layout.array(1));
-        let forks = layout.array(1);
-        let control_blocks = layout.array(size);
-        let (over, fences, addresses) = (layout.array(1), layout.array(1), layout.array(size));
-        let (cpu_load, budget_growth) = (layout.array(1), layout.array(1));
+        let (state, control_blocks, addresses) = (layout.array(1), layout.array(size), layout.array(size));
         // Each rank may have two control groups of its own, below those that ranks share.
-        let committed = layout.array(2 * size + 16);
-        let writers = layout.array(size);
+        let (committed, writers) = (layout.array(2 * size + 16), layout.array(size));
         let extent = FileExtent::new(0, layout.size());
         memory.grow(extent)?;
         Ok(Self {
             first: memory.map(extent)?,
             memory,
             allocator: Allocator::new(extent.end()),
-            ranges,
-            banks,
-            budget_growth,
-            long_sleepers,
-            over,
-            fences,
+            state,
             control_blocks,
             addresses,
-            cpu_load,
             committed,
             writers,
-            forks,
             #[cfg(test)]
             is_exhausted: false.into(),
         })
+    }
+
+    fn state(&self) -> &NodeState {
+        &self.first.get(self.state)[0]
     }
 
     /// The file itself, to map ranges of it or to pass it on.
@@ -167,22 +165,22 @@ impl JobMemory {
 
     fn ranges(&self) -> LockedAllocator<'_> {
         // SAFETY: all three belong together for good.
-        unsafe { self.allocator.lock(&self.memory, &self.first.get(self.ranges)[0]) }
+        unsafe { self.allocator.lock(&self.memory, &self.state().ranges) }
     }
 
     /// How many of the job's pool of collective banks are in use.
     pub fn banks(&self) -> &AtomicU32 {
-        &self.first.get(self.banks)[0]
+        &self.state().banks
     }
 
     /// The bytes by which this node's ranks have grown their buffering budgets.
     pub fn budget_growth(&self) -> &AtomicU64 {
-        &self.first.get(self.budget_growth)[0]
+        &self.state().budget_growth
     }
 
     /// How many of this node's ranks are in a long sleep, and so leave their CPUs to the others.
     pub fn long_sleepers(&self) -> &AtomicU32 {
-        &self.first.get(self.long_sleepers)[0]
+        &self.state().long_sleepers
     }
 
     pub fn committed(&self) -> &[Committed] {
@@ -196,30 +194,30 @@ impl JobMemory {
 
     /// The forks of this node's ranks.
     pub fn forks(&self) -> Forks<'_> {
-        Forks { memory: &self.memory, count: &self.first.get(self.forks)[0] }
+        Forks { memory: &self.memory, count: &self.state().forks }
     }
 
     pub fn cpu_load(&self) -> &CpuLoad {
-        &self.first.get(self.cpu_load)[0]
+        &self.state().cpu_load
     }
 
     /// Whether all the job's ranks have ended. Other jobs may still have its memory.
     pub fn is_over(&self) -> bool {
-        self.first.get(self.over)[0].load(Acquire) != 0
+        self.state().over.load(Acquire) != 0
     }
 
     pub fn set_over(&self) {
-        self.first.get(self.over)[0].store(1, Release);
+        self.state().over.store(1, Release);
     }
 
     /// How many [job fences](crate::job::fence) are complete.
     pub fn fences(&self) -> u32 {
-        self.first.get(self.fences)[0].load(Acquire)
+        self.state().fences.load(Acquire)
     }
 
     /// Completes a job fence, and wakes these ranks, which are this node's. The first one needs all addresses.
     pub fn complete_fence(&self, ranks: impl IntoIterator<Item = usize>) {
-        self.first.get(self.fences)[0].fetch_add(1, SeqCst);
+        self.state().fences.fetch_add(1, SeqCst);
         ranks.into_iter().for_each(|rank| self.control_blocks()[rank].wakeup.wake());
     }
 

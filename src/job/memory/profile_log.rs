@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
+use super::layout::JobMemory;
 use crate::base::{Result, Settings};
-use crate::job::JobMemory;
 use crate::shm::{Field, FileExtent, LayoutBuilder, Padded, Segment, Shared, page_size};
 
 /// The most threads of a rank that are measured inside calls at one time.

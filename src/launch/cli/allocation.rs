@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 
 use super::hostfile;
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::error::{Result, ensure, error};
 use crate::job::RankTicket;
-use crate::launch::plan::host_list::{self, HostEntry};
-use crate::launch::plan::host_name::{self, MAX_NAMES};
+use crate::launch::HostEntry;
+use crate::launch::plan::host_name::MAX_NAMES;
+use crate::launch::plan::{host_list, host_name};
 
 /// Looks into the launcher's environment.
-pub type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+pub type Getenv<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 /// A scheduler's grant.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Allocation {
 }
 
 /// Whether this process is one of many that a launcher has started, each of which would fill all nodes again.
-pub fn is_task(variables: Variables<'_>) -> bool {
+pub fn is_task(variables: Getenv<'_>) -> bool {
     /// Slurm numbers a batch script and the shell of `salloc` from here.
     const SPECIAL_STEPS: u32 = 0xffff_fff0;
     let step = text(variables, "SLURM_STEP_ID").and_then(|step| step.parse::<u32>().ok());
@@ -34,13 +34,13 @@ pub fn is_task(variables: Variables<'_>) -> bool {
     in_step || ranks.iter().any(|name| text(variables, name).is_some())
 }
 
-fn text(variables: Variables<'_>, name: &str) -> Option<String> {
+fn text(variables: Getenv<'_>, name: &str) -> Option<String> {
     variables(name).filter(|text| !text.is_empty()).map(|text| text.to_string_lossy().into_owned())
 }
 
 impl Allocation {
     /// The one that this process may fill, which is empty if there is none. `this` is the machine's name.
-    pub fn find(variables: Variables<'_>, this: &str) -> Result<Self> {
+    pub fn find(variables: Getenv<'_>, this: &str) -> Result<Self> {
         let (entries, is_slurms) = if is_task(variables) {
             return Ok(Self::default());
         } else if let Some(nodes) = text(variables, "SLURM_JOB_NODELIST") {
@@ -60,7 +60,7 @@ impl Allocation {
     }
 }
 
-fn slurms(nodes: &str, variables: Variables<'_>) -> Result<Vec<HostEntry>> {
+fn slurms(nodes: &str, variables: Getenv<'_>) -> Result<Vec<HostEntry>> {
     let mut entries = host_list::parse(nodes).map_err(|cause| error!(Arg, "SLURM_JOB_NODELIST: {cause}"))?;
     let mut mismatch = None;
     // In a step, the first of these is only the step's.

@@ -11,7 +11,7 @@ use super::{allocation, configfile, hosts};
 use crate::base::error::{ensure, error};
 use crate::base::settings::{Scope, Setting};
 use crate::base::{Result, Settings};
-use crate::launch::plan::job::{Job, NodeList, Program};
+use crate::launch::{Job, NodeList, Program};
 
 /// What a command line asks for.
 #[derive(Debug)]
@@ -29,6 +29,8 @@ const ALWAYS_ON: [&str; 4] = ["genvall", "envall", "oversubscribe", "allow-run-a
 
 /// Open MPI's flags for its own parameters. Each takes a name and a value.
 const MCA: [&str; 5] = ["mca", "gmca", "omca", "pmixmca", "prtemca"];
+
+type Words<'a> = std::slice::Iter<'a, OsString>;
 
 /// A flag with its value.
 #[derive(Clone)]
@@ -79,19 +81,16 @@ pub fn parse(words: &[OsString], variable: impl Fn(&str) -> Option<OsString>) ->
     } else {
         ensure!(!flagged, Arg, "give the programs either with -configfile or on the command line, not both");
     }
-    ensure!(
-        parser.sections.iter().all(|section| !section.argv.is_empty()),
-        Arg,
-        "a `:` needs a program on each side"
-    );
+    let is_complete = parser.sections.iter().all(|section| !section.argv.is_empty());
+    ensure!(is_complete, Arg, "a `:` needs a program on each side");
 
     let settings = parser.settings(variable)?;
     let common = applied(Settings::from_variables(variable)?, &parser.common)?;
     let own = parser.sections.iter().map(|section| applied(common.clone(), &section.options));
     let mut own = own.collect::<Result<Vec<_>>>()?;
     let nodes = NodeList::map_ranks(&settings, &mut own, &variable)?;
-    let programs = parser.sections.into_iter().zip(own).map(|(section, own)| Program {
-        argv: section.argv,
+    let programs = parser.sections.into_iter().zip(own).map(|(Section { argv, .. }, own)| Program {
+        argv,
         ranks: own.ranks,
         wdir: own.wdir,
         export: own.export,
@@ -131,12 +130,9 @@ impl Parser {
         for (number, words) in configfile::read(path)? {
             let place = format!("{}:{number}: ", path.display());
             self.line(&words, &place)?;
-            let nested = self.common.iter().any(|given| given.is("configfile"));
-            ensure!(
-                !nested && self.question.is_none(),
-                Arg,
-                "{place}this flag has no place in a config file"
-            );
+            let is_misplaced =
+                self.question.is_some() || self.common.iter().any(|given| given.is("configfile"));
+            ensure!(!is_misplaced, Arg, "{place}this flag has no place in a config file");
             // A line may hold only options for the whole job, or end in the colon of a command line.
             self.sections.pop_if(|section| section.argv.is_empty() && section.options.is_empty());
             let complete = self.sections.last().is_none_or(|section| !section.argv.is_empty());
@@ -171,7 +167,7 @@ impl Parser {
     fn flag(
         &mut self,
         word: &OsStr,
-        words: &mut std::slice::Iter<'_, OsString>,
+        words: &mut Words<'_>,
         section: &mut Section,
         place: &str,
     ) -> Result<()> {
@@ -201,9 +197,9 @@ impl Parser {
                 list.push(Given { setting, value, source });
             }
             _ => {
-                let setting = Setting::find(name).ok_or_else(|| {
-                    error!(Arg, "{place}unknown flag {}; see `rmpirun --help`", written.escape_debug())
-                })?;
+                let unknown =
+                    || error!(Arg, "{place}unknown flag {}; see `rmpirun --help`", written.escape_debug());
+                let setting = Setting::find(name).ok_or_else(unknown)?;
                 let value = match setting.is_switch() && !has_attached {
                     true => "1".into(),
                     false => next(&format!("a value ({})", setting.value))?,

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::configfile;
-use crate::base::Result;
-use crate::base::error::{ensure, error};
-use crate::launch::plan::host_list::{self, HostEntry};
+use crate::base::error::{Result, ensure, error};
+use crate::launch::HostEntry;
+use crate::launch::plan::host_list;
 use crate::launch::plan::host_name::MAX_NAMES;
 
 /// Reads a host file.
@@ -27,11 +27,8 @@ fn lines(text: &str, file: &str) -> Result<Vec<HostEntry>> {
 fn line(text: &str) -> Result<Vec<HostEntry>> {
     // Files that were joined have a byte-order mark in the middle.
     let mut text = text.trim_start_matches('\u{feff}').split('#').next().unwrap_or_default().to_owned();
-    ensure!(
-        !text.contains(['\0', char::REPLACEMENT_CHARACTER]),
-        Arg,
-        "this is not text in UTF-8; save the file as UTF-8"
-    );
+    let is_text = !text.contains(['\0', char::REPLACEMENT_CHARACTER]);
+    ensure!(is_text, Arg, "this is not text in UTF-8; save the file as UTF-8");
     for sign in ["=", ","] {
         text = text.split(sign).map(str::trim).collect::<Vec<_>>().join(sign);
     }
@@ -40,6 +37,7 @@ fn line(text: &str) -> Result<Vec<HostEntry>> {
     let mut entries = host_list::parse(first)?;
     for word in words {
         let (key, value) = word.split_once('=').unwrap_or(("", word));
+        let unknown = || error!(Arg, "{word:?} cannot follow a host; slots=N, max_slots=N or user=NAME can");
         for entry in &mut entries {
             let (field, least) = match key.to_ascii_lowercase().replace('-', "_").as_str() {
                 "slots" | "cpu" | "count" => (&mut entry.slots, 0),
@@ -48,12 +46,7 @@ fn line(text: &str) -> Result<Vec<HostEntry>> {
                     entry.name = entry.name.clone().with_user(value)?;
                     continue;
                 }
-                _ => {
-                    return Err(error!(
-                        Arg,
-                        "{word:?} cannot follow a host; slots=N, max_slots=N or user=NAME can"
-                    ));
-                }
+                _ => return Err(unknown()),
             };
             let before = field.replace(host_list::number(value, least, word)?);
             ensure!(before.is_none(), Arg, "{word:?} is the second such count for {}", entry.name);

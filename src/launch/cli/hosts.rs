@@ -2,17 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::allocation::{Allocation, Variables};
+use super::allocation::{Allocation, Getenv};
 use super::hostfile;
 use super::mapper::{MapPolicy, RankMapper};
 use crate::base::error::{ensure, error};
 use crate::base::settings::MAX_RANKS;
 use crate::base::{Result, Settings};
 use crate::job::placement;
-use crate::launch::failure::this_host;
-use crate::launch::plan::host_list::{self, HostEntry};
+use crate::launch::plan::host_list;
 use crate::launch::plan::host_name::HostName;
-use crate::launch::plan::job::{Node, NodeList, StartMethod};
+use crate::launch::{HostEntry, Node, NodeList, StartMethod, this_host};
 
 /// The variables of the settings that name hosts. They are not for a launcher that a rank starts.
 pub const VARIABLES: [&str; 2] = ["RMPI_HOST", "RMPI_HOSTFILE"];
@@ -23,7 +22,7 @@ impl NodeList {
     pub fn map_ranks(
         job: &Settings,
         programs: &mut [Settings],
-        variables: Variables<'_>,
+        variables: Getenv<'_>,
     ) -> Result<Option<Self>> {
         let this = this_host();
         let allocation = match job.virtual_nodes {
@@ -39,11 +38,8 @@ impl NodeList {
         if hosts.iter().all(|name| here.is_this(name)) {
             return Ok(None);
         }
-        ensure!(
-            job.virtual_nodes.is_none(),
-            Arg,
-            "--virtual-nodes splits this machine, so it takes no other hosts"
-        );
+        let is_whole = job.virtual_nodes.is_none();
+        ensure!(is_whole, Arg, "--virtual-nodes splits this machine, so it takes no other hosts");
         Ok(Some(here.node_list(&hosts)))
     }
 }
@@ -86,10 +82,8 @@ impl LaunchHost {
                     // That count depends on the hardware, which only this machine's placement knows.
                     let per_part = map.filter(|map| map.counts_for_each_part() && each.is_none());
                     if let Some(map) = per_part.filter(|_| !is_local) {
-                        return Err(error!(
-                            Arg,
-                            "--map-by {map} on other hosts needs -ppn, the ranks for each host"
-                        ));
+                        let why = "on other hosts needs -ppn, the ranks for each host";
+                        return Err(error!(Arg, "--map-by {map} {why}"));
                     }
                     let has_count = match &entries[..] {
                         _ if per_part.is_some() && !names_hosts => false,

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::iter::repeat_n;
 
-use crate::base::Result;
-use crate::base::error::ensure;
+use crate::base::error::{Result, ensure};
 use crate::base::settings::MAX_RANKS;
-use crate::launch::plan::host_list::HostEntry;
+use crate::launch::HostEntry;
 use crate::launch::plan::host_name::HostName;
 
 /// How ranks go to the hosts of a list.

@@ -9,27 +9,8 @@ use crate::base::settings::{Scope, Setting, TABLE};
 use crate::base::{Error, Settings};
 
 /// The settings that are left out of the help, so that it fits a screen.
-const RARE: [&str; 19] = [
-    "hostfile",
-    "ppn",
-    "remote-shell",
-    "send-self",
-    "tag-output",
-    "stderr",
-    "output-filename",
-    "trace-limit",
-    "grace",
-    "rank-cpus",
-    "topology",
-    "universe-size",
-    "banks",
-    "no-kernel-copy",
-    "short-blocks",
-    "overcommit",
-    "balance",
-    "stall-warning",
-    "counters",
-];
+const RARE: &str = "hostfile ppn remote-shell send-self tag-output stderr output-filename trace-limit grace rank-cpus \
+                    topology universe-size banks no-kernel-copy short-blocks overcommit balance stall-warning counters";
 
 fn line(setting: &Setting) -> String {
     let letter = letter(setting).map_or("   ".into(), |letter| format!("-{letter},"));
@@ -48,16 +29,12 @@ pub fn help(subcommands: &Command) -> String {
         "Usage: rmpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...\n\
          Example: rmpirun cc heat.c -o heat && rmpirun -n 4 ./heat\n\n",
     );
-    text.extend(TABLE.iter().filter(|setting| !RARE.contains(&setting.flags[0])).map(line));
-    let names: Vec<_> = subcommands.get_subcommands().map(Command::get_name).collect();
-    let _ = write!(
-        text,
-        "\nA flag takes one dash or two, and has a variable: --bind-to is RMPI_BIND_TO.\n\
-         Commands: {}\n\
-         More: rmpirun help COMMAND, rmpirun help options\n",
-        names.join(", ")
+    text.extend(
+        TABLE.iter().filter(|setting| !RARE.split(' ').any(|rare| rare == setting.flags[0])).map(line),
     );
-    text
+    let names: Vec<_> = subcommands.get_subcommands().map(Command::get_name).collect();
+    text += "\nA flag takes one dash or two, and has a variable: --bind-to is RMPI_BIND_TO.\n";
+    format!("{text}Commands: {}\nMore: rmpirun help COMMAND, rmpirun help options\n", names.join(", "))
 }
 
 /// Makes a subcommand's help fit a screen: of its [`JobOptions`] but `-n`, that gives only the names.
@@ -111,11 +88,8 @@ pub fn on_one_machine(arg: Arg) -> Arg {
 }
 
 fn for_subcommands(hosts: bool) -> impl Iterator<Item = &'static Setting> {
-    TABLE.iter().filter(move |setting| {
-        setting.scope == Scope::Job
-            || letter(setting) == Some('n')
-            || hosts && FOR_HOSTS.contains(&setting.flags[0])
-    })
+    let is_for_hosts = move |setting: &Setting| hosts && FOR_HOSTS.contains(&setting.flags[0]);
+    TABLE.iter().filter(move |it| it.scope == Scope::Job || letter(it) == Some('n') || is_for_hosts(it))
 }
 
 fn arg(setting: &'static Setting) -> Arg {

@@ -6,10 +6,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use nix::poll::PollFlags;
 
 use crate::job::control::{packet, socket};
-use crate::launch::failure::Failure;
+use crate::launch::Failure;
 use crate::launch::report::status::{JobStatus, socket_prefix};
 
 /// How long a caller waits for a launcher, which may be suspended.
@@ -36,12 +35,9 @@ impl Status {
             return Err(Failure::new(1, which));
         }
         if self.json || !io::stdout().is_terminal() {
-            let line = |job: JobStatus| match self.json {
-                true => {
-                    serde_json::to_string(&JobStatus { report: String::new(), ..job }).expect("plain data")
-                }
-                false => job.text(),
-            };
+            let json =
+                |job| serde_json::to_string(&JobStatus { report: String::new(), ..job }).expect("plain data");
+            let line = |job: JobStatus| if self.json { json(job) } else { job.text() };
             // A reader that has left wants no more.
             let _ = jobs.into_iter().try_for_each(|job| writeln!(io::stdout(), "{}", line(job)));
             return Ok(());
@@ -65,11 +61,8 @@ impl Status {
         names.sort_unstable();
         names.dedup();
         let dial = |name: &str| {
-            let pid = name[prefix.len()..].split_once('/')?.0.parse().ok();
-            Some((
-                pid.filter(|&pid| self.pid.is_none_or(|wanted| wanted == pid))?,
-                socket::try_dial(name).ok()?,
-            ))
+            let pid = name[prefix.len()..].split_once('/')?.0.parse().ok()?;
+            self.pid.is_none_or(|wanted| wanted == pid).then(|| Some((pid, socket::try_dial(name).ok()?)))?
         };
         let mut servers: Vec<_> = names.into_iter().filter_map(dial).collect();
         servers.sort_by_key(|server| server.0);
@@ -83,7 +76,7 @@ impl JobStatus {
         let failure = |cause: &dyn std::fmt::Display| {
             Failure::new(1, format!("cannot ask the job of process {pid}: {cause}"))
         };
-        socket::await_ready(server.as_fd(), PollFlags::POLLIN, Some(Instant::now() + TIMEOUT))
+        socket::await_readable(server, Some(Instant::now() + TIMEOUT))
             .map_err(|_| failure(&"it does not answer, and may be suspended"))?;
         let Ok((_, Some(file))) = packet::receive(server.as_fd()) else { return Ok(None) };
         let mut text = Vec::new();

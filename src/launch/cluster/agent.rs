@@ -9,24 +9,15 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::channel::{Break, FILES, STDIN};
-use super::protocol::{Setup, ToAgent, ToHead};
+use super::channel::{AgentChannel, Break, FILES, STDIN};
+use super::protocol::{AGENT, Setup, ToAgent, ToHead};
 use super::uplink::Uplink;
 use crate::job::memory::profile_log;
-use crate::launch::events::pipe;
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::{FIRST, Program, SignalPolicy};
-use crate::launch::plan::job_plan::JobPlan;
-use crate::launch::preload::embedded::Embedded;
-use crate::launch::preload::loader::Loader;
-use crate::launch::process::signals::ENDING;
-use crate::launch::report::sample::Sample;
-use crate::launch::stdio::output::Output;
-use crate::launch::supervise::frontend::{Frontend, Launcher};
 use crate::launch::supervise::supervisor::Supervisor;
-
-/// The argument that asks for [`serve`].
-pub const AGENT: &str = "--rmpi-node-agent";
+use crate::launch::{
+    ENDING, Embedded, FIRST, Failure, Frontend, JobPlan, Launcher, Loader, NodeShare, Output, Program,
+    Sample, SignalPolicy, pipe,
+};
 
 /// A rank that has just died is seen to have within this time.
 const FOR_DYING: Duration = Duration::from_millis(500);
@@ -46,7 +37,9 @@ pub unsafe fn serve(embedded: &Embedded, program: Option<&Path>) -> Result<(), F
         Failure::new(1, format!("{AGENT} is for an rmpirun on another node to use: {cause}"))
     };
     let mut uplink = Uplink::open().map_err(|cause| unheard(&cause))?;
-    let Some(ToAgent::Setup(mut setup)) = uplink.next() else { return Err(unheard(&"no job has come")) };
+    let Some(ToAgent::Setup(mut setup, share)) = uplink.next() else {
+        return Err(unheard(&"no job has come"));
+    };
     uplink.timeout = setup.job.settings.link_timeout;
     for (name, value) in &setup.environment {
         let entry = [name.as_bytes(), b"="].concat();
@@ -61,21 +54,26 @@ pub unsafe fn serve(embedded: &Embedded, program: Option<&Path>) -> Result<(), F
     if let Some(program) = program {
         setup.job.programs[0].file = Some(program.into());
     }
-    let mut stopped = 0;
-    let outcome = run(*setup, embedded, &mut uplink, &mut stopped);
-    uplink.deliver(&ToHead::Outcome(outcome.err(), stopped));
+    let (failure, stopped) = run(*setup, share, embedded, &mut uplink).unwrap_or_else(|it| (Some(it), 0));
+    uplink.deliver(&ToHead::Outcome(failure, stopped));
     // A head that runs again shows this.
     let (Some(Break::Silent), seconds) = (uplink.channel.broken, uplink.timeout.as_secs_f64()) else {
         return Ok(());
     };
-    Err(Failure::new(
-        1,
-        format!("stopped the ranks here: no word from the job's rmpirun for {seconds} s (--link-timeout)"),
-    ))
+    let why = format!("no word from the job's rmpirun for {seconds} s (--link-timeout)");
+    Err(Failure::new(1, format!("stopped the ranks here: {why}")))
 }
 
-fn run(setup: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usize) -> Result<(), Failure> {
-    let Setup { credentials, job, share, tuning, folder, serves_libraries, joined, .. } = setup;
+/// The job's failure on this node, and how many ranks were stopped besides one at fault.
+type NodeOutcome = (Option<Failure>, usize);
+
+fn run(
+    setup: Setup,
+    share: NodeShare,
+    embedded: &Embedded,
+    uplink: &mut Uplink,
+) -> Result<NodeOutcome, Failure> {
+    let Setup { credentials, job, tuning, folder, serves_libraries, joined, .. } = setup;
     let failed = Failure::cannot_start;
     let has_folder =
         |program: &Program| program.wdir.as_ref().is_some_and(|wdir| Path::new(wdir).is_absolute());
@@ -83,9 +81,8 @@ fn run(setup: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
         && let Err(cause) = std::env::set_current_dir(&folder)
         && !job.programs.iter().all(has_folder)
     {
-        return Err(Failure::usage(format!(
-            "cannot enter the caller's folder {folder:?}: {cause}; --wdir names another"
-        )));
+        let why = format!("cannot enter the caller's folder {folder:?}: {cause}; --wdir names another");
+        return Err(Failure::usage(why));
     }
     let loader = serves_libraries.then(|| Loader::new(embedded)).transpose().map_err(failed)?;
     let mut plan = JobPlan::new(&job, loader.as_ref(), Some(share.clone()))?;
@@ -93,16 +90,23 @@ fn run(setup: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
     let pipes: Vec<_> =
         (0..if joined { 1 } else { 2 }).map(|_| pipe()).collect::<Result<_, _>>().map_err(failed)?;
     let mut output = Output::to(pipes.iter().map(|pipe| pipe.1.as_fd()), &plan.settings).map_err(failed)?;
-    let carried = (STDIN + 1..).zip(pipes.into_iter().map(|pipe| pipe.0));
     output.redirection.prepare_node(&share).map_err(Failure::usage)?;
-    let needs_relay = match share.ranks.len() < share.size {
-        true => output.redirection.needs_relay(plan.settings.virtual_nodes.is_some()),
-        false => [false; 2],
-    };
+    let needs_relay = output.redirection.needs_relay(plan.settings.virtual_nodes.is_some());
+    let needs_relay = needs_relay.map(|needs| needs && share.ranks.len() < share.size);
 
-    let mut supervisor =
-        Supervisor::new(&plan.settings, loader.as_ref(), SignalPolicy::Forward, output).map_err(failed)?;
-    let stdin = uplink.connect(carried, &plan, &supervisor.front.events).map_err(failed)?;
+    let front = Frontend::new(&plan.settings, output).map_err(failed)?;
+    let mut supervisor = Supervisor::new(front, loader.as_ref(), SignalPolicy::Forward).map_err(failed)?;
+    let connect = |channel: &mut AgentChannel<_, _>, events| {
+        channel.watch(events, 0)?;
+        for (stream, (ours, _)) in (STDIN + 1..).zip(pipes) {
+            channel.carry_from(stream, ours, events)?;
+        }
+        let reader = plan.settings.stdin.and_then(|rank| plan.local(rank));
+        let (stdin, ours) = reader.map(|_| pipe()).transpose()?.unzip();
+        ours.map(|ours| channel.carry_to(STDIN, ours, events)).transpose()?;
+        Ok(stdin)
+    };
+    let stdin = connect(&mut uplink.channel, &supervisor.front.events).map_err(failed)?;
 
     let bindings = if plan.settings.report_bindings { plan.describe_bindings() } else { String::new() };
     loop {
@@ -118,15 +122,14 @@ fn run(setup: Setup, embedded: &Embedded, uplink: &mut Uplink, stopped: &mut usi
                 output.redirection.clear_node(&share).map_err(Failure::usage)?
             }
             Some(ToAgent::Go) => break,
-            _ => return Ok(()),
+            _ => return Ok((None, 0)),
         }
     }
     supervisor.add(FIRST, plan, stdin, credentials).map_err(failed)?;
     let (told, examined, last_stopped) = Default::default();
     Agent { supervisor: &mut supervisor, uplink, told, examined, last_stopped, finished: false }.run();
-    *stopped = supervisor.first().others_stopped();
     supervisor.first().log_pieces().for_each(|piece| uplink.deliver(&ToHead::Log(piece)));
-    supervisor.failure().map_or(Ok(()), Err)
+    Ok((supervisor.failure(), supervisor.first().others_stopped()))
 }
 
 /// What the head knows already.
@@ -184,11 +187,9 @@ impl Agent<'_, '_> {
     }
 
     fn handle(&mut self, message: ToAgent) -> io::Result<()> {
-        let supervisor = &mut self.supervisor;
+        let (supervisor, now) = (&mut self.supervisor, Instant::now());
         match message {
-            ToAgent::Setup(_) | ToAgent::Clear(_) | ToAgent::Go => {
-                return Err(io::ErrorKind::InvalidData.into());
-            }
+            ToAgent::Setup(..) | ToAgent::Clear(_) | ToAgent::Go => Err(io::ErrorKind::InvalidData)?,
             ToAgent::Expect(turn) => supervisor.first().expect_all(turn),
             ToAgent::Welcome(locality, universe) => supervisor.first().welcome_across(*locality, universe)?,
             ToAgent::FenceDone(data) => {
@@ -200,18 +201,16 @@ impl Agent<'_, '_> {
                 if ENDING.contains(&signal) && supervisor.ignores(signal) {
                     self.uplink.channel.send(&ToHead::SignalIgnored);
                 }
-                supervisor.pass_on(signal, Instant::now());
+                supervisor.pass_on(signal, now);
             }
-            ToAgent::End(number, deadline) => {
-                supervisor.end_by(Signal::try_from(number)?, deadline, Instant::now())
-            }
+            ToAgent::End(number, deadline) => supervisor.end_by(Signal::try_from(number)?, deadline, now),
             ToAgent::Sample(detailed) => {
                 self.uplink.channel.send(&ToHead::Sample(Sample::of(&supervisor.ranks(), detailed)))
             }
             ToAgent::Probe(command) => supervisor.probe(command),
             ToAgent::Examine(rank, complaint) => {
                 if self.examined.iter().all(|known| known.1 != rank) && self.should_answer(rank) {
-                    self.examined.push((Instant::now() + FOR_DYING, rank, complaint));
+                    self.examined.push((now + FOR_DYING, rank, complaint));
                 }
             }
             ToAgent::Clock(asked) => self.uplink.channel.send(&ToHead::Clock(asked, profile_log::now())),
@@ -236,8 +235,8 @@ impl Agent<'_, '_> {
     /// Tells the head what has changed.
     fn report(&mut self) {
         let (told, now) = (&mut self.told, Instant::now());
-        let mut messages = Vec::from_iter(self.supervisor.untold.drain(..).map(ToHead::Finding));
-        messages.extend(self.supervisor.unsent.drain(..).map(ToHead::Log));
+        let mut messages = Vec::from_iter(self.supervisor.reports.findings.drain(..).map(ToHead::Finding));
+        messages.extend(self.supervisor.reports.logs.drain(..).map(ToHead::Log));
         let is_idle = self.supervisor.is_idle() && self.uplink.channel.is_dry();
         let job = self.supervisor.first();
         messages.extend(is_new(&mut told.stopped, job.is_stopped()).then_some(ToHead::Stopped));
@@ -254,14 +253,12 @@ impl Agent<'_, '_> {
         if !told.in_fence && is_new(&mut told.in_fence, job.is_in_fence()) {
             messages.push(ToHead::Fence(job.fence_data()));
         }
-        messages.extend(
-            job.table.unreachable.drain(..).map(|(rank, peer, why)| ToHead::Unreachable(rank, peer, why)),
-        );
+        let unreachable = job.table.news.unreachable.drain(..);
+        messages.extend(unreachable.map(|(rank, peer, why)| ToHead::Unreachable(rank, peer, why)));
         let is_gone = job.has_ended() || job.has_ended_program();
         messages.extend(is_new(&mut told.gone, is_gone && !job.is_stopped()).then_some(ToHead::Gone));
         messages.extend(is_new(&mut told.idle, is_idle).then_some(ToHead::Idle));
-        for (_, rank, complaint) in Vec::from_iter(self.examined.extract_if(.., |examined| examined.0 <= now))
-        {
+        for (_, rank, complaint) in Vec::from_iter(self.examined.extract_if(.., |(due, ..)| *due <= now)) {
             messages.extend(self.should_answer(rank).then_some(ToHead::Confirmed(rank, complaint)));
         }
         messages.iter().for_each(|message| self.uplink.channel.send(message));

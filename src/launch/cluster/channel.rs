@@ -15,11 +15,10 @@ use nix::unistd::{read, write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::job::control::codec::{self, VersionTag};
-use crate::job::control::packet::retry;
+use crate::job::control::codec;
 use crate::job::control::socket::time_until;
-use crate::launch::events::{ARRIVAL, Events, ROOM, Source, unblock};
-use crate::launch::report::monitor::TICK;
+use crate::job::{VersionTag, retry};
+use crate::launch::{ARRIVAL, Events, ROOM, Source, TICK, unblock};
 
 /// The same in every release.
 const MARK: &[u8] = b"\0rmpi node\0";
@@ -104,25 +103,24 @@ impl Outbox {
 }
 
 impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
-    pub fn new(reader: OwnedFd, writer: OwnedFd, index: usize) -> nix::Result<Self> {
+    pub fn new(reader: OwnedFd, writer: OwnedFd) -> nix::Result<Self> {
         unblock(&reader).and(unblock(&writer))?;
-        let (inbox, outbox, streams, greeted, broken, silence, has_more, types) = Default::default();
+        let (inbox, outbox, streams, index, greeted, broken, silence, has_more, types) = Default::default();
         Ok(Self { reader, writer, inbox, outbox, streams, index, greeted, broken, silence, has_more, types })
     }
 
-    /// From now on an event of [`Source::AgentChannel`] says when it has work.
-    pub fn watch(&self, events: &Events) -> nix::Result<()> {
+    /// From now on an event of [`Source::Channel`] with this index says when it has work.
+    pub fn watch(&mut self, events: &Events, index: usize) -> nix::Result<()> {
+        self.index = index;
         events.watch(&self.reader, ARRIVAL, Source::Channel, self.index)?;
         events.watch(&self.writer, ROOM, Source::Channel, self.index)
     }
 
     /// Makes a file the start of a stream. It may be one that blocks.
     pub fn carry_from(&mut self, stream: usize, file: OwnedFd, events: &Events) -> nix::Result<()> {
-        match events.watch(&file, ARRIVAL, Source::Channel, self.index) {
-            // Such a file is always ready.
-            Ok(()) | Err(Errno::EPERM) => {}
-            Err(error) => return Err(error),
-        }
+        let watched = events.watch(&file, ARRIVAL, Source::Channel, self.index);
+        // A file that epoll refuses is always ready.
+        watched.or_else(|error| if error == Errno::EPERM { Ok(()) } else { Err(error) })?;
         self.streams[stream] = Stream::From { file, credit: WINDOW, dry: false };
         Ok(())
     }
@@ -262,13 +260,11 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
             let stream = self.streams.get_mut(header.stream as usize).ok_or(Break::Garbled)?;
             match (header.kind, &mut *stream) {
                 (MESSAGE, _) => heard.push(codec::decode(body).ok_or(Break::Garbled)?),
-                (BYTES, Stream::To { backlog, .. }) if backlog.len() + body.len() > WINDOW => {
-                    return Err(Break::Garbled);
-                }
-                (BYTES, Stream::To { backlog, ended, .. }) => {
+                (BYTES, Stream::To { backlog, ended, .. }) if backlog.len() + body.len() <= WINDOW => {
                     backlog.extend_from_slice(body);
                     *ended |= body.is_empty();
                 }
+                (BYTES, Stream::To { .. }) => return Err(Break::Garbled),
                 (TAKEN, Stream::From { credit, .. }) => {
                     match codec::split::<u32>(body).ok_or(Break::Garbled)?.0 {
                         0 => *stream = Stream::None,
@@ -352,10 +348,10 @@ mod tests {
 
     /// A channel, and what it makes of these bytes when they come in such pieces.
     fn hear(bytes: &[u8], piece: usize) -> (AgentChannel<String, String>, Vec<String>) {
-        let ((reader, far), (_, writer)) = (pipe().unwrap(), pipe().unwrap());
-        let (mut channel, mut heard) = (AgentChannel::new(reader, writer, 0).unwrap(), Vec::new());
+        let ((reader, peer), (_, writer)) = (pipe().unwrap(), pipe().unwrap());
+        let (mut channel, mut heard) = (AgentChannel::new(reader, writer).unwrap(), Vec::new());
         for bytes in bytes.chunks(piece) {
-            write(&far, bytes).unwrap();
+            write(&peer, bytes).unwrap();
             heard.extend(channel.receive());
         }
         (channel, heard)

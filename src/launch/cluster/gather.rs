@@ -2,14 +2,13 @@
 
 use super::protocol::ToAgent;
 use crate::base::Settings;
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::Node;
-use crate::launch::report::fault::MIXED;
+use crate::launch::{Failure, MIXED, Node};
 use crate::topo::Locality;
 
 pub struct NodeGather {
     /// For each rank, its node.
     node_of: Vec<u32>,
+    names: Vec<String>,
     localities: Vec<Option<Locality>>,
     /// For each node, the data that it has brought to the next fence, if it has entered.
     entered: Vec<Option<Vec<Vec<u8>>>>,
@@ -25,8 +24,9 @@ impl NodeGather {
         for (number, node) in (0..).zip(nodes) {
             node.ranks.iter().for_each(|&rank| node_of[rank as usize] = number);
         }
+        let names = nodes.iter().map(|node| node.name.clone()).collect();
         let (localities, entered) = (vec![None; count], vec![None; count]);
-        Self { node_of, localities, entered, gone: vec![false; count], program: None }
+        Self { node_of, names, localities, entered, gone: vec![false; count], program: None }
     }
 
     pub fn size(&self) -> usize {
@@ -51,21 +51,20 @@ impl NodeGather {
     pub fn all_joined(
         &mut self,
         node: usize,
-        locality: Locality,
-        names: impl Iterator<Item = String>,
-        settings: &Settings,
+        own: Locality,
+        job: &Settings,
     ) -> Result<Option<ToAgent>, Failure> {
-        self.localities[node] = Some(locality);
+        self.localities[node] = Some(own);
         if self.localities.iter().any(Option::is_none) {
             return Ok(None);
         }
         self.gone.fill(false);
         let nodes: Vec<_> = self.localities.iter_mut().filter_map(Option::take).collect();
-        let machines = if settings.virtual_nodes.is_some() { 1 } else { nodes.len() };
+        let machines = if job.virtual_nodes.is_some() { 1 } else { nodes.len() };
         let cpus = nodes.iter().take(machines).map(|node| node.machine().cpus().len()).sum();
-        let locality = Locality::across(names.zip(nodes), &self.node_of);
+        let locality = Locality::across(self.names.iter().cloned().zip(nodes), &self.node_of);
         let locality = locality.ok_or_else(|| Failure::new(1, "the nodes disagree about their ranks"))?;
-        Ok(Some(ToAgent::Welcome(locality.into(), settings.universe_size.unwrap_or(self.size().max(cpus)))))
+        Ok(Some(ToAgent::Welcome(locality.into(), job.universe_size.unwrap_or(self.size().max(cpus)))))
     }
 
     /// Notes that a node has entered the next fence, or without `data` that it is gone. Gives the message that

@@ -5,10 +5,10 @@ use std::collections::btree_map::Entry;
 use std::io;
 
 use crate::base::Settings;
-use crate::job::JobMemory;
-use crate::job::memory::profile_log::{self, ProfileLog};
-use crate::launch::report::profile::{LogPiece, LogSource, Recorder};
+use crate::job::memory::profile_log;
+use crate::job::{JobMemory, ProfileLog};
 use crate::launch::server::process_table::later_seed;
+use crate::launch::{LogPiece, LogSource, Recorder};
 
 /// A node's clock against the head's, in nanoseconds.
 #[derive(Clone, Copy)]
@@ -46,13 +46,10 @@ impl RemoteProfiles {
     pub fn add(&mut self, node: usize, (source, at, bytes): LogPiece, settings: &Settings) -> io::Result<()> {
         // A job on several nodes spawns none, so the numbers count its programs.
         self.recorder.enrol(source.job, later_seed(self.seed, source.job));
+        let create = || ProfileLog::create(&self.memory, settings, source.rank);
         let (.., log) = match self.logs.entry((source.job, source.rank)) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert((
-                node,
-                source,
-                ProfileLog::create(&self.memory, settings, source.rank).map_err(io::Error::other)?,
-            )),
+            Entry::Vacant(place) => place.insert((node, source, create().map_err(io::Error::other)?)),
         };
         log.insert(&self.memory, at, &bytes).then_some(()).ok_or(io::ErrorKind::OutOfMemory.into())
     }

@@ -4,24 +4,20 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::control::codec::Secret;
+use crate::job::Secret;
 use crate::job::tuning::Tuning;
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::Job;
-use crate::launch::plan::job_plan::NodeShare;
-use crate::launch::process::signals::Deadline;
-use crate::launch::report::findings::LocatedFinding;
-use crate::launch::report::profile::LogPiece;
-use crate::launch::report::sample::{ProbeCommand, Sample};
+use crate::launch::{Deadline, Failure, Job, LocatedFinding, LogPiece, NodeShare, ProbeCommand, Sample};
 use crate::topo::Locality;
 
-/// All that an agent needs for its part of a job.
-#[derive(Serialize, Deserialize)]
+/// The argument that makes `rmpirun` an agent.
+pub const AGENT: &str = "--rmpi-node-agent";
+
+/// All that an agent needs, besides its [`NodeShare`].
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     /// The secret and the seed.
     pub credentials: (Secret, u64),
     pub job: Job,
-    pub share: NodeShare,
     pub tuning: Tuning,
     pub environment: Vec<(OsString, OsString)>,
     /// `None` if the caller's has been removed. Serde would refuse a path that is not in UTF-8.
@@ -34,7 +30,7 @@ pub struct Setup {
 
 #[derive(Serialize, Deserialize)]
 pub enum ToAgent {
-    Setup(Box<Setup>),
+    Setup(Box<Setup>, NodeShare),
     /// All nodes are ready: empty the output files, which nodes may share, and be ready again. With whether stdout and
     /// stderr go through the head from now on.
     Clear([bool; 2]),

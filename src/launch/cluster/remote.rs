@@ -1,29 +1,15 @@
-//! A node as the head has it: the process that leads there, its channel, and the words for its loss.
+//! A node as the head has it: its channel, how far it has come, and the message for its loss.
 
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use memmap2::Mmap;
-use nix::unistd::read;
-
-use super::channel::{AgentChannel, Break};
-use super::protocol::{ToAgent, ToHead};
+use super::channel::Break;
+use super::protocol::ToAgent;
 use super::remote_shell;
-use super::starter::{self, Started};
-use crate::job::control::codec::VersionTag;
-use crate::job::control::packet::retry;
-use crate::launch::events::{ARRIVAL, Events, Source, unblock};
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::Node;
-use crate::launch::process::group::Exit;
-use crate::launch::report::fault::Fault;
+use super::starter::{HeadEnd, KEPT, Starter};
+use crate::job::VersionTag;
+use crate::launch::{Exit, Failure, Fault, Node};
 
-/// So much is kept of the end of what a remote shell prints, and so many lines are shown.
-const KEPT: usize = 2 << 10;
+/// So many lines are shown of the end of what a remote shell prints.
 const LINES: usize = 8;
 
 /// How far a node has come.
@@ -41,52 +27,25 @@ pub enum Phase {
 /// Dropping it leaves no process here, and an agent that still runs sees its channel close.
 pub struct RemoteNode {
     pub node: Node,
-    pub channel: AgentChannel<ToAgent, ToHead>,
+    pub channel: HeadEnd,
     pub phase: Phase,
     /// The lines for `--report-bindings`.
     pub bindings: String,
     pub failure: Option<Failure>,
-    child: Child,
-    /// What messages call that process.
-    carrier: String,
-    stderr: OwnedFd,
-    printed: Vec<u8>,
-    /// The executable for the node, and how much of it has gone since the node has asked for it.
-    file: Option<Rc<Mmap>>,
+    pub starter: Starter,
+    /// How much of the executable has gone, since the node has asked for it.
     sent: Option<usize>,
 }
 
 impl RemoteNode {
-    pub fn new(node: Node, started: Started, index: usize, events: &Events) -> io::Result<Self> {
-        let Started { mut child, name: carrier, script, file } = started;
-        let stdio = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-        let ((stdin, stdout), stderr) = stdio.expect("an agent is started with pipes");
-        let (channel, stderr) =
-            (AgentChannel::new(stdout.into(), stdin.into(), index)?, OwnedFd::from(stderr));
-        let (bindings, failure, printed, sent) = Default::default();
-        let mut remote = Self {
-            node,
-            channel,
-            phase: Phase::Starting,
-            bindings,
-            failure,
-            child,
-            carrier,
-            stderr,
-            printed,
-            file,
-            sent,
-        };
-        unblock(&remote.stderr).and(events.watch(&remote.stderr, ARRIVAL, Source::Channel, index))?;
-        remote.channel.watch(events)?;
-        remote.channel.prepare(&script);
-        Ok(remote)
+    pub fn new(node: Node, starter: Starter, channel: HeadEnd) -> Self {
+        let (phase, bindings) = (Phase::Starting, String::new());
+        Self { node, channel, phase, bindings, failure: None, starter, sent: None }
     }
 
     /// Writes as much of the executable as the channel takes, if the node waits for it.
-    pub fn send_file(&mut self) {
+    pub fn send_file(&mut self, file: &[u8]) {
         const PIECE: usize = 256 << 10;
-        let Some(file) = &self.file else { return };
         self.sent = self.sent.or_else(|| self.channel.skip_past(remote_shell::READY).then_some(0));
         let Some(sent) = &mut self.sent else { return };
         self.channel.flush();
@@ -104,56 +63,29 @@ impl RemoteNode {
         }
     }
 
-    /// Reads what the remote shell has printed. One that never stops is read on at the next tick.
-    pub fn read_stderr(&mut self) {
-        let mut buffer = [0; 16 << 10];
-        for _ in 0..16 {
-            let Ok(len @ 1..) = retry(|| read(&self.stderr, &mut buffer)) else { return };
-            self.printed.extend_from_slice(&buffer[..len]);
-            self.printed.drain(..self.printed.len().saturating_sub(KEPT));
-        }
-    }
-
-    /// Waits for the process to end, but not past the deadline, nor if the channel to it has failed.
+    /// Waits for the starter to end, but not past the deadline, nor if the channel to it has failed.
     pub fn await_exit(&mut self, deadline: Instant) -> Option<Exit> {
-        let mut pause = Duration::from_micros(100);
-        loop {
-            if let Some(status) = self.child.try_wait().ok()? {
-                return status
-                    .code()
-                    .map(|code| Exit::Code(code as u8))
-                    .or(status.signal().map(Exit::Signal));
-            }
-            if Instant::now() >= deadline || !matches!(self.channel.broken, Some(Break::Closed)) {
-                return None;
-            }
-            std::thread::sleep(pause);
-            pause = Duration::from_millis(10).min(pause * 2);
-        }
+        let is_closed = matches!(self.channel.broken, Some(Break::Closed));
+        self.starter.await_exit(if is_closed { deadline } else { Instant::now() })
     }
 
     /// Why the node is lost, with what its remote shell has printed. `exit` is how that has ended.
     pub fn loss(&mut self, exit: Option<Exit>, timeout: Duration) -> Failure {
-        self.read_stderr();
-        let (name, seconds) = (&self.node.name, timeout.as_secs_f64());
+        self.starter.read_stderr();
+        let (name, seconds, ours) = (&self.node.name, timeout.as_secs_f64(), VersionTag::ours());
         let why = match (self.channel.broken, exit) {
             (Some(Break::Silent), _) => format!("it has not answered for {seconds} s (--link-timeout)"),
             (Some(Break::Foreign(theirs)), _) => {
-                format!(
-                    "it has {theirs}, and this is {}; put the same rmpirun on all nodes",
-                    VersionTag::ours()
-                )
+                format!("it has {theirs}, and this is {ours}; put the same rmpirun on all nodes")
             }
             (Some(Break::Garbled), _) => "what comes from there is not what rmpirun sends".into(),
-            (_, Some(exit)) => format!("{} {}", self.carrier, Fault::Ended(exit).describe(None)),
+            (_, Some(exit)) => format!("{} {}", self.starter.name, Fault::Ended(exit).describe(None)),
             (_, None) => "the connection has closed".into(),
         };
-        let mut message = match self.channel.is_open() {
-            true => format!("lost node {name}: {why}"),
-            false => format!("cannot start rmpirun on {name}: {why}"),
-        };
+        let what = if self.channel.is_open() { "lost node" } else { "cannot start rmpirun on" };
+        let mut message = format!("{what} {name}: {why}");
         let banner = self.channel.banner();
-        for printed in [&banner[banner.len().saturating_sub(KEPT)..], &self.printed] {
+        for printed in [&banner[banner.len().saturating_sub(KEPT)..], &self.starter.printed] {
             let text = String::from_utf8_lossy(printed);
             let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
             for line in &lines[lines.len().saturating_sub(LINES)..] {
@@ -161,11 +93,5 @@ impl RemoteNode {
             }
         }
         Failure::new(1, message)
-    }
-}
-
-impl Drop for RemoteNode {
-    fn drop(&mut self) {
-        starter::end(&self.node, &mut self.child);
     }
 }

@@ -9,33 +9,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
+use super::protocol::AGENT;
 use crate::base::error::error;
 use crate::base::{Result, Settings};
-use crate::launch::plan::job::{Node, StartMethod};
+use crate::launch::{Node, StartMethod};
 
 /// What the script prints when it waits for the file. A shell reads ahead, so the file must not come sooner.
 pub const READY: &[u8] = b"rmpirun is awaited\n";
 
 /// What `srun` takes from the environment, and would make other steps of than one plain task on a whole node.
-const STEP_VARIABLES: [&str; 17] = [
-    "SLURM_CPUS_PER_GPU",
-    "SLURM_CPUS_PER_TASK",
-    "SLURM_DISTRIBUTION",
-    "SLURM_EXACT",
-    "SLURM_EXCLUSIVE",
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_HOSTFILE",
-    "SLURM_LABELIO",
-    "SLURM_NTASKS_PER_CORE",
-    "SLURM_NTASKS_PER_GPU",
-    "SLURM_NTASKS_PER_NODE",
-    "SLURM_NTASKS_PER_SOCKET",
-    "SLURM_STDERRMODE",
-    "SLURM_STDINMODE",
-    "SLURM_STDOUTMODE",
-    "SLURM_TRES_PER_TASK",
-    "SRUN_CPUS_PER_TASK",
-];
+const STEP_VARIABLES: &str = "SLURM_CPUS_PER_GPU SLURM_CPUS_PER_TASK SLURM_DISTRIBUTION SLURM_EXACT SLURM_EXCLUSIVE \
+    SLURM_GPUS_PER_TASK SLURM_HOSTFILE SLURM_LABELIO SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_NODE \
+    SLURM_NTASKS_PER_SOCKET SLURM_STDERRMODE SLURM_STDINMODE SLURM_STDOUTMODE SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK";
 
 /// The command whose stdio is that of a shell on the node.
 pub fn shell_on(node: &Node, settings: &Settings) -> Result<Command> {
@@ -51,7 +36,7 @@ pub fn shell_on(node: &Node, settings: &Settings) -> Result<Command> {
         command.args(["--nodes=1", "--ntasks=1", "--whole", "--overlap", "--cpu-bind=none", "--mpi=none"]);
         command.args(["--unbuffered", "--quiet", "--export=ALL", "--job-name=rmpirun"]);
         command.arg(format!("--nodelist={}", node.name));
-        STEP_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        STEP_VARIABLES.split(' ').for_each(|name| _ = command.env_remove(name));
     } else {
         command = Command::new("ssh");
         command.args(["-T", "-x", "-o", "BatchMode=yes"]);
@@ -67,15 +52,15 @@ pub fn shell_on(node: &Node, settings: &Settings) -> Result<Command> {
 }
 
 /// The script that executes the file at `path`.
-pub fn script_for_path(path: &Path, argument: &str) -> Vec<u8> {
+pub fn script_for_path(path: &Path) -> Vec<u8> {
     let missing = format!("there is no executable {path:?}; put rmpirun there, or give --send-self");
     let find =
         [b"file=", &quoted(path.as_os_str())[..], b"\n[ -x \"$file\" ] || fail ", &quoted(missing.as_ref())];
-    script(&find.concat(), argument)
+    script(&find.concat())
 }
 
 /// The script that executes the `len` bytes that follow it. Their file has lost its name before the first arrives.
-pub fn script_for_bytes(len: usize, argument: &str) -> Vec<u8> {
+pub fn script_for_bytes(len: usize) -> Vec<u8> {
     let receive = format!(
         r#"file=
         for folder in "${{TMPDIR:-/tmp}}" /dev/shm /var/tmp "$HOME"; do
@@ -90,18 +75,18 @@ pub fn script_for_bytes(len: usize, argument: &str) -> Vec<u8> {
         exec 8>&-
         [ $(wc -c <"$file") = {len} ] || fail 'only a part of rmpirun has arrived'"#
     );
-    script(receive.as_bytes(), argument)
+    script(receive.as_bytes())
 }
 
 /// In braces, so that the shell has read all of it before it runs any.
-fn script(find_file: &[u8], argument: &str) -> Vec<u8> {
+fn script(find_file: &[u8]) -> Vec<u8> {
     let start = format!(
         r#"{{
         fail() {{ printf '%s\n' "$1" >&2; exit 127; }}
         [ "$(uname -m)" = {ARCH} ] || fail "it is a machine of type $(uname -m), but this rmpirun is for {ARCH}"
         "#
     );
-    [start.as_bytes(), find_file, b"\nexec \"$file\" ", &quoted(argument.as_ref()), b"\n}\n"].concat()
+    [start.as_bytes(), find_file, b"\nexec \"$file\" ", AGENT.as_bytes(), b"\n}\n"].concat()
 }
 
 fn quoted(word: &OsStr) -> Vec<u8> {

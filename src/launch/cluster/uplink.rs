@@ -2,16 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{dup2_stdin, dup2_stdout};
 
-use super::channel::{AgentChannel, STDIN};
+use super::channel::AgentChannel;
 use super::protocol::{ToAgent, ToHead};
-use crate::launch::events::{Events, pipe};
-use crate::launch::plan::job_plan::JobPlan;
-use crate::launch::report::monitor::TICK;
+use crate::launch::TICK;
 
 /// How long the head has to send the setup. It may have many nodes to start.
 const FOR_SETUP: Duration = Duration::from_secs(600);
@@ -36,33 +34,10 @@ impl Uplink {
         // Nothing else is to get at the channel, nor keep it open.
         let nothing = File::options().read(true).write(true).open("/dev/null")?;
         dup2_stdin(&nothing).and(dup2_stdout(&nothing))?;
-        let mut channel = AgentChannel::new(reader, writer, 0)?;
+        let mut channel = AgentChannel::new(reader, writer)?;
         channel.greet();
-        Ok(Self {
-            channel,
-            inbox: Vec::new(),
-            timeout: FOR_SETUP,
-            is_head_suspended: false,
-            next_tick: Instant::now() + TICK,
-        })
-    }
-
-    /// Has the channel carry what is written to these pipes, each as the stream of its number.
-    /// Gives the stdin for a rank, if one here reads the input.
-    pub fn connect(
-        &mut self,
-        output: impl Iterator<Item = (usize, OwnedFd)>,
-        plan: &JobPlan,
-        events: &Events,
-    ) -> io::Result<Option<OwnedFd>> {
-        self.channel.watch(events)?;
-        for (stream, ours) in output {
-            self.channel.carry_from(stream, ours, events)?;
-        }
-        let Some(_) = plan.settings.stdin.and_then(|rank| plan.local(rank)) else { return Ok(None) };
-        let (theirs, ours) = pipe()?;
-        self.channel.carry_to(STDIN, ours, events)?;
-        Ok(Some(theirs))
+        let next_tick = Instant::now() + TICK;
+        Ok(Self { channel, inbox: Vec::new(), timeout: FOR_SETUP, is_head_suspended: false, next_tick })
     }
 
     /// Reads the channel, and sends its heartbeat.

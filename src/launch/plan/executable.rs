@@ -2,13 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::launch::failure::Failure;
+use crate::launch::Failure;
 
 /// The shell's exit status for a program that is not there.
 pub const MISSING: u8 = 127;
@@ -34,9 +34,7 @@ pub fn find(
     let mut failure = None;
     for file in folders.map(|folder| folder.join(name)) {
         let cause = match file.metadata() {
-            Err(cause) if !bare && cause.kind() == std::io::ErrorKind::PermissionDenied => {
-                "permission denied"
-            }
+            Err(cause) if !bare && cause.kind() == ErrorKind::PermissionDenied => "permission denied",
             Err(_) => continue,
             Ok(found) if found.is_dir() => "it is a folder",
             Ok(found) if !found.is_file() => "it is not a regular file",
@@ -52,9 +50,8 @@ pub fn find(
         };
         failure.get_or_insert(fail(UNUSABLE, cause));
     }
-    Err(failure.unwrap_or_else(|| {
-        fail(MISSING, if bare { "not found on PATH or in this folder" } else { "no such file" })
-    }))
+    let cause = if bare { "not found on PATH or in this folder" } else { "no such file" };
+    Err(failure.unwrap_or_else(|| fail(MISSING, cause)))
 }
 
 /// Looks at how the file starts. A script without `#!` goes to the shell, as `execvp` has it.
@@ -67,10 +64,9 @@ fn command(file: PathBuf, argv: &[OsString]) -> Result<(PathBuf, Vec<OsString>),
         let interpreter =
             line.trim_ascii_start().split(|byte| b" \t\n".contains(byte)).next().unwrap_or_default();
         if interpreter.ends_with(b"\r") {
-            return Err(
-                "its lines end in CR LF, which Linux does not accept after #!; convert it with dos2unix"
-                    .into(),
-            );
+            let why =
+                "its lines end in CR LF, which Linux does not accept after #!; convert it with dos2unix";
+            return Err(why.into());
         }
         let interpreter = Path::new(OsStr::from_bytes(interpreter));
         if interpreter.is_absolute() && !interpreter.exists() {

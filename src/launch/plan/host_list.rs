@@ -1,10 +1,9 @@
 //! Reads lists of hosts, as in `--hosts` or the `host` key of `MPI_Comm_spawn`.
 
 use super::host_name::{self, HostName, MAX_NAMES};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::error::{Result, ensure, error};
 use crate::base::settings::MAX_RANKS;
-use crate::launch::failure::this_host;
+use crate::launch::this_host;
 
 /// One mention of a host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,14 +57,10 @@ pub fn number(text: &str, least: usize, within: &str) -> Result<usize> {
 pub fn require_this(hosts: &str) -> Result<()> {
     let this = this_host();
     let entries = parse(hosts).map_err(|cause| error!(Arg, "host {hosts:?}: {cause}"))?;
-    for HostEntry { name, .. } in entries {
-        ensure!(
-            name.is_of(&this),
-            Arg,
-            "host names \"{name}\", but jobs are spawned only on this machine (localhost)"
-        );
-    }
-    Ok(())
+    let Some(name) = entries.iter().map(|entry| &entry.name).find(|name| !name.is_of(&this)) else {
+        return Ok(());
+    };
+    Err(error!(Arg, "host names \"{name}\", but jobs are spawned only on this machine (localhost)"))
 }
 
 #[cfg(test)]
@@ -74,12 +69,8 @@ mod tests {
 
     #[test]
     fn the_end_of_an_address_is_no_count() {
-        let read =
-            |text| parse(text).unwrap().iter().map(|entry| (entry.name.to_string(), entry.slots)).collect();
-        let read: Vec<_> = read("fd00::1:4,me@[fd00::1]:4,[fe80::1%eth0],");
-        assert_eq!(
-            read,
-            [("fd00::1:4".into(), None), ("me@fd00::1".into(), Some(4)), ("fe80::1%eth0".into(), None)]
-        );
+        let read = parse("fd00::1:4,me@[fd00::1]:4,[fe80::1%eth0],").unwrap();
+        let read = Vec::from_iter(read.iter().map(|entry| format!("{} {:?}", entry.name, entry.slots)));
+        assert_eq!(read, ["fd00::1:4 None", "me@fd00::1 Some(4)", "fe80::1%eth0 None"]);
     }
 }

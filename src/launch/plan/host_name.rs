@@ -4,8 +4,7 @@ use std::fmt;
 use std::hash::Hash;
 use std::net::Ipv6Addr;
 
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::error::{Result, ensure, error};
 
 /// The most names in a list, which bounds what a few ranges can ask for.
 pub const MAX_NAMES: usize = 1 << 18;

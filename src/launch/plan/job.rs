@@ -1,6 +1,5 @@
 //! A job as the user asks for it.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::Settings;
 use crate::job::RankTicket;
 use crate::job::control::ticket;
+use crate::launch::Environment;
 
 /// The number of the job that a launcher was started for. Spawned ones follow.
 pub const FIRST: usize = 0;
@@ -82,8 +82,6 @@ pub const RANK_VARIABLES: [[&str; 2]; 2] =
     [["RMPI_RANK", "PMI_RANK"], ["RMPI_LOCAL_RANK", "MPI_LOCALRANKID"]];
 pub const SIZE_VARIABLES: [[&str; 2]; 2] =
     [["RMPI_SIZE", "PMI_SIZE"], ["RMPI_LOCAL_SIZE", "MPI_LOCALNRANKS"]];
-
-pub type Environment = BTreeMap<OsString, OsString>;
 
 /// The launcher's environment without any identity that it inherited, and with the program's own variables.
 pub fn environment(program: &Program) -> Environment {

@@ -9,16 +9,15 @@ use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 
 use super::executable;
-use super::job::{Environment, Job, Program, RANK_VARIABLES, SIZE_VARIABLES, environment};
-use super::ranks::{check_named_ranks, counts, placing};
+use super::job::{Job, Program, RANK_VARIABLES, SIZE_VARIABLES, environment};
+use super::ranks::{check_named_ranks, counts, machine_and_placement};
 use crate::base::Settings;
 use crate::job::bootstrap::tuning::load_tuning;
 use crate::job::control::ticket;
 use crate::job::tuning::Tuning;
 use crate::job::{RankTicket, placement};
-use crate::launch::failure::{Failure, printable};
 use crate::launch::preload::audit::JOINING;
-use crate::launch::preload::loader::Loader;
+use crate::launch::{Environment, Failure, Loader, printable};
 use crate::topo::{CpuSet, Locality, Machine, OpenMp};
 
 /// One node's part of a job on several.
@@ -87,26 +86,21 @@ impl JobPlan {
     pub fn new(job: &Job, loader: Option<&Loader>, share: Option<NodeShare>) -> Result<Self, Failure> {
         let settings = &job.settings;
         let mut environments: Vec<_> = job.programs.iter().map(environment).collect();
-        let (machine, placement) = placing(settings, &environments)?;
-        let counts = counts(job, || {
-            share.as_ref().map_or_else(|| placement.default_ranks(&machine), |share| share.size)
-        })?;
+        let (machine, placement) = machine_and_placement(settings, &environments).map_err(Failure::usage)?;
+        let nodes_size = share.as_ref().map(|share| share.size);
+        let counts = counts(job, || nodes_size.unwrap_or_else(|| placement.default_ranks(&machine)))?;
         let mut apps: Vec<_> =
             counts.iter().enumerate().flat_map(|(app, &count)| std::iter::repeat_n(app, count)).collect();
         let size = apps.len();
+        if let Some(nodes) = nodes_size.filter(|&nodes| nodes != size) {
+            return Err(Failure::usage(format!("the programs have {size} ranks, and the nodes {nodes}")));
+        }
         // Virtual nodes are placed together, or all would take the same CPUs.
         let apart = share.as_ref().filter(|_| settings.virtual_nodes.is_none());
-        let placed =
-            apart.filter(|share| share.size == size).map_or_else(|| apps.clone(), |share| share.pick(&apps));
+        let placed = apart.map_or_else(|| apps.clone(), |share| share.pick(&apps));
         let mut bindings = placement.bindings_of(&machine, &placed).map_err(Failure::usage)?;
         let mut crowded = false;
         if let Some(share) = &share {
-            if share.size != size {
-                return Err(Failure::usage(format!(
-                    "the programs have {size} ranks, and the nodes {}",
-                    share.size
-                )));
-            }
             apps = share.pick(&apps);
             if apart.is_none() {
                 crowded = Locality::new(machine.clone(), bindings.iter().cloned()).crowded();
@@ -125,57 +119,48 @@ impl JobPlan {
                 // It would come before the one that stops Open MPI.
                 environment.remove(OsStr::new(ticket::STOP_OPEN_MPI[0]));
             }
-            environment.extend(
-                numbered(SIZE_VARIABLES, [size, apps.len()]).map(|(name, size)| (name.into(), size.into())),
-            );
+            let sizes = numbered(SIZE_VARIABLES, [size, apps.len()]);
+            environment.extend(sizes.map(|(name, size)| (name.into(), size.into())));
             if let Some(threads) = placement.threads() {
                 environment.entry("OMP_NUM_THREADS".into()).or_insert(threads.to_string().into());
             }
         }
         // A node need not have the programs that only others run.
         let image = |(app, (program, environment))| match apps.contains(&app) || share.is_none() {
-            true => ExecImage::new(app, program, environment, loader),
+            true => ExecImage::new(program, environment, loader).map(|image| ExecImage { app, ..image }),
             false => Ok(ExecImage::default()),
         };
         let images: Vec<_> =
             job.programs.iter().zip(environments).enumerate().map(image).collect::<Result<_, _>>()?;
-        Ok(Self {
-            debugger: settings.debug.map(|rank| images[apps[rank]].under_gdb()).transpose()?,
-            settings: settings.clone(),
+        let debugger = settings.debug.map(|rank| images[apps[rank]].under_gdb()).transpose()?;
+        let (plan, openmp) = (Self::empty(settings.clone(), machine, tuning), placement.openmp);
+        Ok(Self { images, apps, bindings, share, crowded, debugger, openmp, ..plan })
+    }
+
+    fn empty(settings: Settings, machine: Machine, tuning: Tuning) -> Self {
+        Self {
             all_cpus: machine.cpus(),
+            settings,
             machine,
             tuning,
-            images,
-            apps,
-            bindings,
-            share,
+            images: Vec::new(),
+            apps: Vec::new(),
+            bindings: Vec::new(),
+            share: None,
             is_spawned: false,
-            crowded,
+            crowded: false,
             alongside: 0,
-            openmp: placement.openmp,
-        })
+            debugger: None,
+            openmp: Vec::new(),
+        }
     }
 
     /// That of a singleton, which runs already.
     pub fn of_singleton(settings: Settings, name: &str) -> Result<Self, Failure> {
         let machine = placement::machine(&settings).map_err(Failure::usage)?;
         let images = vec![ExecImage { name: printable(name.as_ref()), ..ExecImage::default() }];
-        let (tuning, all_cpus) = (load_tuning(&settings).map_err(Failure::usage)?, machine.cpus());
-        Ok(Self {
-            settings,
-            machine,
-            tuning,
-            images,
-            apps: vec![0],
-            bindings: vec![all_cpus.clone()],
-            share: None,
-            is_spawned: false,
-            crowded: false,
-            alongside: 0,
-            debugger: None,
-            all_cpus,
-            openmp: vec![OpenMp::default()],
-        })
+        let (tuning, bindings) = (load_tuning(&settings).map_err(Failure::usage)?, vec![machine.cpus()]);
+        Ok(Self { images, apps: vec![0], bindings, ..Self::empty(settings, machine, tuning) })
     }
 
     pub fn universe(&self) -> usize {
@@ -243,10 +228,8 @@ impl JobPlan {
             own.push((ticket::STOP_OPEN_MPI[0], ticket::STOP_OPEN_MPI[1].into()));
         }
         if let Some(places) = &self.openmp[self.apps[rank]].places {
-            own.push((
-                places.name,
-                self.pinning(rank).map_or_else(|| places.text.clone(), |cpus| places.within(cpus)),
-            ));
+            let text = self.pinning(rank).map_or_else(|| places.text.clone(), |cpus| places.within(cpus));
+            own.push((places.name, text));
         }
         let mut entries = Vec::from_iter(own.iter().map(|(name, value)| format!("{name}={value}")));
         if self.image(rank).inherited.is_some() {
@@ -265,10 +248,7 @@ impl JobPlan {
 }
 
 /// Variables, each with its number: that in the job, or that on the node.
-fn numbered(
-    names: [[&'static str; 2]; 2],
-    numbers: [usize; 2],
-) -> impl Iterator<Item = (&'static str, String)> {
+fn numbered(names: [[&str; 2]; 2], numbers: [usize; 2]) -> impl Iterator<Item = (&str, String)> {
     names.into_iter().zip(numbers).flat_map(|(names, number)| names.map(|name| (name, number.to_string())))
 }
 
@@ -283,7 +263,6 @@ impl ExecImage {
     }
 
     fn new(
-        app: usize,
         program: &Program,
         mut environment: Environment,
         loader: Option<&Loader>,
@@ -307,7 +286,7 @@ impl ExecImage {
             environment: variables.map(c_string).collect::<Result<_, _>>()?,
             inherited,
             export: program.export.clone(),
-            app,
+            app: 0,
         })
     }
 }

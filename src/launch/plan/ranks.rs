@@ -1,15 +1,14 @@
 //! How many ranks a job has, and on which virtual nodes.
 
 use std::ffi::OsStr;
-use std::ops::Range;
 
-use super::job::{Environment, Job, Node, NodeList, StartMethod, environment};
-use crate::base::Settings;
+use super::job::{Job, Node, NodeList, StartMethod, environment};
 use crate::base::settings::MAX_RANKS;
+use crate::base::{Result, Settings};
 use crate::job::bootstrap::tuning::load_tuning;
 use crate::job::placement;
 use crate::job::tuning::Tuning;
-use crate::launch::failure::{Failure, this_host};
+use crate::launch::{Environment, Failure, this_host};
 use crate::topo::{Locality, Machine, OpenMp, Placement};
 
 /// The locality and tuning that a job of one program would have, for subcommands that describe one.
@@ -18,51 +17,47 @@ pub fn preview(settings: &Settings) -> Result<(Locality, Tuning), Failure> {
     let placement = placement::placement(settings, vec![OpenMp::from_env()]).map_err(Failure::usage)?;
     let size = settings.ranks.unwrap_or_else(|| placement.default_ranks(&machine));
     let bindings = placement.bindings(&machine, within_limit(size)?).map_err(Failure::usage)?;
-    let (whole, nodes) = (Locality::new(machine.clone(), bindings.clone()), virtual_nodes(settings, size));
-    let part = |ranks: &Range<usize>| {
-        (
-            String::new(),
-            Locality::new(machine.clone(), bindings[ranks.clone()].to_vec()).crowded_if(whole.crowded()),
-        )
+    let whole = Locality::new(machine.clone(), bindings.clone());
+    let node_of = placement::virtual_nodes(settings.virtual_nodes.unwrap_or(1), size);
+    let part = |ranks: Vec<u32>| {
+        let locality =
+            Locality::new(machine.clone(), ranks.iter().map(|&rank| bindings[rank as usize].clone()));
+        (String::new(), locality.crowded_if(whole.crowded()))
     };
-    let node_of: Vec<_> =
-        nodes.iter().zip(0..).flat_map(|(ranks, node)| ranks.clone().map(move |_| node)).collect();
-    let divided = (nodes.len() > 1).then(|| Locality::across(nodes.iter().map(part), &node_of)).flatten();
+    let nodes = ranks_by_node(&node_of);
+    let divided =
+        (nodes.len() > 1).then(|| Locality::across(nodes.into_iter().map(part), &node_of)).flatten();
     Ok((divided.unwrap_or(whole), load_tuning(settings).map_err(Failure::usage)?))
 }
 
-/// The ranks of each virtual node of a job. Without the setting, all are on one.
-fn virtual_nodes(settings: &Settings, size: usize) -> Vec<Range<usize>> {
-    let count = settings.virtual_nodes.unwrap_or(1).clamp(1, size);
-    let first = |node: usize| (node * size).div_ceil(count);
-    (0..count).map(|node| first(node)..first(node + 1)).collect()
+/// The ranks of each node, where those are in a row.
+fn ranks_by_node(node_of: &[u32]) -> Vec<Vec<u32>> {
+    let mut ranks = 0..;
+    node_of.chunk_by(u32::eq).map(|run| ranks.by_ref().take(run.len()).collect()).collect()
 }
 
 impl NodeList {
     /// This machine as the job's virtual nodes, unless it has ranks for only one.
-    pub(crate) fn of_virtual_nodes(job: &Job) -> Result<Option<Self>, Failure> {
+    pub(crate) fn of_virtual_nodes(job: &Job, nodes: usize) -> Result<Option<Self>, Failure> {
+        let environments = Vec::from_iter(job.programs.iter().map(environment));
         let (machine, placement) =
-            placing(&job.settings, &Vec::from_iter(job.programs.iter().map(environment)))?;
+            machine_and_placement(&job.settings, &environments).map_err(Failure::usage)?;
         let size = counts(job, || placement.default_ranks(&machine))?.iter().sum();
-        let (blocks, host) = (virtual_nodes(&job.settings, size), this_host());
-        let node = |(node, block): (usize, Range<usize>)| Node {
-            name: format!("{host}-v{node}"),
-            ranks: block.map(|rank| rank as u32).collect(),
-            method: StartMethod::Direct,
-        };
-        Ok((blocks.len() > 1).then(|| Self { nodes: blocks.into_iter().enumerate().map(node).collect() }))
+        let (nodes, host) = (ranks_by_node(&placement::virtual_nodes(nodes, size)), this_host());
+        let node =
+            |(node, ranks)| Node { name: format!("{host}-v{node}"), ranks, method: StartMethod::Direct };
+        Ok((nodes.len() > 1).then(|| Self { nodes: nodes.into_iter().enumerate().map(node).collect() }))
     }
 }
 
 /// The machine, and how to place the ranks of programs with these environments on it.
-pub fn placing(settings: &Settings, environments: &[Environment]) -> Result<(Machine, Placement), Failure> {
-    let machine = placement::machine(settings).map_err(Failure::usage)?;
+pub fn machine_and_placement(settings: &Settings, programs: &[Environment]) -> Result<(Machine, Placement)> {
     let openmp = |variables: &Environment| {
         OpenMp::from_variables(|name| Some(variables.get(OsStr::new(name))?.to_str()?.into()))
     };
     Ok((
-        machine,
-        placement::placement(settings, environments.iter().map(openmp).collect()).map_err(Failure::usage)?,
+        placement::machine(settings)?,
+        placement::placement(settings, programs.iter().map(openmp).collect())?,
     ))
 }
 

@@ -56,14 +56,8 @@ impl Embedded {
                 Some(Carried { path, bytes, len: len.parse().ok()?, sonames })
             });
             let ([audit, selftest], files) = files.collect::<Option<Vec<_>>>()?.leak().split_first_chunk()?;
-            Some(Self {
-                files,
-                audit: audit.bytes,
-                selftest: selftest.bytes,
-                hash,
-                encoded,
-                bundle: Vec::new(),
-            })
+            let (audit, selftest) = (audit.bytes, selftest.bytes);
+            Some(Self { files, audit, selftest, hash, encoded, bundle: Vec::new() })
         };
         read().expect("the index is as it was encoded")
     }

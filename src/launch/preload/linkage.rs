@@ -10,7 +10,7 @@ use object::elf::{DT_NEEDED, FileHeader64, SHT_DYNSYM, SHT_SYMTAB};
 use object::read::elf::{Dyn, FileHeader, Sym};
 use object::{Endianness, ReadCache};
 
-use crate::job::control::ticket::RECOVERY_SOCKET;
+use crate::job::RECOVERY_SOCKET;
 
 /// A program that is no readable, dynamic ELF file has the default.
 #[derive(Default)]

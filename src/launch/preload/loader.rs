@@ -15,13 +15,14 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::slice;
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::audit::{MARK, SEALS, TABLE_BYTES, identity};
 use super::embedded::{Bundled, Carried, Embedded, link_name};
 use super::linkage::Linkage;
-use crate::job::control::ticket::CONTAINER_PREFIXES;
+use crate::job::{CONTAINER_PREFIXES, procfs};
 
 /// Serves the libraries for as long as it lives.
 pub struct Loader(Option<Served>);
@@ -55,9 +56,7 @@ impl Loader {
             list(&mut table, memory_file(name, MFdFlags::empty())?)?;
             write!(table, "{offset}\0{len}\0")
         };
-        for &Carried { sonames, bytes, len, .. } in
-            embedded.files.iter().filter(|file| !file.sonames.is_empty())
-        {
+        for &Carried { sonames, bytes, len, .. } in embedded.libraries() {
             let names = sonames.iter().map(|name| format!("{name}/{name}./{}", link_name(name)));
             let names = names.collect::<Vec<_>>().join("/");
             add(sonames[0].as_bytes(), names.as_bytes(), file_offset(bytes), len)?;
@@ -83,7 +82,7 @@ impl Loader {
         let Some(served) = &self.0 else { return Some(Vec::new()) };
         let program = Linkage::of(program);
         // The first auditor wins, so that of a launcher which started this one does not.
-        extend_list(environment, "LD_AUDIT", |list| list.insert(0, served.audit_path.clone().into()));
+        prepend(environment, "LD_AUDIT", &served.audit_path);
         served.tune(&program, environment);
         let mut sonames = served.carried.iter().flat_map(|file| file.sonames);
         let asks_for_mpi = sonames.any(|soname| program.needs(|name| name == soname.as_bytes()));
@@ -93,9 +92,7 @@ impl Loader {
         let inherited = format!("/proc/self/fd/{}", served.files[0].as_raw_fd());
         for (name, ours) in [("LD_AUDIT", inherited), ("GLIBC_TUNABLES", tunable(&program))] {
             for prefix in CONTAINER_PREFIXES {
-                extend_list(environment, &[prefix, name].concat(), |list| {
-                    list.insert(0, ours.clone().into())
-                });
+                prepend(environment, &[prefix, name].concat(), &ours);
             }
         }
         Some(served.files.iter().map(File::as_raw_fd).collect())
@@ -108,7 +105,8 @@ impl Loader {
         for file in &served.files {
             fcntl(file, FcntlArg::F_SETFD(FdFlag::empty()))?;
         }
-        extend_list(environment, "LD_AUDIT", |list| list.push(served.audit_path.clone().into()));
+        let auditors = environment.entry("LD_AUDIT".into()).or_default();
+        auditors.push(format!("{}{}", if auditors.is_empty() { "" } else { ":" }, served.audit_path));
         served.tune(&Linkage::of(program), environment);
         Ok(())
     }
@@ -118,7 +116,7 @@ impl Served {
     /// Makes up for what auditing changes in glibc.
     fn tune(&self, program: &Linkage, environment: &mut Environment) {
         // The last tunable wins, so the user's does.
-        extend_list(environment, "GLIBC_TUNABLES", |list| list.insert(0, tunable(program).into()));
+        prepend(environment, "GLIBC_TUNABLES", &tunable(program));
         // Asked to clean up at exit, an audited glibc frees blocks that `malloc` never gave. The last option wins.
         let mut options = OsString::from("--run-libc-freeres=no");
         if let Some(own) = environment.get(OsStr::new("VALGRIND_OPTS")) {
@@ -131,22 +129,25 @@ impl Served {
     }
 }
 
-type Environment = BTreeMap<OsString, OsString>;
+/// A process's variables, by name.
+pub type Environment = BTreeMap<OsString, OsString>;
 
-/// Changes a variable that is a list with colons.
-fn extend_list(environment: &mut Environment, name: &str, change: impl FnOnce(&mut Vec<OsString>)) {
-    let mut list = Vec::from_iter(environment.remove(OsStr::new(name)).filter(|value| !value.is_empty()));
-    change(&mut list);
-    environment.insert(name.into(), list.join(OsStr::new(":")));
+/// Puts an entry first in a variable that is a list with colons.
+fn prepend(environment: &mut Environment, name: &str, entry: &str) {
+    let list = environment.entry(name.into()).or_default();
+    *list = OsString::from_iter([entry.as_ref(), OsStr::new(if list.is_empty() { "" } else { ":" }), list]);
 }
 
-#[cfg(feature = "cli")]
 impl Embedded {
+    fn libraries(&self) -> impl Iterator<Item = &Carried> {
+        self.files.iter().filter(|file| !file.sonames.is_empty())
+    }
+
     /// The encoding of just what a [`Loader`] serves, compressed. This is what a packed file carries.
+    #[cfg(feature = "cli")]
     pub fn encode_for_loader(&self) -> Vec<u8> {
-        let libraries = self.files.iter().filter(|file| !file.sonames.is_empty());
         let compressed =
-            libraries.map(|file| Carried { bytes: super::audit::lz4::compress(file.bytes).leak(), ..*file });
+            self.libraries().map(|it| Carried { bytes: super::audit::lz4::compress(it.bytes).leak(), ..*it });
         Self { files: Vec::from_iter(compressed).leak(), audit: self.audit, ..Self::default() }.encode()
     }
 }
@@ -172,14 +173,10 @@ fn tunable(program: &Linkage) -> String {
 /// With any auditor, an old glibc sends every lazily bound call through a slow trampoline. Its
 /// loader's file has the version in its name, which spares reading it.
 fn auditing_slows_lazy_calls() -> bool {
-    let loader = if cfg!(target_arch = "aarch64") {
-        "/lib/ld-linux-aarch64.so.1"
-    } else {
-        "/lib64/ld-linux-x86-64.so.2"
-    };
-    let is_versioned =
-        |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-2."));
-    fs::read_link(loader).is_ok_and(|file| is_versioned(&file))
+    let is_arm = cfg!(target_arch = "aarch64");
+    let file =
+        fs::read_link(if is_arm { "/lib/ld-linux-aarch64.so.1" } else { "/lib64/ld-linux-x86-64.so.2" });
+    file.is_ok_and(|file| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-2.")))
 }
 
 /// Where constant bytes of this program are in its file. Reads none of them.
@@ -213,8 +210,7 @@ fn with_table(audit: &[u8], table: &[u8]) -> io::Result<Vec<u8>> {
 
 /// The folder in which other processes find this one's descriptors.
 fn descriptors() -> io::Result<String> {
-    // Not `getpid`: in a PID namespace, `/proc` may know this process by another number.
-    Ok(format!("/proc/{}/fd", fs::read_link("/proc/self")?.display()))
+    Ok(format!("/proc/{}/fd", procfs::own_pid().ok_or(Errno::ENOENT)?))
 }
 
 /// The path by which other processes open a file that this one has open.

@@ -29,7 +29,8 @@ pub struct ProcessGroup {
     exits: Vec<Option<Exit>>,
     /// The ranks that have left a core dump.
     dumped: Vec<usize>,
-    group: Option<Pid>,
+    /// The job's process group, once its first member has founded it.
+    pub group: Option<Pid>,
     /// Those that have yet to get the last signal that asked for the end.
     pub deferred: Deferred,
     /// Both ends of a pipe. Whichever closes first when the launcher dies, the other kills the group.
@@ -40,11 +41,6 @@ impl ProcessGroup {
     pub fn new() -> nix::Result<Self> {
         let (pids, exits, dumped, group, deferred) = Default::default();
         Ok(Self { pids, exits, dumped, group, deferred, parent_death: pipe2(OFlag::O_CLOEXEC)?.into() })
-    }
-
-    /// The job's process group, once its first member has founded it.
-    pub fn group(&self) -> Option<Pid> {
-        self.group
     }
 
     /// Adds the next rank's process. A debugger is not in the job's group.
@@ -71,7 +67,7 @@ impl ProcessGroup {
         self.pids[rank]
     }
 
-    /// How a rank's process ended, as far as [`poll_exit`](Self::look) has seen.
+    /// How a rank's process ended, as far as [`poll_exit`](Self::poll_exit) has seen.
     pub fn exit(&self, rank: usize) -> Option<Exit> {
         self.exits[rank]
     }

@@ -1,14 +1,13 @@
 //! What `/proc` shows of other processes: how they are related, and what each does on a signal.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use crate::job::procfs::{self, ProcessStat};
+use crate::job::procfs;
 
 /// Whether `/proc` is this PID namespace's. Another's has numbers that mean other processes here.
 fn is_ours() -> bool {
@@ -22,11 +21,9 @@ pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
 
 /// A descriptor that becomes readable when a process ends. Old kernels and some sandboxes have none.
 pub fn pidfd(pid: Pid) -> nix::Result<OwnedFd> {
+    let pid = pid.as_raw();
     // SAFETY: the call takes two integers, and returns a new descriptor or -1.
-    unsafe {
-        Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))
-            .map(|file| OwnedFd::from_raw_fd(file as i32))
-    }
+    unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0))? as i32)) }
 }
 
 /// Every process at one moment.
@@ -39,11 +36,9 @@ pub struct Processes {
 impl Processes {
     pub fn read() -> Self {
         let mut all = Self::default();
-        for (pid, ProcessStat { parent, group, .. }) in
-            is_ours().then(procfs::processes).into_iter().flatten()
-        {
-            all.by_parent.entry(parent).or_default().push(pid);
-            all.by_group.entry(group).or_default().push(pid);
+        for (pid, stat) in is_ours().then(procfs::processes).into_iter().flatten() {
+            all.by_parent.entry(stat.parent).or_default().push(pid);
+            all.by_group.entry(stat.group).or_default().push(pid);
         }
         all
     }
@@ -91,9 +86,8 @@ pub enum Response {
 impl Response {
     /// A process that `/proc` does not show counts as one that dies.
     pub fn of(pid: Pid, signal: Signal) -> Self {
-        let status = fs::read(format!("/proc/{pid}/status")).ok().filter(|_| is_ours()).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+        let status = if is_ours() { procfs::text(format!("/proc/{pid}/status")) } else { String::new() };
+        let field = |name| procfs::field(&status, name).unwrap_or_default();
         let has =
             |name| u64::from_str_radix(field(name), 16).is_ok_and(|set| set >> (signal as u32 - 1) & 1 == 1);
         if field("State:").starts_with('Z') && field("Threads:") == "1" {

@@ -2,9 +2,9 @@
 //!
 //! Only its log, which few may read, names the victim. Anybody can see counts of them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::job::procfs;
 use crate::topo::cgroup;
 
 /// The machine's count of victims when a job began.
@@ -14,7 +14,7 @@ pub struct OomKills {
 }
 
 fn count(file: &Path) -> Option<u64> {
-    fs::read_to_string(file).ok()?.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    procfs::field(&procfs::text(file), "oom_kill ")?.parse().ok()
 }
 
 impl OomKills {
@@ -43,6 +43,8 @@ impl OomKills {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn explanation(group: &str, mount: &str, files: &[(&str, &str)], victims: u64) -> Option<String> {
@@ -73,21 +75,18 @@ mod tests {
             ("a/memory.oom_control", "oom_kill_disable 0\noom_kill 1\n"),
             ("a/memory.limit_in_bytes", "9223372036854771712\n"),
         ];
-        assert!(
-            explanation("4:memory:/a\n", "cgroup none rw,memory", &files, 1).unwrap().ends_with("killer")
-        );
+        let told = explanation("4:memory:/a\n", "cgroup none rw,memory", &files, 1).unwrap();
+        assert!(told.ends_with("killer"));
         assert!(explanation("", "proc proc rw", &[], 1).unwrap().ends_with("killer"));
     }
 
     #[test]
     fn an_earlier_victim_or_one_of_another_group_is_not() {
-        assert_eq!(
-            explanation("0::/a\n", "cgroup2 none rw", &[("a/memory.events", "oom_kill 3\n")], 0),
-            None
-        );
-        assert_eq!(
-            explanation("0::/a\n", "cgroup2 none rw", &[("a/memory.events", "oom_kill 0\n")], 1),
-            None
-        );
+        for (events, victims) in [("oom_kill 3\n", 0), ("oom_kill 0\n", 1)] {
+            assert_eq!(
+                explanation("0::/a\n", "cgroup2 none rw", &[("a/memory.events", events)], victims),
+                None
+            );
+        }
     }
 }

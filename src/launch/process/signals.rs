@@ -7,7 +7,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::{Deserialize, Serialize};
 
 use crate::job::procfs::disposition;
-use crate::launch::events::{Events, READABLE, Source};
+use crate::launch::{Events, READABLE, Source};
 
 /// These ask for the end of the job.
 pub const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
@@ -21,13 +21,6 @@ const ECHO: Duration = Duration::from_millis(250);
 /// Ranks that outlive a SIGINT for this long have gone back to work, as a notebook's engines do.
 const LAPSE: Duration = Duration::from_secs(10);
 
-/// Where a signal has come from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SignalSender {
-    Terminal,
-    Process,
-}
-
 /// When ranks that have been sent a signal are killed.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Deadline {
@@ -38,10 +31,7 @@ pub enum Deadline {
 
 impl Deadline {
     pub fn time(self) -> Duration {
-        match self {
-            Self::After(time) => time,
-            Self::Now => Duration::ZERO,
-        }
+        if let Self::After(time) = self { time } else { Duration::ZERO }
     }
 }
 
@@ -89,14 +79,8 @@ impl Interruption {
     }
 
     /// Notes a signal that is no echo. Gives the ranks' deadline, if it is a second one or `--grace` sets one.
-    pub fn note(
-        &mut self,
-        signal: Signal,
-        sender: SignalSender,
-        grace: Option<Duration>,
-        now: Instant,
-    ) -> Option<Deadline> {
-        let is_typed = sender == SignalSender::Terminal;
+    pub fn note(&mut self, signal: Signal, is_typed: bool, grace: Option<Duration>) -> Option<Deadline> {
+        let now = Instant::now();
         let is_second = self.pending().is_some() || self.last.is_some() && (is_typed || self.has_deadline());
         self.last = Some(Received { signal, at: now });
         self.hint_due = (is_typed && signal == Signal::SIGINT).then_some(now + LINGER);
@@ -133,22 +117,17 @@ impl Signals {
         // SAFETY: no handler is installed. Where SIGCHLD is ignored, the kernel discards exit statuses.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         // What `nohup` or a shell has set to be ignored stays so.
-        let set: SigSet = ENDING
-            .into_iter()
-            .chain(OTHERS)
-            .filter(|&signal| disposition(signal as i32) != libc::SIG_IGN)
-            .collect();
+        let is_heeded = |&signal: &Signal| disposition(signal as i32) != libc::SIG_IGN;
+        let set: SigSet = ENDING.into_iter().chain(OTHERS).filter(is_heeded).collect();
         let file = SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         events.watch(&file, READABLE, Source::Signals, 0)?;
         Ok(Self { file, mask_before: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)? })
     }
 
-    /// The next signal that has arrived.
-    pub fn take(&self) -> Option<(Signal, SignalSender)> {
+    /// The next signal that has arrived, and whether it was typed at the terminal.
+    pub fn take(&self) -> Option<(Signal, bool)> {
         let info = self.file.read_signal().ok()??;
-        let sender =
-            if info.ssi_code == libc::SI_KERNEL { SignalSender::Terminal } else { SignalSender::Process };
-        Some((Signal::try_from(info.ssi_signo as i32).ok()?, sender))
+        Some((Signal::try_from(info.ssi_signo as i32).ok()?, info.ssi_code == libc::SI_KERNEL))
     }
 
     /// Lets SIGTSTP do to the launcher what it would have. Returns when the launcher runs again.

@@ -10,12 +10,13 @@ use std::{io, ptr};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, getpid};
 
-use crate::job::procfs;
 use crate::job::procfs::disposition;
-use crate::launch::plan::job_plan::ExecImage;
+use crate::job::threads::without_signals;
+use crate::job::{close_from, procfs};
+use crate::launch::ExecImage;
 use crate::topo::{CpuSet, affinity};
 
 const STACK_BYTES: usize = 64 << 10;
@@ -38,6 +39,9 @@ pub struct Process<'a> {
     pub is_debugger: bool,
 }
 
+/// Descriptors that the launcher needs besides those for each rank and each spawned job.
+pub const SPARE_FILES: usize = 32;
+
 /// The limits on open descriptors, as the launcher found them.
 #[derive(Clone, Copy)]
 pub struct FileLimit {
@@ -54,11 +58,8 @@ impl FileLimit {
     pub fn make_room(self, wanted: u64) -> nix::Result<()> {
         /// Room for those that the process has already.
         const USUAL: u64 = 768;
-        if self.soft < wanted + USUAL {
-            setrlimit(Resource::RLIMIT_NOFILE, self.hard, self.hard)
-        } else {
-            Ok(())
-        }
+        let is_enough = self.soft >= wanted + USUAL;
+        if is_enough { Ok(()) } else { setrlimit(Resource::RLIMIT_NOFILE, self.hard, self.hard) }
     }
 }
 
@@ -76,15 +77,6 @@ impl Shortcut {
         let slots = [any.try_clone_to_owned().ok()?, any.try_clone_to_owned().ok()?];
         Some(Self { highest: procfs::numbers_in("/proc/self/fd".as_ref()).max()?, slots })
     }
-}
-
-/// Closes all descriptors from `first` on.
-///
-/// # Safety
-/// Nothing uses or drops one of them afterwards.
-pub unsafe fn close_from(first: c_int, flags: libc::c_uint) -> nix::Result<libc::c_long> {
-    // SAFETY: the caller's promise.
-    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, libc::c_uint::MAX, flags) })
 }
 
 /// Starts the processes of one job. They are killed when the thread that started them ends.
@@ -119,25 +111,18 @@ impl Spawner {
                 *file = Errno::result(unsafe { libc::dup3(*file, slot.as_raw_fd(), libc::O_CLOEXEC) })?;
             }
         }
-        let mut child = Child {
-            process,
-            stdio,
-            argv: pointers(process.image.argv.iter()),
-            environment: pointers(process.image.environment.iter().chain(process.variables)),
-            highest: self.shortcut.as_ref().map(|shortcut| shortcut.highest),
-            limit: self.limit,
-            handled: &self.handled,
-            parent: getpid(),
-            error: None,
-        };
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let argv = pointers(process.image.argv.iter());
+        let environment = pointers(process.image.environment.iter().chain(process.variables));
         let top = self.stack.as_mut_ptr_range().end;
+        let (limit, handled, parent) = (self.limit, &self.handled, getpid());
+        let highest = self.shortcut.as_ref().map(|shortcut| shortcut.highest);
+        let mut child =
+            Child { process, stdio, argv, environment, highest, limit, handled, parent, error: None };
+        let child_ptr = (&raw mut child).cast();
         // SAFETY: this thread stands still until the child has executed or exited, so the child alone
         // uses the stack and `child` meanwhile. All signals are blocked.
-        let pid =
-            Errno::result(unsafe { libc::clone(run_child, top.cast(), flags, (&raw mut child).cast()) });
-        mask.thread_set_mask()?;
-        let pid = Pid::from_raw(pid?);
+        let clone = || Errno::result(unsafe { libc::clone(run_child, top.cast(), flags, child_ptr) });
+        let pid = Pid::from_raw(without_signals(clone)?);
         if let Some(error) = child.error {
             let _ = nix::sys::wait::waitpid(pid, None);
             return Err(error);

@@ -3,11 +3,10 @@
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
-use crate::job::control::codec::VersionTag;
-use crate::job::control::message::{UNFINALIZED, abort_status, aborted};
-use crate::launch::failure::Failure;
+use crate::job::control::message::aborted;
+use crate::job::{UNFINALIZED, VersionTag, abort_status};
 use crate::launch::plan::executable::{MISSING, UNUSABLE};
-use crate::launch::process::group::Exit;
+use crate::launch::{Exit, Failure};
 
 /// The exit status when the time is up, as that of `timeout`.
 pub const TIMED_OUT: u8 = 124;

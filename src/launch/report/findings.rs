@@ -6,8 +6,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::symbolizer::{SourceLocation, Symbolizer};
-use crate::job::control::finding::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};
-use crate::launch::plan::job::FIRST;
+use crate::job::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};
+use crate::launch::FIRST;
 
 /// The reports of so many releases are kept.
 const RELEASES: usize = 8;
@@ -48,11 +48,9 @@ impl Findings {
 
     /// The message for a finding, if it needs one.
     pub fn tell(&mut self, LocatedFinding { job, finding, places }: LocatedFinding) -> Option<String> {
-        let (count, plural) = if finding.kind.is_error() {
-            (&mut self.errors, "errors")
-        } else {
-            (&mut self.warnings, "warnings")
-        };
+        let is_error = finding.kind.is_error();
+        let (count, plural) =
+            if is_error { (&mut self.errors, "errors") } else { (&mut self.warnings, "warnings") };
         if *count > MAX_FINDINGS {
             return None;
         }
@@ -93,9 +91,7 @@ fn place(symbolizer: &mut Symbolizer, call: &InvolvedCall) -> Option<String> {
     let (module, address) = call.code.as_ref()?;
     match symbolizer.find(Path::new(module), *address) {
         SourceLocation { line: Some((file, line)), .. } => Some(format!("{file}:{line}")),
-        SourceLocation { function: Some(function), .. } => {
-            Some(format!("{} (in {function})", call.address()?))
-        }
+        SourceLocation { function: Some(name), .. } => Some(format!("{} (in {name})", call.address()?)),
         _ => call.address(),
     }
 }

@@ -3,7 +3,7 @@
 //! A rank's *activity* counters change whenever it goes to sleep anew or is woken. Once all stand still, the ranks get a
 //! deadlock probe. A deadlock is two rounds of answers, all blocked, with no activity in between.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::sample::{ProbeCommand, Sample};
 use super::status::StatusServer;
@@ -28,21 +28,21 @@ pub enum Diagnosis {
     Release(u32, String),
 }
 
+#[derive(Default)]
 pub struct Monitor {
-    began: Instant,
     timeout: Option<Duration>,
     /// Whether the time is up, and the ranks have been asked where they stand.
     overdue: bool,
     reports_deadlocks: bool,
-    /// See [`tick`](Self::tick).
-    is_signalled: bool,
+    /// Whether the job has been signaled to end. Then a timer or a signal that has yet to come is not waited for.
+    pub is_signalled: bool,
     /// Under a debugger a deadlock is only told, so that it can be looked into. This is the last that was.
     told: Option<String>,
     /// `None` once the warning has been given.
     warn_after: Option<Duration>,
     activity: Option<u64>,
     /// What is to be done to the ranks after this sample.
-    commands: Vec<ProbeCommand>,
+    pub commands: Vec<ProbeCommand>,
     quiet: Quiescence,
     releases: u32,
     /// Whether the user has been told that buffering budgets grow.
@@ -71,22 +71,9 @@ fn time_is_up(limit: Duration) -> String {
 
 impl Monitor {
     pub fn new(settings: &Settings) -> Self {
-        Self {
-            began: Instant::now(),
-            timeout: settings.timeout.filter(|limit| !limit.is_zero()),
-            overdue: false,
-            reports_deadlocks: settings.deadlock,
-            is_signalled: false,
-            told: settings.debug.map(|_| String::new()),
-            warn_after: Some(settings.stall_warning),
-            activity: None,
-            commands: Vec::new(),
-            quiet: Quiescence::default(),
-            releases: 0,
-            has_grown: false,
-            requested: 0,
-            status: StatusServer::default(),
-        }
+        let timeout = settings.timeout.filter(|limit| !limit.is_zero());
+        let (told, warn_after) = (settings.debug.map(|_| String::new()), Some(settings.stall_warning));
+        Self { timeout, reports_deadlocks: settings.deadlock, told, warn_after, ..Self::default() }
     }
 
     /// Whether the next sample must have each rank's state.
@@ -94,32 +81,24 @@ impl Monitor {
         self.quiet.asked.is_some() || self.requested > 0 || self.overdue || self.status.has_callers()
     }
 
-    /// It is due every [`TICK`], with the ranks of all jobs and the first one's program. If the job `is_signalled` to
-    /// end, a timer or a signal that has yet to come is not waited for.
-    pub fn tick(
-        &mut self,
-        command: &str,
-        mut sample: Sample,
-        is_signalled: bool,
-    ) -> (Option<Diagnosis>, Vec<ProbeCommand>) {
-        self.is_signalled = is_signalled;
-        let age = self.began.elapsed();
+    /// It is due every [`TICK`], with the first job's program and age, and the ranks of all jobs.
+    pub fn tick(&mut self, command: &str, age: Duration, mut sample: Sample) -> Option<Diagnosis> {
         self.status.serve(command, age, &sample.ranks);
         let ranks: Vec<_> = sample.ranks.drain(..).map(|rank| rank.report).collect();
         if let Some(limit) = self.timeout.take_if(|_| self.overdue) {
-            return (Some(Diagnosis::Timeout(time_is_up(limit) + &wait_graph::report(&ranks))), Vec::new());
+            return Some(Diagnosis::Timeout(time_is_up(limit) + &wait_graph::report(&ranks)));
         }
         let diagnosis = self.look_for_deadlock(&sample, &ranks);
         self.overdue = self.timeout.is_some_and(|limit| age >= limit);
         if self.status.admit() || self.overdue {
             self.commands.push(ProbeCommand::Ask { last: self.overdue });
         }
-        (diagnosis, std::mem::take(&mut self.commands))
+        diagnosis
     }
 
     /// The message for a time limit that is well past, when the ranks cannot be looked at.
-    pub fn time_out_unseen(&mut self) -> Option<String> {
-        self.timeout.take_if(|limit| self.began.elapsed() >= *limit + TICK * SLOW).map(time_is_up)
+    pub fn time_out_unseen(&mut self, age: Duration) -> Option<String> {
+        self.timeout.take_if(|limit| age >= *limit + TICK * SLOW).map(time_is_up)
     }
 
     fn look_for_deadlock(&mut self, sample: &Sample, ranks: &[RankReport]) -> Option<Diagnosis> {

@@ -52,13 +52,8 @@ pub struct StatusServer {
 impl StatusServer {
     fn open() -> Option<OwnedFd> {
         // Processes in different PID namespaces may have one number.
-        socket::listen(&format!(
-            "{}{}/{:x}",
-            socket_prefix(),
-            std::process::id(),
-            ticket::random::<u64>().ok()?
-        ))
-        .ok()
+        let unique: u64 = ticket::random().ok()?;
+        socket::listen(&format!("{}{}/{unique:x}", socket_prefix(), std::process::id())).ok()
     }
 
     /// Lets callers in, and says whether any wait.
@@ -88,14 +83,8 @@ impl StatusServer {
                 RankState::Finalized => "finalized",
                 RankState::Ended => "ended",
             };
-            StatusLine {
-                job: rank.job,
-                rank: rank.id.1,
-                pid: *pid,
-                host: host.clone(),
-                state: state.into(),
-                detail: rank.state.words(),
-            }
+            let (state, detail) = (state.into(), rank.state.words());
+            StatusLine { job: rank.job, rank: rank.id.1, pid: *pid, host: host.clone(), state, detail }
         };
         let status = JobStatus {
             pid: std::process::id(),

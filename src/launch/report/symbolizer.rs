@@ -1,12 +1,16 @@
-//! Finds the function, file and line of an address in a program or library.
+//! Finds the function, file and line of an address in a program or library, and of each frame of a backtrace.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fmt::Write;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use addr2line::{Context, gimli};
 use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+
+use crate::job::memory::backtrace::{BacktraceFrame, FRAMES};
 
 /// What a file says of an address. A stripped one may say nothing.
 #[derive(Clone, Default)]
@@ -24,9 +28,7 @@ pub struct Symbolizer(HashMap<(PathBuf, u64), SourceLocation>);
 impl Symbolizer {
     /// `address` is as the ELF file has it, before it is loaded.
     pub fn find(&mut self, module: &Path, address: u64) -> &SourceLocation {
-        self.0
-            .entry((module.to_owned(), address))
-            .or_insert_with(|| read(module, address).unwrap_or_default())
+        self.0.entry((module.into(), address)).or_insert_with(|| read(module, address).unwrap_or_default())
     }
 }
 
@@ -49,6 +51,7 @@ fn read(module: &Path, address: u64) -> Option<SourceLocation> {
 
 #[cfg(feature = "cli")]
 fn line(file: &object::File<'_>, address: u64) -> Option<(String, u32)> {
+    use addr2line::{Context, gimli};
     let section = |id: gimli::SectionId| {
         let stored = file.section_by_name(id.name()).and_then(|section| section.compressed_data().ok());
         let plain = stored.filter(|stored| stored.format == object::CompressionFormat::None);
@@ -57,4 +60,35 @@ fn line(file: &object::File<'_>, address: u64) -> Option<(String, u32)> {
     let context = Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()?;
     let location = context.find_location(address).ok()??;
     Some((location.file?.to_owned(), location.line?))
+}
+
+/// A line for each frame up to `main`, each after a newline.
+pub fn describe_backtrace(frames: &[BacktraceFrame]) -> String {
+    let (mut symbolizer, mut text) = (Symbolizer::default(), String::new());
+    for (number, BacktraceFrame { address, repeats, file }) in frames.iter().enumerate() {
+        let path = Path::new(OsStr::from_bytes(file.split(|&byte| byte == 0).next().unwrap_or_default()));
+        let location = symbolizer.find(path, *address);
+        let function = location.function.as_deref();
+        let mut line = format!("#{number:<2} {}", function.unwrap_or("?"));
+        let _ = match (&location.line, short_name(path)) {
+            (Some((source, row)), _) => write!(line, " at {source}:{row}"),
+            (None, Some(name)) => write!(line, " in {name}+{address:#x}"),
+            (None, None) => write!(line, " at {address:#x}, in no file"),
+        };
+        if *repeats > 1 {
+            let _ = write!(line, " ({repeats} times)");
+        }
+        let _ = write!(text, "\n  {}", line.replace(char::is_control, "?"));
+        if function == Some("main") {
+            return text;
+        }
+    }
+    if frames.len() == FRAMES { text + "\n  ..." } else { text }
+}
+
+/// The launcher's own libraries are loaded by way of a descriptor, and have their names behind that.
+fn short_name(path: &Path) -> Option<String> {
+    let behind = path.read_link().ok().filter(|_| path.starts_with("/proc"));
+    let name = behind.as_deref().unwrap_or(path).file_name()?.to_string_lossy();
+    Some(name.trim_start_matches("memfd:").trim_end_matches(" (deleted)").to_owned())
 }

@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use crate::job::JobMemory;
-use crate::job::control::request::{JobAddress, JobEnd, LauncherReply, Requester};
 use crate::job::control::{codec, packet};
-use crate::launch::events::{Events, READABLE, Source, unblock, within};
+use crate::job::{JobAddress, JobEnd, JobMemory, LauncherReply, Requester};
+use crate::launch::{Events, READABLE, Source, unblock, within};
 
 /// One side may leave `MPI_Comm_disconnect` and fail before the other has left it. That has so long.
 const DISCONNECT_TIME: Duration = Duration::from_millis(500);
@@ -45,12 +44,8 @@ impl ConnectedJobs {
     }
 
     /// Gives a requester this job's memory, and keeps it for the [`JobEnd`].
-    pub fn attach(
-        &mut self,
-        Requester(socket): Requester,
-        memory: &JobMemory,
-        events: &Events,
-    ) -> nix::Result<()> {
+    pub fn attach(&mut self, requester: Requester, memory: &JobMemory, events: &Events) -> nix::Result<()> {
+        let Requester(socket) = requester;
         if packet::send(&socket, &LauncherReply::Done, Some(memory.memory().as_fd())).is_ok() {
             let number = socket.as_raw_fd() as usize;
             events.watch(&socket, READABLE, Source::Attached, within(self.job, number))?;
@@ -75,24 +70,14 @@ impl ConnectedJobs {
         self.others.clear();
     }
 
-    /// Notes that a rank is connected to a job, whose end `socket` will tell.
-    pub fn add(
-        &mut self,
-        rank: usize,
-        address: JobAddress,
-        socket: OwnedFd,
-        events: &Events,
-    ) -> nix::Result<()> {
-        if let Some(other) = self.others.get_mut(&address.seed) {
-            other.ranks.insert(rank);
-            return Ok(());
+    /// Notes that a rank is connected to a job, whose end the socket `end` will tell.
+    pub fn add(&mut self, rank: usize, job: JobAddress, end: OwnedFd, events: &Events) -> nix::Result<()> {
+        if !self.others.contains_key(&job.seed) {
+            unblock(&end)?;
+            events.watch(&end, READABLE, Source::Connected, within(self.job, end.as_raw_fd() as usize))?;
         }
-        unblock(&socket)?;
-        events.watch(&socket, READABLE, Source::Connected, within(self.job, socket.as_raw_fd() as usize))?;
-        self.others.insert(
-            address.seed,
-            ConnectedJob { address, ranks: [rank].into(), state: JobState::Running(socket) },
-        );
+        let new = ConnectedJob { address: job, ranks: BTreeSet::new(), state: JobState::Running(end) };
+        self.others.entry(job.seed).or_insert(new).ranks.insert(rank);
         Ok(())
     }
 
@@ -105,16 +90,14 @@ impl ConnectedJobs {
         }
     }
 
-    /// Handles an event of [`Source::ConnectedJob`].
+    /// Handles an event of [`Source::Connected`].
     pub fn hear(&mut self, number: usize, now: Instant) {
         self.others.retain(|_, other| {
-            let heard = match &other.state {
-                JobState::Running(socket) if socket.as_raw_fd() as usize == number => {
-                    packet::receive(socket.as_fd())
-                }
-                _ => return true,
-            };
-            let words = match heard.map(|(packet, _)| codec::decode(&packet)) {
+            let JobState::Running(socket) = &other.state else { return true };
+            if socket.as_raw_fd() as usize != number {
+                return true;
+            }
+            let words = match packet::receive(socket.as_fd()).map(|(packet, _)| codec::decode(&packet)) {
                 Err(Errno::EAGAIN) => return true,
                 Ok(Some(JobEnd::Harmless)) => return false,
                 Ok(Some(JobEnd::Failed(name))) => format!("a job that has failed ({name})"),
@@ -136,17 +119,13 @@ impl ConnectedJobs {
 
     /// The words for a failed job to which a rank that `may_wait` is still connected.
     pub fn lost(&mut self, now: Instant, may_wait: impl Fn(usize) -> bool) -> Option<String> {
-        let mut lost = None;
-        self.others.retain(|_, other| match &other.state {
-            JobState::Failed(due, words) if *due <= now => {
-                if other.ranks.iter().any(|&rank| may_wait(rank)) {
-                    lost = Some(words.clone());
-                }
-                false
-            }
-            _ => true,
-        });
-        lost
+        let is_due = |other: &ConnectedJob| matches!(other.state, JobState::Failed(due, _) if due <= now);
+        let lost =
+            self.others.extract_if(.., |_, other| is_due(other)).filter_map(|(_, other)| match other.state {
+                JobState::Failed(_, words) if other.ranks.iter().any(|&rank| may_wait(rank)) => Some(words),
+                _ => None,
+            });
+        lost.last()
     }
 
     /// The jobs that this one is connected to, as long as they run or their failure is yet to count.

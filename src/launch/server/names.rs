@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 
-use crate::job::control::request::LauncherReply;
+use crate::job::LauncherReply;
 use crate::job::control::{name_service, packet, socket};
-use crate::launch::events::{ARRIVAL, Events, Source};
+use crate::launch::{ARRIVAL, Events, FileLimit, SPARE_FILES, Source};
 
 struct PublishedName {
     port: String,
@@ -24,56 +24,44 @@ pub struct NameServer {
 }
 
 impl NameServer {
-    /// A name gets only a descriptor below `room`. The others are kept for the launcher's work.
+    /// Publishes a service's port, or says why not.
     pub fn publish(
         &mut self,
         job: usize,
         service: String,
         port: String,
-        room: u64,
         events: &Events,
-    ) -> LauncherReply {
+    ) -> Result<(), String> {
         if self.entries.contains_key(&service) {
-            return LauncherReply::Refused(format!("{:?} is published already", shown(&service)));
+            return Err(format!("{:?} is published already", shown(&service)));
         }
         self.published += 1;
-        let mut listeners = name_service::sockets(&service).map(|name| socket::listen(&name));
-        let listener = listeners.find(|tried| !matches!(tried, Err(Errno::EADDRINUSE))).map(|listener| {
-            let listener = listener?;
-            events.watch(&listener, ARRIVAL, Source::Name, self.published).map(|()| listener)
-        });
-        drop(listeners);
-        match listener {
-            Some(Ok(listener)) if listener.as_raw_fd() as u64 >= room => LauncherReply::Refused(format!(
-                "the launcher keeps {} names, and `ulimit -Hn` allows no more",
-                self.entries.len()
-            )),
-            Some(Ok(listener)) => {
-                self.entries.insert(service, PublishedName { port, job, number: self.published, listener });
-                LauncherReply::Done
-            }
-            Some(Err(cause)) => {
-                LauncherReply::Refused(format!("the launcher cannot publish it: {}", cause.desc()))
-            }
-            None => LauncherReply::Refused(format!(
-                "{} other launchers have published that name",
-                name_service::SLOTS
-            )),
+        let failed = |cause: Errno| format!("the launcher cannot publish it: {}", cause.desc());
+        let listener = name_service::sockets(&service)
+            .map(|name| socket::listen(&name))
+            .find(|tried| !matches!(tried, Err(Errno::EADDRINUSE)));
+        let all_taken = || format!("{} other launchers have published that name", name_service::SLOTS);
+        let (listener, names) = (listener.ok_or_else(all_taken)?.map_err(failed)?, self.entries.len());
+        events.watch(&listener, ARRIVAL, Source::Name, self.published).map_err(failed)?;
+        // The last descriptors are kept for the launcher's work.
+        if (listener.as_raw_fd() as usize + SPARE_FILES) as u64 >= FileLimit::current().map_err(failed)?.hard
+        {
+            return Err(format!("the launcher keeps {names} names, and `ulimit -Hn` allows no more"));
         }
+        self.entries.insert(service, PublishedName { port, job, number: self.published, listener });
+        Ok(())
     }
 
-    pub fn unpublish(&mut self, service: &str, port: &str) -> LauncherReply {
+    pub fn unpublish(&mut self, service: &str, port: &str) -> Result<(), String> {
         let shown = shown(service);
-        match self.entries.get(service) {
-            None => LauncherReply::Refused(format!("{shown:?} is not published by a job of this launcher")),
-            Some(entry) if entry.port != port => {
-                LauncherReply::Refused(format!("{shown:?} is published with another port, {:?}", entry.port))
+        match self.entries.get(service).map(|entry| &entry.port) {
+            None => return Err(format!("{shown:?} is not published by a job of this launcher")),
+            Some(other) if other != port => {
+                return Err(format!("{shown:?} is published with another port, {other:?}"));
             }
-            Some(_) => {
-                self.entries.remove(service);
-                LauncherReply::Done
-            }
-        }
+            Some(_) => self.entries.remove(service),
+        };
+        Ok(())
     }
 
     pub fn lookup(&self, service: &str) -> LauncherReply {

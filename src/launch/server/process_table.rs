@@ -1,25 +1,18 @@
 //! Which process holds each of a job's ranks on this node, and what it has told the launcher.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use nix::errno::Errno;
-use nix::poll::PollFlags;
 use nix::unistd::{Pid, getppid};
 
 use super::connected::ConnectedJobs;
-use crate::job::JobMemory;
-use crate::job::control::admission::{self, JoinRequest, MpiStage, RankLink};
-use crate::job::control::finding::Finding;
-use crate::job::control::message::{JobInfo, Notice};
-use crate::job::control::request::{JobAddress, JobEnd};
-use crate::job::control::socket::{PeerSocket, await_ready};
-use crate::launch::events::{Events, READABLE, Source, within};
-use crate::launch::plan::job::FIRST;
-use crate::launch::plan::job_plan::JobPlan;
+use crate::job::control::socket::PeerSocket;
+use crate::job::control::{admission, socket};
+use crate::job::{Finding, JobAddress, JobEnd, JobInfo, JobMemory, JoinRequest, MpiStage, Notice, RankLink};
 use crate::launch::process::inspect::pidfd;
-use crate::launch::report::fault::Fault;
+use crate::launch::{Events, FIRST, Fault, JobPlan, READABLE, Source, within};
 use crate::topo::{CpuSet, Locality};
 
 #[derive(Default)]
@@ -66,15 +59,21 @@ pub struct ProcessTable {
     pub welcomed: bool,
     /// Whether they run on another MPI.
     pub is_foreign: bool,
+    pub connected: ConnectedJobs,
+    pub news: RankNews,
+    /// By how many the ranks outnumber their CPUs: its own, and those of all jobs together.
+    surplus: [usize; 2],
+}
+
+/// What the ranks' notices have brought for the launcher.
+#[derive(Default)]
+pub struct RankNews {
     /// How many ranks of a spawned job have attached to their parents' jobs.
     pub ready: usize,
-    pub connected: ConnectedJobs,
     /// What `--check` has found, and the user has not been told.
     pub findings: Vec<Finding>,
     /// Ranks that cannot reach a rank of another node: both numbers in the job, and the reason.
     pub unreachable: Vec<(u32, u32, String)>,
-    /// By how many the ranks outnumber their CPUs: its own, and those of all jobs together.
-    outnumbered: [usize; 2],
 }
 
 /// The seed of the program that ranks' scripts run so many programs later.
@@ -84,42 +83,17 @@ pub fn later_seed(seed: u64, programs: usize) -> u64 {
 
 impl ProcessTable {
     pub fn new(job: usize, address: JobAddress, memory: JobMemory, ranks: Vec<usize>) -> Self {
-        let (entries, connected) =
-            (ranks.iter().map(|_| RankEntry::default()).collect(), ConnectedJobs::new(job));
-        let (joined, welcomed, is_foreign, ready, findings, unreachable, outnumbered) = Default::default();
-        Self {
-            job,
-            address,
-            memory,
-            ranks,
-            entries,
-            joined,
-            welcomed,
-            is_foreign,
-            ready,
-            connected,
-            findings,
-            unreachable,
-            outnumbered,
-        }
+        let entries = ranks.iter().map(|_| RankEntry::default()).collect();
+        let (connected, (joined, welcomed, is_foreign, news, surplus)) =
+            (ConnectedJobs::new(job), Default::default());
+        Self { job, address, memory, ranks, entries, joined, welcomed, is_foreign, connected, news, surplus }
     }
 
     /// That of the launcher's parent, which is inside MPI already.
-    pub fn of_singleton(
-        address: JobAddress,
-        memory: JobMemory,
-        socket: OwnedFd,
-        events: &Events,
-    ) -> nix::Result<Self> {
-        events.watch(&socket, READABLE, Source::Link, within(FIRST, 0))?;
-        let entry =
-            RankEntry { link: RankLink::new(socket, CpuSet::default()), pid: Some(getppid()), foreign: None };
-        Ok(Self {
-            entries: vec![entry],
-            joined: 1,
-            welcomed: true,
-            ..Self::new(FIRST, address, memory, vec![0])
-        })
+    pub fn of_singleton(address: JobAddress, memory: JobMemory, socket: OwnedFd) -> Self {
+        let link = RankLink::new(socket, CpuSet::default());
+        let entries = vec![RankEntry { link, pid: Some(getppid()), foreign: None }];
+        Self { entries, joined: 1, welcomed: true, ..Self::new(FIRST, address, memory, vec![0]) }
     }
 
     /// Ends a program, and starts again for the next. Every node derives the same seed for that.
@@ -127,8 +101,8 @@ impl ProcessTable {
         self.memory.set_over();
         self.connected.end(&JobEnd::Harmless);
         let address = JobAddress { seed: later_seed(self.address.seed, 1), ..self.address };
-        let (ready, findings) = (self.ready, std::mem::take(&mut self.findings));
-        *self = Self { ready, findings, ..Self::new(self.job, address, memory, self.ranks.clone()) };
+        let news = RankNews { unreachable: Vec::new(), ..std::mem::take(&mut self.news) };
+        *self = Self { news, ..Self::new(self.job, address, memory, self.ranks.clone()) };
     }
 
     /// Gives a free rank to a process.
@@ -176,7 +150,7 @@ impl ProcessTable {
 
     /// Lets all ranks go on. `group` is their process group.
     pub fn welcome(&mut self, plan: &JobPlan, info: &JobInfo, group: Option<Pid>) -> io::Result<()> {
-        (self.welcomed, self.outnumbered[0]) = (true, info.locality.surplus());
+        (self.welcomed, self.surplus[0]) = (true, info.locality.surplus());
         self.publish_oversubscription();
         let links = self.entries.iter().enumerate().map(|(rank, entry)| (&entry.link, plan.image(rank).app));
         admission::welcome(links, info, &self.memory, group.map(Pid::as_raw))
@@ -197,32 +171,31 @@ impl ProcessTable {
 
     /// Notes by how many the ranks of all jobs together outnumber the CPUs.
     pub fn set_outnumbered(&mut self, outnumbered: usize) {
-        if std::mem::replace(&mut self.outnumbered[1], outnumbered) != outnumbered {
+        if std::mem::replace(&mut self.surplus[1], outnumbered) != outnumbered {
             self.publish_oversubscription();
         }
     }
 
     fn publish_oversubscription(&self) {
-        self.memory
-            .set_oversubscription(self.ranks.iter().copied(), self.outnumbered[0].max(self.outnumbered[1]));
+        self.memory.set_oversubscription(self.ranks.iter().copied(), self.surplus[0].max(self.surplus[1]));
     }
 
     /// Reads all that a rank has sent, up to an abort.
     pub fn listen(&mut self, rank: usize, events: &Events) -> nix::Result<Option<Fault>> {
-        let has_ended =
-            |end: &OwnedFd| await_ready(end.as_fd(), PollFlags::POLLIN, Some(Instant::now())).is_ok();
+        let has_ended = |end: &OwnedFd| socket::await_readable(end, Some(Instant::now())).is_ok();
         self.entries[rank].foreign.take_if(|end| end.as_ref().is_some_and(has_ended));
+        let (news, world) = (&mut self.news, self.ranks[rank] as u32);
         while let Some((notice, file)) = self.entries[rank].link.receive()? {
             match notice {
                 Notice::Abort(code, why) => return Ok(Some(Fault::Aborted(code, why))),
                 Notice::Quit => return Ok(Some(Fault::Quit)),
-                Notice::Ready => self.ready += 1,
+                Notice::Ready => news.ready += 1,
                 Notice::Connected(job) => {
                     self.connected.add(rank, job, file.ok_or(Errno::EBADMSG)?, events)?
                 }
                 Notice::Disconnected(seed) => self.connected.remove(rank, seed),
-                Notice::Unreachable(peer, why) => self.unreachable.push((self.ranks[rank] as u32, peer, why)),
-                Notice::Finding(finding) => self.findings.push(finding),
+                Notice::Unreachable(peer, why) => news.unreachable.push((world, peer, why)),
+                Notice::Finding(finding) => news.findings.push(finding),
                 Notice::ParentDeathPipe | Notice::Leave | Notice::Rejoin | Notice::Fence | Notice::Exit => {}
             }
         }
@@ -235,7 +208,7 @@ impl ProcessTable {
         // What one rank has found often explains why another has aborted.
         for notice in self.entries[rank].link.close() {
             if let Notice::Finding(finding) = notice {
-                self.findings.push(finding);
+                self.news.findings.push(finding);
             }
         }
     }

@@ -6,13 +6,10 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 
 use crate::base::Settings;
-use crate::job::control::request::{IntercommSide, Requester, SpawnCommand, SpawnRequest};
 use crate::job::control::{codec, packet};
-use crate::launch::failure::Failure;
+use crate::job::{IntercommSide, Requester, SpawnCommand, SpawnRequest};
 use crate::launch::plan::host_list;
-use crate::launch::plan::job::{Job, Program};
-use crate::launch::plan::job_plan::JobPlan;
-use crate::launch::preload::loader::Loader;
+use crate::launch::{Failure, Job, JobPlan, Loader, Program};
 
 /// A spawned job for whose start its parents wait. Until then its failure is only their error.
 pub struct PendingSpawn {

@@ -49,10 +49,8 @@ impl Draft {
         check(path)?;
         let target = match fs::metadata(path) {
             Ok(found) if !found.is_file() => {
-                return Ok(Self {
-                    target: None,
-                    file: BufWriter::new(File::options().write(true).open(path)?),
-                });
+                let file = BufWriter::new(File::options().write(true).open(path)?);
+                return Ok(Self { target: None, file });
             }
             Ok(_) => path.canonicalize()?,
             Err(_) => {

@@ -1,7 +1,8 @@
 //! Carries what is typed at a terminal to the rank that reads the input. Any other stdin is simply that rank's own.
 //!
 //! The ranks are not the terminal's foreground group, so they cannot read it. The launcher reads it only
-//! while it is in the foreground itself: otherwise the kernel would stop it.
+//! while it is in the foreground itself: otherwise the kernel would stop it. Under `--debug`, gdb gets the launcher's own
+//! stdio and stays in its process group, and so can lend the terminal to the rank, as if the shell had started it.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,10 +10,12 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::unistd::{getpgrp, pipe2, read, tcgetpgrp, write};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, killpg};
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
+use nix::unistd::{Pid, getpgrp, pipe2, read, tcgetpgrp, tcsetpgrp, write};
 
 use super::sink::reopen;
-use crate::launch::events::{Events, READABLE_ONCE, Source, WRITABLE_ONCE, unblock};
+use crate::launch::{Events, READABLE_ONCE, Source, WRITABLE_ONCE, unblock};
 
 /// How often a job in the background looks whether it still is, since `fg` sends no signal to a running job.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
@@ -75,5 +78,26 @@ impl Input {
     fn listen(&mut self, events: &Events) -> bool {
         self.paused_until = None;
         events.watch(&self.terminal, READABLE_ONCE, Source::Input, 0).is_ok()
+    }
+}
+
+/// The terminal as the launcher found it. A gdb that is killed with its job cannot put that back.
+pub struct Terminal(Termios);
+
+impl Terminal {
+    /// `None` unless stdin is a terminal, with the launcher in its foreground.
+    pub fn save() -> Option<Self> {
+        tcgetattr(io::stdin()).ok().filter(|_| tcgetpgrp(io::stdin()) == Ok(getpgrp())).map(Self)
+    }
+
+    /// Takes it back, also from the group of the debugged `rank`. After Ctrl-Z and `bg` it is another's, and stays so.
+    pub fn restore(&self, rank: Option<Pid>) {
+        let is_ours = |group| group == getpgrp() || Some(group) == rank || killpg(group, None).is_err();
+        if tcgetpgrp(io::stdin()).is_ok_and(is_ours)
+            && let Ok(mask) = SigSet::from(Signal::SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK)
+        {
+            let _ = tcsetpgrp(io::stdin(), getpgrp()).and(tcsetattr(io::stdin(), SetArg::TCSANOW, &self.0));
+            let _ = mask.thread_set_mask();
+        }
     }
 }

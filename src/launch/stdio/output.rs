@@ -15,8 +15,8 @@ use super::merger::{Merger, Origin};
 use super::redirect::Redirection;
 use super::sink::Sink;
 use crate::base::Settings;
-use crate::job::control::packet::retry;
-use crate::launch::events::{ARRIVAL, Events, Source, WRITABLE_ONCE, unblock};
+use crate::job::retry;
+use crate::launch::{ARRIVAL, Events, Source, WRITABLE_ONCE, unblock};
 
 /// All that a pipe holds, unless it was enlarged.
 const CHUNK: usize = 64 << 10;
@@ -74,17 +74,9 @@ impl Output {
         let mut sinks = files.into_iter().map(Sink::new).collect::<io::Result<Vec<_>>>()?;
         sinks.dedup_by_key(|sink| sink.identity);
         let outlets: Vec<_> = sinks.into_iter().map(OutputFile::new).collect();
-        let redirection = Redirection::new(settings);
-        Ok(Self {
-            stderr: outlets.len() - 1,
-            files: [None; 2],
-            outlets,
-            redirection,
-            label: settings.label,
-            tag: settings.tag_output,
-            has_warned: false,
-            buffer: vec![0; CHUNK],
-        })
+        let (stderr, redirection) = (outlets.len() - 1, Redirection::new(settings));
+        let (label, tag, buffer) = (settings.label, settings.tag_output, vec![0; CHUNK]);
+        Ok(Self { outlets, stderr, files: [None; 2], redirection, label, tag, has_warned: false, buffer })
     }
 
     /// Whether stdout and stderr are one file.
@@ -101,16 +93,11 @@ impl Output {
         Ok(number)
     }
 
-    pub fn pipes_per_rank(&self) -> usize {
-        if self.shares_pipe() { 1 } else { 2 }
-    }
-
     /// Where stdout and stderr end up together, one pipe keeps a rank's lines in their order.
-    fn shares_pipe(&self) -> bool {
-        match self.files {
-            [None, None] => self.is_joined() && !self.tag,
-            [stdout, stderr] => stdout == stderr,
-        }
+    pub fn pipes_per_rank(&self) -> usize {
+        let is_shared =
+            self.files[0] == self.files[1] && (self.files[0].is_some() || self.is_joined() && !self.tag);
+        if is_shared { 1 } else { 2 }
     }
 
     /// Gives a rank of a job of `size` its stdout and stderr.
@@ -163,18 +150,12 @@ impl Output {
         self.add_stream(file, pipe, Origin::Labelled(String::new()), events)
     }
 
-    fn add_stream(
-        &mut self,
-        number: usize,
-        pipe: OwnedFd,
-        source: Origin,
-        events: &Events,
-    ) -> nix::Result<()> {
+    fn add_stream(&mut self, number: usize, pipe: OwnedFd, from: Origin, events: &Events) -> nix::Result<()> {
         unblock(&pipe)?;
         let outlet = &mut self.outlets[number];
         if outlet.error.is_none() {
             events.watch(&pipe, ARRIVAL, Source::Stream, outlet.streams.len() * OUTLETS + number)?;
-            outlet.merger.add(source);
+            outlet.merger.add(from);
             outlet.streams.push(Stream { pipe: Some(pipe), is_ready: false, allowance: None });
             outlet.open_streams += 1;
         }
@@ -207,7 +188,7 @@ impl Output {
         for (index, outlet) in self.outlets.iter_mut().enumerate() {
             if !outlet.stalled
                 && let Err(error) = outlet.pump(&mut self.buffer, now).and_then(|()| match outlet.stalled {
-                    true => events.watch(&outlet.sink, WRITABLE_ONCE, Source::Sink, index),
+                    true => events.watch(&outlet.sink.file, WRITABLE_ONCE, Source::Sink, index),
                     false => Ok(()),
                 })
             {
@@ -222,11 +203,9 @@ impl Output {
 
     /// When [`pump`](Self::pump) has work that no event will announce.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let has_work = |outlet: &OutputFile| outlet.ready.iter().any(|&stream| outlet.merger.accepts(stream));
         let deadline =
-            |outlet: &OutputFile| match outlet.ready.iter().any(|&stream| outlet.merger.accepts(stream)) {
-                true => Some(now),
-                false => outlet.merger.deadline(),
-            };
+            |outlet: &OutputFile| if has_work(outlet) { Some(now) } else { outlet.merger.deadline() };
         self.outlets.iter().filter(|outlet| !outlet.stalled).filter_map(deadline).min()
     }
 
@@ -269,18 +248,8 @@ impl Output {
 
 impl OutputFile {
     fn new(sink: Sink) -> Self {
-        let (merger, streams, ready) = Default::default();
-        Self {
-            sink,
-            merger,
-            streams,
-            open_streams: 0,
-            ready,
-            written: 0,
-            stalled: false,
-            was_cut: false,
-            error: None,
-        }
+        let (merger, streams, open_streams, ready, written, stalled, was_cut, error) = Default::default();
+        Self { sink, merger, streams, open_streams, ready, written, stalled, was_cut, error }
     }
 
     fn mark_ready(&mut self, number: usize) {

@@ -14,14 +14,12 @@ use std::path::{Path, PathBuf};
 use super::destination;
 use crate::base::Settings;
 use crate::base::caching::{Caching, FileWriters};
-use crate::launch::failure::this_host;
-use crate::launch::plan::job::FIRST;
-use crate::launch::plan::job_plan::NodeShare;
+use crate::launch::{FIRST, NodeShare, this_host};
 
 pub struct Redirection {
     /// For stdout and stderr.
     patterns: [Option<OsString>; 2],
-    /// Whether each goes to a [`RelayedFile`] file, which is not opened here.
+    /// Whether each goes to a [`RelayedFile`], which is not opened here.
     relayed: [bool; 2],
     /// For a stream without a pattern.
     folder: Option<PathBuf>,
@@ -41,13 +39,8 @@ pub struct RelayedFile {
 impl Redirection {
     pub fn new(settings: &Settings) -> Self {
         let patterns = [settings.stdout.clone(), settings.stderr.clone()];
-        Self {
-            patterns,
-            relayed: [false; 2],
-            folder: settings.output_filename.clone().map(PathBuf::from),
-            begun: HashSet::new(),
-            node: None,
-        }
+        let folder = settings.output_filename.clone().map(PathBuf::from);
+        Self { patterns, relayed: [false; 2], folder, begun: HashSet::new(), node: None }
     }
 
     /// The file for stdout (0) or stderr (1), if its name is the same for all ranks on all nodes.
@@ -148,9 +141,8 @@ impl Redirection {
 
 /// It changes no file.
 pub fn prepare_file(path: &Path) -> io::Result<()> {
-    fs::create_dir_all(destination::folder(path))
-        .and_then(|()| destination::check(path))
-        .map_err(|cause| unwritable(path, cause))
+    let made = fs::create_dir_all(destination::folder(path));
+    made.and_then(|()| destination::check(path)).map_err(|cause| unwritable(path, cause))
 }
 
 fn unwritable(path: &Path, cause: io::Error) -> io::Error {

@@ -21,7 +21,7 @@ enum WriteMode {
 }
 
 pub struct Sink {
-    file: OwnedFd,
+    pub file: OwnedFd,
     mode: WriteMode,
     /// Equal for two sinks that are the same file, pipe or terminal.
     pub identity: (u64, u64),
@@ -38,12 +38,12 @@ impl Sink {
     pub fn new(shared: BorrowedFd<'_>) -> std::io::Result<Self> {
         let file = File::from(shared.try_clone_to_owned()?);
         let found = file.metadata()?;
-        let (file, manner) = if found.file_type().is_fifo() || file.is_terminal() {
+        let (file, mode) = if found.file_type().is_fifo() || file.is_terminal() {
             reopen(shared, true).map_or((file.into(), WriteMode::Careful), |own| (own, WriteMode::Plain))
         } else {
             (file.into(), if found.file_type().is_socket() { WriteMode::Socket } else { WriteMode::Plain })
         };
-        Ok(Self { file, mode: manner, identity: (found.dev(), found.ino()) })
+        Ok(Self { file, mode, identity: (found.dev(), found.ino()) })
     }
 
     /// Writes some of `bytes`, or fails with `EAGAIN`.
@@ -60,11 +60,5 @@ impl Sink {
                 }
             }
         }
-    }
-}
-
-impl AsFd for Sink {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
     }
 }

@@ -4,22 +4,16 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Instant;
 
-use super::frontend::Launcher;
-use super::running::state::RunningJob;
+use super::frontend::{Frontend, Launcher};
 use super::starting::credentials;
 use super::supervisor::Supervisor;
 use crate::base::settings::GRACE;
-use crate::launch::events::{Source, apart};
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::{FIRST, Job, SignalPolicy};
-use crate::launch::plan::job_plan::JobPlan;
-use crate::launch::preload::embedded::Embedded;
-use crate::launch::preload::loader::Loader;
-use crate::launch::process::signals::{Deadline, LINGER};
-use crate::launch::report::monitor::TICK;
-use crate::launch::report::profile::Recorder;
-use crate::launch::stdio::output::Output;
-use crate::launch::stdio::terminal::Terminal;
+use crate::launch::events::apart;
+use crate::launch::stdio::input::Terminal;
+use crate::launch::{
+    Deadline, Embedded, FIRST, Failure, Job, JobPlan, LINGER, Loader, Output, PendingSpawn, Recorder,
+    RunningJob, Sample, SignalPolicy, Source, TICK,
+};
 
 impl Job {
     /// Runs the job on this machine as one node, whatever the settings say.
@@ -35,13 +29,12 @@ impl Job {
         }
         let (recorder, output) = (Recorder::new(self)?, Output::new(settings).map_err(failed)?);
         output.redirection.prepare(FIRST, 0..plan.size(), plan.size()).map_err(Failure::usage)?;
-        let mut supervisor = Supervisor::new(settings, loader.as_ref(), signals, output).map_err(failed)?;
-        supervisor.recorder = recorder;
+        let mut front = Frontend::new(settings, output).map_err(failed)?;
+        front.recorder = recorder;
         if let Some(rank) = settings.debug {
-            supervisor
-                .front
-                .say(&format!("rank {rank} is under gdb, and the others wait for it: type `run`"));
+            front.say(&format!("rank {rank} is under gdb, and the others wait for it: type `run`"));
         }
+        let mut supervisor = Supervisor::new(front, loader.as_ref(), signals).map_err(failed)?;
         let reads_input = settings.stdin.is_some() && settings.debug.is_none();
         let stdin = reads_input.then(|| supervisor.front.take_stdin()).transpose().map_err(failed)?;
         supervisor.add(FIRST, plan, stdin, credentials().map_err(failed)?).map_err(failed)?;
@@ -56,8 +49,8 @@ impl Supervisor<'_> {
         self.advance(Instant::now());
         while !self.is_idle() && self.step(None) {}
         debugged.inspect(|(rank, terminal)| terminal.restore(self.first().table.entries[*rank].pid));
-        self.recorder.iter_mut().for_each(|recorder| self.jobs.values().for_each(|job| job.record(recorder)));
-        self.front.conclude(self.failure(), self.recorder.take())
+        self.jobs.values().for_each(|job| job.record(&mut self.front.recorder));
+        self.front.conclude(self.failure())
     }
 
     /// Waits once, but not past `wake`, and handles what has happened. False to give the jobs up.
@@ -75,11 +68,8 @@ impl Supervisor<'_> {
 
     fn try_step(&mut self, wake: Option<Instant>) -> io::Result<bool> {
         let now = Instant::now();
-        let deadlines = self.jobs.values().map(|job| job.deadline(now)).chain([
-            wake,
-            self.last_call,
-            self.front.interruption.give_up,
-        ]);
+        let own = [wake, self.last_call, self.front.interruption.give_up];
+        let deadlines = self.jobs.values().map(|job| job.deadline(now)).chain(own);
         let (events, now) = (self.front.wait(deadlines.flatten().min())?, Instant::now());
         for (source, index) in events {
             match source {
@@ -94,9 +84,8 @@ impl Supervisor<'_> {
                 Source::Channel => {}
                 Source::Process | Source::Link | Source::Parent | Source::Connected | Source::Attached => {
                     let (job, index) = apart(index);
-                    self.jobs
-                        .get_mut(&job)
-                        .map_or(Ok(()), |job| job.handle(source, index, &self.front.events, now))?;
+                    let Some(job) = self.jobs.get_mut(&job) else { continue };
+                    job.handle(source, index, &self.front.events, now)?;
                 }
             }
         }
@@ -115,7 +104,7 @@ impl Supervisor<'_> {
 
     /// Starts ranks, and draws the conclusions from what has become of each job.
     pub fn advance(&mut self, now: Instant) {
-        self.jobs.values_mut().for_each(|job| job.start_some(&mut self.front.output, &self.front.events));
+        self.jobs.values_mut().for_each(|job| job.start_some(&mut self.front));
         self.begin_programs(now);
         if self.first().is_stopped() {
             self.jobs.values_mut().for_each(RunningJob::cancel);
@@ -134,10 +123,10 @@ impl Supervisor<'_> {
         if number != FIRST
             && let Some(job) = self.jobs.remove(&number)
         {
-            self.recorder.iter_mut().for_each(|recorder| job.record(recorder));
+            job.record(&mut self.front.recorder);
             // The other jobs may go on for days, so this cannot wait for the end.
             if let Some(Failure { status, message, .. }) = failure {
-                self.failed.get_or_insert((number, status));
+                self.reports.failed.get_or_insert((number, status));
                 if !message.is_empty() && job.ending_signal().is_none() {
                     self.front.say(&message);
                 }
@@ -173,15 +162,52 @@ impl Supervisor<'_> {
     /// Why the jobs have failed, if they have.
     pub fn failure(&self) -> Option<Failure> {
         let (first, reader_left) = (&self.jobs[&FIRST], self.front.output.reader_left());
-        match (first.failure(reader_left), self.failed) {
-            (Some(failure), Some((_, status))) if first.fell_with_connected_job() => {
-                Some(Failure { status, ..failure })
+        let failure = first.failure(reader_left);
+        let Some((job, status)) = self.reports.failed else { return failure };
+        Some(match failure {
+            Some(failure) if first.fell_with_connected_job() => Failure { status, ..failure },
+            Some(failure) => failure,
+            None if reader_left => Failure::new(status, ""),
+            None => Failure::new(status, format!("spawned job {job} has failed")),
+        })
+    }
+
+    /// Does what is due at every [`TICK`].
+    fn look(&mut self, now: Instant) {
+        self.jobs.values_mut().filter_map(|job| job.dump_notice(now)).for_each(|line| self.front.say(&line));
+        self.jobs.values_mut().filter(|job| !job.is_over()).for_each(|job| job.deliver_deferred_signal(now));
+        let is_ending = self.front.interruption.has_deadline() || self.first().is_stopped();
+        if is_ending || self.running().next().is_none() {
+            return;
+        }
+        self.front.interruption.hint(now).inspect(|hint| self.front.say(hint));
+        // A job that is connected to a failed one is about to end for that better reason.
+        if self.running().any(|job| job.table.connected.deadline().is_some()) {
+            return;
+        }
+        for (number, job) in &mut self.jobs {
+            if let Some(time) = job.pending_spawn.as_mut().and_then(PendingSpawn::overdue) {
+                let (name, seconds) = (&job.plan.image(0).name, time.as_secs_f64());
+                self.front.say(&format!(
+                    "after {seconds} s, the parents of spawned job {number} ({name}) still wait for all its ranks to \
+                     call MPI_Init"
+                ));
             }
-            (None, Some((_, status))) if reader_left => Some(Failure::new(status, "")),
-            (None, Some((job, status))) => {
-                Some(Failure::new(status, format!("spawned job {job} has failed")))
-            }
-            (failure, _) => failure,
+        }
+        if !self.has_head() {
+            let sample = Sample::of(&self.ranks(), self.front.monitor.needs_details());
+            let (program, has_left) = (self.first().plan.image(0).name.clone(), self.first().has_any_left());
+            self.examine(&program, sample, has_left, now);
+        }
+    }
+
+    fn tell_findings(&mut self) {
+        for (&number, job) in &mut self.jobs {
+            let findings = job.table.news.findings.drain(..);
+            self.reports.findings.extend(findings.map(|finding| self.front.findings.locate(number, finding)));
+        }
+        if !self.has_head() {
+            self.reports.findings.drain(..).for_each(|located| self.front.tell_finding(located));
         }
     }
 }

@@ -9,17 +9,12 @@ use nix::sys::signal::Signal;
 
 use crate::base::Settings;
 use crate::base::settings::GRACE;
-use crate::launch::events::{Events, Source};
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::SignalPolicy;
-use crate::launch::process::signals::{Deadline, ENDING, Interruption, SignalSender, Signals};
-use crate::launch::report::fault::{TIMED_OUT, deadlocked};
-use crate::launch::report::findings::{Findings, LocatedFinding};
-use crate::launch::report::monitor::{Diagnosis, Monitor, TICK};
-use crate::launch::report::profile::Recorder;
-use crate::launch::report::sample::{ProbeCommand, Sample};
+use crate::launch::report::fault::deadlocked;
 use crate::launch::stdio::input::Input;
-use crate::launch::stdio::output::Output;
+use crate::launch::{
+    Deadline, Diagnosis, ENDING, Events, Failure, Findings, Interruption, LocatedFinding, Monitor, Output,
+    ProbeCommand, Recorder, Sample, SignalPolicy, Signals, Source, TICK, TIMED_OUT,
+};
 
 pub struct Frontend {
     pub events: Events,
@@ -29,6 +24,8 @@ pub struct Frontend {
     pub interruption: Interruption,
     pub monitor: Monitor,
     pub findings: Findings,
+    pub recorder: Option<Recorder>,
+    pub began: Instant,
     /// When the next [`TICK`] is due.
     pub next_tick: Instant,
     grace: Option<Duration>,
@@ -45,6 +42,8 @@ impl Frontend {
             interruption: Interruption::default(),
             monitor: Monitor::new(settings),
             findings: Findings::default(),
+            recorder: None,
+            began: Instant::now(),
             next_tick: Instant::now() + TICK,
             grace: settings.grace,
             time_to_end: settings.time_to_end(),
@@ -81,13 +80,11 @@ impl Frontend {
     }
 
     /// The launcher's result. It writes the profile and the trace: to lose one fails a job that has otherwise gone well.
-    pub fn conclude(&mut self, failure: Option<Failure>, recorder: Option<Recorder>) -> Result<(), Failure> {
+    pub fn conclude(&mut self, failure: Option<Failure>) -> Result<(), Failure> {
         let mut failure = failure.or_else(|| Some(Failure::new(1, self.findings.verdict()?)));
-        if let Some(failure) = failure.as_mut().filter(|it| !it.message.is_empty() && !self.output.make_way())
-        {
-            failure.message.clear();
-        }
-        for line in recorder.map_or(Vec::new(), |recorder| recorder.finish(failure.as_ref())) {
+        let is_unread = |failure: &&mut Failure| !failure.message.is_empty() && !self.output.make_way();
+        failure.iter_mut().filter(is_unread).for_each(|failure| failure.message.clear());
+        for line in self.recorder.take().map_or(Vec::new(), |recorder| recorder.finish(failure.as_ref())) {
             failure = failure.or(line.is_err().then(|| Failure::new(1, "")));
             self.output.make_way();
             self.say(&line.unwrap_or_else(|line| line));
@@ -145,7 +142,7 @@ pub trait Launcher {
         }
     }
 
-    fn forward(&mut self, signal: Signal, sender: SignalSender, now: Instant) {
+    fn forward(&mut self, signal: Signal, is_typed: bool, now: Instant) {
         if !ENDING.contains(&signal) {
             self.pass_on(signal, now);
             if signal == Signal::SIGTSTP {
@@ -160,7 +157,7 @@ pub trait Launcher {
         }
         let if_futile = self.is_futile(signal).then_some(Deadline::After(GRACE));
         let Frontend { interruption, grace, .. } = self.frontend();
-        let deadline = interruption.note(signal, sender, *grace, now).or(if_futile);
+        let deadline = interruption.note(signal, is_typed, *grace).or(if_futile);
         self.pass_on(signal, now);
         deadline.inspect(|&deadline| self.end_by(signal, deadline, now));
     }
@@ -176,8 +173,9 @@ pub trait Launcher {
     fn examine(&mut self, program: &str, sample: Sample, has_left: bool, now: Instant) {
         let front = self.frontend();
         let signal = front.interruption.pending();
-        let (diagnosis, commands) = front.monitor.tick(program, sample, signal.is_some() || has_left);
-        commands.into_iter().for_each(|command| self.probe(command));
+        front.monitor.is_signalled = signal.is_some() || has_left;
+        let diagnosis = front.monitor.tick(program, front.began.elapsed(), sample);
+        std::mem::take(&mut front.monitor.commands).into_iter().for_each(|command| self.probe(command));
         match diagnosis {
             None => {}
             Some(Diagnosis::Warning(text)) => self.frontend().say(&text),

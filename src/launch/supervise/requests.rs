@@ -5,22 +5,18 @@ use std::os::fd::AsFd;
 
 use nix::errno::Errno;
 
-use super::starting::{SPARE_FILES, credentials};
+use super::starting::credentials;
 use super::supervisor::Supervisor;
-use crate::job::control::admission::Incoming;
-use crate::job::control::request::{LauncherReply, LauncherRequest, Requester, SpawnRequest};
 use crate::job::control::{packet, socket};
-use crate::launch::events::{READABLE, Source, within};
-use crate::launch::process::inspect::ancestors;
-use crate::launch::server::spawned::{self, PendingSpawn};
+use crate::job::{Incoming, LauncherReply, LauncherRequest, Requester, SpawnRequest};
+use crate::launch::server::spawned;
+use crate::launch::{PendingSpawn, READABLE, Source, ancestors, within};
 
 impl Supervisor<'_> {
     /// Handles an event of [`Source::Listener`].
     pub(super) fn accept(&mut self) -> nix::Result<()> {
-        match self
-            .listener
-            .accept(|socket, caller| self.front.events.watch(socket, READABLE, Source::Caller, caller))
-        {
+        let events = &self.front.events;
+        match self.listener.accept(|socket, caller| events.watch(socket, READABLE, Source::Caller, caller)) {
             // With no room left, the connection that has been silent longest has to go.
             Err(Errno::EMFILE) if self.listener.callers.pop_first().is_some() => Ok(()),
             outcome => outcome,
@@ -33,9 +29,7 @@ impl Supervisor<'_> {
         for caller in callers.map_while(Result::ok) {
             let ticket =
                 ancestors(caller.pid).find_map(|pid| self.running().find_map(|job| job.ticket_of(pid)));
-            ticket.map(|ticket| {
-                packet::send_parts(caller.socket.as_fd(), [ticket.to_string().as_bytes(), &[]], None)
-            });
+            ticket.map(|ticket| packet::send_bytes(&caller.socket, ticket.to_string().as_bytes(), None));
         }
     }
 
@@ -49,14 +43,16 @@ impl Supervisor<'_> {
         };
         // Each name and each connected job takes descriptors, and nobody knows how many will come.
         self.limit.make_room(self.limit.hard)?;
-        let room = self.limit.hard.saturating_sub(SPARE_FILES as u64);
+        let reply = |done: Result<_, _>| done.map_or_else(LauncherReply::Refused, |()| LauncherReply::Done);
         match request {
             LauncherRequest::Attach => job.table.connected.attach(requester, &job.table.memory, events)?,
             LauncherRequest::Spawn(request) => self.spawn(number, request, requester)?,
             LauncherRequest::Publish(name, port) => {
-                requester.answer(&self.names.publish(number, name, port, room, events))
+                requester.answer(&reply(self.names.publish(number, name, port, events)))
             }
-            LauncherRequest::Unpublish(name, port) => requester.answer(&self.names.unpublish(&name, &port)),
+            LauncherRequest::Unpublish(name, port) => {
+                requester.answer(&reply(self.names.unpublish(&name, &port)))
+            }
             LauncherRequest::Lookup(name) => requester.answer(&self.names.lookup(&name)),
         }
         Ok(())

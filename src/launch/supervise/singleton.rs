@@ -3,26 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use super::running::state::RunningJob;
+use super::frontend::Frontend;
 use super::starting::credentials;
 use super::supervisor::Supervisor;
-use crate::job::JobMemory;
-use crate::job::bootstrap::singleton::{SINGLETON_FLAG, SingletonHello};
-use crate::job::control::codec::{self, VersionTag};
-use crate::job::control::packet;
-use crate::job::control::request::JobAddress;
-use crate::launch::events::unblock;
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::{FIRST, SignalPolicy};
-use crate::launch::plan::job_plan::JobPlan;
-use crate::launch::preload::embedded::Embedded;
-use crate::launch::preload::loader::Loader;
-use crate::launch::process::spawn::close_from;
-use crate::launch::server::process_table::ProcessTable;
-use crate::launch::stdio::output::Output;
-
-/// The argument that asks for [`serve_singleton`].
-pub const SINGLETON: &str = SINGLETON_FLAG;
+use crate::job::bootstrap::singleton::{SINGLETON, SingletonHello};
+use crate::job::control::{codec, packet};
+use crate::job::{JobAddress, JobMemory, VersionTag, close_from};
+use crate::launch::{
+    Embedded, FIRST, Failure, JobPlan, Loader, Output, ProcessTable, READABLE, RunningJob, SignalPolicy,
+    Source, unblock, within,
+};
 
 /// Serves the process at the other end of stdin, which dies when this one ends.
 ///
@@ -37,12 +27,13 @@ pub unsafe fn serve_singleton(embedded: &Embedded) -> Result<(), Failure> {
     let loader = Loader::new(embedded).map_err(failed)?;
     let plan = JobPlan::of_singleton(hello.settings, &hello.program)?;
     let start = || {
-        let output = Output::new(&plan.settings)?;
-        let mut supervisor = Supervisor::new(&plan.settings, Some(&loader), SignalPolicy::Forward, output)?;
+        let front = Frontend::new(&plan.settings, Output::new(&plan.settings)?)?;
+        let mut supervisor = Supervisor::new(front, Some(&loader), SignalPolicy::Forward)?;
         let address =
             JobAddress { launcher: supervisor.id, secret: credentials()?.0, seed: hello.seed, size: 1 };
         packet::send(&socket, &address, None)?;
-        let table = ProcessTable::of_singleton(address, memory, socket, &supervisor.front.events)?;
+        supervisor.front.events.watch(&socket, READABLE, Source::Link, within(FIRST, 0))?;
+        let table = ProcessTable::of_singleton(address, memory, socket);
         supervisor.register(RunningJob::new(FIRST, plan, table, None)?);
         Ok(supervisor)
     };
@@ -51,7 +42,7 @@ pub unsafe fn serve_singleton(embedded: &Embedded) -> Result<(), Failure> {
 
 fn hear() -> io::Result<(OwnedFd, SingletonHello, JobMemory)> {
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
-    packet::send_parts(socket.as_fd(), [bytemuck::bytes_of(&VersionTag::ours()), &[]], None)?;
+    packet::send_bytes(&socket, bytemuck::bytes_of(&VersionTag::ours()), None)?;
     let (packet, file) = packet::receive(socket.as_fd())?;
     let (hello, file) = codec::decode(&packet).zip(file).ok_or(io::ErrorKind::InvalidData)?;
     // The parent-death pipe stays until this process ends, so that its last message comes before the program's death.

@@ -1,27 +1,20 @@
 //! Adds jobs to a supervisor: the first, spawned ones, and the next programs of the ranks' scripts.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
 use nix::unistd::getpid;
 
 use super::frontend::Launcher;
-use super::running::state::RunningJob;
 use super::supervisor::Supervisor;
-use crate::job::JobMemory;
-use crate::job::control::codec::Secret;
-use crate::job::control::request::JobAddress;
 use crate::job::control::{socket, ticket};
-use crate::launch::events::{READABLE, Source};
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::FIRST;
-use crate::launch::plan::job_plan::JobPlan;
-use crate::launch::process::start::Start;
-use crate::launch::server::process_table::ProcessTable;
+use crate::job::{JobAddress, JobMemory, Secret};
+use crate::launch::preload::loader::renumbered;
+use crate::launch::{
+    FIRST, Failure, JobPlan, ProcessTable, READABLE, RunningJob, SPARE_FILES, Source, Spawner, Start, pipe,
+};
 
-/// Descriptors that the launcher needs besides those for each rank and each spawned job.
-pub const SPARE_FILES: usize = 32;
 /// Descriptors for a spawned job's memory, its parent-death pipe, its start and its connected jobs.
 const FILES_A_JOB: usize = 10;
 
@@ -54,13 +47,15 @@ impl Supervisor<'_> {
         if number != FIRST {
             self.front.output.redirection.prepare(number, 0..plan.size(), plan.size())?;
         }
-        let start = Start::new(&plan, self.limit, stdin, hard >= most)?;
+        let (no_input, _) = pipe()?;
+        let pmi = plan.offers_any_pmi().then(|| no_input.try_clone().map(renumbered)).transpose()?;
+        let spawner = Spawner::new(plan.size(), self.limit, no_input.as_fd());
+        let start = Start { spawner, input: stdin, no_input, pmi, pidfds: hard >= most };
         if self.recovery.is_none() && plan.images.iter().any(|image| image.inherited.is_some()) {
             // A launcher in another PID namespace may have taken the name.
             self.recovery = socket::listen(&ticket::recovery_socket(getpid())).ok();
-            self.recovery
-                .iter()
-                .try_for_each(|it| self.front.events.watch(it, READABLE, Source::Tickets, 0))?;
+            let events = &self.front.events;
+            self.recovery.iter().try_for_each(|socket| events.watch(socket, READABLE, Source::Tickets, 0))?;
         }
         let memory = JobMemory::create(plan.world_size()).map_err(io::Error::other)?;
         let address = JobAddress { launcher: self.id, secret, seed, size: plan.world_size() };
@@ -71,7 +66,7 @@ impl Supervisor<'_> {
     /// Lets a job's ranks in.
     pub(super) fn register(&mut self, job: RunningJob) -> &mut RunningJob {
         self.listener.jobs.insert(job.number, job.table.address);
-        self.recorder.iter_mut().for_each(|recorder| recorder.enrol(job.recorded_as, job.table.address.seed));
+        self.front.recorder.iter_mut().for_each(|it| it.enrol(job.recorded_as, job.table.address.seed));
         self.jobs.entry(job.number).or_insert(job)
     }
 
@@ -81,9 +76,9 @@ impl Supervisor<'_> {
         let mut outcome = Ok(());
         for (number, mut job) in due {
             if job.plan.settings.profile.is_some() || job.plan.settings.trace.is_some() {
-                match &mut self.recorder {
-                    Some(recorder) => job.record(recorder),
-                    None => self.unsent.extend(job.log_pieces()),
+                job.record(&mut self.front.recorder);
+                if job.plan.share.is_some() {
+                    self.reports.logs.extend(job.log_pieces());
                 }
                 self.spawned += 1;
                 job.recorded_as = self.spawned;
@@ -96,7 +91,7 @@ impl Supervisor<'_> {
             self.fail(Failure::new(1, format!("cannot run the job's next program: {cause}")));
         }
         let notices = [self.first().foreign_notice(), self.first().stall_notice(now)];
-        for (notice, told) in notices.into_iter().zip(&mut self.told) {
+        for (notice, told) in notices.into_iter().zip(&mut self.reports.told) {
             notice.filter(|_| !std::mem::replace(told, true)).inspect(|notice| self.front.say(notice));
         }
     }

@@ -8,21 +8,13 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::frontend::{Frontend, Launcher};
-use super::running::state::{Cause, RunningJob};
-use crate::base::Settings;
-use crate::job::control::admission::Listener;
+use crate::job::Listener;
 use crate::job::control::{socket, ticket};
-use crate::launch::events::{READABLE, Source};
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::{FIRST, SignalPolicy};
-use crate::launch::preload::loader::Loader;
-use crate::launch::process::signals::{Deadline, ENDING};
-use crate::launch::process::spawn::FileLimit;
-use crate::launch::report::findings::LocatedFinding;
-use crate::launch::report::profile::{LogPiece, Recorder};
-use crate::launch::report::sample::{MonitoredRank, ProbeCommand};
 use crate::launch::server::names::NameServer;
-use crate::launch::stdio::output::Output;
+use crate::launch::{
+    Cause, Deadline, ENDING, FIRST, Failure, FileLimit, Loader, LocatedFinding, LogPiece, MonitoredRank,
+    ProbeCommand, READABLE, RunningJob, SignalPolicy, Source,
+};
 
 pub struct Supervisor<'a> {
     /// By number. The first stays to the end, and a spawned one until it is over.
@@ -38,50 +30,32 @@ pub struct Supervisor<'a> {
     /// Where processes that have lost their ticket ask for it.
     pub(super) recovery: Option<OwnedFd>,
     pub(super) names: NameServer,
-    pub(super) recorder: Option<Recorder>,
-    /// What an agent has yet to pass to the head: findings, and the profile logs of programs that have ended.
-    pub untold: Vec<LocatedFinding>,
-    pub unsent: Vec<LogPiece>,
-    /// Whether the user knows that a program has run on another MPI, and that ranks have long waited for one.
-    pub(super) told: [bool; 2],
-    /// The earliest failure of a spawned job, which has been told already.
-    pub(super) failed: Option<(usize, u8)>,
+    pub reports: Reports,
     /// When to stop waiting for output from processes that the ranks have left running.
     pub(super) last_call: Option<Instant>,
 }
 
+/// What a supervisor has told, or has yet to.
+#[derive(Default)]
+pub struct Reports {
+    /// What an agent has yet to pass to the head: findings, and the profile logs of programs that have ended.
+    pub findings: Vec<LocatedFinding>,
+    pub logs: Vec<LogPiece>,
+    /// Whether the user knows that a program has run on another MPI, and that ranks have long waited for one.
+    pub(super) told: [bool; 2],
+    /// The earliest failure of a spawned job, which has been told already.
+    pub(super) failed: Option<(usize, u8)>,
+}
+
 impl<'a> Supervisor<'a> {
     /// It must be given its first job next.
-    pub fn new(
-        settings: &Settings,
-        loader: Option<&'a Loader>,
-        signals: SignalPolicy,
-        output: Output,
-    ) -> io::Result<Self> {
-        let (mut front, id) = (Frontend::new(settings, output)?, ticket::random().map_err(io::Error::other)?);
-        let (listener, limit) =
-            (Listener::new(socket::listen(&ticket::socket_name(id))?), FileLimit::current()?);
+    pub fn new(mut front: Frontend, loader: Option<&'a Loader>, signals: SignalPolicy) -> io::Result<Self> {
+        let (id, limit) = (ticket::random().map_err(io::Error::other)?, FileLimit::current()?);
+        let listener = Listener::new(socket::listen(&ticket::socket_name(id))?);
         front.events.watch(&listener.socket, READABLE, Source::Listener, 0)?;
         front.take_signals(signals)?;
-        let (jobs, spawned, recovery, names, recorder, untold, unsent, told, failed, last_call) =
-            Default::default();
-        Ok(Self {
-            jobs,
-            front,
-            spawned,
-            loader,
-            limit,
-            id,
-            listener,
-            recovery,
-            names,
-            recorder,
-            untold,
-            unsent,
-            told,
-            failed,
-            last_call,
-        })
+        let (jobs, spawned, recovery, names, reports, last_call) = Default::default();
+        Ok(Self { jobs, front, spawned, loader, limit, id, listener, recovery, names, reports, last_call })
     }
 
     pub fn first(&mut self) -> &mut RunningJob {

@@ -9,18 +9,16 @@ use std::time::Duration;
 use super::config::JobConfig;
 use super::connection::PmiConnection;
 use super::environment::PmiEnvironment;
-use super::kvs::KvsClient;
 use super::{detach, wireup};
 use crate::base::error::{ensure, error};
 use crate::base::settings::MAX_RANKS;
 use crate::base::{Error, Result, Settings};
-use crate::job::bootstrap::handshake;
-use crate::job::bootstrap::method::{self, Bootstrap, Joined};
-use crate::job::control::codec::{self, HelloReply};
-use crate::job::control::message::{Notice, UNFINALIZED, abort_status};
+use crate::job::bootstrap::method::{Bootstrap, Joined};
+use crate::job::bootstrap::{handshake, method};
 use crate::job::control::ticket::socket_name;
-use crate::job::control::{link, socket};
+use crate::job::control::{codec, link, socket};
 use crate::job::stdio::await_readers;
+use crate::job::{HelloReply, Notice, UNFINALIZED, abort_status};
 
 /// Why joining has failed, and the connection if it is still this process's. It cannot be tried again.
 static FAILURE: Mutex<Option<(Error, Option<PmiConnection>)>> = Mutex::new(None);
@@ -79,16 +77,17 @@ impl Bootstrap for Pmi {
 
 fn enter(connection: &mut PmiConnection, rank: usize, size: usize, settings: &Settings) -> Result<Joined> {
     ensure!(size <= MAX_RANKS, Other, "the job has {size} ranks, and the limit is {MAX_RANKS}");
-    let kvs = KvsClient::open(connection)?;
+    connection.open_kvs()?;
     let app = connection.ask("get_appnum", "", "appnum")?.number("appnum").unwrap_or(0);
-    let (config, node_of) = JobConfig::agree(connection, &kvs, rank, size, settings)?;
+    let (config, node_of) = JobConfig::agree(connection, rank, size, settings)?;
     let node = node_of[rank];
     let address = config.address(node, size);
     let name = socket_name(address.launcher);
     if !node_of[..rank].contains(&node) {
         let listener = socket::listen(&name)
             .map_err(|cause| error!(Other, "cannot open a socket for its node's ranks: {cause}"))?;
-        detach::fork(listener, |listener, first| wireup::run(listener, first, &kvs, config, &node_of, node))?;
+        let kvs = &connection.kvs;
+        detach::fork(listener, |listener, first| wireup::run(listener, first, kvs, config, node_of, node))?;
     }
     connection.barrier()?;
 

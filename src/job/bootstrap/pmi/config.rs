@@ -5,16 +5,13 @@ use std::fs;
 use serde::{Deserialize, Serialize};
 
 use super::connection::PmiConnection;
-use super::kvs::KvsClient;
 use super::mapping;
 use crate::base::error::{ensure, error};
 use crate::base::{Result, Settings};
 use crate::job::bootstrap::tuning::load_tuning;
-use crate::job::control::codec::{self, Secret};
-use crate::job::control::request::JobAddress;
-use crate::job::control::ticket;
-use crate::job::placement;
+use crate::job::control::{codec, ticket};
 use crate::job::tuning::Tuning;
+use crate::job::{JobAddress, Secret, placement};
 
 #[derive(Serialize, Deserialize)]
 pub struct JobConfig {
@@ -29,60 +26,54 @@ pub struct JobConfig {
 
 impl JobConfig {
     /// The config, and each rank's node. All ranks call it.
-    pub(super) fn agree(
-        connection: &mut PmiConnection,
-        kvs: &KvsClient,
+    pub fn agree(
+        pmi: &mut PmiConnection,
         rank: usize,
         size: usize,
-        settings: &Settings,
+        own: &Settings,
     ) -> Result<(Self, Vec<u32>)> {
-        let mapped =
-            kvs.text(connection, "PMI_process_mapping")?.and_then(|text| mapping::parse(&text, size));
+        let mapped = pmi.get_text(mapping::KEY)?.and_then(|text| mapping::parse(&text, size));
         if rank == 0 {
-            let config = codec::encode(&Self::new(connection, size, settings)?);
-            kvs.put(connection, "terms", &(codec::VERSION, config))?;
+            let config = codec::encode(&Self::new(pmi, size, own)?);
+            pmi.put("terms", &(codec::VERSION, config))?;
         }
         if mapped.is_none() {
-            kvs.put(connection, &format!("host{rank}"), &host_identity())?;
+            pmi.put(&format!("host{rank}"), &host_identity())?;
         }
-        connection.barrier()?;
+        pmi.barrier()?;
 
         // Every release keeps this much of the form.
-        let (version, config): (String, Vec<u8>) = kvs.get(connection, "terms")?;
+        let (version, config): (String, Vec<u8>) = pmi.get("terms")?;
+        let (ours, theirs) = (codec::VERSION, version.escape_debug());
         ensure!(
-            version == codec::VERSION,
+            version == ours,
             Other,
-            "it carries rmpi {}, but rank 0 carries rmpi {}: build all programs with one release",
-            codec::VERSION,
-            version.escape_debug()
+            "it carries rmpi {ours}, but rank 0 carries rmpi {theirs}: build all programs with one release"
         );
         let config: Self =
             codec::decode(&config).ok_or_else(|| error!(Other, "rank 0's settings came garbled"))?;
-        let mut node_of = mapped.map_or_else(|| by_identity(connection, kvs, rank, size), Ok)?;
+        let mut node_of = mapped.map_or_else(|| by_identity(pmi, rank, size), Ok)?;
         if let Some(nodes) = config.settings.virtual_nodes {
             ensure!(
                 node_of.iter().all(|&node| node == 0),
                 Other,
                 "RMPI_VIRTUAL_NODES splits one node, but the launcher has started the job on several"
             );
-            node_of = mapping::numbered((0..size).map(|rank| rank * nodes / size));
+            node_of = placement::virtual_nodes(nodes, size);
         }
         Ok((config, node_of))
     }
 
-    fn new(connection: &mut PmiConnection, size: usize, settings: &Settings) -> Result<Self> {
-        let asked = [
-            ("PROFILE", settings.profile.is_some()),
-            ("TRACE", settings.trace.is_some()),
-            ("DEBUG", settings.debug.is_some()),
-        ];
+    fn new(pmi: &mut PmiConnection, size: usize, settings: &Settings) -> Result<Self> {
+        let Settings { profile, trace, debug, .. } = settings;
+        let asked = [("PROFILE", profile.is_some()), ("TRACE", trace.is_some()), ("DEBUG", debug.is_some())];
         if let Some((name, _)) = asked.iter().find(|(_, asked)| *asked) {
             return Err(error!(Other, "RMPI_{name} needs rmpirun as the launcher: unset it, or use rmpirun"));
         }
         // Each node reads them again, but a mistake is to be told once.
         placement::machine(settings).and(placement::placement(settings, Vec::new()))?;
-        connection.tell("get_universe_size", "")?;
-        let offered = connection.hear("universe_size")?.number("size").unwrap_or(0);
+        pmi.tell("get_universe_size", "")?;
+        let offered = pmi.hear("universe_size")?.number("size").unwrap_or(0);
         Ok(Self {
             sockets: ticket::random()?,
             secret: ticket::random()?,
@@ -96,37 +87,27 @@ impl JobConfig {
 
     /// At which a rank of a job of `size` reaches its node's proxy.
     pub(super) fn address(&self, node: u32, size: usize) -> JobAddress {
-        JobAddress {
-            launcher: self.sockets.wrapping_add(node.into()),
-            secret: self.secret,
-            seed: self.seed,
-            size,
-        }
+        let launcher = self.sockets.wrapping_add(node.into());
+        JobAddress { launcher, secret: self.secret, seed: self.seed, size }
     }
 }
 
 /// The same for processes that can share memory and abstract sockets.
 pub fn host_identity() -> u64 {
     let boot = fs::read("/proc/sys/kernel/random/boot_id").ok();
-    let identity = (nix::unistd::gethostname().ok(), boot, fs::read_link("/proc/self/ns/net").ok());
-    codec::digest(identity)
+    codec::digest((nix::unistd::gethostname().ok(), boot, fs::read_link("/proc/self/ns/net").ok()))
 }
 
 /// Each rank's node, where the launcher does not tell. Rank 0 reads all identities, and says it in runs.
-fn by_identity(
-    connection: &mut PmiConnection,
-    kvs: &KvsClient,
-    rank: usize,
-    size: usize,
-) -> Result<Vec<u32>> {
+fn by_identity(pmi: &mut PmiConnection, rank: usize, size: usize) -> Result<Vec<u32>> {
     if rank == 0 {
-        let identities = (0..size).map(|rank| kvs.get::<u64>(connection, &format!("host{rank}")));
+        let identities = (0..size).map(|rank| pmi.get::<u64>(&format!("host{rank}")));
         let node_of = mapping::numbered(identities.collect::<Result<Vec<_>>>()?);
         let runs: Vec<_> = node_of.chunk_by(u32::eq).map(|run| (run[0], run.len())).collect();
-        kvs.put(connection, "nodes", &runs)?;
+        pmi.put("nodes", &runs)?;
     }
-    connection.barrier()?;
-    let runs: Vec<(u32, usize)> = kvs.get(connection, "nodes")?;
+    pmi.barrier()?;
+    let runs: Vec<(u32, usize)> = pmi.get("nodes")?;
     let nodes = runs.into_iter().flat_map(|(node, ranks)| std::iter::repeat_n(node, ranks));
     let node_of = mapping::numbered(nodes.take(size));
     ensure!(node_of.len() == size, Other, "rank 0 counts {} ranks, and this one {size}", node_of.len());

@@ -8,10 +8,9 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{MsgFlags, recv, send};
 
 use super::line::{PmiLine, as_word};
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Result};
-use crate::job::control::packet::retry;
-use crate::job::control::socket::await_ready;
+use crate::base::error::{Error, Result, ensure, error};
+use crate::job::control::socket::{await_readable, await_ready};
+use crate::job::retry;
 use crate::job::stdio::await_readers;
 
 /// Slurm reads a request with one call, into a buffer of 1,024 bytes.
@@ -27,6 +26,15 @@ pub struct PmiConnection {
     timeout: Duration,
     /// Whether the node proxy has been given the socket.
     pub is_shared: bool,
+    pub kvs: Kvs,
+}
+
+/// The job's [key-value store](super::kvs).
+#[derive(Clone, Default)]
+pub struct Kvs {
+    pub name: String,
+    /// The bytes in one piece of a value.
+    pub piece: usize,
 }
 
 /// When a time from now is up. Zero never is.
@@ -35,8 +43,8 @@ pub fn deadline(timeout: Duration) -> Option<Instant> {
 }
 
 impl PmiConnection {
-    pub fn new(socket: OwnedFd, timeout: Duration) -> Self {
-        Self { socket, unread: Vec::new(), timeout, is_shared: false }
+    pub fn new(socket: OwnedFd, timeout: Duration, kvs: Kvs) -> Self {
+        Self { socket, unread: Vec::new(), timeout, is_shared: false, kvs }
     }
 
     pub fn socket(&self) -> BorrowedFd<'_> {
@@ -65,7 +73,7 @@ impl PmiConnection {
             searched = self.unread.len();
             ensure!(searched < MAX_ANSWER, Other, "the launcher's PMI server sent a line without an end");
             let mut bytes = [0; 4096];
-            let got = await_ready(self.socket(), PollFlags::POLLIN, deadline)
+            let got = await_readable(self.socket(), deadline)
                 .and_then(|()| retry(|| recv(self.socket.as_raw_fd(), &mut bytes, MsgFlags::empty())))
                 .and_then(|len| if len == 0 { Err(Errno::EPIPE) } else { Ok(len) });
             let len = got.map_err(|cause| self.broken(cause, &format!("send `{answer}`")))?;
@@ -73,11 +81,8 @@ impl PmiConnection {
         };
         let line = PmiLine::new(&self.unread[..end]);
         self.unread.drain(..=end);
-        ensure!(
-            line.word("cmd") == Some(answer),
-            Other,
-            "the launcher's PMI server sent {line} in place of `{answer}`"
-        );
+        let is_answer = line.word("cmd") == Some(answer);
+        ensure!(is_answer, Other, "the launcher's PMI server sent {line} in place of `{answer}`");
         Ok(line)
     }
 
@@ -100,8 +105,7 @@ impl PmiConnection {
     /// Waits until all ranks have entered. That has no time limit, since a program may call MPI_Init late.
     pub fn leave_barrier(&mut self) -> Result<()> {
         if self.unread.is_empty() {
-            await_ready(self.socket(), PollFlags::POLLIN, None)
-                .map_err(|cause| self.broken(cause, "go on"))?;
+            await_readable(self.socket(), None).map_err(|cause| self.broken(cause, "go on"))?;
         }
         self.expect("barrier_out").map(drop)
     }

@@ -1,41 +1,38 @@
 //! Makes the node proxy's process out of a copy of a rank's.
 
-use std::ffi::c_uint;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, pipe2};
 
-use crate::base::Result;
-use crate::base::error::error;
-use crate::job::control::packet::retry;
+use crate::base::error::{Result, error};
+use crate::job::threads::without_signals;
+use crate::job::{close_from, retry};
 
 /// Starts a process that runs `work`, with the listener and a pipe that closes when this process ends. It is no child of
 /// this one, whose program may wait for all of its own.
 pub fn fork(listener: OwnedFd, work: impl FnOnce(OwnedFd, OwnedFd)) -> Result<()> {
     let failed = |cause: Errno| error!(Other, "cannot start a steward for its node: {}", cause.desc());
     let (first, kept) = pipe2(OFlag::O_CLOEXEC).map_err(failed)?;
-    // The proxy keeps this mask, so none of the program's handlers runs in it.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(failed)?;
+    // The proxy keeps all signals blocked, so none of the program's handlers runs in it.
     // SAFETY: glibc makes its allocator usable after a fork, and the proxy takes no other lock. Neither
     // process returns to the program. Nothing in the proxy names the descriptors that it closes again.
-    let forked = unsafe {
-        let forked = nix::unistd::fork();
-        if let Ok(ForkResult::Child) = forked {
+    let forked = without_signals(|| unsafe {
+        let forked = nix::unistd::fork()?;
+        if forked.is_child() {
             if libc::fork() == 0 {
                 let [listener, first] = close_all_but([&listener, &first]);
                 let _ = catch_unwind(AssertUnwindSafe(|| work(listener, first)));
             }
             libc::_exit(0);
         }
-        forked
-    };
-    let _ = mask.thread_set_mask();
+        Ok(forked)
+    });
     if let ForkResult::Parent { child } = forked.map_err(failed)? {
         // It fails only if the program has reaped the child itself.
         let _ = retry(|| waitpid(child, None));
@@ -57,7 +54,7 @@ unsafe fn close_all_but(kept: [&OwnedFd; 2]) -> [OwnedFd; 2] {
         // In a program without stdin or stdout, the two may have each other's places.
         let copies = kept.map(|file| libc::fcntl(file.as_raw_fd(), libc::F_DUPFD, 3));
         (0..).zip(copies).for_each(|(number, copy)| _ = libc::dup2(copy, number));
-        if libc::syscall(libc::SYS_close_range, 3 as c_uint, c_uint::MAX, 0 as c_uint) != 0 {
+        if close_from(3, 0).is_err() {
             (3..soft.min(1 << 20) as i32).for_each(|file| _ = libc::close(file));
         }
         [0, 1].map(|number| OwnedFd::from_raw_fd(number))
@@ -75,8 +72,7 @@ pub fn is_told_to_end() -> bool {
     unsafe {
         let mut pending = std::mem::zeroed();
         libc::sigpending(&mut pending);
-        [libc::SIGHUP, libc::SIGINT, libc::SIGTERM]
-            .iter()
-            .any(|&signal| libc::sigismember(&pending, signal) == 1)
+        let pending = SigSet::from_sigset_t_unchecked(pending);
+        [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM].into_iter().any(|signal| pending.contains(signal))
     }
 }

@@ -16,9 +16,8 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::gethostname;
 
-use super::connection::PmiConnection;
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use super::connection::{Kvs, PmiConnection};
+use crate::base::error::{Result, ensure, error};
 use crate::job::bootstrap::ancestry;
 use crate::job::control::{codec, ticket};
 
@@ -88,14 +87,13 @@ impl PmiEnvironment {
                 );
                 let socket =
                     replace(socket, &marker).map_err(|cause| error!(Other, "cannot use PMI_FD: {cause}"))?;
-                (PmiConnection::new(socket, timeout), size)
+                (PmiConnection::new(socket, timeout, Kvs::default()), size)
             }
             ServerAddress::Port(port) => {
-                let socket = dial(port, timeout).map_err(|cause| {
-                    error!(Other, "cannot connect to PMI_PORT, which is {port:?}: {cause}")
-                })?;
+                let failed = |cause| error!(Other, "cannot connect to PMI_PORT, which is {port:?}: {cause}");
+                let socket = dial(port, timeout).map_err(failed)?;
                 let _ = marker.into_raw_fd();
-                let mut connection = PmiConnection::new(socket.into(), timeout);
+                let mut connection = PmiConnection::new(socket.into(), timeout, Kvs::default());
                 let size = self.introduce(&mut connection)?;
                 (connection, size)
             }

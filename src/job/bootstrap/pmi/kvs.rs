@@ -3,10 +3,9 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::connection::{MAX_REQUEST, PmiConnection};
+use super::connection::{Kvs, MAX_REQUEST, PmiConnection};
 use super::line::{from_hex, to_hex};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
+use crate::base::error::{Result, ensure, error};
 use crate::job::control::codec;
 
 /// No key here is as long, and every server should allow it.
@@ -17,18 +16,12 @@ const LAST: char = '.';
 /// No value here is as long.
 const MAX_BYTES: usize = 16 << 20;
 
-pub struct KvsClient {
-    name: String,
-    /// The bytes in one piece of a value.
-    piece: usize,
-}
-
-impl KvsClient {
-    /// The first use of a connection.
-    pub fn open(connection: &mut PmiConnection) -> Result<Self> {
-        let maxes = connection.ask("get_maxes", "", "maxes")?;
+impl PmiConnection {
+    /// Learns the store's name and limits. It comes before any put or get.
+    pub fn open_kvs(&mut self) -> Result<()> {
+        let maxes = self.ask("get_maxes", "", "maxes")?;
         let [keys, values] = ["keylen_max", "vallen_max"].map(|key| maxes.number::<usize>(key).unwrap_or(0));
-        let line = connection.ask("get_my_kvsname", "", "my_kvsname")?;
+        let line = self.ask("get_my_kvsname", "", "my_kvsname")?;
         let name = line.word("kvsname").filter(|name| (1..=MAX_REQUEST / 2).contains(&name.len()));
         let name = name.ok_or_else(|| error!(Other, "the launcher's PMI server names no store: {line}"))?;
         ensure!(
@@ -38,36 +31,34 @@ impl KvsClient {
         );
         let beside = "cmd=put kvsname= key= value=\n".len() + name.len() + KEY_ROOM;
         // The server's limit counts a NUL.
-        Ok(Self { name: name.into(), piece: (values.min(MAX_REQUEST - beside) - 2) / 2 })
+        self.kvs = Kvs { name: name.into(), piece: (values.min(MAX_REQUEST - beside) - 2) / 2 };
+        Ok(())
     }
 
     /// A value as the server has it, if it has any.
-    pub fn text(&self, connection: &mut PmiConnection, key: &str) -> Result<Option<String>> {
-        connection.tell("get", &format!(" kvsname={} key={key}", self.name))?;
-        let line = connection.hear("get_result")?;
+    pub fn get_text(&mut self, key: &str) -> Result<Option<String>> {
+        self.tell("get", &format!(" kvsname={} key={key}", self.kvs.name))?;
+        let line = self.hear("get_result")?;
         Ok(line.word("value").filter(|_| line.is_success()).map(str::to_owned))
     }
 
     /// Puts a value of any length, in as many pieces as it takes. A name is put only once.
-    pub fn put(&self, connection: &mut PmiConnection, name: &str, value: &impl Serialize) -> Result<()> {
-        let bytes = codec::encode(value);
-        let pieces = bytes.chunks(self.piece);
-        let count = pieces.len();
-        for (number, piece) in pieces.enumerate() {
-            let prefix = if number + 1 < count { MORE } else { LAST };
-            let words =
-                format!(" kvsname={} key=rmpi-{name}-{number} value={prefix}{}", self.name, to_hex(piece));
-            connection.ask("put", &words, "put_result")?;
+    pub fn put(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        let (bytes, Kvs { name: store, piece }) = (codec::encode(value), self.kvs.clone());
+        for (number, part) in bytes.chunks(piece).enumerate() {
+            let prefix = if (number + 1) * piece < bytes.len() { MORE } else { LAST };
+            let words = format!(" kvsname={store} key=rmpi-{name}-{number} value={prefix}{}", to_hex(part));
+            self.ask("put", &words, "put_result")?;
         }
         Ok(())
     }
 
-    pub fn get<T: DeserializeOwned>(&self, connection: &mut PmiConnection, name: &str) -> Result<T> {
+    pub fn get<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
         let garbled = || error!(Other, "the launcher's PMI server has garbled the value of rmpi-{name}");
         let mut bytes = Vec::new();
-        for number in 0..MAX_BYTES / self.piece {
+        for number in 0..MAX_BYTES / self.kvs.piece {
             let key = format!("rmpi-{name}-{number}");
-            let text = self.text(connection, &key)?.ok_or_else(|| {
+            let text = self.get_text(&key)?.ok_or_else(|| {
                 error!(Other, "the launcher's PMI server has no value for {key}: do all ranks use rmpi?")
             })?;
             bytes.extend(text.strip_prefix([MORE, LAST]).and_then(from_hex).ok_or_else(garbled)?);

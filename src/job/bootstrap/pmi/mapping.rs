@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-/// So many nodes from the first on, with so many ranks in a row on each.
-type Block = [u32; 3];
+/// The key under which clients learn each rank's node.
+pub const KEY: &str = "PMI_process_mapping";
 
 /// Each rank's node, from the value of `PMI_process_mapping`. `None` if it does not tell.
 ///
@@ -41,7 +41,26 @@ fn repeat(nodes: &mut Vec<u32>, start: usize, times: usize, size: usize) {
     (start..start + more).for_each(|earlier| nodes.push(nodes[earlier]));
 }
 
-fn block(rest: &mut &str) -> Option<Block> {
+/// The value for these nodes of the ranks, if there is one shorter than `limit`.
+pub fn format(node_of: &[u32], limit: usize) -> Option<String> {
+    let vector = |node_of: &[u32]| {
+        let mut blocks = Vec::<[usize; 3]>::new();
+        for (node, len) in node_of.chunk_by(u32::eq).map(|run| (run[0] as usize, run.len())) {
+            match blocks.last_mut() {
+                Some([first, count, ranks]) if *first + *count == node && *ranks == len => *count += 1,
+                _ => blocks.push([node, 1, len]),
+            }
+        }
+        let blocks = blocks.iter().map(|[first, count, ranks]| format!(",({first},{count},{ranks})"));
+        Some(format!("(vector{})", String::from_iter(blocks))).filter(|text| text.len() < limit)
+    };
+    // A client repeats a list that is too short. Intel MPI does that wrongly, so it is the second choice.
+    let period = || (1..node_of.len()).find(|&period| node_of.starts_with(&node_of[period..]));
+    vector(node_of).or_else(|| vector(&node_of[..period()?]))
+}
+
+/// Reads a first node, a count of nodes, and the ranks in a row on each.
+fn block(rest: &mut &str) -> Option<[u32; 3]> {
     let Some(inside) = rest.strip_prefix('(') else { return Some([number(rest)?, 1, 1]) };
     *rest = inside;
     let mut before = |end: char| {
@@ -91,8 +110,23 @@ mod tests {
         }
     }
 
+    #[test]
+    fn the_usual_mappings_are_one_block() {
+        let text = |node: fn(u32) -> u32| format(&Vec::from_iter((0..4096).map(node)), 1024).unwrap();
+        assert_eq!(
+            [text(|rank| rank / 8), text(|rank| rank % 8)],
+            ["(vector,(0,512,8))", "(vector,(0,8,1))"]
+        );
+    }
+
     proptest! {
         #![proptest_config(crate::base::seeded(256))]
+
+        #[test]
+        fn a_mapping_reads_back(nodes in prop::collection::vec(0..3_u8, 1..12)) {
+            let nodes = numbered(nodes);
+            prop_assert_eq!(parse(&format(&nodes, 1024).unwrap(), nodes.len()), Some(nodes));
+        }
 
         #[test]
         fn ranks_share_a_node_just_where_the_blocks_say(

@@ -3,12 +3,6 @@
 //! Rank 0 publishes the job's configuration. The first rank of each node forks a *node proxy*, which users see as
 //! `rmpi-steward`. All ranks of the node hand their PMI connections to it, and from then on treat it as they would
 //! `rmpirun`. So a rank has no thread for PMI, and however it ends, a process is left to say so.
-//!
-//! | | |
-//! |---|---|
-//! | [`line`], [`mapping`], `connection`, `kvs` | the protocol, and its key-value store |
-//! | `environment`, `config`, `client` | a rank's side |
-//! | `detach`, `wireup`, `proxy` | the node proxy: its fork, its start, and its service |
 
 mod client;
 mod config;

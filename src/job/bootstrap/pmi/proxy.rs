@@ -10,21 +10,20 @@ use nix::sys::signal::Signal;
 
 use super::connection::{PmiConnection, deadline};
 use super::detach::{is_told_to_end, say};
-use super::kvs::KvsClient;
 use crate::base::error::{ensure, error};
 use crate::base::{Error, Result, Settings, calls};
-use crate::job::JobMemory;
-use crate::job::control::admission::{MpiStage, RankLink};
-use crate::job::control::message::{Notice, UNFINALIZED, abort_status};
 use crate::job::control::socket::readable;
 use crate::job::control::{codec, packet};
-use crate::job::memory::layout::MAX_ADDRESS;
 use crate::job::wait_graph::rank_list;
+use crate::job::{JobMemory, MAX_ADDRESS, MpiStage, Notice, RankLink, UNFINALIZED, abort_status};
 
 /// How long ranks have to print why they end, before the launcher is asked to stop the rest.
 const TO_PRINT: Duration = Duration::from_secs(2);
 /// A launcher that ends a job kills the ranks one by one. After this long, none looks like the cause.
 const KILLING: Duration = Duration::from_millis(200);
+
+const NODE_HAS_ENDED: &str = "warning: ranks that started MPI again have long waited to finalize. Under PMI that takes \
+                              every node, and one whose ranks have all ended never comes";
 
 /// One of the node's ranks.
 pub struct LocalRank {
@@ -53,9 +52,8 @@ impl LocalRank {
     }
 }
 
-pub struct NodeProxy<'a> {
-    pub kvs: &'a KvsClient,
-    pub node_of: &'a [u32],
+pub struct NodeProxy {
+    pub node_of: Vec<u32>,
     pub here: u32,
     /// In the order of their ranks, once all have come.
     pub ranks: Vec<LocalRank>,
@@ -65,7 +63,7 @@ pub struct NodeProxy<'a> {
 /// Asks the launcher to end the job with this status, for this reason.
 type Abort = (u8, String);
 
-impl NodeProxy<'_> {
+impl NodeProxy {
     pub fn nodes(&self) -> u32 {
         self.node_of.iter().max().map_or(0, |last| last + 1)
     }
@@ -83,9 +81,8 @@ impl NodeProxy<'_> {
     /// Ends a job that cannot start. The ranks give the reason as the error of their init.
     pub fn refuse(mut self, error: &Error) {
         let why = error.to_string();
-        self.ranks
-            .iter()
-            .for_each(|local| _ = local.link.reply(&codec::encode(&packet::shortened(&why)), None));
+        let reply = codec::encode(&packet::shortened(&why));
+        self.ranks.iter().for_each(|local| _ = local.link.reply(&reply, None));
         self.await_ends(Some(Instant::now() + TO_PRINT));
         self.ranks.first().inspect(|local| local.connection.abort(1, &why));
     }
@@ -115,10 +112,7 @@ impl NodeProxy<'_> {
             let ready = readable(sockets.into_iter().chain([self.ranks[0].connection.socket()]), warning)
                 .map_err(|cause| error!(Other, "cannot wait for them: {cause}"))?;
             if ready.is_empty() && warning.take().is_some() {
-                say(
-                    "warning: ranks that started MPI again have long waited to finalize. Under PMI that takes \
-                     every node, and one whose ranks have all ended never comes",
-                );
+                say(NODE_HAS_ENDED);
             }
             for index in ready {
                 match linked.get(index).map(|&index| self.hear(index, memory)) {
@@ -196,7 +190,7 @@ impl NodeProxy<'_> {
         if memory.fences() == 0 {
             let addresses =
                 Vec::from_iter(self.ranks.iter().map(|local| memory.addresses()[local.rank].get()));
-            self.kvs.put(&mut self.ranks[0].connection, &format!("addrs{}", self.here), &addresses)?;
+            self.ranks[0].connection.put(&format!("addrs{}", self.here), &addresses)?;
         }
         self.ranks.iter().try_for_each(|local| local.connection.enter_barrier())
     }
@@ -204,19 +198,16 @@ impl NodeProxy<'_> {
     fn complete_fence(&mut self, memory: &JobMemory) -> Result<()> {
         self.ranks.iter_mut().try_for_each(|local| local.connection.expect("barrier_out").map(drop))?;
         if memory.fences() == 0 {
-            let (kvs, here, mut nodes) = (self.kvs, self.here, Vec::new());
+            let mut nodes = Vec::new();
             for node in 0..self.nodes() {
-                let addresses = (node != here).then(|| kvs.get(self.connection(), &format!("addrs{node}")));
+                let addresses = (node != self.here).then(|| self.connection().get(&format!("addrs{node}")));
                 nodes.push(addresses.transpose()?.map(Vec::<Vec<u8>>::into_iter));
             }
             for (rank, &node) in self.node_of.iter().enumerate() {
                 let Some(addresses) = &mut nodes[node as usize] else { continue };
                 let address = addresses.next().unwrap_or_default();
-                ensure!(
-                    (1..=MAX_ADDRESS).contains(&address.len()),
-                    Other,
-                    "rank {rank} has no network address"
-                );
+                let is_address = (1..=MAX_ADDRESS).contains(&address.len());
+                ensure!(is_address, Other, "rank {rank} has no network address");
                 memory.addresses()[rank].set(&address);
             }
         }

@@ -8,17 +8,13 @@ use nix::unistd::gethostname;
 use serde::{Deserialize, Serialize};
 
 use super::config::{JobConfig, host_identity};
-use super::connection::{PmiConnection, deadline};
-use super::kvs::KvsClient;
+use super::connection::{Kvs, PmiConnection, deadline};
 use super::proxy::{LocalRank, NodeProxy};
-use crate::base::Result;
-use crate::base::error::{ensure, error};
-use crate::job::control::admission::{self, Incoming, JoinRequest, Listener, RankLink};
-use crate::job::control::codec;
-use crate::job::control::message::JobInfo;
+use crate::base::error::{Result, ensure, error};
 use crate::job::control::socket::readable;
+use crate::job::control::{admission, codec};
 use crate::job::wait_graph::rank_list;
-use crate::job::{JobMemory, placement};
+use crate::job::{Incoming, JobInfo, JobMemory, JoinRequest, Listener, RankLink, placement};
 use crate::topo::{CpuSet, Locality, affinity};
 
 /// What a proxy tells the others of its node.
@@ -31,43 +27,43 @@ struct NodeSummary {
 }
 
 /// The whole life of the proxy of node `here`. `first` is readable once the rank that forked it has ended.
-pub fn run(socket: OwnedFd, first: OwnedFd, kvs: &KvsClient, config: JobConfig, node_of: &[u32], here: u32) {
-    let mut proxy = NodeProxy { kvs, node_of, here, ranks: Vec::new(), settings: config.settings.clone() };
+pub fn run(socket: OwnedFd, first: OwnedFd, kvs: &Kvs, config: JobConfig, node_of: Vec<u32>, here: u32) {
     let mut listener = Listener::new(socket);
     listener.jobs.insert(0, config.address(here, node_of.len()));
-    match admit(&mut proxy, listener, first).and_then(|()| welcome(&mut proxy, config)) {
+    let mut proxy = NodeProxy { node_of, here, ranks: Vec::new(), settings: config.settings.clone() };
+    match admit(&mut proxy, listener, first, kvs).and_then(|()| welcome(&mut proxy, config)) {
         Ok(memory) => proxy.serve(&memory),
         Err(error) => proxy.refuse(&error),
     }
 }
 
 /// Waits until all the node's ranks have come.
-fn admit(proxy: &mut NodeProxy<'_>, mut listener: Listener, first: OwnedFd) -> Result<()> {
+fn admit(proxy: &mut NodeProxy, mut listener: Listener, first: OwnedFd, kvs: &Kvs) -> Result<()> {
     let failed = |cause: Errno| error!(Other, "its node's steward cannot admit a rank: {}", cause.desc());
-    let mut absent = Vec::from_iter((0..).zip(proxy.node_of).filter(|it| *it.1 == proxy.here).map(|it| it.0));
+    let mut absent =
+        Vec::from_iter((0..).zip(&proxy.node_of).filter(|it| *it.1 == proxy.here).map(|it| it.0));
     // All leave a barrier to come here. Until one has, the proxy lives as long as the rank that forked it.
     let (timeout, mut limit) = (proxy.settings.link_timeout, None);
     while !absent.is_empty() {
         let callers = Vec::from_iter(listener.callers.keys().copied());
         let files = listener.callers.values().map(|caller| &caller.socket).chain([&listener.socket]);
         let files = files.chain(proxy.ranks.is_empty().then_some(&first));
-        let (ready, seconds) =
-            (readable(files.map(AsFd::as_fd), limit).map_err(failed)?, timeout.as_secs_f64());
-        ensure!(
-            !ready.is_empty(),
-            Other,
-            "{} of its node did not come within {seconds} s (RMPI_LINK_TIMEOUT)",
-            rank_list(&absent)
-        );
+        let ready = readable(files.map(AsFd::as_fd), limit).map_err(failed)?;
+        if ready.is_empty() {
+            let (ranks, seconds) = (rank_list(&absent), timeout.as_secs_f64());
+            return Err(error!(
+                Other,
+                "{ranks} of its node did not come within {seconds} s (RMPI_LINK_TIMEOUT)"
+            ));
+        }
         ensure!(!ready.contains(&(callers.len() + 1)), Other, "the first rank of its node has ended");
         for &caller in ready.iter().filter_map(|&index| callers.get(index)) {
             if let Some((_, Incoming::Join(request))) = listener.hear(caller).map_err(failed)?
                 && let JoinRequest { peer, rank, cpus: Ok(cpus), file: Some(file) } = request
                 && let Ok(index) = absent.binary_search(&(rank as u32))
             {
-                let (link, connection) =
-                    (RankLink::new(peer.socket, cpus), PmiConnection::new(file, timeout));
-                proxy.ranks.push(LocalRank { rank, link, connection });
+                let connection = PmiConnection::new(file, timeout, kvs.clone());
+                proxy.ranks.push(LocalRank { rank, link: RankLink::new(peer.socket, cpus), connection });
                 absent.remove(index);
                 limit = deadline(timeout);
             }
@@ -79,7 +75,7 @@ fn admit(proxy: &mut NodeProxy<'_>, mut listener: Listener, first: OwnedFd) -> R
 }
 
 /// The locality of this node. The launcher has bound the ranks, so its machine is all the CPUs that they have.
-fn own_locality(proxy: &NodeProxy<'_>) -> Result<Locality> {
+fn own_locality(proxy: &NodeProxy) -> Result<Locality> {
     let mut bindings = Vec::from_iter(proxy.ranks.iter().map(|local| local.link.cpus.clone()));
     let cpus = bindings.iter().fold(CpuSet::default(), |all, cpus| all.union(cpus));
     let cpus = if cpus.is_empty() { affinity::current() } else { cpus };
@@ -91,40 +87,39 @@ fn own_locality(proxy: &NodeProxy<'_>) -> Result<Locality> {
 }
 
 /// The locality of a job on several nodes, and whether they are all on one host.
-fn exchange_localities(proxy: &mut NodeProxy<'_>, own: Locality) -> Result<(Locality, bool)> {
-    let (kvs, here, digest) = (proxy.kvs, proxy.here, codec::digest(codec::encode(&own)));
+fn exchange_localities(proxy: &mut NodeProxy, own: Locality) -> Result<(Locality, bool)> {
+    let (here, digest) = (proxy.here, codec::digest(codec::encode(&own)));
     let host = gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let summary = NodeSummary { host, identity: host_identity(), digest };
-    kvs.put(proxy.connection(), &format!("node{here}"), &summary)?;
-    kvs.put(proxy.connection(), &format!("cpus{here}"), &own)?;
+    proxy.connection().put(&format!("node{here}"), &summary)?;
+    proxy.connection().put(&format!("cpus{here}"), &own)?;
     proxy.barrier()?;
 
     let (mut localities, mut summaries) = (HashMap::from([(digest, own)]), Vec::new());
     for node in 0..proxy.nodes() {
-        let summary: NodeSummary = kvs.get(proxy.connection(), &format!("node{node}"))?;
+        let summary: NodeSummary = proxy.connection().get(&format!("node{node}"))?;
         if let Entry::Vacant(locality) = localities.entry(summary.digest) {
-            locality.insert(kvs.get(proxy.connection(), &format!("cpus{node}"))?);
+            locality.insert(proxy.connection().get(&format!("cpus{node}"))?);
         }
         summaries.push(summary);
     }
     let mut on_host = HashMap::<u64, usize>::new();
-    proxy
-        .node_of
-        .iter()
-        .for_each(|&node| *on_host.entry(summaries[node as usize].identity).or_default() += 1);
+    for &node in &proxy.node_of {
+        *on_host.entry(summaries[node as usize].identity).or_default() += 1;
+    }
     let is_virtual = on_host.len() == 1;
     let parts = summaries.into_iter().enumerate().map(|(node, NodeSummary { host, identity, digest })| {
         let locality = &localities[&digest];
         let locality = locality.clone().crowded_if(on_host[&identity] > locality.machine().capacity());
         (if is_virtual { format!("{host}-v{node}") } else { host }, locality)
     });
-    let locality = Locality::across(parts, proxy.node_of)
+    let locality = Locality::across(parts, &proxy.node_of)
         .ok_or_else(|| error!(Other, "the launcher has told its nodes different places for the ranks"))?;
     Ok((locality.seen_from(here as usize), is_virtual))
 }
 
 /// Makes the node's memory, and lets its ranks go on.
-fn welcome(proxy: &mut NodeProxy<'_>, config: JobConfig) -> Result<JobMemory> {
+fn welcome(proxy: &mut NodeProxy, config: JobConfig) -> Result<JobMemory> {
     let JobConfig { seed, universe, mut settings, tuning, .. } = config;
     let (size, nodes, own) = (proxy.node_of.len(), proxy.nodes() as usize, own_locality(proxy)?);
     let (locality, is_virtual) = if nodes == 1 { (own, false) } else { exchange_localities(proxy, own)? };

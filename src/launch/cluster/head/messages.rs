@@ -8,11 +8,7 @@ use crate::job::memory::profile_log;
 use crate::launch::cluster::channel::Break;
 use crate::launch::cluster::protocol::{ToAgent, ToHead};
 use crate::launch::cluster::remote::Phase;
-use crate::launch::failure::{Failure, printable};
-use crate::launch::process::signals::Deadline;
-use crate::launch::report::profile::LogPiece;
-use crate::launch::report::sample::Sample;
-use crate::launch::supervise::frontend::Launcher;
+use crate::launch::{Deadline, Failure, Launcher, LogPiece, Sample, printable};
 
 /// Transfers to or from a rank that has left never end. So once one has, those that have not moved for so many samples
 /// count as lost.
@@ -34,7 +30,7 @@ impl Head<'_> {
                 }
             }
             ToHead::Ready(proof, bindings, needs_relay)
-                if remote.phase == Phase::SettingUp && proof == self.credentials.0 =>
+                if remote.phase == Phase::SettingUp && proof == self.setup.credentials.0 =>
             {
                 (remote.phase, remote.bindings) = (Phase::Ready, bindings);
                 learnt.relayed = [0, 1].map(|stream| learnt.relayed[stream] || needs_relay[stream]);
@@ -42,10 +38,7 @@ impl Head<'_> {
             ToHead::Ready(..) | ToHead::Outcome(..) => remote.channel.give_up(Break::Garbled),
             _ if remote.phase < Phase::Running => remote.channel.give_up(Break::Garbled),
             ToHead::FirstJoined(turn, is_foreign) => to_all = self.gather.first_joined(turn, is_foreign)?,
-            ToHead::AllJoined(locality) => {
-                let names = self.remotes.iter().map(|remote| remote.node.name.clone());
-                to_all = self.gather.all_joined(node, *locality, names, &self.job.settings)?;
-            }
+            ToHead::AllJoined(own) => to_all = self.gather.all_joined(node, *own, &self.job.settings)?,
             ToHead::Fence(data) => to_all = self.gather.enter_fence(node, Some(data)),
             ToHead::Gone => to_all = self.gather.enter_fence(node, None),
             ToHead::Sample(sample) => self.add_sample(node, sample, now),
@@ -58,7 +51,7 @@ impl Head<'_> {
                 self.remotes[other].tell(&ToAgent::Examine(peer, complaint));
             }
             ToHead::Confirmed(rank, message) => {
-                return Err(Failure { status: 1, message, rank: Some(rank as usize) });
+                Err(Failure { status: 1, message, rank: Some(rank as usize) })?
             }
             ToHead::Clock(asked, read) => {
                 self.profiles.iter_mut().for_each(|it| it.compare(node, asked, read))
@@ -90,7 +83,7 @@ impl Head<'_> {
             self.compare_clocks();
             self.learnt.samples = Some(self.remotes.iter().map(|_| None).collect());
             self.tell_all(&ToAgent::Sample(self.front.monitor.needs_details()));
-        } else if let Some(text) = self.front.monitor.time_out_unseen() {
+        } else if let Some(text) = self.front.monitor.time_out_unseen(self.front.began.elapsed()) {
             self.time_out(text, now);
         }
     }
@@ -115,12 +108,8 @@ impl Head<'_> {
                 sample.in_flight = 0;
             }
         }
-        self.examine(
-            &printable(&self.job.programs[0].argv[0]),
-            sample,
-            self.learnt.since_leaving.is_some(),
-            now,
-        );
+        let has_left = self.learnt.since_leaving.is_some();
+        self.examine(&printable(&self.job.programs[0].argv[0]), sample, has_left, now);
     }
 
     fn keep_log(&mut self, node: usize, piece: LogPiece, now: Instant) -> Result<(), Failure> {

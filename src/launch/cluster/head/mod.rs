@@ -12,27 +12,20 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use self::state::{Head, HeadCause, HeadPhase, MARGIN};
-use super::agent::AGENT;
 use super::channel::{FILES, STDIN};
 use super::gather::NodeGather;
 use super::profiles::RemoteProfiles;
 use super::protocol::{Setup, ToAgent};
 use super::remote::{Phase, RemoteNode};
-use super::starter::Starter;
+use super::starter::{Starter, own_file};
 use crate::job::bootstrap::tuning::load_tuning;
-use crate::launch::events::{Source, pipe};
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::{Job, Node, NodeList, SignalPolicy};
-use crate::launch::plan::job_plan::NodeShare;
 use crate::launch::plan::ranks::check_named_ranks;
-use crate::launch::preload::embedded::Embedded;
-use crate::launch::process::spawn::FileLimit;
-use crate::launch::report::monitor::TICK;
-use crate::launch::report::profile::Recorder;
-use crate::launch::stdio::output::Output;
 use crate::launch::stdio::redirect::prepare_file;
-use crate::launch::supervise::frontend::{Frontend, Launcher};
 use crate::launch::supervise::starting::credentials;
+use crate::launch::{
+    Embedded, Failure, FileLimit, Frontend, Job, Launcher, Node, NodeList, NodeShare, Output, Recorder,
+    SignalPolicy, Source, TICK, pipe,
+};
 
 /// Three to the agent, and both ends of four pipes for its output.
 const FILES_A_NODE: u64 = 11;
@@ -42,7 +35,7 @@ impl Job {
     /// ask for MPICH's library get that one. This program must answer to [`AGENT`], for a job on several nodes.
     pub fn run(&self, signals: SignalPolicy, embedded: Option<&Embedded>) -> Result<(), Failure> {
         let nodes = match self.settings.virtual_nodes {
-            Some(2..) => NodeList::of_virtual_nodes(self)?,
+            Some(nodes @ 2..) => NodeList::of_virtual_nodes(self, nodes)?,
             _ => self.nodes.clone(),
         };
         let Some(NodeList { nodes }) = nodes else { return self.run_here(signals, embedded) };
@@ -76,24 +69,20 @@ impl<'a> Head<'a> {
         room.map_err(Failure::cannot_start)?;
         let front =
             Output::new(settings).and_then(|output| Frontend::new(settings, output)).map_err(failed)?;
-        let (starter, mut remotes) = (Starter::new(settings, AGENT).map_err(failed)?, Vec::new());
+        let (file, mut remotes) =
+            (settings.send_self.then(own_file).transpose().map_err(failed)?, Vec::new());
         for (index, node) in nodes.into_iter().enumerate() {
-            let started = starter.start(&node)?;
-            remotes.push(RemoteNode::new(node, started, index, &front.events).map_err(failed)?);
+            let (starter, mut channel) = Starter::spawn(&node, settings, file.as_ref())?;
+            let watched = starter.watch(&front.events, index).and(channel.watch(&front.events, index));
+            watched.map_err(Failure::cannot_start)?;
+            remotes.push(RemoteNode::new(node, starter, channel));
         }
+        let (environment, joined) = (std::env::vars_os().collect(), front.output.is_joined());
+        let folder = std::env::current_dir().ok().map(Into::into);
+        let setup =
+            Setup { credentials, job: job.clone(), tuning, environment, folder, serves_libraries, joined };
         let (phase, learnt) = Default::default();
-        Ok(Self {
-            job,
-            serves_libraries,
-            credentials,
-            tuning,
-            remotes,
-            gather,
-            profiles,
-            front,
-            phase,
-            learnt,
-        })
+        Ok(Self { job, setup, file, remotes, gather, profiles, front, phase, learnt })
     }
 
     fn step(&mut self) -> io::Result<()> {
@@ -121,7 +110,7 @@ impl<'a> Head<'a> {
     }
 
     fn listen_to(&mut self, node: usize, is_tick: bool, now: Instant) {
-        self.remotes[node].read_stderr();
+        self.remotes[node].starter.read_stderr();
         for message in self.remotes[node].channel.receive() {
             self.hear(node, message, now).unwrap_or_else(|failure| self.fail(failure));
         }
@@ -135,33 +124,19 @@ impl<'a> Head<'a> {
                 remote.phase = Phase::Done;
                 self.profiles.iter_mut().for_each(|profiles| profiles.forget(node));
                 // It will not say why it has stopped its ranks.
-                self.learnt
-                    .cause
-                    .take_if(|cause| matches!(*cause, HeadCause::Node(culprit) if culprit == node));
+                self.learnt.cause.take_if(|cause| matches!(*cause, HeadCause::Node(it) if it == node));
                 self.stop_for(HeadCause::Lost(node));
             }
-            (Phase::Starting, None) if remote.channel.is_open() => self.set_up(node),
-            (Phase::Starting, None) => remote.send_file(),
+            (Phase::Starting, None) if remote.channel.is_open() => {
+                let Node { name, ranks, .. } = remote.node.clone();
+                let share = NodeShare { node, host: name, ranks, size: self.gather.size() };
+                remote.channel.greet();
+                remote.phase = Phase::SettingUp;
+                remote.tell(&ToAgent::Setup(self.setup.clone().into(), share));
+            }
+            (Phase::Starting, None) => self.file.iter().for_each(|file| remote.send_file(file)),
             _ => {}
         }
-    }
-
-    fn set_up(&mut self, node: usize) {
-        let remote = &mut self.remotes[node];
-        let Node { name, ranks, .. } = &remote.node;
-        let setup = Setup {
-            credentials: self.credentials,
-            job: self.job.clone(),
-            share: NodeShare { node, host: name.clone(), ranks: ranks.clone(), size: self.gather.size() },
-            tuning: self.tuning.clone(),
-            environment: std::env::vars_os().collect(),
-            folder: std::env::current_dir().ok().map(Into::into),
-            serves_libraries: self.serves_libraries,
-            joined: self.front.output.is_joined(),
-        };
-        remote.channel.greet();
-        remote.phase = Phase::SettingUp;
-        remote.tell(&ToAgent::Setup(setup.into()));
     }
 
     /// Takes the steps that wait for all nodes.
@@ -190,11 +165,8 @@ impl<'a> Head<'a> {
     fn go(&mut self, now: Instant) -> io::Result<()> {
         let (Frontend { output, events, .. }, mut files) = (&mut self.front, Vec::new());
         if self.job.settings.report_bindings {
-            output.say(
-                &String::from_iter(self.remotes.iter().map(|remote| &remote.bindings[..])),
-                events,
-                now,
-            );
+            let lines = String::from_iter(self.remotes.iter().map(|remote| &remote.bindings[..]));
+            output.say(&lines, events, now);
         }
         for relayed in &self.learnt.relayed_files {
             let file = output.redirection.open_relayed(relayed)?;

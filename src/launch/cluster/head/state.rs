@@ -2,23 +2,20 @@
 
 use std::time::{Duration, Instant};
 
+use memmap2::Mmap;
 use nix::sys::signal::Signal;
 
 use crate::base::settings::GRACE;
-use crate::job::control::codec::Secret;
-use crate::job::tuning::Tuning;
 use crate::launch::cluster::channel::Break;
 use crate::launch::cluster::gather::NodeGather;
 use crate::launch::cluster::profiles::RemoteProfiles;
-use crate::launch::cluster::protocol::ToAgent;
+use crate::launch::cluster::protocol::{Setup, ToAgent};
 use crate::launch::cluster::remote::{Phase, RemoteNode};
-use crate::launch::failure::Failure;
-use crate::launch::plan::job::Job;
-use crate::launch::process::signals::{Deadline, ENDING};
-use crate::launch::report::fault::{ended_by, others_stopped, signal_status};
-use crate::launch::report::sample::{ProbeCommand, Sample};
+use crate::launch::report::fault::{ended_by, others_stopped};
 use crate::launch::stdio::redirect::RelayedFile;
-use crate::launch::supervise::frontend::{Frontend, Launcher};
+use crate::launch::{
+    Deadline, ENDING, Failure, Frontend, Job, Launcher, ProbeCommand, Sample, signal_status,
+};
 
 /// How long after an agent the head gives up, and how long a remote shell has to follow its agent.
 pub const MARGIN: Duration = Duration::from_secs(1);
@@ -60,9 +57,9 @@ pub struct Learnt {
 
 pub struct Head<'a> {
     pub job: &'a Job,
-    pub serves_libraries: bool,
-    pub credentials: (Secret, u64),
-    pub tuning: Tuning,
+    pub setup: Setup,
+    /// This executable, with `--send-self`.
+    pub file: Option<Mmap>,
     pub remotes: Vec<RemoteNode>,
     pub gather: NodeGather,
     pub profiles: Option<RemoteProfiles>,
@@ -115,8 +112,9 @@ impl Head<'_> {
             }),
             None => (0..self.remotes.len()).find_map(|node| self.failure_of(node)),
         };
-        let profiles = self.profiles.filter(|_| self.phase >= HeadPhase::Running);
-        self.front.conclude(failure, profiles.map(RemoteProfiles::read))
+        self.front.recorder =
+            self.profiles.filter(|_| self.phase >= HeadPhase::Running).map(RemoteProfiles::read);
+        self.front.conclude(failure)
     }
 
     /// A node's failure, with what only the head knows added to its first line.

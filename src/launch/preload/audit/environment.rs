@@ -12,12 +12,12 @@ use core::ffi::c_int;
 use core::mem::MaybeUninit;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use super::hooks::{IS_SERVED, table};
-use super::reach::{Path, Text, folder_of, reach};
-use super::system::{self, string};
-use super::{JOINING, STOP_OPEN_MPI, begins, equals};
+use super::reach::{folder_of, reach};
+use super::system::{self, Path, Text, string};
+use super::table::{begins, equals, table};
+use super::{JOINING, STOP_OPEN_MPI};
 
 /// Null, or a list of C strings that ends in null.
 pub type List = *const *const u8;
@@ -37,6 +37,9 @@ const MOST_VARIABLES: usize = 2048;
 
 /// The entries that this process started with. It may change the list, but their text stays.
 static FIRST: [AtomicPtr<u8>; JOINING.len()] = [const { AtomicPtr::new(null_mut()) }; _];
+
+/// Whether this process has been given one of the launcher's libraries.
+pub static IS_SERVED: AtomicBool = AtomicBool::new(false);
 
 /// The address of the program's `environ`, once it is known.
 pub static ENVIRON: AtomicUsize = AtomicUsize::new(0);
@@ -65,9 +68,8 @@ unsafe extern "C" fn on_load(_: c_int, _: List, environment: List) {
 /// The list outlives the result.
 pub unsafe fn entries(list: List) -> impl Iterator<Item = *const u8> {
     // SAFETY: the reads end at the null.
-    (0..).map_while(move |index| {
-        (!list.is_null()).then(|| unsafe { *list.add(index) }).filter(|entry| !entry.is_null())
-    })
+    let entry = move |index| (!list.is_null()).then(|| unsafe { *list.add(index) });
+    (0..).map_while(entry).take_while(|entry| !entry.is_null())
 }
 
 /// Which of [`JOINING`] an entry sets.
@@ -173,7 +175,7 @@ unsafe fn with_copy<T>(entries: &mut dyn Iterator<Item = *const u8>, start: &dyn
 /// Writes the entry for `LD_AUDIT` with these auditors. `None` if no path leads to this one.
 fn redirect(auditors: &[u8], entry: &mut Text<1024>) -> Option<()> {
     let mut path = Path::new();
-    reach(table().auditor, &mut path)?;
+    reach(table().auditor, first_auditors(), &mut path)?;
     for (index, auditor) in auditors.split(|&byte| byte == b':').enumerate() {
         entry.push(if index == 0 { b"LD_AUDIT=" } else { b":" })?;
         entry.push(if is_stale(auditor) { path.bytes() } else { auditor })?;

@@ -4,33 +4,51 @@
 
 use core::arch::naked_asm;
 use core::ffi::c_int;
-use core::mem::transmute;
+use core::marker::PhantomData;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::environment::{ENVIRON, List, current, entries, with_mended};
-use super::equals;
-use super::reach::Text;
 use super::symbols::Object;
-use super::system::{string, with_large_text};
+use super::system::{Text, string, with_large_text};
+use super::table::equals;
 
-/// The addresses of libc's functions.
-static EXECVE: AtomicUsize = AtomicUsize::new(0);
-static EXECVPE: AtomicUsize = AtomicUsize::new(0);
-static FEXECVE: AtomicUsize = AtomicUsize::new(0);
-static EXECVEAT: AtomicUsize = AtomicUsize::new(0);
-static SPAWN: AtomicUsize = AtomicUsize::new(0);
-static SPAWNP: AtomicUsize = AtomicUsize::new(0);
-static SYSTEM: AtomicUsize = AtomicUsize::new(0);
-static POPEN: AtomicUsize = AtomicUsize::new(0);
+/// The address of one of libc's functions, whose type is `F`.
+struct Original<F>(AtomicUsize, PhantomData<F>);
+
+impl<F> Original<F> {
+    const fn new() -> Self {
+        Self(AtomicUsize::new(0), PhantomData)
+    }
+
+    /// # Safety
+    /// The address has been stored, as it has once the function's replacement is bound.
+    unsafe fn get(&self) -> F {
+        // SAFETY: the caller's promise, and each `F` here is a function pointer.
+        unsafe { core::mem::transmute_copy(&self.0.load(Relaxed)) }
+    }
+}
+
+/// A pointer that is only passed on.
+type Ptr = *const u8;
+type Spawn = unsafe extern "C" fn(Ptr, Ptr, Ptr, Ptr, List, List) -> c_int;
+
+static EXECVE: Original<unsafe extern "C" fn(Ptr, List, List) -> c_int> = Original::new();
+static EXECVPE: Original<unsafe extern "C" fn(Ptr, List, List) -> c_int> = Original::new();
+static FEXECVE: Original<unsafe extern "C" fn(c_int, List, List) -> c_int> = Original::new();
+static EXECVEAT: Original<unsafe extern "C" fn(c_int, Ptr, List, List, c_int) -> c_int> = Original::new();
+static SPAWN: Original<Spawn> = Original::new();
+static SPAWNP: Original<Spawn> = Original::new();
+static SYSTEM: Original<unsafe extern "C" fn(Ptr) -> c_int> = Original::new();
+static POPEN: Original<unsafe extern "C" fn(Ptr, Ptr) -> Ptr> = Original::new();
 
 /// Finds all that the stand-ins need. Without that, none may be used.
 pub fn prepare(libc: &Object) -> Option<()> {
     // A program that names `environ` has the one that counts.
     let program = Some(libc.program()).filter(|program| program.is_searchable())?;
     ENVIRON.store(program.find(b"__environ").or_else(|| libc.find(b"__environ"))?, Relaxed);
-    EXECVE.store(libc.find(b"execve")?, Relaxed);
-    EXECVPE.store(libc.find(b"execvpe")?, Relaxed);
+    EXECVE.0.store(libc.find(b"execve")?, Relaxed);
+    EXECVPE.0.store(libc.find(b"execvpe")?, Relaxed);
     Some(())
 }
 
@@ -49,34 +67,25 @@ pub fn replacement(name: &[u8], address: usize) -> Option<usize> {
         _ if equals(name, b"execl") => execl as _,
         _ if equals(name, b"execlp") => execlp as _,
         _ if equals(name, b"execle") => execle as _,
-        _ if equals(name, b"fexecve") => calling(&FEXECVE, fexecve as _),
-        _ if equals(name, b"execveat") => calling(&EXECVEAT, execveat as _),
-        _ if equals(name, b"posix_spawn") => calling(&SPAWN, spawn::<false> as _),
-        _ if equals(name, b"posix_spawnp") => calling(&SPAWNP, spawn::<true> as _),
-        _ if equals(name, b"system") => calling(&SYSTEM, system as _),
-        _ if equals(name, b"popen") => calling(&POPEN, popen as _),
+        _ if equals(name, b"fexecve") => calling(&FEXECVE.0, fexecve as _),
+        _ if equals(name, b"execveat") => calling(&EXECVEAT.0, execveat as _),
+        _ if equals(name, b"posix_spawn") => calling(&SPAWN.0, spawn as _),
+        _ if equals(name, b"posix_spawnp") => calling(&SPAWNP.0, spawnp as _),
+        _ if equals(name, b"system") => calling(&SYSTEM.0, system as _),
+        _ if equals(name, b"popen") => calling(&POPEN.0, popen as _),
         _ => return None,
     };
     Some(function as usize)
 }
 
-unsafe fn execute(function: &AtomicUsize, file: *const u8, argv: List, environment: List) -> c_int {
-    // SAFETY: both functions have this type, and the arguments are those that the program gave for them.
-    unsafe {
-        let function =
-            transmute::<usize, unsafe extern "C" fn(*const u8, List, List) -> c_int>(function.load(Relaxed));
-        with_mended(argv, environment, &|environment| function(file, argv, environment))
-    }
+unsafe extern "C" fn execve(file: Ptr, argv: List, envp: List) -> c_int {
+    // SAFETY: as for libc's, which `prepare` has found.
+    unsafe { with_mended(argv, envp, &|envp| EXECVE.get()(file, argv, envp)) }
 }
 
-unsafe extern "C" fn execve(file: *const u8, argv: List, environment: List) -> c_int {
-    // SAFETY: as for libc's.
-    unsafe { execute(&EXECVE, file, argv, environment) }
-}
-
-unsafe extern "C" fn execvpe(file: *const u8, argv: List, environment: List) -> c_int {
-    // SAFETY: as for libc's.
-    unsafe { execute(&EXECVPE, file, argv, environment) }
+unsafe extern "C" fn execvpe(file: Ptr, argv: List, envp: List) -> c_int {
+    // SAFETY: as for libc's, which `prepare` has found.
+    unsafe { with_mended(argv, envp, &|envp| EXECVPE.get()(file, argv, envp)) }
 }
 
 unsafe extern "C" fn execv(file: *const u8, argv: List) -> c_int {
@@ -123,66 +132,34 @@ with_list!(execl, execv);
 with_list!(execlp, execvp);
 with_list!(execle, execve_after_list);
 
-unsafe extern "C" fn fexecve(file: c_int, argv: List, environment: List) -> c_int {
-    // SAFETY: the address was stored before this function was bound, and libc's has this type.
-    unsafe {
-        let function =
-            transmute::<usize, unsafe extern "C" fn(c_int, List, List) -> c_int>(FEXECVE.load(Relaxed));
-        with_mended(argv, environment, &|environment| function(file, argv, environment))
-    }
+unsafe extern "C" fn fexecve(file: c_int, argv: List, envp: List) -> c_int {
+    // SAFETY: as for libc's, which `replacement` has stored.
+    unsafe { with_mended(argv, envp, &|envp| FEXECVE.get()(file, argv, envp)) }
 }
 
-unsafe extern "C" fn execveat(
-    folder: c_int,
-    file: Any,
-    argv: List,
-    environment: List,
-    flags: c_int,
-) -> c_int {
-    // SAFETY: the address was stored before this function was bound, and libc's has this type.
-    unsafe {
-        let function = transmute::<usize, unsafe extern "C" fn(c_int, Any, List, List, c_int) -> c_int>(
-            EXECVEAT.load(Relaxed),
-        );
-        with_mended(argv, environment, &|environment| function(folder, file, argv, environment, flags))
-    }
+unsafe extern "C" fn execveat(dir: c_int, file: Ptr, argv: List, envp: List, flags: c_int) -> c_int {
+    // SAFETY: as for libc's, which `replacement` has stored.
+    unsafe { with_mended(argv, envp, &|envp| EXECVEAT.get()(dir, file, argv, envp, flags)) }
 }
 
-type Any = *const u8;
-
-unsafe extern "C" fn spawn<const SEARCHES: bool>(
-    pid: Any,
-    file: Any,
-    actions: Any,
-    attributes: Any,
-    argv: List,
-    environment: List,
-) -> c_int {
-    let address = if SEARCHES { &SPAWNP } else { &SPAWN }.load(Relaxed);
-    // SAFETY: the address was stored before this function was bound, and both functions have this type.
-    unsafe {
-        let function =
-            transmute::<usize, unsafe extern "C" fn(Any, Any, Any, Any, List, List) -> c_int>(address);
-        with_mended(argv, environment, &|environment| {
-            function(pid, file, actions, attributes, argv, environment)
-        })
-    }
+unsafe extern "C" fn spawn(pid: Ptr, file: Ptr, actions: Ptr, attr: Ptr, argv: List, envp: List) -> c_int {
+    // SAFETY: as for libc's, which `replacement` has stored.
+    unsafe { with_mended(argv, envp, &|envp| SPAWN.get()(pid, file, actions, attr, argv, envp)) }
 }
 
-unsafe extern "C" fn system(command: Any) -> c_int {
-    // SAFETY: the address was stored before this function was bound, and libc's has this type.
-    unsafe {
-        let function = transmute::<usize, unsafe extern "C" fn(Any) -> c_int>(SYSTEM.load(Relaxed));
-        with_exports(command, &|command| function(command))
-    }
+unsafe extern "C" fn spawnp(pid: Ptr, file: Ptr, actions: Ptr, attr: Ptr, argv: List, envp: List) -> c_int {
+    // SAFETY: as for libc's, which `replacement` has stored.
+    unsafe { with_mended(argv, envp, &|envp| SPAWNP.get()(pid, file, actions, attr, argv, envp)) }
 }
 
-unsafe extern "C" fn popen(command: Any, mode: Any) -> Any {
-    // SAFETY: the address was stored before this function was bound, and libc's has this type.
-    unsafe {
-        let function = transmute::<usize, unsafe extern "C" fn(Any, Any) -> Any>(POPEN.load(Relaxed));
-        with_exports(command, &|command| function(command, mode))
-    }
+unsafe extern "C" fn system(command: Ptr) -> c_int {
+    // SAFETY: as for libc's, which `replacement` has stored.
+    unsafe { with_exports(command, &|command| SYSTEM.get()(command)) }
+}
+
+unsafe extern "C" fn popen(command: Ptr, mode: Ptr) -> Ptr {
+    // SAFETY: as for libc's, which `replacement` has stored.
+    unsafe { with_exports(command, &|command| POPEN.get()(command, mode)) }
 }
 
 /// Calls `start` with a shell command that first exports what `environ` lacks. Other threads may be using `environ`
@@ -190,7 +167,7 @@ unsafe extern "C" fn popen(command: Any, mode: Any) -> Any {
 ///
 /// # Safety
 /// The command is null or a C string.
-unsafe fn with_exports<T>(command: Any, start: &dyn Fn(Any) -> T) -> T {
+unsafe fn with_exports<T>(command: Ptr, start: &dyn Fn(Ptr) -> T) -> T {
     let environment = current();
     // SAFETY: both environments are lists of C strings, and the command is read only if it is one.
     unsafe {

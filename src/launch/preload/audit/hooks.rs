@@ -1,22 +1,15 @@
 //! What the system's loader calls.
 
 use core::ffi::c_uint;
-use core::sync::atomic::AtomicBool;
+use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::{ptr, slice};
 
-use super::reach::{Path, reach};
+use super::environment::{IS_SERVED, first_auditors};
+use super::reach::reach;
 use super::symbols::{Object, Symbol};
-use super::system::{self, string};
-use super::{MARK, SEALS, Served, TABLE_BYTES, Table, Verdict, equals, exec, judge};
-
-#[repr(C)]
-struct Room([u8; MARK.len()], [u8; TABLE_BYTES - MARK.len()]);
-
-static TABLE: Room = Room(MARK, [0; _]);
-
-/// Whether this process has been given one of the launcher's libraries.
-pub static IS_SERVED: AtomicBool = AtomicBool::new(false);
+use super::system::{self, Path, string};
+use super::table::{Served, Verdict, equals, judge, table};
+use super::{SEALS, exec};
 
 const LA_FLG_BINDTO: c_uint = 1;
 const LA_FLG_BINDFROM: c_uint = 2;
@@ -32,12 +25,6 @@ const UNSERVED: &[u8] = b"rmpi: cannot get a library from the launcher: it has e
     has another user, or is short of memory or descriptors\n";
 const TOO_LONG: &[u8] = b"rmpi: `ulimit -f` is lower than the size of a library, which is loaded from a \
     file in memory; raise it\n";
-
-pub fn table() -> Table<'static> {
-    // SAFETY: the table is that many bytes. Its address is read in a way that the compiler cannot see
-    // through, so it assumes nothing about bytes that the launcher has replaced.
-    Table::new(unsafe { slice::from_raw_parts(ptr::read_volatile(&(&raw const TABLE)).cast(), TABLE_BYTES) })
-}
 
 #[unsafe(no_mangle)]
 extern "C" fn la_version(offered: c_uint) -> c_uint {
@@ -55,12 +42,12 @@ unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stage: c
     // SAFETY: the caller's promise.
     let complaint = match judge(unsafe { string(name) }, &table()) {
         Verdict::Leave => return name,
-        Verdict::Redirect { file, offset, len } => {
+        Verdict::Redirect(file, offset, len) => {
             static mut ANSWER: Path = Path::new();
             let path = &raw mut ANSWER;
             // SAFETY: the loader holds its lock, and copies the answer before it asks again.
             let path = unsafe { &mut *path };
-            match reach(file, path).and_then(|()| fill(path, table().source, offset, len)) {
+            match reach(file, first_auditors(), path).and_then(|()| fill(path, table().source, offset, len)) {
                 Some(()) => {
                     IS_SERVED.store(true, Relaxed);
                     return path.as_ptr();
@@ -123,7 +110,7 @@ fn fill(path: &Path, source: Served, offset: usize, len: usize) -> Option<()> {
     let mut from = Path::new();
     if !is_whole()
         && len <= size_limit()
-        && reach(source, &mut from).is_some()
+        && reach(source, first_auditors(), &mut from).is_some()
         && File::open(&from, O_RDONLY).and_then(|from| from.copy(offset, len, &file)).is_some()
     {
         ask(FCNTL, F_ADD_SEALS, SEALS as usize);

@@ -75,10 +75,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, cases: 64,
-            ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(64))]
 
         #[test]
         fn what_is_compressed_is_expanded(

@@ -1,7 +1,7 @@
 //! Looks symbols up in the objects that the system's loader has mapped.
 
-use super::equals;
 use super::system::string;
+use super::table::equals;
 
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
@@ -52,7 +52,7 @@ impl Object {
                 [0, _] => return None,
                 // The loader has added the base, unless the section is read-only.
                 [found, at] if found == tag => {
-                    return Some(if at < self.base { self.base + at } else { at } as _);
+                    break Some(if at < self.base { self.base + at } else { at } as _);
                 }
                 _ => entry = entry.wrapping_add(1),
             }

@@ -5,7 +5,6 @@ use core::mem::MaybeUninit;
 use core::slice;
 
 use super::lz4;
-use super::reach::{Path, Text};
 
 const fn number(x86_64: usize, aarch64: usize) -> usize {
     if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 }
@@ -89,6 +88,52 @@ pub unsafe fn string<'a>(start: *const u8) -> &'a [u8] {
             len += 1;
         }
         slice::from_raw_parts(start, len)
+    }
+}
+
+/// A C string of fewer than `ROOM` bytes.
+pub struct Text<const ROOM: usize> {
+    bytes: [MaybeUninit<u8>; ROOM],
+    /// So many bytes are set. Unless there are none, a NUL follows them.
+    len: usize,
+}
+
+pub type Path = Text<48>;
+
+impl<const ROOM: usize> Text<ROOM> {
+    #[inline(always)]
+    pub const fn new() -> Self {
+        Self { bytes: [MaybeUninit::uninit(); ROOM], len: 0 }
+    }
+
+    /// `None` if there is no room.
+    pub fn push(&mut self, text: &[u8]) -> Option<()> {
+        for &byte in text {
+            self.bytes.get_mut(self.len + 1)?.write(0);
+            self.bytes.get_mut(self.len)?.write(byte);
+            self.len += 1;
+        }
+        Some(())
+    }
+
+    pub fn push_number(&mut self, number: usize) -> Option<()> {
+        if number >= 10 {
+            self.push_number(number / 10)?;
+        }
+        self.push(&[b'0' + (number % 10) as u8])
+    }
+
+    pub fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: so many are set.
+        unsafe { slice::from_raw_parts(self.bytes.as_ptr().cast(), self.len) }
+    }
+
+    pub fn as_ptr(&self) -> *const u8 {
+        if self.len == 0 { b"\0".as_ptr() } else { self.bytes.as_ptr().cast() }
     }
 }
 

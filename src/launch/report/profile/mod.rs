@@ -15,10 +15,10 @@ use std::path::Path;
 use self::page::ProfilePage;
 use self::rank::{RankLog, RunSummary};
 use self::trace::TraceFile;
-use crate::job::memory::profile_log::{self, ProfileLog};
-use crate::launch::failure::{Failure, this_host};
-use crate::launch::plan::job::Job;
+use crate::job::ProfileLog;
+use crate::job::memory::profile_log;
 use crate::launch::stdio::destination::Draft;
+use crate::launch::{Failure, Job, this_host};
 
 /// What the launcher adds to a rank's log.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
@@ -31,7 +31,7 @@ pub struct LogSource {
     pub over: u64,
 }
 
-/// A part of a log on its way to the header, after its distance from the start.
+/// A part of a log on its way to the head, after its distance from the start.
 pub type LogPiece = (LogSource, usize, Vec<u8>);
 
 pub struct Recorder {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::rank::{JobRank, RankLog, RunSummary, filled, label};
 use crate::base::calls;
-use crate::job::memory::profile_log::{FlowKind, SIZE_CLASSES};
+use crate::job::{FlowKind, SIZE_CLASSES};
 
 const TEMPLATE: &str = include_str!("page.html");
 const SCRIPT: &str = include_str!("page.js");
@@ -126,10 +126,8 @@ impl ProfilePage {
         });
         // Only a `<` could end the element that holds it. The script sets all text as text.
         let data = data.to_string().replace('<', "\\u003c");
-        write!(
-            file,
-            "{TEMPLATE}<script id=\"data\" type=\"application/json\">{data}</script>\n<script>\n{SCRIPT}</script>\n"
-        )
+        let data = format!(r#"<script id="data" type="application/json">{data}</script>"#);
+        write!(file, "{TEMPLATE}{data}\n<script>\n{SCRIPT}</script>\n")
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::job::memory::profile_log::{self, Flow, FlowKind, ProfileLog};
-use crate::launch::plan::job::FIRST;
+use crate::job::{Flow, FlowKind, ProfileLog, ProfileWord};
+use crate::launch::FIRST;
 
 /// A rank, after the number of its job.
 pub type JobRank = (usize, usize);
@@ -36,7 +36,7 @@ pub struct RankLog<'a> {
 }
 
 /// The part of a list that is in use.
-pub fn filled<'a, T>(list: &'a [T], len: &profile_log::ProfileWord) -> &'a [T] {
+pub fn filled<'a, T>(list: &'a [T], len: &ProfileWord) -> &'a [T] {
     &list[..list.len().min(len.get() as usize)]
 }
 
@@ -47,14 +47,10 @@ impl RankLog<'_> {
         used.filter(|active| active.call.load(Relaxed) != 0).map(|active| {
             let paused =
                 if active.pausing.get() != 0 { self.ended.saturating_sub(active.mark.get()) } else { 0 };
-            TimedCall {
-                number: active.call.load(Relaxed) as u32,
-                thread: active.thread.get(),
-                began: active.began.get(),
-                ended: self.ended,
-                waited: active.waited.get().saturating_add(paused),
-                bytes: active.bytes.get(),
-            }
+            let (number, waited) =
+                (active.call.load(Relaxed) as u32, active.waited.get().saturating_add(paused));
+            let [thread, began, bytes] = [&active.thread, &active.began, &active.bytes].map(ProfileWord::get);
+            TimedCall { number, thread, began, ended: self.ended, waited, bytes }
         })
     }
 

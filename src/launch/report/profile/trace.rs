@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::rank::{RankLog, RunSummary, TimedCall, label};
 use crate::base::calls;
-use crate::job::memory::profile_log::FlowKind;
+use crate::job::{FlowKind, ProfileWord, TraceEvent};
 use crate::launch::stdio::destination::Draft;
 
 /// Raised when a field that `docs/profiling.md` describes changes its meaning, or goes.
@@ -39,15 +39,8 @@ impl fmt::Display for Micro {
 
 impl TraceFile {
     pub fn new(draft: Draft, origin: u64) -> Self {
-        Self {
-            draft,
-            origin,
-            pids: HashSet::new(),
-            is_empty: true,
-            left_out: 0,
-            names: HashMap::new(),
-            outcome: Ok(()),
-        }
+        let (pids, names) = Default::default();
+        Self { draft, origin, pids, is_empty: true, left_out: 0, names, outcome: Ok(()) }
     }
 
     pub(super) fn add(&mut self, rank: &RankLog<'_>) {
@@ -87,14 +80,10 @@ impl TraceFile {
         let left_out = last.start - first.end;
         self.left_out = self.left_out.saturating_add(left_out);
         for (number, event) in first.clone().chain(last).filter_map(|at| Some((at, rank.log.event(at)?))) {
-            let call = TimedCall {
-                number: event.call.get() as u32,
-                thread: event.thread.get(),
-                began: event.began.get(),
-                ended: event.ended.get(),
-                waited: event.waited.get(),
-                bytes: event.bytes.get(),
-            };
+            let TraceEvent { call, thread, began, ended, waited, bytes, .. } = event;
+            let [call, thread, began, ended, waited, bytes] =
+                [call, thread, began, ended, waited, bytes].map(ProfileWord::get);
+            let call = TimedCall { number: call as u32, thread, began, ended, waited, bytes };
             let flow = rank.flows().get((event.flow.get() as usize).wrapping_sub(1));
             let more = match (flow.and_then(|flow| rank.kind_and_peer(flow)), event.tests.get()) {
                 (Some((FlowKind::Get, peer)), _) => format!(r#","from":"{}""#, label(peer)),
@@ -117,9 +106,8 @@ impl TraceFile {
         }
         for tid in threads {
             let name = if tid == rank.pid as u64 { "main" } else { "thread" };
-            self.event(
-                json!({ "name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": { "name": name } }),
-            )?;
+            let args = json!({ "name": name });
+            self.event(json!({ "name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": args }))?;
         }
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::request::{MAPPING, Query};
+use super::request::Query;
+use crate::job::bootstrap::pmi::mapping;
 use crate::job::control::codec;
 
 /// What MPICH's launcher allows, each with its NUL.
@@ -23,9 +24,10 @@ pub struct KvsServer {
 
 impl KvsServer {
     /// `node_of` has each rank's node.
-    pub fn new(seed: u64, universe: usize, node_of: &[usize]) -> Self {
+    pub fn new(seed: u64, universe: usize, node_of: &[u32]) -> Self {
         // Without it a client compares the names of the hosts.
-        let values = mapping(node_of).map(|mapping| (MAPPING.into(), mapping)).into_iter().collect();
+        let values =
+            HashMap::from_iter(mapping::format(node_of, MAX_VALUE).map(|it| (mapping::KEY.into(), it)));
         Self { seed, universe, values, ..Self::default() }
     }
 
@@ -58,50 +60,5 @@ impl KvsServer {
     /// Adds what a node has brought to a barrier.
     pub fn add(&mut self, brought: &[u8]) {
         self.values.extend(codec::decode::<Vec<(String, String)>>(brought).unwrap_or_default());
-    }
-}
-
-/// The value of [`MAPPING`], if a value has room for it.
-fn mapping(node_of: &[usize]) -> Option<String> {
-    // A client repeats a list that is too short. Intel MPI does that wrongly, so it is the second choice.
-    let period = || (1..node_of.len()).find(|&period| node_of[period..] == node_of[..node_of.len() - period]);
-    blocks(node_of).or_else(|| blocks(&node_of[..period()?]))
-}
-
-/// Each is a first node, a count of nodes, and the ranks on each.
-fn blocks(node_of: &[usize]) -> Option<String> {
-    let mut blocks = Vec::<[usize; 3]>::new();
-    for run in node_of.chunk_by(usize::eq) {
-        match blocks.last_mut() {
-            Some([first, count, ranks]) if *first + *count == run[0] && *ranks == run.len() => *count += 1,
-            _ => blocks.push([run[0], 1, run.len()]),
-        }
-    }
-    let blocks = blocks.iter().map(|[first, count, ranks]| format!(",({first},{count},{ranks})"));
-    Some(format!("(vector{})", String::from_iter(blocks))).filter(|text| text.len() < MAX_VALUE)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::job::bootstrap::pmi::mapping::{numbered, parse};
-
-    #[test]
-    fn the_usual_mappings_are_one_block() {
-        assert_eq!(mapping(&Vec::from_iter((0..4096).map(|rank| rank / 8))).unwrap(), "(vector,(0,512,8))");
-        assert_eq!(mapping(&Vec::from_iter((0..4096).map(|rank| rank % 8))).unwrap(), "(vector,(0,8,1))");
-    }
-
-    proptest! {
-        #![proptest_config(crate::base::seeded(256))]
-
-        #[test]
-        fn a_mapping_reads_back(nodes in prop::collection::vec(0..3_u8, 1..12)) {
-            let nodes = numbered(nodes);
-            let text = mapping(&Vec::from_iter(nodes.iter().map(|&node| node as usize))).unwrap();
-            prop_assert_eq!(parse(&text, nodes.len()), Some(nodes));
-        }
     }
 }

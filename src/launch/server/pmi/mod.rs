@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 
 use self::kvs::KvsServer;
 use self::request::PmiRequest;
-use crate::job::control::packet::retry;
+use crate::job::retry;
 
 /// No client sends a longer line.
 const MAX_LINE: usize = 4096;
@@ -34,12 +34,10 @@ pub struct PmiServer {
 
 impl PmiServer {
     /// Answers each rank's `init`, for a new program.
-    pub fn welcome(&mut self, seed: u64, universe: usize, node_of: &[usize]) {
+    pub fn welcome(&mut self, seed: u64, universe: usize, node_of: &[u32]) {
         self.kvs = KvsServer::new(seed, universe, node_of);
-        self.clients
-            .iter()
-            .flatten()
-            .for_each(|it| it.answer("response_to_init rc=0 pmi_version=1 pmi_subversion=1"));
+        let clients = self.clients.iter().flatten();
+        clients.for_each(|client| client.answer("response_to_init rc=0 pmi_version=1 pmi_subversion=1"));
     }
 
     /// Completes a barrier, to which all nodes have brought these.
@@ -77,13 +75,8 @@ impl PmiClient {
             }
             let (mut bytes, mut control) = ([0; MAX_LINE], nix::cmsg_space!(UnixCredentials));
             let got = retry(|| {
-                let mut parts = [IoSliceMut::new(&mut bytes)];
-                let got = recvmsg::<()>(
-                    self.socket.as_raw_fd(),
-                    &mut parts,
-                    Some(&mut control),
-                    MsgFlags::MSG_DONTWAIT,
-                )?;
+                let (socket, mut parts) = (self.socket.as_raw_fd(), [IoSliceMut::new(&mut bytes)]);
+                let got = recvmsg::<()>(socket, &mut parts, Some(&mut control), MsgFlags::MSG_DONTWAIT)?;
                 if let Some(ControlMessageOwned::ScmCredentials(sender)) = got.cmsgs()?.next() {
                     self.sender = Pid::from_raw(sender.pid());
                 }

@@ -1,10 +1,9 @@
 //! What a client of PMI 1.1 can ask.
 
+use crate::job::VersionTag;
 use crate::job::bootstrap::pmi::line::{PmiLine, from_hex};
-use crate::job::control::codec::{self, VersionTag};
-
-/// The key under which clients learn each rank's node.
-pub const MAPPING: &str = "PMI_process_mapping";
+use crate::job::bootstrap::pmi::mapping;
+use crate::job::control::codec;
 
 #[derive(Debug, PartialEq)]
 pub enum PmiRequest {
@@ -34,7 +33,7 @@ impl PmiRequest {
     /// Whether it goes beyond what any client asks first, rmpi too.
     pub fn is_past_start(&self) -> bool {
         match self {
-            Self::Query(Query::Get(key)) => key != MAPPING,
+            Self::Query(Query::Get(key)) => key != mapping::KEY,
             Self::Query(Query::Put(..)) | Self::Barrier | Self::Finalize => true,
             _ => false,
         }

@@ -5,12 +5,8 @@ use std::time::Duration;
 
 use super::state::{Cause, RunningJob, Timer};
 use crate::base::settings::GRACE;
-use crate::job::control::admission::{JoinRequest, MpiStage};
-use crate::job::control::request::LauncherReply;
-use crate::launch::events::Events;
-use crate::launch::process::group::Exit;
-use crate::launch::report::fault::Fault;
-use crate::launch::server::process_table::Joiner;
+use crate::job::{JoinRequest, LauncherReply, MpiStage};
+use crate::launch::{Events, Exit, Fault, Joiner};
 
 /// How long a wrapper has to pass on its rank's last output and status.
 const WRAPPER_TIME: Duration = Duration::from_millis(500);
@@ -34,7 +30,7 @@ impl RunningJob {
     /// Reads what a rank has sent, and then judges it by that and by how its process ended.
     pub(super) fn listen_to(&mut self, rank: usize, events: &Events) -> io::Result<()> {
         let abort = self.table.listen(rank, events)?.or(self.serve_pmi(rank, events)?);
-        if self.table.ready == self.plan.size()
+        if self.table.news.ready == self.plan.size()
             && let Some(spawn) = self.pending_spawn.take_if(|_| self.stopped.is_none())
         {
             spawn.requester.answer(&LauncherReply::Done);
@@ -67,10 +63,8 @@ impl RunningJob {
     /// is about to end of it.
     pub(super) fn is_unlinked(&self, rank: usize) -> bool {
         let entry = &self.table.entries[rank];
-        entry.is_inside()
-            && !entry.is_linked()
-            && self.processes.exit(rank).is_none()
-            && !self.is_spared(rank)
+        let is_wrapper_left = self.processes.exit(rank).is_none() && !self.is_spared(rank);
+        entry.is_inside() && !entry.is_linked() && is_wrapper_left
     }
 
     /// Its status goes to its own parent, which also tells of a death by a signal.

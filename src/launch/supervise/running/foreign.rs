@@ -3,11 +3,9 @@
 use std::io;
 
 use super::state::RunningJob;
-use crate::job::control::admission::MpiStage;
-use crate::launch::events::Events;
-use crate::launch::report::fault::Fault;
+use crate::job::MpiStage;
 use crate::launch::server::pmi::request::PmiRequest;
-use crate::launch::server::process_table::Joiner;
+use crate::launch::{Events, Fault, Joiner};
 
 impl RunningJob {
     /// Answers all that a rank has asked, up to a fault.
@@ -37,9 +35,8 @@ impl RunningJob {
                 Some(PmiRequest::OtherRelease(version)) => return Ok(Some(Fault::Mismatch(version))),
                 Some(PmiRequest::Unsupported(line)) => return Ok(Some(Fault::Unserved(line))),
                 Some(request) if !is_inside => {
-                    return Ok(Some(Fault::Unserved(format!(
-                        "{request:?} before `init` or after `finalize`"
-                    ))));
+                    let request = format!("{request:?} before `init` or after `finalize`");
+                    return Ok(Some(Fault::Unserved(request)));
                 }
                 Some(PmiRequest::Query(query)) => {
                     client.answer(&self.pmi.kvs.answer(query, self.plan.image(rank).app))

@@ -1,14 +1,7 @@
 //! One job under a launcher: it starts the ranks, judges how each ends, and stops the rest on a fault.
 //!
 //! A rank is *gone* when the process that was started for it has ended and no process holds its link. This file starts
-//! the ranks and handles the job's events. Each other file calls only those before it.
-//!
-//! | | |
-//! |---|---|
-//! | [`state`], `stopping`, `signals` | the job's state, how it is stopped, and what a signal does to it |
-//! | `programs`, `nodes` | joining, for each program of a script; fences with other nodes |
-//! | `foreign`, `unjoined` | programs on another MPI: those that use PMI, and those that cannot join |
-//! | `outcome`, `exits` | what is told of the job, and how each rank is judged |
+//! the ranks and handles the job's events.
 
 mod exits;
 mod foreign;
@@ -21,22 +14,23 @@ mod stopping;
 mod unjoined;
 
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Instant;
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::unistd::dup3;
 
-use self::state::{Cause, RunningJob, Timer};
+use self::state::{Cause, RunningJob, Start, Timer};
 use self::stopping::POLL;
 use self::unjoined::FIRST_LOOK;
-use crate::launch::events::{Events, READABLE, READABLE_ONCE, Source, within};
-use crate::launch::failure::Failure;
 use crate::launch::process::inspect::pidfd;
-use crate::launch::process::oom::OomKills;
-use crate::launch::process::start::Start;
-use crate::launch::report::fault::{Fault, spawn_failure};
+use crate::launch::report::fault::spawn_failure;
 use crate::launch::server::pmi::PmiClient;
-use crate::launch::server::spawned::PendingSpawn;
-use crate::launch::stdio::output::Output;
+use crate::launch::{
+    Events, Failure, Fault, Frontend, OomKills, PendingSpawn, Process, READABLE, READABLE_ONCE, Source,
+    within,
+};
 
 /// Ranks started between two looks at the events.
 const BATCH: usize = 64;
@@ -90,17 +84,14 @@ impl RunningJob {
         Ok(())
     }
 
-    pub fn start_some(&mut self, output: &mut Output, events: &Events) {
+    pub fn start_some(&mut self, front: &mut Frontend) {
         let Some(mut start) = self.start.take() else { return };
         let first = self.processes.started();
         for rank in first..self.plan.size().min(first + BATCH) {
-            if let Err(error) = self.start_rank(rank, &mut start, output, events) {
+            if let Err(error) = self.start_rank(rank, &mut start, front) {
                 let ((status, why), name) = (spawn_failure(error), &self.plan.image(rank).name);
-                let rank = self.plan.world(rank);
-                return self.fail(Cause::Launcher(Failure::new(
-                    status,
-                    format!("cannot start rank {rank} ({name}): {why}"),
-                )));
+                let message = format!("cannot start rank {} ({name}): {why}", self.plan.world(rank));
+                return self.fail(Cause::Launcher(Failure::new(status, message)));
             }
         }
         // Counted while the first ranks load, so that it does not delay them.
@@ -108,31 +99,35 @@ impl RunningJob {
         self.start = Some(start).filter(|_| self.processes.started() < self.plan.size());
     }
 
-    fn start_rank(
-        &mut self,
-        rank: usize,
-        start: &mut Start,
-        output: &mut Output,
-        events: &Events,
-    ) -> nix::Result<()> {
-        let world = self.plan.world(rank);
-        let output = output.connect(self.number, world, self.plan.world_size(), events);
-        let output = output.map_err(|cause| Errno::try_from(cause).unwrap_or(Errno::EIO))?;
-        let index = within(self.number, rank);
-        let (client, pmi) = self.plan.offers_pmi(rank).then(PmiClient::new).transpose()?.unzip();
-        if let Some(client) = &client {
-            events.watch(&client.socket, READABLE, Source::Link, index)?;
-            self.set(Timer::Unjoined, FIRST_LOOK);
+    /// A debugger gets the launcher's own stdio.
+    fn start_rank(&mut self, rank: usize, start: &mut Start, front: &mut Frontend) -> nix::Result<()> {
+        let (plan, world, events) = (&self.plan, self.plan.world(rank), &front.events);
+        let output = front.output.connect(self.number, world, plan.world_size(), events);
+        let [stdout, stderr] = output.map_err(|cause| Errno::try_from(cause).unwrap_or(Errno::EIO))?;
+        let (index, mut client, mut pmi) = (within(self.number, rank), None, None);
+        if let Some(slot) = start.pmi.as_mut().filter(|_| plan.offers_pmi(rank)) {
+            let (ours, theirs) = PmiClient::new()?;
+            events.watch(&ours.socket, READABLE, Source::Link, index)?;
+            dup3(theirs, slot, OFlag::O_CLOEXEC)?;
+            (client, pmi) = (Some(ours), Some(slot.as_raw_fd()));
         }
-        let pid = start.rank(
-            &self.plan,
-            rank,
-            &self.table.address.ticket(world),
-            &output,
-            pmi,
-            self.processes.group(),
-        )?;
-        self.processes.add(pid, self.plan.debugger(rank).is_some());
+        let (input, debugger) =
+            (start.input.take_if(|_| plan.settings.stdin == Some(world)), plan.debugger(rank));
+        let own = (io::stdin(), io::stdout(), io::stderr());
+        let pid = start.spawner.spawn(&Process {
+            image: debugger.unwrap_or(plan.image(rank)),
+            variables: &plan.own_variables(&self.table.address.ticket(world), rank, pmi),
+            inherited: &Vec::from_iter(plan.image(rank).inherited.iter().flatten().copied().chain(pmi)),
+            stdio: match debugger {
+                Some(_) => [own.0.as_fd(), own.1.as_fd(), own.2.as_fd()],
+                None => [input.as_ref().unwrap_or(&start.no_input), &stdout, &stderr].map(AsFd::as_fd),
+            },
+            cpus: plan.pinning(rank),
+            group: self.processes.group,
+            is_debugger: debugger.is_some(),
+        })?;
+        self.processes.add(pid, debugger.is_some());
+        client.iter().for_each(|_| self.set(Timer::Unjoined, FIRST_LOOK));
         self.running += 1;
         let pidfd = start.pidfds.then(|| pidfd(pid).ok()).flatten();
         let pidfd = pidfd.filter(|pidfd| events.watch(pidfd, READABLE_ONCE, Source::Process, index).is_ok());

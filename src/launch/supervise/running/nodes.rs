@@ -4,7 +4,7 @@ use std::io;
 
 use super::state::{Cause, RunningJob, Timer};
 use crate::job::procfs::ProcessStat;
-use crate::launch::report::fault::Fault;
+use crate::launch::Fault;
 use crate::topo::Locality;
 
 impl RunningJob {
@@ -53,18 +53,14 @@ impl RunningJob {
 
     /// Whether a signal or a debugger has stopped a rank.
     pub fn is_suspended(&self, rank: usize) -> bool {
-        self.table.entries[rank]
-            .pid
-            .and_then(ProcessStat::of)
-            .is_some_and(|stat| matches!(stat.state, 'T' | 't'))
+        let stat = self.table.entries[rank].pid.and_then(ProcessStat::of);
+        stat.is_some_and(|stat| matches!(stat.state, 'T' | 't'))
     }
 
     /// Whether the job is about to end for more than that a rank cannot be reached, or the rank has left on a signal.
     pub fn has_better_reason(&self, rank: usize) -> bool {
         let ends = self.interrupted || self.timers.iter().any(|timer| timer.0 == Timer::Stop);
-        ends || self.has_left(rank)
-            || self.is_stopped()
-            || self.table.memory.crash_signal(self.plan.world(rank)).is_some()
+        ends || self.has_left(rank) || self.is_stopped() || self.crash_signal(rank).is_some()
     }
 
     /// How many ranks were stopped, besides one at fault.

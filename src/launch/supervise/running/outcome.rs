@@ -7,17 +7,15 @@ use nix::unistd::Pid;
 
 use super::state::{Cause, RunningJob};
 use crate::base::calls;
-use crate::job::control::admission::MpiStage;
 use crate::job::control::packet;
-use crate::job::control::request::JobEnd;
-use crate::job::memory::profile_log::{self, ProfileLog};
-use crate::launch::failure::{Failure, this_host};
-use crate::launch::plan::job::FIRST;
-use crate::launch::process::group::Exit;
-use crate::launch::report::backtrace;
-use crate::launch::report::fault::{Fault, ended_by, others_stopped, signal_status};
-use crate::launch::report::profile::{LogPiece, LogSource, Recorder};
-use crate::launch::report::sample::{MonitoredRank, Presence};
+use crate::job::memory::profile_log;
+use crate::job::{JobEnd, MpiStage, ProfileLog};
+use crate::launch::report::fault::{ended_by, others_stopped};
+use crate::launch::report::symbolizer::describe_backtrace;
+use crate::launch::{
+    Exit, FIRST, Failure, Fault, LogPiece, LogSource, MonitoredRank, OomKills, Presence, Recorder,
+    signal_status, this_host,
+};
 
 impl RunningJob {
     /// Its ranks, as the monitor needs to know them.
@@ -43,15 +41,13 @@ impl RunningJob {
         let (job, over) = (self.recorded_as, self.ended_at.unwrap_or_else(profile_log::now));
         self.table.entries.iter().zip(self.plan.world_ranks()).filter_map(move |(entry, rank)| {
             let pid = entry.pid.map_or(rank as i32 + 1, Pid::as_raw);
-            Some((
-                LogSource { job, rank, pid, over },
-                ProfileLog::open(&self.table.memory, &self.plan.settings, rank)?,
-            ))
+            let log = ProfileLog::open(&self.table.memory, &self.plan.settings, rank)?;
+            Some((LogSource { job, rank, pid, over }, log))
         })
     }
 
-    pub fn record(&self, recorder: &mut Recorder) {
-        self.logs().for_each(|(source, log)| recorder.add(source, log, 0));
+    pub fn record(&self, recorder: &mut Option<Recorder>) {
+        recorder.iter_mut().for_each(|it| self.logs().for_each(|(source, log)| it.add(source, log, 0)));
     }
 
     pub fn log_pieces(&self) -> impl Iterator<Item = LogPiece> {
@@ -65,7 +61,7 @@ impl RunningJob {
         self.ended_at = Some(profile_log::now());
         self.table.memory.set_over();
         let has_started =
-            self.table.ready == self.plan.size() && self.pending_spawn.is_none() || self.number == FIRST;
+            self.table.news.ready == self.plan.size() && self.pending_spawn.is_none() || self.number == FIRST;
         let is_missed =
             has_started && self.table.entries.iter().any(|entry| entry.link.stage != MpiStage::Finalized);
         self.table.connected.end(&match is_missed {
@@ -79,9 +75,8 @@ impl RunningJob {
     /// Tells parents that still wait why the job will not run.
     pub(super) fn end_spawn(&mut self, reader_left: bool) {
         if let Some(spawn) = self.pending_spawn.take() {
-            spawn
-                .requester
-                .refuse(&self.failure(reader_left).map_or(String::new(), |failure| failure.message));
+            let why = self.failure(reader_left).map_or(String::new(), |failure| failure.message);
+            spawn.requester.refuse(&why);
         }
     }
 
@@ -116,32 +111,23 @@ impl RunningJob {
                 let name = &self.plan.image(rank).name;
                 let pid = self.table.entries[rank].pid.unwrap_or_else(|| self.processes.pid(rank));
                 // In a job on several nodes the head counts the others, and every report names the node.
-                let (node, others) = match &self.plan.share {
-                    Some(share) => (Some(share.host.clone()), String::new()),
-                    None => (None, others_stopped(self.others_stopped())),
-                };
-                let (local, rank) = (rank, self.plan.world(rank));
-                let call = self.table.memory.status(rank).call.load(Relaxed);
-                let message = match self.fatal_signal(rank, fault) {
-                    None => {
-                        let what = fault.describe(calls::name(call));
-                        let on = node.map_or(String::new(), |node| format!(" on {node}"));
-                        format!("rank {rank}{of_job} ({name}, pid {pid}{on}) {what}{others}")
-                    }
+                let node = self.plan.share.as_ref().map(|share| share.host.clone());
+                let others = others_stopped(if node.is_some() { 0 } else { self.others_stopped() });
+                let (world, memory) = (self.plan.world(rank), &self.table.memory);
+                let call = calls::name(memory.status(world).call.load(Relaxed));
+                let (host, what, stack) = match self.fatal_signal(rank, fault) {
+                    None => (node, fault.describe(call), String::new()),
                     Some(signal) => {
-                        let what = Fault::Ended(Exit::Signal(signal)).describe(calls::name(call));
-                        let why = (signal == libc::SIGKILL)
-                            .then(|| self.oom_kills.as_ref()?.explanation())
-                            .flatten();
-                        let core = if self.processes.has_dumped_core(local) { " (core dumped)" } else { "" };
-                        let (host, why) = (node.unwrap_or_else(this_host), why.as_deref().unwrap_or(core));
-                        let stack = backtrace::describe(&self.table.memory.backtrace(rank));
-                        format!(
-                            "rank {rank}{of_job} ({name}, pid {pid} on {host}) {what}{why}{others}{stack}"
-                        )
+                        let kills = self.oom_kills.as_ref().filter(|_| signal == libc::SIGKILL);
+                        let core = if self.processes.has_dumped_core(rank) { " (core dumped)" } else { "" };
+                        let why = kills.and_then(OomKills::explanation).unwrap_or(core.into());
+                        let what = Fault::Ended(Exit::Signal(signal)).describe(call) + &why;
+                        (node.or(Some(this_host())), what, describe_backtrace(&memory.backtrace(world)))
                     }
                 };
-                Failure { rank: Some(rank), ..Failure::new(fault.status(), message) }
+                let on = host.map_or(String::new(), |host| format!(" on {host}"));
+                let message = format!("rank {world}{of_job} ({name}, pid {pid}{on}) {what}{others}{stack}");
+                Failure { status: fault.status(), message, rank: Some(world) }
             }
         })
     }
@@ -153,7 +139,7 @@ impl RunningJob {
             Cause::Signal(signal) => return Some(*signal),
             Cause::Rank(_, fault @ Fault::Ended(_)) => fault.status() == signal_status(signal as i32),
             Cause::Rank(rank, fault @ (Fault::Unfinalized | Fault::NeverJoined(_))) => {
-                self.fatal_signal(self.plan.world(*rank), fault).is_none()
+                self.fatal_signal(*rank, fault).is_none()
             }
             Cause::Connected(_) => true,
             Cause::Rank(..) | Cause::Launcher(_) | Cause::Cancelled => false,
@@ -162,7 +148,6 @@ impl RunningJob {
     }
 
     /// The signal that a rank died of. Behind a wrapper, only the rank's own note or the kernel's count shows that.
-    /// `rank` is its number in the whole job.
     fn fatal_signal(&self, rank: usize, fault: &Fault) -> Option<i32> {
         let is_killed = |code| {
             code == signal_status(libc::SIGKILL)
@@ -171,7 +156,7 @@ impl RunningJob {
         match *fault {
             Fault::Ended(Exit::Signal(signal)) => Some(signal),
             Fault::Ended(Exit::Code(code)) if is_killed(code) => Some(libc::SIGKILL),
-            Fault::Ended(_) | Fault::Unfinalized => self.table.memory.crash_signal(rank),
+            Fault::Ended(_) | Fault::Unfinalized => self.crash_signal(rank),
             _ => None,
         }
     }

@@ -10,15 +10,8 @@ use std::time::Instant;
 use nix::unistd::Pid;
 
 use super::state::{Cause, RunningJob};
-use crate::base::Peer;
-use crate::job::control::admission::MpiStage;
-use crate::job::control::message::JobInfo;
-use crate::job::control::request::JobAddress;
-use crate::job::{JobMemory, RankTicket};
-use crate::launch::events::{Events, READABLE_ONCE, Source};
-use crate::launch::process::inspect::ancestors;
-use crate::launch::report::fault::{ALONE, Fault};
-use crate::launch::server::process_table::{Joiner, RankEntry};
+use crate::job::{JobAddress, JobInfo, JobMemory, MpiStage, RankTicket};
+use crate::launch::{ALONE, Events, Fault, Joiner, READABLE_ONCE, RankEntry, Source, ancestors};
 use crate::topo::Locality;
 
 impl RunningJob {
@@ -74,7 +67,10 @@ impl RunningJob {
     /// node have one, and are jobs of one otherwise. False while that is open.
     fn settle_successors(&mut self) -> bool {
         let entries = &self.table.entries;
-        let is_successor = |rank: usize, joiner: &Joiner| matches!(joiner, Joiner::Rmpi(request) if Some(request.peer.pid) == entries[rank].pid);
+        let is_successor = |rank: usize, joiner: &Joiner| match joiner {
+            Joiner::Rmpi(request) => Some(request.peer.pid) == entries[rank].pid,
+            Joiner::Foreign(_) => false,
+        };
         let count = self.script.waiting.iter().filter(|&(&rank, joiner)| is_successor(rank, joiner)).count();
         if count == 0 || count == entries.len() {
             return true;
@@ -115,16 +111,13 @@ impl RunningJob {
         self.repeat_signal();
         let (plan, JobAddress { seed, size, .. }) = (&self.plan, self.table.address);
         if self.table.is_foreign {
-            self.pmi.welcome(
-                seed,
-                universe,
-                &Vec::from_iter((0..size as u32).map(|rank| locality.node(Peer(rank)))),
-            );
+            let node_of = Vec::from_iter(locality.peers().map(|peer| locality.node(peer) as u32));
+            self.pmi.welcome(seed, universe, &node_of);
         }
         let parents = self.pending_spawn.as_ref().map(|spawn| spawn.parents.clone());
         let (settings, tuning) = (plan.settings.clone(), plan.tuning.clone());
         let info = JobInfo { size, seed, universe, parents, settings, locality, tuning };
-        self.table.welcome(plan, &info, self.processes.group())
+        self.table.welcome(plan, &info, self.processes.group)
     }
 
     /// Whether all this node's ranks have finalized their current program, and that has ended.
@@ -149,9 +142,8 @@ impl RunningJob {
         self.script.predecessors = self.table.entries.iter().map(|entry| entry.pid).collect();
         self.table.renew(JobMemory::create(self.plan.world_size()).map_err(io::Error::other)?);
         (self.script.turn, self.script.awaited_since) = (self.script.turn + 1, Some(Instant::now()));
-        std::mem::take(&mut self.script.waiting)
-            .into_iter()
-            .try_for_each(|(rank, joiner)| self.arrive(rank, joiner, events))
+        let waiting = std::mem::take(&mut self.script.waiting);
+        waiting.into_iter().try_for_each(|(rank, joiner)| self.arrive(rank, joiner, events))
     }
 
     /// The words for the user, if ranks have long waited in a program that others' scripts may never run. Only one
@@ -159,12 +151,10 @@ impl RunningJob {
     pub fn stall_notice(&self, now: Instant) -> Option<String> {
         let (settings, since) = (&self.plan.settings, self.script.awaited_since?);
         let waits = !self.table.welcomed && !self.is_stopped() && now >= since + settings.stall_warning;
+        let (seconds, program) = (settings.stall_warning.as_secs_f64(), self.script.turn + 1);
         (waits && settings.deadlock && self.plan.world(0) == 0).then(|| {
-            format!(
-                "after {} s, ranks still wait for all others to start MPI program {} of their script; {ALONE}",
-                settings.stall_warning.as_secs_f64(),
-                self.script.turn + 1
-            )
+            let what = "ranks still wait for all others to start MPI program";
+            format!("after {seconds} s, {what} {program} of their script; {ALONE}")
         })
     }
 

@@ -9,17 +9,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::state::{Cause, RunningJob};
-use crate::job::control::admission::MpiStage;
+use crate::job::MpiStage;
 use crate::launch::process::deferred::Deferred;
-use crate::launch::process::group::Exit;
-use crate::launch::process::inspect::{Processes, Response, ancestors};
-use crate::launch::process::signals::{Deadline, Received};
-use crate::launch::report::fault::signal_status;
+use crate::launch::{Deadline, Exit, Processes, Received, Response, ancestors, signal_status};
 
 fn send(targets: impl IntoIterator<Item = Pid>, signal: Signal) {
-    for pid in targets {
-        let _ = kill(pid, signal);
-    }
+    targets.into_iter().for_each(|pid| _ = kill(pid, signal));
 }
 
 impl RunningJob {
@@ -71,10 +66,8 @@ impl RunningJob {
     /// Passes a request to end on to a program that the ranks' scripts have started since, and that knows nothing
     /// of it. SIGINT concerns only what ran at the time. The scripts are spared no longer, or they might loop.
     pub(super) fn repeat_signal(&mut self) {
-        let Some(signal) = self.pending_signal().filter(|_| self.script.signalled_turn < self.script.turn)
-        else {
-            return;
-        };
+        let is_new = self.script.signalled_turn < self.script.turn;
+        let Some(signal) = self.pending_signal().filter(|_| is_new) else { return };
         let spared = self.processes.deferred.remaining(&self.processes.members(&Processes::read()));
         if signal == Signal::SIGINT {
             (self.processes.deferred, self.script.signalled_turn) = (Deferred::default(), self.script.turn);
@@ -155,9 +148,7 @@ impl RunningJob {
             MpiStage::Inside if entry.is_linked() => is_of_signal || tells_signal,
             MpiStage::Outside if self.awaits_all() => false,
             // Its program had left before the signal reached it.
-            _ if is_of_signal && self.is_spared(rank) => {
-                self.table.memory.crash_signal(self.plan.world(rank)).is_none()
-            }
+            _ if is_of_signal && self.is_spared(rank) => self.crash_signal(rank).is_none(),
             _ => self.pending_signal().is_some() && (tells_signal || exit == Exit::Code(0)),
         };
         answers.then_some(signal)

@@ -8,16 +8,10 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use crate::launch::failure::Failure;
-use crate::launch::plan::job_plan::JobPlan;
-use crate::launch::process::group::ProcessGroup;
-use crate::launch::process::oom::OomKills;
-use crate::launch::process::signals::Received;
-use crate::launch::process::start::Start;
-use crate::launch::report::fault::Fault;
 use crate::launch::server::pmi::PmiServer;
-use crate::launch::server::process_table::{Joiner, ProcessTable};
-use crate::launch::server::spawned::PendingSpawn;
+use crate::launch::{Spawner, 
+    Failure, Fault, JobPlan, Joiner, OomKills, PendingSpawn, ProcessGroup, ProcessTable, Received,
+};
 
 /// Why a job fails.
 pub enum Cause {
@@ -68,6 +62,18 @@ pub struct Script {
     pub(super) awaited_since: Option<Instant>,
     /// The [`turn`](Self::turn) in which the last signal came.
     pub(super) signalled_turn: usize,
+}
+
+/// What a job needs only until its last rank has started.
+pub struct Start {
+    pub spawner: Spawner,
+    /// The stdin of the rank that `--stdin` names.
+    pub input: Option<OwnedFd>,
+    pub no_input: OwnedFd,
+    /// The descriptor through which each rank's socket for PMI passes, if any gets one.
+    pub pmi: Option<OwnedFd>,
+    /// Whether there is room for a pidfd for each rank.
+    pub pidfds: bool,
 }
 
 pub struct RunningJob {
@@ -162,6 +168,10 @@ impl RunningJob {
     /// The signal that the ranks may still be acting on.
     pub(super) fn pending_signal(&self) -> Option<Signal> {
         self.signal.and_then(Received::pending)
+    }
+
+    pub(super) fn crash_signal(&self, rank: usize) -> Option<i32> {
+        self.table.memory.crash_signal(self.plan.world(rank))
     }
 
     /// Notes that a rank is gone, if that is new.

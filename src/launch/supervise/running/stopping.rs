@@ -9,6 +9,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use super::state::{Cause, RunningJob, Timer};
+use crate::job::procfs;
 
 /// How often processes are looked at where there is no pidfd, or while they dump.
 pub const POLL: Duration = Duration::from_millis(10);
@@ -17,10 +18,7 @@ const QUIET: Duration = Duration::from_secs(2);
 
 /// Only a process that has not finished its dump says so.
 fn is_dumping(pid: Pid) -> bool {
-    let says_so = |thread: fs::DirEntry| {
-        fs::read(thread.path().join("status"))
-            .is_ok_and(|status| String::from_utf8_lossy(&status).contains("\nCoreDumping:\t1"))
-    };
+    let says_so = |task: fs::DirEntry| procfs::text(task.path().join("status")).contains("\nCoreDumping:\t1");
     // The first thread may have ended long ago.
     fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().take(2).any(says_so)
 }
@@ -102,13 +100,11 @@ impl RunningJob {
 
     /// A line for the user, once, if the job's end waits for a dump. It is due a few times a second.
     pub fn dump_notice(&mut self, now: Instant) -> Option<String> {
-        let crashed = (0..self.processes.started())
-            .filter(|&rank| self.table.memory.crash_signal(self.plan.world(rank)).is_some());
+        let crashed = (0..self.processes.started()).filter(|&rank| self.crash_signal(rank).is_some());
         let mut suspects = self.dumps.writers.iter().flatten().copied().chain(crashed);
         let rank = suspects.find(|&rank| !self.dumps.told && self.is_dumping(rank))?;
         self.dumps.told = now >= *self.dumps.since.get_or_insert(now) + QUIET;
-        self.dumps
-            .told
-            .then(|| format!("rank {} has crashed; waiting for its core dump", self.plan.world(rank)))
+        let rank = self.plan.world(rank);
+        self.dumps.told.then(|| format!("rank {rank} has crashed; waiting for its core dump"))
     }
 }

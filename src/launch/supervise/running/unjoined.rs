@@ -13,10 +13,8 @@ use nix::unistd::Pid;
 use super::state::{Cause, RunningJob, Timer};
 use crate::job::RankTicket;
 use crate::job::procfs::InitialEnvironment;
-use crate::launch::failure::printable;
 use crate::launch::preload::linkage::{Implementation, Linkage, calls_init};
-use crate::launch::process::inspect::Processes;
-use crate::launch::report::fault::Fault;
+use crate::launch::{Fault, Processes, printable};
 
 /// The time to the first look at a rank's processes. It doubles up to the longest, since a look reads all of `/proc`.
 pub const FIRST_LOOK: Duration = Duration::from_millis(250);
@@ -93,10 +91,8 @@ fn unjoinable_mpi(pid: Pid, ticket: &RankTicket) -> Option<PathBuf> {
     if is_elsewhere || value("PMI_PORT").or(value("PMIX_RANK")).is_some() {
         return None;
     }
-    let paths = maps
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| line.get(line.iter().position(|&byte| byte == b'/')? + 1..));
-    let paths = BTreeSet::from_iter(paths);
+    let lines = maps.split(|&byte| byte == b'\n');
+    let paths = BTreeSet::from_iter(lines.filter_map(|line| line.splitn(2, |&byte| byte == b'/').nth(1)));
     let named = |start: &'static str| {
         paths.iter().copied().filter(move |path| file_name(path).starts_with(start.as_bytes()))
     };
