@@ -2,7 +2,6 @@
 
 pub mod bootstrap;
 pub mod control;
-pub mod fence;
 mod membership;
 pub mod memory;
 pub mod placement;
@@ -21,7 +20,7 @@ pub use memory::layout::JobMemory;
 pub use stdio::{close_from, flush_output};
 
 // What many parts of the launcher use.
-pub use control::admission::{Incoming, JoinRequest, Listener, MpiStage, RankLink};
+pub use control::admission::{CallerIntent, JoinRequest, Listener, MpiStage, RankLink};
 pub use control::codec::{Hello, HelloReply, Secret, VersionTag};
 pub use control::finding::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};
 pub use control::message::{JobInfo, Notice, RankInfo, UNFINALIZED, abort_status};

@@ -2,8 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::base::error::error;
-use crate::base::{Error, Result, Settings};
+use crate::base::{Error, Result, Settings, error};
 use crate::topo::{CpuSet, Machine, OpenMp, Placement};
 
 /// The machine that a job runs on, or pretends to.

@@ -59,7 +59,7 @@ impl RankState {
         if let Self::Waiting(wait) = self { Some(wait) } else { None }
     }
 
-    /// The words after "rank N: ".
+    /// The text after "rank N: ".
     pub fn words(&self) -> String {
         match self {
             Self::Starting => "running, and has not called MPI_Init".into(),

@@ -85,18 +85,14 @@ impl Events {
     }
 
     /// Waits for events, but not past `deadline`.
-    pub fn wait(
-        &self,
-        deadline: Option<Instant>,
-    ) -> nix::Result<impl Iterator<Item = (Source, usize)> + use<>> {
+    pub fn wait(&self, deadline: Option<Instant>) -> nix::Result<Vec<(Source, usize)>> {
         let mut events = [EpollEvent::empty(); 256];
         let count = match self.0.wait(&mut events, time_until(deadline)) {
             Err(Errno::EINTR) => 0,
             result => result?,
         };
         let source = |data: u64| Source::from_integer(data as u8).expect("`watch` has stored it");
-        let meaning = move |event: EpollEvent| (source(event.data()), (event.data() >> 8) as usize);
-        Ok(events.into_iter().take(count).map(meaning))
+        Ok(events[..count].iter().map(|event| (source(event.data()), (event.data() >> 8) as usize)).collect())
     }
 }
 

@@ -56,7 +56,7 @@ pub use self::events::{
     ARRIVAL, Events, READABLE, READABLE_ONCE, ROOM, Source, WRITABLE_ONCE, pipe, unblock, within,
 };
 pub use self::failure::{printable, this_host};
-pub use self::plan::host_list::HostEntry;
+pub use self::plan::hosts::HostEntry;
 pub use self::plan::job::{FIRST, Node, NodeList, StartMethod};
 pub use self::plan::job_plan::{ExecImage, JobPlan, NodeShare};
 pub use self::preload::embedded::Embedded;
@@ -71,8 +71,8 @@ pub use self::report::findings::{Findings, LocatedFinding};
 pub use self::report::monitor::{Diagnosis, Monitor, TICK};
 pub use self::report::profile::{LogPiece, LogSource, Recorder};
 pub use self::report::sample::{MonitoredRank, Presence, ProbeCommand, Sample};
-pub use self::server::process_table::{Joiner, ProcessTable, RankEntry};
-pub use self::server::spawned::PendingSpawn;
+pub use self::server::process_table::{Claimant, ProcessTable, RankEntry};
+pub use self::server::spawned::SpawnHandshake;
 pub use self::stdio::output::Output;
 pub use self::supervise::frontend::{Frontend, Launcher};
 pub use self::supervise::running::state::{Cause, RunningJob, Start};

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use crate::base::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::job::control::{packet, socket, ticket};
 use crate::job::procfs::InitialEnvironment;
 use crate::job::{RankTicket, procfs};
@@ -71,7 +71,7 @@ pub fn refuse_other_launchers(has_ticket: bool) -> Result<()> {
              with `srun --mpi=pmi2`, MPICH's mpiexec or `rmpirun -n N PROGRAM`, or unset {name} to run it as a job of one"
         );
     }
-    // Each launcher sets one of these, also for a job of one.
+    // Each launcher sets one of these, also for a singleton.
     let is_cleaned =
         ["PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_JOB_ID"].iter().all(|name| text(name).is_none());
     let hidden = (is_cleaned && !has_ticket && !ticket::is_set()).then(other_launcher).flatten();

@@ -7,7 +7,7 @@ use nix::fcntl::OFlag;
 use nix::unistd::{getpgrp, getpid, pipe2};
 
 use super::method::Joined;
-use crate::base::error::{Error, Result, error};
+use crate::base::{Error, Result, error};
 use crate::job::control::{codec, packet, parent_death};
 use crate::job::{Hello, JobInfo, JobMemory, Notice, Packet, RankInfo, RankTicket, VersionTag};
 use crate::shm::{FileExtent, MemoryFile};

@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use nix::sys::signal::{Signal, raise};
 
-use crate::base::error::error;
-use crate::base::{Result, Settings};
+use crate::base::{Result, Settings, error};
 use crate::job::control::message::aborted;
 use crate::job::control::{link, packet};
 use crate::job::{JobAddress, JobInfo, JobMemory, Notice, abort_status, flush_output};

@@ -8,8 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::method::{Bootstrap, IS_DEBUGGED, Joined};
 use super::{ancestry, handshake};
-use crate::base::error::{ensure, error};
-use crate::base::{Result, environ};
+use crate::base::{Result, ensure, environ, error};
 use crate::job::control::{codec, link, socket, ticket};
 use crate::job::{HOLDER, HelloReply, JobAddress, RankTicket, VersionTag, stdio};
 

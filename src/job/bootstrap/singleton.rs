@@ -1,4 +1,4 @@
-//! Singleton init: a process that no launcher has started is a job of one. It starts its own launcher once it wants to
+//! Singleton init: a process that no launcher has started is a singleton. It starts its own launcher once it wants to
 //! reach other jobs.
 //!
 //! That launcher is its child, in a process group of its own. Neither outlives the other: the process has a
@@ -19,8 +19,7 @@ use nix::unistd::{getpid, pipe2};
 use serde::{Deserialize, Serialize};
 
 use super::method::{Bootstrap, Joined};
-use crate::base::error::{ensure, error};
-use crate::base::{Result, Settings};
+use crate::base::{Result, Settings, ensure, error};
 use crate::job::control::{codec, link, packet, parent_death, ticket};
 use crate::job::tuning::Tuning;
 use crate::job::{JobAddress, JobInfo, JobMemory, Notice, VersionTag, flush_output, placement};
@@ -81,8 +80,20 @@ impl Bootstrap for Singleton {
         let program =
             std::env::args_os().next().unwrap_or_default().to_string_lossy().chars().take(256).collect();
         let hello = SingletonHello { seed, settings: settings.clone(), program };
-        let (address, pipe) = handshake(&socket, &hello, memory, &rmpirun)
-            .inspect_err(|_| _ = launcher.kill().and_then(|()| launcher.wait()))?;
+        let lost = |cause| error!(Spawn, "{rmpirun:?} did not become this program's launcher: {cause}");
+        let garbled = || error!(Spawn, "{rmpirun:?} did not become this program's launcher");
+        let receive = || packet::receive(socket.as_fd()).map(|(packet, _)| packet).map_err(lost);
+        let handshake = || {
+            let (ours, theirs) = (VersionTag::ours(), codec::split(&receive()?).ok_or_else(garbled)?.0);
+            ensure!(ours == theirs, Spawn, "this program {}", ours.mismatch(theirs));
+            let (own, launchers) = pipe2(OFlag::O_CLOEXEC).map_err(lost)?;
+            packet::send(&socket, &hello, Some(memory.memory().as_fd())).map_err(lost)?;
+            packet::send(&socket, &Notice::ParentDeathPipe, Some(launchers.as_fd())).map_err(lost)?;
+            let address = codec::decode(&receive()?).ok_or_else(garbled)?;
+            parent_death::arm(own.as_fd(), getpid().as_raw()).map(|()| (address, own)).map_err(lost)
+        };
+        let (address, pipe) =
+            handshake().inspect_err(|_| _ = launcher.kill().and_then(|()| launcher.wait()))?;
         *LAUNCHER.lock().unwrap_or_else(PoisonError::into_inner) = Some((launcher, pipe));
         link::keep(socket, None);
         Ok(address)
@@ -95,27 +106,6 @@ impl Bootstrap for Singleton {
         }
         await_launcher();
     }
-}
-
-/// Gives the job's address, and this process's end of the parent-death pipe.
-fn handshake(
-    socket: &OwnedFd,
-    hello: &SingletonHello,
-    memory: &JobMemory,
-    rmpirun: &Path,
-) -> Result<(JobAddress, OwnedFd)> {
-    let lost = |cause| error!(Spawn, "{rmpirun:?} did not become this program's launcher: {cause}");
-    let garbled = || error!(Spawn, "{rmpirun:?} did not become this program's launcher");
-    let receive = || packet::receive(socket.as_fd()).map(|(packet, _)| packet).map_err(lost);
-    let (ours, theirs) = (VersionTag::ours(), codec::split(&receive()?).ok_or_else(garbled)?.0);
-    ensure!(ours == theirs, Spawn, "this program {}", ours.mismatch(theirs));
-
-    let (own, launchers) = pipe2(OFlag::O_CLOEXEC).map_err(lost)?;
-    packet::send(socket, hello, Some(memory.memory().as_fd())).map_err(lost)?;
-    packet::send(socket, &Notice::ParentDeathPipe, Some(launchers.as_fd())).map_err(lost)?;
-    let address = codec::decode(&receive()?).ok_or_else(garbled)?;
-    parent_death::arm(own.as_fd(), getpid().as_raw()).map_err(lost)?;
-    Ok((address, own))
 }
 
 /// The `rmpirun` that this process starts if it needs one: `PREFIX/bin/rmpirun` if this code is in `PREFIX/lib`.

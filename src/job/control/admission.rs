@@ -46,7 +46,7 @@ fn reply(socket: &OwnedFd, is_taken: bool, rest: &[u8], file: Option<BorrowedFd<
 }
 
 /// What a process that knows a job's secret wants.
-pub enum Incoming {
+pub enum CallerIntent {
     Join(JoinRequest),
     Request(Requester, LauncherRequest),
 }
@@ -77,30 +77,30 @@ impl Listener {
     }
 
     /// Reads a caller's hello, and gives the number of the job that it is about. It fails only for want of descriptors.
-    pub fn hear(&mut self, caller: usize) -> nix::Result<Option<(usize, Incoming)>> {
-        let heard = match self.callers.get(&caller).map(|peer| packet::receive(peer.socket.as_fd())) {
+    pub fn read_hello(&mut self, caller: usize) -> nix::Result<Option<(usize, CallerIntent)>> {
+        let received = match self.callers.get(&caller).map(|peer| packet::receive(peer.socket.as_fd())) {
             None | Some(Err(Errno::EAGAIN)) => return Ok(None),
-            Some(heard) => heard,
+            Some(received) => received,
         };
-        match (self.callers.remove(&caller), heard) {
+        match (self.callers.remove(&caller), received) {
             (Some(peer), Ok(packet)) => Ok(self.authenticate(peer, packet)),
             (_, Err(Errno::EMFILE)) => Err(Errno::EMFILE),
             _ => Ok(None),
         }
     }
 
-    fn authenticate(&self, peer: PeerSocket, (packet, file): Packet) -> Option<(usize, Incoming)> {
+    fn authenticate(&self, peer: PeerSocket, (packet, file): Packet) -> Option<(usize, CallerIntent)> {
         let (hello, rest) = codec::split::<Hello>(&packet)?;
         // As one number, so that the time taken tells nothing of the first bytes.
         let secret = u128::from_ne_bytes(hello.secret);
         let (&job, address) = self.jobs.iter().find(|(_, job)| u128::from_ne_bytes(job.secret) == secret)?;
         let is_ours = hello.version == VersionTag::ours();
         if hello.rank == NO_RANK && is_ours {
-            return Some((job, Incoming::Request(Requester(peer.socket), LauncherRequest::read(file?)?)));
+            return Some((job, CallerIntent::Request(Requester(peer.socket), LauncherRequest::read(file?)?)));
         }
         let rank = Some(hello.rank as usize).filter(|&rank| rank < address.size)?;
         let cpus = if is_ours { codec::decode(rest) } else { None }.ok_or(hello.version);
-        Some((job, Incoming::Join(JoinRequest { peer, rank, cpus, file })))
+        Some((job, CallerIntent::Join(JoinRequest { peer, rank, cpus, file })))
     }
 }
 
@@ -136,7 +136,7 @@ impl RankLink {
         let (packet, mut file) = match self.socket.as_ref().map(|socket| packet::receive(socket.as_fd())) {
             None | Some(Err(Errno::EAGAIN)) => return Ok(None),
             Some(Err(Errno::ECONNRESET)) => Default::default(),
-            Some(heard) => heard?,
+            Some(received) => received?,
         };
         let notice = codec::decode(&packet);
         match notice {

@@ -52,7 +52,7 @@ impl FindingKind {
 #[derive(Serialize, Deserialize)]
 pub struct Finding {
     pub kind: FindingKind,
-    /// The words after the title.
+    /// The text after the title.
     pub context: String,
     pub calls: Vec<InvolvedCall>,
     /// For a hidden deadlock, the number of the release that ended it.
@@ -82,7 +82,7 @@ impl InvolvedCall {
 }
 
 impl Finding {
-    /// Its lines, without the last newline. `places` has the words for where each call is.
+    /// Its lines, without the last newline. `places` has the text for where each call is.
     pub fn describe(&self, places: &[Option<String>]) -> String {
         let severity = if self.kind.is_error() { "error" } else { "warning" };
         let mut text = format!("{severity}: {}{}", self.kind.title(), self.context);

@@ -59,10 +59,10 @@ pub enum Notice {
     Unreachable(u32, String),
 }
 
-/// The words for a rank that has ended inside MPI.
+/// The text for a rank that has ended inside MPI.
 pub const UNFINALIZED: &str = "ended without calling MPI_Finalize, MPI_Session_finalize or shmem_finalize";
 
-/// The words for an abort.
+/// The text for an abort.
 pub fn aborted(code: i32, why: &str) -> String {
     format!("aborted with code {code}{}{why}", if why.is_empty() { "" } else { ": " })
 }

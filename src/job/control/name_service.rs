@@ -11,7 +11,7 @@ use nix::unistd::geteuid;
 
 use super::request::{JobAddress, LauncherCall, LauncherReply, LauncherRequest};
 use super::{codec, packet, socket};
-use crate::base::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::job::Membership;
 
 /// So many launchers of one user can publish one name at the same time.

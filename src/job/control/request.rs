@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::{Hello, Secret, VersionTag};
 use super::ticket::{RankTicket, socket_name};
 use super::{codec, packet, socket};
-use crate::base::error::{Result, error};
+use crate::base::{Result, error};
 use crate::job::JobMemory;
 
 /// The rank in a [`Hello`] to which a file with a [`LauncherRequest`] is attached.
@@ -161,7 +161,7 @@ impl LauncherCall {
         let (packet, file) = match packet::receive(self.0.as_fd()) {
             // The launcher hung up without reading all. What it had sent comes after this error.
             Err(Errno::ECONNRESET) => packet::receive(self.0.as_fd())?,
-            heard => heard?,
+            received => received?,
         };
         Ok((codec::decode(&packet).ok_or(Errno::ECONNRESET)?, file))
     }

@@ -97,11 +97,8 @@ pub fn await_readable(socket: impl AsFd, deadline: Option<Instant>) -> nix::Resu
 }
 
 /// The indices of the files that are readable or closed, rising. None are if the deadline comes first.
-pub fn readable<'a>(
-    files: impl Iterator<Item = BorrowedFd<'a>>,
-    deadline: Option<Instant>,
-) -> nix::Result<Vec<usize>> {
-    let mut files: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::POLLIN)).collect();
+pub fn readable(files: Vec<BorrowedFd<'_>>, deadline: Option<Instant>) -> nix::Result<Vec<usize>> {
+    let mut files: Vec<_> = files.into_iter().map(|file| PollFd::new(file, PollFlags::POLLIN)).collect();
     retry(|| poll(&mut files, time_until(deadline)))?;
     Ok((0..files.len()).filter(|&index| files[index].any() != Some(false)).collect())
 }

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use super::codec::Secret;
 use super::packet::retry;
-use crate::base::error::{Result, error};
+use crate::base::{Result, error};
 
 /// The process id of the MPI program that has used the ticket. Its descendants inherit it, and are singletons.
 pub const HOLDER: &str = "RMPI_HOLDER";

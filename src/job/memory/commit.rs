@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::Committed;
-use crate::base::error::{Result, error};
+use crate::base::{Result, error};
 use crate::job::Membership;
 use crate::shm::fork;
 use crate::topo::cgroup::{self, MemoryLimit};

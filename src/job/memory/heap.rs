@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::commit::{Commitment, machine_memory};
-use crate::base::error::{Result, ensure};
+use crate::base::{Result, ensure};
 use crate::job::Membership;
 use crate::shm::children::Forks;
 use crate::shm::heap::{SegmentSource, SharedHeap};
@@ -23,17 +23,12 @@ unsafe impl SegmentSource for Membership {
         self.memory.forks()
     }
 
-    fn allocate(
-        &'static self,
-        bytes: usize,
-        align: usize,
-        commits: bool,
-    ) -> Result<(Segment, Box<dyn Send>)> {
+    fn allocate(&'static self, len: usize, align: usize, commit: bool) -> Result<(Segment, Box<dyn Send>)> {
         // The kernel grants a file of any size, and would kill some process when its pages are touched.
         let (ram, swap) = machine_memory();
-        ensure!(bytes as u64 <= ram + swap, NoMem, "the machine has {} bytes of memory and swap", ram + swap);
-        let commitment = commits.then(|| Commitment::new(self, bytes)).transpose()?;
-        Ok((self.memory.allocate_aligned(bytes, align)?, Box::new(commitment)))
+        ensure!(len as u64 <= ram + swap, NoMem, "the machine has {} bytes of memory and swap", ram + swap);
+        let commitment = commit.then(|| Commitment::new(self, len)).transpose()?;
+        Ok((self.memory.allocate_aligned(len, align)?, Box::new(commitment)))
     }
 
     unsafe fn free(&self, extent: FileExtent) {

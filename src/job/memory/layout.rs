@@ -210,7 +210,7 @@ impl JobMemory {
         self.state().over.store(1, Release);
     }
 
-    /// How many [job fences](crate::job::fence) are complete.
+    /// How many [job fences](crate::job::Membership::enter_fence) are complete.
     pub fn fences(&self) -> u32 {
         self.state().fences.load(Acquire)
     }

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 
 use super::hostfile;
-use crate::base::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::job::RankTicket;
 use crate::launch::HostEntry;
-use crate::launch::plan::host_name::MAX_NAMES;
-use crate::launch::plan::{host_list, host_name};
+use crate::launch::plan::hosts;
+use crate::launch::plan::hosts::MAX_NAMES;
 
 /// Looks into the launcher's environment.
 pub type Getenv<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -53,7 +53,7 @@ impl Allocation {
         // A scheduler may add a domain, and Slurm's name for a node need not be the machine's.
         let alias = text(variables, "SLURMD_NODENAME").filter(|_| is_slurms);
         let is_this = |host: &&String| {
-            Some(*host) == alias.as_ref() || host_name::without_domain(host).eq_ignore_ascii_case(this)
+            Some(*host) == alias.as_ref() || hosts::without_domain(host).eq_ignore_ascii_case(this)
         };
         let this = entries.iter().map(|entry| &entry.name.host).find(is_this).cloned();
         Ok(Self { entries, is_slurms, this })
@@ -61,7 +61,7 @@ impl Allocation {
 }
 
 fn slurms(nodes: &str, variables: Getenv<'_>) -> Result<Vec<HostEntry>> {
-    let mut entries = host_list::parse(nodes).map_err(|cause| error!(Arg, "SLURM_JOB_NODELIST: {cause}"))?;
+    let mut entries = hosts::parse(nodes).map_err(|cause| error!(Arg, "SLURM_JOB_NODELIST: {cause}"))?;
     let mut mismatch = None;
     // In a step, the first of these is only the step's.
     for name in ["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"] {

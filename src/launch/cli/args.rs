@@ -7,10 +7,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{allocation, configfile, hosts};
-use crate::base::error::{ensure, error};
+use super::{allocation, configfile, nodes};
 use crate::base::settings::{Scope, Setting};
-use crate::base::{Result, Settings};
+use crate::base::{Result, Settings, ensure, error};
 use crate::launch::{Job, NodeList, Program};
 
 /// What a command line asks for.
@@ -29,8 +28,6 @@ const ALWAYS_ON: [&str; 4] = ["genvall", "envall", "oversubscribe", "allow-run-a
 
 /// Open MPI's flags for its own parameters. Each takes a name and a value.
 const MCA: [&str; 5] = ["mca", "gmca", "omca", "pmixmca", "prtemca"];
-
-type Words<'a> = std::slice::Iter<'a, OsString>;
 
 /// A flag with its value.
 #[derive(Clone)]
@@ -59,13 +56,15 @@ struct Parser {
     /// The options for all programs.
     common: Vec<Given>,
     sections: Vec<Section>,
+    /// The section being read.
+    current: Section,
     ignored: Vec<String>,
     question: Option<Invocation>,
 }
 
-/// Reads the words after the launcher's name. `variable` looks into the launcher's environment.
+/// Reads the text after the launcher's name. `variable` looks into the launcher's environment.
 pub fn parse(words: &[OsString], variable: impl Fn(&str) -> Option<OsString>) -> Result<Invocation> {
-    let is_inherited = |name: &str| hosts::VARIABLES.contains(&name) && allocation::is_task(&variable);
+    let is_inherited = |name: &str| nodes::VARIABLES.contains(&name) && allocation::is_task(&variable);
     let variable = |name: &str| variable(name).filter(|_| !is_inherited(name));
     let mut parser = Parser::default();
     parser.line(words, "")?;
@@ -143,34 +142,25 @@ impl Parser {
     }
 
     fn line(&mut self, words: &[OsString], place: &str) -> Result<()> {
-        let mut section = Section::default();
         let mut words = words.iter();
-        while let Some(word) = words.next() {
+        while let Some(word) = words.next().filter(|_| self.question.is_none()) {
+            let section = &mut self.current;
             if word == ":" {
                 ensure!(!section.argv.is_empty(), Arg, "{place}a `:` needs a program on each side");
-                self.sections.push(std::mem::take(&mut section));
+                self.sections.push(std::mem::take(section));
             } else if !section.argv.is_empty() || !word.as_bytes().starts_with(b"-") {
                 section.argv.push(word.clone());
             } else if word == "--" {
                 section.argv.extend(words.by_ref().cloned());
             } else {
-                self.flag(word, &mut words, &mut section, place)?;
-                if self.question.is_some() {
-                    break;
-                }
+                self.flag(word, &mut words, place)?;
             }
         }
-        self.sections.push(section);
+        self.sections.push(std::mem::take(&mut self.current));
         Ok(())
     }
 
-    fn flag(
-        &mut self,
-        word: &OsStr,
-        words: &mut Words<'_>,
-        section: &mut Section,
-        place: &str,
-    ) -> Result<()> {
+    fn flag(&mut self, word: &OsStr, words: &mut std::slice::Iter<'_, OsString>, place: &str) -> Result<()> {
         let (written, mut attached) = split_flag(word);
         let name = written.strip_prefix("--").unwrap_or(&written[1..]);
         let source = format!("{place}{written}");
@@ -193,7 +183,7 @@ impl Parser {
                     value.extend([OsString::from("="), next("a name and a value")?]);
                 }
                 let setting = Setting::find("export").expect("the table has it");
-                let list = if name == "env" { &mut section.options } else { &mut self.common };
+                let list = if name == "env" { &mut self.current.options } else { &mut self.common };
                 list.push(Given { setting, value, source });
             }
             _ => {
@@ -204,8 +194,11 @@ impl Parser {
                     true => "1".into(),
                     false => next(&format!("a value ({})", setting.value))?,
                 };
-                let list =
-                    if setting.scope == Scope::Program { &mut section.options } else { &mut self.common };
+                let list = if setting.scope == Scope::Program {
+                    &mut self.current.options
+                } else {
+                    &mut self.common
+                };
                 list.push(Given { setting, value, source });
             }
         }

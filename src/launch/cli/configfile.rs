@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::base::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 
 const MAX_BYTES: usize = 16 << 20;
 

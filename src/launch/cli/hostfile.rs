@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::configfile;
-use crate::base::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::launch::HostEntry;
-use crate::launch::plan::host_list;
-use crate::launch::plan::host_name::MAX_NAMES;
+use crate::launch::plan::hosts;
+use crate::launch::plan::hosts::MAX_NAMES;
 
 /// Reads a host file.
 pub fn read(path: &Path) -> Result<Vec<HostEntry>> {
@@ -34,7 +34,7 @@ fn line(text: &str) -> Result<Vec<HostEntry>> {
     }
     let mut words = text.split_whitespace();
     let Some(first) = words.next() else { return Ok(Vec::new()) };
-    let mut entries = host_list::parse(first)?;
+    let mut entries = hosts::parse(first)?;
     for word in words {
         let (key, value) = word.split_once('=').unwrap_or(("", word));
         let unknown = || error!(Arg, "{word:?} cannot follow a host; slots=N, max_slots=N or user=NAME can");
@@ -48,7 +48,7 @@ fn line(text: &str) -> Result<Vec<HostEntry>> {
                 }
                 _ => return Err(unknown()),
             };
-            let before = field.replace(host_list::number(value, least, word)?);
+            let before = field.replace(hosts::number(value, least, word)?);
             ensure!(before.is_none(), Arg, "{word:?} is the second such count for {}", entry.name);
         }
     }

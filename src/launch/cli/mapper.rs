@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::iter::repeat_n;
 
-use crate::base::error::{Result, ensure};
 use crate::base::settings::MAX_RANKS;
+use crate::base::{Result, ensure};
 use crate::launch::HostEntry;
-use crate::launch::plan::host_name::HostName;
+use crate::launch::plan::hosts::HostName;
 
 /// How ranks go to the hosts of a list.
 #[derive(Clone, Copy, Default)]

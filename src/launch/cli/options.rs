@@ -29,9 +29,8 @@ pub fn help(subcommands: &Command) -> String {
         "Usage: rmpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...\n\
          Example: rmpirun cc heat.c -o heat && rmpirun -n 4 ./heat\n\n",
     );
-    text.extend(
-        TABLE.iter().filter(|setting| !RARE.split(' ').any(|rare| rare == setting.flags[0])).map(line),
-    );
+    let is_common = |setting: &&Setting| !RARE.split(' ').any(|rare| rare == setting.flags[0]);
+    text.extend(TABLE.iter().filter(is_common).map(line));
     let names: Vec<_> = subcommands.get_subcommands().map(Command::get_name).collect();
     text += "\nA flag takes one dash or two, and has a variable: --bind-to is RMPI_BIND_TO.\n";
     format!("{text}Commands: {}\nMore: rmpirun help COMMAND, rmpirun help options\n", names.join(", "))

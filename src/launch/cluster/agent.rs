@@ -33,12 +33,12 @@ const OF_THE_CALLER: [&str; 2] = ["HOSTNAME=", "SSH_"];
 /// # Safety
 /// The process has one thread, since its environment is changed.
 pub unsafe fn serve(embedded: &Embedded, program: Option<&Path>) -> Result<(), Failure> {
-    let unheard = |cause: &dyn std::fmt::Display| {
+    let misused = |cause: &dyn std::fmt::Display| {
         Failure::new(1, format!("{AGENT} is for an rmpirun on another node to use: {cause}"))
     };
-    let mut uplink = Uplink::open().map_err(|cause| unheard(&cause))?;
+    let mut uplink = Uplink::open().map_err(|cause| misused(&cause))?;
     let Some(ToAgent::Setup(mut setup, share)) = uplink.next() else {
-        return Err(unheard(&"no job has come"));
+        return Err(misused(&"no job has come"));
     };
     uplink.timeout = setup.job.settings.link_timeout;
     for (name, value) in &setup.environment {
@@ -65,21 +65,16 @@ pub unsafe fn serve(embedded: &Embedded, program: Option<&Path>) -> Result<(), F
 }
 
 /// The job's failure on this node, and how many ranks were stopped besides one at fault.
-type NodeOutcome = (Option<Failure>, usize);
+type NodeOutcome = Result<(Option<Failure>, usize), Failure>;
 
-fn run(
-    setup: Setup,
-    share: NodeShare,
-    embedded: &Embedded,
-    uplink: &mut Uplink,
-) -> Result<NodeOutcome, Failure> {
+fn run(setup: Setup, share: NodeShare, embedded: &Embedded, uplink: &mut Uplink) -> NodeOutcome {
     let Setup { credentials, job, tuning, folder, serves_libraries, joined, .. } = setup;
     let failed = Failure::cannot_start;
-    let has_folder =
+    let has_wdir =
         |program: &Program| program.wdir.as_ref().is_some_and(|wdir| Path::new(wdir).is_absolute());
     if let Some(folder) = folder.filter(|folder| !std::env::current_dir().is_ok_and(|here| here == *folder))
         && let Err(cause) = std::env::set_current_dir(&folder)
-        && !job.programs.iter().all(has_folder)
+        && !job.programs.iter().all(has_wdir)
     {
         let why = format!("cannot enter the caller's folder {folder:?}: {cause}; --wdir names another");
         return Err(Failure::usage(why));
@@ -129,7 +124,7 @@ fn run(
     let (told, examined, last_stopped) = Default::default();
     Agent { supervisor: &mut supervisor, uplink, told, examined, last_stopped, finished: false }.run();
     supervisor.first().log_pieces().for_each(|piece| uplink.deliver(&ToHead::Log(piece)));
-    Ok((supervisor.failure(), supervisor.first().others_stopped()))
+    Ok((supervisor.failure(), supervisor.first().stopped.unwrap_or(0)))
 }
 
 /// What the head knows already.

@@ -62,7 +62,7 @@ pub enum Break {
 }
 
 #[derive(Default)]
-enum Stream {
+enum ChannelStream {
     #[default]
     None,
     /// It is read here. `dry` says that it was empty when last tried.
@@ -75,8 +75,8 @@ pub struct AgentChannel<Sent, Got> {
     reader: OwnedFd,
     writer: OwnedFd,
     inbox: Vec<u8>,
-    outbox: Outbox,
-    streams: [Stream; FILES + 2],
+    outbox: SendBuffer,
+    streams: [ChannelStream; FILES + 2],
     /// What events call it.
     index: usize,
     greeted: bool,
@@ -89,12 +89,12 @@ pub struct AgentChannel<Sent, Got> {
 }
 
 #[derive(Default)]
-struct Outbox {
+struct SendBuffer {
     bytes: Vec<u8>,
     written: usize,
 }
 
-impl Outbox {
+impl SendBuffer {
     fn add(&mut self, kind: u16, stream: usize, body: &[u8]) {
         let header = Header { kind, stream: stream as u16, len: body.len() as u32 };
         self.bytes.extend_from_slice(bytemuck::bytes_of(&header));
@@ -121,20 +121,20 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
         let watched = events.watch(&file, ARRIVAL, Source::Channel, self.index);
         // A file that epoll refuses is always ready.
         watched.or_else(|error| if error == Errno::EPERM { Ok(()) } else { Err(error) })?;
-        self.streams[stream] = Stream::From { file, credit: WINDOW, dry: false };
+        self.streams[stream] = ChannelStream::From { file, credit: WINDOW, dry: false };
         Ok(())
     }
 
     /// Makes a pipe the end of a stream.
     pub fn carry_to(&mut self, stream: usize, file: OwnedFd, events: &Events) -> nix::Result<()> {
         unblock(&file).and(events.watch(&file, ROOM, Source::Channel, self.index))?;
-        self.streams[stream] = Stream::To { file, backlog: Vec::new(), ended: false };
+        self.streams[stream] = ChannelStream::To { file, backlog: Vec::new(), ended: false };
         Ok(())
     }
 
     /// Whether all that the streams which start here have had is on its way.
     pub fn is_dry(&self) -> bool {
-        !self.streams.iter().any(|stream| matches!(stream, Stream::From { dry: false, .. }))
+        !self.streams.iter().any(|stream| matches!(stream, ChannelStream::From { dry: false, .. }))
     }
 
     /// Sends bytes to whatever is to start the other side, which then has the full time again.
@@ -194,8 +194,8 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
         self.has_more = false;
         for stream in &mut self.streams {
             match stream {
-                Stream::To { ended, .. } => *ended = true,
-                _ => *stream = Stream::None,
+                ChannelStream::To { ended, .. } => *ended = true,
+                _ => *stream = ChannelStream::None,
             }
         }
     }
@@ -210,14 +210,14 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
 
     /// Reads what has come, and gives the messages in it.
     pub fn receive(&mut self) -> Vec<Got> {
-        let mut heard = Vec::new();
+        let mut received = Vec::new();
         if self.broken.is_none() {
             let filled = self.fill();
-            if let Err(why) = self.open().and_then(|()| self.unpack(&mut heard)).and(filled) {
+            if let Err(why) = self.open().and_then(|()| self.unpack(&mut received)).and(filled) {
                 self.give_up(why);
             }
         }
-        heard
+        received
     }
 
     fn fill(&mut self) -> Result<(), Break> {
@@ -248,7 +248,7 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
         Ok(())
     }
 
-    fn unpack(&mut self, heard: &mut Vec<Got>) -> Result<(), Break> {
+    fn unpack(&mut self, received: &mut Vec<Got>) -> Result<(), Break> {
         let mut rest = &self.inbox[..];
         while self.greeted
             && let Some((header, after)) = codec::split::<Header>(rest)
@@ -259,15 +259,15 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
             let Some((body, after)) = after.split_at_checked(header.len as usize) else { break };
             let stream = self.streams.get_mut(header.stream as usize).ok_or(Break::Garbled)?;
             match (header.kind, &mut *stream) {
-                (MESSAGE, _) => heard.push(codec::decode(body).ok_or(Break::Garbled)?),
-                (BYTES, Stream::To { backlog, ended, .. }) if backlog.len() + body.len() <= WINDOW => {
+                (MESSAGE, _) => received.push(codec::decode(body).ok_or(Break::Garbled)?),
+                (BYTES, ChannelStream::To { backlog, ended, .. }) if backlog.len() + body.len() <= WINDOW => {
                     backlog.extend_from_slice(body);
                     *ended |= body.is_empty();
                 }
-                (BYTES, Stream::To { .. }) => return Err(Break::Garbled),
-                (TAKEN, Stream::From { credit, .. }) => {
+                (BYTES, ChannelStream::To { .. }) => return Err(Break::Garbled),
+                (TAKEN, ChannelStream::From { credit, .. }) => {
                     match codec::split::<u32>(body).ok_or(Break::Garbled)?.0 {
-                        0 => *stream = Stream::None,
+                        0 => *stream = ChannelStream::None,
                         taken => *credit += taken as usize,
                     }
                 }
@@ -283,10 +283,10 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
     pub fn flush(&mut self) {
         for (number, stream) in self.streams.iter_mut().enumerate() {
             if !stream.advance(number, &mut self.outbox) {
-                *stream = Stream::None;
+                *stream = ChannelStream::None;
             }
         }
-        let Outbox { bytes, written } = &mut self.outbox;
+        let SendBuffer { bytes, written } = &mut self.outbox;
         while self.broken.is_none() && *written < bytes.len() {
             match retry(|| write(&self.writer, &bytes[*written..])) {
                 Ok(len) => *written += len,
@@ -296,13 +296,13 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
                 Err(_) => break,
             }
         }
-        self.outbox = Outbox::default();
+        self.outbox = SendBuffer::default();
     }
 }
 
-impl Stream {
+impl ChannelStream {
     /// False once it has ended.
-    fn advance(&mut self, number: usize, outbox: &mut Outbox) -> bool {
+    fn advance(&mut self, number: usize, outbox: &mut SendBuffer) -> bool {
         match self {
             Self::None => false,
             Self::From { file, credit, dry } => loop {
@@ -347,18 +347,18 @@ mod tests {
     use crate::launch::events::pipe;
 
     /// A channel, and what it makes of these bytes when they come in such pieces.
-    fn hear(bytes: &[u8], piece: usize) -> (AgentChannel<String, String>, Vec<String>) {
+    fn receive_in_pieces(bytes: &[u8], piece: usize) -> (AgentChannel<String, String>, Vec<String>) {
         let ((reader, peer), (_, writer)) = (pipe().unwrap(), pipe().unwrap());
-        let (mut channel, mut heard) = (AgentChannel::new(reader, writer).unwrap(), Vec::new());
+        let (mut channel, mut received) = (AgentChannel::new(reader, writer).unwrap(), Vec::new());
         for bytes in bytes.chunks(piece) {
             write(&peer, bytes).unwrap();
-            heard.extend(channel.receive());
+            received.extend(channel.receive());
         }
-        (channel, heard)
+        (channel, received)
     }
 
     fn said(messages: &[String]) -> Vec<u8> {
-        let mut channel = hear(&[], 1).0;
+        let mut channel = receive_in_pieces(&[], 1).0;
         channel.greet();
         messages.iter().for_each(|message| channel.send(message));
         channel.outbox.bytes
@@ -366,9 +366,9 @@ mod tests {
 
     #[test]
     fn another_release_is_named_and_an_endless_banner_is_given_up() {
-        let (channel, _) = hear(&[MARK, b"rmpi 9.9/1", &[0; 22]].concat(), 7);
+        let (channel, _) = receive_in_pieces(&[MARK, b"rmpi 9.9/1", &[0; 22]].concat(), 7);
         assert!(matches!(channel.broken, Some(Break::Foreign(theirs)) if theirs.to_string() == "rmpi 9.9/1"));
-        assert!(matches!(hear(&[b'y'; BANNER + 1], 16 << 10).0.broken, Some(Break::Garbled)));
+        assert!(matches!(receive_in_pieces(&[b'y'; BANNER + 1], 16 << 10).0.broken, Some(Break::Garbled)));
     }
 
     proptest! {
@@ -378,15 +378,15 @@ mod tests {
         fn messages_arrive_after_any_banner_however_they_are_cut(
             banner in "(\\x00rmpi|[a-z \n]){0,9}", messages in prop::collection::vec(".{0,9}", 0..4), piece in 1usize..99
         ) {
-            let (channel, heard) = hear(&[banner.as_bytes(), &said(&messages)].concat(), piece);
+            let (channel, received) = receive_in_pieces(&[banner.as_bytes(), &said(&messages)].concat(), piece);
             prop_assert!(channel.is_open() && channel.broken.is_none());
-            prop_assert_eq!(heard, messages);
+            prop_assert_eq!(received, messages);
         }
 
         #[test]
         fn noise_spoils_no_message_before_it(noise in prop::collection::vec(prop_oneof![Just(0u8), 0u8..5], 0..40)) {
-            let (_, heard) = hear(&[said(&["first".into()]), noise].concat(), 999);
-            prop_assert_eq!(&heard[0], "first");
+            let (_, received) = receive_in_pieces(&[said(&["first".into()]), noise].concat(), 999);
+            prop_assert_eq!(&received[0], "first");
         }
     }
 }

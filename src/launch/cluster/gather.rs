@@ -5,6 +5,9 @@ use crate::base::Settings;
 use crate::launch::{Failure, MIXED, Node};
 use crate::topo::Locality;
 
+/// The message that is due to all nodes, if any.
+type Broadcast = Result<Option<ToAgent>, Failure>;
+
 pub struct NodeGather {
     /// For each rank, its node.
     node_of: Vec<u32>,
@@ -39,7 +42,7 @@ impl NodeGather {
 
     /// Notes that a node's first rank has joined a program. Gives the message that is due if it is the job's first, or
     /// an error if others have joined on another MPI.
-    pub fn first_joined(&mut self, turn: usize, is_foreign: bool) -> Result<Option<ToAgent>, Failure> {
+    pub fn first_joined(&mut self, turn: usize, is_foreign: bool) -> Broadcast {
         match self.program.replace((turn, is_foreign)).filter(|known| known.0 == turn) {
             None => Ok(Some(ToAgent::Expect(turn))),
             Some(known) if known.1 == is_foreign => Ok(None),
@@ -48,12 +51,7 @@ impl NodeGather {
     }
 
     /// Notes where a node's ranks run. Gives the welcome for all nodes if that was the last.
-    pub fn all_joined(
-        &mut self,
-        node: usize,
-        own: Locality,
-        job: &Settings,
-    ) -> Result<Option<ToAgent>, Failure> {
+    pub fn all_joined(&mut self, node: usize, own: Locality, job: &Settings) -> Broadcast {
         self.localities[node] = Some(own);
         if self.localities.iter().any(Option::is_none) {
             return Ok(None);

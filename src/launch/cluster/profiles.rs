@@ -45,7 +45,7 @@ impl RemoteProfiles {
     /// Adds a piece to the log of one of the job's ranks.
     pub fn add(&mut self, node: usize, (source, at, bytes): LogPiece, settings: &Settings) -> io::Result<()> {
         // A job on several nodes spawns none, so the numbers count its programs.
-        self.recorder.enrol(source.job, later_seed(self.seed, source.job));
+        self.recorder.enroll(source.job, later_seed(self.seed, source.job));
         let create = || ProfileLog::create(&self.memory, settings, source.rank);
         let (.., log) = match self.logs.entry((source.job, source.rank)) {
             Entry::Occupied(known) => known.into_mut(),

@@ -57,7 +57,7 @@ impl RemoteNode {
     }
 
     /// Sends a message, if an agent is there to take it.
-    pub fn tell(&mut self, message: &ToAgent) {
+    pub fn send(&mut self, message: &ToAgent) {
         if (Phase::SettingUp..Phase::Done).contains(&self.phase) {
             self.channel.send(message);
         }

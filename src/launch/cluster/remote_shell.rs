@@ -10,8 +10,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::protocol::AGENT;
-use crate::base::error::error;
-use crate::base::{Result, Settings};
+use crate::base::{Result, Settings, error};
 use crate::launch::{Node, StartMethod};
 
 /// What the script prints when it waits for the file. A shell reads ahead, so the file must not come sooner.

@@ -15,14 +15,11 @@ pub const MISSING: u8 = 127;
 /// The shell's exit status for one that cannot run.
 pub const UNUSABLE: u8 = 126;
 
-/// The file to execute for `argv`, and its arguments.
-///
-/// A bare name is looked for on `search`. Then, like a relative path, in `wdir` and in the current folder.
-pub fn find(
-    argv: &[OsString],
-    search: Option<&OsStr>,
-    wdir: Option<&Path>,
-) -> Result<(PathBuf, Vec<OsString>), Failure> {
+/// The file to execute, and its arguments.
+type Invoked = (PathBuf, Vec<OsString>);
+
+/// A bare name is looked for on `search`. Then, like a relative path, in `wdir` and in the current directory.
+pub fn find(argv: &[OsString], search: Option<&OsStr>, wdir: Option<&Path>) -> Result<Invoked, Failure> {
     let name = Path::new(&argv[0]);
     let fail = |status, cause: &str| Failure::new(status, format!("cannot run {name:?}: {cause}"));
     if argv[0].is_empty() {
@@ -42,7 +39,7 @@ pub fn find(
                 "it is not executable (permission denied; try chmod +x)"
             }
             Ok(_) => {
-                // The rank changes its folder before it executes the file.
+                // The rank changes its directory before it executes the file.
                 let file =
                     if wdir.is_some() || bare { std::path::absolute(&file).unwrap_or(file) } else { file };
                 return command(file, argv).map_err(|cause| fail(UNUSABLE, &cause));
@@ -55,7 +52,7 @@ pub fn find(
 }
 
 /// Looks at how the file starts. A script without `#!` goes to the shell, as `execvp` has it.
-fn command(file: PathBuf, argv: &[OsString]) -> Result<(PathBuf, Vec<OsString>), String> {
+fn command(file: PathBuf, argv: &[OsString]) -> Result<Invoked, String> {
     const HEAD: u64 = 256;
     let mut head = Vec::with_capacity(HEAD as usize);
     // A program may be executable and not readable.

@@ -33,7 +33,7 @@ pub struct Program {
     pub file: Option<std::path::PathBuf>,
     /// How many ranks run it. The default is one for each core, or one if there are other programs.
     pub ranks: Option<usize>,
-    /// The folder that it runs in.
+    /// The directory that it runs in.
     pub wdir: Option<OsString>,
     /// Variables to set for it. One without a value keeps the launcher's.
     pub export: Vec<(OsString, Option<OsString>)>,

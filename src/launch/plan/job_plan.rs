@@ -262,22 +262,17 @@ impl ExecImage {
         Ok(Self { file: c_string(file.into())?, argv, ..self.clone() })
     }
 
-    fn new(
-        program: &Program,
-        mut environment: Environment,
-        loader: Option<&Loader>,
-    ) -> Result<Self, Failure> {
+    fn new(program: &Program, mut env: Environment, loader: Option<&Loader>) -> Result<Self, Failure> {
         let name = program.argv.first().ok_or_else(|| Failure::usage("no program to run"))?;
         let wdir = program.wdir.as_ref().map(|wdir| folder(wdir.as_ref())).transpose()?;
-        environment.extend(wdir.clone().map(|wdir| ("PWD".into(), wdir.into())));
-        let search = environment.get(OsStr::new("PATH")).map(OsString::as_os_str);
+        env.extend(wdir.clone().map(|wdir| ("PWD".into(), wdir.into())));
+        let search = env.get(OsStr::new("PATH")).map(OsString::as_os_str);
         let (file, argv) = match &program.file {
             Some(file) => (file.clone(), program.argv.clone()),
             None => executable::find(&program.argv, search, wdir.as_deref())?,
         };
-        let inherited = loader.and_then(|loader| loader.serve(&file, &mut environment));
-        let variables =
-            environment.into_iter().map(|(name, value)| [name, "=".into(), value].into_iter().collect());
+        let inherited = loader.and_then(|loader| loader.serve(&file, &mut env));
+        let variables = env.into_iter().map(|(name, value)| [name, "=".into(), value].into_iter().collect());
         Ok(Self {
             name: printable(name),
             file: c_string(file.into())?,

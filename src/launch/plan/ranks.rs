@@ -55,10 +55,8 @@ pub fn machine_and_placement(settings: &Settings, programs: &[Environment]) -> R
     let openmp = |variables: &Environment| {
         OpenMp::from_variables(|name| Some(variables.get(OsStr::new(name))?.to_str()?.into()))
     };
-    Ok((
-        placement::machine(settings)?,
-        placement::placement(settings, programs.iter().map(openmp).collect())?,
-    ))
+    let openmp = programs.iter().map(openmp).collect();
+    Ok((placement::machine(settings)?, placement::placement(settings, openmp)?))
 }
 
 /// Each program's number of ranks. The default is for one that has the job to itself.

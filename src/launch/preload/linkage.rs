@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::ptr::null_mut;
 
-use object::elf::{DT_NEEDED, FileHeader64, SHT_DYNSYM, SHT_SYMTAB};
-use object::read::elf::{Dyn, FileHeader, Sym};
-use object::{Endianness, ReadCache};
+use memmap2::Mmap;
+use object::elf::{DT_NEEDED, FileHeader64};
+use object::read::elf::{Dyn, FileHeader};
+use object::{Endianness, Object, ObjectSymbol, ReadCache};
 
 use crate::job::RECOVERY_SOCKET;
 
@@ -51,17 +52,18 @@ impl Linkage {
     }
 }
 
+/// Maps the file of a program or library that runs, or has just run.
+pub fn map_program(path: &Path) -> Option<Mmap> {
+    // SAFETY: it is only read, and nobody may change a program that runs.
+    unsafe { Mmap::map(&File::open(path).ok()?) }.ok()
+}
+
 /// Whether a program itself calls a library's `MPI_Init`, from C or from Fortran.
 pub fn calls_init(program: &Path) -> bool {
-    let read = || {
-        let (native, file) = (Endianness::default(), &ReadCache::new(File::open(program).ok()?));
-        let sections = FileHeader64::<Endianness>::parse(file).ok()?.sections(native, file).ok()?;
-        let table = sections.symbols(native, file, SHT_DYNSYM).ok()?;
-        let imports = table.iter().filter(|symbol| symbol.is_undefined(native));
-        let mut names = imports.filter_map(|symbol| symbol.name(native, table.strings()).ok());
-        Some(names.any(|name| name.starts_with(b"MPI_Init") || name.starts_with(b"mpi_init")))
-    };
-    read().unwrap_or(false)
+    let Some(bytes) = map_program(program) else { return false };
+    let Ok(file) = object::File::parse(&*bytes) else { return false };
+    let mut imports = file.dynamic_symbols().filter(|it| it.is_undefined()).filter_map(|it| it.name().ok());
+    imports.any(|name| name.starts_with("MPI_Init") || name.starts_with("mpi_init"))
 }
 
 /// The MPI that is implemented in a program or a library.
@@ -76,18 +78,11 @@ pub enum Implementation {
 impl Implementation {
     /// `None` if the file defines no `MPI_Init`, or has no symbols that tell.
     pub fn in_file(path: &Path) -> Option<Self> {
-        let (native, file) = (Endianness::default(), File::open(path).ok()?);
-        // SAFETY: it is only read, and is the file of a program that runs, or has just run.
-        let bytes = &*unsafe { memmap2::Mmap::map(&file) }.ok()?;
-        let sections = FileHeader64::<Endianness>::parse(bytes).ok()?.sections(native, bytes).ok()?;
-        let mut tables = [SHT_DYNSYM, SHT_SYMTAB]
-            .into_iter()
-            .filter_map(|kind| sections.symbols(native, bytes, kind).ok());
-        let defines_init = tables.any(|table| {
-            let mut defined =
-                table.iter().filter(|symbol| !symbol.is_undefined(native) && !symbol.is_local());
-            defined.any(|symbol| symbol.name(native, table.strings()) == Ok(b"MPI_Init"))
-        });
+        let bytes = &*map_program(path)?;
+        let file = object::File::parse(bytes).ok()?;
+        let mut symbols = file.dynamic_symbols().chain(file.symbols());
+        let defines_init =
+            symbols.any(|it| !it.is_undefined() && !it.is_local() && it.name() == Ok("MPI_Init"));
         // SAFETY: the call reads the two slices.
         let mentions = |text: &str| unsafe {
             !libc::memmem(bytes.as_ptr().cast(), bytes.len(), text.as_ptr().cast(), text.len()).is_null()

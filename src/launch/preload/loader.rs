@@ -25,9 +25,9 @@ use super::linkage::Linkage;
 use crate::job::{CONTAINER_PREFIXES, procfs};
 
 /// Serves the libraries for as long as it lives.
-pub struct Loader(Option<Served>);
+pub struct Loader(Option<LoaderFiles>);
 
-struct Served {
+struct LoaderFiles {
     audit_path: String,
     /// Whether ranks may open it.
     is_readable: bool,
@@ -65,7 +65,7 @@ impl Loader {
             add(name, name, *offset, *len)?;
         }
         seal(&files[0], &with_table(embedded.audit, &table)?)?;
-        Ok(Self(Some(Served {
+        Ok(Self(Some(LoaderFiles {
             audit_path: format!("{folder}/{}", files[0].as_raw_fd()),
             is_readable: nix::sys::prctl::get_dumpable()?,
             slows_lazy_calls: auditing_slows_lazy_calls(),
@@ -112,7 +112,7 @@ impl Loader {
     }
 }
 
-impl Served {
+impl LoaderFiles {
     /// Makes up for what auditing changes in glibc.
     fn tune(&self, program: &Linkage, environment: &mut Environment) {
         // The last tunable wins, so the user's does.
@@ -208,7 +208,7 @@ fn with_table(audit: &[u8], table: &[u8]) -> io::Result<Vec<u8>> {
     Ok(image)
 }
 
-/// The folder in which other processes find this one's descriptors.
+/// The directory in which other processes find this one's descriptors.
 fn descriptors() -> io::Result<String> {
     Ok(format!("/proc/{}/fd", procfs::own_pid().ok_or(Errno::ENOENT)?))
 }

@@ -14,7 +14,7 @@ const DRAIN: Duration = Duration::from_secs(2);
 pub struct Deferred {
     by_rank: BTreeMap<usize, Spared>,
     /// The processes that have had the signal. A second one might make them quit.
-    pub signalled: HashSet<Pid>,
+    pub signaled: HashSet<Pid>,
 }
 
 struct Spared {
@@ -60,6 +60,6 @@ impl Deferred {
     pub fn targets(&self, ranks: &[usize], members: &HashSet<Pid>, processes: &Processes) -> HashSet<Pid> {
         let spared = ranks.iter().flat_map(|rank| &self.by_rank[rank].pids);
         let trees = spared.filter(|pid| members.contains(pid)).flat_map(|&pid| processes.tree(pid));
-        trees.filter(|pid| members.contains(pid) && !self.signalled.contains(pid)).collect()
+        trees.filter(|pid| members.contains(pid) && !self.signaled.contains(pid)).collect()
     }
 }

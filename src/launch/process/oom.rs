@@ -83,10 +83,8 @@ mod tests {
     #[test]
     fn an_earlier_victim_or_one_of_another_group_is_not() {
         for (events, victims) in [("oom_kill 3\n", 0), ("oom_kill 0\n", 1)] {
-            assert_eq!(
-                explanation("0::/a\n", "cgroup2 none rw", &[("a/memory.events", events)], victims),
-                None
-            );
+            let files = [("a/memory.events", events)];
+            assert_eq!(explanation("0::/a\n", "cgroup2 none rw", &files, victims), None);
         }
     }
 }

@@ -74,10 +74,6 @@ impl Interruption {
         self.last.and_then(Received::pending)
     }
 
-    pub fn is_echo(&self, now: Instant) -> bool {
-        self.last.is_some_and(|last| last.echoes(now))
-    }
-
     /// Notes a signal that is no echo. Gives the ranks' deadline, if it is a second one or `--grace` sets one.
     pub fn note(&mut self, signal: Signal, is_typed: bool, grace: Option<Duration>) -> Option<Deadline> {
         let now = Instant::now();

@@ -11,7 +11,7 @@ use crate::launch::{Exit, Failure};
 /// The exit status when the time is up, as that of `timeout`.
 pub const TIMED_OUT: u8 = 124;
 
-/// The words for a job whose ranks do not all use rmpi.
+/// The text for a job whose ranks do not all use rmpi.
 pub const MIXED: &str = "some ranks run on this rmpi, and others on another MPI or release that their program \
     carries; rebuild that program with `rmpirun cc`";
 
@@ -57,7 +57,7 @@ impl Fault {
         }
     }
 
-    /// The words after "rank N". `call` is the MPI function that the rank was in.
+    /// The text after "rank N". `call` is the MPI function that the rank was in.
     pub fn describe(&self, call: Option<&str>) -> String {
         match self {
             Self::Ended(Exit::Code(code)) => format!("exited with status {code}"),
@@ -91,7 +91,7 @@ impl Fault {
             ),
             Self::Aborted(code, why) => aborted(*code, why).replace(char::is_control, " "),
             Self::Quit => "ended the job".into(),
-            Self::Mismatch(greeting) => greeting.mismatch(VersionTag::ours()),
+            Self::Mismatch(version) => version.mismatch(VersionTag::ours()),
         }
     }
 }
@@ -123,7 +123,7 @@ pub fn others_stopped(count: usize) -> String {
     }
 }
 
-/// The exit status and the words for a process that could not be started.
+/// The exit status and the text for a process that could not be started.
 pub fn spawn_failure(error: Errno) -> (u8, &'static str) {
     match error {
         // The file itself was there a moment ago.

@@ -12,14 +12,14 @@ use crate::launch::FIRST;
 /// The reports of so many releases are kept.
 const RELEASES: usize = 8;
 
-/// A call's number, and the words for its place.
+/// A call's number, and the text for its place.
 type CallAt = (u32, Option<String>);
 
 #[derive(Serialize, Deserialize)]
 pub struct LocatedFinding {
     job: usize,
     finding: Finding,
-    /// The words for where each call is.
+    /// The text for where each call is.
     places: Vec<Option<String>>,
 }
 

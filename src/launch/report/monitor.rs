@@ -35,7 +35,7 @@ pub struct Monitor {
     overdue: bool,
     reports_deadlocks: bool,
     /// Whether the job has been signaled to end. Then a timer or a signal that has yet to come is not waited for.
-    pub is_signalled: bool,
+    pub is_signaled: bool,
     /// Under a debugger a deadlock is only told, so that it can be looked into. This is the last that was.
     told: Option<String>,
     /// `None` once the warning has been given.
@@ -88,7 +88,7 @@ impl Monitor {
         if let Some(limit) = self.timeout.take_if(|_| self.overdue) {
             return Some(Diagnosis::Timeout(time_is_up(limit) + &wait_graph::report(&ranks)));
         }
-        let diagnosis = self.look_for_deadlock(&sample, &ranks);
+        let diagnosis = self.check_deadlock(&sample, &ranks);
         self.overdue = self.timeout.is_some_and(|limit| age >= limit);
         if self.status.admit() || self.overdue {
             self.commands.push(ProbeCommand::Ask { last: self.overdue });
@@ -101,7 +101,7 @@ impl Monitor {
         self.timeout.take_if(|limit| age >= *limit + TICK * SLOW).map(time_is_up)
     }
 
-    fn look_for_deadlock(&mut self, sample: &Sample, ranks: &[RankReport]) -> Option<Diagnosis> {
+    fn check_deadlock(&mut self, sample: &Sample, ranks: &[RankReport]) -> Option<Diagnosis> {
         let is_quiet = Some(sample.activity) == self.activity && sample.any_inside;
         if !is_quiet {
             (self.activity, self.quiet) = (Some(sample.activity), Quiescence::default());
@@ -180,7 +180,7 @@ impl Monitor {
         // What is still in the network may wake a rank.
         let least = if in_flight { Liveness::Uncertain } else { Liveness::Blocked };
         let liveness = match wait_graph::liveness(ranks).max(least) {
-            Liveness::Interruptible if self.is_signalled => Liveness::Blocked,
+            Liveness::Interruptible if self.is_signaled => Liveness::Blocked,
             liveness => liveness,
         };
         let quiet = &mut self.quiet;

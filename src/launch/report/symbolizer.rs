@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fmt::Write;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use crate::job::memory::backtrace::{BacktraceFrame, FRAMES};
+use crate::launch::preload::linkage::map_program;
 
 /// What a file says of an address. A stripped one may say nothing.
 #[derive(Clone, Default)]
@@ -33,8 +32,7 @@ impl Symbolizer {
 }
 
 fn read(module: &Path, address: u64) -> Option<SourceLocation> {
-    // SAFETY: it is a program that runs, which nobody may change.
-    let bytes = unsafe { Mmap::map(&File::open(module).ok()?) }.ok()?;
+    let bytes = map_program(module)?;
     let file = object::File::parse(&*bytes).ok()?;
     let function = file.symbols().chain(file.dynamic_symbols()).find(|symbol| {
         symbol.kind() == SymbolKind::Text && address.wrapping_sub(symbol.address()) < symbol.size()

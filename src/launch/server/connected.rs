@@ -26,7 +26,7 @@ struct ConnectedJob {
 enum JobState {
     /// Its [`JobEnd`] will come here.
     Running(OwnedFd),
-    /// When that counts, and the words for it.
+    /// When that counts, and the text for it.
     Failed(Instant, String),
 }
 
@@ -91,7 +91,7 @@ impl ConnectedJobs {
     }
 
     /// Handles an event of [`Source::Connected`].
-    pub fn hear(&mut self, number: usize, now: Instant) {
+    pub fn read_end(&mut self, number: usize, now: Instant) {
         self.others.retain(|_, other| {
             let JobState::Running(socket) = &other.state else { return true };
             if socket.as_raw_fd() as usize != number {
@@ -117,7 +117,7 @@ impl ConnectedJobs {
         self.others.values().filter_map(due).min()
     }
 
-    /// The words for a failed job to which a rank that `may_wait` is still connected.
+    /// The text for a failed job to which a rank that `may_wait` is still connected.
     pub fn lost(&mut self, now: Instant, may_wait: impl Fn(usize) -> bool) -> Option<String> {
         let is_due = |other: &ConnectedJob| matches!(other.state, JobState::Failed(due, _) if due <= now);
         let lost =

@@ -25,30 +25,23 @@ pub struct NameServer {
 
 impl NameServer {
     /// Publishes a service's port, or says why not.
-    pub fn publish(
-        &mut self,
-        job: usize,
-        service: String,
-        port: String,
-        events: &Events,
-    ) -> Result<(), String> {
-        if self.entries.contains_key(&service) {
-            return Err(format!("{:?} is published already", shown(&service)));
+    pub fn publish(&mut self, job: usize, name: String, port: String, events: &Events) -> Result<(), String> {
+        if self.entries.contains_key(&name) {
+            return Err(format!("{:?} is published already", shown(&name)));
         }
         self.published += 1;
         let failed = |cause: Errno| format!("the launcher cannot publish it: {}", cause.desc());
-        let listener = name_service::sockets(&service)
-            .map(|name| socket::listen(&name))
-            .find(|tried| !matches!(tried, Err(Errno::EADDRINUSE)));
+        let is_taken = |tried: &nix::Result<_>| matches!(tried, Err(Errno::EADDRINUSE));
+        let listener = name_service::sockets(&name).map(|it| socket::listen(&it)).find(|it| !is_taken(it));
         let all_taken = || format!("{} other launchers have published that name", name_service::SLOTS);
         let (listener, names) = (listener.ok_or_else(all_taken)?.map_err(failed)?, self.entries.len());
         events.watch(&listener, ARRIVAL, Source::Name, self.published).map_err(failed)?;
         // The last descriptors are kept for the launcher's work.
-        if (listener.as_raw_fd() as usize + SPARE_FILES) as u64 >= FileLimit::current().map_err(failed)?.hard
-        {
+        let room = FileLimit::current().map_err(failed)?.hard.saturating_sub(SPARE_FILES as u64);
+        if listener.as_raw_fd() as u64 >= room {
             return Err(format!("the launcher keeps {names} names, and `ulimit -Hn` allows no more"));
         }
-        self.entries.insert(service, PublishedName { port, job, number: self.published, listener });
+        self.entries.insert(name, PublishedName { port, job, number: self.published, listener });
         Ok(())
     }
 

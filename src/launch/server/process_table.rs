@@ -41,7 +41,7 @@ impl RankEntry {
 }
 
 /// A program that has come to its `MPI_Init`.
-pub enum Joiner {
+pub enum Claimant {
     Rmpi(JoinRequest),
     /// It runs on another MPI, and has come through PMI.
     Foreign(Pid),
@@ -106,21 +106,22 @@ impl ProcessTable {
     }
 
     /// Gives a free rank to a process.
-    pub fn admit(&mut self, rank: usize, joiner: Joiner, events: &Events) -> nix::Result<Option<Fault>> {
+    pub fn admit(&mut self, rank: usize, claimant: Claimant, events: &Events) -> nix::Result<Option<Fault>> {
         let watch = |file: &OwnedFd| events.watch(file, READABLE, Source::Link, within(self.job, rank));
-        let (Joiner::Rmpi(JoinRequest { peer: PeerSocket { pid, .. }, .. }) | Joiner::Foreign(pid)) = joiner;
-        let (entry, is_foreign) = (&mut self.entries[rank], matches!(joiner, Joiner::Foreign(_)));
+        let (Claimant::Rmpi(JoinRequest { peer: PeerSocket { pid, .. }, .. }) | Claimant::Foreign(pid)) =
+            claimant;
+        let (entry, is_foreign) = (&mut self.entries[rank], matches!(claimant, Claimant::Foreign(_)));
         entry.pid = Some(pid).filter(|pid| pid.as_raw() > 0);
-        match joiner {
-            Joiner::Rmpi(request @ JoinRequest { cpus: Err(version), .. }) => {
+        match claimant {
+            Claimant::Rmpi(request @ JoinRequest { cpus: Err(version), .. }) => {
                 return request.refuse(false).map(|()| Some(Fault::Mismatch(version)));
             }
             _ if self.joined > 0 && is_foreign != self.is_foreign => return Ok(Some(Fault::Mixed)),
-            Joiner::Rmpi(JoinRequest { peer, cpus: Ok(cpus), .. }) => {
+            Claimant::Rmpi(JoinRequest { peer, cpus: Ok(cpus), .. }) => {
                 watch(&peer.socket)?;
                 entry.link = RankLink::new(peer.socket, cpus);
             }
-            Joiner::Foreign(_) => {
+            Claimant::Foreign(_) => {
                 // A wrapper keeps the PMI socket open, so only this tells of the program's death.
                 let end = match pidfd(pid) {
                     Err(Errno::ESRCH) => return Ok(Some(Fault::Unfinalized)),

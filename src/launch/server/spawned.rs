@@ -8,11 +8,11 @@ use nix::errno::Errno;
 use crate::base::Settings;
 use crate::job::control::{codec, packet};
 use crate::job::{IntercommSide, Requester, SpawnCommand, SpawnRequest};
-use crate::launch::plan::host_list;
+use crate::launch::plan::hosts;
 use crate::launch::{Failure, Job, JobPlan, Loader, Program};
 
 /// A spawned job for whose start its parents wait. Until then its failure is only their error.
-pub struct PendingSpawn {
+pub struct SpawnHandshake {
     pub requester: Requester,
     pub parents: IntercommSide,
     /// Whether all parents have attached to the job, so that its ranks may send to them.
@@ -22,7 +22,7 @@ pub struct PendingSpawn {
     warn_after: Option<Duration>,
 }
 
-impl PendingSpawn {
+impl SpawnHandshake {
     pub fn new(requester: Requester, parents: IntercommSide, settings: &Settings) -> Self {
         let warn_after = settings.deadlock.then_some(settings.stall_warning);
         Self { requester, parents, awaited: false, began: Instant::now(), warn_after }
@@ -37,8 +37,8 @@ impl PendingSpawn {
     pub fn listen(&mut self) -> bool {
         match packet::receive(self.requester.0.as_fd()) {
             Err(Errno::EAGAIN) => true,
-            heard => {
-                self.awaited = heard.is_ok_and(|(packet, _)| codec::decode(&packet) == Some(true));
+            received => {
+                self.awaited = received.is_ok_and(|(packet, _)| codec::decode(&packet) == Some(true));
                 self.awaited
             }
         }
@@ -50,7 +50,7 @@ pub fn plan(request: &SpawnRequest, parent: &JobPlan, loader: Option<&Loader>) -
     let inherited = parent.apps.get(request.rank).map_or(&[][..], |&app| &parent.images[app].export);
     let program = |command: &SpawnCommand| {
         if let Some(host) = &command.host {
-            host_list::require_this(host).map_err(Failure::usage)?;
+            hosts::require_this(host).map_err(Failure::usage)?;
         }
         let own = command.export.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
         Ok(Program {

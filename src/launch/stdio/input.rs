@@ -18,7 +18,7 @@ use super::sink::reopen;
 use crate::launch::{Events, READABLE_ONCE, Source, WRITABLE_ONCE, unblock};
 
 /// How often a job in the background looks whether it still is, since `fg` sends no signal to a running job.
-const LOOK_AGAIN: Duration = Duration::from_millis(200);
+const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 pub struct Input {
     terminal: OwnedFd,
@@ -48,7 +48,7 @@ impl Input {
     pub fn pump(&mut self, events: &Events, now: Instant) -> bool {
         if self.typed.is_empty() {
             if tcgetpgrp(&self.terminal).is_ok_and(|foreground| foreground != getpgrp()) {
-                self.paused_until = Some(now + LOOK_AGAIN);
+                self.paused_until = Some(now + RETRY_AFTER);
                 return true;
             }
             let mut buffer = [0; libc::PIPE_BUF];

@@ -9,7 +9,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::time::{Duration, Instant};
 
 /// How long an unfinished line waits for its end before it is shown.
-const PATIENCE: Duration = Duration::from_millis(100);
+const SHOW_AFTER: Duration = Duration::from_millis(100);
 /// How long its source may then hold the output.
 const HOLD: Duration = Duration::from_secs(2);
 /// An unfinished line this long is shown without waiting, and each such length of it renews the hold.
@@ -20,13 +20,13 @@ const BACKLOG: usize = 32 << 20;
 /// Where a source's lines get their labels.
 pub enum Origin {
     /// Each is to start with this.
-    Labelled(String),
+    Labeled(String),
     /// They come with their own, which end in this byte. Only the rest of a broken line needs one.
     Merged { label_end: u8 },
 }
 
 #[derive(Default)]
-struct Source {
+struct LineSource {
     /// For a merged source, that of its unfinished line.
     label: Vec<u8>,
     label_end: Option<u8>,
@@ -35,10 +35,10 @@ struct Source {
     due: Option<Instant>,
     ended: bool,
     in_queue: bool,
-    has_alarm: bool,
+    has_timer: bool,
 }
 
-struct Hold {
+struct LineHold {
     source: usize,
     until: Instant,
     /// Shown since `until` was set.
@@ -51,13 +51,13 @@ pub struct Merger {
     pub output: Vec<u8>,
     /// Whether it adds no newline.
     pub is_verbatim: bool,
-    sources: Vec<Source>,
+    sources: Vec<LineSource>,
     /// The source whose line the output stands in the middle of.
     open: Option<usize>,
-    hold: Option<Hold>,
+    hold: Option<LineHold>,
     /// Sources that may have something to show. Empty unless there is a hold.
     queue: VecDeque<usize>,
-    alarms: BinaryHeap<Reverse<(Instant, usize)>>,
+    timers: BinaryHeap<Reverse<(Instant, usize)>>,
     /// The length of all `pending`.
     backlog: usize,
 }
@@ -66,8 +66,10 @@ impl Merger {
     /// Adds a source, and returns its number.
     pub fn add(&mut self, origin: Origin) -> usize {
         self.sources.push(match origin {
-            Origin::Labelled(label) => Source { label: label.into(), ..Source::default() },
-            Origin::Merged { label_end } => Source { label_end: Some(label_end), ..Source::default() },
+            Origin::Labeled(label) => LineSource { label: label.into(), ..LineSource::default() },
+            Origin::Merged { label_end } => {
+                LineSource { label_end: Some(label_end), ..LineSource::default() }
+            }
         });
         self.sources.len() - 1
     }
@@ -83,7 +85,7 @@ impl Merger {
         entry.pending.extend_from_slice(bytes);
         self.backlog += bytes.len();
         if entry.due.is_none() || bytes.contains(&b'\n') {
-            entry.due = Some(now + PATIENCE);
+            entry.due = Some(now + SHOW_AFTER);
         }
         self.serve(source, now);
     }
@@ -96,7 +98,7 @@ impl Merger {
 
     /// When [`tick`](Self::tick) has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        self.hold.as_ref().map(|hold| hold.until).or(self.alarms.peek().map(|alarm| alarm.0.0))
+        self.hold.as_ref().map(|hold| hold.until).or(self.timers.peek().map(|timer| timer.0.0))
     }
 
     /// Lets time pass.
@@ -104,9 +106,9 @@ impl Merger {
         if self.hold.take_if(|hold| hold.until <= now).is_some() {
             self.serve_queue(now);
         }
-        while let Some(&Reverse((_, source))) = self.alarms.peek().filter(|alarm| alarm.0.0 <= now) {
-            self.alarms.pop();
-            self.sources[source].has_alarm = false;
+        while let Some(&Reverse((_, source))) = self.timers.peek().filter(|timer| timer.0.0 <= now) {
+            self.timers.pop();
+            self.sources[source].has_timer = false;
             self.serve(source, now);
         }
     }
@@ -127,7 +129,7 @@ impl Merger {
 
     fn serve(&mut self, source: usize, now: Instant) {
         if let Some(mut hold) = self.hold.take_if(|hold| hold.source == source) {
-            let Source { pending, ended, .. } = &self.sources[source];
+            let LineSource { pending, ended, .. } = &self.sources[source];
             let newline = pending.iter().position(|&byte| byte == b'\n');
             let (len, ended) = (newline.map_or(pending.len(), |at| at + 1), *ended);
             self.show(source, len);
@@ -153,7 +155,7 @@ impl Merger {
         // All whole lines go first: none should wait through a second hold.
         for at in 0..self.queue.len() {
             let source = self.queue[at];
-            let Source { pending, ended, .. } = &self.sources[source];
+            let LineSource { pending, ended, .. } = &self.sources[source];
             let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
             self.show(source, if *ended { pending.len() } else { whole });
         }
@@ -164,11 +166,11 @@ impl Merger {
             let len = entry.pending.len();
             if due <= now || len >= LONG {
                 self.show(source, len);
-                self.hold = Some(Hold { source, until: now + HOLD, bytes: 0 });
+                self.hold = Some(LineHold { source, until: now + HOLD, bytes: 0 });
                 return;
             }
-            if !std::mem::replace(&mut entry.has_alarm, true) {
-                self.alarms.push(Reverse((due, source)));
+            if !std::mem::replace(&mut entry.has_timer, true) {
+                self.timers.push(Reverse((due, source)));
             }
         }
     }
@@ -178,7 +180,7 @@ impl Merger {
         if len > 0 && self.open != Some(source) {
             self.close_line();
         }
-        let Source { label, label_end, pending, due, .. } = &mut self.sources[source];
+        let LineSource { label, label_end, pending, due, .. } = &mut self.sources[source];
         let (shown, rest) = pending.split_at(len);
         if let Some(end) = label_end.filter(|_| len > 0) {
             if self.open.is_none() {
@@ -220,7 +222,7 @@ mod tests {
     fn merger(labels: &[&str]) -> (Merger, Instant) {
         let mut merger = Merger::default();
         for label in labels {
-            merger.add(Origin::Labelled(label.to_string()));
+            merger.add(Origin::Labeled(label.to_string()));
         }
         (merger, Instant::now())
     }
@@ -229,8 +231,8 @@ mod tests {
     fn an_unfinished_line_is_shown_after_a_wait_and_holds_the_output_until_its_end() {
         let (mut merger, start) = merger(&["", ""]);
         merger.feed(0, b"name? ", start);
-        assert_eq!((&merger.output[..], merger.deadline()), (&b""[..], Some(start + PATIENCE)));
-        merger.tick(start + PATIENCE);
+        assert_eq!((&merger.output[..], merger.deadline()), (&b""[..], Some(start + SHOW_AFTER)));
+        merger.tick(start + SHOW_AFTER);
         merger.feed(1, b"other\n", start + HOLD);
         assert_eq!(merger.output, b"name? ");
         merger.feed(0, b"me\nnext\n", start + HOLD);
@@ -241,10 +243,10 @@ mod tests {
     fn a_hold_ends_after_two_seconds_even_if_dots_keep_coming() {
         let (mut merger, start) = merger(&["[0] ", "[1] "]);
         merger.feed(0, b".", start);
-        merger.tick(start + PATIENCE);
-        merger.feed(1, b"other\n", start + PATIENCE);
+        merger.tick(start + SHOW_AFTER);
+        merger.feed(1, b"other\n", start + SHOW_AFTER);
         merger.feed(0, b".", start + HOLD);
-        merger.tick(start + PATIENCE + HOLD);
+        merger.tick(start + SHOW_AFTER + HOLD);
         merger.feed(0, b"done\n", start + 2 * HOLD);
         assert_eq!(merger.output, b"[0] ..\n[1] other\n[0] done\n");
     }
@@ -254,9 +256,9 @@ mod tests {
         let (mut merger, start) = merger(&[]);
         (0..2).for_each(|_| _ = merger.add(Origin::Merged { label_end: b' ' }));
         merger.feed(0, b"[1] whole\n[0] a b", start);
-        merger.tick(start + PATIENCE);
-        merger.feed(1, b"[2] other\n", start + PATIENCE);
-        merger.tick(start + PATIENCE + HOLD);
+        merger.tick(start + SHOW_AFTER);
+        merger.feed(1, b"[2] other\n", start + SHOW_AFTER);
+        merger.tick(start + SHOW_AFTER + HOLD);
         merger.feed(0, b"c d\n[1] next\n", start + 2 * HOLD);
         assert_eq!(merger.output, b"[1] whole\n[0] a b\n[2] other\n[0] c d\n[1] next\n");
     }

@@ -20,12 +20,12 @@ use crate::launch::{ARRIVAL, Events, Source, WRITABLE_ONCE, unblock};
 
 /// All that a pipe holds, unless it was enlarged.
 const CHUNK: usize = 64 << 10;
-/// The most outlets.
-const OUTLETS: usize = 4;
+/// The most targets.
+const MAX_TARGETS: usize = 4;
 const CUT: &str = "rmpirun: warning: a process outlives the ranks, and its further output cannot reach the file that \
                    the nodes share; put %r or %h into the file's name\n";
 
-struct Stream {
+struct OutputPipe {
     pipe: Option<OwnedFd>,
     is_ready: bool,
     /// After the last call, how much more is read.
@@ -36,7 +36,7 @@ struct Stream {
 struct OutputFile {
     sink: Sink,
     merger: Merger,
-    streams: Vec<Stream>,
+    streams: Vec<OutputPipe>,
     open_streams: usize,
     /// The streams that may have something to read, in turn.
     ready: VecDeque<usize>,
@@ -51,10 +51,10 @@ struct OutputFile {
 
 pub struct Output {
     /// For stdout and for stderr, or one for both if they are the same file. Then those of [`add_file`](Self::add_file).
-    outlets: Vec<OutputFile>,
-    /// The outlet of the launcher's own stderr.
+    targets: Vec<OutputFile>,
+    /// The target of the launcher's own stderr.
     stderr: usize,
-    /// For the ranks' stdout and stderr, the outlet of a file that takes it instead.
+    /// For the ranks' stdout and stderr, the target of a file that takes it instead.
     files: [Option<usize>; 2],
     pub redirection: Redirection,
     label: bool,
@@ -73,10 +73,10 @@ impl Output {
     pub fn to<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>, settings: &Settings) -> io::Result<Self> {
         let mut sinks = files.into_iter().map(Sink::new).collect::<io::Result<Vec<_>>>()?;
         sinks.dedup_by_key(|sink| sink.identity);
-        let outlets: Vec<_> = sinks.into_iter().map(OutputFile::new).collect();
-        let (stderr, redirection) = (outlets.len() - 1, Redirection::new(settings));
+        let targets: Vec<_> = sinks.into_iter().map(OutputFile::new).collect();
+        let (stderr, redirection) = (targets.len() - 1, Redirection::new(settings));
         let (label, tag, buffer) = (settings.label, settings.tag_output, vec![0; CHUNK]);
-        Ok(Self { outlets, stderr, files: [None; 2], redirection, label, tag, has_warned: false, buffer })
+        Ok(Self { targets, stderr, files: [None; 2], redirection, label, tag, has_warned: false, buffer })
     }
 
     /// Whether stdout and stderr are one file.
@@ -86,9 +86,9 @@ impl Output {
 
     /// Has the ranks' stdout (0), stderr (1) or both go to a file, byte for byte. Gives the file's number.
     pub fn add_file(&mut self, file: BorrowedFd<'_>, streams: &[usize]) -> io::Result<usize> {
-        let number = self.outlets.len();
-        self.outlets.push(OutputFile::new(Sink::new(file)?));
-        self.outlets[number].merger.is_verbatim = true;
+        let number = self.targets.len();
+        self.targets.push(OutputFile::new(Sink::new(file)?));
+        self.targets[number].merger.is_verbatim = true;
         streams.iter().for_each(|&stream| self.files[stream] = Some(number));
         Ok(number)
     }
@@ -128,45 +128,45 @@ impl Output {
                 _ => String::new(),
             };
             let (ours, theirs) = pipe2(OFlag::O_CLOEXEC)?;
-            let outlet = self.files[number].unwrap_or(number.min(self.stderr));
-            self.add_stream(outlet, ours, Origin::Labelled(label), events)?;
+            let target = self.files[number].unwrap_or(number.min(self.stderr));
+            self.add_stream(target, ours, Origin::Labeled(label), events)?;
             Ok(theirs)
         };
         ["stdout", "stderr"].into_iter().enumerate().take(pipes).map(connect).collect()
     }
 
-    /// Carries what the ranks of another node write to stdout (0) or stderr (1). It comes merged and labelled.
+    /// Carries what the ranks of another node write to stdout (0) or stderr (1). It comes merged and labeled.
     pub fn add_node(&mut self, number: usize, pipe: OwnedFd, events: &Events) -> nix::Result<()> {
         let source = match (self.tag, self.label) {
             (true, _) => Origin::Merged { label_end: b':' },
             (_, true) => Origin::Merged { label_end: b' ' },
-            _ => Origin::Labelled(String::new()),
+            _ => Origin::Labeled(String::new()),
         };
         self.add_stream(number.min(self.stderr), pipe, source, events)
     }
 
     /// The same for what they write to a file of [`add_file`](Self::add_file).
     pub fn add_node_to_file(&mut self, file: usize, pipe: OwnedFd, events: &Events) -> nix::Result<()> {
-        self.add_stream(file, pipe, Origin::Labelled(String::new()), events)
+        self.add_stream(file, pipe, Origin::Labeled(String::new()), events)
     }
 
     fn add_stream(&mut self, number: usize, pipe: OwnedFd, from: Origin, events: &Events) -> nix::Result<()> {
         unblock(&pipe)?;
-        let outlet = &mut self.outlets[number];
-        if outlet.error.is_none() {
-            events.watch(&pipe, ARRIVAL, Source::Stream, outlet.streams.len() * OUTLETS + number)?;
-            outlet.merger.add(from);
-            outlet.streams.push(Stream { pipe: Some(pipe), is_ready: false, allowance: None });
-            outlet.open_streams += 1;
+        let target = &mut self.targets[number];
+        if target.error.is_none() {
+            events.watch(&pipe, ARRIVAL, Source::Stream, target.streams.len() * MAX_TARGETS + number)?;
+            target.merger.add(from);
+            target.streams.push(OutputPipe { pipe: Some(pipe), is_ready: false, allowance: None });
+            target.open_streams += 1;
         }
         Ok(())
     }
 
     /// Puts a line of the launcher's own among the ranks' lines on stderr.
     pub fn say(&mut self, line: &str, events: &Events, now: Instant) {
-        if let Some(stderr) = self.outlets.get_mut(self.stderr).filter(|outlet| outlet.error.is_none()) {
-            let source = stderr.merger.add(Origin::Labelled(String::new()));
-            stderr.streams.push(Stream { pipe: None, is_ready: false, allowance: None });
+        if let Some(stderr) = self.targets.get_mut(self.stderr).filter(|target| target.error.is_none()) {
+            let source = stderr.merger.add(Origin::Labeled(String::new()));
+            stderr.streams.push(OutputPipe { pipe: None, is_ready: false, allowance: None });
             stderr.merger.feed(source, line.as_bytes(), now);
             self.pump(events, now);
         }
@@ -174,28 +174,25 @@ impl Output {
 
     /// Handles an event of [`Source::Stream`].
     pub fn arrived(&mut self, index: usize) {
-        self.outlets[index % OUTLETS].mark_ready(index / OUTLETS);
+        self.targets[index % MAX_TARGETS].mark_ready(index / MAX_TARGETS);
     }
 
     /// Handles an event of [`Source::Sink`].
     pub fn has_room(&mut self, index: usize, now: Instant) {
-        self.outlets[index].stalled = false;
-        self.outlets[index].merger.renew(now);
+        self.targets[index].stalled = false;
+        self.targets[index].merger.renew(now);
     }
 
     /// Moves what can be moved now, at most a chunk for each stream.
     pub fn pump(&mut self, events: &Events, now: Instant) {
-        for (index, outlet) in self.outlets.iter_mut().enumerate() {
-            if !outlet.stalled
-                && let Err(error) = outlet.pump(&mut self.buffer, now).and_then(|()| match outlet.stalled {
-                    true => events.watch(&outlet.sink.file, WRITABLE_ONCE, Source::Sink, index),
-                    false => Ok(()),
-                })
-            {
-                outlet.break_off(error);
+        for (index, target) in self.targets.iter_mut().enumerate().filter(|(_, target)| !target.stalled) {
+            let mut outcome = target.pump(&mut self.buffer, now);
+            if outcome.is_ok() && target.stalled {
+                outcome = events.watch(&target.sink.file, WRITABLE_ONCE, Source::Sink, index);
             }
+            outcome.unwrap_or_else(|error| target.break_off(error));
         }
-        let is_file_cut = self.outlets[self.stderr + 1..].iter().any(|outlet| outlet.was_cut);
+        let is_file_cut = self.targets[self.stderr + 1..].iter().any(|target| target.was_cut);
         if is_file_cut && !std::mem::replace(&mut self.has_warned, true) {
             self.say(CUT, events, now);
         }
@@ -203,44 +200,44 @@ impl Output {
 
     /// When [`pump`](Self::pump) has work that no event will announce.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        let has_work = |outlet: &OutputFile| outlet.ready.iter().any(|&stream| outlet.merger.accepts(stream));
+        let has_work = |target: &OutputFile| target.ready.iter().any(|&stream| target.merger.accepts(stream));
         let deadline =
-            |outlet: &OutputFile| if has_work(outlet) { Some(now) } else { outlet.merger.deadline() };
-        self.outlets.iter().filter(|outlet| !outlet.stalled).filter_map(deadline).min()
+            |target: &OutputFile| if has_work(target) { Some(now) } else { target.merger.deadline() };
+        self.targets.iter().filter(|target| !target.stalled).filter_map(deadline).min()
     }
 
     /// Stops waiting for the pipes to close. What is in them now is still delivered.
-    pub fn last_call(&mut self) {
-        for outlet in &mut self.outlets {
-            for number in 0..outlet.streams.len() {
-                let stream = &mut outlet.streams[number];
+    pub fn final_read(&mut self) {
+        for target in &mut self.targets {
+            for number in 0..target.streams.len() {
+                let stream = &mut target.streams[number];
                 let capacity = stream.pipe.as_ref().and_then(|pipe| fcntl(pipe, FcntlArg::F_GETPIPE_SZ).ok());
                 stream.allowance = Some(capacity.map_or(CHUNK, |bytes| bytes as usize));
-                outlet.mark_ready(number);
+                target.mark_ready(number);
             }
         }
     }
 
     /// Whether every pipe has closed and all its bytes are written.
     pub fn is_done(&self) -> bool {
-        self.outlets.iter().all(|outlet| outlet.open_streams == 0 && outlet.merger.output.is_empty())
+        self.targets.iter().all(|target| target.open_streams == 0 && target.merger.output.is_empty())
     }
 
     /// Whether the reader of a sink has gone.
     pub fn reader_left(&self) -> bool {
-        self.outlets.iter().any(|outlet| outlet.error == Some(Errno::EPIPE))
+        self.targets.iter().any(|target| target.error == Some(Errno::EPIPE))
     }
 
     /// The message for a sink that has failed in another way.
     pub fn loss(&self) -> Option<String> {
         let error =
-            self.outlets.iter().filter_map(|outlet| outlet.error).find(|&error| error != Errno::EPIPE)?;
+            self.targets.iter().filter_map(|target| target.error).find(|&error| error != Errno::EPIPE)?;
         Some(format!("cannot write the job's output: {}", error.desc()))
     }
 
     /// Brings stderr to the start of a line, for a message. False if its reader takes nothing more.
     pub fn make_way(&mut self) -> bool {
-        let stderr = &mut self.outlets[self.stderr];
+        let stderr = &mut self.targets[self.stderr];
         stderr.merger.close_line();
         stderr.flush().is_ok() && !stderr.stalled
     }

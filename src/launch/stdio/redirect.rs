@@ -50,7 +50,7 @@ impl Redirection {
         Some(name(0)).filter(|path| *path == name(1))
     }
 
-    /// Whether stdout and stderr have to be relayed, as this node sees their files. Their folders must exist.
+    /// Whether stdout and stderr have to be relayed, as this node sees their files. Their directories must exist.
     ///
     /// Appends from several NFS clients overwrite each other, and a pipe joins only the processes of one machine.
     /// Virtual nodes are one client.

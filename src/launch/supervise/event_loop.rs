@@ -11,8 +11,8 @@ use crate::base::settings::GRACE;
 use crate::launch::events::apart;
 use crate::launch::stdio::input::Terminal;
 use crate::launch::{
-    Deadline, Embedded, FIRST, Failure, Job, JobPlan, LINGER, Loader, Output, PendingSpawn, Recorder,
-    RunningJob, Sample, SignalPolicy, Source, TICK,
+    Deadline, Embedded, FIRST, Failure, Job, JobPlan, LINGER, Loader, Output, Recorder, RunningJob, Sample,
+    SignalPolicy, Source, SpawnHandshake, TICK,
 };
 
 impl Job {
@@ -68,14 +68,14 @@ impl Supervisor<'_> {
 
     fn try_step(&mut self, wake: Option<Instant>) -> io::Result<bool> {
         let now = Instant::now();
-        let own = [wake, self.last_call, self.front.interruption.give_up];
+        let own = [wake, self.final_read, self.front.interruption.give_up];
         let deadlines = self.jobs.values().map(|job| job.deadline(now)).chain(own);
         let (events, now) = (self.front.wait(deadlines.flatten().min())?, Instant::now());
         for (source, index) in events {
             match source {
                 Source::Listener => self.accept()?,
                 Source::Tickets => self.return_tickets(),
-                Source::Caller => self.hear(index)?,
+                Source::Caller => self.serve_caller(index)?,
                 Source::Name => self.names.tell(index, &self.front.events),
                 Source::Stream | Source::Sink | Source::Input | Source::Signals => {
                     self.handle(source, index, now)
@@ -92,11 +92,11 @@ impl Supervisor<'_> {
         self.pump(now);
         self.jobs.values_mut().try_for_each(|job| job.tick(&self.front.events, now))?;
         if self.front.next_tick <= now {
-            self.look(now);
+            self.tick(now);
             self.front.next_tick = Instant::now() + TICK;
         }
-        if self.last_call.take_if(|due| *due <= now).is_some() {
-            self.front.output.last_call();
+        if self.final_read.take_if(|due| *due <= now).is_some() {
+            self.front.output.final_read();
         }
         self.advance(now);
         Ok(self.keeps_waiting(now))
@@ -133,7 +133,7 @@ impl Supervisor<'_> {
             }
         }
         if self.running().next().is_none() {
-            self.last_call = Some(now + LINGER);
+            self.final_read = Some(now + LINGER);
         }
     }
 
@@ -173,7 +173,7 @@ impl Supervisor<'_> {
     }
 
     /// Does what is due at every [`TICK`].
-    fn look(&mut self, now: Instant) {
+    fn tick(&mut self, now: Instant) {
         self.jobs.values_mut().filter_map(|job| job.dump_notice(now)).for_each(|line| self.front.say(&line));
         self.jobs.values_mut().filter(|job| !job.is_over()).for_each(|job| job.deliver_deferred_signal(now));
         let is_ending = self.front.interruption.has_deadline() || self.first().is_stopped();
@@ -186,7 +186,7 @@ impl Supervisor<'_> {
             return;
         }
         for (number, job) in &mut self.jobs {
-            if let Some(time) = job.pending_spawn.as_mut().and_then(PendingSpawn::overdue) {
+            if let Some(time) = job.pending_spawn.as_mut().and_then(SpawnHandshake::overdue) {
                 let (name, seconds) = (&job.plan.image(0).name, time.as_secs_f64());
                 self.front.say(&format!(
                     "after {seconds} s, the parents of spawned job {number} ({name}) still wait for all its ranks to \

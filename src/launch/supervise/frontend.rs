@@ -64,7 +64,7 @@ impl Frontend {
     }
 
     /// Waits for events, but not past its own deadlines or the `other`.
-    pub fn wait(&self, other: Option<Instant>) -> nix::Result<impl Iterator<Item = (Source, usize)> + use<>> {
+    pub fn wait(&self, other: Option<Instant>) -> nix::Result<Vec<(Source, usize)>> {
         let input = self.input.as_ref().and_then(|input| input.paused_until);
         let own = [self.output.deadline(Instant::now()), input, Some(self.next_tick)];
         self.events.wait(own.into_iter().chain([other]).flatten().min())
@@ -152,7 +152,7 @@ pub trait Launcher {
             return;
         }
         let is_for_gdb = matches!(signal, Signal::SIGINT | Signal::SIGQUIT) && self.has_debugger();
-        if is_for_gdb || self.frontend().interruption.is_echo(now) {
+        if is_for_gdb || self.frontend().interruption.last.is_some_and(|last| last.echoes(now)) {
             return;
         }
         let if_futile = self.is_futile(signal).then_some(Deadline::After(GRACE));
@@ -173,7 +173,7 @@ pub trait Launcher {
     fn examine(&mut self, program: &str, sample: Sample, has_left: bool, now: Instant) {
         let front = self.frontend();
         let signal = front.interruption.pending();
-        front.monitor.is_signalled = signal.is_some() || has_left;
+        front.monitor.is_signaled = signal.is_some() || has_left;
         let diagnosis = front.monitor.tick(program, front.began.elapsed(), sample);
         std::mem::take(&mut front.monitor.commands).into_iter().for_each(|command| self.probe(command));
         match diagnosis {

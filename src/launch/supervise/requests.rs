@@ -8,9 +8,9 @@ use nix::errno::Errno;
 use super::starting::credentials;
 use super::supervisor::Supervisor;
 use crate::job::control::{packet, socket};
-use crate::job::{Incoming, LauncherReply, LauncherRequest, Requester, SpawnRequest};
+use crate::job::{CallerIntent, LauncherReply, LauncherRequest, Requester, SpawnRequest};
 use crate::launch::server::spawned;
-use crate::launch::{PendingSpawn, READABLE, Source, ancestors, within};
+use crate::launch::{READABLE, Source, SpawnHandshake, ancestors, within};
 
 impl Supervisor<'_> {
     /// Handles an event of [`Source::Listener`].
@@ -34,12 +34,12 @@ impl Supervisor<'_> {
     }
 
     /// Handles an event of [`Source::Caller`].
-    pub(super) fn hear(&mut self, caller: usize) -> io::Result<()> {
-        let Ok(Some((number, incoming))) = self.listener.hear(caller) else { return Ok(()) };
+    pub(super) fn serve_caller(&mut self, caller: usize) -> io::Result<()> {
+        let Ok(Some((number, incoming))) = self.listener.read_hello(caller) else { return Ok(()) };
         let (job, events) = (self.jobs.get_mut(&number).expect("the listener knows it"), &self.front.events);
         let (requester, request) = match incoming {
-            Incoming::Join(request) => return job.admit(request, events),
-            Incoming::Request(requester, request) => (requester, request),
+            CallerIntent::Join(request) => return job.admit(request, events),
+            CallerIntent::Request(requester, request) => (requester, request),
         };
         // Each name and each connected job takes descriptors, and nobody knows how many will come.
         self.limit.make_room(self.limit.hard)?;
@@ -68,7 +68,7 @@ impl Supervisor<'_> {
         match plan.map_err(io::Error::other).and_then(|plan| self.add(number, plan, None, credentials()?)) {
             Ok(job) => {
                 requester.answer(&LauncherReply::Job(job.table.address));
-                job.pending_spawn = Some(PendingSpawn::new(requester, request.parents, &job.plan.settings));
+                job.pending_spawn = Some(SpawnHandshake::new(requester, request.parents, &job.plan.settings));
                 self.spawned = number;
             }
             Err(cause) => requester.refuse(&cause.to_string()),

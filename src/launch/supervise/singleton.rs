@@ -23,7 +23,7 @@ pub unsafe fn serve_singleton(embedded: &Embedded) -> Result<(), Failure> {
     let _ = unsafe { close_from(3, 0) };
     let failed =
         |cause| Failure::new(1, format!("{SINGLETON} is for programs that were started alone: {cause}"));
-    let (socket, hello, memory) = hear().map_err(failed)?;
+    let (socket, hello, memory) = read_hello().map_err(failed)?;
     let loader = Loader::new(embedded).map_err(failed)?;
     let plan = JobPlan::of_singleton(hello.settings, &hello.program)?;
     let start = || {
@@ -40,7 +40,7 @@ pub unsafe fn serve_singleton(embedded: &Embedded) -> Result<(), Failure> {
     start().map_err(failed)?.run()
 }
 
-fn hear() -> io::Result<(OwnedFd, SingletonHello, JobMemory)> {
+fn read_hello() -> io::Result<(OwnedFd, SingletonHello, JobMemory)> {
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
     packet::send_bytes(&socket, bytemuck::bytes_of(&VersionTag::ours()), None)?;
     let (packet, file) = packet::receive(socket.as_fd())?;

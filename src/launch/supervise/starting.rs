@@ -66,7 +66,7 @@ impl Supervisor<'_> {
     /// Lets a job's ranks in.
     pub(super) fn register(&mut self, job: RunningJob) -> &mut RunningJob {
         self.listener.jobs.insert(job.number, job.table.address);
-        self.front.recorder.iter_mut().for_each(|it| it.enrol(job.recorded_as, job.table.address.seed));
+        self.front.recorder.iter_mut().for_each(|it| it.enroll(job.recorded_as, job.table.address.seed));
         self.jobs.entry(job.number).or_insert(job)
     }
 

@@ -32,7 +32,7 @@ pub struct Supervisor<'a> {
     pub(super) names: NameServer,
     pub reports: Reports,
     /// When to stop waiting for output from processes that the ranks have left running.
-    pub(super) last_call: Option<Instant>,
+    pub(super) final_read: Option<Instant>,
 }
 
 /// What a supervisor has told, or has yet to.
@@ -54,8 +54,8 @@ impl<'a> Supervisor<'a> {
         let listener = Listener::new(socket::listen(&ticket::socket_name(id))?);
         front.events.watch(&listener.socket, READABLE, Source::Listener, 0)?;
         front.take_signals(signals)?;
-        let (jobs, spawned, recovery, names, reports, last_call) = Default::default();
-        Ok(Self { jobs, front, spawned, loader, limit, id, listener, recovery, names, reports, last_call })
+        let (jobs, spawned, recovery, names, reports, final_read) = Default::default();
+        Ok(Self { jobs, front, spawned, loader, limit, id, listener, recovery, names, reports, final_read })
     }
 
     pub fn first(&mut self) -> &mut RunningJob {

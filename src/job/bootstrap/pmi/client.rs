@@ -10,9 +10,8 @@ use super::config::JobConfig;
 use super::connection::PmiConnection;
 use super::environment::PmiEnvironment;
 use super::{detach, wireup};
-use crate::base::error::{ensure, error};
 use crate::base::settings::MAX_RANKS;
-use crate::base::{Error, Result, Settings};
+use crate::base::{Error, Result, Settings, ensure, error};
 use crate::job::bootstrap::method::{Bootstrap, Joined};
 use crate::job::bootstrap::{handshake, method};
 use crate::job::control::ticket::socket_name;
@@ -79,15 +78,15 @@ fn enter(connection: &mut PmiConnection, rank: usize, size: usize, settings: &Se
     ensure!(size <= MAX_RANKS, Other, "the job has {size} ranks, and the limit is {MAX_RANKS}");
     connection.open_kvs()?;
     let app = connection.ask("get_appnum", "", "appnum")?.number("appnum").unwrap_or(0);
-    let (config, node_of) = JobConfig::agree(connection, rank, size, settings)?;
-    let node = node_of[rank];
-    let address = config.address(node, size);
+    let config = JobConfig::agree(connection, rank, size, settings)?;
+    let (node, address) = (config.node_of[rank], config.address(config.node_of[rank]));
     let name = socket_name(address.launcher);
-    if !node_of[..rank].contains(&node) {
+    if !config.node_of[..rank].contains(&node) {
         let listener = socket::listen(&name)
             .map_err(|cause| error!(Other, "cannot open a socket for its node's ranks: {cause}"))?;
-        let kvs = &connection.kvs;
-        detach::fork(listener, |listener, first| wireup::run(listener, first, kvs, config, node_of, node))?;
+        detach::fork(listener, |listener, first| {
+            wireup::run(listener, first, &connection.kvs, config, node)
+        })?;
     }
     connection.barrier()?;
 

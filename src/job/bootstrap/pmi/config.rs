@@ -6,14 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::connection::PmiConnection;
 use super::mapping;
-use crate::base::error::{ensure, error};
-use crate::base::{Result, Settings};
+use crate::base::{Result, Settings, ensure, error};
 use crate::job::bootstrap::tuning::load_tuning;
 use crate::job::control::{codec, ticket};
 use crate::job::tuning::Tuning;
 use crate::job::{JobAddress, Secret, placement};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct JobConfig {
     /// The proxies' sockets are named after this number and the next ones. Any user can see those.
     sockets: u64,
@@ -22,16 +21,14 @@ pub struct JobConfig {
     pub universe: usize,
     pub settings: Settings,
     pub tuning: Tuning,
+    /// Each rank's node.
+    #[serde(skip)]
+    pub node_of: Vec<u32>,
 }
 
 impl JobConfig {
-    /// The config, and each rank's node. All ranks call it.
-    pub fn agree(
-        pmi: &mut PmiConnection,
-        rank: usize,
-        size: usize,
-        own: &Settings,
-    ) -> Result<(Self, Vec<u32>)> {
+    /// All ranks call it.
+    pub fn agree(pmi: &mut PmiConnection, rank: usize, size: usize, own: &Settings) -> Result<Self> {
         let mapped = pmi.get_text(mapping::KEY)?.and_then(|text| mapping::parse(&text, size));
         if rank == 0 {
             let config = codec::encode(&Self::new(pmi, size, own)?);
@@ -61,7 +58,7 @@ impl JobConfig {
             );
             node_of = placement::virtual_nodes(nodes, size);
         }
-        Ok((config, node_of))
+        Ok(Self { node_of, ..config })
     }
 
     fn new(pmi: &mut PmiConnection, size: usize, settings: &Settings) -> Result<Self> {
@@ -72,8 +69,8 @@ impl JobConfig {
         }
         // Each node reads them again, but a mistake is to be told once.
         placement::machine(settings).and(placement::placement(settings, Vec::new()))?;
-        pmi.tell("get_universe_size", "")?;
-        let offered = pmi.hear("universe_size")?.number("size").unwrap_or(0);
+        pmi.send("get_universe_size", "")?;
+        let offered = pmi.receive("universe_size")?.number("size").unwrap_or(0);
         Ok(Self {
             sockets: ticket::random()?,
             secret: ticket::random()?,
@@ -82,13 +79,14 @@ impl JobConfig {
             // Nobody sees all ranks, so nobody could tell when to let go of a call that `--check` holds.
             settings: Settings { deadlock: false, ..settings.clone() },
             tuning: load_tuning(settings)?,
+            node_of: Vec::new(),
         })
     }
 
-    /// At which a rank of a job of `size` reaches its node's proxy.
-    pub(super) fn address(&self, node: u32, size: usize) -> JobAddress {
+    /// At which a rank reaches its node's proxy.
+    pub fn address(&self, node: u32) -> JobAddress {
         let launcher = self.sockets.wrapping_add(node.into());
-        JobAddress { launcher, secret: self.secret, seed: self.seed, size }
+        JobAddress { launcher, secret: self.secret, seed: self.seed, size: self.node_of.len() }
     }
 }
 

@@ -8,7 +8,7 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{MsgFlags, recv, send};
 
 use super::line::{PmiLine, as_word};
-use crate::base::error::{Error, Result, ensure, error};
+use crate::base::{Error, Result, ensure, error};
 use crate::job::control::socket::{await_readable, await_ready};
 use crate::job::retry;
 use crate::job::stdio::await_readers;
@@ -52,7 +52,7 @@ impl PmiConnection {
     }
 
     /// Sends a request. Each of its `words` follows a space.
-    pub fn tell(&self, command: &str, words: &str) -> Result<()> {
+    pub fn send(&self, command: &str, words: &str) -> Result<()> {
         let (line, deadline) = (format!("cmd={command}{words}\n"), deadline(self.timeout));
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
@@ -64,7 +64,7 @@ impl PmiConnection {
     }
 
     /// The next line, which must be the answer named. It may tell of a failure.
-    pub fn hear(&mut self, answer: &str) -> Result<PmiLine> {
+    pub fn receive(&mut self, answer: &str) -> Result<PmiLine> {
         let (deadline, mut searched) = (deadline(self.timeout), 0);
         let end = loop {
             if let Some(at) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
@@ -88,18 +88,18 @@ impl PmiConnection {
 
     /// The same for an answer that must tell of success.
     pub fn expect(&mut self, answer: &str) -> Result<PmiLine> {
-        let line = self.hear(answer)?;
+        let line = self.receive(answer)?;
         ensure!(line.is_success(), Other, "the launcher's PMI server refused a request: {line}");
         Ok(line)
     }
 
     pub fn ask(&mut self, command: &str, words: &str, answer: &str) -> Result<PmiLine> {
-        self.tell(command, words)?;
+        self.send(command, words)?;
         self.expect(answer)
     }
 
     pub fn enter_barrier(&self) -> Result<()> {
-        self.tell("barrier_in", "")
+        self.send("barrier_in", "")
     }
 
     /// Waits until all ranks have entered. That has no time limit, since a program may call MPI_Init late.
@@ -129,7 +129,7 @@ impl PmiConnection {
         await_readers();
         let why = as_word(why, MAX_REQUEST / 2);
         let message = if why.is_empty() { "" } else { " message=" };
-        let _ = self.tell("abort", &format!(" exitcode={status}{message}{why}"));
+        let _ = self.send("abort", &format!(" exitcode={status}{message}{why}"));
     }
 
     fn broken(&self, cause: Errno, act: &str) -> Error {

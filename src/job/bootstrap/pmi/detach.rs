@@ -10,7 +10,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, pipe2};
 
-use crate::base::error::{Result, error};
+use crate::base::{Result, error};
 use crate::job::threads::without_signals;
 use crate::job::{close_from, retry};
 

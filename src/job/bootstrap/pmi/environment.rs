@@ -2,7 +2,7 @@
 //!
 //! The programs that a rank starts inherit that environment. So a rank keeps a *marker* open, an empty file that
 //! is named after the offer, and they look for it among their ancestors. Without one, an offer that leads
-//! nowhere is an error, and never a job of one.
+//! nowhere is an error, and never a singleton.
 
 use std::env::var_os;
 use std::hash::Hash;
@@ -17,7 +17,7 @@ use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::gethostname;
 
 use super::connection::{Kvs, PmiConnection};
-use crate::base::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::job::bootstrap::ancestry;
 use crate::job::control::{codec, ticket};
 

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::connection::{Kvs, MAX_REQUEST, PmiConnection};
 use super::line::{from_hex, to_hex};
-use crate::base::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::job::control::codec;
 
 /// No key here is as long, and every server should allow it.
@@ -37,8 +37,8 @@ impl PmiConnection {
 
     /// A value as the server has it, if it has any.
     pub fn get_text(&mut self, key: &str) -> Result<Option<String>> {
-        self.tell("get", &format!(" kvsname={} key={key}", self.kvs.name))?;
-        let line = self.hear("get_result")?;
+        self.send("get", &format!(" kvsname={} key={key}", self.kvs.name))?;
+        let line = self.receive("get_result")?;
         Ok(line.word("value").filter(|_| line.is_success()).map(str::to_owned))
     }
 

@@ -113,10 +113,8 @@ mod tests {
     #[test]
     fn the_usual_mappings_are_one_block() {
         let text = |node: fn(u32) -> u32| format(&Vec::from_iter((0..4096).map(node)), 1024).unwrap();
-        assert_eq!(
-            [text(|rank| rank / 8), text(|rank| rank % 8)],
-            ["(vector,(0,512,8))", "(vector,(0,8,1))"]
-        );
+        assert_eq!(text(|rank| rank / 8), "(vector,(0,512,8))");
+        assert_eq!(text(|rank| rank % 8), "(vector,(0,8,1))");
     }
 
     proptest! {

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
+use super::config::JobConfig;
 use super::connection::{PmiConnection, deadline};
 use super::detach::{is_told_to_end, say};
-use crate::base::error::{ensure, error};
-use crate::base::{Error, Result, Settings, calls};
+use crate::base::{Error, Result, calls, ensure, error};
 use crate::job::control::socket::readable;
 use crate::job::control::{codec, packet};
 use crate::job::wait_graph::rank_list;
@@ -53,11 +53,10 @@ impl LocalRank {
 }
 
 pub struct NodeProxy {
-    pub node_of: Vec<u32>,
+    pub config: JobConfig,
     pub here: u32,
     /// In the order of their ranks, once all have come.
     pub ranks: Vec<LocalRank>,
-    pub settings: Settings,
 }
 
 /// Asks the launcher to end the job with this status, for this reason.
@@ -65,7 +64,7 @@ type Abort = (u8, String);
 
 impl NodeProxy {
     pub fn nodes(&self) -> u32 {
-        self.node_of.iter().max().map_or(0, |last| last + 1)
+        self.config.node_of.iter().max().map_or(0, |last| last + 1)
     }
 
     /// The connection on which it puts and gets.
@@ -96,7 +95,7 @@ impl NodeProxy {
         let Some((status, why)) = outcome else { return self.await_ends(None) };
         self.connection().abort(status, &why);
         // Hydra would take a connection that closes first for a failure of its own kind.
-        let _ = readable([self.connection().socket()].into_iter(), Some(Instant::now() + TO_PRINT));
+        let _ = readable(vec![self.connection().socket()], Some(Instant::now() + TO_PRINT));
     }
 
     fn serve_until_abort(&mut self, memory: &JobMemory) -> Result<Option<Abort>> {
@@ -106,16 +105,17 @@ impl NodeProxy {
                 self.enter_fence(memory)?;
                 // No rank ends before the second fence, which is the first before finalizing.
                 (in_barrier, warning) =
-                    (true, deadline(self.settings.stall_warning).filter(|_| memory.fences() > 1));
+                    (true, deadline(self.config.settings.stall_warning).filter(|_| memory.fences() > 1));
             }
-            let (linked, sockets) = self.links();
-            let ready = readable(sockets.into_iter().chain([self.ranks[0].connection.socket()]), warning)
-                .map_err(|cause| error!(Other, "cannot wait for them: {cause}"))?;
+            let (linked, mut sockets) = self.links();
+            sockets.push(self.ranks[0].connection.socket());
+            let ready =
+                readable(sockets, warning).map_err(|it| error!(Other, "cannot wait for them: {it}"))?;
             if ready.is_empty() && warning.take().is_some() {
                 say(NODE_HAS_ENDED);
             }
             for index in ready {
-                match linked.get(index).map(|&index| self.hear(index, memory)) {
+                match linked.get(index).map(|&index| self.handle_notice(index, memory)) {
                     Some(None) => {}
                     Some(abort) => return Ok(abort),
                     None if in_barrier => {
@@ -139,7 +139,7 @@ impl NodeProxy {
         ranks.filter_map(|(index, local)| Some((index, local.link.socket.as_ref()?.as_fd()))).unzip()
     }
 
-    fn hear(&mut self, index: usize, memory: &JobMemory) -> Option<Abort> {
+    fn handle_notice(&mut self, index: usize, memory: &JobMemory) -> Option<Abort> {
         match self.ranks[index].receive() {
             Some(Notice::Abort(code, why)) => return Some((abort_status(code), why)),
             Some(Notice::Quit) => return Some((0, String::new())),
@@ -164,7 +164,7 @@ impl NodeProxy {
             (1, format!("{} got killed, or {UNFINALIZED}", rank_list(&Vec::from_iter(dead))))
         };
         if is_told_to_end() {
-            self.await_ends(Some(Instant::now() + self.settings.time_to_end()));
+            self.await_ends(Some(Instant::now() + self.config.settings.time_to_end()));
         } else {
             say(&words);
         }
@@ -175,7 +175,7 @@ impl NodeProxy {
     fn await_ends(&mut self, deadline: Option<Instant>) {
         while let (linked, sockets) = self.links()
             && !linked.is_empty()
-            && let Ok(ready) = readable(sockets.into_iter(), deadline)
+            && let Ok(ready) = readable(sockets, deadline)
             && !ready.is_empty()
         {
             for index in ready {
@@ -203,7 +203,7 @@ impl NodeProxy {
                 let addresses = (node != self.here).then(|| self.connection().get(&format!("addrs{node}")));
                 nodes.push(addresses.transpose()?.map(Vec::<Vec<u8>>::into_iter));
             }
-            for (rank, &node) in self.node_of.iter().enumerate() {
+            for (rank, &node) in self.config.node_of.iter().enumerate() {
                 let Some(addresses) = &mut nodes[node as usize] else { continue };
                 let address = addresses.next().unwrap_or_default();
                 let is_address = (1..=MAX_ADDRESS).contains(&address.len());

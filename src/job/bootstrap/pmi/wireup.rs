@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::config::{JobConfig, host_identity};
 use super::connection::{Kvs, PmiConnection, deadline};
 use super::proxy::{LocalRank, NodeProxy};
-use crate::base::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 use crate::job::control::socket::readable;
 use crate::job::control::{admission, codec};
 use crate::job::wait_graph::rank_list;
-use crate::job::{Incoming, JobInfo, JobMemory, JoinRequest, Listener, RankLink, placement};
+use crate::job::{CallerIntent, JobInfo, JobMemory, JoinRequest, Listener, RankLink, placement};
 use crate::topo::{CpuSet, Locality, affinity};
 
 /// What a proxy tells the others of its node.
@@ -27,11 +27,11 @@ struct NodeSummary {
 }
 
 /// The whole life of the proxy of node `here`. `first` is readable once the rank that forked it has ended.
-pub fn run(socket: OwnedFd, first: OwnedFd, kvs: &Kvs, config: JobConfig, node_of: Vec<u32>, here: u32) {
+pub fn run(socket: OwnedFd, first: OwnedFd, kvs: &Kvs, config: JobConfig, here: u32) {
     let mut listener = Listener::new(socket);
-    listener.jobs.insert(0, config.address(here, node_of.len()));
-    let mut proxy = NodeProxy { node_of, here, ranks: Vec::new(), settings: config.settings.clone() };
-    match admit(&mut proxy, listener, first, kvs).and_then(|()| welcome(&mut proxy, config)) {
+    listener.jobs.insert(0, config.address(here));
+    let mut proxy = NodeProxy { config, here, ranks: Vec::new() };
+    match admit(&mut proxy, listener, first, kvs).and_then(|()| welcome(&mut proxy)) {
         Ok(memory) => proxy.serve(&memory),
         Err(error) => proxy.refuse(&error),
     }
@@ -41,24 +41,21 @@ pub fn run(socket: OwnedFd, first: OwnedFd, kvs: &Kvs, config: JobConfig, node_o
 fn admit(proxy: &mut NodeProxy, mut listener: Listener, first: OwnedFd, kvs: &Kvs) -> Result<()> {
     let failed = |cause: Errno| error!(Other, "its node's steward cannot admit a rank: {}", cause.desc());
     let mut absent =
-        Vec::from_iter((0..).zip(&proxy.node_of).filter(|it| *it.1 == proxy.here).map(|it| it.0));
+        Vec::from_iter((0..).zip(&proxy.config.node_of).filter(|it| *it.1 == proxy.here).map(|it| it.0));
     // All leave a barrier to come here. Until one has, the proxy lives as long as the rank that forked it.
-    let (timeout, mut limit) = (proxy.settings.link_timeout, None);
+    let (timeout, mut limit) = (proxy.config.settings.link_timeout, None);
     while !absent.is_empty() {
         let callers = Vec::from_iter(listener.callers.keys().copied());
         let files = listener.callers.values().map(|caller| &caller.socket).chain([&listener.socket]);
         let files = files.chain(proxy.ranks.is_empty().then_some(&first));
-        let ready = readable(files.map(AsFd::as_fd), limit).map_err(failed)?;
+        let ready = readable(files.map(AsFd::as_fd).collect(), limit).map_err(failed)?;
         if ready.is_empty() {
-            let (ranks, seconds) = (rank_list(&absent), timeout.as_secs_f64());
-            return Err(error!(
-                Other,
-                "{ranks} of its node did not come within {seconds} s (RMPI_LINK_TIMEOUT)"
-            ));
+            let late = format!("did not come within {} s (RMPI_LINK_TIMEOUT)", timeout.as_secs_f64());
+            return Err(error!(Other, "{} of its node {late}", rank_list(&absent)));
         }
         ensure!(!ready.contains(&(callers.len() + 1)), Other, "the first rank of its node has ended");
         for &caller in ready.iter().filter_map(|&index| callers.get(index)) {
-            if let Some((_, Incoming::Join(request))) = listener.hear(caller).map_err(failed)?
+            if let Some((_, CallerIntent::Join(request))) = listener.read_hello(caller).map_err(failed)?
                 && let JoinRequest { peer, rank, cpus: Ok(cpus), file: Some(file) } = request
                 && let Ok(index) = absent.binary_search(&(rank as u32))
             {
@@ -79,9 +76,10 @@ fn own_locality(proxy: &NodeProxy) -> Result<Locality> {
     let mut bindings = Vec::from_iter(proxy.ranks.iter().map(|local| local.link.cpus.clone()));
     let cpus = bindings.iter().fold(CpuSet::default(), |all, cpus| all.union(cpus));
     let cpus = if cpus.is_empty() { affinity::current() } else { cpus };
-    let machine = placement::machine_of(&proxy.settings, &cpus)?;
+    let machine = placement::machine_of(&proxy.config.settings, &cpus)?;
     if machine.is_synthetic() {
-        bindings = placement::placement(&proxy.settings, Vec::new())?.bindings(&machine, bindings.len())?;
+        bindings =
+            placement::placement(&proxy.config.settings, Vec::new())?.bindings(&machine, bindings.len())?;
     }
     Ok(Locality::new(machine, bindings))
 }
@@ -104,7 +102,7 @@ fn exchange_localities(proxy: &mut NodeProxy, own: Locality) -> Result<(Locality
         summaries.push(summary);
     }
     let mut on_host = HashMap::<u64, usize>::new();
-    for &node in &proxy.node_of {
+    for &node in &proxy.config.node_of {
         *on_host.entry(summaries[node as usize].identity).or_default() += 1;
     }
     let is_virtual = on_host.len() == 1;
@@ -113,15 +111,15 @@ fn exchange_localities(proxy: &mut NodeProxy, own: Locality) -> Result<(Locality
         let locality = locality.clone().crowded_if(on_host[&identity] > locality.machine().capacity());
         (if is_virtual { format!("{host}-v{node}") } else { host }, locality)
     });
-    let locality = Locality::across(parts, &proxy.node_of)
+    let locality = Locality::across(parts, &proxy.config.node_of)
         .ok_or_else(|| error!(Other, "the launcher has told its nodes different places for the ranks"))?;
     Ok((locality.seen_from(here as usize), is_virtual))
 }
 
 /// Makes the node's memory, and lets its ranks go on.
-fn welcome(proxy: &mut NodeProxy, config: JobConfig) -> Result<JobMemory> {
-    let JobConfig { seed, universe, mut settings, tuning, .. } = config;
-    let (size, nodes, own) = (proxy.node_of.len(), proxy.nodes() as usize, own_locality(proxy)?);
+fn welcome(proxy: &mut NodeProxy) -> Result<JobMemory> {
+    let JobConfig { seed, universe, mut settings, tuning, .. } = proxy.config.clone();
+    let (size, nodes, own) = (proxy.config.node_of.len(), proxy.nodes() as usize, own_locality(proxy)?);
     let (locality, is_virtual) = if nodes == 1 { (own, false) } else { exchange_localities(proxy, own)? };
     settings.virtual_nodes = is_virtual.then_some(nodes);
 

@@ -16,15 +16,15 @@ const SAMPLES_TO_SETTLE: u32 = 12;
 
 impl Head<'_> {
     /// An error ends the job.
-    pub fn hear(&mut self, node: usize, message: ToHead, now: Instant) -> Result<(), Failure> {
-        let (remote, learnt, mut to_all) = (&mut self.remotes[node], &mut self.learnt, None);
+    pub fn handle_message(&mut self, node: usize, message: ToHead, now: Instant) -> Result<(), Failure> {
+        let (remote, facts, mut to_all) = (&mut self.remotes[node], &mut self.facts, None);
         match message {
             _ if remote.phase == Phase::Done => {}
             ToHead::Outcome(failure, stopped) if remote.phase > Phase::Starting => {
                 let is_early = remote.phase < Phase::Idle;
                 (remote.phase, remote.failure) = (Phase::Done, failure);
                 remote.channel.give_up(Break::Closed);
-                learnt.stopped += stopped;
+                facts.stopped += stopped;
                 if is_early {
                     self.stop_for(HeadCause::Node(node));
                 }
@@ -33,7 +33,7 @@ impl Head<'_> {
                 if remote.phase == Phase::SettingUp && proof == self.setup.credentials.0 =>
             {
                 (remote.phase, remote.bindings) = (Phase::Ready, bindings);
-                learnt.relayed = [0, 1].map(|stream| learnt.relayed[stream] || needs_relay[stream]);
+                facts.relayed = [0, 1].map(|stream| facts.relayed[stream] || needs_relay[stream]);
             }
             ToHead::Ready(..) | ToHead::Outcome(..) => remote.channel.give_up(Break::Garbled),
             _ if remote.phase < Phase::Running => remote.channel.give_up(Break::Garbled),
@@ -48,7 +48,7 @@ impl Head<'_> {
                 let (here, there) = (&self.remotes[node].node.name, &self.remotes[other].node.name);
                 let why = why.replace(char::is_control, " ");
                 let complaint = format!("rank {rank} on {here} cannot reach rank {peer} on {there}: {why}");
-                self.remotes[other].tell(&ToAgent::Examine(peer, complaint));
+                self.remotes[other].send(&ToAgent::Examine(peer, complaint));
             }
             ToHead::Confirmed(rank, message) => {
                 Err(Failure { status: 1, message, rank: Some(rank as usize) })?
@@ -57,11 +57,11 @@ impl Head<'_> {
                 self.profiles.iter_mut().for_each(|it| it.compare(node, asked, read))
             }
             ToHead::Log(piece) => self.keep_log(node, piece, now)?,
-            ToHead::Left => learnt.since_leaving = Some((0, 0)),
+            ToHead::Left => facts.since_leaving = Some((0, 0)),
             ToHead::SignalIgnored => {
-                learnt.ignoring += 1;
+                facts.ignoring += 1;
                 let is_futile =
-                    learnt.ignoring == self.remotes.len() && !self.front.interruption.has_deadline();
+                    facts.ignoring == self.remotes.len() && !self.front.interruption.has_deadline();
                 if let Some(signal) = self.front.interruption.pending().filter(|_| is_futile) {
                     self.end_by(signal, Deadline::After(GRACE), now);
                 }
@@ -69,20 +69,20 @@ impl Head<'_> {
             ToHead::Stopped => self.stop_for(HeadCause::Node(node)),
             ToHead::Idle => remote.phase = Phase::Idle,
         }
-        to_all.inspect(|message| self.tell_all(message));
+        to_all.inspect(|message| self.broadcast(message));
         Ok(())
     }
 
     /// Asks the nodes for a sample, unless some have yet to send the last.
-    pub fn look(&mut self, now: Instant) {
-        if self.learnt.cause.is_some() || self.phase == HeadPhase::Finishing {
+    pub fn tick(&mut self, now: Instant) {
+        if self.facts.cause.is_some() || self.phase == HeadPhase::Finishing {
             return;
         }
         self.front.interruption.hint(now).inspect(|hint| self.front.say(hint));
-        if self.is_running() && self.learnt.samples.is_none() {
+        if self.is_running() && self.facts.samples.is_none() {
             self.compare_clocks();
-            self.learnt.samples = Some(self.remotes.iter().map(|_| None).collect());
-            self.tell_all(&ToAgent::Sample(self.front.monitor.needs_details()));
+            self.facts.samples = Some(self.remotes.iter().map(|_| None).collect());
+            self.broadcast(&ToAgent::Sample(self.front.monitor.needs_details()));
         } else if let Some(text) = self.front.monitor.time_out_unseen(self.front.began.elapsed()) {
             self.time_out(text, now);
         }
@@ -91,24 +91,24 @@ impl Head<'_> {
     /// The timeline needs one clock, which virtual nodes have.
     pub fn compare_clocks(&mut self) {
         if self.job.settings.trace.is_some() && self.job.settings.virtual_nodes.is_none() {
-            self.tell_all(&ToAgent::Clock(profile_log::now()));
+            self.broadcast(&ToAgent::Clock(profile_log::now()));
         }
     }
 
     fn add_sample(&mut self, node: usize, sample: Sample, now: Instant) {
-        let Some(samples) = &mut self.learnt.samples else { return };
+        let Some(samples) = &mut self.facts.samples else { return };
         samples[node] = Some(sample);
-        let samples = self.learnt.samples.take_if(|samples| samples.iter().all(Option::is_some));
+        let samples = self.facts.samples.take_if(|samples| samples.iter().all(Option::is_some));
         let Some(samples) = samples.filter(|_| self.is_running()) else { return };
         let mut sample = Sample::together(samples.into_iter().flatten());
-        if let Some((activity, count)) = &mut self.learnt.since_leaving {
+        if let Some((activity, count)) = &mut self.facts.since_leaving {
             *count =
                 if std::mem::replace(activity, sample.activity) == sample.activity { *count + 1 } else { 0 };
             if *count >= SAMPLES_TO_SETTLE {
                 sample.in_flight = 0;
             }
         }
-        let has_left = self.learnt.since_leaving.is_some();
+        let has_left = self.facts.since_leaving.is_some();
         self.examine(&printable(&self.job.programs[0].argv[0]), sample, has_left, now);
     }
 

@@ -81,8 +81,8 @@ impl<'a> Head<'a> {
         let folder = std::env::current_dir().ok().map(Into::into);
         let setup =
             Setup { credentials, job: job.clone(), tuning, environment, folder, serves_libraries, joined };
-        let (phase, learnt) = Default::default();
-        Ok(Self { job, setup, file, remotes, gather, profiles, front, phase, learnt })
+        let (phase, facts) = Default::default();
+        Ok(Self { job, setup, file, remotes, gather, profiles, front, phase, facts })
     }
 
     fn step(&mut self) -> io::Result<()> {
@@ -96,7 +96,7 @@ impl<'a> Head<'a> {
         }
         (0..due.len()).filter(|&node| due[node]).for_each(|node| self.listen_to(node, is_tick, now));
         if is_tick {
-            self.look(now);
+            self.tick(now);
             self.front.next_tick = Instant::now() + TICK;
         }
         self.pump(now);
@@ -112,7 +112,7 @@ impl<'a> Head<'a> {
     fn listen_to(&mut self, node: usize, is_tick: bool, now: Instant) {
         self.remotes[node].starter.read_stderr();
         for message in self.remotes[node].channel.receive() {
-            self.hear(node, message, now).unwrap_or_else(|failure| self.fail(failure));
+            self.handle_message(node, message, now).unwrap_or_else(|failure| self.fail(failure));
         }
         let remote = &mut self.remotes[node];
         if is_tick && remote.phase != Phase::Done {
@@ -124,7 +124,7 @@ impl<'a> Head<'a> {
                 remote.phase = Phase::Done;
                 self.profiles.iter_mut().for_each(|profiles| profiles.forget(node));
                 // It will not say why it has stopped its ranks.
-                self.learnt.cause.take_if(|cause| matches!(*cause, HeadCause::Node(it) if it == node));
+                self.facts.cause.take_if(|cause| matches!(*cause, HeadCause::Node(it) if it == node));
                 self.stop_for(HeadCause::Lost(node));
             }
             (Phase::Starting, None) if remote.channel.is_open() => {
@@ -132,7 +132,7 @@ impl<'a> Head<'a> {
                 let share = NodeShare { node, host: name, ranks, size: self.gather.size() };
                 remote.channel.greet();
                 remote.phase = Phase::SettingUp;
-                remote.tell(&ToAgent::Setup(self.setup.clone().into(), share));
+                remote.send(&ToAgent::Setup(self.setup.clone().into(), share));
             }
             (Phase::Starting, None) => self.file.iter().for_each(|file| remote.send_file(file)),
             _ => {}
@@ -142,21 +142,21 @@ impl<'a> Head<'a> {
     /// Takes the steps that wait for all nodes.
     fn advance(&mut self, now: Instant) -> io::Result<()> {
         let least = self.remotes.iter().map(|remote| remote.phase).min();
-        if least == Some(Phase::Ready) && self.learnt.cause.is_none() {
+        if least == Some(Phase::Ready) && self.facts.cause.is_none() {
             if !self.front.output.redirection.is_in_use() || self.phase == HeadPhase::Cleared {
                 return self.go(now);
             }
             self.phase = HeadPhase::Cleared;
             self.remotes.iter_mut().for_each(|remote| remote.phase = Phase::SettingUp);
-            self.learnt.relayed_files = self.front.output.redirection.take_relayed(self.learnt.relayed);
-            match self.learnt.relayed_files.iter().try_for_each(|file| prepare_file(&file.path)) {
-                Ok(()) => self.tell_all(&ToAgent::Clear(self.learnt.relayed)),
+            self.facts.relayed_files = self.front.output.redirection.take_relayed(self.facts.relayed);
+            match self.facts.relayed_files.iter().try_for_each(|file| prepare_file(&file.path)) {
+                Ok(()) => self.broadcast(&ToAgent::Clear(self.facts.relayed)),
                 Err(cause) => self.fail(Failure::usage(cause)),
             }
         } else if least == Some(Phase::Idle) && self.phase == HeadPhase::Running {
             self.phase = HeadPhase::Finishing;
             self.compare_clocks();
-            self.tell_all(&ToAgent::Finish);
+            self.broadcast(&ToAgent::Finish);
         }
         Ok(())
     }
@@ -168,7 +168,7 @@ impl<'a> Head<'a> {
             let lines = String::from_iter(self.remotes.iter().map(|remote| &remote.bindings[..]));
             output.say(&lines, events, now);
         }
-        for relayed in &self.learnt.relayed_files {
+        for relayed in &self.facts.relayed_files {
             let file = output.redirection.open_relayed(relayed)?;
             files.push(output.add_file(file.as_fd(), &relayed.streams)?);
         }
@@ -183,7 +183,7 @@ impl<'a> Head<'a> {
                 output.add_node(stream, ours, events)?;
                 remote.channel.carry_to(STDIN + 1 + stream, theirs, events)?;
             }
-            remote.tell(&ToAgent::Go);
+            remote.send(&ToAgent::Go);
             remote.phase = Phase::Running;
         }
         self.phase = HeadPhase::Running;

@@ -38,9 +38,9 @@ pub enum HeadPhase {
     Finishing,
 }
 
-/// What the head has learnt from the nodes.
+/// What the head has learned from the nodes.
 #[derive(Default)]
-pub struct Learnt {
+pub struct NodeFacts {
     /// Whether any node needs it to write the files for stdout and stderr, and those files.
     pub relayed: [bool; 2],
     pub relayed_files: Vec<RelayedFile>,
@@ -65,23 +65,23 @@ pub struct Head<'a> {
     pub profiles: Option<RemoteProfiles>,
     pub front: Frontend,
     pub phase: HeadPhase,
-    pub learnt: Learnt,
+    pub facts: NodeFacts,
 }
 
 impl Head<'_> {
-    pub fn tell_all(&mut self, message: &ToAgent) {
-        self.remotes.iter_mut().for_each(|remote| remote.tell(message));
+    pub fn broadcast(&mut self, message: &ToAgent) {
+        self.remotes.iter_mut().for_each(|remote| remote.send(message));
     }
 
     /// Whether the ranks run, and nothing is known to end them.
     pub fn is_running(&self) -> bool {
-        self.phase == HeadPhase::Running && self.learnt.cause.is_none()
+        self.phase == HeadPhase::Running && self.facts.cause.is_none()
     }
 
     /// Stops the job, if this is the first cause.
     pub fn stop_for(&mut self, cause: HeadCause) {
-        if self.learnt.cause.is_none() {
-            self.learnt.cause = Some(cause);
+        if self.facts.cause.is_none() {
+            self.facts.cause = Some(cause);
             self.stop();
         }
     }
@@ -91,7 +91,7 @@ impl Head<'_> {
         if self.front.interruption.pending().is_some() {
             self.front.interruption.set(Deadline::After(GRACE), Instant::now());
         }
-        self.tell_all(&ToAgent::Stop);
+        self.broadcast(&ToAgent::Stop);
         for remote in self.remotes.iter_mut().filter(|remote| remote.phase == Phase::Starting) {
             remote.channel.give_up(Break::Silent);
             remote.phase = Phase::Done;
@@ -101,7 +101,7 @@ impl Head<'_> {
     pub fn conclude(mut self) -> Result<(), Failure> {
         let (deadline, timeout) = (Instant::now() + MARGIN, self.job.settings.link_timeout);
         let exits: Vec<_> = self.remotes.iter_mut().map(|remote| remote.await_exit(deadline)).collect();
-        let failure = match self.learnt.cause.take() {
+        let failure = match self.facts.cause.take() {
             Some(HeadCause::Own(failure)) => Some(failure),
             Some(HeadCause::Lost(node)) => Some(self.remotes[node].loss(exits[node], timeout)),
             Some(HeadCause::Node(node)) if self.remotes[node].phase == Phase::Done => self.failure_of(node),
@@ -124,7 +124,7 @@ impl Head<'_> {
         let by_signal = self.front.interruption.last.map(|last| signal_status(last.signal as i32));
         let more = match failure.rank {
             _ if failure.message.is_empty() => String::new(),
-            Some(_) => others_stopped(self.learnt.stopped),
+            Some(_) => others_stopped(self.facts.stopped),
             None if by_signal == Some(failure.status) => String::new(),
             None => format!(" (on {})", remote.node.name),
         };
@@ -139,9 +139,9 @@ impl Launcher for Head<'_> {
     }
 
     fn pass_on(&mut self, signal: Signal, _: Instant) {
-        self.tell_all(&ToAgent::Signal(signal as i32));
+        self.broadcast(&ToAgent::Signal(signal as i32));
         if ENDING.contains(&signal) {
-            self.learnt.ignoring = 0;
+            self.facts.ignoring = 0;
         } else if signal == Signal::SIGTSTP {
             // This process is about to stop.
             self.remotes.iter_mut().for_each(|remote| remote.channel.flush());
@@ -157,12 +157,12 @@ impl Launcher for Head<'_> {
         if self.phase < HeadPhase::Running {
             self.stop()
         } else {
-            self.tell_all(&ToAgent::End(signal as i32, deadline))
+            self.broadcast(&ToAgent::End(signal as i32, deadline))
         }
     }
 
     fn blame(&mut self, failure: Failure) {
-        self.learnt.cause.get_or_insert(HeadCause::Own(failure));
+        self.facts.cause.get_or_insert(HeadCause::Own(failure));
     }
 
     fn fail(&mut self, failure: Failure) {
@@ -170,6 +170,6 @@ impl Launcher for Head<'_> {
     }
 
     fn probe(&mut self, command: ProbeCommand) {
-        self.tell_all(&ToAgent::Probe(command));
+        self.broadcast(&ToAgent::Probe(command));
     }
 }

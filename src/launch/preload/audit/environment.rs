@@ -1,7 +1,7 @@
 //! Keeps a rank's job within reach of the programs that a wrapper starts, and out of reach of those that are no rank.
 //!
 //! Another MPI's program that finds no trace of a launcher runs alone, without a word, and one that finds a trace
-//! joins. So the environment that a process passes on is mended:
+//! joins. So the environment that a process passes on is repaired:
 //!
 //! - The [`JOINING`] variables come back if the ticket has gone.
 //! - An MPI program's mark is added to a copy that was made before `MPI_Init`, as Python's is.
@@ -14,7 +14,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use super::reach::{folder_of, reach};
+use super::reach::{directory_of, reach};
 use super::system::{self, Path, Text, string};
 use super::table::{begins, equals, table};
 use super::{JOINING, STOP_OPEN_MPI};
@@ -97,7 +97,7 @@ pub fn first_auditors() -> &'static [u8] {
 /// Whether an entry of `LD_AUDIT` names this auditor by a path that does not lead to it.
 fn is_stale(auditor: &[u8]) -> bool {
     let mut path = Path::new();
-    folder_of(auditor).is_some()
+    directory_of(auditor).is_some()
         && path.push(auditor).is_some()
         && system::identify(&path) != Some(table().auditor.identity)
 }
@@ -113,11 +113,11 @@ fn is_launcher(program: &[u8]) -> bool {
     b"mpirun mpiexec oshrun orterun prterun".split(|&byte| byte == b' ').any(|start| begins(name, start))
 }
 
-/// Calls `start` with this environment, or with a mended copy, for a program with these arguments.
+/// Calls `start` with this environment, or with a repaired copy, for a program with these arguments.
 ///
 /// # Safety
 /// Both are [`List`]s.
-pub unsafe fn with_mended<T>(argv: List, environment: List, start: &dyn Fn(List) -> T) -> T {
+pub unsafe fn with_repaired<T>(argv: List, environment: List, start: &dyn Fn(List) -> T) -> T {
     // SAFETY: the caller's promise. The first entries and the current ones are C strings too.
     unsafe {
         let find = |list, wanted| entries(list).find(|&entry| kind(entry) == Some(wanted));
@@ -148,8 +148,8 @@ pub unsafe fn with_mended<T>(argv: List, environment: List, start: &dyn Fn(List)
         if !restores && mark.is_none() && !has_stale && !entries(environment).any(is_dropped) {
             return start(environment);
         }
-        let mut mended = entries(environment).chain(lost).filter(|&entry| !is_dropped(entry));
-        with_copy(&mut mended, start).unwrap_or_else(|| start(environment))
+        let mut repaired = entries(environment).chain(lost).filter(|&entry| !is_dropped(entry));
+        with_copy(&mut repaired, start).unwrap_or_else(|| start(environment))
     }
 }
 
@@ -165,8 +165,8 @@ unsafe fn with_copy<T>(entries: &mut dyn Iterator<Item = *const u8>, start: &dyn
     for entry in entries {
         // SAFETY: the caller's promise.
         let value = auditors(unsafe { string(entry) });
-        let is_mended = !value.is_empty() && own.bytes().is_empty() && redirect(value, &mut own).is_some();
-        places.next()?.write(if is_mended { own.as_ptr() } else { entry });
+        let is_repaired = !value.is_empty() && own.bytes().is_empty() && redirect(value, &mut own).is_some();
+        places.next()?.write(if is_repaired { own.as_ptr() } else { entry });
     }
     places.next()?.write(null_mut());
     Some(start(list.as_ptr().cast()))

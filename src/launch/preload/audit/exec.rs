@@ -1,4 +1,4 @@
-//! Stands in for libc's functions that start a program, to pass on a [mended](super::environment) environment.
+//! Stands in for libc's functions that start a program, to pass on a [repaired](super::environment) environment.
 //!
 //! All but `system` and `popen` may run after `vfork`, and so change nothing but their stack.
 
@@ -8,7 +8,7 @@ use core::marker::PhantomData;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::environment::{ENVIRON, List, current, entries, with_mended};
+use super::environment::{ENVIRON, List, current, entries, with_repaired};
 use super::symbols::Object;
 use super::system::{Text, string, with_large_text};
 use super::table::equals;
@@ -80,12 +80,12 @@ pub fn replacement(name: &[u8], address: usize) -> Option<usize> {
 
 unsafe extern "C" fn execve(file: Ptr, argv: List, envp: List) -> c_int {
     // SAFETY: as for libc's, which `prepare` has found.
-    unsafe { with_mended(argv, envp, &|envp| EXECVE.get()(file, argv, envp)) }
+    unsafe { with_repaired(argv, envp, &|envp| EXECVE.get()(file, argv, envp)) }
 }
 
 unsafe extern "C" fn execvpe(file: Ptr, argv: List, envp: List) -> c_int {
     // SAFETY: as for libc's, which `prepare` has found.
-    unsafe { with_mended(argv, envp, &|envp| EXECVPE.get()(file, argv, envp)) }
+    unsafe { with_repaired(argv, envp, &|envp| EXECVPE.get()(file, argv, envp)) }
 }
 
 unsafe extern "C" fn execv(file: *const u8, argv: List) -> c_int {
@@ -134,22 +134,22 @@ with_list!(execle, execve_after_list);
 
 unsafe extern "C" fn fexecve(file: c_int, argv: List, envp: List) -> c_int {
     // SAFETY: as for libc's, which `replacement` has stored.
-    unsafe { with_mended(argv, envp, &|envp| FEXECVE.get()(file, argv, envp)) }
+    unsafe { with_repaired(argv, envp, &|envp| FEXECVE.get()(file, argv, envp)) }
 }
 
 unsafe extern "C" fn execveat(dir: c_int, file: Ptr, argv: List, envp: List, flags: c_int) -> c_int {
     // SAFETY: as for libc's, which `replacement` has stored.
-    unsafe { with_mended(argv, envp, &|envp| EXECVEAT.get()(dir, file, argv, envp, flags)) }
+    unsafe { with_repaired(argv, envp, &|envp| EXECVEAT.get()(dir, file, argv, envp, flags)) }
 }
 
 unsafe extern "C" fn spawn(pid: Ptr, file: Ptr, actions: Ptr, attr: Ptr, argv: List, envp: List) -> c_int {
     // SAFETY: as for libc's, which `replacement` has stored.
-    unsafe { with_mended(argv, envp, &|envp| SPAWN.get()(pid, file, actions, attr, argv, envp)) }
+    unsafe { with_repaired(argv, envp, &|envp| SPAWN.get()(pid, file, actions, attr, argv, envp)) }
 }
 
 unsafe extern "C" fn spawnp(pid: Ptr, file: Ptr, actions: Ptr, attr: Ptr, argv: List, envp: List) -> c_int {
     // SAFETY: as for libc's, which `replacement` has stored.
-    unsafe { with_mended(argv, envp, &|envp| SPAWNP.get()(pid, file, actions, attr, argv, envp)) }
+    unsafe { with_repaired(argv, envp, &|envp| SPAWNP.get()(pid, file, actions, attr, argv, envp)) }
 }
 
 unsafe extern "C" fn system(command: Ptr) -> c_int {
@@ -171,9 +171,9 @@ unsafe fn with_exports<T>(command: Ptr, start: &dyn Fn(Ptr) -> T) -> T {
     let environment = current();
     // SAFETY: both environments are lists of C strings, and the command is read only if it is one.
     unsafe {
-        with_mended(core::ptr::null(), environment, &|mended| {
-            let added = || entries(mended).filter(|&entry| entries(environment).all(|own| own != entry));
-            let is_needed = !command.is_null() && mended != environment && added().next().is_some();
+        with_repaired(core::ptr::null(), environment, &|repaired| {
+            let added = || entries(repaired).filter(|&entry| entries(environment).all(|own| own != entry));
+            let is_needed = !command.is_null() && repaired != environment && added().next().is_some();
             let run = |text: &mut Text<_>| {
                 added().try_for_each(|entry| export(string(entry), text))?;
                 text.push(string(command))?;

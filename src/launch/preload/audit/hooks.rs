@@ -8,7 +8,7 @@ use super::environment::{IS_SERVED, first_auditors};
 use super::reach::reach;
 use super::symbols::{Object, Symbol};
 use super::system::{self, Path, string};
-use super::table::{Served, Verdict, equals, judge, table};
+use super::table::{OpenFile, Verdict, equals, judge, table};
 use super::{SEALS, exec};
 
 const LA_FLG_BINDTO: c_uint = 1;
@@ -95,7 +95,7 @@ unsafe extern "C" fn la_symbind64(
 }
 
 /// Fills and seals a library's memfd, unless another process has. One that dies halfway leaves it unsealed.
-fn fill(path: &Path, source: Served, offset: usize, len: usize) -> Option<()> {
+fn fill(path: &Path, source: OpenFile, offset: usize, len: usize) -> Option<()> {
     use system::*;
     let file = File::open(path, O_RDWR)?;
     // SAFETY: only calls that take two numbers are made with it.

@@ -4,10 +4,10 @@
 //! PID namespace. There the inherited descriptor does, which has the same number.
 
 use super::system::{self, Path};
-use super::table::{Served, begins, table};
+use super::table::{OpenFile, begins, table};
 
-/// The folder, with its slash, if this entry of `LD_AUDIT` is one that names this auditor.
-pub fn folder_of(entry: &[u8]) -> Option<&[u8]> {
+/// The directory, with its slash, if this entry of `LD_AUDIT` is one that names this auditor.
+pub fn directory_of(entry: &[u8]) -> Option<&[u8]> {
     let mut end = Path::new();
     end.push(b"/fd/")?;
     end.push_number(table().auditor.descriptor)?;
@@ -17,13 +17,13 @@ pub fn folder_of(entry: &[u8]) -> Option<&[u8]> {
 
 /// Makes `path` lead to a file. In another PID namespace a number may be a stranger's, so each path is checked.
 /// `auditors` is the value of `LD_AUDIT` that this process started with.
-pub fn reach(file: Served, auditors: &[u8], path: &mut Path) -> Option<()> {
+pub fn reach(file: OpenFile, auditors: &[u8], path: &mut Path) -> Option<()> {
     let mut is_in = |folder: &[u8]| {
         path.clear();
         let fits = path.push(folder).and_then(|()| path.push_number(file.descriptor)).is_some();
         fits && system::identify(path) == Some(file.identity)
     };
-    let mut named = auditors.split(|&byte| byte == b':').filter_map(folder_of);
+    let mut named = auditors.split(|&byte| byte == b':').filter_map(directory_of);
     if is_in(table().folder) || is_in(b"/proc/self/fd/") || named.any(&mut is_in) {
         return Some(());
     }

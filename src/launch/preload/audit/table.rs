@@ -1,6 +1,6 @@
 //! The table that the launcher writes into the built file, and which libraries it redirects.
 //!
-//! It is strings that end in NUL. The first is the folder of its
+//! It is strings that end in NUL. The first is the directory of its
 //! descriptors. The auditor's own file and the file that holds the libraries come next, each as a descriptor's
 //! number and an [`identity`](super::identity). Five strings follow for each library: its names, with `/` between them; its memfd
 //! in the same form; and its offset and its length, which for one in LZ4's form is that after
@@ -8,15 +8,15 @@
 
 /// One of the launcher's open files.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Served {
+pub struct OpenFile {
     pub descriptor: usize,
     pub identity: u64,
 }
 
 pub struct Table<'a> {
     pub folder: &'a [u8],
-    pub auditor: Served,
-    pub source: Served,
+    pub auditor: OpenFile,
+    pub source: OpenFile,
     libraries: Strings<'a>,
 }
 
@@ -53,8 +53,8 @@ impl<'a> Strings<'a> {
         self.text().iter().fold(0, |sum, digit| sum * 10 + usize::from(digit & 15))
     }
 
-    fn file(&mut self) -> Served {
-        Served { descriptor: self.number(), identity: self.number() as u64 }
+    fn file(&mut self) -> OpenFile {
+        OpenFile { descriptor: self.number(), identity: self.number() as u64 }
     }
 }
 
@@ -63,7 +63,7 @@ impl<'a> Strings<'a> {
 pub enum Verdict {
     Leave,
     /// Load the file, which is to hold the bytes of the table's source at this offset and of this length.
-    Redirect(Served, usize, usize),
+    Redirect(OpenFile, usize, usize),
     RefuseOpenMpi,
 }
 
@@ -104,23 +104,21 @@ mod tests {
 
     #[test]
     fn the_entry_that_stops_open_mpi_is_the_launchers() {
-        assert_eq!(
-            super::super::STOP_OPEN_MPI,
-            crate::job::control::ticket::STOP_OPEN_MPI.join("=").as_bytes()
-        );
+        let launchers = crate::job::control::ticket::STOP_OPEN_MPI.join("=");
+        assert_eq!(super::super::STOP_OPEN_MPI, launchers.as_bytes());
     }
 
     #[test]
     fn the_table_starts_with_the_launchers_own_files() {
         let Table { folder, auditor, source, .. } = Table::new(TABLE);
         assert_eq!(folder, b"/proc/7/fd/");
-        assert_eq!(auditor, Served { descriptor: 40, identity: 123 });
-        assert_eq!(source, Served { descriptor: 41, identity: 456 });
+        assert_eq!(auditor, OpenFile { descriptor: 40, identity: 123 });
+        assert_eq!(source, OpenFile { descriptor: 41, identity: 456 });
     }
 
     #[test]
     fn mpich_is_redirected_by_name_and_by_path() {
-        let ours = Verdict::Redirect(Served { descriptor: 43, identity: 89 }, 4096, 987);
+        let ours = Verdict::Redirect(OpenFile { descriptor: 43, identity: 89 }, 4096, 987);
         for name in ["libmpi.so.12", "libmpich.so.12", "libmpi.so", "/a b/libmpi.so", "./libmpi.so.12.5.1"] {
             assert_eq!(judge(name.as_bytes(), &Table::new(TABLE)), ours, "{name}");
         }

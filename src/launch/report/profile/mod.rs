@@ -82,7 +82,7 @@ impl Recorder {
     }
 
     /// Makes a new job known.
-    pub fn enrol(&mut self, number: usize, seed: u64) {
+    pub fn enroll(&mut self, number: usize, seed: u64) {
         self.jobs.insert(seed, number);
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::request::Query;
+use super::request::KvsQuery;
 use crate::job::bootstrap::pmi::mapping;
 use crate::job::control::codec;
 
@@ -32,20 +32,22 @@ impl KvsServer {
     }
 
     /// The answer, after its `cmd=`, to a rank whose `MPI_APPNUM` is `app`.
-    pub fn answer(&mut self, query: Query, app: usize) -> String {
+    pub fn answer(&mut self, query: KvsQuery, app: usize) -> String {
         match query {
-            Query::Maxes => format!("maxes rc=0 kvsname_max=256 keylen_max={MAX_KEY} vallen_max={MAX_VALUE}"),
-            Query::Appnum => format!("appnum rc=0 appnum={app}"),
-            Query::StoreName => format!("my_kvsname rc=0 kvsname=kvs_{}", self.seed),
-            Query::Universe => format!("universe_size rc=0 size={}", self.universe),
-            Query::Put(key, value) if self.total + key.len() + value.len() <= MAX_TOTAL => {
+            KvsQuery::Maxes => {
+                format!("maxes rc=0 kvsname_max=256 keylen_max={MAX_KEY} vallen_max={MAX_VALUE}")
+            }
+            KvsQuery::Appnum => format!("appnum rc=0 appnum={app}"),
+            KvsQuery::StoreName => format!("my_kvsname rc=0 kvsname=kvs_{}", self.seed),
+            KvsQuery::Universe => format!("universe_size rc=0 size={}", self.universe),
+            KvsQuery::Put(key, value) if self.total + key.len() + value.len() <= MAX_TOTAL => {
                 self.total += key.len() + value.len();
                 self.values.insert(key.clone(), value.clone());
                 self.unshared.push((key, value));
                 "put_result rc=0 msg=success".into()
             }
-            Query::Put(..) => format!("put_result rc=-1 msg=a_node_may_put_{MAX_TOTAL}_bytes"),
-            Query::Get(key) => match self.values.get(&key) {
+            KvsQuery::Put(..) => format!("put_result rc=-1 msg=a_node_may_put_{MAX_TOTAL}_bytes"),
+            KvsQuery::Get(key) => match self.values.get(&key) {
                 Some(value) => format!("get_result rc=0 msg=success value={value}"),
                 None => "get_result rc=-1 msg=key_not_found value=unknown".into(),
             },

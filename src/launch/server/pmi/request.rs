@@ -9,7 +9,7 @@ use crate::job::control::codec;
 pub enum PmiRequest {
     Init,
     /// The server answers it alone.
-    Query(Query),
+    KvsQuery(KvsQuery),
     Barrier,
     Finalize,
     Abort(i32),
@@ -20,7 +20,7 @@ pub enum PmiRequest {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Query {
+pub enum KvsQuery {
     Maxes,
     Appnum,
     StoreName,
@@ -33,8 +33,8 @@ impl PmiRequest {
     /// Whether it goes beyond what any client asks first, rmpi too.
     pub fn is_past_start(&self) -> bool {
         match self {
-            Self::Query(Query::Get(key)) => key != mapping::KEY,
-            Self::Query(Query::Put(..)) | Self::Barrier | Self::Finalize => true,
+            Self::KvsQuery(KvsQuery::Get(key)) => key != mapping::KEY,
+            Self::KvsQuery(KvsQuery::Put(..)) | Self::Barrier | Self::Finalize => true,
             _ => false,
         }
     }
@@ -45,15 +45,15 @@ impl PmiRequest {
         let known = || {
             Some(match line.word("cmd")? {
                 "init" if line.number("pmi_version") == Some(1) => Self::Init,
-                "get_maxes" => Self::Query(Query::Maxes),
-                "get_appnum" => Self::Query(Query::Appnum),
-                "get_my_kvsname" => Self::Query(Query::StoreName),
-                "get_universe_size" => Self::Query(Query::Universe),
+                "get_maxes" => Self::KvsQuery(KvsQuery::Maxes),
+                "get_appnum" => Self::KvsQuery(KvsQuery::Appnum),
+                "get_my_kvsname" => Self::KvsQuery(KvsQuery::StoreName),
+                "get_universe_size" => Self::KvsQuery(KvsQuery::Universe),
                 "put" if line.word("key") == Some("rmpi-terms-0") => {
                     Self::OtherRelease(release(line.word("value")?)?)
                 }
-                "put" => Self::Query(Query::Put(word("key")?, word("value")?)),
-                "get" => Self::Query(Query::Get(word("key")?)),
+                "put" => Self::KvsQuery(KvsQuery::Put(word("key")?, word("value")?)),
+                "get" => Self::KvsQuery(KvsQuery::Get(word("key")?)),
                 "barrier_in" if line.word("group").is_none_or(|group| group == "WORLD") => Self::Barrier,
                 "finalize" => Self::Finalize,
                 "abort" => Self::Abort(line.number("exitcode").unwrap_or(1)),
@@ -91,7 +91,7 @@ mod tests {
         #[test]
         fn a_put_keeps_its_key_and_value(key in "[!-~]{1,9}", value in "[!-~]{0,40}") {
             let request = PmiRequest::parse(format!("cmd=put kvsname=a key={key} value={value}").as_bytes());
-            prop_assert_eq!(request, PmiRequest::Query(Query::Put(key, value)));
+            prop_assert_eq!(request, PmiRequest::KvsQuery(KvsQuery::Put(key, value)));
         }
 
         #[test]

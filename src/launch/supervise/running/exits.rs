@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::state::{Cause, RunningJob, Timer};
 use crate::base::settings::GRACE;
 use crate::job::{JoinRequest, LauncherReply, MpiStage};
-use crate::launch::{Events, Exit, Fault, Joiner};
+use crate::launch::{Claimant, Events, Exit, Fault};
 
 /// How long a wrapper has to pass on its rank's last output and status.
 const WRAPPER_TIME: Duration = Duration::from_millis(500);
@@ -24,7 +24,7 @@ impl RunningJob {
             self.processes.poll_exit(rank)?;
             self.listen_to(rank, events)?;
         }
-        self.arrive(rank, Joiner::Rmpi(request), events)
+        self.arrive(rank, Claimant::Rmpi(request), events)
     }
 
     /// Reads what a rank has sent, and then judges it by that and by how its process ended.

@@ -5,7 +5,7 @@ use std::io;
 use super::state::RunningJob;
 use crate::job::MpiStage;
 use crate::launch::server::pmi::request::PmiRequest;
-use crate::launch::{Events, Fault, Joiner};
+use crate::launch::{Claimant, Events, Fault};
 
 impl RunningJob {
     /// Answers all that a rank has asked, up to a fault.
@@ -29,7 +29,7 @@ impl RunningJob {
                     if let Some(fault) = self.table.listen(rank, events)? {
                         return Ok(Some(fault));
                     }
-                    self.arrive(rank, Joiner::Foreign(pid), events)?;
+                    self.arrive(rank, Claimant::Foreign(pid), events)?;
                 }
                 Some(PmiRequest::Abort(code)) => return Ok(Some(Fault::Aborted(code, String::new()))),
                 Some(PmiRequest::OtherRelease(version)) => return Ok(Some(Fault::Mismatch(version))),
@@ -38,7 +38,7 @@ impl RunningJob {
                     let request = format!("{request:?} before `init` or after `finalize`");
                     return Ok(Some(Fault::Unserved(request)));
                 }
-                Some(PmiRequest::Query(query)) => {
+                Some(PmiRequest::KvsQuery(query)) => {
                     client.answer(&self.pmi.kvs.answer(query, self.plan.image(rank).app))
                 }
                 Some(PmiRequest::Barrier) => entry.link.in_fence = true,
@@ -56,7 +56,7 @@ impl RunningJob {
         Ok(None)
     }
 
-    /// The words for the user, once a program has run on another MPI. Only one node has them.
+    /// The text for the user, once a program has run on another MPI. Only one node has them.
     pub fn foreign_notice(&self) -> Option<String> {
         self.pmi.has_run_foreign.then(|| {
             "the program runs as one job, but on its own MPI and not on rmpi: it carries that MPI, is set-user-ID, or \

@@ -23,12 +23,12 @@ use nix::unistd::dup3;
 
 use self::state::{Cause, RunningJob, Start, Timer};
 use self::stopping::POLL;
-use self::unjoined::FIRST_LOOK;
+use self::unjoined::FIRST_SEARCH;
 use crate::launch::process::inspect::pidfd;
 use crate::launch::report::fault::spawn_failure;
 use crate::launch::server::pmi::PmiClient;
 use crate::launch::{
-    Events, Failure, Fault, Frontend, OomKills, PendingSpawn, Process, READABLE, READABLE_ONCE, Source,
+    Events, Failure, Fault, Frontend, OomKills, Process, READABLE, READABLE_ONCE, Source, SpawnHandshake,
     within,
 };
 
@@ -45,11 +45,11 @@ impl RunningJob {
     /// Handles one of its own events.
     pub fn handle(&mut self, source: Source, index: usize, events: &Events, now: Instant) -> io::Result<()> {
         match source {
-            Source::Process => self.look_at(index, true, events)?,
+            Source::Process => self.check_exit(index, true, events)?,
             Source::Link => self.listen_to(index, events)?,
-            Source::Connected => self.table.connected.hear(index, now),
+            Source::Connected => self.table.connected.read_end(index, now),
             Source::Attached => self.table.connected.drop_attached(index),
-            Source::Parent if self.pending_spawn.as_mut().is_none_or(PendingSpawn::listen) => {
+            Source::Parent if self.pending_spawn.as_mut().is_none_or(SpawnHandshake::listen) => {
                 self.welcome()?
             }
             Source::Parent => {
@@ -127,7 +127,7 @@ impl RunningJob {
             is_debugger: debugger.is_some(),
         })?;
         self.processes.add(pid, debugger.is_some());
-        client.iter().for_each(|_| self.set(Timer::Unjoined, FIRST_LOOK));
+        client.iter().for_each(|_| self.set(Timer::Unjoined, FIRST_SEARCH));
         self.running += 1;
         let pidfd = start.pidfds.then(|| pidfd(pid).ok()).flatten();
         let pidfd = pidfd.filter(|pidfd| events.watch(pidfd, READABLE_ONCE, Source::Process, index).is_ok());
@@ -144,7 +144,7 @@ impl RunningJob {
         let began = Instant::now();
         for rank in 0..self.pidfds.len() {
             if self.pidfds[rank].is_none() {
-                self.look_at(rank, false, events)?;
+                self.check_exit(rank, false, events)?;
             }
         }
         // Thousands of ranks take a while, and this is not to take much of a CPU from them.
@@ -152,7 +152,7 @@ impl RunningJob {
         Ok(())
     }
 
-    fn look_at(&mut self, rank: usize, announced: bool, events: &Events) -> io::Result<()> {
+    fn check_exit(&mut self, rank: usize, announced: bool, events: &Events) -> io::Result<()> {
         self.pidfds[rank] = None;
         if self.processes.poll_exit(rank)? {
             self.listen_to(rank, events)?;

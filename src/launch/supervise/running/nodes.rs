@@ -62,9 +62,4 @@ impl RunningJob {
         let ends = self.interrupted || self.timers.iter().any(|timer| timer.0 == Timer::Stop);
         ends || self.has_left(rank) || self.is_stopped() || self.crash_signal(rank).is_some()
     }
-
-    /// How many ranks were stopped, besides one at fault.
-    pub fn others_stopped(&self) -> usize {
-        self.stopped.unwrap_or(0)
-    }
 }

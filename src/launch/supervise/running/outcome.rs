@@ -112,7 +112,7 @@ impl RunningJob {
                 let pid = self.table.entries[rank].pid.unwrap_or_else(|| self.processes.pid(rank));
                 // In a job on several nodes the head counts the others, and every report names the node.
                 let node = self.plan.share.as_ref().map(|share| share.host.clone());
-                let others = others_stopped(if node.is_some() { 0 } else { self.others_stopped() });
+                let others = others_stopped(if node.is_some() { 0 } else { self.stopped.unwrap_or(0) });
                 let (world, memory) = (self.plan.world(rank), &self.table.memory);
                 let call = calls::name(memory.status(world).call.load(Relaxed));
                 let (host, what, stack) = match self.fatal_signal(rank, fault) {

@@ -1,7 +1,7 @@
 //! Which process holds a rank, when a rank's script runs several MPI programs.
 //!
 //! The first programs of all ranks form one job, their second programs the next, and so on. A program waits until
-//! this node's ranks have all ended the one before. What an MPI program starts is a job of one. Most such
+//! this node's ranks have all ended the one before. What an MPI program starts is a singleton. Most such
 //! processes know that from [`HOLDER`](crate::job::control::ticket::HOLDER), and do not come here.
 
 use std::io;
@@ -11,33 +11,35 @@ use nix::unistd::Pid;
 
 use super::state::{Cause, RunningJob};
 use crate::job::{JobAddress, JobInfo, JobMemory, MpiStage, RankTicket};
-use crate::launch::{ALONE, Events, Fault, Joiner, READABLE_ONCE, RankEntry, Source, ancestors};
+use crate::launch::{ALONE, Claimant, Events, Fault, READABLE_ONCE, RankEntry, Source, ancestors};
 use crate::topo::Locality;
 
 impl RunningJob {
-    pub(super) fn arrive(&mut self, rank: usize, joiner: Joiner, events: &Events) -> io::Result<()> {
+    pub(super) fn arrive(&mut self, rank: usize, claimant: Claimant, events: &Events) -> io::Result<()> {
         let entry = &self.table.entries[rank];
         let is_taken = entry.is_linked() || self.script.waiting.contains_key(&rank);
-        match joiner {
+        match claimant {
             _ if self.is_stopped() => {}
-            Joiner::Rmpi(request) if self.is_late_successor(rank, request.peer.pid) => {
+            Claimant::Rmpi(request) if self.is_late_successor(rank, request.peer.pid) => {
                 request.refuse(true)?
             }
-            joiner if entry.link.stage == MpiStage::Outside => self.assign(rank, joiner, events)?,
-            Joiner::Rmpi(request) if self.is_holders_child(rank, request.peer.pid) => request.refuse(true)?,
+            claimant if entry.link.stage == MpiStage::Outside => self.assign(rank, claimant, events)?,
+            Claimant::Rmpi(request) if self.is_holders_child(rank, request.peer.pid) => {
+                request.refuse(true)?
+            }
             // A job of one rank cannot split.
-            Joiner::Rmpi(request) if is_taken && self.plan.world_size() == 1 => request.refuse(true)?,
-            // It has read the job's size from its environment, and so cannot be made a job of one.
-            Joiner::Foreign(pid) if self.is_holders_child(rank, pid) => {
+            Claimant::Rmpi(request) if is_taken && self.plan.world_size() == 1 => request.refuse(true)?,
+            // It has read the job's size from its environment, and so cannot be made a singleton.
+            Claimant::Foreign(pid) if self.is_holders_child(rank, pid) => {
                 self.fail(Cause::Rank(rank, Fault::ForeignChild))
             }
             _ if is_taken => self.fail(Cause::Rank(rank, Fault::Overlap)),
-            joiner => {
-                if let Joiner::Rmpi(request) = &joiner {
+            claimant => {
+                if let Claimant::Rmpi(request) = &claimant {
                     // No caller has this number, so its death is not announced again and again.
                     events.watch(&request.peer.socket, READABLE_ONCE, Source::Caller, 0)?;
                 }
-                self.script.waiting.insert(rank, joiner);
+                self.script.waiting.insert(rank, claimant);
             }
         }
         Ok(())
@@ -64,22 +66,25 @@ impl RunningJob {
     }
 
     /// Settles the programs that holders have replaced themselves with. They form the next job if all ranks of the
-    /// node have one, and are jobs of one otherwise. False while that is open.
+    /// node have one, and are singletons otherwise. False while that is open.
     fn settle_successors(&mut self) -> bool {
         let entries = &self.table.entries;
-        let is_successor = |rank: usize, joiner: &Joiner| match joiner {
-            Joiner::Rmpi(request) => Some(request.peer.pid) == entries[rank].pid,
-            Joiner::Foreign(_) => false,
+        let is_successor = |rank: usize, claimant: &Claimant| match claimant {
+            Claimant::Rmpi(request) => Some(request.peer.pid) == entries[rank].pid,
+            Claimant::Foreign(_) => false,
         };
-        let count = self.script.waiting.iter().filter(|&(&rank, joiner)| is_successor(rank, joiner)).count();
+        let count =
+            self.script.waiting.iter().filter(|&(&rank, claimant)| is_successor(rank, claimant)).count();
         if count == 0 || count == entries.len() {
             return true;
         }
         if count == self.script.waiting.len() && !self.gone.contains(&true) {
             return false;
         }
-        for (_, joiner) in self.script.waiting.extract_if(.., |&rank, joiner| is_successor(rank, joiner)) {
-            if let Joiner::Rmpi(request) = joiner {
+        for (_, claimant) in
+            self.script.waiting.extract_if(.., |&rank, claimant| is_successor(rank, claimant))
+        {
+            if let Claimant::Rmpi(request) = claimant {
                 // Without an answer it fails, and says why.
                 let _ = request.refuse(true);
             }
@@ -87,8 +92,8 @@ impl RunningJob {
         true
     }
 
-    fn assign(&mut self, rank: usize, joiner: Joiner, events: &Events) -> io::Result<()> {
-        match (self.table.admit(rank, joiner, events)?, self.script.absent) {
+    fn assign(&mut self, rank: usize, claimant: Claimant, events: &Events) -> io::Result<()> {
+        match (self.table.admit(rank, claimant, events)?, self.script.absent) {
             (Some(fault), _) => self.fail(Cause::Rank(rank, fault)),
             (None, Some(absent)) => self.fail(Cause::Rank(absent, Fault::NeverJoined(self.script.turn))),
             (None, None) => self.welcome()?,
@@ -143,10 +148,10 @@ impl RunningJob {
         self.table.renew(JobMemory::create(self.plan.world_size()).map_err(io::Error::other)?);
         (self.script.turn, self.script.awaited_since) = (self.script.turn + 1, Some(Instant::now()));
         let waiting = std::mem::take(&mut self.script.waiting);
-        waiting.into_iter().try_for_each(|(rank, joiner)| self.arrive(rank, joiner, events))
+        waiting.into_iter().try_for_each(|(rank, claimant)| self.arrive(rank, claimant, events))
     }
 
-    /// The words for the user, if ranks have long waited in a program that others' scripts may never run. Only one
+    /// The text for the user, if ranks have long waited in a program that others' scripts may never run. Only one
     /// node has them.
     pub fn stall_notice(&self, now: Instant) -> Option<String> {
         let (settings, since) = (&self.plan.settings, self.script.awaited_since?);

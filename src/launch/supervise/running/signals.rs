@@ -47,7 +47,7 @@ impl RunningJob {
         if self.has_ended() || self.signal.is_some_and(|last| last.signal == signal && last.echoes(now)) {
             return;
         }
-        (self.signal, self.script.signalled_turn) = (Some(Received { signal, at: now }), self.script.turn);
+        (self.signal, self.script.signaled_turn) = (Some(Received { signal, at: now }), self.script.turn);
         self.processes.deferred = Deferred::default();
         let outlives_in_wrapper = |&(rank, pid): &(usize, Pid)| {
             pid != self.processes.pid(rank) && Response::of(pid, signal) != Response::Dies
@@ -66,11 +66,11 @@ impl RunningJob {
     /// Passes a request to end on to a program that the ranks' scripts have started since, and that knows nothing
     /// of it. SIGINT concerns only what ran at the time. The scripts are spared no longer, or they might loop.
     pub(super) fn repeat_signal(&mut self) {
-        let is_new = self.script.signalled_turn < self.script.turn;
+        let is_new = self.script.signaled_turn < self.script.turn;
         let Some(signal) = self.pending_signal().filter(|_| is_new) else { return };
         let spared = self.processes.deferred.remaining(&self.processes.members(&Processes::read()));
         if signal == Signal::SIGINT {
-            (self.processes.deferred, self.script.signalled_turn) = (Deferred::default(), self.script.turn);
+            (self.processes.deferred, self.script.signaled_turn) = (Deferred::default(), self.script.turn);
         } else {
             self.signal = None;
             self.pass_on(signal, Instant::now());
@@ -91,7 +91,7 @@ impl RunningJob {
             targets.insert(program);
         }
         send(targets.iter().copied(), signal);
-        self.processes.deferred.signalled = targets;
+        self.processes.deferred.signaled = targets;
     }
 
     /// Signals the processes that were spared for a program that has ended. It is due a few times a second.

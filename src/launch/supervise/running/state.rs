@@ -9,8 +9,9 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use crate::launch::server::pmi::PmiServer;
-use crate::launch::{Spawner, 
-    Failure, Fault, JobPlan, Joiner, OomKills, PendingSpawn, ProcessGroup, ProcessTable, Received,
+use crate::launch::{
+    Claimant, Failure, Fault, JobPlan, OomKills, ProcessGroup, ProcessTable, Received, SpawnHandshake,
+    Spawner,
 };
 
 /// Why a job fails.
@@ -53,7 +54,7 @@ pub struct Script {
     /// How many programs a rank of another node has joined.
     pub(super) expected: usize,
     /// The ranks whose next program waits until all have ended the current one.
-    pub(super) waiting: BTreeMap<usize, Joiner>,
+    pub(super) waiting: BTreeMap<usize, Claimant>,
     /// For each rank, the process that held it in the program before.
     pub(super) predecessors: Vec<Option<Pid>>,
     /// The first rank that went without having joined.
@@ -61,7 +62,7 @@ pub struct Script {
     /// When a rank was first found waiting for the current program, unless that is the first.
     pub(super) awaited_since: Option<Instant>,
     /// The [`turn`](Self::turn) in which the last signal came.
-    pub(super) signalled_turn: usize,
+    pub(super) signaled_turn: usize,
 }
 
 /// What a job needs only until its last rank has started.
@@ -81,7 +82,7 @@ pub struct RunningJob {
     pub plan: JobPlan,
     pub processes: ProcessGroup,
     pub table: ProcessTable,
-    pub pending_spawn: Option<PendingSpawn>,
+    pub pending_spawn: Option<SpawnHandshake>,
     pub(super) start: Option<Start>,
     /// Whether its one rank started the launcher, and so is not its child.
     pub(super) is_singleton: bool,
@@ -100,7 +101,7 @@ pub struct RunningJob {
     /// Whether it has a deadline because of a signal.
     pub interrupted: bool,
     /// Once the job has been stopped: how many ranks that ended, besides the one at fault.
-    pub(super) stopped: Option<usize>,
+    pub stopped: Option<usize>,
     /// When it was concluded, on the clock of the profile logs.
     pub ended_at: Option<u64>,
     pub(super) dumps: Dumps,

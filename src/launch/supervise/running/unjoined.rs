@@ -1,5 +1,5 @@
 //! Finds a program that runs on another MPI and cannot join its job. It says nothing to the launcher, so each of its
-//! processes would do all the work as a job of one. A serial tool that one rank runs is no such program.
+//! processes would do all the work as a singleton. A serial tool that one rank runs is no such program.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -17,7 +17,7 @@ use crate::launch::preload::linkage::{Implementation, Linkage, calls_init};
 use crate::launch::{Fault, Processes, printable};
 
 /// The time to the first look at a rank's processes. It doubles up to the longest, since a look reads all of `/proc`.
-pub const FIRST_LOOK: Duration = Duration::from_millis(250);
+pub const FIRST_SEARCH: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 
 impl RunningJob {
@@ -26,7 +26,7 @@ impl RunningJob {
         if self.is_stopped() || self.has_ended() || self.script.turn > 0 || self.awaits_all() {
             return;
         }
-        self.unjoined_pause = (2 * self.unjoined_pause).clamp(2 * FIRST_LOOK, LONGEST_PAUSE);
+        self.unjoined_pause = (2 * self.unjoined_pause).clamp(2 * FIRST_SEARCH, LONGEST_PAUSE);
         self.set(Timer::Unjoined, self.unjoined_pause);
         let processes = Processes::read();
         let unjoined = |rank: usize| {

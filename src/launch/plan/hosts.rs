@@ -1,10 +1,13 @@
-//! Names of hosts. One that has been read is safe as a command's argument: it is no option, and no shell changes it.
+//! Names of hosts, and lists of them as in `--hosts` or the `host` key of `MPI_Comm_spawn`.
+//!
+//! A name that has been read is safe as a command's argument: it is no option, and no shell changes it.
 
+use crate::base::settings::MAX_RANKS;
+use crate::base::{Result, ensure, error};
+use crate::launch::this_host;
 use std::fmt;
 use std::hash::Hash;
 use std::net::Ipv6Addr;
-
-use crate::base::error::{Result, ensure, error};
 
 /// The most names in a list, which bounds what a few ranges can ask for.
 pub const MAX_NAMES: usize = 1 << 18;
@@ -61,13 +64,13 @@ fn is_word(text: &str) -> bool {
 }
 
 /// With or without an interface: `fe80::1%eth0`.
-pub fn is_ipv6(text: &str) -> bool {
+fn is_ipv6(text: &str) -> bool {
     let (address, interface) = text.split_once('%').unwrap_or((text, "any"));
     address.parse::<Ipv6Addr>().is_ok() && is_word(interface)
 }
 
 /// Cuts a list at the commas outside brackets.
-pub fn items(list: &str) -> impl Iterator<Item = &str> {
+fn items(list: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
     let cuts = move |letter| {
         inside = letter == '[' || inside && letter != ']';
@@ -77,7 +80,7 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The names that Slurm abbreviates as `rack[1-2]n[08-10,15]`.
-pub fn expand(pattern: &str) -> Result<Vec<String>> {
+fn expand(pattern: &str) -> Result<Vec<String>> {
     ensure!(pattern.len() <= 1 << 20, Arg, "a name is longer than any host's");
     let (mut names, mut rest) = (vec![String::new()], pattern);
     while let Some((before, after)) = rest.split_once('[') {
@@ -102,11 +105,76 @@ pub fn expand(pattern: &str) -> Result<Vec<String>> {
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
+/// One mention of a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostEntry {
+    pub name: HostName,
+    /// The ranks that it takes in one turn, if the list says.
+    pub slots: Option<usize>,
+    /// The ranks that it takes at most.
+    pub most: Option<usize>,
+}
+
+/// Reads `a:4,user@b,[::1]:2,n[1-3]:8`.
+pub fn parse(list: &str) -> Result<Vec<HostEntry>> {
+    let mut entries = Vec::new();
+    // Scripts that join names leave a comma at the end.
+    for item in items(list.trim_end().trim_end_matches(',')) {
+        let (names, count) = split(item)?;
+        let slots = count.map(|count| number(count, 1, item)).transpose()?;
+        for name in names {
+            entries.push(HostEntry { name: HostName::parse(&name)?, slots, most: None });
+        }
+        ensure!(entries.len() <= MAX_NAMES, Arg, "there are more than {MAX_NAMES} hosts");
+    }
+    Ok(entries)
+}
+
+/// Parts an item into its names and its count. An IPv6 address has a count only behind brackets.
+fn split(item: &str) -> Result<(Vec<String>, Option<&str>)> {
+    let (user, host) = item.split_at(item.rfind('@').map_or(0, |at| at + 1));
+    if is_ipv6(host) {
+        return Ok((vec![item.into()], None));
+    }
+    if let Some((address, rest)) = host.strip_prefix('[').and_then(|host| host.split_once(']'))
+        && is_ipv6(address)
+        && (rest.is_empty() || rest.starts_with(':'))
+    {
+        return Ok((vec![format!("{user}{address}")], rest.strip_prefix(':')));
+    }
+    let (pattern, count) = item.split_once(':').map_or((item, None), |(name, count)| (name, Some(count)));
+    Ok((expand(pattern.trim_end())?, count))
+}
+
+pub fn number(text: &str, least: usize, within: &str) -> Result<usize> {
+    let number = text.trim().parse().ok().filter(|number| (least..=MAX_RANKS).contains(number));
+    number.ok_or_else(|| {
+        error!(Arg, "the count in {within:?} must be a whole number from {least} to {MAX_RANKS}")
+    })
+}
+
+/// Fails unless a list such as `localhost:4` names only this machine.
+pub fn require_this(hosts: &str) -> Result<()> {
+    let this = this_host();
+    let entries = parse(hosts).map_err(|cause| error!(Arg, "host {hosts:?}: {cause}"))?;
+    let Some(name) = entries.iter().map(|entry| &entry.name).find(|name| !name.is_of(&this)) else {
+        return Ok(());
+    };
+    Err(error!(Arg, "host names \"{name}\", but jobs are spawned only on this machine (localhost)"))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn the_end_of_an_address_is_no_count() {
+        let read = parse("fd00::1:4,me@[fd00::1]:4,[fe80::1%eth0],").unwrap();
+        let read = Vec::from_iter(read.iter().map(|entry| format!("{} {:?}", entry.name, entry.slots)));
+        assert_eq!(read, ["fd00::1:4 None", "me@fd00::1 Some(4)", "fe80::1%eth0 None"]);
+    }
 
     #[test]
     fn several_ranges_multiply_and_the_last_runs_fastest() {

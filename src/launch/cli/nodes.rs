@@ -5,12 +5,11 @@ use std::collections::{HashMap, HashSet};
 use super::allocation::{Allocation, Getenv};
 use super::hostfile;
 use super::mapper::{MapPolicy, RankMapper};
-use crate::base::error::{ensure, error};
 use crate::base::settings::MAX_RANKS;
-use crate::base::{Result, Settings};
+use crate::base::{Result, Settings, ensure, error};
 use crate::job::placement;
-use crate::launch::plan::host_list;
-use crate::launch::plan::host_name::HostName;
+use crate::launch::plan::hosts;
+use crate::launch::plan::hosts::HostName;
 use crate::launch::{HostEntry, Node, NodeList, StartMethod, this_host};
 
 /// The variables of the settings that name hosts. They are not for a launcher that a rank starts.
@@ -19,15 +18,11 @@ pub const VARIABLES: [&str; 2] = ["RMPI_HOST", "RMPI_HOSTFILE"];
 impl NodeList {
     /// The nodes of a job, unless all its ranks are on this machine. `programs` has the settings of each program,
     /// and gets the numbers of ranks that follow from the hosts.
-    pub fn map_ranks(
-        job: &Settings,
-        programs: &mut [Settings],
-        variables: Getenv<'_>,
-    ) -> Result<Option<Self>> {
+    pub fn map_ranks(job: &Settings, programs: &mut [Settings], env: Getenv<'_>) -> Result<Option<Self>> {
         let this = this_host();
         let allocation = match job.virtual_nodes {
             Some(_) => Allocation::default(),
-            None => Allocation::find(variables, &this)?,
+            None => Allocation::find(env, &this)?,
         };
         let says = |own: &Settings| own.host.is_some() || own.hostfile.is_some() || own.ppn.is_some();
         if allocation.entries.is_empty() && !programs.iter().any(says) {
@@ -119,7 +114,7 @@ impl LaunchHost {
             None if known.is_empty() => "localhost",
             None => return Ok(known),
         };
-        let chosen = host_list::parse(hosts).map_err(|cause| error!(Arg, "--hosts: {cause}"))?;
+        let chosen = hosts::parse(hosts).map_err(|cause| error!(Arg, "--hosts: {cause}"))?;
         let mut mentions = HashMap::<_, Vec<_>>::new();
         for entry in known {
             mentions.entry(self.key(&entry.name)).or_default().push(entry);
