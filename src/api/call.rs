@@ -2,8 +2,7 @@
 //!
 //! Reports of crashes and deadlocks read it, and profiles have the same names.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::runtime::activity::{self, Span};
 

@@ -6,8 +6,7 @@
 use std::any::type_name;
 use std::fmt;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Communicator, Match, Status, encoding};
 use crate::base::{Result, error};

@@ -1,8 +1,7 @@
 //! The calls that ranks note, by number, in their status lines.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::lock::threaded;
 

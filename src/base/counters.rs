@@ -1,8 +1,7 @@
 //! Counts of which paths a rank took. They cost one cached load unless `--counters` or a tool asks for them.
 
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 macro_rules! counters {
     ($($(#[doc = $about:literal])+ $counter:ident = $name:literal $(($($field:literal),+))?,)*) => {

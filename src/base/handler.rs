@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use super::lock;
 
-/// A way to deal with an error.
 #[derive(Clone, Debug, Default)]
 pub enum ErrorHandler {
     /// End the job.

@@ -6,8 +6,10 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{
+    AtomicBool,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 static THREADED: AtomicBool = AtomicBool::new(false);
@@ -45,7 +47,6 @@ impl<T> Lock<T> {
         Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
-    /// Takes the lock, unless it is held.
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         if self.held.load(Acquire) {
@@ -59,7 +60,7 @@ impl<T> Lock<T> {
         Some(Guard(self, PhantomData))
     }
 
-    /// The same for a lock that one of rmpi's own threads takes too.
+    /// [`Self::try_lock`] for a lock that one of rmpi's own threads takes too.
     #[inline(always)]
     pub fn try_lock_atomically(&self) -> Option<Guard<'_, T>> {
         if self.held.load(Relaxed) || self.held.swap(true, Acquire) {

@@ -13,7 +13,6 @@ pub struct Rank(pub u32);
 pub struct Peer(pub u32);
 
 impl Rank {
-    /// The rank at a position in a list of members.
     pub fn at(index: usize) -> Self {
         Self(index as u32)
     }

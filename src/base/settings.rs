@@ -19,9 +19,11 @@ pub const MAX_RANKS: usize = 16_384;
 pub const GRACE: Duration = Duration::from_secs(3);
 
 macro_rules! settings {
+    (assign $field:expr, $value:ident) => { $field = $value.into() };
+    (assign $field:expr, $value:ident, $add:ident) => { $field.$add($value) };
     ($(
         #[doc = $help:literal]
-        $scope:ident $field:ident: $type:ty = $default:expr, [$($flag:literal),+] $value:literal $parse:expr;
+        $scope:ident $field:ident: $type:ty = $default:expr, [$($flag:literal),+] $value:literal $parse:expr $(=> $add:ident)?;
     )*) => {
         /// How a job is started and run.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +43,7 @@ macro_rules! settings {
             value: $value,
             help: $help.trim_ascii(),
             scope: Scope::$scope,
-            assign: |settings, text| $parse(text).map(|value| settings.$field.assign(value)),
+            assign: |settings, text| $parse(text).map(|value| settings!(assign settings.$field, value $(, $add)?)),
             read: |settings| settings.$field.show(),
         },)*];
     };
@@ -54,7 +56,7 @@ settings! {
     /// Run the ranks in this folder
     Program wdir: Option<OsString> = None, ["wdir", "wd"] "DIR" path;
     /// Set a variable for the ranks
-    Program export: Vec<(OsString, Option<OsString>)> = Vec::new(), ["export", "x"] "NAME=VALUE" variable;
+    Program export: Vec<(OsString, Option<OsString>)> = Vec::new(), ["export", "x"] "NAME=VALUE" variable => push;
     /// Machines and their numbers of ranks: a:4,b:4
     Program host: Option<String> = None, ["host", "hosts", "H"] "NAME:N,..." text;
     /// Read the machines from a file, one a line
@@ -108,7 +110,7 @@ settings! {
     /// MPI_UNIVERSE_SIZE (default: the CPUs or ranks)
     Job universe_size: Option<usize> = None, ["universe-size", "usize"] "N" |text| number(text, 1, 1 << 20);
     /// Unreceived messages a rank holds (default: 16M)
-    Job buffer_budget: Buffering = Buffering { bytes: 16 << 20, grows: true }, ["buffer-budget"] "BYTES" bytes;
+    Job buffer_budget: Buffering = Buffering { bytes: 16 << 20, grows: true }, ["buffer-budget"] "BYTES" budget;
     /// Shared boards for collectives (default: 256)
     Job banks: usize = 256, ["banks"] "N" |text| number(text, 0, 1 << 20);
     /// Let MPI_Gatherv and its kin send less than expected
@@ -291,35 +293,6 @@ impl<T: Show + Default> Show for Option<T> {
     }
 }
 
-/// How a field takes a parsed value.
-trait Assign<T> {
-    fn assign(&mut self, value: T);
-}
-
-impl<T> Assign<T> for T {
-    fn assign(&mut self, value: T) {
-        *self = value;
-    }
-}
-
-impl Assign<usize> for Buffering {
-    fn assign(&mut self, bytes: usize) {
-        *self = Self { bytes, grows: false };
-    }
-}
-
-impl<T> Assign<T> for Option<T> {
-    fn assign(&mut self, value: T) {
-        *self = Some(value);
-    }
-}
-
-impl<T> Assign<T> for Vec<T> {
-    fn assign(&mut self, value: T) {
-        self.push(value);
-    }
-}
-
 /// A value, or the words that end "but must be".
 type Parsed<T> = Result<T, String>;
 
@@ -399,6 +372,10 @@ pub(crate) fn bytes(word: &OsStr) -> Parsed<usize> {
     let bytes = unit.and_then(|unit| unit.checked_mul(digits.parse().ok()?));
     let wanted = "a size such as 65536, 64K or 16M, at most 1024G";
     Ok(bytes.filter(|&bytes| bytes <= MOST).ok_or(wanted)?)
+}
+
+fn budget(word: &OsStr) -> Parsed<Buffering> {
+    bytes(word).map(|bytes| Buffering { bytes, grows: false })
 }
 
 /// `NAME=VALUE`, or `NAME` alone for the launcher's own value.

@@ -113,7 +113,6 @@ impl Comm {
         Ok(())
     }
 
-    /// The other group; fails for an intracommunicator.
     pub fn require_inter(&self) -> Result<&Group> {
         self.remote().ok_or_else(|| error!(Comm, "this call needs an intercommunicator"))
     }

@@ -8,7 +8,6 @@ use crate::coll::Group;
 /// How alike two groups are, from most to least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Similarity {
-    /// The same members in the same order.
     Same,
     /// The same members in another order.
     Reordered,
@@ -45,12 +44,10 @@ pub fn union(a: &Group, b: &Group) -> Group {
     a.peers().iter().copied().chain(outside(b, a)).collect()
 }
 
-/// The members of `a` that are in `b`.
 pub fn intersection(a: &Group, b: &Group) -> Group {
     a.peers().iter().copied().filter(|&peer| b.rank_of(peer).is_some()).collect()
 }
 
-/// The members of `a` that are not in `b`.
 pub fn difference(a: &Group, b: &Group) -> Group {
     outside(a, b).collect()
 }

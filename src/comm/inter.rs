@@ -3,8 +3,7 @@
 //! The groups may hold jobs that have never met. Then no member returns, and so none sends, before all
 //! have connected to the other side's jobs.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::create::Proposal;
 use super::from_group::context_for;
@@ -99,11 +98,8 @@ impl Comm {
             }
             let outcome = bridge.is_some().then_some(outcome);
             if let Err(error) = values::bcast_serialized(&mut guard, outcome, leader).await? {
-                let jobs = connected
-                    .map(|connected| connected.jobs)
-                    .into_iter()
-                    .chain(bridge.map(|bridge| bridge.jobs));
-                jobs.for_each(JobRefs::disconnect);
+                connected.into_iter().for_each(|other| other.jobs.disconnect());
+                bridge.into_iter().for_each(|bridge| bridge.jobs.disconnect());
                 return Err(error);
             }
         }

@@ -1,8 +1,7 @@
 //! Plain values sent between the members of a communicator in the making.
 
 use bytemuck::Pod;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::base::{Error, Peer, Rank, Result, error};
 use crate::coll::TeamGuard;

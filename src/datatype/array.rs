@@ -52,8 +52,9 @@ fn outwards(dims: usize, order: ArrayOrder) -> Result<impl Iterator<Item = usize
 pub(super) fn subarray(dims: &[SubarrayDim], order: ArrayOrder, old: &TypeMap) -> Result<TypeMap> {
     outwards(dims.len(), order)?.try_fold(old.clone(), |inner, dim| {
         let (SubarrayDim { size, len, start }, extent) = (dims[dim], inner.extent());
+        let fits = len <= size && start <= size - len;
         ensure!(
-            len <= size && start <= size - len,
+            fits,
             Arg,
             "dimension {dim} has size {size}, too small for {len} elements from index {start}"
         );

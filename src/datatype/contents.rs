@@ -77,7 +77,6 @@ macro_rules! inputs {
 }
 
 impl TypeContents {
-    /// The datatypes among the arguments.
     pub fn inputs(&self) -> &[Datatype] {
         inputs!(self, slice::from_ref)
     }

@@ -169,13 +169,9 @@ impl Dataloop {
         }
     }
 
-    fn walk_strided(&self, base: isize, stride: isize, at: usize, len: usize, visitor: &mut impl Visitor) {
-        self.walk_array(
-            |i| step(base, i, stride),
-            |visitor, first, count| visitor.strided(step(base, first, stride), stride, count, self),
-            (at, len),
-            visitor,
-        );
+    fn walk_strided<V: Visitor>(&self, base: isize, stride: isize, at: usize, len: usize, visitor: &mut V) {
+        let whole = |to: &mut V, first, count| to.strided(step(base, first, stride), stride, count, self);
+        self.walk_array(|i| step(base, i, stride), whole, (at, len), visitor);
     }
 
     /// Walks an array of this dataloop: the end of one copy, then whole copies, then the start of one.

@@ -11,43 +11,34 @@ use crate::base::Result;
 /// The bytes that a basic element takes in some representation.
 pub type Widths<'a> = &'a dyn Fn(Named) -> Result<usize>;
 
-struct Rebuild<'a> {
-    widths: Widths<'a>,
-    /// Types share their parts, and a shared part is rebuilt once.
-    done: FxHashMap<*const Derived, Datatype>,
-}
+/// Types share their parts, and a shared part is rebuilt once.
+type Rebuilt = FxHashMap<*const Derived, Datatype>;
 
-impl Rebuild<'_> {
-    fn of(&mut self, ty: &Datatype) -> Result<Datatype> {
-        let Some(derived) = ty.derived().filter(|derived| !derived.contents.is_predefined()) else {
-            return self.predefined(ty);
-        };
-        if let Some(done) = self.done.get(&ptr::from_ref(derived)) {
-            return Ok(done.clone());
-        }
-        let mut contents = derived.contents.clone();
-        for input in contents.inputs_mut() {
-            *input = self.of(input)?;
-        }
-        Datatype::new(contents).inspect(|rebuilt| drop(self.done.insert(derived, rebuilt.clone())))
-    }
-
-    fn predefined(&self, ty: &Datatype) -> Result<Datatype> {
+fn rebuild(ty: &Datatype, widths: Widths<'_>, done: &mut Rebuilt) -> Result<Datatype> {
+    let Some(derived) = ty.derived().filter(|derived| !derived.contents.is_predefined()) else {
         let named = ty.element.expect("a predefined type is one element");
         let count = match named.kind() {
             Kind::Marker => return Ok(ty.clone()),
-            Kind::Pair(value, index) => (self.widths)(value)?.saturating_add((self.widths)(index)?),
-            _ => (self.widths)(named)?,
+            Kind::Pair(value, index) => widths(value)?.saturating_add(widths(index)?),
+            _ => widths(named)?,
         };
-        Datatype::new(TypeContents::Contiguous { count, old: Named::Byte.datatype().clone() })
+        return Datatype::new(TypeContents::Contiguous { count, old: Named::Byte.datatype().clone() });
+    };
+    if let Some(rebuilt) = done.get(&ptr::from_ref(derived)) {
+        return Ok(rebuilt.clone());
     }
+    let mut contents = derived.contents.clone();
+    for input in contents.inputs_mut() {
+        *input = rebuild(input, widths, done)?;
+    }
+    Datatype::new(contents).inspect(|rebuilt| drop(done.insert(derived, rebuilt.clone())))
 }
 
 impl Datatype {
     /// The type of bytes that the same constructors make where elements have these widths and no alignment.
     /// So displacements that count extents scale, and those that count bytes stay.
     pub fn with_widths(&self, widths: Widths<'_>) -> Result<Self> {
-        Rebuild { widths, done: FxHashMap::default() }.of(self)
+        rebuild(self, widths, &mut Rebuilt::default())
     }
 
     /// How many basic elements of one item lie wholly within its first `bytes` bytes, at these widths.

@@ -28,7 +28,6 @@ pub struct Digest {
     start: [(u8, u64); SHOWN],
 }
 
-/// How well two signatures match.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum SignatureMatch {
     /// They are the same, or one is untyped.
@@ -165,12 +164,8 @@ mod tests {
 
     fn any_type() -> impl Strategy<Value = Datatype> {
         let named = [Named::Int, Named::Float, Named::Short, Named::TwoInt, Named::DoubleInt];
-        prop::sample::select(named.to_vec()).prop_map(|named| named.datatype().clone()).prop_recursive(
-            3,
-            12,
-            3,
-            |inner| prop::collection::vec((inner, 0..4usize), 1..4).prop_map(record),
-        )
+        let leaves = prop::sample::select(named.to_vec()).prop_map(|named| named.datatype().clone());
+        leaves.prop_recursive(3, 12, 3, |ty| prop::collection::vec((ty, 0..4usize), 1..4).prop_map(record))
     }
 
     #[test]

@@ -17,9 +17,7 @@ impl Named {
     /// The format of the numbers in a basic element, and how many there are.
     fn numbers(self) -> (Format, usize) {
         match self.kind() {
-            Kind::Integer(format) | Kind::Real(format) | Kind::Logical(format) | Kind::Opaque(format) => {
-                (format, 1)
-            }
+            Kind::Integer(of) | Kind::Real(of) | Kind::Logical(of) | Kind::Opaque(of) => (of, 1),
             Kind::Complex(format) => (format, 2),
             Kind::Bits | Kind::Pair(..) | Kind::Marker => (Format::U8, self.size()),
         }
@@ -37,7 +35,6 @@ struct NumberRun {
 }
 
 impl Datatype {
-    /// The bytes of one item in external32.
     pub fn external_size(&self) -> usize {
         self.map().external_size
     }
@@ -68,11 +65,8 @@ impl Datatype {
                 all_fit &= width == from.len() || round_trips(format, from, to);
             }
         });
-        ensure!(
-            all_fit,
-            Conversion,
-            "a value does not fit external32, where a long has 4 bytes and a wchar_t 2; use a type such as MPI_INT64_T"
-        );
+        let limits = "where a long has 4 bytes and a wchar_t 2; use a type such as MPI_INT64_T";
+        ensure!(all_fit, Conversion, "a value does not fit external32, {limits}");
         Ok(())
     }
 

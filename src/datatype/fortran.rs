@@ -25,7 +25,6 @@ const FLOATS: &[(i32, i32, Named, Named)] = &[
 ];
 
 impl TypeClass {
-    /// The type of this class that has `size` bytes.
     pub fn with_size(self, size: usize) -> Result<Named> {
         let sized: &[Named] = match self {
             Self::Integer => &[Integer1, Integer2, Integer4, Integer8, Integer16],

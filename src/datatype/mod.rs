@@ -1,12 +1,10 @@
 //! Datatypes: where a message's bytes lie in memory, and how its elements combine.
 //!
-//! A constructor with its arguments ([`contents`], [`array`], [`fortran`]) makes a [`Datatype`] from the [`named`]
-//! ones. Its [`typemap`] has the bounds, and a [`dataloop`] for where the bytes lie. It never changes, apart from
-//! being committed. Queries on it are in [`signature`], [`digest`], [`monotonic`] and [`datarep`].
+//! A constructor with its arguments ([`contents`]) makes a [`Datatype`] from the [`named`] ones. Its [`typemap`] has
+//! the bounds, and a [`dataloop`] for where the bytes lie. It never changes, apart from being committed.
 //!
-//! A datatype and an address make a [`buffer`], which the engine sees as a string of *packed* bytes: the type's
-//! elements in order, with no gaps. [`pack`] and [`external32`] copy those, and an [`owned`] buffer lends them as a
-//! slice. A datatype and an operation make a [`Reducer`] of packed bytes ([`reduce`], [`float`]).
+//! A datatype and an address make a [`Buffer`], which the engine sees as a string of *packed* bytes: the type's
+//! elements in order, with no gaps. A datatype and an operation make a [`Reducer`] of packed bytes.
 
 mod array;
 mod buffer;
@@ -112,7 +110,6 @@ impl Datatype {
         Ok(Self { size, flat: false, element, definition: Definition::Derived(Arc::new(derived)) })
     }
 
-    /// Allows the type to describe buffers.
     pub fn commit(&self) {
         if let Some(derived) = self.derived() {
             derived.committed.store(true, Relaxed);
@@ -164,7 +161,6 @@ impl Datatype {
         bounds.end - bounds.start
     }
 
-    /// Which named type this is, if it is one.
     #[inline]
     pub fn named(&self) -> Option<Named> {
         match self.definition {
@@ -189,7 +185,6 @@ impl Datatype {
         self.derived().map(|derived| &derived.contents)
     }
 
-    /// Whether [`Self::with_large_counts`] made the type.
     pub fn has_large_counts(&self) -> bool {
         self.derived().is_some_and(|derived| derived.large_counts)
     }

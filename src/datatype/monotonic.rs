@@ -67,7 +67,6 @@ impl Visitor for Classifier {
 }
 
 impl Datatype {
-    /// How the runs of one item follow each other.
     pub fn monotonicity(&self) -> Monotonicity {
         let mut classifier =
             Classifier { order: Monotonicity::Ascending, start: isize::MIN, end: isize::MIN };

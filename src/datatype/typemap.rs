@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::dataloop::{Dataloop, Joiner};
 use crate::base::{Error, Result, error};
 
-/// A type map, summarised.
+/// A type map, summarized.
 #[derive(Clone, Debug, Default)]
 pub(super) struct TypeMap {
     pub dataloop: Dataloop,
@@ -61,19 +61,13 @@ impl Ends {
 impl Limits {
     /// The limits of copies whose displacements range from `low` to `high`.
     fn displaced(self, low: isize, high: isize) -> Result<Self> {
-        Ok(Self {
-            data: self.data.moved(low, high)?,
-            padded: self.padded.moved(low, high)?,
-            marked: self.marked.moved(low, high)?,
-        })
+        let (data, padded) = (self.data.moved(low, high)?, self.padded.moved(low, high)?);
+        Ok(Self { data, padded, marked: self.marked.moved(low, high)? })
     }
 
     fn union(self, other: Self) -> Self {
-        Self {
-            data: self.data.union(other.data),
-            padded: self.padded.union(other.padded),
-            marked: self.marked.union(other.marked),
-        }
+        let (data, padded) = (self.data.union(other.data), self.padded.union(other.padded));
+        Self { data, padded, marked: self.marked.union(other.marked) }
     }
 }
 
@@ -122,7 +116,7 @@ impl TypeMap {
     pub fn repeat(&self, count: usize, stride: isize) -> Result<Self> {
         let Some(steps) = count.checked_sub(1) else { return Ok(Self::default()) };
         let last = times(steps, stride)?;
-        self.copies(count, last.min(0), last.max(0), || self.dataloop.repeat(count, stride))
+        self.copies(count, [last.min(0), last.max(0)], || self.dataloop.repeat(count, stride))
     }
 
     /// A copy at each offset.
@@ -130,20 +124,14 @@ impl TypeMap {
         let (Some(&low), Some(&high)) = (offsets.iter().min(), offsets.iter().max()) else {
             return Ok(Self::default());
         };
-        self.copies(offsets.len(), low, high, || self.dataloop.scatter(offsets))
+        self.copies(offsets.len(), [low, high], || self.dataloop.scatter(offsets))
     }
 
-    fn copies(
-        &self,
-        count: usize,
-        low: isize,
-        high: isize,
-        dataloop: impl FnOnce() -> Dataloop,
-    ) -> Result<Self> {
+    fn copies(&self, count: usize, [low, high]: [isize; 2], make: impl FnOnce() -> Dataloop) -> Result<Self> {
         times(count, self.size() as isize)?;
         let limits = self.limits.displaced(low, high)?;
         let (elements, external_size) = (count * self.elements, count * self.external_size);
-        Self { dataloop: dataloop(), elements, external_size, align: self.align, limits }.checked()
+        Self { dataloop: make(), elements, external_size, align: self.align, limits }.checked()
     }
 
     pub fn shifted(self, by: isize) -> Result<Self> {

@@ -13,7 +13,6 @@ use super::agree::agree;
 use super::hints::{self, FileHints};
 use super::pointer::SharedPointer;
 use super::posix::{self, PosixFile};
-use super::representation::FileData;
 use super::transfer::{FileSettings, Transfer};
 use super::{Access, Direction, Mode, Representation, View, two_phase};
 use crate::base::caching::FileWriters;
@@ -84,10 +83,8 @@ fn explain_missing(error: Error, finder: Peer) -> Error {
         return error;
     }
     let (here, there) = (locality.host(locality.here()), locality.host(locality.node(finder)));
-    error!(
-        NoSuchFile,
-        "{error}; it exists on {there} but not on {here}, and must be on a file system that both have"
-    )
+    let rule = "must be on a file system that both have";
+    error!(NoSuchFile, "{error}; it exists on {there} but not on {here}, and {rule}")
 }
 
 impl File {
@@ -191,7 +188,6 @@ impl File {
         self.once(size, "size", || self.posix.set_size(self.new_size(size)?)).await.map(|()| self.refresh())
     }
 
-    /// Reserves storage for the first `size` bytes.
     pub async fn preallocate(&self, size: i64) -> Result<()> {
         self.once(size, "size", || self.posix.allocate(self.new_size(size)?)).await.map(|()| self.refresh())
     }
@@ -202,7 +198,6 @@ impl File {
         agree(&mut guard, self.posix.sync()).await.map(|()| self.refresh())
     }
 
-    /// The hints in force, defaults included.
     pub fn hints(&self) -> Info {
         let mut info = lock(&self.state).settings.hints.report();
         info.set("filename", &self.name);
@@ -273,7 +268,6 @@ impl File {
         Ok(())
     }
 
-    /// This rank's pointer.
     pub fn position(&self) -> Result<u64> {
         self.mode.allow_random_access().map(|()| lock(&self.state).position)
     }
@@ -307,29 +301,26 @@ impl File {
         self.once((offset, whence), "offset or whence", || target().map(|to| self.shared.set(to))).await
     }
 
-    /// Checks an access and converts its data. It also gives the number of etypes in that.
-    fn convert(&self, access: Access<'_>) -> Result<(FileSettings, FileData, u64)> {
+    fn convert(&self, access: Access<'_>) -> Result<Transfer> {
         self.mode.allow(access.direction)?;
         let settings = lock(&self.state).settings.clone();
-        let data = FileData::new(&settings.view.representation, access)?;
-        settings.view.etypes(data.bytes.buffer().len()).map(|etypes| (settings, data, etypes))
+        Transfer::new(Arc::clone(&self.posix), settings, access)
     }
 
     /// Readies an access of this rank's alone, and moves the pointer past all that it asks for.
-    pub fn prepare(&self, access: Access<'_>, place: StartAt) -> Result<Transfer> {
-        if place != StartAt::Shared {
+    pub fn prepare(&self, access: Access<'_>, start: StartAt) -> Result<Transfer> {
+        if start != StartAt::Shared {
             self.mode.allow_random_access()?;
         }
-        let direction = access.direction;
-        let (settings, data, etypes) = self.convert(access)?;
-        let at = |etype| Transfer::new(Arc::clone(&self.posix), settings, direction, data, etype);
-        match place {
-            StartAt::At(offset) => at(not_negative(offset, "offset")?),
+        let transfer = self.convert(access)?;
+        let etypes = transfer.etypes;
+        match start {
+            StartAt::At(offset) => transfer.at(not_negative(offset, "offset")?),
             StartAt::Own => {
                 let mut state = lock(&self.state);
-                at(state.position).inspect(|_| state.position += etypes)
+                transfer.at(state.position).inspect(|_| state.position += etypes)
             }
-            StartAt::Shared => at(self.shared.advance(etypes)),
+            StartAt::Shared => transfer.at(self.shared.advance(etypes)),
         }
     }
 
@@ -338,30 +329,18 @@ impl File {
     pub fn collective(
         &self,
         access: Access<'_>,
-        place: StartAt,
+        start: StartAt,
     ) -> impl Future<Output = Result<usize>> + Send + use<> {
-        enum Start {
-            Placed(Result<Transfer>),
-            InOrder(Result<(FileSettings, FileData, u64)>, Arc<PosixFile>, Arc<SharedPointer>),
-        }
-        let direction = access.direction;
-        let start = match place {
-            StartAt::Shared => Start::InOrder(self.convert(access), self.posix.clone(), self.shared.clone()),
-            _ => Start::Placed(self.prepare(access, place)),
-        };
+        let shared = (start == StartAt::Shared).then(|| Arc::clone(&self.shared));
+        let mut transfer = if shared.is_some() { self.convert(access) } else { self.prepare(access, start) };
         let (team, number) = (Arc::clone(&self.team), self.team.enqueue());
         async move {
             let mut guard = team.enter(number).await;
-            let transfer = match start {
-                Start::Placed(transfer) => transfer,
-                Start::InOrder(converted, posix, shared) => {
-                    let etypes = converted.as_ref().map_or(0, |(.., etypes)| *etypes);
-                    let etype = claim_in_order(&mut guard, &shared, etypes).await?;
-                    converted.and_then(|(settings, data, _)| {
-                        Transfer::new(posix, settings, direction, data, etype)
-                    })
-                }
-            };
+            if let Some(shared) = shared {
+                let etypes = transfer.as_ref().map_or(0, |transfer| transfer.etypes);
+                let etype = claim_in_order(&mut guard, &shared, etypes).await?;
+                transfer = transfer.and_then(|transfer| transfer.at(etype));
+            }
             two_phase::run(&mut guard, transfer).await
         }
     }

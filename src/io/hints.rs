@@ -3,14 +3,12 @@
 use super::Direction;
 use crate::base::Info;
 
-const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 /// Offsets within a buffer fit 32 bits.
 const LARGEST_BUFFER: usize = 1 << 30;
 /// Writers of one file queue in the kernel, so more than a few gain nothing, unless each has its own node.
 const AGGREGATORS: usize = 8;
 
-/// Whether to use a technique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
     Automatic,
@@ -21,7 +19,6 @@ pub enum Switch {
 const SWITCHES: [(Switch, &str); 3] =
     [(Switch::Automatic, "automatic"), (Switch::Enable, "enable"), (Switch::Disable, "disable")];
 
-/// The hints for one direction.
 #[derive(Clone, Copy, Debug)]
 pub struct DirectionHints {
     /// Whether ranks hand their pieces to aggregators.
@@ -32,7 +29,6 @@ pub struct DirectionHints {
     pub buffer: usize,
 }
 
-/// The hints in force.
 #[derive(Clone, Copy, Debug)]
 pub struct FileHints {
     /// For reading, and for writing.
@@ -70,7 +66,7 @@ impl FileHints {
     pub fn update(&mut self, info: &Info) {
         let word = |key| info.get(key).map(str::trim);
         let number = |key| word(key)?.parse::<usize>().ok().filter(|&number| number > 0);
-        let size = |key| Some(number(key)?.clamp(KIB, LARGEST_BUFFER));
+        let size = |key| Some(number(key)?.clamp(1 << 10, LARGEST_BUFFER));
         let switch = |key| {
             let word = word(key)?;
             Some(SWITCHES.iter().find(|(_, name)| name.eq_ignore_ascii_case(word))?.0)

@@ -26,6 +26,10 @@ pub struct Footprint {
     pub runs: usize,
 }
 
+impl Footprint {
+    pub const EMPTY: Self = Self { offsets: 0..0, ascending: true, runs: 0 };
+}
+
 /// Checks the standard's rules for an etype or a filetype. The class is the one that ROMIO gives.
 pub fn check_order(ty: &Datatype, writable: bool, name: &str) -> Result<Monotonicity> {
     let (low, order) = (ty.true_lower_bound(), ty.monotonicity());
@@ -41,7 +45,6 @@ impl Layout {
         Ok(Self { displacement, monotonicity: check_order(&tile, writable, "filetype")?, tile })
     }
 
-    /// Whether it shows no bytes at all.
     pub fn is_empty(&self) -> bool {
         self.tile.size() == 0
     }
@@ -62,7 +65,7 @@ impl Layout {
     /// Fails unless the positions have offsets. The methods below take only positions that have passed.
     pub fn footprint(&self, positions: Range<usize>) -> Result<Footprint> {
         if positions.is_empty() {
-            return Ok(Footprint { offsets: 0..0, ascending: true, runs: 0 });
+            return Ok(Footprint::EMPTY);
         }
         ensure!(!self.is_empty(), Io, "the view shows none of the file, because its filetype is empty");
         let size = self.tile.size();

@@ -9,7 +9,7 @@ use std::fs::File;
 
 use memmap2::MmapOptions;
 
-use super::runs::{Run, total};
+use super::runs::{Run, take_bytes};
 use crate::base::counters::{self, Counter};
 use crate::shm::kernel_copy::{MOST_RANGES, scatter};
 
@@ -20,7 +20,7 @@ pub fn write(file: &File, runs: &[Run], mut packed: &[u8]) -> bool {
     let span = within(last.end());
     let Ok(map) = MmapOptions::new().offset(first.offset).len(span).map_raw(file) else { return false };
     runs.chunks(MOST_RANGES).all(|runs| {
-        let bytes = packed.split_off(..total(runs)).expect("there are bytes for all runs");
+        let bytes = take_bytes(&mut packed, runs);
         counters::count(Counter::FileWrites);
         scatter(bytes, &map, runs.iter().map(|run| within(run.offset)..within(run.end())))
     })

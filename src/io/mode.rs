@@ -2,7 +2,6 @@
 
 use crate::base::{Result, ensure};
 
-/// Which way data moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     Read,

@@ -5,8 +5,7 @@
 //! readers, so the word itself needs no ordering.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::base::{Peer, Result};
 use crate::runtime::engine;
@@ -28,7 +27,6 @@ pub enum SharedPointer {
 type PointerAddress = [u64; 4];
 
 impl SharedPointer {
-    /// Makes the pointer of a file of so many ranks.
     pub fn create(ranks: usize) -> Result<(Arc<Self>, PointerAddress)> {
         if ranks == 1 {
             return Ok((Arc::new(Self::Private(AtomicU64::new(0))), [0; 4]));
@@ -37,10 +35,8 @@ impl SharedPointer {
         let registration = Registration::of_mapped(block.view(), size_of::<u64>());
         let [segment, len, at] = bytemuck::cast(block.view().shared_address());
         let (address, word) = (registration.address() as u64, MappedAs::new(block.view().clone()));
-        Ok((
-            Arc::new(Self::Mapped { word, _owned: Some((registration, block)) }),
-            [address, segment, len, at],
-        ))
+        let pointer = Self::Mapped { word, _owned: Some((registration, block)) };
+        Ok((Arc::new(pointer), [address, segment, len, at]))
     }
 
     pub fn join(creator: Peer, [address, shared @ ..]: PointerAddress) -> Result<Self> {

@@ -8,15 +8,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::thread;
+use std::sync::atomic::{
+    AtomicBool,
+    Ordering::{AcqRel, Acquire, Release},
+};
+use std::{slice, thread};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 
 use super::hints::{DirectionHints, Switch};
-use super::runs::{Run, groups, total};
+use super::runs::{Run, groups, take_bytes, total};
 use super::{Direction, Mode, mapped};
 use crate::base::caching::{Caching, FileWriters, invalidate, set_direct};
 use crate::base::counters::{self, Counter};
@@ -38,7 +40,6 @@ const DIRECT_WRITERS: usize = 16;
 /// A byte that no file has, on which locks are tried out.
 const PROBE: Range<u64> = 1 << 62..(1 << 62) + 1;
 
-/// An open file.
 pub struct PosixFile {
     file: File,
     path: PathBuf,
@@ -62,7 +63,6 @@ pub fn path_of(name: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(rest.unwrap_or(name)))
 }
 
-/// Deletes the file of this name.
 pub fn delete(name: &[u8]) -> Result<()> {
     remove(path_of(name))
 }
@@ -150,12 +150,9 @@ impl PosixFile {
 
     /// Comes before every change that reaches up to `end`. Past the limit the kernel would send `SIGXFSZ`.
     fn check_size_limit(&self, end: u64) -> Result<()> {
-        let (limit, path) = (size_limit(), &self.path);
-        ensure!(
-            end <= limit || !self.stores,
-            Quota,
-            "cannot write {path:?} up to byte {end}: the file size limit (`ulimit -f`) is {limit} bytes"
-        );
+        let (limit, path, name) = (size_limit(), &self.path, "the file size limit (`ulimit -f`)");
+        let fits = end <= limit || !self.stores;
+        ensure!(fits, Quota, "cannot write {path:?} up to byte {end}: {name} is {limit} bytes");
         Ok(())
     }
 
@@ -311,9 +308,8 @@ impl PosixFile {
             return self.mark_changed(self.write_in_parallel(runs, packed));
         }
         let pitch = if self.is_local() { pitch(hints, WRITE_PITCH) } else { 0 };
-        self.mark_changed(groups(runs, pitch, hints.buffer).try_for_each(|group| {
-            self.write_group(group, packed.split_off(..total(group)).expect("there are bytes for all runs"))
-        }))
+        let write = |group| self.write_group(group, take_bytes(&mut packed, group));
+        self.mark_changed(groups(runs, pitch, hints.buffer).try_for_each(write))
     }
 
     fn write_group(&self, mut runs: &[Run], packed: &[u8]) -> Result<()> {
@@ -334,7 +330,7 @@ impl PosixFile {
         thread::scope(|scope| {
             let (mut others, mut outcome) = (Vec::new(), Ok(()));
             for part in runs.chunks(runs.len().div_ceil(DIRECT_WRITERS).max(4)) {
-                let bytes = packed.split_off(..total(part)).expect("there are bytes for all runs");
+                let bytes = take_bytes(&mut packed, part);
                 let write = move || self.write_each(part, bytes);
                 let start =
                     || threads::without_signals(|| thread::Builder::new().spawn_scoped(scope, write)).ok();
@@ -350,9 +346,7 @@ impl PosixFile {
     }
 
     fn write_each(&self, runs: &[Run], mut packed: &[u8]) -> Result<()> {
-        runs.iter().try_for_each(|run| {
-            self.write(run.offset, packed.split_off(..run.len).expect("there are bytes for all runs"))
-        })
+        runs.iter().try_for_each(|run| self.write(run.offset, take_bytes(&mut packed, slice::from_ref(run))))
     }
 
     /// Goes on after a short write, until all is written or the kernel gives the cause.

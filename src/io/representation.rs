@@ -86,14 +86,13 @@ impl Representation {
     }
 }
 
-/// The data of one read or write.
 pub struct Access<'a> {
     pub direction: Direction,
     pub data: OwnedBuffer,
     pub datatype: &'a Datatype,
 }
 
-/// The same data as the bytes that it is in the file.
+/// The data of an access as the bytes that it is in the file.
 pub struct FileData {
     /// The program's own buffer, or a copy if it is `converted`.
     pub bytes: OwnedBuffer,

@@ -20,9 +20,13 @@ impl Run {
     }
 }
 
-/// The bytes in some runs.
 pub fn total(runs: &[Run]) -> usize {
     runs.iter().map(|run| run.len).sum()
+}
+
+/// Takes the bytes of some runs from the front of `packed`.
+pub fn take_bytes<'a>(packed: &mut &'a [u8], runs: &[Run]) -> &'a [u8] {
+    packed.split_off(..total(runs)).expect("there are bytes for all runs")
 }
 
 /// Cuts a list into groups that one request can serve. In a group of several, the runs ascend, each ends at

@@ -14,7 +14,6 @@ use crate::base::ErrorClass;
 use crate::datatype::tests::{Model, datatypes, seeded};
 use crate::datatype::{Datatype, Monotonicity, TypeContents, Unit};
 
-/// The offset of every byte of a type.
 fn offsets(ty: &Datatype) -> Vec<isize> {
     Model::of(ty).offsets()
 }

@@ -8,7 +8,7 @@ use super::layout::Footprint;
 use super::posix::PosixFile;
 use super::representation::FileData;
 use super::runs::MOST_RUNS;
-use super::{Direction, View};
+use super::{Access, Direction, View};
 use crate::base::{Result, ensure};
 use crate::datatype::Buffer;
 
@@ -26,31 +26,34 @@ pub struct Transfer {
     pub(super) settings: FileSettings,
     pub(super) direction: Direction,
     pub(super) data: FileData,
+    pub(super) etypes: u64,
     pub(super) positions: Range<usize>,
     pub(super) footprint: Footprint,
 }
 
 impl Transfer {
+    /// Converts the data of an access. It moves nothing until it has been placed with [`Self::at`].
+    pub(super) fn new(posix: Arc<PosixFile>, settings: FileSettings, access: Access<'_>) -> Result<Self> {
+        let (direction, data) = (access.direction, FileData::new(&settings.view.representation, access)?);
+        let etypes = settings.view.etypes(data.bytes.buffer().len())?;
+        Ok(Self { posix, settings, direction, data, etypes, positions: 0..0, footprint: Footprint::EMPTY })
+    }
+
     /// Places the data at an etype of the view.
-    pub(super) fn new(
-        posix: Arc<PosixFile>,
-        settings: FileSettings,
-        direction: Direction,
-        data: FileData,
-        etype: u64,
-    ) -> Result<Self> {
-        let view = &settings.view;
-        let at_end = direction == Direction::Read && view.layout.is_empty();
-        let positions = view.positions(etype, if at_end { 0 } else { data.bytes.buffer().len() })?;
+    pub(super) fn at(self, etype: u64) -> Result<Self> {
+        let (view, reads) = (&self.settings.view, self.direction == Direction::Read);
+        let len = if reads && view.layout.is_empty() { 0 } else { self.data.bytes.buffer().len() };
+        let positions = view.positions(etype, len)?;
         let footprint = view.layout.footprint(positions.clone())?;
         // Tiles may interleave, so the view alone does not show that they lie on each other.
-        let (len, span) = (positions.len() as u64, footprint.offsets.end - footprint.offsets.start);
+        let (span, what) =
+            (footprint.offsets.end - footprint.offsets.start, "the copies of the filetype overlap");
         ensure!(
-            direction == Direction::Read || len <= span,
+            reads || len as u64 <= span,
             Io,
-            "the copies of the filetype overlap: {len} bytes would be written to {span} of the file"
+            "{what}: {len} bytes would be written to {span} of the file"
         );
-        Ok(Self { posix, settings, direction, data, positions, footprint })
+        Ok(Self { positions, footprint, ..self })
     }
 
     /// Returns the packed bytes of the program's buffer that were moved: all, unless a read met the end.

@@ -44,11 +44,8 @@ struct Announcement {
 
 // Every message was announced with its length, so none can fail.
 fn send(requests: &mut OwnedRequests, team: &Team, to: Rank, tag: i32, range: Range<usize>) {
-    requests.send(
-        team.group().peer(to),
-        Envelope { context: team.context(), source: team.rank(), tag },
-        range,
-    );
+    let envelope = Envelope { context: team.context(), source: team.rank(), tag };
+    requests.send(team.group().peer(to), envelope, range);
 }
 
 fn receive(requests: &mut OwnedRequests, team: &Team, from: Rank, tag: i32, range: Range<usize>) {

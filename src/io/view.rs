@@ -55,7 +55,6 @@ impl View {
         Ok(end as usize - len..end as usize)
     }
 
-    /// Where an etype lies in the file.
     pub fn byte_offset(&self, etype: u64) -> Result<u64> {
         let positions = self.positions(etype, 1)?;
         if !self.layout.is_empty() {

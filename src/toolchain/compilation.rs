@@ -62,7 +62,6 @@ impl Compilation<'_> {
         command
     }
 
-    /// Whether one of these is among the user's arguments.
     fn has_any(&self, flags: &[&str]) -> bool {
         self.args.iter().any(|arg| flags.iter().any(|flag| arg == flag))
     }

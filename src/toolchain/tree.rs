@@ -8,7 +8,6 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use tempfile::{Builder, NamedTempFile, TempPath};
 
-/// A file or a link.
 pub struct TreeFile {
     /// From the tree's root.
     pub path: PathBuf,

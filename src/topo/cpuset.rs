@@ -68,7 +68,6 @@ impl CpuSet {
         self.combine(other, |a, b| a & b)
     }
 
-    /// Its CPUs that are not in `other`.
     pub fn without(&self, other: &Self) -> Self {
         self.combine(other, |a, b| a & !b)
     }

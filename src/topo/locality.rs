@@ -142,7 +142,6 @@ impl Locality {
         &self.own_layout().machine
     }
 
-    /// The job's ranks.
     pub fn peers(&self) -> impl ExactSizeIterator<Item = Peer> + use<> {
         (0..self.places.len().max(self.layouts[0].ranks.len()) as u32).map(Peer)
     }

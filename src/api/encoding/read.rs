@@ -58,11 +58,6 @@ impl<'de> Reader<'de> {
         let value = visit(self)?;
         if self.skip(END) { Ok(value) } else { Err(Error::custom("it has more items than that type")) }
     }
-
-    #[inline]
-    fn item<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        (self.0.first() != Some(&END)).then(|| seed.deserialize(self)).transpose()
-    }
 }
 
 impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
@@ -127,7 +122,7 @@ impl<'de> de::SeqAccess<'de> for Reader<'de> {
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        self.item(seed)
+        (self.0.first() != Some(&END)).then(|| seed.deserialize(self)).transpose()
     }
 }
 
@@ -135,7 +130,7 @@ impl<'de> de::MapAccess<'de> for Reader<'de> {
     type Error = Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        self.item(seed)
+        de::SeqAccess::next_element_seed(self, seed)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {

@@ -65,6 +65,13 @@ macro_rules! write_numbers {
     )*};
 }
 
+/// The methods that only write a tag, and ignore their arguments.
+macro_rules! begins {
+    ($($method:ident($($ignored:ty),*) $tag:ident),*) => {
+        $(fn $method(self, $(_: $ignored),*) -> Result<Self> { self.begin($tag) })*
+    };
+}
+
 impl ser::Serializer for Writer<'_> {
     type Ok = ();
     type Error = Error;
@@ -77,6 +84,11 @@ impl ser::Serializer for Writer<'_> {
     type SerializeStructVariant = Self;
 
     numbers!(write_numbers);
+
+    begins! {
+        serialize_seq(Option<usize>) SEQUENCE, serialize_tuple(usize) SEQUENCE,
+        serialize_tuple_struct(&str, usize) SEQUENCE, serialize_map(Option<usize>) MAP, serialize_struct(&str, usize) MAP
+    }
 
     fn serialize_bool(self, value: bool) -> Result {
         self.put(if value { TRUE } else { FALSE }, &[])
@@ -127,28 +139,8 @@ impl ser::Serializer for Writer<'_> {
         encode(value, map.bytes).and_then(|()| map.finish())
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Self> {
-        self.begin(SEQUENCE)
-    }
-
-    fn serialize_tuple(self, _: usize) -> Result<Self> {
-        self.begin(SEQUENCE)
-    }
-
-    fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<Self> {
-        self.begin(SEQUENCE)
-    }
-
     fn serialize_tuple_variant(self, _: &str, _: u32, name: &str, _: usize) -> Result<Self> {
         self.begin_variant(name)?.begin(SEQUENCE)
-    }
-
-    fn serialize_map(self, _: Option<usize>) -> Result<Self> {
-        self.begin(MAP)
-    }
-
-    fn serialize_struct(self, _: &str, _: usize) -> Result<Self> {
-        self.begin(MAP)
     }
 
     fn serialize_struct_variant(self, _: &str, _: u32, name: &str, _: usize) -> Result<Self> {

@@ -3,8 +3,7 @@
 use std::mem::{transmute, zeroed};
 use std::ptr;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::api::Communicator;
 use crate::api::values::{decode, encode_or_error};

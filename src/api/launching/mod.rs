@@ -11,8 +11,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use self::function::RankFunction;
 use self::job_file::{JobFile, Report};
@@ -151,11 +150,8 @@ fn run_here(world: &Communicator, argument: &[u8], function: RankFunction) -> Re
 
 /// Runs the function on a job of new processes, and collects the results.
 fn run_job(ranks: usize, argument: &[u8], function: RankFunction, show: Show) -> Result<Vec<Vec<u8>>> {
-    ensure!(
-        rank::is_in_executable(function),
-        Spawn,
-        "code in a shared library cannot start its own ranks; start the program with rmpirun"
-    );
+    let problem = "code in a shared library cannot start its own ranks";
+    ensure!(rank::is_in_executable(function), Spawn, "{problem}; start the program with rmpirun");
     let failed = |cause: io::Error| error!(Spawn, "cannot start the ranks: {cause}");
     // Not by its name, which may be another build's by now.
     let executable = File::open(rank::EXECUTABLE).map_err(failed)?;

@@ -225,9 +225,8 @@ impl<T> Drop for Epoch<'_, T> {
             EpochKind::Fence => (note!(handle, MPI_Win_fence), window.fence(false)),
             EpochKind::Start { .. } => (note!(handle, MPI_Win_complete), window.complete()),
         };
-        self.window
-            .is_entered
-            .set(closed.is_err() || matches!(self.kind, EpochKind::Start { is_exposed: true }));
+        let is_exposed = matches!(self.kind, EpochKind::Start { is_exposed: true });
+        self.window.is_entered.set(closed.is_err() || is_exposed);
     }
 }
 

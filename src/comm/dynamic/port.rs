@@ -73,18 +73,14 @@ enum Refusal {
 }
 
 /// Sends a value and receives one, over a socket of any type. It reads nothing beyond that.
-fn swap<T: Pod + Send + Sync>(
-    fd: BorrowedFd<'_>,
-    ours: T,
-    deadline: Option<Instant>,
-) -> Result<nix::Result<T>> {
+fn swap<T: Pod + Send + Sync>(fd: BorrowedFd<'_>, ours: T, until: Option<Instant>) -> Result<nix::Result<T>> {
     let transfer = |ready, step: &mut dyn FnMut(usize) -> nix::Result<usize>| {
         let mut done = 0;
         while done < size_of::<T>() {
             match step(done) {
                 Ok(0) => return Err(Errno::ECONNRESET),
                 Ok(len) => done += len,
-                Err(Errno::EAGAIN | Errno::EINTR) => socket::await_ready(fd, ready, deadline)?,
+                Err(Errno::EAGAIN | Errno::EINTR) => socket::await_ready(fd, ready, until)?,
                 Err(error) => return Err(error),
             }
         }

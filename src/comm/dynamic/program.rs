@@ -14,7 +14,6 @@ use crate::job::control::request::SpawnCommand;
 pub struct Program {
     pub command: OsString,
     pub arguments: Vec<OsString>,
-    /// How many processes are to run it.
     pub maxprocs: usize,
     pub hints: Arc<Info>,
 }

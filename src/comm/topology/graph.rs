@@ -37,7 +37,6 @@ impl Graph {
         self.ends.len()
     }
 
-    /// Where each node's list ends among the edges.
     pub fn ends(&self) -> &[usize] {
         &self.ends
     }
@@ -46,7 +45,6 @@ impl Graph {
         &self.edges
     }
 
-    /// One node's list.
     pub fn neighbors(&self, node: Rank) -> &[Rank] {
         let start = node.index().checked_sub(1).map_or(0, |previous| self.ends[previous]);
         &self.edges[start..self.ends[node.index()]]
@@ -71,9 +69,7 @@ pub struct Edge {
 
 /// One member's edges.
 pub struct Adjacency {
-    /// The edges that end here.
     pub sources: Vec<Link>,
-    /// The edges that start here.
     pub destinations: Vec<Link>,
     pub weighted: bool,
 }

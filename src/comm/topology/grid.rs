@@ -38,12 +38,10 @@ impl Grid {
         &self.0
     }
 
-    /// The number of its points.
     pub fn size(&self) -> usize {
         points(&self.0) as usize
     }
 
-    /// Where one of its ranks lies.
     pub fn coordinates(&self, rank: Rank) -> impl Iterator<Item = i32> {
         self.0.iter().scan(points(&self.0), move |stride, axis| {
             *stride /= axis.extent;

@@ -11,7 +11,6 @@ pub use dims::fill_extents;
 pub use graph::{Adjacency, Edge, Graph, Link};
 pub use grid::{Axis, Grid};
 
-/// The shape of a communicator.
 pub enum Topology {
     Grid(Grid),
     /// A graph that every member knows whole.

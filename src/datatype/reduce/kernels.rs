@@ -6,6 +6,8 @@
 
 use std::cmp::Ordering;
 use std::marker::PhantomData;
+use std::num::Wrapping;
+use std::ops;
 
 use super::op::Op;
 #[cfg(target_arch = "x86_64")]
@@ -20,16 +22,16 @@ pub(super) type Kernel = unsafe fn(*mut u8, *const u8, *const u8, usize);
 /// From this length on it pays to go element by element up to the result's first cache line.
 const LEAST_ALIGNED: usize = 2048;
 
-trait Combiner {
+trait BinOp {
     type Item: Copy;
     fn apply(left: Self::Item, right: Self::Item) -> Self::Item;
 }
 
 /// One element at a time.
-unsafe fn scalar<R: Combiner>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+unsafe fn scalar<R: BinOp>(out: *mut u8, left: *const u8, right: *const u8, len: usize) {
     let (out, left, right) = (out.cast::<R::Item>(), left.cast::<R::Item>(), right.cast::<R::Item>());
-    for i in 0..bytes / size_of::<R::Item>() {
-        // SAFETY: the element is within `bytes`, and any bits are an item.
+    for i in 0..len / size_of::<R::Item>() {
+        // SAFETY: the element is within `len`, and any bits are an item.
         unsafe {
             out.add(i).write_unaligned(R::apply(left.add(i).read_unaligned(), right.add(i).read_unaligned()))
         };
@@ -39,14 +41,9 @@ unsafe fn scalar<R: Combiner>(out: *mut u8, left: *const u8, right: *const u8, b
 /// `WIDTH` elements at a time. All are read before any is written, so the compiler can use vectors
 /// without knowing whether `out` is an input.
 #[inline(always)]
-unsafe fn grouped<R: Combiner, const WIDTH: usize>(
-    out: *mut u8,
-    left: *const u8,
-    right: *const u8,
-    bytes: usize,
-) {
+unsafe fn grouped<R: BinOp, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, len: usize) {
     let (group, mut at) = (size_of::<[R::Item; WIDTH]>(), 0);
-    // SAFETY: every group and the tail are within `bytes`, and any bits are an item.
+    // SAFETY: every group and the tail are within `len`, and any bits are an item.
     unsafe {
         macro_rules! one_group {
             ($at:expr) => {
@@ -63,21 +60,20 @@ unsafe fn grouped<R: Combiner, const WIDTH: usize>(
         macro_rules! singly {
             ($end:expr) => {
                 while at < $end {
-                    let (first, second) = (left.add(at).cast::<R::Item>(), right.add(at).cast::<R::Item>());
-                    out.add(at)
-                        .cast::<R::Item>()
-                        .write_unaligned(R::apply(first.read_unaligned(), second.read_unaligned()));
+                    let a = left.add(at).cast::<R::Item>().read_unaligned();
+                    let b = right.add(at).cast::<R::Item>().read_unaligned();
+                    out.add(at).cast::<R::Item>().write_unaligned(R::apply(a, b));
                     at += size_of::<R::Item>();
                     std::arch::asm!("/* {} */", inout(reg) at, options(pure, nomem, nostack, preserves_flags));
                 }
             };
         }
         // A store that straddles two cache lines takes twice as long, and buffers from `malloc` seldom start on one.
-        if bytes >= LEAST_ALIGNED && out.addr().is_multiple_of(size_of::<R::Item>()) {
+        if len >= LEAST_ALIGNED && out.addr().is_multiple_of(size_of::<R::Item>()) {
             singly!(out.addr().wrapping_neg() % group);
         }
         // Two groups in each iteration, since on cached data the loop's own instructions count.
-        let paired = bytes - (bytes - at) % (2 * group);
+        let paired = len - (len - at) % (2 * group);
         while at < paired {
             one_group!(at);
             one_group!(at + group);
@@ -85,11 +81,11 @@ unsafe fn grouped<R: Combiner, const WIDTH: usize>(
             at += 2 * group;
             std::arch::asm!("/* {} */", inout(reg) at, options(pure, nomem, nostack, preserves_flags));
         }
-        if bytes - at >= group {
+        if len - at >= group {
             one_group!(at);
             at += group;
         }
-        singly!(bytes);
+        singly!(len);
     }
 }
 
@@ -97,9 +93,9 @@ macro_rules! compiled_for {
     ($($name:ident $features:literal;)*) => {$(
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = $features)]
-        unsafe fn $name<R: Combiner, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+        unsafe fn $name<R: BinOp, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, len: usize) {
             // SAFETY: the contract is the same.
-            unsafe { grouped::<R, WIDTH>(out, left, right, bytes) }
+            unsafe { grouped::<R, WIDTH>(out, left, right, len) }
         }
     )*};
 }
@@ -111,61 +107,41 @@ compiled_for! {
 }
 
 /// With the widest vectors that this CPU has.
-unsafe fn vector<R: Combiner, const WIDTH: usize>(
-    out: *mut u8,
-    left: *const u8,
-    right: *const u8,
-    bytes: usize,
-) {
-    if bytes == size_of::<R::Item>() {
+unsafe fn vector<R: BinOp, const WIDTH: usize>(out: *mut u8, left: *const u8, right: *const u8, len: usize) {
+    if len == size_of::<R::Item>() {
         // SAFETY: the contract is the same.
         return unsafe { scalar::<R>(out, left, right, size_of::<R::Item>()) };
     }
     #[cfg(target_arch = "x86_64")]
-    if bytes >= size_of::<[R::Item; WIDTH]>() {
+    if len >= size_of::<[R::Item; WIDTH]>() {
         // SAFETY: the contract is the same, and the CPU has the feature.
         unsafe {
             if is_x86_feature_detected!("avx512vbmi2") {
-                return grouped_avx512::<R, WIDTH>(out, left, right, bytes);
+                return grouped_avx512::<R, WIDTH>(out, left, right, len);
             } else if is_x86_feature_detected!("avx2") {
-                return grouped_avx2::<R, WIDTH>(out, left, right, bytes);
+                return grouped_avx2::<R, WIDTH>(out, left, right, len);
             }
         }
     }
     // SAFETY: the contract is the same.
-    unsafe { grouped::<R, WIDTH>(out, left, right, bytes) }
+    unsafe { grouped::<R, WIDTH>(out, left, right, len) }
 }
 
-trait Bits: Copy + PartialEq + From<bool> {
-    fn plus(self, other: Self) -> Self;
-    fn times(self, other: Self) -> Self;
+/// Zero is false, and any other number true.
+trait Truth: Copy + PartialEq + From<bool> {
     #[inline(always)]
     fn holds(self) -> bool {
         self != Self::from(false)
     }
 }
 
-macro_rules! bits {
-    ($($int:ty),*) => {$(
-        impl Bits for $int {
-            #[inline(always)]
-            fn plus(self, other: Self) -> Self {
-                self.wrapping_add(other)
-            }
-            #[inline(always)]
-            fn times(self, other: Self) -> Self {
-                self.wrapping_mul(other)
-            }
-        }
-    )*};
-}
-bits!(u8, u16, u32, u64, u128);
+impl<T: Copy + PartialEq + From<bool>> Truth for T {}
 
 macro_rules! rules {
     ($($name:ident<T: $bound:path>($left:pat, $right:pat) -> $item:ty = $result:expr;)*) => {$(
         struct $name<T>(PhantomData<T>);
 
-        impl<T: Copy + $bound> Combiner for $name<T> {
+        impl<T: Copy + $bound> BinOp for $name<T> {
             type Item = $item;
             #[inline(always)]
             fn apply($left: $item, $right: $item) -> $item {
@@ -184,14 +160,14 @@ rules! {
     // A NaN wins, on whichever side it stands.
     Max<T: PartialOrd>(a, b) -> T = if (a >= b) | is_nan(a) { a } else { b };
     Min<T: PartialOrd>(a, b) -> T = if (a <= b) | is_nan(a) { a } else { b };
-    IntSum<T: Bits>(a, b) -> T = a.plus(b);
-    IntProd<T: Bits>(a, b) -> T = a.times(b);
-    Land<T: Bits>(a, b) -> T = T::from(a.holds() & b.holds());
-    Lor<T: Bits>(a, b) -> T = T::from(a.holds() | b.holds());
-    Lxor<T: Bits>(a, b) -> T = T::from(a.holds() ^ b.holds());
-    Band<T: std::ops::BitAnd<Output = T>>(a, b) -> T = a & b;
-    Bor<T: std::ops::BitOr<Output = T>>(a, b) -> T = a | b;
-    Bxor<T: std::ops::BitXor<Output = T>>(a, b) -> T = a ^ b;
+    IntSum<T: ops::Add<Output = T>>(a, b) -> T = a + b;
+    IntProd<T: ops::Mul<Output = T>>(a, b) -> T = a * b;
+    Land<T: Truth>(a, b) -> T = T::from(a.holds() & b.holds());
+    Lor<T: Truth>(a, b) -> T = T::from(a.holds() | b.holds());
+    Lxor<T: Truth>(a, b) -> T = T::from(a.holds() ^ b.holds());
+    Band<T: ops::BitAnd<Output = T>>(a, b) -> T = a & b;
+    Bor<T: ops::BitOr<Output = T>>(a, b) -> T = a | b;
+    Bxor<T: ops::BitXor<Output = T>>(a, b) -> T = a ^ b;
     RealSum<T: Real>(a, b) -> T = a.add(b);
     RealProd<T: Real>(a, b) -> T = a.mul(b);
     RealLxor<T: Real>(a, b) -> T = if (a != T::ZERO) ^ (b != T::ZERO) { T::ONE } else { T::ZERO };
@@ -205,7 +181,7 @@ struct ValueIndex<V, I>(V, I);
 /// `MPI_MAXLOC` or `MPI_MINLOC`. The lower index breaks a tie. A NaN wins, as it does without an index.
 struct Locate<V, I, const MAX: bool>(PhantomData<(V, I)>);
 
-impl<V: Copy + PartialOrd, I: Copy + PartialOrd, const MAX: bool> Combiner for Locate<V, I, MAX> {
+impl<V: Copy + PartialOrd, I: Copy + PartialOrd, const MAX: bool> BinOp for Locate<V, I, MAX> {
     type Item = ValueIndex<V, I>;
     #[inline(always)]
     fn apply(left: ValueIndex<V, I>, right: ValueIndex<V, I>) -> ValueIndex<V, I> {
@@ -224,37 +200,22 @@ impl<V: Copy + PartialOrd, I: Copy + PartialOrd, const MAX: bool> Combiner for L
 /// The loop for a rule over numbers of type `$number`: 64 bytes at a time if vectors can hold them.
 macro_rules! kernel {
     (vector, $rule:ident<$number:ty>) => {
-        Some(vector::<$rule<$number>, { 64 / size_of::<<$rule<$number> as Combiner>::Item>() }> as Kernel)
+        Some(vector::<$rule<$number>, { 64 / size_of::<<$rule<$number> as BinOp>::Item>() }> as Kernel)
     };
     (scalar, $rule:ident<$number:ty>) => {
         Some(scalar::<$rule<$number>> as Kernel)
     };
 }
 
-/// Expands `$then!(loop, type)` for a floating format.
-macro_rules! real_format {
-    ($format:expr, $then:ident) => {
-        match $format {
-            Format::F16 => $then!(scalar, F16),
-            Format::Bf16 => $then!(scalar, Bf16),
-            Format::F32 => $then!(vector, f32),
-            Format::F64 => $then!(vector, f64),
-            #[cfg(target_arch = "x86_64")]
-            Format::F80 => $then!(scalar, F80),
-            Format::F128 => $then!(scalar, F128),
-            _ => None,
-        }
-    };
-}
-
 const fn integer(op: Op, format: Format) -> Option<Kernel> {
     macro_rules! by_op {
-        ($how:ident, $int:ty, $bits:ty) => {
+        ($how:ident, $int:ty, $bits:ty) => {{
+            type Modular = Wrapping<$bits>;
             match op {
                 Op::Max => kernel!($how, Max<$int>),
                 Op::Min => kernel!($how, Min<$int>),
-                Op::Sum => kernel!($how, IntSum<$bits>),
-                Op::Prod => kernel!($how, IntProd<$bits>),
+                Op::Sum => kernel!($how, IntSum<Modular>),
+                Op::Prod => kernel!($how, IntProd<Modular>),
                 Op::Land => kernel!($how, Land<$bits>),
                 Op::Lor => kernel!($how, Lor<$bits>),
                 Op::Lxor => kernel!($how, Lxor<$bits>),
@@ -263,7 +224,7 @@ const fn integer(op: Op, format: Format) -> Option<Kernel> {
                 Op::Bxor => kernel!($how, Bxor<$bits>),
                 _ => None,
             }
-        };
+        }};
     }
     match format {
         Format::I8 => by_op!(vector, i8, u8),
@@ -279,13 +240,14 @@ const fn integer(op: Op, format: Format) -> Option<Kernel> {
     }
 }
 
-const fn real(op: Op, format: Format) -> Option<Kernel> {
+const fn real(op: Op, format: Format, is_complex: bool) -> Option<Kernel> {
     macro_rules! by_op {
         ($how:ident, $real:ty) => {
             match op {
                 Op::Max => kernel!($how, Max<$real>),
                 Op::Min => kernel!($how, Min<$real>),
                 Op::Sum => kernel!($how, RealSum<$real>),
+                Op::Prod if is_complex => kernel!($how, ComplexProd<$real>),
                 Op::Prod => kernel!($how, RealProd<$real>),
                 // Not in the standard, but MPICH allows it.
                 Op::Lxor => kernel!(scalar, RealLxor<$real>),
@@ -293,16 +255,16 @@ const fn real(op: Op, format: Format) -> Option<Kernel> {
             }
         };
     }
-    real_format!(format, by_op)
-}
-
-const fn complex_product(format: Format) -> Option<Kernel> {
-    macro_rules! product {
-        ($how:ident, $real:ty) => {
-            kernel!($how, ComplexProd<$real>)
-        };
+    match format {
+        Format::F16 => by_op!(scalar, F16),
+        Format::Bf16 => by_op!(scalar, Bf16),
+        Format::F32 => by_op!(vector, f32),
+        Format::F64 => by_op!(vector, f64),
+        #[cfg(target_arch = "x86_64")]
+        Format::F80 => by_op!(scalar, F80),
+        Format::F128 => by_op!(scalar, F128),
+        _ => None,
     }
-    real_format!(format, product)
 }
 
 const fn locate<const MAX: bool>(value: Kind, index: Kind) -> Option<Kernel> {
@@ -322,14 +284,14 @@ const fn locate<const MAX: bool>(value: Kind, index: Kind) -> Option<Kernel> {
     })
 }
 
-pub(super) unsafe fn take_left(out: *mut u8, left: *const u8, _: *const u8, bytes: usize) {
-    // SAFETY: both are valid for `bytes`.
-    unsafe { std::ptr::copy(left, out, bytes) }
+pub(super) unsafe fn take_left(out: *mut u8, left: *const u8, _: *const u8, len: usize) {
+    // SAFETY: both are valid for `len`.
+    unsafe { std::ptr::copy(left, out, len) }
 }
 
-pub(super) unsafe fn take_right(out: *mut u8, _: *const u8, right: *const u8, bytes: usize) {
-    // SAFETY: both are valid for `bytes`.
-    unsafe { std::ptr::copy(right, out, bytes) }
+pub(super) unsafe fn take_right(out: *mut u8, _: *const u8, right: *const u8, len: usize) {
+    // SAFETY: both are valid for `len`.
+    unsafe { std::ptr::copy(right, out, len) }
 }
 
 /// The loop for `op` on `named`, if the two go together.
@@ -342,8 +304,8 @@ pub(super) const fn select(op: Op, named: Named) -> Option<Kernel> {
             integer(op, format)
         }
         (Kind::Bits, Op::Band | Op::Bor | Op::Bxor) => integer(op, Format::U8),
-        (Kind::Real(format), _) | (Kind::Complex(format), Op::Sum) => real(op, format),
-        (Kind::Complex(format), Op::Prod) => complex_product(format),
+        (Kind::Real(format), _) => real(op, format, false),
+        (Kind::Complex(format), Op::Sum | Op::Prod) => real(op, format, true),
         (Kind::Pair(value, index), Op::MaxLoc) => locate::<true>(value.kind(), index.kind()),
         (Kind::Pair(value, index), Op::MinLoc) => locate::<false>(value.kind(), index.kind()),
         _ => None,

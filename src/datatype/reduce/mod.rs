@@ -82,7 +82,6 @@ impl Reducer {
         self.unit
     }
 
-    /// Whether the operands may be swapped.
     #[inline(always)]
     pub fn commutative(&self) -> bool {
         self.commutative

@@ -46,7 +46,8 @@ impl Reducer {
         let user = User { function, ty: ty.clone(), dense, batch };
         // Combining cannot fail, so find out now if a type spans more than can be mapped.
         if ty.true_extent() as usize >= SPARSE_BYTES {
-            let bytes = user.scratch_bytes(batch);
+            let (low, high) = user.span(batch);
+            let bytes = high.abs_diff(low);
             let _both = (Scratch::new(bytes)?, Scratch::new(bytes)?);
         }
         Ok(Self { method: Method::Other(Arc::new(user)), unit: ty.size.max(1), commutative })
@@ -63,10 +64,8 @@ impl Scratch {
         if bytes < SPARSE_BYTES {
             return Ok(Self::Heap(vec![0; bytes.div_ceil(size_of::<u128>())]));
         }
-        let mapped = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
-        mapped
-            .map(Self::Mapped)
-            .map_err(|cause| error!(NoMem, "cannot map {bytes} bytes to lay out an operand: {cause}"))
+        let failed = |cause| error!(NoMem, "cannot map {bytes} bytes to lay out an operand: {cause}");
+        MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map(Self::Mapped).map_err(failed)
     }
 
     fn start(&mut self) -> *mut u8 {
@@ -90,16 +89,11 @@ impl<F> User<F> {
         (low.saturating_add(last.min(0)) & -(ALIGN as isize), high.saturating_add(last.max(0)))
     }
 
-    fn scratch_bytes(&self, count: usize) -> usize {
-        let (low, high) = self.span(count);
-        high.abs_diff(low)
-    }
-
     /// Memory for `count` items, and the origin of the array in it.
     fn scratch(&self, count: usize) -> (Scratch, *mut u8) {
-        let mut scratch = Scratch::new(self.scratch_bytes(count))
-            .unwrap_or_else(|_| handle_alloc_error(Layout::new::<u128>()));
-        let origin = scratch.start().wrapping_offset(self.span(count).0.wrapping_neg());
+        let ((low, high), layout) = (self.span(count), Layout::new::<u128>());
+        let mut scratch = Scratch::new(high.abs_diff(low)).unwrap_or_else(|_| handle_alloc_error(layout));
+        let origin = scratch.start().wrapping_offset(low.wrapping_neg());
         (scratch, origin)
     }
 

@@ -81,7 +81,7 @@ proptest! {
 
     #[test]
     fn unpacking_leaves_the_gaps_alone(ty in datatypes(), count in counts(), fragment in fragments()) {
-        // Taken from other memory, bytes that darray_dim a place agree.
+        // Taken from other memory, bytes that share a place agree.
         let (mut memory, source) = (Memory::new(&ty, count, 1), Memory::new(&ty, count, 2));
         let mut expected = memory.bytes.clone();
         source.places.iter().for_each(|&place| expected[place] = source.bytes[place]);

@@ -90,16 +90,10 @@ impl Model {
     }
 
     /// Adds those elements of an array whose index `keep` accepts in every dimension.
-    fn select(
-        &mut self,
-        old: &Self,
-        sizes: &[usize],
-        order: ArrayOrder,
-        keep: impl Fn(usize, usize) -> bool,
-    ) {
-        let total: usize = sizes.iter().product();
+    fn select(&mut self, old: &Self, dims: &[usize], order: ArrayOrder, keep: impl Fn(usize, usize) -> bool) {
+        let total: usize = dims.iter().product();
         for flat in 0..total {
-            if coordinates(flat, sizes, order).iter().enumerate().all(|(dim, &index)| keep(dim, index)) {
+            if coordinates(flat, dims, order).iter().enumerate().all(|(dim, &index)| keep(dim, index)) {
                 self.add(old, 1, flat as isize * old.extent());
             }
         }
@@ -130,38 +124,35 @@ fn coordinates(mut flat: usize, sizes: &[usize], order: ArrayOrder) -> Vec<usize
     index
 }
 
-fn owner(darray_dim: DarrayDim, index: usize) -> usize {
-    match (darray_dim.distribution, darray_dim.block) {
+fn owner(dim: DarrayDim, index: usize) -> usize {
+    match (dim.distribution, dim.block) {
         (Distribution::None, _) => 0,
-        (_, Some(block)) => index / block as usize % darray_dim.processes,
-        (Distribution::Block, None) => index / darray_dim.size.div_ceil(darray_dim.processes),
-        (Distribution::Cyclic, None) => index % darray_dim.processes,
+        (_, Some(block)) => index / block as usize % dim.processes,
+        (Distribution::Block, None) => index / dim.size.div_ceil(dim.processes),
+        (Distribution::Cyclic, None) => index % dim.processes,
     }
 }
 
 fn subarray_dim() -> impl Strategy<Value = SubarrayDim> {
-    (0..2usize, 0..4usize, 0..3usize).prop_map(|(start, len, rest)| SubarrayDim {
-        size: start + len + rest,
-        len,
-        start,
-    })
+    let dim = |(start, len, rest)| SubarrayDim { size: start + len + rest, len, start };
+    (0..2usize, 0..4usize, 0..3usize).prop_map(dim)
 }
 
 fn darray_dim() -> impl Strategy<Value = DarrayDim> {
     let distributions = select(&[Distribution::Block, Distribution::Cyclic, Distribution::None][..]);
-    (1..9usize, distributions, proptest::option::of(1..4isize), 1..4usize).prop_map(
-        |(size, distribution, block, processes)| match distribution {
-            Distribution::None => DarrayDim { size, distribution, block, processes: 1 },
-            Distribution::Cyclic => DarrayDim { size, distribution, block, processes },
-            Distribution::Block => {
-                let block = block.map(|extra| size.div_ceil(processes) as isize + extra - 1);
-                DarrayDim { size, distribution, block, processes }
-            }
-        },
-    )
+    let parts = (1..9usize, distributions, proptest::option::of(1..4isize), 1..4usize);
+    parts.prop_map(|(size, distribution, mut block, mut processes)| {
+        match distribution {
+            Distribution::None => processes = 1,
+            Distribution::Cyclic => {}
+            Distribution::Block => block = block.map(|extra| size.div_ceil(processes) as isize + extra - 1),
+        }
+        DarrayDim { size, distribution, block, processes }
+    })
 }
 
 fn contents(inner: BoxedStrategy<Datatype>) -> impl Strategy<Value = TypeContents> {
+    use TypeContents::*;
     let count = || prop_oneof![3 => 0..4usize, 1 => 0..24usize];
     let unit = || select(&[Unit::Extents, Unit::Bytes][..]);
     let order = || select(&[ArrayOrder::C, ArrayOrder::Fortran][..]);
@@ -172,37 +163,25 @@ fn contents(inner: BoxedStrategy<Datatype>) -> impl Strategy<Value = TypeContent
     });
     let old = || inner.clone();
     prop_oneof![
-        old().prop_map(TypeContents::Dup),
-        (count(), old()).prop_map(|(count, old)| TypeContents::Contiguous { count, old }),
-        (count(), count(), -6..12isize, unit(), old()).prop_map(|(count, len, stride, unit, old)| {
-            TypeContents::Vector { count, len, stride, unit, old }
-        }),
-        (vec(block(), 0..24), unit(), old()).prop_map(|(blocks, unit, old)| TypeContents::Indexed {
-            blocks,
-            unit,
-            old
-        }),
-        (0..3usize, prop_oneof![vec(-40..90isize, 0..24), crowded], unit(), old()).prop_map(
-            |(len, displacements, unit, old)| TypeContents::IndexedBlock { len, displacements, unit, old }
-        ),
+        old().prop_map(Dup),
+        (count(), old()).prop_map(|(count, old)| Contiguous { count, old }),
+        (count(), count(), -6..12isize, unit(), old())
+            .prop_map(|(count, len, stride, unit, old)| { Vector { count, len, stride, unit, old } }),
+        (vec(block(), 0..24), unit(), old()).prop_map(|(blocks, unit, old)| Indexed { blocks, unit, old }),
+        (0..3usize, prop_oneof![vec(-40..90isize, 0..24), crowded], unit(), old())
+            .prop_map(|(len, displacements, unit, old)| IndexedBlock { len, displacements, unit, old }),
         vec((block(), old()), 0..5).prop_map(|fields| {
             let (blocks, types) = fields.into_iter().unzip();
-            TypeContents::Struct { blocks, types }
+            Struct { blocks, types }
         }),
-        (vec(subarray_dim(), 1..4), order(), old()).prop_map(|(dims, order, old)| TypeContents::Subarray {
-            dims,
-            order,
-            old
-        }),
+        (vec(subarray_dim(), 1..4), order(), old())
+            .prop_map(|(dims, order, old)| { Subarray { dims, order, old } }),
         (vec(darray_dim(), 1..3), 0..9usize, order(), old()).prop_map(|(dims, rank, order, old)| {
             let size = dims.iter().map(|dim| dim.processes).product();
-            TypeContents::Darray { size, rank: rank % size, dims, order, old }
+            Darray { size, rank: rank % size, dims, order, old }
         }),
-        (-9..9isize, -20..70isize, old()).prop_map(|(lower_bound, extent, old)| TypeContents::Resized {
-            lower_bound,
-            extent,
-            old
-        }),
+        (-9..9isize, -20..70isize, old())
+            .prop_map(|(lower_bound, extent, old)| { Resized { lower_bound, extent, old } }),
     ]
 }
 

@@ -32,7 +32,7 @@ proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn quads_are_exact_on_large_integers(a in -(1i128 << 55)..1 << 55, b in -(1i128 << 55)..1 << 55) {
+    fn binary128_numbers_are_exact_on_large_integers(a in -(1i128 << 55)..1 << 55, b in -(1i128 << 55)..1 << 55) {
         let (x, y) = (wide(a), wide(b));
         prop_assert_eq!([x.add(y), x.sub(y), x.mul(y)], [a + b, a - b, a * b].map(wide));
         prop_assert_eq!(x.partial_cmp(&y), a.partial_cmp(&b));
@@ -40,7 +40,7 @@ proptest! {
 
     #[cfg(target_arch = "x86_64")]
     #[test]
-    fn long_doubles_round_as_narrowed_quads_do(a in -(1i128 << 55)..1 << 55, b in -(1i128 << 55)..1 << 55) {
+    fn long_doubles_round_as_narrowed_binary128_numbers_do(a in -(1i128 << 55)..1 << 55, b in -(1i128 << 55)..1 << 55) {
         let extended = |integer| crate::datatype::float::F80::from_f128(wide(integer));
         let (x, y) = (extended(a), extended(b));
         prop_assert_eq!(x.to_f128().0, wide(a).0);

@@ -29,14 +29,10 @@ fn an_element_has_the_same_bits_wherever_it_stands() {
         let Ok(reducer) = Reducer::new(op, ty.datatype()) else { continue };
         // Many bytes are all ones or all zeros, which makes NaNs with differing payloads, and zeros.
         let operand = |seed| -> Vec<u8> {
-            let skew = |byte| {
-                if byte > 130 {
-                    0xff
-                } else if byte < 60 {
-                    0
-                } else {
-                    byte
-                }
+            let skew = |byte| match byte {
+                ..60 => 0,
+                60..=130 => byte,
+                _ => 0xff,
             };
             noise(151 * ty.size() + 1, seed).into_iter().map(skew).collect()
         };
@@ -51,15 +47,11 @@ fn an_element_has_the_same_bits_wherever_it_stands() {
 fn a_long_result_is_the_same_however_it_lies_in_its_cache_lines() {
     for ty in [Named::Uint8, Named::Int, Named::Double, Named::CDoubleComplex] {
         let reducer = Reducer::new(Op::Sum, ty.datatype()).unwrap();
-        for (len, shift) in
-            [2032, 2048, 2224].into_iter().flat_map(|len| (0..64).map(move |shift| (len, shift)))
-        {
+        for (len, shift) in (0..64).flat_map(|shift| [2032, 2048, 2224].map(|len| (len, shift))) {
             let (left, right, mut out) = (noise(len, 1), noise(len, 2), vec![0; len + 128]);
             let (mut expected, elements) = (out.clone(), left.chunks(ty.size()).zip(right.chunks(ty.size())));
-            expected.splice(
-                shift..shift + len,
-                elements.flat_map(|(left, right)| combine(&reducer, left, right)),
-            );
+            let singly = elements.flat_map(|(left, right)| combine(&reducer, left, right));
+            expected.splice(shift..shift + len, singly);
             // SAFETY: all three have so many bytes.
             unsafe { reducer.combine(out[shift..].as_mut_ptr(), left.as_ptr(), right.as_ptr(), len) };
             assert!(out == expected, "{ty:?}, {len} bytes at {shift}");
@@ -132,11 +124,8 @@ fn a_bad_pairing_is_refused() {
         (Op::MaxLoc, named(Named::Int)),
         (Op::Bor, named(Named::Packed)),
     ] {
-        assert_eq!(
-            Reducer::new(op, &ty).err().map(|error| error.class()),
-            Some(ErrorClass::Op),
-            "{op:?} {ty:?}"
-        );
+        let class = Reducer::new(op, &ty).err().map(|error| error.class());
+        assert_eq!(class, Some(ErrorClass::Op), "{op:?} {ty:?}");
     }
 }
 

@@ -28,7 +28,6 @@ pub struct Payload<'a> {
     pub passthrough: bool,
 }
 
-/// A file within a packed one.
 #[derive(Debug, PartialEq)]
 pub struct PackedFile<'a> {
     /// From 1 to 255 bytes, with no `/` and no NUL.
@@ -36,14 +35,10 @@ pub struct PackedFile<'a> {
     pub bytes: &'a [u8],
 }
 
-/// Why bytes are no packed file.
 #[derive(Debug, PartialEq)]
 pub enum FormatError {
-    /// They do not end in a trailer.
     NoTrailer,
-    /// The trailer has a version that this release does not know.
     Version(u32),
-    /// They are not what the checksum was made of.
     Checksum,
     /// The checksum fits, but they break the format.
     Malformed,
@@ -96,7 +91,6 @@ impl<'a> Payload<'a> {
         self.members().map(size).sum::<usize>() + TRAILER_BYTES
     }
 
-    /// Writes a whole packed file.
     pub fn write(&self, launcher: &[u8], file: &mut impl Write) -> io::Result<()> {
         let mut checksum = crc32fast::Hasher::new();
         let mut put = |bytes: &[u8]| {

@@ -111,12 +111,10 @@ fn without_sysfs_the_machine_is_flat() {
 
 #[test]
 fn version_2_gives_its_cpuset_and_the_tightest_quota_above() {
+    let mounts = "1 0 0:1 / / rw - ext4 /dev/a rw\n2 1 0:2 / /sys/fs/cgroup rw shared:4 - cgroup2 none rw";
     let machine = server()
         .file("proc/self/cgroup", "0::/batch/job:7")
-        .file(
-            "proc/self/mountinfo",
-            "1 0 0:1 / / rw - ext4 /dev/a rw\n2 1 0:2 / /sys/fs/cgroup rw shared:4 - cgroup2 none rw",
-        )
+        .file("proc/self/mountinfo", mounts)
         .file("sys/fs/cgroup/batch/job:7/cpu.max", "max 100000")
         .file("sys/fs/cgroup/batch/cpu.max", "350000 100000")
         .file("sys/fs/cgroup/cpu.max", "800000 100000")
