@@ -204,9 +204,8 @@ impl<'a> Pending<'a> {
     #[inline(always)]
     fn take(&self, slot: usize) -> ScopeSlot {
         let ScopeSlots { all, free } = &mut *self.slots.borrow_mut();
-        all.get_mut(slot).map_or(ScopeSlot::Free(NONE), |full| {
-            mem::replace(full, ScopeSlot::Free(mem::replace(free, slot)))
-        })
+        let Some(taken) = all.get_mut(slot) else { return ScopeSlot::Free(NONE) };
+        mem::replace(taken, ScopeSlot::Free(mem::replace(free, slot)))
     }
 
     /// Ends the operations of work that has failed, whose partners may never come.

@@ -63,11 +63,8 @@ impl<T> Lock<T> {
     /// [`Self::try_lock`] for a lock that one of rmpi's own threads takes too.
     #[inline(always)]
     pub fn try_lock_atomically(&self) -> Option<Guard<'_, T>> {
-        if self.held.load(Relaxed) || self.held.swap(true, Acquire) {
-            None
-        } else {
-            Some(Guard(self, PhantomData))
-        }
+        let is_held = self.held.load(Relaxed) || self.held.swap(true, Acquire);
+        if is_held { None } else { Some(Guard(self, PhantomData)) }
     }
 
     #[inline(always)]

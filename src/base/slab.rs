@@ -2,7 +2,6 @@
 
 use std::ops::{Index, IndexMut};
 
-/// A number in a [`Slab`].
 pub type Id = u32;
 /// No slab gives this number.
 pub const NONE: Id = Id::MAX;

@@ -37,7 +37,6 @@ pub fn walk_stack<F: FnMut(StackFrame) -> bool>(mut is_last: F) {
     unsafe { _Unwind_Backtrace(each::<F>, (&raw mut is_last).cast()) };
 }
 
-/// A loaded file.
 pub struct LoadedObject<'a> {
     /// As the loader knows it. The program's is empty.
     pub name: &'a CStr,

@@ -63,9 +63,7 @@ impl Comm {
     pub async fn split_by(&self, shared: Option<Shared>, key: i32) -> Result<Option<Self>> {
         let (me, locality) = (engine().me(), &engine().job().locality);
         let color = shared.and_then(|shared| match shared {
-            Shared::Hardware(level @ (Level::Node | Level::Network)) => {
-                locality.domain(me, level).map(|index| index as u32)
-            }
+            Shared::Hardware(level) if level >= Level::Node => Some(locality.domain(me, level)? as u32),
             // Nodes number their CPUs alike, so an object goes by the first rank in it.
             Shared::Hardware(level) if locality.nodes() > 1 => {
                 let object = locality.object(me, level)?;

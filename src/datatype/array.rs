@@ -33,7 +33,6 @@ pub enum Distribution {
     None,
 }
 
-/// One dimension of a distributed array.
 #[derive(Clone, Copy, Debug)]
 pub struct DarrayDim {
     pub size: usize,

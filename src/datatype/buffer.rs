@@ -9,7 +9,6 @@ use bytemuck::Pod;
 
 use super::Datatype;
 use super::dataloop::{EachRun, Tiling, step};
-use super::pack::transfer;
 use crate::base::copy::copy;
 use crate::base::{Result, ensure, error};
 
@@ -179,7 +178,7 @@ impl<'a> Buffer<'a> {
         unsafe {
             match &self.tiling {
                 None => copy(to, self.base.add(at), len),
-                Some(tiling) => transfer::<true>(tiling, self.base, at, to, len),
+                Some(tiling) => tiling.copy::<true>(self.base, at, to, len),
             }
         }
     }
@@ -196,7 +195,7 @@ impl<'a> Buffer<'a> {
         unsafe {
             match &self.tiling {
                 None => copy(self.base.add(at), from, len),
-                Some(tiling) => transfer::<false>(tiling, self.base, at, from.cast_mut(), len),
+                Some(tiling) => tiling.copy::<false>(self.base, at, from.cast_mut(), len),
             }
         }
     }

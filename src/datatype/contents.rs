@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use super::array::{self, ArrayOrder, DarrayDim, SubarrayDim};
+use super::array::{ArrayOrder, DarrayDim, SubarrayDim, darray, subarray};
 use super::fortran::{self, TypeClass};
 use super::named::Kind;
 use super::typemap::{TypeMap, overflow};
@@ -12,7 +12,6 @@ use crate::base::{Result, ensure};
 /// What a stride or displacement counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
-    /// Extents of the old type.
     Extents,
     Bytes,
 }
@@ -103,6 +102,9 @@ impl TypeContents {
     }
 
     pub(super) fn type_map(&self) -> Result<TypeMap> {
+        let place = |block: &Block, unit: Unit, old: &Datatype| {
+            old.map().contiguous(block.len)?.shifted(unit.bytes(block.displacement, old)?)
+        };
         match self {
             Self::Dup(old) => Ok(old.map().clone()),
             Self::Contiguous { count, old } => old.map().contiguous(*count),
@@ -116,30 +118,24 @@ impl TypeContents {
                 if filled().all(|block| block.len == len) {
                     return equal_blocks(len, filled().map(|block| block.displacement), *unit, old);
                 }
-                TypeMap::join(filled().map(|block| place(*block, *unit, old)))
+                TypeMap::join(filled().map(|block| place(block, *unit, old)))
             }
             Self::IndexedBlock { len, displacements, unit, old } => {
                 equal_blocks(*len, displacements.iter().copied(), *unit, old)
             }
             Self::Struct { blocks, types } => {
                 ensure!(blocks.len() == types.len(), Arg, "a struct needs one datatype for each block");
-                let fields = blocks.iter().zip(types).map(|(block, ty)| place(*block, Unit::Bytes, ty));
+                let fields = blocks.iter().zip(types).map(|(block, ty)| place(block, Unit::Bytes, ty));
                 TypeMap::join(fields)?.padded()
             }
-            Self::Subarray { dims, order, old } => array::subarray(dims, *order, old.map()),
-            Self::Darray { size, rank, dims, order, old } => {
-                array::darray(*size, *rank, dims, *order, old.map())
-            }
+            Self::Subarray { dims, order, old } => subarray(dims, *order, old.map()),
+            Self::Darray { size, rank, dims, order, old } => darray(*size, *rank, dims, *order, old.map()),
             Self::Resized { lower_bound, extent, old } => old.map().clone().resized(*lower_bound, *extent),
             Self::Fortran { class, precision, range } => {
                 Ok(fortran::select(*class, *precision, *range)?.datatype().map().clone())
             }
         }
     }
-}
-
-fn place(block: Block, unit: Unit, old: &Datatype) -> Result<TypeMap> {
-    old.map().contiguous(block.len)?.shifted(unit.bytes(block.displacement, old)?)
 }
 
 fn equal_blocks(len: usize, at: impl Iterator<Item = isize>, unit: Unit, old: &Datatype) -> Result<TypeMap> {

@@ -13,21 +13,17 @@ use crate::base::copy::copy;
 /// cache lines must still be near when the next field is copied.
 const TILE_BYTES: usize = 2048;
 
-/// Copies packed bytes `at..at + len` of the data at `base`: to `packed` if `PACK`, or else from it.
-///
-/// # Safety
-/// Those bytes of the data, and `len` bytes at `packed`, are valid for that and do not overlap.
-pub(super) unsafe fn transfer<const PACK: bool>(
-    tiling: &Tiling,
-    base: *mut u8,
-    at: usize,
-    packed: *mut u8,
-    len: usize,
-) {
-    tiling.walk(at, len, &mut Mover::<PACK> { base, packed });
+impl Tiling {
+    /// Copies packed bytes `at..at + len` of the data at `base`: to `packed` if `PACK`, or else from it.
+    ///
+    /// # Safety
+    /// Those bytes of the data, and `len` bytes at `packed`, are valid for that and do not overlap.
+    pub unsafe fn copy<const PACK: bool>(&self, base: *mut u8, at: usize, packed: *mut u8, len: usize) {
+        self.walk(at, len, &mut Mover::<PACK> { base, packed });
+    }
 }
 
-/// Only [`transfer`] makes one, so every piece that it is shown is valid, as is the packed side.
+/// Only [`Tiling::copy`] makes one, so every piece that it is shown is valid, as is the packed side.
 struct Mover<const PACK: bool> {
     base: *mut u8,
     packed: *mut u8,

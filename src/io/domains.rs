@@ -68,7 +68,7 @@ impl AccessSummary {
     }
 }
 
-/// How the file is shared out. In each round, every aggregator serves one of some consecutive windows.
+/// How the file is divided. In each round, every aggregator serves one of some consecutive windows.
 #[derive(Clone, Copy, Debug)]
 pub struct FileDomains {
     /// The lowest offset that any rank accesses.
@@ -79,7 +79,7 @@ pub struct FileDomains {
 }
 
 impl FileDomains {
-    /// The plan for an exchange, unless each rank does better alone.
+    /// The domains for two phases, unless each rank does better alone.
     pub fn of(all: &[AccessSummary]) -> Option<Self> {
         let mut active: Vec<&AccessSummary> = all.iter().filter(|one| one.bytes > 0).collect();
         active.sort_by_key(|one| one.start);

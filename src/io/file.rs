@@ -37,7 +37,6 @@ pub enum StartAt {
     Shared,
 }
 
-/// What a seek counts from.
 #[derive(Clone, Copy, Hash)]
 pub enum Whence {
     Start,

@@ -9,7 +9,7 @@ use super::runs::Run;
 use crate::base::{Result, ensure};
 use crate::datatype::{Datatype, Monotonicity};
 
-/// Endless copies of a tile, from a displacement on.
+/// Endless copies of a tile, which is the filetype as it lies in the file, from a displacement on.
 pub struct Layout {
     displacement: u64,
     tile: Datatype,

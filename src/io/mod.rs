@@ -13,7 +13,6 @@ mod domains;
 mod file;
 mod hints;
 mod layout;
-mod mapped;
 mod mode;
 mod pointer;
 mod posix;

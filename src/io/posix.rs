@@ -14,16 +14,18 @@ use std::sync::atomic::{
 };
 use std::{slice, thread};
 
+use memmap2::MmapOptions;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 
 use super::hints::{DirectionHints, Switch};
 use super::runs::{Run, groups, take_bytes, total};
-use super::{Direction, Mode, mapped};
+use super::{Direction, Mode};
 use crate::base::caching::{Caching, FileWriters, invalidate, set_direct};
 use crate::base::counters::{self, Counter};
 use crate::base::{Error, ErrorClass, Result, ensure, error, lock};
 use crate::job::threads;
+use crate::shm::kernel_copy::{MOST_RANGES, scatter};
 use crate::shm::size_limit;
 
 /// By these ROMIO is told a file's file system. All of them are reached through the usual calls.
@@ -172,7 +174,6 @@ impl PosixFile {
         self.mark_changed(self.checked("resize", self.file.set_len(size)))
     }
 
-    /// Reserves storage for the first `size` bytes.
     pub fn allocate(&self, size: u64) -> Result<()> {
         if size == 0 || !self.stores {
             return Ok(());
@@ -318,7 +319,7 @@ impl PosixFile {
             let last = runs[runs.len() - 1];
             runs = &runs[..runs.len() - 1];
             self.write(last.offset, &packed[packed.len() - last.len..])?;
-            if mapped::write(&self.file, runs, packed) {
+            if write_mapped(&self.file, runs, packed) {
                 return Ok(());
             }
         }
@@ -382,4 +383,23 @@ fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> 
             result => return result,
         }
     }
+}
+
+/// Fills many small, ascending runs within a local file, through a mapping of it. If it returns false, any of them may
+/// be unwritten.
+///
+/// The usual way reads the gaps and writes them back, which undoes whatever another process has put
+/// there meanwhile unless every writer takes locks. A mapping shares the kernel's cached pages, so only
+/// the runs are touched. The kernel does the copying, because a store of this process's own would raise
+/// `SIGBUS` on a full disk or a truncated file. Network file systems send mapped pages back whole.
+fn write_mapped(file: &File, runs: &[Run], mut packed: &[u8]) -> bool {
+    let (Some(first), Some(last)) = (runs.first(), runs.last()) else { return true };
+    let within = |offset: u64| (offset - first.offset) as usize;
+    let span = within(last.end());
+    let Ok(map) = MmapOptions::new().offset(first.offset).len(span).map_raw(file) else { return false };
+    runs.chunks(MOST_RANGES).all(|runs| {
+        let bytes = take_bytes(&mut packed, runs);
+        counters::count(Counter::FileWrites);
+        scatter(bytes, &map, runs.iter().map(|run| within(run.offset)..within(run.end())))
+    })
 }

@@ -56,9 +56,9 @@ impl Representation {
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        Self::find(name, &lock(&DEFINED)).ok_or_else(|| {
-            error!(UnsupportedDatarep, "datarep is {name:?}: not native, internal, external32 or registered")
-        })
+        let known = "native, internal, external32 or registered";
+        let unknown = || error!(UnsupportedDatarep, "datarep is {name:?}: not {known}");
+        Self::find(name, &lock(&DEFINED)).ok_or_else(unknown)
     }
 
     /// Adds one, for the life of the process.

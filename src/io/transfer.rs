@@ -39,7 +39,6 @@ impl Transfer {
         Ok(Self { posix, settings, direction, data, etypes, positions: 0..0, footprint: Footprint::EMPTY })
     }
 
-    /// Places the data at an etype of the view.
     pub(super) fn at(self, etype: u64) -> Result<Self> {
         let (view, reads) = (&self.settings.view, self.direction == Direction::Read);
         let len = if reads && view.layout.is_empty() { 0 } else { self.data.bytes.buffer().len() };

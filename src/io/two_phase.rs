@@ -108,7 +108,7 @@ async fn in_rounds(guard: &mut TeamGuard<'_>, domains: FileDomains, mut transfer
         }
         let later = if left.is_empty() { NOWHERE } else { layout.offset(left.start) };
         announcements.iter_mut().for_each(|announcement| announcement.next = later);
-        let heard = guard.alltoall_values(&announcements).await?;
+        let incoming = guard.alltoall_values(&announcements).await?;
 
         let (mut shapes, mut pieces) = (OwnedRequests::new(shapes.into()), OwnedRequests::new(data));
         let own = parts.extract_if(.., |part| part.0 == me).next();
@@ -118,11 +118,11 @@ async fn in_rounds(guard: &mut TeamGuard<'_>, domains: FileDomains, mut transfer
         }
         if let Some((_, window)) = round(next).find(|(aggregator, _)| *aggregator == me) {
             let own = own.map(|(_, shape, piece)| [slice(&shapes, shape), slice(&pieces, piece)]);
-            server.serve(window, &heard, own.as_ref()).await;
+            server.serve(window, &incoming, own.as_ref()).await;
         }
         drop(shapes.finish().await);
         data = pieces.finish().await.0;
-        next = heard.iter().map(|announcement| announcement.next).fold(NOWHERE, u64::min);
+        next = incoming.iter().map(|announcement| announcement.next).fold(NOWHERE, u64::min);
     }
     let shares_writes = spans_nodes && writes;
     agree(guard, server.outcome.and_then(|()| if shares_writes { posix.flush() } else { Ok(()) })).await?;
@@ -159,8 +159,8 @@ struct WindowServer<'a> {
 type OwnPart<'a> = Option<&'a [Buffer<'a>; 2]>;
 
 impl WindowServer<'_> {
-    async fn serve(&mut self, window: Range<u64>, heard: &[Announcement], own: OwnPart<'_>) {
-        let all = (0..).map(Rank).zip(heard.iter().copied());
+    async fn serve(&mut self, window: Range<u64>, incoming: &[Announcement], own: OwnPart<'_>) {
+        let all = (0..).map(Rank).zip(incoming.iter().copied());
         let clients = Vec::from_iter(all.filter(|(_, client)| client.bytes > 0));
         let Some(low) = clients.iter().map(|(_, client)| client.low as usize).min() else { return };
         let len = clients.iter().map(|(_, client)| client.high as usize - low).fold(0, usize::max);

@@ -63,7 +63,6 @@ impl<'a> JobRunner<'a> {
         all.map(str::to_owned).collect()
     }
 
-    /// Runs this executable on every rank with `args`.
     pub fn run(&self, args: &[String]) -> Result<(), Failure> {
         let this_file = env::current_exe().map_err(|cause| {
             Failure::new(1, format!("cannot find this executable through /proc: {cause}"))

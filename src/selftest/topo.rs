@@ -58,10 +58,8 @@ fn json(out: &mut dyn Write, locality: &Locality, hierarchy: &Hierarchy) -> io::
         let objects: Vec<_> = machine.cpus_of(level).iter().map(CpuSet::to_string).collect();
         serde_json::json!({ "name": level, "objects": objects })
     });
-    let (level_names, levels) = hierarchy
-        .levels()
-        .map(|(level, groups)| (level, groups.iter().map(|group| numbers(group)).collect()))
-        .unzip();
+    let numbered = |groups: Vec<Vec<Rank>>| groups.iter().map(|group| numbers(group)).collect();
+    let (level_names, levels) = hierarchy.levels().map(|(level, all)| (level, numbered(all))).unzip();
     let report = Report {
         machine: serde_json::json!({
             "cpus": machine.cpus().to_string(),

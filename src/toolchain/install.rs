@@ -4,8 +4,10 @@
 
 use super::tree::{self, Content, TreeFile};
 use super::wrapper::{LAUNCHERS, WRAPPERS};
-use super::{MPI_VERSION, compilation, manifest, manual};
-use crate::launch::{Embedded, Failure};
+use super::{MPI_VERSION, compilation, manifest};
+use crate::launch::{Embedded, Failure, with_job_options};
+use clap::Command;
+use clap_complete::Shell;
 use std::io::{self, Write};
 use std::{fs, path::PathBuf};
 
@@ -28,7 +30,7 @@ pub struct Install {
 
 impl Install {
     /// `subcommands` are for the manual and the completions.
-    pub fn run(&self, embedded: &Embedded, subcommands: clap::Command) -> Result<(), Failure> {
+    pub fn run(&self, embedded: &Embedded, subcommands: Command) -> Result<(), Failure> {
         let folder = &self.folder;
         let bin = layout(embedded, subcommands)
             .and_then(|files| manifest::install(folder, files, embedded))
@@ -39,7 +41,7 @@ impl Install {
     }
 }
 
-fn layout(embedded: &Embedded, subcommands: clap::Command) -> io::Result<Vec<TreeFile>> {
+fn layout(embedded: &Embedded, subcommands: Command) -> io::Result<Vec<TreeFile>> {
     let mut files = tree::files(embedded)?;
     files.push(TreeFile::new("bin/rmpirun", Content::Code(fs::read("/proc/self/exe")?.into())));
     let programs = LAUNCHERS.iter().chain(WRAPPERS.iter().flat_map(|wrapper| wrapper.programs));
@@ -51,7 +53,7 @@ fn layout(embedded: &Embedded, subcommands: clap::Command) -> io::Result<Vec<Tre
             files.push(TreeFile::new(format!("lib/pkgconfig/{name}.pc"), Content::Data(text.into())));
         }
     }
-    files.extend(manual::files(subcommands)?);
+    files.extend(manual(subcommands)?);
     Ok(files)
 }
 
@@ -67,4 +69,52 @@ fn package(name: &str, include: &str, library: &str) -> String {
          Libs.private: -lpthread -ldl -lrt -lm\n",
         env!("CARGO_PKG_DESCRIPTION")
     )
+}
+
+const DESCRIPTION: &str = "\
+rmpirun starts a program as the ranks of an MPI or OpenSHMEM job, carries their input and output, and ends them \
+together. A program that was built for MPICH, Intel MPI or MVAPICH runs without a rebuild. Several programs form \
+one job when a colon stands between them: rmpirun -n 1 ./leader : -n 3 ./worker
+
+A flag takes one dash or two, and has a variable: --bind-to is RMPI_BIND_TO. The flag wins.
+
+The exit status is that of the first rank to fail, or 0. It is 2 for bad options, 126 for a program that cannot \
+run, and 127 for one that is missing.";
+
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "share/bash-completion/completions/rmpirun"),
+    (Shell::Fish, "share/fish/vendor_completions.d/rmpirun.fish"),
+    (Shell::Zsh, "share/zsh/site-functions/_rmpirun"),
+];
+
+/// The man pages and the shells' completions, made from the same tables as the help.
+fn manual(subcommands: Command) -> io::Result<Vec<TreeFile>> {
+    let mut command = with_job_options(subcommands)
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Run, compile and pack MPI programs")
+        .long_about(DESCRIPTION)
+        .disable_help_subcommand(true);
+    command.build();
+
+    let mut files = Vec::new();
+    let page = |name: &str| format!("share/man/man1/{name}.1");
+    for command in command.get_subcommands().chain([&command]) {
+        let mut text = Vec::new();
+        let source = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
+        clap_mangen::Man::new(command.clone()).source(source).render(&mut text)?;
+        let name = command.get_display_name().unwrap_or(command.get_name());
+        files.push(TreeFile::new(page(name), Content::Data(text.into())));
+    }
+    files.extend(LAUNCHERS.map(|name| TreeFile::link(page(name), "rmpirun.1")));
+    for wrapper in WRAPPERS {
+        let own = format!("rmpirun-{}.1", wrapper.subcommand);
+        files.extend(wrapper.programs.iter().map(|name| TreeFile::link(page(name), &own)));
+    }
+
+    for (shell, path) in COMPLETIONS {
+        let mut text = Vec::new();
+        clap_complete::generate(shell, &mut command, "rmpirun", &mut text);
+        files.push(TreeFile::new(path, Content::Data(text.into())));
+    }
+    Ok(files)
 }

@@ -87,9 +87,7 @@ fn read_manifest(root: &Path) -> io::Result<BTreeMap<PathBuf, String>> {
 /// A word that tells one content from another.
 fn fingerprint(content: &Content) -> String {
     match content {
-        Content::Data(bytes) | Content::Code(bytes) => {
-            format!("{}:{:08x}", bytes.len(), crc32fast::hash(bytes))
-        }
+        Content::Data(all) | Content::Code(all) => format!("{}:{:08x}", all.len(), crc32fast::hash(all)),
         Content::Link(to) => format!("link:{to}"),
     }
 }

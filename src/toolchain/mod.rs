@@ -10,7 +10,6 @@ mod compilation;
 mod fortran;
 mod install;
 mod manifest;
-mod manual;
 mod pack;
 mod tree;
 mod wrapper;

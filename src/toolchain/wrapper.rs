@@ -153,12 +153,9 @@ impl Wrapper {
         let Some((value, name)) = set.find(|(value, _)| !value.as_bytes().trim_ascii().is_empty()) else {
             return (vec![self.default_compiler.into()], self.variables[0]);
         };
-        match shlex::bytes::split(value.as_bytes()) {
-            Some(words) if !words.is_empty() && !Path::new(&value).is_file() => {
-                (words.into_iter().map(OsString::from_vec).collect(), name)
-            }
-            _ => (vec![value], name),
-        }
+        let words = shlex::bytes::split(value.as_bytes())
+            .filter(|words| !words.is_empty() && !Path::new(&value).is_file());
+        (words.map_or(vec![value], |words| words.into_iter().map(OsString::from_vec).collect()), name)
     }
 }
 

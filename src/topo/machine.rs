@@ -108,7 +108,6 @@ impl Machine {
         self.order[span].iter().copied().collect()
     }
 
-    /// The objects of a level, in order.
     pub(super) fn objects(&self, level: Level) -> Vec<Span> {
         let ends = self.ends(level);
         std::iter::once(&0).chain(ends).zip(ends).map(|(&start, &end)| start..end).collect()

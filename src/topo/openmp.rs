@@ -55,9 +55,8 @@ impl OpenMp {
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
         let get =
             |name| lookup(name).map(|text| text.trim().to_ascii_lowercase()).filter(|text| !text.is_empty());
-        let product = |list: String| {
-            list.split(',').filter_map(|n| n.trim().parse().ok()).fold(1, usize::saturating_mul).max(1)
-        };
+        let count = |text: &str| text.trim().parse().ok();
+        let product = |list: String| list.split(',').filter_map(count).fold(1, usize::saturating_mul).max(1);
         let kmp =
             get("KMP_AFFINITY").filter(|text| text.split(',').any(|word| KMP_TYPES.contains(&word.trim())));
         let (places, gomp) = (get(OMP_PLACES), get(GOMP_CPU_AFFINITY));
@@ -67,9 +66,8 @@ impl OpenMp {
             Some(places) => place_list(&places).map(|list| (OMP_PLACES, list)),
             None => gomp.and_then(|list| Some((GOMP_CPU_AFFINITY, ranges(&list)?))),
         };
-        let places = listed
-            .filter(|_| binds && kmp.is_none())
-            .and_then(|(name, list)| Some(OmpPlaces { name, text: lookup(name)?, list }));
+        let listed = listed.filter(|_| binds && kmp.is_none());
+        let places = listed.and_then(|(name, list)| Some(OmpPlaces { name, text: lookup(name)?, list }));
         let by_kmp = kmp.and_then(|kmp| ranges(kmp.split_once("proclist=[")?.1.split(']').next()?));
         let cpus = by_kmp.as_deref().or(places.as_ref().map(|places| &places.list[..])).map(union);
         Self { threads: get("OMP_NUM_THREADS").map(product), binds, cpus, places }

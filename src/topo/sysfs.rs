@@ -95,11 +95,9 @@ impl Sysfs {
 
     /// Which `cache/index` folders hold the second and third levels.
     fn caches(&self) -> Vec<(Level, usize)> {
-        let read = |index: usize, file: &str| {
-            fs::read_to_string(self.cpu_file(self.cpus[0], &format!("cache/index{index}/{file}"))).ok()
-        };
+        let file = |index: usize| self.cpu_file(self.cpus[0], &format!("cache/index{index}/level"));
         let mut found = Vec::new();
-        for (index, depth) in (0..).map_while(|index| Some((index, read(index, "level")?))) {
+        for (index, depth) in (0..).map_while(|index| Some((index, fs::read_to_string(file(index)).ok()?))) {
             let level = match depth.trim() {
                 "2" => Level::L2,
                 "3" => Level::L3,

@@ -90,10 +90,8 @@ fn read<H: Pod>(mut file: impl Read) -> io::Result<(H, Vec<u8>)> {
     let (mut head, mut len, mut bytes) = (H::zeroed(), 0_u64, Vec::new());
     file.read_exact(bytemuck::bytes_of_mut(&mut head))?;
     file.read_exact(bytemuck::bytes_of_mut(&mut len))?;
-    match file.take(len).read_to_end(&mut bytes)? as u64 == len {
-        true => Ok((head, bytes)),
-        false => Err(io::ErrorKind::UnexpectedEof.into()),
-    }
+    let is_whole = file.take(len).read_to_end(&mut bytes)? as u64 == len;
+    if is_whole { Ok((head, bytes)) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
 #[cfg(test)]

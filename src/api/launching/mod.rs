@@ -188,8 +188,8 @@ fn explain(failure: &Failure, reports: &[Option<Report>], show: Show) -> Error {
     /// The most ranks whose result or panic is shown.
     const MOST_SHOWN: usize = 4;
     let Failure { status, message, rank, .. } = failure;
-    let error = match rank.map(|rank| (rank, reports.get(rank))) {
-        Some((rank, Some(Some(Report::Panicked(text))))) if [PANICKED, ABORTED].contains(status) => {
+    let error = match rank.map(|rank| (rank, reports.get(rank).and_then(Option::as_ref))) {
+        Some((rank, Some(Report::Panicked(text)))) if [PANICKED, ABORTED].contains(status) => {
             error!(ProcAborted, "rank {rank} {text}")
         }
         Some((rank, _)) if message.is_empty() => {

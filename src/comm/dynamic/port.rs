@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast};
-use nix::errno::Errno;
+use nix::errno::Errno::{self, EACCES, EAGAIN, ECONNREFUSED, ECONNRESET, EINTR, EINVAL, EPIPE, ETIMEDOUT};
 use nix::poll::PollFlags;
 use nix::sys::socket::{MsgFlags, Shutdown, recv, send, shutdown};
 
@@ -62,7 +62,6 @@ struct Handshake {
     context: u64,
 }
 
-/// Why a handshake has failed.
 enum Refusal {
     /// The socket closed, broke or timed out.
     Socket(Errno),
@@ -78,9 +77,9 @@ fn swap<T: Pod + Send + Sync>(fd: BorrowedFd<'_>, ours: T, until: Option<Instant
         let mut done = 0;
         while done < size_of::<T>() {
             match step(done) {
-                Ok(0) => return Err(Errno::ECONNRESET),
+                Ok(0) => return Err(ECONNRESET),
                 Ok(len) => done += len,
-                Err(Errno::EAGAIN | Errno::EINTR) => socket::await_ready(fd, ready, until)?,
+                Err(EAGAIN | EINTR) => socket::await_ready(fd, ready, until)?,
                 Err(error) => return Err(error),
             }
         }
@@ -129,8 +128,8 @@ fn accept(name: &str, hints: &Info) -> Result<Bridge> {
         });
         let caller = match caller? {
             Ok(Some(caller)) => caller.socket,
-            Ok(None) | Err(Errno::EAGAIN | Errno::EINVAL) => continue,
-            Err(Errno::ETIMEDOUT) => {
+            Ok(None) | Err(EAGAIN | EINVAL) => continue,
+            Err(ETIMEDOUT) => {
                 return Err(error!(Port, "nobody connected to {name} within the timeout"));
             }
             Err(cause) => return Err(error!(Port, "cannot accept at {name}: {}", cause.desc())),
@@ -150,18 +149,16 @@ fn connect(name: &str, hints: &Info) -> Result<Bridge> {
     let is_port = digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
     ensure!(is_port, Port, "{name:?} is not a name from MPI_Open_port");
     let failed = |cause| match cause {
-        Errno::ECONNREFUSED => error!(
+        ECONNREFUSED => error!(
             Port,
             "{name} is not open: it was closed, or its process has ended or is on another machine"
         ),
-        Errno::ECONNRESET | Errno::EPIPE => {
-            error!(Port, "{name} was closed before this connection was accepted")
-        }
-        Errno::ETIMEDOUT => {
+        ECONNRESET | EPIPE => error!(Port, "{name} was closed before this connection was accepted"),
+        ETIMEDOUT => {
             error!(Port, "nobody accepted at {name} in {time:?}; the hint `timeout` sets that time")
         }
-        Errno::EACCES => error!(Port, "{name} belongs to another user"),
-        Errno::EAGAIN => error!(Port, "too many clients wait at {name} (see net.core.somaxconn)"),
+        EACCES => error!(Port, "{name} belongs to another user"),
+        EAGAIN => error!(Port, "too many clients wait at {name} (see net.core.somaxconn)"),
         cause => error!(Port, "cannot connect to {name}: {}", cause.desc()),
     };
     // A process that needs a launcher starts it now, and not while the server's timeout runs.
@@ -202,7 +199,7 @@ impl Comm {
                 let team = Team::inter(vec![engine().me()].into(), peers.into(), context);
                 Ok(Some(Self::new(team, Inherited::default())))
             }
-            Err(Refusal::Socket(Errno::ECONNRESET | Errno::EPIPE)) => {
+            Err(Refusal::Socket(ECONNRESET | EPIPE)) => {
                 Err(error!(Other, "the other end of fd has closed it"))
             }
             Err(Refusal::Socket(cause)) => Err(error!(Arg, "fd is not a connected socket: {}", cause.desc())),

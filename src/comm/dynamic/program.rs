@@ -10,7 +10,6 @@ use nix::unistd::{AccessFlags, access};
 use crate::base::{Info, Result, ensure, error};
 use crate::job::control::request::SpawnCommand;
 
-/// One program to spawn.
 pub struct Program {
     pub command: OsString,
     pub arguments: Vec<OsString>,

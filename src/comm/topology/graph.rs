@@ -60,7 +60,6 @@ pub struct Link {
     pub weight: i32,
 }
 
-/// An edge between two ranks of a communicator.
 #[derive(Clone, Copy)]
 pub struct Edge {
     pub source: Rank,

@@ -2,7 +2,6 @@
 
 use crate::base::{Rank, Result, ensure, error};
 
-/// One dimension of a grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Axis {
     /// The number of ranks along it.

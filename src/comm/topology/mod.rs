@@ -13,8 +13,6 @@ pub use grid::{Axis, Grid};
 
 pub enum Topology {
     Grid(Grid),
-    /// A graph that every member knows whole.
     Graph(Graph),
-    /// A graph of which each member knows its own edges.
     Distributed(Adjacency),
 }

@@ -1,6 +1,5 @@
 //! Reductions: an operation bound to a datatype, working on packed bytes.
 
-mod closure;
 mod compatible;
 mod kernels;
 mod op;

@@ -1,16 +1,17 @@
-//! Users' operations. They expect aligned items in the datatype's own layout, so packed bytes that
-//! are anything else go through scratch memory, a batch of items at a time.
+//! Users' operations: C functions and Rust closures. The former expect aligned items in the datatype's own layout, so
+//! packed bytes that are anything else go through scratch memory, a batch of items at a time.
 
 use std::alloc::{Layout, handle_alloc_error};
+use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use memmap2::{MmapMut, MmapOptions};
 
 use super::{Combine, Method, Reducer};
 use crate::base::{Result, error};
 use crate::datatype::Datatype;
-use crate::datatype::pack::transfer;
 
 /// About how much scratch memory one operand takes, unless a single item is larger.
 const BATCH_BYTES: usize = 32 << 10;
@@ -26,7 +27,6 @@ struct User<F> {
     ty: Datatype,
     /// The offset of the data, if an array of items is its own packed form.
     dense: Option<isize>,
-    /// The items in a batch.
     batch: usize,
 }
 
@@ -51,6 +51,18 @@ impl Reducer {
             let _both = (Scratch::new(bytes)?, Scratch::new(bytes)?);
         }
         Ok(Self { method: Method::Other(Arc::new(user)), unit: ty.size.max(1), commutative })
+    }
+
+    /// Binds an operation that need not commute to elements of `T`.
+    ///
+    /// # Safety
+    /// The reducer and its clones are dropped while all that `function` borrows is still there.
+    #[inline]
+    pub unsafe fn from_closure<T: Pod>(function: impl Fn(T, T) -> T + Send + Sync) -> Self {
+        let borrowing: Arc<dyn Combine + '_> = Arc::new(Closure(function, PhantomData));
+        // SAFETY: only the lifetime changes, and the caller answers for that.
+        let method = unsafe { std::mem::transmute::<Arc<dyn Combine + '_>, Arc<dyn Combine>>(borrowing) };
+        Self { method: Method::Other(method), unit: size_of::<T>().max(1), commutative: false }
     }
 }
 
@@ -123,10 +135,26 @@ impl<F: Fn(*const u8, *mut u8, usize) + Send + Sync> Combine for User<F> {
             let len = (batch * size).min(bytes - at);
             // SAFETY: the piece is within the operands, and each scratch holds a batch of items.
             unsafe {
-                transfer::<false>(tiling, input, 0, left.add(at).cast_mut(), len);
-                transfer::<false>(tiling, inout, 0, right.add(at).cast_mut(), len);
+                tiling.copy::<false>(input, 0, left.add(at).cast_mut(), len);
+                tiling.copy::<false>(inout, 0, right.add(at).cast_mut(), len);
                 (self.function)(input, inout, len / size);
-                transfer::<true>(tiling, inout, 0, out.add(at), len);
+                tiling.copy::<true>(inout, 0, out.add(at), len);
+            }
+        }
+    }
+}
+
+/// The loop is compiled with the closure inside it.
+struct Closure<T, F>(F, PhantomData<fn(T) -> T>);
+
+impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> Combine for Closure<T, F> {
+    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+        let (out, left, right) = (out.cast::<T>(), left.cast::<T>(), right.cast::<T>());
+        for at in 0..bytes / size_of::<T>().max(1) {
+            // SAFETY: each holds this element, any bytes are a `T`, and both are read before one is written.
+            unsafe {
+                let result = self.0(left.add(at).read_unaligned(), right.add(at).read_unaligned());
+                out.add(at).write_unaligned(result);
             }
         }
     }

@@ -120,9 +120,8 @@ fn stream(bench: &BenchRank<'_>) -> Result<f64> {
     let batch = bench.time_with(bench.partner, &mut |step| {
         if bench.me == 0 {
             data.fill(step);
-            world.scope(|scope| {
-                data.chunks(bench.len).try_for_each(|one| scope.send(one, bench.partner, 0).map(drop))
-            })?;
+            let mut messages = data.chunks(bench.len);
+            world.scope(|scope| messages.try_for_each(|one| scope.send(one, bench.partner, 0).map(drop)))?;
             return world.receive::<u64>(&mut [], bench.partner, 0).map(drop);
         }
         let mut buffers = data.chunks_mut(bench.len);

@@ -8,7 +8,6 @@ use std::io::{self, Write};
 const MAGIC: [u8; 8] = *b"rmpipack";
 const VERSION: u32 = 1;
 
-/// The one flag.
 const PASSTHROUGH: u32 = 1;
 
 /// A member's two lengths.

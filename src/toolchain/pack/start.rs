@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, io, ptr};
 
-use super::format::Payload;
+use super::format::{PackedFile, Payload};
 use super::guard::{OWN_FILE, UNUSABLE};
 use super::image;
 use crate::job::{bootstrap, is_offered_a_rank};
@@ -52,7 +52,17 @@ pub fn is_packed() -> bool {
 pub unsafe fn run_packed(embedded: &LazyLock<Embedded>, words: &[OsString]) -> Result<(), Failure> {
     let (name, args) = words.split_first().map_or((OsStr::new("app"), words), |(name, args)| (name, args));
     let unusable = |cause: io::Error| Failure::new(UNUSABLE, format!("cannot run {name:?}: {cause}"));
-    let Unpacked { program, bundle, ranks, passthrough } = unpack().map_err(unusable)?;
+    let own = map_own_file().map_err(unusable)?;
+    let Payload { program, libraries, ranks, passthrough } = check(&own).map_err(unusable)?;
+    let program = launch::program_file(program.name, program.bytes).map_err(unusable)?;
+    let offset = |bytes: &[u8]| (bytes.as_ptr().addr() - own.as_ptr().addr()) as u64;
+    let locate = |it: PackedFile<'_>| Bundled {
+        name: it.name.to_vec(),
+        offset: offset(it.bytes),
+        len: it.bytes.len(),
+    };
+    let bundle = libraries.into_iter().map(locate).collect();
+    drop(own);
     let file = launch::shared_path(&program).map_err(unusable)?;
     let embedded = Embedded { bundle, ..**embedded };
     if args == [launch::AGENT] {
@@ -73,7 +83,7 @@ pub unsafe fn run_packed(embedded: &LazyLock<Embedded>, words: &[OsString]) -> R
     }
     let line = [count, &["--".into(), name.into()], args].concat();
     // The packed count stands where the user's would, and so beats the slots of hosts.
-    let packed = |name: &str| ranks.filter(|_| name == "RMPI_NP").map(|ranks| ranks.to_string().into());
+    let packed = |name: &str| (ranks > 0 && name == "RMPI_NP").then(|| ranks.to_string().into());
     let variable = |name: &str| env::var_os(name).filter(|text| !text.is_empty()).or_else(|| packed(name));
     let Invocation::Run(mut job, _) = launch::parse(&line, variable).map_err(Failure::usage)? else {
         unreachable!("a count and a program ask for nothing but a job");
@@ -82,36 +92,19 @@ pub unsafe fn run_packed(embedded: &LazyLock<Embedded>, words: &[OsString]) -> R
     job.run(SignalPolicy::Forward, Some(&embedded))
 }
 
-struct Unpacked {
-    program: File,
-    bundle: Vec<Bundled>,
-    ranks: Option<usize>,
-    passthrough: bool,
+fn map_own_file() -> io::Result<memmap2::Mmap> {
+    let unreadable = |cause| refusal!("it must be readable, and /proc mounted ({OWN_FILE}: {cause})");
+    // SAFETY: the kernel lets nobody write to the file of a running program.
+    unsafe { memmap2::MmapOptions::new().populate().map(&File::open(OWN_FILE).map_err(unreadable)?) }
 }
 
-fn unpack() -> io::Result<Unpacked> {
-    let unreadable = |cause| refusal!("it must be readable, and /proc mounted ({OWN_FILE}: {cause})");
-    let own = File::open(OWN_FILE).map_err(unreadable)?;
-    // SAFETY: the kernel lets nobody write to the file of a running program.
-    let file = unsafe { memmap2::MmapOptions::new().populate().map(&own) }?;
-    let damaged = |how: String| refusal!("this packed file {how}; copy or pack it again");
-    match (file.len() as u64, packed_length()) {
-        (has, had) if has < had => Err(damaged(format!("is truncated: it has {has} of its {had} bytes"))),
-        (has, had) if has > had => Err(damaged(format!("was altered: it has {has} bytes instead of {had}"))),
-        _ => Ok(()),
-    }?;
-    let payload = Payload::read(&file).map_err(|error| damaged(format!("was altered: {error}")))?;
-    let bundle = payload.libraries.iter().map(|library| Bundled {
-        name: library.name.to_vec(),
-        offset: (library.bytes.as_ptr().addr() - file.as_ptr().addr()) as u64,
-        len: library.bytes.len(),
-    });
-    Ok(Unpacked {
-        program: launch::program_file(payload.program.name, payload.program.bytes)?,
-        bundle: bundle.collect(),
-        ranks: Some(payload.ranks as usize).filter(|&ranks| ranks > 0),
-        passthrough: payload.passthrough,
-    })
+fn check(file: &[u8]) -> io::Result<Payload<'_>> {
+    let payload = match (file.len() as u64, packed_length()) {
+        (has, had) if has < had => Err(format!("is truncated: it has {has} of its {had} bytes")),
+        (has, had) if has > had => Err(format!("was altered: it has {has} bytes instead of {had}")),
+        _ => Payload::read(file).map_err(|error| format!("was altered: {error}")),
+    };
+    payload.map_err(|how| refusal!("this packed file {how}; copy or pack it again"))
 }
 
 /// Parts `[-n N] [--] ARGS` into the words of the count, and the program's. No other flag is taken, since any
