@@ -42,6 +42,11 @@ pub fn control(bytes: &[u8]) {
     }
 }
 
+/// A frame from the network, as its receiver checks it and hands its records on.
+pub fn frame(bytes: &[u8]) {
+    let _ = crate::transport::ofi::fuzz::frame(bytes);
+}
+
 /// One-sided requests, as their target decodes and carries them out.
 pub fn rma(bytes: &[u8]) {
     let _ = crate::transport::rma::fuzz(bytes);

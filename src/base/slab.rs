@@ -45,6 +45,11 @@ impl<T> Slab<T> {
         id
     }
 
+    /// The number that the next value will get.
+    pub fn next_id(&self) -> Id {
+        self.vacant.min(self.entries.len() as Id)
+    }
+
     #[cold]
     fn extend(&mut self) {
         self.vacant = self.entries.len() as Id;

@@ -15,7 +15,7 @@ pub use bootstrap::{abort, is_offered_a_rank, quit};
 pub use control::link::{has_launcher, is_linked};
 pub use control::ticket::RankTicket;
 pub use membership::{Membership, join};
-pub use memory::control_block::{CALL_LOG_LEN, ControlBlock, LANES, TransferCounts};
+pub use memory::control_block::{CALL_LOG_LEN, ControlBlock, LANES};
 pub use memory::layout::JobMemory;
 pub use stdio::{close_from, flush_output};
 

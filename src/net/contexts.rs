@@ -1,30 +1,14 @@
 //! A context for each operation under way: room that the provider may use, and what to report at the end.
 
-use super::sys::Context;
-
-/// What has become of an operation. The number is the token that it was started with.
-#[derive(Debug, PartialEq, Eq)]
-pub enum CompletionEvent {
-    Sent(u64),
-    /// With the message's length.
-    Received(u64, usize),
-    Read(u64),
-    /// With the cause. There is no token for an injected message, or a fault of the endpoint itself.
-    Failed(Option<u64>, String),
-}
-
-#[derive(Clone, Copy)]
-pub enum OperationKind {
-    Send,
-    Receive,
-    Read,
-}
+use super::sys::FiContext;
+use crate::base::slab::Id;
 
 #[repr(C)]
 struct ContextSlot {
     /// The provider's, under `FI_CONTEXT` and `FI_CONTEXT2`.
     scratch: [usize; 8],
-    under_way: Option<(OperationKind, u64)>,
+    /// The operation's id, and whether it is a receive.
+    under_way: Option<(Id, bool)>,
 }
 
 /// Slots never move, and are left alone while the provider may write to them.
@@ -35,14 +19,14 @@ pub struct Contexts {
 }
 
 impl Contexts {
-    pub fn take(&mut self, operation: OperationKind, token: u64) -> Context {
+    pub fn take(&mut self, id: Id, is_receive: bool) -> FiContext {
         let slot = self.free.pop().unwrap_or_else(|| {
             let slot = Box::into_raw(Box::new(ContextSlot { scratch: [0; 8], under_way: None }));
             self.all.push(slot);
             slot
         });
         // SAFETY: the slot is allocated, and free.
-        unsafe { (*slot).under_way = Some((operation, token)) };
+        unsafe { (*slot).under_way = Some((id, is_receive)) };
         slot.cast()
     }
 
@@ -50,7 +34,7 @@ impl Contexts {
     ///
     /// # Safety
     /// It is null or came from [`Self::take`], and the provider has done with it.
-    pub unsafe fn give_back(&mut self, context: Context) -> Option<(OperationKind, u64)> {
+    pub unsafe fn give_back(&mut self, context: FiContext) -> Option<(Id, bool)> {
         let slot = context.cast::<ContextSlot>();
         // SAFETY: the caller's promise.
         let under_way = unsafe { slot.as_mut() }?.under_way.take()?;
@@ -59,16 +43,14 @@ impl Contexts {
     }
 
     /// A failure's context may be one of the provider's own.
-    pub fn holds(&self, context: Context) -> bool {
+    pub fn holds(&self, context: FiContext) -> bool {
         self.all.contains(&context.cast())
     }
 }
 
 impl Drop for Contexts {
     fn drop(&mut self) {
-        for &slot in &self.all {
-            // SAFETY: each came from a box, and the endpoint has been closed.
-            drop(unsafe { Box::from_raw(slot) });
-        }
+        // SAFETY: each came from a box, and the endpoint has been closed.
+        self.all.iter().for_each(|&slot| drop(unsafe { Box::from_raw(slot) }));
     }
 }

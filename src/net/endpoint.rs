@@ -5,15 +5,16 @@ use std::mem::{ManuallyDrop, MaybeUninit, zeroed};
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
-use super::contexts::{CompletionEvent, Contexts, OperationKind};
+use super::contexts::Contexts;
 use super::environment::ProviderEnvironment;
 use super::library::{Libfabric, text};
 use super::memory::{KeyGenerator, MemoryRegion, RemoteKey};
 use super::objects::{Objects, OwnedFid};
-use super::provider::{self, ChosenProvider};
+use super::provider::{self, InfoList, ProviderInfo};
 use super::sys::*;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
+use crate::base::slab::Id;
 
 /// The most completions that one poll takes.
 const BATCH: usize = 32;
@@ -21,8 +22,21 @@ const BATCH: usize = 32;
 const LONGEST_NAME: usize = 256;
 
 /// A peer, for the endpoint that it was inserted into.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct FabricAddress(u64);
+
+#[derive(Clone, Copy)]
+pub enum OfiOperation {
+    Send(FabricAddress),
+    /// Of one message from any peer.
+    Receive,
+    /// From a region that a peer has exposed. The peer may have to poll meanwhile.
+    Read(FabricAddress, RemoteKey),
+}
+
+/// The id of an operation that has ended, and the cause of its failure or the bytes that it has received. There is no id
+/// for the failure of an injected message, or of the endpoint itself.
+pub type CompletionEvent = (Option<Id>, Result<usize, String>);
 
 /// A reliable endpoint without connections.
 ///
@@ -33,7 +47,8 @@ pub struct OfiEndpoint {
     objects: Objects,
     contexts: Contexts,
     keys: KeyGenerator,
-    chosen: ChosenProvider,
+    info: ProviderInfo,
+    _list: InfoList,
     library: Libfabric,
 }
 
@@ -46,26 +61,20 @@ impl OfiEndpoint {
         let narrowing = provider::narrowing();
         let _prepared = ProviderEnvironment::new();
         let library = Libfabric::load(library)?;
-        let chosen = provider::choose(library, loopback, &narrowing)?;
-        let info = &chosen.info;
-        // SAFETY: `chosen` holds the list.
-        let objects = unsafe { Objects::open(&library, info) }.map_err(|cause| {
+        let (info, _list) = provider::choose(library, loopback, &narrowing)?;
+        // SAFETY: the list lives.
+        let objects = unsafe { Objects::open(&library, &info) }.map_err(|cause| {
             let (provider, domain) = (&info.provider, &info.domain);
             error!(
                 Other,
                 "the provider {provider} does not open on {domain}: {cause}; FI_PROVIDER chooses another"
             )
         })?;
-        Ok(Self { objects, contexts: Contexts::default(), keys: KeyGenerator::default(), chosen, library })
+        Ok(Self { objects, contexts: <_>::default(), keys: <_>::default(), info, _list, library })
     }
 
-    pub fn provider(&self) -> &str {
-        &self.chosen.info.provider
-    }
-
-    /// The provider's name for the device.
-    pub fn interface(&self) -> &str {
-        &self.chosen.info.domain
+    pub fn info(&self) -> &ProviderInfo {
+        &self.info
     }
 
     /// What a peer inserts to reach this endpoint.
@@ -80,16 +89,12 @@ impl OfiEndpoint {
 
     /// Makes a peer known. Nothing is sent yet.
     pub fn insert(&mut self, name: &[u8]) -> Result<FabricAddress> {
+        let ProviderInfo { provider, domain, .. } = &self.info;
         let foreign = || {
-            error!(
-                Other,
-                "a peer's address does not suit the provider {} on {}; set FI_PROVIDER and the provider's \
-                 interface alike on all nodes",
-                self.provider(),
-                self.interface()
-            )
+            let remedy = "set FI_PROVIDER and the provider's interface alike on all nodes";
+            error!(Other, "a peer's address does not suit the provider {provider} on {domain}; {remedy}")
         };
-        if name.len() > LONGEST_NAME || !self.chosen.info.name_is_text && name.len() != self.name()?.len() {
+        if name.len() > LONGEST_NAME || !self.info.name_is_text && name.len() != self.name()?.len() {
             return Err(foreign());
         }
         // The provider is not told the length, so it gets an aligned copy with zeros after it.
@@ -97,7 +102,7 @@ impl OfiEndpoint {
         bytemuck::cast_slice_mut(&mut padded)[..name.len()].copy_from_slice(name);
         let (mut address, start) = (FI_ADDR_UNSPEC, padded.as_ptr());
         // Addresses in text come as an array of pointers.
-        let names = if self.chosen.info.name_is_text { (&raw const start).cast() } else { start.cast() };
+        let names = if self.info.name_is_text { (&raw const start).cast() } else { start.cast() };
         // SAFETY: the vector is open, and the copy is longer than any address.
         let inserted =
             unsafe { call!(self.objects.av.get(), ops.insert(names, 1, &mut address, 0, null_mut())) };
@@ -105,99 +110,41 @@ impl OfiEndpoint {
         if inserted == 1 { Ok(FabricAddress(address)) } else { Err(foreign()) }
     }
 
-    /// The longest message for [`Self::inject`].
-    pub fn most_injected(&self) -> usize {
-        self.chosen.info.most_injected
-    }
-
-    /// The longest read, and the longest message.
-    pub fn most_read(&self) -> usize {
-        self.chosen.info.most_bytes
-    }
-
-    /// How many receives may be under way.
-    pub fn most_receives(&self) -> usize {
-        self.chosen.info.most_receives
-    }
-
     /// Sends a copy of a short message. No event follows, unless it fails.
     pub fn inject(&mut self, to: FabricAddress, bytes: &[u8]) -> Result<bool> {
         let len = bytes.len();
-        ensure!(len <= self.most_injected(), Intern, "{len} bytes are too many to inject");
+        ensure!(len <= self.info.max_inject, Intern, "{len} bytes are too many to inject");
         // SAFETY: the endpoint is open, and has done with the bytes when it returns.
         let code = unsafe { call!(self.objects.ep.get(), msg.inject(bytes.as_ptr(), len, to.0)) };
         self.started("fi_inject", code)
     }
 
     /// # Safety
-    /// The bytes lie in `region`. They and the region stay as they are until the event with `token`.
-    pub unsafe fn send(
+    /// The bytes lie in `region`. Both are the endpoint's until the event with `id`, or until it is dropped.
+    pub unsafe fn post(
         &mut self,
-        to: FabricAddress,
-        from: *const u8,
-        len: usize,
+        operation: OfiOperation,
+        bytes: *mut [u8],
         region: &MemoryRegion,
-        token: u64,
+        id: Id,
     ) -> Result<bool> {
-        // SAFETY: the caller's promise.
-        self.start("fi_send", OperationKind::Send, token, len, |ep, context| unsafe {
-            call!(ep, msg.send(from, len, region.descriptor, to.0, context))
-        })
-    }
-
-    /// Posts a buffer for one message from any peer.
-    ///
-    /// # Safety
-    /// The bytes lie in `region`, and are the endpoint's until the event with `token`, or until it is dropped.
-    pub unsafe fn receive(
-        &mut self,
-        into: *mut u8,
-        len: usize,
-        region: &MemoryRegion,
-        token: u64,
-    ) -> Result<bool> {
-        // SAFETY: the caller's promise.
-        self.start("fi_recv", OperationKind::Receive, token, len, |ep, context| unsafe {
-            call!(ep, msg.recv(into, len, region.descriptor, FI_ADDR_UNSPEC, context))
-        })
-    }
-
-    /// Copies from a region that a peer has exposed. The peer may have to poll meanwhile.
-    ///
-    /// # Safety
-    /// As for [`Self::receive`].
-    pub unsafe fn read(
-        &mut self,
-        from: FabricAddress,
-        key: RemoteKey,
-        into: *mut u8,
-        len: usize,
-        region: &MemoryRegion,
-        token: u64,
-    ) -> Result<bool> {
-        // SAFETY: the caller's promise.
-        self.start("fi_read", OperationKind::Read, token, len, |ep, context| unsafe {
-            call!(ep, rma.read(into, len, region.descriptor, from.0, key.address, key.key, context))
-        })
-    }
-
-    fn start(
-        &mut self,
-        name: &str,
-        operation: OperationKind,
-        token: u64,
-        len: usize,
-        post: impl FnOnce(*mut Ep, Context) -> isize,
-    ) -> Result<bool> {
-        let most = self.most_read();
-        ensure!(
-            len <= most,
-            Other,
-            "the provider {} moves at most {most} bytes at once, not {len}",
-            self.provider()
-        );
-        let context = self.contexts.take(operation, token);
-        let code = post(self.objects.ep.get(), context);
+        let (start, len, desc) = (bytes.cast::<u8>(), bytes.len(), region.descriptor);
+        let ProviderInfo { provider, max_transfer: most, .. } = &self.info;
+        ensure!(len <= *most, Other, "the provider {provider} moves at most {most} bytes at once, not {len}");
+        let context = self.contexts.take(id, matches!(operation, OfiOperation::Receive));
+        let ep = self.objects.ep.get();
+        // SAFETY: the caller's promise, and the endpoint is open.
+        let (name, code) = unsafe {
+            match operation {
+                OfiOperation::Send(to) => ("fi_send", call!(ep, msg.send(start, len, desc, to.0, context))),
+                OfiOperation::Receive => {
+                    ("fi_recv", call!(ep, msg.recv(start, len, desc, FI_ADDR_UNSPEC, context)))
+                }
+                OfiOperation::Read(from, RemoteKey { key, address }) => {
+                    ("fi_read", call!(ep, rma.read(start, len, desc, from.0, address, key, context)))
+                }
+            }
+        };
         if code < 0 {
             // SAFETY: the provider has refused it.
             unsafe { self.contexts.give_back(context) };
@@ -212,44 +159,35 @@ impl OfiEndpoint {
         self.library.check(name, code as c_int).map(|()| true)
     }
 
-    /// Makes progress, and appends a batch of what has ended.
-    pub fn poll(&mut self, events: &mut Vec<CompletionEvent>) {
-        let mut batch = [const { MaybeUninit::<Completion>::uninit() }; BATCH];
+    /// Makes progress, and appends a batch of what has ended. Gives the number of those that went well.
+    pub fn poll(&mut self, events: &mut Vec<CompletionEvent>) -> usize {
+        let mut batch = [const { MaybeUninit::<CqEntry>::uninit() }; BATCH];
         // SAFETY: the queue is open, with entries of this format.
         let count =
             unsafe { call!(self.objects.cq.get(), ops.read(batch.as_mut_ptr().cast(), BATCH)) } as c_int;
-        if count < 0 {
-            if count != -FI_EAGAIN {
-                events.extend(self.failure(count));
-            }
-            return;
+        if count < 0 && count != -FI_EAGAIN {
+            events.extend(self.failure(count));
         }
-        for entry in &batch[..count as usize] {
-            // SAFETY: the provider has filled the entry, for an operation that `start` gave a context.
+        for entry in batch[..count.max(0) as usize].iter().map(MaybeUninit::as_ptr) {
+            // SAFETY: the provider has filled in the context that `post` gave it, and for a receive the length.
             unsafe {
-                let entry = entry.as_ptr();
-                let ended = self.contexts.give_back((*entry).op_context);
-                events.extend(ended.map(|(operation, token)| match operation {
-                    OperationKind::Send => CompletionEvent::Sent(token),
-                    OperationKind::Receive => CompletionEvent::Received(token, (*entry).len),
-                    OperationKind::Read => CompletionEvent::Read(token),
-                }));
+                let Some((id, is_receive)) = self.contexts.give_back((*entry).op_context) else { continue };
+                events.push((Some(id), Ok(if is_receive { (*entry).len } else { 0 })));
             }
         }
+        count.max(0) as usize
     }
 
     /// Takes one entry from the error queue, which holds up all completions until it is empty.
     #[cold]
     fn failure(&mut self, code: c_int) -> Option<CompletionEvent> {
-        let broken = |name, code| {
-            self.library.check(name, code).err().map(|cause| CompletionEvent::Failed(None, cause.to_string()))
-        };
+        let broken = |name, code| self.library.check(name, code).err().map(|it| (None, Err(it.to_string())));
         if code != -FI_EAVAIL {
             return broken("fi_cq_read", code);
         }
         let cq = self.objects.cq.get();
         // SAFETY: zeros are a valid entry, and ask the provider to keep the details in a buffer of its own.
-        let mut entry: Failure = unsafe { zeroed() };
+        let mut entry: CqErrEntry = unsafe { zeroed() };
         // SAFETY: the queue is open.
         match unsafe { call!(cq, ops.readerr(&mut entry, 0)) } as c_int {
             1.. => {}
@@ -259,19 +197,15 @@ impl OfiEndpoint {
         let mut cause = self.library.explain(entry.err);
         if entry.prov_errno != 0 && entry.prov_errno.saturating_abs() != entry.err.saturating_abs() {
             let mut room = [0 as c_char; 256];
+            let (code, data, last) = (entry.prov_errno, entry.err_data, room.len() - 1);
             // SAFETY: the details last until the next read, and the room's last byte stays zero.
-            let details = unsafe {
-                text(call!(
-                    cq,
-                    ops.strerror(entry.prov_errno, entry.err_data, room.as_mut_ptr(), room.len() - 1)
-                ))
-            };
+            let details = unsafe { text(call!(cq, ops.strerror(code, data, room.as_mut_ptr(), last))) };
             cause = format!("{cause} ({details})");
         }
         let context = if self.contexts.holds(entry.op_context) { entry.op_context } else { null_mut() };
         // SAFETY: it is null or ours, and its operation has ended.
         let ended = unsafe { self.contexts.give_back(context) };
-        Some(CompletionEvent::Failed(ended.map(|(_, token)| token), cause))
+        Some((ended.map(|(id, _)| id), Err(cause)))
     }
 
     /// Becomes readable when there may be work, once [`Self::may_sleep`] has agreed. Some providers have none.
@@ -289,24 +223,17 @@ impl OfiEndpoint {
             trywait.is_none_or(|trywait| trywait(fabric, &mut queue, 1) != -FI_EAGAIN)
         }
     }
-}
 
-/// Registration, as far as the provider's mode asks for it.
-impl OfiEndpoint {
-    /// Prepares memory for this endpoint's operations, and with `exposed` for peers to read too.
+    /// Prepares memory for this endpoint's operations, and with `exposed` for peers to read too. It is registered only
+    /// as far as the provider's mode asks for that.
     ///
     /// # Safety
     /// The bytes stay mapped until the region is released.
     pub unsafe fn register(&mut self, start: *mut u8, len: usize, exposed: bool) -> Result<MemoryRegion> {
-        let (mode, owner) = (self.chosen.info.mr_mode, self.keys.owner());
+        let (mode, owner) = (self.info.mr_mode, self.keys.owner());
         if len == 0 || !exposed && mode & FI_MR_LOCAL == 0 {
-            let registration = ManuallyDrop::new(None);
-            return Ok(MemoryRegion {
-                registration,
-                owner,
-                descriptor: null_mut(),
-                key: RemoteKey::default(),
-            });
+            let (registration, key) = Default::default();
+            return Ok(MemoryRegion { registration, owner, descriptor: null_mut(), key });
         }
         let reading = FI_SEND | if exposed { FI_REMOTE_READ } else { 0 };
         // SAFETY: the caller's promise. A device refuses to write to constants, which may still be sent.
@@ -328,7 +255,7 @@ impl OfiEndpoint {
     unsafe fn pin(&mut self, start: *mut u8, len: usize, access: u64) -> Result<OwnedFid<Mr>> {
         /// Short keys may collide.
         const TRIES: usize = 64;
-        let (info, domain) = (&self.chosen.info, self.objects.domain.get());
+        let (info, domain) = (&self.info, self.objects.domain.get());
         let register = |new| -> c_int {
             let mut codes = (0..TRIES).map(|_| {
                 let key = if info.mr_mode & FI_MR_PROV_KEY == 0 { self.keys.draw(info.key_size) } else { 0 };

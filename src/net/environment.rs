@@ -4,12 +4,13 @@
 //! and its children do not see them, and a variable that the user has set is left as it is.
 
 use std::ffi::CStr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::{env, fs};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::base::environ::{self, Added};
+use crate::base::lock::lock;
 
 const DEFAULTS: &[&CStr] = &[
     // The PSM libraries, which libfabric may link, would take over SIGINT, SIGTERM, SIGSEGV and more.
@@ -50,7 +51,7 @@ pub struct ProviderEnvironment {
 impl ProviderEnvironment {
     pub fn new() -> Self {
         static ALONE: Mutex<()> = Mutex::new(());
-        let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&ALONE);
         let is_unset = |entry: &&&CStr| {
             entry.to_string_lossy().split_once('=').is_some_and(|(name, _)| env::var_os(name).is_none())
         };

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::mem::transmute_copy;
 use std::os::unix::ffi::OsStrExt;
 
-use super::sys::{Context, Fabric, FabricAttr, Info};
+use super::sys::{FabricAttr, FiContext, FiInfo, FidFabric};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 
@@ -21,11 +21,17 @@ type Find = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *
 pub struct Libfabric {
     /// The version of the interface to ask for.
     pub version: u32,
-    pub getinfo:
-        unsafe extern "C" fn(u32, *const c_char, *const c_char, u64, *const Info, *mut *mut Info) -> c_int,
-    pub dupinfo: unsafe extern "C" fn(*const Info) -> *mut Info,
-    pub freeinfo: unsafe extern "C" fn(*mut Info),
-    pub fabric: unsafe extern "C" fn(*mut FabricAttr, *mut *mut Fabric, Context) -> c_int,
+    pub getinfo: unsafe extern "C" fn(
+        u32,
+        *const c_char,
+        *const c_char,
+        u64,
+        *const FiInfo,
+        *mut *mut FiInfo,
+    ) -> c_int,
+    pub dupinfo: unsafe extern "C" fn(*const FiInfo) -> *mut FiInfo,
+    pub freeinfo: unsafe extern "C" fn(*mut FiInfo),
+    pub fabric: unsafe extern "C" fn(*mut FabricAttr, *mut *mut FidFabric, FiContext) -> c_int,
     strerror: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 

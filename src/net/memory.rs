@@ -22,19 +22,13 @@ pub struct MemoryRegion {
     pub(super) registration: ManuallyDrop<Option<OwnedFid<Mr>>>,
     pub(super) owner: u64,
     pub(super) descriptor: Descriptor,
-    pub(super) key: RemoteKey,
+    pub key: RemoteKey,
 }
 
 // SAFETY: its pointers are used only through the endpoint, by whoever has that exclusively.
 unsafe impl Send for MemoryRegion {}
 // SAFETY: as above.
 unsafe impl Sync for MemoryRegion {}
-
-impl MemoryRegion {
-    pub fn key(&self) -> RemoteKey {
-        self.key
-    }
-}
 
 /// Keys that cannot be guessed, for providers that let us choose: a key is all that guards a region.
 #[derive(Default)]

@@ -2,9 +2,6 @@
 //!
 //! Nothing here knows of ranks. An [`OfiEndpoint`] is not thread-safe, promises no order between operations,
 //! and makes progress only while it is called.
-//!
-//! `library` loads libfabric, whose binary interface `sys` declares. `provider` chooses one under the variables of
-//! `environment`, and `objects` opens it. `endpoint` has the operations, with their `contexts` and their `memory`.
 
 mod contexts;
 mod endpoint;
@@ -17,6 +14,5 @@ mod sys;
 #[cfg(test)]
 mod tests;
 
-pub use contexts::CompletionEvent;
-pub use endpoint::{FabricAddress, OfiEndpoint};
+pub use endpoint::{CompletionEvent, FabricAddress, OfiEndpoint, OfiOperation};
 pub use memory::{MemoryRegion, RemoteKey};

@@ -1,6 +1,6 @@
 //! Opens the libfabric objects that make an endpoint, and closes them in the reverse order.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::ptr::{NonNull, null_mut};
 
@@ -16,13 +16,9 @@ pub struct OwnedFid<T>(NonNull<T>);
 impl<T> OwnedFid<T> {
     /// # Safety
     /// `open` stores a new object where it is told to, unless it returns an error.
-    pub unsafe fn open(
-        library: &Libfabric,
-        name: &str,
-        open: impl FnOnce(*mut *mut T) -> c_int,
-    ) -> Result<Self> {
+    pub unsafe fn open(api: &Libfabric, name: &str, open: impl FnOnce(*mut *mut T) -> c_int) -> Result<Self> {
         let mut object = null_mut();
-        library.check(name, open(&mut object))?;
+        api.check(name, open(&mut object))?;
         NonNull::new(object).map(Self).ok_or_else(|| error!(Intern, "libfabric's {name} opened nothing"))
     }
 
@@ -60,7 +56,7 @@ pub struct Objects {
     pub av: OwnedFid<Av>,
     pub cq: OwnedFid<Cq>,
     pub domain: OwnedFid<Domain>,
-    pub fabric: OwnedFid<Fabric>,
+    pub fabric: OwnedFid<FidFabric>,
     pub descriptor: Option<RawFd>,
 }
 
@@ -68,7 +64,7 @@ impl Objects {
     /// # Safety
     /// The provider's list lives, and came from this library.
     pub unsafe fn open(library: &Libfabric, provider: &ProviderInfo) -> Result<Self> {
-        let (info, none) = (provider.info, null_mut());
+        let (info, none) = (provider.entry, null_mut());
         // SAFETY: each call gets open objects and complete attributes, and what is bound is dropped later.
         unsafe {
             let fabric =
@@ -76,7 +72,7 @@ impl Objects {
             let domain =
                 OwnedFid::open(library, "fi_domain", |new| call!(fabric.get(), ops.domain(info, new, none)))?;
             let queue = |wait_obj| {
-                let size = provider.most_sends.saturating_add(provider.most_receives).min(1 << 14);
+                let size = provider.max_sends.saturating_add(provider.max_receives).min(1 << 14);
                 let mut attr = CqAttr { size, _flags: 0, format: FI_CQ_FORMAT_MSG, wait_obj, _rest: [0; 2] };
                 OwnedFid::open(library, "fi_cq_open", |new| {
                     call!(domain.get(), ops.cq_open(&mut attr, new, none))
@@ -96,17 +92,9 @@ impl Objects {
             library.check("fi_ep_bind", ep.bind(&av, 0))?;
             library.check("fi_ep_bind", ep.bind(&cq, FI_SEND | FI_RECV))?;
             library.check("fi_enable", ep.enable())?;
-            let mut descriptor: RawFd = -1;
-            let found = waits
-                && call!(cq.fid(), ops.control(FI_GETWAIT, (&raw mut descriptor).cast::<c_void>())) == 0;
-            Ok(Self {
-                ep,
-                av,
-                cq,
-                domain,
-                fabric,
-                descriptor: (found && descriptor >= 0).then_some(descriptor),
-            })
+            let mut fd: RawFd = -1;
+            let found = waits && call!(cq.fid(), ops.control(FI_GETWAIT, (&raw mut fd).cast())) == 0;
+            Ok(Self { ep, av, cq, domain, fabric, descriptor: (found && fd >= 0).then_some(fd) })
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::base::{Error, Result};
 const UNFIT: [&str; 6] = ["shm", "sm2", "udp", "sockets", "ofi_rxd", "efa-direct"];
 
 /// A list of `fi_info` that is ours to free.
-struct InfoList(*mut Info, Libfabric);
+pub struct InfoList(*mut FiInfo, Libfabric);
 
 impl Drop for InfoList {
     fn drop(&mut self) {
@@ -25,7 +25,7 @@ impl Drop for InfoList {
 
 /// One way to open an endpoint.
 pub struct ProviderInfo {
-    pub info: *mut Info,
+    pub(super) entry: *mut FiInfo,
     /// Such as `tcp;ofi_rxm`.
     pub provider: String,
     fabric: String,
@@ -36,22 +36,17 @@ pub struct ProviderInfo {
     pub av_type: c_int,
     pub mr_mode: c_int,
     pub key_size: usize,
-    pub most_injected: usize,
-    pub most_bytes: usize,
-    pub most_sends: usize,
-    pub most_receives: usize,
-}
-
-/// The entry that was taken, with the list that holds it.
-pub struct ChosenProvider {
-    pub info: ProviderInfo,
-    _list: InfoList,
+    /// The longest message that can be injected, and the longest message or read.
+    pub max_inject: usize,
+    pub max_transfer: usize,
+    pub max_sends: usize,
+    pub max_receives: usize,
 }
 
 impl ProviderInfo {
     /// # Safety
     /// `info` is an entry of a list from `fi_getinfo`.
-    unsafe fn read(info: *mut Info) -> Self {
+    unsafe fn read(info: *mut FiInfo) -> Self {
         // SAFETY: such an entry has all its attributes, and an address of the length that it states.
         unsafe {
             let entry = &*info;
@@ -60,7 +55,7 @@ impl ProviderInfo {
             let socket = (is_ip && !entry.src_addr.is_null())
                 .then(|| slice::from_raw_parts(entry.src_addr, entry.src_addrlen));
             Self {
-                info,
+                entry: info,
                 provider: text(fabric.prov_name),
                 fabric: text(fabric.name),
                 domain: text(domain.name),
@@ -69,10 +64,10 @@ impl ProviderInfo {
                 av_type: domain.av_type,
                 mr_mode: domain.mr_mode,
                 key_size: domain.mr_key_size,
-                most_injected: (*entry.tx_attr).inject_size,
-                most_bytes: (*entry.ep_attr).max_msg_size,
-                most_sends: (*entry.tx_attr).size,
-                most_receives: (*entry.rx_attr).size,
+                max_inject: (*entry.tx_attr).inject_size,
+                max_transfer: (*entry.ep_attr).max_msg_size,
+                max_sends: (*entry.tx_attr).size,
+                max_receives: (*entry.rx_attr).size,
             }
         }
     }
@@ -84,9 +79,9 @@ impl ProviderInfo {
     /// By how many bytes its interface's name is longer than the start that the user has given. `None` if it
     /// starts otherwise: for a name that none has, tcp offers all.
     fn extra_name_len(&self) -> Option<usize> {
-        let named = env::var_os("FI_TCP_IFACE").filter(|_| self.provider.split(';').next() == Some("tcp"));
-        named
-            .map_or(Some(0), |name| Some(self.domain.as_bytes().strip_prefix(name.as_encoded_bytes())?.len()))
+        let is_tcp = self.provider.split(';').next() == Some("tcp");
+        let Some(name) = env::var_os("FI_TCP_IFACE").filter(|_| is_tcp) else { return Some(0) };
+        self.domain.as_bytes().strip_prefix(name.as_encoded_bytes()).map(<[u8]>::len)
     }
 }
 
@@ -110,26 +105,27 @@ pub fn interface_order(address: Option<IpAddr>, loopback: bool) -> impl Ord {
     })
 }
 
-/// Takes the first fit provider, since libfabric lists the fastest first, and its best interface.
-pub fn choose(library: Libfabric, loopback: bool, narrowing: &[String]) -> Result<ChosenProvider> {
-    let list = ask(library)?;
-    let listed = |info: *mut Info| (!info.is_null()).then_some(info);
+/// Takes the first fit provider, since libfabric lists the fastest first, and its best interface. The list holds
+/// that entry.
+pub fn choose(library: Libfabric, loopback: bool, narrowing: &[String]) -> Result<(ProviderInfo, InfoList)> {
+    let list = query(library)?;
+    let listed = |info: *mut FiInfo| (!info.is_null()).then_some(info);
     // SAFETY: these are the entries of the list, which lives.
     let entries = iter::successors(listed(list.0), |&info| listed(unsafe { (*info).next }));
     // SAFETY: as above.
     let infos = entries.map(|info| unsafe { ProviderInfo::read(info) });
     let (fit, unfit): (Vec<_>, Vec<_>) = infos.partition(ProviderInfo::is_fit);
     let provider = fit.first().map(|first| first.provider.clone());
-    let own =
-        fit.into_iter().filter(|it| Some(&it.provider) == provider.as_ref() && it.extra_name_len().is_some());
+    let own = fit.into_iter().filter(|it| Some(&it.provider) == provider.as_ref());
     let info = own
+        .filter(|it| it.extra_name_len().is_some())
         .min_by_key(|it| (it.extra_name_len() != Some(0), interface_order(it.address, loopback)))
         .ok_or_else(|| none_usable(&unfit, narrowing))?;
-    Ok(ChosenProvider { info, _list: list })
+    Ok((info, list))
 }
 
-/// Lists all that has reliable messages and reads, within the modes that this module honours.
-fn ask(library: Libfabric) -> Result<InfoList> {
+/// Lists all that has reliable messages and reads, within the modes that this module honors.
+fn query(library: Libfabric) -> Result<InfoList> {
     // SAFETY: with null it allocates an empty entry.
     let hints = InfoList(unsafe { (library.dupinfo)(null()) }, library);
     ensure!(!hints.0.is_null(), NoMem, "libfabric is out of memory");

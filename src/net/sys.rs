@@ -58,13 +58,13 @@ macro_rules! structures {
 }
 
 /// The caller's own word for an operation or an object.
-pub type Context = *mut c_void;
+pub type FiContext = *mut c_void;
 /// What a provider wants to be told of a local buffer's registration.
 pub type Descriptor = *mut c_void;
 
 structures! {
-    Info = "fi_info" {
-        next: *mut Info,
+    FiInfo = "fi_info" {
+        next: *mut FiInfo,
         caps: u64,
         mode: u64,
         addr_format: u32,
@@ -94,9 +94,9 @@ structures! {
     FabricAttr = "fi_fabric_attr" { _fabric: usize, name: *const c_char, prov_name: *const c_char, }
     AvAttr = "fi_av_attr" { r#type: c_int, _rest: [usize; 5], }
     CqAttr = "fi_cq_attr" { size: usize, _flags: u64, format: c_int, wait_obj: c_int, _rest: [usize; 2], }
-    Completion = "fi_cq_msg_entry" { op_context: Context, _flags: u64, len: usize, }
-    Failure = "fi_cq_err_entry" {
-        op_context: Context,
+    CqEntry = "fi_cq_msg_entry" { op_context: FiContext, _flags: u64, len: usize, }
+    CqErrEntry = "fi_cq_err_entry" {
+        op_context: FiContext,
         _transfer: [u64; 6],
         err: c_int,
         prov_errno: c_int,
@@ -112,36 +112,36 @@ structures! {
         bind: unsafe extern "C" fn(*mut Fid, *mut Fid, u64) -> c_int,
         control: unsafe extern "C" fn(*mut Fid, c_int, *mut c_void) -> c_int,
     }
-    Fabric = "fid_fabric" { _fid: Fid, ops: *const FabricOps, }
+    FidFabric = "fid_fabric" { _fid: Fid, ops: *const FabricOps, }
     FabricOps = "fi_ops_fabric" {
         _size: usize,
-        domain: unsafe extern "C" fn(*mut Fabric, *mut Info, *mut *mut Domain, Context) -> c_int,
+        domain: unsafe extern "C" fn(*mut FidFabric, *mut FiInfo, *mut *mut Domain, FiContext) -> c_int,
         _others: [usize; 3],
-        trywait: Option<unsafe extern "C" fn(*mut Fabric, *mut *mut Fid, c_int) -> c_int>,
+        trywait: Option<unsafe extern "C" fn(*mut FidFabric, *mut *mut Fid, c_int) -> c_int>,
     }
     Domain = "fid_domain" { _fid: Fid, ops: *const DomainOps, mr: *const MrOps, }
     DomainOps = "fi_ops_domain" {
         _size: usize,
-        av_open: unsafe extern "C" fn(*mut Domain, *mut AvAttr, *mut *mut Av, Context) -> c_int,
-        cq_open: unsafe extern "C" fn(*mut Domain, *mut CqAttr, *mut *mut Cq, Context) -> c_int,
-        endpoint: unsafe extern "C" fn(*mut Domain, *mut Info, *mut *mut Ep, Context) -> c_int,
+        av_open: unsafe extern "C" fn(*mut Domain, *mut AvAttr, *mut *mut Av, FiContext) -> c_int,
+        cq_open: unsafe extern "C" fn(*mut Domain, *mut CqAttr, *mut *mut Cq, FiContext) -> c_int,
+        endpoint: unsafe extern "C" fn(*mut Domain, *mut FiInfo, *mut *mut Ep, FiContext) -> c_int,
     }
     MrOps = "fi_ops_mr" {
         _size: usize,
-        reg: unsafe extern "C" fn(*mut Domain, *const u8, usize, u64, u64, u64, u64, *mut *mut Mr, Context) -> c_int,
+        reg: unsafe extern "C" fn(*mut Domain, *const u8, usize, u64, u64, u64, u64, *mut *mut Mr, FiContext) -> c_int,
     }
     Mr = "fid_mr" { _fid: Fid, mem_desc: Descriptor, key: u64, }
     Av = "fid_av" { _fid: Fid, ops: *const AvOps, }
     AvOps = "fi_ops_av" {
         _size: usize,
-        insert: unsafe extern "C" fn(*mut Av, *const u8, usize, *mut u64, u64, Context) -> c_int,
+        insert: unsafe extern "C" fn(*mut Av, *const u8, usize, *mut u64, u64, FiContext) -> c_int,
     }
     Cq = "fid_cq" { _fid: Fid, ops: *const CqOps, }
     CqOps = "fi_ops_cq" {
         _size: usize,
-        read: unsafe extern "C" fn(*mut Cq, *mut Completion, usize) -> isize,
+        read: unsafe extern "C" fn(*mut Cq, *mut CqEntry, usize) -> isize,
         _readfrom: usize,
-        readerr: unsafe extern "C" fn(*mut Cq, *mut Failure, u64) -> isize,
+        readerr: unsafe extern "C" fn(*mut Cq, *mut CqErrEntry, u64) -> isize,
         _others: [usize; 3],
         strerror: unsafe extern "C" fn(*mut Cq, c_int, *const c_void, *mut c_char, usize) -> *const c_char,
     }
@@ -152,15 +152,15 @@ structures! {
     }
     MsgOps = "fi_ops_msg" {
         _size: usize,
-        recv: unsafe extern "C" fn(*mut Ep, *mut u8, usize, Descriptor, u64, Context) -> isize,
+        recv: unsafe extern "C" fn(*mut Ep, *mut u8, usize, Descriptor, u64, FiContext) -> isize,
         _receives: [usize; 2],
-        send: unsafe extern "C" fn(*mut Ep, *const u8, usize, Descriptor, u64, Context) -> isize,
+        send: unsafe extern "C" fn(*mut Ep, *const u8, usize, Descriptor, u64, FiContext) -> isize,
         _sends: [usize; 2],
         inject: unsafe extern "C" fn(*mut Ep, *const u8, usize, u64) -> isize,
     }
     RmaOps = "fi_ops_rma" {
         _size: usize,
-        read: unsafe extern "C" fn(*mut Ep, *mut u8, usize, Descriptor, u64, u64, u64, Context) -> isize,
+        read: unsafe extern "C" fn(*mut Ep, *mut u8, usize, Descriptor, u64, u64, u64, FiContext) -> isize,
     }
 }
 

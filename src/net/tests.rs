@@ -8,6 +8,7 @@ use std::{env, fs, thread};
 
 use nix::poll::{PollFd, PollFlags, poll};
 
+use super::OfiOperation::{Read, Receive, Send};
 use super::*;
 
 const LONG: usize = 64 << 10;
@@ -36,21 +37,10 @@ fn pair(len: usize) -> [Side; 2] {
 }
 
 impl Side {
-    fn send(&mut self, at: usize, len: usize) -> bool {
-        // SAFETY: the tests stay within the memory, and leave it alone meanwhile.
-        unsafe { self.endpoint.send(self.other, self.memory.as_ptr().add(at), len, &self.region, at as u64) }
-            .unwrap()
-    }
-
-    fn receive(&mut self, at: usize, len: usize) -> bool {
-        // SAFETY: as above.
-        unsafe { self.endpoint.receive(self.memory.as_mut_ptr().add(at), len, &self.region, at as u64) }
-            .unwrap()
-    }
-
-    fn read(&mut self, key: RemoteKey, len: usize) -> bool {
-        // SAFETY: as above.
-        unsafe { self.endpoint.read(self.other, key, self.memory.as_mut_ptr(), len, &self.region, 7) }
+    /// Its id is `at`.
+    fn post(&mut self, operation: OfiOperation, at: usize, len: usize) -> bool {
+        // SAFETY: the tests leave the memory alone meanwhile.
+        unsafe { self.endpoint.post(operation, &mut self.memory[at..at + len], &self.region, at as u32) }
             .unwrap()
     }
 
@@ -73,7 +63,7 @@ fn poll_until(sides: &mut [Side; 2], mut done: impl FnMut(&mut [Side; 2]) -> boo
     let start = Instant::now();
     while !done(sides) {
         assert!(start.elapsed() < PATIENCE, "{:?} and {:?}", sides[0].events, sides[1].events);
-        sides.iter_mut().for_each(|side| side.endpoint.poll(&mut side.events));
+        sides.iter_mut().for_each(|side| _ = side.endpoint.poll(&mut side.events));
     }
 }
 
@@ -82,19 +72,19 @@ fn messages_wait_for_buffers_that_come_late() {
     const COUNT: usize = 8;
     let mut sides = pair(COUNT * LONG);
     for index in 0..COUNT {
-        poll_until(&mut sides, |[a, _]| a.send(0, LONG - index));
+        poll_until(&mut sides, |[a, _]| a.post(Send(a.other), 0, LONG - index));
     }
     let mut rounds = 0..1000;
     poll_until(&mut sides, |_| rounds.next().is_none());
     for index in 0..COUNT {
-        poll_until(&mut sides, |[_, b]| b.receive(index * LONG, LONG));
+        poll_until(&mut sides, |[_, b]| b.post(Receive, index * LONG, LONG));
     }
     poll_until(&mut sides, |sides| sides.iter().all(|side| side.events.len() == COUNT));
     let [a, b] = &sides;
-    assert!(a.events.iter().all(|event| *event == CompletionEvent::Sent(0)), "{:?}", a.events);
+    assert!(a.events.iter().all(|event| *event == (Some(0), Ok(0))), "{:?}", a.events);
     let mut missing: Vec<_> = (0..COUNT).map(|index| LONG - index).collect();
     for event in &b.events {
-        let &CompletionEvent::Received(at, len) = event else { panic!("{event:?}") };
+        let &(Some(at), Ok(len)) = event else { panic!("{event:?}") };
         assert!(b.memory[at as usize..][..len] == a.memory[..len]);
         missing.retain(|&sent| sent != len);
     }
@@ -105,21 +95,18 @@ fn messages_wait_for_buffers_that_come_late() {
 fn a_sleeper_wakes_for_a_connection_a_message_and_a_long_read() {
     const LEN: usize = 8 << 20;
     let [mut a, mut b] = pair(LEN);
-    let mut key = a.region.key();
+    let mut key = a.region.key;
     key.address += 5;
     thread::scope(|scope| {
         scope.spawn(|| {
-            assert!(a.receive(0, 5));
+            assert!(a.post(Receive, 0, 5));
             a.sleep_until(|a| !a.events.is_empty());
         });
-        b.sleep_until(|b| b.read(key, LEN - 5));
+        b.sleep_until(|b| b.post(Read(b.other, key), 0, LEN - 5));
         b.sleep_until(|b| !b.events.is_empty());
         b.sleep_until(|b| b.endpoint.inject(b.other, b"done").unwrap());
     });
-    assert_eq!(
-        (&a.events[..], &b.events[..]),
-        (&[CompletionEvent::Received(0, 4)][..], &[CompletionEvent::Read(7)][..])
-    );
+    assert_eq!([a.events, b.events], [[(Some(0), Ok(4))], [(Some(0), Ok(0))]]);
     assert_eq!(&a.memory[..4], b"done");
     assert!(b.memory[..LEN - 5] == a.memory[5..]);
 }
@@ -130,11 +117,11 @@ fn reading_a_released_region_fails() {
     let a = &mut sides[0];
     // SAFETY: the memory outlives the endpoint.
     let region = unsafe { a.endpoint.register(a.memory.as_mut_ptr(), LONG, true) }.unwrap();
-    let key = region.key();
+    let key = region.key;
     a.endpoint.release(region);
-    poll_until(&mut sides, |[_, b]| b.read(key, LONG));
+    poll_until(&mut sides, |[_, b]| b.post(Read(b.other, key), 0, LONG));
     poll_until(&mut sides, |[_, b]| !b.events.is_empty());
-    assert!(matches!(sides[1].events[0], CompletionEvent::Failed(Some(7), _)), "{:?}", sides[1].events);
+    assert!(matches!(sides[1].events[0], (Some(0), Err(_))), "{:?}", sides[1].events);
 }
 
 #[test]
@@ -173,8 +160,8 @@ fn declarations_agree_with_the_c_headers() {
     }
     holds(format!("sizeof(struct fi_av_attr) == {}", size_of::<sys::AvAttr>()));
     holds(format!("sizeof(struct fi_cq_attr) == {}", size_of::<sys::CqAttr>()));
-    holds(format!("sizeof(struct fi_cq_msg_entry) == {}", size_of::<sys::Completion>()));
-    holds(format!("sizeof(struct fi_cq_err_entry) <= {}", size_of::<sys::Failure>()));
+    holds(format!("sizeof(struct fi_cq_msg_entry) == {}", size_of::<sys::CqEntry>()));
+    holds(format!("sizeof(struct fi_cq_err_entry) <= {}", size_of::<sys::CqErrEntry>()));
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("layout.c");
     fs::write(&file, source).unwrap();

@@ -1,10 +1,11 @@
 //! Grows this rank's buffering budget, when its unexpected messages hold back a sender that the job waits for.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::lanes::{lanes, unreceived};
 use crate::base::Peer;
+use crate::base::lock::lock;
 use crate::job;
 use crate::job::wait_graph::{GROWTH, GROWTH_PATIENCE};
 use crate::transport::{Token, Transport, credit_cost};
@@ -44,7 +45,7 @@ type Backlog = (usize, Option<(Peer, Token)>);
 
 /// Acts if this rank, which is idle, has long held a sender back and received nothing. It asks the launcher to look
 /// whether the two wait for each other, and grows its budget unasked if no launcher can tell.
-pub(super) fn attend() {
+pub(super) fn check() {
     /// The backlog as last seen, and since when it has been so.
     static LAST: Mutex<Option<(Backlog, Instant)>> = Mutex::new(None);
     if unreceived() == 0 {
@@ -53,7 +54,7 @@ pub(super) fn attend() {
     let oldest = lanes().each().find_map(|lane| {
         lane.unexpected.lacking_credit().next().map(|(_, it)| (lane.channels.peer(it.rx), it.rts.token))
     });
-    let (backlog, mut last) = ((unreceived(), oldest), LAST.lock().unwrap_or_else(PoisonError::into_inner));
+    let (backlog, mut last) = ((unreceived(), oldest), lock(&LAST));
     last.take_if(|last| last.0 != backlog);
     let (engine, waited) =
         (lanes().engine, last.get_or_insert_with(|| (backlog, Instant::now())).1.elapsed());

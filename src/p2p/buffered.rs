@@ -4,24 +4,16 @@
 //! heap, so whatever adds up to no more than that fits, in any order: nothing fragments.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::request::{Request, isend};
 use super::status::Mode;
 use super::transfer::Packed;
 use crate::base::error::ensure;
-use crate::base::lock::Lock;
+use crate::base::lock::{Lock, lock};
 use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
 use crate::runtime::{Envelope, Task, progress};
-
-impl Packed {
-    fn send(mut self, to: Peer, envelope: Envelope) -> CopiedSend {
-        // SAFETY: a `CopiedSend` keeps the bytes until the send is complete, even when it is dropped.
-        let data = unsafe { self.buffer() };
-        CopiedSend(Some((isend(to, envelope, &data, Mode::Standard), self)))
-    }
-}
 
 /// A send that owns its data. If it is dropped, it finishes unobserved.
 pub struct CopiedSend(Option<(Request, Packed)>);
@@ -29,7 +21,12 @@ pub struct CopiedSend(Option<(Request, Packed)>);
 impl CopiedSend {
     /// Copies a message and starts to send it.
     pub fn start(to: Peer, envelope: Envelope, data: &Buffer<'_>) -> Result<Self> {
-        Ok(Packed::of(data)?.send(to, envelope))
+        Ok(Self::of(Packed::of(data)?, to, envelope))
+    }
+
+    fn of(mut copy: Packed, to: Peer, envelope: Envelope) -> Self {
+        // SAFETY: it keeps the bytes until the send is complete, even when it is dropped.
+        Self(Some((isend(to, envelope, &unsafe { copy.buffer() }, Mode::Standard), copy)))
     }
 
     /// Whether it is complete. It makes no progress.
@@ -121,7 +118,7 @@ impl AttachedBuffer {
         let mark = outstanding.next;
         outstanding.next.0 += 1;
         outstanding.held += len;
-        outstanding.sends.push_back((mark, len, copy.send(to, envelope)));
+        outstanding.sends.push_back((mark, len, CopiedSend::of(copy, to, envelope)));
         Ok(())
     }
 
@@ -147,22 +144,18 @@ impl Attachment {
         Self(Mutex::new(None))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Arc<AttachedBuffer>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn get(&self) -> Option<Arc<AttachedBuffer>> {
-        self.lock().clone()
+        lock(&self.0).clone()
     }
 
     pub fn attach(&self, buffer: AttachedBuffer) -> Result<()> {
-        let mut place = self.lock();
+        let mut place = lock(&self.0);
         ensure!(place.is_none(), Buffer, "a buffer is attached already: detach that one first");
         *place = Some(Arc::new(buffer));
         Ok(())
     }
 
     pub fn detach(&self) -> Option<Arc<AttachedBuffer>> {
-        self.lock().take()
+        lock(&self.0).take()
     }
 }

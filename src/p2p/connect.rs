@@ -5,13 +5,14 @@
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashSet;
 
 use super::lane::Lane;
 use super::lanes::lanes;
 use crate::base::error::error;
+use crate::base::lock::lock;
 use crate::base::{Peer, Result};
 use crate::job::control::request::{IntercommSide, JobAddress};
 use crate::runtime::{Context, Engine, OtherJob, ProcessName};
@@ -31,10 +32,7 @@ pub struct RemoteGroup {
 static PARENTS: Mutex<Option<RemoteGroup>> = Mutex::new(None);
 
 /// Only one thread at a time maps, connects, disconnects or drops jobs. It may take the lanes' locks.
-fn changing() -> MutexGuard<'static, ()> {
-    static CHANGING: Mutex<()> = Mutex::new(());
-    CHANGING.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static CHANGING: Mutex<()> = Mutex::new(());
 
 impl JobRefs {
     pub fn is_empty(&self) -> bool {
@@ -46,7 +44,7 @@ impl JobRefs {
         if self.is_empty() {
             return;
         }
-        let (engine, _changing) = (crate::runtime::engine(), changing());
+        let (engine, _changing) = (crate::runtime::engine(), lock(&CHANGING));
         for job in self.0 {
             // The other one is the table's.
             if Arc::strong_count(&job) == 2 && job.is_connected.swap(false, Relaxed) {
@@ -60,11 +58,8 @@ impl JobRefs {
 impl Engine {
     /// The seeds of the other jobs among some peers, each once.
     fn seeds(&self, peers: impl IntoIterator<Item = Peer>) -> FxHashSet<u64> {
-        peers
-            .into_iter()
-            .filter(|&peer| !self.peers.is_own(peer))
-            .map(|peer| self.name_of(peer).job)
-            .collect()
+        let others = peers.into_iter().filter(|&peer| !self.peers.is_own(peer));
+        others.map(|peer| self.name_of(peer).job).collect()
     }
 
     /// Holds the jobs of some peers, which something else must hold now.
@@ -78,8 +73,7 @@ impl Engine {
         let others = self.seeds(peers.iter().copied()).into_iter();
         let others = others.map(|seed| Ok(self.peers.other_job(seed).ok_or_else(ended)?.address));
         let own = self.job().known_address().filter(|_| peers.iter().any(|&peer| self.peers.is_own(peer)));
-        let members =
-            peers.iter().map(|&peer| self.name_of(peer)).map(|ProcessName { job, rank }| (job, rank));
+        let members = peers.iter().map(|&peer| self.name_of(peer)).map(|name| (name.job, name.rank));
         let jobs = others.chain(own.map(Ok)).collect::<Result<_>>()?;
         Ok(IntercommSide { context: bytemuck::cast(context), members: members.collect(), jobs })
     }
@@ -89,7 +83,7 @@ impl Engine {
         let mut jobs = JobRefs::default();
         let mut others = group.jobs.iter().filter(|job| job.seed != self.job().seed).peekable();
         if others.peek().is_some() {
-            let changing = changing();
+            let changing = lock(&CHANGING);
             if let Err(error) = others.try_for_each(|job| self.attach(job).map(|job| jobs.0.push(job))) {
                 drop(changing);
                 jobs.disconnect();
@@ -104,7 +98,7 @@ impl Engine {
 
     pub(super) fn connect_to_parents(&self) -> Result<()> {
         if let Some(parents) = &self.job().parents {
-            *PARENTS.lock().unwrap_or_else(PoisonError::into_inner) = Some(self.connect(parents)?);
+            *lock(&PARENTS) = Some(self.connect(parents)?);
             self.job().release_parents();
         }
         Ok(())
@@ -112,15 +106,13 @@ impl Engine {
 
     /// Those who spawned this job, if any did. Only the first call gives them.
     pub fn take_parents(&self) -> Option<RemoteGroup> {
-        PARENTS.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&PARENTS).take()
     }
 
     fn attach(&self, address: &JobAddress) -> Result<Arc<OtherJob>> {
         let known = self.peers.other_job(address.seed);
-        if let Some(job) =
-            known.as_ref().filter(|job| job.is_connected.load(Relaxed) && !job.memory.is_over())
-        {
-            return Ok(job.clone());
+        if let Some(job) = known.clone().filter(|it| it.is_connected.load(Relaxed) && !it.memory.is_over()) {
+            return Ok(job);
         }
         let (memory, end) = address.attach()?;
         let job = known.map_or_else(|| self.peers.add(*address, memory), Ok)?;
@@ -151,14 +143,10 @@ impl Engine {
 /// Closes a lane's channels with a job that is over, and fails what was under way. False if some must stay.
 fn forget(lane: &mut Lane, job: &OtherJob) -> bool {
     lane.drain(|peer| job.has(peer));
-    Vec::from_iter(lane.channels.local.pairs.keys().copied().filter(|&peer| job.has(peer))).into_iter().all(
-        |peer| {
-            lane.lose_peer(
-                peer,
-                error!(ProcAborted, "a message is under way to or from a job that has ended"),
-            );
-            // SAFETY: all the job's ranks have ended.
-            unsafe { lane.close(peer) }
-        },
-    )
+    let peers = Vec::from_iter(lane.channels.local.pairs.keys().copied().filter(|&peer| job.has(peer)));
+    peers.into_iter().all(|peer| {
+        lane.lose_peer(peer, error!(ProcAborted, "a message is under way to or from a job that has ended"));
+        // SAFETY: all the job's ranks have ended.
+        unsafe { lane.close(peer) }
+    })
 }

@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 
+use bytemuck::bytes_of;
+
 use super::protocol::{Payment, Rts};
 use super::status::Mode;
 use super::transfer::{Requests, Sending};
 use crate::base::counters::{Counter, event};
 use crate::base::slab::{Id, NONE, Slab};
 use crate::base::{Error, Result};
-use crate::transport::{HeaderWords, Kind, Pool, ShmTx, Token, Tx};
+use crate::transport::{HeaderWords, Kind, OfiTx, Pool, ShmTx, Token, Tx};
 
 /// The most chunks sent to one peer before arrivals get their turn.
 const BATCH: usize = 8;
@@ -54,21 +56,18 @@ impl Endpoint {
         self.tx.as_mut()?.shm()
     }
 
+    /// The same for a peer on another node.
+    #[inline(always)]
+    pub fn ofi(&mut self) -> Option<&mut OfiTx> {
+        self.tx.as_mut()?.ofi()
+    }
+
     /// Ends a send's wait for a CTS, once its token has been taken and the peer has no use for its key. Gives that send.
     #[inline]
     pub fn conclude(&mut self, word: Id) -> Id {
-        if let Some(Tx::Ofi(tx)) = &mut self.tx {
-            tx.withdraw(word);
-        }
+        self.ofi().into_iter().for_each(|tx| tx.withdraw(word));
         self.asking.take_if(|asking| *asking == word);
         self.awaiting_cts.remove(word)
-    }
-
-    /// Returns once the peer does not read the buffer of the send with this token, and never will.
-    pub fn revoke(&mut self, token: Token) {
-        if let Some(Tx::Ofi(tx)) = &mut self.tx {
-            tx.revoke(token);
-        }
     }
 
     /// Takes a token, and says whether that came before a match.
@@ -93,12 +92,7 @@ impl Endpoint {
 
     /// Sends what waits, as far as there is room, and says whether anything went. `started` is the length of the
     /// message that the program has just added.
-    pub fn flush(
-        &mut self,
-        requests: &mut Requests,
-        pool: &mut Option<Pool>,
-        started: Option<usize>,
-    ) -> bool {
+    pub fn flush(&mut self, requests: &mut Requests, pool: &mut Pool, started: Option<usize>) -> bool {
         let parts = if started.is_none() && self.in_step > 0 { 1 } else { BATCH };
         self.in_step = self.in_step.saturating_sub(1);
         let moved = self.write(requests, pool, parts);
@@ -112,14 +106,14 @@ impl Endpoint {
     /// Answers a chunk from the peer with one part of a long message to it, if one waits. In an exchange the two then
     /// pass a few chunks to and fro, which stay in their caches.
     #[inline]
-    pub fn reciprocate(&mut self, requests: &mut Requests, pool: &mut Option<Pool>) {
+    pub fn reciprocate(&mut self, requests: &mut Requests, pool: &mut Pool) {
         self.in_step = IN_STEP;
         if !self.cleared.is_empty() {
             self.write(requests, pool, 1);
         }
     }
 
-    fn write(&mut self, requests: &mut Requests, pool: &mut Option<Pool>, parts: usize) -> bool {
+    fn write(&mut self, requests: &mut Requests, pool: &mut Pool, parts: usize) -> bool {
         let Self { tx: Some(tx), failure: None, awaiting_cts, asking, .. } = self else { return false };
         let mut run = SendRun { tx, awaiting_cts, asking, pool, moved: false, parts };
         while let Some((kind, payload)) = self.posts.front() {
@@ -158,7 +152,7 @@ struct SendRun<'a> {
     tx: &'a mut Tx,
     awaiting_cts: &'a mut Slab<Id>,
     asking: &'a mut Option<Id>,
-    pool: &'a mut Option<Pool>,
+    pool: &'a mut Pool,
     moved: bool,
     /// How many more parts of data it may send.
     parts: usize,
@@ -200,14 +194,13 @@ impl SendRun<'_> {
         };
         let rts = Rts { len, ahead, token, payment };
         // SAFETY: a send keeps its buffer until `conclude` or `revoke` has been called for its token.
-        let key = if paid { None } else { unsafe { self.tx.expose(token, &sending.data) } };
+        let expose = |tx: &mut OfiTx| unsafe { tx.expose(token.word, &sending.data) };
+        let key = self.tx.ofi().filter(|_| !paid).and_then(expose);
         let mut put = |kind, payload: &[u8]| self.tx.put(kind, sending.envelope.into(), payload);
-        match (key, bytemuck::bytes_of(&rts), piggyback) {
+        match (key.as_ref().map(bytes_of), bytes_of(&rts), piggyback) {
             (None, rts, []) => put(Kind::RTS, rts),
             (None, rts, _) => put(Kind::RTS, &[rts, piggyback].concat()),
-            (Some(key), rts, _) => {
-                put(Kind::RTS_WITH_KEY, &[bytemuck::bytes_of(&key), rts, piggyback].concat())
-            }
+            (Some(key), rts, _) => put(Kind::RTS_WITH_KEY, &[key, rts, piggyback].concat()),
         }
         let fields = || [sending.envelope.tag.into(), len as i64];
         event(Counter::Offers, fields);

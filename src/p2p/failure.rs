@@ -49,35 +49,36 @@ impl Lane {
     pub fn fail_transfers(&mut self, peer: Peer) {
         let endpoint = self.endpoints.get(peer).expect("an endpoint has failed");
         let error = endpoint.failure.clone().expect("an endpoint has failed");
-        // The peer lives and does not know, so it might wait for ever.
+        // The peer lives and does not know, so it might wait forever.
         if self.errors_are_fatal && error.class() != ErrorClass::ProcAborted {
             self.channels.transport.engine.abort(&error);
         }
-        let mut doomed = Vec::new();
+        let mut failed = Vec::new();
         for (id, slot) in self.requests.0.iter() {
             match &slot.state {
                 RequestState::Send(sending) if sending.to == peer => {
                     if let Some(token) = sending.token() {
                         endpoint.take_token(token);
-                        endpoint.revoke(token);
+                        endpoint.ofi().into_iter().for_each(|tx| tx.revoke(token));
                     }
                 }
                 RequestState::Receive(Receiving { stage: ReceiveStage::Matched { from, .. }, .. })
                     if *from == peer => {}
                 _ => continue,
             }
-            doomed.push(id);
+            failed.push(id);
         }
         (endpoint.posts, endpoint.messages, endpoint.cleared, endpoint.awaiting_cts) = Default::default();
         (endpoint.blocked, endpoint.direct) = (false, false);
         self.blocked.retain(|&blocked| blocked != peer);
         self.ahead_targets.remove(&peer);
         self.finish_reads(peer);
-        doomed.into_iter().for_each(|id| self.requests.end(id, RequestState::Failed(error.clone())));
-        let theirs = self.unexpected.all.iter().filter(|(_, message)| self.channels.peer(message.rx) == peer);
-        let forwarded =
-            Vec::from_iter(theirs.filter_map(|(id, message)| message.forwarded_to().and(Some(id))));
-        forwarded.into_iter().for_each(|message| self.discard(message));
+        failed.into_iter().for_each(|id| self.requests.end(id, RequestState::Failed(error.clone())));
+        for id in
+            self.unexpected.select(|it| self.channels.peer(it.rx) == peer && it.forwarded_to().is_some())
+        {
+            self.discard(id);
+        }
     }
 
     /// Frees all that a lost peer on this node has cost, with its messages. False if a matched probe still has one.
@@ -85,14 +86,12 @@ impl Lane {
     /// # Safety
     /// The peer has ended.
     pub unsafe fn close(&mut self, peer: Peer) -> bool {
-        let is_theirs = |lane: &Self, rx| lane.channels.peer(rx) == peer;
-        for id in
-            Vec::from_iter(self.unexpected.unmatched().filter(|it| is_theirs(self, it.1.rx)).map(|it| it.0))
-        {
+        let theirs = self.unexpected.unmatched().filter(|(_, it)| self.channels.peer(it.rx) == peer);
+        for id in Vec::from_iter(theirs.map(|(id, _)| id)) {
             self.unexpected.queue.remove(id);
             self.discard(id);
         }
-        if self.unexpected.all.iter().any(|(_, message)| is_theirs(self, message.rx)) {
+        if !self.unexpected.select(|it| self.channels.peer(it.rx) == peer).is_empty() {
             return false;
         }
         let endpoint = self.endpoints.0.get_mut(peer.index()).and_then(Option::take);
@@ -102,8 +101,10 @@ impl Lane {
         // SAFETY: the caller's promise, and the endpoint is gone.
         if let Some(index) = unsafe { self.channels.local.close(peer) } {
             let [old, new] = [self.channels.local.channels.len(), index].map(|index| Rx::Shm(index as u32));
-            let moved = self.unexpected.all.iter().filter(|(_, message)| message.rx == old).map(|(id, _)| id);
-            Vec::from_iter(moved).into_iter().for_each(|id| self.unexpected.all[id].rx = new);
+            self.unexpected
+                .select(|it| it.rx == old)
+                .into_iter()
+                .for_each(|id| self.unexpected.all[id].rx = new);
         }
         true
     }

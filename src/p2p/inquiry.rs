@@ -1,4 +1,4 @@
-//! Asks a peer whether it has left a collective, so that nobody waits for ever for a rank that met an error.
+//! Asks a peer whether it has left a collective, so that nobody waits forever for a rank that met an error.
 //!
 //! An operation is named by its context and its number there, and a rank ends those of a context in order. A peer
 //! answers only once it has left, and its answer follows all messages that it has sent in that operation. Only a rank
@@ -10,50 +10,17 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-
-use bytemuck::{Pod, Zeroable};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::lanes::post;
+pub use super::protocol::{Operation, Step};
 use crate::base::Peer;
+use crate::base::lock::lock;
 use crate::runtime::Context;
 use crate::transport::{Am, Handler, Post, register};
 
 /// The most contexts whose last failure is remembered, and the most in which one peer's inquiry is.
 const REMEMBERED: usize = 1024;
-
-/// A collective. It is the payload of `Am::Left`.
-#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Operation {
-    pub context: Context,
-    pub number: u64,
-}
-
-impl Operation {
-    /// Whether a rank that has left this one has left `other` too.
-    fn covers(self, other: Self) -> bool {
-        self.context == other.context && self.number >= other.number
-    }
-}
-
-/// The step of an operation in which a rank waits. It is the payload of `Am::Inquiry`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Step {
-    pub operation: Operation,
-    /// Tells the steps of an operation apart.
-    pub tag: i32,
-    /// A digest of the sizes on which all ranks in this step must agree. Zero if there are none.
-    pub sizes: u32,
-}
-
-impl Step {
-    fn contradicts(self, other: Self) -> bool {
-        let is_same = self.operation == other.operation && self.tag == other.tag;
-        is_same && self.sizes != other.sizes && self.sizes != 0 && other.sizes != 0
-    }
-}
 
 /// Keeps the latest item of each of the latest contexts.
 fn remember<T>(latest: &mut VecDeque<T>, item: T, context: impl Fn(&T) -> Context) {
@@ -71,11 +38,8 @@ struct Inquiries {
 }
 
 /// No lane is taken under this lock.
-fn inquiries() -> MutexGuard<'static, Inquiries> {
-    static INQUIRIES: Mutex<Inquiries> =
-        Mutex::new(Inquiries { failed: VecDeque::new(), unanswered: BTreeMap::new(), open: Vec::new() });
-    INQUIRIES.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static INQUIRIES: Mutex<Inquiries> =
+    Mutex::new(Inquiries { failed: VecDeque::new(), unanswered: BTreeMap::new(), open: Vec::new() });
 
 /// The question whether a peer has left an operation.
 pub struct Inquiry(Arc<AtomicBool>);
@@ -84,7 +48,7 @@ impl Inquiry {
     #[cold]
     pub fn send(to: Peer, step: Step) -> Self {
         let answered = Arc::default();
-        let mut inquiries = inquiries();
+        let mut inquiries = lock(&INQUIRIES);
         inquiries.open.retain(|(.., answered)| answered.strong_count() > 0);
         inquiries.open.push((to, step, Arc::downgrade(&answered)));
         drop(inquiries);
@@ -102,13 +66,13 @@ impl Inquiry {
 /// Notes that this rank leaves an operation after an error, for those who have asked and those who will.
 #[cold]
 pub fn note_failure(operation: Operation) {
-    remember(&mut inquiries().failed, operation, |failed| failed.context);
+    remember(&mut lock(&INQUIRIES).failed, operation, |failed| failed.context);
     answer(operation);
 }
 
 /// The peers whose inquiries have had no answer.
 pub fn askers() -> Vec<Peer> {
-    inquiries().unanswered.keys().copied().map(Peer).collect()
+    lock(&INQUIRIES).unanswered.keys().copied().map(Peer).collect()
 }
 
 /// Answers the inquiries about an operation that this rank has left, and about earlier ones. False if there are none.
@@ -119,7 +83,7 @@ pub fn answer(left: Operation) -> bool {
 
 fn answer_each(is_due: impl Fn(Step) -> bool) -> bool {
     let mut due = Vec::new();
-    inquiries().unanswered.retain(|&peer, asked| {
+    lock(&INQUIRIES).unanswered.retain(|&peer, asked| {
         let at = asked.iter().position(|&step| is_due(step));
         due.extend(at.and_then(|at| asked.remove(at)).map(|step| (Peer(peer), step.operation)));
         !asked.is_empty()
@@ -136,7 +100,7 @@ pub(super) fn register_handlers() {
 }
 
 fn on_inquiry(from: Peer, payload: &[u8], post: Post<'_>) {
-    let (asked, mut inquiries): (Step, _) = (bytemuck::pod_read_unaligned(payload), inquiries());
+    let (asked, mut inquiries): (Step, _) = (bytemuck::pod_read_unaligned(payload), lock(&INQUIRIES));
     let has_failed = inquiries.failed.iter().any(|failed| failed.covers(asked.operation));
     if has_failed || inquiries.open.iter().any(|(_, own, _)| own.contradicts(asked)) {
         drop(inquiries);
@@ -148,7 +112,7 @@ fn on_inquiry(from: Peer, payload: &[u8], post: Post<'_>) {
 
 fn on_left(from: Peer, payload: &[u8], _: Post<'_>) {
     let left: Operation = bytemuck::pod_read_unaligned(payload);
-    for (peer, asked, answered) in &inquiries().open {
+    for (peer, asked, answered) in &lock(&INQUIRIES).open {
         if let Some(answered) = answered.upgrade().filter(|_| *peer == from && left == asked.operation) {
             answered.store(true, Relaxed);
         }

@@ -62,11 +62,8 @@ impl MatchKey {
 
     pub fn pattern(self) -> Pattern {
         let (source, tag) = (Rank((self.address >> 32) as u32), self.address as i32);
-        Pattern {
-            context: self.context,
-            source: self.names_source().then_some(source),
-            tag: (tag != -1).then_some(tag),
-        }
+        let (source, tag) = (self.names_source().then_some(source), (tag != -1).then_some(tag));
+        Pattern { context: self.context, source, tag }
     }
 }
 
@@ -354,7 +351,6 @@ impl Unexpected {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::base::slab::Slab;
@@ -385,7 +381,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::base::seeded(128))]
 
         #[test]
         fn matches_as_two_plain_lists_would(steps in prop::collection::vec(step(), 0..600)) {

@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::request::{Request, isend, matched_probe};
 use super::status::{Mode, Status};
 use crate::base::error::{ensure, error};
-use crate::base::lock::Lock;
+use crate::base::lock::{Lock, lock};
 use crate::base::{Peer, Rank, Result};
 use crate::datatype::Buffer;
 use crate::runtime::{Awaited, Context, Envelope, Pattern, Task, awaiting, engine, until};
@@ -36,7 +36,7 @@ pub struct Pairings(Mutex<BTreeMap<(Partner, i32), u64>>);
 impl Pairings {
     /// The next one, on a communicator with the context `base`.
     pub fn next(&self, base: Context, partner: Partner, tag: i32) -> Pairing {
-        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = lock(&self.0);
         let count = counts.entry((partner, tag)).or_default();
         *count += 1;
         let (Partner::Receiver(source) | Partner::Sender(source)) = partner;
@@ -116,7 +116,7 @@ impl Sender {
         }
         if round.unready == 0 {
             // Another thread may be waiting for the round.
-            engine().wakeup(engine().me()).wake();
+            engine().control.wakeup.wake();
         }
         Ok(())
     }
@@ -136,12 +136,8 @@ impl Sender {
         while round.sends.pop_front_if(|send| send.take().is_some()).is_some() {}
         let is_done = round.unready == 0 && round.sends.is_empty();
         if let Some((.., pairing)) = self.to.filter(|_| !is_done) {
-            let lacks = if round.unready > 0 {
-                "MPI_Pready on partitions to"
-            } else {
-                "the receipt of partitions by"
-            };
-            pairing.awaiting(lacks);
+            let words = ["the receipt of partitions by", "MPI_Pready on partitions to"];
+            pairing.awaiting(words[usize::from(round.unready > 0)]);
         }
         is_done
     }

@@ -50,12 +50,10 @@ impl Pending {
                 let over_budget = rts.is_some_and(|rts| rts.payment.is_lacking());
                 Self::Send(PendingSend { to, envelope, bytes: data.len(), mode, over_budget })
             }
-            RequestState::Receive(Receiving { stage: ReceiveStage::Posted(key), .. }) => {
-                Self::Receive(key.pattern())
-            }
-            RequestState::Receive(Receiving { stage: ReceiveStage::Matched { envelope, .. }, .. }) => {
-                Self::Rest(envelope)
-            }
+            RequestState::Receive(Receiving { ref stage, .. }) => match *stage {
+                ReceiveStage::Posted(key) => Self::Receive(key.pattern()),
+                ReceiveStage::Matched { envelope, .. } => Self::Rest(envelope),
+            },
             RequestState::Done(_) | RequestState::Failed(_) => return None,
         })
     }
@@ -74,22 +72,19 @@ pub fn for_each_send(mut visit: impl FnMut(Pending)) {
 
 /// Calls `visit` with each message that no receive has matched, under its lane's lock.
 pub fn for_each_unmatched(mut visit: impl FnMut(Status)) {
-    lanes()
-        .each()
-        .for_each(|lane| lane.unexpected.unmatched().for_each(|(_, message)| visit(message.status())));
+    lanes().each().for_each(|lane| lane.unexpected.unmatched().for_each(|(_, it)| visit(it.status())));
 }
 
 /// Whether the receivers of all sends in a context can know of them.
 pub fn all_announced(context: Context) -> bool {
-    lane_of(context).requests.sends().all(|(_, send)| send.rts.is_some() || send.envelope.context != context)
+    lane_of(context).requests.sends().all(|send| send.rts.is_some() || send.envelope.context != context)
 }
 
 /// Is done once all that a context's lane has sent to other nodes has arrived there.
 pub fn confirm_remote(context: Context) -> Completion {
     let (lane, completion) = (lane_of(context), Completion::default());
-    let open =
-        (0..).map(Peer).zip(&lane.endpoints.0).filter(|(peer, it)| it.is_some() && engine().is_remote(*peer));
-    let peers: Vec<_> = open.map(|(peer, _)| peer).collect();
+    let open = (0..).map(Peer).zip(&lane.endpoints.0).filter(|(_, endpoint)| endpoint.is_some());
+    let peers = Vec::from_iter(open.map(|(peer, _)| peer).filter(|&peer| engine().is_remote(peer)));
     drop(lane);
     peers.into_iter().for_each(|peer| ofi::confirm(peer, &completion));
     completion
@@ -104,8 +99,7 @@ pub fn match_arrivals(context: Context, from: impl Fn(Peer) -> bool) {
 
 /// Whether all receives in a context that have been matched are complete.
 pub fn all_delivered(context: Context) -> bool {
-    !pending(&lane_of(context))
-        .any(|(_, it)| matches!(it, Pending::Rest(envelope) if envelope.context == context))
+    !pending(&lane_of(context)).any(|(_, it)| matches!(it, Pending::Rest(_)) && it.context() == context)
 }
 
 /// Makes the sends in a context let go of their buffers at once. They go on from copies.

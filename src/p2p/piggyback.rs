@@ -4,7 +4,7 @@
 //! does, whatever wildcards, probes and threads there are.
 
 use std::collections::VecDeque;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use nix::sys::pthread::{Pthread, pthread_self};
 use rustc_hash::FxHashMap;
@@ -14,16 +14,14 @@ use super::protocol::Piggyback;
 pub use super::protocol::PiggybackMatch;
 use super::status::Status;
 use crate::base::Peer;
+use crate::base::lock::lock;
 use crate::runtime::Envelope;
 
 /// For the messages that each thread's call is about to send.
 type Attached = FxHashMap<Pthread, VecDeque<(Peer, Envelope, Piggyback)>>;
 
 /// It is taken under a lane's lock, and nothing is taken under it.
-fn attached() -> MutexGuard<'static, Attached> {
-    static ATTACHED: LazyLock<Mutex<Attached>> = LazyLock::new(Mutex::default);
-    ATTACHED.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static ATTACHED: LazyLock<Mutex<Attached>> = LazyLock::new(Mutex::default);
 
 /// From now on sends look for what is [attached](attach), and none takes the shortest path.
 pub fn enable() {
@@ -35,17 +33,17 @@ pub fn enable() {
 
 /// Has some bytes go with the calling thread's next such message.
 pub fn attach(to: Peer, envelope: Envelope, bytes: Vec<u8>) {
-    attached().entry(pthread_self()).or_default().push_back((to, envelope, Piggyback(bytes)));
+    lock(&ATTACHED).entry(pthread_self()).or_default().push_back((to, envelope, Piggyback(bytes)));
 }
 
 /// Drops what the calling thread has attached and not sent.
 pub fn clear() {
-    attached().remove(&pthread_self());
+    lock(&ATTACHED).remove(&pthread_self());
 }
 
 #[cold]
 pub(super) fn take(to: Peer, envelope: Envelope) -> Option<Box<Piggyback>> {
-    let mut attached = attached();
+    let mut attached = lock(&ATTACHED);
     let own = attached.get_mut(&pthread_self())?;
     let at = own.iter().position(|it| (it.0, it.1) == (to, envelope))?;
     own.remove(at).map(|it| Box::new(it.2))

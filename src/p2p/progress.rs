@@ -10,7 +10,9 @@ use super::status::Status;
 use crate::base::Peer;
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
-use crate::transport::{HeaderWords, Kind, PacketHeader, Pool, RemotePacket, Rx, ShmTx, Tx, look_ahead};
+use crate::transport::{
+    HeaderWords, Kind, PacketHeader, RemotePacket, Rx, ShmTx, abort_for_malformed, look_ahead,
+};
 
 /// The most packets taken from one channel before anything else gets its turn.
 const BATCH: usize = 32;
@@ -50,19 +52,15 @@ impl Lane {
     #[inline(never)]
     fn unblock(&mut self) -> bool {
         let (mut moved, mut failed) = (false, None);
-        self.channels.pool.iter_mut().for_each(Pool::look_again);
+        self.channels.pool.look_again();
         self.blocked.retain(|&to| {
             let endpoint = self.endpoints.get(to).expect("an open endpoint");
             moved |= endpoint.flush(&mut self.requests, &mut self.channels.pool, None);
             failed = endpoint.failure.as_ref().map_or(failed, |_| Some(to));
             endpoint.blocked = !endpoint.is_clear() || endpoint.failure.is_some();
             endpoint.direct = !endpoint.blocked && !self.has_piggybacks;
-            if !endpoint.blocked
-                && endpoint.shm().is_some_and(|tx| tx.is_enlarged())
-                && !self.enlarged.contains(&to)
-            {
-                self.enlarged.push(to);
-            }
+            let is_enlarged = !endpoint.blocked && endpoint.shm().is_some_and(|tx| tx.is_enlarged());
+            self.enlarged.extend((is_enlarged && !self.enlarged.contains(&to)).then_some(to));
             endpoint.blocked
         });
         failed.inspect(|&peer| self.fail_transfers(peer)).is_some() || moved
@@ -89,8 +87,11 @@ impl Lane {
         }
     }
 
-    pub fn take_remote(&mut self, RemotePacket { from, kind, header, payload }: RemotePacket<'_>) {
-        self.dispatch(Rx::Ofi(from), kind, header, payload);
+    pub fn take_remote(&mut self, packet @ RemotePacket { from, kind, words, payload }: RemotePacket<'_>) {
+        match self.validate(packet) {
+            Ok(()) => _ = self.dispatch(Rx::Ofi(from), kind, words, payload),
+            Err(fault) => abort_for_malformed(self.channels.transport.engine, from, fault),
+        }
     }
 
     #[inline(never)]
@@ -162,11 +163,7 @@ impl Lane {
             Kind::CTS => self.on_cts(from, read(payload)),
             Kind::READ_DONE => self.on_read_done(header.request()),
             Kind::READ_BY_PEER => self.on_read_by_peer(from, header.request()),
-            Kind::CREDIT => {
-                if let Some(Tx::Ofi(tx)) = &mut self.endpoint(from).tx {
-                    tx.refund(read(payload));
-                }
-            }
+            Kind::CREDIT => self.endpoint(from).ofi().into_iter().for_each(|tx| tx.refund(read(payload))),
             _ => self.run_handler(kind, from, payload),
         }
         false
@@ -177,7 +174,7 @@ impl Lane {
     #[inline(always)]
     pub fn intercept(&mut self, key: MatchKey, data: &Buffer<'_>) -> Interception {
         let local = &mut self.channels.local;
-        // Among several senders, a wildcard would always favour the first.
+        // Among several senders, a wildcard would always favor the first.
         let is_fair = !local.doorbell.has_rung() && (local.polled.len() == 1 || key.names_source());
         if !(is_fair && self.posted.is_empty() && self.unexpected.queue.is_empty() && self.blocked.is_empty())
         {

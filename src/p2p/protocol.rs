@@ -1,4 +1,4 @@
-//! The packets of the two protocols.
+//! The packets of the two protocols, and those of inquiries.
 //!
 //! **Eager:** a short message with credit is one packet.
 //!
@@ -14,7 +14,7 @@ use super::status::Status;
 use crate::base::Rank;
 use crate::base::slab::{Id, NONE};
 use crate::datatype::Buffer;
-use crate::runtime::Envelope;
+use crate::runtime::{Context, Envelope};
 use crate::transport::{HeaderWords, Token};
 
 impl From<Envelope> for HeaderWords {
@@ -77,6 +77,9 @@ impl Payment {
     }
 }
 
+/// A CTS names an unexpected message by this plus its number. No receive has so high a number.
+pub const PULLED: Id = 1 << 31;
+
 /// The payload of a `Kind::CTS` packet.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -102,14 +105,9 @@ pub struct PiggybackMatch {
 }
 
 impl PiggybackMatch {
-    pub(super) fn payload(
-        envelope: Envelope,
-        sent: usize,
-        into: &Buffer<'_>,
-        piggyback: &Piggyback,
-    ) -> Vec<u8> {
+    pub(super) fn payload(envelope: Envelope, sent: usize, into: &Buffer<'_>, piggyback: &[u8]) -> Vec<u8> {
         let matched = Self { envelope: envelope.into(), sent, room: into.len(), buffer: into.identity() };
-        [bytemuck::bytes_of(&matched), &piggyback.0].concat()
+        [bytemuck::bytes_of(&matched), piggyback].concat()
     }
 
     /// Reads the handler's payload, and gives the piggyback too.
@@ -121,5 +119,38 @@ impl PiggybackMatch {
     /// The status that the receive will have.
     pub fn status(&self) -> Status {
         Status::of(self.envelope.into(), self.sent, self.room)
+    }
+}
+
+/// A collective. It is the payload of `Am::Left`.
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Operation {
+    pub context: Context,
+    pub number: u64,
+}
+
+impl Operation {
+    /// Whether a rank that has left this one has left `other` too.
+    pub(super) fn covers(self, other: Self) -> bool {
+        self.context == other.context && self.number >= other.number
+    }
+}
+
+/// The step of an operation in which a rank waits. It is the payload of `Am::Inquiry`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Step {
+    pub operation: Operation,
+    /// Tells the steps of an operation apart.
+    pub tag: i32,
+    /// A digest of the sizes on which all ranks in this step must agree. Zero if there are none.
+    pub sizes: u32,
+}
+
+impl Step {
+    pub(super) fn contradicts(self, other: Self) -> bool {
+        let is_same = self.operation == other.operation && self.tag == other.tag;
+        is_same && self.sizes != other.sizes && self.sizes != 0 && other.sizes != 0
     }
 }

@@ -2,7 +2,7 @@
 
 use super::lane::{DataTarget, Lane};
 use super::matching::MatchKey;
-use super::protocol::{Cts, Payment, Piggyback, PiggybackMatch, Rts};
+use super::protocol::{Cts, PULLED, Payment, Piggyback, PiggybackMatch, Rts};
 use super::status::Status;
 use super::transfer::{ReceiveStage, Receiving, RequestState};
 use super::unexpected::UnexpectedMessage;
@@ -12,10 +12,7 @@ use crate::base::slab::{Id, NONE};
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
 use crate::runtime::Envelope;
-use crate::transport::{Am, Credits, Kind, Packet, Rx, Token, credit_cost};
-
-/// A CTS names an unexpected message by this plus its number. No receive has so high a number.
-const PULLED: Id = 1 << 31;
+use crate::transport::{Am, Credits, Kind, Packet, RdmaRead, Rx, Token, credit_cost};
 
 /// Unpacks bytes of a message, from byte `at` on, as far as the buffer reaches.
 #[inline(always)]
@@ -117,9 +114,7 @@ impl Lane {
     #[inline(always)]
     pub fn receive_complete(&mut self, id: Id, into: &Buffer<'_>) -> Status {
         let message = &self.unexpected.all[id];
-        let (UnexpectedMessage { envelope, rx, rts: Rts { payment, .. }, .. }, len) =
-            (message, message.data().len());
-        let (envelope, rx, payment) = (*envelope, *rx, *payment);
+        let UnexpectedMessage { envelope, rx, rts: Rts { payment, len, .. }, .. } = *message;
         deliver(into, 0, message.data());
         self.unexpected.remove(id);
         self.refund(rx, payment, len);
@@ -143,7 +138,7 @@ impl Lane {
         let (from, key, arrived) = (self.channels.peer(rx), message.key(), message.data().len());
         deliver(&data, 0, message.data());
         let piggyback = message.piggyback.take();
-        let stage = ReceiveStage::Matched { from, envelope, len: rts.len, arrived };
+        let stage = ReceiveStage::Matched { from, envelope, len: rts.len, arrived, is_read: false };
         let id = self.requests.start(|| RequestState::Receive(Receiving { data, stage }));
         piggyback.into_iter().for_each(|piggyback| self.run_piggyback(id, &piggyback));
         if rts.payment == Payment::RESERVE && arrived < rts.len {
@@ -164,7 +159,7 @@ impl Lane {
         else {
             return;
         };
-        let payload = PiggybackMatch::payload(envelope, len, data, piggyback);
+        let payload = PiggybackMatch::payload(envelope, len, data, &piggyback.0);
         self.run_handler(Am::Piggyback.into(), from, &payload);
     }
 
@@ -186,14 +181,25 @@ impl Lane {
         if arrived < rts.ahead {
             self.ahead_targets.insert(from, DataTarget::Receive(receive));
         }
-        let mut read = |key| {
-            let (network, into) = (self.channels.transport.network(), &self.requests.receiving(receive).data);
-            // SAFETY: a receive keeps its buffer until it is complete, and what ends one early waits for the reads.
-            unsafe { network.read((from, self.channels.lane, send), receive, key, into, rts.len) }
-        };
-        if rts.awaits_cts() && !key.filter(|_| !self.endpoints.has_failed(from)).is_some_and(&mut read) {
+        if rts.awaits_cts() && !key.is_some_and(|key| self.start_read(from, send, key, receive)) {
             self.post(from, Kind::CTS, bytemuck::bytes_of(&Cts { send, receive }));
         }
+    }
+
+    /// Starts to read a matched message from its sender, if the buffer can take it in one piece.
+    fn start_read(&mut self, from: Peer, send: Id, key: RemoteKey, receive: Id) -> bool {
+        let Receiving { data, stage: ReceiveStage::Matched { len, is_read, .. } } =
+            self.requests.receiving(receive)
+        else {
+            unreachable!("a read follows a match")
+        };
+        let start = data.as_contiguous().filter(|_| data.len() >= *len && !self.endpoints.has_failed(from));
+        let Some(start) = start.map(<*mut u8>::expose_provenance) else { return false };
+        let read =
+            RdmaRead { message: (from, self.channels.lane, send), receive, key, into: start..start + *len };
+        // SAFETY: a receive keeps its buffer until it is complete, and what ends one early waits for the reads.
+        *is_read = unsafe { self.channels.transport.network().read(read) };
+        *is_read
     }
 
     /// Frees what was paid for a message of which `bytes` came ahead.
@@ -216,7 +222,7 @@ impl Lane {
         }
     }
 
-    /// This and the next two take in a packet, and say whether it completed a receive.
+    /// This, [`Self::on_rts`] and [`Self::on_data`] take in a packet, and say whether it completed a receive.
     pub fn on_eager(&mut self, rx: Rx, envelope: Envelope, data: &[u8]) -> bool {
         let Some(id) = self.posted.take(envelope) else {
             self.unexpected.add_eager(envelope, rx, data);
@@ -246,24 +252,27 @@ impl Lane {
             return false;
         };
         self.requests.receiving(id).stage =
-            ReceiveStage::Matched { from, envelope, len: rts.len, arrived: 0 };
+            ReceiveStage::Matched { from, envelope, len: rts.len, arrived: 0, is_read: false };
         piggyback.into_iter().for_each(|piggyback| self.run_piggyback(id, &piggyback));
         self.accept(rx, rts, key, 0, id);
         self.go_on_receiving(from, id)
     }
 
-    /// The data is for what a CTS has called `target`, or with `NONE` for the sender's last RTS.
+    /// What a CTS has called `target`, or with `NONE` where the data of the sender's last RTS goes.
+    pub fn data_target(&self, from: Peer, target: Id) -> Option<DataTarget> {
+        match target {
+            NONE => self.ahead_targets.get(&from).copied(),
+            PULLED.. => Some(DataTarget::Unexpected(target - PULLED)),
+            receive => Some(DataTarget::Receive(receive)),
+        }
+    }
+
     pub fn on_data(&mut self, rx: Rx, target: Id, data: &[u8]) -> bool {
         if let (Rx::Ofi(from), true) = (rx, target != NONE) {
             let credits = self.channels.remote(from).refund_cleared(data.len());
             self.send_credit(rx, credits);
         }
-        let target = match target {
-            NONE => self.ahead_targets.get(&self.channels.peer(rx)).copied(),
-            PULLED.. => Some(DataTarget::Unexpected(target - PULLED)),
-            receive => Some(DataTarget::Receive(receive)),
-        };
-        let message = match target {
+        let message = match self.data_target(self.channels.peer(rx), target) {
             Some(DataTarget::Receive(id)) => return self.fill(id, data),
             Some(DataTarget::Unexpected(message)) => message,
             None => return false,

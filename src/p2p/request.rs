@@ -58,7 +58,7 @@ pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
     issue_deferred();
     let (lanes, key) = (lanes(), pattern.into());
     let engine = lanes.engine;
-    // A wildcard would always favour this node.
+    // A wildcard would always favor this node.
     if pattern.source.is_some() || !engine.spans_nodes() {
         for _ in 0..SPINS {
             match lanes.lock(pattern.context.lane()).intercept(key, data) {

@@ -2,13 +2,13 @@
 
 use super::lane::Lane;
 use super::protocol::{Cts, Piggyback};
-use super::status::{Mode, Status};
+use super::status::Mode;
 use super::transfer::{Packed, RequestSlot, RequestState, Sending};
 use crate::base::slab::{Id, NONE};
 use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
 use crate::runtime::Envelope;
-use crate::transport::{Handler, Kind, MAX_PAYLOAD, Pool, handler};
+use crate::transport::{Handler, Kind, MAX_PAYLOAD, handler};
 
 impl Lane {
     /// Sends a short message at once, if there is room and credit and nothing waits before it.
@@ -61,7 +61,7 @@ impl Lane {
 
     fn flush(&mut self, to: Peer, started: Option<usize>) {
         let endpoint = self.endpoints.get(to).expect("an open endpoint");
-        self.channels.pool.iter_mut().for_each(Pool::look_again);
+        self.channels.pool.look_again();
         endpoint.flush(&mut self.requests, &mut self.channels.pool, started);
         if !endpoint.is_clear() {
             self.block(to);
@@ -87,8 +87,7 @@ impl Lane {
 
     /// Whether a peer on this node that is still there may be waiting for something from this lane.
     pub fn owes_a_peer(&self) -> bool {
-        let mut peers =
-            self.requests.sends().map(|(_, sending)| sending.to).chain(self.blocked.iter().copied());
+        let mut peers = self.requests.sends().map(|send| send.to).chain(self.blocked.iter().copied());
         let engine = self.channels.transport.engine;
         peers.any(|to| !engine.is_remote(to) && !engine.control_block_of(to).has_left())
     }
@@ -122,7 +121,7 @@ impl Lane {
             // SAFETY: the send keeps the copy.
             sending.data = unsafe { sending.copy.insert(Box::new(Packed::of(&sending.data)?)).buffer() };
             if let (to, Some(token)) = (sending.to, sending.token()) {
-                self.endpoint(to).revoke(token);
+                self.endpoint(to).ofi().into_iter().for_each(|tx| tx.revoke(token));
             }
         }
         Ok(())
@@ -131,8 +130,7 @@ impl Lane {
     /// Completes the request of a send that has been announced and detached. The send goes on under a number of its own.
     fn complete_early(&mut self, id: Id) {
         let sending = self.requests.sending(id);
-        let (to, token, status) =
-            (sending.to, sending.token(), Status::empty(sending.envelope.context, false));
+        let (to, token, status) = (sending.to, sending.token(), sending.status(false));
         let state = std::mem::replace(&mut self.requests.0[id].state, RequestState::Done(status));
         let new = self.requests.0.insert(RequestSlot { state, abandoned: true });
         self.requests.end(id, RequestState::Done(status));

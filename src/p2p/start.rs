@@ -1,9 +1,10 @@
 //! Joins the job for the first user of this process, and leaves it after the last.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::lanes::{Lanes, lanes};
 use super::{backlog, inquiry};
+use crate::base::lock::lock;
 use crate::base::{Result, counters};
 use crate::job;
 use crate::runtime::{Engine, Event, Hook, Point, engine, joined, run_hooks, wait};
@@ -15,7 +16,7 @@ static USERS: Mutex<usize> = Mutex::new(0);
 
 /// Starts to use the engine. The first call joins the job, and runs `prepare` before anything can wait or arrive.
 pub fn acquire(prepare: fn(&'static Engine)) -> Result<&'static Engine> {
-    let mut users = USERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut users = lock(&USERS);
     match joined() {
         Some(job) if *users == 0 => {
             job.rejoin();
@@ -37,7 +38,7 @@ pub fn acquire(prepare: fn(&'static Engine)) -> Result<&'static Engine> {
 fn join(prepare: fn(&'static Engine)) -> Result<()> {
     static HOUSEKEEPING: Hook = Hook::new(Point::Housekeeping, |_| {
         lanes().trim_idle();
-        backlog::attend();
+        backlog::check();
         false
     });
     static NETWORK: Hook = Hook::new(Point::Poll, |event| {
@@ -54,7 +55,7 @@ fn join(prepare: fn(&'static Engine)) -> Result<()> {
     prepare(engine);
     job::memory::forking::install(job);
     // The other ranks wait for this one, so no error handler could let it go on.
-    let network = job.spans_nodes().then(|| engine.or_abort(ofi::open(job)));
+    let network = job.spans_nodes().then(|| engine.or_abort(ofi::open(engine)));
     let transport = Transport::new(engine, network.map(|network| network as &dyn Fabric));
     Lanes::install(Box::leak(Box::new(transport)));
     inquiry::register_handlers();
@@ -70,7 +71,7 @@ fn join(prepare: fn(&'static Engine)) -> Result<()> {
 
 /// Undoes one [`acquire`]. The last finishes the sends that are still under way, and leaves the job.
 pub fn release() {
-    let mut users = USERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut users = lock(&USERS);
     *users -= 1;
     if *users == 0 {
         let engine = engine();
@@ -79,7 +80,7 @@ pub fn release() {
         lanes().each().for_each(|lane| lane.channels.local.channels.iter().for_each(|rx| rx.wake_sender()));
         wait(|| lanes().each().all(|lane| !lane.owes_a_peer()));
         if engine.spans_nodes() {
-            ofi::part();
+            ofi::leave();
         }
         engine.balance.leave();
         counters::report(engine.job().rank);

@@ -52,6 +52,11 @@ pub struct Sending {
 }
 
 impl Sending {
+    #[inline]
+    pub fn status(&self, cancelled: bool) -> Status {
+        Status::empty(self.envelope.context, cancelled)
+    }
+
     /// Its token, while it waits for a CTS.
     pub fn token(&self) -> Option<Token> {
         self.rts.filter(|rts| rts.awaits_cts() && self.receive == NONE).map(|rts| rts.token)
@@ -66,12 +71,13 @@ pub struct Receiving {
 
 pub enum ReceiveStage {
     Posted(MatchKey),
-    /// Matched to a message of `len` bytes, of which `arrived` have come.
+    /// Matched to a message of `len` bytes, of which `arrived` have come. With `is_read`, an RDMA read brings them all.
     Matched {
         from: Peer,
         envelope: Envelope,
         len: usize,
         arrived: usize,
+        is_read: bool,
     },
 }
 
@@ -112,7 +118,7 @@ impl Requests {
 
     #[inline]
     pub fn complete_send(&mut self, id: Id, cancelled: bool) {
-        let status = Status::empty(self.sending(id).envelope.context, cancelled);
+        let status = self.sending(id).status(cancelled);
         self.end(id, RequestState::Done(status));
     }
 
@@ -120,9 +126,7 @@ impl Requests {
     #[inline(always)]
     pub fn complete_receive(&mut self, id: Id, fill: impl FnOnce(&Buffer<'_>) -> Status) {
         let slot = &mut self.0[id];
-        let RequestState::Receive(receiving) = &mut slot.state else {
-            unreachable!("not a receive under way")
-        };
+        let RequestState::Receive(receiving) = &mut slot.state else { unreachable!("not a receive") };
         let status = fill(&std::mem::replace(&mut receiving.data, Buffer::empty()));
         // Without its buffer it has nothing to drop.
         std::mem::forget(std::mem::replace(&mut slot.state, RequestState::Done(status)));
@@ -151,21 +155,19 @@ impl Requests {
 
     #[inline(always)]
     pub fn sending(&mut self, id: Id) -> &mut Sending {
-        let RequestState::Send(sending) = &mut self.0[id].state else { unreachable!("not a send under way") };
+        let RequestState::Send(sending) = &mut self.0[id].state else { unreachable!("not a send") };
         sending
     }
 
     #[inline(always)]
     pub fn receiving(&mut self, id: Id) -> &mut Receiving {
-        let RequestState::Receive(receiving) = &mut self.0[id].state else {
-            unreachable!("not a receive under way")
-        };
+        let RequestState::Receive(receiving) = &mut self.0[id].state else { unreachable!("not a receive") };
         receiving
     }
 
-    pub fn sends(&self) -> impl Iterator<Item = (Id, &Sending)> {
-        self.0.iter().filter_map(|(id, slot)| match &slot.state {
-            RequestState::Send(sending) => Some((id, sending)),
+    pub fn sends(&self) -> impl Iterator<Item = &Sending> {
+        self.0.iter().filter_map(|(_, slot)| match &slot.state {
+            RequestState::Send(sending) => Some(sending),
             _ => None,
         })
     }

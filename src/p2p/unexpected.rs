@@ -133,6 +133,11 @@ impl UnexpectedMessages {
         self.all.remove(id)
     }
 
+    /// Those that pass a test, in the queue or not.
+    pub fn select(&self, test: impl Fn(&UnexpectedMessage) -> bool) -> Vec<Id> {
+        self.all.iter().filter(|(_, message)| test(message)).map(|(id, _)| id).collect()
+    }
+
     /// Those in the queue, oldest first.
     pub fn unmatched(&self) -> impl Iterator<Item = (Id, &UnexpectedMessage)> {
         self.queue.iter().map(|id| (id, &self.all[id]))

@@ -20,29 +20,16 @@ use crate::shm::Padded;
 static ON: AtomicBool = AtomicBool::new(false);
 static CALLS: OnceLock<&[Padded<ActiveCall>]> = OnceLock::new();
 
-struct ThreadActivity {
-    id: Cell<u64>,
-    /// The index in [`CALLS`] of its last call.
-    index: Cell<usize>,
-    /// Whether it is in a call. That goes on a little longer than `call` is set.
-    is_inside: Cell<bool>,
-    call: Cell<Option<&'static ActiveCall>>,
-    /// Whether the messages that the call sends are the program's own.
-    sends: Cell<bool>,
-    is_failed_test: Cell<bool>,
-}
-
 thread_local! {
-    static THREAD: ThreadActivity = const {
-        ThreadActivity {
-            id: Cell::new(0),
-            index: Cell::new(0),
-            is_inside: Cell::new(false),
-            call: Cell::new(None),
-            sends: Cell::new(false),
-            is_failed_test: Cell::new(false),
-        }
-    };
+    static THREAD_ID: u64 = gettid().as_raw() as u64;
+    /// The index in [`CALLS`] of its last call.
+    static INDEX: Cell<usize> = const { Cell::new(0) };
+    /// Whether it is in a call. That goes on a little longer than [`CALL`] is set.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static CALL: Cell<Option<&'static ActiveCall>> = const { Cell::new(None) };
+    /// Whether the messages that the call sends are the program's own.
+    static SENDS: Cell<bool> = const { Cell::new(false) };
+    static IS_FAILED_TEST: Cell<bool> = const { Cell::new(false) };
 }
 
 #[inline(always)]
@@ -69,48 +56,40 @@ pub fn begin(number: u32, sends: bool) -> Option<Span> {
 #[inline(never)]
 fn enter(number: u32, sends: bool) -> Option<Span> {
     let calls = *CALLS.get()?;
-    THREAD.with(|thread| {
-        if thread.is_inside.replace(true) {
-            return None;
-        }
-        let take = |&at: &usize| calls[at].call.compare_exchange(0, number.into(), Acquire, Relaxed).is_ok();
-        if let Some(index) = std::iter::once(thread.index.get()).chain(0..calls.len()).find(take) {
-            if thread.id.get() == 0 {
-                thread.id.set(gettid().as_raw() as u64);
-            }
-            let (call, began) = (&*calls[index], now());
-            call.thread.set(thread.id.get());
-            [&call.waited, &call.bytes, &call.flow].into_iter().for_each(|word| word.set(0));
-            call.mark.set(began);
-            call.began.set(began);
-            thread.index.set(index);
-            thread.sends.set(sends);
-            thread.is_failed_test.set(false);
-            thread.call.set(Some(call));
-        }
-        Some(Span(PhantomData))
-    })
+    if IS_INSIDE.replace(true) {
+        return None;
+    }
+    let take = |&at: &usize| calls[at].call.compare_exchange(0, number.into(), Acquire, Relaxed).is_ok();
+    if let Some(index) = std::iter::once(INDEX.get()).chain(0..calls.len()).find(take) {
+        let (call, began) = (&*calls[index], now());
+        THREAD_ID.with(|&id| call.thread.set(id));
+        [&call.waited, &call.bytes, &call.flow].into_iter().for_each(|word| word.set(0));
+        [&call.mark, &call.began].into_iter().for_each(|word| word.set(began));
+        INDEX.set(index);
+        SENDS.set(sends);
+        IS_FAILED_TEST.set(false);
+        CALL.set(Some(call));
+    }
+    Some(Span(PhantomData))
 }
 
 impl Drop for Span {
     #[cold]
     #[inline(never)]
     fn drop(&mut self) {
-        THREAD.with(|thread| {
-            if let Some(call) = thread.call.take() {
-                run_hooks(Event::CallEnded { call, is_failed_test: thread.is_failed_test.get() });
-                call.call.store(0, Release);
-            }
-            thread.is_inside.set(false);
-        });
+        if let Some(call) = CALL.take() {
+            run_hooks(Event::CallEnded { call, is_failed_test: IS_FAILED_TEST.get() });
+            call.call.store(0, Release);
+        }
+        IS_INSIDE.set(false);
     }
 }
 
 /// Runs `note` on the calling thread's call, if it has one. A signal handler's calls find none meanwhile.
 pub fn with_call(note: impl FnOnce(&ActiveCall)) {
-    if let Some(call) = THREAD.with(|thread| thread.call.take()) {
+    if let Some(call) = CALL.take() {
         note(call);
-        THREAD.with(|thread| thread.call.set(Some(call)));
+        CALL.set(Some(call));
     }
 }
 
@@ -118,7 +97,7 @@ pub fn with_call(note: impl FnOnce(&ActiveCall)) {
 #[cold]
 #[inline(never)]
 pub(super) fn measure_pause(first: bool, pause: &mut dyn FnMut()) {
-    let Some(call) = THREAD.with(|thread| thread.call.get()) else { return pause() };
+    let Some(call) = CALL.get() else { return pause() };
     if first {
         call.mark.set(now());
     }
@@ -133,7 +112,7 @@ pub(super) fn measure_pause(first: bool, pause: &mut dyn FnMut()) {
 #[inline(never)]
 pub(super) fn note_failed_test() {
     with_call(|call| {
-        THREAD.with(|thread| thread.is_failed_test.set(true));
+        IS_FAILED_TEST.set(true);
         count_as_waiting(call);
     });
 }
@@ -148,7 +127,7 @@ fn count_as_waiting(call: &ActiveCall) {
 #[cold]
 #[inline(never)]
 pub fn note_send(to: Peer, context: Context, bytes: usize) {
-    if context == context.part(0) && THREAD.with(|thread| thread.sends.get()) {
+    if context == context.part(0) && SENDS.get() {
         run_hooks(Event::Sent { to, bytes });
     }
 }

@@ -56,7 +56,6 @@ impl Engine {
         ENGINE.get_or_init(|| self)
     }
 
-    /// This rank's place in its job.
     #[inline(always)]
     pub fn job(&self) -> &'static Membership {
         self.job

@@ -1,15 +1,4 @@
 //! What all communication in a process shares: who it is, whom it can reach, and how it waits.
-//!
-//! | file | holds |
-//! |---|---|
-//! | `engine` | this process as a rank |
-//! | `peers` | the table of the processes that it can reach |
-//! | `envelope` | contexts, and what a message is matched by |
-//! | `wait` | the one waiting loop, and progress |
-//! | `hooks` | the one list through which higher layers take part in progress |
-//! | `task`, `twin` | futures that progress polls in the background |
-//! | `blocking` | waits for what is no rank, such as a socket |
-//! | `wait_state`, `activity` | what a thread publishes for the deadlock probe, and for the profile |
 
 pub mod activity;
 mod blocking;

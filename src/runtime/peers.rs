@@ -4,12 +4,13 @@
 //! Numbers are never used twice, so a group keeps its meaning when one of its jobs has been dropped.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
 use crate::base::error::error;
+use crate::base::lock::lock;
 use crate::base::{Peer, Rank, Result};
 use crate::job::control::request::JobAddress;
 use crate::job::{ControlBlock, JobMemory};
@@ -82,11 +83,7 @@ impl Peers {
     pub fn new(seed: u64, memory: &'static JobMemory) -> Self {
         let controls = memory.control_blocks();
         let others = Others { runs: Vec::new(), next: controls.len() as u32, mapped: FxHashMap::default() };
-        Self { seed, memory, controls: controls, others: Mutex::new(others) }
-    }
-
-    fn others(&self) -> MutexGuard<'_, Others> {
-        self.others.lock().unwrap_or_else(PoisonError::into_inner)
+        Self { seed, memory, controls, others: Mutex::new(others) }
     }
 
     /// Whether a peer is of this process's own job.
@@ -120,7 +117,7 @@ impl Peers {
         if self.is_own(peer) {
             ProcessName { job: self.seed, rank: peer.0 }
         } else {
-            self.others().name(peer)
+            lock(&self.others).name(peer)
         }
     }
 
@@ -132,17 +129,17 @@ impl Peers {
 
     /// The other job with this seed, while it is mapped.
     pub fn other_job(&self, seed: u64) -> Option<Arc<OtherJob>> {
-        self.others().mapped.get(&seed).cloned()
+        lock(&self.others).mapped.get(&seed).cloned()
     }
 
     /// The other jobs that nothing but the table holds.
     pub fn unreferenced(&self) -> Vec<Arc<OtherJob>> {
-        self.others().mapped.values().filter(|job| Arc::strong_count(job) == 1).cloned().collect()
+        lock(&self.others).mapped.values().filter(|job| Arc::strong_count(job) == 1).cloned().collect()
     }
 
     /// Gives the next numbers to the ranks of a job.
     pub fn add(&self, address: JobAddress, memory: JobMemory) -> Result<Arc<OtherJob>> {
-        let mut others = self.others();
+        let mut others = lock(&self.others);
         let first = others.next;
         let next = first.checked_add(address.size as u32);
         others.next =
@@ -158,6 +155,6 @@ impl Peers {
     /// # Safety
     /// No [`LocalPeer`] of it, and nothing that was taken from one, is used again.
     pub unsafe fn remove(&self, job: &OtherJob) {
-        self.others().mapped.remove(&job.address.seed);
+        lock(&self.others).mapped.remove(&job.address.seed);
     }
 }

@@ -17,7 +17,7 @@ use crate::base::lock::threaded;
 use crate::shm::Backoff;
 
 /// A thread that waits on one lane leaves the others to their own threads, but for one round in so many.
-const ROUNDS_AT_HOME: u32 = 64;
+const ROUNDS_ON_OWN_LANE: u32 = 64;
 /// A round of progress takes as long as a cache line to cross, so a wait for one first looks so often without any.
 const BARE_POLLS: u32 = 32;
 /// The least time between two [`Event::Housekeeping`]s.
@@ -45,11 +45,12 @@ pub trait Progress: Sync {
 
     /// A round of a wait that is not over, and a pause unless anything has `moved`.
     #[inline(never)]
-    fn waiting_round(&self, waiter: &mut WaitLoop, home: Option<usize>, moved: bool) {
+    fn waiting_round(&self, waiter: &mut WaitLoop, lane: Option<usize>, moved: bool) {
         let backoff = &mut waiter.backoff;
-        let stays_home =
-            threaded() && !backoff.is_long() && backoff.rounds() % ROUNDS_AT_HOME != ROUNDS_AT_HOME - 1;
-        let lanes = home.filter(|_| stays_home).map_or(u32::MAX, |lane| 1 << lane);
+        let is_narrow = threaded()
+            && !backoff.is_long()
+            && backoff.rounds() % ROUNDS_ON_OWN_LANE != ROUNDS_ON_OWN_LANE - 1;
+        let lanes = lane.filter(|_| is_narrow).map_or(u32::MAX, |number| 1 << number);
         if advance(self, lanes, Some(backoff)) || moved {
             backoff.restart();
             waiter.sleep = None;
@@ -103,7 +104,7 @@ impl WaitLoop {
         if self.backoff.is_long() {
             engine.balance.yielded(self.backoff.has_switched());
             if count(&YIELDS).is_multiple_of(YIELDS_A_CHECK) {
-                keep_house();
+                run_housekeeping();
             }
         }
     }
@@ -114,7 +115,7 @@ impl WaitLoop {
         if run_hooks(Event::Sleep { number, on_memory: self.backoff.is_polling() }) {
             return;
         }
-        keep_house();
+        run_housekeeping();
         let (is_long, is_oversubscribed) = (self.backoff.is_dormant(), engine.is_oversubscribed());
         // One of several threads does not speak for its rank.
         let frees_cpu = is_long && !threaded();
@@ -148,7 +149,7 @@ fn count(counter: &AtomicU32) -> u32 {
 
 /// Runs the housekeeping hooks, if that is due and no other thread is at it.
 #[inline(never)]
-fn keep_house() {
+fn run_housekeeping() {
     static LAST: Mutex<Option<Instant>> = Mutex::new(None);
     if let Ok(mut last) = LAST.try_lock()
         && last.get_or_insert_with(Instant::now).elapsed() >= HOUSEKEEPING
@@ -158,13 +159,13 @@ fn keep_house() {
     }
 }
 
-/// Waits until `look` gives a value. `look` sets its argument if it has moved on. What it waits for is in the lane
-/// `home`, if that is known. With `polls_bare`, it needs no progress of this rank's.
+/// Waits until `look` gives a value. `look` sets its argument if it has moved on. What it waits for is in
+/// `lane`, if that is known. With `polls_bare`, it needs no progress of this rank's.
 #[inline(always)]
 fn wait_with<T, P: Progress + ?Sized + 'static>(
     progress: impl Fn() -> &'static P,
     backoff: Backoff,
-    home: Option<usize>,
+    lane: Option<usize>,
     polls_bare: bool,
     mut look: impl FnMut(&mut bool) -> Option<T>,
 ) -> T {
@@ -180,7 +181,7 @@ fn wait_with<T, P: Progress + ?Sized + 'static>(
             polled += 1;
             std::hint::spin_loop();
         } else {
-            progress().waiting_round(&mut waiter, home, moved);
+            progress().waiting_round(&mut waiter, lane, moved);
         }
     }
 }
@@ -283,7 +284,7 @@ pub fn poll() {
     }
     if count(&FAILED_TESTS).is_multiple_of(TESTS_A_CHECK) {
         lanes().trim_rings();
-        keep_house();
+        run_housekeeping();
     }
     share_cpu(engine);
     if activity::is_on() {

@@ -2,14 +2,15 @@
 //!
 //! While a probe asks for it, all that a thread's wait looks at and finds unfinished is noted.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::unistd::{Pid, gettid};
 
 use super::envelope::{Context, Envelope, Pattern};
 use crate::base::Peer;
+use crate::base::lock::lock;
 use crate::job::memory::deadlock_probe::HeldCall;
 
 /// The most notes of one thread.
@@ -41,10 +42,7 @@ struct Noted {
 }
 
 /// It is taken under a lane's lock, and nothing is taken under it.
-fn noted() -> MutexGuard<'static, Noted> {
-    static NOTED: Mutex<Noted> = Mutex::new(Noted { threads: Vec::new(), needless: 0 });
-    NOTED.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static NOTED: Mutex<Noted> = Mutex::new(Noted { threads: Vec::new(), needless: 0 });
 
 /// Says that a wait has looked at something and found it unfinished. As a rule it costs one load.
 #[inline(always)]
@@ -56,7 +54,7 @@ pub fn awaiting(what: impl FnOnce() -> Awaited) {
 
 #[cold]
 fn note(what: Awaited) {
-    let (mut noted, me) = (noted(), gettid());
+    let (mut noted, me) = (lock(&NOTED), gettid());
     match noted.threads.iter_mut().find(|(id, _)| *id == me) {
         Some((_, notes)) if notes.len() < MOST_NOTES && !notes.contains(&what) => notes.push(what),
         _ => {
@@ -68,20 +66,20 @@ fn note(what: Awaited) {
 
 /// Forgets the notes of all threads.
 pub fn clear_notes() {
-    *noted() = Noted { threads: Vec::new(), needless: 0 };
+    *lock(&NOTED) = Noted { threads: Vec::new(), needless: 0 };
 }
 
 /// Has the calling thread note what it waits for, afresh.
 pub fn start_notes() {
     take_notes();
-    let mut noted = noted();
+    let mut noted = lock(&NOTED);
     noted.threads.push((gettid(), Vec::new()));
     NOTING.store(true, Relaxed);
 }
 
 /// Ends that, and gives its notes.
 pub fn take_notes() -> Vec<Awaited> {
-    let (mut noted, me) = (noted(), gettid());
+    let (mut noted, me) = (lock(&NOTED), gettid());
     let notes = noted.threads.extract_if(.., |(id, _)| *id == me).next();
     NOTING.store(!noted.threads.is_empty(), Relaxed);
     notes.map_or_else(Vec::new, |(_, notes)| notes)

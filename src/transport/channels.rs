@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::ofi::channel::{Credits, OfiRx, OfiTx};
-use super::ofi::{Fabric, RemotePeers};
+use super::ofi::{Credits, Fabric, OfiRx, OfiTx, RemotePeers};
 use super::reserve::Reserve;
 use super::shm::{Budget, PollSet, Pool, ShmTx, Token};
 use super::tx::Tx;
@@ -40,7 +39,7 @@ impl Transport {
     }
 }
 
-/// Names the receiving end of the way from a peer, within a lane.
+/// Names the receiving end of the channel from a peer, within a lane.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rx {
     /// The channel with this index in the [`PollSet`].
@@ -54,7 +53,7 @@ pub struct Channels {
     pub lane: usize,
     pub local: PollSet,
     remote: FxHashMap<Peer, OfiRx>,
-    pub pool: Option<Pool>,
+    pub pool: Pool,
     /// When to look for idle memory next.
     due: Option<Instant>,
     /// The rank's active channels when its rings were last trimmed.
@@ -65,10 +64,11 @@ impl Channels {
     /// It allocates nothing before it is used.
     pub fn new(transport: &'static Transport, lane: usize) -> Self {
         let local = PollSet::new(transport.engine, &transport.budget, &transport.reserve, lane);
-        Self { transport, lane, local, remote: FxHashMap::default(), pool: None, due: None, active: 0 }
+        let pool = Pool::new(&transport.budget);
+        Self { transport, lane, local, remote: FxHashMap::default(), pool, due: None, active: 0 }
     }
 
-    /// Opens the way to a peer.
+    /// Opens the channel to a peer.
     pub fn open(&mut self, to: Peer) -> Result<Tx> {
         let Transport { engine, budget, .. } = self.transport;
         if engine.is_remote(to) {
@@ -94,12 +94,10 @@ impl Channels {
     #[inline(always)]
     pub fn refund(&mut self, rx: Rx, bytes: usize) -> Option<Credits> {
         match rx {
-            Rx::Shm(index) => {
-                self.local.channels[index as usize].refund(bytes);
-                None
-            }
-            Rx::Ofi(peer) => self.refund_remote(peer, bytes),
+            Rx::Shm(index) => self.local.channels[index as usize].refund(bytes),
+            Rx::Ofi(peer) => return self.refund_remote(peer, bytes),
         }
+        None
     }
 
     #[inline(never)]
@@ -110,12 +108,10 @@ impl Channels {
     /// Lends a sender credit from the reserve. Gives what must go to it in a packet.
     pub fn lend(&mut self, rx: Rx) -> Option<Credits> {
         match rx {
-            Rx::Shm(index) => {
-                self.local.channels[index as usize].lend();
-                None
-            }
-            Rx::Ofi(peer) => Some(self.remote(peer).lend()),
+            Rx::Shm(index) => self.local.channels[index as usize].lend(),
+            Rx::Ofi(peer) => return Some(self.remote(peer).lend()),
         }
+        None
     }
 
     /// What `visit` says of a token that came this way, and of its word.
@@ -123,7 +119,9 @@ impl Channels {
     pub fn with_token(&mut self, rx: Rx, token: Token, visit: fn(Token, &AtomicU32) -> bool) -> bool {
         match rx {
             Rx::Shm(index) => visit(token, self.local.channels[index as usize].word(token)),
-            Rx::Ofi(peer) => self.transport.network().with_token(peer, self.lane, token, visit),
+            Rx::Ofi(peer) => {
+                self.transport.network().with_word((peer, self.lane, token.word), |it| visit(token, it))
+            }
         }
     }
 
@@ -148,6 +146,6 @@ impl Channels {
         self.active = self.transport.budget.active();
         senders.into_iter().for_each(ShmTx::trim);
         self.local.pairs.values().for_each(|pair| pair.traded().trim(&job.memory));
-        self.pool.iter_mut().for_each(|pool| pool.trim(&job.memory));
+        self.pool.trim(&job.memory);
     }
 }

@@ -10,10 +10,8 @@ use crate::base::slab::Id;
 pub enum Am {
     /// Puts, gets and atomic operations.
     Rma,
+    /// The epochs and dynamic regions of windows.
     Windows,
-    Shmem,
-    /// A shared file pointer.
-    Files,
     /// A rank's latest collective calls.
     CallLog,
     /// The sender of a rendezvous takes its key back.

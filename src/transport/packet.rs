@@ -3,7 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::handlers::Am;
+use crate::base::Peer;
 use crate::base::slab::Id;
+use crate::runtime::Engine;
 use crate::shm::{Shared, Slot};
 
 /// The longest payload that every route carries.
@@ -91,3 +93,11 @@ const _: () = assert!(size_of::<Slot<PacketHeader>>() == 64 && MAX_PAYLOAD <= u1
 
 // SAFETY: integers only, in the slot's `UnsafeCell`.
 unsafe impl Shared for Slot<PacketHeader> {}
+
+/// Ends the job for a frame or a packet from the network that no correct peer sends.
+#[cold]
+pub fn abort_for_malformed(engine: &Engine, Peer(from): Peer, fault: &str) -> ! {
+    engine
+        .job()
+        .abort(1, &format!("a network message from rank {from} is malformed: {fault}; check the network"))
+}

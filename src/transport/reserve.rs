@@ -53,9 +53,8 @@ impl Reserve {
         let budget = budget.grows.then_some(budget.bytes as u64)?;
         let left = (commit::capacity() / SHARE).saturating_sub(taken);
         // It leaves half to the others that grow at the same time.
-        let step =
-            ((GROWTH - 1) * (budget + self.size.load(Relaxed))).min(left / 2).max(left.min(budget / 16));
-        (step > 0).then_some(step)
+        let step = ((GROWTH - 1) * (budget + self.size.load(Relaxed))).min(left / 2);
+        Some(step.max(left.min(budget / 16))).filter(|&step| step > 0)
     }
 
     /// Whether it has so many bytes to spare, or would after one more step.

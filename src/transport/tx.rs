@@ -1,22 +1,18 @@
-//! The sending end of the way to a peer: a ring in this node's memory, or the network.
+//! The sending end of the channel to a peer: a ring in this node's memory, or the network.
 
 use std::ops::Range;
 
-use super::ofi::channel::{self as ofi, OfiTx};
+use super::ofi::{self, OfiTx};
 use super::packet::{HeaderWords, Kind, MAX_PAYLOAD};
 use super::shm::{Pool, ShmTx, Token};
 use crate::base::Error;
 use crate::base::slab::Id;
 use crate::datatype::Buffer;
-use crate::net::RemoteKey;
 
 /// The most bytes of a message that go ahead of its receive on a ring. Copying them hides the wait for the CTS.
 const AHEAD: usize = 64 << 10;
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a ring is the common case, and its path has no pointer to spare"
-)]
+#[expect(clippy::large_enum_variant, reason = "a pointer would slow the common case, a ring")]
 pub enum Tx {
     Shm(ShmTx),
     Ofi(OfiTx),
@@ -83,26 +79,21 @@ impl Tx {
 
     /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
     #[inline]
-    pub fn send_eager(
-        &mut self,
-        pool: &mut Option<Pool>,
-        header: HeaderWords,
-        data: &Buffer<'_>,
-    ) -> Option<bool> {
+    pub fn send_eager(&mut self, pool: &mut Pool, words: HeaderWords, data: &Buffer<'_>) -> Option<bool> {
         match self {
-            Self::Shm(tx) => tx.send_eager(pool, header, data),
-            Self::Ofi(tx) => tx.send_eager(header, data),
+            Self::Shm(tx) => tx.send_eager(pool, words, data),
+            Self::Ofi(tx) => tx.send_eager(words, data),
         }
     }
 
     /// Writes a packet for which there is room.
     #[inline]
-    pub fn put(&mut self, kind: Kind, header: HeaderWords, payload: &[u8]) {
+    pub fn put(&mut self, kind: Kind, words: HeaderWords, payload: &[u8]) {
         // SAFETY: the buffer is only read.
         let data = &unsafe { Buffer::of(payload) };
         match self {
-            Self::Shm(tx) => tx.write(kind, header, data, 0..data.len()),
-            Self::Ofi(tx) => tx.write(kind, header, data, 0..data.len()),
+            Self::Shm(tx) => tx.write(kind, words, data, 0..data.len()),
+            Self::Ofi(tx) => tx.write(kind, words, data, 0..data.len()),
         }
     }
 
@@ -110,7 +101,7 @@ impl Tx {
     #[inline]
     pub fn send_part(
         &mut self,
-        pool: &mut Option<Pool>,
+        pool: &mut Pool,
         target: Id,
         data: &Buffer<'_>,
         range: Range<usize>,
@@ -135,21 +126,11 @@ impl Tx {
         self.shm().is_none_or(|tx| tx.word(token).is_some())
     }
 
-    /// Takes a token that has travelled, and says whether that came before a match.
+    /// Takes a token that has traveled, and says whether that came before a match.
     pub fn take_token(&mut self, token: Token) -> bool {
         match self {
             Self::Shm(tx) => token.take(tx.word(token).expect("the token was prepared")),
             Self::Ofi(tx) => tx.take_token(token),
         }
-    }
-
-    /// Lets the peer read a send's data for itself, if this route has a use for that.
-    ///
-    /// # Safety
-    /// The data stays until [`OfiTx::withdraw`] or [`OfiTx::revoke`] is called for this token.
-    #[inline]
-    pub unsafe fn expose(&mut self, token: Token, data: &Buffer<'_>) -> Option<RemoteKey> {
-        // SAFETY: the caller's promise.
-        unsafe { self.ofi()?.expose(token.word, data) }
     }
 }

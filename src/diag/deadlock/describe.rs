@@ -233,7 +233,7 @@ impl Description {
             self.remark(format!(
                 "its receiver, on another node, holds all the unreceived messages that one sender's share of \
                  --buffer-budget allows ({} bytes); raise that, or receive sooner",
-                ofi::share_of_budget()
+                ofi::credit_share(engine().job())
             ));
         } else if send.over_budget {
             let budget = budget.bytes;

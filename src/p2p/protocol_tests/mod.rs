@@ -8,8 +8,8 @@ mod ranks;
 
 use self::ranks::{LONGEST, TestJob, pattern};
 use super::Mode::{Standard, Synchronous};
-use crate::base::ErrorClass;
-use crate::transport::MAX_PAYLOAD;
+use crate::base::{ErrorClass, Peer};
+use crate::transport::{HeaderWords, Kind, MAX_PAYLOAD, RemotePacket};
 
 /// On both sides of each limit of the protocols.
 const LENGTHS: [usize; 12] = [0, 8, 40, 41, 1000, 3000, 8192, 8193, 20_000, 65_536, 65_537, LONGEST];
@@ -124,19 +124,13 @@ fn a_cancel_or_a_loss_at_each_step_ends_both_requests() {
         let mut cancels = [0; 2];
         for (act, side, receive_at) in (0..18).map(|case| (case % 3, case / 3 % 2, case / 6 * 2)) {
             for act_at in 0..9 {
-                println!(
-                    "{nodes:?}, {len} bytes: act {act} on side {side} at {act_at}, receive at {receive_at}"
-                );
+                println!("{nodes:?}, {len} B: act {act} on side {side} at {act_at}, receive at {receive_at}");
                 let mut job = TestJob::new(nodes, AMPLE, act_at as u64);
                 let mut both = vec![job.send(0, 1, len, Synchronous)];
                 for at in 0..9 {
-                    both.extend(
-                        (at == receive_at).then(|| job.receive(1, pattern(Some(0), None), len, false)),
-                    );
-                    both.get(side)
-                        .filter(|_| at == act_at)
-                        .into_iter()
-                        .for_each(|&it| acts[act](&mut job, it));
+                    let receive = || job.receive(1, pattern(Some(0), None), len, false);
+                    both.extend((at == receive_at).then(receive));
+                    both.get(side).filter(|_| at == act_at).inspect(|&&it| acts[act](&mut job, it));
                     job.step_network();
                     job.progress(at % 2);
                 }
@@ -171,4 +165,25 @@ fn a_flood_waits_at_its_sender_until_it_is_received_or_the_budget_grows() {
         }
         assert_eq!(job.finish(), 0);
     }
+}
+
+#[test]
+fn a_forged_packet_is_refused_or_taken_without_a_panic() {
+    let mut verdicts = [0; 2];
+    for seed in 0..60 {
+        let mut job = TestJob::new(&[1, 1], [AMPLE, TIGHT][seed as usize % 2], seed);
+        (0..60).for_each(|_| step(&mut job));
+        for _ in 0..200 {
+            let fields =
+                [(); 12].map(|()| [0, 1, 2, 4, 20_000, 1 << 31, u32::MAX][job.pick(14).saturating_sub(7)]);
+            let (kind, len) = (bytemuck::cast(job.pick(28) as u16), [0, 8, 16, 32, 48][job.pick(5)]);
+            let (words, payload) = (HeaderWords(0, 0, fields[11]), &bytemuck::bytes_of(&fields)[..len]);
+            let packet = RemotePacket { from: Peer(0), kind, words, payload };
+            // The decoder of frames refuses that kind.
+            let is_valid = kind != Kind::READ_DONE && job.lanes[1].validate(packet).is_ok();
+            verdicts[usize::from(is_valid)] += 1;
+            is_valid.then(|| job.lanes[1].take_remote(packet));
+        }
+    }
+    assert!(verdicts.iter().all(|&count| count > 100), "{verdicts:?}");
 }

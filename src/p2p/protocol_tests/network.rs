@@ -1,6 +1,5 @@
 //! A network in memory. Packets and reads move only when the test says so.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 
@@ -8,8 +7,8 @@ use crate::base::Peer;
 use crate::base::slab::{Id, Slab};
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
-use crate::transport::ofi::{RemotePeers, RendezvousId};
-use crate::transport::{Am, Fabric, HeaderWords, Kind, RemotePacket};
+use crate::transport::ofi::RemotePeers;
+use crate::transport::{Am, Fabric, HeaderWords, Kind, PacketHeader, RdmaRead, RemotePacket};
 
 /// A link has no room while so many packets are on it.
 const WINDOW: usize = 4;
@@ -17,34 +16,26 @@ const WINDOW: usize = 4;
 #[derive(Clone, Copy, PartialEq)]
 enum Leg {
     Written,
-    InFlight,
+    Sent,
     Arrived,
 }
 
 struct Datagram {
     ends: [Peer; 2],
     leg: Leg,
-    kind: Kind,
-    header: HeaderWords,
+    header: PacketHeader,
     payload: Vec<u8>,
-}
-
-struct PostedRead {
-    reader: Peer,
-    message: RendezvousId,
-    receive: Id,
-    key: RemoteKey,
-    into: Range<usize>,
 }
 
 #[derive(Default)]
 pub struct NetworkState {
     /// Oldest first.
-    packets: VecDeque<Datagram>,
+    packets: Vec<Datagram>,
     /// Each with a serial number, so that a stale key is seen.
     exposed: Slab<(u64, Range<usize>)>,
     serial: u64,
-    reads: Vec<PostedRead>,
+    /// Each with its reader.
+    reads: Vec<(Peer, RdmaRead)>,
     /// What each rank's helper thread would serve.
     pub helpers: Vec<&'static RemotePeers>,
     /// Whether the provider refuses to register buffers.
@@ -54,11 +45,10 @@ pub struct NetworkState {
 impl NetworkState {
     /// Moves one packet or one read on, of those that could. False if there is none.
     pub fn step(&mut self, choice: usize) -> bool {
-        let flying =
-            Vec::from_iter(self.packets.iter().filter(|it| it.leg == Leg::InFlight).map(|it| it.ends));
+        let flying: Vec<_> = self.packets.iter().filter(|it| it.leg == Leg::Sent).map(|it| it.ends).collect();
         let Some(choice) = choice.checked_rem(flying.len() + self.reads.len()) else { return false };
         match flying.get(choice) {
-            Some(&ends) => self.on(ends, Leg::InFlight).take(1).for_each(|packet| packet.leg = Leg::Arrived),
+            Some(&ends) => self.on(ends, Leg::Sent).take(1).for_each(|packet| packet.leg = Leg::Arrived),
             None => self.finish_read(choice - flying.len()),
         }
         true
@@ -69,7 +59,7 @@ impl NetworkState {
     }
 
     fn finish_read(&mut self, index: usize) {
-        let PostedRead { reader, message: (sender, _, word), receive, key, into } = self.reads.remove(index);
+        let (reader, RdmaRead { message: (sender, _, word), receive, key, into }) = self.reads.remove(index);
         let exposed = self.exposed.get(key.address as Id).filter(|((serial, _), _)| *serial == key.key);
         let ((_, from), _) = exposed.expect("a buffer is read after it was withdrawn");
         assert!(into.len() <= from.len());
@@ -77,23 +67,18 @@ impl NetworkState {
         // SAFETY: the callers of `expose` and `read` have vouched for the two ranges.
         unsafe { to.copy_from_nonoverlapping(from, into.len()) };
         for (ends, leg, kind, request) in [
-            ([reader, sender], Leg::InFlight, Kind::READ_BY_PEER, word),
+            ([reader, sender], Leg::Sent, Kind::READ_BY_PEER, word),
             ([sender, reader], Leg::Arrived, Kind::READ_DONE, receive),
         ] {
-            self.packets.push_back(Datagram {
-                ends,
-                leg,
-                kind,
-                header: HeaderWords::of(request),
-                payload: Vec::new(),
-            });
+            let header = PacketHeader { kind, words: HeaderWords::of(request) };
+            self.packets.push(Datagram { ends, leg, header, payload: Vec::new() });
         }
     }
 
     /// Whether a peer may still read this memory, or a read write it.
     pub fn reaches(&self, bytes: &[u8]) -> bool {
         let mut ranges =
-            self.exposed.iter().map(|(_, (_, range))| range).chain(self.reads.iter().map(|it| &it.into));
+            self.exposed.iter().map(|(_, it)| &it.1).chain(self.reads.iter().map(|it| &it.1.into));
         ranges.any(|range| range.contains(&bytes.as_ptr().addr()))
     }
 
@@ -120,44 +105,28 @@ impl Fabric for MemoryFabric {
             < WINDOW
     }
 
-    fn write(
-        &self,
-        (to, _): (Peer, usize),
-        kind: Kind,
-        header: HeaderWords,
-        data: &Buffer<'_>,
-        range: Range<usize>,
-    ) {
-        let mut payload = vec![0; range.len()];
+    fn write(&self, to: Peer, _: usize, header: PacketHeader, data: &Buffer<'_>, range: Range<usize>) {
+        let (ends, mut payload) = ([self.me, to], vec![0; range.len()]);
         Buffer::of_mut(&mut payload).copy_from(&data.slice(range.start, range.len()));
-        self.network().packets.push_back(Datagram {
-            ends: [self.me, to],
-            leg: Leg::Written,
-            kind,
-            header,
-            payload,
-        });
+        self.network().packets.push(Datagram { ends, leg: Leg::Written, header, payload });
     }
 
     fn flush(&self, to: Peer, _: bool) {
-        self.network().on([self.me, to], Leg::Written).for_each(|packet| packet.leg = Leg::InFlight);
+        self.network().on([self.me, to], Leg::Written).for_each(|packet| packet.leg = Leg::Sent);
     }
 
     fn take_held(&self, _: usize, take: &mut dyn FnMut(RemotePacket<'_>)) {
-        let is_mine = |packet: &Datagram| packet.ends[1] == self.me && packet.leg == Leg::Arrived;
-        let mut network = self.network();
-        let mine: VecDeque<_>;
-        (mine, network.packets) = std::mem::take(&mut network.packets).into_iter().partition(is_mine);
-        drop(network);
-        for Datagram { ends: [from, _], kind, header, payload, .. } in mine {
-            take(RemotePacket { from, kind, header, payload: &payload });
+        let is_mine = |packet: &mut Datagram| packet.ends[1] == self.me && packet.leg == Leg::Arrived;
+        let mine = Vec::from_iter(self.network().packets.extract_if(.., is_mine));
+        for Datagram { ends: [from, _], header: PacketHeader { kind, words }, payload, .. } in mine {
+            take(RemotePacket { from, kind, words, payload: &payload });
         }
     }
 
-    fn ask(&self, to: Peer, am: Am, request: &[u8]) -> bool {
+    fn request(&self, to: Peer, am: Am, request: &[u8]) -> bool {
         // A request follows the packets before it.
         self.flush(to, false);
-        self.network().on([self.me, to], Leg::InFlight).for_each(|packet| packet.leg = Leg::Arrived);
+        self.network().on([self.me, to], Leg::Sent).for_each(|packet| packet.leg = Leg::Arrived);
         let helper = self.network().helpers[to.index()];
         let reply = helper.serve(am, self.me, request);
         // Its round trip takes time.
@@ -178,32 +147,19 @@ impl Fabric for MemoryFabric {
         self.network().exposed.remove(exposed);
     }
 
-    unsafe fn read(
-        &self,
-        message: RendezvousId,
-        receive: Id,
-        key: RemoteKey,
-        into: *mut u8,
-        len: usize,
-    ) -> bool {
-        let (mut network, start) = (self.network(), into.expose_provenance());
-        let read = (!network.refuses).then_some(PostedRead {
-            reader: self.me,
-            message,
-            receive,
-            key,
-            into: start..start + len,
-        });
-        read.map(|read| network.reads.push(read)).is_some()
+    unsafe fn read(&self, read: RdmaRead) -> bool {
+        let refuses = self.network().refuses;
+        self.network().reads.extend((!refuses).then_some((self.me, read)));
+        !refuses
     }
 
-    fn is_reading(&self, message: RendezvousId) -> bool {
-        self.network().reads.iter().any(|read| read.reader == self.me && read.message == message)
+    fn is_reading(&self, message: (Peer, usize, Id)) -> bool {
+        self.network().reads.iter().any(|(reader, read)| *reader == self.me && read.message == message)
     }
 
     fn finish_reads(&self) {
         let mut network = self.network();
-        while let Some(index) = network.reads.iter().position(|read| read.reader == self.me) {
+        while let Some(index) = network.reads.iter().position(|&(reader, _)| reader == self.me) {
             network.finish_read(index);
         }
     }

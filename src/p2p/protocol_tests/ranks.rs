@@ -45,17 +45,11 @@ pub struct Transfer {
     pub role: Role,
 }
 
+/// `claimed` is what a matched probe has found, until its receive starts.
 #[derive(Clone, Copy)]
 pub enum Role {
-    Send {
-        to: usize,
-        len: usize,
-    },
-    /// `claimed` is what a matched probe has found, until its receive starts.
-    Receive {
-        pattern: Pattern,
-        claimed: Option<Id>,
-    },
+    Send { to: usize, len: usize },
+    Receive { pattern: Pattern, claimed: Option<Id> },
 }
 
 /// Values that the ranks hold as `'static`. They are dropped last, in reverse order.
@@ -121,15 +115,8 @@ impl TestJob {
     fn add(&mut self, rank: usize, role: Role, mut buffer: Vec<u8>, len: usize) -> (usize, Buffer<'static>) {
         // SAFETY: `reap` and `withdraw` free it only when the request has let go of it.
         let data = unsafe { Buffer::bytes(buffer.as_mut_ptr(), len) };
-        let buffer = Some(buffer);
-        self.transfers.push(Transfer {
-            rank,
-            request: None,
-            buffer,
-            outcome: None,
-            is_abandoned: false,
-            role,
-        });
+        let (buffer, (request, outcome, is_abandoned)) = (Some(buffer), Default::default());
+        self.transfers.push(Transfer { rank, request, buffer, outcome, is_abandoned, role });
         (self.transfers.len() - 1, data)
     }
 
@@ -137,8 +124,7 @@ impl TestJob {
     pub fn send(&mut self, from: usize, to: usize, len: usize, mode: Mode) -> usize {
         let (number, data) =
             self.add(from, Role::Send { to, len }, contents(self.transfers.len(), len).into(), len);
-        let envelope = Envelope { context: Context::WORLD, source: Rank(from as u32), tag: number as i32 };
-        let (lane, to) = (&mut self.lanes[from], Peer(to as u32));
+        let (lane, to, envelope) = (&mut self.lanes[from], Peer(to as u32), envelope(from, number));
         if mode == Mode::Standard && lane.try_send(to, envelope, &data) {
             self.end(number, Ok(Status::empty(Context::WORLD, false)));
         } else {
@@ -259,8 +245,7 @@ impl TestJob {
         for number in 0..self.transfers.len() {
             let Transfer { rank, request: Some(id), .. } = self.transfers[number] else { continue };
             let requests = &mut self.lanes[rank].requests;
-            if let Some(outcome) = requests.outcome(id).map(|outcome| outcome.map_err(|error| error.class()))
-            {
+            if let Some(outcome) = requests.outcome(id).map(|it| it.map_err(|error| error.class())) {
                 requests.0.remove(id);
                 self.end(number, outcome);
             }
@@ -397,9 +382,7 @@ impl TestJob {
         for lane in &mut self.lanes {
             assert!(lane.requests.0.iter().next().is_none() && lane.unexpected.all.iter().next().is_none());
             assert!(lane.posted.is_empty() && lane.blocked.is_empty());
-            assert!(
-                lane.endpoints.iter_mut().all(|it| it.is_clear() && it.awaiting_cts.iter().next().is_none())
-            );
+            assert!(lane.endpoints.iter_mut().all(|it| it.is_clear() && it.awaiting_cts.iter().count() == 0));
         }
         for (rank, peer) in self.pairs() {
             self.lose(rank, peer);
@@ -413,17 +396,14 @@ impl TestJob {
 }
 
 pub fn pattern(from: Option<usize>, message: Option<usize>) -> Pattern {
-    Pattern {
-        context: Context::WORLD,
-        source: from.map(|from| Rank(from as u32)),
-        tag: message.map(|it| it as i32),
-    }
+    let (source, tag) = (from.map(|from| Rank(from as u32)), message.map(|it| it as i32));
+    Pattern { context: Context::WORLD, source, tag }
+}
+
+fn envelope(from: usize, message: usize) -> Envelope {
+    Envelope { context: Context::WORLD, source: Rank(from as u32), tag: message as i32 }
 }
 
 fn accepts(pattern: Pattern, from: usize, message: usize) -> bool {
-    MatchKey::from(pattern).accepts(Envelope {
-        context: Context::WORLD,
-        source: Rank(from as u32),
-        tag: message as i32,
-    })
+    MatchKey::from(pattern).accepts(envelope(from, message))
 }

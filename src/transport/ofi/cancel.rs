@@ -4,21 +4,18 @@
 //! The receiver keeps the tokens. And a sender cannot take a key back by itself: a read that has begun goes on after the
 //! region is closed, and a later one breaks the connection.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::fabric::{Fabric, RendezvousId};
+use super::fabric::{Fabric, RdmaRead, RendezvousId};
 use crate::base::Peer;
-use crate::base::slab::Id;
-use crate::datatype::Buffer;
+use crate::base::lock::lock;
 use crate::job::Membership;
-use crate::net::RemoteKey;
-use crate::transport::handlers::Am;
-use crate::transport::shm::Token;
 use crate::transport::shm::credit::LEAST;
+use crate::transport::{Am, Token};
 
 /// The request of both `Am::Cancel` and `Am::Withdraw`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -55,24 +52,14 @@ impl RemotePeers {
         Self { fabric, credit: credit_share(job), state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, Rendezvous> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// What `visit` says of a token from a peer, and of its word.
-    pub fn with_token(
-        &self,
-        from: Peer,
-        lane: usize,
-        token: Token,
-        visit: fn(Token, &AtomicU32) -> bool,
-    ) -> bool {
-        visit(token, self.state().words.entry((from, lane, token.word)).or_default())
+    /// What `visit` says of the word of a token from a peer.
+    pub fn with_word(&self, message: RendezvousId, visit: impl FnOnce(&AtomicU32) -> bool) -> bool {
+        visit(lock(&self.state).words.entry(message).or_default())
     }
 
     /// Has the receiver of a rendezvous run [`Self::serve`], and waits for the result.
-    pub(super) fn ask(&self, to: Peer, am: Am, lane: usize, token: Token) -> bool {
-        self.fabric.ask(to, am, bytemuck::bytes_of(&TokenRequest { lane: lane as u32, token }))
+    pub(super) fn request(&self, to: Peer, am: Am, lane: usize, token: Token) -> bool {
+        self.fabric.request(to, am, bytemuck::bytes_of(&TokenRequest { lane: lane as u32, token }))
     }
 
     /// Takes the token for `Am::Cancel`, and withdraws the key for `Am::Withdraw`. False if a match has come first, or a
@@ -81,31 +68,23 @@ impl RemotePeers {
         let Ok(TokenRequest { lane, token }) = bytemuck::try_pod_read_unaligned(request) else {
             return false;
         };
+        let message = (from, lane as usize, token.word);
         if matches!(am, Am::Cancel) {
-            return self.with_token(from, lane as usize, token, Token::take);
+            return self.with_word(message, |word| token.take(word));
         }
-        let (message, mut state) = ((from, lane as usize, token.word), self.state());
+        let mut state = lock(&self.state);
         let is_idle = !self.fabric.is_reading(message);
         state.withdrawn.extend(is_idle.then_some(message));
         is_idle
     }
 
-    /// Starts to read a message of `len` bytes, unless its key is withdrawn or the buffer cannot take it in one piece.
+    /// [`Fabric::read`], unless the key is withdrawn.
     ///
     /// # Safety
-    /// The buffer stays the receive's until its `Kind::READ_DONE`, or until [`Fabric::finish_reads`].
-    pub unsafe fn read(
-        &self,
-        message: RendezvousId,
-        receive: Id,
-        key: RemoteKey,
-        into: &Buffer<'_>,
-        len: usize,
-    ) -> bool {
-        let mut state = self.state();
-        let start = into.as_contiguous().filter(|_| into.len() >= len);
-        // SAFETY: the caller's promise, and the buffer holds so many bytes.
-        !state.withdrawn.remove(&message)
-            && start.is_some_and(|start| unsafe { self.fabric.read(message, receive, key, start, len) })
+    /// The range stays the receive's until its `Kind::READ_DONE`, or until [`Fabric::finish_reads`].
+    pub unsafe fn read(&self, read: RdmaRead) -> bool {
+        let mut state = lock(&self.state);
+        // SAFETY: the caller's promise.
+        !state.withdrawn.remove(&read.message) && unsafe { self.fabric.read(read) }
     }
 }

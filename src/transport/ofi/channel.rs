@@ -1,4 +1,4 @@
-//! A lane's two ends of the way to a remote peer, and the credit between them.
+//! A lane's two ends of the channel to a remote peer, and the credit between them.
 //!
 //! There is no budget to borrow from without asking, so each sender owns an equal part of it. Data that a CTS has asked
 //! for has credit of its own, so it flows however much unexpected messages hold.
@@ -15,11 +15,9 @@ use crate::base::Peer;
 use crate::base::slab::{Id, NONE};
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
-use crate::transport::handlers::Am;
-use crate::transport::packet::{HeaderWords, Kind, MAX_PAYLOAD};
 use crate::transport::reserve::{Debt, Reserve};
-use crate::transport::shm::Token;
 use crate::transport::shm::credit::{LEAST, credit_cost};
+use crate::transport::{Am, HeaderWords, Kind, MAX_PAYLOAD, PacketHeader, Token};
 
 /// The longest message that is one packet.
 pub const EAGER_LIMIT: usize = MAX_RECORD;
@@ -38,8 +36,8 @@ pub struct Credits {
 
 impl Credits {
     fn add(&mut self, more: Self) {
-        self.ahead += more.ahead;
-        self.cleared += more.cleared;
+        self.ahead = self.ahead.saturating_add(more.ahead);
+        self.cleared = self.cleared.saturating_add(more.cleared);
     }
 }
 
@@ -82,16 +80,16 @@ impl OfiTx {
     }
 
     /// Writes a packet whose payload is a range of a buffer. It goes with the next [`Self::flush`].
-    pub fn write(&mut self, kind: Kind, header: HeaderWords, data: &Buffer<'_>, range: Range<usize>) {
-        self.network.fabric.write((self.to, self.lane), kind, header, data, range);
+    pub fn write(&mut self, kind: Kind, words: HeaderWords, data: &Buffer<'_>, range: Range<usize>) {
+        self.network.fabric.write(self.to, self.lane, PacketHeader { kind, words }, data, range);
         self.written = true;
     }
 
     /// Writes a message as one packet, and says whether there was credit for that. `None` if there is no room.
-    pub fn send_eager(&mut self, header: HeaderWords, data: &Buffer<'_>) -> Option<bool> {
+    pub fn send_eager(&mut self, words: HeaderWords, data: &Buffer<'_>) -> Option<bool> {
         let paid = self.has_room().then(|| self.spend(data.len()))?;
         if paid {
-            self.write(Kind::EAGER, header, data, 0..data.len());
+            self.write(Kind::EAGER, words, data, 0..data.len());
         }
         Some(paid)
     }
@@ -114,7 +112,7 @@ impl OfiTx {
 
     /// Takes a token, and says whether that came before a match. It waits for the peer's helper.
     pub fn take_token(&mut self, token: Token) -> bool {
-        self.network.ask(self.to, Am::Cancel, self.lane, token)
+        self.network.request(self.to, Am::Cancel, self.lane, token)
     }
 
     /// Lets the peer read a send's data, if that is long and in one piece, and the provider accepts it.
@@ -129,6 +127,10 @@ impl OfiTx {
         Some(key)
     }
 
+    pub fn is_exposed(&self, word: Id) -> bool {
+        self.exposed.contains_key(&word)
+    }
+
     /// Takes [`Self::expose`] back, if it was called. The peer has no more use for the key.
     pub fn withdraw(&mut self, word: Id) {
         if let Some(exposed) = self.exposed.remove(&word) {
@@ -139,8 +141,8 @@ impl OfiTx {
     /// [`Self::withdraw`] for a key that the peer may still want to use. It returns once that rank does not read the
     /// buffer, and never will. If it has not read it, it asks for the data with a CTS.
     pub fn revoke(&mut self, token: Token) {
-        if self.exposed.contains_key(&token.word) {
-            while !self.network.ask(self.to, Am::Withdraw, self.lane, token) {}
+        if self.is_exposed(token.word) {
+            while !self.network.request(self.to, Am::Withdraw, self.lane, token) {}
             self.withdraw(token.word);
         }
     }

@@ -11,9 +11,9 @@ use crate::base::Peer;
 pub const SHORT: usize = 16 << 10;
 /// So many messages to one peer are not.
 const LEADING: usize = 2;
-/// A longer pause between two sends ends a burst.
+/// A longer pause between two sends ends the coalescing.
 const PAUSE: Duration = Duration::from_micros(5);
-/// A burst to more peers than this starts anew, which bounds the search.
+/// Sends to more peers than this start it anew, which bounds the search.
 const WIDEST: usize = 64;
 
 /// The sends since the program last waited, tested or paused.

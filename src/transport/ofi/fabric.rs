@@ -6,8 +6,7 @@ use crate::base::Peer;
 use crate::base::slab::Id;
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
-use crate::transport::handlers::Am;
-use crate::transport::packet::{HeaderWords, Kind};
+use crate::transport::{Am, HeaderWords, Kind, PacketHeader};
 
 /// Names a rendezvous at its receiver: by its sender, its lane and the word of its token.
 pub type RendezvousId = (Peer, usize, Id);
@@ -17,8 +16,17 @@ pub type RendezvousId = (Peer, usize, Id);
 pub struct RemotePacket<'a> {
     pub from: Peer,
     pub kind: Kind,
-    pub header: HeaderWords,
+    pub words: HeaderWords,
     pub payload: &'a [u8],
+}
+
+/// A read of a long message, straight from its sender's buffer.
+pub struct RdmaRead {
+    pub message: RendezvousId,
+    pub receive: Id,
+    pub key: RemoteKey,
+    /// The addresses that it fills.
+    pub into: Range<usize>,
 }
 
 /// Packets to one peer keep their order.
@@ -27,14 +35,7 @@ pub trait Fabric: Sync {
     fn has_room(&self, to: Peer) -> bool;
 
     /// Adds a packet whose payload is a range of a buffer. It goes with the next [`Self::flush`].
-    fn write(
-        &self,
-        to: (Peer, usize),
-        kind: Kind,
-        header: HeaderWords,
-        data: &Buffer<'_>,
-        range: Range<usize>,
-    );
+    fn write(&self, to: Peer, lane: usize, header: PacketHeader, data: &Buffer<'_>, range: Range<usize>);
 
     /// Sends what has been written, or with `may_coalesce` perhaps only by the next wait or test.
     fn flush(&self, to: Peer, may_coalesce: bool);
@@ -43,7 +44,7 @@ pub trait Fabric: Sync {
     fn take_held(&self, lane: usize, take: &mut dyn FnMut(RemotePacket<'_>));
 
     /// Makes a request of a peer's helper thread, and waits for its yes or no.
-    fn ask(&self, to: Peer, am: Am, request: &[u8]) -> bool;
+    fn request(&self, to: Peer, am: Am, request: &[u8]) -> bool;
 
     /// Lets peers read some bytes, if the provider accepts them. Gives their key, and their number here.
     ///
@@ -54,18 +55,11 @@ pub trait Fabric: Sync {
     fn withdraw(&self, exposed: Id);
 
     /// Starts to read a message, unless the provider does not accept the buffer. It ends with a `Kind::READ_DONE` for
-    /// `receive`, and a `Kind::READ_BY_PEER` to the sender.
+    /// its receive, and a `Kind::READ_BY_PEER` to the sender.
     ///
     /// # Safety
-    /// `len` bytes at `into` are the read's to write until it ends.
-    unsafe fn read(
-        &self,
-        message: RendezvousId,
-        receive: Id,
-        key: RemoteKey,
-        into: *mut u8,
-        len: usize,
-    ) -> bool;
+    /// Its range is the read's to write until it ends.
+    unsafe fn read(&self, read: RdmaRead) -> bool;
 
     fn is_reading(&self, message: RendezvousId) -> bool;
 

@@ -1,11 +1,11 @@
-//! The accounts of the frames between this rank and one peer: their order, and how many may be on their way.
+//! Counts the frames between this rank and one peer: their order, and how many may be on their way.
 //!
 //! A receiver keeps a buffer posted for each frame that a peer may send, and tells how many it has dealt with and
 //! posted again. So a flood waits at its origin. Providers need keep no order, since frames are numbered.
 
-/// The most frames on their way to one peer. Records that find it closed gather in one frame.
+/// The most frames on their way to one peer. Records that find no room gather in one frame.
 pub const MAX_IN_FLIGHT: u32 = 8;
-/// The buffers that one peer can fill: its frames, two receipts and a probe.
+/// The buffers that one peer can fill: its frames, two acknowledgments and a probe.
 pub const SHARE: usize = MAX_IN_FLIGHT as usize + 3;
 
 /// All counts wrap.
@@ -15,24 +15,19 @@ pub struct FlowControl {
     /// How many of those the peer has dealt with.
     confirmed: u32,
     /// Whether the peer has answered, and so has posted this rank's share. Until then one frame may go.
-    known: bool,
+    pub is_known: bool,
     taken: u32,
     /// `taken` as the peer was last told it.
     told: u32,
-    /// Whether the peer waits for a receipt.
-    pressed: bool,
-    greeted: bool,
+    /// Whether the peer waits for an acknowledgment.
+    pub is_ack_wanted: bool,
+    has_taken_any: bool,
 }
 
 impl FlowControl {
     /// Whether another frame may go.
     pub fn is_open(&self) -> bool {
-        self.unconfirmed() < if self.known { MAX_IN_FLIGHT } else { 1 }
-    }
-
-    /// Whether the peer has ever answered.
-    pub fn is_known(&self) -> bool {
-        self.known
+        self.unconfirmed() < if self.is_known { MAX_IN_FLIGHT } else { 1 }
     }
 
     pub fn unconfirmed(&self) -> u32 {
@@ -47,7 +42,7 @@ impl FlowControl {
     /// Notes that a frame has gone, with records or without.
     pub fn count_sent(&mut self, has_records: bool) {
         self.sent = self.sent.wrapping_add(has_records.into());
-        (self.told, self.pressed) = (self.taken, false);
+        (self.told, self.is_ack_wanted) = (self.taken, false);
     }
 
     /// Notes the `taken` of any frame from the peer, which may have been overtaken. Says whether it is news.
@@ -56,7 +51,7 @@ impl FlowControl {
         if is_news {
             self.confirmed = taken;
         }
-        self.known = true;
+        self.is_known = true;
         is_news
     }
 
@@ -65,20 +60,20 @@ impl FlowControl {
         number == self.taken
     }
 
-    /// Notes that the next frame has been dealt with.
+    /// Whether such a frame can be on its way.
+    pub fn is_expected(&self, number: u32) -> bool {
+        number.wrapping_sub(self.taken) < MAX_IN_FLIGHT
+    }
+
+    /// Notes that the next frame has been dealt with. The first is acknowledged at once.
     pub fn count_taken(&mut self) {
         self.taken = self.taken.wrapping_add(1);
-        self.pressed |= !std::mem::replace(&mut self.greeted, true);
+        self.is_ack_wanted |= !std::mem::replace(&mut self.has_taken_any, true);
     }
 
-    /// Notes that the peer has asked for a receipt.
-    pub fn press(&mut self) {
-        self.pressed = true;
-    }
-
-    /// Whether a receipt must go, even if there are no records to go with it.
-    pub fn owes_receipt(&self) -> bool {
-        self.pressed || self.taken.wrapping_sub(self.told) >= MAX_IN_FLIGHT / 2
+    /// Whether an acknowledgment must go, even if there are no records to go with it.
+    pub fn owes_ack(&self) -> bool {
+        self.is_ack_wanted || self.taken.wrapping_sub(self.told) >= MAX_IN_FLIGHT / 2
     }
 }
 
@@ -90,9 +85,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::base::seeded(256))]
 
         /// The network delivers in any order, and the counts wrap on the way.
         #[test]
@@ -100,26 +93,27 @@ mod tests {
             let start = u32::MAX - 20;
             let end = || FlowControl { sent: start, confirmed: start, taken: start, told: start, ..FlowControl::default() };
             let (mut origin, mut target) = (end(), end());
-            let (mut frames, mut early, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
+            let (mut frames, mut early, mut acks) = (Vec::new(), Vec::new(), Vec::new());
             for pick in picks {
                 while origin.is_open() {
                     frames.push(origin.numbers().0);
                     origin.count_sent(true);
                 }
-                prop_assert!(frames.len() + early.len() <= MAX_IN_FLIGHT as usize && receipts.len() <= 3);
-                prop_assert!(frames.len() + receipts.len() > 0);
-                let pick = pick % (frames.len() + receipts.len());
+                prop_assert!(frames.len() + early.len() <= MAX_IN_FLIGHT as usize && acks.len() <= 3);
+                prop_assert!(frames.len() + acks.len() > 0);
+                let pick = pick % (frames.len() + acks.len());
                 if pick >= frames.len() {
-                    origin.confirm(receipts.swap_remove(pick - frames.len()));
+                    origin.confirm(acks.swap_remove(pick - frames.len()));
                     continue;
                 }
+                prop_assert!(target.is_expected(frames[pick]));
                 early.push(frames.swap_remove(pick));
                 while let Some(due) = early.iter().position(|&number| target.is_due(number)) {
                     early.swap_remove(due);
                     target.count_taken();
                 }
-                if target.owes_receipt() {
-                    receipts.push(target.numbers().1);
+                if target.owes_ack() {
+                    acks.push(target.numbers().1);
                     target.count_sent(false);
                 }
             }

@@ -2,34 +2,60 @@
 //!
 //! All nodes of a job have the same byte order and word size.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast};
+
+use super::fabric::RemotePacket;
+use crate::base::Peer;
+use crate::job::LANES;
+use crate::transport::{Am, Failure, Kind, PacketHeader};
 
 /// The longest payload of a record.
 pub const MAX_RECORD: usize = 64 << 10;
 /// The longest frame: such a record, with room for a few short ones before it.
 pub const MAX_FRAME: usize = MAX_RECORD + 512;
-
-/// What a frame is for.
-pub mod purpose {
-    /// It has a number and records.
-    pub const RECORDS: u32 = 0;
-    /// It only tells `taken`.
-    pub const RECEIPT: u32 = 1;
-    /// The same, and asks for a receipt.
-    pub const PROBE: u32 = 2;
-}
+/// The longest active message, and the longest reply.
+pub const MAX_REQUEST: usize = 32 << 10;
+/// By the byte that ends a reply.
+pub const OUTCOMES: [Result<(), Failure>; 4] =
+    [Ok(()), Err(Failure::Refused), Err(Failure::Lost), Err(Failure::Again)];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct FrameHeader {
     /// Known only to the job. A frame without it is dropped.
-    pub token: u64,
+    pub secret: u64,
     pub from: u32,
-    pub purpose: u32,
+    pub kind: u32,
     /// How many frames of records the sender has sent to this peer before. It wraps.
     pub number: u32,
     /// How many of this peer's it has dealt with.
     pub taken: u32,
+}
+
+impl FrameHeader {
+    /// The kind that has a number and records.
+    pub const RECORDS: u32 = 0;
+    /// It only tells `taken`.
+    pub const ACK: u32 = 1;
+    /// The same, and asks for an acknowledgment.
+    pub const PROBE: u32 = 2;
+
+    /// The header of a frame, and what follows it.
+    pub fn split(frame: &[u8]) -> Option<(Self, &[u8])> {
+        let (header, body) = frame.split_at_checked(size_of::<Self>())?;
+        Some((bytemuck::pod_read_unaligned(header), body))
+    }
+
+    /// Says what is wrong with a frame, as far as its bytes alone tell.
+    pub fn check(self, body: &[u8]) -> Result<(), &'static str> {
+        let size: Result<usize, _> =
+            records(body).map(|(it, payload)| it.check(payload).map(|()| it.size())).sum();
+        match self.kind {
+            Self::RECORDS => (size? == body.len()).then_some(()).ok_or("its last record is cut short"),
+            Self::ACK | Self::PROBE if body.is_empty() => Ok(()),
+            _ => Err("its kind is unknown, or has no records"),
+        }
+    }
 }
 
 /// What stands before a record's payload.
@@ -37,62 +63,60 @@ pub struct FrameHeader {
 #[repr(C)]
 pub struct RecordHeader {
     pub len: u32,
-    /// A lane, or [`Self::CALL`].
+    /// A packet's lane, or [`Self::REQUEST`] or [`Self::REPLY`].
     pub lane: u16,
-    /// What it is, among those for the same place.
+    /// A packet's [`Kind`], or a request's [`Am`].
     pub kind: u16,
-    /// A packet's envelope, or a request's ticket and address.
+    /// A packet's header words. Otherwise the id of the reply, and the bytes that a request expects in it.
     pub words: [u64; 2],
 }
 
 impl RecordHeader {
-    /// A request or an answer.
-    pub const CALL: u16 = u16::MAX;
+    pub const REQUEST: u16 = u16::MAX;
+    pub const REPLY: u16 = u16::MAX - 1;
+
+    pub fn of_packet(lane: usize, PacketHeader { kind, words }: PacketHeader, len: usize) -> Self {
+        Self { len: len as u32, lane: lane as u16, kind: cast(kind), words: cast(words) }
+    }
+
+    pub fn packet(self, from: Peer, payload: &[u8]) -> RemotePacket<'_> {
+        RemotePacket { from, kind: cast(self.kind), words: cast(self.words), payload }
+    }
 
     /// The bytes of the whole record.
     pub fn size(&self) -> usize {
         size_of::<Self>() + (self.len as usize).next_multiple_of(8)
     }
+
+    fn check(self, payload: &[u8]) -> Result<(), &'static str> {
+        let has_outcome = || payload.last().is_some_and(|&code| usize::from(code) < OUTCOMES.len());
+        match self.lane {
+            Self::REQUEST if usize::from(self.kind) >= Am::COUNT => Err("a request names no handler"),
+            Self::REQUEST if payload.len().max(self.words[1] as usize) > MAX_REQUEST => {
+                Err("a request or its reply is too long")
+            }
+            Self::REQUEST => Ok(()),
+            Self::REPLY => has_outcome().then_some(()).ok_or("a reply has no outcome"),
+            lane if usize::from(lane) >= LANES => Err("a packet names no lane"),
+            // It would hand a buffer back while the provider still writes to it.
+            _ if Kind::READ_DONE == cast(self.kind) => Err("a packet is of a kind that never travels"),
+            _ => Ok(()),
+        }
+    }
 }
 
-/// The records in some bytes. A damaged one ends them.
+/// The records in some bytes. One that is cut short ends them.
 pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = (RecordHeader, &[u8])> {
     std::iter::from_fn(move || {
-        let head: RecordHeader = bytemuck::pod_read_unaligned(bytes.get(..size_of::<RecordHeader>())?);
-        let record;
-        (record, bytes) = bytes.split_at_checked(head.size())?;
-        Some((head, &record[size_of::<RecordHeader>()..][..head.len as usize]))
+        let header: RecordHeader = bytemuck::pod_read_unaligned(bytes.get(..size_of::<RecordHeader>())?);
+        Some((header, &bytes.split_off(..header.size())?[size_of::<RecordHeader>()..][..header.len as usize]))
     })
 }
 
 /// Adds a record to some others.
-pub fn append(records: &mut Vec<u8>, head: RecordHeader, payload: &[u8]) {
-    let end = records.len() + head.size();
-    records.extend_from_slice(bytemuck::bytes_of(&head));
+pub fn append(records: &mut Vec<u8>, header: RecordHeader, payload: &[u8]) {
+    let end = records.len() + header.size();
+    records.extend_from_slice(bytemuck::bytes_of(&header));
     records.extend_from_slice(payload);
     records.resize(end, 0);
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
-
-        #[test]
-        fn records_read_back_and_a_cut_loses_only_the_rest(payloads in vec(vec(any::<u8>(), 0..40), 0..8), cut: usize) {
-            let head = |payload: &[u8]| RecordHeader { len: payload.len() as u32, lane: 3, kind: 4, words: [5, 6] };
-            let written: Vec<_> = payloads.iter().map(|payload| (head(payload), &payload[..])).collect();
-            let mut bytes = Vec::new();
-            written.iter().for_each(|&(head, payload)| append(&mut bytes, head, payload));
-            prop_assert_eq!(&records(&bytes).collect::<Vec<_>>(), &written);
-            prop_assert!(written.starts_with(&records(&bytes[..cut % (bytes.len() + 1)]).collect::<Vec<_>>()));
-        }
-    }
 }

@@ -1,175 +1,139 @@
 //! The thread that keeps the network going while the program computes or sleeps, and that notices dead links.
 //!
-//! While the program's threads attend to the network it only looks in now and then, since a thread that is woken
+//! While the program's threads poll the network it stands by, and looks only now and then, since a thread that is woken
 //! for every frame would cost each a switch. Otherwise it sleeps until the provider has news. It touches no lane.
 
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashSet;
 
-use super::frame::purpose;
-use super::links::{Links, PeerLink};
-use super::{Network, lock};
+use super::frame::FrameHeader;
+use super::link::PeerLink;
+use super::links::Links;
+use super::network::{Network, network};
 use crate::base::error::error;
+use crate::base::lock::lock;
 use crate::base::{Peer, Result};
 use crate::job::threads;
-use crate::net::OfiEndpoint;
+use crate::runtime::{Awaited, Hook, Point, awaiting, wait};
 
-/// The time between two looks while others attend, and so the longest that anything is held back.
-const NAP: Duration = Duration::from_millis(1);
+/// The time between two looks in standby, and so the longest that anything is held back.
+const STANDBY: Duration = Duration::from_millis(1);
 /// The time between two checks of the links. Silence is counted in checks, which stop with a suspended job.
 const CHECK: Duration = Duration::from_millis(500);
 
-pub struct Helper {
-    bell: EventFd,
-    provider: Option<RawFd>,
-    /// Whether one of the program's threads has used the network since the last look, and is awake.
-    attended: AtomicBool,
-    napping: AtomicBool,
-    /// Whether the rank has left the job. The helper then stays out of libfabric, which exit tears down.
-    resting: AtomicBool,
+/// Goes on serving the other nodes until all their ranks have come to leave, and so need nothing more.
+pub fn leave() {
+    lock(&network().links).status.is_leaving = true;
+    let fence = network().engine.job().enter_fence();
+    wait(|| {
+        awaiting(|| Awaited::Other("for the ranks of all nodes to finalize".into(), None));
+        fence.is_complete()
+    });
+    network().set_stopped(true);
 }
 
-impl Helper {
-    pub fn new(provider: Option<RawFd>) -> Result<Self> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
-            .map_err(|cause| error!(Other, "cannot make a descriptor for the network's thread: {cause}"))?;
-        let (attended, napping, resting) = Default::default();
-        Ok(Self { bell, provider, attended, napping, resting })
-    }
-
-    #[inline]
-    pub fn attend(&self) {
-        self.attended.store(true, Relaxed);
-    }
-
-    /// Makes it take over at once. If this races with the start of a nap, that ends by itself.
-    pub fn summon(&self) {
-        self.attended.store(false, SeqCst);
-        if self.napping.swap(false, SeqCst) {
-            self.wake();
-        }
-    }
-
-    pub fn wake(&self) {
-        // Only a full counter fails, and that wakes too.
-        let _ = self.bell.write(1);
-    }
-
-    /// Sleeps until it is woken, for at most `limit`, and with `watching` until the provider has news.
-    fn sleep(&self, limit: Option<Duration>, watching: bool) {
-        // SAFETY: the endpoint is never closed.
-        let provider = self.provider.filter(|_| watching).map(|file| unsafe { BorrowedFd::borrow_raw(file) });
-        let mut files = [self.bell.as_fd(), provider.unwrap_or(self.bell.as_fd())]
-            .map(|file| PollFd::new(file, PollFlags::POLLIN));
-        let limit = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(PollTimeout::NONE);
-        if poll(&mut files, limit).is_ok() && files[0].any() == Some(true) {
-            let _ = self.bell.read();
-        }
-    }
+/// Takes [`leave`] back, for a later session.
+pub fn resume() {
+    lock(&network().links).status.is_leaving = false;
+    network().set_stopped(false);
 }
 
 impl Network {
-    pub(super) fn hire(&'static self) -> Result<()> {
-        threads::spawn_helper(|| self.help())
-            .map(drop)
-            .map_err(|cause| error!(Other, "cannot start a thread for the network: {cause}"))
+    /// Starts the helper thread, which takes over whenever one of the program's is about to sleep.
+    pub fn start(&'static self) -> Result<()> {
+        static HAND_OVER: Hook = Hook::new(Point::Sleep, |_| {
+            network().hand_over();
+            false
+        });
+        HAND_OVER.enable();
+        let thread = threads::spawn_helper(|| self.run_helper());
+        thread.map(drop).map_err(|cause| error!(Other, "cannot start a thread for the network: {cause}"))
     }
 
-    /// Takes the helper off the network, or lets it go on.
-    pub(super) fn rest(&self, resting: bool) {
-        let _idle = lock(&self.intake);
-        self.helper.resting.store(resting, Relaxed);
-        self.helper.wake();
+    fn set_stopped(&self, is_stopped: bool) {
+        let _idle = lock(&self.completions);
+        self.helper.is_stopped.store(is_stopped, Relaxed);
+        self.wake_helper();
     }
 
-    fn help(&self) {
-        let (helper, mut checked) = (&self.helper, Instant::now());
+    fn run_helper(&self) {
+        let (job, mut checked) = (self.engine.job(), Instant::now());
         loop {
-            let mut intake = lock(&self.intake);
-            if helper.resting.load(Relaxed) {
-                drop(intake);
-                helper.sleep(None, false);
+            let mut completions = lock(&self.completions);
+            if self.helper.is_stopped.load(Relaxed) {
+                drop(completions);
+                self.sleep(None, None);
                 continue;
             }
-            lock(&self.wire).unwatched = false;
-            let moved = self.pump(&mut intake, None);
+            lock(&self.links).status.helper_sleeps = false;
+            let moved = self.advance(&mut completions, None);
             if checked.elapsed() >= CHECK {
-                let lost = lock(&self.wire).check_links(self.job.settings.link_timeout);
-                lost.iter().for_each(|(peer, why)| self.job.report_unreachable(*peer, why));
+                let lost = lock(&self.links).check(job.settings.link_timeout);
+                lost.iter().for_each(|(peer, why)| job.report_unreachable(*peer, why));
                 checked = Instant::now();
             }
-            if helper.attended.swap(false, SeqCst) {
-                drop(intake);
-                helper.napping.store(true, SeqCst);
-                helper.sleep(Some(NAP), false);
-                helper.napping.store(false, SeqCst);
+            if self.helper.is_spared.swap(false, SeqCst) {
+                drop(completions);
+                self.helper.stands_by.store(true, SeqCst);
+                self.sleep(Some(STANDBY), None);
+                self.helper.stands_by.store(false, SeqCst);
             } else if !moved {
-                let mut wire = lock(&self.wire);
-                let (is_calm, watches) = (wire.is_calm(), helper.provider.is_some());
-                let sleeps = !watches || wire.endpoint.may_sleep();
-                wire.unwatched = sleeps && is_calm && watches;
-                let limit = if wire.unwatched { CHECK } else { NAP };
-                drop((wire, intake));
+                let mut links = lock(&self.links);
+                let (provider, sleeps) = (links.endpoint.descriptor(), links.endpoint.may_sleep());
+                links.status.helper_sleeps = sleeps && provider.is_some() && links.needs_no_retry();
+                let limit = if links.status.helper_sleeps { CHECK } else { STANDBY };
+                drop((links, completions));
                 if sleeps {
-                    helper.sleep(Some(limit), true);
+                    self.sleep(Some(limit), provider);
                 }
             }
+        }
+    }
+
+    /// Sleeps until the helper is woken or the provider's descriptor has news, for at most `limit`.
+    fn sleep(&self, limit: Option<Duration>, provider: Option<RawFd>) {
+        let wakeup = self.helper_wakeup.as_fd();
+        // SAFETY: the endpoint is never closed.
+        let provider = provider.map_or(wakeup, |file| unsafe { BorrowedFd::borrow_raw(file) });
+        let mut files = [wakeup, provider].map(|file| PollFd::new(file, PollFlags::POLLIN));
+        let limit = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(PollTimeout::NONE);
+        if poll(&mut files, limit).is_ok() && files[0].any() == Some(true) {
+            let _ = self.helper_wakeup.read();
         }
     }
 }
 
 impl Links {
-    /// Probes the peers that owe a receipt or data, and gives those that are lost, each with the cause.
+    /// Whether all that waits to go waits for an acknowledgment, which the provider will have news of, or for a check.
+    fn needs_no_retry(&self) -> bool {
+        let waits = |link: &PeerLink| !link.flow.is_open() || link.is_paused();
+        !self.status.is_refused && self.held.iter().map(|to| &self.peers[to]).all(waits)
+    }
+
+    /// Probes the peers that owe an acknowledgment or data, and gives those that are lost, each with the cause.
     ///
-    /// A failure is told only at its second check. If the peer has crashed, that is known by then.
-    fn check_links(&mut self, patience: Duration) -> Vec<(Peer, String)> {
-        let fetching: FxHashSet<_> = self.fetches.peers().collect();
-        let (mut silent, mut lost) = (Vec::new(), Vec::new());
-        for (&peer, link) in &mut self.links {
-            link.backoff.count_check();
-            let owes = link.window.unconfirmed() > 0 || !link.queue.is_empty() || fetching.contains(&peer);
-            if owes || link.failure.is_some() {
-                link.silence += 1;
-            } else {
-                link.stir();
-            }
-            let failure = link.failure.as_mut().filter(|_| !self.parting);
+    /// A failure is reported only at its second check. If the peer has crashed, that is known by then.
+    fn check(&mut self, timeout: Duration) -> Vec<(Peer, String)> {
+        let read: FxHashSet<_> = self.posted.reads.iter().map(|(_, (read, _))| read.message.0).collect();
+        let (mut silent, mut lost, cause) = (Vec::new(), Vec::new(), self.status.last_failure.as_deref());
+        for (&peer, link) in &mut self.peers {
+            link.count_check(read.contains(&peer));
+            let failure = link.failure.as_mut().filter(|_| !self.status.is_leaving);
             match failure.and_then(|(why, seen)| std::mem::replace(seen, true).then_some(why)) {
                 Some(why) => lost.push((peer, why.clone())),
-                _ if link.silence < 2 => {}
-                _ if !patience.is_zero() && CHECK * (link.silence - 2) >= patience.max(CHECK) => {
-                    lost.push((peer, explain(link, &self.endpoint, self.mishap.as_deref(), patience)));
+                _ if link.silent_checks < 2 => {}
+                _ if !timeout.is_zero() && CHECK * (link.silent_checks - 2) >= timeout.max(CHECK) => {
+                    lost.push((peer, link.explain_silence(&self.endpoint, cause, timeout)));
                 }
                 _ => silent.push(peer),
             }
         }
-        if self.links.values().all(|link| link.silence == 0) {
-            self.mishap = None;
-        }
-        silent.into_iter().for_each(|peer| self.signal(peer, purpose::PROBE));
+        self.status.last_failure.take_if(|_| self.peers.values().all(|link| link.silent_checks == 0));
+        silent.into_iter().for_each(|peer| self.signal(peer, FrameHeader::PROBE));
         lost
-    }
-}
-
-/// Why nothing has moved on a link for so long.
-fn explain(link: &PeerLink, endpoint: &OfiEndpoint, mishap: Option<&str>, patience: Duration) -> String {
-    let time = format!("{} s (--link-timeout)", patience.as_secs_f64());
-    if link.echoes() {
-        let cause = mishap.unwrap_or("a connection broke, or a send buffer cannot be read");
-        format!("it answers, but a transfer has been missing for {time}: {cause}")
-    } else if link.window.is_known() {
-        format!("it has not answered for {time}")
-    } else {
-        let (provider, interface) = (endpoint.provider(), endpoint.interface());
-        format!(
-            "it has not answered for {time}, and never has over {provider} on {interface}; check the firewall, \
-             and that all nodes use one provider (FI_PROVIDER) and the right interface (FI_TCP_IFACE)"
-        )
     }
 }

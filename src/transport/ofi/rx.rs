@@ -1,154 +1,186 @@
-//! Takes frames off the wire and hands their records on, one thread at a time.
+//! Drains the completion queue, and hands on the records of the frames that have arrived, one thread at a time.
 //!
 //! Completions come first: the queue is drained, its frames are dealt with, and their buffers are posted again,
-//! before any receipt lets a peer send more.
+//! before any acknowledgment lets a peer send more.
 
-use std::collections::VecDeque;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Instant;
 
+use super::am;
 use super::bounce::BounceBuffer;
-use super::fabric::RemotePacket;
+use super::fabric::RdmaRead;
 use super::frame::{self, FrameHeader, RecordHeader};
-use super::{Network, am, lock};
+use super::inbox::Deliver;
+use super::links::{Links, PostedOperation};
+use super::network::{Completions, Network, network};
 use crate::base::Peer;
+use crate::base::counters::{Counter, count};
+use crate::base::lock::lock;
 use crate::base::slab::Id;
-use crate::job::LANES;
-use crate::transport::packet::{HeaderWords, Kind};
+use crate::transport::{HeaderWords, Kind, PacketHeader, abort_for_malformed};
 
-/// Has a lane take what its inbox holds, and then a new packet, if there is one. False if another thread has the lane.
-pub type Deliver<'a> = &'a dyn Fn(usize, Option<RemotePacket<'_>>) -> bool;
+/// So many completions at once suggest that there are more.
+const MANY: usize = 8;
+/// Polling the network is a system call with some providers. After so many idle rounds, a spinning rank probably waits
+/// for its own node, and polls only in one round of [`SPARING`].
+const QUIET: u32 = 1024;
+const SPARING: u32 = 8;
 
-/// What stands before a packet's payload in a frame.
-pub(super) fn packet_head(lane: usize, kind: Kind, words: HeaderWords, len: usize) -> RecordHeader {
-    RecordHeader {
-        len: len as u32,
-        lane: lane as u16,
-        kind: bytemuck::cast(kind),
-        words: bytemuck::cast(words),
-    }
-}
-
-fn packet(from: Peer, RecordHeader { kind, words, .. }: RecordHeader, payload: &[u8]) -> RemotePacket<'_> {
-    RemotePacket { from, kind: bytemuck::cast(kind), header: bytemuck::cast(words), payload }
-}
-
-/// Room for what one look at the completion queue gives.
-#[derive(Default)]
-pub struct Completions {
-    frames: VecDeque<BounceBuffer>,
-    fetched: Vec<Id>,
-}
-
-/// The packets that came while their lanes could not be had: the helper never has one.
-///
-/// Credit bounds them, as it does the messages that wait for a receive.
-#[derive(Default)]
-pub struct Inboxes {
-    /// A bit for each lane that has any.
-    filled: AtomicU32,
-    runs: [Mutex<Vec<Run>>; LANES],
-}
-
-/// Records in a row, and their sender.
-type Run = (Peer, Vec<u8>);
-
-impl Inboxes {
-    /// Gives a packet to its lane if that is allowed, and otherwise keeps it.
-    fn deliver(&self, from: Peer, head: RecordHeader, payload: &[u8], lanes: Option<Deliver<'_>>) {
-        let number = usize::from(head.lane);
-        if lanes.is_some_and(|deliver| deliver(number, Some(packet(from, head, payload)))) {
-            return;
-        }
-        let mut runs = lock(&self.runs[number]);
-        if !runs
-            .last()
-            .is_some_and(|(peer, run)| *peer == from && run.len() + head.size() <= frame::MAX_RECORD)
-        {
-            runs.push((from, Vec::new()));
-        }
-        frame::append(&mut runs.last_mut().expect("an open run").1, head, payload);
-        self.filled.fetch_or(1 << number, Release);
-    }
-
-    /// Gives the lanes what was kept for them, and says whether there was any.
-    pub fn empty(&self, deliver: Deliver<'_>) -> bool {
-        let filled = self.filled.load(Acquire);
-        (0..LANES).filter(|&lane| filled & 1 << lane != 0 && deliver(lane, None)).count() > 0
-    }
-
-    /// Hands out what was kept for a lane, which the caller holds.
-    pub fn take(&self, lane: usize, take: &mut dyn FnMut(RemotePacket<'_>)) {
-        if self.filled.load(Acquire) & 1 << lane == 0 {
-            return;
-        }
-        let runs = {
-            let mut runs = lock(&self.runs[lane]);
-            self.filled.fetch_and(!(1 << lane), Release);
-            std::mem::take(&mut *runs)
-        };
-        for (from, run) in runs {
-            frame::records(&run).for_each(|(head, payload)| take(packet(from, head, payload)));
-        }
-    }
+/// Sends what is held back and takes in a bounded number of arrivals. Says whether anything moved.
+/// With `spinning`, the caller will be back within nanoseconds.
+#[inline(never)]
+pub fn progress(spinning: bool, deliver: Deliver<'_>) -> bool {
+    let network = network();
+    network.helper.is_spared.store(true, Relaxed);
+    let idle = network.idle_rounds.load(Relaxed);
+    let polls = !spinning || idle < QUIET || idle.is_multiple_of(SPARING);
+    let moved = network.inboxes.empty(deliver) || polls && network.try_advance(Some(deliver));
+    network.idle_rounds.store(if moved { 0 } else { idle.wrapping_add(1) }, Relaxed);
+    moved
 }
 
 impl Network {
-    /// Like [`Self::pump`], unless a thread is at it already. That may be the caller itself.
-    pub(super) fn try_pump(&self, lanes: Option<Deliver<'_>>) -> bool {
-        self.intake.try_lock().is_ok_and(|mut intake| self.pump(&mut intake, lanes))
+    /// Like [`Self::advance`], unless a thread is at it already. That may be the caller itself.
+    pub(super) fn try_advance(&self, lanes: Option<Deliver<'_>>) -> bool {
+        self.completions.try_lock().is_ok_and(|mut completions| self.advance(&mut completions, lanes))
     }
 
     /// Sends what is held, and deals with what has arrived. Says whether anything moved.
     /// With `lanes`, the calling thread may enter the lanes.
-    pub(super) fn pump(
-        &self,
-        Completions { frames, fetched }: &mut Completions,
-        lanes: Option<Deliver<'_>>,
-    ) -> bool {
-        let mut wire = lock(&self.wire);
-        let moved = wire.push_all();
-        wire.poll(frames, fetched);
-        if frames.is_empty() && fetched.is_empty() && !wire.refused {
-            return moved;
+    pub(super) fn advance(&self, completions: &mut Completions, lanes: Option<Deliver<'_>>) -> bool {
+        let mut links = lock(&self.links);
+        let has_sent = links.push_all();
+        links.poll(completions);
+        let (has_news, mut ended) = (!completions.frames.is_empty() || !completions.reads.is_empty(), 0);
+        if !has_news && !links.status.is_refused {
+            return has_sent;
         }
-        let (moved, mut ended) = (moved || !frames.is_empty() || !fetched.is_empty(), 0);
-        wire.serving = true;
-        for fetch in fetched.drain(..) {
+        links.status.is_serving = true;
+        for id in completions.reads.drain(..) {
+            let (RdmaRead { message: (from, lane, send), receive, .. }, region) =
+                links.posted.reads.remove(id);
+            links.endpoint.release(region);
             // Both ends hear of it now, so the sender does not depend on this rank's next call.
-            let ((from, lane, send), receive) = wire.end_fetch(fetch);
-            let head = |kind, request| packet_head(lane, kind, HeaderWords::of(request), 0);
-            wire.write(from, head(Kind::READ_BY_PEER, send));
-            drop(wire);
-            self.inboxes.deliver(from, head(Kind::READ_DONE, receive), &[], lanes);
-            (wire, ended) = (lock(&self.wire), ended + 1);
+            let header = |kind, id| {
+                RecordHeader::of_packet(lane, PacketHeader { kind, words: HeaderWords::of(id) }, 0)
+            };
+            links.write(from, header(Kind::READ_BY_PEER, send));
+            drop(links);
+            self.inboxes.deliver(from, header(Kind::READ_DONE, receive), &[], lanes);
+            (links, ended) = (lock(&self.links), ended + 1);
         }
-        while let Some(sheet) = frames.pop_front() {
-            let mut due = wire.admit(sheet);
-            while let Some((from, sheet)) = due {
-                drop(wire);
-                for (head, payload) in frame::records(&sheet.bytes()[size_of::<FrameHeader>()..]) {
-                    match head.lane {
-                        RecordHeader::CALL => am::take(from, head, payload),
-                        _ => self.inboxes.deliver(from, head, payload, lanes),
+        while let Some(buffer) = completions.frames.pop_front() {
+            let mut due = links.accept(buffer);
+            while let Some((from, buffer)) = due {
+                drop(links);
+                for (header, payload) in frame::records(&buffer.frame()[size_of::<FrameHeader>()..]) {
+                    match header.lane {
+                        RecordHeader::REQUEST => am::on_request(from, header, payload),
+                        RecordHeader::REPLY => am::on_reply(from, header.words[0] as Id, payload)
+                            .unwrap_or_else(|fault| abort_for_malformed(self.engine, from, fault)),
+                        _ => self.inboxes.deliver(from, header, payload, lanes),
                     }
                 }
-                (wire, ended) = (lock(&self.wire), ended + 1);
-                due = wire.dismiss(from, sheet).map(|next| (from, next));
+                (links, ended) = (lock(&self.links), ended + 1);
+                due = links.finish_frame(from, buffer).map(|next| (from, next));
             }
         }
         if ended > 0 {
-            self.job.memory.control_blocks()[self.job.rank].wakeup.wake();
-            wire.traffic().ended.fetch_add(ended, SeqCst);
+            self.engine.control.wakeup.wake();
+            self.engine.control.transfers.ended.fetch_add(ended, SeqCst);
         }
-        wire.serving = false;
-        let posted = wire.post();
-        wire.or_abort(posted);
-        let moved = wire.push_all() || moved;
-        if wire.refused && std::mem::take(&mut wire.unwatched) {
-            self.helper.wake();
+        links.status.is_serving = false;
+        self.engine.or_abort(links.post_receives());
+        let moved = links.push_all() || has_sent || has_news;
+        if links.status.is_refused && std::mem::take(&mut links.status.helper_sleeps) {
+            self.wake_helper();
         }
         moved
+    }
+}
+
+impl Links {
+    /// Drains the completion queue, and lists the frames that have arrived and the messages that have been read.
+    fn poll(&mut self, Completions { events, frames, reads }: &mut Completions) {
+        while self.endpoint.poll(events) >= MANY {}
+        if !self.held.is_empty() {
+            self.status.polled = Some(Instant::now());
+        }
+        for (id, outcome) in events.drain(..) {
+            match (id.map(|id| self.posted.all.remove(id)), outcome) {
+                // If a frame was lost with it, its link stands still.
+                (None, outcome) => self.status.last_failure = outcome.err(),
+                (Some(PostedOperation::Send(to, buffer)), outcome) => {
+                    self.recycle(buffer);
+                    outcome.map_or_else(|why| self.fail(to, why), drop);
+                }
+                (Some(PostedOperation::Receive(mut buffer)), outcome) => {
+                    buffer.len = outcome.unwrap_or(0);
+                    frames.push_back(buffer);
+                    self.posted.receives -= 1;
+                    if self.posted.receives == 0 {
+                        count(Counter::ReceivesExhausted);
+                    }
+                }
+                (Some(PostedOperation::Read(id)), Err(why)) => {
+                    self.fail(self.posted.reads[id].0.message.0, why)
+                }
+                (Some(PostedOperation::Read(id)), Ok(_)) => {
+                    self.link(self.posted.reads[id].0.message.0).note_contact(true);
+                    if self.posted.reads[id].0.into.is_empty() {
+                        reads.push(id);
+                    } else {
+                        // Each part counts as a transfer, so that the launcher sees a long message move.
+                        self.engine.control.transfers.begun.fetch_add(1, SeqCst);
+                        self.engine.control.transfers.ended.fetch_add(1, SeqCst);
+                        self.posted.due_reads.push_back(id);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Checks a frame that has arrived. Gives it back with its sender if its records are due.
+    fn accept(&mut self, buffer: BounceBuffer) -> Option<(Peer, BounceBuffer)> {
+        let frame = FrameHeader::split(buffer.frame()).filter(|(header, _)| header.secret == self.secret());
+        if let Some((header @ FrameHeader { kind, number, taken, .. }, body)) = frame {
+            let (engine, from) = (self.engine, Peer(header.from));
+            let abort = |fault| abort_for_malformed(engine, from, fault);
+            header.check(body).unwrap_or_else(abort);
+            if !engine.is_remote(from) {
+                abort("no other node has such a rank");
+            }
+            let link = self.link(from);
+            let (is_due, is_news) =
+                (kind == FrameHeader::RECORDS && link.flow.is_due(number), link.flow.confirm(taken));
+            link.note_contact(is_due || is_news);
+            match kind {
+                _ if is_due => return Some((from, buffer)),
+                FrameHeader::RECORDS if !link.flow.is_expected(number) => abort("its number is out of order"),
+                FrameHeader::RECORDS => {
+                    link.early.push((number, buffer));
+                    return None;
+                }
+                FrameHeader::PROBE => {
+                    link.flow.is_ack_wanted = true;
+                    self.hold(from);
+                }
+                _ => {}
+            }
+        }
+        self.recycle(buffer);
+        None
+    }
+
+    /// Notes that a frame has been dealt with, and gives the next if that came early.
+    fn finish_frame(&mut self, from: Peer, buffer: BounceBuffer) -> Option<BounceBuffer> {
+        self.recycle(buffer);
+        let link = self.link(from);
+        link.flow.count_taken();
+        let next = link.early.extract_if(.., |(number, _)| link.flow.is_due(*number)).next();
+        if link.flow.owes_ack() {
+            self.hold(from);
+        }
+        next.map(|(_, buffer)| buffer)
     }
 }

@@ -18,7 +18,7 @@ const TRADERS: usize = 16;
 
 /// What memory is wanted for.
 #[derive(Clone, Copy)]
-pub enum Use {
+pub enum Purpose {
     /// The space of a channel's first ring. It may fill half of the budget.
     Space,
     /// Chunks, which may fill three quarters.
@@ -43,13 +43,9 @@ pub struct Budget {
 impl Budget {
     /// That of one of `ranks` on a node.
     pub fn new(ranks: usize) -> Self {
-        Self {
-            limit: (NODE / ranks).clamp(LEAST, MOST),
-            local_peers: (ranks - 1).max(1),
-            used: AtomicUsize::new(0),
-            active: AtomicUsize::new(0),
-            traffic: [const { Padded(AtomicU64::new(0)) }; LANES],
-        }
+        let (limit, (used, active)) = ((NODE / ranks).clamp(LEAST, MOST), Default::default());
+        let traffic = [const { Padded(AtomicU64::new(0)) }; LANES];
+        Self { limit, local_peers: (ranks - 1).max(1), used, active, traffic }
     }
 
     pub fn active(&self) -> usize {
@@ -78,12 +74,12 @@ impl Charge {
     }
 
     /// Takes more, if the budget allows it.
-    pub fn add(&mut self, bytes: usize, purpose: Use) -> bool {
+    pub fn add(&mut self, bytes: usize, purpose: Purpose) -> bool {
         let level = match purpose {
-            Use::Space => self.budget.limit / 2,
-            Use::Chunks => self.budget.limit / 4 * 3,
-            Use::Ring => self.budget.limit,
-            Use::Progress => usize::MAX,
+            Purpose::Space => self.budget.limit / 2,
+            Purpose::Chunks => self.budget.limit / 4 * 3,
+            Purpose::Ring => self.budget.limit,
+            Purpose::Progress => usize::MAX,
         };
         let sum = |used| Some(used + bytes).filter(|&sum| sum <= level);
         let taken = self.budget.used.fetch_update(Relaxed, Relaxed, sum).is_ok();
@@ -187,10 +183,10 @@ mod tests {
     fn each_use_leaves_room_for_those_that_matter_more() {
         let mut charge = Charge::new(of_ranks(256));
         let mut fill = |purpose| (0..).take_while(|_| charge.add(1 << 20, purpose)).count();
-        assert_eq!([Use::Space, Use::Chunks, Use::Ring].map(&mut fill), [2, 1, 1]);
-        assert!(!charge.is_excessive() && charge.add(1, Use::Progress) && charge.is_excessive());
+        assert_eq!([Purpose::Space, Purpose::Chunks, Purpose::Ring].map(&mut fill), [2, 1, 1]);
+        assert!(!charge.is_excessive() && charge.add(1, Purpose::Progress) && charge.is_excessive());
         charge.clear();
-        assert!(charge.add(LEAST, Use::Ring));
+        assert!(charge.add(LEAST, Purpose::Ring));
     }
 
     #[test]
@@ -201,9 +197,9 @@ mod tests {
         assert!(channels[0].is_entitled_to(256 << 10), "the only active one needs no traffic");
         channels.iter_mut().for_each(ChannelLoad::activate);
         channels.iter_mut().for_each(|channel| channel.add(1 << 30));
-        let is_favoured = |channel: &ChannelLoad| [channel.is_entitled_to(256 << 10), channel.may_trade()];
-        assert_eq!(is_favoured(&channels[0]), [false; 2]);
+        let is_favored = |channel: &ChannelLoad| [channel.is_entitled_to(256 << 10), channel.may_trade()];
+        assert_eq!(is_favored(&channels[0]), [false; 2]);
         channels[4..].iter_mut().for_each(|channel| (0..20).for_each(|_| channel.age(false)));
-        assert_eq!([&channels[0], &channels[4]].map(is_favoured), [[true; 2], [false; 2]]);
+        assert_eq!([&channels[0], &channels[4]].map(is_favored), [[true; 2], [false; 2]]);
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use bytemuck::{Pod, Zeroable};
 
 use super::budget::Budget;
-use super::token::TokenDirectory;
+use super::token::TokenPage;
 use super::traded::TradedChunks;
 use crate::base::Result;
 use crate::job::JobMemory;
@@ -72,10 +72,8 @@ unsafe impl Send for Pair {}
 
 impl Pair {
     pub(super) fn new(budget: &'static Budget) -> Self {
-        Self(Rc::new(PairState {
-            reply_slot: ReplySlot::default(),
-            traded: TradedChunks::new(budget).into(),
-        }))
+        let traded = TradedChunks::new(budget).into();
+        Self(Rc::new(PairState { reply_slot: ReplySlot::default(), traded }))
     }
 
     /// The reply slot, for one end of the channel from `sender` to `receiver`. If that is the channel which has the
@@ -149,7 +147,7 @@ impl RingSize {
 struct RingLayout {
     /// Only a channel's first segment uses these two.
     control: Field<ChannelControl>,
-    tokens: Field<TokenDirectory>,
+    tokens: Field<TokenPage>,
     consumed: Field<Padded<AtomicU64>>,
     slots: Field<Slot<PacketHeader>>,
     space: Field<Bytes>,
@@ -161,8 +159,8 @@ impl RingLayout {
         let (slots, space) = size.slots_and_space();
         let mut layout = LayoutBuilder::default();
         let (control, consumed, slots) = (layout.array(1), layout.array(1), layout.array(slots));
-        let (tokens, space) =
-            (layout.array((size == RingSize::FIRST).into()), layout.array(space / LINE_PAIR));
+        let tokens = layout.array((size == RingSize::FIRST).into());
+        let space = layout.array(space / LINE_PAIR);
         Self { control, tokens, consumed, slots, space, bytes: layout.size() }
     }
 }
@@ -201,17 +199,15 @@ impl RingSegment {
     }
 
     /// The tokens of a channel's first segment.
-    pub fn tokens(&self) -> &TokenDirectory {
+    pub fn tokens(&self) -> &TokenPage {
         &self.segment.get(RingLayout::new(self.size).tokens)[0]
     }
 
     /// Gives the pages of the ring's space back to the system. No unread packet may have its payload there.
     pub fn release_space(&self, memory: &JobMemory) {
         let space = self.segment.get(RingLayout::new(self.size).space);
-        let start = space.as_ptr().addr() - self.segment.start().addr();
-        memory
-            .memory()
-            .punch(FileExtent { offset: self.extent().offset + start as u64, len: size_of_val(space) });
+        let offset = self.extent().offset + (space.as_ptr().addr() - self.segment.start().addr()) as u64;
+        memory.memory().punch(FileExtent { offset, len: size_of_val(space) });
     }
 
     /// Keeps a channel's first segment for good.
@@ -258,10 +254,7 @@ mod tests {
             assert!(starts.iter().all(|start| start % LINE_PAIR == 0) && starts.is_sorted_by(|a, b| a < b));
             assert!(ring.slots.len().is_power_of_two() && ring.area.size().is_power_of_two());
             assert!(ring.area.size() as usize >= 2 * MAX_PAYLOAD);
-            assert!(
-                size != RingSize::FIRST || space.addr() - starts[0] == 4096,
-                "all but the space is one page"
-            );
+            assert!(size != RingSize::FIRST || space.addr() - starts[0] == 4096, "one page, and the space");
         }
     }
 }

@@ -69,16 +69,13 @@ impl Credit {
         // Programs count on short messages being buffered, so long ones must not use up the budget.
         let limit = if long { self.budget / 4 } else { self.budget };
         let loan = cost.max(LEAST);
-        if self
-            .lent
-            .fetch_update(Relaxed, Relaxed, |lent| Some(lent + loan).filter(|&sum| sum <= limit))
-            .is_err()
-        {
-            return false;
+        let within_limit = |lent| Some(lent + loan).filter(|&sum| sum <= limit);
+        let is_lent = self.lent.fetch_update(Relaxed, Relaxed, within_limit).is_ok();
+        if is_lent {
+            control.borrowed.fetch_add(loan, Relaxed);
+            self.left += loan;
         }
-        control.borrowed.fetch_add(loan, Relaxed);
-        self.left += loan;
-        true
+        is_lent
     }
 }
 
@@ -144,9 +141,7 @@ mod tests {
         for _sender in 0..3 {
             let control = RingSegment::create(&memory, RingSize::FIRST).unwrap().into_control();
             let (mut credit, mut refunds) = (Credit::new(BUDGET, 1000, &LENT), Refunds::new(&RESERVE));
-            let sent = std::iter::repeat_with(|| credit.spend(control, MAX_PAYLOAD))
-                .take_while(|&paid| paid)
-                .count();
+            let sent = (0..).take_while(|_| credit.spend(control, MAX_PAYLOAD)).count();
             assert!((BUDGET * 95 / 100..=BUDGET).contains(&(sent * MAX_PAYLOAD)), "{sent} messages");
             (0..sent).for_each(|_| refunds.free(control, &LENT, MAX_PAYLOAD));
             assert_eq!(LENT.load(Relaxed), 0);

@@ -38,15 +38,20 @@ pub struct PollSet {
     pub doorbell: &'static Doorbell,
     pub channels: Vec<ShmRx>,
     heat: Vec<Heat>,
-    /// For those that have rung, and have not been asked to ring again.
-    silenced: Vec<Option<Silenced<'static>>>,
     /// For each peer with a channel in either direction.
     pub pairs: FxHashMap<Peer, Pair>,
     by_name: FxHashMap<u64, usize>,
     /// The channels that are not cold.
     pub polled: Vec<usize>,
+    sweeps: Sweeps,
+}
+
+#[derive(Default)]
+struct Sweeps {
+    /// For the channels that have rung, and have not been asked to ring again.
+    silenced: Vec<Option<Silenced<'static>>>,
     polls: usize,
-    swept: Option<Instant>,
+    last: Option<Instant>,
     audited: usize,
 }
 
@@ -57,23 +62,9 @@ impl PollSet {
         reserve: &'static Reserve,
         lane: usize,
     ) -> Self {
-        let (channels, heat, silenced, pairs, by_name, polled, polls, swept, audited) = Default::default();
+        let (channels, heat, pairs, by_name, polled, sweeps) = Default::default();
         let doorbell = &engine.control.rx.doorbells[lane];
-        Self {
-            engine,
-            budget,
-            reserve,
-            doorbell,
-            channels,
-            heat,
-            silenced,
-            pairs,
-            by_name,
-            polled,
-            polls,
-            swept,
-            audited,
-        }
+        Self { engine, budget, reserve, doorbell, channels, heat, pairs, by_name, polled, sweeps }
     }
 
     pub fn pair(&mut self, peer: Peer) -> Pair {
@@ -99,13 +90,13 @@ impl PollSet {
                 let rx = unsafe { ShmRx::open(engine, self.reserve, name, |peer| self.pair(peer)) };
                 self.channels.push(engine.or_abort(rx));
                 self.heat.push(Heat::Cold);
-                self.silenced.push(None);
+                self.sweeps.silenced.push(None);
             }
             if std::mem::replace(&mut self.heat[index], Heat::Hot) == Heat::Cold {
                 self.polled.push(index);
             }
             let (silenced, rest) = announced.pop(self.channels[index].doorbell_entry());
-            (self.silenced[index], next) = (Some(silenced), rest);
+            (self.sweeps.silenced[index], next) = (Some(silenced), rest);
         }
     }
 
@@ -125,7 +116,7 @@ impl PollSet {
         self.polled.retain_mut(stays);
         self.by_name.retain(|_, number| stays(number));
         self.heat.swap_remove(index);
-        self.silenced.swap_remove(index);
+        self.sweeps.silenced.swap_remove(index);
         // SAFETY: the caller's promise.
         unsafe { self.channels.swap_remove(index).close() };
         Some(index)
@@ -145,8 +136,8 @@ impl PollSet {
     #[inline(always)]
     pub fn tick(&mut self, thorough: bool) {
         if self.channels.len() > ALWAYS_HOT {
-            self.polls += self.polled.len() + 1;
-            if thorough || self.polls >= POLLS_A_SWEEP {
+            self.sweeps.polls += self.polled.len() + 1;
+            if thorough || self.sweeps.polls >= POLLS_A_SWEEP {
                 self.sweep();
             }
         }
@@ -154,8 +145,8 @@ impl PollSet {
 
     #[inline(never)]
     fn sweep(&mut self) {
-        self.polls = 0;
-        if self.swept.is_some_and(|swept| swept.elapsed() < 4 * STORE_DELAY) {
+        self.sweeps.polls = 0;
+        if self.sweeps.last.is_some_and(|last| last.elapsed() < 4 * STORE_DELAY) {
             return;
         }
         let mut spare = self.polled.iter().filter(|&&index| self.heat[index] != Heat::Cooling).count();
@@ -164,7 +155,7 @@ impl PollSet {
             match *heat {
                 Heat::Hot => *heat = Heat::Quiet,
                 Heat::Quiet if spare > ALWAYS_HOT => {
-                    self.silenced[index].take().expect("a channel has rung before it is quiet").rearm();
+                    self.sweeps.silenced[index].take().expect("a quiet channel has rung").rearm();
                     (*heat, spare) = (Heat::Cooling, spare - 1);
                 }
                 Heat::Cooling if !rx.has_packet() => *heat = Heat::Cold,
@@ -173,11 +164,11 @@ impl PollSet {
             *heat != Heat::Cold
         });
         // Finds a packet that neither rang nor showed within that time, should there ever be one.
-        self.audited = (self.audited + 1) % self.channels.len();
-        if self.heat[self.audited] == Heat::Cold && self.channels[self.audited].has_packet() {
-            self.heat[self.audited] = Heat::Cooling;
-            self.polled.push(self.audited);
+        let audited = (self.sweeps.audited + 1) % self.channels.len();
+        if self.heat[audited] == Heat::Cold && self.channels[audited].has_packet() {
+            self.heat[audited] = Heat::Cooling;
+            self.polled.push(audited);
         }
-        self.swept = Some(Instant::now());
+        (self.sweeps.audited, self.sweeps.last) = (audited, Some(Instant::now()));
     }
 }

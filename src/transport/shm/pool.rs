@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::budget::{Budget, Charge, Use};
+use super::budget::{Budget, Charge, Purpose};
 use crate::base::Result;
 use crate::base::copy::ALIASING;
 use crate::base::slab::{Id, Slab};
@@ -63,14 +63,6 @@ pub struct Chunk {
     pub len: u32,
 }
 
-impl Chunk {
-    /// For the bytes at a range of addresses.
-    #[inline]
-    pub fn new(pool: u64, index: u16, source: Range<usize>) -> Self {
-        Self { pool, index, skew: (source.start % ALIASING) as u16, len: source.len() as u32 }
-    }
-}
-
 /// A mapped segment of `COUNT` chunks.
 pub struct Chunks<const COUNT: usize = CHUNKS> {
     segment: Segment,
@@ -101,10 +93,16 @@ impl<const COUNT: usize> Chunks<COUNT> {
     /// Gives a chunk's pages back to the system. Nobody else may be using it.
     pub fn release(&self, memory: &JobMemory, index: u16) {
         assert!((index as usize) < COUNT);
-        memory.memory().punch(FileExtent {
-            offset: self.offset() + index as u64 * CHUNK_STRIDE as u64,
-            len: CHUNK_STRIDE,
-        });
+        let offset = self.offset() + index as u64 * CHUNK_STRIDE as u64;
+        memory.memory().punch(FileExtent { offset, len: CHUNK_STRIDE });
+    }
+
+    /// A chunk for the bytes at a range of addresses, and where to write them.
+    #[inline]
+    pub fn place(&self, index: u16, source: Range<usize>) -> (Chunk, *mut u8) {
+        let (skew, len) = ((source.start % ALIASING) as u16, source.len() as u32);
+        let chunk = Chunk { pool: self.offset(), index, skew, len };
+        (chunk, self.data(chunk))
     }
 
     /// Where a chunk's data lies.
@@ -133,9 +131,8 @@ impl Loan {
         if !self.held.is_empty() {
             // Acquires `ShmRx::release`: the receiver has done with them.
             let returned = self.returns.load(Acquire);
-            free.extend(
-                self.held.drain(..(returned - std::mem::replace(&mut self.returned, returned)) as usize),
-            );
+            free.extend(self.held.drain(..(returned - self.returned) as usize));
+            self.returned = returned;
         }
     }
 }
@@ -146,7 +143,8 @@ pub struct Borrower(Id);
 
 /// The owner's side of a pool.
 pub struct Pool {
-    chunks: Chunks,
+    /// They are made for its first receiver.
+    chunks: Option<Chunks>,
     /// Those that have no pages. All others are in `charge`.
     blank: Vec<u16>,
     /// Longest free first.
@@ -163,32 +161,34 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn create(memory: &JobMemory, budget: &'static Budget) -> Result<Self> {
-        let (chunks, blank) = (Chunks::create(memory)?, (0..CHUNKS as u16).collect());
-        let (free, lent, trimmed, loans, debtors, is_empty) = Default::default();
-        Ok(Self { chunks, blank, free, charge: Charge::new(budget), lent, trimmed, loans, debtors, is_empty })
+    pub fn new(budget: &'static Budget) -> Self {
+        let (chunks, blank, free, lent, trimmed, loans, debtors, is_empty) = Default::default();
+        Self { chunks, blank, free, charge: Charge::new(budget), lent, trimmed, loans, debtors, is_empty }
     }
 
-    /// Admits the receiver of a channel, which counts the chunks that it has read in `returns`.
-    pub fn admit(&mut self, returns: &'static AtomicU64, receiver: &'static ControlBlock) -> Borrower {
-        let held = VecDeque::new();
-        Borrower(self.loans.insert(Loan { returns, receiver, held, returned: 0, listed: false }))
+    /// Adds the receiver of a channel, which counts the chunks that it has read in `returns`.
+    pub fn add(
+        &mut self,
+        memory: &JobMemory,
+        to: &'static ControlBlock,
+        returns: &'static AtomicU64,
+    ) -> Result<Borrower> {
+        if self.chunks.is_none() {
+            (self.chunks, self.blank) = (Some(Chunks::create(memory)?), (0..CHUNKS as u16).collect());
+        }
+        let loan = Loan { returns, receiver: to, held: VecDeque::new(), returned: 0, listed: false };
+        Ok(Borrower(self.loans.insert(loan)))
     }
 
     /// Takes back the chunks of a receiver that has ended, and lets go of its channel.
-    pub fn dismiss(&mut self, borrower: Borrower) {
+    pub fn remove(&mut self, borrower: Borrower) {
         self.free.extend(self.loans.remove(borrower.0).held);
         self.debtors.retain(|&debtor| debtor != borrower);
     }
 
     /// Lends a chunk for the bytes at a range of addresses, and says where to write them. It must then be sent.
     #[inline]
-    pub fn lend(
-        &mut self,
-        to: Borrower,
-        source: Range<usize>,
-        policy: PoolPolicy,
-    ) -> Option<(Chunk, *mut u8)> {
+    pub fn lend(&mut self, to: Borrower, from: Range<usize>, policy: PoolPolicy) -> Option<(Chunk, *mut u8)> {
         if self.is_empty {
             return None;
         }
@@ -214,8 +214,7 @@ impl Pool {
             self.debtors.push(to);
         }
         self.lent = self.lent.wrapping_add(1);
-        let chunk = Chunk::new(self.chunks.offset(), index, source);
-        Some((chunk, self.chunks.data(chunk)))
+        self.chunks.as_ref().map(|chunks| chunks.place(index, from))
     }
 
     /// Makes the next [`Self::lend`] look for chunks that have come back.
@@ -240,7 +239,7 @@ impl Pool {
     }
 
     fn take_blank(&mut self) -> Option<u16> {
-        let purpose = if CHUNKS - self.blank.len() < FEWEST { Use::Progress } else { Use::Chunks };
+        let purpose = if CHUNKS - self.blank.len() < FEWEST { Purpose::Progress } else { Purpose::Chunks };
         self.blank.pop_if(|_| self.charge.add(CHUNK_STRIDE, purpose))
     }
 
@@ -262,14 +261,14 @@ impl Pool {
 
     /// Gives the free chunks' pages back to the system, if none has been lent since the last call.
     pub fn trim(&mut self, memory: &JobMemory) {
-        if std::mem::replace(&mut self.trimmed, self.lent) != self.lent {
+        if std::mem::replace(&mut self.trimmed, self.lent) != self.lent || self.chunks.is_none() {
             return;
         }
         self.collect();
-        self.free.iter().for_each(|&index| self.chunks.release(memory, index));
+        self.chunks.iter().for_each(|chunks| self.free.iter().for_each(|&it| chunks.release(memory, it)));
         self.blank.extend(self.free.drain(..));
         self.charge.clear();
-        self.charge.add(self.out() * CHUNK_STRIDE, Use::Progress);
+        self.charge.add(self.out() * CHUNK_STRIDE, Purpose::Progress);
         (self.lent, self.trimmed) = (0, 0);
     }
 }
@@ -288,10 +287,10 @@ mod tests {
     /// That of one of `ranks` on a node.
     fn pool<const RECEIVERS: usize>(ranks: usize) -> (Pool, [Receiver; RECEIVERS], &'static JobMemory) {
         let memory = &*Box::leak(Box::new(JobMemory::create(1).unwrap()));
-        let mut pool = Pool::create(memory, budget::of_ranks(ranks)).unwrap();
+        let mut pool = Pool::new(budget::of_ranks(ranks));
         let receivers = std::array::from_fn(|_| {
             let control = RingSegment::create(memory, RingSize::FIRST).unwrap().into_control();
-            (pool.admit(&control.returns.chunks, &memory.control_blocks()[0]), control)
+            (pool.add(memory, &memory.control_blocks()[0], &control.returns.chunks).unwrap(), control)
         });
         (pool, receivers, memory)
     }
@@ -326,12 +325,8 @@ mod tests {
         };
         assert_eq!(distinct(PoolPolicy::USUAL, 4 * RAMP), 4);
         assert_eq!(distinct(PoolPolicy::USUAL, CHUNKS * RAMP), CHUNKS);
-        for policy in [
-            PoolPolicy::SPARING,
-            PoolPolicy::USUAL,
-            PoolPolicy::USUAL.with_full_chunks(),
-            PoolPolicy::OVERSUBSCRIBED,
-        ] {
+        let usual = PoolPolicy::USUAL;
+        for policy in [PoolPolicy::SPARING, usual, usual.with_full_chunks(), PoolPolicy::OVERSUBSCRIBED] {
             distinct(policy, CHUNKS);
             assert_eq!(distinct(policy, 4 * CHUNKS), policy.lap);
         }

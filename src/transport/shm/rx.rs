@@ -12,23 +12,23 @@ use crate::base::{Peer, Result};
 use crate::job::ControlBlock;
 use crate::runtime::{Engine, LocalPeer, ProcessName};
 use crate::shm::{Consumer, DoorbellEntry, Incoming, PairSide};
-use crate::transport::packet::{HeaderWords, Kind, PacketHeader};
 use crate::transport::reserve::Reserve;
+use crate::transport::{HeaderWords, Kind, PacketHeader};
 
-/// How far ahead the slots of a burst are fetched.
-const BURST_AHEAD: u32 = 6;
+/// How many slots ahead are prefetched when packets come in a row.
+const PREFETCHED: u32 = 6;
 
 /// A packet that has arrived, until it is released.
 pub type Packet<'a> = Incoming<'a, 'static, PacketHeader>;
 
-/// Starts to fetch the packets that follow one, while that is dealt with. After `taken` in a row there are likely more,
+/// Prefetches the packets that follow one, while that is dealt with. After `taken` in a row there are likely more,
 /// and their transfers overlap.
 #[inline(always)]
 pub fn look_ahead(packet: &Packet<'_>, taken: usize) {
     match taken {
         0 => prefetch(packet.upcoming(1)),
-        1 => (1..=BURST_AHEAD).for_each(|ahead| prefetch(packet.upcoming(ahead))),
-        _ => [1, BURST_AHEAD].into_iter().for_each(|ahead| prefetch(packet.upcoming(ahead))),
+        1 => (1..=PREFETCHED).for_each(|ahead| prefetch(packet.upcoming(ahead))),
+        _ => [1, PREFETCHED].into_iter().for_each(|ahead| prefetch(packet.upcoming(ahead))),
     }
 }
 
@@ -38,7 +38,7 @@ pub struct ShmRx {
     control: &'static ChannelControl,
     refunds: Refunds,
     /// This rank's.
-    home: &'static ControlBlock,
+    own: &'static ControlBlock,
     engine: &'static Engine,
     from: LocalPeer,
     pub peer: Peer,
@@ -78,7 +78,7 @@ impl ShmRx {
             pair,
             control,
             refunds: Refunds::new(reserve),
-            home: engine.control,
+            own: engine.control,
             engine,
             from: engine.peers.get(peer),
             peer,
@@ -94,7 +94,7 @@ impl ShmRx {
     /// # Safety
     /// The sender has ended, and this lane's sending end to it is gone.
     pub(super) unsafe fn close(self) {
-        self.refunds.write_off(self.control, &self.home.lent);
+        self.refunds.write_off(self.control, &self.own.lent);
         let tables: Vec<_> = self.first.tokens().tables().collect();
         for extent in self.segment.iter().chain([&*self.first]).map(RingSegment::extent).chain(tables) {
             // SAFETY: the sender is gone, and so is this end.
@@ -194,6 +194,6 @@ impl ShmRx {
     /// Frees the credit of a matched message of which `bytes` came ahead.
     #[inline(always)]
     pub fn refund(&mut self, bytes: usize) {
-        self.refunds.free(self.control, &self.home.lent, bytes);
+        self.refunds.free(self.control, &self.own.lent, bytes);
     }
 }

@@ -52,14 +52,14 @@ impl Token {
 
 /// The tokens' part of a channel's first page.
 #[repr(C, align(128))]
-pub struct TokenDirectory {
+pub struct TokenPage {
     /// Where the further tables lie, or zero. The sender makes one before it sends the RTS that first needs it.
     tables: [AtomicU64; TABLES],
     words: [AtomicU32; OWN_WORDS],
 }
 
 // SAFETY: only atomics.
-unsafe impl Shared for TokenDirectory {}
+unsafe impl Shared for TokenPage {}
 
 /// One end's mappings of a channel's further tables.
 #[derive(Default)]
@@ -76,26 +76,21 @@ impl TokenTables {
     #[inline]
     pub fn word<'a>(
         &'a mut self,
-        directory: &'a TokenDirectory,
+        page: &'a TokenPage,
         memory: &JobMemory,
         token: Token,
     ) -> Result<&'a AtomicU32> {
-        match directory.words.get(token.word as usize) {
+        match page.words.get(token.word as usize) {
             Some(word) => Ok(word),
-            None => self.further_word(directory, memory, token.word as usize - OWN_WORDS),
+            None => self.further_word(page, memory, token.word as usize - OWN_WORDS),
         }
     }
 
     #[cold]
-    fn further_word(
-        &mut self,
-        directory: &TokenDirectory,
-        memory: &JobMemory,
-        index: usize,
-    ) -> Result<&AtomicU32> {
+    fn further_word(&mut self, page: &TokenPage, memory: &JobMemory, index: usize) -> Result<&AtomicU32> {
         let table = (index / TABLE_WORDS + 1).ilog2() as usize;
         for next in self.0.len()..=table {
-            let (offset, bytes) = (&directory.tables[next], layout(next).1);
+            let (offset, bytes) = (&page.tables[next], layout(next).1);
             self.0.push(match offset.load(Relaxed) {
                 0 => memory.allocate(bytes).inspect(|made| offset.store(made.extent().offset, Relaxed))?,
                 known => memory.memory().map(FileExtent::new(known, bytes))?,
@@ -105,7 +100,7 @@ impl TokenTables {
     }
 }
 
-impl TokenDirectory {
+impl TokenPage {
     /// Where the further tables lie.
     pub fn tables(&self) -> impl Iterator<Item = FileExtent> {
         let offsets = self.tables.iter().map(|offset| offset.load(Relaxed)).take_while(|&offset| offset != 0);

@@ -3,11 +3,11 @@
 //! Reading has moved a chunk's lines into that rank's caches. So its reply is written locally, and each line crosses
 //! between the cores once, not twice. The packet that names a chunk hands it over, and nothing else is shared.
 //!
-//! A sender ventures one chunk, and makes more only as chunks come back. So traffic in one direction costs just one.
+//! A sender makes one chunk, and makes more only as chunks come back. So traffic in one direction costs just one.
 
 use std::ops::Range;
 
-use super::budget::{Budget, ChannelLoad, Charge, Use};
+use super::budget::{Budget, ChannelLoad, Charge, Purpose};
 use super::pool::{self, CHUNK_STRIDE, Chunk};
 use crate::base::Result;
 use crate::job::JobMemory;
@@ -49,12 +49,11 @@ impl TradedChunks {
     pub fn spend(
         &mut self,
         memory: &JobMemory,
-        traffic: &ChannelLoad,
-        source: Range<usize>,
+        load: &ChannelLoad,
+        from: Range<usize>,
     ) -> Option<(Chunk, *mut u8)> {
-        let held = self.held.pop().or_else(|| self.make(memory, traffic))?;
-        let chunk = Chunk::new(held.pool, held.index, source);
-        Some((chunk, self.mapped(chunk)?.data(chunk)))
+        let held = self.held.pop().or_else(|| self.make(memory, load))?;
+        Some(self.mapped(held)?.place(held.index, from))
     }
 
     /// Where the data of a chunk from the peer lies. [`Self::gain`] must follow its reading.
@@ -91,11 +90,11 @@ impl TradedChunks {
     }
 
     #[inline]
-    fn make(&mut self, memory: &JobMemory, traffic: &ChannelLoad) -> Option<Chunk> {
+    fn make(&mut self, memory: &JobMemory, load: &ChannelLoad) -> Option<Chunk> {
         self.savings = self.savings.saturating_add((self.charge.bytes() == 0).into());
         self.savings =
             self.savings.checked_sub(PRICE).filter(|_| self.made < MOST || !self.blank.is_empty())?;
-        if !(traffic.may_trade() && self.charge.add(CHUNK_STRIDE, Use::Chunks)) {
+        if !(load.may_trade() && self.charge.add(CHUNK_STRIDE, Purpose::Chunks)) {
             return None;
         }
         self.blank.pop().or_else(|| {
@@ -105,7 +104,7 @@ impl TradedChunks {
             }
             // Without memory it does not try again, and the data takes its other ways.
             self.made = if self.ours.is_some() { index + 1 } else { MOST };
-            Some(Chunk::new(self.ours.as_ref()?.offset(), index, 0..0))
+            Some(self.ours.as_ref()?.place(index, 0..0).0)
         })
     }
 }
@@ -136,10 +135,7 @@ mod tests {
             assert_eq!(unsafe { to.data(memory, chunk).unwrap().read() }, mark);
             to.gain(chunk);
         }
-        assert_eq!(
-            sent.iter().map(|(chunk, _)| (chunk.pool, chunk.index)).collect::<BTreeSet<_>>().len(),
-            sent.len()
-        );
+        assert_eq!(BTreeSet::from_iter(sent.iter().map(|(it, _)| (it.pool, it.index))).len(), sent.len());
         sent.len()
     }
 
@@ -154,10 +150,10 @@ mod tests {
     fn replies_make_as_many_chunks_as_they_need_up_to_the_limit() {
         let (memory, [mut left, mut right]) = (JobMemory::create(2).unwrap(), sides());
         for (wanted, got) in [(5, 5), (200, 2 * MOST)] {
-            let rally = |_| {
+            let round_trip = |_| {
                 [send(&memory, &mut left, &mut right, wanted), send(&memory, &mut right, &mut left, wanted)]
             };
-            assert_eq!((0..20).map(rally).last(), Some([got.into(); 2]));
+            assert_eq!((0..20).map(round_trip).last(), Some([got.into(); 2]));
             assert_eq!(left.made + right.made, got);
             for side in [&mut left, &mut right] {
                 (0..2).for_each(|_| side.trim(&memory));

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::budget::{Budget, ChannelLoad, Charge, Use};
+use super::budget::{Budget, ChannelLoad, Charge, Purpose};
 use super::channel::{ChannelControl, Pair, RingSegment, RingSize};
 use super::credit::Credit;
 use super::pool::{Borrower, CHUNK, Chunk, Pool, PoolPolicy};
@@ -56,7 +56,6 @@ pub struct ShmTx {
     tokens: TokenTables,
     first: Box<RingSegment>,
     engine: &'static Engine,
-    budget: &'static Budget,
     /// Why it has refused a packet that will never go: there is no memory for a pool, or for a token.
     pub failure: Option<Error>,
 }
@@ -94,7 +93,7 @@ impl ShmTx {
         let (ring, control) = unsafe { (first.ring(), first.control()) };
         control.sender.job.store(me.job, Relaxed);
         control.sender.rank.store(me.rank, Relaxed);
-        let charge = Charge::new(budget);
+        let (charge, (looks, stalled, sent, is_idle)) = (Charge::new(budget), Default::default());
         to.control.rx.open(lane);
         Ok(Self {
             // SAFETY: the ring is new, and only this end writes it. It keeps the pair, whose channels are closed together.
@@ -110,27 +109,17 @@ impl ShmTx {
             borrower: None,
             segment: None,
             load: ChannelLoad::new(budget, lane),
-            sizing: Sizing {
-                usual: RingSize::FIRST,
-                charge,
-                looks: 0,
-                stalled: None,
-                sent: 0,
-                is_idle: false,
-            },
+            sizing: Sizing { usual: RingSize::FIRST, charge, looks, stalled, sent, is_idle },
             tokens: TokenTables::default(),
             first: Box::new(first),
             engine,
-            budget,
             failure: None,
         })
     }
 
     /// Takes back what a receiver that has ended still had of this rank.
-    pub fn close(self, pool: &mut Option<Pool>) {
-        if let Some((pool, borrower)) = pool.as_mut().zip(self.borrower) {
-            pool.dismiss(borrower);
-        }
+    pub fn close(self, pool: &mut Pool) {
+        self.borrower.into_iter().for_each(|borrower| pool.remove(borrower));
     }
 
     /// Pays for a message of which `bytes` go ahead of its receive, if there is credit for it.
@@ -149,7 +138,7 @@ impl ShmTx {
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
         if len > self.longest {
-            self.take_space(Use::Progress);
+            self.take_space(Purpose::Progress);
         }
         self.finds_room(len)
     }
@@ -157,10 +146,8 @@ impl ShmTx {
     /// The word of a token of this channel, unless there is no memory for it.
     #[inline]
     pub fn word(&mut self, token: Token) -> Option<&AtomicU32> {
-        self.tokens
-            .word(self.first.tokens(), self.to.memory, token)
-            .map_err(|error| self.failure = Some(error))
-            .ok()
+        let word = self.tokens.word(self.first.tokens(), self.to.memory, token);
+        word.map_err(|error| self.failure = Some(error)).ok()
     }
 
     /// Sends a message of up to [`MAX_PAYLOAD`] bytes as one packet, if there is room in the ring, and credit.
@@ -197,12 +184,7 @@ impl ShmTx {
     }
 
     /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
-    pub fn send_eager(
-        &mut self,
-        pool: &mut Option<Pool>,
-        words: HeaderWords,
-        data: &Buffer<'_>,
-    ) -> Option<bool> {
+    pub fn send_eager(&mut self, pool: &mut Pool, words: HeaderWords, data: &Buffer<'_>) -> Option<bool> {
         let len = data.len();
         if !(self.finds_room(len) || self.finds_room(0) && self.waits_for_chunk()) {
             return None;
@@ -211,7 +193,7 @@ impl ShmTx {
             return Some(false);
         }
         if len > self.longest {
-            let (pool, borrower) = self.borrow_from(pool)?;
+            let borrower = self.borrow_from(pool)?;
             // With no skew it touches the fewest pages.
             if let Some((chunk, to)) = pool.lend(borrower, 0..len, PoolPolicy::OVERSUBSCRIBED) {
                 // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
@@ -233,23 +215,21 @@ impl ShmTx {
     #[inline]
     pub fn send_part(
         &mut self,
-        pool: &mut Option<Pool>,
+        pool: &mut Pool,
         target: u32,
         data: &Buffer<'_>,
         range: Range<usize>,
     ) -> Option<usize> {
         self.finds_room(0).then_some(())?;
-        let (at, len) = (range.start, part_len(data, &range));
-        if self.trade(Kind::DATA, HeaderWords::of(target), data, at..at + len) {
+        let (at, len, words) = (range.start, part_len(data, &range), HeaderWords::of(target));
+        if self.trade(Kind::DATA, words, data, at..at + len) {
             return Some(len);
         }
-        let (pool, borrower) = self.borrow_from(pool)?;
-        if let Some((chunk, to)) =
-            pool.lend(borrower, addresses(data, at..at + len), self.pool_policy(data.len()))
-        {
+        let (borrower, policy) = (self.borrow_from(pool)?, self.pool_policy(data.len()));
+        if let Some((chunk, to)) = pool.lend(borrower, addresses(data, at..at + len), policy) {
             // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
             unsafe { pack(&mut self.tuner, data, at, to, len) };
-            self.send_chunk(Kind::DATA.with(Kind::POOLED), HeaderWords::of(target), chunk);
+            self.send_chunk(Kind::DATA.with(Kind::POOLED), words, chunk);
             return Some(len);
         }
         // What goes ahead must not wait for its receiver. The rest would only crowd the caches.
@@ -258,22 +238,16 @@ impl ShmTx {
         }
         self.fall_back_on_space(pool);
         let len = len.min(MAX_PAYLOAD);
-        self.finds_room(len)
-            .then(|| self.write(Kind::DATA, HeaderWords::of(target), data, at..at + len))
-            .map(|()| len)
+        self.finds_room(len).then(|| self.write(Kind::DATA, words, data, at..at + len)).map(|()| len)
     }
 
     #[inline]
-    fn borrow_from<'a>(&mut self, pool: &'a mut Option<Pool>) -> Option<(&'a mut Pool, Borrower)> {
-        if pool.is_none() {
-            *pool = Pool::create(&self.engine.job().memory, self.budget)
-                .map_err(|error| self.failure = Some(error))
-                .ok();
+    fn borrow_from(&mut self, pool: &mut Pool) -> Option<Borrower> {
+        if self.borrower.is_none() {
+            let added = pool.add(&self.engine.job().memory, self.to.control, &self.control.returns.chunks);
+            self.borrower = added.map_err(|error| self.failure = Some(error)).ok();
         }
-        let pool = pool.as_mut()?;
-        let borrower =
-            *self.borrower.get_or_insert_with(|| pool.admit(&self.control.returns.chunks, self.to.control));
-        Some((pool, borrower))
+        self.borrower
     }
 
     /// Sends a chunk that has been filled. A slot is free.
@@ -286,7 +260,7 @@ impl ShmTx {
     /// Takes the ring's space beyond the budget, if no chunk is about to come back.
     fn fall_back_on_space(&mut self, pool: &Pool) {
         if self.waits_for_chunk() && self.has_waited_enough(Some(pool)) {
-            self.take_space(Use::Progress);
+            self.take_space(Purpose::Progress);
         }
     }
 
@@ -335,9 +309,8 @@ impl ShmTx {
     fn put_inline(&mut self, kind: Kind, words: HeaderWords, payload: &[u8]) {
         let slot = self.ring.reserve_last(payload.len()).expect("a slot is free");
         // SAFETY: the place is as long as the payload.
-        slot.publish(PacketHeader { kind, words }, |to| unsafe {
-            copy(to.as_mut_ptr(), payload.as_ptr(), to.len())
-        });
+        let fill = |to: &mut [u8]| unsafe { copy(to.as_mut_ptr(), payload.as_ptr(), to.len()) };
+        slot.publish(PacketHeader { kind, words }, fill);
         self.notify();
     }
 
