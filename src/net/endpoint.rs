@@ -65,10 +65,8 @@ impl OfiEndpoint {
         // SAFETY: the list lives.
         let objects = unsafe { Objects::open(&library, &info) }.map_err(|cause| {
             let (provider, domain) = (&info.provider, &info.domain);
-            error!(
-                Other,
-                "the provider {provider} does not open on {domain}: {cause}; FI_PROVIDER chooses another"
-            )
+            let remedy = "FI_PROVIDER chooses another";
+            error!(Other, "the provider {provider} does not open on {domain}: {cause}; {remedy}")
         })?;
         Ok(Self { objects, contexts: <_>::default(), keys: <_>::default(), info, _list, library })
     }

@@ -14,21 +14,15 @@ const OLDEST: u32 = 1 << 16 | 9;
 /// The latest release whose rules this code was written for. Later ones keep them when asked.
 const NEWEST: u32 = 1 << 16 | 18;
 
-type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
-type Find = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
+type CText = *const c_char;
+type Open = unsafe extern "C" fn(CText, c_int) -> *mut c_void;
+type Find = unsafe extern "C" fn(*mut c_void, CText, CText) -> *mut c_void;
 
 #[derive(Clone, Copy)]
 pub struct Libfabric {
     /// The version of the interface to ask for.
     pub version: u32,
-    pub getinfo: unsafe extern "C" fn(
-        u32,
-        *const c_char,
-        *const c_char,
-        u64,
-        *const FiInfo,
-        *mut *mut FiInfo,
-    ) -> c_int,
+    pub getinfo: unsafe extern "C" fn(u32, CText, CText, u64, *const FiInfo, *mut *mut FiInfo) -> c_int,
     pub dupinfo: unsafe extern "C" fn(*const FiInfo) -> *mut FiInfo,
     pub freeinfo: unsafe extern "C" fn(*mut FiInfo),
     pub fabric: unsafe extern "C" fn(*mut FabricAttr, *mut *mut FidFabric, FiContext) -> c_int,
@@ -106,9 +100,7 @@ fn loader() -> Option<(Open, Find)> {
 /// # Safety
 /// `string` is null or a C string.
 pub unsafe fn text(string: *const c_char) -> String {
-    if string.is_null() {
-        return String::new();
-    }
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
+    let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
+    string.unwrap_or_default().to_string_lossy().into_owned()
 }

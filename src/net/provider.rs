@@ -161,10 +161,8 @@ fn none_usable(unfit: &[ProviderInfo], narrowing: &[String]) -> Error {
     let mut names: Vec<_> = unfit.iter().map(|it| &*it.provider).collect();
     names.sort_unstable();
     names.dedup();
-    let passed_over = match names.is_empty() {
-        true => String::new(),
-        false => format!(" (rmpi does not use {})", names.join(", ")),
-    };
+    let passed_over = (!names.is_empty()).then(|| format!(" (rmpi does not use {})", names.join(", ")));
+    let passed_over = passed_over.unwrap_or_default();
     let remedy = match narrowing.is_empty() {
         true => "see what `fi_info -t FI_EP_RDM` lists, and that a network interface is up".into(),
         false => format!("change or unset {}", narrowing.join(" and ")),

@@ -14,7 +14,7 @@ use super::*;
 const LONG: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(20);
 
-struct Side {
+struct TestEndpoint {
     endpoint: OfiEndpoint,
     other: FabricAddress,
     events: Vec<CompletionEvent>,
@@ -23,7 +23,7 @@ struct Side {
     memory: Vec<u8>,
 }
 
-fn pair(len: usize) -> [Side; 2] {
+fn pair(len: usize) -> [TestEndpoint; 2] {
     let endpoints =
         [(); 2].map(|()| OfiEndpoint::open(env::var_os("RMPI_LIBFABRIC").as_deref(), true).unwrap());
     let mut names: Vec<_> = endpoints.iter().map(|endpoint| endpoint.name().unwrap()).collect();
@@ -32,11 +32,11 @@ fn pair(len: usize) -> [Side; 2] {
         let mut memory: Vec<_> = (0..len).map(|index| (index % 251 * names.len()) as u8).collect();
         // SAFETY: the memory outlives the endpoint.
         let region = unsafe { endpoint.register(memory.as_mut_ptr(), len, true) }.unwrap();
-        Side { endpoint, other, events: Vec::new(), region, memory }
+        TestEndpoint { endpoint, other, events: Vec::new(), region, memory }
     })
 }
 
-impl Side {
+impl TestEndpoint {
     /// Its id is `at`.
     fn post(&mut self, operation: OfiOperation, at: usize, len: usize) -> bool {
         // SAFETY: the tests leave the memory alone meanwhile.
@@ -59,7 +59,7 @@ impl Side {
     }
 }
 
-fn poll_until(sides: &mut [Side; 2], mut done: impl FnMut(&mut [Side; 2]) -> bool) {
+fn poll_until(sides: &mut [TestEndpoint; 2], mut done: impl FnMut(&mut [TestEndpoint; 2]) -> bool) {
     let start = Instant::now();
     while !done(sides) {
         assert!(start.elapsed() < PATIENCE, "{:?} and {:?}", sides[0].events, sides[1].events);

@@ -6,9 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use super::request::{Request, isend};
-use super::status::Mode;
 use super::transfer::Packed;
+use super::{Mode, Request, isend};
 use crate::base::error::ensure;
 use crate::base::lock::{Lock, lock};
 use crate::base::{Peer, Result};

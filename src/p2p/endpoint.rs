@@ -6,7 +6,7 @@ use bytemuck::bytes_of;
 
 use super::protocol::{Payment, Rts};
 use super::status::Mode;
-use super::transfer::{Requests, Sending};
+use super::transfer::{RequestTable, Sending};
 use crate::base::counters::{Counter, event};
 use crate::base::slab::{Id, NONE, Slab};
 use crate::base::{Error, Result};
@@ -92,7 +92,7 @@ impl Endpoint {
 
     /// Sends what waits, as far as there is room, and says whether anything went. `started` is the length of the
     /// message that the program has just added.
-    pub fn flush(&mut self, requests: &mut Requests, pool: &mut Pool, started: Option<usize>) -> bool {
+    pub fn flush(&mut self, requests: &mut RequestTable, pool: &mut Pool, started: Option<usize>) -> bool {
         let parts = if started.is_none() && self.in_step > 0 { 1 } else { BATCH };
         self.in_step = self.in_step.saturating_sub(1);
         let moved = self.write(requests, pool, parts);
@@ -106,14 +106,14 @@ impl Endpoint {
     /// Answers a chunk from the peer with one part of a long message to it, if one waits. In an exchange the two then
     /// pass a few chunks to and fro, which stay in their caches.
     #[inline]
-    pub fn reciprocate(&mut self, requests: &mut Requests, pool: &mut Pool) {
+    pub fn reciprocate(&mut self, requests: &mut RequestTable, pool: &mut Pool) {
         self.in_step = IN_STEP;
         if !self.cleared.is_empty() {
             self.write(requests, pool, 1);
         }
     }
 
-    fn write(&mut self, requests: &mut Requests, pool: &mut Pool, parts: usize) -> bool {
+    fn write(&mut self, requests: &mut RequestTable, pool: &mut Pool, parts: usize) -> bool {
         let Self { tx: Some(tx), failure: None, awaiting_cts, asking, .. } = self else { return false };
         let mut run = SendRun { tx, awaiting_cts, asking, pool, moved: false, parts };
         while let Some((kind, payload)) = self.posts.front() {

@@ -3,7 +3,7 @@
 //! In each case a buffer is withdrawn from the peer before its request ends.
 
 use super::lane::Lane;
-use super::transfer::{ReceiveStage, Receiving, RequestState};
+use super::transfer::{Matched, ReceiveStage, Receiving, RequestState};
 use crate::base::slab::Id;
 use crate::base::{Error, ErrorClass, Peer, Result};
 use crate::datatype::Buffer;
@@ -24,7 +24,7 @@ impl Lane {
     pub fn withdraw_buffer(&mut self, id: Id) -> Result<()> {
         if let RequestState::Receive(receiving) = &mut self.requests.0[id].state {
             receiving.data = Buffer::empty();
-            if let ReceiveStage::Matched { from, .. } = receiving.stage {
+            if let ReceiveStage::Matched(Matched { from, .. }) = receiving.stage {
                 self.finish_reads(from);
             }
         }
@@ -62,8 +62,8 @@ impl Lane {
                         endpoint.ofi().into_iter().for_each(|tx| tx.revoke(token));
                     }
                 }
-                RequestState::Receive(Receiving { stage: ReceiveStage::Matched { from, .. }, .. })
-                    if *from == peer => {}
+                RequestState::Receive(Receiving { stage: ReceiveStage::Matched(it), .. })
+                    if it.from == peer => {}
                 _ => continue,
             }
             failed.push(id);
@@ -101,10 +101,8 @@ impl Lane {
         // SAFETY: the caller's promise, and the endpoint is gone.
         if let Some(index) = unsafe { self.channels.local.close(peer) } {
             let [old, new] = [self.channels.local.channels.len(), index].map(|index| Rx::Shm(index as u32));
-            self.unexpected
-                .select(|it| it.rx == old)
-                .into_iter()
-                .for_each(|id| self.unexpected.all[id].rx = new);
+            let moved = self.unexpected.select(|it| it.rx == old);
+            moved.into_iter().for_each(|id| self.unexpected.all[id].rx = new);
         }
         true
     }

@@ -88,9 +88,7 @@ fn answer_each(is_due: impl Fn(Step) -> bool) -> bool {
         due.extend(at.and_then(|at| asked.remove(at)).map(|step| (Peer(peer), step.operation)));
         !asked.is_empty()
     });
-    for (asker, operation) in &due {
-        post(operation.context, *asker, Am::Left, bytemuck::bytes_of(operation));
-    }
+    due.iter().for_each(|(asker, left)| post(left.context, *asker, Am::Left, bytemuck::bytes_of(left)));
     !due.is_empty()
 }
 

@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicUsize;
 use rustc_hash::FxHashMap;
 
 use super::endpoint::Endpoint;
-use super::matching::Posted;
-use super::transfer::Requests;
+use super::matching::PostedQueue;
+use super::transfer::RequestTable;
 use super::unexpected::UnexpectedMessages;
 use crate::base::slab::Id;
 use crate::base::{Peer, Result};
@@ -29,8 +29,8 @@ pub struct Lane {
     pub blocked: Vec<Peer>,
     /// The peers whose rings grew while they were outside MPI.
     pub enlarged: Vec<Peer>,
-    pub requests: Requests,
-    pub posted: Posted,
+    pub requests: RequestTable,
+    pub posted: PostedQueue,
     pub unexpected: UnexpectedMessages,
     /// Where the data goes that follows each peer's last RTS unasked. Without an entry it is dropped.
     pub ahead_targets: FxHashMap<Peer, DataTarget>,

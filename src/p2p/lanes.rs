@@ -30,7 +30,6 @@ pub fn lanes() -> &'static Lanes {
     ALL.get().expect("the engine is used before it is acquired")
 }
 
-/// Takes the lane of a context.
 #[inline(always)]
 pub fn lane_of(context: Context) -> Guard<'static, Lane> {
     lanes().lock(context.lane())

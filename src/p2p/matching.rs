@@ -76,12 +76,12 @@ impl From<Pattern> for MatchKey {
 
 /// The neighbors of an entry in a list, or the two ends of the list.
 #[derive(Clone, Copy)]
-struct Neighbors {
+struct ListNode {
     older: Id,
     newer: Id,
 }
 
-impl Default for Neighbors {
+impl Default for ListNode {
     fn default() -> Self {
         Self { older: NONE, newer: NONE }
     }
@@ -98,12 +98,12 @@ fn set<T: Copy>(table: &mut Vec<T>, id: Id, value: T) {
 
 /// The links of any number of lists, with each id in at most one.
 #[derive(Default)]
-struct ListLinks(Vec<Neighbors>);
+struct ListLinks(Vec<ListNode>);
 
 impl ListLinks {
     #[inline]
-    fn push(&mut self, ends: &mut Neighbors, id: Id) {
-        set(&mut self.0, id, Neighbors { older: ends.newer, newer: NONE });
+    fn push(&mut self, ends: &mut ListNode, id: Id) {
+        set(&mut self.0, id, ListNode { older: ends.newer, newer: NONE });
         match std::mem::replace(&mut ends.newer, id) {
             NONE => ends.older = id,
             last => self.0[last as usize].newer = id,
@@ -111,8 +111,8 @@ impl ListLinks {
     }
 
     #[inline]
-    fn remove(&mut self, ends: &mut Neighbors, id: Id) {
-        let Neighbors { older, newer } = self.0[id as usize];
+    fn remove(&mut self, ends: &mut ListNode, id: Id) {
+        let ListNode { older, newer } = self.0[id as usize];
         *self.0.get_mut(older as usize).map_or(&mut ends.older, |pair| &mut pair.newer) = newer;
         *self.0.get_mut(newer as usize).map_or(&mut ends.newer, |pair| &mut pair.older) = older;
     }
@@ -126,7 +126,7 @@ impl ListLinks {
 /// A list for each key.
 #[derive(Default)]
 struct Chains {
-    ends: FxHashMap<MatchKey, Neighbors>,
+    ends: FxHashMap<MatchKey, ListNode>,
     links: ListLinks,
 }
 
@@ -158,7 +158,7 @@ impl Chains {
 
 /// Receives that wait for a message.
 #[derive(Default)]
-pub struct Posted {
+pub struct PostedQueue {
     /// All are newer than those that are filed.
     recent: VecDeque<(MatchKey, Id)>,
     filed: Chains,
@@ -168,7 +168,7 @@ pub struct Posted {
     ever_filed: u64,
 }
 
-impl Posted {
+impl PostedQueue {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.recent.is_empty() && self.filed.ends.is_empty()
@@ -203,9 +203,8 @@ impl Posted {
 
     #[inline(never)]
     fn search(&mut self, envelope: Envelope, confirm: impl FnOnce() -> bool) -> Option<Id> {
-        let keys = (0..SHAPES)
-            .filter(|&shape| self.filed_by_shape[shape] > 0)
-            .map(|shape| MatchKey::of(envelope, shape));
+        let shapes = (0..SHAPES).filter(|&shape| self.filed_by_shape[shape] > 0);
+        let keys = shapes.map(|shape| MatchKey::of(envelope, shape));
         let filed = keys.filter_map(|key| Some((key, self.filed.oldest(key)?)));
         if let Some((key, id)) = filed.min_by_key(|&(_, id)| self.age[id as usize]) {
             confirm().then_some(())?;
@@ -246,10 +245,10 @@ impl Posted {
 }
 
 /// Messages that wait for a receive.
-pub struct Unexpected {
+pub struct UnexpectedQueue {
     len: usize,
     /// The list of all.
-    ends: Neighbors,
+    ends: ListNode,
     links: ListLinks,
     /// Each message's envelope, and a bit for each shape under which it is filed.
     entries: Vec<(Envelope, u8)>,
@@ -258,14 +257,14 @@ pub struct Unexpected {
     unfiled: [Id; SHAPES],
 }
 
-impl Default for Unexpected {
+impl Default for UnexpectedQueue {
     fn default() -> Self {
         let (ends, links, entries, filed) = Default::default();
         Self { len: 0, ends, links, entries, filed, unfiled: [NONE; SHAPES] }
     }
 }
 
-impl Unexpected {
+impl UnexpectedQueue {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -355,25 +354,6 @@ mod tests {
     use super::*;
     use crate::base::slab::Slab;
 
-    #[derive(Clone, Debug)]
-    enum Step {
-        Arrive(Envelope),
-        Receive(Pattern),
-        Cancel(prop::sample::Index),
-    }
-
-    fn step() -> impl Strategy<Value = Step> {
-        let context = || (0..2u64).prop_map(|number| Context::new(number, 0));
-        let (source, tag) = (|| (0..4u32).prop_map(Rank), || 0..12i32);
-        let pattern = (context(), prop::option::weighted(0.9, source()), prop::option::weighted(0.9, tag()));
-        prop_oneof![
-            9 => (context(), source(), tag())
-                .prop_map(|(context, source, tag)| Step::Arrive(Envelope { context, source, tag })),
-            9 => pattern.prop_map(|(context, source, tag)| Step::Receive(Pattern { context, source, tag })),
-            1 => any::<prop::sample::Index>().prop_map(Step::Cancel),
-        ]
-    }
-
     fn accepts(pattern: &Pattern, envelope: &Envelope) -> bool {
         pattern.context == envelope.context
             && pattern.source.is_none_or(|source| source == envelope.source)
@@ -383,49 +363,44 @@ mod tests {
     proptest! {
         #![proptest_config(crate::base::seeded(128))]
 
+        /// Of 19 actions, nine are arrivals, nine are receives, and one cancels a receive.
         #[test]
-        fn matches_as_two_plain_lists_would(steps in prop::collection::vec(step(), 0..600)) {
-            let (mut posted, mut unexpected, mut ids) = (Posted::default(), Unexpected::default(), Slab::default());
+        fn matches_as_two_plain_lists_would(
+            steps in prop::collection::vec((0..19, 0..2u64, 0..4u32, 0..12i32, [0..10, 0..10], any::<usize>()), 0..600)
+        ) {
+            let (mut posted, mut unexpected, mut ids) = (PostedQueue::default(), UnexpectedQueue::default(), Slab::default());
             let (mut receives, mut messages) = (Vec::<(Pattern, Id)>::new(), Vec::<(Envelope, Id)>::new());
-            for step in steps {
-                match step {
-                    Step::Arrive(envelope) => {
-                        let expected = receives.iter().position(|(pattern, _)| accepts(pattern, &envelope));
-                        let expected = expected.map(|at| receives.remove(at).1);
-                        let mut asked = false;
-                        prop_assert_eq!(posted.take_if(envelope, || std::mem::replace(&mut asked, true)), None);
-                        prop_assert_eq!(asked, expected.is_some());
-                        prop_assert_eq!(posted.take(envelope), expected);
-                        if let Some(id) = expected {
-                            ids.remove(id);
-                        } else {
-                            let id = ids.insert(());
-                            unexpected.push(envelope, id);
-                            messages.push((envelope, id));
-                        }
+            for (action, context, source, tag, wildcards, which) in steps {
+                let envelope = Envelope { context: Context::new(context, 0), source: Rank(source), tag };
+                let (source, tag) = ((wildcards[0] > 0).then_some(envelope.source), (wildcards[1] > 0).then_some(tag));
+                let (pattern, id) = (Pattern { context: envelope.context, source, tag }, ids.insert(()));
+                let spent = if action < 9 {
+                    let expected = receives.iter().position(|(pattern, _)| accepts(pattern, &envelope));
+                    let (expected, mut asked) = (expected.map(|at| receives.remove(at).1), false);
+                    prop_assert_eq!(posted.take_if(envelope, || std::mem::replace(&mut asked, true)), None);
+                    prop_assert_eq!(asked, expected.is_some());
+                    prop_assert_eq!(posted.take(envelope), expected);
+                    if expected.is_none() {
+                        unexpected.push(envelope, id);
+                        messages.push((envelope, id));
                     }
-                    Step::Receive(pattern) => {
-                        let expected = messages.iter().position(|(envelope, _)| accepts(&pattern, envelope));
-                        let expected = expected.map(|at| messages.remove(at).1);
-                        if messages.len() % 2 == 0 {
-                            prop_assert_eq!(unexpected.find(pattern.into()), expected);
-                        }
-                        prop_assert_eq!(unexpected.take(pattern.into()), expected);
-                        if let Some(id) = expected {
-                            ids.remove(id);
-                        } else {
-                            let id = ids.insert(());
-                            posted.push(pattern.into(), id);
-                            receives.push((pattern, id));
-                        }
+                    expected
+                } else if action < 18 || receives.is_empty() {
+                    let expected = messages.iter().position(|(envelope, _)| accepts(&pattern, envelope));
+                    let expected = expected.map(|at| messages.remove(at).1);
+                    prop_assert!(messages.len() % 2 == 1 || unexpected.find(pattern.into()) == expected);
+                    prop_assert_eq!(unexpected.take(pattern.into()), expected);
+                    if expected.is_none() {
+                        posted.push(pattern.into(), id);
+                        receives.push((pattern, id));
                     }
-                    Step::Cancel(_) if receives.is_empty() => {}
-                    Step::Cancel(which) => {
-                        let (pattern, id) = receives.remove(which.index(receives.len()));
-                        posted.remove(pattern.into(), id);
-                        ids.remove(id);
-                    }
-                }
+                    expected
+                } else {
+                    let (pattern, cancelled) = receives.remove(which % receives.len());
+                    posted.remove(pattern.into(), cancelled);
+                    Some(cancelled)
+                };
+                spent.into_iter().flat_map(|other| [id, other]).for_each(|id| ids.remove(id));
                 prop_assert_eq!(posted.is_empty(), receives.is_empty());
                 prop_assert!(unexpected.iter().eq(messages.iter().map(|&(_, id)| id)));
             }

@@ -3,8 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 
-use super::request::{Request, irecv, isend};
-use super::status::Mode;
+use super::{Mode, Request, irecv, isend};
 use crate::base::{Peer, Result};
 use crate::datatype::{Buffer, OwnedBuffer};
 use crate::runtime::{Envelope, Pattern};

@@ -11,8 +11,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
 
-use super::request::{Request, isend, matched_probe};
-use super::status::{Mode, Status};
+use super::{Mode, Request, Status, isend, matched_probe};
 use crate::base::error::{ensure, error};
 use crate::base::lock::{Lock, lock};
 use crate::base::{Peer, Rank, Result};

@@ -2,9 +2,8 @@
 
 use super::lane::Lane;
 use super::lanes::{lane_of, lanes};
-use super::request::Request;
-use super::status::{Mode, Status};
 use super::transfer::{ReceiveStage, Receiving, RequestState, Sending};
+use super::{Mode, Request, Status};
 use crate::base::slab::Id;
 use crate::base::{Peer, Result};
 use crate::runtime::{Context, Envelope, Pattern, engine};
@@ -52,7 +51,7 @@ impl Pending {
             }
             RequestState::Receive(Receiving { ref stage, .. }) => match *stage {
                 ReceiveStage::Posted(key) => Self::Receive(key.pattern()),
-                ReceiveStage::Matched { envelope, .. } => Self::Rest(envelope),
+                ReceiveStage::Matched(matched) => Self::Rest(matched.envelope),
             },
             RequestState::Done(_) | RequestState::Failed(_) => return None,
         })

@@ -18,10 +18,10 @@ use crate::base::lock::lock;
 use crate::runtime::Envelope;
 
 /// For the messages that each thread's call is about to send.
-type Attached = FxHashMap<Pthread, VecDeque<(Peer, Envelope, Piggyback)>>;
+type AttachedByThread = FxHashMap<Pthread, VecDeque<(Peer, Envelope, Piggyback)>>;
 
 /// It is taken under a lane's lock, and nothing is taken under it.
-static ATTACHED: LazyLock<Mutex<Attached>> = LazyLock::new(Mutex::default);
+static ATTACHED: LazyLock<Mutex<AttachedByThread>> = LazyLock::new(Mutex::default);
 
 /// From now on sends look for what is [attached](attach), and none takes the shortest path.
 pub fn enable() {

@@ -4,7 +4,7 @@ use super::lane::{DataTarget, Lane};
 use super::matching::MatchKey;
 use super::protocol::{Cts, PULLED, Payment, Piggyback, PiggybackMatch, Rts};
 use super::status::Status;
-use super::transfer::{ReceiveStage, Receiving, RequestState};
+use super::transfer::{Matched, ReceiveStage, Receiving, RequestState};
 use super::unexpected::UnexpectedMessage;
 use crate::base::Peer;
 use crate::base::copy::copy;
@@ -38,13 +38,10 @@ pub fn take_eager(packet: Packet<'_>, into: &Buffer<'_>) -> Status {
 }
 
 impl Lane {
-    /// Starts a receive.
     #[inline(always)]
     pub fn start_receive(&mut self, key: MatchKey, data: &Buffer<'static>) -> Id {
-        if let Some(message) = self.claim(key) {
-            return self.receive_unexpected(message, data.clone());
-        }
-        self.post_receive(key, data)
+        let Some(message) = self.claim(key) else { return self.post_receive(key, data) };
+        self.receive_unexpected(message, data.clone())
     }
 
     /// Starts a receive that no unexpected message fits.
@@ -138,7 +135,7 @@ impl Lane {
         let (from, key, arrived) = (self.channels.peer(rx), message.key(), message.data().len());
         deliver(&data, 0, message.data());
         let piggyback = message.piggyback.take();
-        let stage = ReceiveStage::Matched { from, envelope, len: rts.len, arrived, is_read: false };
+        let stage = ReceiveStage::Matched(Matched { from, envelope, len: rts.len, arrived, is_read: false });
         let id = self.requests.start(|| RequestState::Receive(Receiving { data, stage }));
         piggyback.into_iter().for_each(|piggyback| self.run_piggyback(id, &piggyback));
         if rts.payment == Payment::RESERVE && arrived < rts.len {
@@ -154,11 +151,7 @@ impl Lane {
     /// Hands a message's piggyback to its handler, now that a receive has matched it.
     #[cold]
     fn run_piggyback(&mut self, receive: Id, piggyback: &Piggyback) {
-        let Receiving { ref data, stage: ReceiveStage::Matched { from, envelope, len, .. } } =
-            *self.requests.receiving(receive)
-        else {
-            return;
-        };
+        let (data, &mut Matched { from, envelope, len, .. }) = self.requests.matched(receive);
         let payload = PiggybackMatch::payload(envelope, len, data, &piggyback.0);
         self.run_handler(Am::Piggyback.into(), from, &payload);
     }
@@ -188,17 +181,13 @@ impl Lane {
 
     /// Starts to read a matched message from its sender, if the buffer can take it in one piece.
     fn start_read(&mut self, from: Peer, send: Id, key: RemoteKey, receive: Id) -> bool {
-        let Receiving { data, stage: ReceiveStage::Matched { len, is_read, .. } } =
-            self.requests.receiving(receive)
-        else {
-            unreachable!("a read follows a match")
-        };
+        let (data, Matched { len, is_read, .. }) = self.requests.matched(receive);
         let start = data.as_contiguous().filter(|_| data.len() >= *len && !self.endpoints.has_failed(from));
         let Some(start) = start.map(<*mut u8>::expose_provenance) else { return false };
-        let read =
-            RdmaRead { message: (from, self.channels.lane, send), receive, key, into: start..start + *len };
+        let (message, into) = ((from, self.channels.lane, send), start..start + *len);
         // SAFETY: a receive keeps its buffer until it is complete, and what ends one early waits for the reads.
-        *is_read = unsafe { self.channels.transport.network().read(read) };
+        *is_read =
+            unsafe { self.channels.transport.network().read(RdmaRead { message, receive, key, into }) };
         *is_read
     }
 
@@ -251,8 +240,8 @@ impl Lane {
             }
             return false;
         };
-        self.requests.receiving(id).stage =
-            ReceiveStage::Matched { from, envelope, len: rts.len, arrived: 0, is_read: false };
+        let matched = Matched { from, envelope, len: rts.len, arrived: 0, is_read: false };
+        self.requests.receiving(id).stage = ReceiveStage::Matched(matched);
         piggyback.into_iter().for_each(|piggyback| self.run_piggyback(id, &piggyback));
         self.accept(rx, rts, key, 0, id);
         self.go_on_receiving(from, id)
@@ -290,11 +279,7 @@ impl Lane {
 
     /// Adds bytes to a matched receive, and says whether it has all now.
     fn fill(&mut self, id: Id, more: &[u8]) -> bool {
-        let Receiving { data, stage: ReceiveStage::Matched { envelope, len, arrived, .. } } =
-            self.requests.receiving(id)
-        else {
-            unreachable!("data follows a match")
-        };
+        let (data, Matched { envelope, len, arrived, .. }) = self.requests.matched(id);
         deliver(data, *arrived, more);
         *arrived += more.len();
         let completed = arrived == len;
@@ -307,9 +292,8 @@ impl Lane {
 
     /// Completes a receive whose data has been read from its sender.
     pub fn on_read_done(&mut self, id: Id) {
-        if let ReceiveStage::Matched { len, arrived, .. } = &mut self.requests.receiving(id).stage {
-            *arrived = *len;
-        }
+        let (_, matched) = self.requests.matched(id);
+        matched.arrived = matched.len;
         self.fill(id, &[]);
     }
 
@@ -322,9 +306,8 @@ impl Lane {
     /// Sends the CTS for such a message before a receive has matched it, if the reserve pays for keeping its data. The
     /// reserve also lends the sender credit for the next ones.
     fn pull(&mut self, id: Id) -> bool {
-        let UnexpectedMessage { envelope, rx, rts: Rts { len, token, payment, .. }, .. } =
-            self.unexpected.all[id];
-        let reserve = &self.channels.transport.reserve;
+        let UnexpectedMessage { envelope, rx, rts, .. } = self.unexpected.all[id];
+        let (Rts { len, token, payment, .. }, reserve) = (rts, &self.channels.transport.reserve);
         if !reserve.take(credit_cost(len)) {
             return false;
         }

@@ -7,10 +7,9 @@ use std::task::{self, Poll};
 
 use super::lane::Lane;
 use super::lanes::{lane_of, lanes};
-use super::piggyback;
 use super::progress::Interception;
-use super::status::{Mode, Status};
 use super::transfer::{RequestSlot, RequestState};
+use super::{Mode, Status, piggyback};
 use crate::base::Peer;
 use crate::base::error::error;
 use crate::base::lock::Guard;
@@ -32,7 +31,6 @@ pub fn send(to: Peer, envelope: Envelope, data: &Buffer<'_>, mode: Mode) {
     }
 }
 
-/// Starts a send.
 #[inline(always)]
 pub fn isend(to: Peer, envelope: Envelope, data: &Buffer<'static>, mode: Mode) -> Request {
     if activity::is_on() {
@@ -52,7 +50,6 @@ fn start_send(lane: &mut Lane, to: Peer, envelope: Envelope, data: Buffer<'stati
     lane.start_send(to, envelope, data, mode, piggyback)
 }
 
-/// Receives a message.
 #[inline(always)]
 pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
     issue_deferred();
@@ -81,10 +78,8 @@ pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
 fn post_and_wait(pattern: Pattern, data: &Buffer<'static>) -> Status {
     let mut lane = lane_of(pattern.context);
     let id = match lane.claim(pattern.into()) {
-        Some(message) if lane.unexpected.all[message].is_complete() => {
-            return lane.receive_complete(message, data);
-        }
-        Some(message) => lane.receive_unexpected(message, data.clone()),
+        Some(it) if lane.unexpected.all[it].is_complete() => return lane.receive_complete(it, data),
+        Some(it) => lane.receive_unexpected(it, data.clone()),
         None => lane.post_receive(pattern.into(), data),
     };
     let request = Request::new(&lane, id);
@@ -92,7 +87,6 @@ fn post_and_wait(pattern: Pattern, data: &Buffer<'static>) -> Status {
     request.wait()
 }
 
-/// Starts a receive.
 #[inline(always)]
 pub fn irecv(pattern: Pattern, data: &Buffer<'static>) -> Request {
     let mut lane = lane_of(pattern.context);
@@ -125,7 +119,6 @@ impl Message {
         self.status
     }
 
-    /// Starts its receive.
     pub fn receive(self, data: &Buffer<'static>) -> Request {
         let mut lane = lane_of(self.status.context);
         let id = lane.receive_unexpected(self.id, data.clone());
@@ -153,13 +146,8 @@ impl Request {
         if id >= Self::MOST {
             engine().abort(&error!(NoMem, "more than {} requests are outstanding", Self::MOST));
         }
-        Self(Self::name(lane, id).expect("a live id"))
-    }
-
-    #[inline(always)]
-    fn name(lane: &Lane, id: Id) -> Option<u32> {
-        let generation = lane.requests.0.get(id)?.1 % (1 << Self::GENERATION_BITS);
-        Some(id << Self::ID_SHIFT | generation << Self::LANE_BITS | lane.channels.lane as u32)
+        let generation = lane.requests.0.get(id).expect("a live id").1 % (1 << Self::GENERATION_BITS);
+        Self(id << Self::ID_SHIFT | generation << Self::LANE_BITS | lane.channels.lane as u32)
     }
 
     /// Whether it was complete at once, or its status has been taken.
@@ -233,7 +221,6 @@ impl Request {
         Some(status)
     }
 
-    /// Waits until it is complete.
     #[inline(always)]
     pub fn wait(mut self) -> Status {
         wait_on_lane(
@@ -252,9 +239,8 @@ impl Request {
 
     /// Asks to cancel it. Its status tells whether that came in time.
     pub fn cancel(&self) {
-        let Some((mut lane, id)) = self.slot() else { return };
         // Another thread may be waiting for it, and may even have taken it by now.
-        if Self::name(&lane, id) == Some(self.0) {
+        if let Some((mut lane, id)) = Self::locate(self.0) {
             // Without memory a send is left to complete as if it had not been cancelled.
             let _ = lane.cancel(id);
             engine().control.wakeup.wake();

@@ -33,9 +33,8 @@ impl Lane {
         mode: Mode,
         piggyback: Option<Box<Piggyback>>,
     ) -> Id {
-        let len = data.len();
-        let sending =
-            || Sending { to, envelope, data, mode, piggyback, rts: None, sent: 0, receive: NONE, copy: None };
+        let (len, rts, sent, receive) = (data.len(), None, 0, NONE);
+        let sending = || Sending { to, envelope, data, mode, piggyback, rts, sent, receive, copy: None };
         let id = self.requests.start(|| RequestState::Send(sending()));
         self.endpoint(to).messages.push_back(id);
         self.flush(to, Some(len));
@@ -89,7 +88,7 @@ impl Lane {
     pub fn owes_a_peer(&self) -> bool {
         let mut peers = self.requests.sends().map(|send| send.to).chain(self.blocked.iter().copied());
         let engine = self.channels.transport.engine;
-        peers.any(|to| !engine.is_remote(to) && !engine.control_block_of(to).has_left())
+        peers.any(|to| !engine.is_remote(to) && !engine.peers.get(to).control.has_left())
     }
 
     /// Completes a send at once, with no help from the receiver's program. It is cancelled, unless it has been matched or

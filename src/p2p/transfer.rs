@@ -71,14 +71,18 @@ pub struct Receiving {
 
 pub enum ReceiveStage {
     Posted(MatchKey),
-    /// Matched to a message of `len` bytes, of which `arrived` have come. With `is_read`, an RDMA read brings them all.
-    Matched {
-        from: Peer,
-        envelope: Envelope,
-        len: usize,
-        arrived: usize,
-        is_read: bool,
-    },
+    Matched(Matched),
+}
+
+/// The message of `len` bytes that a receive has matched.
+#[derive(Clone, Copy)]
+pub struct Matched {
+    pub from: Peer,
+    pub envelope: Envelope,
+    pub len: usize,
+    pub arrived: usize,
+    /// Whether an RDMA read brings its data, so that no packet may.
+    pub is_read: bool,
 }
 
 #[repr(u8)]
@@ -98,9 +102,9 @@ pub struct RequestSlot {
 
 /// The requests of a lane.
 #[derive(Default)]
-pub struct Requests(pub Slab<RequestSlot>);
+pub struct RequestTable(pub Slab<RequestSlot>);
 
-impl Requests {
+impl RequestTable {
     #[inline(always)]
     pub fn start(&mut self, state: impl FnOnce() -> RequestState) -> Id {
         self.0.insert_with(|| RequestSlot { state: state(), abandoned: false })
@@ -163,6 +167,14 @@ impl Requests {
     pub fn receiving(&mut self, id: Id) -> &mut Receiving {
         let RequestState::Receive(receiving) = &mut self.0[id].state else { unreachable!("not a receive") };
         receiving
+    }
+
+    /// The buffer and the message of a receive that has one.
+    #[inline]
+    pub fn matched(&mut self, id: Id) -> (&Buffer<'static>, &mut Matched) {
+        let Receiving { data, stage } = self.receiving(id);
+        let ReceiveStage::Matched(matched) = stage else { unreachable!("not a matched receive") };
+        (data, matched)
     }
 
     pub fn sends(&self) -> impl Iterator<Item = &Sending> {

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::matching::Unexpected;
+use super::matching::UnexpectedQueue;
 use super::protocol::{Piggyback, Rts};
 use super::status::Status;
 use crate::base::copy::copy;
@@ -101,14 +101,14 @@ impl UnexpectedMessage {
 pub struct UnexpectedMessages {
     pub all: Slab<UnexpectedMessage>,
     /// Those that nothing has matched.
-    pub queue: Unexpected,
+    pub queue: UnexpectedQueue,
     /// The number of all, where any thread can read it. Only the lane's holder writes.
     count: &'static AtomicUsize,
 }
 
 impl UnexpectedMessages {
     pub fn new(count: &'static AtomicUsize) -> Self {
-        Self { all: Slab::default(), queue: Unexpected::default(), count }
+        Self { all: Slab::default(), queue: UnexpectedQueue::default(), count }
     }
 
     #[inline(always)]

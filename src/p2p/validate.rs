@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, try_pod_read_unaligned};
 
+use super::endpoint::Endpoint;
 use super::lane::{DataTarget, Lane};
 use super::protocol::{Cts, Operation, Payment, Rts, Step};
 use super::transfer::{ReceiveStage, Receiving, RequestState};
@@ -17,7 +18,7 @@ fn read<T: Pod>(bytes: &[u8]) -> Result<T, &'static str> {
 impl Lane {
     /// Says what is wrong with a packet, if no correct peer would send it now.
     pub fn validate(&mut self, packet: RemotePacket<'_>) -> Result<(), &'static str> {
-        let RemotePacket { from, kind, words, payload } = packet;
+        let (RemotePacket { from, kind, payload, .. }, id) = (packet, packet.words.request());
         let is_valid = match kind {
             Kind::EAGER => true,
             Kind::RTS | Kind::RTS_WITH_KEY => {
@@ -30,14 +31,15 @@ impl Lane {
             }
             Kind::CANCEL => read::<Token>(payload).map(|token| token.word != NONE)?,
             _ if self.endpoints.has_failed(from) => true,
-            Kind::DATA => {
-                self.data_target(from, words.request()).is_none_or(|it| self.takes(from, it, payload.len()))
-            }
+            Kind::DATA => self.data_target(from, id).is_none_or(|it| self.takes(from, it, payload.len())),
             Kind::CTS => {
                 let Cts { send, receive } = read(payload)?;
                 receive != NONE && self.endpoint(from).awaiting_cts.get(send).is_some()
             }
-            Kind::READ_BY_PEER => self.endpoint(from).ofi().is_some_and(|tx| tx.is_exposed(words.request())),
+            Kind::READ_BY_PEER => {
+                let Endpoint { awaiting_cts, messages, .. } = self.endpoint(from);
+                awaiting_cts.get(id).is_some_and(|(send, _)| messages.front() != Some(send))
+            }
             Kind::CREDIT => read::<Credits>(payload).map(|_| true)?,
             _ if kind == Am::Inquiry.into() => read::<Step>(payload).map(|_| true)?,
             _ if kind == Am::Left.into() => read::<Operation>(payload).map(|_| true)?,
@@ -50,12 +52,12 @@ impl Lane {
     /// Whether a target lacks so many bytes from a peer.
     fn takes(&self, peer: Peer, target: DataTarget, bytes: usize) -> bool {
         match target {
-            DataTarget::Receive(id) => matches!(
-                self.requests.0.get(id).map(|(slot, _)| &slot.state),
-                Some(&RequestState::Receive(Receiving {
-                    stage: ReceiveStage::Matched { from, len, arrived, is_read: false, .. }, ..
-                })) if from == peer && bytes <= len - arrived
-            ),
+            DataTarget::Receive(id) => match self.requests.0.get(id).map(|(slot, _)| &slot.state) {
+                Some(RequestState::Receive(Receiving { stage: ReceiveStage::Matched(it), .. })) => {
+                    it.from == peer && !it.is_read && bytes <= it.len - it.arrived
+                }
+                _ => false,
+            },
             DataTarget::Unexpected(id) => {
                 self.unexpected.all.get(id).is_some_and(|(it, _)| match it.forwarded_to() {
                     Some(receive) => self.takes(peer, DataTarget::Receive(receive), bytes),

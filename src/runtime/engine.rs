@@ -108,16 +108,6 @@ impl Engine {
         self.peers.get(peer).memory
     }
 
-    #[inline(always)]
-    pub fn own_control_block(&self) -> &'static ControlBlock {
-        self.control
-    }
-
-    /// A peer's control block, for as long as this process has a communicator with it.
-    pub fn control_block_of(&self, peer: Peer) -> &'static ControlBlock {
-        self.peers.get(peer).control
-    }
-
     /// What every process calls a peer. A [`Peer`] means something only in this one.
     pub fn name_of(&self, peer: Peer) -> ProcessName {
         self.peers.name(peer)

@@ -71,13 +71,6 @@ struct Others {
     mapped: FxHashMap<u64, Arc<OtherJob>>,
 }
 
-impl Others {
-    fn name(&self, peer: Peer) -> ProcessName {
-        let (first, job) = self.runs[self.runs.partition_point(|&(first, _)| first <= peer.0) - 1];
-        ProcessName { job, rank: peer.0 - first }
-    }
-}
-
 impl Peers {
     /// The table of a process in this job.
     pub fn new(seed: u64, memory: &'static JobMemory) -> Self {
@@ -94,14 +87,8 @@ impl Peers {
 
     #[inline]
     pub fn get(&self, peer: Peer) -> LocalPeer {
-        match self.controls.get(peer.index()) {
-            Some(control) => LocalPeer {
-                name: ProcessName { job: self.seed, rank: peer.0 },
-                memory: self.memory,
-                control: control,
-            },
-            None => self.get_other(peer),
-        }
+        let Some(control) = self.controls.get(peer.index()) else { return self.get_other(peer) };
+        LocalPeer { name: ProcessName { job: self.seed, rank: peer.0 }, memory: self.memory, control }
     }
 
     #[cold]
@@ -115,10 +102,11 @@ impl Peers {
 
     pub fn name(&self, peer: Peer) -> ProcessName {
         if self.is_own(peer) {
-            ProcessName { job: self.seed, rank: peer.0 }
-        } else {
-            lock(&self.others).name(peer)
+            return ProcessName { job: self.seed, rank: peer.0 };
         }
+        let runs = &lock(&self.others).runs;
+        let (first, job) = runs[runs.partition_point(|&(first, _)| first <= peer.0) - 1];
+        ProcessName { job, rank: peer.0 - first }
     }
 
     pub fn find(&self, ProcessName { job, rank }: ProcessName) -> Peer {
@@ -141,9 +129,8 @@ impl Peers {
     pub fn add(&self, address: JobAddress, memory: JobMemory) -> Result<Arc<OtherJob>> {
         let mut others = lock(&self.others);
         let first = others.next;
-        let next = first.checked_add(address.size as u32);
-        others.next =
-            next.ok_or_else(|| error!(NoMem, "this process has met 2^32 others, which is the limit"))?;
+        let too_many = || error!(NoMem, "this process has met 2^32 others, which is the limit");
+        others.next = first.checked_add(address.size as u32).ok_or_else(too_many)?;
         others.runs.push((first, address.seed));
         let job = Arc::new(OtherJob { address, memory, first, is_connected: AtomicBool::new(false) });
         others.mapped.insert(address.seed, job.clone());

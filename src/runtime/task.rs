@@ -11,11 +11,11 @@ use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 use super::twin::Twin;
 use crate::base::lock::Lock;
 
-type Schedule = Pin<Box<dyn Future<Output = ()> + Send>>;
+type BoxedFuture = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// The schedules under way, oldest first.
 // SAFETY: the engine is entered by two threads only once they are allowed.
-static WAITING: Lock<Vec<Schedule>> = unsafe { Lock::new(Vec::new()) };
+static WAITING: Lock<Vec<BoxedFuture>> = unsafe { Lock::new(Vec::new()) };
 /// Whether there are any.
 static ANY: AtomicBool = AtomicBool::new(false);
 
@@ -25,7 +25,7 @@ pub fn has_tasks() -> bool {
 }
 
 #[inline(never)]
-fn start(mut schedule: Schedule) {
+fn start(mut schedule: BoxedFuture) {
     if with_waker(&mut false, |context| schedule.as_mut().poll(context)).is_pending() {
         let mut waiting = WAITING.lock();
         waiting.push(schedule);
@@ -37,11 +37,10 @@ fn start(mut schedule: Schedule) {
 #[inline(never)]
 pub(super) fn poll_all() -> bool {
     // They run outside the lock, since they call the user's reductions, which may call MPI.
-    let mut taken = {
-        let mut waiting = WAITING.lock();
-        ANY.store(false, Relaxed);
-        std::mem::take(&mut *waiting)
-    };
+    let mut waiting = WAITING.lock();
+    ANY.store(false, Relaxed);
+    let mut taken = std::mem::take(&mut *waiting);
+    drop(waiting);
     let (before, mut moved) = (taken.len(), false);
     with_waker(&mut moved, |context| taken.retain_mut(|task| task.as_mut().poll(context).is_pending()));
     moved |= taken.len() < before;
@@ -65,8 +64,7 @@ impl<T: Send + 'static> Task<T> {
     #[inline(always)]
     pub fn spawn(schedule: impl Future<Output = T> + Send + 'static) -> Self {
         // SAFETY: the engine is entered by two threads only once they are allowed.
-        let [task, output] =
-            unsafe { Twin::pair(TaskOutput { done: AtomicBool::new(false), value: Lock::new(None) }) };
+        let [task, output] = unsafe { Twin::pair(TaskOutput { done: false.into(), value: Lock::new(None) }) };
         start(Box::pin(Reporting { schedule, output }));
         Self(task)
     }

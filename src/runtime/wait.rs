@@ -192,7 +192,6 @@ fn may_poll_bare() -> bool {
     !(engine().is_oversubscribed() || has_hooks(Point::Poll) || has_tasks() || activity::is_on())
 }
 
-/// Waits until `ready` says yes.
 #[inline]
 pub fn wait(mut ready: impl FnMut() -> bool) {
     wait_for(|| ready().then_some(()));
@@ -233,7 +232,6 @@ pub fn wait_for_store<T>(mut look: impl FnMut() -> Option<T>) -> T {
     )
 }
 
-/// Waits for a future.
 #[inline(always)]
 pub fn block_on<F: Future>(future: F) -> F::Output {
     drive(future, false)

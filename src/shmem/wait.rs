@@ -49,7 +49,7 @@ pub fn test<T>(call: Call, mut look: impl FnMut() -> Option<T>) -> Option<T> {
         look()
     });
     // A plain store wakes nobody, and so would not count as progress.
-    found.inspect(|_| engine().own_control_block().wakeup.wake())
+    found.inspect(|_| engine().control.wakeup.wake())
 }
 
 /// Advances all pending work once, in one of the engine's ways, and lets other PEs run if they share this CPU.

@@ -68,7 +68,6 @@ impl Channels {
         Self { transport, lane, local, remote: FxHashMap::default(), pool, due: None, active: 0 }
     }
 
-    /// Opens the channel to a peer.
     pub fn open(&mut self, to: Peer) -> Result<Tx> {
         let Transport { engine, budget, .. } = self.transport;
         if engine.is_remote(to) {
@@ -117,11 +116,10 @@ impl Channels {
     /// What `visit` says of a token that came this way, and of its word.
     #[inline]
     pub fn with_token(&mut self, rx: Rx, token: Token, visit: fn(Token, &AtomicU32) -> bool) -> bool {
+        let remote = |peer| (peer, self.lane, token.word);
         match rx {
             Rx::Shm(index) => visit(token, self.local.channels[index as usize].word(token)),
-            Rx::Ofi(peer) => {
-                self.transport.network().with_word((peer, self.lane, token.word), |it| visit(token, it))
-            }
+            Rx::Ofi(peer) => self.transport.network().with_word(remote(peer), |word| visit(token, word)),
         }
     }
 

@@ -97,7 +97,6 @@ unsafe impl Shared for Slot<PacketHeader> {}
 /// Ends the job for a frame or a packet from the network that no correct peer sends.
 #[cold]
 pub fn abort_for_malformed(engine: &Engine, Peer(from): Peer, fault: &str) -> ! {
-    engine
-        .job()
-        .abort(1, &format!("a network message from rank {from} is malformed: {fault}; check the network"))
+    let message = format!("a network message from rank {from} is malformed: {fault}; check the network");
+    engine.job().abort(1, &message)
 }

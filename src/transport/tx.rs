@@ -1,10 +1,10 @@
-//! The sending end of the channel to a peer: a ring in this node's memory, or the network.
+//! The sending end of the channel to a peer: a ring in this node's memory, or the network. What its methods promise
+//! holds for those of the same name in [`ShmTx`] and [`OfiTx`].
 
 use std::ops::Range;
 
 use super::ofi::{self, OfiTx};
-use super::packet::{HeaderWords, Kind, MAX_PAYLOAD};
-use super::shm::{Pool, ShmTx, Token};
+use super::{HeaderWords, Kind, MAX_PAYLOAD, Pool, ShmTx, Token};
 use crate::base::Error;
 use crate::base::slab::Id;
 use crate::datatype::Buffer;

@@ -195,7 +195,7 @@ impl Team {
             id: registry.created,
             private_teams: AtomicU64::new(0),
             seen: AtomicU64::new(0),
-            maker: calls::current(&engine.own_control_block().status.call),
+            maker: calls::current(&engine.control.status.call),
             notes: Default::default(),
             nonblocking: OnceLock::new(),
             foreign_jobs,
@@ -318,7 +318,7 @@ impl Team {
     pub(in crate::coll) fn enqueue_call(&self, signature: CallSignature) -> SequenceNumber {
         // Two groups name a root differently, and their sizes may differ.
         let signature = if self.remote.is_some() { CallSignature::of(signature.class) } else { signature };
-        let (CallSignature { root, bytes, .. }, own) = (signature, self.engine.own_control_block());
+        let (CallSignature { root, bytes, .. }, own) = (signature, self.engine.control);
         let _numbering = NUMBERING.lock();
         let (number, digest) = (self.issued.load(Relaxed), signature.digest(self.digest.load(Relaxed)));
         self.issued.store(number + 1, Relaxed);

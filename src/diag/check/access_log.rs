@@ -117,7 +117,7 @@ impl AccessLog {
     pub fn publish() {
         if let Ok(extent) = engine().job().memory.reserve(size_of::<SharedLog>()) {
             // Others look only after they have made a window with this rank.
-            engine().own_control_block().status.access_log.store(extent.offset, Relaxed);
+            engine().control.status.access_log.store(extent.offset, Relaxed);
         }
     }
 

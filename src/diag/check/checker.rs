@@ -79,7 +79,7 @@ impl Checker {
 
     /// Waits for the partner's answer, for the launcher's release, or until the time is up.
     fn hold(&self, id: HoldId) {
-        let probe = &engine().own_control_block().probe;
+        let probe = &engine().control.probe;
         let (began, before) = (Instant::now(), probe.last_release());
         runtime::wait(|| {
             let release = Some(probe.last_release()).filter(|&release| release != before);

@@ -8,7 +8,7 @@ use crate::runtime::{Context, engine};
 
 /// A process's latest calls in a context, newest first. Of a remote one there are only those that it has sent.
 pub fn logged_calls(peer: Peer, context: Context) -> impl Iterator<Item = CollectiveCall> {
-    let local = (!engine().is_remote(peer)).then(|| engine().control_block_of(peer).call_log.read());
+    let local = (!engine().is_remote(peer)).then(|| engine().peers.get(peer).control.call_log.read());
     let remote = if local.is_none() { remote_log::of(peer) } else { Vec::new() };
     let all = local.into_iter().flatten().chain(remote).map(CollectiveCall::decode);
     all.filter(move |call| call.context == context)

@@ -24,7 +24,7 @@ struct LogPartner {
 static PARTNERS: Mutex<BTreeMap<u32, LogPartner>> = Mutex::new(BTreeMap::new());
 
 fn own_log() -> Vec<u8> {
-    encode(&Vec::from_iter(engine().own_control_block().call_log.read()))
+    encode(&Vec::from_iter(engine().control.call_log.read()))
 }
 
 fn keep(from: Peer, log: &[u8]) {

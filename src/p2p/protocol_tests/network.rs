@@ -1,9 +1,10 @@
 //! A network in memory. Packets and reads move only when the test says so.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use crate::base::Peer;
+use crate::base::lock::lock;
 use crate::base::slab::{Id, Slab};
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
@@ -66,13 +67,12 @@ impl NetworkState {
         let [from, to] = [from.start, into.start].map(std::ptr::with_exposed_provenance_mut::<u8>);
         // SAFETY: the callers of `expose` and `read` have vouched for the two ranges.
         unsafe { to.copy_from_nonoverlapping(from, into.len()) };
-        for (ends, leg, kind, request) in [
-            ([reader, sender], Leg::Sent, Kind::READ_BY_PEER, word),
-            ([sender, reader], Leg::Arrived, Kind::READ_DONE, receive),
-        ] {
+        let mut add = |ends, leg, kind, request| {
             let header = PacketHeader { kind, words: HeaderWords::of(request) };
             self.packets.push(Datagram { ends, leg, header, payload: Vec::new() });
-        }
+        };
+        add([reader, sender], Leg::Sent, Kind::READ_BY_PEER, word);
+        add([sender, reader], Leg::Arrived, Kind::READ_DONE, receive);
     }
 
     /// Whether a peer may still read this memory, or a read write it.
@@ -93,31 +93,25 @@ pub struct MemoryFabric {
     pub network: &'static Mutex<NetworkState>,
 }
 
-impl MemoryFabric {
-    fn network(&self) -> MutexGuard<'_, NetworkState> {
-        self.network.lock().unwrap()
-    }
-}
-
 impl Fabric for MemoryFabric {
     fn has_room(&self, to: Peer) -> bool {
-        self.network().packets.iter().filter(|it| it.ends == [self.me, to] && it.leg != Leg::Arrived).count()
-            < WINDOW
+        let is_out = |it: &&Datagram| it.ends == [self.me, to] && it.leg != Leg::Arrived;
+        lock(self.network).packets.iter().filter(is_out).count() < WINDOW
     }
 
     fn write(&self, to: Peer, _: usize, header: PacketHeader, data: &Buffer<'_>, range: Range<usize>) {
         let (ends, mut payload) = ([self.me, to], vec![0; range.len()]);
         Buffer::of_mut(&mut payload).copy_from(&data.slice(range.start, range.len()));
-        self.network().packets.push(Datagram { ends, leg: Leg::Written, header, payload });
+        lock(self.network).packets.push(Datagram { ends, leg: Leg::Written, header, payload });
     }
 
     fn flush(&self, to: Peer, _: bool) {
-        self.network().on([self.me, to], Leg::Written).for_each(|packet| packet.leg = Leg::Sent);
+        lock(self.network).on([self.me, to], Leg::Written).for_each(|packet| packet.leg = Leg::Sent);
     }
 
     fn take_held(&self, _: usize, take: &mut dyn FnMut(RemotePacket<'_>)) {
         let is_mine = |packet: &mut Datagram| packet.ends[1] == self.me && packet.leg == Leg::Arrived;
-        let mine = Vec::from_iter(self.network().packets.extract_if(.., is_mine));
+        let mine = Vec::from_iter(lock(self.network).packets.extract_if(.., is_mine));
         for Datagram { ends: [from, _], header: PacketHeader { kind, words }, payload, .. } in mine {
             take(RemotePacket { from, kind, words, payload: &payload });
         }
@@ -126,17 +120,17 @@ impl Fabric for MemoryFabric {
     fn request(&self, to: Peer, am: Am, request: &[u8]) -> bool {
         // A request follows the packets before it.
         self.flush(to, false);
-        self.network().on([self.me, to], Leg::Sent).for_each(|packet| packet.leg = Leg::Arrived);
-        let helper = self.network().helpers[to.index()];
+        lock(self.network).on([self.me, to], Leg::Sent).for_each(|packet| packet.leg = Leg::Arrived);
+        let helper = lock(self.network).helpers[to.index()];
         let reply = helper.serve(am, self.me, request);
         // Its round trip takes time.
-        self.network().step(usize::MAX);
+        lock(self.network).step(usize::MAX);
         reply
     }
 
     unsafe fn expose(&self, start: *mut u8, len: usize) -> Option<(RemoteKey, Id)> {
-        let (mut network, start) =
-            (Some(self.network()).filter(|it| !it.refuses)?, start.expose_provenance());
+        let (mut network, start) = (lock(self.network), start.expose_provenance());
+        (!network.refuses).then_some(())?;
         network.serial += 1;
         let key = network.serial;
         let id = network.exposed.insert((key, start..start + len));
@@ -144,21 +138,21 @@ impl Fabric for MemoryFabric {
     }
 
     fn withdraw(&self, exposed: Id) {
-        self.network().exposed.remove(exposed);
+        lock(self.network).exposed.remove(exposed);
     }
 
     unsafe fn read(&self, read: RdmaRead) -> bool {
-        let refuses = self.network().refuses;
-        self.network().reads.extend((!refuses).then_some((self.me, read)));
+        let refuses = lock(self.network).refuses;
+        lock(self.network).reads.extend((!refuses).then_some((self.me, read)));
         !refuses
     }
 
     fn is_reading(&self, message: (Peer, usize, Id)) -> bool {
-        self.network().reads.iter().any(|(reader, read)| *reader == self.me && read.message == message)
+        lock(self.network).reads.iter().any(|(reader, read)| *reader == self.me && read.message == message)
     }
 
     fn finish_reads(&self) {
-        let mut network = self.network();
+        let mut network = lock(self.network);
         while let Some(index) = network.reads.iter().position(|&(reader, _)| reader == self.me) {
             network.finish_read(index);
         }

@@ -35,19 +35,19 @@ fn contents(message: usize, len: usize) -> &'static [u8] {
 }
 
 /// A send or a receive.
-pub struct Transfer {
+pub struct TestRequest {
     pub rank: usize,
     request: Option<Id>,
     /// It is freed as soon as its owner may do that.
     buffer: Option<Vec<u8>>,
     pub outcome: Option<Result<Status, ErrorClass>>,
     is_abandoned: bool,
-    pub role: Role,
+    pub call: Call,
 }
 
 /// `claimed` is what a matched probe has found, until its receive starts.
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum Call {
     Send { to: usize, len: usize },
     Receive { pattern: Pattern, claimed: Option<Id> },
 }
@@ -74,7 +74,7 @@ impl Drop for Statics {
 
 pub struct TestJob {
     pub lanes: Vec<Lane>,
-    pub transfers: Vec<Transfer>,
+    pub transfers: Vec<TestRequest>,
     network: &'static Mutex<NetworkState>,
     seed: u64,
     _statics: Statics,
@@ -112,18 +112,18 @@ impl TestJob {
         self.network.lock().unwrap()
     }
 
-    fn add(&mut self, rank: usize, role: Role, mut buffer: Vec<u8>, len: usize) -> (usize, Buffer<'static>) {
+    fn add(&mut self, rank: usize, call: Call, mut buffer: Vec<u8>, len: usize) -> (usize, Buffer<'static>) {
         // SAFETY: `reap` and `withdraw` free it only when the request has let go of it.
         let data = unsafe { Buffer::bytes(buffer.as_mut_ptr(), len) };
         let (buffer, (request, outcome, is_abandoned)) = (Some(buffer), Default::default());
-        self.transfers.push(Transfer { rank, request, buffer, outcome, is_abandoned, role });
+        self.transfers.push(TestRequest { rank, request, buffer, outcome, is_abandoned, call });
         (self.transfers.len() - 1, data)
     }
 
     /// Starts a send as `isend` does, and gives its number.
     pub fn send(&mut self, from: usize, to: usize, len: usize, mode: Mode) -> usize {
         let (number, data) =
-            self.add(from, Role::Send { to, len }, contents(self.transfers.len(), len).into(), len);
+            self.add(from, Call::Send { to, len }, contents(self.transfers.len(), len).into(), len);
         let (lane, to, envelope) = (&mut self.lanes[from], Peer(to as u32), envelope(from, number));
         if mode == Mode::Standard && lane.try_send(to, envelope, &data) {
             self.end(number, Ok(Status::empty(Context::WORLD, false)));
@@ -135,7 +135,7 @@ impl TestJob {
     }
 
     fn add_receive(&mut self, rank: usize, pattern: Pattern, room: usize) -> (usize, Buffer<'static>) {
-        self.add(rank, Role::Receive { pattern, claimed: None }, vec![BLANK; room + 1], room)
+        self.add(rank, Call::Receive { pattern, claimed: None }, vec![BLANK; room + 1], room)
     }
 
     /// Starts a receive, and gives its number. One that `blocks` first tries the ring, as `recv` does.
@@ -154,13 +154,13 @@ impl TestJob {
         if let Some(message) = self.lanes[rank].claim(pattern.into()) {
             let (number, _) =
                 self.add_receive(rank, pattern, self.lanes[rank].unexpected.all[message].rts.len);
-            self.transfers[number].role = Role::Receive { pattern, claimed: Some(message) };
+            self.transfers[number].call = Call::Receive { pattern, claimed: Some(message) };
         }
     }
 
     pub fn receive_claimed(&mut self, number: usize) {
-        let Transfer { rank, request, buffer, role, .. } = &mut self.transfers[number];
-        if let (Role::Receive { claimed, .. }, Some(buffer)) = (role, buffer)
+        let TestRequest { rank, request, buffer, call, .. } = &mut self.transfers[number];
+        if let (Call::Receive { claimed, .. }, Some(buffer)) = (call, buffer)
             && let Some(message) = claimed.take()
         {
             // SAFETY: as in `add`.
@@ -171,21 +171,21 @@ impl TestJob {
 
     /// Runs `act` on a transfer's request, if it still has one, and says whether it did.
     fn with_request(&mut self, number: usize, act: impl FnOnce(&mut Lane, Id)) -> bool {
-        let Transfer { rank, request, .. } = self.transfers[number];
+        let TestRequest { rank, request, .. } = self.transfers[number];
         request.map(|id| act(&mut self.lanes[rank], id)).is_some()
     }
 
     pub fn cancel(&mut self, number: usize) {
         self.with_request(number, |lane, id| lane.cancel(id).unwrap());
         self.reap();
-        let Transfer { role, request, .. } = self.transfers[number];
-        assert!(matches!(role, Role::Receive { .. }) || request.is_none(), "a cancelled send ends at once");
+        let TestRequest { call, request, .. } = self.transfers[number];
+        assert!(matches!(call, Call::Receive { .. }) || request.is_none(), "a cancelled send ends at once");
     }
 
     /// Takes a transfer's buffer back, as a collective does after an error.
     pub fn withdraw(&mut self, number: usize) {
         self.reap();
-        let detaches = matches!(self.transfers[number].role, Role::Send { .. }) && self.pick(2) == 0;
+        let detaches = matches!(self.transfers[number].call, Call::Send { .. }) && self.pick(2) == 0;
         let let_go = if detaches { Lane::detach_send } else { Lane::withdraw_buffer };
         if self.with_request(number, |lane, id| let_go(lane, id).unwrap()) {
             self.free_buffer(number);
@@ -194,7 +194,7 @@ impl TestJob {
 
     /// Drops the request of a send.
     pub fn abandon(&mut self, number: usize) {
-        if matches!(self.transfers[number].role, Role::Send { .. })
+        if matches!(self.transfers[number].call, Call::Send { .. })
             && self.with_request(number, |lane, id| lane.requests.abandon(id))
         {
             (self.transfers[number].request, self.transfers[number].is_abandoned) = (None, true);
@@ -243,7 +243,7 @@ impl TestJob {
     /// Takes the outcome of each request that has ended.
     fn reap(&mut self) {
         for number in 0..self.transfers.len() {
-            let Transfer { rank, request: Some(id), .. } = self.transfers[number] else { continue };
+            let TestRequest { rank, request: Some(id), .. } = self.transfers[number] else { continue };
             let requests = &mut self.lanes[rank].requests;
             if let Some(outcome) = requests.outcome(id).map(|it| it.map_err(|error| error.class())) {
                 requests.0.remove(id);
@@ -254,10 +254,10 @@ impl TestJob {
 
     fn end(&mut self, number: usize, outcome: Result<Status, ErrorClass>) {
         let transfer = &self.transfers[number];
-        if let (Role::Receive { pattern, .. }, Ok(status)) = (transfer.role, outcome) {
+        if let (Call::Receive { pattern, .. }, Ok(status)) = (transfer.call, outcome) {
             if !status.cancelled {
-                let Transfer { rank: from, role, .. } = self.transfers[status.tag as usize];
-                assert!(matches!(role, Role::Send { to, len } if to == transfer.rank && len == status.sent));
+                let TestRequest { rank: from, call, .. } = self.transfers[status.tag as usize];
+                assert!(matches!(call, Call::Send { to, len } if to == transfer.rank && len == status.sent));
                 assert!(status.source == Rank(from as u32) && accepts(pattern, from, status.tag as usize));
             }
             if let Some(buffer) = &transfer.buffer {
@@ -310,7 +310,7 @@ impl TestJob {
             }
         }
         for number in 0..self.transfers.len() {
-            if matches!(self.transfers[number].role, Role::Receive { .. }) {
+            if matches!(self.transfers[number].call, Call::Receive { .. }) {
                 self.cancel(number);
             }
         }
@@ -342,14 +342,14 @@ impl TestJob {
         let mut receiver_of = vec![None; self.transfers.len()];
         let mut failed = 0;
         for number in 0..self.transfers.len() {
-            let Transfer { rank, role, outcome, is_abandoned, .. } = self.transfers[number];
+            let TestRequest { rank, call, outcome, is_abandoned, .. } = self.transfers[number];
             assert!(outcome.is_some() || is_abandoned, "transfer {number} never ends");
-            match (role, outcome) {
-                (Role::Receive { .. }, Some(Ok(status))) if !status.cancelled => {
+            match (call, outcome) {
+                (Call::Receive { .. }, Some(Ok(status))) if !status.cancelled => {
                     assert!(receiver_of[status.tag as usize].replace(number).is_none(), "received twice");
                 }
                 (_, Some(Err(_))) => {
-                    let may_fail = |peer| !matches!(role, Role::Send { to, .. } if to != peer);
+                    let may_fail = |peer| !matches!(call, Call::Send { to, .. } if to != peer);
                     assert!((0..self.lanes.len()).any(|peer| may_fail(peer) && self.is_broken(rank, peer)));
                     failed += 1;
                 }
@@ -358,7 +358,8 @@ impl TestJob {
         }
         let mut earlier = Vec::new();
         for number in 0..self.transfers.len() {
-            let Transfer { rank, role: Role::Send { to, .. }, outcome, .. } = self.transfers[number] else {
+            let TestRequest { rank, call: Call::Send { to, .. }, outcome, .. } = self.transfers[number]
+            else {
                 continue;
             };
             let is_cancelled = matches!(outcome, Some(Ok(status)) if status.cancelled);
@@ -367,7 +368,7 @@ impl TestJob {
                 continue;
             };
             assert!(!is_cancelled, "message {number} is both cancelled and received");
-            let Role::Receive { pattern, .. } = self.transfers[receive].role else { unreachable!() };
+            let Call::Receive { pattern, .. } = self.transfers[receive].call else { unreachable!() };
             let overtakes = |&(ends, message, its_receive): &(_, usize, usize)| {
                 ends == (rank, to) && its_receive > receive && accepts(pattern, rank, message)
             };

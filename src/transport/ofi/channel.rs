@@ -64,7 +64,6 @@ impl OfiTx {
         self.network.fabric.has_room(self.to)
     }
 
-    /// Pays for a message of which `bytes` go ahead of its receive, if there is credit for it.
     pub fn spend(&mut self, bytes: usize) -> bool {
         // Programs count on short messages being buffered, so long ones must leave credit for those.
         let kept = if bytes > MAX_PAYLOAD { (self.network.credit / 2).max(LEAST) } else { 0 };
@@ -85,7 +84,6 @@ impl OfiTx {
         self.written = true;
     }
 
-    /// Writes a message as one packet, and says whether there was credit for that. `None` if there is no room.
     pub fn send_eager(&mut self, words: HeaderWords, data: &Buffer<'_>) -> Option<bool> {
         let paid = self.has_room().then(|| self.spend(data.len()))?;
         if paid {
@@ -94,7 +92,6 @@ impl OfiTx {
         Some(paid)
     }
 
-    /// Writes the start of a range of a message, for the receive `target`. Gives the bytes that found room.
     pub fn send_part(&mut self, target: Id, data: &Buffer<'_>, range: Range<usize>) -> Option<usize> {
         let len = range.len().min(MAX_RECORD);
         let cost = if target == NONE { 0 } else { len as u64 };
@@ -103,14 +100,13 @@ impl OfiTx {
         Some(len)
     }
 
-    /// Sends what has been written. `started` is the length of a message that the program has just started.
     pub fn flush(&mut self, started: Option<usize>) {
         if std::mem::take(&mut self.written) {
             self.network.fabric.flush(self.to, started.is_some_and(|len| len <= SHORT));
         }
     }
 
-    /// Takes a token, and says whether that came before a match. It waits for the peer's helper.
+    /// It waits for the peer's helper.
     pub fn take_token(&mut self, token: Token) -> bool {
         self.network.request(self.to, Am::Cancel, self.lane, token)
     }
@@ -127,10 +123,6 @@ impl OfiTx {
         Some(key)
     }
 
-    pub fn is_exposed(&self, word: Id) -> bool {
-        self.exposed.contains_key(&word)
-    }
-
     /// Takes [`Self::expose`] back, if it was called. The peer has no more use for the key.
     pub fn withdraw(&mut self, word: Id) {
         if let Some(exposed) = self.exposed.remove(&word) {
@@ -141,7 +133,7 @@ impl OfiTx {
     /// [`Self::withdraw`] for a key that the peer may still want to use. It returns once that rank does not read the
     /// buffer, and never will. If it has not read it, it asks for the data with a CTS.
     pub fn revoke(&mut self, token: Token) {
-        if self.is_exposed(token.word) {
+        if self.exposed.contains_key(&token.word) {
             while !self.network.request(self.to, Am::Withdraw, self.lane, token) {}
             self.withdraw(token.word);
         }

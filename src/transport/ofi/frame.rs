@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable, cast};
 use super::fabric::RemotePacket;
 use crate::base::Peer;
 use crate::job::LANES;
-use crate::transport::{Am, Failure, Kind, PacketHeader};
+use crate::transport::{Am, Failure, HeaderWords, Kind};
 
 /// The longest payload of a record.
 pub const MAX_RECORD: usize = 64 << 10;
@@ -75,7 +75,7 @@ impl RecordHeader {
     pub const REQUEST: u16 = u16::MAX;
     pub const REPLY: u16 = u16::MAX - 1;
 
-    pub fn of_packet(lane: usize, PacketHeader { kind, words }: PacketHeader, len: usize) -> Self {
+    pub fn of_packet(lane: usize, kind: Kind, words: HeaderWords, len: usize) -> Self {
         Self { len: len as u32, lane: lane as u16, kind: cast(kind), words: cast(words) }
     }
 
@@ -90,11 +90,10 @@ impl RecordHeader {
 
     fn check(self, payload: &[u8]) -> Result<(), &'static str> {
         let has_outcome = || payload.last().is_some_and(|&code| usize::from(code) < OUTCOMES.len());
+        let longest = payload.len().max(self.words[1] as usize);
         match self.lane {
             Self::REQUEST if usize::from(self.kind) >= Am::COUNT => Err("a request names no handler"),
-            Self::REQUEST if payload.len().max(self.words[1] as usize) > MAX_REQUEST => {
-                Err("a request or its reply is too long")
-            }
+            Self::REQUEST if longest > MAX_REQUEST => Err("a request or its reply is too long"),
             Self::REQUEST => Ok(()),
             Self::REPLY => has_outcome().then_some(()).ok_or("a reply has no outcome"),
             lane if usize::from(lane) >= LANES => Err("a packet names no lane"),

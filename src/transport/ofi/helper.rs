@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use super::frame::FrameHeader;
 use super::link::PeerLink;
 use super::links::Links;
-use super::network::{Network, network};
+use super::network::{OfiNetwork, network};
 use crate::base::error::error;
 use crate::base::lock::lock;
 use crate::base::{Peer, Result};
@@ -42,7 +42,7 @@ pub fn resume() {
     network().set_stopped(false);
 }
 
-impl Network {
+impl OfiNetwork {
     /// Starts the helper thread, which takes over whenever one of the program's is about to sleep.
     pub fn start(&'static self) -> Result<()> {
         static HAND_OVER: Hook = Hook::new(Point::Sleep, |_| {

@@ -19,11 +19,11 @@ pub type Deliver<'a> = &'a dyn Fn(usize, Option<RemotePacket<'_>>) -> bool;
 pub struct Inboxes {
     /// A bit for each lane that has any.
     filled: AtomicU32,
-    runs: [Mutex<Vec<Run>>; LANES],
+    runs: [Mutex<Vec<RecordRun>>; LANES],
 }
 
 /// Records in a row, and their sender.
-type Run = (Peer, Vec<u8>);
+type RecordRun = (Peer, Vec<u8>);
 
 impl Inboxes {
     /// Gives a packet to its lane if that is allowed, and otherwise keeps it.

@@ -19,7 +19,8 @@ use crate::base::counters::{Counter, count};
 use crate::base::error::ensure;
 use crate::base::slab::{Id, Slab};
 use crate::base::{Peer, Result};
-use crate::net::{MemoryRegion, OfiEndpoint, OfiOperation};
+use crate::net::OfiOperation::{Read, Receive, Send};
+use crate::net::{MemoryRegion, OfiEndpoint};
 use crate::runtime::Engine;
 
 /// Receive buffers for the first frames of peers that have no share yet.
@@ -80,13 +81,9 @@ pub struct LinksStatus {
 
 impl Links {
     pub fn new(engine: &'static Engine, endpoint: OfiEndpoint) -> Result<Self> {
-        let (info, least) = (endpoint.info(), size_of::<FrameHeader>());
-        ensure!(
-            info.max_inject >= least,
-            Other,
-            "the provider {} cannot inject {least} bytes",
-            info.provider
-        );
+        let (provider, least) = (&endpoint.info().provider, size_of::<FrameHeader>());
+        let injects = endpoint.info().max_inject >= least;
+        ensure!(injects, Other, "the provider {provider} cannot inject {least} bytes");
         let (peers, held, posted, coalescer, status, buffers) = Default::default();
         let mut links = Self { engine, endpoint, peers, held, posted, coalescer, status, buffers };
         links.post_receives().map(|()| links)
@@ -119,8 +116,7 @@ impl Links {
             let (mut buffer, id) = (self.buffers.take(&mut self.endpoint)?, self.posted.all.next_id());
             buffer.len = MAX_FRAME;
             // SAFETY: the buffer stays among the operations until its completion.
-            if !unsafe { self.endpoint.post(OfiOperation::Receive, buffer.frame_mut(), &buffer.region, id) }?
-            {
+            if !unsafe { self.endpoint.post(Receive, buffer.frame_mut(), &buffer.region, id) }? {
                 self.recycle(buffer);
                 self.status.is_refused = true;
                 break;
@@ -174,16 +170,14 @@ impl Links {
             && link.flow.is_open()
             && let Some(mut buffer) = link.queue.pop_front()
         {
-            let (address, id, header) =
-                (link.address, self.posted.all.next_id(), self.header(to, FrameHeader::RECORDS));
+            let (address, header) = (link.address, self.header(to, FrameHeader::RECORDS));
             buffer.frame_mut()[..size_of::<FrameHeader>()].copy_from_slice(bytemuck::bytes_of(&header));
             let is_injected = buffer.len <= self.endpoint.info().max_inject;
+            let (send, id) = (Send(address), self.posted.all.next_id());
             let taken = match is_injected {
                 true => self.endpoint.inject(address, buffer.frame()),
                 // SAFETY: the buffer stays among the operations until its completion.
-                false => unsafe {
-                    self.endpoint.post(OfiOperation::Send(address), buffer.frame_mut(), &buffer.region, id)
-                },
+                false => unsafe { self.endpoint.post(send, buffer.frame_mut(), &buffer.region, id) },
             };
             if !self.note(to, taken) {
                 self.link(to).queue.push_front(buffer);
@@ -257,7 +251,7 @@ impl Links {
             let (RdmaRead { key, into, .. }, region) = &self.posted.reads[id];
             let len = into.len().min(MAX_READ).min(self.endpoint.info().max_transfer);
             let bytes = slice_from_raw_parts_mut(with_exposed_provenance_mut(into.start), len);
-            let read = OfiOperation::Read(self.peers[&from].address, *key);
+            let read = Read(self.peers[&from].address, *key);
             // SAFETY: the range is within the buffer that `Fabric::read` was promised.
             let taken = unsafe { self.endpoint.post(read, bytes, region, self.posted.all.next_id()) };
             if !self.note(from, taken) {

@@ -16,9 +16,9 @@ use crate::base::slab::Id;
 use crate::net::{CompletionEvent, OfiEndpoint};
 use crate::runtime::Engine;
 
-static NETWORK: OnceLock<Network> = OnceLock::new();
+static NETWORK: OnceLock<OfiNetwork> = OnceLock::new();
 
-pub struct Network {
+pub struct OfiNetwork {
     pub(super) engine: &'static Engine,
     pub(super) links: Mutex<Links>,
     /// Whoever holds them deals with what arrives.
@@ -48,12 +48,12 @@ pub struct HelperFlags {
     pub is_stopped: AtomicBool,
 }
 
-pub fn network() -> &'static Network {
+pub fn network() -> &'static OfiNetwork {
     NETWORK.get().expect("only a job on several nodes has remote peers")
 }
 
-/// Opens the network, and waits until the ranks of all nodes have. Nothing arrives before [`Network::start`].
-pub fn open(engine: &'static Engine) -> Result<&'static Network> {
+/// Opens the network, and waits until the ranks of all nodes have. Nothing arrives before [`OfiNetwork::start`].
+pub fn open(engine: &'static Engine) -> Result<&'static OfiNetwork> {
     let settings = &engine.job().settings;
     let endpoint = OfiEndpoint::open(settings.libfabric.as_deref(), settings.virtual_nodes.is_some())?;
     let helper_wakeup = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
@@ -61,11 +61,11 @@ pub fn open(engine: &'static Engine) -> Result<&'static Network> {
     let (name, links) = (endpoint.name()?, Mutex::new(Links::new(engine, endpoint)?));
     engine.job().exchange_addresses(&name)?;
     let (completions, inboxes, idle_rounds, helper) = Default::default();
-    let network = Network { engine, links, completions, inboxes, idle_rounds, helper, helper_wakeup };
+    let network = OfiNetwork { engine, links, completions, inboxes, idle_rounds, helper, helper_wakeup };
     Ok(NETWORK.get_or_init(|| network))
 }
 
-impl Network {
+impl OfiNetwork {
     pub(super) fn wake_helper(&self) {
         // Only a full counter fails, and that wakes too.
         let _ = self.helper_wakeup.write(1);

@@ -11,13 +11,14 @@ use super::bounce::BounceBuffer;
 use super::fabric::RdmaRead;
 use super::frame::{self, FrameHeader, RecordHeader};
 use super::inbox::Deliver;
-use super::links::{Links, PostedOperation};
-use super::network::{Completions, Network, network};
+use super::links::Links;
+use super::links::PostedOperation::{Read, Receive, Send};
+use super::network::{Completions, OfiNetwork, network};
 use crate::base::Peer;
 use crate::base::counters::{Counter, count};
 use crate::base::lock::lock;
 use crate::base::slab::Id;
-use crate::transport::{HeaderWords, Kind, PacketHeader, abort_for_malformed};
+use crate::transport::{HeaderWords, Kind, abort_for_malformed};
 
 /// So many completions at once suggest that there are more.
 const MANY: usize = 8;
@@ -39,7 +40,7 @@ pub fn progress(spinning: bool, deliver: Deliver<'_>) -> bool {
     moved
 }
 
-impl Network {
+impl OfiNetwork {
     /// Like [`Self::advance`], unless a thread is at it already. That may be the caller itself.
     pub(super) fn try_advance(&self, lanes: Option<Deliver<'_>>) -> bool {
         self.completions.try_lock().is_ok_and(|mut completions| self.advance(&mut completions, lanes))
@@ -61,9 +62,7 @@ impl Network {
                 links.posted.reads.remove(id);
             links.endpoint.release(region);
             // Both ends hear of it now, so the sender does not depend on this rank's next call.
-            let header = |kind, id| {
-                RecordHeader::of_packet(lane, PacketHeader { kind, words: HeaderWords::of(id) }, 0)
-            };
+            let header = |kind, id| RecordHeader::of_packet(lane, kind, HeaderWords::of(id), 0);
             links.write(from, header(Kind::READ_BY_PEER, send));
             drop(links);
             self.inboxes.deliver(from, header(Kind::READ_DONE, receive), &[], lanes);
@@ -110,11 +109,11 @@ impl Links {
             match (id.map(|id| self.posted.all.remove(id)), outcome) {
                 // If a frame was lost with it, its link stands still.
                 (None, outcome) => self.status.last_failure = outcome.err(),
-                (Some(PostedOperation::Send(to, buffer)), outcome) => {
+                (Some(Send(to, buffer)), outcome) => {
                     self.recycle(buffer);
                     outcome.map_or_else(|why| self.fail(to, why), drop);
                 }
-                (Some(PostedOperation::Receive(mut buffer)), outcome) => {
+                (Some(Receive(mut buffer)), outcome) => {
                     buffer.len = outcome.unwrap_or(0);
                     frames.push_back(buffer);
                     self.posted.receives -= 1;
@@ -122,10 +121,8 @@ impl Links {
                         count(Counter::ReceivesExhausted);
                     }
                 }
-                (Some(PostedOperation::Read(id)), Err(why)) => {
-                    self.fail(self.posted.reads[id].0.message.0, why)
-                }
-                (Some(PostedOperation::Read(id)), Ok(_)) => {
+                (Some(Read(id)), Err(why)) => self.fail(self.posted.reads[id].0.message.0, why),
+                (Some(Read(id)), Ok(_)) => {
                     self.link(self.posted.reads[id].0.message.0).note_contact(true);
                     if self.posted.reads[id].0.into.is_empty() {
                         reads.push(id);
@@ -151,8 +148,8 @@ impl Links {
                 abort("no other node has such a rank");
             }
             let link = self.link(from);
-            let (is_due, is_news) =
-                (kind == FrameHeader::RECORDS && link.flow.is_due(number), link.flow.confirm(taken));
+            let is_due = kind == FrameHeader::RECORDS && link.flow.is_due(number);
+            let is_news = link.flow.confirm(taken);
             link.note_contact(is_due || is_news);
             match kind {
                 _ if is_due => return Some((from, buffer)),

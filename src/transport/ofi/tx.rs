@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::fabric::{Fabric, RdmaRead, RemotePacket, RendezvousId};
 use super::frame::{MAX_REQUEST, RecordHeader};
 use super::links::Links;
-use super::network::{Network, network};
+use super::network::{OfiNetwork, network};
 use crate::base::Peer;
 use crate::base::counters::{Counter, count};
 use crate::base::lock::lock;
@@ -101,7 +101,7 @@ pub fn flush() {
     network().release(links);
 }
 
-impl Network {
+impl OfiNetwork {
     /// Locks the links once `ready` says yes. Meanwhile it advances the network and nothing else, so what it waits for
     /// must take no more than the peers' helpers.
     fn wait_until(&self, mut ready: impl FnMut(&mut Links) -> bool) -> MutexGuard<'_, Links> {
@@ -135,7 +135,7 @@ impl Network {
     }
 }
 
-impl Fabric for Network {
+impl Fabric for OfiNetwork {
     fn has_room(&self, to: Peer) -> bool {
         lock(&self.links).has_room(to)
     }
@@ -143,7 +143,7 @@ impl Fabric for Network {
     fn write(&self, to: Peer, lane: usize, header: PacketHeader, data: &Buffer<'_>, range: Range<usize>) {
         assert!(range.end <= data.len());
         let mut links = lock(&self.links);
-        let place = links.write(to, RecordHeader::of_packet(lane, header, range.len()));
+        let place = links.write(to, RecordHeader::of_packet(lane, header.kind, header.words, range.len()));
         if !range.is_empty() {
             // SAFETY: the range is within the buffer, and as long as the place.
             unsafe { data.pack(range.start, place.as_mut_ptr(), place.len()) };

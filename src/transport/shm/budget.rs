@@ -18,7 +18,7 @@ const TRADERS: usize = 16;
 
 /// What memory is wanted for.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub enum MemoryUse {
     /// The space of a channel's first ring. It may fill half of the budget.
     Space,
     /// Chunks, which may fill three quarters.
@@ -74,12 +74,12 @@ impl Charge {
     }
 
     /// Takes more, if the budget allows it.
-    pub fn add(&mut self, bytes: usize, purpose: Purpose) -> bool {
+    pub fn add(&mut self, bytes: usize, purpose: MemoryUse) -> bool {
         let level = match purpose {
-            Purpose::Space => self.budget.limit / 2,
-            Purpose::Chunks => self.budget.limit / 4 * 3,
-            Purpose::Ring => self.budget.limit,
-            Purpose::Progress => usize::MAX,
+            MemoryUse::Space => self.budget.limit / 2,
+            MemoryUse::Chunks => self.budget.limit / 4 * 3,
+            MemoryUse::Ring => self.budget.limit,
+            MemoryUse::Progress => usize::MAX,
         };
         let sum = |used| Some(used + bytes).filter(|&sum| sum <= level);
         let taken = self.budget.used.fetch_update(Relaxed, Relaxed, sum).is_ok();
@@ -183,10 +183,10 @@ mod tests {
     fn each_use_leaves_room_for_those_that_matter_more() {
         let mut charge = Charge::new(of_ranks(256));
         let mut fill = |purpose| (0..).take_while(|_| charge.add(1 << 20, purpose)).count();
-        assert_eq!([Purpose::Space, Purpose::Chunks, Purpose::Ring].map(&mut fill), [2, 1, 1]);
-        assert!(!charge.is_excessive() && charge.add(1, Purpose::Progress) && charge.is_excessive());
+        assert_eq!([MemoryUse::Space, MemoryUse::Chunks, MemoryUse::Ring].map(&mut fill), [2, 1, 1]);
+        assert!(!charge.is_excessive() && charge.add(1, MemoryUse::Progress) && charge.is_excessive());
         charge.clear();
-        assert!(charge.add(LEAST, Purpose::Ring));
+        assert!(charge.add(LEAST, MemoryUse::Ring));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::budget::{Budget, Charge, Purpose};
+use super::budget::{Budget, Charge, MemoryUse};
 use crate::base::Result;
 use crate::base::copy::ALIASING;
 use crate::base::slab::{Id, Slab};
@@ -64,15 +64,15 @@ pub struct Chunk {
 }
 
 /// A mapped segment of `COUNT` chunks.
-pub struct Chunks<const COUNT: usize = CHUNKS> {
+pub struct Chunks<const COUNT: u16 = { CHUNKS as u16 }> {
     segment: Segment,
     bytes: Field<Bytes>,
 }
 
-impl<const COUNT: usize> Chunks<COUNT> {
+impl<const COUNT: u16> Chunks<COUNT> {
     fn with(map: impl FnOnce(usize) -> Result<Segment>) -> Result<Self> {
         let mut layout = LayoutBuilder::default();
-        let bytes = layout.array(COUNT * CHUNK_STRIDE / LINE_PAIR);
+        let bytes = layout.array(COUNT as usize * CHUNK_STRIDE / LINE_PAIR);
         Ok(Self { segment: map(layout.size())?, bytes })
     }
 
@@ -92,7 +92,7 @@ impl<const COUNT: usize> Chunks<COUNT> {
 
     /// Gives a chunk's pages back to the system. Nobody else may be using it.
     pub fn release(&self, memory: &JobMemory, index: u16) {
-        assert!((index as usize) < COUNT);
+        assert!(index < COUNT);
         let offset = self.offset() + index as u64 * CHUNK_STRIDE as u64;
         memory.memory().punch(FileExtent { offset, len: CHUNK_STRIDE });
     }
@@ -108,9 +108,9 @@ impl<const COUNT: usize> Chunks<COUNT> {
     /// Where a chunk's data lies.
     #[inline]
     pub fn data(&self, chunk: Chunk) -> *mut u8 {
-        assert!((chunk.index as usize) < COUNT && chunk.skew as usize + chunk.len as usize <= CHUNK_STRIDE);
-        Bytes::start(self.segment.get(self.bytes))
-            .wrapping_add(chunk.index as usize * CHUNK_STRIDE + chunk.skew as usize)
+        assert!(chunk.index < COUNT && chunk.skew as usize + chunk.len as usize <= CHUNK_STRIDE);
+        let start = Bytes::start(self.segment.get(self.bytes));
+        start.wrapping_add(chunk.index as usize * CHUNK_STRIDE + chunk.skew as usize)
     }
 }
 
@@ -239,7 +239,8 @@ impl Pool {
     }
 
     fn take_blank(&mut self) -> Option<u16> {
-        let purpose = if CHUNKS - self.blank.len() < FEWEST { Purpose::Progress } else { Purpose::Chunks };
+        let purpose =
+            if CHUNKS - self.blank.len() < FEWEST { MemoryUse::Progress } else { MemoryUse::Chunks };
         self.blank.pop_if(|_| self.charge.add(CHUNK_STRIDE, purpose))
     }
 
@@ -268,7 +269,7 @@ impl Pool {
         self.chunks.iter().for_each(|chunks| self.free.iter().for_each(|&it| chunks.release(memory, it)));
         self.blank.extend(self.free.drain(..));
         self.charge.clear();
-        self.charge.add(self.out() * CHUNK_STRIDE, Purpose::Progress);
+        self.charge.add(self.out() * CHUNK_STRIDE, MemoryUse::Progress);
         (self.lent, self.trimmed) = (0, 0);
     }
 }
@@ -337,9 +338,8 @@ mod tests {
         let (mut pool, receivers, _) = pool::<6>(2);
         let mut lent = BTreeSet::new();
         let mut exhaust = |receiver: usize, policy| {
-            std::iter::from_fn(|| pool.lend(receivers[receiver].0, 0..CHUNK, policy))
-                .inspect(|(chunk, _)| assert!(lent.insert(chunk.index)))
-                .count()
+            let chunks = std::iter::from_fn(|| pool.lend(receivers[receiver].0, 0..CHUNK, policy));
+            chunks.inspect(|(chunk, _)| assert!(lent.insert(chunk.index))).count()
         };
         assert_eq!([0, 1, 1].map(|receiver| exhaust(receiver, PoolPolicy::OVERSUBSCRIBED)), [16, 16, 0]);
         assert_eq!([1, 2, 3, 4, 5].map(|receiver| exhaust(receiver, PoolPolicy::USUAL)), [16, 32, 32, 16, 0]);

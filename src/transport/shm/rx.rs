@@ -186,12 +186,10 @@ impl ShmRx {
         }
     }
 
-    /// Lends the sender credit from the reserve.
     pub fn lend(&mut self) {
         self.refunds.lend(self.control);
     }
 
-    /// Frees the credit of a matched message of which `bytes` came ahead.
     #[inline(always)]
     pub fn refund(&mut self, bytes: usize) {
         self.refunds.free(self.control, &self.own.lent, bytes);

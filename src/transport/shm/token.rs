@@ -116,9 +116,8 @@ mod tests {
     #[test]
     fn each_token_is_taken_once_by_either_end_also_after_its_word_is_reused() {
         let memory = JobMemory::create(1).unwrap();
-        let (channel, mut holders) =
-            (RingSegment::create(&memory, RingSize::FIRST).unwrap(), Slab::default());
-        let mut ends = <[TokenTables; 2]>::default();
+        let channel = RingSegment::create(&memory, RingSize::FIRST).unwrap();
+        let (mut holders, mut ends) = (Slab::default(), <[TokenTables; 2]>::default());
         let mut take =
             |end: usize, token: Token| token.take(ends[end].word(channel.tokens(), &memory, token).unwrap());
         let mut stale = Vec::new();

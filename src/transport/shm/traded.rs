@@ -7,8 +7,8 @@
 
 use std::ops::Range;
 
-use super::budget::{Budget, ChannelLoad, Charge, Purpose};
-use super::pool::{self, CHUNK_STRIDE, Chunk};
+use super::budget::{Budget, ChannelLoad, Charge, MemoryUse};
+use super::pool::{CHUNK_STRIDE, Chunk, Chunks};
 use crate::base::Result;
 use crate::job::JobMemory;
 
@@ -19,8 +19,6 @@ const PRICE: u32 = 16;
 /// What a chunk that comes from the peer pays towards another.
 const YIELD: u32 = PRICE / 2;
 
-type Chunks = pool::Chunks<{ MOST as usize }>;
-
 /// One lane's side of the trade with a peer of its job.
 pub struct TradedChunks {
     /// The most recently read last.
@@ -28,8 +26,8 @@ pub struct TradedChunks {
     /// Those that it holds, and whose pages it has given back. Using one again costs as much as making one.
     blank: Vec<Chunk>,
     /// Where the chunks of this rank's making lie, and those of the peer's.
-    ours: Option<Chunks>,
-    theirs: Option<Chunks>,
+    ours: Option<Chunks<MOST>>,
+    theirs: Option<Chunks<MOST>>,
     made: u16,
     savings: u32,
     /// For the chunks that it has brought into the trade since that was last idle.
@@ -85,7 +83,7 @@ impl TradedChunks {
     }
 
     #[inline]
-    fn mapped(&self, chunk: Chunk) -> Option<&Chunks> {
+    fn mapped(&self, chunk: Chunk) -> Option<&Chunks<MOST>> {
         self.ours.iter().chain(&self.theirs).find(|chunks| chunks.offset() == chunk.pool)
     }
 
@@ -94,7 +92,7 @@ impl TradedChunks {
         self.savings = self.savings.saturating_add((self.charge.bytes() == 0).into());
         self.savings =
             self.savings.checked_sub(PRICE).filter(|_| self.made < MOST || !self.blank.is_empty())?;
-        if !(load.may_trade() && self.charge.add(CHUNK_STRIDE, Purpose::Chunks)) {
+        if !(load.may_trade() && self.charge.add(CHUNK_STRIDE, MemoryUse::Chunks)) {
             return None;
         }
         self.blank.pop().or_else(|| {

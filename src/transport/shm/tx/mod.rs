@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::budget::{Budget, ChannelLoad, Charge, Purpose};
+use super::budget::{Budget, ChannelLoad, Charge, MemoryUse};
 use super::channel::{ChannelControl, Pair, RingSegment, RingSize};
 use super::credit::Credit;
 use super::pool::{Borrower, CHUNK, Chunk, Pool, PoolPolicy};
@@ -78,7 +78,6 @@ struct Sizing {
 unsafe impl Send for ShmTx {}
 
 impl ShmTx {
-    /// Makes the channel to a rank on a lane.
     pub fn open(
         engine: &'static Engine,
         budget: &'static Budget,
@@ -122,7 +121,6 @@ impl ShmTx {
         self.borrower.into_iter().for_each(|borrower| pool.remove(borrower));
     }
 
-    /// Pays for a message of which `bytes` go ahead of its receive, if there is credit for it.
     #[inline(always)]
     pub fn spend(&mut self, bytes: usize) -> bool {
         self.credit.spend(self.control, bytes)
@@ -138,7 +136,7 @@ impl ShmTx {
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
         if len > self.longest {
-            self.take_space(Purpose::Progress);
+            self.take_space(MemoryUse::Progress);
         }
         self.finds_room(len)
     }
@@ -183,7 +181,6 @@ impl ShmTx {
         is_sent
     }
 
-    /// Sends a message as one packet, and says whether there was credit for that. `None` if there is no room.
     pub fn send_eager(&mut self, pool: &mut Pool, words: HeaderWords, data: &Buffer<'_>) -> Option<bool> {
         let len = data.len();
         if !(self.finds_room(len) || self.finds_room(0) && self.waits_for_chunk()) {
@@ -211,7 +208,6 @@ impl ShmTx {
         Some(true)
     }
 
-    /// Sends the start of a range of a message, for the receive `target`. Gives the bytes that found room.
     #[inline]
     pub fn send_part(
         &mut self,
@@ -260,7 +256,7 @@ impl ShmTx {
     /// Takes the ring's space beyond the budget, if no chunk is about to come back.
     fn fall_back_on_space(&mut self, pool: &Pool) {
         if self.waits_for_chunk() && self.has_waited_enough(Some(pool)) {
-            self.take_space(Purpose::Progress);
+            self.take_space(MemoryUse::Progress);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{ShmTx, Sizing};
 use crate::shm::INLINE;
 use crate::transport::packet::{HeaderWords, Kind, MAX_PAYLOAD};
-use crate::transport::shm::budget::Purpose;
+use crate::transport::shm::budget::MemoryUse;
 use crate::transport::shm::channel::{Moved, RingSegment, RingSize};
 use crate::transport::shm::pool::Pool;
 
@@ -40,7 +40,7 @@ impl ShmTx {
         self.load.activate();
         if len > self.longest {
             let is_entitled = self.load.is_entitled_to(RingSize::FIRST.bytes());
-            if !self.take_space(if is_entitled { Purpose::Ring } else { Purpose::Space }) {
+            if !self.take_space(if is_entitled { MemoryUse::Ring } else { MemoryUse::Space }) {
                 return false;
             } else if self.ring.fits(len) {
                 return true;
@@ -63,7 +63,7 @@ impl ShmTx {
     }
 
     /// Starts to use the space of a ring of the first size, if the budget allows it.
-    pub(super) fn take_space(&mut self, purpose: Purpose) -> bool {
+    pub(super) fn take_space(&mut self, purpose: MemoryUse) -> bool {
         if self.longest == INLINE && self.sizing.charge.add(RingSize::FIRST.bytes(), purpose) {
             self.longest = MAX_PAYLOAD;
         }
@@ -74,7 +74,7 @@ impl ShmTx {
     fn grow(&mut self, largest: RingSize) {
         let Sizing { usual, charge, looks, .. } = &mut self.sizing;
         let mut sizes = usual.above(largest).filter(|size| self.load.is_entitled_to(size.bytes()));
-        if let Some(size) = sizes.find(|size| charge.add(size.bytes() - charge.bytes(), Purpose::Ring)) {
+        if let Some(size) = sizes.find(|size| charge.add(size.bytes() - charge.bytes(), MemoryUse::Ring)) {
             (*usual, *looks, self.longest) = (size, 0, MAX_PAYLOAD);
         }
     }
@@ -164,7 +164,7 @@ impl ShmTx {
         unsafe { self.ring.move_to(next.ring()) };
         (self.segment, self.sizing.stalled) = (Some(next), None);
         if size > RingSize::FIRST {
-            self.take_space(Purpose::Progress);
+            self.take_space(MemoryUse::Progress);
         }
         true
     }
