@@ -34,7 +34,7 @@ pub fn grow_budget() -> bool {
 }
 
 /// [`grow_budget`] where no launcher tells the user.
-pub fn grow_aloud() {
+pub fn grow_and_report() {
     if grow_budget() {
         eprintln!("rmpi: {GROWTH}");
     }
@@ -60,7 +60,7 @@ pub(super) fn check() {
         (lanes().engine, last.get_or_insert_with(|| (backlog, Instant::now())).1.elapsed());
     let Some((sender, _)) = oldest.filter(|_| waited >= GROWTH_PATIENCE) else { return };
     if !job::has_launcher() || !engine.peers.is_own(sender) || waited >= MOST_PATIENCE {
-        grow_aloud();
+        grow_and_report();
     } else {
         engine.control.probe.request_question();
     }

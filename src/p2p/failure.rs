@@ -1,4 +1,4 @@
-//! Ends requests early: for a cancel, for an error above, and when the way to a peer fails.
+//! Ends requests early: for a cancel, for an error above, and when the channel to a peer fails.
 //!
 //! In each case a buffer is withdrawn from the peer before its request ends.
 
@@ -74,11 +74,9 @@ impl Lane {
         self.ahead_targets.remove(&peer);
         self.finish_reads(peer);
         failed.into_iter().for_each(|id| self.requests.end(id, RequestState::Failed(error.clone())));
-        for id in
-            self.unexpected.select(|it| self.channels.peer(it.rx) == peer && it.forwarded_to().is_some())
-        {
-            self.discard(id);
-        }
+        let is_theirs = |rx| self.channels.peer(rx) == peer;
+        let forwarded = self.unexpected.select(|it| is_theirs(it.rx) && it.forwarded_to().is_some());
+        forwarded.into_iter().for_each(|id| self.discard(id));
     }
 
     /// Frees all that a lost peer on this node has cost, with its messages. False if a matched probe still has one.

@@ -9,7 +9,7 @@ use crate::base::{Result, counters};
 use crate::job;
 use crate::runtime::{Engine, Event, Hook, Point, engine, joined, run_hooks, wait};
 use crate::shm::Backoff;
-use crate::transport::{Am, Fabric, Handler, ReplyTo, Transport, ofi, register};
+use crate::transport::{Am, Fabric, Handler, ReplyTo, Transport, abort_for_malformed, ofi, register};
 
 /// How many have acquired the engine and not released it.
 static USERS: Mutex<usize> = Mutex::new(0);
@@ -45,8 +45,10 @@ fn join(prepare: fn(&'static Engine)) -> Result<()> {
         let is_spinning = matches!(event, Event::Poll { is_spinning: true });
         ofi::progress(is_spinning, &|lane, packet| lanes().deliver(lane, packet))
     });
-    fn serve(am: Am, from: ReplyTo, request: &[u8]) {
-        from.reply(&[lanes().transport.network().serve(am, from.peer, request).into()]);
+    fn serve(from: ReplyTo, request: &[u8]) {
+        let reply = lanes().transport.network().serve(from.peer, request);
+        let malformed = || abort_for_malformed(engine(), from.peer, "a request has the wrong length");
+        from.reply(&[reply.unwrap_or_else(malformed).into()]);
     }
 
     let job = &*Box::leak(Box::new(job::join()?));
@@ -61,8 +63,7 @@ fn join(prepare: fn(&'static Engine)) -> Result<()> {
     inquiry::register_handlers();
     HOUSEKEEPING.enable();
     if let Some(network) = network {
-        register(Am::Cancel, Handler::Request(|from, request| serve(Am::Cancel, from, request)));
-        register(Am::Withdraw, Handler::Request(|from, request| serve(Am::Withdraw, from, request)));
+        register(Am::Rendezvous, Handler::Request(serve));
         NETWORK.enable();
         engine.or_abort(network.start());
     }

@@ -29,7 +29,7 @@ impl Lane {
                 let is_unpaid = (payment == Payment::NONE || payment.is_lacking()) && ahead == 0;
                 is_paid || is_unpaid && rts.awaits_cts() && (key_len..=isize::MAX as usize).contains(&len)
             }
-            Kind::CANCEL => read::<Token>(payload).map(|token| token.word != NONE)?,
+            Kind::CANCEL => read::<Token>(payload)?.word != NONE,
             _ if self.endpoints.has_failed(from) => true,
             Kind::DATA => self.data_target(from, id).is_none_or(|it| self.takes(from, it, payload.len())),
             Kind::CTS => {
@@ -40,9 +40,9 @@ impl Lane {
                 let Endpoint { awaiting_cts, messages, .. } = self.endpoint(from);
                 awaiting_cts.get(id).is_some_and(|(send, _)| messages.front() != Some(send))
             }
-            Kind::CREDIT => read::<Credits>(payload).map(|_| true)?,
-            _ if kind == Am::Inquiry.into() => read::<Step>(payload).map(|_| true)?,
-            _ if kind == Am::Left.into() => read::<Operation>(payload).map(|_| true)?,
+            Kind::CREDIT => payload.len() == size_of::<Credits>(),
+            _ if kind == Am::Inquiry.into() => payload.len() == size_of::<Step>(),
+            _ if kind == Am::Left.into() => payload.len() == size_of::<Operation>(),
             // The first comes only from this rank's own network.
             _ => kind == Kind::READ_DONE || kind == Am::Check.into(),
         };

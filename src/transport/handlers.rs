@@ -14,10 +14,8 @@ pub enum Am {
     Windows,
     /// A rank's latest collective calls.
     CallLog,
-    /// The sender of a rendezvous takes its key back.
-    Withdraw,
-    /// It takes the token, to cancel.
-    Cancel,
+    /// The sender of a rendezvous cancels it, or takes its key back.
+    Rendezvous,
     /// From one rank's `--check` to another's.
     Check,
     /// Travels with a message, and runs when a receive matches that.

@@ -17,7 +17,7 @@ use crate::base::lock::{lock, threaded};
 use crate::job::memory::deadlock_probe::{Liveness, WaitState};
 use crate::job::wait_graph::{self, RankReport, RankState};
 use crate::job::{self, threads};
-use crate::p2p::backlog::{grow_aloud, grow_budget, lacks_budget};
+use crate::p2p::backlog::{grow_and_report, grow_budget, lacks_budget};
 use crate::runtime::{Engine, Event, ExternalWork, Hook, Point, engine, wait_state};
 
 /// A thread that tests is judged by so many failed tests.
@@ -162,7 +162,7 @@ fn judge_alone(engine: &Engine, state: WaitState, idle: Duration) {
     static WARNING: Once = Once::new();
     let job = engine.job();
     if state.lacks_budget && job.size == 1 && state.liveness <= Liveness::Interruptible {
-        return grow_aloud();
+        return grow_and_report();
     }
     if state.liveness <= Liveness::Interruptible && state.held.is_some() {
         let probe = &engine.control.probe;

@@ -9,7 +9,7 @@ use crate::base::slab::{Id, Slab};
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
 use crate::transport::ofi::RemotePeers;
-use crate::transport::{Am, Fabric, HeaderWords, Kind, PacketHeader, RdmaRead, RemotePacket};
+use crate::transport::{Fabric, HeaderWords, Kind, PacketHeader, RdmaRead, RemotePacket};
 
 /// A link has no room while so many packets are on it.
 const WINDOW: usize = 4;
@@ -117,12 +117,12 @@ impl Fabric for MemoryFabric {
         }
     }
 
-    fn request(&self, to: Peer, am: Am, request: &[u8]) -> bool {
+    fn request(&self, to: Peer, request: &[u8]) -> bool {
         // A request follows the packets before it.
         self.flush(to, false);
         lock(self.network).on([self.me, to], Leg::Sent).for_each(|packet| packet.leg = Leg::Arrived);
         let helper = lock(self.network).helpers[to.index()];
-        let reply = helper.serve(am, self.me, request);
+        let reply = helper.serve(self.me, request).unwrap();
         // Its round trip takes time.
         lock(self.network).step(usize::MAX);
         reply

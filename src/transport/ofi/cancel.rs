@@ -14,14 +14,16 @@ use super::fabric::{Fabric, RdmaRead, RendezvousId};
 use crate::base::Peer;
 use crate::base::lock::lock;
 use crate::job::Membership;
+use crate::transport::Token;
 use crate::transport::shm::credit::LEAST;
-use crate::transport::{Am, Token};
 
-/// The request of both `Am::Cancel` and `Am::Withdraw`.
+/// The payload of `Am::Rendezvous`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct TokenRequest {
-    lane: u32,
+    lane: u16,
+    /// Zero to withdraw the key, and otherwise to take the token.
+    cancels: u16,
     token: Token,
 }
 
@@ -58,24 +60,23 @@ impl RemotePeers {
     }
 
     /// Has the receiver of a rendezvous run [`Self::serve`], and waits for the result.
-    pub(super) fn request(&self, to: Peer, am: Am, lane: usize, token: Token) -> bool {
-        self.fabric.request(to, am, bytemuck::bytes_of(&TokenRequest { lane: lane as u32, token }))
+    pub(super) fn request(&self, to: Peer, lane: usize, token: Token, cancels: bool) -> bool {
+        let request = TokenRequest { lane: lane as u16, cancels: cancels.into(), token };
+        self.fabric.request(to, bytemuck::bytes_of(&request))
     }
 
-    /// Takes the token for `Am::Cancel`, and withdraws the key for `Am::Withdraw`. False if a match has come first, or a
-    /// read is under way.
-    pub fn serve(&self, am: Am, from: Peer, request: &[u8]) -> bool {
-        let Ok(TokenRequest { lane, token }) = bytemuck::try_pod_read_unaligned(request) else {
-            return false;
-        };
-        let message = (from, lane as usize, token.word);
-        if matches!(am, Am::Cancel) {
-            return self.with_word(message, |word| token.take(word));
+    /// Takes the token, or withdraws the key. False if a match has come first, or a read is under way. `None` if the
+    /// request is malformed.
+    pub fn serve(&self, from: Peer, request: &[u8]) -> Option<bool> {
+        let TokenRequest { lane, cancels, token } = bytemuck::try_pod_read_unaligned(request).ok()?;
+        let message = (from, lane.into(), token.word);
+        if cancels != 0 {
+            return Some(self.with_word(message, |word| token.take(word)));
         }
         let mut state = lock(&self.state);
         let is_idle = !self.fabric.is_reading(message);
         state.withdrawn.extend(is_idle.then_some(message));
-        is_idle
+        Some(is_idle)
     }
 
     /// [`Fabric::read`], unless the key is withdrawn.

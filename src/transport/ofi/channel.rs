@@ -17,7 +17,7 @@ use crate::datatype::Buffer;
 use crate::net::RemoteKey;
 use crate::transport::reserve::{Debt, Reserve};
 use crate::transport::shm::credit::{LEAST, credit_cost};
-use crate::transport::{Am, HeaderWords, Kind, MAX_PAYLOAD, PacketHeader, Token};
+use crate::transport::{HeaderWords, Kind, MAX_PAYLOAD, PacketHeader, Token};
 
 /// The longest message that is one packet.
 pub const EAGER_LIMIT: usize = MAX_RECORD;
@@ -67,11 +67,8 @@ impl OfiTx {
     pub fn spend(&mut self, bytes: usize) -> bool {
         // Programs count on short messages being buffered, so long ones must leave credit for those.
         let kept = if bytes > MAX_PAYLOAD { (self.network.credit / 2).max(LEAST) } else { 0 };
-        let enough = self.left.ahead >= credit_cost(bytes) + kept;
-        if enough {
-            self.left.ahead -= credit_cost(bytes);
-        }
-        enough
+        let left = self.left.ahead.checked_sub(credit_cost(bytes)).filter(|&left| left >= kept);
+        left.map(|left| self.left.ahead = left).is_some()
     }
 
     pub fn refund(&mut self, credits: Credits) {
@@ -108,7 +105,7 @@ impl OfiTx {
 
     /// It waits for the peer's helper.
     pub fn take_token(&mut self, token: Token) -> bool {
-        self.network.request(self.to, Am::Cancel, self.lane, token)
+        self.network.request(self.to, self.lane, token, true)
     }
 
     /// Lets the peer read a send's data, if that is long and in one piece, and the provider accepts it.
@@ -134,7 +131,7 @@ impl OfiTx {
     /// buffer, and never will. If it has not read it, it asks for the data with a CTS.
     pub fn revoke(&mut self, token: Token) {
         if self.exposed.contains_key(&token.word) {
-            while !self.network.request(self.to, Am::Withdraw, self.lane, token) {}
+            while !self.network.request(self.to, self.lane, token, false) {}
             self.withdraw(token.word);
         }
     }
@@ -172,7 +169,7 @@ impl OfiRx {
 
     fn free(&mut self, credits: Credits) -> Option<Credits> {
         self.held.add(credits);
-        (self.held.ahead >= self.batch || self.held.cleared >= STREAM / 4)
-            .then(|| std::mem::take(&mut self.held))
+        let is_due = self.held.ahead >= self.batch || self.held.cleared >= STREAM / 4;
+        is_due.then(|| std::mem::take(&mut self.held))
     }
 }

@@ -6,7 +6,7 @@ use crate::base::Peer;
 use crate::base::slab::Id;
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
-use crate::transport::{Am, HeaderWords, Kind, PacketHeader};
+use crate::transport::{HeaderWords, Kind, PacketHeader};
 
 /// Names a rendezvous at its receiver: by its sender, its lane and the word of its token.
 pub type RendezvousId = (Peer, usize, Id);
@@ -43,8 +43,8 @@ pub trait Fabric: Sync {
     /// Hands out the packets that have been kept for a lane.
     fn take_held(&self, lane: usize, take: &mut dyn FnMut(RemotePacket<'_>));
 
-    /// Makes a request of a peer's helper thread, and waits for its yes or no.
-    fn request(&self, to: Peer, am: Am, request: &[u8]) -> bool;
+    /// Sends `Am::Rendezvous` to a peer's helper thread, and waits for its yes or no.
+    fn request(&self, to: Peer, request: &[u8]) -> bool;
 
     /// Lets peers read some bytes, if the provider accepts them. Gives their key, and their number here.
     ///

@@ -8,7 +8,6 @@ use std::time::Instant;
 
 use super::am;
 use super::bounce::BounceBuffer;
-use super::fabric::RdmaRead;
 use super::frame::{self, FrameHeader, RecordHeader};
 use super::inbox::Deliver;
 use super::links::Links;
@@ -58,14 +57,14 @@ impl OfiNetwork {
         }
         links.status.is_serving = true;
         for id in completions.reads.drain(..) {
-            let (RdmaRead { message: (from, lane, send), receive, .. }, region) =
-                links.posted.reads.remove(id);
+            let (read, region) = links.posted.reads.remove(id);
+            let (from, lane, send) = read.message;
             links.endpoint.release(region);
             // Both ends hear of it now, so the sender does not depend on this rank's next call.
             let header = |kind, id| RecordHeader::of_packet(lane, kind, HeaderWords::of(id), 0);
             links.write(from, header(Kind::READ_BY_PEER, send));
             drop(links);
-            self.inboxes.deliver(from, header(Kind::READ_DONE, receive), &[], lanes);
+            self.inboxes.deliver(from, header(Kind::READ_DONE, read.receive), &[], lanes);
             (links, ended) = (lock(&self.links), ended + 1);
         }
         while let Some(buffer) = completions.frames.pop_front() {

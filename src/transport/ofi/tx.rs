@@ -168,8 +168,8 @@ impl Fabric for OfiNetwork {
         self.inboxes.take(lane, take);
     }
 
-    fn request(&self, to: Peer, am: Am, request: &[u8]) -> bool {
-        let completion = request_am(to, am, request, &[]);
+    fn request(&self, to: Peer, request: &[u8]) -> bool {
+        let completion = request_am(to, Am::Rendezvous, request, &[]);
         self.release(self.wait_until(|_| completion.is_done()));
         completion.bytes() == [1]
     }

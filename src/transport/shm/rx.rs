@@ -105,7 +105,7 @@ impl ShmRx {
     /// The word of a token of this channel.
     #[inline]
     pub fn word(&mut self, token: Token) -> &AtomicU32 {
-        self.engine.or_abort(self.tokens.word(self.first.tokens(), &self.engine.job().memory, token))
+        self.engine.or_abort(self.tokens.word(self.first.tokens(), &self.engine.job().memory, token.word))
     }
 
     pub(super) fn doorbell_entry(&self) -> &'static DoorbellEntry {

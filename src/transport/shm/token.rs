@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use bytemuck::{Pod, Zeroable};
 
 use crate::base::Result;
-use crate::base::slab::{NONE, Slab};
+use crate::base::slab::{Id, NONE, Slab};
 use crate::job::JobMemory;
 use crate::shm::{Field, FileExtent, LayoutBuilder, Segment, Shared};
 
@@ -74,15 +74,10 @@ fn layout(table: usize) -> (Field<AtomicU32>, usize) {
 impl TokenTables {
     /// A token's word. The sender asks for it before the token travels, which makes its table if there is none.
     #[inline]
-    pub fn word<'a>(
-        &'a mut self,
-        page: &'a TokenPage,
-        memory: &JobMemory,
-        token: Token,
-    ) -> Result<&'a AtomicU32> {
-        match page.words.get(token.word as usize) {
+    pub fn word<'a>(&'a mut self, page: &'a TokenPage, memory: &JobMemory, at: Id) -> Result<&'a AtomicU32> {
+        match page.words.get(at as usize) {
             Some(word) => Ok(word),
-            None => self.further_word(page, memory, token.word as usize - OWN_WORDS),
+            None => self.further_word(page, memory, at as usize - OWN_WORDS),
         }
     }
 
@@ -118,8 +113,9 @@ mod tests {
         let memory = JobMemory::create(1).unwrap();
         let channel = RingSegment::create(&memory, RingSize::FIRST).unwrap();
         let (mut holders, mut ends) = (Slab::default(), <[TokenTables; 2]>::default());
-        let mut take =
-            |end: usize, token: Token| token.take(ends[end].word(channel.tokens(), &memory, token).unwrap());
+        let mut take = |end: usize, token: Token| {
+            token.take(ends[end].word(channel.tokens(), &memory, token.word).unwrap())
+        };
         let mut stale = Vec::new();
         for round in 0..3 {
             let tokens: Vec<_> = (0..10_000).map(|_| Token::issue(&mut holders, ())).collect();

@@ -144,7 +144,7 @@ impl ShmTx {
     /// The word of a token of this channel, unless there is no memory for it.
     #[inline]
     pub fn word(&mut self, token: Token) -> Option<&AtomicU32> {
-        let word = self.tokens.word(self.first.tokens(), self.to.memory, token);
+        let word = self.tokens.word(self.first.tokens(), self.to.memory, token.word);
         word.map_err(|error| self.failure = Some(error)).ok()
     }
 
