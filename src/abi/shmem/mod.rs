@@ -38,8 +38,11 @@ unsafe fn private(start: *const u8, len: usize, name: &str, call: Call) -> RawBy
     fn null(name: &str, call: Call) -> ! {
         call.fail(crate::base::error::error!(Arg, "{name} is a null pointer"))
     }
-    if len > 0 && start.is_null() {
-        null(name, call);
+    if start.is_null() {
+        std::hint::cold_path();
+        if len > 0 {
+            null(name, call);
+        }
     }
     // SAFETY: the caller's promise.
     unsafe { RawBytes::new(start, len) }

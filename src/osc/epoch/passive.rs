@@ -182,7 +182,8 @@ impl Window {
         for next in self.layout.waiters(target.control(), round).map(|rank| &self.targets[rank.index()]) {
             if engine().is_remote(next.peer) {
                 // The target's helper holds that rank's ticket.
-                self.key(self.rank_of(target)).unwrap_or_else(|error| out_of_reach(&error)).wake_helper();
+                let key = self.key(self.rank_of(target)).unwrap_or_else(|error| out_of_reach(&error));
+                key.control.wake_helper();
             } else {
                 next.wakeup.wake();
             }

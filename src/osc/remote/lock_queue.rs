@@ -78,9 +78,9 @@ impl<T> LockQueue<T> {
     /// Takes the lock for the parts of locks on all ranks, if the oldest has waited long enough and no writer holds it.
     pub fn overtake(&mut self, control: &WindowControl) -> Vec<T> {
         let (lock, oldest) = (&control.lock, self.waiters.iter().find_map(|it| it.lock_all_since));
-        let chance = oldest.zip(lock.blocked_writer());
-        self.busy = chance.map(|_| ExternalWork::begin());
-        let Some((since, round)) = chance else { return Vec::new() };
+        let blocked = oldest.zip(lock.blocked_writer());
+        self.busy = blocked.map(|_| ExternalWork::begin());
+        let Some((since, round)) = blocked else { return Vec::new() };
         let patience = if self.patience.0 == round { self.patience.1 } else { PATIENCE };
         if since.elapsed() < patience {
             return Vec::new();

@@ -32,7 +32,7 @@ pub struct OpenKey {
     address: usize,
     len: usize,
     /// For a target on another node it is this process's own, of which no lock is taken.
-    control: MappedAs<RmaControl>,
+    pub control: MappedAs<RmaControl>,
     queue: Option<AnyQueue>,
     regions: Option<Box<Lock<RegionCache>>>,
     _mapping: Option<Mapped>,
@@ -163,11 +163,6 @@ impl OpenKey {
     #[inline(always)]
     pub fn remote(&self) -> Option<&Arc<RemoteQueue>> {
         if let Some(AnyQueue::Remote(queue)) = &self.queue { Some(queue) } else { None }
-    }
-
-    /// Wakes the helper thread of a target on this node.
-    pub fn wake_helper(&self) {
-        self.control.wake_helper();
     }
 
     /// Completes the operations so far. Towards another node it only starts to, and gives the queue to wait for.

@@ -23,9 +23,10 @@ use crate::transport::{Am, Failure, Handler, ReplyTo, register};
 const AHEAD: usize = 16 * HEADER;
 
 /// It is held while requests are carried out, so none is under way on memory that has been withdrawn.
-static EXPOSED: RwLock<Exposed> = RwLock::new(Exposed::new());
+static EXPOSED: RwLock<Exposed> = RwLock::new(Exposed(BTreeMap::new()));
 
 /// The memory that requests may name: how often each start and end has been exposed.
+#[derive(Default)]
 pub struct Exposed(BTreeMap<(usize, usize), usize>);
 
 /// While it exists, this process serves requests on a buffer.
@@ -94,10 +95,6 @@ pub(super) fn fail(origin: u32, failure: Failure) -> ! {
 }
 
 impl Exposed {
-    pub const fn new() -> Self {
-        Self(BTreeMap::new())
-    }
-
     pub fn insert(&mut self, buffer: &Buffer<'static>) -> Range<usize> {
         let start = address_of(buffer);
         *self.0.entry((start, start + buffer.len())).or_default() += 1;
@@ -187,7 +184,7 @@ unsafe fn atomics<W: Word>(header: RequestHeader, memory: *mut u8, data: &[u8], 
 pub fn fuzz(bytes: &[u8]) -> Outcome {
     use crate::datatype::{Named, Op};
     const GUARD: u64 = 0x5a5a_5a5a_5a5a_5a5a;
-    let (mut memory, mut exposed) = ([GUARD; 24], Exposed::new());
+    let (mut memory, mut exposed) = ([GUARD; 24], Exposed::default());
     let (start, middle) = (memory.as_ptr().addr() as u64, Buffer::of_mut(&mut memory[4..20]));
     // SAFETY: the memory outlives the last use of the table.
     exposed.insert(unsafe { middle.detach() });

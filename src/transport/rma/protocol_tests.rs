@@ -59,7 +59,7 @@ struct Target {
 
 impl Target {
     fn new(copies: usize) -> Arc<Self> {
-        let (memory, mut exposed) = (leak(vec![0; WORDS]), Exposed::new());
+        let (memory, mut exposed) = (leak(vec![0; WORDS]), Exposed::default());
         let (address, control) = (exposed.insert(&memory).start, RmaControl::boxed());
         let (copies, (is_lost, is_full, inbox, codes)) = (copies.into(), Default::default());
         Arc::new(Self { memory, address, exposed, control, copies, is_lost, is_full, inbox, codes })
