@@ -17,6 +17,7 @@ mod fortran;
 mod installing;
 mod kernel_copy;
 mod launcher;
+mod layers;
 mod loading;
 mod memory;
 mod messages;
