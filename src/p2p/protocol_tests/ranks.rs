@@ -357,13 +357,13 @@ impl TestJob {
             }
         }
         let mut earlier = Vec::new();
-        for number in 0..self.transfers.len() {
+        for (number, receiver) in receiver_of.into_iter().enumerate() {
             let TestRequest { rank, call: Call::Send { to, .. }, outcome, .. } = self.transfers[number]
             else {
                 continue;
             };
             let is_cancelled = matches!(outcome, Some(Ok(status)) if status.cancelled);
-            let Some(receive) = receiver_of[number] else {
+            let Some(receive) = receiver else {
                 assert!(is_cancelled || self.is_broken(rank, to), "message {number} is lost");
                 continue;
             };
