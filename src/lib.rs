@@ -115,7 +115,7 @@ pub mod launcher {
     pub use crate::job::bootstrap::singleton::SINGLETON;
     pub use crate::job::bootstrap::tuning::{TUNING_FLAG, encoded_tuning};
     pub use crate::launch::{
-        AGENT, Carried, Embedded, Failure, Invocation, Job, JobOptions, Program, SignalPolicy, Status,
+        AGENT, Carried, Embedded, Failure, Invocation, Job, JobOptions, Program, SignalPolicy, StatusCommand,
         abridged, help, help_on_options, parse, serve_node, serve_singleton, with_two_dashes,
     };
     pub use crate::selftest::{AS_RANK, Bench, SmokeTest, Topo, Tune, as_rank};

@@ -35,7 +35,7 @@ enum Command {
     SmokeTest(launcher::SmokeTest),
     /// Show where each rank of a running job stands
     #[command(after_help = "Example: rmpirun status 4711 --json")]
-    Status(launcher::Status),
+    Status(launcher::StatusCommand),
     /// Draw the machine, the ranks on it and their hierarchy
     #[command(after_help = "Example: rmpirun topo -n 8 --map-by numa")]
     Topo(launcher::Topo),

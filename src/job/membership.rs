@@ -1,18 +1,16 @@
 //! A process that has joined its job, and what it tells its launcher from then on.
 
-use super::control::link::{self, notify};
-use super::control::packet::shortened;
-use super::{
-    Finding, IntercommSide, JobAddress, JobInfo, JobMemory, MAX_ADDRESS, Notice, bootstrap, has_launcher,
-};
-use crate::base::{Peer, Result, Settings, ensure};
 use std::io::Write;
 use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::bootstrap::Joined;
+use super::bootstrap::{self, Joined};
+use super::control::link::{self, has_launcher, notify};
+use super::control::packet::shortened;
 use super::tuning::Tuning;
+use super::{Finding, IntercommSide, JobAddress, JobInfo, JobMemory, MAX_ADDRESS, Notice};
+use crate::base::{Peer, Result, Settings, ensure};
 use crate::shm::kernel_copy::KernelCopy;
 use crate::topo::Locality;
 
@@ -131,7 +129,6 @@ impl JobFence<'_> {
 }
 
 impl Membership {
-    /// Whether the job has ranks on other nodes.
     pub fn spans_nodes(&self) -> bool {
         self.locality.nodes() > 1
     }

@@ -24,7 +24,7 @@ pub use control::admission::{CallerIntent, JoinRequest, Listener, MpiStage, Rank
 pub use control::codec::{Hello, HelloReply, Secret, VersionTag};
 pub use control::finding::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};
 pub use control::message::{JobInfo, Notice, RankInfo, UNFINALIZED, abort_status};
-pub use control::packet::{Packet, retry};
+pub use control::packet::{Datagram, retry};
 pub use control::request::{
     IntercommSide, JobAddress, JobEnd, LauncherReply, LauncherRequest, Requester, SpawnCommand, SpawnRequest,
 };

@@ -48,7 +48,6 @@ pub fn numbers_in(directory: &Path) -> impl Iterator<Item = i32> + use<> {
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-/// Every process that `/proc` shows.
 pub fn processes() -> impl Iterator<Item = (Pid, ProcessStat)> {
     numbers_in("/proc".as_ref()).map(Pid::from_raw).filter_map(|pid| Some((pid, ProcessStat::of(pid)?)))
 }

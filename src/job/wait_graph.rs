@@ -87,7 +87,6 @@ pub fn liveness(ranks: &[RankReport]) -> Liveness {
     }
 }
 
-/// The message for ranks that are all blocked.
 pub fn deadlock(ranks: &[RankReport]) -> String {
     format!("deadlock: every rank waits, and none can go on{}", report(ranks))
 }

@@ -84,7 +84,6 @@ impl Events {
         }
     }
 
-    /// Waits for events, but not past `deadline`.
     pub fn wait(&self, deadline: Option<Instant>) -> nix::Result<Vec<(Source, usize)>> {
         let mut events = [EpollEvent::empty(); 256];
         let count = match self.0.wait(&mut events, time_until(deadline)) {
@@ -96,7 +95,6 @@ impl Events {
     }
 }
 
-/// Makes a descriptor nonblocking.
 pub fn unblock(file: &OwnedFd) -> nix::Result<()> {
     fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop)
 }

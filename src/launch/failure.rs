@@ -40,7 +40,6 @@ pub fn printable(name: &std::ffi::OsStr) -> String {
     name.to_string_lossy().replace(char::is_control, "?")
 }
 
-/// This machine's name.
 pub fn this_host() -> String {
     printable(&nix::unistd::gethostname().unwrap_or_default())
 }

@@ -43,7 +43,7 @@ pub use self::{
     cli::options::{
         JobOptions, abridged, help, help_on_options, on_one_machine, with_job_options, with_two_dashes,
     },
-    cli::status::Status,
+    cli::status::StatusCommand,
     cluster::{AGENT, serve as serve_node},
     plan::ranks::preview,
     preload::embedded::{Bundled, Carried, link_name},
@@ -70,9 +70,9 @@ pub use self::report::fault::{ALONE, Fault, MIXED, TIMED_OUT, signal_status};
 pub use self::report::findings::{Findings, LocatedFinding};
 pub use self::report::monitor::{Diagnosis, Monitor, TICK};
 pub use self::report::profile::{LogPiece, LogSource, Recorder};
-pub use self::report::sample::{MonitoredRank, Presence, ProbeCommand, Sample};
+pub use self::report::sample::{MonitoredRank, ProbeCommand, Sample};
 pub use self::server::process_table::{Claimant, ProcessTable, RankEntry};
 pub use self::server::spawned::SpawnHandshake;
-pub use self::stdio::output::Output;
+pub use self::stdio::output::JobOutput;
 pub use self::supervise::frontend::{Frontend, Launcher};
-pub use self::supervise::running::state::{Cause, RunningJob, Start};
+pub use self::supervise::running::state::{Cause, RunningJob, Startup};

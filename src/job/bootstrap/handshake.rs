@@ -9,12 +9,12 @@ use nix::unistd::{getpgrp, getpid, pipe2};
 use super::method::Joined;
 use crate::base::{Error, Result, error};
 use crate::job::control::{codec, packet, parent_death};
-use crate::job::{Hello, JobInfo, JobMemory, Notice, Packet, RankInfo, RankTicket, VersionTag};
+use crate::job::{Datagram, Hello, JobInfo, JobMemory, Notice, RankInfo, RankTicket, VersionTag};
 use crate::shm::{FileExtent, MemoryFile};
 use crate::topo::affinity;
 
 /// Asks for the ticket's rank, and waits for the reply.
-pub fn hello(socket: &OwnedFd, ticket: RankTicket, file: Option<BorrowedFd<'_>>) -> nix::Result<Packet> {
+pub fn hello(socket: &OwnedFd, ticket: RankTicket, file: Option<BorrowedFd<'_>>) -> nix::Result<Datagram> {
     let hello = Hello { version: VersionTag::ours(), secret: ticket.secret, rank: ticket.rank };
     let cpus = codec::encode(&affinity::at_exec().unwrap_or_default());
     packet::send_bytes(socket, &[bytemuck::bytes_of(&hello), &cpus].concat(), file)?;

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 
 use super::codec::{Hello, HelloReply, VersionTag};
 use super::message::{JobInfo, Notice, RankInfo};
-use super::packet::Packet;
+use super::packet::Datagram;
 use super::request::{JobAddress, LauncherRequest, NO_RANK, Requester};
 use super::socket::PeerSocket;
 use super::{codec, packet, socket};
@@ -89,7 +89,7 @@ impl Listener {
         }
     }
 
-    fn authenticate(&self, peer: PeerSocket, (packet, file): Packet) -> Option<(usize, CallerIntent)> {
+    fn authenticate(&self, peer: PeerSocket, (packet, file): Datagram) -> Option<(usize, CallerIntent)> {
         let (hello, rest) = codec::split::<Hello>(&packet)?;
         // As one number, so that the time taken tells nothing of the first bytes.
         let secret = u128::from_ne_bytes(hello.secret);

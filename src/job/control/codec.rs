@@ -65,7 +65,6 @@ pub struct HelloReply {
     pub taken: u32,
 }
 
-/// The bytes of a message.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     bincode::serde::encode_to_vec(message, bincode::config::standard()).expect("messages are plain data")
 }

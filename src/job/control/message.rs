@@ -62,7 +62,6 @@ pub enum Notice {
 /// The text for a rank that has ended inside MPI.
 pub const UNFINALIZED: &str = "ended without calling MPI_Finalize, MPI_Session_finalize or shmem_finalize";
 
-/// The text for an abort.
 pub fn aborted(code: i32, why: &str) -> String {
     format!("aborted with code {code}{}{why}", if why.is_empty() { "" } else { ": " })
 }

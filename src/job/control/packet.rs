@@ -15,7 +15,7 @@ use super::codec::encode;
 const MAX_PACKET: usize = 16 << 10;
 
 /// A packet's bytes, and the descriptor attached to it.
-pub type Packet = (Vec<u8>, Option<OwnedFd>);
+pub type Datagram = (Vec<u8>, Option<OwnedFd>);
 
 /// As much of a text as a packet is sure to hold.
 pub fn shortened(text: &str) -> &str {
@@ -41,7 +41,7 @@ pub fn send_with_contents(socket: BorrowedFd<'_>, packet: &[u8], contents: &[u8]
 }
 
 /// An empty packet is the end of the connection.
-pub fn receive(socket: BorrowedFd<'_>) -> nix::Result<Packet> {
+pub fn receive(socket: BorrowedFd<'_>) -> nix::Result<Datagram> {
     let (mut packet, mut control) = (vec![0; MAX_PACKET], nix::cmsg_space!(RawFd));
     let (len, file) = retry(|| {
         let mut parts = [IoSliceMut::new(&mut packet)];

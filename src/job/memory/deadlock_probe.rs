@@ -87,7 +87,6 @@ impl DeadlockProbe {
         self.last.load(Relaxed) != 0
     }
 
-    /// The latest question.
     #[inline(always)]
     pub fn question(&self) -> u32 {
         self.question.load(Acquire)

@@ -89,7 +89,6 @@ pub struct JobMemory {
 }
 
 impl JobMemory {
-    /// Makes the memory for a new job of `size` ranks.
     pub fn create(size: usize) -> Result<Self> {
         Self::open(MemoryFile::create()?, size)
     }
@@ -192,7 +191,6 @@ impl JobMemory {
         &self.first.get(self.writers)[rank]
     }
 
-    /// The forks of this node's ranks.
     pub fn forks(&self) -> Forks<'_> {
         Forks { memory: &self.memory, count: &self.state().forks }
     }
@@ -221,7 +219,6 @@ impl JobMemory {
         ranks.into_iter().for_each(|rank| self.control_blocks()[rank].wakeup.wake());
     }
 
-    /// Each rank's network address.
     pub fn addresses(&self) -> &[AddressSlot] {
         self.first.get(self.addresses)
     }
@@ -235,7 +232,6 @@ impl JobMemory {
         ranks.for_each(|rank| self.control_blocks()[rank].rx.set_oversubscription(surplus));
     }
 
-    /// The status line of the rank with this number in the job.
     pub fn status(&self, rank: usize) -> &RankStatus {
         &self.control_blocks()[rank].status
     }

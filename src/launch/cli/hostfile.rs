@@ -8,7 +8,6 @@ use crate::launch::HostEntry;
 use crate::launch::plan::hosts;
 use crate::launch::plan::hosts::MAX_NAMES;
 
-/// Reads a host file.
 pub fn read(path: &Path) -> Result<Vec<HostEntry>> {
     lines(&configfile::text(path, "host file")?, &path.display().to_string().replace(char::is_control, "?"))
 }

@@ -4,7 +4,6 @@ pub mod allocation;
 pub mod args;
 pub mod configfile;
 pub mod hostfile;
-pub mod mapper;
 pub mod nodes;
 pub mod options;
 pub mod status;

@@ -16,7 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Shows where each rank of a running job stands.
 #[derive(clap::Args)]
-pub struct Status {
+pub struct StatusCommand {
     /// The process id of the job's rmpirun (default: all your jobs)
     pid: Option<i32>,
     /// Print one line of JSON for each job
@@ -24,7 +24,7 @@ pub struct Status {
     json: bool,
 }
 
-impl Status {
+impl StatusCommand {
     /// Prints once, or on a terminal until the jobs have ended.
     pub fn run(self) -> Result<(), Failure> {
         let mut jobs = self.jobs()?;

@@ -1,6 +1,7 @@
 //! The launcher of one node's ranks. It is the usual one, but leaves to the head all that concerns the whole job.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -8,15 +9,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use nix::unistd::{dup2_stdin, dup2_stdout};
 
 use super::channel::{AgentChannel, Break, FILES, STDIN};
 use super::protocol::{AGENT, Setup, ToAgent, ToHead};
-use super::uplink::Uplink;
 use crate::job::memory::profile_log;
 use crate::launch::supervise::supervisor::Supervisor;
 use crate::launch::{
-    ENDING, Embedded, FIRST, Failure, Frontend, JobPlan, Launcher, Loader, NodeShare, Output, Program,
-    Sample, SignalPolicy, pipe,
+    ENDING, Embedded, FIRST, Failure, Frontend, JobOutput, JobPlan, Launcher, Loader, NodeShare, Program,
+    Sample, SignalPolicy, TICK, pipe,
 };
 
 /// A rank that has just died is seen to have within this time.
@@ -84,7 +85,8 @@ fn run(setup: Setup, share: NodeShare, embedded: &Embedded, uplink: &mut Uplink)
     plan.tuning = tuning;
     let pipes: Vec<_> =
         (0..if joined { 1 } else { 2 }).map(|_| pipe()).collect::<Result<_, _>>().map_err(failed)?;
-    let mut output = Output::to(pipes.iter().map(|pipe| pipe.1.as_fd()), &plan.settings).map_err(failed)?;
+    let mut output =
+        JobOutput::to(pipes.iter().map(|pipe| pipe.1.as_fd()), &plan.settings).map_err(failed)?;
     output.redirection.prepare_node(&share).map_err(Failure::usage)?;
     let needs_relay = output.redirection.needs_relay(plan.settings.virtual_nodes.is_some());
     let needs_relay = needs_relay.map(|needs| needs && share.ranks.len() < share.size);
@@ -227,7 +229,6 @@ impl Agent<'_, '_> {
         !was_stopped && !job.has_better_reason(local)
     }
 
-    /// Tells the head what has changed.
     fn report(&mut self) {
         let (told, now) = (&mut self.told, Instant::now());
         let mut messages = Vec::from_iter(self.supervisor.reports.findings.drain(..).map(ToHead::Finding));
@@ -257,5 +258,74 @@ impl Agent<'_, '_> {
             messages.extend(self.should_answer(rank).then_some(ToHead::Confirmed(rank, complaint)));
         }
         messages.iter().for_each(|message| self.uplink.channel.send(message));
+    }
+}
+
+/// How long the head has to send the setup. It may have many nodes to start.
+const FOR_SETUP: Duration = Duration::from_secs(600);
+
+/// The agent's end of its channel.
+struct Uplink {
+    channel: AgentChannel<ToHead, ToAgent>,
+    /// Those that have come before their time.
+    inbox: Vec<ToAgent>,
+    timeout: Duration,
+    /// Whether the head has said that it is being suspended.
+    is_head_suspended: bool,
+    next_tick: Instant,
+}
+
+impl Uplink {
+    fn open() -> io::Result<Self> {
+        let (reader, writer) =
+            (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+        if io::IsTerminal::is_terminal(&reader) {
+            return Err(io::Error::other("its input is a terminal, which would change the bytes"));
+        }
+        // Nothing else is to get at the channel, nor keep it open.
+        let nothing = File::options().read(true).write(true).open("/dev/null")?;
+        dup2_stdin(&nothing).and(dup2_stdout(&nothing))?;
+        let mut channel = AgentChannel::new(reader, writer)?;
+        channel.greet();
+        let next_tick = Instant::now() + TICK;
+        Ok(Self { channel, inbox: Vec::new(), timeout: FOR_SETUP, is_head_suspended: false, next_tick })
+    }
+
+    /// Reads the channel, and sends its heartbeat.
+    fn listen(&mut self) {
+        for message in self.channel.receive() {
+            self.is_head_suspended = matches!(message, ToAgent::Signal(libc::SIGTSTP));
+            self.inbox.push(message);
+        }
+        if self.next_tick <= Instant::now() {
+            self.channel.tick(if self.is_head_suspended { Duration::ZERO } else { self.timeout });
+            self.next_tick = Instant::now() + TICK;
+        }
+    }
+
+    /// Serves the channel alone until a condition holds, or it breaks.
+    fn wait(&mut self, until: impl Fn(&Self) -> bool) {
+        loop {
+            self.channel.flush();
+            if until(self) || self.channel.broken.is_some() {
+                return;
+            }
+            self.channel.wait(self.next_tick);
+            self.listen();
+        }
+    }
+
+    /// The next message before the start. There is nobody yet to pass a signal to.
+    fn next(&mut self) -> Option<ToAgent> {
+        let counts = |message: &ToAgent| !matches!(message, ToAgent::Signal(_));
+        self.wait(|uplink| uplink.inbox.iter().any(counts));
+        let at = self.inbox.iter().position(counts)?;
+        self.inbox.drain(..=at).next_back()
+    }
+
+    /// Says something, and waits until all is on its way.
+    fn deliver(&mut self, message: &ToHead) {
+        self.channel.send(message);
+        self.wait(|uplink| !uplink.channel.is_sending());
     }
 }

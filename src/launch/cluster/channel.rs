@@ -170,7 +170,6 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
         self.outbox.add(MESSAGE, 0, &codec::encode(message));
     }
 
-    /// Whether something waits to be written.
     pub fn is_sending(&self) -> bool {
         !self.outbox.bytes.is_empty()
     }
@@ -208,7 +207,6 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
         let _ = poll(&mut files, time_until(Some(deadline)));
     }
 
-    /// Reads what has come, and gives the messages in it.
     pub fn receive(&mut self) -> Vec<Got> {
         let mut received = Vec::new();
         if self.broken.is_none() {

@@ -12,6 +12,5 @@ mod protocol;
 mod remote;
 mod remote_shell;
 mod starter;
-mod uplink;
 
 pub use self::{agent::serve, protocol::AGENT};

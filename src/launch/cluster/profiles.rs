@@ -42,7 +42,6 @@ impl RemoteProfiles {
         }
     }
 
-    /// Adds a piece to the log of one of the job's ranks.
     pub fn add(&mut self, node: usize, (source, at, bytes): LogPiece, settings: &Settings) -> io::Result<()> {
         // A job on several nodes spawns none, so the numbers count its programs.
         self.recorder.enroll(source.job, later_seed(self.seed, source.job));

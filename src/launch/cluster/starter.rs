@@ -89,7 +89,6 @@ impl Starter {
         }
     }
 
-    /// Waits for it to end, but not past the deadline.
     pub fn await_exit(&mut self, deadline: Instant) -> Option<Exit> {
         let mut pause = Duration::from_micros(100);
         while self.runs() && Instant::now() < deadline {
@@ -110,8 +109,7 @@ impl Starter {
 fn detach(command: &mut Command) {
     let parent = getpid();
     let detach = move || {
-        setsid()?;
-        set_pdeathsig(Signal::SIGTERM)?;
+        setsid().and(set_pdeathsig(Signal::SIGTERM))?;
         if getppid() == parent { Ok(()) } else { Err(Errno::ESRCH.into()) }
     };
     // SAFETY: these are bare system calls, which may follow a fork.

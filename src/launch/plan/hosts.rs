@@ -2,12 +2,13 @@
 //!
 //! A name that has been read is safe as a command's argument: it is no option, and no shell changes it.
 
-use crate::base::settings::MAX_RANKS;
-use crate::base::{Result, ensure, error};
-use crate::launch::this_host;
 use std::fmt;
 use std::hash::Hash;
 use std::net::Ipv6Addr;
+
+use crate::base::settings::MAX_RANKS;
+use crate::base::{Result, ensure, error};
+use crate::launch::this_host;
 
 /// The most names in a list, which bounds what a few ranges can ask for.
 pub const MAX_NAMES: usize = 1 << 18;

@@ -171,7 +171,6 @@ impl JobPlan {
         self.apps.len()
     }
 
-    /// The number of ranks on all nodes.
     pub fn world_size(&self) -> usize {
         self.share.as_ref().map_or(self.size(), |share| share.size)
     }
@@ -253,7 +252,6 @@ fn numbered(names: [[&str; 2]; 2], numbers: [usize; 2]) -> impl Iterator<Item = 
 }
 
 impl ExecImage {
-    /// The command that debugs it.
     fn under_gdb(&self) -> Result<Self, Failure> {
         let found = executable::find(&["gdb".into()], std::env::var_os("PATH").as_deref(), None);
         let (file, _) = found.map_err(|it| Failure::new(it.status, format!("--debug {}", it.message)))?;

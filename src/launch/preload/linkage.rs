@@ -41,7 +41,6 @@ impl Linkage {
         read().unwrap_or_default()
     }
 
-    /// Whether it names such a library.
     pub fn needs(&self, such: impl Fn(&[u8]) -> bool) -> bool {
         self.needed.iter().any(|name| such(name))
     }

@@ -58,7 +58,6 @@ impl ProcessGroup {
         self.exits.push(None);
     }
 
-    /// How many have been started.
     pub fn started(&self) -> usize {
         self.pids.len()
     }

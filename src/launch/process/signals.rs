@@ -83,7 +83,6 @@ impl Interruption {
         if is_second { Some(Deadline::Now) } else { grace.map(Deadline::After) }
     }
 
-    /// Notes a deadline of the jobs.
     pub fn set(&mut self, deadline: Deadline, now: Instant) {
         // Neither a reader that takes nothing nor a process that cannot die is to keep the launcher.
         let due = now + deadline.time() + 2 * LINGER;

@@ -45,15 +45,13 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// The launcher's exit status.
     pub fn status(&self) -> u8 {
         match self {
             Self::Ended(Exit::Code(code)) => *code,
             Self::Ended(Exit::Signal(signal)) => signal_status(*signal),
             Self::Aborted(code, _) => abort_status(*code),
             Self::Quit => 0,
-            Self::Unfinalized | Self::NeverJoined(_) | Self::Mismatch(_) | Self::Overlap => 1,
-            Self::ForeignChild | Self::Mixed | Self::Unserved(_) | Self::CannotJoin(_) => 1,
+            _ => 1,
         }
     }
 

@@ -11,17 +11,6 @@ use crate::job::memory::deadlock_probe::GlobalRank;
 use crate::job::wait_graph::{RankReport, RankState};
 use crate::job::{ControlBlock, JobMemory};
 
-/// How far a rank has come, as the launcher knows it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Presence {
-    Starting,
-    /// It waits for the others to start.
-    Joining,
-    Inside,
-    Finalized,
-    Ended,
-}
-
 /// A rank of this node, as the monitor needs to know it.
 pub struct MonitoredRank<'a> {
     pub id: GlobalRank,
@@ -30,7 +19,8 @@ pub struct MonitoredRank<'a> {
     pub pid: Option<Pid>,
     /// Its node, if the job has several.
     pub host: Option<&'a str>,
-    pub presence: Presence,
+    /// `None` while it is inside MPI, where only its control block tells.
+    pub state: Option<RankState>,
     pub memory: &'a JobMemory,
 }
 
@@ -40,22 +30,14 @@ impl MonitoredRank<'_> {
     }
 
     fn is_unanswered(&self) -> bool {
-        self.presence == Presence::Inside && self.block().probe.is_asked()
+        self.state.is_none() && self.block().probe.is_asked()
     }
 
     fn sample(&self) -> RankSample {
-        let block = self.block();
-        let state = match self.presence {
-            Presence::Starting => RankState::Starting,
-            Presence::Joining => RankState::In("MPI_Init".into()),
-            Presence::Finalized => RankState::Finalized,
-            Presence::Ended => RankState::Ended,
-            Presence::Inside => match block.probe.wait_state(self.memory) {
-                Some(wait) => RankState::Waiting(wait),
-                None => calls::name(block.status.call.load(Relaxed))
-                    .map_or(RankState::Outside, |call| RankState::In(call.into())),
-            },
-        };
+        let ControlBlock { probe, status, .. } = self.block();
+        let waiting = || probe.wait_state(self.memory).map(RankState::Waiting);
+        let in_call = || Some(RankState::In(calls::name(status.call.load(Relaxed))?.into()));
+        let state = self.state.clone().or_else(waiting).or_else(in_call).unwrap_or(RankState::Outside);
         let report = RankReport { id: self.id, job: self.job, state };
         RankSample { report, pid: self.pid.map(Pid::as_raw), host: self.host.map(String::from) }
     }
@@ -94,10 +76,11 @@ impl Sample {
         for rank in monitored {
             let ControlBlock { probe, wakeup, transfers, .. } = rank.block();
             let (ended, begun) = (transfers.ended.load(Acquire), transfers.begun.load(Acquire));
-            (probe.sleeps(), wakeup.wake_count(), rank.presence, begun, ended).hash(&mut activity);
+            let state = rank.state.as_ref().map(std::mem::discriminant);
+            (probe.sleeps(), wakeup.wake_count(), state, begun, ended).hash(&mut activity);
             in_flight = in_flight.wrapping_add(begun).wrapping_sub(ended);
         }
-        let any_inside = monitored.iter().any(|rank| rank.presence == Presence::Inside);
+        let any_inside = monitored.iter().any(|rank| rank.state.is_none());
         let any_requesting = monitored.iter().any(|rank| rank.block().probe.requests_question());
         Self { activity: activity.finish(), in_flight, any_inside, any_unanswered, any_requesting, ranks }
     }

@@ -135,7 +135,6 @@ impl ProcessTable {
         Ok(None)
     }
 
-    /// Whether all ranks have joined, and wait.
     pub fn awaits_welcome(&self) -> bool {
         self.joined == self.entries.len() && !self.welcomed
     }

@@ -32,7 +32,6 @@ fn is_program(path: &Path) -> bool {
         && (start == *b"\x7fELF" || start.starts_with(b"#!"))
 }
 
-/// The directory that holds a file.
 pub fn folder(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }

@@ -79,7 +79,6 @@ impl Merger {
         self.backlog < BACKLOG || self.hold.as_ref().is_none_or(|hold| hold.source == source)
     }
 
-    /// Takes a source's next bytes.
     pub fn feed(&mut self, source: usize, bytes: &[u8], now: Instant) {
         let entry = &mut self.sources[source];
         entry.pending.extend_from_slice(bytes);
@@ -90,7 +89,6 @@ impl Merger {
         self.serve(source, now);
     }
 
-    /// Notes that a source has no more.
     pub fn end(&mut self, source: usize, now: Instant) {
         self.sources[source].ended = true;
         self.serve(source, now);
@@ -101,7 +99,6 @@ impl Merger {
         self.hold.as_ref().map(|hold| hold.until).or(self.timers.peek().map(|timer| timer.0.0))
     }
 
-    /// Lets time pass.
     pub fn tick(&mut self, now: Instant) {
         if self.hold.take_if(|hold| hold.until <= now).is_some() {
             self.serve_queue(now);

@@ -49,7 +49,7 @@ struct OutputFile {
     error: Option<Errno>,
 }
 
-pub struct Output {
+pub struct JobOutput {
     /// For stdout and for stderr, or one for both if they are the same file. Then those of [`add_file`](Self::add_file).
     targets: Vec<OutputFile>,
     /// The target of the launcher's own stderr.
@@ -64,7 +64,7 @@ pub struct Output {
     buffer: Vec<u8>,
 }
 
-impl Output {
+impl JobOutput {
     pub fn new(settings: &Settings) -> io::Result<Self> {
         Self::to([io::stdout().as_fd(), io::stderr().as_fd()], settings)
     }
@@ -100,7 +100,6 @@ impl Output {
         if is_shared { 1 } else { 2 }
     }
 
-    /// Gives a rank of a job of `size` its stdout and stderr.
     pub fn connect(
         &mut self,
         job: usize,
@@ -223,7 +222,6 @@ impl Output {
         self.targets.iter().all(|target| target.open_streams == 0 && target.merger.output.is_empty())
     }
 
-    /// Whether the reader of a sink has gone.
     pub fn reader_left(&self) -> bool {
         self.targets.iter().any(|target| target.error == Some(Errno::EPIPE))
     }

@@ -97,7 +97,6 @@ impl Redirection {
         })
     }
 
-    /// [`prepare`](Self::prepare) for one node's ranks.
     pub fn prepare_node(&mut self, share: &NodeShare) -> io::Result<()> {
         self.node = Some((share.node, share.host.clone()));
         self.prepare(FIRST, share.ranks.iter().map(|&rank| rank as usize), share.size)

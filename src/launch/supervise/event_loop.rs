@@ -11,8 +11,8 @@ use crate::base::settings::GRACE;
 use crate::launch::events::apart;
 use crate::launch::stdio::input::Terminal;
 use crate::launch::{
-    Deadline, Embedded, FIRST, Failure, Job, JobPlan, LINGER, Loader, Output, Recorder, RunningJob, Sample,
-    SignalPolicy, Source, SpawnHandshake, TICK,
+    Deadline, Embedded, FIRST, Failure, Job, JobOutput, JobPlan, LINGER, Loader, Recorder, RunningJob,
+    Sample, SignalPolicy, Source, SpawnHandshake, TICK,
 };
 
 impl Job {
@@ -27,7 +27,7 @@ impl Job {
         if settings.debug.is_some() && signals == SignalPolicy::Leave {
             return Err(Failure::usage("--debug and RMPI_DEBUG need the job to be started by rmpirun"));
         }
-        let (recorder, output) = (Recorder::new(self)?, Output::new(settings).map_err(failed)?);
+        let (recorder, output) = (Recorder::new(self)?, JobOutput::new(settings).map_err(failed)?);
         output.redirection.prepare(FIRST, 0..plan.size(), plan.size()).map_err(Failure::usage)?;
         let mut front = Frontend::new(settings, output).map_err(failed)?;
         front.recorder = recorder;
@@ -43,7 +43,6 @@ impl Job {
 }
 
 impl Supervisor<'_> {
-    /// Runs all jobs to their end.
     pub(super) fn run(mut self) -> Result<(), Failure> {
         let debugged = self.first().plan.settings.debug.and_then(|rank| Some((rank, Terminal::save()?)));
         self.advance(Instant::now());
@@ -159,7 +158,6 @@ impl Supervisor<'_> {
         self.front.interruption.give_up.is_none_or(|due| now < due)
     }
 
-    /// Why the jobs have failed, if they have.
     pub fn failure(&self) -> Option<Failure> {
         let (first, reader_left) = (&self.jobs[&FIRST], self.front.output.reader_left());
         let failure = first.failure(reader_left);

@@ -12,13 +12,13 @@ use crate::base::settings::GRACE;
 use crate::launch::report::fault::deadlocked;
 use crate::launch::stdio::input::Input;
 use crate::launch::{
-    Deadline, Diagnosis, ENDING, Events, Failure, Findings, Interruption, LocatedFinding, Monitor, Output,
+    Deadline, Diagnosis, ENDING, Events, Failure, Findings, Interruption, JobOutput, LocatedFinding, Monitor,
     ProbeCommand, Recorder, Sample, SignalPolicy, Signals, Source, TICK, TIMED_OUT,
 };
 
 pub struct Frontend {
     pub events: Events,
-    pub output: Output,
+    pub output: JobOutput,
     input: Option<Input>,
     signals: Option<Signals>,
     pub interruption: Interruption,
@@ -33,7 +33,7 @@ pub struct Frontend {
 }
 
 impl Frontend {
-    pub fn new(settings: &Settings, output: Output) -> io::Result<Self> {
+    pub fn new(settings: &Settings, output: JobOutput) -> io::Result<Self> {
         Ok(Self {
             events: Events::new()?,
             output,

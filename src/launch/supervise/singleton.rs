@@ -10,7 +10,7 @@ use crate::job::bootstrap::singleton::{SINGLETON, SingletonHello};
 use crate::job::control::{codec, packet};
 use crate::job::{JobAddress, JobMemory, VersionTag, close_from};
 use crate::launch::{
-    Embedded, FIRST, Failure, JobPlan, Loader, Output, ProcessTable, READABLE, RunningJob, SignalPolicy,
+    Embedded, FIRST, Failure, JobOutput, JobPlan, Loader, ProcessTable, READABLE, RunningJob, SignalPolicy,
     Source, unblock, within,
 };
 
@@ -27,7 +27,7 @@ pub unsafe fn serve_singleton(embedded: &Embedded) -> Result<(), Failure> {
     let loader = Loader::new(embedded).map_err(failed)?;
     let plan = JobPlan::of_singleton(hello.settings, &hello.program)?;
     let start = || {
-        let front = Frontend::new(&plan.settings, Output::new(&plan.settings)?)?;
+        let front = Frontend::new(&plan.settings, JobOutput::new(&plan.settings)?)?;
         let mut supervisor = Supervisor::new(front, Some(&loader), SignalPolicy::Forward)?;
         let address =
             JobAddress { launcher: supervisor.id, secret: credentials()?.0, seed: hello.seed, size: 1 };

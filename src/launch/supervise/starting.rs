@@ -12,13 +12,12 @@ use crate::job::control::{socket, ticket};
 use crate::job::{JobAddress, JobMemory, Secret};
 use crate::launch::preload::loader::renumbered;
 use crate::launch::{
-    FIRST, Failure, JobPlan, ProcessTable, READABLE, RunningJob, SPARE_FILES, Source, Spawner, Start, pipe,
+    FIRST, Failure, JobPlan, ProcessTable, READABLE, RunningJob, SPARE_FILES, Source, Spawner, Startup, pipe,
 };
 
 /// Descriptors for a spawned job's memory, its parent-death pipe, its start and its connected jobs.
 const FILES_A_JOB: usize = 10;
 
-/// A secret and a seed for a new job.
 pub fn credentials() -> io::Result<(Secret, u64)> {
     ticket::random().and_then(|secret| Ok((secret, ticket::random()?))).map_err(io::Error::other)
 }
@@ -50,7 +49,7 @@ impl Supervisor<'_> {
         let (no_input, _) = pipe()?;
         let pmi = plan.offers_any_pmi().then(|| no_input.try_clone().map(renumbered)).transpose()?;
         let spawner = Spawner::new(plan.size(), self.limit, no_input.as_fd());
-        let start = Start { spawner, input: stdin, no_input, pmi, pidfds: hard >= most };
+        let start = Startup { spawner, input: stdin, no_input, pmi, pidfds: hard >= most };
         if self.recovery.is_none() && plan.images.iter().any(|image| image.inherited.is_some()) {
             // A launcher in another PID namespace may have taken the name.
             self.recovery = socket::listen(&ticket::recovery_socket(getpid())).ok();

@@ -62,7 +62,6 @@ impl<'a> Supervisor<'a> {
         self.jobs.get_mut(&FIRST).expect("the first job stays")
     }
 
-    /// The jobs that are not over.
     pub(super) fn running(&self) -> impl Iterator<Item = &RunningJob> {
         self.jobs.values().filter(|job| !job.is_over())
     }

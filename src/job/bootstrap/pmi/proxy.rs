@@ -171,7 +171,6 @@ impl NodeProxy {
         (status, words)
     }
 
-    /// Waits until the ranks' processes have ended.
     fn await_ends(&mut self, deadline: Option<Instant>) {
         while let (linked, sockets) = self.links()
             && !linked.is_empty()

@@ -37,7 +37,6 @@ pub fn run(socket: OwnedFd, first: OwnedFd, kvs: &Kvs, config: JobConfig, here: 
     }
 }
 
-/// Waits until all the node's ranks have come.
 fn admit(proxy: &mut NodeProxy, mut listener: Listener, first: OwnedFd, kvs: &Kvs) -> Result<()> {
     let failed = |cause: Errno| error!(Other, "its node's steward cannot admit a rank: {}", cause.desc());
     let mut absent =

@@ -23,7 +23,7 @@ use crate::launch::plan::ranks::check_named_ranks;
 use crate::launch::stdio::redirect::prepare_file;
 use crate::launch::supervise::starting::credentials;
 use crate::launch::{
-    Embedded, Failure, FileLimit, Frontend, Job, Launcher, Node, NodeList, NodeShare, Output, Recorder,
+    Embedded, Failure, FileLimit, Frontend, Job, JobOutput, Launcher, Node, NodeList, NodeShare, Recorder,
     SignalPolicy, Source, TICK, pipe,
 };
 
@@ -68,7 +68,7 @@ impl<'a> Head<'a> {
         let room = FileLimit::current().and_then(|limit| limit.make_room(nodes.len() as u64 * FILES_A_NODE));
         room.map_err(Failure::cannot_start)?;
         let front =
-            Output::new(settings).and_then(|output| Frontend::new(settings, output)).map_err(failed)?;
+            JobOutput::new(settings).and_then(|output| Frontend::new(settings, output)).map_err(failed)?;
         let (file, mut remotes) =
             (settings.send_self.then(own_file).transpose().map_err(failed)?, Vec::new());
         for (index, node) in nodes.into_iter().enumerate() {

@@ -102,7 +102,6 @@ fn is_stale(auditor: &[u8]) -> bool {
         && system::identify(&path) != Some(table().auditor.identity)
 }
 
-/// What follows the name in an entry.
 fn value(entry: &[u8]) -> &[u8] {
     entry.splitn(2, |&byte| byte == b'=').nth(1).unwrap_or_default()
 }

@@ -81,7 +81,6 @@ impl Recorder {
         }))
     }
 
-    /// Makes a new job known.
     pub fn enroll(&mut self, number: usize, seed: u64) {
         self.jobs.insert(seed, number);
     }

@@ -41,7 +41,6 @@ pub fn filled<'a, T>(list: &'a [T], len: &ProfileWord) -> &'a [T] {
 }
 
 impl RankLog<'_> {
-    /// The calls that it never finished.
     pub fn unfinished(&self) -> impl Iterator<Item = TimedCall> {
         let used = self.log.active_calls().iter().take_while(|active| active.began.get() != 0);
         used.filter(|active| active.call.load(Relaxed) != 0).map(|active| {

@@ -23,7 +23,6 @@ pub struct KvsServer {
 }
 
 impl KvsServer {
-    /// `node_of` has each rank's node.
     pub fn new(seed: u64, universe: usize, node_of: &[u32]) -> Self {
         // Without it a client compares the names of the hosts.
         let values =

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use super::state::{Cause, RunningJob, Timer};
+use super::state::{Cause, JobTimer, RunningJob};
 use crate::base::settings::GRACE;
 use crate::job::{JoinRequest, LauncherReply, MpiStage};
 use crate::launch::{Claimant, Events, Exit, Fault};
@@ -47,7 +47,7 @@ impl RunningJob {
             // A better reason comes with the status, unless a wrapper goes on to other things.
             match (self.is_unlinked(rank), self.pending_signal()) {
                 (true, None) => self.fail_within(Cause::Rank(rank, Fault::Unfinalized), WRAPPER_TIME),
-                (true, Some(_)) => self.set(Timer::Unlinked, GRACE),
+                (true, Some(_)) => self.set(JobTimer::Unlinked, GRACE),
                 (false, _) => {}
             }
             return Ok(());
@@ -114,7 +114,7 @@ impl RunningJob {
             (cause, MpiStage::Finalized, Exit::Code(_)) => {
                 cause.get_or_insert(Cause::Rank(rank, Fault::Ended(exit)));
                 if !self.interrupted {
-                    self.set(Timer::StopUnlessFinalized, FINALIZE_TIME);
+                    self.set(JobTimer::StopUnlessFinalized, FINALIZE_TIME);
                 }
             }
             (cause, ..) => {

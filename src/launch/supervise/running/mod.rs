@@ -21,7 +21,7 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::unistd::dup3;
 
-use self::state::{Cause, RunningJob, Start, Timer};
+use self::state::{Cause, JobTimer, RunningJob, Startup};
 use self::stopping::POLL;
 use self::unjoined::FIRST_SEARCH;
 use crate::launch::process::inspect::pidfd;
@@ -42,7 +42,6 @@ impl RunningJob {
         timers.chain(self.start.as_ref().map(|_| now)).chain(self.table.connected.deadline()).min()
     }
 
-    /// Handles one of its own events.
     pub fn handle(&mut self, source: Source, index: usize, events: &Events, now: Instant) -> io::Result<()> {
         match source {
             Source::Process => self.check_exit(index, true, events)?,
@@ -62,15 +61,15 @@ impl RunningJob {
         Ok(())
     }
 
-    /// Does what is due.
     pub fn tick(&mut self, events: &Events, now: Instant) -> io::Result<()> {
         while let Some(due) = self.timers.iter().position(|timer| timer.1 <= now) {
             match self.timers.swap_remove(due).0 {
-                Timer::Poll => self.poll(events)?,
-                Timer::Unjoined => self.look_for_unjoined(),
-                Timer::StopUnlessFinalized if !self.table.entries.iter().any(|entry| entry.is_inside()) => {}
-                Timer::Stop | Timer::StopUnlessFinalized => self.stop(),
-                Timer::Unlinked => {
+                JobTimer::Poll => self.poll(events)?,
+                JobTimer::Unjoined => self.look_for_unjoined(),
+                JobTimer::StopUnlessFinalized
+                    if !self.table.entries.iter().any(|entry| entry.is_inside()) => {}
+                JobTimer::Stop | JobTimer::StopUnlessFinalized => self.stop(),
+                JobTimer::Unlinked => {
                     if let Some(rank) = (0..self.processes.started()).find(|&rank| self.is_unlinked(rank)) {
                         self.fail(Cause::Rank(rank, Fault::Unfinalized));
                     }
@@ -100,7 +99,7 @@ impl RunningJob {
     }
 
     /// A debugger gets the launcher's own stdio.
-    fn start_rank(&mut self, rank: usize, start: &mut Start, front: &mut Frontend) -> nix::Result<()> {
+    fn start_rank(&mut self, rank: usize, start: &mut Startup, front: &mut Frontend) -> nix::Result<()> {
         let (plan, world, events) = (&self.plan, self.plan.world(rank), &front.events);
         let output = front.output.connect(self.number, world, plan.world_size(), events);
         let [stdout, stderr] = output.map_err(|cause| Errno::try_from(cause).unwrap_or(Errno::EIO))?;
@@ -127,12 +126,14 @@ impl RunningJob {
             is_debugger: debugger.is_some(),
         })?;
         self.processes.add(pid, debugger.is_some());
-        client.iter().for_each(|_| self.set(Timer::Unjoined, FIRST_SEARCH));
+        if client.is_some() {
+            self.set(JobTimer::Unjoined, FIRST_SEARCH);
+        }
         self.running += 1;
         let pidfd = start.pidfds.then(|| pidfd(pid).ok()).flatten();
         let pidfd = pidfd.filter(|pidfd| events.watch(pidfd, READABLE_ONCE, Source::Process, index).is_ok());
         if pidfd.is_none() {
-            self.set(Timer::Poll, POLL);
+            self.set(JobTimer::Poll, POLL);
         }
         self.pidfds.push(pidfd);
         self.pmi.clients.push(client);
@@ -148,7 +149,7 @@ impl RunningJob {
             }
         }
         // Thousands of ranks take a while, and this is not to take much of a CPU from them.
-        self.set(Timer::Poll, POLL.max(began.elapsed() * 20));
+        self.set(JobTimer::Poll, POLL.max(began.elapsed() * 20));
         Ok(())
     }
 
@@ -158,7 +159,7 @@ impl RunningJob {
             self.listen_to(rank, events)?;
         } else if announced {
             // A debugger that has attached to it gets the status first.
-            self.set(Timer::Poll, POLL);
+            self.set(JobTimer::Poll, POLL);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::state::{Cause, RunningJob, Timer};
+use super::state::{Cause, JobTimer, RunningJob};
 use crate::job::procfs::ProcessStat;
 use crate::launch::Fault;
 use crate::topo::Locality;
@@ -59,7 +59,7 @@ impl RunningJob {
 
     /// Whether the job is about to end for more than that a rank cannot be reached, or the rank has left on a signal.
     pub fn has_better_reason(&self, rank: usize) -> bool {
-        let ends = self.interrupted || self.timers.iter().any(|timer| timer.0 == Timer::Stop);
+        let ends = self.interrupted || self.timers.iter().any(|timer| timer.0 == JobTimer::Stop);
         ends || self.has_left(rank) || self.is_stopped() || self.crash_signal(rank).is_some()
     }
 }

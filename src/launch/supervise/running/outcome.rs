@@ -9,28 +9,27 @@ use super::state::{Cause, RunningJob};
 use crate::base::calls;
 use crate::job::control::packet;
 use crate::job::memory::profile_log;
+use crate::job::wait_graph::RankState;
 use crate::job::{JobEnd, MpiStage, ProfileLog};
 use crate::launch::report::fault::{ended_by, others_stopped};
 use crate::launch::report::symbolizer::describe_backtrace;
 use crate::launch::{
-    Exit, FIRST, Failure, Fault, LogPiece, LogSource, MonitoredRank, OomKills, Presence, Recorder,
-    signal_status, this_host,
+    Exit, FIRST, Failure, Fault, LogPiece, LogSource, MonitoredRank, OomKills, Recorder, signal_status,
+    this_host,
 };
 
 impl RunningJob {
-    /// Its ranks, as the monitor needs to know them.
     pub fn monitored_ranks(&self) -> impl Iterator<Item = MonitoredRank<'_>> {
         self.table.entries.iter().enumerate().map(|(rank, entry)| MonitoredRank {
             id: (self.table.address.seed, self.plan.world(rank) as u32),
             job: self.number,
             pid: entry.pid.or_else(|| (rank < self.processes.started()).then(|| self.processes.pid(rank))),
             host: self.plan.share.as_ref().map(|share| &share.host[..]),
-            presence: match entry.link.stage {
-                _ if self.gone[rank] => Presence::Ended,
-                MpiStage::Outside => Presence::Starting,
-                MpiStage::Inside if !self.table.welcomed => Presence::Joining,
-                MpiStage::Inside => Presence::Inside,
-                MpiStage::Finalized => Presence::Finalized,
+            state: match entry.link.stage {
+                _ if self.gone[rank] => Some(RankState::Ended),
+                MpiStage::Outside => Some(RankState::Starting),
+                MpiStage::Inside => (!self.table.welcomed).then(|| RankState::In("MPI_Init".into())),
+                MpiStage::Finalized => Some(RankState::Finalized),
             },
             memory: &self.table.memory,
         })

@@ -26,7 +26,7 @@ pub enum Cause {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Timer {
+pub enum JobTimer {
     Poll,
     Unjoined,
     Stop,
@@ -66,7 +66,7 @@ pub struct Script {
 }
 
 /// What a job needs only until its last rank has started.
-pub struct Start {
+pub struct Startup {
     pub spawner: Spawner,
     /// The stdin of the rank that `--stdin` names.
     pub input: Option<OwnedFd>,
@@ -83,7 +83,7 @@ pub struct RunningJob {
     pub processes: ProcessGroup,
     pub table: ProcessTable,
     pub pending_spawn: Option<SpawnHandshake>,
-    pub(super) start: Option<Start>,
+    pub(super) start: Option<Startup>,
     /// Whether its one rank started the launcher, and so is not its child.
     pub(super) is_singleton: bool,
     pub(super) pidfds: Vec<Option<OwnedFd>>,
@@ -106,12 +106,17 @@ pub struct RunningJob {
     pub ended_at: Option<u64>,
     pub(super) dumps: Dumps,
     pub(super) oom_kills: Option<OomKills>,
-    pub(super) timers: Vec<(Timer, Instant)>,
+    pub(super) timers: Vec<(JobTimer, Instant)>,
 }
 
 impl RunningJob {
     /// A job whose ranks are to be started, or without `start`, a singleton.
-    pub fn new(number: usize, plan: JobPlan, table: ProcessTable, start: Option<Start>) -> io::Result<Self> {
+    pub fn new(
+        number: usize,
+        plan: JobPlan,
+        table: ProcessTable,
+        start: Option<Startup>,
+    ) -> io::Result<Self> {
         Ok(Self {
             number,
             processes: ProcessGroup::new()?,
@@ -153,7 +158,7 @@ impl RunningJob {
     }
 
     /// Sets a timer, unless it is set to go off sooner.
-    pub(super) fn set(&mut self, timer: Timer, after: Duration) {
+    pub(super) fn set(&mut self, timer: JobTimer, after: Duration) {
         let when = Instant::now() + after;
         match self.timers.iter_mut().find(|set| set.0 == timer) {
             Some(set) => set.1 = set.1.min(when),
@@ -175,7 +180,6 @@ impl RunningJob {
         self.table.memory.crash_signal(self.plan.world(rank))
     }
 
-    /// Notes that a rank is gone, if that is new.
     pub(super) fn note_gone(&mut self, rank: usize) {
         self.running -= usize::from(!std::mem::replace(&mut self.gone[rank], true));
     }

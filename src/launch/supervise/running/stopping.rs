@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use super::state::{Cause, RunningJob, Timer};
+use super::state::{Cause, JobTimer, RunningJob};
 use crate::job::procfs;
 
 /// How often processes are looked at where there is no pidfd, or while they dump.
@@ -40,12 +40,12 @@ impl RunningJob {
 
     /// Notes a cause if it is the first, and stops the job. After a signal the ranks keep their time of grace.
     pub(super) fn fail_within(&mut self, cause: Cause, time: Duration) {
-        self.cause.get_or_insert(cause);
+        self.blame(cause);
         match self.interrupted {
             true => {}
             false if self.pending_signal().is_some() => self.stop_after(self.plan.settings.time_to_end()),
             false if time.is_zero() => self.stop(),
-            false => self.set(Timer::Stop, time),
+            false => self.set(JobTimer::Stop, time),
         }
     }
 
@@ -56,7 +56,7 @@ impl RunningJob {
         }
         self.start = None;
         if self.must_wait_for_dumps() {
-            return self.set(Timer::Stop, POLL);
+            return self.set(JobTimer::Stop, POLL);
         }
         let is_culprit = |rank| matches!(self.cause, Some(Cause::Rank(culprit, _)) if culprit == rank);
         let started = 0..self.processes.started();
@@ -76,7 +76,7 @@ impl RunningJob {
     /// Kills what outlasts `time`. A failure no longer shortens that.
     pub(super) fn stop_after(&mut self, time: Duration) {
         (self.interrupted, self.start) = (true, None);
-        self.set(Timer::Stop, if self.running == 0 { Duration::ZERO } else { time });
+        self.set(JobTimer::Stop, if self.running == 0 { Duration::ZERO } else { time });
     }
 
     fn is_dumping(&self, rank: usize) -> bool {

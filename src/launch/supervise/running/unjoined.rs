@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::state::{Cause, RunningJob, Timer};
+use super::state::{Cause, JobTimer, RunningJob};
 use crate::job::RankTicket;
 use crate::job::procfs::InitialEnvironment;
 use crate::launch::preload::linkage::{Implementation, Linkage, calls_init};
@@ -27,7 +27,7 @@ impl RunningJob {
             return;
         }
         self.unjoined_pause = (2 * self.unjoined_pause).clamp(2 * FIRST_SEARCH, LONGEST_PAUSE);
-        self.set(Timer::Unjoined, self.unjoined_pause);
+        self.set(JobTimer::Unjoined, self.unjoined_pause);
         let processes = Processes::read();
         let unjoined = |rank: usize| {
             let ticket = self.table.address.ticket(self.plan.world(rank));
