@@ -110,33 +110,18 @@ impl Membership {
     pub fn abort(&self, code: i32, why: &str) -> ! {
         bootstrap::abort(code, why)
     }
-}
 
-/// A *job fence* that this rank has entered: a barrier of all nodes' ranks that needs no network, like `PMIx_Fence`.
-///
-/// There is one to exchange network addresses, and one before the ranks finalize. A rank enters by a notice to its
-/// server. When all have, that calls [`JobMemory::complete_fence`].
-pub struct JobFence<'a> {
-    job: &'a Membership,
-    before: u32,
-}
-
-impl JobFence<'_> {
-    /// Whether all ranks have entered. The rank is woken when they have.
-    pub fn is_complete(&self) -> bool {
-        self.job.memory.fences() != self.before
-    }
-}
-
-impl Membership {
     pub fn spans_nodes(&self) -> bool {
         self.locality.nodes() > 1
     }
 
-    pub fn enter_fence(&self) -> JobFence<'_> {
+    /// Enters a *job fence*: a barrier of all nodes' ranks that needs no network, like `PMIx_Fence`. There is one to
+    /// exchange network addresses, and one before the ranks finalize. Gives a test of whether all have entered. When they
+    /// have, the server calls [`JobMemory::complete_fence`], which wakes the rank.
+    pub fn enter_fence(&self) -> impl Fn() -> bool {
         let before = self.memory.fences();
         notify(&Notice::Fence, None);
-        JobFence { job: self, before }
+        move || self.memory.fences() != before
     }
 
     /// Publishes this rank's network address, and waits until this node has everybody's.
@@ -144,10 +129,10 @@ impl Membership {
         let (len, limit) = (address.len(), MAX_ADDRESS);
         ensure!(len <= limit, Other, "the network's addresses have {len} bytes, and the limit is {limit}");
         self.memory.addresses()[self.rank].set(address);
-        let (fence, wakeup) = (self.enter_fence(), &self.memory.control_blocks()[self.rank].wakeup);
+        let (is_complete, wakeup) = (self.enter_fence(), &self.memory.control_blocks()[self.rank].wakeup);
         loop {
             let armed = wakeup.arm();
-            if fence.is_complete() {
+            if is_complete() {
                 return Ok(());
             }
             wakeup.sleep(armed, Duration::from_millis(250));

@@ -44,7 +44,7 @@ impl Engine {
             control: &job.memory.control_blocks()[job.rank],
             balance: Balance::new(&job.memory, job.settings.balance),
             peers: Peers::new(job.seed, &job.memory),
-            long_sleepers: job.memory.long_sleepers(),
+            long_sleepers: &job.memory.state().long_sleepers,
             job,
             spans_nodes: job.spans_nodes(),
             contexts: AtomicU64::new(0),

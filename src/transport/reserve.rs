@@ -59,7 +59,7 @@ impl Reserve {
 
     /// Whether it has so many bytes to spare, or would after one more step.
     pub fn could_spare(&self, job: &Membership, bytes: u64) -> bool {
-        let step = self.step(job, job.memory.budget_growth().load(Relaxed));
+        let step = self.step(job, job.memory.state().budget_growth.load(Relaxed));
         self.used() + bytes <= self.size.load(Relaxed) + step.unwrap_or(0)
     }
 
@@ -67,7 +67,7 @@ impl Reserve {
     pub fn enlarge(&self, job: &Membership) -> bool {
         let mut added = 0;
         let more = |taken| self.step(job, taken).inspect(|&step| added = step).map(|step| taken + step);
-        let before = job.memory.budget_growth().fetch_update(Relaxed, Relaxed, more);
+        let before = job.memory.state().budget_growth.fetch_update(Relaxed, Relaxed, more);
         self.size.fetch_add(if before.is_ok() { added } else { 0 }, Relaxed);
         before == Ok(0)
     }

@@ -34,7 +34,7 @@ impl Balance {
     pub fn new(memory: &'static JobMemory, may_move: bool) -> Self {
         let allowed = if may_move { affinity::current() } else { CpuSet::default() };
         let (cpu, yields, period) = (NOWHERE.into(), 0.into(), PERIOD.into());
-        Self { load: memory.cpu_load(), allowed, cpu, yields, period }
+        Self { load: &memory.state().cpu_load, allowed, cpu, yields, period }
     }
 
     /// Counts this rank where it runs now, and gives that CPU.

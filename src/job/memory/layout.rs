@@ -15,15 +15,18 @@ use crate::topo::MAX_CPUS;
 
 /// The part of the first segment that does not grow with the job.
 #[repr(C)]
-struct NodeState {
+pub struct NodeState {
     ranges: Padded<FreeList>,
-    banks: Padded<AtomicU32>,
-    long_sleepers: Padded<AtomicU32>,
+    /// How many of the job's pool of collective banks are in use.
+    pub banks: Padded<AtomicU32>,
+    /// How many of this node's ranks are in a long sleep, and so leave their CPUs to the others.
+    pub long_sleepers: Padded<AtomicU32>,
     forks: Padded<AtomicU64>,
     over: Padded<AtomicU32>,
     fences: Padded<AtomicU32>,
-    budget_growth: Padded<AtomicU64>,
-    cpu_load: CpuLoad,
+    /// The bytes by which this node's ranks have grown their buffering budgets.
+    pub budget_growth: Padded<AtomicU64>,
+    pub cpu_load: CpuLoad,
 }
 
 /// Where a node's ranks have [counted themselves](super::balance).
@@ -115,7 +118,7 @@ impl JobMemory {
         })
     }
 
-    fn state(&self) -> &NodeState {
+    pub fn state(&self) -> &NodeState {
         &self.first.get(self.state)[0]
     }
 
@@ -167,21 +170,6 @@ impl JobMemory {
         unsafe { self.allocator.lock(&self.memory, &self.state().ranges) }
     }
 
-    /// How many of the job's pool of collective banks are in use.
-    pub fn banks(&self) -> &AtomicU32 {
-        &self.state().banks
-    }
-
-    /// The bytes by which this node's ranks have grown their buffering budgets.
-    pub fn budget_growth(&self) -> &AtomicU64 {
-        &self.state().budget_growth
-    }
-
-    /// How many of this node's ranks are in a long sleep, and so leave their CPUs to the others.
-    pub fn long_sleepers(&self) -> &AtomicU32 {
-        &self.state().long_sleepers
-    }
-
     pub fn committed(&self) -> &[Committed] {
         self.first.get(self.committed)
     }
@@ -193,10 +181,6 @@ impl JobMemory {
 
     pub fn forks(&self) -> Forks<'_> {
         Forks { memory: &self.memory, count: &self.state().forks }
-    }
-
-    pub fn cpu_load(&self) -> &CpuLoad {
-        &self.state().cpu_load
     }
 
     /// Whether all the job's ranks have ended. Other jobs may still have its memory.

@@ -79,7 +79,8 @@ pub struct AgentChannel<Sent, Got> {
     streams: [ChannelStream; FILES + 2],
     /// What events call it.
     index: usize,
-    greeted: bool,
+    /// Whether the other side has greeted.
+    pub greeted: bool,
     pub broken: Option<Break>,
     /// Ticks since anything came. Unlike time, they stop while this process is suspended.
     silence: u32,
@@ -153,11 +154,6 @@ impl<Sent: Serialize, Got: DeserializeOwned> AgentChannel<Sent, Got> {
     /// Must come before all messages.
     pub fn greet(&mut self) {
         self.outbox.bytes.extend([MARK, bytemuck::bytes_of(&VersionTag::ours())].concat());
-    }
-
-    /// Whether the other side has greeted.
-    pub fn is_open(&self) -> bool {
-        self.greeted
     }
 
     /// What has come instead of the opening.
@@ -377,7 +373,7 @@ mod tests {
             banner in "(\\x00rmpi|[a-z \n]){0,9}", messages in prop::collection::vec(".{0,9}", 0..4), piece in 1usize..99
         ) {
             let (channel, received) = receive_in_pieces(&[banner.as_bytes(), &said(&messages)].concat(), piece);
-            prop_assert!(channel.is_open() && channel.broken.is_none());
+            prop_assert!(channel.greeted && channel.broken.is_none());
             prop_assert_eq!(received, messages);
         }
 

@@ -10,7 +10,6 @@ mod head;
 mod profiles;
 mod protocol;
 mod remote;
-mod remote_shell;
 mod starter;
 
 pub use self::{agent::serve, protocol::AGENT};

@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::channel::Break;
 use super::protocol::ToAgent;
-use super::remote_shell;
-use super::starter::{HeadEnd, KEPT, Starter};
+use super::starter::{HeadEnd, KEPT, READY, Starter};
 use crate::job::VersionTag;
 use crate::launch::{Exit, Failure, Fault, Node};
 
@@ -46,7 +45,7 @@ impl RemoteNode {
     /// Writes as much of the executable as the channel takes, if the node waits for it.
     pub fn send_file(&mut self, file: &[u8]) {
         const PIECE: usize = 256 << 10;
-        self.sent = self.sent.or_else(|| self.channel.skip_past(remote_shell::READY).then_some(0));
+        self.sent = self.sent.or_else(|| self.channel.skip_past(READY).then_some(0));
         let Some(sent) = &mut self.sent else { return };
         self.channel.flush();
         while *sent < file.len() && !self.channel.is_sending() {
@@ -82,7 +81,7 @@ impl RemoteNode {
             (_, Some(exit)) => format!("{} {}", self.starter.name, Fault::Ended(exit).describe(None)),
             (_, None) => "the connection has closed".into(),
         };
-        let what = if self.channel.is_open() { "lost node" } else { "cannot start rmpirun on" };
+        let what = if self.channel.greeted { "lost node" } else { "cannot start rmpirun on" };
         let mut message = format!("{what} {name}: {why}");
         let banner = self.channel.banner();
         for printed in [&banner[banner.len().saturating_sub(KEPT)..], &self.starter.printed] {

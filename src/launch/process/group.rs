@@ -28,7 +28,7 @@ pub struct ProcessGroup {
     pids: Vec<Pid>,
     exits: Vec<Option<Exit>>,
     /// The ranks that have left a core dump.
-    dumped: Vec<usize>,
+    pub dumped: Vec<usize>,
     /// The job's process group, once its first member has founded it.
     pub group: Option<Pid>,
     /// Those that have yet to get the last signal that asked for the end.
@@ -69,10 +69,6 @@ impl ProcessGroup {
     /// How a rank's process ended, as far as [`poll_exit`](Self::poll_exit) has seen.
     pub fn exit(&self, rank: usize) -> Option<Exit> {
         self.exits[rank]
-    }
-
-    pub fn has_dumped_core(&self, rank: usize) -> bool {
-        self.dumped.contains(&rank)
     }
 
     /// Looks whether a rank's process has ended. True the first time that it has.

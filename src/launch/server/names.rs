@@ -9,6 +9,9 @@ use crate::job::LauncherReply;
 use crate::job::control::{name_service, packet, socket};
 use crate::launch::{ARRIVAL, Events, FileLimit, SPARE_FILES, Source};
 
+/// An error is the reason for a refusal.
+type Answer = Result<LauncherReply, String>;
+
 struct PublishedName {
     port: String,
     /// The job that published it.
@@ -25,7 +28,7 @@ pub struct NameServer {
 
 impl NameServer {
     /// Publishes a service's port, or says why not.
-    pub fn publish(&mut self, job: usize, name: String, port: String, events: &Events) -> Result<(), String> {
+    pub fn publish(&mut self, job: usize, name: String, port: String, events: &Events) -> Answer {
         if self.entries.contains_key(&name) {
             return Err(format!("{:?} is published already", shown(&name)));
         }
@@ -42,19 +45,20 @@ impl NameServer {
             return Err(format!("the launcher keeps {names} names, and `ulimit -Hn` allows no more"));
         }
         self.entries.insert(name, PublishedName { port, job, number: self.published, listener });
-        Ok(())
+        Ok(LauncherReply::Done)
     }
 
-    pub fn unpublish(&mut self, service: &str, port: &str) -> Result<(), String> {
+    pub fn unpublish(&mut self, service: &str, port: &str) -> Answer {
         let shown = shown(service);
-        match self.entries.get(service).map(|entry| &entry.port) {
-            None => return Err(format!("{shown:?} is not published by a job of this launcher")),
-            Some(other) if other != port => {
-                return Err(format!("{shown:?} is published with another port, {other:?}"));
-            }
-            Some(_) => self.entries.remove(service),
-        };
-        Ok(())
+        let entry = self
+            .entries
+            .get(service)
+            .ok_or(format!("{shown:?} is not published by a job of this launcher"))?;
+        if entry.port != port {
+            return Err(format!("{shown:?} is published with another port, {:?}", entry.port));
+        }
+        self.entries.remove(service);
+        Ok(LauncherReply::Done)
     }
 
     pub fn lookup(&self, service: &str) -> LauncherReply {

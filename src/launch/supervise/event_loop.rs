@@ -11,7 +11,7 @@ use crate::base::settings::GRACE;
 use crate::launch::events::apart;
 use crate::launch::stdio::input::Terminal;
 use crate::launch::{
-    Deadline, Embedded, FIRST, Failure, Job, JobOutput, JobPlan, LINGER, Loader, Recorder, RunningJob,
+    Cause, Deadline, Embedded, FIRST, Failure, Job, JobOutput, JobPlan, LINGER, Loader, Recorder, RunningJob,
     Sample, SignalPolicy, Source, SpawnHandshake, TICK,
 };
 
@@ -162,8 +162,10 @@ impl Supervisor<'_> {
         let (first, reader_left) = (&self.jobs[&FIRST], self.front.output.reader_left());
         let failure = first.failure(reader_left);
         let Some((job, status)) = self.reports.failed else { return failure };
+        // If the first job was stopped only because a connected one had failed, that one's status counts.
+        let is_collateral = matches!(first.cause, Some(Cause::Connected(_)));
         Some(match failure {
-            Some(failure) if first.fell_with_connected_job() => Failure { status, ..failure },
+            Some(failure) if is_collateral => Failure { status, ..failure },
             Some(failure) => failure,
             None if reader_left => Failure::new(status, ""),
             None => Failure::new(status, format!("spawned job {job} has failed")),

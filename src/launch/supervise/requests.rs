@@ -43,18 +43,17 @@ impl Supervisor<'_> {
         };
         // Each name and each connected job takes descriptors, and nobody knows how many will come.
         self.limit.make_room(self.limit.hard)?;
-        let reply = |done: Result<_, _>| done.map_or_else(LauncherReply::Refused, |()| LauncherReply::Done);
-        match request {
-            LauncherRequest::Attach => job.table.connected.attach(requester, &job.table.memory, events)?,
-            LauncherRequest::Spawn(request) => self.spawn(number, request, requester)?,
-            LauncherRequest::Publish(name, port) => {
-                requester.answer(&reply(self.names.publish(number, name, port, events)))
+        let table = &mut job.table;
+        let done = match request {
+            LauncherRequest::Attach => {
+                return Ok(table.connected.attach(requester, &table.memory, events)?);
             }
-            LauncherRequest::Unpublish(name, port) => {
-                requester.answer(&reply(self.names.unpublish(&name, &port)))
-            }
-            LauncherRequest::Lookup(name) => requester.answer(&self.names.lookup(&name)),
-        }
+            LauncherRequest::Spawn(request) => return Ok(self.spawn(number, request, requester)?),
+            LauncherRequest::Publish(name, port) => self.names.publish(number, name, port, events),
+            LauncherRequest::Unpublish(name, port) => self.names.unpublish(&name, &port),
+            LauncherRequest::Lookup(name) => Ok(self.names.lookup(&name)),
+        };
+        requester.answer(&done.unwrap_or_else(LauncherReply::Refused));
         Ok(())
     }
 

@@ -122,6 +122,7 @@ impl Launcher for Supervisor<'_> {
     }
 
     fn has_debugger(&mut self) -> bool {
-        self.first().has_debugger()
+        let RunningJob { plan, processes, .. } = self.first();
+        plan.settings.debug.is_some_and(|rank| rank < processes.started() && processes.exit(rank).is_none())
     }
 }

@@ -28,10 +28,10 @@ const CHECK: Duration = Duration::from_millis(500);
 /// Goes on serving the other nodes until all their ranks have come to leave, and so need nothing more.
 pub fn leave() {
     lock(&network().links).status.is_leaving = true;
-    let fence = network().engine.job().enter_fence();
+    let is_complete = network().engine.job().enter_fence();
     wait(|| {
         awaiting(|| Awaited::Other("for the ranks of all nodes to finalize".into(), None));
-        fence.is_complete()
+        is_complete()
     });
     network().set_stopped(true);
 }

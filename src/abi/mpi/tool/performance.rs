@@ -44,7 +44,7 @@ const LEVELS: [Pvar; 3] = [
         name: "banks-in-use",
         about: "Boards for collectives that the whole job holds.",
         source: PvarSource::Level(|| {
-            runtime::joined().map_or(0, |job| job.memory.banks().load(Relaxed).into())
+            runtime::joined().map_or(0, |job| job.memory.state().banks.load(Relaxed).into())
         }),
     },
 ];

@@ -95,7 +95,7 @@ unsafe impl Sync for BoardMemory {}
 impl BoardMemory {
     /// The leader takes a new board from the pool, unless the pool or the memory is exhausted.
     pub fn create(job: &'static Membership, members: usize) -> Option<Self> {
-        let (in_use, fields) = (job.memory.banks(), BoardLayout::of(members));
+        let (in_use, fields) = (&job.memory.state().banks, BoardLayout::of(members));
         let banks = job.settings.current().banks;
         in_use.fetch_update(Relaxed, Relaxed, |n| ((n as usize) < banks).then(|| n + 1)).ok()?;
         let segment = job.memory.allocate(fields.bytes).inspect_err(|_| _ = in_use.fetch_sub(1, Relaxed));
@@ -180,7 +180,7 @@ impl Drop for BoardMemory {
         if gone as usize == self.outboxes().len() {
             // SAFETY: each member counts itself once, as the last thing that it does there.
             unsafe { self.job.free(self.segment.extent()) };
-            self.job.banks().fetch_sub(1, Relaxed);
+            self.job.state().banks.fetch_sub(1, Relaxed);
         }
     }
 }

@@ -1,8 +1,7 @@
 //! The launcher of a job on several nodes. It has no ranks of its own.
 //!
 //! No rank starts until every node is ready. The first node to stop its ranks, or to be lost, ends the job
-//! everywhere, and its reason is the one that is told. This file has the event loop, [`messages`] what it does with the
-//! agents' messages, and [`state`] how the job ends.
+//! everywhere, and its reason is the one that is told.
 
 mod messages;
 mod state;
@@ -32,7 +31,7 @@ const FILES_A_NODE: u64 = 11;
 
 impl Job {
     /// Runs the job with this process's stdio, and returns when it is over. With `embedded`, programs that
-    /// ask for MPICH's library get that one. This program must answer to [`AGENT`], for a job on several nodes.
+    /// ask for MPICH's library get that one. This program must answer to [`AGENT`](super::AGENT), for a job on several nodes.
     pub fn run(&self, signals: SignalPolicy, embedded: Option<&Embedded>) -> Result<(), Failure> {
         let nodes = match self.settings.virtual_nodes {
             Some(nodes @ 2..) => NodeList::of_virtual_nodes(self, nodes)?,
@@ -67,10 +66,9 @@ impl<'a> Head<'a> {
         let profiles = profiles.transpose().map_err(failed)?;
         let room = FileLimit::current().and_then(|limit| limit.make_room(nodes.len() as u64 * FILES_A_NODE));
         room.map_err(Failure::cannot_start)?;
-        let front =
-            JobOutput::new(settings).and_then(|output| Frontend::new(settings, output)).map_err(failed)?;
-        let (file, mut remotes) =
-            (settings.send_self.then(own_file).transpose().map_err(failed)?, Vec::new());
+        let front = Frontend::new(settings, JobOutput::new(settings).map_err(failed)?).map_err(failed)?;
+        let file = settings.send_self.then(own_file).transpose().map_err(failed)?;
+        let mut remotes = Vec::new();
         for (index, node) in nodes.into_iter().enumerate() {
             let (starter, mut channel) = Starter::spawn(&node, settings, file.as_ref())?;
             let watched = starter.watch(&front.events, index).and(channel.watch(&front.events, index));
@@ -87,8 +85,8 @@ impl<'a> Head<'a> {
 
     fn step(&mut self) -> io::Result<()> {
         let has_more = |remote: &RemoteNode| remote.channel.has_more;
-        let (events, now) =
-            (self.front.wait(self.remotes.iter().any(has_more).then(Instant::now))?, Instant::now());
+        let events = self.front.wait(self.remotes.iter().any(has_more).then(Instant::now))?;
+        let now = Instant::now();
         let is_tick = self.front.next_tick <= now;
         let mut due: Vec<_> = self.remotes.iter().map(|remote| is_tick || has_more(remote)).collect();
         for (source, index) in events {
@@ -127,7 +125,7 @@ impl<'a> Head<'a> {
                 self.facts.cause.take_if(|cause| matches!(*cause, HeadCause::Node(it) if it == node));
                 self.stop_for(HeadCause::Lost(node));
             }
-            (Phase::Starting, None) if remote.channel.is_open() => {
+            (Phase::Starting, None) if remote.channel.greeted => {
                 let Node { name, ranks, .. } = remote.node.clone();
                 let share = NodeShare { node, host: name, ranks, size: self.gather.size() };
                 remote.channel.greet();

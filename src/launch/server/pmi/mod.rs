@@ -3,9 +3,9 @@
 //! A rank inherits one socket, which the programs of its script use in turn. Requests and answers take turns, a
 //! line each. A rank whose program is sure to load rmpi gets no socket.
 
-mod kvs;
 pub mod request;
 
+use std::collections::HashMap;
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -16,10 +16,16 @@ use nix::sys::socket::{
 };
 use nix::unistd::Pid;
 
-use self::kvs::KvsServer;
-use self::request::PmiRequest;
+use self::request::{KvsQuery, PmiRequest};
+use crate::job::bootstrap::pmi::mapping;
+use crate::job::control::codec;
 use crate::job::retry;
 
+/// What MPICH's launcher allows, each with its NUL.
+const MAX_KEY: usize = 64;
+const MAX_VALUE: usize = 1024;
+/// What the ranks of one node may put, in bytes.
+const MAX_TOTAL: usize = 64 << 20;
 /// No client sends a longer line.
 const MAX_LINE: usize = 4096;
 
@@ -28,21 +34,59 @@ const MAX_LINE: usize = 4096;
 pub struct PmiServer {
     /// Each rank's socket, while it has one.
     pub clients: Vec<Option<PmiClient>>,
-    pub kvs: KvsServer,
     pub has_run_foreign: bool,
+    seed: u64,
+    universe: usize,
+    /// The key-value store of the current program.
+    values: HashMap<String, String>,
+    /// What this node's ranks have put since the last barrier.
+    unshared: Vec<(String, String)>,
+    /// The bytes that they have put in all.
+    total: usize,
 }
 
 impl PmiServer {
     /// Answers each rank's `init`, for a new program.
     pub fn welcome(&mut self, seed: u64, universe: usize, node_of: &[u32]) {
-        self.kvs = KvsServer::new(seed, universe, node_of);
+        // Without it a client compares the names of the hosts.
+        self.values =
+            mapping::format(node_of, MAX_VALUE).map(|it| (mapping::KEY.into(), it)).into_iter().collect();
+        (self.seed, self.universe, self.unshared, self.total) = (seed, universe, Vec::new(), 0);
         let clients = self.clients.iter().flatten();
         clients.for_each(|client| client.answer("response_to_init rc=0 pmi_version=1 pmi_subversion=1"));
     }
 
+    /// The answer, after its `cmd=`, to a rank whose `MPI_APPNUM` is `app`.
+    pub fn answer(&mut self, query: KvsQuery, app: usize) -> String {
+        match query {
+            KvsQuery::Maxes => {
+                format!("maxes rc=0 kvsname_max=256 keylen_max={MAX_KEY} vallen_max={MAX_VALUE}")
+            }
+            KvsQuery::Appnum => format!("appnum rc=0 appnum={app}"),
+            KvsQuery::StoreName => format!("my_kvsname rc=0 kvsname=kvs_{}", self.seed),
+            KvsQuery::Universe => format!("universe_size rc=0 size={}", self.universe),
+            KvsQuery::Put(key, value) if self.total + key.len() + value.len() <= MAX_TOTAL => {
+                self.total += key.len() + value.len();
+                self.values.insert(key.clone(), value.clone());
+                self.unshared.push((key, value));
+                "put_result rc=0 msg=success".into()
+            }
+            KvsQuery::Put(..) => format!("put_result rc=-1 msg=a_node_may_put_{MAX_TOTAL}_bytes"),
+            KvsQuery::Get(key) => match self.values.get(&key) {
+                Some(value) => format!("get_result rc=0 msg=success value={value}"),
+                None => "get_result rc=-1 msg=key_not_found value=unknown".into(),
+            },
+        }
+    }
+
+    /// What this node brings to a barrier.
+    pub fn take_unshared(&mut self) -> Vec<u8> {
+        codec::encode(&std::mem::take(&mut self.unshared))
+    }
+
     /// Completes a barrier, to which all nodes have brought these.
     pub fn leave_barrier(&mut self, brought: &[Vec<u8>], has_entered: impl Fn(usize) -> bool) {
-        brought.iter().filter(|bytes| !bytes.is_empty()).for_each(|bytes| self.kvs.add(bytes));
+        self.values.extend(brought.iter().filter_map(|bytes| codec::decode::<Vec<(_, _)>>(bytes)).flatten());
         let waiting = self.clients.iter().enumerate().filter(|&(rank, _)| has_entered(rank));
         waiting.flat_map(|(_, client)| client).for_each(|client| client.answer("barrier_out rc=0"));
     }

@@ -39,7 +39,8 @@ impl RunningJob {
                     return Ok(Some(Fault::Unserved(request)));
                 }
                 Some(PmiRequest::KvsQuery(query)) => {
-                    client.answer(&self.pmi.kvs.answer(query, self.plan.image(rank).app))
+                    let answer = self.pmi.answer(query, self.plan.image(rank).app);
+                    self.pmi.clients[rank].iter().for_each(|client| client.answer(&answer));
                 }
                 Some(PmiRequest::Barrier) => entry.link.in_fence = true,
                 Some(PmiRequest::Finalize) => {

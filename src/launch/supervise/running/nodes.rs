@@ -34,7 +34,7 @@ impl RunningJob {
         if !self.table.is_foreign {
             return self.table.addresses();
         }
-        let mut data = vec![self.pmi.kvs.take_unshared()];
+        let mut data = vec![self.pmi.take_unshared()];
         data.resize(self.plan.size(), Vec::new());
         data
     }

@@ -79,17 +79,6 @@ impl RunningJob {
         }
     }
 
-    /// Whether one of its processes is a debugger that still runs.
-    pub fn has_debugger(&self) -> bool {
-        let runs = |rank| rank < self.processes.started() && self.processes.exit(rank).is_none();
-        self.plan.settings.debug.is_some_and(runs)
-    }
-
-    /// Whether it was stopped only because another job had failed.
-    pub fn fell_with_connected_job(&self) -> bool {
-        matches!(self.cause, Some(Cause::Connected(_)))
-    }
-
     /// Why it has failed, if it has. With `reader_left`, nobody reads the launcher's output any more.
     pub fn failure(&self, reader_left: bool) -> Option<Failure> {
         let (job, of_job) = match self.number {
@@ -118,7 +107,7 @@ impl RunningJob {
                     None => (node, fault.describe(call), String::new()),
                     Some(signal) => {
                         let kills = self.oom_kills.as_ref().filter(|_| signal == libc::SIGKILL);
-                        let core = if self.processes.has_dumped_core(rank) { " (core dumped)" } else { "" };
+                        let core = if self.processes.dumped.contains(&rank) { " (core dumped)" } else { "" };
                         let why = kills.and_then(OomKills::explanation).unwrap_or(core.into());
                         let what = Fault::Ended(Exit::Signal(signal)).describe(call) + &why;
                         (node.or(Some(this_host())), what, describe_backtrace(&memory.backtrace(world)))

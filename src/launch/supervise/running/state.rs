@@ -95,7 +95,7 @@ pub struct RunningJob {
     pub recorded_as: usize,
     pub(super) pmi: PmiServer,
     pub(super) unjoined_pause: Duration,
-    pub(super) cause: Option<Cause>,
+    pub cause: Option<Cause>,
     /// The last signal that asked for its end.
     pub(super) signal: Option<Received>,
     /// Whether it has a deadline because of a signal.
