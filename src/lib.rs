@@ -52,7 +52,7 @@ mod selftest {
 
 mod api;
 
-// A crate of its own, which `build/fortran.rs` compiles.
+// A crate of its own, which `build/freestanding.rs` compiles.
 #[cfg(clippy)]
 #[expect(dead_code, reason = "its entry points are left out here")]
 mod fortran;

@@ -101,7 +101,20 @@ fn wide_entry(form: Form, number: u32, is_library: bool) -> String {
 }
 
 fn declare(form: Form, parameters: &[Parameter]) -> String {
-    list(parameters.iter().map(|Parameter { c_type, name }| format!("{name}: {}", rust_type(form, c_type))))
+    list(parameters.iter().map(|Parameter { c_type, name }| match is_symmetric(form, name) {
+        true => format!("{name}: SymmetricAddress"),
+        false => format!("{name}: {}", rust_type(form, c_type)),
+    }))
+}
+
+/// Whether the body takes a parameter as an object on other PEs, for which the program vouches.
+fn is_symmetric(form: Form, parameter: &str) -> bool {
+    let bodies: &[&str] = match parameter {
+        "dest" | "sig_addr" => &["atomic::", "rma::p", "rma::ibput"],
+        "source" => &["atomic::", "rma::g", "rma::ibget"],
+        _ => return parameter == "lock",
+    };
+    bodies.iter().any(|start| form.function.body.starts_with(start))
 }
 
 /// Pointers to data are pointers to bytes.

@@ -4,19 +4,19 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::runtime::activity::{self, Span};
+use crate::runtime::activity::{self, MeasuredCall};
 
 /// A call that the rank is in until this is dropped.
 pub struct CallGuard {
     status: &'static AtomicU32,
-    _span: Option<Span>,
+    _measured: Option<MeasuredCall>,
 }
 
 impl CallGuard {
     #[inline(always)]
     pub fn enter(status: &'static AtomicU32, number: u32) -> Self {
         crate::base::calls::note(status, number);
-        Self { status, _span: activity::begin(number, true) }
+        Self { status, _measured: activity::begin(number, true) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What an object does with its errors. The layers below the faces only store and inherit it.
+//! What an object does with its errors. The layers below the interfaces only store and inherit it.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
@@ -14,7 +14,7 @@ pub enum ErrorHandler {
     Abort,
     /// Give the error to the caller.
     Return,
-    /// Call a function of the program's. The face that made it knows its type.
+    /// Call a function of the program's. The interface that made it knows its type.
     User(Arc<dyn Any + Send + Sync>),
 }
 

@@ -42,7 +42,7 @@ macro_rules! settings {
             flags: &[$($flag),+],
             value: $value,
             help: $help.trim_ascii(),
-            scope: Scope::$scope,
+            scope: SettingScope::$scope,
             assign: |settings, text| $parse(text).map(|value| settings!(assign settings.$field, value $(, $add)?)),
             read: |settings| settings.$field.show(),
         },)*];
@@ -148,7 +148,7 @@ pub struct Buffering {
 
 /// What a setting applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum SettingScope {
     /// The program that it stands before.
     Program,
     /// The launcher's own work.
@@ -166,7 +166,7 @@ pub struct Setting {
     /// What it does.
     pub help: &'static str,
     /// What it applies to.
-    pub scope: Scope,
+    pub scope: SettingScope,
     assign: fn(&mut Settings, &OsStr) -> Parsed<()>,
     /// Its value among some settings.
     pub read: fn(&Settings) -> Value,

@@ -11,11 +11,11 @@ use crate::base::{Result, lock};
 /// Threads that work on different objects rarely meet at one of this many locks.
 const SHARDS: usize = 64;
 
-/// The number by which a face knows an object. No two live objects share one.
+/// The number by which an interface knows an object. No two live objects share one.
 pub type Owner = u32;
 
 /// What becomes of a value when its object is duplicated or lets go of it.
-pub trait Key {
+pub trait AttributeKey {
     type Value: Clone;
 
     /// The value for a duplicate of `owner`, if it is to have one.
@@ -26,12 +26,12 @@ pub trait Key {
 }
 
 /// An object's attributes, oldest first. Each keeps its key alive.
-type Attributes<K> = Vec<(Arc<K>, <K as Key>::Value)>;
+type Attributes<K> = Vec<(Arc<K>, <K as AttributeKey>::Value)>;
 
 /// The attributes of all objects.
-pub struct Store<K: Key>([Mutex<BTreeMap<Owner, Attributes<K>>>; SHARDS]);
+pub struct Store<K: AttributeKey>([Mutex<BTreeMap<Owner, Attributes<K>>>; SHARDS]);
 
-impl<K: Key> Store<K> {
+impl<K: AttributeKey> Store<K> {
     pub const fn new() -> Self {
         Self([const { Mutex::new(BTreeMap::new()) }; SHARDS])
     }

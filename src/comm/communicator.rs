@@ -122,7 +122,7 @@ impl Comm {
         &self.inherited.errhandler
     }
 
-    /// The number by which a face knows the session that it derives from, if any.
+    /// The number by which an interface knows the session that it derives from, if any.
     pub fn session(&self) -> Option<i32> {
         self.inherited.session
     }

@@ -4,7 +4,7 @@ use std::slice;
 
 use super::array::{ArrayOrder, DarrayDim, SubarrayDim, darray, subarray};
 use super::fortran::{self, TypeClass};
-use super::named::Kind;
+use super::named::ElementClass;
 use super::typemap::{TypeMap, overflow};
 use super::{Datatype, Named};
 use crate::base::{Result, ensure};
@@ -53,7 +53,7 @@ impl Unit {
 impl Named {
     /// The named pair of a value and an index, if there is one.
     pub fn pair(value: Self, index: Self) -> Option<Self> {
-        Self::ALL.iter().copied().find(|named| named.kind() == Kind::Pair(value, index))
+        Self::ALL.iter().copied().find(|named| named.kind() == ElementClass::Pair(value, index))
     }
 }
 

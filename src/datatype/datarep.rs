@@ -4,7 +4,7 @@ use std::ptr;
 
 use rustc_hash::FxHashMap;
 
-use super::named::Kind;
+use super::named::ElementClass;
 use super::{Datatype, Derived, Named, TypeContents};
 use crate::base::Result;
 
@@ -18,8 +18,8 @@ fn rebuild(ty: &Datatype, widths: Widths<'_>, done: &mut Rebuilt) -> Result<Data
     let Some(derived) = ty.derived().filter(|derived| !derived.contents.is_predefined()) else {
         let named = ty.element.expect("a predefined type is one element");
         let count = match named.kind() {
-            Kind::Marker => return Ok(ty.clone()),
-            Kind::Pair(value, index) => widths(value)?.saturating_add(widths(index)?),
+            ElementClass::Marker => return Ok(ty.clone()),
+            ElementClass::Pair(value, index) => widths(value)?.saturating_add(widths(index)?),
             _ => widths(named)?,
         };
         return Datatype::new(TypeContents::Contiguous { count, old: Named::Byte.datatype().clone() });

@@ -1,7 +1,7 @@
 //! The standard's portable representation: big-endian, IEEE, with a fixed size for each type.
 
 use super::buffer::STAGE_BYTES;
-use super::named::{Format, Kind};
+use super::named::{ElementClass, Format};
 use super::{Buffer, Datatype, Named};
 use crate::base::{Result, ensure};
 
@@ -17,9 +17,12 @@ impl Named {
     /// The format of the numbers in a basic element, and how many there are.
     fn numbers(self) -> (Format, usize) {
         match self.kind() {
-            Kind::Integer(of) | Kind::Real(of) | Kind::Logical(of) | Kind::Opaque(of) => (of, 1),
-            Kind::Complex(format) => (format, 2),
-            Kind::Bits | Kind::Pair(..) | Kind::Marker => (Format::U8, self.size()),
+            ElementClass::Integer(of)
+            | ElementClass::Real(of)
+            | ElementClass::Logical(of)
+            | ElementClass::Opaque(of) => (of, 1),
+            ElementClass::Complex(format) => (format, 2),
+            ElementClass::Bits | ElementClass::Pair(..) | ElementClass::Marker => (Format::U8, self.size()),
         }
     }
 }

@@ -47,7 +47,7 @@ const LONG_DOUBLE: Format = F128;
 
 /// What a named type holds, which decides the operations that it allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ElementClass {
     Integer(Format),
     Real(Format),
     Complex(Format),
@@ -62,8 +62,8 @@ pub(super) enum Kind {
     Marker,
 }
 
+use ElementClass::{Bits, Marker, Opaque, Pair};
 use Format::*;
-use Kind::{Bits, Marker, Opaque, Pair};
 
 macro_rules! named_types {
     ($($variant:ident $name:ident $kind:expr;)*) => {
@@ -83,7 +83,7 @@ macro_rules! named_types {
                 match self { $(Self::$variant => stringify!($name),)* }
             }
 
-            pub(super) const fn kind(self) -> Kind {
+            pub(super) const fn kind(self) -> ElementClass {
                 match self { $(Self::$variant => $kind,)* }
             }
         }
@@ -100,69 +100,69 @@ macro_rules! named_types {
 
 named_types! {
     // The standard allows no arithmetic on characters, but programs written for MPICH rely on it.
-    Char MPI_CHAR Kind::Integer(C_CHAR);
-    Character MPI_CHARACTER Kind::Integer(C_CHAR);
-    SignedChar MPI_SIGNED_CHAR Kind::Integer(I8);
-    UnsignedChar MPI_UNSIGNED_CHAR Kind::Integer(U8);
-    Short MPI_SHORT Kind::Integer(I16);
-    UnsignedShort MPI_UNSIGNED_SHORT Kind::Integer(U16);
-    Int MPI_INT Kind::Integer(I32);
-    Unsigned MPI_UNSIGNED Kind::Integer(U32);
-    Long MPI_LONG Kind::Integer(I64);
-    UnsignedLong MPI_UNSIGNED_LONG Kind::Integer(U64);
-    LongLong MPI_LONG_LONG_INT Kind::Integer(I64);
-    UnsignedLongLong MPI_UNSIGNED_LONG_LONG Kind::Integer(U64);
-    Int8 MPI_INT8_T Kind::Integer(I8);
-    Int16 MPI_INT16_T Kind::Integer(I16);
-    Int32 MPI_INT32_T Kind::Integer(I32);
-    Int64 MPI_INT64_T Kind::Integer(I64);
-    Uint8 MPI_UINT8_T Kind::Integer(U8);
-    Uint16 MPI_UINT16_T Kind::Integer(U16);
-    Uint32 MPI_UINT32_T Kind::Integer(U32);
-    Uint64 MPI_UINT64_T Kind::Integer(U64);
-    Aint MPI_AINT Kind::Integer(I64);
-    Offset MPI_OFFSET Kind::Integer(I64);
-    Count MPI_COUNT Kind::Integer(I64);
-    Integer MPI_INTEGER Kind::Integer(I32);
-    Integer1 MPI_INTEGER1 Kind::Integer(I8);
-    Integer2 MPI_INTEGER2 Kind::Integer(I16);
-    Integer4 MPI_INTEGER4 Kind::Integer(I32);
-    Integer8 MPI_INTEGER8 Kind::Integer(I64);
-    Integer16 MPI_INTEGER16 Kind::Integer(I128);
+    Char MPI_CHAR ElementClass::Integer(C_CHAR);
+    Character MPI_CHARACTER ElementClass::Integer(C_CHAR);
+    SignedChar MPI_SIGNED_CHAR ElementClass::Integer(I8);
+    UnsignedChar MPI_UNSIGNED_CHAR ElementClass::Integer(U8);
+    Short MPI_SHORT ElementClass::Integer(I16);
+    UnsignedShort MPI_UNSIGNED_SHORT ElementClass::Integer(U16);
+    Int MPI_INT ElementClass::Integer(I32);
+    Unsigned MPI_UNSIGNED ElementClass::Integer(U32);
+    Long MPI_LONG ElementClass::Integer(I64);
+    UnsignedLong MPI_UNSIGNED_LONG ElementClass::Integer(U64);
+    LongLong MPI_LONG_LONG_INT ElementClass::Integer(I64);
+    UnsignedLongLong MPI_UNSIGNED_LONG_LONG ElementClass::Integer(U64);
+    Int8 MPI_INT8_T ElementClass::Integer(I8);
+    Int16 MPI_INT16_T ElementClass::Integer(I16);
+    Int32 MPI_INT32_T ElementClass::Integer(I32);
+    Int64 MPI_INT64_T ElementClass::Integer(I64);
+    Uint8 MPI_UINT8_T ElementClass::Integer(U8);
+    Uint16 MPI_UINT16_T ElementClass::Integer(U16);
+    Uint32 MPI_UINT32_T ElementClass::Integer(U32);
+    Uint64 MPI_UINT64_T ElementClass::Integer(U64);
+    Aint MPI_AINT ElementClass::Integer(I64);
+    Offset MPI_OFFSET ElementClass::Integer(I64);
+    Count MPI_COUNT ElementClass::Integer(I64);
+    Integer MPI_INTEGER ElementClass::Integer(I32);
+    Integer1 MPI_INTEGER1 ElementClass::Integer(I8);
+    Integer2 MPI_INTEGER2 ElementClass::Integer(I16);
+    Integer4 MPI_INTEGER4 ElementClass::Integer(I32);
+    Integer8 MPI_INTEGER8 ElementClass::Integer(I64);
+    Integer16 MPI_INTEGER16 ElementClass::Integer(I128);
 
-    Float MPI_FLOAT Kind::Real(F32);
-    Double MPI_DOUBLE Kind::Real(F64);
-    LongDouble MPI_LONG_DOUBLE Kind::Real(LONG_DOUBLE);
-    Float16 MPIX_C_FLOAT16 Kind::Real(F16);
-    Bfloat16 MPIX_BFLOAT16 Kind::Real(Bf16);
-    Real MPI_REAL Kind::Real(F32);
-    DoublePrecision MPI_DOUBLE_PRECISION Kind::Real(F64);
-    Real2 MPI_REAL2 Kind::Real(F16);
-    Real4 MPI_REAL4 Kind::Real(F32);
-    Real8 MPI_REAL8 Kind::Real(F64);
-    Real16 MPI_REAL16 Kind::Real(F128);
+    Float MPI_FLOAT ElementClass::Real(F32);
+    Double MPI_DOUBLE ElementClass::Real(F64);
+    LongDouble MPI_LONG_DOUBLE ElementClass::Real(LONG_DOUBLE);
+    Float16 MPIX_C_FLOAT16 ElementClass::Real(F16);
+    Bfloat16 MPIX_BFLOAT16 ElementClass::Real(Bf16);
+    Real MPI_REAL ElementClass::Real(F32);
+    DoublePrecision MPI_DOUBLE_PRECISION ElementClass::Real(F64);
+    Real2 MPI_REAL2 ElementClass::Real(F16);
+    Real4 MPI_REAL4 ElementClass::Real(F32);
+    Real8 MPI_REAL8 ElementClass::Real(F64);
+    Real16 MPI_REAL16 ElementClass::Real(F128);
 
-    CFloatComplex MPI_C_COMPLEX Kind::Complex(F32);
-    CDoubleComplex MPI_C_DOUBLE_COMPLEX Kind::Complex(F64);
-    CLongDoubleComplex MPI_C_LONG_DOUBLE_COMPLEX Kind::Complex(LONG_DOUBLE);
-    CxxFloatComplex MPI_CXX_FLOAT_COMPLEX Kind::Complex(F32);
-    CxxDoubleComplex MPI_CXX_DOUBLE_COMPLEX Kind::Complex(F64);
-    CxxLongDoubleComplex MPI_CXX_LONG_DOUBLE_COMPLEX Kind::Complex(LONG_DOUBLE);
-    Complex MPI_COMPLEX Kind::Complex(F32);
-    DoubleComplex MPI_DOUBLE_COMPLEX Kind::Complex(F64);
-    Complex4 MPI_COMPLEX4 Kind::Complex(F16);
-    Complex8 MPI_COMPLEX8 Kind::Complex(F32);
-    Complex16 MPI_COMPLEX16 Kind::Complex(F64);
-    Complex32 MPI_COMPLEX32 Kind::Complex(F128);
+    CFloatComplex MPI_C_COMPLEX ElementClass::Complex(F32);
+    CDoubleComplex MPI_C_DOUBLE_COMPLEX ElementClass::Complex(F64);
+    CLongDoubleComplex MPI_C_LONG_DOUBLE_COMPLEX ElementClass::Complex(LONG_DOUBLE);
+    CxxFloatComplex MPI_CXX_FLOAT_COMPLEX ElementClass::Complex(F32);
+    CxxDoubleComplex MPI_CXX_DOUBLE_COMPLEX ElementClass::Complex(F64);
+    CxxLongDoubleComplex MPI_CXX_LONG_DOUBLE_COMPLEX ElementClass::Complex(LONG_DOUBLE);
+    Complex MPI_COMPLEX ElementClass::Complex(F32);
+    DoubleComplex MPI_DOUBLE_COMPLEX ElementClass::Complex(F64);
+    Complex4 MPI_COMPLEX4 ElementClass::Complex(F16);
+    Complex8 MPI_COMPLEX8 ElementClass::Complex(F32);
+    Complex16 MPI_COMPLEX16 ElementClass::Complex(F64);
+    Complex32 MPI_COMPLEX32 ElementClass::Complex(F128);
 
-    CBool MPI_C_BOOL Kind::Logical(U8);
-    CxxBool MPI_CXX_BOOL Kind::Logical(U8);
-    Logical MPI_LOGICAL Kind::Logical(I32);
-    Logical1 MPI_LOGICAL1 Kind::Logical(I8);
-    Logical2 MPI_LOGICAL2 Kind::Logical(I16);
-    Logical4 MPI_LOGICAL4 Kind::Logical(I32);
-    Logical8 MPI_LOGICAL8 Kind::Logical(I64);
-    Logical16 MPI_LOGICAL16 Kind::Logical(I128);
+    CBool MPI_C_BOOL ElementClass::Logical(U8);
+    CxxBool MPI_CXX_BOOL ElementClass::Logical(U8);
+    Logical MPI_LOGICAL ElementClass::Logical(I32);
+    Logical1 MPI_LOGICAL1 ElementClass::Logical(I8);
+    Logical2 MPI_LOGICAL2 ElementClass::Logical(I16);
+    Logical4 MPI_LOGICAL4 ElementClass::Logical(I32);
+    Logical8 MPI_LOGICAL8 ElementClass::Logical(I64);
+    Logical16 MPI_LOGICAL16 ElementClass::Logical(I128);
 
     FloatInt MPI_FLOAT_INT Pair(Self::Float, Self::Int);
     DoubleInt MPI_DOUBLE_INT Pair(Self::Double, Self::Int);
@@ -190,8 +190,10 @@ impl Named {
     /// The packed bytes of one item.
     pub const fn size(self) -> usize {
         match self.kind() {
-            Kind::Integer(of) | Kind::Real(of) | Kind::Logical(of) | Opaque(of) => of.size(),
-            Kind::Complex(format) => 2 * format.size(),
+            ElementClass::Integer(of) | ElementClass::Real(of) | ElementClass::Logical(of) | Opaque(of) => {
+                of.size()
+            }
+            ElementClass::Complex(format) => 2 * format.size(),
             Bits => 1,
             Pair(value, index) => value.size() + index.size(),
             Marker => 0,
@@ -201,7 +203,7 @@ impl Named {
     /// Whether two items are equal just if their bytes are.
     #[inline]
     pub const fn compares_bytewise(self) -> bool {
-        matches!(self.kind(), Kind::Integer(_) | Kind::Logical(_) | Bits)
+        matches!(self.kind(), ElementClass::Integer(_) | ElementClass::Logical(_) | Bits)
     }
 
     const fn describe(self) -> Datatype {
@@ -222,7 +224,7 @@ impl Named {
         match self.kind() {
             Pair(value, index) => TypeMap::pair(&value.type_map(), &index.type_map()),
             Marker => TypeMap::marker((self == Self::Lb).then_some(0), (self == Self::Ub).then_some(0)),
-            Kind::Complex(format) => TypeMap::basic(self.size(), format.size(), self.external_size()),
+            ElementClass::Complex(format) => TypeMap::basic(self.size(), format.size(), self.external_size()),
             _ => TypeMap::basic(self.size(), self.size(), self.external_size()),
         }
     }

@@ -1,6 +1,6 @@
 //! Type signatures: the sequence of basic elements in a type, wherever they lie.
 
-use super::named::Kind;
+use super::named::ElementClass;
 use super::{Datatype, Named, TypeContents};
 
 /// What one item consists of, one level down.
@@ -32,10 +32,10 @@ impl Datatype {
     /// The type must not be empty.
     pub(super) fn parts(&self) -> Parts<'_> {
         match self.element.map(|named| (named, named.kind())) {
-            Some((named, Kind::Pair(value, index))) if self.size == named.size() => {
+            Some((named, ElementClass::Pair(value, index))) if self.size == named.size() => {
                 return Parts::Pair([value, index]);
             }
-            Some((_, Kind::Pair(..))) | None => {}
+            Some((_, ElementClass::Pair(..))) | None => {}
             Some((named, _)) => return Parts::Basic(named, self.size / named.size()),
         }
         match self.contents().expect("a named type is a single element") {

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Direction;
 use super::hints::Switch;
-use super::transfer::Transfer;
+use super::transfer::FileTransfer;
 
 /// A run of this length is a large request already, and handing it to another rank only adds a copy.
 const LARGE_RUN: u64 = 64 << 10;
@@ -43,8 +43,8 @@ impl AccessSummary {
     /// Its call has failed.
     pub const WITHDRAWS: u32 = 8 | Self::REFUSES;
 
-    pub fn of(transfer: &Transfer) -> Self {
-        let Transfer { posix, settings, direction, positions, footprint, .. } = transfer;
+    pub fn of(transfer: &FileTransfer) -> Self {
+        let FileTransfer { posix, settings, direction, positions, footprint, .. } = transfer;
         let writes = *direction == Direction::Write;
         let exchange = settings.hints.for_direction(*direction).two_phase;
         // An atomic access is one rank's, under one lock.

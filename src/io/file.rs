@@ -13,8 +13,8 @@ use super::agree::agree;
 use super::hints::{self, FileHints};
 use super::pointer::SharedPointer;
 use super::posix::{self, PosixFile};
-use super::transfer::{FileSettings, Transfer};
-use super::{Access, Direction, Mode, Representation, View, two_phase};
+use super::transfer::{FileSettings, FileTransfer};
+use super::{Access, AccessMode, Direction, Representation, View, two_phase};
 use crate::base::caching::FileWriters;
 use crate::base::{Error, ErrorClass, Info, Peer, Rank, Result, ensure, error, lock};
 use crate::coll::{Group, Team, TeamGuard};
@@ -49,7 +49,7 @@ pub struct File {
     team: Arc<Team>,
     posix: Arc<PosixFile>,
     shared: Arc<SharedPointer>,
-    mode: Mode,
+    mode: AccessMode,
     name: String,
     /// What this rank deletes on closing, whatever the working folder is by then.
     to_delete: Option<PathBuf>,
@@ -88,11 +88,11 @@ fn explain_missing(error: Error, finder: Peer) -> Error {
 
 impl File {
     /// Opens a file on all ranks of a communicator. A rank whose `mode` is an error makes all fail.
-    pub async fn open(comm: &Comm, name: &[u8], mode: Result<Mode>, info: &Info) -> Result<Self> {
+    pub async fn open(comm: &Comm, name: &[u8], mode: Result<AccessMode>, info: &Info) -> Result<Self> {
         comm.require_intra()?;
         let (team, path) = (comm.team().private(), posix::path_of(name));
         let mut guard = team.enter(team.enqueue()).await;
-        let mode = agree(&mut guard, mode.and_then(Mode::check)).await?;
+        let mode = agree(&mut guard, mode.and_then(AccessMode::check)).await?;
         same(&mut guard, mode, "amode").await?;
         let writers = match team.nodes() {
             1 if mode.unique => FileWriters::ThisNode,
@@ -300,14 +300,14 @@ impl File {
         self.once((offset, whence), "offset or whence", || target().map(|to| self.shared.set(to))).await
     }
 
-    fn convert(&self, access: Access<'_>) -> Result<Transfer> {
+    fn convert(&self, access: Access<'_>) -> Result<FileTransfer> {
         self.mode.allow(access.direction)?;
         let settings = lock(&self.state).settings.clone();
-        Transfer::new(Arc::clone(&self.posix), settings, access)
+        FileTransfer::new(Arc::clone(&self.posix), settings, access)
     }
 
     /// Readies an access of this rank's alone, and moves the pointer past all that it asks for.
-    pub fn prepare(&self, access: Access<'_>, start: StartAt) -> Result<Transfer> {
+    pub fn prepare(&self, access: Access<'_>, start: StartAt) -> Result<FileTransfer> {
         if start != StartAt::Shared {
             self.mode.allow_random_access()?;
         }
@@ -324,7 +324,7 @@ impl File {
     }
 
     /// An access that all ranks make together. It takes its place among the file's collectives now, and
-    /// must be driven to its end. It gives what [`Transfer::run`] does.
+    /// must be driven to its end. It gives what [`FileTransfer::run`] does.
     pub fn collective(
         &self,
         access: Access<'_>,

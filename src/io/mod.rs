@@ -25,7 +25,7 @@ mod two_phase;
 mod view;
 
 pub use file::{File, StartAt, Whence};
-pub use mode::{Direction, Mode};
+pub use mode::{AccessMode, Direction};
 pub use posix::delete;
 pub use representation::{Access, Converter, Representation};
 pub use view::View;

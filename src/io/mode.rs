@@ -10,7 +10,7 @@ pub enum Direction {
 
 /// An access mode.
 #[derive(Clone, Copy, Debug, Hash)]
-pub struct Mode {
+pub struct AccessMode {
     pub read: bool,
     pub write: bool,
     pub create: bool,
@@ -24,7 +24,7 @@ pub struct Mode {
     pub unique: bool,
 }
 
-impl Mode {
+impl AccessMode {
     pub(super) fn check(self) -> Result<Self> {
         let creates = self.create || self.exclusive;
         ensure!(self.write || !creates, Amode, "a file that is opened read-only cannot be created");

@@ -20,7 +20,7 @@ use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 
 use super::hints::{DirectionHints, Switch};
 use super::runs::{Run, groups, take_bytes, total};
-use super::{Direction, Mode};
+use super::{AccessMode, Direction};
 use crate::base::caching::{Caching, FileWriters, invalidate, set_direct};
 use crate::base::counters::{self, Counter};
 use crate::base::{Error, ErrorClass, Result, ensure, error, lock};
@@ -92,7 +92,12 @@ pub fn failure(verb: &str, path: &Path, cause: impl Into<io::Error>) -> Error {
 
 impl PosixFile {
     /// Opens a file. With `permissions`, this rank is the one that creates it, if the mode says so.
-    pub fn open(path: &Path, mode: Mode, permissions: Option<u32>, writers: FileWriters) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        mode: AccessMode,
+        permissions: Option<u32>,
+        writers: FileWriters,
+    ) -> Result<Self> {
         let mut options = OpenOptions::new();
         // Opening a pipe would otherwise wait for its other end.
         options.write(mode.write).custom_flags(libc::O_NONBLOCK);

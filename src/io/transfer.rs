@@ -21,7 +21,7 @@ pub struct FileSettings {
 }
 
 /// A read or write that has passed all checks.
-pub struct Transfer {
+pub struct FileTransfer {
     pub(super) posix: Arc<PosixFile>,
     pub(super) settings: FileSettings,
     pub(super) direction: Direction,
@@ -31,7 +31,7 @@ pub struct Transfer {
     pub(super) footprint: Footprint,
 }
 
-impl Transfer {
+impl FileTransfer {
     /// Converts the data of an access. It moves nothing until it has been placed with [`Self::at`].
     pub(super) fn new(posix: Arc<PosixFile>, settings: FileSettings, access: Access<'_>) -> Result<Self> {
         let (direction, data) = (access.direction, FileData::new(&settings.view.representation, access)?);

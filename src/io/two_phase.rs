@@ -15,7 +15,7 @@ use super::agree::agree;
 use super::domains::{AccessSummary, FileDomains};
 use super::layout::Layout;
 use super::runs::{Coverage, MOST_RUNS, Run, StridedRuns};
-use super::transfer::Transfer;
+use super::transfer::FileTransfer;
 use crate::base::counters::{self, Counter};
 use crate::base::{Rank, Result, ensure};
 use crate::coll::{Team, TeamGuard};
@@ -58,7 +58,7 @@ fn slice(requests: &OwnedRequests, range: Range<usize>) -> Buffer<'_> {
 
 /// Carries out this rank's part of a collective transfer, in two phases if that pays. A rank whose call has failed
 /// still tells the others, who would otherwise wait for ever.
-pub async fn run(guard: &mut TeamGuard<'_>, transfer: Result<Transfer>) -> Result<usize> {
+pub async fn run(guard: &mut TeamGuard<'_>, transfer: Result<FileTransfer>) -> Result<usize> {
     if guard.team().size() == 1 {
         return transfer?.run();
     }
@@ -75,7 +75,11 @@ pub async fn run(guard: &mut TeamGuard<'_>, transfer: Result<Transfer>) -> Resul
 }
 
 /// Carries out a transfer whose offsets ascend, together with all other ranks.
-async fn in_rounds(guard: &mut TeamGuard<'_>, domains: FileDomains, mut transfer: Transfer) -> Result<usize> {
+async fn in_rounds(
+    guard: &mut TeamGuard<'_>,
+    domains: FileDomains,
+    mut transfer: FileTransfer,
+) -> Result<usize> {
     counters::count(Counter::FileExchanges);
     let (team, mut data) = (guard.team(), take(&mut transfer.data.bytes));
     let (layout, posix, me) = (&transfer.settings.view.layout, &transfer.posix, team.rank());
@@ -146,7 +150,7 @@ fn describe(layout: &Layout, positions: Range<usize>, origin: u64, shapes: &mut 
 /// An aggregator's work for others. Its memory is kept from round to round.
 struct WindowServer<'a> {
     team: &'a Team,
-    transfer: &'a Transfer,
+    transfer: &'a FileTransfer,
     outcome: Result<()>,
     /// The part of the window that is in use, as it lies in the file.
     image: Vec<u8>,

@@ -68,7 +68,7 @@ impl WindowArgs<'_> {
             Flavor::Dynamic => Memory::Regions(region_directory(&control())),
             Flavor::Shared => return Ok(own),
         };
-        info.key = own.exposure.insert(expose(memory, spans_nodes)?).key;
+        info.key = own.exposure.insert(expose(memory, spans_nodes)?).key();
         own.remote =
             spans_nodes.then(|| RemoteService::new(control(), layout, team.group().clone())).transpose()?;
         Ok(own)
@@ -144,7 +144,7 @@ fn share(team: &Team, parts: &[PartInfo], own: &mut OwnPart) -> Result<Vec<PartI
     };
     let exposed = all.and_then(|all| {
         info.key =
-            own.exposure.insert(expose(Memory::Mapped(all.after(offsets[me]), info.key.len), false)?).key;
+            own.exposure.insert(expose(Memory::Mapped(all.after(offsets[me]), info.key.len), false)?).key();
         Ok(all)
     });
     let (all, parts) = agree(team, info, exposed).map_err(refused)?;

@@ -21,8 +21,8 @@ use crate::p2p::JobRefs;
 use crate::runtime::engine;
 use crate::shm::Wakeup;
 use crate::shm::heap::{HeapBlock, Mapped, SharedAddress};
-use crate::transport::Failure;
-use crate::transport::rma::{Attached, Exposure, Key, OpenKey, Outcome, Prefix, RemoteQueue, map};
+use crate::transport::AmFailure;
+use crate::transport::rma::{Attached, ClientHeader, Exposure, Key, OpenKey, Outcome, RemoteQueue, map};
 
 /// Where a window's memory comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +132,7 @@ impl Target {
 #[inline(always)]
 pub(super) fn or_abort<T>(outcome: Outcome<T>) -> T {
     #[cold]
-    fn abort(failure: Failure) -> ! {
+    fn abort(failure: AmFailure) -> ! {
         engine().job().abort(1, &format!("an operation on a window has failed: {failure}"))
     }
     outcome.unwrap_or_else(|failure| abort(failure))
@@ -239,8 +239,9 @@ impl Window {
     /// For a rank on another node.
     pub(super) fn remote_rank(&self, rank: Rank) -> RemoteRank {
         let Target { peer, part, .. } = &self.targets[rank.index()];
-        let prefix = Prefix { object: part.control.id(), sender: self.rank.0, ..Prefix::default() };
-        RemoteRank { peer: *peer, rank, prefix }
+        let header =
+            ClientHeader { object: part.control.id(), sender: self.rank.0, ..ClientHeader::default() };
+        RemoteRank { peer: *peer, rank, header }
     }
 
     /// The operations towards a rank on another node.

@@ -31,8 +31,8 @@ pub struct Endpoint {
     /// What is left of [`IN_STEP`].
     in_step: u8,
     /// Packets that are no messages.
-    pub posts: VecDeque<(Kind, Box<[u8]>)>,
-    /// Sends in the order in which they must match. The first may be part way through what goes ahead.
+    pub controls: VecDeque<(Kind, Box<[u8]>)>,
+    /// Sends in the order in which they must match. The first may be part way through the data sent before the CTS.
     pub messages: VecDeque<Id>,
     /// Sends that have had their CTS.
     pub cleared: VecDeque<Id>,
@@ -76,13 +76,13 @@ impl Endpoint {
     }
 
     pub fn is_clear(&self) -> bool {
-        self.posts.is_empty() && self.messages.is_empty() && self.cleared.is_empty()
+        self.controls.is_empty() && self.messages.is_empty() && self.cleared.is_empty()
     }
 
     /// Sends a packet that is no message at once, and says whether it could.
-    pub fn try_post(&mut self, kind: Kind, payload: &[u8]) -> bool {
+    pub fn try_send_control(&mut self, kind: Kind, payload: &[u8]) -> bool {
         let (Some(tx), None) = (&mut self.tx, &self.failure) else { return false };
-        let goes = self.posts.is_empty() && tx.has_room(payload.len());
+        let goes = self.controls.is_empty() && tx.has_room(payload.len());
         if goes {
             tx.put(kind, HeaderWords::default(), payload);
             tx.flush(None);
@@ -116,12 +116,12 @@ impl Endpoint {
     fn write(&mut self, requests: &mut RequestTable, pool: &mut Pool, parts: usize) -> bool {
         let Self { tx: Some(tx), failure: None, awaiting_cts, asking, .. } = self else { return false };
         let mut run = SendRun { tx, awaiting_cts, asking, pool, moved: false, parts };
-        while let Some((kind, payload)) = self.posts.front() {
+        while let Some((kind, payload)) = self.controls.front() {
             if !run.tx.has_room(payload.len()) {
                 return run.moved || run.tx.overflow();
             }
             run.tx.put(*kind, HeaderWords::default(), payload);
-            self.posts.pop_front();
+            self.controls.pop_front();
             run.moved = true;
         }
         while let Some(&id) = self.messages.front() {
@@ -159,7 +159,7 @@ struct SendRun<'a> {
 }
 
 impl SendRun<'_> {
-    /// Sends a message's envelope and what goes ahead. If all that found room, says whether a CTS will come.
+    /// Sends a message's envelope and the data sent before the CTS. If all found room, says whether a CTS will come.
     fn begin(&mut self, id: Id, sending: &mut Sending) -> Option<bool> {
         if sending.rts.is_none() {
             let is_eager = sending.data.len() <= self.tx.eager_limit()

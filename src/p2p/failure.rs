@@ -68,7 +68,7 @@ impl Lane {
             }
             failed.push(id);
         }
-        (endpoint.posts, endpoint.messages, endpoint.cleared, endpoint.awaiting_cts) = Default::default();
+        (endpoint.controls, endpoint.messages, endpoint.cleared, endpoint.awaiting_cts) = Default::default();
         (endpoint.blocked, endpoint.direct) = (false, false);
         self.blocked.retain(|&blocked| blocked != peer);
         self.ahead_targets.remove(&peer);

@@ -12,12 +12,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::lanes::post;
-pub use super::protocol::{Operation, Step};
+use super::lanes::send_control;
+pub use super::protocol::{CollectiveId, Step};
 use crate::base::Peer;
 use crate::base::lock::lock;
 use crate::runtime::Context;
-use crate::transport::{Am, Handler, Post, register};
+use crate::transport::{Am, Handler, SendAm, register};
 
 /// The most contexts whose last failure is remembered, and the most in which one peer's inquiry is.
 const REMEMBERED: usize = 1024;
@@ -30,7 +30,7 @@ fn remember<T>(latest: &mut VecDeque<T>, item: T, context: impl Fn(&T) -> Contex
 }
 
 struct Inquiries {
-    failed: VecDeque<Operation>,
+    failed: VecDeque<CollectiveId>,
     /// By peer, the inquiries that have had no answer.
     unanswered: BTreeMap<u32, VecDeque<Step>>,
     /// This rank's own.
@@ -52,7 +52,7 @@ impl Inquiry {
         inquiries.open.retain(|(.., answered)| answered.strong_count() > 0);
         inquiries.open.push((to, step, Arc::downgrade(&answered)));
         drop(inquiries);
-        post(step.operation.context, to, Am::Inquiry, bytemuck::bytes_of(&step));
+        send_control(step.operation.context, to, Am::Inquiry, bytemuck::bytes_of(&step));
         answer_each(|asked| asked.contradicts(step));
         Self(answered)
     }
@@ -65,7 +65,7 @@ impl Inquiry {
 
 /// Notes that this rank leaves an operation after an error, for those who have asked and those who will.
 #[cold]
-pub fn note_failure(operation: Operation) {
+pub fn note_failure(operation: CollectiveId) {
     remember(&mut lock(&INQUIRIES).failed, operation, |failed| failed.context);
     answer(operation);
 }
@@ -77,7 +77,7 @@ pub fn askers() -> Vec<Peer> {
 
 /// Answers the inquiries about an operation that this rank has left, and about earlier ones. False if there are none.
 #[cold]
-pub fn answer(left: Operation) -> bool {
+pub fn answer(left: CollectiveId) -> bool {
     answer_each(|asked| left.covers(asked.operation))
 }
 
@@ -88,7 +88,8 @@ fn answer_each(is_due: impl Fn(Step) -> bool) -> bool {
         due.extend(at.and_then(|at| asked.remove(at)).map(|step| (Peer(peer), step.operation)));
         !asked.is_empty()
     });
-    due.iter().for_each(|(asker, left)| post(left.context, *asker, Am::Left, bytemuck::bytes_of(left)));
+    due.iter()
+        .for_each(|(asker, left)| send_control(left.context, *asker, Am::Left, bytemuck::bytes_of(left)));
     !due.is_empty()
 }
 
@@ -97,19 +98,19 @@ pub(super) fn register_handlers() {
     register(Am::Left, Handler::Packet(on_left));
 }
 
-fn on_inquiry(from: Peer, payload: &[u8], post: Post<'_>) {
+fn on_inquiry(from: Peer, payload: &[u8], send_am: SendAm<'_>) {
     let (asked, mut inquiries): (Step, _) = (bytemuck::pod_read_unaligned(payload), lock(&INQUIRIES));
     let has_failed = inquiries.failed.iter().any(|failed| failed.covers(asked.operation));
     if has_failed || inquiries.open.iter().any(|(_, own, _)| own.contradicts(asked)) {
         drop(inquiries);
-        post(from, Am::Left, bytemuck::bytes_of(&asked.operation));
+        send_am(from, Am::Left, bytemuck::bytes_of(&asked.operation));
     } else {
         remember(inquiries.unanswered.entry(from.0).or_default(), asked, |step| step.operation.context);
     }
 }
 
-fn on_left(from: Peer, payload: &[u8], _: Post<'_>) {
-    let left: Operation = bytemuck::pod_read_unaligned(payload);
+fn on_left(from: Peer, payload: &[u8], _: SendAm<'_>) {
+    let left: CollectiveId = bytemuck::pod_read_unaligned(payload);
     for (peer, asked, answered) in &lock(&INQUIRIES).open {
         if let Some(answered) = answered.upgrade().filter(|_| *peer == from && left == asked.operation) {
             answered.store(true, Relaxed);

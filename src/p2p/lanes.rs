@@ -41,8 +41,8 @@ pub fn unreceived() -> usize {
 }
 
 /// Sends an active message to a `Handler::Packet`, on the lane of a context. It never waits.
-pub fn post(context: Context, to: Peer, am: Am, payload: &[u8]) {
-    lane_of(context).post(to, am.into(), payload);
+pub fn send_control(context: Context, to: Peer, am: Am, payload: &[u8]) {
+    lane_of(context).send_control(to, am.into(), payload);
 }
 
 impl Lanes {

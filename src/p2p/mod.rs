@@ -29,7 +29,7 @@ mod unexpected;
 mod validate;
 
 pub use connect::{JobRefs, RemoteGroup};
-pub use lanes::{post, unreceived};
+pub use lanes::{send_control, unreceived};
 pub use owned::OwnedRequests;
 pub use request::{Message, Request, irecv, isend, matched_probe, probe, recv, send};
 pub use start::{acquire, release};

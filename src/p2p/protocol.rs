@@ -56,16 +56,16 @@ impl Rts {
     }
 }
 
-/// How the bytes that go ahead of a receive are paid for.
+/// How the bytes sent before the CTS are paid for.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Payment(u64);
 
 impl Payment {
-    /// None go ahead.
+    /// None are sent.
     pub const NONE: Self = Self(0);
     pub const CREDIT: Self = Self(1);
-    /// None go ahead, and with credit the send would have been complete.
+    /// None are sent, and with credit the send would have been complete.
     pub const LACKING: Self = Self(2);
     /// The receiver has asked for all of such a message, and pays from its reserve.
     pub const RESERVE: Self = Self(3);
@@ -125,12 +125,12 @@ impl PiggybackMatch {
 /// A collective. It is the payload of `Am::Left`.
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Operation {
+pub struct CollectiveId {
     pub context: Context,
     pub number: u64,
 }
 
-impl Operation {
+impl CollectiveId {
     /// Whether a rank that has left this one has left `other` too.
     pub(super) fn covers(self, other: Self) -> bool {
         self.context == other.context && self.number >= other.number
@@ -141,7 +141,7 @@ impl Operation {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Step {
-    pub operation: Operation,
+    pub operation: CollectiveId,
     /// Tells the steps of an operation apart.
     pub tag: i32,
     /// A digest of the sizes on which all ranks in this step must agree. Zero if there are none.

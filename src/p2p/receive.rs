@@ -175,7 +175,7 @@ impl Lane {
             self.ahead_targets.insert(from, DataTarget::Receive(receive));
         }
         if rts.awaits_cts() && !key.is_some_and(|key| self.start_read(from, send, key, receive)) {
-            self.post(from, Kind::CTS, bytemuck::bytes_of(&Cts { send, receive }));
+            self.send_control(from, Kind::CTS, bytemuck::bytes_of(&Cts { send, receive }));
         }
     }
 
@@ -207,7 +207,7 @@ impl Lane {
     #[inline(always)]
     fn send_credit(&mut self, rx: Rx, credits: Option<Credits>) {
         if let (Rx::Ofi(to), Some(credits)) = (rx, credits) {
-            self.post(to, Kind::CREDIT, bytemuck::bytes_of(&credits));
+            self.send_control(to, Kind::CREDIT, bytemuck::bytes_of(&credits));
         }
     }
 
@@ -325,7 +325,7 @@ impl Lane {
             self.send_credit(rx, credits);
         }
         let cts = Cts { send: token.word, receive: PULLED + id };
-        self.post(self.channels.peer(rx), Kind::CTS, bytemuck::bytes_of(&cts));
+        self.send_control(self.channels.peer(rx), Kind::CTS, bytemuck::bytes_of(&cts));
         true
     }
 

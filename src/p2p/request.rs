@@ -27,7 +27,7 @@ pub fn send(to: Peer, envelope: Envelope, data: &Buffer<'_>, mode: Mode) {
     // SAFETY: the send is complete before this returns.
     let request = isend(to, envelope, unsafe { data.detach() }, mode);
     if !request.is_inactive() {
-        request.wait_elsewhere();
+        request.wait_outlined();
     }
 }
 
@@ -233,7 +233,7 @@ impl Request {
 
     /// Keeps the waiting loop out of the path of short sends.
     #[inline(never)]
-    fn wait_elsewhere(self) {
+    fn wait_outlined(self) {
         self.wait();
     }
 

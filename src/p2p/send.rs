@@ -42,11 +42,11 @@ impl Lane {
     }
 
     /// Sends a packet that is no message. Such packets keep their order, but overtake messages that wait for room.
-    pub fn post(&mut self, to: Peer, kind: Kind, payload: &[u8]) {
+    pub fn send_control(&mut self, to: Peer, kind: Kind, payload: &[u8]) {
         assert!(payload.len() <= MAX_PAYLOAD);
         let endpoint = self.endpoint(to);
-        if !endpoint.try_post(kind, payload) {
-            endpoint.posts.push_back((kind, payload.into()));
+        if !endpoint.try_send_control(kind, payload) {
+            endpoint.controls.push_back((kind, payload.into()));
             self.block(to);
         }
     }
@@ -54,7 +54,7 @@ impl Lane {
     /// Runs the handler of an active message, if it has one.
     pub fn run_handler(&mut self, kind: Kind, from: Peer, payload: &[u8]) {
         if let Some(Handler::Packet(serve)) = kind.am().and_then(handler) {
-            serve(from, payload, &mut |to, am, payload| self.post(to, am.into(), payload));
+            serve(from, payload, &mut |to, am, payload| self.send_control(to, am.into(), payload));
         }
     }
 
@@ -70,7 +70,7 @@ impl Lane {
     pub fn on_cts(&mut self, from: Peer, Cts { send, receive }: Cts) {
         let endpoint = self.endpoint(from);
         let send = endpoint.conclude(send);
-        // One that is still sending what goes ahead moves on by itself.
+        // One that is part way through the data sent before the CTS moves on by itself.
         if endpoint.messages.front() != Some(&send) {
             endpoint.cleared.push_back(send);
         }
@@ -100,7 +100,7 @@ impl Lane {
         if let Some(token) = token.filter(|&token| self.endpoint(to).take_token(token)) {
             self.endpoint(to).conclude(token.word);
             // It goes before any later message, which may have the same word.
-            self.post(to, Kind::CANCEL, bytemuck::bytes_of(&token));
+            self.send_control(to, Kind::CANCEL, bytemuck::bytes_of(&token));
         } else if is_announced {
             return self.detach_send(id).map(|()| self.complete_early(id));
         }

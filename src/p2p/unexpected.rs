@@ -23,7 +23,7 @@ pub struct UnexpectedMessage {
     pub rx: Rx,
     pub rts: Rts,
     pub piggyback: Option<Box<Piggyback>>,
-    /// So many of the bytes that go ahead have been written to `storage`.
+    /// So many of the bytes sent before the CTS have been written to `storage`.
     arrived: usize,
     storage: MessageData,
 }
@@ -31,7 +31,7 @@ pub struct UnexpectedMessage {
 enum MessageData {
     Inline([MaybeUninit<u8>; INLINE]),
     Heap(Box<[MaybeUninit<u8>]>),
-    /// Nothing goes ahead, and this is the key to its sender's buffer.
+    /// No data is sent before the CTS, and this is the key to its sender's buffer.
     Exposed(RemoteKey),
     /// This receive has matched it, while data that the reserve pays for is still addressed to the message.
     Forwarded(Id),

@@ -4,7 +4,7 @@ use bytemuck::{Pod, try_pod_read_unaligned};
 
 use super::endpoint::Endpoint;
 use super::lane::{DataTarget, Lane};
-use super::protocol::{Cts, Operation, Payment, Rts, Step};
+use super::protocol::{CollectiveId, Cts, Payment, Rts, Step};
 use super::transfer::{ReceiveStage, Receiving, RequestState};
 use crate::base::Peer;
 use crate::base::slab::NONE;
@@ -42,7 +42,7 @@ impl Lane {
             }
             Kind::CREDIT => payload.len() == size_of::<Credits>(),
             _ if kind == Am::Inquiry.into() => payload.len() == size_of::<Step>(),
-            _ if kind == Am::Left.into() => payload.len() == size_of::<Operation>(),
+            _ if kind == Am::Left.into() => payload.len() == size_of::<CollectiveId>(),
             // The first comes only from this rank's own network.
             _ => kind == Kind::READ_DONE || kind == Am::Check.into(),
         };

@@ -44,17 +44,17 @@ pub fn publish_in(calls: &'static [Padded<ActiveCall>]) {
 }
 
 /// A call that is measured until this is dropped.
-pub struct Span(PhantomData<*const ()>);
+pub struct MeasuredCall(PhantomData<*const ()>);
 
 /// Begins the call with this number. With `sends`, its messages are the program's own and not rmpi's.
 #[inline(always)]
-pub fn begin(number: u32, sends: bool) -> Option<Span> {
+pub fn begin(number: u32, sends: bool) -> Option<MeasuredCall> {
     if is_on() { enter(number, sends) } else { None }
 }
 
 #[cold]
 #[inline(never)]
-fn enter(number: u32, sends: bool) -> Option<Span> {
+fn enter(number: u32, sends: bool) -> Option<MeasuredCall> {
     let calls = *CALLS.get()?;
     if IS_INSIDE.replace(true) {
         return None;
@@ -70,10 +70,10 @@ fn enter(number: u32, sends: bool) -> Option<Span> {
         IS_FAILED_TEST.set(false);
         CALL.set(Some(call));
     }
-    Some(Span(PhantomData))
+    Some(MeasuredCall(PhantomData))
 }
 
-impl Drop for Span {
+impl Drop for MeasuredCall {
     #[cold]
     #[inline(never)]
     fn drop(&mut self) {

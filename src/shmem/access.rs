@@ -5,7 +5,8 @@
 
 use super::context::Location::{Local, Remote};
 use super::context::RemoteAddress;
-use super::{Atomic, Call, Context, ContextRef, RawBytes, RawWord, Strides, Word, WordOp, address, remote};
+use super::{Atomic, Call, Context, ContextRef, RawBytes, RawWord, Strides, Word, WordOp};
+use super::{SymmetricAddress, address, remote};
 use crate::base::copy::LINE;
 use crate::runtime::{issue_deferred, may_be_deferred};
 use crate::transport::ofi::Pace;
@@ -25,9 +26,9 @@ pub enum PutMode {
 
 /// Puts one word.
 #[inline(always)]
-pub fn put_word<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+pub fn put_word<W: Word>(ctx: impl ContextRef, dest: SymmetricAddress, value: W, pe: i32, call: Call) {
     #[inline(never)]
-    fn slow<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+    fn slow<W: Word>(ctx: impl ContextRef, dest: SymmetricAddress, value: W, pe: i32, call: Call) {
         let value = &mut [value];
         match (ctx.locate(dest, size_of::<W>(), pe, call), RawBytes::of_mut(value)) {
             (Local(target), source) => ctx.context().with_chain(|chain| match chain {
@@ -45,9 +46,16 @@ pub fn put_word<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32,
 
 /// Puts bytes.
 #[inline(always)]
-pub fn put(ctx: impl ContextRef, dest: *mut u8, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
+pub fn put(
+    ctx: impl ContextRef,
+    dest: SymmetricAddress,
+    data: RawBytes<'static>,
+    pe: i32,
+    mode: PutMode,
+    call: Call,
+) {
     #[inline(never)]
-    fn slow(ctx: Ctx, to: *mut u8, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
+    fn slow(ctx: Ctx, to: SymmetricAddress, data: RawBytes<'static>, pe: i32, mode: PutMode, call: Call) {
         use PutMode::*;
         let target = match ctx.locate(to, data.size(), pe, call) {
             Local(target) => target,
@@ -81,7 +89,7 @@ pub fn put(ctx: impl ContextRef, dest: *mut u8, data: RawBytes<'static>, pe: i32
 }
 
 /// Puts words of 4 or 8 bytes, each atomically. So it may race with any atomic.
-pub fn put_words<W: Word>(ctx: impl ContextRef, dest: *mut u8, words: &[W], pe: i32, call: Call) {
+pub fn put_words<W: Word>(ctx: impl ContextRef, dest: SymmetricAddress, words: &[W], pe: i32, call: Call) {
     if words.is_empty() {
         return;
     }
@@ -104,9 +112,16 @@ pub fn put_words<W: Word>(ctx: impl ContextRef, dest: *mut u8, words: &[W], pe: 
 }
 
 /// Puts the blocks in the span `data`. On a node they are never chained.
-pub fn put_blocks(ctx: impl ContextRef, to: *mut u8, data: RawBytes, strides: Strides, pe: i32, call: Call) {
+pub fn put_blocks(
+    ctx: impl ContextRef,
+    to: SymmetricAddress,
+    data: RawBytes,
+    strides: Strides,
+    pe: i32,
+    call: Call,
+) {
     let (first, len @ 1..) = call.check(strides.span(strides.to)) else { return };
-    match ctx.locate(to.wrapping_sub(first), len, pe, call) {
+    match ctx.locate(to.offset(first.wrapping_neg() as isize), len, pe, call) {
         Local(target) => {
             ctx.context().issue(Pace::Soon);
             target.put_blocks(data, strides);
@@ -124,12 +139,13 @@ pub fn put_blocks(ctx: impl ContextRef, to: *mut u8, data: RawBytes, strides: St
 
 /// Gets one word.
 #[inline(always)]
-pub fn get_word<W: Word>(ctx: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
+pub fn get_word<W: Word>(ctx: impl ContextRef, source: SymmetricAddress, pe: i32, call: Call) -> W {
     #[cold]
     #[inline(never)]
-    fn slow<W: Word>(ctx: Ctx, source: *const u8, pe: i32, call: Call) -> W {
+    fn slow<W: Word>(ctx: Ctx, source: SymmetricAddress, pe: i32, call: Call) -> W {
         let (size, mut word) = (size_of::<W>(), [W::zeroed()]);
-        if size >= 4 && source.cast::<W>().is_aligned() && constant(ctx, source, size, pe).is_none() {
+        if size >= 4 && source.as_ptr().cast::<W>().is_aligned() && constant(ctx, source, size, pe).is_none()
+        {
             return fetch_slow(ctx, source, Atomic::Load, pe, call);
         }
         get(ctx, RawBytes::of_mut(&mut word), source, pe, call);
@@ -143,7 +159,7 @@ pub fn get_word<W: Word>(ctx: impl ContextRef, source: *const u8, pe: i32, call:
 
 /// Gets bytes.
 #[inline(always)]
-pub fn get(ctx: impl ContextRef, dest: RawBytes, source: *const u8, pe: i32, call: Call) {
+pub fn get(ctx: impl ContextRef, dest: RawBytes, source: SymmetricAddress, pe: i32, call: Call) {
     issue_deferred();
     let len = dest.size();
     if len > 0 {
@@ -159,11 +175,17 @@ pub fn get(ctx: impl ContextRef, dest: RawBytes, source: *const u8, pe: i32, cal
 
 /// Starts to get bytes.
 #[inline(always)]
-pub fn start_get(ctx: impl ContextRef, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
+pub fn start_get(
+    ctx: impl ContextRef,
+    dest: RawBytes<'static>,
+    source: SymmetricAddress,
+    pe: i32,
+    call: Call,
+) {
     #[inline(never)]
-    fn slow(ctx: Ctx, dest: RawBytes<'static>, source: *const u8, pe: i32, call: Call) {
+    fn slow(ctx: Ctx, dest: RawBytes<'static>, source: SymmetricAddress, pe: i32, call: Call) {
         let len = dest.size();
-        match address::offset_of(source, len).map(|_| ctx.locate(source, len, pe, call)) {
+        match address::offset_of(source.as_ptr(), len).map(|_| ctx.locate(source, len, pe, call)) {
             Some(Local(target)) if len <= Chain::LENT => ctx.with_chain(|chain| match chain {
                 Some(chain) => chain.get(target, dest),
                 None => target.get(dest),
@@ -184,7 +206,13 @@ pub fn start_get(ctx: impl ContextRef, dest: RawBytes<'static>, source: *const u
 }
 
 /// Gets words of 4 or 8 bytes, each atomically.
-pub fn get_words<W: Word>(ctx: impl ContextRef, words: &mut [W], source: *const u8, pe: i32, call: Call) {
+pub fn get_words<W: Word>(
+    ctx: impl ContextRef,
+    words: &mut [W],
+    source: SymmetricAddress,
+    pe: i32,
+    call: Call,
+) {
     issue_deferred();
     if !words.is_empty() {
         match ctx.locate(source, words.len(), pe, call) {
@@ -195,13 +223,20 @@ pub fn get_words<W: Word>(ctx: impl ContextRef, words: &mut [W], source: *const 
 }
 
 /// Gets blocks into the span `to`.
-pub fn get_blocks(ctx: impl ContextRef, to: RawBytes, at: *const u8, strides: Strides, pe: i32, call: Call) {
+pub fn get_blocks(
+    ctx: impl ContextRef,
+    to: RawBytes,
+    at: SymmetricAddress,
+    strides: Strides,
+    pe: i32,
+    call: Call,
+) {
     issue_deferred();
     let (first, len @ 1..) = call.check(strides.span(strides.from)) else { return };
-    if let Some(constant) = constant(ctx, at.wrapping_sub(first), len, pe) {
+    if let Some(constant) = constant(ctx, at.offset(first.wrapping_neg() as isize), len, pe) {
         return strides.copy(to, constant);
     }
-    match ctx.locate(at.wrapping_sub(first), len, pe, call) {
+    match ctx.locate(at.offset(first.wrapping_neg() as isize), len, pe, call) {
         Local(target) => target.get_blocks(to, strides),
         Remote(lowest) => remote::get(lowest, to, strides.blocks(), call),
     }
@@ -209,11 +244,17 @@ pub fn get_blocks(ctx: impl ContextRef, to: RawBytes, at: *const u8, strides: St
 
 /// This PE's own copy of some bytes, if they are constants that another PE has too.
 #[inline(always)]
-fn constant(ctx: impl ContextRef, source: *const u8, len: usize, pe: i32) -> Option<RawBytes<'static>> {
+fn constant(
+    ctx: impl ContextRef,
+    source: SymmetricAddress,
+    len: usize,
+    pe: i32,
+) -> Option<RawBytes<'static>> {
     #[cold]
     fn is_constant(ctx: Ctx, source: *const u8, len: usize, pe: i32) -> bool {
         ctx.check_pe(pe, source).is_ok_and(|pe| address::is_constant(source, len, pe))
     }
+    let source = source.as_ptr();
     let is_constant =
         address::offset_of(source, len).is_none() && is_constant(ctx.context(), source, len, pe);
     // SAFETY: the executable's constants are mapped for good, and the callers only read them.
@@ -222,9 +263,23 @@ fn constant(ctx: impl ContextRef, source: *const u8, len: usize, pe: i32) -> Opt
 
 /// Updates a word of 4 or 8 bytes atomically. It comes after this context's earlier puts to that PE.
 #[inline(always)]
-pub fn update<W: Word>(ctx: impl ContextRef, dest: *mut u8, op: WordOp, value: W, pe: i32, call: Call) {
+pub fn update<W: Word>(
+    ctx: impl ContextRef,
+    dest: SymmetricAddress,
+    op: WordOp,
+    value: W,
+    pe: i32,
+    call: Call,
+) {
     #[inline(never)]
-    fn slow<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call, op: WordOp) {
+    fn slow<W: Word>(
+        ctx: impl ContextRef,
+        dest: SymmetricAddress,
+        value: W,
+        pe: i32,
+        call: Call,
+        op: WordOp,
+    ) {
         match ctx.locate(dest, 1, pe, call) {
             Local(target) => ctx.context().with_chain(|chain| match chain {
                 Some(chain) => chain.update(target, op, value),
@@ -241,7 +296,13 @@ pub fn update<W: Word>(ctx: impl ContextRef, dest: *mut u8, op: WordOp, value: W
 
 /// Runs an atomic on a word, and gives its old value.
 #[inline(always)]
-pub fn fetch<W: Word>(ctx: impl ContextRef, dest: *const u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
+pub fn fetch<W: Word>(
+    ctx: impl ContextRef,
+    dest: SymmetricAddress,
+    atomic: Atomic<W>,
+    pe: i32,
+    call: Call,
+) -> W {
     match ctx.direct(dest, 1, pe).filter(|_| !may_be_deferred()) {
         Some(target) => target.fetch(atomic),
         None => fetch_slow(ctx.context(), dest, atomic, pe, call),
@@ -250,7 +311,7 @@ pub fn fetch<W: Word>(ctx: impl ContextRef, dest: *const u8, atomic: Atomic<W>, 
 
 #[cold]
 #[inline(never)]
-fn fetch_slow<W: Word>(ctx: Ctx, dest: *const u8, atomic: Atomic<W>, pe: i32, call: Call) -> W {
+fn fetch_slow<W: Word>(ctx: Ctx, dest: SymmetricAddress, atomic: Atomic<W>, pe: i32, call: Call) -> W {
     issue_deferred();
     match ctx.locate(dest, 1, pe, call) {
         Local(target) => target.fetch(atomic),
@@ -263,13 +324,13 @@ fn fetch_slow<W: Word>(ctx: Ctx, dest: *const u8, atomic: Atomic<W>, pe: i32, ca
 pub fn start_fetch<W: Word>(
     ctx: impl ContextRef,
     old: RawWord<W>,
-    dest: *const u8,
+    dest: SymmetricAddress,
     atomic: Atomic<W>,
     pe: i32,
     call: Call,
 ) {
     #[inline(never)]
-    fn slow<W: Word>(ctx: Ctx, old: RawWord<W>, at: *const u8, op: Atomic<W>, pe: i32, call: Call) {
+    fn slow<W: Word>(ctx: Ctx, old: RawWord<W>, at: SymmetricAddress, op: Atomic<W>, pe: i32, call: Call) {
         match ctx.locate(at, 1, pe, call) {
             Local(target) => ctx.with_chain(|chain| match chain {
                 Some(chain) => chain.fetch(target, op, old),

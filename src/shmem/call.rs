@@ -7,7 +7,7 @@ use crate::base::error::error;
 use crate::base::{Error, Result, calls};
 use crate::job;
 use crate::runtime::{activity, engine};
-use crate::transport::Failure;
+use crate::transport::AmFailure;
 
 /// A call's number in [`calls`]. One body serves many typed names, so each passes its own along.
 #[derive(Clone, Copy)]
@@ -37,11 +37,11 @@ impl Call {
         let job = engine().job();
         let word = &job.memory.status(job.rank).call;
         calls::note(word, self.0);
-        Note { word, _span: activity::begin(self.0, false) }
+        Note { word, _measured: activity::begin(self.0, false) }
     }
 
     /// Runs what waits for replies from other nodes, and ends the job if that fails.
-    pub(super) fn wait_for_remote<T>(self, wait: impl FnOnce() -> std::result::Result<T, Failure>) -> T {
+    pub(super) fn wait_for_remote<T>(self, wait: impl FnOnce() -> std::result::Result<T, AmFailure>) -> T {
         let _note = (self.0 != Self::UNNAMED.0).then(|| self.note());
         wait().unwrap_or_else(|failure| {
             self.fail(error!(Other, "an operation on another node has failed: {failure}"))
@@ -52,7 +52,7 @@ impl Call {
 /// Clears the status line when it is dropped.
 pub struct Note {
     word: &'static AtomicU32,
-    _span: Option<activity::Span>,
+    _measured: Option<activity::MeasuredCall>,
 }
 
 impl Drop for Note {

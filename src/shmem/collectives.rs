@@ -4,7 +4,7 @@
 //! data is mapped, so between two barriers each PE copies it straight from where it lies.
 
 use super::access::{self, PutMode};
-use super::{Call, Main, RawBytes, Strides, Team};
+use super::{Call, Main, RawBytes, Strides, SymmetricAddress, Team};
 use crate::base::{Rank, Result};
 use crate::coll::{Blocks, Prefix, Role, forms};
 use crate::datatype::{Named, Op, Reducer};
@@ -29,7 +29,7 @@ impl Team {
     }
 
     /// Copies a valid root's `data`, which is at `source`, to the `data` of every other member.
-    pub fn broadcast(&self, data: RawBytes, source: *const u8, root: i32, call: Call) -> Result<()> {
+    pub fn broadcast(&self, data: RawBytes, source: SymmetricAddress, root: i32, call: Call) -> Result<()> {
         let is_root = root == self.me();
         if data.size() >= DIRECT && self.is_local {
             let from = self.members.get(root).filter(|_| !is_root);
@@ -41,39 +41,52 @@ impl Team {
         self.collectives.run(&forms::Bcast { role })
     }
 
-    /// Lays each member's `source` end to end in every `dest`. All have the same length.
-    pub fn collect_evenly(&self, dest: RawBytes, source: RawBytes, call: Call) -> Result<()> {
+    /// Lays each member's `source` end to end in every `dest`. All have the same length, and are at `from`.
+    pub fn collect_evenly(
+        &self,
+        dest: RawBytes,
+        source: RawBytes,
+        from: SymmetricAddress,
+        call: Call,
+    ) -> Result<()> {
         let each = source.size();
         if each >= DIRECT && self.is_local {
-            let copy = |(at, pe)| access::get(Main, dest.slice(at * each, each), source.start(), pe, call);
+            let copy = |(at, pe)| access::get(Main, dest.slice(at * each, each), from, pe, call);
             return self.between_barriers(each, 0, || self.rotated().for_each(copy));
         }
         let blocks = Blocks::Even { all: dest.buffer(), each };
         self.collectives.run(&forms::Allgather { mine: Some(source.buffer()), blocks })
     }
 
-    /// The same where each has a length of its own. `dest` gives the bytes for their sum.
+    /// The same where each has a length of its own. `dest` gives the bytes at `to` for their sum.
     pub fn collect<'a>(
         &self,
         dest: impl FnOnce(usize) -> RawBytes<'a>,
+        to: SymmetricAddress,
         source: RawBytes<'static>,
         call: Call,
     ) -> Result<()> {
         let lens = self.all_gather(source.size())?;
         let dest = dest(lens.iter().sum());
-        let mut blocks =
-            lens.iter().scan(0, |at, &len| Some(dest.slice(std::mem::replace(at, *at + len), len)));
+        let blocks = lens.iter().scan(0, |at, &len| Some(dest.slice(std::mem::replace(at, *at + len), len)));
         if !self.is_local {
             let blocks = Blocks::Listed(blocks.map(RawBytes::buffer).collect());
             return self.collectives.run(&forms::Allgather { mine: Some(source.buffer()), blocks });
         }
-        let mine = blocks.nth(self.me() as usize).expect("this PE is a member").start();
+        let mine = to.offset(lens[..self.me() as usize].iter().sum::<usize>() as isize);
         self.rotated().for_each(|(_, pe)| access::put(Main, mine, source, pe, PutMode::OnReturn, call));
         self.sync()
     }
 
-    /// Gives each member its part of `source`, and takes one from each. The strides of `all` parts are positive.
-    pub fn all_to_all(&self, dest: RawBytes, source: RawBytes, all: Strides, call: Call) -> Result<()> {
+    /// Gives each member its part of `source`, which is at `from`, and takes one from each. All strides are positive.
+    pub fn all_to_all(
+        &self,
+        dest: RawBytes,
+        source: RawBytes,
+        from: SymmetricAddress,
+        all: Strides,
+        call: Call,
+    ) -> Result<()> {
         let part = Strides { count: all.count / self.members.size as usize, ..all };
         let each = part.size * part.count;
         let exchange = |dest: RawBytes, source: RawBytes| {
@@ -91,7 +104,7 @@ impl Team {
             Strides { from: all.size as isize, ..all }.copy(dest, received);
             return Ok(());
         }
-        let mine = source.start().wrapping_add(all.from as usize * part.count * self.me() as usize);
+        let mine = from.offset(all.from * part.count as isize * self.me() as isize);
         let (step, (_, len)) = (all.to as usize * part.count, part.span(all.to)?);
         let copy = |(at, pe)| access::get_blocks(Main, dest.slice(at * step, len), mine, part, pe, call);
         self.between_barriers(each, 0, || self.rotated().for_each(copy))

@@ -18,7 +18,7 @@ use crate::shm::biased::BiasedLock;
 use crate::shm::sync::enable_heavy_fence;
 use crate::transport::Completion;
 use crate::transport::ofi::Pace;
-use crate::transport::rma::symmetric::{AreaRange, SymmetricRange};
+use crate::transport::rma::symmetric::{AreaRange, SymmetricAddress, SymmetricRange};
 use crate::transport::rma::timer::{self, Found, Timed};
 use crate::transport::rma::{Aggregator, Chain, RemoteBatcher};
 
@@ -115,30 +115,32 @@ pub trait ContextRef: Copy {
 
     /// So many words on a PE of this node, if nothing is unusual and no session is open.
     #[inline(always)]
-    fn direct<W: Word>(self, address: *const u8, count: usize, pe: i32) -> Option<AreaRange<W>> {
+    fn direct<W: Word>(self, at: SymmetricAddress, count: usize, pe: i32) -> Option<AreaRange<W>> {
         let is_valid = (pe as u32) < self.context().direct.load(Acquire);
+        let range = is_valid.then(|| SymmetricRange::find(at.as_ptr(), count))??;
         // SAFETY: the limit is at most `local_size`, below which each PE has an area.
-        is_valid.then(|| Some(unsafe { SymmetricRange::find(address, count)?.in_area(self.number(pe)) }))?
+        Some(unsafe { range.in_area(self.number(pe)) })
     }
 
     /// The same for plain stores, also in a session whose chain is empty.
     ///
     /// The processor overlaps the misses of stores by itself, so they are queued only to keep their order.
     #[inline(always)]
-    fn direct_store<W: Word>(self, address: *const u8, count: usize, pe: i32) -> Option<AreaRange<W>> {
+    fn direct_store<W: Word>(self, at: SymmetricAddress, count: usize, pe: i32) -> Option<AreaRange<W>> {
         let is_valid = (pe as u32) < self.context().unqueued.load(Acquire);
+        let range = is_valid.then(|| SymmetricRange::find(at.as_ptr(), count))??;
         // SAFETY: as above.
-        is_valid.then(|| Some(unsafe { SymmetricRange::find(address, count)?.in_area(self.number(pe)) }))?
+        Some(unsafe { range.in_area(self.number(pe)) })
     }
 
     /// Where one or more words are on any PE. If they are not symmetric, the job ends.
     #[inline(always)]
-    fn locate<W: Word>(self, address: *const u8, count: usize, pe: i32, call: Call) -> Location<W> {
+    fn locate<W: Word>(self, at: SymmetricAddress, count: usize, pe: i32, call: Call) -> Location<W> {
         #[inline(never)]
         fn home(pe: u32) -> (Option<u32>, usize) {
             world().home_of(pe)
         }
-        let (context, size) = (self.context(), size_of::<W>());
+        let (context, size, address) = (self.context(), size_of::<W>(), at.as_ptr());
         let (pe, range) = match SymmetricRange::find(address, count) {
             Some(range) if (pe as u32) < context.local_size.load(Relaxed) => {
                 // SAFETY: below `local_size` each PE has an area.
@@ -183,7 +185,7 @@ impl Context {
     /// One without PEs.
     pub const fn new() -> Self {
         let state = ContextState { session: None, chain: Chain::new(), remote: Aggregator::new() };
-        // SAFETY: the faces let two threads in only after `allow_threads`.
+        // SAFETY: the interfaces let two threads in only after `allow_threads`.
         let state = unsafe { BiasedLock::new(state) };
         Self {
             direct: AtomicU32::new(0),

@@ -1,12 +1,12 @@
 //! The distributed lock, in a symmetric `long`.
 
 use super::queue_lock::{self, IN_USE, Words};
-use super::{Atomic, Call, Context, Main, WordOp, access, address, require, wait, world};
+use super::{Atomic, Call, Context, Main, SymmetricAddress, WordOp, access, address, require, wait, world};
 use crate::base::lock::threaded;
 
 pub struct Lock {
     /// The tail, on `home`. This PE's node is the next word.
-    tail: *mut u8,
+    tail: SymmetricAddress,
     node_offset: usize,
     home: i32,
     me: i32,
@@ -18,8 +18,8 @@ const WORD: usize = size_of::<u32>();
 impl Lock {
     /// The lock at an address. If that is not symmetric, the job ends.
     #[inline(always)]
-    pub fn at(address: *mut u8, call: Call) -> Self {
-        let (offset, world) = (address::own_offset(address, 2 * WORD, 2 * WORD, call), world());
+    pub fn at(address: SymmetricAddress, call: Call) -> Self {
+        let (offset, world) = (address::own_offset(address.as_ptr(), 2 * WORD, 2 * WORD, call), world());
         // An array of locks is spread over the PEs.
         let home = (offset / (2 * WORD)) as u32 % world.team.members.size;
         Self { tail: address, node_offset: offset + WORD, home: home as i32, me: world.me() as i32, call }
@@ -28,7 +28,7 @@ impl Lock {
     pub fn set(&self) {
         // Threads of one PE take turns at its one node.
         while !self.claim_node() {
-            let (why, Self { me, tail, .. }) = ("already, or the lock did not start as zero", self);
+            let (why, me, tail) = ("already, or the lock did not start as zero", self.me, self.tail.as_ptr());
             require!(self.call, threaded(), "PE {me} holds the lock at {tail:p} {why}");
             self.await_node(|node| node == 0);
         }
@@ -41,7 +41,7 @@ impl Lock {
     }
 
     pub fn clear(&self) {
-        let Self { me, tail, call, .. } = *self;
+        let (me, tail, call) = (self.me, self.tail.as_ptr(), self.call);
         Context::main().quiet(call);
         require!(call, self.node() & IN_USE != 0, "PE {} does not hold the lock at {:p}", { me }, { tail });
         queue_lock::release(self);
@@ -54,11 +54,11 @@ impl Lock {
     /// Every step fetches, so none is ever chained.
     #[inline(always)]
     fn on_node(&self, pe: i32, atomic: Atomic<u32>) -> u32 {
-        access::fetch(Main, self.tail.wrapping_add(WORD), atomic, pe, self.call)
+        access::fetch(Main, self.tail.offset(WORD as isize), atomic, pe, self.call)
     }
 
     fn await_node(&self, is_ready: impl Fn(u32) -> bool) -> u32 {
-        let about = || format!("the lock at {:p}", self.tail);
+        let about = || format!("the lock at {:p}", self.tail.as_ptr());
         wait::wait(self.node_offset..self.node_offset + WORD, self.call, about, || {
             Some(self.node()).filter(|&node| is_ready(node))
         })

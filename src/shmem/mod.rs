@@ -30,4 +30,5 @@ pub use members::Members;
 pub use team::Team;
 pub use world::{World, world};
 
+pub use crate::transport::rma::symmetric::SymmetricAddress;
 pub use crate::transport::rma::{Atomic, RawBytes, RawWord, Strides, Word, WordOp};

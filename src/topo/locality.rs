@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::machine::Span;
+use super::machine::CpuRange;
 use super::{CpuSet, Level, Machine};
 use crate::base::Peer;
 
@@ -38,7 +38,7 @@ struct NodeLayout {
     /// Each binding once, however many ranks share it.
     bindings: Vec<CpuSet>,
     /// For each binding, the shortest span that holds it, or `None` if it is every CPU.
-    spans: Vec<Option<Span>>,
+    spans: Vec<Option<CpuRange>>,
     /// For each of its ranks, an index into `bindings`.
     ranks: Vec<u32>,
     crowded: bool,
@@ -226,7 +226,7 @@ impl Locality {
         machine.levels().find(includes).unwrap_or(Level::Node)
     }
 
-    fn span(&self, peer: Peer) -> Option<&Span> {
+    fn span(&self, peer: Peer) -> Option<&CpuRange> {
         let (layout, binding) = self.layout_of(peer);
         layout.spans[binding?].as_ref()
     }

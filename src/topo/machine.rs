@@ -1,6 +1,6 @@
 //! The machine tree, cut down to the CPUs that the job may use.
 //!
-//! CPUs are kept in depth-first order, so each object is one [`Span`] of positions in that order.
+//! CPUs are kept in depth-first order, so each object is one [`CpuRange`] of positions in that order.
 //! Each layer divides all CPUs among its objects, and each of its objects lies inside one object of
 //! the next layer. The first layer is `pu`, the second `core`, the last `node`.
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{CpuSet, Level};
 
 /// Consecutive positions in a machine's depth-first order of CPUs.
-pub type Span = Range<usize>;
+pub type CpuRange = Range<usize>;
 
 /// Names, for each CPU in ascending order, its object of one level. Any numbers serve as names.
 pub(super) type Labels = Vec<usize>;
@@ -100,28 +100,28 @@ impl Machine {
         self.objects(level).into_iter().map(|span| self.cpus_in(span)).collect()
     }
 
-    pub(super) fn whole(&self) -> Span {
+    pub(super) fn whole(&self) -> CpuRange {
         0..self.order.len()
     }
 
-    pub(super) fn cpus_in(&self, span: Span) -> CpuSet {
+    pub(super) fn cpus_in(&self, span: CpuRange) -> CpuSet {
         self.order[span].iter().copied().collect()
     }
 
-    pub(super) fn objects(&self, level: Level) -> Vec<Span> {
+    pub(super) fn objects(&self, level: Level) -> Vec<CpuRange> {
         let ends = self.ends(level);
         std::iter::once(&0).chain(ends).zip(ends).map(|(&start, &end)| start..end).collect()
     }
 
     /// The index of the object of a level that includes all of `span`.
-    pub(super) fn object_around(&self, span: &Span, level: Level) -> Option<usize> {
+    pub(super) fn object_around(&self, span: &CpuRange, level: Level) -> Option<usize> {
         let ends = self.ends(level);
         let index = ends.partition_point(|&end| end <= span.start);
         (span.end <= *ends.get(index)?).then_some(index)
     }
 
     /// For each set of its CPUs, the shortest span that holds it.
-    pub(super) fn spans_of(&self, sets: &[CpuSet]) -> Vec<Span> {
+    pub(super) fn spans_of(&self, sets: &[CpuSet]) -> Vec<CpuRange> {
         let mut positions = vec![0; self.order.iter().max().map_or(0, |last| last + 1)];
         for (position, &cpu) in self.order.iter().enumerate() {
             positions[cpu] = position;

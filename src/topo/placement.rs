@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::machine::Span;
+use super::machine::CpuRange;
 use super::policy::Domains;
 use super::{BindTo, CpuSet, Level, Machine, MapBy, OpenMp, RankCpus};
 use crate::base::{Result, ensure};
@@ -98,7 +98,7 @@ impl Placement {
         ensure!(fits, Arg, "each rank is to have {wanted} {noun}, of {units} available; --bind-to {advice}");
 
         let slots = self.slots(machine);
-        let order: Vec<Span> = match self.map_by.as_ref().and_then(|map| map.ranks_each) {
+        let order: Vec<CpuRange> = match self.map_by.as_ref().and_then(|map| map.ranks_each) {
             None => interleave(slots),
             Some(each) => {
                 let mut cycles: Vec<_> = slots.iter().map(|slots| slots.iter().cycle()).collect();
@@ -137,16 +137,16 @@ impl Placement {
     }
 
     /// The slots in each of the domains that ranks are mapped over. No list is empty.
-    fn slots(&self, machine: &Machine) -> Vec<Vec<Span>> {
+    fn slots(&self, machine: &Machine) -> Vec<Vec<CpuRange>> {
         let units = machine.objects(self.unit());
         let width = self.threads().unwrap_or(1).clamp(1, units.len());
         let targets = spans(machine, self.target().unwrap_or(Domains::single(Level::Node)));
-        let cut = |domains: &[Span]| -> Vec<Vec<Span>> {
+        let cut = |domains: &[CpuRange]| -> Vec<Vec<CpuRange>> {
             let slots = |domain| within(&units, domain).chunks_exact(width).map(join).collect::<Vec<_>>();
             domains.iter().map(slots).filter(|slots| !slots.is_empty()).collect()
         };
         // Within a domain, ranks spread over what they are bound to, unless that would strand CPUs.
-        let spread = |domain: &Span| {
+        let spread = |domain: &CpuRange| {
             let packed = cut(std::slice::from_ref(domain)).concat();
             let alternating = interleave(cut(within(&targets, domain)));
             if alternating.len() == packed.len() { alternating } else { packed }
@@ -163,7 +163,7 @@ impl Placement {
     fn by_domain(&self, machine: &Machine, ranks: usize) -> Vec<CpuSet> {
         let cores = machine.objects(Level::Core);
         let threads = self.openmp.iter().filter_map(|program| program.threads).fold(1, usize::max);
-        let suits = |domain: &Span| {
+        let suits = |domain: &CpuRange| {
             let own = within(&cores, domain).len();
             // With fewer ranks than cores, one rank too many in a domain is a large share of it.
             let balanced = ranks >= cores.len() || (ranks * own).is_multiple_of(cores.len());
@@ -219,29 +219,29 @@ fn listed(machine: &Machine, lists: &[CpuSet], ranks: usize) -> Result<Vec<CpuSe
 }
 
 /// The domains as spans. For a level that the machine lacks, the next larger one stands in.
-fn spans(machine: &Machine, domains: Domains) -> Vec<Span> {
+fn spans(machine: &Machine, domains: Domains) -> Vec<CpuRange> {
     let level = Level::ALL.into_iter().find(|&level| level >= domains.level && machine.count(level) > 0);
     machine.objects(level.unwrap_or(Level::Node)).chunks(domains.width).map(join).collect()
 }
 
-fn join(neighbors: &[Span]) -> Span {
+fn join(neighbors: &[CpuRange]) -> CpuRange {
     neighbors[0].start..neighbors[neighbors.len() - 1].end
 }
 
 /// Those of `objects` that lie wholly inside `outer`.
-fn within<'a>(objects: &'a [Span], outer: &Span) -> &'a [Span] {
+fn within<'a>(objects: &'a [CpuRange], outer: &CpuRange) -> &'a [CpuRange] {
     let rest = &objects[objects.partition_point(|object| object.start < outer.start)..];
     &rest[..rest.partition_point(|object| object.end <= outer.end)]
 }
 
 /// All of `objects` that `slot` touches.
-fn widen(slot: &Span, objects: &[Span]) -> Span {
+fn widen(slot: &CpuRange, objects: &[CpuRange]) -> CpuRange {
     let rest = &objects[objects.partition_point(|object| object.end <= slot.start)..];
     join(&rest[..rest.partition_point(|object| object.start < slot.end)])
 }
 
 /// The first of each list, then the second of each that has one, and so on.
-fn interleave(lists: Vec<Vec<Span>>) -> Vec<Span> {
+fn interleave(lists: Vec<Vec<CpuRange>>) -> Vec<CpuRange> {
     let mut all: Vec<_> = lists.into_iter().flat_map(|list| list.into_iter().enumerate()).collect();
     all.sort_by_key(|&(round, _)| round);
     all.into_iter().map(|(_, slot)| slot).collect()

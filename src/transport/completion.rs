@@ -9,7 +9,7 @@ use crate::datatype::Buffer;
 
 /// Why a request was not carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
+pub enum AmFailure {
     /// It is malformed, or names memory that cannot be accessed. Requests before it have had their effect.
     Refused,
     /// The target will never reply.
@@ -18,7 +18,7 @@ pub enum Failure {
     Again,
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for AmFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Refused => "it names memory that is not exposed, or not any more",
@@ -36,17 +36,17 @@ pub struct Completion(Arc<Counts>);
 struct Counts {
     issued: AtomicU64,
     done: AtomicU64,
-    /// Set by [`Failure::Again`], which does not count as a reply.
+    /// Set by [`AmFailure::Again`], which does not count as a reply.
     must_resend: AtomicBool,
-    failure: OnceLock<Failure>,
+    failure: OnceLock<AmFailure>,
     bytes: OnceLock<Box<[u8]>>,
 }
 
 impl Completion {
     /// Counts one more request. The bytes of its reply fill `results` in their order.
-    pub fn expect(&self, results: Vec<Destination>) -> PendingReply {
+    pub fn expect(&self, results: Vec<ReplyRange>) -> PendingReply {
         self.0.issued.fetch_add(1, Relaxed);
-        PendingReply { completion: self.clone(), results, outcome: Err(Failure::Lost) }
+        PendingReply { completion: self.clone(), results, outcome: Err(AmFailure::Lost) }
     }
 
     /// The number of requests so far.
@@ -65,7 +65,7 @@ impl Completion {
     }
 
     /// The first failure so far.
-    pub fn outcome(&self) -> Result<(), Failure> {
+    pub fn outcome(&self) -> Result<(), AmFailure> {
         self.0.failure.get().map_or(Ok(()), |&failure| Err(failure))
     }
 
@@ -80,21 +80,21 @@ impl Completion {
     }
 
     /// [`Self::expect`] for that request, which has been counted already.
-    pub(super) fn expect_again(&self, results: Vec<Destination>) -> PendingReply {
+    pub(super) fn expect_again(&self, results: Vec<ReplyRange>) -> PendingReply {
         self.0.must_resend.store(false, Relaxed);
-        PendingReply { completion: self.clone(), results, outcome: Err(Failure::Lost) }
+        PendingReply { completion: self.clone(), results, outcome: Err(AmFailure::Lost) }
     }
 }
 
 /// The packed bytes of a buffer that a part of a reply fills.
 #[derive(Clone)]
-pub struct Destination {
+pub struct ReplyRange {
     buffer: Buffer<'static>,
     at: usize,
     len: usize,
 }
 
-impl Destination {
+impl ReplyRange {
     #[inline(always)]
     pub fn new(buffer: &Buffer<'static>, at: usize, len: usize) -> Self {
         assert!(at <= buffer.len() && len <= buffer.len() - at);
@@ -117,8 +117,8 @@ impl Destination {
 /// A request whose reply has yet to come. If it is dropped without one, the request fails as lost.
 pub struct PendingReply {
     completion: Completion,
-    results: Vec<Destination>,
-    outcome: Result<(), Failure>,
+    results: Vec<ReplyRange>,
+    outcome: Result<(), AmFailure>,
 }
 
 impl PendingReply {
@@ -127,13 +127,13 @@ impl PendingReply {
         self.results.iter().map(|result| result.len).sum()
     }
 
-    pub fn complete(mut self, reply: Result<&[u8], Failure>) {
+    pub fn complete(mut self, reply: Result<&[u8], AmFailure>) {
         self.outcome = reply.and_then(|bytes| {
             if self.results.is_empty() && !bytes.is_empty() {
                 self.completion.0.bytes.get_or_init(|| bytes.into());
             }
-            let is_whole = Destination::scatter(&self.results, bytes) == self.results.len();
-            is_whole.then_some(()).ok_or(Failure::Refused)
+            let is_whole = ReplyRange::scatter(&self.results, bytes) == self.results.len();
+            is_whole.then_some(()).ok_or(AmFailure::Refused)
         });
     }
 }
@@ -142,7 +142,7 @@ impl Drop for PendingReply {
     fn drop(&mut self) {
         let counts = &self.completion.0;
         match self.outcome {
-            Err(Failure::Again) => return counts.must_resend.store(true, Release),
+            Err(AmFailure::Again) => return counts.must_resend.store(true, Release),
             Err(failure) => _ = counts.failure.set(failure),
             Ok(()) => {}
         }

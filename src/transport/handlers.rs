@@ -31,7 +31,7 @@ impl Am {
 }
 
 /// Sends an active message on the lane of a [`Handler::Packet`].
-pub type Post<'a> = &'a mut dyn FnMut(Peer, Am, &[u8]);
+pub type SendAm<'a> = &'a mut dyn FnMut(Peer, Am, &[u8]);
 
 /// What serves an active message. Neither kind may wait.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ pub enum Handler {
     /// woken after it.
     Request(fn(ReplyTo, &[u8])),
     /// For a packet on a lane, from any peer. It runs under the lane's lock, so it sends only through its last argument.
-    Packet(fn(Peer, &[u8], Post<'_>)),
+    Packet(fn(Peer, &[u8], SendAm<'_>)),
 }
 
 /// Who has made a request. It may be kept, and answered later.

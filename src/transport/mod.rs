@@ -11,8 +11,8 @@ mod shm;
 mod tx;
 
 pub use channels::{Channels, Rx, Transport};
-pub use completion::{Completion, Failure};
-pub use handlers::{Am, Handler, Post, ReplyTo, handler, register};
+pub use completion::{AmFailure, Completion};
+pub use handlers::{Am, Handler, ReplyTo, SendAm, handler, register};
 pub use ofi::{Credits, Fabric, OfiTx, RdmaRead, RemotePacket};
 pub use packet::{HeaderWords, Kind, MAX_PAYLOAD, PacketHeader, abort_for_malformed};
 pub use shm::credit::credit_cost;

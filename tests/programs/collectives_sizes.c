@@ -107,7 +107,7 @@ static void run(struct trial t, int warm) {
     int n = count_of(t, rank, SENDS), m = count_of(t, rank, RECEIVES), is_wrong = 0;
     int *out = untouched(size * n), *in = untouched(size * m), *expected = untouched(size * m);
     MPI_Comm comm = communicator(t);
-    /* A crew takes its board at its fourth operation. */
+    /* A subgroup takes its board at its fourth operation. */
     for (int k = 0; k < (warm ? 4 : 0); k++) check_works(comm, t.inter);
     for (int i = 0; i < size * n; i++) out[i] = rank;
     int code = class_of(call(t, out, in, comm)), blocks = 0, must_fail = 0;

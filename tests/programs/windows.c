@@ -335,7 +335,7 @@ static void flood_for(int rounds, long room) {
 static void flood(void) { flood_for(1500, 2048); }
 
 /* The first rounds make the connections, and touch the network's buffers. */
-static void far_flood(void) {
+static void remote_flood(void) {
     flood_for(100, 1 << 20);
     flood_for(300, 2048);
 }
@@ -701,8 +701,8 @@ static void ordered(void) {
 /* Ranks 0 and 1 lock all, and then each needs the other's lock, for which a near or a far writer waits. */
 static void crossing(void) {
     Window w = open_window(ALLOCATED, sizeof(long));
-    for (long is_far = 0, value; is_far < 2; is_far++) {
-        const int target = (rank + is_far) % 2;
+    for (long is_remote = 0, value; is_remote < 2; is_remote++) {
+        const int target = (rank + is_remote) % 2;
         if (rank < 2) MPI_Win_lock_all(0, w.win);
         MPI_Barrier(WORLD);
         if (rank < 2) {
@@ -711,10 +711,10 @@ static void crossing(void) {
             MPI_Win_flush(!rank, w.win);
             MPI_Sendrecv(NULL, 0, MPI_INT, !rank, 0, NULL, 0, MPI_INT, !rank, 0, WORLD, MPI_STATUS_IGNORE);
             MPI_Win_unlock_all(w.win);
-            CHECK_EQ(value, is_far);
+            CHECK_EQ(value, is_remote);
         } else {
             MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, w.win);
-            MPI_Put(&(long){is_far + 1}, 1, MPI_LONG, target, 0, 1, MPI_LONG, w.win);
+            MPI_Put(&(long){is_remote + 1}, 1, MPI_LONG, target, 0, 1, MPI_LONG, w.win);
             MPI_Win_unlock(target, w.win);
         }
         MPI_Barrier(WORLD);
@@ -749,7 +749,7 @@ static void two_nodes(void) {
     for (int i = 0; i < LENGTH(scenarios); i++) scenarios[i]();
 }
 
-static void far_threads(void) {
+static void remote_threads(void) {
     spans_nodes = 1;
     threads();
 }
@@ -857,12 +857,12 @@ static void unflushed(void) {
     }
 }
 
-static void far_unflushed(void) {
+static void remote_unflushed(void) {
     spans_nodes = 1;
     unflushed();
 }
 
-static void far_mistakes(void) {
+static void remote_mistakes(void) {
     spans_nodes = 1;
     unclosed_fence();
     unlike_types();
@@ -884,6 +884,6 @@ MAIN(strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, SCENA
      SCENARIO(atomicity), SCENARIO(pairs), SCENARIO(passive), SCENARIO(locks), SCENARIO(flood), SCENARIO(alignment),
      SCENARIO(pool), SCENARIO(large), SCENARIO(regions), SCENARIO(bad_input), SCENARIO(refusals), SCENARIO(labels),
      SCENARIO(helper), SCENARIO(threads), SCENARIO(two_jobs), SCENARIO(fatal_range), SCENARIO(stray_fence),
-     SCENARIO(in_place), SCENARIO(resting), SCENARIO(nesting), SCENARIO(two_nodes), SCENARIO(far_flood),
-     SCENARIO(far_threads), SCENARIO(zeroes), SCENARIO(unlike_types), SCENARIO(unclosed_fence), SCENARIO(unflushed),
-     SCENARIO(far_unflushed), SCENARIO(far_mistakes))
+     SCENARIO(in_place), SCENARIO(resting), SCENARIO(nesting), SCENARIO(two_nodes), SCENARIO(remote_flood),
+     SCENARIO(remote_threads), SCENARIO(zeroes), SCENARIO(unlike_types), SCENARIO(unclosed_fence), SCENARIO(unflushed),
+     SCENARIO(remote_unflushed), SCENARIO(remote_mistakes))

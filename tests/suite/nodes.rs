@@ -62,7 +62,7 @@ fn virtual_nodes_are_placed_together() {
 }
 
 #[test]
-fn any_bytes_pass_to_a_far_rank_and_back() {
+fn any_bytes_pass_to_a_remote_rank_and_back() {
     let input: Vec<u8> = (0..1_000_000u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
     let outcome = on(3, script(3, "cat; echo $RMPI_RANK >&2")).env("RMPI_STDIN", "2").run_with_input(&input);
     assert!(outcome.succeeds().stdout_bytes == input);
@@ -258,9 +258,9 @@ fn a_lost_launcher_ends_the_job_everywhere_and_a_suspended_one_does_not() {
         scope.spawn(|| {
             let mut running = on(2, job(2, "stalls")).arg("busy").envs([LINK_TIMEOUT]).start();
             read_until(&mut running, "ready");
-            let far = status(&running, |job| job["ranks"][1]["state"] == "waiting")["ranks"][1].clone();
-            assert!(far["host"].as_str().unwrap().ends_with("-v1"));
-            let pid = far["pid"].as_i64().unwrap() as i32;
+            let remote = status(&running, |job| job["ranks"][1]["state"] == "waiting")["ranks"][1].clone();
+            assert!(remote["host"].as_str().unwrap().ends_with("-v1"));
+            let pid = remote["pid"].as_i64().unwrap() as i32;
             signal(pid, Signal::SIGSTOP);
             drop(running.child.stdin.take());
             thread::sleep(BEYOND);

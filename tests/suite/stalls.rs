@@ -32,20 +32,20 @@ fn a_deadlock_is_reported_with_its_likely_cause() {
     let mut alone = command(program("stalls"));
     alone.arg("ring");
     let small_budget = with(case(2, "many_sends"), &[("RMPI_BUFFER_BUDGET", "1M")]);
-    let far = with(case(2, "many_sends"), &[("RMPI_BUFFER_BUDGET", "1M"), ("RMPI_VIRTUAL_NODES", "2")]);
-    let [ring, alone, tag, long, many, far, waits, threads, idle, windows] = side_by_side([
+    let remote = with(case(2, "many_sends"), &[("RMPI_BUFFER_BUDGET", "1M"), ("RMPI_VIRTUAL_NODES", "2")]);
+    let [ring, alone, tag, long, many, remote, waits, threads, idle, windows] = side_by_side([
         case(3, "ring"),
         alone,
         case(4, "wrong_tag"),
         case(2, "long_sends"),
         small_budget,
-        far,
+        remote,
         case(2, "waits"),
         case(2, "threads multiple"),
         case(2, "idle_thread"),
         case(3, "windows"),
     ]);
-    for outcome in [&ring, &alone, &tag, &long, &many, &far, &waits, &threads, &idle, &windows] {
+    for outcome in [&ring, &alone, &tag, &long, &many, &remote, &waits, &threads, &idle, &windows] {
         outcome.exits_with(1).says("deadlock: every rank waits");
     }
     ring.says("rank 1: MPI_Recv, for a message from rank 0 with tag 5 on MPI_COMM_WORLD\n")
@@ -58,7 +58,7 @@ fn a_deadlock_is_reported_with_its_likely_cause() {
     long.says("rank 0: MPI_Send, for the receipt of 4194304 bytes by rank 1 with tag 0").says("MPI_Sendrecv");
     assert!(!long.stderr.contains("--buffer-budget"));
     many.says("--buffer-budget allows (1048576 bytes)");
-    far.says("one sender's share of --buffer-budget allows (524288 bytes)");
+    remote.says("one sender's share of --buffer-budget allows (524288 bytes)");
     waits
         .says("rank 0: MPI_Probe, for a message from any rank with any tag")
         .says("rank 1: MPI_Waitall, for a message from rank 0 with tag 3")
@@ -143,7 +143,7 @@ fn status_shows_a_running_job() {
     let mut running = case(3, "busy").start();
     BufReader::new(running.child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     let pid = running.child.id().to_string();
-    // The desk opens a moment after the start, and a rank answers once it has gone to sleep.
+    // The control block is ready a moment after the start, and a rank answers once it has gone to sleep.
     let expected = "rank 0: running outside MPI\n  ranks 1-2: MPI_Allreduce of 4 bytes on MPI_COMM_WORLD, without rank 0";
     let mut answers = std::iter::repeat_with(|| rmpirun().args(["status", &pid]).run()).take(200);
     assert!(answers.any(|status| status.stdout.contains(expected)));
@@ -213,7 +213,7 @@ fn with_timers(what: &str, ranks: Option<usize>) -> Command {
 
 #[test]
 fn a_timer_or_a_handler_that_can_end_a_wait_is_waited_for() {
-    let [alarm, posix, thread, handler, far, alone] = side_by_side([
+    let [alarm, posix, thread, handler, remote, alone] = side_by_side([
         with_timers("alarm", Some(2)),
         with_timers("posix", Some(2)),
         with_timers("thread", Some(2)),
@@ -222,7 +222,7 @@ fn a_timer_or_a_handler_that_can_end_a_wait_is_waited_for() {
         with_timers("handler", None),
     ]);
     alarm.exits_with(128 + libc::SIGALRM).says("the job goes on").says("rank 1: a timer is pending");
-    for outcome in [&posix, &thread, &handler, &far, &alone] {
+    for outcome in [&posix, &thread, &handler, &remote, &alone] {
         outcome.exits_with(3).prints("rang");
     }
     handler.says("rank 1: a handler for SIGUSR2 might end the wait");

@@ -64,34 +64,34 @@ fn across(nodes: usize, ranks: usize, scenario: &str) -> Outcome {
 }
 
 #[test]
-fn near_and_far_origins_share_windows_and_locks() {
+fn local_and_remote_origins_share_windows_and_locks() {
     across(2, 4, "two_nodes").succeeds();
 }
 
 #[test]
 fn operations_reach_another_node_unflushed() {
-    across(2, 2, "far_unflushed").succeeds();
+    across(2, 2, "remote_unflushed").succeeds();
 }
 
 #[test]
 fn a_missing_fence_and_unlike_types_are_refused_across_nodes() {
-    across(2, 3, "far_mistakes").succeeds();
+    across(2, 3, "remote_mistakes").succeeds();
 }
 
 #[test]
 fn threads_share_an_epoch_towards_another_node() {
-    across(2, 2, "far_threads").succeeds();
+    across(2, 2, "remote_threads").succeeds();
 }
 
 #[test]
-fn seven_far_ranks_flood_a_busy_target_whose_memory_stays_flat() {
-    let outcome = across(8, 8, "far_flood");
+fn seven_remote_ranks_flood_a_busy_target_whose_memory_stays_flat() {
+    let outcome = across(8, 8, "remote_flood");
     assert_eq!(outcome.counted("window-served"), 7 * 400);
     assert_eq!(outcome.counted("receives-exhausted"), 0);
 }
 
 #[test]
-fn a_deadlock_names_the_far_lock_and_the_far_post() {
+fn a_deadlock_names_the_remote_lock_and_the_remote_post() {
     job(3, "stalls")
         .arg("windows")
         .env("RMPI_VIRTUAL_NODES", "3")

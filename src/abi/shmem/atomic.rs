@@ -1,11 +1,11 @@
 //! Atomics, by the size of their words.
 
-use crate::shmem::{Atomic, Call, ContextRef, RawWord, Word, WordOp, access};
+use crate::shmem::{Atomic, Call, ContextRef, RawWord, SymmetricAddress, Word, WordOp, access};
 
 macro_rules! updates {
     ($($name:ident = $op:ident),*) => {$(
         #[inline(never)]
-        pub fn $name<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+        pub fn $name<W: Word>(ctx: impl ContextRef, dest: SymmetricAddress, value: W, pe: i32, call: Call) {
             access::update(ctx, dest, WordOp::$op, value, pe, call);
         }
     )*};
@@ -16,7 +16,9 @@ updates!(set = Set, add = Add, and = And, or = Or, xor = Xor);
 macro_rules! fetches {
     ($($name:ident $nbi:ident($($operand:ident),*) = $atomic:expr;)*) => {$(
         #[inline(never)]
-        pub fn $name<W: Word>(ctx: impl ContextRef, dest: *const u8, $($operand: W,)* pe: i32, call: Call) -> W {
+        pub fn $name<W: Word>(
+            ctx: impl ContextRef, dest: SymmetricAddress, $($operand: W,)* pe: i32, call: Call,
+        ) -> W {
             access::fetch(ctx, dest, $atomic, pe, call)
         }
 
@@ -24,7 +26,7 @@ macro_rules! fetches {
         pub unsafe fn $nbi<W: Word>(
             ctx: impl ContextRef,
             old: *mut u8,
-            dest: *const u8,
+            dest: SymmetricAddress,
             $($operand: W,)*
             pe: i32,
             call: Call,

@@ -7,7 +7,7 @@ use crate::base::Result;
 use crate::base::error::ensure;
 use crate::coll::Prefix;
 use crate::datatype::{Named, Op};
-use crate::shmem::{Call, Context, RawBytes, Team, address, require, runtime, world};
+use crate::shmem::{Call, Context, RawBytes, SymmetricAddress, Team, address, require, runtime, world};
 
 /// Those who take part.
 #[derive(Clone, Copy)]
@@ -95,8 +95,9 @@ pub unsafe fn broadcast(
         // An active set leaves the root's `dest` alone.
         let is_copied = is_root && matches!(participants, Participants::Team(_)) && source != dest;
         // SAFETY: the caller's promise.
-        let own = is_copied.then(|| unsafe { writable(dest, len, call) });
-        team.broadcast(data, source, root, call)?;
+        let (own, from) =
+            unsafe { (is_copied.then(|| writable(dest, len, call)), SymmetricAddress::new(source)) };
+        team.broadcast(data, from, root, call)?;
         own.inspect(|own| own.buffer().copy_from(&data.buffer()));
         Ok(())
     })
@@ -110,7 +111,8 @@ pub unsafe fn collect(
 ) -> i32 {
     // SAFETY: the caller's promise.
     participants.run(call, |team| unsafe {
-        team.collect(|len| writable(dest, len, call), readable(source, bytes(count, size), call), call)
+        let source = readable(source, bytes(count, size), call);
+        team.collect(|len| writable(dest, len, call), SymmetricAddress::new(dest), source, call)
     })
 }
 
@@ -123,11 +125,8 @@ pub unsafe fn fcollect(
     // SAFETY: the caller's promise.
     participants.run(call, |team| unsafe {
         let source = readable(source, bytes(count, size), call);
-        team.collect_evenly(
-            writable(dest, bytes(source.size(), team.members.size as usize), call),
-            source,
-            call,
-        )
+        let dest = writable(dest, bytes(source.size(), team.members.size as usize), call);
+        team.collect_evenly(dest, source, SymmetricAddress::new(source.start()), call)
     })
 }
 
@@ -144,7 +143,10 @@ pub unsafe fn alltoalls(
         let all = StridedShape(size, to, from, 1, bytes(count, team.members.size as usize)).strides();
         let (written, read) = (all.span(all.to)?.1, all.span(all.from)?.1);
         // SAFETY: the caller's promise.
-        unsafe { team.all_to_all(writable(dest, written, call), readable(source, read, call), all, call) }
+        unsafe {
+            let at = SymmetricAddress::new(source);
+            team.all_to_all(writable(dest, written, call), readable(source, read, call), at, all, call)
+        }
     })
 }
 

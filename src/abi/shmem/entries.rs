@@ -18,6 +18,6 @@ use super::wait::{self, WordSet};
 use super::{atomic, memory, setup};
 use crate::coll::Prefix;
 use crate::datatype::{Named, Op};
-use crate::shmem::{Call, Main};
+use crate::shmem::{Call, Main, SymmetricAddress};
 
 include!(concat!(env!("OUT_DIR"), "/shmem_entries.rs"));

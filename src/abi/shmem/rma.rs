@@ -3,36 +3,36 @@
 use super::{bytes, constants, private};
 use crate::base::error::error;
 use crate::shmem::access::{self, PutMode};
-use crate::shmem::{Call, ContextRef, RawBytes, Strides, Word, WordOp};
+use crate::shmem::{Call, ContextRef, RawBytes, Strides, SymmetricAddress, Word, WordOp};
 
 #[inline(never)]
-pub fn p<W: Word>(ctx: impl ContextRef, dest: *mut u8, value: W, pe: i32, call: Call) {
+pub fn p<W: Word>(ctx: impl ContextRef, dest: SymmetricAddress, value: W, pe: i32, call: Call) {
     access::put_word(ctx, dest, value, pe, call)
 }
 
 #[inline(never)]
-pub fn g<W: Word>(ctx: impl ContextRef, source: *const u8, pe: i32, call: Call) -> W {
+pub fn g<W: Word>(ctx: impl ContextRef, source: SymmetricAddress, pe: i32, call: Call) -> W {
     access::get_word(ctx, source, pe, call)
 }
 
 /// Rust has no `long double`, so for these two the entry point passes the value's address.
-pub unsafe fn p_wide(ctx: impl ContextRef, dest: *mut u8, pe: i32, value: *mut u8, call: Call) {
+pub unsafe fn p_wide(ctx: impl ContextRef, dest: SymmetricAddress, pe: i32, value: *mut u8, call: Call) {
     // SAFETY: the caller's promise.
     unsafe { put::<16>(ctx, dest, value, 1, pe, call) }
 }
 
-pub unsafe fn g_wide(ctx: impl ContextRef, source: *const u8, pe: i32, value: *mut u8, call: Call) {
+pub unsafe fn g_wide(ctx: impl ContextRef, source: SymmetricAddress, pe: i32, value: *mut u8, call: Call) {
     // SAFETY: the caller's promise.
     unsafe { get::<16>(ctx, value, source, 1, pe, call) }
 }
 
 macro_rules! transfers {
-    ($($name:ident($dest:ident, $source:ident): $own:ident => $core:ident($($mode:expr)?);)*) => {$(
+    ($($name:ident($dest:ident: $to:ty, $source:ident: $from:ty): $own:ident => $core:ident($($mode:expr)?);)*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
             ctx: impl ContextRef,
-            $dest: *mut u8,
-            $source: *const u8,
+            $dest: $to,
+            $source: $from,
             count: usize,
             pe: i32,
             call: Call,
@@ -44,12 +44,12 @@ macro_rules! transfers {
     )*};
 }
 
-// After the colon stands the argument that is not symmetric.
+// Before the arrow stands the argument that is not symmetric.
 transfers! {
-    put(dest, source): source => put(PutMode::OnReturn);
-    put_nbi(dest, source): source => put(PutMode::ByQuiet);
-    get(dest, source): dest => get();
-    get_nbi(dest, source): dest => start_get();
+    put(dest: SymmetricAddress, source: *const u8): source => put(PutMode::OnReturn);
+    put_nbi(dest: SymmetricAddress, source: *const u8): source => put(PutMode::ByQuiet);
+    get(dest: *mut u8, source: SymmetricAddress): dest => get();
+    get_nbi(dest: *mut u8, source: SymmetricAddress): dest => start_get();
 }
 
 /// The bytes of an element, then in elements the two strides and a block, then the number of blocks.
@@ -73,7 +73,7 @@ unsafe fn span(at: *const u8, strides: Strides, stride: isize, name: &str, call:
 #[inline(never)]
 pub unsafe fn ibput(
     ctx: impl ContextRef,
-    dest: *mut u8,
+    dest: SymmetricAddress,
     source: *const u8,
     shape: StridedShape,
     pe: i32,
@@ -89,7 +89,7 @@ pub unsafe fn ibput(
 pub unsafe fn ibget(
     ctx: impl ContextRef,
     dest: *mut u8,
-    source: *const u8,
+    source: SymmetricAddress,
     shape: StridedShape,
     pe: i32,
     call: Call,
@@ -101,14 +101,14 @@ pub unsafe fn ibget(
 }
 
 /// The address, the operand and the operator of a signal.
-pub struct Signal(pub *mut u8, pub u64, pub i32);
+pub struct Signal(pub SymmetricAddress, pub u64, pub i32);
 
 macro_rules! signaling {
     ($($name:ident = $done:ident),*) => {$(
         #[inline(never)]
         pub unsafe fn $name<const SIZE: usize>(
             ctx: impl ContextRef,
-            dest: *mut u8,
+            dest: SymmetricAddress,
             source: *const u8,
             count: usize,
             Signal(address, value, op): Signal,

@@ -10,7 +10,7 @@ use crate::base::error::error;
 use crate::runtime;
 use crate::shmem::lock::Lock;
 use crate::shmem::wait::{self, Comparison};
-use crate::shmem::{Atomic, Call, Word, address, require};
+use crate::shmem::{Atomic, Call, SymmetricAddress, Word, address, require};
 
 /// An integer that can be waited for.
 pub trait WaitWord: Copy + PartialOrd + Display {
@@ -189,14 +189,14 @@ pub unsafe fn some<T: WaitWord>(set: WordSet<T>, indices: *mut usize, mode: Wait
     conditions.run(mode, poll).unwrap_or(0)
 }
 
-pub fn set_lock(lock: *mut u8, call: Call) {
+pub fn set_lock(lock: SymmetricAddress, call: Call) {
     Lock::at(lock, call).set();
 }
 
-pub fn test_lock(lock: *mut u8, call: Call) -> i32 {
+pub fn test_lock(lock: SymmetricAddress, call: Call) -> i32 {
     (!Lock::at(lock, call).try_set()).into()
 }
 
-pub fn clear_lock(lock: *mut u8, call: Call) {
+pub fn clear_lock(lock: SymmetricAddress, call: Call) {
     Lock::at(lock, call).clear();
 }

@@ -11,7 +11,7 @@ use super::{Element, Integer, Shmem};
 use crate::api::communicator::member;
 use crate::base::{Result, ensure, error, lock};
 use crate::shmem::heap::BlockSpec;
-use crate::shmem::{Atomic, Call, Main, WordOp, access, address, wait};
+use crate::shmem::{Atomic, Call, Main, SymmetricAddress, WordOp, access, address, wait};
 
 /// Every method checks its arguments itself, so the layer below has no reason to name one.
 const CHECKED: Call = Call::UNNAMED;
@@ -57,7 +57,7 @@ static BLOCKS: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
 /// ```
 pub struct Array<'a, T> {
     shmem: &'a Shmem<'a>,
-    start: *mut u8,
+    start: SymmetricAddress,
     len: usize,
     element: PhantomData<T>,
 }
@@ -77,6 +77,8 @@ impl<'a, T: Element> Array<'a, T> {
             || error!(NoMem, "the symmetric heap has no room for {size} bytes; see SHMEM_SYMMETRIC_SIZE");
         let start = start.ok_or_else(full)?;
         lock(&BLOCKS).insert(start.expose_provenance(), true);
+        // SAFETY: on every rank the block is this array's, which lends out no reference and checks each range.
+        let start = unsafe { SymmetricAddress::new(start) };
         Ok(Self { shmem, start, len, element: PhantomData })
     }
 
@@ -92,12 +94,12 @@ impl<'a, T: Element> Array<'a, T> {
 
     /// The address of `count` elements that a rank has.
     #[inline(always)]
-    fn at(&self, target: usize, offset: usize, count: usize) -> Result<*mut u8> {
+    fn at(&self, target: usize, offset: usize, count: usize) -> Result<SymmetricAddress> {
         let len = self.len;
         member(self.shmem.communicator.comm.group(), target, "target")?;
         let fits = offset <= len && count <= len - offset;
         ensure!(fits, RmaRange, "{count} elements from offset {offset} do not fit in an array of {len}");
-        Ok(self.start.wrapping_add(offset * size_of::<T>()))
+        Ok(self.start.offset((offset * size_of::<T>()) as isize))
     }
 
     /// Writes `data` to a rank's elements from `offset` on.
@@ -160,7 +162,7 @@ impl<'a, T: Element> Array<'a, T> {
     pub fn wait_until(&self, offset: usize, mut condition: impl FnMut(T) -> bool) -> Result<T> {
         let me = self.shmem.world.me();
         let word = self.at(me as usize, offset, 1)?;
-        let place = address::own_offset(word, size_of::<T>(), size_of::<T>(), CHECKED);
+        let place = address::own_offset(word.as_ptr(), size_of::<T>(), size_of::<T>(), CHECKED);
         let call = Call(const { crate::base::calls::number("shmem_wait_until") });
         let about = || format!("element {offset} of a symmetric array");
         Ok(wait::wait(place..place + size_of::<T>(), call, about, || {
@@ -234,7 +236,7 @@ impl<T: Integer> Array<'_, T> {
 
 impl<T> Drop for Array<'_, T> {
     fn drop(&mut self) {
-        lock(&BLOCKS).insert(self.start.addr(), false);
+        lock(&BLOCKS).insert(self.start.as_ptr().addr(), false);
     }
 }
 

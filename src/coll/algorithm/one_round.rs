@@ -19,7 +19,7 @@ use crate::runtime::engine;
 
 /// The polls for which a member keeps its CPU while only those on others are missing: about three context switches.
 const KEPT_POLLS: u32 = 64;
-/// Keeping it saves each CPU one switch in a round, which among more ranks for each is not worth finding out.
+/// Keeping the CPU saves one context switch in a round. With more ranks on a CPU, the test costs more than that.
 const FEW_RANKS_A_CPU: usize = 8;
 
 // The values of `OneRound`'s parameter. Each collective gets a copy of the code, with no test of its kind.

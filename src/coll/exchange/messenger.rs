@@ -21,7 +21,7 @@ use crate::runtime::{Context, Envelope, Pattern};
 const INQUIRY_DELAY: Duration = Duration::from_millis(100);
 
 /// A partner, and what goes to it or comes from it.
-pub type Transfer<'a> = (Rank, Buffer<'a>);
+pub type PartnerBuffer<'a> = (Rank, Buffer<'a>);
 
 /// Sends to and receives from the ranks of a group, within one step.
 #[derive(Clone, Copy)]
@@ -125,16 +125,16 @@ impl<'a> StepMessenger<'a> {
         Ok(status)
     }
 
-    pub async fn send(&self, to: Rank, data: &Buffer<'_>) -> Result<()> {
+    pub(in crate::coll) async fn send(&self, to: Rank, data: &Buffer<'_>) -> Result<()> {
         self.sendrecv(Some((to, data)), None).await
     }
 
     /// Receives exactly as many bytes as `data` has.
-    pub async fn receive(&self, from: Rank, data: &Buffer<'_>) -> Result<()> {
+    pub(in crate::coll) async fn receive(&self, from: Rank, data: &Buffer<'_>) -> Result<()> {
         self.sendrecv(None, Some((from, data))).await
     }
 
-    pub async fn sendrecv(
+    pub(in crate::coll) async fn sendrecv(
         &self,
         send: Option<(Rank, &Buffer<'_>)>,
         receive: Option<(Rank, &Buffer<'_>)>,
@@ -149,10 +149,10 @@ impl<'a> StepMessenger<'a> {
     }
 
     /// Starts all these transfers, and waits for all.
-    pub async fn exchange(
+    pub(in crate::coll) async fn exchange(
         &self,
-        sends: &[Transfer<'_>],
-        receives: &[Transfer<'_>],
+        sends: &[PartnerBuffer<'_>],
+        receives: &[PartnerBuffer<'_>],
         check: SizeCheck,
     ) -> Result<()> {
         // SAFETY: as in `sendrecv`.

@@ -22,7 +22,7 @@ use crate::coll::select::BETWEEN_JOBS;
 use crate::job::CALL_LOG_LEN;
 use crate::job::tuning::{Choice, Tuning};
 use crate::p2p::JobRefs;
-use crate::p2p::inquiry::{self, Operation};
+use crate::p2p::inquiry::{self, CollectiveId};
 use crate::p2p::pending::{self, Pending};
 use crate::runtime::{Context, Engine, Hook, Point, block_on, engine, until};
 
@@ -364,14 +364,14 @@ impl Team {
 
     /// The operation that may run.
     #[inline(always)]
-    pub fn operation(&self) -> Operation {
+    pub fn operation(&self) -> CollectiveId {
         Self::operation_in(self.context, self.serving.load(Relaxed))
     }
 
     /// An operation of the team that has or had this context.
     #[inline(always)]
-    pub fn operation_in(context: Context, number: u64) -> Operation {
-        Operation { context: context.part(COLLECTIVES), number }
+    pub fn operation_in(context: Context, number: u64) -> CollectiveId {
+        CollectiveId { context: context.part(COLLECTIVES), number }
     }
 
     /// The number in the call log of the oldest operation that has not ended here.
@@ -412,7 +412,7 @@ impl Team {
     #[cold]
     fn cancel_transfers(&self) -> Option<Error> {
         self.must_fail.store(false, Relaxed);
-        let Operation { context, number } = self.operation();
+        let CollectiveId { context, number } = self.operation();
         let (_, error) = lock(&self.notes).failure.clone().filter(|failure| failure.0 == number as u32)?;
         pending::withdraw_buffers(context);
         Some(error)

@@ -3,7 +3,7 @@
 //! The standard asks for the same basic type. Names do not matter here, nor does an integer's sign.
 
 use crate::base::{Result, ensure};
-use crate::datatype::named::{Format, Kind};
+use crate::datatype::named::{ElementClass, Format};
 use crate::datatype::{Datatype, Named, Op};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,13 +17,13 @@ enum Storage {
 /// That of a type's values, and of their indices if it has pairs. `None` if it mixes basic types.
 fn storage(ty: &Datatype) -> Option<(Storage, Option<Storage>)> {
     let of = |named: Named| match named.kind() {
-        Kind::Real(format) => Storage::Real(format),
-        Kind::Complex(format) => Storage::Complex(format),
+        ElementClass::Real(format) => Storage::Real(format),
+        ElementClass::Complex(format) => Storage::Complex(format),
         _ => Storage::Integer(named.size()),
     };
     let named = ty.element?;
     Some(match named.kind() {
-        Kind::Pair(value, index) => (of(value), Some(of(index))),
+        ElementClass::Pair(value, index) => (of(value), Some(of(index))),
         _ => (of(named), None),
     })
 }

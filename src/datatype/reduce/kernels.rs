@@ -13,7 +13,7 @@ use super::op::Op;
 #[cfg(target_arch = "x86_64")]
 use crate::datatype::float::F80;
 use crate::datatype::float::{Bf16, F16, F128, Real};
-use crate::datatype::named::{Format, Kind, Named};
+use crate::datatype::named::{ElementClass, Format, Named};
 
 /// Sets `out` to `left op right` over whole elements; the arguments are `out`, `left`, `right` and
 /// their length in bytes. `out` may be either input, and nothing need be aligned.
@@ -267,19 +267,33 @@ const fn real(op: Op, format: Format, is_complex: bool) -> Option<Kernel> {
     }
 }
 
-const fn locate<const MAX: bool>(value: Kind, index: Kind) -> Option<Kernel> {
+const fn locate<const MAX: bool>(value: ElementClass, index: ElementClass) -> Option<Kernel> {
     Some(match (value, index) {
-        (Kind::Integer(Format::I16), Kind::Integer(Format::I32)) => scalar::<Locate<i16, i32, MAX>>,
-        (Kind::Integer(Format::I32), Kind::Integer(Format::I32)) => scalar::<Locate<i32, i32, MAX>>,
-        (Kind::Integer(Format::I64), Kind::Integer(Format::I32)) => scalar::<Locate<i64, i32, MAX>>,
-        (Kind::Real(Format::F32), Kind::Integer(Format::I32)) => scalar::<Locate<f32, i32, MAX>>,
-        (Kind::Real(Format::F64), Kind::Integer(Format::I32)) => scalar::<Locate<f64, i32, MAX>>,
+        (ElementClass::Integer(Format::I16), ElementClass::Integer(Format::I32)) => {
+            scalar::<Locate<i16, i32, MAX>>
+        }
+        (ElementClass::Integer(Format::I32), ElementClass::Integer(Format::I32)) => {
+            scalar::<Locate<i32, i32, MAX>>
+        }
+        (ElementClass::Integer(Format::I64), ElementClass::Integer(Format::I32)) => {
+            scalar::<Locate<i64, i32, MAX>>
+        }
+        (ElementClass::Real(Format::F32), ElementClass::Integer(Format::I32)) => {
+            scalar::<Locate<f32, i32, MAX>>
+        }
+        (ElementClass::Real(Format::F64), ElementClass::Integer(Format::I32)) => {
+            scalar::<Locate<f64, i32, MAX>>
+        }
         #[cfg(target_arch = "x86_64")]
-        (Kind::Real(Format::F80), Kind::Integer(Format::I32)) => scalar::<Locate<F80, i32, MAX>>,
+        (ElementClass::Real(Format::F80), ElementClass::Integer(Format::I32)) => {
+            scalar::<Locate<F80, i32, MAX>>
+        }
         #[cfg(not(target_arch = "x86_64"))]
-        (Kind::Real(Format::F128), Kind::Integer(Format::I32)) => scalar::<Locate<F128, i32, MAX>>,
-        (Kind::Real(Format::F32), Kind::Real(Format::F32)) => scalar::<Locate<f32, f32, MAX>>,
-        (Kind::Real(Format::F64), Kind::Real(Format::F64)) => scalar::<Locate<f64, f64, MAX>>,
+        (ElementClass::Real(Format::F128), ElementClass::Integer(Format::I32)) => {
+            scalar::<Locate<F128, i32, MAX>>
+        }
+        (ElementClass::Real(Format::F32), ElementClass::Real(Format::F32)) => scalar::<Locate<f32, f32, MAX>>,
+        (ElementClass::Real(Format::F64), ElementClass::Real(Format::F64)) => scalar::<Locate<f64, f64, MAX>>,
         _ => return None,
     })
 }
@@ -297,17 +311,16 @@ pub(super) unsafe fn take_right(out: *mut u8, _: *const u8, right: *const u8, le
 /// The loop for `op` on `named`, if the two go together.
 pub(super) const fn select(op: Op, named: Named) -> Option<Kernel> {
     match (named.kind(), op) {
-        (Kind::Marker, _) => None,
+        (ElementClass::Marker, _) => None,
         (_, Op::Replace) => Some(take_left),
         (_, Op::NoOp) => Some(take_right),
-        (Kind::Integer(format), _) | (Kind::Logical(format), Op::Land | Op::Lor | Op::Lxor) => {
-            integer(op, format)
-        }
-        (Kind::Bits, Op::Band | Op::Bor | Op::Bxor) => integer(op, Format::U8),
-        (Kind::Real(format), _) => real(op, format, false),
-        (Kind::Complex(format), Op::Sum | Op::Prod) => real(op, format, true),
-        (Kind::Pair(value, index), Op::MaxLoc) => locate::<true>(value.kind(), index.kind()),
-        (Kind::Pair(value, index), Op::MinLoc) => locate::<false>(value.kind(), index.kind()),
+        (ElementClass::Integer(format), _)
+        | (ElementClass::Logical(format), Op::Land | Op::Lor | Op::Lxor) => integer(op, format),
+        (ElementClass::Bits, Op::Band | Op::Bor | Op::Bxor) => integer(op, Format::U8),
+        (ElementClass::Real(format), _) => real(op, format, false),
+        (ElementClass::Complex(format), Op::Sum | Op::Prod) => real(op, format, true),
+        (ElementClass::Pair(value, index), Op::MaxLoc) => locate::<true>(value.kind(), index.kind()),
+        (ElementClass::Pair(value, index), Op::MinLoc) => locate::<false>(value.kind(), index.kind()),
         _ => None,
     }
 }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::{committed, named};
-use crate::datatype::named::Kind;
+use crate::datatype::named::ElementClass;
 use crate::datatype::{
     ArrayOrder, Block, DarrayDim, Datatype, Distribution, Named, SubarrayDim, TypeContents, Unit,
 };
@@ -64,7 +64,7 @@ impl Model {
     }
 
     fn named(named: Named) -> Self {
-        let Kind::Pair(value, index) = named.kind() else {
+        let ElementClass::Pair(value, index) = named.kind() else {
             return Self { entries: vec![(named, 0)], reach: vec![0, named.size() as isize], marks: vec![] };
         };
         let mut pair = Self::named(value);

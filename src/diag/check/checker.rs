@@ -22,7 +22,7 @@ use super::windows::{BegunSync, RmaCall, WindowSync, Windows};
 use crate::base::lock::lock;
 use crate::p2p::piggyback;
 use crate::runtime;
-use crate::transport::{Am, Handler, Post, register};
+use crate::transport::{Am, Handler, SendAm, register};
 
 /// At its end a rank takes in what has come for so many rounds at most: others may be in a later session.
 const LAST_ROUNDS: usize = 1 << 16;
@@ -119,7 +119,7 @@ impl Checker {
             let holds = (form == CallForm::Blocking).then_some(&mut operations.holds);
             counts.declare(&own, comm, site, holds, queue)
         });
-        queue.post();
+        queue.flush();
         hold.into_iter().for_each(|hold| self.hold(hold));
         Some(self.begin(OperationSpec { site, buffers: own.buffers, ..OperationSpec::default() }, form))
     }
@@ -177,7 +177,7 @@ impl Checker {
             let partitions = partner.and(partitions).map(|partitions| (items, partitions));
             requests.add(request, RequestInfo { site, persistent, partitions, ..RequestInfo::default() });
         });
-        queue.post();
+        queue.flush();
     }
 
     /// Precedes a call that marks partitions as ready.
@@ -318,20 +318,20 @@ impl Checker {
 }
 
 /// Runs a handler's work on the state, and sends what comes of it.
-fn serve(post: Post<'_>, work: impl FnOnce(&mut CheckState)) {
+fn serve(send_am: SendAm<'_>, work: impl FnOnce(&mut CheckState)) {
     let (_, queue) = CHECKER.get().expect("the checker has registered its handlers").with_queue(work);
-    queue.0.into_iter().for_each(|(to, message)| post(to, Am::Check, &message));
+    queue.0.into_iter().for_each(|(to, message)| send_am(to, Am::Check, &message));
 }
 
-fn on_match(from: Peer, payload: &[u8], post: Post<'_>) {
-    serve(post, |CheckState { operations: Operations { messages, reporter, .. }, queue, .. }| {
+fn on_match(from: Peer, payload: &[u8], send_am: SendAm<'_>) {
+    serve(send_am, |CheckState { operations: Operations { messages, reporter, .. }, queue, .. }| {
         messages.matched(from, payload, reporter, queue);
     });
 }
 
-fn on_message(from: Peer, payload: &[u8], post: Post<'_>) {
+fn on_message(from: Peer, payload: &[u8], send_am: SendAm<'_>) {
     let Some(message) = codec::decode(payload) else { return };
-    serve(post, |CheckState { operations, comparisons, queue, .. }| {
+    serve(send_am, |CheckState { operations, comparisons, queue, .. }| {
         comparisons.receive(from, message, &mut operations.holds, &mut operations.reporter, queue);
     });
 }

@@ -34,8 +34,10 @@ pub struct SendQueue(pub Vec<(Peer, Vec<u8>)>);
 
 impl SendQueue {
     /// Sends them, from outside a handler.
-    pub fn post(self) {
-        self.0.into_iter().for_each(|(to, message)| p2p::post(Context::WORLD, to, Am::Check, &message));
+    pub fn flush(self) {
+        self.0
+            .into_iter()
+            .for_each(|(to, message)| p2p::send_control(Context::WORLD, to, Am::Check, &message));
     }
 
     pub fn send(&mut self, to: Peer, message: &CheckMessage) {
@@ -112,7 +114,10 @@ impl CallId {
 impl OpSummary {
     fn words(self) -> String {
         match self {
-            Self::Predefined(at) => format!("reduces with {}", Op::ALL[usize::from(at)].name()),
+            Self::Predefined(at) => format!(
+                "reduces with {}",
+                Op::ALL.get(usize::from(at)).map_or("an unknown operation", |op| op.name())
+            ),
             Self::User { commutes: true } => "reduces with a function that commutes".into(),
             Self::User { commutes: false } => "reduces with a function that does not commute".into(),
         }

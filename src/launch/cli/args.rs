@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::{allocation, configfile, nodes};
-use crate::base::settings::{Scope, Setting};
+use crate::base::settings::{Setting, SettingScope};
 use crate::base::{Result, Settings, ensure, error};
 use crate::launch::{Job, NodeList, Program};
 
@@ -194,7 +194,7 @@ impl Parser {
                     true => "1".into(),
                     false => next(&format!("a value ({})", setting.value))?,
                 };
-                let list = if setting.scope == Scope::Program {
+                let list = if setting.scope == SettingScope::Program {
                     &mut self.current.options
                 } else {
                     &mut self.common

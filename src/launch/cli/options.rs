@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use clap::{Arg, ArgMatches, Command};
 
-use crate::base::settings::{Scope, Setting, TABLE};
+use crate::base::settings::{Setting, SettingScope, TABLE};
 use crate::base::{Error, Settings};
 
 /// The settings that are left out of the help, so that it fits a screen.
@@ -88,7 +88,9 @@ pub fn on_one_machine(arg: Arg) -> Arg {
 
 fn for_subcommands(hosts: bool) -> impl Iterator<Item = &'static Setting> {
     let is_for_hosts = move |setting: &Setting| hosts && FOR_HOSTS.contains(&setting.flags[0]);
-    TABLE.iter().filter(move |it| it.scope == Scope::Job || letter(it) == Some('n') || is_for_hosts(it))
+    TABLE
+        .iter()
+        .filter(move |it| it.scope == SettingScope::Job || letter(it) == Some('n') || is_for_hosts(it))
 }
 
 fn arg(setting: &'static Setting) -> Arg {

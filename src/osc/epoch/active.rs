@@ -8,10 +8,10 @@ use crate::base::lock::lock;
 use crate::base::{Rank, Result};
 use crate::coll::Group;
 use crate::osc::protocol::barrier::{Episode, WIDTH, distances};
-use crate::osc::remote::{Kind, codes};
+use crate::osc::remote::{MessageKind, codes};
 use crate::osc::window::{Window, or_abort};
 use crate::runtime::{self, engine};
-use crate::transport::rma::Scope;
+use crate::transport::rma::FlushScope;
 
 impl Window {
     /// Completes all ranks' operations. Opens an epoch towards all, unless `another` is denied.
@@ -42,7 +42,7 @@ impl Window {
     fn barrier(&self, last: bool) -> Result<Episode> {
         self.epochs.require_no_access()?;
         self.epochs.require_unexposed()?;
-        self.complete_all(Scope::End);
+        self.complete_all(FlushScope::End);
         let refused = last && self.epochs.all.load(Relaxed) == OPEN;
         let mut episode = Episode { number: self.epochs.barriers.load(Relaxed) + 1, last, refused };
         self.epochs.barriers.store(episode.number, Relaxed);
@@ -54,7 +54,7 @@ impl Window {
                 let ahead = &self.targets[wrap(me + distance)];
                 let Some(control) = ahead.local_control() else {
                     let ahead = self.remote_rank(Rank::at(wrap(me + distance)));
-                    ahead.notify(Kind::Barrier, slot as u8, episode.stamp());
+                    ahead.notify(MessageKind::Barrier, slot as u8, episode.stamp());
                     continue;
                 };
                 control.mapping().get(self.layout.flags)[slot].set(episode);
@@ -84,7 +84,7 @@ impl Window {
         self.epochs.due.fetch_add(origins.len() as u64, Relaxed);
         for (rank, origin) in origins.into_iter().map(|rank| (rank, &self.targets[rank.index()])) {
             let Some(control) = origin.local_control() else {
-                self.remote_rank(rank).notify(Kind::Post, 0, 0);
+                self.remote_rank(rank).notify(MessageKind::Post, 0, 0);
                 continue;
             };
             let (word, bit) = self.layout.post_flag(control, self.rank);
@@ -123,7 +123,7 @@ impl Window {
                 remote.push(self.remote_queue(rank));
                 continue;
             };
-            self.complete_at(target, Scope::End);
+            self.complete_at(target, FlushScope::End);
             control.completed.fetch_add(1, Release);
             target.wakeup.wake();
         }

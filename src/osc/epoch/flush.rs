@@ -14,7 +14,7 @@ use crate::base::{Rank, Result};
 use crate::osc::remote::codes;
 use crate::osc::window::{Target, Window, or_abort};
 use crate::runtime::Task;
-use crate::transport::rma::{RemoteQueue, Scope};
+use crate::transport::rma::{FlushScope, RemoteQueue};
 
 impl Window {
     #[inline(always)]
@@ -66,7 +66,7 @@ impl Window {
 
     /// Completes the operations towards a rank, in any epoch.
     pub fn complete_at_target(&self, rank: Rank) {
-        self.complete_at(&self.targets[rank.index()], Scope::Target);
+        self.complete_at(&self.targets[rank.index()], FlushScope::Target);
         self.order(false);
     }
 
@@ -74,7 +74,7 @@ impl Window {
     #[inline(always)]
     pub fn complete_locally(&self, rank: Rank, fetches: bool) -> Option<Task<Result<()>>> {
         let target = &self.targets[rank.index()];
-        let queue = self.needs_flush.load(Relaxed).then(|| start_flush(target, Scope::Origin)).flatten();
+        let queue = self.needs_flush.load(Relaxed).then(|| start_flush(target, FlushScope::Origin)).flatten();
         self.order(false);
         queue
             .filter(|_| fetches)
@@ -95,9 +95,9 @@ impl Window {
     }
 
     #[inline(always)]
-    pub(super) fn complete_at(&self, target: &Target, scope: Scope) {
+    pub(super) fn complete_at(&self, target: &Target, scope: FlushScope) {
         #[inline(never)]
-        fn flush(target: &Target, scope: Scope) {
+        fn flush(target: &Target, scope: FlushScope) {
             start_flush(target, scope).inspect(|queue| or_abort(queue.with(|batcher| batcher.wait())));
         }
         if self.needs_flush.load(Relaxed) {
@@ -106,9 +106,9 @@ impl Window {
     }
 
     #[inline(always)]
-    pub(super) fn complete_all(&self, scope: Scope) {
+    pub(super) fn complete_all(&self, scope: FlushScope) {
         #[inline(never)]
-        fn flush(window: &Window, scope: Scope) {
+        fn flush(window: &Window, scope: FlushScope) {
             // Each rank starts elsewhere, so that they do not queue for one target.
             let (before, after) = window.targets.split_at(window.rank.index());
             let remote =
@@ -123,6 +123,6 @@ impl Window {
 
 /// Completes the operations towards a target on this node. For any other it gives the queue that has to be waited for.
 #[inline(never)]
-fn start_flush(target: &Target, scope: Scope) -> Option<&Arc<RemoteQueue>> {
+fn start_flush(target: &Target, scope: FlushScope) -> Option<&Arc<RemoteQueue>> {
     or_abort(target.key.get()?.flush(scope))
 }

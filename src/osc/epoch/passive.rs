@@ -13,7 +13,7 @@ use crate::osc::protocol::LockTicket;
 use crate::osc::remote::codes;
 use crate::osc::window::{Target, Window};
 use crate::runtime::{self, ExternalWork, engine};
-use crate::transport::rma::Scope;
+use crate::transport::rma::FlushScope;
 
 /// How long a lock on all ranks first waits for one while it holds others.
 const PATIENCE: Duration = Duration::from_millis(10);
@@ -63,7 +63,7 @@ impl Window {
         if epoch & PASSIVE == 0 {
             return Err(not_locked(rank));
         }
-        self.complete_at(target, Scope::End);
+        self.complete_at(target, FlushScope::End);
         if epoch & UNCHECKED == 0 {
             self.release(target, epoch & EXCLUSIVE != 0)
         } else {
@@ -92,7 +92,7 @@ impl Window {
     pub fn unlock_all(&self) -> Result<()> {
         let epoch = self.epochs.all.load(Relaxed);
         ensure!(epoch & PASSIVE != 0, RmaSync, "MPI_Win_lock_all has opened no epoch");
-        self.complete_all(Scope::End);
+        self.complete_all(FlushScope::End);
         if epoch & UNCHECKED == 0 {
             self.targets.iter().for_each(|target| self.release(target, false));
         }
@@ -201,7 +201,7 @@ impl Window {
         if self.epoch(target) & PASSIVE == 0 {
             return Err(not_locked(rank));
         }
-        self.complete_at(target, if remotely { Scope::Target } else { Scope::Origin });
+        self.complete_at(target, if remotely { FlushScope::Target } else { FlushScope::Origin });
         self.order(remotely);
         Ok(())
     }
@@ -211,7 +211,7 @@ impl Window {
     pub fn flush_all(&self, remotely: bool) -> Result<()> {
         let locked = self.epochs.all.load(Relaxed) & PASSIVE != 0 || self.epochs.locks.load(Relaxed) != 0;
         ensure!(locked, RmaSync, "this process has locked no rank of the window");
-        self.complete_all(if remotely { Scope::Target } else { Scope::Origin });
+        self.complete_all(if remotely { FlushScope::Target } else { FlushScope::Origin });
         self.order(remotely);
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! The active messages of windows. Each starts with a [`Prefix`], which names the window as its receiver does, and the
-//! sender's rank in it. Those of one sender are served in their order.
+//! The active messages of windows. Each starts with a [`ClientHeader`], which names the window as its receiver does,
+//! and the sender's rank in it. Those of one sender are served in their order.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use crate::base::{Peer, Rank};
 use crate::osc::layout::describe_lock;
 use crate::runtime::{self, Awaited, awaiting};
 use crate::transport::ofi::{self, Pace};
-use crate::transport::rma::{Client, Prefix};
+use crate::transport::rma::{Client, ClientHeader};
 use crate::transport::{Am, Completion};
 
-/// What a message is. All but a batch have one word after the prefix.
+/// What a message is. All but a batch have one word after the header.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum MessageKind {
     /// RMA requests, perhaps between two of the [`codes`].
     Batch,
     /// A rank has come to a barrier. The word is the episode, and `before` the number of the flag.
@@ -27,7 +27,13 @@ pub enum Kind {
     ForgetRegion,
 }
 
-pub const KINDS: [Kind; 5] = [Kind::Batch, Kind::Barrier, Kind::Post, Kind::FindRegion, Kind::ForgetRegion];
+pub const KINDS: [MessageKind; 5] = [
+    MessageKind::Batch,
+    MessageKind::Barrier,
+    MessageKind::Post,
+    MessageKind::FindRegion,
+    MessageKind::ForgetRegion,
+];
 
 /// What a target does before and after a batch.
 pub mod codes {
@@ -51,21 +57,21 @@ pub mod codes {
 pub struct RemoteRank {
     pub peer: Peer,
     pub rank: Rank,
-    pub prefix: Prefix,
+    pub header: ClientHeader,
 }
 
 impl RemoteRank {
     /// Sends a message that gets no reply.
     #[cold]
-    pub fn notify(&self, kind: Kind, before: u8, word: u64) {
-        let prefix = Prefix { kind: kind as u16, before, ..self.prefix };
-        ofi::send_am(self.peer, Am::Windows, Pace::Now, bytes_of(&prefix), bytes_of(&word));
+    pub fn notify(&self, kind: MessageKind, before: u8, word: u64) {
+        let header = ClientHeader { kind: kind as u16, before, ..self.header };
+        ofi::send_am(self.peer, Am::Windows, Pace::Now, bytes_of(&header), bytes_of(&word));
     }
 
     /// Sends one that does.
-    pub fn ask(&self, kind: Kind, address: usize) -> Completion {
-        let prefix = Prefix { kind: kind as u16, ..self.prefix };
-        ofi::request_am(self.peer, Am::Windows, bytes_of(&prefix), bytes_of(&address))
+    pub fn ask(&self, kind: MessageKind, address: usize) -> Completion {
+        let header = ClientHeader { kind: kind as u16, ..self.header };
+        ofi::request_am(self.peer, Am::Windows, bytes_of(&header), bytes_of(&address))
     }
 
     /// Waits for that reply.
@@ -82,6 +88,6 @@ impl RemoteRank {
 
     /// Has the transport send batches of operations as messages of this window.
     pub fn client(self) -> Client {
-        Client { am: Am::Windows, prefix: self.prefix, note_wait: Arc::new(move |it| self.note_wait(it)) }
+        Client { am: Am::Windows, header: self.header, note_wait: Arc::new(move |it| self.note_wait(it)) }
     }
 }

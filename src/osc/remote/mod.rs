@@ -8,5 +8,5 @@ mod lock_queue;
 mod message;
 mod target;
 
-pub use message::{Kind, RemoteRank, codes};
+pub use message::{MessageKind, RemoteRank, codes};
 pub use target::RemoteService;

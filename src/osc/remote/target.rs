@@ -8,19 +8,20 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Release;
 use std::time::Instant;
 
-use bytemuck::{bytes_of, pod_read_unaligned};
+use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
 
 use super::lock_queue::LockQueue;
-use super::message::{KINDS, Kind, RemoteRank, codes};
+use super::message::{KINDS, MessageKind, RemoteRank, codes};
 use crate::base::counters::{Counter, count};
 use crate::base::lock::lock;
 use crate::base::{Rank, Result};
 use crate::coll::Group;
+use crate::job::control::codec::split;
 use crate::osc::layout::{ControlLayout, WindowControl, out_of_reach, region_directory};
 use crate::osc::protocol::barrier::Episode;
 use crate::runtime::{Enabled, Hook, Point, engine};
-use crate::transport::rma::{self, Prefix, RegionCache, Server};
-use crate::transport::{Am, Failure, Handler, ReplyTo, register};
+use crate::transport::rma::{self, ClientHeader, RegionCache, Server};
+use crate::transport::{Am, AmFailure, Handler, ReplyTo, abort_for_malformed, register};
 
 /// The most bytes of requests that a process keeps for batches that wait. Others are sent again.
 const MOST_KEPT: usize = 64 << 10;
@@ -76,7 +77,7 @@ impl RemoteService {
         let range = (owner.rank, 0)..=(owner.rank, address);
         let known = self.with(|served| served.remote_regions.range(range).next_back().map(|(_, &end)| end));
         known.filter(|&end| address < end).or_else(|| {
-            let reply = owner.ask(Kind::FindRegion, address);
+            let reply = owner.ask(MessageKind::FindRegion, address);
             owner.wait(&reply);
             let [start, end]: [usize; 2] = pod_read_unaligned(reply.bytes());
             (end != 0).then(|| self.with(|served| served.remote_regions.insert((owner.rank, start), end)))?;
@@ -89,7 +90,8 @@ impl RemoteService {
         let range = (start, Rank(0))..(start + 1, Rank(0));
         let readers: Vec<_> =
             self.with(|it| it.readers.extract_if(range, |_| true).map(|it| remote_rank(it.1)).collect());
-        let replies = Vec::from_iter(readers.iter().map(|reader| reader.ask(Kind::ForgetRegion, start)));
+        let replies =
+            Vec::from_iter(readers.iter().map(|reader| reader.ask(MessageKind::ForgetRegion, start)));
         readers.iter().zip(&replies).for_each(|(reader, reply)| reader.wait(reply));
     }
 }
@@ -101,13 +103,18 @@ impl Drop for RemoteService {
 }
 
 fn serve(origin: ReplyTo, message: &[u8]) {
-    let (prefix, body) = message.split_at(size_of::<Prefix>());
-    let (Prefix { object, sender, kind, before, after }, (windows, kept)) =
-        (pod_read_unaligned(prefix), &mut *lock(&WINDOWS));
-    let served = windows.get_mut(&object).expect("a window is freed after all messages about it");
-    let (rank, control, word) = (Rank(sender), &served.control, || pod_read_unaligned::<usize>(body));
-    match KINDS[usize::from(kind)] {
-        Kind::Batch => {
+    let malformed = || -> ! { abort_for_malformed(engine(), origin.peer, "it fits no window") };
+    let Some((ClientHeader { object, sender, kind, before, after }, body)) = split(message) else {
+        malformed()
+    };
+    let (windows, kept) = &mut *lock(&WINDOWS);
+    // A window is freed after all messages about it.
+    let served = windows.get_mut(&object).filter(|served| (sender as usize) < served.group.size());
+    let (Some(served), Some(kind)) = (served, KINDS.get(usize::from(kind))) else { malformed() };
+    let word = || try_pod_read_unaligned::<usize>(body).unwrap_or_else(|_| malformed());
+    let (rank, control) = (Rank(sender), &served.control);
+    match kind {
+        MessageKind::Batch => {
             let ticket = (before != 0).then(|| control.lock.request(before == codes::EXCLUSIVE));
             if let Some(ticket) = ticket.filter(|&ticket| !control.lock.is_granted(ticket)) {
                 let fits = *kept + body.len() <= MOST_KEPT;
@@ -119,18 +126,22 @@ fn serve(origin: ReplyTo, message: &[u8]) {
             }
             served.grant_lock(kept);
         }
-        Kind::Barrier => control.mapping().get(served.layout.flags)[usize::from(before)]
-            .set(Episode::stamped(word() as u64)),
-        Kind::Post => {
+        MessageKind::Barrier => {
+            let Some(flag) = control.mapping().get(served.layout.flags).get(usize::from(before)) else {
+                malformed()
+            };
+            flag.set(Episode::stamped(word() as u64));
+        }
+        MessageKind::Post => {
             let (flags, bit) = served.layout.post_flag(control, rank);
             flags.fetch_or(bit, Release);
         }
-        Kind::FindRegion => {
+        MessageKind::FindRegion => {
             let found = served.own_regions.find(word()).unwrap_or_else(|error| out_of_reach(&error));
             served.readers.extend(found.as_ref().map(|(region, _)| (region.start, rank)));
             origin.reply(bytes_of(&found.map_or([0; 2], |(region, _)| [region.start, region.end])));
         }
-        Kind::ForgetRegion => {
+        MessageKind::ForgetRegion => {
             served.remote_regions.remove(&(rank, word()));
             origin.reply(&[]);
         }
@@ -159,7 +170,7 @@ impl Served {
     }
 
     fn resume(&self, batch: WaitingBatch, kept: &mut usize) {
-        let Some((requests, after)) = batch.kept else { return batch.origin.fail(Failure::Again) };
+        let Some((requests, after)) = batch.kept else { return batch.origin.fail(AmFailure::Again) };
         *kept -= requests.len();
         self.execute(batch.origin, &requests, after);
     }

@@ -7,7 +7,7 @@ use super::network::network;
 use crate::base::Peer;
 use crate::base::lock::lock;
 use crate::base::slab::{Id, NONE};
-use crate::transport::{Failure, Handler, ReplyTo, handler};
+use crate::transport::{AmFailure, Handler, ReplyTo, handler};
 
 impl ReplyTo {
     /// Replies, if the origin waits for that. Any thread may, once. It never waits.
@@ -19,13 +19,13 @@ impl ReplyTo {
     }
 
     /// Replies with a failure.
-    pub fn fail(self, failure: Failure) {
+    pub fn fail(self, failure: AmFailure) {
         self.send(0, |_| Err(failure));
     }
 
     /// Has `serve` write as many bytes as the origin expects straight into the reply. If it fails and no origin waits
     /// to hear of that, it gives the failure.
-    pub fn reply_with(self, serve: impl FnOnce(&mut [u8]) -> Result<(), Failure>) -> Result<(), Failure> {
+    pub fn reply_with(self, serve: impl FnOnce(&mut [u8]) -> Result<(), AmFailure>) -> Result<(), AmFailure> {
         if self.id == NONE {
             return serve(&mut []);
         } else if self.len > 0 {
@@ -38,7 +38,7 @@ impl ReplyTo {
         Ok(())
     }
 
-    fn send(self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<(), Failure>) {
+    fn send(self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<(), AmFailure>) {
         assert!(len <= MAX_REQUEST);
         if self.id != NONE {
             let (mut links, words) = (lock(&network().links), [self.id.into(), 0]);

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable, cast};
 use super::fabric::RemotePacket;
 use crate::base::Peer;
 use crate::job::LANES;
-use crate::transport::{Am, Failure, HeaderWords, Kind};
+use crate::transport::{Am, AmFailure, HeaderWords, Kind};
 
 /// The longest payload of a record.
 pub const MAX_RECORD: usize = 64 << 10;
@@ -16,8 +16,8 @@ pub const MAX_FRAME: usize = MAX_RECORD + 512;
 /// The longest active message, and the longest reply.
 pub const MAX_REQUEST: usize = 32 << 10;
 /// By the byte that ends a reply.
-pub const OUTCOMES: [Result<(), Failure>; 4] =
-    [Ok(()), Err(Failure::Refused), Err(Failure::Lost), Err(Failure::Again)];
+pub const OUTCOMES: [Result<(), AmFailure>; 4] =
+    [Ok(()), Err(AmFailure::Refused), Err(AmFailure::Lost), Err(AmFailure::Again)];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

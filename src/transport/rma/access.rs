@@ -12,7 +12,7 @@ use super::accumulate::{AccumulateArgs, first_piece, reduce, swap};
 use super::control::{HeldLock, RmaControl};
 use super::local::{LocalPath, Neighbor};
 use super::queue::{LocalQueue, Queue, RemoteQueue};
-use super::remote::{Client, RemotePath, Scope};
+use super::remote::{Client, FlushScope, RemotePath};
 use super::{Exposure, Key, Memory, Outcome, RegionCache, RegionDirectory, Transfer, map};
 use crate::base::error::error;
 use crate::base::lock::Lock;
@@ -80,7 +80,7 @@ impl Key {
 impl Exposure {
     /// Opens its key in its own process.
     pub fn open(&self) -> Result<OpenKey> {
-        let mut open = OpenKey::new(&self.key, RmaControl::own()?.clone());
+        let mut open = OpenKey::new(&self.key(), RmaControl::own()?.clone());
         (open.base, open.mapped) = (ptr::with_exposed_provenance_mut(open.address), open.len);
         match &self.memory {
             Memory::Buffer(_) => {}
@@ -145,7 +145,7 @@ impl OpenKey {
     }
 
     fn cache_regions(&mut self, owner: Peer, directory: MappedAs<RegionDirectory>) {
-        // SAFETY: the faces let two threads in only once threads are allowed.
+        // SAFETY: the interfaces let two threads in only once threads are allowed.
         self.regions = Some(Box::new(unsafe { Lock::new(RegionCache::new(owner, directory)) }));
     }
 
@@ -167,9 +167,9 @@ impl OpenKey {
 
     /// Completes the operations so far. Towards another node it only starts to, and gives the queue to wait for.
     #[inline(always)]
-    pub fn flush(&self, scope: Scope) -> Outcome<Option<&Arc<RemoteQueue>>> {
+    pub fn flush(&self, scope: FlushScope) -> Outcome<Option<&Arc<RemoteQueue>>> {
         if let Some(AnyQueue::Local(queue)) = &self.queue {
-            queue.flush(scope == Scope::End)?;
+            queue.flush(scope == FlushScope::End)?;
         }
         Ok(self.remote().inspect(|queue| queue.with(|batcher| batcher.start_flush(scope))))
     }

@@ -10,7 +10,7 @@ use crate::base::Result;
 use crate::base::copy::copy;
 use crate::base::error::ensure;
 use crate::datatype::{Buffer, Datatype, Named, Op, Reducer};
-use crate::transport::completion::Failure;
+use crate::transport::completion::AmFailure;
 
 /// No element spans more bytes.
 pub const WIDEST: usize = 64;
@@ -169,7 +169,7 @@ pub struct Decoder(Option<Accumulate>);
 
 impl Decoder {
     #[inline]
-    pub fn decode(&mut self, header: RequestHeader) -> std::result::Result<&Accumulate, Failure> {
+    pub fn decode(&mut self, header: RequestHeader) -> std::result::Result<&Accumulate, AmFailure> {
         if self.0.as_ref().is_none_or(|last| last.code != header.code) {
             self.0 = Accumulate::decode(header.code);
         }
@@ -177,7 +177,7 @@ impl Decoder {
             let is_piece = it.gap.is_none() || header.len == it.unit;
             is_piece && it.takes(header.len, header.fetches) && it.operands() == usize::from(header.operands)
         };
-        self.0.as_ref().filter(is_valid).ok_or(Failure::Refused)
+        self.0.as_ref().filter(is_valid).ok_or(AmFailure::Refused)
     }
 }
 

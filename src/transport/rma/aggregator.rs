@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::batch::Batcher;
 use super::remote::RemotePath;
 use super::request::HEADER;
-use super::{Atomic, Outcome, Scope, Transfer, Word};
+use super::{Atomic, FlushScope, Outcome, Transfer, Word};
 use crate::base::Peer;
 use crate::datatype::Buffer;
 use crate::transport::completion::Completion;
@@ -133,7 +133,7 @@ impl Aggregator {
             return Vec::new();
         }
         for (_, (mut batcher, _)) in self.batchers.drain() {
-            batcher.start_flush(Scope::Target);
+            batcher.start_flush(FlushScope::Target);
             self.flushing.extend(batcher.path.completion);
         }
         self.unsent.clear();

@@ -8,13 +8,13 @@ use super::request::{HEADER, RequestHeader, Verb, WORD};
 use super::timer::{Age, Found};
 use super::{AccumulateArgs, Atomic, Word, WordOp};
 use crate::datatype::{Buffer, Datatype};
-use crate::transport::completion::Destination;
+use crate::transport::completion::ReplyRange;
 
 /// Requests that have not been sent, and where their replies go.
 #[derive(Default)]
 pub struct Batch {
     words: Vec<u64>,
-    pub results: Vec<Destination>,
+    pub results: Vec<ReplyRange>,
     /// The bytes that `results` take.
     pub reply_len: usize,
     /// The header of the last request if that is an update of one word, and else zero.
@@ -46,7 +46,7 @@ impl Batch {
     /// Takes out the requests in the first `len` bytes, and hands over their `reply`.
     pub fn complete_front(&mut self, len: usize, reply: &[u8]) {
         self.words.drain(..len / WORD);
-        self.results.drain(..Destination::scatter(&self.results, reply));
+        self.results.drain(..ReplyRange::scatter(&self.results, reply));
         self.reply_len -= reply.len();
     }
 
@@ -58,7 +58,7 @@ impl Batch {
 
     pub fn shrink_to(&mut self, bytes: usize) {
         self.words.shrink_to(bytes / WORD);
-        self.results.shrink_to(bytes / size_of::<Destination>());
+        self.results.shrink_to(bytes / size_of::<ReplyRange>());
     }
 }
 
@@ -78,8 +78,8 @@ impl<'a> Transfer<'a> {
 
     /// Where the reply for some of its bytes goes, if it is a get.
     #[inline(always)]
-    pub fn destination(self, at: usize, len: usize) -> Option<Destination> {
-        if let Self::Get(buffer) = self { Some(Destination::new(buffer, at, len)) } else { None }
+    pub fn destination(self, at: usize, len: usize) -> Option<ReplyRange> {
+        if let Self::Get(buffer) = self { Some(ReplyRange::new(buffer, at, len)) } else { None }
     }
 }
 
@@ -114,7 +114,7 @@ impl<P: Path> Batcher<P> {
 
     /// Adds a request, whose operands `fill` writes. It fetches if it has a `result`.
     #[inline(always)]
-    fn push(&mut self, header: RequestHeader, result: Option<Destination>, fill: impl FnOnce(&mut [u8])) {
+    fn push(&mut self, header: RequestHeader, result: Option<ReplyRange>, fill: impl FnOnce(&mut [u8])) {
         let (batch, len) = (&mut self.batch, header.operand_bytes());
         let requests = batch.requests().len() + HEADER + len.next_multiple_of(WORD);
         if !P::fits(requests, batch.reply_len + header.reply_bytes()) {
@@ -166,7 +166,7 @@ impl<P: Path> Batcher<P> {
             let (code, address) = (accumulate.code(), address.wrapping_add_signed(offset));
             let (verb, fetches) = (Verb::Accumulate, result.is_some());
             let header = RequestHeader { verb, code, operands: times as u8, fetches, address, len };
-            let result = result.map(|result| Destination::new(result, at, len));
+            let result = result.map(|result| ReplyRange::new(result, at, len));
             self.push(header, result, |to| pack(operands, at * times, to));
             at += len;
         });
@@ -192,7 +192,7 @@ impl<P: Path> Batcher<P> {
             Atomic::CompareSwap(expected, new) => [expected, new],
         };
         let (header, old) =
-            (atomic_header(atomic, true, address, size_of::<W>()), Destination::new(old, 0, size_of::<W>()));
+            (atomic_header(atomic, true, address, size_of::<W>()), ReplyRange::new(old, 0, size_of::<W>()));
         self.push(header, Some(old), |to| to.copy_from_slice(&cast_slice(&operands)[..to.len()]));
     }
 
@@ -210,7 +210,7 @@ impl<P: Path> Batcher<P> {
         for at in (0..into.len()).step_by(P::LONGEST) {
             let len = P::LONGEST.min(into.len() - at);
             let header = atomic_header(Atomic::<W>::Load, true, address + at, len);
-            self.push(header, Some(Destination::new(into, at, len)), |_| {});
+            self.push(header, Some(ReplyRange::new(into, at, len)), |_| {});
         }
     }
 }

@@ -27,19 +27,19 @@ unsafe impl Send for Chain {}
 
 struct AreaQueue {
     /// Each with its offset in the area.
-    entries: Vec<(usize, Step)>,
+    entries: Vec<(usize, ChainedOp)>,
     /// The data of its puts, end to end.
     data: Vec<u8>,
     /// For each hash of a word's offset, the last update that had it. A stale one names some other entry.
     recent: [u8; RECENT],
-    /// The entries from here on are updates, but for the first. No update moves up across any other step.
+    /// The entries from here on are updates, but for the first. No update moves up across any other operation.
     floor: usize,
 }
 
 const _: () = assert!(CAPACITY <= u8::MAX as usize + 1);
 
 /// A word has `size` bytes. A `Put` takes the next bytes of the queue's data.
-enum Step {
+enum ChainedOp {
     Update { op: WordOp, size: u8, value: u64 },
     Put { len: usize },
     PutLent { from: *const u8, len: usize },
@@ -86,8 +86,8 @@ impl Chain {
                 queue.data.set_len(queue.data.len() + len);
             }
             match queue.entries.last_mut() {
-                Some((start, Step::Put { len: last })) if *start + *last == offset => *last += len,
-                _ => queue.push(offset, Step::Put { len }),
+                Some((start, ChainedOp::Put { len: last })) if *start + *last == offset => *last += len,
+                _ => queue.push(offset, ChainedOp::Put { len }),
             }
         });
     }
@@ -96,8 +96,8 @@ impl Chain {
     #[inline(always)]
     pub fn put_lent(&mut self, target: AreaRange<u8>, source: RawBytes<'static>) {
         let (area, offset, len) = warm(target, prefetch_for_write);
-        let step = Step::PutLent { from: source.start(), len: len.min(source.size()) };
-        self.add(area, |queue| queue.push(offset, step));
+        let chained = ChainedOp::PutLent { from: source.start(), len: len.min(source.size()) };
+        self.add(area, |queue| queue.push(offset, chained));
     }
 
     #[inline(always)]
@@ -105,12 +105,12 @@ impl Chain {
         let (area, offset, len) = warm(target, prefetch);
         let (to, len) = (dest.start(), len.min(dest.size()));
         self.add(area, |queue| match queue.entries.last_mut() {
-            Some((start, Step::Get { to: first, len: last }))
+            Some((start, ChainedOp::Get { to: first, len: last }))
                 if *start + *last == offset && first.wrapping_add(*last) == to =>
             {
                 *last += len
             }
-            _ => queue.push(offset, Step::Get { to, len }),
+            _ => queue.push(offset, ChainedOp::Get { to, len }),
         });
     }
 
@@ -119,9 +119,9 @@ impl Chain {
     pub fn fetch<W: Word>(&mut self, target: AreaRange<W>, atomic: Atomic<W>, old: RawWord<W>) {
         let (area, offset, _) =
             warm(target, if matches!(atomic, Atomic::Load) { prefetch } else { prefetch_for_write });
-        let step =
-            Step::Fetch { atomic: atomic.map(W::into), size: word_size::<W>(), to: old.bytes().start() };
-        self.add(area, |queue| queue.push(offset, step));
+        let chained =
+            ChainedOp::Fetch { atomic: atomic.map(W::into), size: word_size::<W>(), to: old.bytes().start() };
+        self.add(area, |queue| queue.push(offset, chained));
     }
 
     #[inline(always)]
@@ -150,7 +150,7 @@ impl Chain {
     pub fn issue(&mut self) {
         self.count = 0;
         for area in self.targets.drain(..) {
-            // SAFETY: the area and each step came from an `AreaRange`, and from bytes that may be kept.
+            // SAFETY: the area and each operation came from an `AreaRange`, and from bytes that may be kept.
             unsafe {
                 self.queues[area as usize].iter_mut().for_each(|queue| queue.run(area_start(area)));
                 wake_waiters((area, 0, usize::MAX));
@@ -169,9 +169,9 @@ fn warm<W: Word>(target: AreaRange<W>, prefetch: fn(*const u8)) -> (u32, usize, 
 
 impl AreaQueue {
     #[inline(always)]
-    fn push(&mut self, offset: usize, step: Step) {
+    fn push(&mut self, offset: usize, chained: ChainedOp) {
         self.floor = self.entries.len();
-        self.entries.push((offset, step));
+        self.entries.push((offset, chained));
     }
 
     /// Joins the last update of the same word if that is of the same kind, and nothing else came since.
@@ -182,8 +182,8 @@ impl AreaQueue {
         let last = self.entries.len().wrapping_sub(1);
         // Whether a stale one lies within the queue is a matter of chance, and so no matter for a branch.
         let index = usize::from(*recent).min(last);
-        if let Some((_, step)) = self.entries.get_mut(index).filter(|entry| entry.0 == offset)
-            && let Step::Update { op: kind, size: bytes, value: earlier } = step
+        if let Some((_, chained)) = self.entries.get_mut(index).filter(|entry| entry.0 == offset)
+            && let ChainedOp::Update { op: kind, size: bytes, value: earlier } = chained
             && (*kind, *bytes) == (op, size)
             && index >= self.floor
             // A word that is set may be a flag, which stays behind all that came before it.
@@ -193,31 +193,31 @@ impl AreaQueue {
             return;
         }
         *recent = self.entries.len() as u8;
-        self.entries.push((offset, Step::Update { op, size, value }));
+        self.entries.push((offset, ChainedOp::Update { op, size, value }));
     }
 
     /// # Safety
-    /// The steps are valid for the area that starts there.
+    /// The operations are valid for the area that starts there.
     #[inline(always)]
     unsafe fn run(&mut self, area: *mut u8) {
         let mut data = self.data.as_ptr();
-        for (offset, step) in &self.entries {
+        for (offset, chained) in &self.entries {
             // SAFETY: the caller's promise. The puts use up exactly the data.
             unsafe {
                 let at = area.add(*offset);
-                match *step {
-                    Step::Update { op, size: 8, value } => u64::update(at, op, value),
-                    Step::Update { op, value, .. } => u32::update(at, op, value as u32),
-                    Step::Put { len } => {
+                match *chained {
+                    ChainedOp::Update { op, size: 8, value } => u64::update(at, op, value),
+                    ChainedOp::Update { op, value, .. } => u32::update(at, op, value as u32),
+                    ChainedOp::Put { len } => {
                         copy_words(at, data, len);
                         data = data.add(len);
                     }
-                    Step::PutLent { from, len } => copy_bytes(at, from, len),
-                    Step::Get { to, len } => copy_bytes(to, at, len),
-                    Step::Fetch { atomic, size: 8, to } => {
+                    ChainedOp::PutLent { from, len } => copy_bytes(at, from, len),
+                    ChainedOp::Get { to, len } => copy_bytes(to, at, len),
+                    ChainedOp::Fetch { atomic, size: 8, to } => {
                         to.cast::<u64>().write_unaligned(u64::fetch(at, atomic))
                     }
-                    Step::Fetch { atomic, to, .. } => {
+                    ChainedOp::Fetch { atomic, to, .. } => {
                         to.cast::<u32>().write_unaligned(u32::fetch(at, atomic.map(|word| word as u32)));
                     }
                 }

@@ -17,7 +17,7 @@ use crate::datatype::Buffer;
 use crate::runtime::engine;
 use crate::shm::heap::Mapped;
 use crate::shm::symmetric::Areas;
-use crate::transport::{Am, Failure, Handler, ReplyTo, register};
+use crate::transport::{Am, AmFailure, Handler, ReplyTo, register};
 
 /// So many bytes ahead, the lines of short requests are fetched, so that their misses overlap.
 const AHEAD: usize = 16 * HEADER;
@@ -90,7 +90,7 @@ pub(super) fn execute(control: &RmaControl, requests: &[u8], reply: &mut [u8]) -
 
 /// Ends the job for a request whose origin cannot be told.
 #[cold]
-pub(super) fn fail(origin: u32, failure: Failure) -> ! {
+pub(super) fn fail(origin: u32, failure: AmFailure) -> ! {
     engine().job().abort(1, &format!("a one-sided operation of rank {origin} has failed: {failure}"))
 }
 
@@ -123,18 +123,18 @@ impl Exposed {
             short_address(rest).and(rest.get(AHEAD..)).and_then(warm);
             let accumulate = (header.verb == Verb::Accumulate).then(|| decoder.decode(header)).transpose()?;
             let span = accumulate.map_or(header.len, |accumulate| accumulate.span(header.len));
-            let wanted = header.address..header.address.checked_add(span).ok_or(Failure::Refused)?;
+            let wanted = header.address..header.address.checked_add(span).ok_or(AmFailure::Refused)?;
             if wanted.start < checked.start || checked.end < wanted.end {
-                checked = self.around(&wanted).ok_or(Failure::Refused)?;
+                checked = self.around(&wanted).ok_or(AmFailure::Refused)?;
             }
-            let room = reply.split_off_mut(..header.reply_bytes()).ok_or(Failure::Refused)?;
+            let room = reply.split_off_mut(..header.reply_bytes()).ok_or(AmFailure::Refused)?;
             let (memory, len) = (std::ptr::with_exposed_provenance_mut(header.address), header.len);
             // SAFETY: the bytes at `memory` are exposed, and so valid for others to access. The operands and the room
             // have the lengths that the header states, and an accumulate has been checked and holds its lock.
             unsafe {
                 match (accumulate, header.verb, header.operands, header.fetches, header.code[1]) {
                     (Some(accumulate), ..) => {
-                        lock.as_mut().ok_or(Failure::Refused)?.cover(header.address);
+                        lock.as_mut().ok_or(AmFailure::Refused)?.cover(header.address);
                         let old = header.fetches.then_some(room.as_mut_ptr());
                         accumulate.apply(memory, operands.as_ptr(), old, len);
                     }
@@ -146,11 +146,11 @@ impl Exposed {
                         put_bytes(memory, operands.as_ptr(), len);
                     }
                     (_, Verb::Copy, 0, true, _) => copy(room.as_mut_ptr(), memory, len),
-                    _ => return Err(Failure::Refused),
+                    _ => return Err(AmFailure::Refused),
                 }
             }
         }
-        (requests.0.is_empty() && reply.is_empty()).then_some(()).ok_or(Failure::Refused)
+        (requests.0.is_empty() && reply.is_empty()).then_some(()).ok_or(AmFailure::Refused)
     }
 }
 
@@ -162,7 +162,7 @@ unsafe fn atomics<W: Word>(header: RequestHeader, memory: *mut u8, data: &[u8], 
     let atomic =
         Atomic::decode(header.code[0], |index| index).filter(|atomic| atomic.encode().1 == header.operands);
     let atomic =
-        atomic.filter(|_| (header.address | header.len).is_multiple_of(size)).ok_or(Failure::Refused)?;
+        atomic.filter(|_| (header.address | header.len).is_multiple_of(size)).ok_or(AmFailure::Refused)?;
     for at in (0..header.len).step_by(size) {
         let operand = |index: usize| pod_read_unaligned::<W>(&data[index * header.len + at..][..size]);
         // SAFETY: the caller's promise, and the word is aligned.
@@ -170,7 +170,7 @@ unsafe fn atomics<W: Word>(header: RequestHeader, memory: *mut u8, data: &[u8], 
             match (atomic.map(operand), room.get_mut(at..at + size)) {
                 (Atomic::Update(op, value), None) => W::update(memory.add(at), op, value),
                 (atomic, Some(old)) => old.copy_from_slice(bytes_of(&W::fetch(memory.add(at), atomic))),
-                (_, None) => return Err(Failure::Refused),
+                (_, None) => return Err(AmFailure::Refused),
             }
         }
     }

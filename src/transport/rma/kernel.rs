@@ -13,13 +13,13 @@ use super::control::{GRANULE, RmaControl};
 use super::request::{Outcome, RequestHeader, Requests, Verb};
 use crate::base::counters::{Counter, count};
 use crate::shm::kernel_copy::{CopyDirection, MOST_RANGES, range};
-use crate::transport::completion::Failure;
+use crate::transport::completion::AmFailure;
 
 /// The kernel copies less than 2 GiB in one call.
 const LONGEST_CALL: usize = 1 << 30;
 
 /// Neighboring requests of one kind.
-type Group<'a> = std::iter::Take<Requests<'a>>;
+type RequestRun<'a> = std::iter::Take<Requests<'a>>;
 
 /// The memory of another process.
 pub trait PrivateMemory {
@@ -103,7 +103,12 @@ pub fn execute(memory: &impl PrivateMemory, control: &RmaControl, batch: &mut Ba
 }
 
 /// Puts or gets. What is done of a group that fails does no harm when it is done again.
-fn copy_group(memory: &impl PrivateMemory, way: CopyDirection, group: Group, mut reply: &mut [u8]) -> bool {
+fn copy_group(
+    memory: &impl PrivateMemory,
+    way: CopyDirection,
+    group: RequestRun,
+    mut reply: &mut [u8],
+) -> bool {
     let mut ranges = Ranges::default();
     for (header, operands) in group {
         let room = reply.split_off_mut(..header.reply_bytes()).expect("the reply has room");
@@ -119,7 +124,7 @@ fn copy_group(memory: &impl PrivateMemory, way: CopyDirection, group: Group, mut
 fn accumulate_group(
     memory: &impl PrivateMemory,
     control: &RmaControl,
-    group: Group,
+    group: RequestRun,
     mut reply: &mut [u8],
 ) -> Outcome<bool> {
     let (mut decoder, mut ranges, mut low, mut high) = (Decoder::default(), Ranges::default(), usize::MAX, 0);
@@ -154,6 +159,6 @@ fn accumulate_group(
     match if ranges.bytes == 0 { 0 } else { write() } {
         written if written == ranges.bytes => Ok(true),
         0 => Ok(false),
-        _ => Err(Failure::Refused),
+        _ => Err(AmFailure::Refused),
     }
 }

@@ -36,11 +36,17 @@ pub enum Memory {
 
 /// While it exists, the holders of its key can access some memory. Its drop waits for a request that is being served.
 pub struct Exposure {
-    pub key: Key,
+    key: Key,
     _serving: (Option<Registration>, Option<Server>),
     /// For [`Memory::Regions`].
     pub attached: Option<Box<Mutex<Attached>>>,
     pub(super) memory: Memory,
+}
+
+impl Exposure {
+    pub fn key(&self) -> Key {
+        self.key
+    }
 }
 
 /// Exposes memory to this node, and perhaps to others.

@@ -20,7 +20,7 @@ use crate::runtime::{self, ExternalWork, ProcessName, engine};
 use crate::shm::SPINS;
 use crate::shm::heap::MappedAs;
 use crate::shm::kernel_copy::{CopyDirection, PeerMemory, WriteGate};
-use crate::transport::completion::{Destination, Failure};
+use crate::transport::completion::{AmFailure, ReplyRange};
 
 /// From this length on, a run is worth a system call of its own.
 const LONG_RUN: usize = 2048;
@@ -98,7 +98,7 @@ impl LocalTarget for Neighbor {
         match how {
             Waiting::Woken => runtime::wait(ready),
             Waiting::Polling => runtime::wait_for_memory(|| ready().then_some(())),
-            Waiting::InLook => return timer::wait(ready).then_some(()).ok_or(Failure::Lost),
+            Waiting::InLook => return timer::wait(ready).then_some(()).ok_or(AmFailure::Lost),
         }
         Ok(())
     }
@@ -182,7 +182,7 @@ impl<T: LocalTarget> LocalPath<T> {
             posted = taken;
             target.wait(Waiting::Woken, &mut || posted.is_served())?;
         }
-        posted.collect(|reply| _ = Destination::scatter(&batch.results, reply));
+        posted.collect(|reply| _ = ReplyRange::scatter(&batch.results, reply));
         Ok(true)
     }
 
@@ -211,7 +211,7 @@ impl<T: LocalTarget> LocalPath<T> {
             control.wake_helper();
             target.wait(how(Waiting::Woken), &mut || posted.is_served())?;
         }
-        posted.collect(|reply| _ = Destination::scatter(&batch.results, reply));
+        posted.collect(|reply| _ = ReplyRange::scatter(&batch.results, reply));
         Ok(())
     }
 }

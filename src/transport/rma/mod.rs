@@ -47,7 +47,7 @@ pub use execute::{Registration, serve};
 pub use key::{Exposure, Key, Memory, expose, map};
 pub use queue::RemoteQueue;
 pub use regions::{Attached, RegionCache, RegionDirectory};
-pub use remote::{Bracket, Client, LONG_RUN, Prefix, Scope};
+pub use remote::{Bracket, Client, ClientHeader, FlushScope, LONG_RUN};
 pub use request::Outcome;
 pub use server::{Server, wake_helper, wake_helper_within};
 pub use word::{Atomic, Word, WordOp};

@@ -14,7 +14,7 @@ use super::control::RmaControl;
 use super::execute::{Exposed, fuzz};
 use super::kernel::PrivateMemory;
 use super::local::{LocalPath, LocalTarget, Waiting};
-use super::remote::{Bracket, Client, Network, Prefix, RemotePath, Scope};
+use super::remote::{Bracket, Client, ClientHeader, FlushScope, Network, RemotePath};
 use super::request::{RequestHeader, Requests, Verb};
 use super::timer::Found;
 use super::{Accumulate, Atomic, WordOp};
@@ -23,7 +23,7 @@ use crate::datatype::{Buffer, Named, Op};
 use crate::runtime::ProcessName;
 use crate::shm::kernel_copy::CopyDirection;
 use crate::transport::Am;
-use crate::transport::completion::{Failure, PendingReply};
+use crate::transport::completion::{AmFailure, PendingReply};
 use crate::transport::ofi::Pace;
 
 /// More than a batch holds, so that long operations are cut.
@@ -40,7 +40,7 @@ fn read(buffer: &Buffer<'_>) -> Vec<u64> {
     words
 }
 
-type Message = (Prefix, Vec<u8>, Option<PendingReply>);
+type Message = (ClientHeader, Vec<u8>, Option<PendingReply>);
 
 struct Target {
     memory: Buffer<'static>,
@@ -70,24 +70,24 @@ impl Target {
     }
 
     fn remote(self: &Arc<Self>, has_client: bool) -> Batcher<RemotePath<Arc<Self>>> {
-        let client = Client { am: Am::Windows, prefix: Prefix::default(), note_wait: Arc::new(drop) };
+        let client = Client { am: Am::Windows, header: ClientHeader::default(), note_wait: Arc::new(drop) };
         Batcher::new(RemotePath::new(self.clone(), has_client.then_some(client)))
     }
 
     fn take_message(&self) {
-        let (prefix, requests, reply) =
+        let (header, requests, reply) =
             lock(&self.inbox).pop_front().expect("the origin waits for a message");
         if self.is_lost.load(Relaxed) {
             return;
         }
-        lock(&self.codes).extend([prefix.before].iter().filter(|&&code| code != 0));
-        if prefix.before != 0 && self.is_full.load(Relaxed) {
+        lock(&self.codes).extend([header.before].iter().filter(|&&code| code != 0));
+        if header.before != 0 && self.is_full.load(Relaxed) {
             assert!(lock(&self.inbox).is_empty(), "nothing follows the message that opens a bracket");
-            return reply.expect("it gets a reply").complete(Err(Failure::Again));
+            return reply.expect("it gets a reply").complete(Err(AmFailure::Again));
         }
         let mut bytes = vec![0; reply.as_ref().map_or(0, PendingReply::bytes_expected)];
         let outcome = self.exposed.execute(Some(&self.control), &requests, &mut bytes);
-        lock(&self.codes).extend([prefix.after].iter().filter(|&&code| code != 0));
+        lock(&self.codes).extend([header.after].iter().filter(|&&code| code != 0));
         match reply {
             Some(reply) => reply.complete(outcome.map(|()| &bytes[..])),
             None => outcome.expect("a request without a reply is valid"),
@@ -98,7 +98,7 @@ impl Target {
 impl Network for Arc<Target> {
     fn send(&self, am: Am, _: Pace, parts: [&[u8]; 2], reply: Option<PendingReply>) {
         let message = match am {
-            Am::Rma => (Prefix::default(), parts.concat(), reply),
+            Am::Rma => (ClientHeader::default(), parts.concat(), reply),
             _ => (bytemuck::pod_read_unaligned(parts[0]), parts[1].to_vec(), reply),
         };
         lock(&self.inbox).push_back(message);
@@ -151,9 +151,9 @@ impl LocalTarget for Arc<Target> {
     }
 
     /// The target's helper thread runs while the origin waits.
-    fn wait(&self, _: Waiting, ready: &mut dyn FnMut() -> bool) -> Result<(), Failure> {
+    fn wait(&self, _: Waiting, ready: &mut dyn FnMut() -> bool) -> Result<(), AmFailure> {
         if self.is_lost.load(Relaxed) {
-            return Err(Failure::Lost);
+            return Err(AmFailure::Lost);
         }
         let Target { control, exposed, .. } = &**self;
         control.serve(|_, requests, reply| exposed.execute(Some(control), requests, reply).unwrap(), drop);
@@ -163,15 +163,20 @@ impl LocalTarget for Arc<Target> {
 }
 
 /// A kind, the first word, the number of words, and a value.
-type Step = (u8, usize, usize, u64);
+type PlannedOp = (u8, usize, usize, u64);
 
-fn steps() -> impl Strategy<Value = Vec<Step>> {
+fn steps() -> impl Strategy<Value = Vec<PlannedOp>> {
     let len = prop_oneof![6 => 1..4_usize, 2 => 1..600_usize, 1 => 4000..9000_usize];
     vec((0..5_u8, prop_oneof![0..8_usize, 0..WORDS - 9000], len, any::<u64>()), 0..16)
 }
 
 /// Issues the steps, and checks all results and the memory against running them one by one.
-fn play<P: Path>(target: &Target, mut origin: Batcher<P>, steps: &[Step], flush: impl Fn(&mut Batcher<P>)) {
+fn play<P: Path>(
+    target: &Target,
+    mut origin: Batcher<P>,
+    steps: &[PlannedOp],
+    flush: impl Fn(&mut Batcher<P>),
+) {
     let (ty, mut model, mut results) = (Named::Uint64.datatype(), vec![0_u64; WORDS], Vec::new());
     for &(kind, first, len, value) in steps {
         let (address, bytes, words) = (target.address + 8 * first, 8 * len, &mut model[first..first + len]);
@@ -204,7 +209,7 @@ fn play<P: Path>(target: &Target, mut origin: Batcher<P>, steps: &[Step], flush:
     assert!(read(&target.memory) == model);
 }
 
-fn flush_remote(origin: &mut Batcher<RemotePath<Arc<Target>>>, scope: Scope) -> Result<(), Failure> {
+fn flush_remote(origin: &mut Batcher<RemotePath<Arc<Target>>>, scope: FlushScope) -> Result<(), AmFailure> {
     origin.start_flush(scope);
     origin.wait()
 }
@@ -225,7 +230,7 @@ proptest! {
         target.is_full.store(is_full, Relaxed);
         origin.enclose(Bracket { before: 1, after: 2 });
         play(&target, origin, &steps, |origin| {
-            flush_remote(origin, Scope::End).unwrap();
+            flush_remote(origin, FlushScope::End).unwrap();
             origin.enclose(Bracket { before: 1, after: 2 });
         });
         let codes = lock(&target.codes);
@@ -235,7 +240,7 @@ proptest! {
     #[test]
     fn each_operation_happens_once_without_a_client(steps in steps()) {
         let target = Target::new(0);
-        play(&target, target.remote(false), &steps, |origin| flush_remote(origin, Scope::Target).unwrap());
+        play(&target, target.remote(false), &steps, |origin| flush_remote(origin, FlushScope::Target).unwrap());
     }
 
     #[test]
@@ -267,7 +272,7 @@ fn a_flush_fails_if_its_target_is_lost_and_leaves_the_result_alone() {
     local.copy(Transfer::Get(&result), 0..8, target.address);
     remote.enclose(Bracket { before: 1, after: 2 });
     remote.copy(Transfer::Get(&result), 0..8, target.address);
-    assert_eq!([local.flush(), flush_remote(&mut remote, Scope::End)], [Err(Failure::Lost); 2]);
+    assert_eq!([local.flush(), flush_remote(&mut remote, FlushScope::End)], [Err(AmFailure::Lost); 2]);
     assert_eq!(read(&result), [9]);
 }
 
@@ -276,7 +281,7 @@ fn a_target_refuses_the_first_request_beyond_its_memory_and_all_after_it() {
     let target = Target::new(0);
     let mut origin = target.remote(false);
     _ = [WORDS - 1, WORDS, 0].map(|at| origin.update(target.address + 8 * at, WordOp::Add, 5_u64));
-    assert_eq!(flush_remote(&mut origin, Scope::Target), Err(Failure::Refused));
+    assert_eq!(flush_remote(&mut origin, FlushScope::Target), Err(AmFailure::Refused));
     assert_eq!([0, WORDS - 1].map(|at| read(&target.memory)[at]), [0, 5]);
 }
 
@@ -289,7 +294,7 @@ fn only_neighboring_updates_of_one_word_are_joined() {
     }
     assert_eq!(origin.batch.requests().len(), 3 * 16);
     origin.fetch(target.address, Atomic::CompareSwap(16_u64, 3), &old);
-    flush_remote(&mut origin, Scope::Target).unwrap();
+    flush_remote(&mut origin, FlushScope::Target).unwrap();
     assert_eq!([read(&old)[0], read(&target.memory)[0]], [16, 3]);
 }
 

@@ -22,7 +22,7 @@ use crate::transport::ofi::{self, MAX_REQUEST, Pace};
 use crate::transport::{Am, Completion};
 
 /// The most bytes of requests in one message, and of replies.
-const CAPACITY: usize = MAX_REQUEST - size_of::<Prefix>();
+const CAPACITY: usize = MAX_REQUEST - size_of::<ClientHeader>();
 /// Without a client, a longer run of a contiguous buffer travels by itself, which saves a copy.
 pub const LONG_RUN: usize = 4096;
 
@@ -45,7 +45,7 @@ impl Network for Peer {
 /// What stands before the requests in a client's message. The transport gives none of it a meaning.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Prefix {
+pub struct ClientHeader {
     pub object: u64,
     pub sender: u32,
     pub kind: u16,
@@ -58,7 +58,7 @@ pub struct Prefix {
 #[derive(Clone)]
 pub struct Client {
     pub am: Am,
-    pub prefix: Prefix,
+    pub header: ClientHeader,
     /// Tells a deadlock report that a reply is awaited, and whether that is the one which opens a bracket.
     pub note_wait: Arc<dyn Fn(bool) + Send + Sync>,
 }
@@ -66,7 +66,7 @@ pub struct Client {
 /// Two nonzero codes, for the client's handler to act on before and after a run of operations.
 ///
 /// The handler may put the first message aside, so nothing follows until it has replied. If that reply is
-/// [`Again`](crate::transport::Failure::Again), the bracket is open, and the message goes again without its `before`.
+/// [`Again`](crate::transport::AmFailure::Again), the bracket is open, and the message goes again without its `before`.
 #[derive(Clone, Copy)]
 pub struct Bracket {
     pub before: u8,
@@ -75,7 +75,7 @@ pub struct Bracket {
 
 /// How far a flush completes operations.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
+pub enum FlushScope {
     /// Their buffers are free, and their results have come.
     Origin,
     Target,
@@ -156,9 +156,9 @@ impl<N: Network> RemotePath<N> {
 
     fn transmit(&self, batch: &Batch, codes: Bracket, pace: Pace, reply: Option<PendingReply>) {
         match &self.client {
-            Some(Client { am, prefix, .. }) => {
-                let prefix = Prefix { before: codes.before, after: codes.after, ..*prefix };
-                self.network.send(*am, pace, [bytes_of(&prefix), batch.requests()], reply);
+            Some(Client { am, header, .. }) => {
+                let header = ClientHeader { before: codes.before, after: codes.after, ..*header };
+                self.network.send(*am, pace, [bytes_of(&header), batch.requests()], reply);
             }
             None => self.network.send(Am::Rma, pace, [&[], batch.requests()], reply),
         }
@@ -266,7 +266,7 @@ impl<N: Network> Batcher<RemotePath<N>> {
         self.path.completion.as_ref().map_or(Ok(()), Completion::outcome)
     }
 
-    /// Puts all operations up to the next [`Scope::End`] in a bracket. The first of them opens it.
+    /// Puts all operations up to the next [`FlushScope::End`] in a bracket. The first of them opens it.
     pub fn enclose(&mut self, bracket: Bracket) {
         self.path.bracket.get_or_insert(bracket);
     }
@@ -285,19 +285,19 @@ impl<N: Network> Batcher<RemotePath<N>> {
     }
 
     /// Sends what is needed to complete all operations so far.
-    pub(super) fn start_flush(&mut self, scope: Scope) {
-        if scope == Scope::Origin {
+    pub(super) fn start_flush(&mut self, scope: FlushScope) {
+        if scope == FlushScope::Origin {
             return self.send(Pace::Soon);
         }
         let Self { batch, path } = self;
         let has_work = !batch.is_empty() || path.is_unconfirmed;
-        match path.bracket.filter(|_| scope == Scope::End) {
+        match path.bracket.filter(|_| scope == FlushScope::End) {
             // With all done, nothing rests on when the target closes it.
             Some(bracket) => path.send(batch, bracket.after, Pace::Now, has_work),
             None if has_work || path.must_open() => path.send(batch, 0, Pace::Now, true),
             None => {}
         }
-        if scope == Scope::End {
+        if scope == FlushScope::End {
             path.bracket = None;
             batch.shrink_to(Batch::IDLE_BYTES);
         }

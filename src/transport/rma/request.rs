@@ -10,10 +10,10 @@
 //!
 //! The second form is for a write of one word at most, which so takes 16 bytes in all.
 
-use crate::transport::Failure;
+use crate::transport::AmFailure;
 
 /// Whether requests were carried out.
-pub type Outcome<T = ()> = Result<T, Failure>;
+pub type Outcome<T = ()> = Result<T, AmFailure>;
 
 pub const WORD: usize = size_of::<u64>();
 /// The bytes of the longer header.

@@ -32,9 +32,9 @@ static OWNERS: OnceLock<Vec<Peer>> = OnceLock::new();
 
 struct Map {
     /// As much of the heap as has been handed out. An area starts with it.
-    heap: Span,
+    heap: PageRun,
     /// The first run of variables, if all processes have it.
-    globals: Span,
+    globals: PageRun,
     globals_offset: AtomicUsize,
     mapping: AtomicUsize,
     stride: AtomicUsize,
@@ -42,12 +42,12 @@ struct Map {
 }
 
 /// Whole pages of this process's, which fit in an area.
-struct Span {
+struct PageRun {
     start: AtomicUsize,
     len: AtomicUsize,
 }
 
-impl Span {
+impl PageRun {
     /// The offset of an address, if `more` bytes beyond its own are within too.
     #[inline(always)]
     fn offset(&self, address: *const u8, more: usize) -> Option<usize> {
@@ -84,6 +84,32 @@ pub fn set_globals_len(len: usize) {
     MAP.globals.len.store(SymmetricRange::<u8>::at(MAP.globals_offset.load(Relaxed), len).count, Relaxed);
 }
 
+/// An address that stands for an object on every PE. Whether it is symmetric is checked where it is used.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct SymmetricAddress(*const u8);
+
+impl SymmetricAddress {
+    /// # Safety
+    /// Symmetric memory includes the executable's statics. So on each PE, the bytes that operations reach from this
+    /// address, at any length or [offset](Self::offset), must be set aside for such access, with no reference to them.
+    #[inline(always)]
+    pub unsafe fn new(address: *const u8) -> Self {
+        Self(address)
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(self) -> *const u8 {
+        self.0
+    }
+
+    /// Another part of the same object.
+    #[inline(always)]
+    pub fn offset(self, bytes: isize) -> Self {
+        Self(self.0.wrapping_offset(bytes))
+    }
+}
+
 /// Aligned words that lie within an area.
 #[derive(Clone, Copy)]
 pub struct SymmetricRange<W> {
@@ -96,7 +122,7 @@ impl<W: Word> SymmetricRange<W> {
     /// The words at an address in the heap or in the first run of variables. There must be some.
     #[inline(always)]
     pub fn find(address: *const u8, count: usize) -> Option<Self> {
-        // An aligned word cannot lie across the end of a span.
+        // An aligned word cannot lie across the end of a run of pages.
         let more = count.wrapping_sub(1).checked_mul(size_of::<W>())?;
         let address = address.cast::<W>().is_aligned().then_some(address)?;
         let in_globals = || Some(MAP.globals.offset(address, more)? + MAP.globals_offset.load(Relaxed));
@@ -118,7 +144,7 @@ impl<W: Word> SymmetricRange<W> {
     }
 
     /// # Safety
-    /// There is an area with this number, and the range is not empty.
+    /// There is an area with this number, and the range is not empty and is that of a [`SymmetricAddress`].
     #[inline(always)]
     pub unsafe fn in_area(self, area: u32) -> AreaRange<W> {
         AreaRange { area, range: self }

@@ -19,8 +19,8 @@ const TRADERS: usize = 16;
 /// What memory is wanted for.
 #[derive(Clone, Copy)]
 pub enum MemoryUse {
-    /// The space of a channel's first ring. It may fill half of the budget.
-    Space,
+    /// The payload area of a channel's first ring. It may fill half of the budget.
+    PayloadArea,
     /// Chunks, which may fill three quarters.
     Chunks,
     /// A larger ring, for a channel that is entitled to it.
@@ -76,7 +76,7 @@ impl Charge {
     /// Takes more, if the budget allows it.
     pub fn add(&mut self, bytes: usize, purpose: MemoryUse) -> bool {
         let level = match purpose {
-            MemoryUse::Space => self.budget.limit / 2,
+            MemoryUse::PayloadArea => self.budget.limit / 2,
             MemoryUse::Chunks => self.budget.limit / 4 * 3,
             MemoryUse::Ring => self.budget.limit,
             MemoryUse::Progress => usize::MAX,
@@ -183,7 +183,7 @@ mod tests {
     fn each_use_leaves_room_for_those_that_matter_more() {
         let mut charge = Charge::new(of_ranks(256));
         let mut fill = |purpose| (0..).take_while(|_| charge.add(1 << 20, purpose)).count();
-        assert_eq!([MemoryUse::Space, MemoryUse::Chunks, MemoryUse::Ring].map(&mut fill), [2, 1, 1]);
+        assert_eq!([MemoryUse::PayloadArea, MemoryUse::Chunks, MemoryUse::Ring].map(&mut fill), [2, 1, 1]);
         assert!(!charge.is_excessive() && charge.add(1, MemoryUse::Progress) && charge.is_excessive());
         charge.clear();
         assert!(charge.add(LEAST, MemoryUse::Ring));

@@ -2,8 +2,8 @@
 //!
 //! The sender makes it, in the receiver's job's memory, when it first has something to say. It is
 //! a [`ChannelControl`] block and a small ring, and only its first page is touched unless the sender's budget pays for the
-//! ring's space. A channel moves to another ring, in a segment of its own, as its traffic changes or when its receiver is
-//! outside MPI. A ring's *space* is its area for the payloads that do not fit a slot.
+//! ring's payload area. A channel moves to another ring, in a segment of its own, as its traffic changes or when its
+//! receiver is outside MPI. The payload area holds the payloads that do not fit a slot.
 
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
@@ -115,11 +115,11 @@ pub struct Moved {
 pub struct RingSize(pub u32);
 
 impl RingSize {
-    /// 2 KiB of slots and 16 KiB of space. Each further size has four times as much.
+    /// 2 KiB of slots and 16 KiB of payload area. Each further size has four times as much.
     pub const FIRST: Self = Self(0);
-    /// 32 KiB of slots and 256 KiB of space.
+    /// 32 KiB of slots and 256 KiB of payload area.
     pub const BUSY: Self = Self(2);
-    /// 128 KiB of slots and 1 MiB of space. A lap outlasts the reader's own cache, so the writer need not take
+    /// 128 KiB of slots and 1 MiB of payload area. A lap outlasts the reader's own cache, so the writer need not take
     /// its lines back from there.
     pub const WIDE: Self = Self(3);
     const LARGEST: Self = Self(5);
@@ -135,11 +135,11 @@ impl RingSize {
 
     /// What a ring costs beyond the one page that every channel has.
     pub fn bytes(self) -> usize {
-        let (slots, space) = self.slots_and_space();
-        space + if self == Self::FIRST { 0 } else { slots * size_of::<Slot<PacketHeader>>() }
+        let (slots, area) = self.slots_and_area();
+        area + if self == Self::FIRST { 0 } else { slots * size_of::<Slot<PacketHeader>>() }
     }
 
-    fn slots_and_space(self) -> (usize, usize) {
+    fn slots_and_area(self) -> (usize, usize) {
         (32 << (2 * self.0), (2 * MAX_PAYLOAD) << (2 * self.0))
     }
 }
@@ -150,18 +150,18 @@ struct RingLayout {
     tokens: Field<TokenPage>,
     consumed: Field<Padded<AtomicU64>>,
     slots: Field<Slot<PacketHeader>>,
-    space: Field<Bytes>,
+    area: Field<Bytes>,
     bytes: usize,
 }
 
 impl RingLayout {
     fn new(size: RingSize) -> Self {
-        let (slots, space) = size.slots_and_space();
+        let (slots, area) = size.slots_and_area();
         let mut layout = LayoutBuilder::default();
         let (control, consumed, slots) = (layout.array(1), layout.array(1), layout.array(slots));
         let tokens = layout.array((size == RingSize::FIRST).into());
-        let space = layout.array(space / LINE_PAIR);
-        Self { control, tokens, consumed, slots, space, bytes: layout.size() }
+        let area = layout.array(area / LINE_PAIR);
+        Self { control, tokens, consumed, slots, area, bytes: layout.size() }
     }
 }
 
@@ -203,11 +203,11 @@ impl RingSegment {
         &self.segment.get(RingLayout::new(self.size).tokens)[0]
     }
 
-    /// Gives the pages of the ring's space back to the system. No unread packet may have its payload there.
-    pub fn release_space(&self, memory: &JobMemory) {
-        let space = self.segment.get(RingLayout::new(self.size).space);
-        let offset = self.extent().offset + (space.as_ptr().addr() - self.segment.start().addr()) as u64;
-        memory.memory().punch(FileExtent { offset, len: size_of_val(space) });
+    /// Gives the pages of the ring's payload area back to the system. No unread packet may have its payload there.
+    pub fn release_payload_area(&self, memory: &JobMemory) {
+        let area = self.segment.get(RingLayout::new(self.size).area);
+        let offset = self.extent().offset + (area.as_ptr().addr() - self.segment.start().addr()) as u64;
+        memory.memory().punch(FileExtent { offset, len: size_of_val(area) });
     }
 
     /// Keeps a channel's first segment for good.
@@ -223,7 +223,7 @@ impl RingSegment {
         let layout = RingLayout::new(self.size);
         // SAFETY: only the lifetime changes, and the mapping does not move with `self`.
         let segment = unsafe { &*std::ptr::from_ref(&self.segment) };
-        let (slots, area) = (segment.get(layout.slots), PayloadArea::new(segment.get(layout.space)));
+        let (slots, area) = (segment.get(layout.slots), PayloadArea::new(segment.get(layout.area)));
         Ring { slots, area, consumed: &segment.get(layout.consumed)[0] }
     }
 }
@@ -239,7 +239,7 @@ mod tests {
             let segment = RingSegment::create(&memory, size).unwrap();
             // SAFETY: `into_control` keeps the segment.
             let ring = unsafe { segment.ring() };
-            let space = ring.area.address(0);
+            let area = ring.area.address(0);
             let control = segment.into_control();
             let starts = [
                 (&raw const control.sender).addr(),
@@ -248,13 +248,16 @@ mod tests {
                 (&raw const control.reply_slot).addr(),
                 ring.consumed.as_ptr().addr(),
                 ring.slots.as_ptr().addr(),
-                space.addr(),
+                area.addr(),
             ];
             assert_eq!(starts[0] % 4096, 0);
             assert!(starts.iter().all(|start| start % LINE_PAIR == 0) && starts.is_sorted_by(|a, b| a < b));
             assert!(ring.slots.len().is_power_of_two() && ring.area.size().is_power_of_two());
             assert!(ring.area.size() as usize >= 2 * MAX_PAYLOAD);
-            assert!(size != RingSize::FIRST || space.addr() - starts[0] == 4096, "one page, and the space");
+            assert!(
+                size != RingSize::FIRST || area.addr() - starts[0] == 4096,
+                "one page, and the payload area"
+            );
         }
     }
 }

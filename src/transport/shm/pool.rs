@@ -1,5 +1,5 @@
 //! The chunks through which one lane of a sender pipelines long messages to all its receivers. Short ones take a chunk
-//! where their channel has no space of its own.
+//! where their channel has no payload area of its own.
 //!
 //! A receiver reads its chunks in order and counts them in the channel, which is how they come
 //! back. No receiver holds more than a quarter, and data that cannot wait for a chunk goes through the ring.
@@ -59,7 +59,7 @@ pub struct Chunk {
     pub pool: u64,
     pub index: u16,
     /// Where in its place the data starts, so that it lies within a page as its source does.
-    pub skew: u16,
+    pub page_offset: u16,
     pub len: u32,
 }
 
@@ -100,17 +100,17 @@ impl<const COUNT: u16> Chunks<COUNT> {
     /// A chunk for the bytes at a range of addresses, and where to write them.
     #[inline]
     pub fn place(&self, index: u16, source: Range<usize>) -> (Chunk, *mut u8) {
-        let (skew, len) = ((source.start % ALIASING) as u16, source.len() as u32);
-        let chunk = Chunk { pool: self.offset(), index, skew, len };
+        let (page_offset, len) = ((source.start % ALIASING) as u16, source.len() as u32);
+        let chunk = Chunk { pool: self.offset(), index, page_offset, len };
         (chunk, self.data(chunk))
     }
 
     /// Where a chunk's data lies.
     #[inline]
     pub fn data(&self, chunk: Chunk) -> *mut u8 {
-        assert!(chunk.index < COUNT && chunk.skew as usize + chunk.len as usize <= CHUNK_STRIDE);
+        assert!(chunk.index < COUNT && chunk.page_offset as usize + chunk.len as usize <= CHUNK_STRIDE);
         let start = Bytes::start(self.segment.get(self.bytes));
-        start.wrapping_add(chunk.index as usize * CHUNK_STRIDE + chunk.skew as usize)
+        start.wrapping_add(chunk.index as usize * CHUNK_STRIDE + chunk.page_offset as usize)
     }
 }
 

@@ -171,7 +171,7 @@ impl ShmRx {
         match self.segment.replace(next) {
             // SAFETY: the sender has left that ring, and its last packet has been read.
             Some(old) => unsafe { memory.free(old.extent()) },
-            None => self.first.release_space(memory),
+            None => self.first.release_payload_area(memory),
         }
         Ok(())
     }

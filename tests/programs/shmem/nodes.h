@@ -6,24 +6,24 @@ static int is_near(int pe) { return shmem_team_translate_pe(WORLD, pe, SHMEM_TEA
 static void neighbors(void) {
     static const long fixed = 3;
     static int mine, sum, marks[MOST_PES], in[2000], out[2000];
-    int *block = shmem_calloc(1, sizeof *block), near = 0, expected = 0, last = -1;
+    int *block = shmem_calloc(1, sizeof *block), local = 0, expected = 0, last = -1;
     MPI_Comm node;
     MPI_Init(NULL, NULL), MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-    MPI_Comm_size(node, &near), MPI_Finalize();
-    CHECK(near < pes && pes <= MOST_PES && shmem_team_n_pes(SHMEM_TEAM_SHARED) == near);
+    MPI_Comm_size(node, &local), MPI_Finalize();
+    CHECK(local < pes && pes <= MOST_PES && shmem_team_n_pes(SHMEM_TEAM_SHARED) == local);
     *block = mine = me, shmem_barrier_all();
     for (int pe = 0; pe < pes; pe++) {
         int *there = shmem_ptr(block, pe), *global = shmem_ptr(&mine, pe);
         CHECK(is_near(pe) ? *there == pe && *global == pe : !there && !global && !shmem_ptr(&fixed, pe));
         CHECK(shmem_pe_accessible(pe) && shmem_addr_accessible(block, pe) && shmem_addr_accessible(&mine, pe));
-        CHECK(!shmem_addr_accessible(&near, pe) && shmem_long_g(&fixed, pe) == 3);
+        CHECK(!shmem_addr_accessible(&local, pe) && shmem_long_g(&fixed, pe) == 3);
         if (is_near(pe)) expected += pe, last = pe;
     }
     CHECK(!shmem_int_sum_reduce(SHMEM_TEAM_SHARED, &sum, &mine, 1) && sum == expected);
 
     shmem_team_t backwards;
     shmem_ctx_t ctx;
-    CHECK(!shmem_team_split_strided(SHMEM_TEAM_SHARED, near - 1, -1, near, NULL, 0, &backwards));
+    CHECK(!shmem_team_split_strided(SHMEM_TEAM_SHARED, local - 1, -1, local, NULL, 0, &backwards));
     CHECK(!shmem_team_create_ctx(backwards, 0, &ctx) && shmem_team_translate_pe(backwards, 0, WORLD) == last);
     CHECK(shmem_ctx_int_g(ctx, block, 0) == last && shmem_ctx_long_g(ctx, &fixed, 0) == 3);
     shmem_ctx_int_p(ctx, marks + me, 1, 0), shmem_ctx_quiet(ctx);

@@ -11,7 +11,7 @@ use crate::coll::{Prefix, Role};
 use crate::datatype::{Named, Op, Reducer};
 
 /// The arguments that all reductions have.
-pub struct ReduceArgs {
+pub struct RawReduction {
     sendbuf: BufferAddress,
     recvbuf: BufferAddress,
     datatype: MPI_Datatype,
@@ -27,14 +27,14 @@ pub unsafe fn operands(
     datatype: MPI_Datatype,
     op: ReduceOp,
     name: &'static str,
-) -> Result<ReduceArgs> {
+) -> Result<RawReduction> {
     // SAFETY: the caller's promise.
     let (sendbuf, recvbuf) =
         unsafe { (BufferAddress::new(sendbuf, name), BufferAddress::new(recvbuf, "recvbuf")) };
-    Ok(ReduceArgs { sendbuf, recvbuf, datatype, op })
+    Ok(RawReduction { sendbuf, recvbuf, datatype, op })
 }
 
-impl ReduceArgs {
+impl RawReduction {
     #[inline(always)]
     fn bind(&self) -> Result<(Reducer, &'static Datatype)> {
         Ok((self.op.reducer(self.datatype)?, datatype::lookup(self.datatype, "datatype")?))
@@ -60,13 +60,13 @@ impl ReduceArgs {
 }
 
 #[inline(always)]
-pub fn allreduce(args: ReduceArgs, count: usize, comm: &Comm) -> Result<Allreduce<'static>> {
+pub fn allreduce(args: RawReduction, count: usize, comm: &Comm) -> Result<Allreduce<'static>> {
     let (reducer, datatype) = args.bind()?;
     let (mine, result) = (args.mine(count, datatype, comm)?, args.recvbuf.buffer(count, datatype)?);
     Ok(Allreduce { mine, result, reducer })
 }
 
-pub fn reduce(args: ReduceArgs, count: usize, root: i32, comm: &Comm) -> Result<Reduce<'static>> {
+pub fn reduce(args: RawReduction, count: usize, root: i32, comm: &Comm) -> Result<Reduce<'static>> {
     let part = RootRole::of(root, comm)?;
     // A rank that takes no part need not name a type that its operation is defined for.
     let (reducer, datatype) = match part {
@@ -87,7 +87,7 @@ pub fn reduce(args: ReduceArgs, count: usize, root: i32, comm: &Comm) -> Result<
 /// # Safety
 /// `counts` has an element for each rank.
 pub unsafe fn reduce_scatter(
-    args: ReduceArgs,
+    args: RawReduction,
     counts: CountArray,
     comm: &Comm,
 ) -> Result<ReduceScatter<'static>> {
@@ -97,11 +97,11 @@ pub unsafe fn reduce_scatter(
     scattered(args, &counts.collect::<Result<Vec<_>>>()?, comm)
 }
 
-pub fn reduce_scatter_block(args: ReduceArgs, count: usize, comm: &Comm) -> Result<ReduceScatter<'static>> {
+pub fn reduce_scatter_block(args: RawReduction, count: usize, comm: &Comm) -> Result<ReduceScatter<'static>> {
     scattered(args, &vec![count; comm.size()], comm)
 }
 
-fn scattered(args: ReduceArgs, counts: &[usize], comm: &Comm) -> Result<ReduceScatter<'static>> {
+fn scattered(args: RawReduction, counts: &[usize], comm: &Comm) -> Result<ReduceScatter<'static>> {
     let (reducer, datatype) = args.bind()?;
     let total = counts.iter().try_fold(0_usize, |sum, &count| sum.checked_add(count));
     let total = total.ok_or_else(|| error!(Count, "the sum of the counts overflows"))?;
@@ -118,13 +118,13 @@ fn scattered(args: ReduceArgs, counts: &[usize], comm: &Comm) -> Result<ReduceSc
     Ok(ReduceScatter { all, bounds, result, reducer })
 }
 
-pub fn scan(args: ReduceArgs, count: usize, comm: &Comm) -> Result<Scan<'static>> {
+pub fn scan(args: RawReduction, count: usize, comm: &Comm) -> Result<Scan<'static>> {
     comm.require_intra()?;
     let Allreduce { mine, result, reducer } = allreduce(args, count, comm)?;
     Ok(Scan { prefix: Prefix::Inclusive, mine: mine.unwrap_or_else(|| result.clone()), result, reducer })
 }
 
-pub fn exscan(args: ReduceArgs, count: usize, comm: &Comm) -> Result<Scan<'static>> {
+pub fn exscan(args: RawReduction, count: usize, comm: &Comm) -> Result<Scan<'static>> {
     comm.require_intra()?;
     let (reducer, datatype) = args.bind()?;
     let mine = args.mine(count, datatype, comm)?;

@@ -10,7 +10,7 @@ use std::sync::{OnceLock, PoisonError, RwLock, RwLockWriteGuard, Weak};
 use super::value::AttributeValue;
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::symbols::copy_as_is;
-use crate::comm::attribute::{Key, Owner};
+use crate::comm::attribute::{AttributeKey, Owner};
 
 /// The callbacks of all three kinds of object, by the type of a handle.
 pub type CopyFunction<Handle> =
@@ -114,7 +114,7 @@ impl Keyval {
     }
 }
 
-impl Key for Keyval {
+impl AttributeKey for Keyval {
     type Value = AttributeValue;
 
     fn copy(&self, owner: Owner, value: AttributeValue) -> Result<Option<AttributeValue>> {

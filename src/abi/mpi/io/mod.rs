@@ -6,9 +6,9 @@ pub mod datarep;
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::file::{FILES, lookup, to_int};
 use crate::abi::support::handles::info::MEMORY_KINDS;
-use crate::io::{self, File, Mode, Whence};
+use crate::io::{self, AccessMode, File, Whence};
 
-fn mode(amode: i32) -> Result<Mode> {
+fn mode(amode: i32) -> Result<AccessMode> {
     const WAYS: i32 = MPI_MODE_RDONLY | MPI_MODE_WRONLY | MPI_MODE_RDWR;
     const CREATING: i32 = MPI_MODE_CREATE | MPI_MODE_EXCL;
     const OTHERS: i32 =
@@ -20,7 +20,7 @@ fn mode(amode: i32) -> Result<Mode> {
         "amode needs exactly one of MPI_MODE_RDONLY, MPI_MODE_WRONLY and MPI_MODE_RDWR"
     );
     let has = |bit| amode & bit != 0;
-    Ok(Mode {
+    Ok(AccessMode {
         read: !has(MPI_MODE_WRONLY),
         write: !has(MPI_MODE_RDONLY),
         create: has(MPI_MODE_CREATE),

@@ -3,19 +3,19 @@
 use super::common::{self, ToolText, at, index_of, number_of, ready};
 use super::{control, performance};
 use crate::base::Result;
-use crate::base::settings::Scope;
+use crate::base::settings::SettingScope;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CategoryMembers {
     Categories,
-    Settings(Scope),
+    Settings(SettingScope),
     Counters,
 }
 
 const CATEGORIES: [(&str, CategoryMembers, &str); 4] = [
     ("rmpi", CategoryMembers::Categories, "All variables and events of rmpi"),
-    ("launcher", CategoryMembers::Settings(Scope::Launcher), "Settings for the launcher's own work"),
-    ("job", CategoryMembers::Settings(Scope::Job), "Settings for where and how the ranks run"),
+    ("launcher", CategoryMembers::Settings(SettingScope::Launcher), "Settings for the launcher's own work"),
+    ("job", CategoryMembers::Settings(SettingScope::Job), "Settings for where and how the ranks run"),
     ("counters", CategoryMembers::Counters, "Which paths messages and collectives take, and what they hold"),
 ];
 

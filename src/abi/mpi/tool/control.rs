@@ -6,7 +6,7 @@ use super::common::{
 use super::enumeration;
 use crate::abi::mpi::prelude::*;
 use crate::base::Settings;
-use crate::base::settings::{Scope, Setting, TABLE, Value};
+use crate::base::settings::{Setting, SettingScope, TABLE, Value};
 use crate::job::is_offered_a_rank;
 
 /// The room that a tool is told to have for a text that is not known yet. It holds any path.
@@ -22,7 +22,7 @@ pub(super) struct CvarHandle {
 pub(super) static HANDLES: Mutex<ToolHandles<CvarHandle>> = Mutex::new(ToolHandles::NONE);
 
 pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
-    TABLE.iter().filter(|setting| setting.scope != Scope::Program)
+    TABLE.iter().filter(|setting| setting.scope != SettingScope::Program)
 }
 
 /// A rank learns its launcher's flags when it joins the job. Before that it could only guess.

@@ -8,7 +8,7 @@ use crate::abi::support::handles::{datatype, window};
 use crate::diag::check::{CollectiveArguments, Side};
 use crate::diag::profile;
 use crate::job::memory::profile_log::FlowKind;
-use crate::runtime::activity::{self, Span};
+use crate::runtime::activity::{self, MeasuredCall};
 
 /// What a function moves. The numbers are positions of parameters.
 enum MovedData {
@@ -68,7 +68,7 @@ impl ProfileReader {
         Self(PROTOTYPES.iter().map(MovedData::of).collect())
     }
 
-    pub fn begin(&self, call: Arguments) -> Option<Span> {
+    pub fn begin(&self, call: Arguments) -> Option<MeasuredCall> {
         activity::begin(call.number(), matches!(self.0[call.number() as usize - 1], MovedData::Messages))
     }
 

@@ -65,7 +65,7 @@ impl Board {
         // SAFETY: the claim makes the location, which holds `len` bytes, this member's until it publishes.
         fill(&mut unsafe { PostWriter::new(data, len, tuner) });
         let words = self.memory.outboxes()[self.me].slots[slot].header.get();
-        // SAFETY: so it does the slot.
+        // SAFETY: the claim also makes the slot this member's until it publishes.
         unsafe { words.write(header.words(encode(location))) };
         self.cursor.publish(&self.memory);
         self.usage.note(location, len);

@@ -1,4 +1,4 @@
-//! The sending end of a channel: writes packets, with their data in the ring's space or in chunks.
+//! The sending end of a channel: writes packets, with their data in the ring's payload area or in chunks.
 
 mod sizing;
 
@@ -26,8 +26,8 @@ use crate::transport::packet::{HeaderWords, Kind, MAX_PAYLOAD, PacketHeader};
 /// does better in a traded chunk.
 const MOST_PREPARED: usize = 2048;
 
-/// A message of this length sweeps the reader's cache by itself, and gains nothing by a large pool.
-const SWEEPING: usize = 512 << 10;
+/// A message of this length evicts all else from the reader's cache, and gains nothing by a large pool.
+const CACHE_FILLING_LEN: usize = 512 << 10;
 
 /// From this length on, most of a message's chunks are full.
 const FILLING: usize = 4 * CHUNK;
@@ -38,7 +38,7 @@ const PACKED_PART: usize = 4096;
 
 pub struct ShmTx {
     ring: Producer<'static, PacketHeader>,
-    /// The longest payload that it may write: [`INLINE`] until the budget pays for the space, then [`MAX_PAYLOAD`].
+    /// The longest payload it may write: [`INLINE`] until the budget pays for the payload area, then [`MAX_PAYLOAD`].
     longest: usize,
     pair: Pair,
     control: &'static ChannelControl,
@@ -136,7 +136,7 @@ impl ShmTx {
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
         if len > self.longest {
-            self.take_space(MemoryUse::Progress);
+            self.take_payload_area(MemoryUse::Progress);
         }
         self.finds_room(len)
     }
@@ -191,14 +191,14 @@ impl ShmTx {
         }
         if len > self.longest {
             let borrower = self.borrow_from(pool)?;
-            // With no skew it touches the fewest pages.
+            // At the start of its chunk the data touches the fewest pages.
             if let Some((chunk, to)) = pool.lend(borrower, 0..len, PoolPolicy::OVERSUBSCRIBED) {
                 // SAFETY: the chunk is this rank's to write, and holds `len` bytes.
                 unsafe { pack(&mut self.tuner, data, 0, to, len) };
                 self.send_chunk(Kind::EAGER.with(Kind::POOLED), words, chunk);
                 return Some(true);
             }
-            self.fall_back_on_space(pool);
+            self.fall_back_on_payload_area(pool);
         }
         if !self.finds_room(len) {
             self.credit.unspend(len);
@@ -228,11 +228,12 @@ impl ShmTx {
             self.send_chunk(Kind::DATA.with(Kind::POOLED), words, chunk);
             return Some(len);
         }
-        // What goes ahead must not wait for its receiver. The rest would only crowd the caches.
+        // Data sent before the CTS must not wait for its receiver. Later data waits for a chunk to come back,
+        // since more memory in use would only cost cache misses.
         if target != NONE && pool.is_owed_by(borrower) {
             return None;
         }
-        self.fall_back_on_space(pool);
+        self.fall_back_on_payload_area(pool);
         let len = len.min(MAX_PAYLOAD);
         self.finds_room(len).then(|| self.write(Kind::DATA, words, data, at..at + len)).map(|()| len)
     }
@@ -253,10 +254,10 @@ impl ShmTx {
         self.put_inline(kind, words, bytemuck::bytes_of(&chunk));
     }
 
-    /// Takes the ring's space beyond the budget, if no chunk is about to come back.
-    fn fall_back_on_space(&mut self, pool: &Pool) {
+    /// Takes the ring's payload area beyond the budget, if no chunk is about to come back.
+    fn fall_back_on_payload_area(&mut self, pool: &Pool) {
         if self.waits_for_chunk() && self.has_waited_enough(Some(pool)) {
-            self.take_space(MemoryUse::Progress);
+            self.take_payload_area(MemoryUse::Progress);
         }
     }
 
@@ -321,7 +322,7 @@ impl ShmTx {
     fn pool_policy(&self, message_len: usize) -> PoolPolicy {
         let policy = if self.engine.is_oversubscribed() {
             PoolPolicy::OVERSUBSCRIBED
-        } else if message_len >= SWEEPING || self.tuner.choice() == Stores::String {
+        } else if message_len >= CACHE_FILLING_LEN || self.tuner.choice() == Stores::String {
             PoolPolicy::SPARING
         } else {
             PoolPolicy::USUAL

@@ -35,12 +35,12 @@ impl ShmTx {
 
     #[inline(never)]
     pub(super) fn make_room(&mut self, len: usize) -> bool {
-        // A longer one could reach past the ring's space.
+        // A longer one could reach past the ring's payload area.
         assert!(len <= MAX_PAYLOAD);
         self.load.activate();
         if len > self.longest {
             let is_entitled = self.load.is_entitled_to(RingSize::FIRST.bytes());
-            if !self.take_space(if is_entitled { MemoryUse::Ring } else { MemoryUse::Space }) {
+            if !self.take_payload_area(if is_entitled { MemoryUse::Ring } else { MemoryUse::PayloadArea }) {
                 return false;
             } else if self.ring.fits(len) {
                 return true;
@@ -62,8 +62,8 @@ impl ShmTx {
         self.ring.fits(len)
     }
 
-    /// Starts to use the space of a ring of the first size, if the budget allows it.
-    pub(super) fn take_space(&mut self, purpose: MemoryUse) -> bool {
+    /// Starts to use the payload area of a ring of the first size, if the budget allows it.
+    pub(super) fn take_payload_area(&mut self, purpose: MemoryUse) -> bool {
         if self.longest == INLINE && self.sizing.charge.add(RingSize::FIRST.bytes(), purpose) {
             self.longest = MAX_PAYLOAD;
         }
@@ -94,7 +94,7 @@ impl ShmTx {
         !self.waits_for_chunk() && self.has_waited_enough(None) && self.move_to(self.size().larger())
     }
 
-    /// Whether it has a free slot, and no space.
+    /// Whether it has a free slot, and no payload area.
     pub(super) fn waits_for_chunk(&self) -> bool {
         self.longest == INLINE && self.ring.fits(0)
     }
@@ -126,7 +126,7 @@ impl ShmTx {
         self.load.age(self.sizing.is_idle);
     }
 
-    /// Gives up a ring or its space if the channel is idle, or no longer entitled to it and not close to that.
+    /// Gives up a ring or its payload area if the channel is idle, or no longer entitled to it and not close to that.
     pub fn trim(&mut self) {
         let Sizing { usual, ref charge, is_idle, sent, .. } = self.sizing;
         let is_idle = is_idle && sent == self.ring.sent();
@@ -135,21 +135,21 @@ impl ShmTx {
             || usual == RingSize::FIRST && !charge.is_excessive();
         if (is_idle || !keeps)
             && (self.longest > INLINE || self.size() > RingSize::FIRST)
-            && self.empty_space()
+            && self.empty_payload_area()
         {
             self.sizing.charge.clear();
             (self.sizing.usual, self.sizing.looks, self.longest) = (RingSize::FIRST, 0, INLINE);
         }
     }
 
-    /// Goes on in a ring of the first size whose space has no pages, if that can be done now.
-    fn empty_space(&mut self) -> bool {
+    /// Goes on in a ring of the first size whose payload area has no pages, if that can be done now.
+    fn empty_payload_area(&mut self) -> bool {
         if self.size() > RingSize::FIRST {
             return self.move_to(RingSize::FIRST);
         }
         self.look();
         if self.ring.is_drained() {
-            self.segment.as_ref().unwrap_or(&self.first).release_space(self.to.memory);
+            self.segment.as_ref().unwrap_or(&self.first).release_payload_area(self.to.memory);
         }
         self.ring.is_drained()
     }
@@ -164,7 +164,7 @@ impl ShmTx {
         unsafe { self.ring.move_to(next.ring()) };
         (self.segment, self.sizing.stalled) = (Some(next), None);
         if size > RingSize::FIRST {
-            self.take_space(MemoryUse::Progress);
+            self.take_payload_area(MemoryUse::Progress);
         }
         true
     }
