@@ -176,10 +176,10 @@ impl Request {
 
     #[inline(always)]
     fn status(&self, lane: &Lane, id: Id) -> Option<Status> {
-        match lane.requests.outcome(id) {
-            Some(Ok(status)) => Some(status),
-            Some(Err(error)) => engine().abort(error),
-            None => {
+        match &lane.requests.0[id].state {
+            RequestState::Done(status) => Some(*status),
+            RequestState::Failed(error) => engine().abort(error),
+            _ => {
                 awaiting(|| Awaited::Request(self.0));
                 None
             }

@@ -160,17 +160,20 @@ impl<H> Reservation<'_, '_, H> {
         let slot = reply_slot.unwrap_or_else(|| ring.slot(at.slots));
         // SAFETY: the reservation found the next slot and the payload's place released, and the reply slot is writable
         // only once its last packet is. The consumer reads neither before the stamp says so.
-        slot.contents.with_mut(|contents| unsafe {
-            if len <= INLINE {
-                fill(std::slice::from_raw_parts_mut((&raw mut (*contents).inline).cast(), len));
-            } else {
-                let (offset, used) = ring.place(at.bytes, len);
-                fill(std::slice::from_raw_parts_mut(ring.area.for_writing(offset, len), len));
-                at.bytes = used;
-            }
-            (*contents).len = len as u16;
-            (&raw mut (*contents).header).write(header);
-        });
+        slot.contents.with_mut(
+            #[inline(always)]
+            |contents| unsafe {
+                if len <= INLINE {
+                    fill(std::slice::from_raw_parts_mut((&raw mut (*contents).inline).cast(), len));
+                } else {
+                    let (offset, used) = ring.place(at.bytes, len);
+                    fill(std::slice::from_raw_parts_mut(ring.area.for_writing(offset, len), len));
+                    at.bytes = used;
+                }
+                (*contents).len = len as u16;
+                (&raw mut (*contents).header).write(header);
+            },
+        );
         if reply_slot.is_some() {
             reply.publish(slot, *sent);
         } else {

@@ -35,7 +35,7 @@ pub async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
 pub async fn bcast(guard: &mut TeamGuard<'_>, data: &Buffer<'_>, root: Rank) -> Result<()> {
     let params = CallParams::new(Collective::Bcast, data.len()).rooted(root);
     let wanted = |rank| (rank == root).then(|| (0, data.clone()));
-    if single_copy::attempt(guard, params, Some(data), &wanted).await? {
+    if guard.team().size() == 1 || single_copy::attempt(guard, params, Some(data), &wanted).await? {
         return Ok(());
     }
     bcast_string(guard, &ByteString::of(data), params).await

@@ -240,7 +240,7 @@ pub struct MappedRange<'a> {
     len: usize,
     /// That of `start` in the target's process.
     address: usize,
-    control: &'a RmaControl,
+    control: &'a MappedAs<RmaControl>,
 }
 
 impl MappedRange<'_> {

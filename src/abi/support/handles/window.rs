@@ -52,8 +52,10 @@ impl WindowObject {
     /// Checks a rank. `None` is `MPI_PROC_NULL`.
     #[inline(always)]
     pub fn target(&self, rank: i32, name: &str) -> Result<Option<Rank>> {
-        match self.window.rank_at(rank as usize) {
-            None if rank != MPI_PROC_NULL => member(self.window.group(), rank, name).map(Some),
+        match self.window.rank_at(rank as u32 as usize) {
+            None if rank != MPI_PROC_NULL => {
+                Err(member(self.window.group(), rank, name).expect_err("the window has no such rank"))
+            }
             found => Ok(found),
         }
     }
