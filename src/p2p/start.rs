@@ -38,6 +38,7 @@ pub fn acquire(prepare: fn(&'static Engine)) -> Result<&'static Engine> {
 fn join(prepare: fn(&'static Engine)) -> Result<()> {
     static HOUSEKEEPING: Hook = Hook::new(Point::Housekeeping, |_| {
         lanes().trim_idle();
+        engine().job().heap().trim_idle();
         backlog::check();
         false
     });

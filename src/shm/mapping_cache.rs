@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::base::Result;
 
-/// So many mappings may stay without a user.
+/// So many mappings may stay without a user, of so many bytes in all.
 const KEPT: usize = 256;
+const KEPT_BYTES: usize = 256 << 20;
 
 /// Mappings `M` by their ranges `K`. That of a freed range is still right for a segment that takes the same range.
 pub struct MappingCache<K, M>(Mutex<Mappings<K, M>>);
@@ -17,7 +18,7 @@ struct Mappings<K, M> {
     by_range: FxHashMap<K, Weak<M>>,
     /// The size of `by_range` at which the mappings that are gone are removed.
     limit: usize,
-    kept: Vec<Arc<M>>,
+    kept: Vec<(Arc<M>, usize)>,
 }
 
 impl<K, M> Default for MappingCache<K, M> {
@@ -27,8 +28,9 @@ impl<K, M> Default for MappingCache<K, M> {
 }
 
 impl<K: Eq + Hash, M> MappingCache<K, M> {
-    /// The mapping of a range, which `map` makes if there is none. With `keeps`, a new one outlasts its users.
-    pub fn get(&self, range: K, keeps: bool, map: impl FnOnce() -> Result<M>) -> Result<Arc<M>> {
+    /// The mapping of a range, which `map` makes if there is none. If `keeps` gives its length, a new one outlasts
+    /// its users.
+    pub fn get(&self, range: K, keeps: Option<usize>, map: impl FnOnce() -> Result<M>) -> Result<Arc<M>> {
         let Mappings { by_range, limit, kept } = &mut *crate::base::lock::lock(&self.0);
         if let Some(mapping) = by_range.get(&range).and_then(Weak::upgrade) {
             return Ok(mapping);
@@ -39,11 +41,11 @@ impl<K: Eq + Hash, M> MappingCache<K, M> {
             *limit = 2 * by_range.len() + KEPT;
         }
         by_range.insert(range, Arc::downgrade(&mapping));
-        if keeps {
-            if kept.len() == KEPT {
-                kept.drain(..KEPT / 2);
+        if let Some(len) = keeps {
+            while kept.len() == KEPT || kept.iter().map(|(_, len)| len).sum::<usize>() > KEPT_BYTES {
+                kept.drain(..kept.len().div_ceil(2));
             }
-            kept.push(Arc::clone(&mapping));
+            kept.push((Arc::clone(&mapping), len));
         }
         Ok(mapping)
     }

@@ -147,7 +147,7 @@ impl MemoryFile {
         let offset = inner.offset - inner.offset % SPAN as u64;
         let extent = FileExtent { offset, len: ((inner.end() - offset) as usize).next_multiple_of(SPAN) };
         let map = || self.map_alone(extent, 0, alignment).inspect(|span| span.set_dumped(false));
-        self.spans.get((extent, alignment), false, map)
+        self.spans.get((extent, alignment), None, map)
     }
 
     fn map_alone(&self, extent: FileExtent, at: usize, alignment: usize) -> Result<Segment> {

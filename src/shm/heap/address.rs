@@ -6,12 +6,10 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::freed::LARGEST_KEPT;
 use crate::base::Result;
 use crate::base::counters::{Counter, count};
 use crate::shm::{Field, FileExtent, LayoutBuilder, MemoryFile, Segment, Shared};
-
-/// No pool of small blocks is longer. A peer's stays mapped without a window in it, since the next will likely be.
-pub(super) const LARGEST_POOL: usize = 1 << 20;
 
 /// A byte of a segment in its owner's job's memory. All zeroes stands for private memory.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -62,7 +60,8 @@ impl Mapped {
 
     /// Maps a peer's address in the memory of that peer's job, unless its segment is mapped already.
     pub fn open(file: &MemoryFile, address: SharedAddress) -> Result<Self> {
-        let keeps = address.len <= LARGEST_POOL;
+        // A segment that its owner may use again stays mapped.
+        let keeps = (address.len <= LARGEST_KEPT).then_some(address.len);
         Ok(Self::new(file.heap_segments.get(address.extent(), keeps, || address.map(file, 1))?, address.at))
     }
 

@@ -1,8 +1,8 @@
 //! This rank's allocator of shared memory.
 //!
 //! Small blocks come from pools, one size to a pool, with no system call. A large block is a segment of its
-//! own. The pages of a freed segment, and of every empty pool but one for each size, go back to the system.
-//! All bookkeeping is private, so a stray store into a window cannot corrupt it.
+//! own. The pages of a freed segment go back to the system, unless it is [kept](super::freed). So do those of every empty
+//! pool but one for each size. All bookkeeping is private, so a stray store into a window cannot corrupt it.
 //!
 //! The program's blocks and the library's lie in different segments, since a forked child gets a [copy](fork) of the
 //! former. The child never uses this allocator: its own blocks come from `malloc`. It shares the library's blocks, so
@@ -14,18 +14,21 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Zeroable;
 
-use super::address::{LARGEST_POOL, Mapped, SharedAddress};
+use super::address::{Mapped, SharedAddress};
+use super::freed::FreedBlocks;
 use crate::base::Result;
 use crate::base::counters::{Counter, count};
 use crate::base::error::{ensure, error};
 use crate::base::lock::lock;
 use crate::shm::children::Forks;
 use crate::shm::pages::Pages;
-use crate::shm::{FileExtent, LINE_PAIR, Segment, fork, page_size};
+use crate::shm::{FileExtent, LINE_PAIR, Segment, fork, page_size, size_limit};
 
 const FEWEST_BLOCKS: usize = 4;
-const LARGEST_POOLED: usize = LARGEST_POOL / FEWEST_BLOCKS;
+const LARGEST_POOLED: usize = 256 << 10;
 const SMALLEST_POOL: usize = 256 << 10;
+/// A page fault takes about as long as zeroing so many pages.
+const SPARSE: usize = 16;
 
 /// A segment, and the room that it takes within the limits on memory.
 pub type NewSegment = (Segment, Box<dyn Send>);
@@ -70,6 +73,7 @@ struct Arena {
     taken: Vec<bool>,
     /// Those of them that are free again.
     free: Vec<usize>,
+    commits: bool,
     _commitment: Box<dyn Send>,
 }
 
@@ -90,6 +94,7 @@ struct Arenas {
     not_full: BTreeSet<(SizeClass, usize)>,
     /// The address of the empty pool that is kept for a class. It may have been used since.
     spare: BTreeMap<SizeClass, usize>,
+    freed: FreedBlocks<Arena>,
     /// The blocks that wait for children to go, by the first fork of their lives and the first after.
     inherited: BTreeMap<(u64, u64), Vec<usize>>,
 }
@@ -134,10 +139,14 @@ impl Arenas {
             let (class, len) = (owner.class(size), SMALLEST_POOL.max(FEWEST_BLOCKS * size));
             match self.not_full.range((class, 0)..(class, usize::MAX)).next() {
                 Some(&(_, address)) => address,
-                None => self.add(self.source.allocate(len, 1, commits)?, owner, Some(size)),
+                None => self.add_segment(len, 1, owner, commits, Some(size))?,
             }
         } else {
-            self.add(self.source.allocate(bytes.max(1), alignment, commits)?, owner, None)
+            let suits = |it: &Arena| it.commits == commits && it.segment.start().addr().is_multiple_of(alignment);
+            match self.freed.take(bytes, suits) {
+                Some(arena) => self.add(Arena { owner, ..arena }),
+                None => self.add_segment(bytes.max(1), alignment, owner, commits, None)?,
+            }
         };
         let arena = self.by_address.get_mut(&address).expect("the arena was just found");
         let reused = arena.free.pop();
@@ -151,20 +160,49 @@ impl Arenas {
     }
 
     /// Makes an arena of a new segment, and gives its address. A pool has a block size.
-    fn add(&mut self, new: NewSegment, owner: BlockOwner, size: Option<usize>) -> usize {
+    fn add_segment(
+        &mut self,
+        len: usize,
+        alignment: usize,
+        owner: BlockOwner,
+        commits: bool,
+        size: Option<usize>,
+    ) -> Result<usize> {
+        let source = self.source;
+        let (segment, _commitment) = source.allocate(len, alignment, commits).or_else(|_| {
+            self.release(FreedBlocks::take_all);
+            source.allocate(len, alignment, commits)
+        })?;
         count(Counter::WindowSegments);
-        let (segment, _commitment) = (Arc::new(new.0), new.1);
-        let (start, FileExtent { offset, len }) = (segment.start().expose_provenance(), segment.extent());
-        if owner == BlockOwner::Program {
-            let file = self.source.forks().memory.as_fd().as_raw_fd();
+        let (block_size, is_pool) = (size.unwrap_or(segment.extent().len), size.is_some());
+        let (segment, taken, free) = (Arc::new(segment), Vec::new(), Vec::new());
+        Ok(self.add(Arena { segment, block_size, is_pool, owner, taken, free, commits, _commitment }))
+    }
+
+    /// Starts to use an arena that is empty, and gives its address.
+    fn add(&mut self, arena: Arena) -> usize {
+        if arena.owner == BlockOwner::Program {
             // SAFETY: the segment stays mapped until `free` removes it.
-            unsafe { fork::regions().insert(Pages { start, len, file, offset }, false) };
+            unsafe { fork::regions().insert(self.pages(&arena.segment), false) };
         }
-        self.not_full.extend(size.map(|size| (owner.class(size), start)));
-        let (block_size, is_pool, (taken, free)) = (size.unwrap_or(len), size.is_some(), Default::default());
-        let arena = Arena { segment, block_size, is_pool, owner, taken, free, _commitment };
+        let start = arena.segment.start().addr();
+        self.not_full.extend(arena.is_pool.then(|| (arena.owner.class(arena.block_size), start)));
         self.by_address.insert(start, arena);
         start
+    }
+
+    fn pages(&self, segment: &Segment) -> Pages {
+        let (FileExtent { offset, len }, file) = (segment.extent(), self.source.forks().memory.as_fd());
+        Pages { start: segment.start().expose_provenance(), len, file: file.as_raw_fd(), offset }
+    }
+
+    /// Gives the pages of some empty arenas back to the system.
+    fn release(&mut self, choose: impl FnOnce(&mut FreedBlocks<Arena>) -> Vec<Arena>) {
+        for arena in choose(&mut self.freed) {
+            assert!(arena.is_empty());
+            // SAFETY: all its blocks have been given up.
+            unsafe { self.source.free(arena.segment.extent()) };
+        }
     }
 
     /// Frees the block at an address, and says whether `owner` had one there.
@@ -192,8 +230,9 @@ impl Arenas {
             if owner == BlockOwner::Program {
                 fork::regions().remove(start);
             }
-            // SAFETY: all its blocks have been given up.
-            unsafe { self.source.free(arena.segment.extent()) };
+            // Under a limit on the file's size, another rank may need the range.
+            let is_kept = !arena.is_pool && size_limit() == u64::MAX;
+            self.release(|freed| if is_kept { freed.add(arena, size) } else { vec![arena] });
         }
         true
     }
@@ -204,8 +243,13 @@ pub struct SharedHeap(Mutex<Arenas>);
 
 impl SharedHeap {
     pub fn new(source: &'static dyn SegmentSource) -> Self {
-        let (by_address, not_full, spare, inherited) = Default::default();
-        Self(Mutex::new(Arenas { source, by_address, not_full, spare, inherited }))
+        let (by_address, not_full, spare, freed, inherited) = Default::default();
+        Self(Mutex::new(Arenas { source, by_address, not_full, spare, freed, inherited }))
+    }
+
+    /// Gives back the freed blocks that have not been used since the last call.
+    pub fn trim_idle(&self) {
+        lock(&self.0).release(FreedBlocks::take_idle);
     }
 
     /// A block of zeroes.
@@ -226,7 +270,7 @@ impl SharedHeap {
         drop(arenas);
         if !is_zero {
             // SAFETY: the block has these bytes, and nobody else knows of it yet.
-            unsafe { view.start().write_bytes(0, bytes) };
+            unsafe { clear(view.start(), bytes) };
         }
         Ok(HeapBlock { heap: self, view, first_fork })
     }
@@ -267,6 +311,25 @@ impl SharedHeap {
             }
             _ => SharedAddress::zeroed(),
         }
+    }
+}
+
+/// Zeroes a block. A large one that has hardly been touched loses its pages instead, and so stays sparse.
+///
+/// # Safety
+/// The block has these bytes, and nobody uses it.
+unsafe fn clear(start: *mut u8, bytes: usize) {
+    // SAFETY: the caller's promise, and a large block is a segment of whole pages.
+    unsafe {
+        if bytes > LARGEST_POOLED {
+            let mut resident = vec![0_u8; bytes.div_ceil(page_size())];
+            let is_sparse = libc::mincore(start.cast(), bytes, resident.as_mut_ptr()) == 0
+                && resident.iter().filter(|&&page| page & 1 != 0).count() < resident.len() / SPARSE;
+            if is_sparse && libc::madvise(start.cast(), bytes, libc::MADV_REMOVE) == 0 {
+                return;
+            }
+        }
+        start.write_bytes(0, bytes);
     }
 }
 
@@ -357,6 +420,23 @@ mod tests {
             prop_assert_eq!(arenas.len(), sizes.len());
             arenas.keys().for_each(|&start| fork::regions().remove(start));
         }
+    }
+
+    #[test]
+    fn a_large_block_that_is_used_again_holds_zeroes_whether_it_was_full_or_sparse() {
+        let (heap, len) = (&*Box::leak(Box::new(heap())), 1 << 20);
+        drop(heap.zeroed(len, 64).unwrap());
+        let starts = [len / 2, 1, 1].map(|step| {
+            let block = heap.zeroed(len, 64).unwrap();
+            // SAFETY: the block has these bytes.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(block.view().start(), len) };
+            assert!(bytes.iter().step_by(step).all(|&byte| byte == 0));
+            bytes.iter_mut().step_by(step).for_each(|byte| *byte = 1);
+            block.view().shared_address().id()
+        });
+        assert_eq!(starts, [starts[0]; 3]);
+        (0..2).for_each(|_| heap.trim_idle());
+        assert_ne!(heap.zeroed(len, 64).unwrap().view().shared_address().id(), starts[0]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod address;
 mod blocks;
+mod freed;
 
 pub use address::{Mapped, MappedAs, SharedAddress};
 pub use blocks::{HeapBlock, SegmentSource, SharedHeap};
