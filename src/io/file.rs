@@ -13,7 +13,7 @@ use super::agree::agree;
 use super::hints::{self, FileHints};
 use super::pointer::SharedPointer;
 use super::posix::{self, PosixFile};
-use super::transfer::{FileSettings, FileTransfer};
+use super::transfer::{CallForm, FileSettings, FileTransfer};
 use super::{Access, AccessMode, Direction, Representation, View, two_phase};
 use crate::base::caching::FileWriters;
 use crate::base::{Error, ErrorClass, Info, Peer, Rank, Result, ensure, error, lock};
@@ -21,7 +21,7 @@ use crate::coll::{Group, Team, TeamGuard};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
 use crate::p2p::JobRefs;
-use crate::runtime::engine;
+use crate::runtime::{block_on, engine};
 
 /// The rank that does what is done once for all.
 const FIRST: Rank = Rank(0);
@@ -147,8 +147,11 @@ impl File {
         flushed.and(agree(&mut guard, self.to_delete.as_deref().map_or(Ok(()), posix::remove)).await)
     }
 
+    /// Waits for the file's earlier collectives, and for this rank's transfers in the background.
     async fn enter(&self) -> TeamGuard<'_> {
-        self.team.enter(self.team.enqueue()).await
+        let guard = self.team.enter(self.team.enqueue()).await;
+        self.posix.backlog.drained().await;
+        guard
     }
 
     /// Has one rank do something once all have come with the same argument, and gives all its outcome.
@@ -176,6 +179,7 @@ impl File {
     }
 
     pub fn size(&self) -> Result<u64> {
+        block_on(self.posix.backlog.drained());
         self.posix.size()
     }
 
@@ -329,6 +333,7 @@ impl File {
         &self,
         access: Access<'_>,
         start: StartAt,
+        form: CallForm,
     ) -> impl Future<Output = Result<usize>> + Send + use<> {
         let shared = (start == StartAt::Shared).then(|| Arc::clone(&self.shared));
         let mut transfer = if shared.is_some() { self.convert(access) } else { self.prepare(access, start) };
@@ -340,7 +345,7 @@ impl File {
                 let etype = claim_in_order(&mut guard, &shared, etypes).await?;
                 transfer = transfer.and_then(|transfer| transfer.at(etype));
             }
-            two_phase::run(&mut guard, transfer).await
+            two_phase::run(&mut guard, transfer, form).await
         }
     }
 }

@@ -3,12 +3,13 @@
 //! From the top: a [`file`] holds the view and the pointers, and turns each read or write into a
 //! [`transfer`] of bytes in the file's [`representation`]. The view's [`layout`] says where those lie.
 //! A collective transfer may go in [`two_phase`]s, so that a few ranks make large requests for all, each for its part
-//! of the [`domains`]. [`posix`] makes the system calls.
+//! of the [`domains`]. [`posix`] makes the system calls, for nonblocking calls in the [`background`].
 //!
 //! No write stores a byte that the program did not ask it to store, so none can undo another's. Where
 //! a file system's [caching](crate::base::caching) would add some, writes go past it.
 
 mod agree;
+mod background;
 mod domains;
 mod file;
 mod hints;
@@ -24,8 +25,10 @@ mod transfer;
 mod two_phase;
 mod view;
 
+pub use background::finish;
 pub use file::{File, StartAt, Whence};
 pub use mode::{AccessMode, Direction};
 pub use posix::delete;
 pub use representation::{Access, Converter, Representation};
+pub use transfer::CallForm;
 pub use view::View;

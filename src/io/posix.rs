@@ -18,6 +18,7 @@ use memmap2::MmapOptions;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 
+use super::background::Backlog;
 use super::hints::{DirectionHints, Switch};
 use super::runs::{Run, groups, take_bytes, total};
 use super::{AccessMode, Direction};
@@ -54,6 +55,7 @@ pub struct PosixFile {
     changed: AtomicBool,
     /// The threads of a process share the descriptor, and so its locks.
     locking: Mutex<()>,
+    pub backlog: Backlog,
 }
 
 /// The path in a program's name for a file.
@@ -117,8 +119,18 @@ impl PosixFile {
         let caching = if kind.is_file() { Caching::of(&file) } else { Caching::Coherent };
         // A file system that has no direct access has no cache of pages either.
         let direct = mode.write && caching.endangers(writers) && set_direct(&file, true).is_ok();
-        let (stores, (changed, locking)) = (kind.is_file() || kind.is_block_device(), Default::default());
-        Ok(Self { file, path: path.to_owned(), stores, caching, direct: direct.into(), changed, locking })
+        let (stores, (changed, locking, backlog)) =
+            (kind.is_file() || kind.is_block_device(), Default::default());
+        Ok(Self {
+            file,
+            path: path.to_owned(),
+            stores,
+            caching,
+            direct: direct.into(),
+            changed,
+            locking,
+            backlog,
+        })
     }
 
     fn checked<T>(&self, verb: &str, result: Result<T, impl Into<io::Error>>) -> Result<T> {

@@ -11,6 +11,18 @@ use super::runs::MOST_RUNS;
 use super::{Access, Direction, View};
 use crate::base::{Result, ensure};
 use crate::datatype::Buffer;
+use crate::runtime::{Task, block_on};
+
+/// Starting a thread takes about as long as copying so many bytes to or from the page cache, or as so many system calls.
+const BYTES_FOR_A_THREAD: usize = 256 << 10;
+const RUNS_FOR_A_THREAD: usize = 64;
+
+/// Whether a call waits for its transfer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CallForm {
+    Blocking,
+    Nonblocking,
+}
 
 /// What governs a file's transfers. One that is under way keeps those of its call.
 #[derive(Clone)]
@@ -57,13 +69,42 @@ impl FileTransfer {
 
     /// Returns the packed bytes of the program's buffer that were moved: all, unless a read met the end.
     pub fn run(mut self) -> Result<usize> {
-        let (direction, offsets) = (self.direction, self.footprint.offsets.clone());
-        let moved = match self.settings.atomic {
-            _ if self.positions.is_empty() => 0,
-            true => Arc::clone(&self.posix).locked(direction, &offsets, || self.in_steps())?,
-            false => self.in_steps()?,
-        };
+        if !self.posix.backlog.is_empty() {
+            block_on(self.posix.backlog.drained());
+        }
+        let moved = self.move_bytes()?;
         self.data.finish(moved)
+    }
+
+    /// The same in the background, unless it is over sooner than a thread could start.
+    pub fn start(mut self) -> Task<Result<usize>> {
+        if self.is_quick() && self.posix.backlog.is_empty() {
+            let moved = self.move_bytes().and_then(|moved| self.data.finish(moved));
+            return Task::spawn(async { moved });
+        }
+        let moved = Arc::clone(&self.posix).backlog.add(move || (self.move_bytes(), self));
+        // Converting what was read may call the program, so it is left to one of its threads.
+        Task::spawn(async {
+            let (moved, transfer) = moved.await;
+            transfer.data.finish(moved?)
+        })
+    }
+
+    fn is_quick(&self) -> bool {
+        // Any access to a network's file system may wait for its server.
+        self.positions.is_empty()
+            || self.positions.len() < BYTES_FOR_A_THREAD
+                && self.footprint.runs < RUNS_FOR_A_THREAD
+                && !self.posix.may_be_stale()
+    }
+
+    fn move_bytes(&mut self) -> Result<usize> {
+        let (direction, offsets) = (self.direction, self.footprint.offsets.clone());
+        match self.settings.atomic {
+            _ if self.positions.is_empty() => Ok(0),
+            true => Arc::clone(&self.posix).locked(direction, &offsets, || self.in_steps()),
+            false => self.in_steps(),
+        }
     }
 
     fn in_steps(&mut self) -> Result<usize> {

@@ -27,6 +27,7 @@ scenarios! {
     tiles_may_interleave: views columns [2];
     atomic_accesses_never_mix: views atomic [3];
 
+    nonblocking_transfers_go_on_outside_mpi_and_keep_their_order: calls background [1, 3];
     the_shared_pointer_gives_each_etype_out_once: calls shared [1, 3];
     external32_is_big_endian_and_scales_the_view: calls external32 [1, 2];
     a_program_defines_its_own_representation: calls representation [2];

@@ -142,7 +142,8 @@ impl Arenas {
                 None => self.add_segment(len, 1, owner, commits, Some(size))?,
             }
         } else {
-            let suits = |it: &Arena| it.commits == commits && it.segment.start().addr().is_multiple_of(alignment);
+            let suits =
+                |it: &Arena| it.commits == commits && it.segment.start().addr().is_multiple_of(alignment);
             match self.freed.take(bytes, suits) {
                 Some(arena) => self.add(Arena { owner, ..arena }),
                 None => self.add_segment(bytes.max(1), alignment, owner, commits, None)?,

@@ -44,7 +44,8 @@ impl<B> FreedBlocks<B> {
 
     /// The shortest suitable block that has `bytes`, and at most twice as many. Of equal ones the newest is in the cache.
     pub fn take(&mut self, bytes: usize, suits: impl Fn(&B) -> bool) -> Option<B> {
-        let fits = |(_, (block, len)): &(usize, &(B, usize))| *len >= bytes && len / 2 <= bytes && suits(block);
+        let fits =
+            |(_, (block, len)): &(usize, &(B, usize))| *len >= bytes && len / 2 <= bytes && suits(block);
         let (index, _) = self.blocks.iter().enumerate().rev().filter(fits).min_by_key(|(_, (_, len))| len)?;
         self.idle -= usize::from(index < self.idle);
         self.blocks.remove(index).map(|(block, _)| block)

@@ -246,5 +246,56 @@ static void two_jobs(void) {
     MPI_Comm_free(&both), MPI_Comm_disconnect(&other);
 }
 
-MAIN(MPI_THREAD_MULTIPLE, SCENARIO(shared), SCENARIO(external32), SCENARIO(representation),
+enum { LONG = 1 << 20 };
+
+/* Whether the file comes to hold a rank's block at an offset, while this rank makes no MPI call. */
+static int arrives(MPI_Offset at, int seed) {
+    unsigned char *found = calloc(1, LONG);
+    int file = open(NAME, O_RDONLY), tries = 20000;
+    while ((pread(file, found, LONG, at) != LONG || !holds(found, LONG, seed)) && --tries) usleep(1000);
+    close(file), free(found);
+    return tries > 0;
+}
+
+static void background(void) {
+    MPI_File file = open_file(WORLD, SCRATCH);
+    MPI_Request requests[3];
+    MPI_Offset own = (MPI_Offset)rank * 3 * LONG, length;
+    unsigned char *data[] = {filled(LONG, 1), filled(LONG, 2), filled(LONG, 3)}, *found = calloc(1, LONG);
+    for (int at = 0; at < 2; at++) MPI_File_iwrite_at(file, own + at * LONG, data[at], LONG, MPI_BYTE, &requests[at]);
+    for (int at = 0; at < 2; at++) CHECK(arrives(own + at * LONG, at + 1));
+    /* The next collective finds what another rank has written. */
+    MPI_File_iwrite_at_all(file, own + 2 * LONG, data[2], LONG, MPI_BYTE, &requests[2]);
+    MPI_File_read_at_all(file, (MPI_Offset)((rank + 1) % size * 3 + 2) * LONG, found, LONG, MPI_BYTE, IGNORE);
+    CHECK(holds(found, LONG, 3));
+    MPI_Status statuses[3];
+    MPI_Waitall(3, requests, statuses);
+    for (int at = 0, count; at < 3; at++) {
+        MPI_Get_count(&statuses[at], MPI_BYTE, &count);
+        CHECK_EQ(count, LONG);
+    }
+
+    /* Later calls come after those in the background, also if they are short or their requests have been freed. */
+    for (int round = 0; round < 30; round++) {
+        unsigned char first = 0;
+        own += (MPI_Offset)size * 3 * LONG;
+        MPI_File_iwrite_at(file, own, data[round % 3], LONG, MPI_BYTE, &requests[0]);
+        MPI_Request_free(&requests[0]);
+        if (round % 3 == 0) {
+            MPI_File_get_size(file, &length);
+            CHECK(length >= own + LONG);
+        } else if (round % 3 == 1) {
+            MPI_File_read_at(file, own, found, LONG, MPI_BYTE, IGNORE);
+            CHECK(holds(found, LONG, 2));
+        } else {
+            MPI_File_iread_at(file, own + LONG - 1, &first, 1, MPI_BYTE, &requests[0]);
+            MPI_Wait(&requests[0], IGNORE);
+            CHECK_EQ(first, data[2][LONG - 1]);
+        }
+    }
+    MPI_File_close(&file);
+    free(found), free(data[0]), free(data[1]), free(data[2]);
+}
+
+MAIN(MPI_THREAD_MULTIPLE, SCENARIO(background), SCENARIO(shared), SCENARIO(external32), SCENARIO(representation),
      SCENARIO(names_and_hints), SCENARIO(threads), SCENARIO(two_jobs))

@@ -3,7 +3,7 @@
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::file::SplitCollective;
 use crate::datatype::OwnedBuffer;
-use crate::io::{Access, Direction, StartAt};
+use crate::io::{Access, CallForm, Direction, StartAt};
 
 /// # Safety
 /// No clone of the buffer is used until the access has ended.
@@ -17,21 +17,23 @@ pub fn independent(fh: &FileObject, access: Access, start: StartAt, status: Opti
     RequestStatus::of_bytes(moved).write_to(status)
 }
 
-/// The transfer is over when the call returns. The request only holds what came of it.
 pub fn start_independent(fh: &FileObject, access: Access, start: StartAt) -> Result<Operation> {
-    let moved = fh.file.prepare(access, start)?.run().map_err(|error| error.raised_on(&fh.errhandler));
-    Ok(Operation::running(Execution::Ended(RequestStatus::of_bytes(moved)), None))
+    Ok(operation(fh, fh.file.prepare(access, start)?.start()))
+}
+
+fn operation(fh: &FileObject, task: Task<Result<usize>>) -> Operation {
+    let errhandler = Arc::clone(&fh.errhandler);
+    let poll =
+        move || Some(RequestStatus::of_bytes(task.take()?.map_err(|error| error.raised_on(&errhandler))));
+    Operation::running(Execution::Polled(Box::new(poll)), None)
 }
 
 pub fn collective(fh: &FileObject, access: Access, start: StartAt, status: OptionalStatus) -> Result<()> {
-    RequestStatus::of_bytes(block_on(fh.file.collective(access, start))).write_to(status)
+    RequestStatus::of_bytes(block_on(fh.file.collective(access, start, CallForm::Blocking))).write_to(status)
 }
 
 pub fn start_collective(fh: &FileObject, access: Access, start: StartAt) -> Result<Operation> {
-    let (task, errhandler) = (Task::spawn(fh.file.collective(access, start)), Arc::clone(&fh.errhandler));
-    let poll =
-        move || Some(RequestStatus::of_bytes(task.take()?.map_err(|error| error.raised_on(&errhandler))));
-    Ok(Operation::running(Execution::Polled(Box::new(poll)), None))
+    Ok(operation(fh, Task::spawn(fh.file.collective(access, start, CallForm::Nonblocking))))
 }
 
 pub(super) fn require_no_split(fh: &FileObject) -> Result<()> {
@@ -41,7 +43,8 @@ pub(super) fn require_no_split(fh: &FileObject) -> Result<()> {
 
 pub fn begin_split(fh: &FileObject, access: Access, start: StartAt) -> Result<()> {
     require_no_split(fh)?;
-    let (direction, task) = (access.direction, Task::spawn(fh.file.collective(access, start)));
+    let (direction, task) =
+        (access.direction, Task::spawn(fh.file.collective(access, start, CallForm::Nonblocking)));
     *lock(&fh.split) = Some(SplitCollective { direction, start, task });
     Ok(())
 }

@@ -49,6 +49,7 @@ pub fn has_one_user() -> bool {
 pub fn stop() {
     let mut users = users();
     if *users == 1 {
+        crate::io::finish();
         observe::finish();
     }
     p2p::release();
