@@ -118,8 +118,13 @@ pub fn listen(listener: fn(Counter, &[i64])) {
 
 #[inline(always)]
 pub fn count(counter: Counter) {
+    count_each([counter]);
+}
+
+#[inline(always)]
+pub fn count_each<const N: usize>(counters: [Counter; N]) {
     if USERS.load(Relaxed) != 0 {
-        COUNTS[counter as usize].fetch_add(1, Relaxed);
+        counters.into_iter().for_each(|counter| _ = COUNTS[counter as usize].fetch_add(1, Relaxed));
     }
 }
 

@@ -69,8 +69,10 @@ impl WindowArgs<'_> {
             Flavor::Shared => return Ok(own),
         };
         info.key = own.exposure.insert(expose(memory, spans_nodes)?).key();
-        own.remote =
-            spans_nodes.then(|| RemoteService::new(control(), layout, team.group().clone())).transpose()?;
+        own.remote = spans_nodes
+            .then(|| RemoteService::new(control(), layout, team.group().clone()))
+            .transpose()?
+            .map(Box::new);
         Ok(own)
     }
 }

@@ -80,7 +80,7 @@ pub struct Window {
 /// What this rank brings to a window. It stops serving others before the memory goes.
 pub(super) struct OwnPart {
     /// In a window that spans nodes.
-    pub remote: Option<RemoteService>,
+    pub remote: Option<Box<RemoteService>>,
     /// `None` only while a shared window is being made.
     pub exposure: Option<Exposure>,
     /// For a shared window: its start, the offset of each part, and the room for this rank's.

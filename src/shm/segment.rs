@@ -25,8 +25,13 @@ use crate::base::error::{ensure, error};
 
 /// The size of a page of memory.
 pub fn page_size() -> usize {
-    // SAFETY: `sysconf` only reads a constant.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    // No lock guards it, since signal and fork handlers ask too.
+    static SIZE: AtomicUsize = AtomicUsize::new(0);
+    if SIZE.load(Relaxed) == 0 {
+        // SAFETY: `sysconf` only reads a constant.
+        SIZE.store(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize, Relaxed);
+    }
+    SIZE.load(Relaxed)
 }
 
 /// The length that a job's memory starts with. Pages cost nothing until they are touched.

@@ -11,7 +11,8 @@ use std::pin::Pin;
 use std::task::{self, Poll};
 
 use super::prelude::*;
-use crate::base::copy::{copy, copy_prefetched};
+use crate::base::copy::{LINE, copy, copy_prefetched};
+use crate::base::counters::count_each;
 use crate::coll::exchange::board::Board;
 use crate::coll::team::state::Team;
 use crate::coll::team::traversal::FlatLevel;
@@ -119,7 +120,7 @@ impl<'a, const KIND: usize> OneRound<'a, KIND> {
             #[inline(always)]
             |FlatLevel { exchange, level, choice, .. }| match KIND {
                 ALLREDUCE if choice.algorithm != Algorithm::Direct => None,
-                ALLTOALL if each > exchange.cell(choice.fragment) => None,
+                ALLTOALL if each > LINE && each > exchange.cell(choice.fragment) => None,
                 ALLTOALL => Some((level.subgroup.members.len() - 1) * each),
                 _ => (each <= choice.fragment).then_some(each),
             },
@@ -224,8 +225,7 @@ impl<const KIND: usize> Future for OneRound<'_, KIND> {
         this.next = None;
         // Any step that follows starts a new wait.
         context.waker().wake_by_ref();
-        count(Counter::FlatCollectives);
-        count(Counter::OneRound);
+        count_each([Counter::FlatCollectives, Counter::OneRound]);
         Poll::Ready(outcome)
     }
 }

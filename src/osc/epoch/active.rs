@@ -15,6 +15,7 @@ use crate::transport::rma::FlushScope;
 
 impl Window {
     /// Completes all ranks' operations. Opens an epoch towards all, unless `another` is denied.
+    #[inline(always)]
     pub fn fence(&self, another: bool) -> Result<()> {
         self.barrier(false)?;
         self.epochs.all.store(if another { FENCED } else { 0 }, Relaxed);

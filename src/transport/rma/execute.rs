@@ -22,7 +22,7 @@ use crate::transport::{Am, AmFailure, Handler, ReplyTo, register};
 /// So many bytes ahead, the lines of short requests are fetched, so that their misses overlap.
 const AHEAD: usize = 16 * HEADER;
 
-/// It is held while requests are carried out, so none is under way on memory that has been withdrawn.
+/// It is held while requests from other nodes are carried out, so none is under way on memory that has been withdrawn.
 static EXPOSED: RwLock<Exposed> = RwLock::new(Exposed(BTreeMap::new()));
 
 /// The memory that requests may name: how often each start and end has been exposed.
@@ -83,9 +83,15 @@ pub fn serve(origin: ReplyTo, requests: &[u8]) {
     }
 }
 
-/// Carries out requests on this process's memory.
-pub(super) fn execute(control: &RmaControl, requests: &[u8], reply: &mut [u8]) -> Outcome {
-    EXPOSED.read().unwrap_or_else(PoisonError::into_inner).execute(Some(control), requests, reply)
+/// Carries out requests from this node, whose origin could as well reach the memory with the kernel's copy. They are
+/// not checked again: that would hold the mailbox's cache line for long enough to lose it.
+///
+/// # Safety
+/// Their origin has checked them against a key of this process's, whose memory is still exposed.
+#[inline]
+pub(super) unsafe fn execute_trusted(control: &RmaControl, requests: &[u8], reply: &mut [u8]) -> Outcome {
+    // SAFETY: the caller's promise.
+    unsafe { execute(Some(control), requests, reply, |_| Some(0..usize::MAX)) }
 }
 
 /// Ends the job for a request whose origin cannot be told.
@@ -113,45 +119,58 @@ impl Exposed {
     }
 
     /// Carries out requests, whose replies must fill `reply`. It stops at the first that it has to refuse.
-    pub fn execute(&self, control: Option<&RmaControl>, requests: &[u8], mut reply: &mut [u8]) -> Outcome {
-        let (mut decoder, mut lock, mut checked) = (Decoder::default(), control.map(HeldLock::new), 0..0);
-        // The bytes ahead may be operands and no header, but a prefetch is only a hint.
-        let warm = |ahead: &[u8]| short_address(ahead).inspect(|&at| prefetch_for_write(at as *const u8));
-        requests.chunks(HEADER).take(AHEAD / HEADER).map_while(warm).for_each(drop);
-        let mut requests = Requests(requests);
-        while let (rest, Some((header, operands))) = (requests.0, requests.next()) {
-            short_address(rest).and(rest.get(AHEAD..)).and_then(warm);
-            let accumulate = (header.verb == Verb::Accumulate).then(|| decoder.decode(header)).transpose()?;
-            let span = accumulate.map_or(header.len, |accumulate| accumulate.span(header.len));
-            let wanted = header.address..header.address.checked_add(span).ok_or(AmFailure::Refused)?;
-            if wanted.start < checked.start || checked.end < wanted.end {
-                checked = self.around(&wanted).ok_or(AmFailure::Refused)?;
-            }
-            let room = reply.split_off_mut(..header.reply_bytes()).ok_or(AmFailure::Refused)?;
-            let (memory, len) = (std::ptr::with_exposed_provenance_mut(header.address), header.len);
-            // SAFETY: the bytes at `memory` are exposed, and so valid for others to access. The operands and the room
-            // have the lengths that the header states, and an accumulate has been checked and holds its lock.
-            unsafe {
-                match (accumulate, header.verb, header.operands, header.fetches, header.code[1]) {
-                    (Some(accumulate), ..) => {
-                        lock.as_mut().ok_or(AmFailure::Refused)?.cover(header.address);
-                        let old = header.fetches.then_some(room.as_mut_ptr());
-                        accumulate.apply(memory, operands.as_ptr(), old, len);
-                    }
-                    (_, Verb::Atomic, .., 8) => atomics::<u64>(header, memory, operands, room)?,
-                    (_, Verb::Atomic, .., 4) => atomics::<u32>(header, memory, operands, room)?,
-                    (_, Verb::Copy, 1, false, _) => {
-                        // Whoever sees these bytes is to see those of earlier requests too.
-                        fence(Release);
-                        put_bytes(memory, operands.as_ptr(), len);
-                    }
-                    (_, Verb::Copy, 0, true, _) => copy(room.as_mut_ptr(), memory, len),
-                    _ => return Err(AmFailure::Refused),
+    pub fn execute(&self, control: Option<&RmaControl>, requests: &[u8], reply: &mut [u8]) -> Outcome {
+        // SAFETY: all that is in the table is exposed.
+        unsafe { execute(control, requests, reply, |wanted| self.around(wanted)) }
+    }
+}
+
+/// # Safety
+/// Each request's bytes are exposed, if they lie in a range that `around` gives.
+#[inline(always)]
+unsafe fn execute(
+    control: Option<&RmaControl>,
+    requests: &[u8],
+    mut reply: &mut [u8],
+    around: impl Fn(&Range<usize>) -> Option<Range<usize>>,
+) -> Outcome {
+    let (mut decoder, mut lock, mut checked) = (Decoder::default(), control.map(HeldLock::new), 0..0);
+    // The bytes ahead may be operands and no header, but a prefetch is only a hint.
+    let warm = |ahead: &[u8]| short_address(ahead).inspect(|&at| prefetch_for_write(at as *const u8));
+    requests.chunks(HEADER).take(AHEAD / HEADER).map_while(warm).for_each(drop);
+    let mut requests = Requests(requests);
+    while let (rest, Some((header, operands))) = (requests.0, requests.next()) {
+        short_address(rest).and(rest.get(AHEAD..)).and_then(warm);
+        let accumulate = (header.verb == Verb::Accumulate).then(|| decoder.decode(header)).transpose()?;
+        let span = accumulate.map_or(header.len, |accumulate| accumulate.span(header.len));
+        let wanted = header.address..header.address.checked_add(span).ok_or(AmFailure::Refused)?;
+        if wanted.start < checked.start || checked.end < wanted.end {
+            checked = around(&wanted).ok_or(AmFailure::Refused)?;
+        }
+        let room = reply.split_off_mut(..header.reply_bytes()).ok_or(AmFailure::Refused)?;
+        let (memory, len) = (std::ptr::with_exposed_provenance_mut(header.address), header.len);
+        // SAFETY: the bytes at `memory` are exposed, and so valid for others to access. The operands and the room
+        // have the lengths that the header states, and an accumulate has been checked and holds its lock.
+        unsafe {
+            match (accumulate, header.verb, header.operands, header.fetches, header.code[1]) {
+                (Some(accumulate), ..) => {
+                    lock.as_mut().ok_or(AmFailure::Refused)?.cover(header.address);
+                    let old = header.fetches.then_some(room.as_mut_ptr());
+                    accumulate.apply(memory, operands.as_ptr(), old, len);
                 }
+                (_, Verb::Atomic, .., 8) => atomics::<u64>(header, memory, operands, room)?,
+                (_, Verb::Atomic, .., 4) => atomics::<u32>(header, memory, operands, room)?,
+                (_, Verb::Copy, 1, false, _) => {
+                    // Whoever sees these bytes is to see those of earlier requests too.
+                    fence(Release);
+                    put_bytes(memory, operands.as_ptr(), len);
+                }
+                (_, Verb::Copy, 0, true, _) => copy(room.as_mut_ptr(), memory, len),
+                _ => return Err(AmFailure::Refused),
             }
         }
-        (requests.0.is_empty() && reply.is_empty()).then_some(()).ok_or(AmFailure::Refused)
     }
+    (requests.0.is_empty() && reply.is_empty()).then_some(()).ok_or(AmFailure::Refused)
 }
 
 /// # Safety

@@ -34,7 +34,7 @@ pub enum Memory {
     Regions(MappedAs<RegionDirectory>),
 }
 
-/// While it exists, the holders of its key can access some memory. Its drop waits for a request that is being served.
+/// While it exists, the holders of its key can access some memory. Those on this node flush before it is dropped.
 pub struct Exposure {
     key: Key,
     _serving: (Option<Registration>, Option<Server>),
@@ -58,8 +58,7 @@ pub fn expose(memory: Memory, to_other_nodes: bool) -> Result<Exposure> {
             let (address, len) = (address_of(buffer), buffer.len());
             let shared =
                 if len > 0 { engine().job().heap().find_shared(address, len) } else { Zeroable::zeroed() };
-            let is_served = to_other_nodes || (len > 0 && !shared.is_shared());
-            registration = is_served.then(|| Registration::new(buffer));
+            registration = to_other_nodes.then(|| Registration::new(buffer));
             (address, len, shared)
         }
         Memory::Mapped(mapping, len) => {

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::control::RmaControl;
-use super::execute::{execute, fail};
+use super::execute::{execute_trusted, fail};
 use crate::base::Result;
 use crate::base::counters::{Counter, count};
 use crate::base::error::error;
@@ -104,7 +104,9 @@ pub(super) fn serve_mailboxes() -> bool {
     let Some(control) = RmaControl::own_if_any() else { return false };
     // The origin of a batch that fails must not go on, so the job ends before the mailbox is handed back.
     let serve = |origin: ProcessName, requests: &[u8], reply: &mut [u8]| {
-        execute(control, requests, reply).unwrap_or_else(|failure| fail(origin.rank, failure))
+        // SAFETY: only an open key posts to a mailbox, and its batches are complete before the memory is withdrawn.
+        unsafe { execute_trusted(control, requests, reply) }
+            .unwrap_or_else(|failure| fail(origin.rank, failure))
     };
     control.serve(serve, |origin| {
         engine().wakeup(engine().peer_named(origin)).wake();

@@ -151,29 +151,44 @@ impl ShmTx {
     /// Sends a message of up to [`MAX_PAYLOAD`] bytes as one packet, if there is room in the ring, and credit.
     #[inline(always)]
     pub fn try_send(&mut self, words: HeaderWords, data: &Buffer<'_>) -> bool {
-        let len = data.len();
-        if len <= INLINE
-            && let Some(from) = data.as_contiguous()
-            && let Some(slot) = self.ring.reserve(len)
-        {
-            if !self.credit.spend(self.control, len) {
-                return false;
-            }
-            let header = PacketHeader { kind: Kind::EAGER, words };
-            // SAFETY: the buffer's maker vouched for it, and the place is as long.
-            slot.publish(
-                header,
-                #[inline(always)]
-                |to| unsafe { copy(to.as_mut_ptr(), from, len) },
-            );
-            self.notify();
-            return true;
+        self.send_contiguous(words, data, INLINE).unwrap_or_else(|| self.try_send_any(words, data))
+    }
+
+    /// Sends contiguous data of at most `longest` bytes, and says whether there was credit. `None` if the ring has no
+    /// room at once, or the data is not such.
+    #[inline(always)]
+    fn send_contiguous(&mut self, words: HeaderWords, data: &Buffer<'_>, longest: usize) -> Option<bool> {
+        let (len, header) = (data.len(), PacketHeader { kind: Kind::EAGER, words });
+        let from = data.as_contiguous().filter(|_| len <= longest)?;
+        let slot = self.ring.reserve(len)?;
+        if !self.credit.spend(self.control, len) {
+            return Some(false);
         }
-        self.try_send_any(words, data)
+        // SAFETY: the buffer's maker vouched for it, and the place is as long.
+        slot.publish(
+            header,
+            #[inline(always)]
+            |to| unsafe { copy(to.as_mut_ptr(), from, len) },
+        );
+        self.notify();
+        self.prepare_next(len);
+        Some(true)
+    }
+
+    /// Fetches the lines for another payload like the last, while there is time.
+    #[inline(always)]
+    fn prepare_next(&self, len: usize) {
+        if INLINE < len && len <= MOST_PREPARED {
+            let next = self.ring.upcoming_payload(len);
+            (0..len).step_by(LINE).for_each(|at| prefetch_for_write(next.wrapping_add(at)));
+        }
     }
 
     #[inline(never)]
     fn try_send_any(&mut self, words: HeaderWords, data: &Buffer<'_>) -> bool {
+        if let Some(is_sent) = self.send_contiguous(words, data, MOST_PREPARED.min(self.longest)) {
+            return is_sent;
+        }
         let is_sent = self.finds_room(data.len()) && self.spend(data.len());
         if is_sent {
             self.write(Kind::EAGER, words, data, 0..data.len());
@@ -292,13 +307,13 @@ impl ShmTx {
             return;
         }
         // SAFETY: the place has `len` bytes.
-        let fill = |to: &mut [u8]| unsafe { pack(&mut self.tuner, data, at, to.as_mut_ptr(), len) };
-        self.ring.reserve(len).expect("room was found").publish(PacketHeader { kind, words }, fill);
+        self.ring.reserve(len).expect("room was found").publish(
+            PacketHeader { kind, words },
+            #[inline(always)]
+            |to| unsafe { pack(&mut self.tuner, data, at, to.as_mut_ptr(), len) },
+        );
         self.notify();
-        if len <= MOST_PREPARED {
-            let next = self.ring.upcoming_payload(len);
-            (0..len).step_by(LINE).for_each(|at| prefetch_for_write(next.wrapping_add(at)));
-        }
+        self.prepare_next(len);
     }
 
     /// Sends a packet that needs only its slot. One is free.
