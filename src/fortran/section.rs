@@ -24,6 +24,7 @@ unsafe extern "C" {
         handle: i32,
         request: *mut i32,
     ) -> i32;
+    pub fn rmpi_fortran_finish_transfers();
 }
 
 impl Sections {

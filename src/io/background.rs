@@ -1,4 +1,4 @@
-//! The thread that carries out nonblocking transfers, in the order of their calls, while the program computes.
+//! The thread that carries out independent nonblocking transfers, in the order of their calls, while the program computes.
 //!
 //! It lives only while it has work, and touches no lane. All else that a rank does with a file waits for that file's
 //! [`Backlog`], so results are those of blocking calls.
@@ -34,10 +34,12 @@ impl Backlog {
         has_ended(self.0.load(Relaxed))
     }
 
-    /// Is ready when the work so far has ended.
-    pub fn drained(&self) -> impl Future<Output = ()> + use<> {
+    /// Waits until the work so far has ended.
+    pub fn wait(&self) {
         let last = self.0.load(Relaxed);
-        until(move || has_ended(last))
+        if !has_ended(last) {
+            wait(|| has_ended(last));
+        }
     }
 
     /// Queues some work now, and gives the future of its result.
@@ -50,14 +52,14 @@ impl Backlog {
         let needs_thread = queue.is_none();
         let work = Box::new(move || _ = lock(&place).replace(work()));
         queue.get_or_insert_default().push_back((work, ExternalWork::begin()));
-        self.0.store(ADDED.fetch_add(1, Relaxed) + 1, Relaxed);
+        let number = ADDED.fetch_add(1, Relaxed) + 1;
+        self.0.store(number, Relaxed);
         drop(queue);
         if needs_thread && threads::spawn_helper(serve).is_err() {
             serve();
         }
-        let drained = self.drained();
         async move {
-            drained.await;
+            until(|| has_ended(number)).await;
             lock(&result).take().expect("the work has ended")
         }
     }
@@ -76,7 +78,7 @@ fn serve() {
     }
 }
 
-/// Waits for all transfers, also those whose requests have been freed and whose files are still open.
+/// Waits for the transfers so far on all files, also those whose requests have been freed.
 pub fn finish() {
-    wait(|| has_ended(ADDED.load(Relaxed)));
+    Backlog(ADDED.load(Relaxed).into()).wait();
 }

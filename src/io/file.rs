@@ -13,7 +13,7 @@ use super::agree::agree;
 use super::hints::{self, FileHints};
 use super::pointer::SharedPointer;
 use super::posix::{self, PosixFile};
-use super::transfer::{CallForm, FileSettings, FileTransfer};
+use super::transfer::{FileSettings, FileTransfer};
 use super::{Access, AccessMode, Direction, Representation, View, two_phase};
 use crate::base::caching::FileWriters;
 use crate::base::{Error, ErrorClass, Info, Peer, Rank, Result, ensure, error, lock};
@@ -21,7 +21,7 @@ use crate::coll::{Group, Team, TeamGuard};
 use crate::comm::Comm;
 use crate::datatype::Datatype;
 use crate::p2p::JobRefs;
-use crate::runtime::{block_on, engine};
+use crate::runtime::engine;
 
 /// The rank that does what is done once for all.
 const FIRST: Rank = Rank(0);
@@ -149,9 +149,8 @@ impl File {
 
     /// Waits for the file's earlier collectives, and for this rank's transfers in the background.
     async fn enter(&self) -> TeamGuard<'_> {
-        let guard = self.team.enter(self.team.enqueue()).await;
-        self.posix.backlog.drained().await;
-        guard
+        self.posix.backlog.wait();
+        self.team.enter(self.team.enqueue()).await
     }
 
     /// Has one rank do something once all have come with the same argument, and gives all its outcome.
@@ -179,7 +178,7 @@ impl File {
     }
 
     pub fn size(&self) -> Result<u64> {
-        block_on(self.posix.backlog.drained());
+        self.posix.backlog.wait();
         self.posix.size()
     }
 
@@ -327,14 +326,21 @@ impl File {
         }
     }
 
+    /// Carries out such an access, after those in the background.
+    pub fn transfer(&self, access: Access<'_>, start: StartAt) -> Result<usize> {
+        self.posix.backlog.wait();
+        self.prepare(access, start)?.run()
+    }
+
     /// An access that all ranks make together. It takes its place among the file's collectives now, and
     /// must be driven to its end. It gives what [`FileTransfer::run`] does.
     pub fn collective(
         &self,
         access: Access<'_>,
         start: StartAt,
-        form: CallForm,
     ) -> impl Future<Output = Result<usize>> + Send + use<> {
+        // Programs count on a collective to come after all ranks' earlier accesses.
+        self.posix.backlog.wait();
         let shared = (start == StartAt::Shared).then(|| Arc::clone(&self.shared));
         let mut transfer = if shared.is_some() { self.convert(access) } else { self.prepare(access, start) };
         let (team, number) = (Arc::clone(&self.team), self.team.enqueue());
@@ -345,7 +351,7 @@ impl File {
                 let etype = claim_in_order(&mut guard, &shared, etypes).await?;
                 transfer = transfer.and_then(|transfer| transfer.at(etype));
             }
-            two_phase::run(&mut guard, transfer, form).await
+            two_phase::run(&mut guard, transfer).await
         }
     }
 }

@@ -30,5 +30,4 @@ pub use file::{File, StartAt, Whence};
 pub use mode::{AccessMode, Direction};
 pub use posix::delete;
 pub use representation::{Access, Converter, Representation};
-pub use transfer::CallForm;
 pub use view::View;

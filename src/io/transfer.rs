@@ -11,18 +11,11 @@ use super::runs::MOST_RUNS;
 use super::{Access, Direction, View};
 use crate::base::{Result, ensure};
 use crate::datatype::Buffer;
-use crate::runtime::{Task, block_on};
+use crate::runtime::Task;
 
 /// Starting a thread takes about as long as copying so many bytes to or from the page cache, or as so many system calls.
 const BYTES_FOR_A_THREAD: usize = 256 << 10;
 const RUNS_FOR_A_THREAD: usize = 64;
-
-/// Whether a call waits for its transfer.
-#[derive(Clone, Copy, PartialEq)]
-pub enum CallForm {
-    Blocking,
-    Nonblocking,
-}
 
 /// What governs a file's transfers. One that is under way keeps those of its call.
 #[derive(Clone)]
@@ -69,9 +62,6 @@ impl FileTransfer {
 
     /// Returns the packed bytes of the program's buffer that were moved: all, unless a read met the end.
     pub fn run(mut self) -> Result<usize> {
-        if !self.posix.backlog.is_empty() {
-            block_on(self.posix.backlog.drained());
-        }
         let moved = self.move_bytes()?;
         self.data.finish(moved)
     }
@@ -79,7 +69,7 @@ impl FileTransfer {
     /// The same in the background, unless it is over sooner than a thread could start.
     pub fn start(mut self) -> Task<Result<usize>> {
         if self.is_quick() && self.posix.backlog.is_empty() {
-            let moved = self.move_bytes().and_then(|moved| self.data.finish(moved));
+            let moved = self.run();
             return Task::spawn(async { moved });
         }
         let moved = Arc::clone(&self.posix).backlog.add(move || (self.move_bytes(), self));

@@ -15,7 +15,7 @@ use super::agree::agree;
 use super::domains::{AccessSummary, FileDomains};
 use super::layout::Layout;
 use super::runs::{Coverage, MOST_RUNS, Run, StridedRuns};
-use super::transfer::{CallForm, FileTransfer};
+use super::transfer::FileTransfer;
 use crate::base::counters::{self, Counter};
 use crate::base::{Rank, Result, ensure};
 use crate::coll::{Team, TeamGuard};
@@ -58,16 +58,9 @@ fn slice(requests: &OwnedRequests, range: Range<usize>) -> Buffer<'_> {
 
 /// Carries out this rank's part of a collective transfer, in two phases if that pays. A rank whose call has failed
 /// still tells the others, who would otherwise wait for ever.
-pub async fn run(guard: &mut TeamGuard<'_>, transfer: Result<FileTransfer>, form: CallForm) -> Result<usize> {
-    let alone = |transfer: FileTransfer| async move {
-        if form == CallForm::Blocking { transfer.run() } else { transfer.start().await }
-    };
+pub async fn run(guard: &mut TeamGuard<'_>, transfer: Result<FileTransfer>) -> Result<usize> {
     if guard.team().size() == 1 {
-        return alone(transfer?).await;
-    }
-    // Programs count on a collective to come after all ranks' earlier accesses.
-    if let Ok(transfer) = &transfer {
-        transfer.posix.backlog.drained().await;
+        return transfer?.run();
     }
     let withdrawal = AccessSummary { flags: AccessSummary::WITHDRAWS, ..AccessSummary::default() };
     let mine = transfer.as_ref().map_or(withdrawal, AccessSummary::of);
@@ -77,7 +70,7 @@ pub async fn run(guard: &mut TeamGuard<'_>, transfer: Result<FileTransfer>, form
     ensure!(all.iter().all(agrees), NotSame, "some ranks read while others write");
     match FileDomains::of(&all) {
         Some(domains) => Box::pin(in_rounds(guard, domains, transfer)).await,
-        None => alone(transfer).await,
+        None => transfer.run(),
     }
 }
 

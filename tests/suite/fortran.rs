@@ -53,6 +53,11 @@ scenarios! {
 }
 
 #[test]
+fn nonblocking_file_calls_are_done_with_the_compilers_copy_of_a_section() {
+    job(1, &program("file_sections.f90", &[]), "").succeeds();
+}
+
+#[test]
 fn a_section_that_cannot_serve_is_refused() {
     job(1, &USE_MPI_F08, "overrun")
         .exits_with(1)

@@ -157,6 +157,9 @@ fn entry(routine: &Routine, binding: Binding, c_name: &str) -> String {
             routine.number,
             owner(routine)
         );
+    } else if routine.name.starts_with("MPI_File_i") {
+        // The buffer may be the compiler's copy of a section, which is gone once the call has returned.
+        steps.after += "    if rc == 0 { section::rmpi_fortran_finish_transfers() }\n";
     }
     let (returns, last) = match (routine.has_ierror(), &routine.form.function.result) {
         (true, _) => (String::new(), "report(rc, ierror)"),

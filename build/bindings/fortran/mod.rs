@@ -14,13 +14,14 @@ use std::{fs, io};
 use super::table::Tables;
 
 /// What `libmpi.so.12` exports for the Fortran library alone.
-pub const HOOKS: [&str; 6] = [
+pub const HOOKS: [&str; 7] = [
     "rmpi_fortran_attribute_get",
     "rmpi_fortran_attribute_set",
     "rmpi_fortran_is_root",
     "rmpi_fortran_keyval",
     "rmpi_fortran_section",
     "rmpi_fortran_sections_end",
+    "rmpi_fortran_finish_transfers",
 ];
 
 pub fn generate(tables: &Tables, out_dir: &Path) -> io::Result<()> {

@@ -122,6 +122,14 @@ unsafe extern "C" fn rmpi_fortran_section(
     }
 }
 
+/// Waits until no file transfer in the background uses a buffer of the program's. It takes one round of progress
+/// more to convert what has been read.
+#[cfg_attr(rmpi_library, unsafe(no_mangle))]
+extern "C" fn rmpi_fortran_finish_transfers() {
+    crate::io::finish();
+    crate::runtime::progress();
+}
+
 /// Ends the call with the number `call`, and gives its final code.
 #[cfg_attr(rmpi_library, unsafe(no_mangle))]
 extern "C" fn rmpi_fortran_sections_end(

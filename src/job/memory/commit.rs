@@ -16,7 +16,7 @@ use crate::shm::fork;
 use crate::topo::cgroup::{self, MemoryLimit};
 
 /// A block is large if one for each of the node's ranks would take this part of the lowest limit.
-const LARGE_SHARE: u64 = 64;
+pub(super) const LARGE_SHARE: u64 = 64;
 /// The kernel's tables for a page take at least this part of it.
 const OVERHEAD: u64 = 256;
 

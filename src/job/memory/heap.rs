@@ -2,11 +2,12 @@
 
 use std::sync::OnceLock;
 
-use super::commit::{Commitment, machine_memory};
+use super::commit::{Commitment, LARGE_SHARE, capacity, machine_memory};
 use crate::base::{Result, ensure};
 use crate::job::Membership;
 use crate::shm::children::Forks;
 use crate::shm::heap::{SegmentSource, SharedHeap};
+use crate::shm::size_limit;
 use crate::shm::{FileExtent, Segment};
 
 impl Membership {
@@ -29,6 +30,16 @@ unsafe impl SegmentSource for Membership {
         ensure!(len as u64 <= ram + swap, NoMem, "the machine has {} bytes of memory and swap", ram + swap);
         let commitment = commit.then(|| Commitment::new(self, len)).transpose()?;
         Ok((self.memory.allocate_aligned(len, align)?, Box::new(commitment)))
+    }
+
+    fn room_for_freed(&self) -> usize {
+        // No other rank can take them back. So they are never large enough to be committed, and hold no range of a file
+        // whose size is limited.
+        if size_limit() < u64::MAX {
+            0
+        } else {
+            (capacity() / LARGE_SHARE) as usize / self.locality.ranks_here()
+        }
     }
 
     unsafe fn free(&self, extent: FileExtent) {

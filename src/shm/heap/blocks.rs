@@ -22,7 +22,7 @@ use crate::base::error::{ensure, error};
 use crate::base::lock::lock;
 use crate::shm::children::Forks;
 use crate::shm::pages::Pages;
-use crate::shm::{FileExtent, LINE_PAIR, Segment, fork, page_size, size_limit};
+use crate::shm::{FileExtent, LINE_PAIR, Segment, fork, page_size};
 
 const FEWEST_BLOCKS: usize = 4;
 const LARGEST_POOLED: usize = 256 << 10;
@@ -42,6 +42,9 @@ pub unsafe trait SegmentSource: Sync {
 
     /// With `commits` the segment's pages count against this process's limits, until the second value is dropped.
     fn allocate(&'static self, bytes: usize, alignment: usize, commits: bool) -> Result<NewSegment>;
+
+    /// The bytes of freed blocks that the heap may keep.
+    fn room_for_freed(&self) -> usize;
 
     /// # Safety
     /// The range is that of a segment from [`Self::allocate`], which nobody uses any more.
@@ -231,9 +234,8 @@ impl Arenas {
             if owner == BlockOwner::Program {
                 fork::regions().remove(start);
             }
-            // Under a limit on the file's size, another rank may need the range.
-            let is_kept = !arena.is_pool && size_limit() == u64::MAX;
-            self.release(|freed| if is_kept { freed.add(arena, size) } else { vec![arena] });
+            let room = if arena.is_pool { 0 } else { self.source.room_for_freed() };
+            self.release(|freed| freed.add(arena, size, room));
         }
         true
     }
@@ -383,6 +385,10 @@ mod tests {
         fn allocate(&self, bytes: usize, alignment: usize, _: bool) -> Result<NewSegment> {
             let offset = self.2.fetch_add(FileExtent::new(0, bytes).end(), Relaxed);
             Ok((self.0.map_aligned(FileExtent::new(offset, bytes), 0, alignment)?, Box::new(())))
+        }
+
+        fn room_for_freed(&self) -> usize {
+            usize::MAX
         }
 
         unsafe fn free(&self, _: FileExtent) {}

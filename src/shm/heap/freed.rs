@@ -26,17 +26,20 @@ impl<B> Default for FreedBlocks<B> {
 }
 
 impl<B> FreedBlocks<B> {
-    /// Takes a freed block of `len` bytes. Gives those that are not kept, which may include it.
-    pub fn add(&mut self, block: B, len: usize) -> Vec<B> {
-        if len > self.largest_freed {
-            self.largest_freed = if len <= LARGEST_KEPT { len } else { self.largest_freed };
+    /// Takes a freed block of `len` bytes. Gives those that are not kept, which may include it. All that are fit in `room`.
+    pub fn add(&mut self, block: B, len: usize, room: usize) -> Vec<B> {
+        let room = room.min(MOST_BYTES);
+        if len > room / 2 {
+            return vec![block];
+        } else if len > self.largest_freed {
+            self.largest_freed = len;
             return vec![block];
         }
         self.blocks.push_back((block, len));
         let mut bytes = 0;
         let fits = |(_, len): &&(B, usize)| {
             bytes += len;
-            bytes <= MOST_BYTES
+            bytes <= room
         };
         let kept = self.blocks.iter().rev().take(MOST_BLOCKS).take_while(fits).count();
         self.take_oldest(self.blocks.len() - kept)
@@ -77,23 +80,28 @@ mod tests {
     #[test]
     fn a_size_is_kept_from_its_second_free_on_and_within_the_bounds() {
         let mut freed = FreedBlocks::default();
-        assert_eq!(freed.add('a', 30 * MIB), ['a']);
-        assert_eq!([freed.add('b', 33 * MIB), freed.add('c', 33 * MIB)], [['b'], ['c']]);
-        assert_eq!([freed.add('d', 30 * MIB), freed.add('e', 30 * MIB)], [[], []]);
-        assert_eq!(freed.add('f', 5 * MIB), ['d']);
+        assert_eq!(freed.add('a', 30 * MIB, usize::MAX), ['a']);
+        assert_eq!(
+            [freed.add('b', 33 * MIB, usize::MAX), freed.add('c', 33 * MIB, usize::MAX)],
+            [['b'], ['c']]
+        );
+        assert_eq!([freed.add('d', 30 * MIB, usize::MAX), freed.add('e', 30 * MIB, usize::MAX)], [[], []]);
+        assert_eq!(freed.add('f', 5 * MIB, usize::MAX), ['d']);
         assert_eq!(freed.take(2 * MIB, |_| true), None);
         assert_eq!(freed.take(4 * MIB, |&block| block != 'f'), None);
         assert_eq!(freed.take(4 * MIB, |_| true), Some('f'));
+        assert_eq!(freed.add('g', 5 * MIB, 8 * MIB), ['g']);
         assert_eq!(freed.take_all(), ['e']);
     }
 
     #[test]
     fn only_blocks_that_have_not_been_used_for_a_period_are_idle() {
         let mut freed = FreedBlocks::default();
-        let given_back = [('a', 4), ('b', 4), ('c', 1)].map(|(block, len)| freed.add(block, len * MIB).len());
+        let given_back =
+            [('a', 4), ('b', 4), ('c', 1)].map(|(block, len)| freed.add(block, len * MIB, usize::MAX).len());
         assert_eq!((given_back, freed.take_idle()), ([1, 0, 0], vec![]));
         let used = freed.take(3 * MIB, |_| true).unwrap();
-        freed.add(used, 4 * MIB);
+        freed.add(used, 4 * MIB, usize::MAX);
         assert_eq!([freed.take_idle(), freed.take_idle()], [['c'], ['b']]);
     }
 }

@@ -137,7 +137,7 @@ unsafe fn execute(
     let (mut decoder, mut lock, mut checked) = (Decoder::default(), control.map(HeldLock::new), 0..0);
     // The bytes ahead may be operands and no header, but a prefetch is only a hint.
     let warm = |ahead: &[u8]| short_address(ahead).inspect(|&at| prefetch_for_write(at as *const u8));
-    requests.chunks(HEADER).take(AHEAD / HEADER).map_while(warm).for_each(drop);
+    requests.chunks(HEADER).take(AHEAD / HEADER).skip(1).map_while(warm).for_each(drop);
     let mut requests = Requests(requests);
     while let (rest, Some((header, operands))) = (requests.0, requests.next()) {
         short_address(rest).and(rest.get(AHEAD..)).and_then(warm);

@@ -3,7 +3,7 @@
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::file::SplitCollective;
 use crate::datatype::OwnedBuffer;
-use crate::io::{Access, CallForm, Direction, StartAt};
+use crate::io::{Access, Direction, StartAt};
 
 /// # Safety
 /// No clone of the buffer is used until the access has ended.
@@ -13,7 +13,7 @@ pub unsafe fn access<'a>(direction: Direction, buf: Buffer<'static>, datatype: &
 }
 
 pub fn independent(fh: &FileObject, access: Access, start: StartAt, status: OptionalStatus) -> Result<()> {
-    let moved = fh.file.prepare(access, start).and_then(|transfer| transfer.run());
+    let moved = fh.file.transfer(access, start);
     RequestStatus::of_bytes(moved).write_to(status)
 }
 
@@ -29,11 +29,11 @@ fn operation(fh: &FileObject, task: Task<Result<usize>>) -> Operation {
 }
 
 pub fn collective(fh: &FileObject, access: Access, start: StartAt, status: OptionalStatus) -> Result<()> {
-    RequestStatus::of_bytes(block_on(fh.file.collective(access, start, CallForm::Blocking))).write_to(status)
+    RequestStatus::of_bytes(block_on(fh.file.collective(access, start))).write_to(status)
 }
 
 pub fn start_collective(fh: &FileObject, access: Access, start: StartAt) -> Result<Operation> {
-    Ok(operation(fh, Task::spawn(fh.file.collective(access, start, CallForm::Nonblocking))))
+    Ok(operation(fh, Task::spawn(fh.file.collective(access, start))))
 }
 
 pub(super) fn require_no_split(fh: &FileObject) -> Result<()> {
@@ -43,8 +43,7 @@ pub(super) fn require_no_split(fh: &FileObject) -> Result<()> {
 
 pub fn begin_split(fh: &FileObject, access: Access, start: StartAt) -> Result<()> {
     require_no_split(fh)?;
-    let (direction, task) =
-        (access.direction, Task::spawn(fh.file.collective(access, start, CallForm::Nonblocking)));
+    let (direction, task) = (access.direction, Task::spawn(fh.file.collective(access, start)));
     *lock(&fh.split) = Some(SplitCollective { direction, start, task });
     Ok(())
 }
