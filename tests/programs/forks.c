@@ -88,7 +88,8 @@ static long resident_mib(void) {
 }
 
 static void freed_windows(void) {
-    for (int is_shared = 0; is_shared < 2; is_shared++) outlives(1000, is_shared), outlives(32 << 20, is_shared);
+    /* The larger is too long for the heap to keep. */
+    for (int is_shared = 0; is_shared < 2; is_shared++) outlives(1000, is_shared), outlives(33 << 20, is_shared);
     /* The children have gone, and so has their memory. */
     CHECK(resident_mib() < 32);
 }

@@ -165,5 +165,28 @@ static void sparse(void) {
     MPI_Win_free(&win);
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(windows), SCENARIO(communicators), SCENARIO(files), SCENARIO(spawns),
+static long resident_mib(void) {
+    long pages;
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(file && fscanf(file, "%*d %ld", &pages) == 1), fclose(file);
+    return pages * getpagesize() >> 20;
+}
+
+/* Windows and blocks take the same pages in turn, which go back once the rank has been idle. */
+static void churn(void) {
+    enum { LEN = 8 << 20 };
+    char *bytes;
+    MPI_Win win;
+    for (int round = 0; round < 100; round++) {
+        MPI_Alloc_mem(LEN, MPI_INFO_NULL, &bytes), memset(bytes, 1, LEN), MPI_Free_mem(bytes);
+        MPI_Win_allocate(LEN, 1, MPI_INFO_NULL, WORLD, &bytes, &win);
+        CHECK(bytes[0] == 0 && !memcmp(bytes, bytes + 1, LEN - 1));
+        MPI_Win_free(&win);
+    }
+    long before = resident_mib();
+    for (int found; before - resident_mib() < 6;)
+        for (int test = 0; test < 100; test++) MPI_Iprobe(0, 0, WORLD, &found, MPI_STATUS_IGNORE), usleep(100);
+}
+
+MAIN(MPI_THREAD_SINGLE, SCENARIO(churn), SCENARIO(windows), SCENARIO(communicators), SCENARIO(files), SCENARIO(spawns),
      SCENARIO(many_blocks), SCENARIO(control_group), SCENARIO(sparse))

@@ -23,6 +23,12 @@ fn freed_communicators_leave_no_memory_taken() {
 }
 
 #[test]
+fn freed_blocks_are_used_again_until_they_have_been_idle() {
+    let outcome = job(2, "memory").arg("churn").env("RMPI_COUNTERS", "1").run();
+    assert!(outcome.succeeds().counted("window-segments") < 40);
+}
+
+#[test]
 fn blocks_and_regions_may_outnumber_the_kernels_mappings() {
     job(2, "memory").arg("many_blocks").run().succeeds();
 }
