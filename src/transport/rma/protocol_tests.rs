@@ -31,7 +31,11 @@ const WORDS: usize = 20_000;
 
 /// Words that live as long as the process, so that any buffer may name them.
 fn leak(words: Vec<u64>) -> Buffer<'static> {
-    Buffer::of_mut(words.leak())
+    // It stays reachable, so that a leak checker reports only what the transport loses.
+    static ALL: Mutex<Vec<Buffer<'static>>> = Mutex::new(Vec::new());
+    let buffer = Buffer::of_mut(words.leak());
+    ALL.lock().unwrap().push(buffer.clone());
+    buffer
 }
 
 fn read(buffer: &Buffer<'_>) -> Vec<u64> {
