@@ -90,8 +90,26 @@ pub fn serve(origin: ReplyTo, requests: &[u8]) {
 /// Their origin has checked them against a key of this process's, whose memory is still exposed.
 #[inline]
 pub(super) unsafe fn execute_trusted(control: &RmaControl, requests: &[u8], reply: &mut [u8]) -> Outcome {
+    #[inline(never)]
+    unsafe fn any(control: &RmaControl, requests: &[u8], reply: &mut [u8]) -> Outcome {
+        // SAFETY: the caller's promise.
+        unsafe { execute(Some(control), requests, reply, |_| Some(0..usize::MAX)) }
+    }
+    let mut rest = Requests(requests);
     // SAFETY: the caller's promise.
-    unsafe { execute(Some(control), requests, reply, |_| Some(0..usize::MAX)) }
+    unsafe {
+        match rest.next() {
+            // One put is the commonest batch, and the one that a few more instructions slow down most.
+            Some((RequestHeader { verb: Verb::Copy, fetches: false, address, .. }, data))
+                if rest.0.is_empty() =>
+            {
+                fence(Release);
+                put_bytes(std::ptr::with_exposed_provenance_mut(address), data.as_ptr(), data.len());
+                Ok(())
+            }
+            _ => any(control, requests, reply),
+        }
+    }
 }
 
 /// Ends the job for a request whose origin cannot be told.

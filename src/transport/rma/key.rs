@@ -50,6 +50,7 @@ impl Exposure {
 }
 
 /// Exposes memory to this node, and perhaps to others.
+#[inline]
 pub fn expose(memory: Memory, to_other_nodes: bool) -> Result<Exposure> {
     let (control, mut registration, mut attached) =
         (RmaControl::own()?.mapping().shared_address(), None, None);
