@@ -146,6 +146,11 @@ fn a_program_started_alone_is_a_job_of_one() {
 }
 
 #[test]
+fn a_ranks_heap_is_the_one_that_can_shrink() {
+    on_two_ranks().args(["grep", "-qF", "[heap]", "/proc/self/maps"]).run().succeeds();
+}
+
+#[test]
 fn sanitized_programs_run() {
     for sanitizer in ["-fsanitize=address", "-fsanitize=leak", "-fsanitize=thread", "-fsanitize=undefined"] {
         ran_on_rmpi(on_two_ranks().arg(build("tests/programs/witness.c", &[sanitizer])).run());

@@ -11,7 +11,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::environment::{ENVIRON, List, current, entries, with_repaired};
 use super::symbols::Object;
 use super::system::{Text, string, with_large_text};
-use super::table::equals;
 
 /// The address of one of libc's functions, whose type is `F`.
 struct Original<F>(AtomicUsize, PhantomData<F>);
@@ -37,54 +36,48 @@ static EXECVE: Original<unsafe extern "C" fn(Ptr, List, List) -> c_int> = Origin
 static EXECVPE: Original<unsafe extern "C" fn(Ptr, List, List) -> c_int> = Original::new();
 static FEXECVE: Original<unsafe extern "C" fn(c_int, List, List) -> c_int> = Original::new();
 static EXECVEAT: Original<unsafe extern "C" fn(c_int, Ptr, List, List, c_int) -> c_int> = Original::new();
-static SPAWN: Original<Spawn> = Original::new();
-static SPAWNP: Original<Spawn> = Original::new();
+/// `posix_spawn` and `posix_spawnp`, each of which may have two versions.
+static SPAWNS: [Original<Spawn>; 4] = [const { Original::new() }; 4];
 static SYSTEM: Original<unsafe extern "C" fn(Ptr) -> c_int> = Original::new();
 static POPEN: Original<unsafe extern "C" fn(Ptr, Ptr) -> Ptr> = Original::new();
 
-/// Finds all that the stand-ins need. Without that, none may be used.
-pub fn prepare(libc: &Object) -> Option<()> {
+/// Has libc's symbols name the stand-ins, if all that those need is found.
+pub fn stand_in(libc: &Object) -> Option<()> {
     // A program that names `environ` has the one that counts.
     let program = Some(libc.program()).filter(|program| program.is_searchable())?;
     ENVIRON.store(program.find(b"__environ").or_else(|| libc.find(b"__environ"))?, Relaxed);
     EXECVE.0.store(libc.find(b"execve")?, Relaxed);
     EXECVPE.0.store(libc.find(b"execvpe")?, Relaxed);
+    let unused = AtomicUsize::new(0);
+    let redirect = |name: &[u8], version, original: &AtomicUsize, function: *const ()| {
+        // SAFETY: each stand-in has the type of its function, and calls the original that is stored here.
+        unsafe { libc.redirect(name, version, function as usize, original) };
+    };
+    redirect(b"execve", 0, &unused, execve as _);
+    redirect(b"execvpe", 0, &unused, execvpe as _);
+    redirect(b"execv", 0, &unused, execv as _);
+    redirect(b"execvp", 0, &unused, execvp as _);
+    redirect(b"execl", 0, &unused, execl as _);
+    redirect(b"execlp", 0, &unused, execlp as _);
+    redirect(b"execle", 0, &unused, execle as _);
+    redirect(b"fexecve", 0, &FEXECVE.0, fexecve as _);
+    redirect(b"execveat", 0, &EXECVEAT.0, execveat as _);
+    redirect(b"posix_spawn", 0, &SPAWNS[0].0, spawn::<0> as _);
+    redirect(b"posix_spawn", 1, &SPAWNS[1].0, spawn::<1> as _);
+    redirect(b"posix_spawnp", 0, &SPAWNS[2].0, spawn::<2> as _);
+    redirect(b"posix_spawnp", 1, &SPAWNS[3].0, spawn::<3> as _);
+    redirect(b"system", 0, &SYSTEM.0, system as _);
+    redirect(b"popen", 0, &POPEN.0, popen as _);
     Some(())
 }
 
-/// What stands in for libc's function of this name and address.
-pub fn replacement(name: &[u8], address: usize) -> Option<usize> {
-    // A function may have several versions, of which the loader has picked this one.
-    let calling = |original: &AtomicUsize, function: *const ()| {
-        original.store(address, Relaxed);
-        function
-    };
-    let function = match name {
-        _ if equals(name, b"execve") => execve as *const (),
-        _ if equals(name, b"execvpe") => execvpe as _,
-        _ if equals(name, b"execv") => execv as _,
-        _ if equals(name, b"execvp") => execvp as _,
-        _ if equals(name, b"execl") => execl as _,
-        _ if equals(name, b"execlp") => execlp as _,
-        _ if equals(name, b"execle") => execle as _,
-        _ if equals(name, b"fexecve") => calling(&FEXECVE.0, fexecve as _),
-        _ if equals(name, b"execveat") => calling(&EXECVEAT.0, execveat as _),
-        _ if equals(name, b"posix_spawn") => calling(&SPAWN.0, spawn as _),
-        _ if equals(name, b"posix_spawnp") => calling(&SPAWNP.0, spawnp as _),
-        _ if equals(name, b"system") => calling(&SYSTEM.0, system as _),
-        _ if equals(name, b"popen") => calling(&POPEN.0, popen as _),
-        _ => return None,
-    };
-    Some(function as usize)
-}
-
 unsafe extern "C" fn execve(file: Ptr, argv: List, envp: List) -> c_int {
-    // SAFETY: as for libc's, which `prepare` has found.
+    // SAFETY: as for libc's, which `stand_in` has found.
     unsafe { with_repaired(argv, envp, &|envp| EXECVE.get()(file, argv, envp)) }
 }
 
 unsafe extern "C" fn execvpe(file: Ptr, argv: List, envp: List) -> c_int {
-    // SAFETY: as for libc's, which `prepare` has found.
+    // SAFETY: as for libc's, which `stand_in` has found.
     unsafe { with_repaired(argv, envp, &|envp| EXECVPE.get()(file, argv, envp)) }
 }
 
@@ -133,32 +126,34 @@ with_list!(execlp, execvp);
 with_list!(execle, execve_after_list);
 
 unsafe extern "C" fn fexecve(file: c_int, argv: List, envp: List) -> c_int {
-    // SAFETY: as for libc's, which `replacement` has stored.
+    // SAFETY: as for libc's, which `stand_in` has stored.
     unsafe { with_repaired(argv, envp, &|envp| FEXECVE.get()(file, argv, envp)) }
 }
 
 unsafe extern "C" fn execveat(dir: c_int, file: Ptr, argv: List, envp: List, flags: c_int) -> c_int {
-    // SAFETY: as for libc's, which `replacement` has stored.
+    // SAFETY: as for libc's, which `stand_in` has stored.
     unsafe { with_repaired(argv, envp, &|envp| EXECVEAT.get()(dir, file, argv, envp, flags)) }
 }
 
-unsafe extern "C" fn spawn(pid: Ptr, file: Ptr, actions: Ptr, attr: Ptr, argv: List, envp: List) -> c_int {
-    // SAFETY: as for libc's, which `replacement` has stored.
-    unsafe { with_repaired(argv, envp, &|envp| SPAWN.get()(pid, file, actions, attr, argv, envp)) }
-}
-
-unsafe extern "C" fn spawnp(pid: Ptr, file: Ptr, actions: Ptr, attr: Ptr, argv: List, envp: List) -> c_int {
-    // SAFETY: as for libc's, which `replacement` has stored.
-    unsafe { with_repaired(argv, envp, &|envp| SPAWNP.get()(pid, file, actions, attr, argv, envp)) }
+unsafe extern "C" fn spawn<const WHICH: usize>(
+    pid: Ptr,
+    file: Ptr,
+    actions: Ptr,
+    attr: Ptr,
+    argv: List,
+    envp: List,
+) -> c_int {
+    // SAFETY: as for libc's, which `stand_in` has stored.
+    unsafe { with_repaired(argv, envp, &|envp| SPAWNS[WHICH].get()(pid, file, actions, attr, argv, envp)) }
 }
 
 unsafe extern "C" fn system(command: Ptr) -> c_int {
-    // SAFETY: as for libc's, which `replacement` has stored.
+    // SAFETY: as for libc's, which `stand_in` has stored.
     unsafe { with_exports(command, &|command| SYSTEM.get()(command)) }
 }
 
 unsafe extern "C" fn popen(command: Ptr, mode: Ptr) -> Ptr {
-    // SAFETY: as for libc's, which `replacement` has stored.
+    // SAFETY: as for libc's, which `stand_in` has stored.
     unsafe { with_exports(command, &|command| POPEN.get()(command, mode)) }
 }
 

@@ -6,15 +6,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::environment::{IS_SERVED, first_auditors};
 use super::reach::reach;
-use super::symbols::{Object, Symbol};
+use super::symbols::Object;
 use super::system::{self, Path, string};
 use super::table::{OpenFile, Verdict, equals, judge, table};
 use super::{SEALS, exec};
-
-const LA_FLG_BINDTO: c_uint = 1;
-const LA_FLG_BINDFROM: c_uint = 2;
-/// The program has asked for the symbol with `dlsym`, as one does that stands in for it.
-const LA_SYMB_DLSYM: c_uint = 8;
 
 /// The loader is passing the name as the program gave it, not a path that it is about to try.
 const LA_SER_ORIG: c_uint = 1;
@@ -63,35 +58,19 @@ unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stage: c
     ptr::null()
 }
 
-/// Asks to see what any object binds to in libc. A process that has loaded MPI first is no wrapper, and is spared that.
+/// Puts the stand-ins into libc, before anything is bound to it. A process that has loaded MPI first is no wrapper, and
+/// is spared that.
+///
+/// `la_symbind64` would do it too. But if any auditor has that, glibc 2.36 allocates before it knows that it is the
+/// program's own, and then never uses `brk`: the heap of every rank would only grow.
 #[unsafe(no_mangle)]
 extern "C" fn la_objopen(object: &'static Object, namespace: isize, _cookie: *mut usize) -> c_uint {
     let is_libc =
         || equals(object.name().rsplit(|&byte| byte == b'/').next().unwrap_or_default(), b"libc.so.6");
-    match namespace {
-        _ if IS_SERVED.load(Relaxed) => 0,
-        0 if is_libc() && exec::prepare(object).is_some() => LA_FLG_BINDTO,
-        0 => LA_FLG_BINDFROM,
-        _ => 0,
+    if namespace == 0 && !IS_SERVED.load(Relaxed) && is_libc() {
+        exec::stand_in(object);
     }
-}
-
-/// # Safety
-/// `name` is a C string.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn la_symbind64(
-    symbol: &Symbol,
-    _index: c_uint,
-    _from: *mut usize,
-    _to: *mut usize,
-    flags: &c_uint,
-    name: *const u8,
-) -> usize {
-    if flags & LA_SYMB_DLSYM != 0 {
-        return symbol.value;
-    }
-    // SAFETY: the caller's promise.
-    exec::replacement(unsafe { string(name) }, symbol.value).unwrap_or(symbol.value)
+    0
 }
 
 /// Fills and seals a library's memfd, unless another process has. One that dies halfway leaves it unsealed.

@@ -1,6 +1,9 @@
-//! Looks symbols up in the objects that the system's loader has mapped.
+//! Looks symbols up in the objects that the system's loader has mapped, and changes them.
 
-use super::system::string;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::system::{MPROTECT, PROT_EXEC, PROT_READ, PROT_WRITE, call, string};
 use super::table::equals;
 
 const DT_STRTAB: usize = 5;
@@ -19,11 +22,11 @@ pub struct Object {
 
 /// `Elf64_Sym`.
 #[repr(C)]
-pub struct Symbol {
+struct Symbol {
     name: u32,
     _kind: u16,
     section: u16,
-    pub value: usize,
+    value: usize,
     _size: usize,
 }
 
@@ -61,6 +64,48 @@ impl Object {
 
     /// The address of what this object defines under a name, in any version.
     pub fn find(&self, name: &[u8]) -> Option<usize> {
+        // SAFETY: the symbol is in this object's table.
+        self.symbol(name, 0).map(|symbol| self.base.wrapping_add(unsafe { (*symbol).value }))
+    }
+
+    /// Has all that is bound to a version of a function from now on get another, and stores the first in `original`.
+    ///
+    /// # Safety
+    /// The two do the same. This is a shared library with its headers at its base, which no thread uses yet.
+    pub unsafe fn redirect(
+        &self,
+        name: &[u8],
+        version: usize,
+        to: usize,
+        original: &AtomicUsize,
+    ) -> Option<()> {
+        /// The smallest and the largest size of a page. The kernel refuses an address that does not start one.
+        const PAGES: [usize; 2] = [4 << 10, 64 << 10];
+        const PT_LOAD: u32 = 1;
+        // SAFETY: the caller's promise. The symbols lie in the first segment, which loses no access.
+        unsafe {
+            let value = &raw mut (*self.symbol(name, version)?).value;
+            let mut header = (self.base + *((self.base + 32) as *const usize)) as *const [u32; 14];
+            while (*header)[0] != PT_LOAD {
+                header = header.add(1);
+            }
+            let usual = PROT_READ | if (*header)[1] & 1 != 0 { PROT_EXEC } else { 0 };
+            let protect = |access| {
+                PAGES.iter().find_map(|size| {
+                    call(
+                        MPROTECT,
+                        [value as usize & !(size - 1), (value as usize & (size - 1)) + 8, access, 0, 0],
+                    )
+                })
+            };
+            protect(usual | PROT_WRITE)?;
+            original.store(self.base.wrapping_add(value.replace(to.wrapping_sub(self.base))), Relaxed);
+            protect(usual).map(drop)
+        }
+    }
+
+    /// Its definition of a name, after so many of other versions.
+    fn symbol(&self, name: &[u8], mut skipped: usize) -> Option<*mut Symbol> {
         let (hashes, symbols) = (self.part::<u32>(DT_GNU_HASH)?, self.part::<Symbol>(DT_SYMTAB)?);
         let names = self.part::<u8>(DT_STRTAB)?;
         let hash = name.iter().fold(5381_u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
@@ -72,7 +117,10 @@ impl Object {
             while index >= first.max(1) {
                 let symbol = &*symbols.add(index as usize);
                 if symbol.section != 0 && equals(string(names.add(symbol.name as usize)), name) {
-                    return Some(self.base + symbol.value);
+                    match skipped.checked_sub(1) {
+                        Some(fewer) => skipped = fewer,
+                        None => return Some(symbols.add(index as usize).cast_mut()),
+                    }
                 }
                 if *buckets.add((count + index - first) as usize) & 1 == 1 {
                     break;

@@ -12,6 +12,7 @@ const fn number(x86_64: usize, aarch64: usize) -> usize {
 
 pub const WRITE: usize = number(1, 64);
 const MMAP: usize = number(9, 222);
+pub const MPROTECT: usize = number(10, 226);
 const MUNMAP: usize = number(11, 215);
 pub const FCNTL: usize = number(72, 25);
 pub const FLOCK: usize = number(73, 32);
@@ -28,8 +29,9 @@ pub const F_ADD_SEALS: usize = 1033;
 pub const F_GET_SEALS: usize = 1034;
 pub const LOCK_EX: usize = 2;
 pub const LOCK_UN: usize = 8;
-const PROT_READ: usize = 1;
-const PROT_WRITE: usize = 2;
+pub const PROT_READ: usize = 1;
+pub const PROT_WRITE: usize = 2;
+pub const PROT_EXEC: usize = 4;
 const MAP_PRIVATE: usize = 2;
 const MAP_ANONYMOUS: usize = 0x20;
 const RLIMIT_FSIZE: usize = 1;
