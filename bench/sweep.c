@@ -1,7 +1,9 @@
 /* Times one operation at many sizes, for `sweep`. As in mpibench.c, the sender rewrites its data before each
  * transfer, and every result is checked.
  *
- *   sweep OPERATION BYTES...     prints "BYTES NANOSECONDS_PER_OPERATION" */
+ *   sweep [--fresh] OPERATION BYTES...     prints "BYTES NANOSECONDS_PER_OPERATION"
+ *
+ * With --fresh, both buffers are freed and allocated again before each operation. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +14,8 @@
 enum { LINE = 64, TRIALS = 3 };
 static const double TRIAL_SECONDS = 0.002;
 
-static int rank, size;
+static int rank, size, fresh;
+static long capacity;
 static unsigned char *out, *in;
 
 static void produce(unsigned char *data, long bytes, unsigned char value) {
@@ -74,7 +77,13 @@ typedef void Operation(long, long);
 static double slowest(Operation *operation, long n, long reps) {
     MPI_Barrier(WORLD);
     double seconds = -MPI_Wtime();
-    for (long i = 0; i < reps; i++) operation(n, i);
+    for (long i = 0; i < reps; i++) {
+        if (fresh) {
+            free(out), free(in);
+            out = malloc(capacity), in = malloc(capacity);
+        }
+        operation(n, i);
+    }
     seconds += MPI_Wtime();
     MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, WORLD);
     return seconds;
@@ -85,7 +94,8 @@ static int ascending(const void *a, const void *b) {
 }
 
 static void measure(Operation *operation, long n) {
-    long capacity = n * (operation == allgather || operation == alltoall ? size : 1) + LINE, reps = 2;
+    long reps = 2;
+    capacity = n * (operation == allgather || operation == alltoall ? size : 1) + LINE;
     out = memset(malloc(capacity), 1, capacity);
     in = memset(malloc(capacity), 1, capacity);
     double trials[TRIALS], seconds = slowest(operation, n, reps);
@@ -108,10 +118,12 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
+    fresh = argc > 1 && !strcmp(argv[1], "--fresh");
+    argc -= fresh, argv += fresh;
     for (size_t at = 0; argc > 1 && at < sizeof OPERATIONS / sizeof *OPERATIONS; at++)
         if (!strcmp(argv[1], OPERATIONS[at].name)) operation = OPERATIONS[at].run;
     if (!operation || size < 2) {
-        fprintf(stderr, "usage: sweep OPERATION BYTES..., on at least 2 ranks\n");
+        fprintf(stderr, "usage: sweep [--fresh] OPERATION BYTES..., on at least 2 ranks\n");
         MPI_Abort(WORLD, 2);
     }
     for (int at = 2; at < argc; at++) measure(operation, atol(argv[at]));

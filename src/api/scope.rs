@@ -130,7 +130,7 @@ impl<'scope> Scope<'scope, '_> {
         let (peer, envelope) = self.communicator().address(destination, tag)?;
         let bytes = values::encode(value)?;
         // SAFETY: a send only reads, and `pending` keeps the bytes until it is complete.
-        let request = unsafe { p2p::isend(peer, envelope, Buffer::of(&bytes).detach(), Mode::Standard) };
+        let request = unsafe { p2p::start_send(peer, envelope, Buffer::of(&bytes).detach(), Mode::Standard) };
         Ok(self.pending.send(request, bytes))
     }
 
@@ -160,7 +160,8 @@ impl<'scope> Scope<'scope, '_> {
         let mut buffer = NonNull::from(buffer);
         // SAFETY: the slice is borrowed for `'scope`, and `pending` completes the receive before that ends.
         Ok(unsafe {
-            self.pending.receive(p2p::irecv(pattern, Buffer::of_mut(buffer.as_mut()).detach()), buffer)
+            self.pending
+                .receive(p2p::start_receive(pattern, Buffer::of_mut(buffer.as_mut()).detach()), buffer)
         })
     }
 
@@ -174,7 +175,7 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Request<'scope>> {
         let (peer, envelope) = self.communicator().address(destination, tag)?;
         // SAFETY: a send only reads, and `pending` completes it before `'scope` ends.
-        let request = unsafe { p2p::isend(peer, envelope, Buffer::of(data).detach(), mode) };
+        let request = unsafe { p2p::start_send(peer, envelope, Buffer::of(data).detach(), mode) };
         Ok(self.pending.send(request, Vec::new()))
     }
 

@@ -151,6 +151,18 @@ impl StoreTuner {
     /// The factor by which each kind must win. Streaming also slows the reader, which the writer cannot time.
     const HANDICAPS: [f32; Stores::ALL.len()] = [1.0, 1.5, 1.0];
 
+    /// One for copies of many pages, at which the processor's own is seldom beaten.
+    pub fn for_long_copies() -> Self {
+        Self { choice: Stores::String, ..Self::default() }
+    }
+
+    /// What its choice has cost lately, in picoseconds a byte. Zero until it has two samples, since the first often
+    /// has page faults.
+    pub fn cost(&self) -> u32 {
+        let samples = self.costs[self.choice as usize].into_iter().filter(|&cost| cost > 0);
+        samples.clone().min().filter(|_| samples.count() > 1).unwrap_or(0)
+    }
+
     /// Copies `len` bytes with the faster stores. A release store that follows publishes them.
     ///
     /// # Safety

@@ -71,6 +71,22 @@ counters! {
     TradedChunks = "traded",
     /// Times that this rank moved to a CPU with fewer ranks.
     Moves = "moves",
+    /// Bytes of messages that this rank wrote straight into their receivers' buffers.
+    PushedBytes = "pushed-bytes",
+    /// Bytes of messages that it read straight from their senders' mapped buffers.
+    PulledBytes = "pulled-bytes",
+    /// Bytes of messages that it read with the kernel's copy.
+    KernelBytes = "kernel-bytes",
+    /// Rounds in which its helper thread went on with messages while the program computed.
+    HelpedRounds = "helped",
+    /// Times that a hot buffer was moved into the job's memory.
+    HotMoves = "hot-moves",
+    /// The bytes of those moves.
+    HotBytes = "hot-bytes",
+    /// Times that one was made private again, as when the program freed it.
+    HotReleases = "hot-releases",
+    /// Times that a hot buffer was left where it was, for safety or for lack of room.
+    HotRefusals = "hot-refusals",
 }
 
 /// A row of the [`TABLE`].
@@ -114,6 +130,17 @@ pub fn enable(wanted: bool) {
 /// Names the one function that hears of events while counting is on. It may be called under a lane's lock.
 pub fn listen(listener: fn(Counter, &[i64])) {
     LISTENER.get_or_init(|| listener);
+}
+
+pub fn has_listener() -> bool {
+    LISTENER.get().is_some()
+}
+
+#[inline]
+pub fn count_by(counter: Counter, amount: usize) {
+    if USERS.load(Relaxed) != 0 {
+        COUNTS[counter as usize].fetch_add(amount as u64, Relaxed);
+    }
 }
 
 #[inline(always)]

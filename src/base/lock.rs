@@ -72,6 +72,16 @@ impl<T> Lock<T> {
         self.try_lock().unwrap_or_else(|| self.contend())
     }
 
+    /// If it is not, all that its last holder did can be seen.
+    pub fn is_held(&self) -> bool {
+        self.held.load(Acquire)
+    }
+
+    /// What it guards, for a caller that keeps its holders out by other means.
+    pub fn as_ptr(&self) -> *mut T {
+        self.value.get()
+    }
+
     #[cold]
     fn contend(&self) -> Guard<'_, T> {
         const SPINS: u32 = 64;

@@ -8,6 +8,7 @@ pub mod environ;
 pub mod error;
 mod handler;
 mod info;
+pub mod loader;
 pub mod lock;
 mod rank;
 pub mod settings;

@@ -22,6 +22,20 @@ pub fn transfer(to: &Buffer<'_>, from: &Buffer<'_>) {
     }
 }
 
+/// Whether two buffers are one, as a block that is in place and its source are.
+#[inline(always)]
+pub fn is_same(one: &Buffer<'_>, other: &Buffer<'_>) -> bool {
+    one.identity() == other.identity()
+}
+
+/// [`transfer`] for a block that may be in place, and then perhaps read-only.
+#[inline(always)]
+pub fn transfer_unless_same(to: &Buffer<'_>, from: &Buffer<'_>) {
+    if !is_same(to, from) {
+        transfer(to, from);
+    }
+}
+
 /// What a receiver accepts for a block. It never accepts more bytes than it has room for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SizeCheck {
@@ -52,6 +66,38 @@ impl SizeCheck {
              contents; correct the counts, or allow this with --short-blocks"
         );
         Ok(())
+    }
+
+    /// Runs `others`, and [delivers](Self::deliver) a rank's own block, if it has one. A long one is copied piece by piece
+    /// whenever the others wait, so that no peer waits for it. Its error comes first.
+    pub(super) async fn deliver_during(
+        self,
+        own: Option<(Buffer<'_>, Buffer<'_>)>,
+        others: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        const PIECE: usize = 64 << 10;
+        let Some((to, from)) = own else { return others.await };
+        let (len, mut at, mut others) = (to.len().min(from.len()), 0_usize, std::pin::pin!(others));
+        let mut copy = |most: usize| {
+            let range = at..len.min(at.saturating_add(most));
+            transfer(&part(&to, range.clone()), &part(&from, range.clone()));
+            at = range.end;
+            at < len
+        };
+        let mut has_more = len > PIECE || copy(len);
+        let outcome = std::future::poll_fn(|context| {
+            let outcome = others.as_mut().poll(context);
+            if outcome.is_pending() && has_more {
+                has_more = copy(PIECE);
+                context.waker().wake_by_ref();
+            }
+            outcome
+        });
+        let outcome = outcome.await;
+        if has_more {
+            copy(len);
+        }
+        self.check(None, from.len(), to.len()).and(outcome)
     }
 
     /// Copies what a rank sends to itself, as far as it fits, and checks it like a message.

@@ -65,7 +65,7 @@ impl Team {
 
     /// Gives a function that starts a collective. Ranks may start several of these in different orders.
     pub fn prepare<S: Schedule + 'static>(&self, call: S) -> impl FnMut() -> Task<Result<()>> + use<S> {
-        let (team, schedule) = (self.private(), Arc::new(call));
+        let (team, schedule) = (self.persistent(), Arc::new(call));
         move || spawn::<S>(Arc::clone(&team), Arc::clone(&schedule))
     }
 }

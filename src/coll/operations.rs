@@ -183,18 +183,31 @@ async fn reduce_scatter(guard: &mut TeamGuard<'_>, call: &ReduceScatter<'_>) -> 
     Ok(())
 }
 
+/// What a tree takes as the root's own buffer: `mine` if it is as long as its block. Otherwise that is `deliver`ed now.
+fn own_block<'a>(
+    mine: Option<&'a Buffer<'a>>,
+    block: &'a Buffer<'a>,
+    deliver: impl FnOnce(&Buffer<'_>) -> Result<()>,
+) -> (&'a Buffer<'a>, Result<()>) {
+    match mine {
+        Some(mine) if mine.len() == block.len() => (mine, Ok(())),
+        _ => (block, mine.map_or(Ok(()), deliver)),
+    }
+}
+
 /// Fills each of the root's blocks from a member. Unless all know the blocks to be `even`, each goes straight to the root.
 async fn gather(guard: &mut TeamGuard<'_>, &Gather { ref role, even }: &Gather<'_>) -> Result<()> {
     let (me, by_tree) = (guard.team().rank(), even && !guard.is_inter() && guard.team().size() > 1);
     match role {
+        Role::Root(blocks, mine) if by_tree => {
+            let block = blocks.get(me.index());
+            let (fitting, fits) =
+                own_block(mine.as_ref(), &block, |mine| SizeCheck::Exact.deliver(&block, mine));
+            fits.and(knomial_gather::gather(guard, fitting, Some(blocks), me).await)
+        }
         Role::Root(blocks, mine) => {
-            let check = blocks.size_check();
-            let own = mine.iter().try_for_each(|mine| check.deliver(&blocks.get(me.index()), mine));
-            own.and(if by_tree {
-                knomial_gather::gather(guard, &blocks.get(me.index()), Some(blocks), me).await
-            } else {
-                linear::with_all(guard, None, Some(blocks), check).await
-            })
+            let (own, check) = (mine.clone().map(|mine| (blocks.get(me.index()), mine)), blocks.size_check());
+            check.deliver_during(own, linear::with_all(guard, None, Some(blocks), check)).await
         }
         Role::Member(root, mine) if by_tree => knomial_gather::gather(guard, mine, None, *root).await,
         Role::Member(root, mine) => guard.across().send(*root, mine).await,
@@ -208,13 +221,14 @@ async fn scatter(guard: &mut TeamGuard<'_>, &Scatter { ref role, check }: &Scatt
     let by_tree = check == SizeCheck::Exact && !guard.is_inter() && guard.team().size() > 1;
     let me = guard.team().rank();
     match role {
+        Role::Root(blocks, mine) if by_tree => {
+            let block = blocks.get(me.index());
+            let (fitting, fits) = own_block(mine.as_ref(), &block, |mine| check.deliver(mine, &block));
+            knomial_gather::scatter(guard, Some(blocks), fitting, me).await.and(fits)
+        }
         Role::Root(blocks, mine) => {
-            let sent = if by_tree {
-                knomial_gather::scatter(guard, Some(blocks), &blocks.get(me.index()), me).await
-            } else {
-                linear::with_all(guard, Some(blocks), None, check).await
-            };
-            sent.and(mine.iter().try_for_each(|mine| check.deliver(mine, &blocks.get(me.index()))))
+            let own = mine.clone().map(|mine| (mine, blocks.get(me.index())));
+            check.deliver_during(own, linear::with_all(guard, Some(blocks), None, check)).await
         }
         Role::Member(root, mine) if by_tree => knomial_gather::scatter(guard, None, mine, *root).await,
         Role::Member(root, mine) => guard.across().exchange(&[], &[(*root, mine.clone())], check).await,
@@ -243,7 +257,7 @@ async fn alltoall(guard: &mut TeamGuard<'_>, Alltoall { send, receive }: &Alltoa
     };
     if let Err(error) = SizeCheck::Exact.check(None, *sent, each) {
         let params = CallParams::new(Collective::Alltoall, each);
-        return Box::pin(single_copy::fail_step(guard, params, error)).await;
+        return Box::pin(guard.fail_step(params, error)).await;
     }
     let args = AlltoallArgs { send: source, receive: all, each, in_place: send.is_none() };
     direct_alltoall::alltoall(guard, args).await

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use bytemuck::Pod;
 
 use super::Datatype;
 use super::dataloop::{EachRun, Tiling, step};
-use crate::base::copy::copy;
+use crate::base::copy::{Stores, copy};
 use crate::base::{Result, ensure, error};
 
 /// No data lives below this address, so a null base with smaller displacements is not `MPI_BOTTOM`.
@@ -17,6 +18,9 @@ const LOWEST_ADDRESS: isize = 4096;
 
 /// The size of a piece on the stack, where data must pass through packed form.
 pub(super) const STAGE_BYTES: usize = 4096;
+
+/// From runs of this length on, it is faster to find each in the other layout than to pack them all.
+const LONG_RUN: usize = 256;
 
 /// An address, a count and a datatype. It borrows the memory for `'a`, and outlives a freed datatype.
 ///
@@ -103,6 +107,24 @@ impl<'a> Buffer<'a> {
     #[inline(always)]
     pub const unsafe fn bytes(base: *mut u8, len: usize) -> Self {
         Self { base, len, tiling: None, memory: PhantomData }
+    }
+
+    /// # Safety
+    /// As for [`Self::new`].
+    pub(super) unsafe fn tiled(base: *mut u8, len: usize, tiling: Option<Arc<Tiling>>) -> Self {
+        Self { base, len, tiling, memory: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(super) fn parts(&self) -> (*mut u8, Option<&Tiling>) {
+        (self.base, self.tiling.as_deref())
+    }
+
+    /// This and the next as one, if both are contiguous and that starts where this ends.
+    pub fn joined(&self, next: &Self) -> Option<Self> {
+        let start = ptr::with_exposed_provenance_mut(self.as_contiguous()?.expose_provenance());
+        let touches = next.as_contiguous()?.expose_provenance() == self.base.addr() + self.len;
+        touches.then(|| Self { base: start, len: self.len + next.len, tiling: None, memory: PhantomData })
     }
 
     /// Borrows values, to be read or written.
@@ -235,15 +257,42 @@ impl<'a> Buffer<'a> {
                 (Some(to), Some(from)) if to.addr().abs_diff(from.addr()) < len => ptr::copy(from, to, len),
                 (Some(to), _) => other.pack(0, to, len),
                 (None, Some(from)) => self.unpack(0, from, len),
-                (None, None) => self.copy_in_stages(other, len),
+                (None, None) if self.base == other.base => self.copy_in_stages(other, 0..len),
+                (None, None) => self.copy_range_from(other, 0..len),
             }
         }
     }
 
-    fn copy_in_stages(&self, other: &Buffer<'_>, len: usize) {
+    /// Copies a long range of packed bytes from a buffer that has none of this one's, straight from layout to layout.
+    pub(crate) fn copy_range_from(&self, other: &Buffer<'_>, range: Range<usize>) {
+        assert!(range.start <= range.end && range.end <= self.len.min(other.len));
+        let (mut at, len, runs) = (range.start, range.len(), [self, other].map(Buffer::mean_run));
+        // SAFETY: the range is within both buffers, whose makers vouch for this use of them.
+        unsafe {
+            match (self.as_contiguous(), other.as_contiguous()) {
+                (Some(to), Some(from)) => {
+                    Stores::String.copy(to.wrapping_add(at), from.wrapping_add(at), len)
+                }
+                (Some(to), None) => other.pack(at, to.wrapping_add(at), len),
+                (None, Some(from)) => self.unpack(at, from.wrapping_add(at), len),
+                _ if runs[0].max(runs[1]) < LONG_RUN => self.copy_in_stages(other, range),
+                _ if runs[0] >= runs[1] => self.for_each_run(range, |to, len| {
+                    other.pack(at, to, len);
+                    at += len;
+                }),
+                _ => other.for_each_run(range, |from, len| {
+                    self.unpack(at, from, len);
+                    at += len;
+                }),
+            }
+        }
+    }
+
+    fn copy_in_stages(&self, other: &Buffer<'_>, range: Range<usize>) {
+        assert!(range.end <= self.len.min(other.len));
         let mut stage = MaybeUninit::<[u8; STAGE_BYTES]>::uninit();
-        for at in (0..len).step_by(STAGE_BYTES) {
-            let piece = STAGE_BYTES.min(len - at);
+        for at in range.clone().step_by(STAGE_BYTES) {
+            let piece = STAGE_BYTES.min(range.end - at);
             // SAFETY: the piece is within both buffers and fits the stage.
             unsafe {
                 other.pack(at, stage.as_mut_ptr().cast(), piece);
@@ -255,7 +304,7 @@ impl<'a> Buffer<'a> {
 
 impl Datatype {
     /// The offsets within which the data of `count` items lies.
-    pub fn span(&self, count: usize) -> Result<std::ops::Range<isize>> {
+    pub fn span(&self, count: usize) -> Result<Range<isize>> {
         if count == 0 || self.size == 0 {
             return Ok(0..0);
         }

@@ -33,6 +33,9 @@ enum Shape {
     Mixed(Box<[(Dataloop, usize)]>),
 }
 
+/// A count and a stride.
+type Repetition = (usize, isize);
+
 /// Endless copies of a dataloop, as a count and a datatype describe them.
 #[derive(Debug)]
 pub(super) struct Tiling {
@@ -99,6 +102,18 @@ impl Dataloop {
     /// The offset of the bytes, if they are contiguous and in order.
     pub fn as_dense(&self) -> Option<isize> {
         self.shape.is_none().then_some(self.offset)
+    }
+
+    /// Its first offset, the bytes of each run, and each repetition from the outermost in, if it
+    /// is only such.
+    pub fn as_strides(&self) -> Option<(isize, usize, Vec<Repetition>)> {
+        let (mut level, mut offset, mut levels) = (self, self.offset, Vec::new());
+        while let Some(shape) = level.shape.as_deref() {
+            let Shape::Strided { count, stride, item } = shape else { return None };
+            levels.push((*count, *stride));
+            (level, offset) = (item, offset.wrapping_add(item.offset));
+        }
+        Some((offset, level.size, levels))
     }
 
     pub fn shifted(self, by: isize) -> Self {

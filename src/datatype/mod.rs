@@ -21,6 +21,7 @@ mod owned;
 mod pack;
 mod reduce;
 mod signature;
+mod strided;
 #[cfg(test)]
 pub mod tests;
 mod typemap;
@@ -40,6 +41,7 @@ pub(crate) use named::named_type_constants;
 pub use owned::OwnedBuffer;
 pub(crate) use reduce::operation_constants;
 pub use reduce::{Op, Reducer};
+pub use strided::StridedLayout;
 
 use crate::base::{Result, ensure};
 use dataloop::Tiling;

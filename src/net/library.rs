@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::sys::{FabricAttr, FiContext, FiInfo, FidFabric};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
+use crate::base::loader::{Open, dlopen};
 
 const USUAL_NAME: &str = "libfabric.so.1";
 /// The first release with the symbol versions below.
@@ -15,7 +16,6 @@ const OLDEST: u32 = 1 << 16 | 9;
 const NEWEST: u32 = 1 << 16 | 18;
 
 type CText = *const c_char;
-type Open = unsafe extern "C" fn(CText, c_int) -> *mut c_void;
 type Find = unsafe extern "C" fn(*mut c_void, CText, CText) -> *mut c_void;
 
 #[derive(Clone, Copy)]
@@ -87,14 +87,10 @@ impl Libfabric {
     }
 }
 
-/// `dlopen` and `dlvsym`, unless the program is static. Naming `dlopen` would make every static link warn.
+/// `dlopen` and `dlvsym`, unless the program is static.
 fn loader() -> Option<(Open, Find)> {
-    // SAFETY: `dlsym` only looks the names up. They have these signatures, and null is `None`.
-    unsafe {
-        let open: Option<Open> = transmute_copy(&libc::dlsym(libc::RTLD_DEFAULT, c"dlopen".as_ptr()));
-        let find: Option<Find> = transmute_copy(&libc::dlsym(libc::RTLD_DEFAULT, c"dlvsym".as_ptr()));
-        open.zip(find)
-    }
+    // SAFETY: `dlsym` only looks the name up. It has this signature, and null is `None`.
+    dlopen().zip(unsafe { transmute_copy(&libc::dlsym(libc::RTLD_DEFAULT, c"dlvsym".as_ptr())) })
 }
 
 /// # Safety

@@ -45,7 +45,6 @@ pub struct WindowArgs<'a> {
 
 impl WindowArgs<'_> {
     /// Makes what this rank brings, and describes it.
-    #[inline(always)]
     fn prepare(&self, team: &Team, spans_nodes: bool, info: &mut PartInfo) -> Result<OwnPart> {
         let Self { flavor, size, unit, .. } = *self;
         ensure!(size >= 0, Size, "size is {size}, but must not be negative");
@@ -157,7 +156,6 @@ fn share(team: &Team, parts: &[PartInfo], own: &mut OwnPart) -> Result<Vec<PartI
 }
 
 /// Gives all ranks' `info`, unless any rank's `outcome` is a failure. Then all fail with the class of the first.
-#[inline(always)]
 fn agree<T>(team: &Team, mut info: PartInfo, outcome: Result<T>) -> Result<(T, Vec<PartInfo>)> {
     if let Err(error) = &outcome {
         info.failure = 1 + FAILURES.iter().position(|&class| class == error.class()).unwrap_or(0) as u16;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use super::transfer::Packed;
-use super::{Mode, Request, isend};
+use super::{Mode, Request, start_send};
 use crate::base::error::ensure;
 use crate::base::lock::{Lock, lock};
 use crate::base::{Peer, Result};
@@ -25,7 +25,7 @@ impl CopiedSend {
 
     fn of(mut copy: Packed, to: Peer, envelope: Envelope) -> Self {
         // SAFETY: it keeps the bytes until the send is complete, even when it is dropped.
-        Self(Some((isend(to, envelope, &unsafe { copy.buffer() }, Mode::Standard), copy)))
+        Self(Some((start_send(to, envelope, &unsafe { copy.buffer() }, Mode::Standard), copy)))
     }
 
     /// Whether it is complete. It makes no progress.

@@ -1,4 +1,4 @@
-//! All that one lane has under way to one peer: what waits for room, and the sender's side of the protocols.
+//! All that one lane has under way with one peer: what waits for room, and the sender's side of the protocols.
 
 use std::collections::VecDeque;
 
@@ -10,10 +10,13 @@ use super::transfer::{RequestTable, Sending};
 use crate::base::counters::{Counter, event};
 use crate::base::slab::{Id, NONE, Slab};
 use crate::base::{Error, Result};
-use crate::transport::{HeaderWords, Kind, OfiTx, Pool, ShmTx, Token, Tx};
+use crate::transport::direct::{DescriptorId, Incoming, Outgoing, Puller, Step};
+use crate::transport::{AHEAD, Channels, HeaderWords, Kind, OfiTx, ShmTx, Token, Tx};
 
 /// The most chunks sent to one peer before arrivals get their turn.
 const BATCH: usize = 8;
+/// The same as a send starts. All that goes ahead fits, however it is packed, since the program may now leave MPI.
+const FIRST_BATCH: usize = 20;
 /// After a chunk from a peer, so many rounds send it only one, in case another is about to come.
 const IN_STEP: u8 = 8;
 
@@ -40,6 +43,9 @@ pub struct Endpoint {
     pub awaiting_cts: Slab<Id>,
     /// The word of the one among them that is [`Payment::ASKING`].
     asking: Option<Id>,
+    /// The receives from the peer that have descriptors, in the order of their CTSs.
+    pub incoming: VecDeque<(Id, Incoming)>,
+    pub puller: Puller,
 }
 
 impl Endpoint {
@@ -92,10 +98,15 @@ impl Endpoint {
 
     /// Sends what waits, as far as there is room, and says whether anything went. `started` is the length of the
     /// message that the program has just added.
-    pub fn flush(&mut self, requests: &mut RequestTable, pool: &mut Pool, started: Option<usize>) -> bool {
-        let parts = if started.is_none() && self.in_step > 0 { 1 } else { BATCH };
+    pub fn flush(
+        &mut self,
+        requests: &mut RequestTable,
+        channels: &mut Channels,
+        started: Option<usize>,
+    ) -> bool {
+        let parts = started.map_or(if self.in_step > 0 { 1 } else { BATCH }, |_| FIRST_BATCH);
         self.in_step = self.in_step.saturating_sub(1);
-        let moved = self.write(requests, pool, parts);
+        let moved = self.write(requests, channels, parts);
         if let (Some(tx), None) = (&mut self.tx, &self.failure) {
             tx.flush(started);
             self.failure = tx.take_failure();
@@ -106,16 +117,16 @@ impl Endpoint {
     /// Answers a chunk from the peer with one part of a long message to it, if one waits. In an exchange the two then
     /// pass a few chunks to and fro, which stay in their caches.
     #[inline]
-    pub fn reciprocate(&mut self, requests: &mut RequestTable, pool: &mut Pool) {
+    pub fn reciprocate(&mut self, requests: &mut RequestTable, channels: &mut Channels) {
         self.in_step = IN_STEP;
         if !self.cleared.is_empty() {
-            self.write(requests, pool, 1);
+            self.write(requests, channels, 1);
         }
     }
 
-    fn write(&mut self, requests: &mut RequestTable, pool: &mut Pool, parts: usize) -> bool {
+    fn write(&mut self, requests: &mut RequestTable, channels: &mut Channels, parts: usize) -> bool {
         let Self { tx: Some(tx), failure: None, awaiting_cts, asking, .. } = self else { return false };
-        let mut run = SendRun { tx, awaiting_cts, asking, pool, moved: false, parts };
+        let mut run = SendRun { tx, awaiting_cts, asking, channels, moved: false, parts };
         while let Some((kind, payload)) = self.controls.front() {
             if !run.tx.has_room(payload.len()) {
                 return run.moved || run.tx.overflow();
@@ -135,8 +146,7 @@ impl Endpoint {
             }
         }
         while let Some(&id) = self.cleared.front() {
-            let sending = requests.sending(id);
-            if !run.data(sending, sending.receive, sending.data.len()) {
+            if !run.rest(requests.sending(id)) {
                 break;
             }
             requests.complete_send(id, false);
@@ -152,7 +162,7 @@ struct SendRun<'a> {
     tx: &'a mut Tx,
     awaiting_cts: &'a mut Slab<Id>,
     asking: &'a mut Option<Id>,
-    pool: &'a mut Pool,
+    channels: &'a mut Channels,
     moved: bool,
     /// How many more parts of data it may send.
     parts: usize,
@@ -165,7 +175,7 @@ impl SendRun<'_> {
             let is_eager = sending.data.len() <= self.tx.eager_limit()
                 && sending.mode == Mode::Standard
                 && sending.piggyback.is_none()
-                && self.tx.send_eager(self.pool, sending.envelope.into(), &sending.data)?;
+                && self.tx.send_eager(&mut self.channels.pool, sending.envelope.into(), &sending.data)?;
             sending.rts = if is_eager { None } else { Some(self.send_rts(id, sending)?) };
             self.moved = true;
         }
@@ -174,11 +184,12 @@ impl SendRun<'_> {
     }
 
     /// Sends a message's RTS, if there is room.
-    fn send_rts(&mut self, id: Id, sending: &Sending) -> Option<Rts> {
+    fn send_rts(&mut self, id: Id, sending: &mut Sending) -> Option<Rts> {
         let (len, is_standard) = (sending.data.len(), sending.mode == Mode::Standard);
         let piggyback = sending.piggyback.as_ref().map_or(&[][..], |piggyback| &piggyback.0);
         self.tx.has_room(size_of::<Rts>() + piggyback.len()).then_some(())?;
-        let wanted = self.tx.ahead(len);
+        let is_pushed = len > AHEAD && self.tx.shm().is_some_and(|tx| tx.pusher.is_expected);
+        let wanted = if is_pushed { Some(0) } else { self.tx.ahead(len) };
         let ahead = wanted.filter(|&ahead| self.tx.spend(ahead));
         let (paid, ahead) = (ahead.is_some(), ahead.unwrap_or(0));
         let mut token = Token::NONE;
@@ -192,7 +203,13 @@ impl SendRun<'_> {
             false if *self.asking.get_or_insert(token.word) == token.word => Payment::ASKING,
             false => Payment::LACKING,
         };
-        let rts = Rts { len, ahead, token, payment };
+        if let Some(tx) = self.tx.shm().filter(|_| len > AHEAD) {
+            // SAFETY: a send keeps its buffer until it drops or withdraws this.
+            sending.descriptor =
+                unsafe { Outgoing::new(self.channels, (sending.to, tx), &sending.data, ahead) };
+        }
+        let descriptor = sending.descriptor.as_ref().map_or(DescriptorId::NONE, |descriptor| descriptor.id());
+        let rts = Rts { len, ahead, token, payment, descriptor };
         // SAFETY: a send keeps its buffer until `conclude` or `revoke` has been called for its token.
         let expose = |tx: &mut OfiTx| unsafe { tx.expose(token.word, &sending.data) };
         let key = self.tx.ofi().filter(|_| !paid).and_then(expose);
@@ -210,11 +227,30 @@ impl SendRun<'_> {
         Some(rts)
     }
 
+    /// Goes on with a message that has had its CTS, and says whether it is complete.
+    fn rest(&mut self, sending: &mut Sending) -> bool {
+        let len = sending.data.len();
+        while self.data(sending, sending.receive, sending.descriptor.as_ref().map_or(len, |it| it.claimed)) {
+            let (Some(descriptor), Some(tx)) = (&mut sending.descriptor, self.tx.shm()) else { return true };
+            if self.parts == 0 {
+                return descriptor.finish(len, &mut tx.pusher);
+            }
+            match descriptor.step(&sending.data, &mut tx.pusher) {
+                Step::Pushed(end) => (sending.sent, self.parts, self.moved) = (end, 0, true),
+                Step::Claimed => {}
+                Step::Waiting => break,
+                Step::Done => return true,
+            }
+        }
+        false
+    }
+
     /// Sends a message's data up to byte `end`, and says whether it got there.
     fn data(&mut self, sending: &mut Sending, target: Id, end: usize) -> bool {
         while sending.sent < end {
-            let part = (self.parts > 0)
-                .then(|| self.tx.send_part(self.pool, target, &sending.data, sending.sent..end));
+            let part = (self.parts > 0).then(|| {
+                self.tx.send_part(&mut self.channels.pool, target, &sending.data, sending.sent..end)
+            });
             let Some(len) = part.flatten() else { return false };
             sending.sent += len;
             self.parts -= 1;

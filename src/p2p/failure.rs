@@ -25,6 +25,7 @@ impl Lane {
         if let RequestState::Receive(receiving) = &mut self.requests.0[id].state {
             receiving.data = Buffer::empty();
             if let ReceiveStage::Matched(Matched { from, .. }) = receiving.stage {
+                self.withdraw_descriptor(from, id);
                 self.finish_reads(from);
             }
         }
@@ -69,7 +70,8 @@ impl Lane {
             failed.push(id);
         }
         (endpoint.controls, endpoint.messages, endpoint.cleared, endpoint.awaiting_cts) = Default::default();
-        (endpoint.blocked, endpoint.direct) = (false, false);
+        (endpoint.blocked, endpoint.direct, endpoint.incoming) = Default::default();
+        self.receiving_from.retain(|&from| from != peer);
         self.blocked.retain(|&blocked| blocked != peer);
         self.ahead_targets.remove(&peer);
         self.finish_reads(peer);
@@ -92,6 +94,7 @@ impl Lane {
         if !self.unexpected.select(|it| self.channels.peer(it.rx) == peer).is_empty() {
             return false;
         }
+        self.channels.descriptors.forget(peer);
         let endpoint = self.endpoints.0.get_mut(peer.index()).and_then(Option::take);
         if let Some(Tx::Shm(tx)) = endpoint.and_then(|endpoint| endpoint.tx) {
             tx.close(&mut self.channels.pool);

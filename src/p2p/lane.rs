@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use rustc_hash::FxHashMap;
 
 use super::endpoint::Endpoint;
+use super::helper::Stall;
 use super::matching::PostedQueue;
 use super::transfer::RequestTable;
 use super::unexpected::UnexpectedMessages;
@@ -27,6 +28,9 @@ pub struct Lane {
     pub endpoints: Endpoints,
     /// The peers whose endpoints hold packets that found no room, or have a failure to act on.
     pub blocked: Vec<Peer>,
+    /// The peers whose endpoints hold the descriptors of receives.
+    pub receiving_from: Vec<Peer>,
+    pub stall: Option<Stall>,
     /// The peers whose rings grew while they were outside MPI.
     pub enlarged: Vec<Peer>,
     pub requests: RequestTable,
@@ -73,6 +77,8 @@ impl Lane {
             channels: Channels::new(transport, number),
             endpoints,
             blocked,
+            receiving_from: Vec::new(),
+            stall: None,
             enlarged,
             requests,
             posted,

@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::lane::Lane;
 use crate::base::Peer;
-use crate::base::lock::{Guard, Lock};
+use crate::base::lock::Guard;
 use crate::job::LANES;
 use crate::runtime::{self, Context, Engine, Progress};
 use crate::shm::Padded;
+use crate::shm::biased::BiasedLock;
 use crate::transport::{Am, RemotePacket, Transport};
 
 /// A flood is over when fewer messages than this wait.
@@ -20,7 +21,7 @@ static ALL: OnceLock<Lanes> = OnceLock::new();
 static UNRECEIVED: [Padded<AtomicUsize>; LANES] = [const { Padded(AtomicUsize::new(0)) }; LANES];
 
 pub struct Lanes {
-    lanes: [Padded<Lock<Lane>>; LANES],
+    lanes: [Padded<BiasedLock<Lane>>; LANES],
     pub engine: &'static Engine,
     pub transport: &'static Transport,
 }
@@ -49,7 +50,8 @@ impl Lanes {
     /// Makes those of this process.
     pub fn install(transport: &'static Transport) {
         // SAFETY: the interfaces above let two threads in only after `allow_threads`.
-        let lane = |number| Padded(unsafe { Lock::new(Lane::new(transport, number, &UNRECEIVED[number])) });
+        let lane =
+            |number| Padded(unsafe { BiasedLock::new(Lane::new(transport, number, &UNRECEIVED[number])) });
         let lanes = || Self { lanes: std::array::from_fn(lane), engine: transport.engine, transport };
         runtime::set_progress(ALL.get_or_init(lanes));
     }
@@ -67,6 +69,12 @@ impl Lanes {
     /// The same, but for those that other threads hold.
     fn each_free(&self) -> impl Iterator<Item = Guard<'_, Lane>> {
         self.lanes.iter().filter_map(|lane| lane.try_lock())
+    }
+
+    /// For the helper thread: runs `work` on each open lane that the program does not hold. Says whether that was all.
+    pub fn visit_each(&self, mut work: impl FnMut(&mut Lane)) -> bool {
+        let open = (0..LANES).filter(|number| self.engine.control.rx.open_lanes() & 1 << number != 0);
+        open.filter(|&number| !self.lanes[number].try_visit(&mut work)).count() == 0
     }
 
     /// Gives a lane what the network has kept for it, and then a new packet. False if the lane is held.
@@ -105,7 +113,7 @@ impl Progress for Lanes {
         moved
     }
 
-    fn trim_rings(&self) {
-        self.each_free().for_each(|mut lane| lane.trim_rings());
+    fn use_spare_time(&self) {
+        self.each_free().for_each(|mut lane| lane.use_spare_time());
     }
 }

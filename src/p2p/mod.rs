@@ -5,8 +5,10 @@
 pub mod backlog;
 pub mod buffered;
 mod connect;
+mod direct;
 mod endpoint;
 mod failure;
+mod helper;
 pub mod inquiry;
 mod lane;
 mod lanes;
@@ -31,6 +33,8 @@ mod validate;
 pub use connect::{JobRefs, RemoteGroup};
 pub use lanes::{send_control, unreceived};
 pub use owned::OwnedRequests;
-pub use request::{Message, Request, irecv, isend, matched_probe, probe, recv, send};
+pub use request::{
+    Message, Request, expect, irecv, isend, matched_probe, probe, recv, send, start_receive, start_send,
+};
 pub use start::{acquire, release};
 pub use status::{Mode, Status};

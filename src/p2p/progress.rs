@@ -32,9 +32,22 @@ impl Lane {
     #[inline(always)]
     pub fn progress(&mut self, thorough: bool) -> bool {
         let mut moved = !self.blocked.is_empty() && self.unblock();
+        moved |= self.take_arrivals(thorough);
+        if !self.receiving_from.is_empty() {
+            moved |= self.advance_descriptors(!moved);
+        }
+        if thorough && !moved {
+            self.use_spare_time();
+        }
+        moved
+    }
+
+    /// Takes in a bounded number of arrivals from this node, and says whether there were any.
+    #[inline(always)]
+    pub fn take_arrivals(&mut self, thorough: bool) -> bool {
         self.channels.local.answer_doorbell();
         self.channels.local.tick(thorough);
-        let mut at = 0;
+        let (mut at, mut moved) = (0, false);
         while let Some(&index) = self.channels.local.polled.get(at) {
             if self.channels.local.channels[index].has_packet() {
                 self.take_in(index);
@@ -42,10 +55,36 @@ impl Lane {
             }
             at += 1;
         }
-        if thorough && !moved {
-            self.trim_rings();
+        moved
+    }
+
+    /// The same for the helper thread, which stops at a channel's first active message.
+    pub fn take_messages(&mut self) -> bool {
+        self.channels.local.answer_doorbell();
+        let mut moved = false;
+        for index in self.channels.local.polled.clone() {
+            let is_message = |lane: &mut Self| {
+                let packet = lane.channels.local.channels[index].peek();
+                packet.is_some_and(|packet| !packet.header().kind.is_am())
+            };
+            for _ in 0..BATCH {
+                if is_message(self) {
+                    self.take_other(index);
+                    self.channels.local.touch(index);
+                    moved = true;
+                }
+            }
         }
         moved
+    }
+
+    /// Sends what waits for peers on this node, for the helper thread. Says whether anything went.
+    pub fn flush_local(&mut self) -> bool {
+        self.channels.pool.look_again();
+        self.blocked.iter().fold(false, |moved, &to| {
+            let endpoint = self.endpoints.get(to).expect("an open endpoint");
+            (endpoint.shm().is_some() && endpoint.flush(&mut self.requests, &mut self.channels, None)) | moved
+        })
     }
 
     /// Sends what waited for room, and fails what never will go. Says whether anything moved.
@@ -55,7 +94,7 @@ impl Lane {
         self.channels.pool.look_again();
         self.blocked.retain(|&to| {
             let endpoint = self.endpoints.get(to).expect("an open endpoint");
-            moved |= endpoint.flush(&mut self.requests, &mut self.channels.pool, None);
+            moved |= endpoint.flush(&mut self.requests, &mut self.channels, None);
             failed = endpoint.failure.as_ref().map_or(failed, |_| Some(to));
             endpoint.blocked = !endpoint.is_clear() || endpoint.failure.is_some();
             endpoint.direct = !endpoint.blocked && !self.has_piggybacks;
@@ -63,6 +102,7 @@ impl Lane {
             self.enlarged.extend((is_enlarged && !self.enlarged.contains(&to)).then_some(to));
             endpoint.blocked
         });
+        self.stall.take_if(|_| moved);
         failed.inspect(|&peer| self.fail_transfers(peer)).is_some() || moved
     }
 
@@ -141,7 +181,7 @@ impl Lane {
         if rx.release()
             && let Some(endpoint) = self.endpoints.get(rx.peer)
         {
-            endpoint.reciprocate(&mut self.requests, &mut self.channels.pool);
+            endpoint.reciprocate(&mut self.requests, &mut self.channels);
         }
         completed
     }
@@ -159,7 +199,7 @@ impl Lane {
             Kind::CANCEL => self.on_cancel(rx, read(payload)),
             // The requests that the others name have failed.
             _ if self.endpoints.has_failed(from) => {}
-            Kind::DATA => return self.on_data(rx, header.request(), payload),
+            Kind::DATA => return self.on_data(rx, header, payload),
             Kind::CTS => self.on_cts(from, read(payload)),
             Kind::READ_DONE => self.on_read_done(header.request()),
             Kind::READ_BY_PEER => self.on_read_by_peer(from, header.request()),
@@ -195,9 +235,10 @@ impl Lane {
         Interception::Nothing
     }
 
-    /// Gives back the rings that are larger than their channels' due. It reads no clock.
+    /// Wakes the helpers that long messages wait for, and gives back the rings that are larger than their channels' due.
     #[inline(never)]
-    pub fn trim_rings(&mut self) {
+    pub fn use_spare_time(&mut self) {
+        self.call_helpers();
         self.enlarged.retain(|&to| self.endpoints.get(to).and_then(Endpoint::shm).is_some_and(ShmTx::shrink));
         self.channels.rebalance(self.endpoints.local());
     }

@@ -6,6 +6,9 @@
 //! given credit. If that is not all, or if the sender must know of the match, the receiver answers with a CTS, and the
 //! rest follows. From another node it may read the data instead.
 //!
+//! Within a node, a longer message also has a descriptor, through which either rank copies straight between the two buffers.
+//! Nothing goes ahead of one that is likely to be pushed so.
+//!
 //! An RTS that waits for a CTS has a [`Token`]. The receiver takes that to match it, and the sender to cancel it.
 
 use bytemuck::{Pod, Zeroable};
@@ -15,6 +18,7 @@ use crate::base::Rank;
 use crate::base::slab::{Id, NONE};
 use crate::datatype::Buffer;
 use crate::runtime::{Context, Envelope};
+use crate::transport::direct::DescriptorId;
 use crate::transport::{HeaderWords, Token};
 
 impl From<Envelope> for HeaderWords {
@@ -41,13 +45,14 @@ pub struct Rts {
     /// Its word also names the send, while that waits for a CTS.
     pub token: Token,
     pub payment: Payment,
+    pub descriptor: DescriptorId,
 }
 
 impl Rts {
     /// What stands for one where a message came with all its data.
     #[inline(always)]
     pub fn eager(len: usize) -> Self {
-        Self { len, ahead: len, token: Token::NONE, payment: Payment::CREDIT }
+        Self { len, ahead: len, token: Token::NONE, payment: Payment::CREDIT, descriptor: DescriptorId::NONE }
     }
 
     #[inline(always)]
@@ -59,7 +64,7 @@ impl Rts {
 /// How the bytes sent before the CTS are paid for.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Payment(u64);
+pub struct Payment(u32);
 
 impl Payment {
     /// None are sent.

@@ -12,7 +12,8 @@ use crate::base::slab::{Id, NONE};
 use crate::datatype::Buffer;
 use crate::net::RemoteKey;
 use crate::runtime::Envelope;
-use crate::transport::{Am, Credits, Kind, Packet, RdmaRead, Rx, Token, credit_cost};
+use crate::transport::direct::DescriptorId;
+use crate::transport::{Am, Credits, HeaderWords, Kind, Packet, RdmaRead, Rx, Token, credit_cost};
 
 /// Unpacks bytes of a message, from byte `at` on, as far as the buffer reaches.
 #[inline(always)]
@@ -135,7 +136,7 @@ impl Lane {
         let (from, key, arrived) = (self.channels.peer(rx), message.key(), message.data().len());
         deliver(&data, 0, message.data());
         let piggyback = message.piggyback.take();
-        let stage = ReceiveStage::Matched(Matched { from, envelope, len: rts.len, arrived, is_read: false });
+        let stage = ReceiveStage::Matched(Matched::new(from, envelope, rts.len, arrived));
         let id = self.requests.start(|| RequestState::Receive(Receiving { data, stage }));
         piggyback.into_iter().for_each(|piggyback| self.run_piggyback(id, &piggyback));
         if rts.payment == Payment::RESERVE && arrived < rts.len {
@@ -159,7 +160,7 @@ impl Lane {
     /// Completes a receive that has just been matched, if it has all its data, and says so. If its sender is lost, the
     /// next progress fails it.
     fn go_on_receiving(&mut self, from: Peer, id: Id) -> bool {
-        let completed = self.fill(id, &[]);
+        let completed = self.fill(id, None, &[]);
         if !completed && self.endpoints.has_failed(from) {
             self.block(from);
         }
@@ -173,6 +174,9 @@ impl Lane {
         self.refund(rx, rts.payment, rts.ahead);
         if arrived < rts.ahead {
             self.ahead_targets.insert(from, DataTarget::Receive(receive));
+        }
+        if let (Rx::Shm(channel), true) = (rx, rts.descriptor != DescriptorId::NONE) {
+            self.accept_descriptor(channel as usize, rts, receive);
         }
         if rts.awaits_cts() && !key.is_some_and(|key| self.start_read(from, send, key, receive)) {
             self.send_control(from, Kind::CTS, bytemuck::bytes_of(&Cts { send, receive }));
@@ -240,7 +244,7 @@ impl Lane {
             }
             return false;
         };
-        let matched = Matched { from, envelope, len: rts.len, arrived: 0, is_read: false };
+        let matched = Matched::new(from, envelope, rts.len, 0);
         self.requests.receiving(id).stage = ReceiveStage::Matched(matched);
         piggyback.into_iter().for_each(|piggyback| self.run_piggyback(id, &piggyback));
         self.accept(rx, rts, key, 0, id);
@@ -256,13 +260,14 @@ impl Lane {
         }
     }
 
-    pub fn on_data(&mut self, rx: Rx, target: Id, data: &[u8]) -> bool {
+    pub fn on_data(&mut self, rx: Rx, header: HeaderWords, data: &[u8]) -> bool {
+        let (target, position) = (header.request(), matches!(rx, Rx::Shm(_)).then(|| header.position()));
         if let (Rx::Ofi(from), true) = (rx, target != NONE) {
             let credits = self.channels.remote(from).refund_cleared(data.len());
             self.send_credit(rx, credits);
         }
         let message = match self.data_target(self.channels.peer(rx), target) {
-            Some(DataTarget::Receive(id)) => return self.fill(id, data),
+            Some(DataTarget::Receive(id)) => return self.fill(id, position, data),
             Some(DataTarget::Unexpected(message)) => message,
             None => return false,
         };
@@ -270,19 +275,19 @@ impl Lane {
             self.unexpected.all[message].append(data);
             return false;
         };
-        let completed = self.fill(receive, data);
+        let completed = self.fill(receive, position, data);
         if completed {
             self.discard(message);
         }
         completed
     }
 
-    /// Adds bytes to a matched receive, and says whether it has all now.
-    fn fill(&mut self, id: Id, more: &[u8]) -> bool {
-        let (data, Matched { envelope, len, arrived, .. }) = self.requests.matched(id);
-        deliver(data, *arrived, more);
+    /// Adds bytes to a matched receive, at a position or after the last. Says whether that has completed it.
+    fn fill(&mut self, id: Id, position: Option<usize>, more: &[u8]) -> bool {
+        let (data, Matched { envelope, len, arrived, has_descriptor, .. }) = self.requests.matched(id);
+        deliver(data, position.unwrap_or(*arrived), more);
         *arrived += more.len();
-        let completed = arrived == len;
+        let completed = arrived == len && !*has_descriptor;
         if completed {
             let status = Status::of(*envelope, *len, data.len());
             self.requests.end(id, RequestState::Done(status));
@@ -294,7 +299,7 @@ impl Lane {
     pub fn on_read_done(&mut self, id: Id) {
         let (_, matched) = self.requests.matched(id);
         matched.arrived = matched.len;
-        self.fill(id, &[]);
+        self.fill(id, None, &[]);
     }
 
     /// Pulls the messages that lacked credit, as many as the reserve pays for, and counts them.

@@ -9,7 +9,7 @@ use super::lane::Lane;
 use super::lanes::{lane_of, lanes};
 use super::progress::Interception;
 use super::transfer::{RequestSlot, RequestState};
-use super::{Mode, Status, piggyback};
+use super::{Mode, Status, helper, piggyback};
 use crate::base::Peer;
 use crate::base::error::error;
 use crate::base::lock::Guard;
@@ -20,6 +20,7 @@ use crate::runtime::{
     Awaited, Context, Envelope, Pattern, activity, awaiting, engine, has_tasks, issue_deferred, wait_on_lane,
 };
 use crate::shm::SPINS;
+use crate::transport::{AHEAD, direct};
 
 /// Sends a message, and returns when the send is complete.
 #[inline(always)]
@@ -31,6 +32,22 @@ pub fn send(to: Peer, envelope: Envelope, data: &Buffer<'_>, mode: Mode) {
     }
 }
 
+/// [`isend`] for a call after which the program may compute. A long message then goes on meanwhile.
+#[inline(always)]
+pub fn start_send(to: Peer, envelope: Envelope, data: &Buffer<'static>, mode: Mode) -> Request {
+    let request = isend(to, envelope, data, mode);
+    if !request.is_inactive() && data.len() > AHEAD {
+        helper::stand_by();
+    }
+    request
+}
+
+/// Notes that a buffer is that of a persistent request.
+pub fn expect(data: &Buffer<'_>) {
+    direct::expect(engine().job(), data);
+}
+
+/// Starts a send that the library itself waits for.
 #[inline(always)]
 pub fn isend(to: Peer, envelope: Envelope, data: &Buffer<'static>, mode: Mode) -> Request {
     if activity::is_on() {
@@ -40,12 +57,12 @@ pub fn isend(to: Peer, envelope: Envelope, data: &Buffer<'static>, mode: Mode) -
     if mode == Mode::Standard && lane.try_send(to, envelope, data) {
         return Request(Request::INACTIVE);
     }
-    let id = start_send(&mut lane, to, envelope, data.clone(), mode);
+    let id = enqueue_send(&mut lane, to, envelope, data.clone(), mode);
     Request::new(&lane, id)
 }
 
 #[inline(never)]
-fn start_send(lane: &mut Lane, to: Peer, envelope: Envelope, data: Buffer<'static>, mode: Mode) -> Id {
+fn enqueue_send(lane: &mut Lane, to: Peer, envelope: Envelope, data: Buffer<'static>, mode: Mode) -> Id {
     let piggyback = if lane.has_piggybacks { piggyback::take(to, envelope) } else { None };
     lane.start_send(to, envelope, data, mode, piggyback)
 }
@@ -87,6 +104,13 @@ fn post_and_wait(pattern: Pattern, data: &Buffer<'static>) -> Status {
     request.wait()
 }
 
+/// [`irecv`] for a call after which the program may compute. A long message then goes on meanwhile.
+#[inline(always)]
+pub fn start_receive(pattern: Pattern, data: &Buffer<'static>) -> Request {
+    irecv(pattern, data).overlapped(data)
+}
+
+/// Starts a receive that the library itself waits for.
 #[inline(always)]
 pub fn irecv(pattern: Pattern, data: &Buffer<'static>) -> Request {
     let mut lane = lane_of(pattern.context);
@@ -148,6 +172,23 @@ impl Request {
         }
         let generation = lane.requests.0.get(id).expect("a live id").1 % (1 << Self::GENERATION_BITS);
         Self(id << Self::ID_SHIFT | generation << Self::LANE_BITS | lane.channels.lane as u32)
+    }
+
+    /// Readies the receive into a buffer for a program that may now compute.
+    #[inline(always)]
+    pub fn overlapped(self, data: &Buffer<'_>) -> Self {
+        #[cold]
+        fn prepare(lane: usize) {
+            // If its RTS has come, the sender can then finish alone.
+            if lanes().lock(lane).take_arrivals(false) {
+                engine().control.wakeup.wake();
+            }
+            helper::stand_by();
+        }
+        if data.len() > AHEAD {
+            prepare(self.lane());
+        }
+        self
     }
 
     /// Whether it was complete at once, or its status has been taken.

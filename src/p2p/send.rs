@@ -34,7 +34,18 @@ impl Lane {
         piggyback: Option<Box<Piggyback>>,
     ) -> Id {
         let (len, rts, sent, receive) = (data.len(), None, 0, NONE);
-        let sending = || Sending { to, envelope, data, mode, piggyback, rts, sent, receive, copy: None };
+        let sending = || Sending {
+            to,
+            envelope,
+            data,
+            mode,
+            piggyback,
+            rts,
+            sent,
+            receive,
+            descriptor: None,
+            copy: None,
+        };
         let id = self.requests.start(|| RequestState::Send(sending()));
         self.endpoint(to).messages.push_back(id);
         self.flush(to, Some(len));
@@ -61,21 +72,29 @@ impl Lane {
     fn flush(&mut self, to: Peer, started: Option<usize>) {
         let endpoint = self.endpoints.get(to).expect("an open endpoint");
         self.channels.pool.look_again();
-        endpoint.flush(&mut self.requests, &mut self.channels.pool, started);
+        self.stall = None;
+        endpoint.flush(&mut self.requests, &mut self.channels, started);
         if !endpoint.is_clear() {
             self.block(to);
         }
     }
 
     pub fn on_cts(&mut self, from: Peer, Cts { send, receive }: Cts) {
-        let endpoint = self.endpoint(from);
+        let endpoint = self.endpoints.get(from).expect("an RTS has gone there");
         let send = endpoint.conclude(send);
         // One that is part way through the data sent before the CTS moves on by itself.
         if endpoint.messages.front() != Some(&send) {
             endpoint.cleared.push_back(send);
         }
-        self.requests.sending(send).receive = receive;
-        self.flush(from, None);
+        let sending = self.requests.sending(send);
+        sending.receive = receive;
+        // A push is long, so what else has come gets its answer first.
+        let both = sending.descriptor.as_mut().zip(endpoint.shm());
+        if both.is_some_and(|(descriptor, tx)| descriptor.on_cts(&mut tx.pusher)) {
+            self.block(from)
+        } else {
+            self.flush(from, None)
+        }
     }
 
     /// Completes a send whose receiver has read its data. `word` is that of its token.
@@ -99,6 +118,12 @@ impl Lane {
         let (to, is_announced, token) = (sending.to, sending.rts.is_some(), sending.token());
         if let Some(token) = token.filter(|&token| self.endpoint(to).take_token(token)) {
             self.endpoint(to).conclude(token.word);
+            self.requests
+                .sending(id)
+                .descriptor
+                .take()
+                .into_iter()
+                .for_each(|descriptor| descriptor.cancel());
             // It goes before any later message, which may have the same word.
             self.send_control(to, Kind::CANCEL, bytemuck::bytes_of(&token));
         } else if is_announced {
@@ -119,6 +144,7 @@ impl Lane {
         if sending.copy.is_none() {
             // SAFETY: the send keeps the copy.
             sending.data = unsafe { sending.copy.insert(Box::new(Packed::of(&sending.data)?)).buffer() };
+            sending.descriptor.iter_mut().for_each(|descriptor| descriptor.withdraw());
             if let (to, Some(token)) = (sending.to, sending.token()) {
                 self.endpoint(to).ofi().into_iter().for_each(|tx| tx.revoke(token));
             }

@@ -3,12 +3,12 @@
 use std::sync::Mutex;
 
 use super::lanes::{Lanes, lanes};
-use super::{backlog, inquiry};
+use super::{backlog, helper, inquiry};
 use crate::base::lock::lock;
 use crate::base::{Result, counters};
 use crate::job;
 use crate::runtime::{Engine, Event, Hook, Point, engine, joined, run_hooks, wait};
-use crate::shm::Backoff;
+use crate::shm::{Backoff, hot};
 use crate::transport::{Am, Fabric, Handler, ReplyTo, Transport, abort_for_malformed, ofi, register};
 
 /// How many have acquired the engine and not released it.
@@ -39,6 +39,7 @@ fn join(prepare: fn(&'static Engine)) -> Result<()> {
     static HOUSEKEEPING: Hook = Hook::new(Point::Housekeeping, |_| {
         lanes().trim_idle();
         engine().job().heap().trim_idle();
+        hot::confirm_all();
         backlog::check();
         false
     });
@@ -81,6 +82,7 @@ pub fn release() {
         engine.control.set_left(true);
         lanes().each().for_each(|lane| lane.channels.local.channels.iter().for_each(|rx| rx.wake_sender()));
         wait(|| lanes().each().all(|lane| !lane.owes_a_peer()));
+        helper::stop();
         if engine.spans_nodes() {
             ofi::leave();
         }

@@ -11,6 +11,7 @@ use crate::base::{Error, Peer, Result};
 use crate::datatype::Buffer;
 use crate::runtime::Envelope;
 use crate::transport::Token;
+use crate::transport::direct::Outgoing;
 
 /// A packed copy of a message.
 pub struct Packed(Vec<MaybeUninit<u8>>);
@@ -47,6 +48,8 @@ pub struct Sending {
     pub sent: usize,
     /// The receive that its CTS has named, or `NONE`.
     pub receive: Id,
+    /// Set with the RTS, if that names a descriptor. It is dropped before `copy`.
+    pub descriptor: Option<Box<Outgoing>>,
     /// Holds `data`, if the send goes on without the caller's buffer.
     pub copy: Option<Box<Packed>>,
 }
@@ -80,9 +83,19 @@ pub struct Matched {
     pub from: Peer,
     pub envelope: Envelope,
     pub len: usize,
+    /// The bytes that have come in packets.
     pub arrived: usize,
+    /// Whether its sender's endpoint has its descriptor. Then that completes it.
+    pub has_descriptor: bool,
     /// Whether an RDMA read brings its data, so that no packet may.
     pub is_read: bool,
+}
+
+impl Matched {
+    #[inline(always)]
+    pub fn new(from: Peer, envelope: Envelope, len: usize, arrived: usize) -> Self {
+        Self { from, envelope, len, arrived, has_descriptor: false, is_read: false }
+    }
 }
 
 #[repr(u8)]

@@ -9,6 +9,7 @@ use super::transfer::{ReceiveStage, Receiving, RequestState};
 use crate::base::Peer;
 use crate::base::slab::NONE;
 use crate::net::RemoteKey;
+use crate::transport::direct::DescriptorId;
 use crate::transport::{Am, Credits, Kind, RemotePacket, Rx, Token, ofi};
 
 fn read<T: Pod>(bytes: &[u8]) -> Result<T, &'static str> {
@@ -24,10 +25,11 @@ impl Lane {
             Kind::RTS | Kind::RTS_WITH_KEY => {
                 let key_len = if kind == Kind::RTS { 0 } else { size_of::<RemoteKey>() };
                 let bytes = payload.get(key_len..key_len + size_of::<Rts>()).unwrap_or_default();
-                let rts @ Rts { len, ahead, payment, .. } = read(bytes)?;
+                let rts @ Rts { len, ahead, payment, descriptor, .. } = read(bytes)?;
                 let is_paid = payment == Payment::CREDIT && key_len == 0 && ahead == len && len <= ofi::AHEAD;
                 let is_unpaid = (payment == Payment::NONE || payment.is_lacking()) && ahead == 0;
-                is_paid || is_unpaid && rts.awaits_cts() && (key_len..=isize::MAX as usize).contains(&len)
+                let fits = (key_len..=isize::MAX as usize).contains(&len);
+                descriptor == DescriptorId::NONE && (is_paid || is_unpaid && rts.awaits_cts() && fits)
             }
             Kind::CANCEL => read::<Token>(payload)?.word != NONE,
             _ if self.endpoints.has_failed(from) => true,

@@ -35,7 +35,7 @@ pub trait Progress: Sync {
     fn advance_lanes(&self, lanes: u32, thorough: bool) -> bool;
 
     /// Does what [`Self::advance_lanes`] does with such time.
-    fn trim_rings(&self);
+    fn use_spare_time(&self);
 
     /// The round of a call that does not wait.
     #[inline(never)]
@@ -281,7 +281,7 @@ pub fn poll() {
         run_hooks(Event::FailedTest);
     }
     if count(&FAILED_TESTS).is_multiple_of(TESTS_A_CHECK) {
-        lanes().trim_rings();
+        lanes().use_spare_time();
         run_housekeeping();
     }
     share_cpu(engine);

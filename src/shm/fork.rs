@@ -1,6 +1,6 @@
 //! Makes shared memory that the program takes for its own behave so, in a fork and when the process ends.
 //!
-//! That is the memory of `MPI_Alloc_mem`, the symmetric heap and the global variables. Just before a fork their
+//! That is the memory of `MPI_Alloc_mem`, the symmetric heap, the global variables and hot buffers. Just before a fork their
 //! touched pages are copied, and the child puts the copy in their place. `posix_spawn` and `vfork` run no handlers,
 //! and so cost nothing. The kernel limits mappings, so adjacent regions share one copy. The handlers allocate nothing,
 //! since the allocator may be locked.
@@ -8,12 +8,15 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::ManuallyDrop;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
+use std::slice::from_raw_parts_mut;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Once};
 
-use super::pages::{Pages, Scan, Snapshot, set_accessible};
+use memmap2::MmapMut;
+
+use super::pages::{Pages, READ_WRITE, Scan, Snapshot, protect, set_accessible};
 
 /// Shorter holes are not worth a mapping each.
 const LONG_HOLE: usize = 1 << 20;
@@ -34,16 +37,75 @@ struct ForkRegion {
     pages: Pages,
     /// Whether no child can run without it.
     is_vital: bool,
+    protection: i32,
     /// Unless this is a child, and has its own.
     is_shared: bool,
-    /// During a fork: where it has been copied to, and for the first region of a run the mapping that holds all copies.
+    /// Before a fork: where it has been copied to.
     copy: Cell<Option<usize>>,
-    snapshot: Cell<Option<Snapshot>>,
+}
+
+/// The address and the copy of each run, if there is room for this list. It has a mapping of its own, since the heap may
+/// hold moved pages that were freed unseen, and the child must have its copies before it uses those.
+struct Copies(Option<MmapMut>, usize);
+
+impl Copies {
+    fn new(runs: usize) -> Self {
+        Self((runs > 0).then(|| MmapMut::map_anon(runs * size_of::<RunCopy>()).ok()).flatten(), 0)
+    }
+
+    fn push(&mut self, copy: impl FnOnce() -> RunCopy) {
+        let Some(room) = &mut self.0 else { return };
+        let place = &mut room[self.1 * size_of::<RunCopy>()..][..size_of::<RunCopy>()];
+        // SAFETY: the place is as large as an entry, and aligned as one.
+        unsafe { place.as_mut_ptr().cast::<RunCopy>().write(copy()) };
+        self.1 += 1;
+    }
+
+    fn all(&mut self) -> &mut [RunCopy] {
+        // SAFETY: so many entries have been written.
+        self.0
+            .as_mut()
+            .map_or(&mut [], |room| unsafe { from_raw_parts_mut(room.as_mut_ptr().cast(), self.1) })
+    }
+}
+
+struct RunCopy {
+    start: usize,
+    snapshot: Option<Snapshot>,
+    is_restored: bool,
 }
 
 /// No thread forks while this is held.
-pub fn regions() -> MutexGuard<'static, ForkRegions> {
-    crate::base::lock::lock(&REGIONS)
+pub fn regions() -> RegionsGuard {
+    HOLDS.set(true);
+    RegionsGuard(crate::base::lock::lock(&REGIONS))
+}
+
+/// Whether this thread has them, as it does throughout a fork.
+pub fn holds_regions() -> bool {
+    HOLDS.get()
+}
+
+pub struct RegionsGuard(MutexGuard<'static, ForkRegions>);
+
+impl Deref for RegionsGuard {
+    type Target = ForkRegions;
+
+    fn deref(&self) -> &ForkRegions {
+        &self.0
+    }
+}
+
+impl DerefMut for RegionsGuard {
+    fn deref_mut(&mut self) -> &mut ForkRegions {
+        &mut self.0
+    }
+}
+
+impl Drop for RegionsGuard {
+    fn drop(&mut self) {
+        HOLDS.set(false);
+    }
 }
 
 impl ForkRegions {
@@ -52,10 +114,29 @@ impl ForkRegions {
     /// # Safety
     /// They map that range of the file until they are removed.
     pub unsafe fn insert(&mut self, pages: Pages, is_vital: bool) {
+        self.add(pages, is_vital, READ_WRITE);
+    }
+
+    /// The same for vital pages, which get a protection in the child.
+    ///
+    /// # Safety
+    /// As for [`Self::insert`].
+    pub unsafe fn insert_protected(&mut self, pages: Pages, protection: i32) {
+        self.add(pages, true, protection);
+    }
+
+    fn add(&mut self, pages: Pages, is_vital: bool, protection: i32) {
         self.remove(pages.start);
-        let (copy, snapshot) = Default::default();
-        self.by_address.insert(pages.start, ForkRegion { pages, is_vital, is_shared: true, copy, snapshot });
+        let region = ForkRegion { pages, is_vital, protection, is_shared: true, copy: None.into() };
+        self.by_address.insert(pages.start, region);
         self.by_offset.insert((pages.offset, pages.start));
+    }
+
+    /// Removes the region that starts as some pages do, unless another has taken its place.
+    pub fn remove_exactly(&mut self, pages: Pages) {
+        if self.by_offset.contains(&(pages.offset, pages.start)) {
+            self.remove(pages.start);
+        }
     }
 
     /// The bytes that a fork would copy.
@@ -125,8 +206,9 @@ extern "C" fn register() {
 }
 
 thread_local! {
-    /// The regions, during a fork that this thread makes.
-    static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, ForkRegions>>>> = const { Cell::new(None) };
+    /// The regions and their copies, during a fork that this thread makes.
+    static HELD: Cell<Option<ManuallyDrop<(RegionsGuard, Copies)>>> = const { Cell::new(None) };
+    static HOLDS: Cell<bool> = const { Cell::new(false) };
     static LACKS_ROOM: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -135,51 +217,74 @@ pub fn copy_only_vital() {
     LACKS_ROOM.set(true);
 }
 
+/// Runs a raw system call that forks, with this module's handlers around it. One that interrupts them runs without.
+pub fn with_handlers(fork: impl FnOnce() -> libc::c_long) -> libc::c_long {
+    if holds_regions() {
+        return fork();
+    }
+    before();
+    let (child, errno) = (fork(), nix::errno::Errno::last_raw());
+    if child == 0 {
+        in_child()
+    } else {
+        in_parent()
+    }
+    nix::errno::Errno::set_raw(errno);
+    child
+}
+
 extern "C" fn before() {
     let (regions, lacks_room, mut scan) = (regions(), LACKS_ROOM.take(), Scan::default());
-    for (first, run) in regions.runs().filter(|(first, _)| first.is_vital || !lacks_room) {
-        let Ok(snapshot) = Snapshot::new(run.len()) else { continue };
-        for (start, region) in regions.by_address.range(run.clone()) {
-            region.copy.set(Some(snapshot.start() + (start - run.start)));
-        }
-        first.snapshot.set(Some(snapshot));
+    let mut copies = Copies::new(regions.runs().count());
+    for (_, run) in regions.runs().filter(|(first, _)| first.is_vital || !lacks_room) {
+        copies.push(|| {
+            let snapshot = Snapshot::new(run.len()).ok();
+            for (start, region) in regions.by_address.range(run.clone()) {
+                region.copy.set(snapshot.as_ref().map(|it| it.start() + (start - run.start)));
+            }
+            RunCopy { start: run.start, snapshot, is_restored: false }
+        });
     }
     for region in regions.shared() {
         // SAFETY: a region is mapped, and has that place in a new snapshot.
         let copy = region.copy.get().filter(|&to| unsafe { region.pages.copy_to(to, &mut scan) }.is_ok());
         region.copy.set(copy);
     }
-    HELD.set(Some(ManuallyDrop::new(regions)));
-}
-
-/// Gives each run to `settle`, with its copy if that is complete, and gives the regions to let go of.
-fn after(mut settle: impl FnMut(Range<usize>, Option<Snapshot>)) -> Option<MutexGuard<'static, ForkRegions>> {
-    let regions = ManuallyDrop::into_inner(HELD.take()?);
-    for (first, run) in regions.runs() {
+    for ((_, run), copy) in regions.runs().zip(copies.all()) {
         let missing =
-            regions.by_address.range(run.clone()).filter(|(_, region)| region.copy.take().is_none()).count();
-        settle(run, first.snapshot.take().filter(|_| missing == 0));
+            regions.by_address.range(run).filter(|(_, region)| region.copy.take().is_none()).count();
+        copy.snapshot.take_if(|_| missing > 0);
     }
-    Some(regions)
+    HELD.set(Some(ManuallyDrop::new((regions, copies))));
 }
 
 extern "C" fn in_parent() {
-    after(|_, _| {});
+    if let Some((_regions, mut copies)) = HELD.take().map(ManuallyDrop::into_inner) {
+        copies.all().iter_mut().for_each(|copy| copy.snapshot = None);
+    }
 }
 
 extern "C" fn in_child() {
+    let Some((mut regions, mut copies)) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    for RunCopy { start, snapshot, is_restored } in copies.all() {
+        // SAFETY: the child has one thread, and gets the same contents.
+        *is_restored = snapshot.take().is_some_and(|copy| unsafe { copy.restore(*start) }.is_ok());
+    }
     IS_CHILD.store(HAS_JOINED.load(Relaxed), Relaxed);
     let (mut lacks_some, mut shares_some) = (false, false);
-    // SAFETY: the child has one thread. It gets the same contents, or else a fault where it would have reached its
-    // parent's memory, if the kernel allows that. So one that only starts another program can go on.
-    let regions = after(|run, copy| unsafe {
-        if copy.is_none_or(|copy| copy.restore(run.start).is_err()) {
-            lacks_some = true;
-            shares_some |= set_accessible(run.start, run.len(), false).is_err();
+    let restored = copies.all().iter().map(|copy| copy.is_restored).chain(std::iter::repeat(false));
+    for ((_, run), _) in regions.runs().zip(restored).filter(|(_, is_restored)| !is_restored) {
+        lacks_some = true;
+        // SAFETY: the child gets a fault where it would have reached its parent's memory, if the kernel allows that. So
+        // one that only starts another program can go on.
+        shares_some |= unsafe { set_accessible(run.start, run.len(), false) }.is_err();
+    }
+    for ForkRegion { pages, protection, is_shared, copy, .. } in regions.by_address.values_mut() {
+        copy.take();
+        if std::mem::take(is_shared) && *protection != READ_WRITE && !lacks_some {
+            // SAFETY: the parent has protected them so.
+            let _ = unsafe { protect(pages.start..pages.start + pages.len, *protection) };
         }
-    });
-    if let Some(mut regions) = regions {
-        regions.by_address.values_mut().for_each(|region| region.is_shared = false);
     }
     let text = match (lacks_some, shares_some) {
         (false, _) => return,

@@ -11,7 +11,12 @@ use std::ptr::with_exposed_provenance_mut;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, c_long, syscall};
 
-const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+use super::page_size;
+
+/// The size of a huge page, where the usual ones have 4 KiB.
+pub const HUGE_PAGE: usize = 2 << 20;
+
+pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const PRIVATE: i32 = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 /// Whole pages of this process, and where the job's memory holds them.
@@ -99,6 +104,25 @@ impl Pages {
         unsafe { self.transfer(libc::SYS_pwrite64, part) }
     }
 
+    /// Copies into the file those that hold anything but zeroes. From the address `zeroes` on they began as such, so
+    /// those that nobody has touched are not even read. It allocates nothing.
+    ///
+    /// # Safety
+    /// They are mapped, nothing writes to them meanwhile, and their place in the file is an unused hole.
+    pub unsafe fn write_touched(self, zeroes: usize, pagemap: RawFd) -> io::Result<()> {
+        let (page, mut first) = (page_size(), 0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_zero = |word| with_exposed_provenance_mut::<u64>(word).read_volatile() == 0;
+            for (at, is_touched) in touched(self.start..self.start + self.len, pagemap) {
+                if (at >= zeroes && !is_touched) || (at..at + page).step_by(8).all(is_zero) {
+                    self.write(std::mem::replace(&mut first, at + page - self.start)..at - self.start)?;
+                }
+            }
+            self.write(first..self.len)
+        }
+    }
+
     /// Runs `pread` or `pwrite` until all of a valid part is done.
     unsafe fn transfer(self, call: c_long, mut part: Range<usize>) -> io::Result<()> {
         while !part.is_empty() {
@@ -136,6 +160,41 @@ impl Pages {
             start = run.end;
         }
     }
+}
+
+/// The address of each of some pages, and whether `/proc/self/pagemap` has it in memory or in swap. Without that, all are.
+fn touched(pages: Range<usize>, pagemap: RawFd) -> impl Iterator<Item = (usize, bool)> {
+    const TOUCHED: u64 = 3 << 62;
+    const BATCH: usize = 512;
+    let (page, end) = (page_size(), pages.end);
+    pages.step_by(BATCH * page).flat_map(move |first| {
+        let mut entries = [TOUCHED; BATCH];
+        // SAFETY: the call writes only `entries`.
+        unsafe { syscall(libc::SYS_pread64, pagemap, entries.as_mut_ptr(), 8 * BATCH, first / page * 8) };
+        (first..end).step_by(page).zip(entries.map(|entry| entry & TOUCHED != 0))
+    })
+}
+
+/// Whether the program has touched all of some pages.
+pub fn is_touched(pages: Range<usize>, pagemap: RawFd) -> bool {
+    touched(pages, pagemap).all(|(_, is_touched)| is_touched)
+}
+
+/// Maps the pages of a range of shared memory now, which is several times as fast as a fault for each. It fills holes.
+pub fn populate(range: Range<usize>) {
+    const MADV_POPULATE_READ: c_long = 22;
+    let start = range.start - range.start % page_size();
+    // SAFETY: the advice changes no contents. Without it the pages are mapped as they are used.
+    unsafe { syscall(libc::SYS_madvise, start, range.end - start, MADV_POPULATE_READ) };
+}
+
+/// Maps private zeroes in the place of some pages.
+///
+/// # Safety
+/// Nothing needs what they hold.
+pub unsafe fn discard(pages: Range<usize>) -> io::Result<()> {
+    // SAFETY: the caller's promise. With the flags that an allocator uses, the kernel can join them to their neighbors.
+    unsafe { map(pages.start, pages.len(), MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) }.map(drop)
 }
 
 /// Private memory for a copy of adjacent [`Pages`].
@@ -185,9 +244,15 @@ impl Drop for Snapshot {
 /// # Safety
 /// Nothing that relies on access loses it.
 pub unsafe fn set_accessible(start: usize, len: usize, accessible: bool) -> io::Result<()> {
-    let access = if accessible { READ_WRITE } else { libc::PROT_NONE };
     // SAFETY: the caller's promise.
-    checked(unsafe { syscall(libc::SYS_mprotect, start, len, c_long::from(access)) }).map(drop)
+    unsafe { protect(start..start + len, if accessible { READ_WRITE } else { libc::PROT_NONE }) }
+}
+
+/// # Safety
+/// As for [`set_accessible`].
+pub unsafe fn protect(pages: Range<usize>, access: i32) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    checked(unsafe { syscall(libc::SYS_mprotect, pages.start, pages.len(), c_long::from(access)) }).map(drop)
 }
 
 /// As for `mmap`.

@@ -20,6 +20,7 @@ use nix::unistd::ftruncate;
 
 use super::layout::{Field, Shared};
 use super::mapping_cache::MappingCache;
+use super::pages::{HUGE_PAGE, Pages};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
 
@@ -41,6 +42,11 @@ const RESERVED: u64 = 1 << 40;
 const MOST_MAPPINGS: usize = 8192;
 /// Spans start and end at multiples of this.
 const SPAN: usize = 256 << 20;
+
+/// Views start and end at multiples of this, so that those of one buffer's parts are mostly the same.
+const VIEW: usize = 16 << 20;
+/// So many views stay mapped, with their page tables, of so many bytes in all.
+const KEPT_VIEWS: (usize, usize) = (2048, 64 << 30);
 
 /// The segments that have a mapping of their own.
 static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
@@ -88,6 +94,7 @@ pub struct MemoryFile {
     spans: MappingCache<(FileExtent, usize), Segment>,
     /// Those of other ranks' heaps.
     pub(super) heap_segments: MappingCache<FileExtent, Segment>,
+    views: MappingCache<FileExtent, Segment>,
 }
 
 impl MemoryFile {
@@ -176,6 +183,33 @@ impl MemoryFile {
         Ok(Segment::alone(start, room, extent))
     }
 
+    /// Finds or makes a mapping of so many bytes from any offset on. It stays for the next user.
+    pub fn view(&self, offset: u64, len: usize) -> Result<View> {
+        let at = offset as usize % VIEW;
+        let extent = FileExtent { offset: offset - at as u64, len: (at + len.max(1)).next_multiple_of(VIEW) };
+        let map = || self.map_aligned(extent, 0, HUGE_PAGE).inspect(|view| view.set_dumped(false));
+        Ok(View(self.views.get(extent, Some(extent.len), map)?, at))
+    }
+
+    /// Has huge pages hold a range of whole ones that nobody uses yet. Says whether that is worth trying again.
+    pub(super) fn make_huge(&self, extent: FileExtent) -> bool {
+        const MADV_COLLAPSE: libc::c_int = 25;
+        // The kernel collapses only what has a page.
+        let has_pages =
+            (extent.offset..extent.end()).step_by(HUGE_PAGE).all(|offset| self.write(offset, &[0]));
+        self.view(extent.offset, extent.len).is_ok_and(|view| {
+            // SAFETY: the advice changes no contents.
+            let outcome =
+                Errno::result(unsafe { libc::madvise(view.start().cast(), extent.len, MADV_COLLAPSE) });
+            has_pages && matches!(outcome, Ok(_) | Err(Errno::EAGAIN))
+        })
+    }
+
+    /// The pages at an address that map a range, or are to.
+    pub fn pages_at(&self, start: usize, FileExtent { offset, len }: FileExtent) -> Pages {
+        Pages { start, len, file: self.file.as_raw_fd(), offset }
+    }
+
     /// Writes to a range without mapping it, and says whether that worked.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> bool {
         offset < size_limit() && pwrite(&self.file, bytes, offset as i64) == Ok(bytes.len())
@@ -198,13 +232,23 @@ impl MemoryFile {
 
 impl From<OwnedFd> for MemoryFile {
     fn from(file: OwnedFd) -> Self {
-        Self { file, spans: MappingCache::default(), heap_segments: MappingCache::default() }
+        let (spans, heap_segments) = Default::default();
+        Self { file, spans, heap_segments, views: MappingCache::keeping(KEPT_VIEWS) }
     }
 }
 
 impl AsFd for MemoryFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+}
+
+/// A byte of a job's memory within a longer mapping.
+pub struct View(Arc<Segment>, usize);
+
+impl View {
+    pub fn start(&self) -> *mut u8 {
+        self.0.start.wrapping_add(self.1)
     }
 }
 

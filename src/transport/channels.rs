@@ -1,16 +1,20 @@
 //! A rank's transport, and each lane's part of it. Neither uses a global, so one process can hold several ranks.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use super::direct::{Descriptors, Share};
 use super::ofi::{Credits, Fabric, OfiRx, OfiTx, RemotePeers};
 use super::reserve::Reserve;
 use super::shm::{Budget, PollSet, Pool, ShmTx, Token};
 use super::tx::Tx;
 use crate::base::{Peer, Result};
+use crate::job::Membership;
 use crate::runtime::Engine;
+use crate::shm::kernel_copy::{Permit, ProcessKey};
 
 /// What has not been used for so long is idle. Taking it again costs a few milliseconds at most.
 const IDLE: Duration = Duration::from_secs(1);
@@ -23,14 +27,29 @@ pub struct Transport {
     pub reserve: Reserve,
     /// `None` in a job on one node.
     pub remote: Option<RemotePeers>,
+    pub share: Share,
     budget: Budget,
+    permit: OnceLock<Option<Permit>>,
 }
 
 impl Transport {
     pub fn new(engine: &'static Engine, fabric: Option<&'static dyn Fabric>) -> Self {
         let remote = fabric.map(|fabric| RemotePeers::new(fabric, engine.job()));
         let budget = Budget::new(engine.job().locality.ranks_here());
-        Self { engine, reserve: Reserve::default(), remote, budget }
+        Self {
+            engine,
+            reserve: Reserve::default(),
+            remote,
+            share: Membership::share,
+            budget,
+            permit: OnceLock::new(),
+        }
+    }
+
+    /// What lets peers read this process's memory with the kernel's copy. It opens nothing if that is turned off.
+    pub(super) fn process_key(&self) -> ProcessKey {
+        let permit = self.permit.get_or_init(|| self.engine.job().kernel_copy().map(|copy| copy.permit()));
+        permit.as_ref().map_or(bytemuck::Zeroable::zeroed(), Permit::key)
     }
 
     /// The network, for a caller that deals with a remote peer.
@@ -54,6 +73,9 @@ pub struct Channels {
     pub local: PollSet,
     remote: FxHashMap<Peer, OfiRx>,
     pub pool: Pool,
+    pub descriptors: Descriptors,
+    /// Whether the helper thread has the lane. It moves no buffer, since it cannot tell which are stacks.
+    pub is_helped: bool,
     /// When to look for idle memory next.
     due: Option<Instant>,
     /// The rank's active channels when its rings were last trimmed.
@@ -65,7 +87,8 @@ impl Channels {
     pub fn new(transport: &'static Transport, lane: usize) -> Self {
         let local = PollSet::new(transport.engine, &transport.budget, &transport.reserve, lane);
         let pool = Pool::new(&transport.budget);
-        Self { transport, lane, local, remote: FxHashMap::default(), pool, due: None, active: 0 }
+        let (remote, descriptors, is_helped, due, active) = Default::default();
+        Self { transport, lane, local, remote, pool, descriptors, is_helped, due, active }
     }
 
     pub fn open(&mut self, to: Peer) -> Result<Tx> {

@@ -2,6 +2,7 @@
 
 mod channels;
 mod completion;
+pub mod direct;
 mod handlers;
 pub mod ofi;
 mod packet;
@@ -17,4 +18,4 @@ pub use ofi::{Credits, Fabric, OfiTx, RdmaRead, RemotePacket};
 pub use packet::{HeaderWords, Kind, MAX_PAYLOAD, PacketHeader, abort_for_malformed};
 pub use shm::credit::credit_cost;
 pub use shm::{Packet, Pool, ShmTx, Token, look_ahead};
-pub use tx::Tx;
+pub use tx::{AHEAD, Tx};

@@ -51,6 +51,11 @@ impl Kind {
         (Self(self.0 % Self::POOLED), self.0 & (Self::POOLED | Self::TRADED))
     }
 
+    /// Whether it is an active message, wherever its payload lies.
+    pub fn is_am(self) -> bool {
+        self.split().0.am().is_some()
+    }
+
     /// The number of its handler, if it is an active message.
     pub fn am(self) -> Option<usize> {
         self.0.checked_sub(Self::FIRST_AM).map(usize::from)
@@ -73,6 +78,17 @@ impl HeaderWords {
     #[inline(always)]
     pub fn of(request: Id) -> Self {
         Self(0, 0, request)
+    }
+
+    /// The same for data on a ring, with its position in its message.
+    #[inline(always)]
+    pub fn of_data(request: Id, position: usize) -> Self {
+        Self(position as u64, 0, request)
+    }
+
+    #[inline(always)]
+    pub fn position(self) -> usize {
+        self.0 as usize
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use crate::base::slab::Id;
 use crate::datatype::Buffer;
 
 /// The most bytes of a message that go ahead of its receive on a ring. Copying them hides the wait for the CTS.
-const AHEAD: usize = 64 << 10;
+pub const AHEAD: usize = 64 << 10;
 
 #[expect(clippy::large_enum_variant, reason = "a pointer would slow the common case, a ring")]
 pub enum Tx {

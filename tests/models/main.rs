@@ -24,6 +24,8 @@ mod slot;
 #[path = "../../src/shm/spin_lock.rs"]
 mod spin_lock;
 mod sync;
+#[path = "../../src/shm/claims.rs"]
+mod transfer_claims;
 #[path = "../../src/runtime/twin.rs"]
 mod twin;
 #[path = "../../src/shm/wakeup.rs"]
@@ -51,6 +53,7 @@ mod base {
 mod biased;
 mod board;
 mod call_logs;
+mod claims;
 mod doorbells;
 mod lock;
 mod owners;

@@ -23,7 +23,7 @@ const NOT_NEEDED: &[(&str, &str)] = &[
     // It continues the release sequence of the post.
     (".rs", "POSTED, claim.0 + PHASES"),
     // Nobody relies on what came before this flag.
-    (".rs", "visitor.store(1,"),
+    ("dekker.rs", "store(1,"),
 ];
 
 /// Whether the fence or access at a place is to order nothing.

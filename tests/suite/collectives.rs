@@ -79,7 +79,7 @@ fn single_copies_give_the_same_results_or_fall_back() {
     let flat = tuned(job(4, "collectives").args(COUNTS), "flat", "single-copy", 64, 8192);
     assert_eq!(flat.counted("single-copy") > 0, crate::kernel_copy::kernel_copies());
     let deep = tuned(on_two_sockets(7, "collectives").args(&COUNTS[..3]), "full", "single-copy", 2, 8192);
-    assert_eq!(deep.counted("single-copy"), 0);
+    assert_eq!(deep.counted("single-copy") > 0, crate::kernel_copy::kernel_copies());
 }
 
 #[test]

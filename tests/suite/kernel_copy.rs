@@ -15,12 +15,13 @@ fn times(outcome: &Outcome, event: &str) -> usize {
     outcome.succeeds().stderr.matches(&format!("yama: {event}")).count()
 }
 
-/// Runs collectives that are tuned to take the single copy, on three ranks.
+/// Runs collectives that are tuned to take the single copy, on three ranks that map no buffer.
 fn collectives(scope: &str, no_kernel_copy: &str) -> Outcome {
     let folder = scratch();
     let (tuning, rule) = (folder.path().join("tuning.toml"), "hierarchy = 'flat'\nalgorithm = 'single-copy'");
     std::fs::write(&tuning, format!("version = 1\n[[rule]]\n{rule}\n")).unwrap();
     let mut job = job(3, "collectives");
+    job.env("RMPI_HOT_BUFFERS", "0");
     under_yama(scope, job.arg("20000").env("RMPI_TUNING", tuning).env("RMPI_NO_KERNEL_COPY", no_kernel_copy))
 }
 

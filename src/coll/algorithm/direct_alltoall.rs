@@ -7,7 +7,8 @@
 //! - **Cost:** one round for each cell of a block. Each byte is copied twice.
 
 use super::prelude::*;
-use super::{bruck, node_aggregation, pairwise_exchange, single_copy};
+use super::single_copy::{Movement, try_moving};
+use super::{bruck, node_aggregation, pairwise_exchange};
 use crate::coll::select::{AlltoallAlgorithm, alltoall_algorithm};
 
 /// Exchanges blocks within this rank's own group.
@@ -15,14 +16,15 @@ pub async fn alltoall(guard: &mut TeamGuard<'_>, args: AlltoallArgs<'_>) -> Resu
     let AlltoallArgs { send: source, receive, each, in_place } = args;
     let send = (!in_place).then_some(source);
     let (me, params) = (guard.team().rank().index(), CallParams::new(Collective::Alltoall, each));
-    let wanted = |rank: Rank| Some((me * each, block(receive, each, rank.index())));
-    // In place there is no single copy, since a rank would overwrite what the others have yet to read.
-    if guard.team().size() == 1 || single_copy::attempt(guard, params, send, &wanted).await? {
+    if guard.team().size() == 1 {
         send.inspect(|send| transfer(&block(receive, each, me), &block(send, each, me)));
         return Ok(());
     }
     let mut op = guard.traverse(params);
     op.start().await?;
+    if try_moving(&mut op, Movement::Alltoall(args)).await? {
+        return op.end().await;
+    }
     let Some(level) = op.path.flat() else {
         let leaders = op.path.spans_nodes.then_some(&op.path.root_level);
         let algorithm = alltoall_algorithm(leaders, op.messenger.group.size(), each);

@@ -7,7 +7,7 @@
 //!   each.
 
 use super::prelude::*;
-use super::{knomial_bcast, knomial_reduce, single_copy};
+use super::{knomial_bcast, knomial_reduce};
 
 const LEADER: Rank = Rank(0);
 
@@ -39,7 +39,7 @@ pub async fn bcast(guard: &mut TeamGuard<'_>, role: &Role<Buffer<'_>, Buffer<'_>
 /// Gives this rank's own group what its leader has `received` from the other, or else an error.
 async fn pass_on(guard: &mut TeamGuard<'_>, received: Result<()>, data: &Buffer<'_>) -> Result<()> {
     let Err(error) = received else { return knomial_bcast::bcast(guard, data, LEADER).await };
-    single_copy::fail_step(guard, CallParams::new(Collective::Bcast, data.len()), error).await
+    guard.fail_step(CallParams::new(Collective::Bcast, data.len()), error).await
 }
 
 pub async fn reduce(
@@ -94,7 +94,7 @@ pub async fn allgather(guard: &mut TeamGuard<'_>, mine: &Buffer<'_>, blocks: &Bl
     let params = CallParams { counts: blocks.counts(), ..CallParams::new(Collective::Bcast, blocks.total()) };
     let all = ByteString::of_blocks(blocks, &order, true);
     match gathered {
-        Ok(()) => knomial_bcast::bcast_string(guard, &all, params).await,
+        Ok(()) => knomial_bcast::bcast_string(guard, &all, None, params).await,
         Err(error) => guard.fail_step(params, error).await,
     }
 }

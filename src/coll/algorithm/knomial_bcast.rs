@@ -9,7 +9,8 @@
 //!   `binomial_tree` or `scatter_allgather`, and for a barrier `recursive_doubling`.
 
 use super::prelude::*;
-use super::{binomial_tree, recursive_doubling, scatter_allgather, single_copy};
+use super::single_copy::{Movement, try_moving};
+use super::{binomial_tree, recursive_doubling, scatter_allgather};
 
 /// Waits until all of this rank's own group have come. Leaders wait for their subgroups, meet, and release them.
 pub async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
@@ -34,21 +35,27 @@ pub async fn barrier(guard: &mut TeamGuard<'_>) -> Result<()> {
 /// Copies the root's `data` to all of this rank's own group.
 pub async fn bcast(guard: &mut TeamGuard<'_>, data: &Buffer<'_>, root: Rank) -> Result<()> {
     let params = CallParams::new(Collective::Bcast, data.len()).rooted(root);
-    let wanted = |rank| (rank == root).then(|| (0, data.clone()));
-    if guard.team().size() == 1 || single_copy::attempt(guard, params, Some(data), &wanted).await? {
-        return Ok(());
-    }
-    bcast_string(guard, &ByteString::of(data), params).await
+    bcast_string(guard, &ByteString::of(data), Some(data), params).await
 }
 
-/// Copies the first bytes of the root's string, fragment by fragment.
-pub async fn bcast_string(guard: &mut TeamGuard<'_>, data: &ByteString<'_>, call: CallParams) -> Result<()> {
+/// Copies the first bytes of the root's string, fragment by fragment. On all ranks or on none, it is one `buffer`.
+pub async fn bcast_string(
+    guard: &mut TeamGuard<'_>,
+    data: &ByteString<'_>,
+    buffer: Option<&Buffer<'_>>,
+    call: CallParams,
+) -> Result<()> {
     if guard.team().size() == 1 {
         return Ok(());
     }
     let CallParams { bytes: len, root, .. } = call;
     let mut op = guard.traverse(call);
     op.start().await?;
+    if let Some(buffer) = buffer
+        && try_moving(&mut op, Movement::Bcast { data: buffer, root }).await?
+    {
+        return op.end().await;
+    }
     let (levels, origin) = (op.path.levels(), op.tree.hierarchy.position(root));
     // A leader first gets the data, from the other nodes or from within its own, and then passes it on.
     let (mut leaders, is_root) = (op.leaders(), op.me() == root);
@@ -78,7 +85,7 @@ pub async fn descend(op: &mut Traversal<'_>, data: &ByteString<'_>, range: Range
 
 /// Reads each fragment on the level that leads toward the leaf at `origin`, and posts it on the others.
 #[inline(always)]
-async fn relay(
+pub(super) async fn relay(
     op: &mut Traversal<'_>,
     levels: &[PathLevel],
     origin: usize,

@@ -2,14 +2,15 @@
 //!
 //! - **Source:** as for `knomial_bcast`. In leaf order the blocks below each member of a subgroup are one range of
 //!   bytes, so a leader moves its whole subtree at once, however the ranks are numbered.
-//! - **Chosen** for gather and scatter, and for allgather and allgatherv unless `one_round` or `single_copy` applies.
+//! - **Chosen** for gather, scatter, allgather and allgatherv unless `one_round` or `single_copy` applies.
 //! - **Restrictions:** all ranks know the size of every block.
 //! - **Cost:** on each level, one round for each fragment of the longest subtree. An allgather of several levels then
 //!   bcasts all pn bytes. Between nodes, the leaders use `binomial_tree` or `recursive_doubling`.
 
 use super::knomial_bcast::descend;
 use super::prelude::*;
-use super::{binomial_tree, recursive_doubling, single_copy};
+use super::single_copy::{Movement, try_moving};
+use super::{binomial_tree, recursive_doubling};
 
 /// Fills all `blocks` on all of this rank's own group. Without `mine`, its own block is in place.
 pub async fn allgather(
@@ -30,15 +31,13 @@ pub async fn allgather(
     let mean = blocks.each().unwrap_or_else(|| total.div_ceil(size));
     let params = CallParams { counts: blocks.counts(), ..CallParams::new(Collective::Allgather, mean) };
     if let Err(error) = own {
-        return Box::pin(single_copy::fail_step(guard, params, error)).await;
-    }
-    let wanted = |rank: Rank| Some((0, blocks.get(rank.index())));
-    if single_copy::attempt(guard, params, unplaced.or(Some(&block)), &wanted).await? {
-        unplaced.inspect(|mine| transfer(&block, mine));
-        return Ok(());
+        return Box::pin(guard.fail_step(params, error)).await;
     }
     let mut op = guard.traverse(params);
     op.start().await?;
+    if try_moving(&mut op, Movement::Allgather { mine: unplaced.unwrap_or(&block), blocks }).await? {
+        return op.end().await;
+    }
     let data = op.tree.in_leaf_order(blocks);
     for level in op.path.levels() {
         gather_level(&mut op, level, &data, level.readers(Readers::All), unplaced.take()).await?;
@@ -51,7 +50,7 @@ pub async fn allgather(
     op.end().await
 }
 
-/// Fills the even `blocks`, which only the root has, from the group's `mine`. The root's is in place.
+/// Fills the even `blocks`, which only the root has, from the group's `mine`. The root's may be its block.
 pub async fn gather(
     guard: &mut TeamGuard<'_>,
     mine: &Buffer<'_>,
@@ -60,6 +59,10 @@ pub async fn gather(
 ) -> Result<()> {
     let mut op = guard.traverse(CallParams::new(Collective::Gather, mine.len()).rooted(root));
     op.start().await?;
+    if try_moving(&mut op, Movement::Gather { mine, blocks, root }).await? {
+        return op.end().await;
+    }
+    blocks.inspect(|blocks| transfer_unless_same(&blocks.get(root.index()), mine));
     let leaders = op.leaders();
     let route = Route::new(&op, leaders, root, mine.len())?;
     let data = blocks.map_or_else(|| route.string(mine), |blocks| op.tree.in_leaf_order(blocks));
@@ -84,7 +87,7 @@ pub async fn gather(
     op.end().await
 }
 
-/// Fills the group's `mine` from the even `blocks`, which only the root has. The root's stays in place.
+/// Fills the group's `mine` from the even `blocks`, which only the root has. The root's `mine` may be its block.
 pub async fn scatter(
     guard: &mut TeamGuard<'_>,
     blocks: Option<&Blocks<'_>>,
@@ -93,6 +96,9 @@ pub async fn scatter(
 ) -> Result<()> {
     let mut op = guard.traverse(CallParams::new(Collective::Scatter, mine.len()).rooted(root));
     op.start().await?;
+    if try_moving(&mut op, Movement::Scatter { mine, blocks, root }).await? {
+        return op.end().await;
+    }
     let leaders = op.leaders();
     let route = Route::new(&op, leaders, root, mine.len())?;
     let data = blocks.map_or_else(|| route.string(mine), |blocks| op.tree.in_leaf_order(blocks));
@@ -115,6 +121,7 @@ pub async fn scatter(
     if route.staged.is_some() {
         data.copy_to(route.own.clone(), mine);
     }
+    blocks.inspect(|blocks| transfer_unless_same(mine, &blocks.get(root.index())));
     op.end().await
 }
 

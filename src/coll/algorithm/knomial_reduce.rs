@@ -2,7 +2,7 @@
 //!
 //! - **Source:** as for `knomial_bcast`. Each level combines its operands by its part of the team's reduction tree,
 //!   so the choices here say only who computes which bytes, and never change a result's bits.
-//! - **Chosen** unless `one_round` applies. With the tuning `"sliced"`, a level uses `sliced_reduce`.
+//! - **Chosen** unless `one_round` or `single_copy` applies. With the tuning `"sliced"`, a level uses `sliced_reduce`.
 //! - **Restrictions:** a fragment holds whole elements.
 //! - **Cost:** one round on each level for each fragment, in which a reader reduces k of them. In an allreduce each
 //!   fragment comes down while the next goes up. Between nodes, the leaders use `recursive_doubling`, `binomial_tree`
@@ -10,6 +10,7 @@
 
 use super::knomial_bcast::descend;
 use super::prelude::*;
+use super::single_copy::{Reduction, try_reducing};
 use super::{binomial_tree, rabenseifner, recursive_doubling, sliced_reduce};
 use crate::job::tuning::RADIXES;
 
@@ -17,7 +18,9 @@ use crate::job::tuning::RADIXES;
 pub async fn allreduce(guard: &mut TeamGuard<'_>, args: ReduceArgs<'_>) -> Result<()> {
     let mut op = guard.traverse(CallParams::reducing(Collective::Allreduce, args.out.len(), args.reducer));
     op.start().await?;
-    up_and_down(&mut op, args).await?;
+    if !try_reducing(&mut op, Reduction::Whole, (args.mine, Some(args.out)), args.reducer).await? {
+        up_and_down(&mut op, args).await?;
+    }
     op.end().await
 }
 
@@ -31,6 +34,9 @@ pub async fn reduce(
 ) -> Result<()> {
     let mut op = guard.traverse(CallParams::reducing(Collective::Reduce, mine.len(), reducer).rooted(root));
     op.start().await?;
+    if try_reducing(&mut op, Reduction::Whole, (mine, result), reducer).await? {
+        return op.end().await;
+    }
     let (position, me) = (op.tree.hierarchy.position(root), op.me());
     // The result appears on the root level, in the root's part of the machine, and is then sent on.
     let holder = op.path.representative(position);
@@ -58,6 +64,9 @@ pub async fn reduce_scatter(guard: &mut TeamGuard<'_>, args: ReduceArgs<'_>, bou
     let indivisible = args.reducer.unit().saturating_mul(guard.team().size().min(*RADIXES.end()));
     let mut op = guard.traverse(CallParams { indivisible, counts: digest(bounds.iter().copied()), ..params });
     op.start().await?;
+    if try_reducing(&mut op, Reduction::Scattered(bounds), (args.mine, Some(args.out)), args.reducer).await? {
+        return op.end().await;
+    }
     if let Some(level) = op.path.flat() {
         sliced_reduce::reduce_scatter(&mut op, level, args, bounds).await?;
     } else {

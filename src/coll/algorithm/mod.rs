@@ -4,8 +4,8 @@
 //!
 //! | where | files |
 //! |---|---|
-//! | one subgroup on a board | `one_round`, `single_copy`, `sliced_reduce`, `direct_alltoall` |
-//! | up and down the hierarchy | `knomial_bcast`, `knomial_reduce`, `knomial_gather`, `node_aggregation` |
+//! | one subgroup on a board | `one_round`, `sliced_reduce`, `direct_alltoall` |
+//! | up and down the hierarchy | `single_copy`, `knomial_bcast`, `knomial_reduce`, `knomial_gather`, `node_aggregation` |
 //! | among the nodes' leaders | `recursive_doubling`, `binomial_tree`, `rabenseifner`, `scatter_allgather` |
 //! | by messages among all ranks | `bruck`, `pairwise_exchange`, `recursive_doubling_scan`, `linear` |
 //! | between two groups | `intercomm` |

@@ -54,8 +54,18 @@ pub(super) async fn exchange(
     receive: &Blocks<'_>,
     skips_empty: bool,
 ) -> Result<()> {
+    let own = send.map(|send| [receive, send].map(|blocks| blocks.get(messenger.me().index())).into());
+    receive.size_check().deliver_during(own, with_others(messenger, send, receive, skips_empty)).await
+}
+
+async fn with_others(
+    messenger: StepMessenger<'_>,
+    send: Option<&Blocks<'_>>,
+    receive: &Blocks<'_>,
+    skips_empty: bool,
+) -> Result<()> {
     let (me, size, check) = (messenger.me().index(), messenger.group.size(), receive.size_check());
-    let mut outcome = send.map_or(Ok(()), |send| check.deliver(&receive.get(me), &send.get(me)));
+    let mut outcome = Ok(());
     let longest_copy = (0..size).filter(|_| send.is_none()).map(|rank| receive.get(rank).len()).max();
     // Windows may differ between ranks: the earliest step that is not over is in those of both partners.
     let window = (COPIES / longest_copy.unwrap_or(0).max(1)).clamp(1, WINDOW);

@@ -151,6 +151,11 @@ impl Hierarchy {
         &self.leaves
     }
 
+    /// The height of the join between each leaf and the next.
+    pub fn joins(&self) -> &[u32] {
+        &self.heights[1..]
+    }
+
     /// A rank's index in the leaf order.
     pub fn position(&self, rank: Rank) -> usize {
         self.positions[rank.index()] as usize

@@ -95,6 +95,8 @@ pub struct Team {
     digest: AtomicU32,
     /// Whether `notes` holds an error that no operation has taken.
     must_fail: AtomicBool,
+    /// Whether it runs one operation, again and again.
+    is_persistent: AtomicBool,
     paths: UnsafeCell<PathCache>,
     pub(super) tuning: &'static Tuning,
     /// Names it for the life of the process, unlike its address or its context.
@@ -190,6 +192,7 @@ impl Team {
             serving: AtomicU64::new(0),
             digest: AtomicU32::new(0),
             must_fail: AtomicBool::new(false),
+            is_persistent: AtomicBool::new(false),
             paths: paths.into(),
             tuning: if foreign_jobs.is_empty() { &engine.job().tuning } else { &BETWEEN_JOBS },
             id: registry.created,
@@ -208,10 +211,22 @@ impl Team {
         Self::create(self.group.clone(), self.remote.clone(), self.context.part(COLLECTIVES).derive(number))
     }
 
-    /// A team of the same processes with an order of its own, for a persistent operation. All members
+    /// A team of the same processes with an order of its own, as for a persistent operation. All members
     /// must make these in the same order.
     pub fn private(&self) -> Arc<Self> {
         self.derive(self.private_teams.fetch_add(1, Relaxed))
+    }
+
+    /// [`Self::private`] for one operation that runs again and again.
+    pub(in crate::coll) fn persistent(&self) -> Arc<Self> {
+        let team = self.private();
+        team.is_persistent.store(true, Relaxed);
+        team
+    }
+
+    #[inline(always)]
+    pub(super) fn is_persistent(&self) -> bool {
+        self.is_persistent.load(Relaxed)
     }
 
     /// The team of its nonblocking collectives. The standard asks for one order of these and the blocking

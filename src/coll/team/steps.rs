@@ -58,7 +58,9 @@ impl<'a> TeamGuard<'a> {
             let even = params.bytes.div_ceil(params.bytes.div_ceil(choice.fragment)).next_multiple_of(LINE);
             choice.fragment = even.next_multiple_of(params.indivisible.max(1)).min(choice.fragment);
         }
-        self.paths.traverse(team.engine, messenger, params, choice, self.digest)
+        let mut op = self.paths.traverse(team.engine, messenger, params, choice, self.digest);
+        op.is_persistent = team.is_persistent();
+        op
     }
 
     /// Takes a step through the hierarchy only to fail in it, so that the others get an error rather than wrong data.

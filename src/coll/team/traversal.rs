@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use crate::base::copy::StoreTuner;
 use crate::base::counters::{Counter, count};
 use crate::base::{Rank, Result};
 use crate::coll::bytes::{ScratchSpace, digest};
@@ -123,6 +124,7 @@ pub struct PathCache {
     /// What [`Self::flat_path`] has found for a barrier, whose choice never changes.
     barrier: Option<(usize, Choice)>,
     scratch: ScratchSpace,
+    tuner: Option<Box<StoreTuner>>,
 }
 
 impl PathCache {
@@ -151,6 +153,8 @@ impl PathCache {
             path,
             exchanges: &mut self.exchanges,
             scratch: &mut self.scratch,
+            tuner: &mut self.tuner,
+            is_persistent: false,
             tree,
             messenger: messenger.keyed(params.counts),
             choice,
@@ -251,6 +255,9 @@ pub struct Traversal<'a> {
     pub path: &'a TreePath,
     pub exchanges: &'a mut [Exchange],
     pub scratch: &'a mut ScratchSpace,
+    /// For what it pushes into other ranks' buffers.
+    tuner: &'a mut Option<Box<StoreTuner>>,
+    pub is_persistent: bool,
     pub tree: &'a GroupTree,
     /// For messages between ranks that share no subgroup, or after the last round.
     pub messenger: StepMessenger<'a>,
@@ -268,6 +275,11 @@ impl<'a> Traversal<'a> {
         let me = self.path.leads_node?;
         count(Counter::StepsOnNetwork);
         Some(Leaders::new(self.messenger, &self.path.root_level, me))
+    }
+
+    /// Its scratch space, and the tuner for what it pushes into other ranks' buffers.
+    pub fn pushing(&mut self) -> (&mut ScratchSpace, &mut StoreTuner) {
+        (self.scratch, self.tuner.get_or_insert_with(|| StoreTuner::for_long_copies().into()))
     }
 
     /// This rank.

@@ -55,8 +55,7 @@ impl Limited {
     fn find(job: &Membership) -> Option<Self> {
         let folders = (!job.settings.overcommit).then(|| cgroup::memory_folders(Path::new("/")))?;
         let share = limits(&folders).iter().map(|limit| limit.bytes).min()? / LARGE_SHARE;
-        let ranks = job.locality.peers().filter(|&peer| !job.locality.is_remote(peer)).count();
-        Some(Self { folders, large: share / ranks as u64, share, unchecked: 0.into() })
+        Some(Self { folders, large: share / job.locality.ranks_here() as u64, share, unchecked: 0.into() })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Each rank's control block: its public cache lines in the job's memory, through which others reach and observe it.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 
 use super::call_log::CallLog;
 use crate::shm::{Doorbell, LINE_PAIR, Padded, Shared, Wakeup};
@@ -29,6 +29,26 @@ pub struct ControlBlock {
     pub call_log: Padded<CallLog<CALL_LOG_LEN>>,
     /// The rank writes this as it uses the network; the launcher reads it before it declares a deadlock.
     pub transfers: Padded<TransferCounts>,
+    /// Written by the rank as it starts long nonblocking transfers, and by peers that wait for those.
+    pub helper: Padded<HelperControl>,
+}
+
+/// How peers reach the thread that goes on with a rank's long messages.
+#[repr(C)]
+pub struct HelperControl {
+    /// Whether the program may have left one under way.
+    pub is_wanted: AtomicBool,
+    pub is_called: AtomicBool,
+    pub wakeup: Wakeup,
+}
+
+impl HelperControl {
+    /// The helper's sleep has no limit, so this side pays for the fence.
+    pub fn wake(&self) {
+        self.is_called.store(true, Relaxed);
+        fence(SeqCst);
+        self.wakeup.wake();
+    }
 }
 
 /// Counts of transfers over the network. Nothing is in flight when, over all ranks, the two sums are equal.
@@ -92,7 +112,7 @@ pub struct RxControl {
 // SAFETY: only atomics.
 unsafe impl Shared for ControlBlock {}
 
-const _: () = assert!(align_of::<ControlBlock>() == LINE_PAIR && size_of::<ControlBlock>() == 15 * LINE_PAIR);
+const _: () = assert!(align_of::<ControlBlock>() == LINE_PAIR && size_of::<ControlBlock>() == 16 * LINE_PAIR);
 
 impl ControlBlock {
     /// If it has, all that it did before can be seen.

@@ -11,7 +11,7 @@ use memmap2::MmapRaw;
 
 use super::commit::Commitment;
 use crate::job::{Membership, procfs};
-use crate::shm::fork;
+use crate::shm::{fork, hot};
 
 /// A smaller copy is made without asking.
 const SMALL: usize = 4 << 20;
@@ -39,6 +39,7 @@ extern "C" fn before() {
     // A grandchild inherits what stands for its parent.
     let in_rank = JOB.get().filter(|_| !fork::is_child());
     CHILD.set(in_rank.and_then(|job| job.memory.forks().begin()).map(ManuallyDrop::new));
+    hot::prepare_fork();
     let bytes = fork::regions().touched_bytes();
     if let Some(job) = JOB.get().filter(|_| bytes > SMALL) {
         let room = Commitment::new(job, bytes).ok().filter(|_| available().is_none_or(|free| bytes <= free));

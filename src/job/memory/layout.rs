@@ -26,6 +26,8 @@ pub struct NodeState {
     fences: Padded<AtomicU32>,
     /// The bytes by which this node's ranks have grown their buffering budgets.
     pub budget_growth: Padded<AtomicU64>,
+    /// How many ranks have taken a range for their hot buffers.
+    pub hot_ranks: Padded<AtomicU64>,
     pub cpu_load: CpuLoad,
 }
 

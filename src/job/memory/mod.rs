@@ -8,5 +8,6 @@ pub mod control_block;
 pub mod deadlock_probe;
 pub mod forking;
 mod heap;
+mod hot;
 pub mod layout;
 pub mod profile_log;

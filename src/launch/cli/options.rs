@@ -10,7 +10,8 @@ use crate::base::{Error, Settings};
 
 /// The settings that are left out of the help, so that it fits a screen.
 const RARE: &str = "hostfile ppn remote-shell send-self tag-output stderr output-filename trace-limit grace rank-cpus \
-                    topology universe-size banks no-kernel-copy short-blocks overcommit balance stall-warning counters";
+                    topology universe-size banks no-kernel-copy hot-buffers hot-after short-blocks overcommit balance \
+                    stall-warning counters";
 
 fn line(setting: &Setting) -> String {
     let letter = letter(setting).map_or("   ".into(), |letter| format!("-{letter},"));

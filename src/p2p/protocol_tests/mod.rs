@@ -1,7 +1,7 @@
 //! Runs the lanes of several ranks in one thread, with seeded interleavings and injected failures.
 //!
-//! Ranks of one node use the real rings, and those of two a network in memory. Only the sizes of rings depend on the
-//! clock. Every job ends with the same checks: data, order, exactly one end for each request, credit, and leaks.
+//! Ranks of one node use the real rings, and those of two a network in memory. Only the sizes of rings and the choice
+//! to pull depend on the clock. Every job ends with the same checks: data, order, exactly one end for each request, credit, and leaks.
 
 mod network;
 mod ranks;

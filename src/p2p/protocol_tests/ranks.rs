@@ -3,6 +3,8 @@
 //! Each message has its number as its tag, so a receive's status says which one it got.
 
 use std::any::Any;
+use std::cell::Cell;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +22,7 @@ use crate::p2p::progress::Interception;
 use crate::p2p::{Mode, Status};
 use crate::runtime::{Context, Engine, Envelope, Pattern, scramble};
 use crate::shm::MemoryFile;
+use crate::shm::hot::{SharedRange, Usage};
 use crate::topo::testing::{joined, placed};
 use crate::transport::{Fabric, MAX_PAYLOAD, Transport};
 
@@ -32,6 +35,14 @@ fn contents(message: usize, len: usize) -> &'static [u8] {
     static NOISE: LazyLock<Vec<u64>> =
         LazyLock::new(|| (0..LONGEST as u64 / 8 + 512).map(scramble).collect());
     &bytemuck::cast_slice(&NOISE)[message % 4093..][..len]
+}
+
+/// Shares two of three buffers, all of whose bytes then pass through their room in the job's memory, as a hot one's ends do.
+fn share(job: &'static Membership, range: Range<usize>, _: Usage) -> Option<SharedRange> {
+    thread_local!(static CALLS: Cell<u64> = const { Cell::new(0) });
+    let is_shared = !scramble(CALLS.replace(CALLS.get() + 1)).is_multiple_of(3);
+    let offset = is_shared.then(|| job.memory.reserve(range.len()).unwrap())?.offset;
+    Some(SharedRange { offset, shared: range.start..range.start, is_new: false, hold: None })
 }
 
 /// A send or a receive.
@@ -95,7 +106,11 @@ impl TestJob {
             let job = statics.keep(Membership::in_test(rank, memory, settings.clone(), locality));
             let engine = statics.keep(Engine::new(job));
             let fabric: &dyn Fabric = statics.keep(MemoryFabric { me, network });
-            let transport = statics.keep(Transport::new(engine, Some(fabric)));
+            let transport = statics.keep({
+                let mut transport = Transport::new(engine, Some(fabric));
+                transport.share = share;
+                transport
+            });
             network.lock().unwrap().helpers.push(transport.network());
             Lane { errors_are_fatal: false, ..Lane::new(transport, 0, statics.keep(AtomicUsize::new(0))) }
         });
@@ -219,7 +234,8 @@ impl TestJob {
 
     pub fn progress(&mut self, rank: usize) -> bool {
         let thorough = self.pick(4) == 0;
-        let moved = self.lanes[rank].progress(thorough);
+        let helps = self.pick(4) == 0;
+        let moved = helps && self.lanes[rank].help() || self.lanes[rank].progress(thorough);
         self.lanes[rank].take_held();
         self.reap();
         moved
@@ -382,7 +398,7 @@ impl TestJob {
         assert!(self.network().is_empty());
         for lane in &mut self.lanes {
             assert!(lane.requests.0.iter().next().is_none() && lane.unexpected.all.iter().next().is_none());
-            assert!(lane.posted.is_empty() && lane.blocked.is_empty());
+            assert!(lane.posted.is_empty() && lane.blocked.is_empty() && lane.receiving_from.is_empty());
             assert!(lane.endpoints.iter_mut().all(|it| it.is_clear() && it.awaiting_cts.iter().count() == 0));
         }
         for (rank, peer) in self.pairs() {
@@ -390,6 +406,7 @@ impl TestJob {
             // SAFETY: no rank does anything more.
             assert!(unsafe { self.lanes[rank].close(Peer(peer as u32)) });
         }
+        assert!(self.lanes.iter().all(|lane| lane.channels.descriptors.receivers().next().is_none()));
         for transport in Vec::from_iter(self.lanes.drain(..).map(|lane| lane.channels.transport)) {
             assert_eq!([transport.engine.control.lent.load(Relaxed), transport.reserve.used()], [0, 0]);
         }

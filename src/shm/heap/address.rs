@@ -21,6 +21,11 @@ pub struct SharedAddress {
 }
 
 impl SharedAddress {
+    /// The first byte of whole pages that have been moved into the file.
+    pub fn of_moved(offset: u64, len: usize) -> Self {
+        Self { segment: offset, len, at: 0 }
+    }
+
     pub fn is_shared(self) -> bool {
         self.len != 0
     }

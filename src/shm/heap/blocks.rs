@@ -9,7 +9,6 @@
 //! one that is dropped is not freed while a child that any rank forked during its life is living.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Zeroable;
@@ -196,8 +195,7 @@ impl Arenas {
     }
 
     fn pages(&self, segment: &Segment) -> Pages {
-        let (FileExtent { offset, len }, file) = (segment.extent(), self.source.forks().memory.as_fd());
-        Pages { start: segment.start().expose_provenance(), len, file: file.as_raw_fd(), offset }
+        self.source.forks().memory.pages_at(segment.start().expose_provenance(), segment.extent())
     }
 
     /// Gives the pages of some empty arenas back to the system.

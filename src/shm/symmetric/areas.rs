@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::ptr::{null_mut, with_exposed_provenance};
+use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_NONE};
 
@@ -17,7 +17,7 @@ use crate::base::Result;
 use crate::shm::kernel_copy::WriteGate;
 use crate::shm::pages::{Pages, set_accessible};
 use crate::shm::pause::with_others_paused;
-use crate::shm::{FileExtent, LINE_PAIR, MemoryFile, Segment, fork, page_size};
+use crate::shm::{FileExtent, LINE_PAIR, MemoryFile, Segment, fork, hot, page_size};
 
 /// So many bytes are zeroed by giving their pages back, rather than by touching them.
 const ZEROED_BY_KERNEL: usize = 1 << 20;
@@ -70,7 +70,7 @@ impl Areas {
     fn own_pages(&self, start: usize, range: Range<usize>) -> Pages {
         let offset =
             self.mapping.extent().offset + (self.own(range.clone()).addr() - self.start().addr()) as u64;
-        Pages { start, len: range.len(), file: self.file.as_fd().as_raw_fd(), offset }
+        self.file.pages_at(start, FileExtent { offset, len: range.len() })
     }
 
     /// Lets this process reach a range of every area.
@@ -135,6 +135,9 @@ impl Areas {
         if image.variables.is_empty() {
             return Ok(());
         }
+        if !image.variables.iter().all(|run| hot::keep_private(run.pages.clone())) {
+            return Err(io::Error::other("a window or a transfer is using them; run with --hot-buffers 0"));
+        }
         let pagemap = File::open("/proc/self/pagemap").ok();
         let pagemap = pagemap.as_ref().map_or(-1, File::as_raw_fd);
         let pages = |(at, run): (usize, &Variables)| {
@@ -143,8 +146,10 @@ impl Areas {
         let mut regions = fork::regions();
         // SAFETY: the pages are the program's writable data, and that range of the file is theirs for good.
         unsafe {
-            let share_all =
-                || image.runs().map(pages).try_for_each(|(pages, zeroes)| share(pages, zeroes, pagemap));
+            let share = |(pages, zeroes): (Pages, _)| {
+                pages.write_touched(zeroes, pagemap).and_then(|()| pages.share())
+            };
+            let share_all = || image.runs().map(pages).try_for_each(share);
             gate.exclude(|| with_others_paused(share_all)).flatten()?;
             image.runs().map(pages).for_each(|(pages, _)| regions.insert(pages, true));
         }
@@ -158,32 +163,5 @@ pub fn is_free(len: usize) -> bool {
     unsafe {
         let start = libc::mmap(null_mut(), len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         start != MAP_FAILED && libc::munmap(start, len) == 0
-    }
-}
-
-/// Moves pages, which from the address `zeroes` on did not come from the executable. It allocates nothing.
-///
-/// # Safety
-/// They are mapped, nothing writes to them meanwhile, and their place in the file is unused.
-unsafe fn share(pages: Pages, zeroes: usize, pagemap: RawFd) -> io::Result<()> {
-    /// The bits of a page's entry that say that it is in memory, or in swap.
-    const TOUCHED: u64 = 3 << 62;
-    const BATCH: usize = 512;
-    let (start, end, page) = (pages.start, pages.start + pages.len, page_size());
-    // SAFETY: the caller's promise. Each entry is read into `entries`.
-    unsafe {
-        for first in (start..end).step_by(BATCH * page) {
-            // A large array that is still untouched is skipped unread. Without the map, all is read.
-            let mut entries = [TOUCHED; BATCH];
-            let (into, len) = (entries.as_mut_ptr(), size_of_val(&entries));
-            libc::syscall(libc::SYS_pread64, pagemap, into, len, first / page * 8);
-            for (at, entry) in (first..end).step_by(page).zip(entries) {
-                let is_zero = |word| with_exposed_provenance::<u64>(word).read_volatile() == 0;
-                if (at < zeroes || entry & TOUCHED != 0) && !(at..at + page).step_by(8).all(is_zero) {
-                    pages.write(at - start..at - start + page)?;
-                }
-            }
-        }
-        pages.share()
     }
 }

@@ -17,9 +17,10 @@ use super::{Exposure, Key, Memory, Outcome, RegionCache, RegionDirectory, Transf
 use crate::base::error::error;
 use crate::base::lock::Lock;
 use crate::base::{Peer, Result};
-use crate::datatype::{Buffer, Datatype, Op, Reducer};
+use crate::datatype::{Buffer, Datatype, Named, Op, Reducer};
 use crate::runtime::engine;
 use crate::shm::heap::{Mapped, MappedAs};
+use crate::shm::hot::whole_pages;
 
 /// Scattered operands and results pass through so many bytes at a time.
 const STAGE_BYTES: usize = 4096;
@@ -29,6 +30,8 @@ pub struct OpenKey {
     base: *mut u8,
     /// The bytes that can be loaded and stored at `base`: all of the memory, or none.
     mapped: usize,
+    /// If only its whole pages can be, their offsets. `base` is then where its first byte would be.
+    pages: Range<usize>,
     address: usize,
     len: usize,
     /// For a target on another node it is this process's own, of which no lock is taken.
@@ -56,6 +59,13 @@ impl Key {
         open._mapping = mapping.or(own_mapping.transpose()?);
         match &open._mapping {
             Some(mapping) if mapping.has(self.len) => (open.base, open.mapped) = (mapping.start(), self.len),
+            Some(mapping) if self.len > 0 => {
+                let pages = whole_pages(&(self.address..self.address + self.len));
+                assert!(mapping.has(pages.len()), "a key maps all of its memory, or its whole pages");
+                open.pages = pages.start - self.address..pages.end - self.address;
+                open.base = mapping.start().wrapping_sub(open.pages.start);
+                open.queue_locally(owner);
+            }
             _ if self.len > 0 => open.queue_locally(owner),
             _ => {}
         }
@@ -135,8 +145,8 @@ impl<'a> ArrayShape<'a> {
 
 impl OpenKey {
     fn new(&Key { address, len, .. }: &Key, control: MappedAs<RmaControl>) -> Self {
-        let (base, mapped, queue, regions, _mapping) = Default::default();
-        Self { base, mapped, address, len, control, queue, regions, _mapping }
+        let (base, mapped, pages, queue, regions, _mapping) = Default::default();
+        Self { base, mapped, pages, address, len, control, queue, regions, _mapping }
     }
 
     fn queue_locally(&mut self, owner: Peer) {
@@ -151,7 +161,7 @@ impl OpenKey {
 
     /// Where loads and stores reach the memory, and how much of it: all, or no bytes.
     pub fn mapped(&self) -> (*mut u8, usize) {
-        (self.base, self.mapped)
+        (if self.pages.is_empty() { self.base } else { ptr::null_mut() }, self.mapped)
     }
 
     /// Whether any operation may still be under way when it returns, until a flush.
@@ -189,9 +199,12 @@ impl OpenKey {
     #[inline(always)]
     pub fn array<'a>(&'a self, offset: i128, shape: &ArrayShape<'a>) -> Option<TargetArray<'a>> {
         let (span, offset) = (shape.span_at(offset), offset as usize);
-        let mapped = (self.mapped > 0).then(|| self.base.wrapping_add(offset));
-        (span.start >= 0 && span.end <= self.len as i128)
-            .then(|| self.at(self.address.wrapping_add(offset), shape, mapped))
+        let is_within =
+            |range: &Range<usize>| span.start >= range.start as i128 && span.end <= range.end as i128;
+        let mapped = (self.mapped > 0 || is_within(&self.pages)).then(|| self.base.wrapping_add(offset));
+        let reaches_pages = span.start < self.pages.end as i128 && span.end > self.pages.start as i128;
+        let array = || self.at(self.address.wrapping_add(offset), shape, mapped);
+        is_within(&(0..self.len)).then(|| TargetArray { is_partly_mapped: reaches_pages, ..array() })
     }
 
     /// The array at an address in [`Memory::Regions`]. For a target on another node, `remote_end` gives the end of the
@@ -218,7 +231,7 @@ impl OpenKey {
             array._mapping = mapping.cloned();
         } else {
             shape.check_runs(address, |address| Ok(regions.find(address)?.map(|(region, _)| region.end)))?;
-            array.spans_regions = true;
+            array.is_partly_mapped = true;
         }
         if self.queue.is_none() {
             // They are this process's own.
@@ -230,7 +243,7 @@ impl OpenKey {
     #[inline(always)]
     fn at<'a>(&'a self, address: usize, shape: &ArrayShape<'a>, mapped: Option<*mut u8>) -> TargetArray<'a> {
         let (count, ty) = (shape.count, shape.ty);
-        TargetArray { key: self, address, count, ty, mapped, _mapping: None, spans_regions: false }
+        TargetArray { key: self, address, count, ty, mapped, _mapping: None, is_partly_mapped: false }
     }
 }
 
@@ -309,7 +322,7 @@ pub struct TargetArray<'a> {
     /// Keeps an attached region mapped.
     _mapping: Option<Mapped>,
     /// Other accumulates may then reach the same memory by loads and stores, and must not overtake this array's.
-    spans_regions: bool,
+    is_partly_mapped: bool,
 }
 
 impl TargetArray<'_> {
@@ -327,11 +340,41 @@ impl TargetArray<'_> {
                     Transfer::Get(buffer) => buffer.copy_from(&array),
                 }
             }
+            (_, Some(AnyQueue::Local(queue))) if self.is_partly_mapped && !self.key.pages.is_empty() => {
+                self.transfer_in_parts(queue, transfer, len);
+            }
             (_, Some(AnyQueue::Local(queue))) => queue.issue(|it| it.transfer(transfer, len, address, ty)),
             (_, Some(AnyQueue::Remote(queue))) => queue.issue(|it| it.transfer(transfer, len, address, ty)),
             (None, None) => unreachable!("memory that is not mapped has a queue"),
         }
         Ok(())
+    }
+
+    /// The same for an array that reaches beyond the mapped pages of its key. Only those ends go through the queue.
+    #[inline(never)]
+    fn transfer_in_parts(&self, queue: &Arc<LocalQueue>, transfer: Transfer<'_>, len: usize) {
+        let (OpenKey { base, pages, address: first, .. }, mut at) = (self.key, 0);
+        self.ty.for_each_run(0, len, |offset, len| {
+            let start = self.address.wrapping_add_signed(offset) - first;
+            let [low, high] = [pages.start, pages.end].map(|edge| edge.clamp(start, start + len));
+            for part in [start..low, low..high, high..start + len].into_iter().filter(|part| !part.is_empty())
+            {
+                let (own, len) = (transfer.buffer().slice(at, part.len()), part.len());
+                // SAFETY: `mapped` is used only for a part within the pages. The rest is as for the whole transfer.
+                let (mapped, own) =
+                    unsafe { (Buffer::bytes(base.wrapping_add(part.start), len), own.detach()) };
+                let queued = |transfer| {
+                    queue.issue(|it| it.transfer(transfer, len, first + part.start, Named::Byte.datatype()))
+                };
+                match (transfer, pages.contains(&part.start)) {
+                    (Transfer::Put(_), true) => mapped.copy_from(own),
+                    (Transfer::Get(_), true) => own.copy_from(&mapped),
+                    (Transfer::Put(_), false) => queued(Transfer::Put(own)),
+                    (Transfer::Get(_), false) => queued(Transfer::Get(own)),
+                }
+                at += len;
+            }
+        });
     }
 
     /// Updates the whole elements in a range of packed bytes, which the buffers of operands and results both cover.
@@ -346,7 +389,7 @@ impl TargetArray<'_> {
             (Some(start), _) => unsafe { self.accumulate_mapped(start, args, range) },
             (_, Some(AnyQueue::Local(queue))) => {
                 queue.issue(|it| it.accumulate(args, range, address, ty));
-                return if self.spans_regions { queue.flush(false) } else { Ok(()) };
+                return if self.is_partly_mapped { queue.flush(false) } else { Ok(()) };
             }
             (_, Some(AnyQueue::Remote(queue))) => queue.issue(|it| it.accumulate(args, range, address, ty)),
             (None, None) => unreachable!("memory that is not mapped has a queue"),

@@ -22,8 +22,8 @@ use crate::shm::heap::MappedAs;
 use crate::shm::kernel_copy::{CopyDirection, PeerMemory, WriteGate};
 use crate::transport::completion::{AmFailure, ReplyRange};
 
-/// From this length on, a run is worth a system call of its own.
-const LONG_RUN: usize = 2048;
+/// From this length on, a run is worth a system call of its own. The two ends of a moved window share one.
+const LONG_RUN: usize = 4096;
 /// A target that keeps missing offers is asked only once in so many batches, as a power of two.
 const MOST_MISSES: u32 = 8;
 /// The kernel pins a page for each range, so from this many on, waking the helper costs less.

@@ -41,6 +41,8 @@ pub struct SenderId {
     /// The sender's `ProcessName`, set before it first rings.
     pub job: AtomicU64,
     pub rank: AtomicU32,
+    /// Where the descriptors of its lane's long messages lie, set before the first RTS that names one.
+    pub descriptors: AtomicU64,
 }
 
 #[repr(C)]

@@ -108,6 +108,11 @@ impl ShmRx {
         self.engine.or_abort(self.tokens.word(self.first.tokens(), &self.engine.job().memory, token.word))
     }
 
+    /// Where the sender's descriptors lie in its job's memory, once an RTS has named one.
+    pub fn descriptors(&self) -> u64 {
+        self.control.sender.descriptors.load(Relaxed)
+    }
+
     pub(super) fn doorbell_entry(&self) -> &'static DoorbellEntry {
         &self.control.sender.link
     }

@@ -13,7 +13,7 @@ use crate::p2p::{self, Mode};
 
 fn start_receive(pattern: Option<Pattern>, buf: &Buffer<'static>) -> Execution {
     pattern.map_or(Execution::Ended(RequestStatus::PROC_NULL), |pattern| {
-        Execution::Message(p2p::irecv(pattern, buf))
+        Execution::Message(p2p::start_receive(pattern, buf))
     })
 }
 
@@ -33,13 +33,14 @@ pub fn isend(buf: Buffer<'static>, dest: Destination, mode: Mode) -> Result<MPI_
         if request.take().is_some() { COMPLETE } else { plain(request) }
     }
     let Some((to, envelope)) = dest else { return Ok(COMPLETE) };
-    let request = p2p::isend(to, envelope, &buf, mode);
+    let request = p2p::start_send(to, envelope, &buf, mode);
     Ok(if request.is_inactive() { plain(request) } else { taken_if_complete(request) })
 }
 
 pub fn send_init(buf: Buffer<'static>, dest: Destination, comm: &Comm, mode: Mode) -> Result<Operation> {
+    p2p::expect(&buf);
     let start = move || match dest {
-        Some((to, envelope)) => Ok(Execution::Message(p2p::isend(to, envelope, &buf, mode))),
+        Some((to, envelope)) => Ok(Execution::Message(p2p::start_send(to, envelope, &buf, mode))),
         None => Ok(Execution::Ended(RequestStatus::DONE)),
     };
     Ok(Operation::restartable(start, comm))
@@ -97,11 +98,12 @@ fn recv_scattered(
 #[inline(always)]
 pub fn irecv(buf: Buffer<'static>, source: Option<Pattern>) -> Result<MPI_Request> {
     Ok(match source {
-        Some(pattern) => plain(p2p::irecv(pattern, &buf)),
+        Some(pattern) => plain(p2p::start_receive(pattern, &buf)),
         None => COMPLETE,
     })
 }
 
 pub fn recv_init(buf: Buffer<'static>, source: Option<Pattern>, comm: &Comm) -> Result<Operation> {
+    p2p::expect(&buf);
     Ok(Operation::restartable(move || Ok(start_receive(source, &buf)), comm))
 }

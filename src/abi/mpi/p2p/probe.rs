@@ -59,5 +59,5 @@ pub fn mrecv(buf: Buffer<'static>, message: &mut MPI_Message, status: OptionalSt
 }
 
 pub fn imrecv(buf: Buffer<'static>, message: &mut MPI_Message) -> Result<MPI_Request> {
-    Ok(receive(&buf, message)?.map_or(request::COMPLETE, request::plain))
+    Ok(receive(&buf, message)?.map_or(request::COMPLETE, |request| request::plain(request.overlapped(&buf))))
 }

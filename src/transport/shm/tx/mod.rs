@@ -20,6 +20,7 @@ use crate::base::{Error, Peer, Result};
 use crate::datatype::Buffer;
 use crate::runtime::{Engine, LocalPeer};
 use crate::shm::{Doorbell, INLINE, PairSide, Producer};
+use crate::transport::direct::Pusher;
 use crate::transport::packet::{HeaderWords, Kind, MAX_PAYLOAD, PacketHeader};
 
 /// After a payload of up to this length, the lines for another like it are fetched while there is time. A longer message
@@ -58,6 +59,7 @@ pub struct ShmTx {
     engine: &'static Engine,
     /// Why it has refused a packet that will never go: there is no memory for a pool, or for a token.
     pub failure: Option<Error>,
+    pub pusher: Pusher,
 }
 
 /// What a sending end remembers to choose its ring.
@@ -113,12 +115,25 @@ impl ShmTx {
             first: Box::new(first),
             engine,
             failure: None,
+            pusher: Pusher::default(),
         })
     }
 
     /// Takes back what a receiver that has ended still had of this rank.
     pub fn close(self, pool: &mut Pool) {
         self.borrower.into_iter().for_each(|borrower| pool.remove(borrower));
+    }
+
+    /// Tells the receiver where the lane's descriptors lie.
+    pub fn announce_descriptors(&self, offset: u64) {
+        if self.control.sender.descriptors.load(Relaxed) != offset {
+            self.control.sender.descriptors.store(offset, Relaxed);
+        }
+    }
+
+    /// What writing chunks has cost lately, in picoseconds a byte. Zero if that is not known.
+    pub fn packet_cost(&self) -> u32 {
+        self.tuner.cost()
     }
 
     #[inline(always)]
@@ -232,7 +247,8 @@ impl ShmTx {
         range: Range<usize>,
     ) -> Option<usize> {
         self.finds_room(0).then_some(())?;
-        let (at, len, words) = (range.start, part_len(data, &range), HeaderWords::of(target));
+        let (at, len, words) =
+            (range.start, part_len(data, &range), HeaderWords::of_data(target, range.start));
         if self.trade(Kind::DATA, words, data, at..at + len) {
             return Some(len);
         }
