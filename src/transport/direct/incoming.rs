@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 
 use super::descriptor::{DescriptorTable, HeldDescriptor, Sink, Source};
-use super::{DescriptorId, FIRST_PIECE, LONGEST_PIECE, Offer, PeerBuffer, Pieces, SHARED_FROM};
+use super::{DescriptorId, FIRST_PIECE, Offer, PeerBuffer, Pieces, SHARED_FROM};
 use crate::base::counters::{Counter, count_by};
 use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
@@ -20,6 +20,8 @@ use crate::transport::Transport;
 
 /// A sender that has done nothing for so long is outside MPI, or busy with others.
 const GRACE: Duration = Duration::from_micros(5);
+/// One that is in MPI may spend so long in the page faults of a new chunk.
+const FAULTS: Duration = Duration::from_micros(50);
 /// Where ranks take turns on a CPU, each one before it may need so long.
 const TURN: Duration = Duration::from_micros(250);
 /// Pulling pays while it costs at most so many halves of the sender's copy: by the kernel, and from a mapped buffer.
@@ -50,7 +52,7 @@ impl PullCosts {
 
     fn add(&mut self, time: Duration, bytes: usize) {
         let cost = (time.as_nanos() * 1000 / bytes as u128).min(u32::MAX.into()) as u32;
-        if bytes >= TELLING && self.taken >= SAMPLES {
+        if bytes >= TELLING && self.least() != 0 {
             let was_misled = self.least() <= self.most && cost > self.most;
             self.doublings = if cost <= self.most {
                 0
@@ -152,7 +154,7 @@ impl Incoming {
         };
         // Packets would cost the receiver a copy too, so it leaves the sender as little as it can.
         let takes_all = policy == Some(Policy::Pull) && (offer.is_none() || is_crowded);
-        let pieces = Pieces(if takes_all { LONGEST_PIECE } else { FIRST_PIECE });
+        let pieces = Pieces(if takes_all { TELLING } else { FIRST_PIECE });
         let grace = if is_crowded { TURN * engine.job().locality.ranks_per_cpu() as u32 } else { GRACE };
         let (mapped, pulled, seen, still_since) = Default::default();
         Ok(Self { descriptor, offer, source, mapped, rest, pulled, policy, pieces, grace, seen, still_since })
@@ -224,13 +226,16 @@ impl Incoming {
         descriptor.other.control.wakeup.wake();
         self.pulled += pulled;
         count_by(if mapped.is_some() { Counter::PulledBytes } else { Counter::KernelBytes }, pulled);
+        let costs = &mut puller.costs[usize::from(mapped.is_some())];
         if pulled >= FIRST_PIECE {
-            puller.costs[usize::from(mapped.is_some())].add(time, pulled);
+            costs.add(time, pulled);
         }
+        // The rest of a long message is not left to a kernel that has proved slow.
+        let is_slow = mapped.is_none() && costs.least() > costs.most;
         if pulled == 0 {
             // The kernel is asked again for the next message, unless it has refused for good.
             (self.policy, puller.memory) = (None, None);
-        } else if self.policy == Some(Policy::Probe) {
+        } else if self.policy == Some(Policy::Probe) || is_slow {
             self.policy = Some(Policy::Wait);
         }
         true
@@ -239,10 +244,11 @@ impl Incoming {
     /// Whether the sender has neither sent nor claimed anything for a while, and is not copying.
     fn has_stood_still(&mut self, arrived: usize) -> bool {
         if std::mem::replace(&mut self.seen.0, arrived) != arrived {
-            self.still_since = None;
+            (self.still_since, self.pieces) = (None, Pieces(FIRST_PIECE));
             return false;
         }
-        if self.still_since.get_or_insert_with(Instant::now).elapsed() < self.grace {
+        let time = self.still_since.get_or_insert_with(Instant::now).elapsed();
+        if time < self.grace || time < FAULTS && !self.descriptor.other.control.is_away() {
             return false;
         }
         let (unclaimed, is_pushing) = self.descriptor.get().claims.look(self.rest.end);
