@@ -217,14 +217,14 @@ pub fn copy_only_vital() {
     LACKS_ROOM.set(true);
 }
 
-/// Runs a raw system call that forks, with this module's handlers around it. One that interrupts them runs without.
-pub fn with_handlers(fork: impl FnOnce() -> libc::c_long) -> libc::c_long {
+/// Runs a bare call that forks, with this module's handlers around it. One that interrupts them runs without.
+pub fn with_handlers<T: From<i32> + PartialEq>(fork: impl FnOnce() -> T) -> T {
     if holds_regions() {
         return fork();
     }
     before();
     let (child, errno) = (fork(), nix::errno::Errno::last_raw());
-    if child == 0 {
+    if child == T::from(0) {
         in_child()
     } else {
         in_parent()
@@ -264,7 +264,8 @@ extern "C" fn in_parent() {
     }
 }
 
-extern "C" fn in_child() {
+/// The child of a call that does not return there runs this itself, inside [`with_handlers`].
+pub extern "C" fn in_child() {
     let Some((mut regions, mut copies)) = HELD.take().map(ManuallyDrop::into_inner) else { return };
     for RunCopy { start, snapshot, is_restored } in copies.all() {
         // SAFETY: the child has one thread, and gets the same contents.

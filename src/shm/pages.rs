@@ -4,10 +4,13 @@
 //! nothing here does. The calls are raw ones, because sanitizers watch libc's and take locks in them, and reading
 //! between variables makes them report an error.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::ptr::with_exposed_provenance_mut;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, c_long, syscall};
 
@@ -109,12 +112,12 @@ impl Pages {
     ///
     /// # Safety
     /// They are mapped, nothing writes to them meanwhile, and their place in the file is an unused hole.
-    pub unsafe fn write_touched(self, zeroes: usize, pagemap: RawFd) -> io::Result<()> {
+    pub unsafe fn write_touched(self, zeroes: usize, pagemap: &PageMap) -> io::Result<()> {
         let (page, mut first) = (page_size(), 0);
         // SAFETY: the caller's promise.
         unsafe {
             let is_zero = |word| with_exposed_provenance_mut::<u64>(word).read_volatile() == 0;
-            for (at, is_touched) in touched(self.start..self.start + self.len, pagemap) {
+            for (at, is_touched) in pagemap.touched(self.start..self.start + self.len) {
                 if (at >= zeroes && !is_touched) || (at..at + page).step_by(8).all(is_zero) {
                     self.write(std::mem::replace(&mut first, at + page - self.start)..at - self.start)?;
                 }
@@ -145,6 +148,26 @@ impl Pages {
         unsafe { map(self.start, self.len, MAP_SHARED | MAP_FIXED, self.file, self.offset) }.map(drop)
     }
 
+    /// Makes them private with no store of another thread lost: the file is mapped to be copied on write, and then each
+    /// page is written. Their place in the file can be punched out afterwards, and must then stay a hole.
+    ///
+    /// # Safety
+    /// They map that range of the file and can be written, and no other process writes to them.
+    pub unsafe fn unshare(self) -> io::Result<()> {
+        let mut scan = Scan::default();
+        // The search begins with the first step, and so after the last store to the file.
+        let touched = scan.touched(self).ok_or(io::ErrorKind::NotFound)?;
+        // SAFETY: the caller's promise, and neither step changes the contents.
+        unsafe {
+            map(self.start, self.len, MAP_PRIVATE | MAP_FIXED, self.file, self.offset)?;
+            for at in touched.flat_map(|run| run.step_by(page_size())) {
+                let byte = AtomicU8::from_ptr(with_exposed_provenance_mut(self.start + at));
+                let _ = byte.fetch_update(Relaxed, Relaxed, Some);
+            }
+        }
+        Ok(())
+    }
+
     /// Maps private zeroes in the place of each hole of at least `least` bytes. Reading those costs no memory.
     ///
     /// # Safety
@@ -162,22 +185,30 @@ impl Pages {
     }
 }
 
-/// The address of each of some pages, and whether `/proc/self/pagemap` has it in memory or in swap. Without that, all are.
-fn touched(pages: Range<usize>, pagemap: RawFd) -> impl Iterator<Item = (usize, bool)> {
-    const TOUCHED: u64 = 3 << 62;
-    const BATCH: usize = 512;
-    let (page, end) = (page_size(), pages.end);
-    pages.step_by(BATCH * page).flat_map(move |first| {
-        let mut entries = [TOUCHED; BATCH];
-        // SAFETY: the call writes only `entries`.
-        unsafe { syscall(libc::SYS_pread64, pagemap, entries.as_mut_ptr(), 8 * BATCH, first / page * 8) };
-        (first..end).step_by(page).zip(entries.map(|entry| entry & TOUCHED != 0))
-    })
-}
+/// Says which of this process's pages are in memory or in swap. Without `/proc`, all are.
+pub struct PageMap(Option<File>);
 
-/// Whether the program has touched all of some pages.
-pub fn is_touched(pages: Range<usize>, pagemap: RawFd) -> bool {
-    touched(pages, pagemap).all(|(_, is_touched)| is_touched)
+impl PageMap {
+    pub fn open() -> Self {
+        Self(File::open("/proc/self/pagemap").ok())
+    }
+
+    /// The address of each of some pages, and whether it is.
+    fn touched(&self, pages: Range<usize>) -> impl Iterator<Item = (usize, bool)> {
+        const TOUCHED: u64 = 3 << 62;
+        const BATCH: usize = 512;
+        let (file, page, end) = (self.0.as_ref().map_or(-1, File::as_raw_fd), page_size(), pages.end);
+        pages.step_by(BATCH * page).flat_map(move |first| {
+            let mut entries = [TOUCHED; BATCH];
+            // SAFETY: the call writes only `entries`.
+            unsafe { syscall(libc::SYS_pread64, file, entries.as_mut_ptr(), 8 * BATCH, first / page * 8) };
+            (first..end).step_by(page).zip(entries.map(|entry| entry & TOUCHED != 0))
+        })
+    }
+
+    pub fn has_all(&self, pages: Range<usize>) -> bool {
+        self.touched(pages).all(|(_, is_touched)| is_touched)
+    }
 }
 
 /// Maps the pages of a range of shared memory now, which is several times as fast as a fault for each. It fills holes.

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -126,6 +127,12 @@ static pid_t raw_clone3(void) {
     return child < 0 ? fork() : child;
 }
 
+/* Found late, as by a library that is loaded once pages have moved. */
+static pid_t bare_fork(void) {
+    pid_t (*found)(void) = (pid_t(*)(void))dlsym(RTLD_DEFAULT, "_Fork");
+    return found ? found() : fork();
+}
+
 static int ending_of(pid_t child) {
     int status;
     CHECK_EQ(waitpid(child, &status, 0), child);
@@ -147,8 +154,8 @@ static void forks_apart(long *words) {
 
 static void forks(void) {
     long *words = hot(malloc(BYTES));
-    pid_t (*const ways[])(void) = {fork, raw_fork, raw_clone3};
-    for (int way = 0; way < 3; way++) {
+    pid_t (*const ways[])(void) = {fork, raw_fork, raw_clone3, bare_fork};
+    for (int way = 0; way < 4; way++) {
         int go[2];
         char word = 0;
         CHECK(!pipe(go));
@@ -278,6 +285,56 @@ static void *count_up(void *block) {
     for (; !is_over; count++) words[0]++, words[WORDS + 1]++;
     CHECK(words[0] == count && words[WORDS + 1] == count);
     return NULL;
+}
+
+static volatile long cold;
+
+static void *count_in_turns(void *word) {
+    for (volatile long *warm = word; !is_over;) ++*warm, atomic_thread_fence(memory_order_release), cold++;
+    return NULL;
+}
+
+/* A child sees one moment of what another thread stores, and a transfer that is under way goes on. */
+static void threaded_forks(void) {
+    long *block = calloc(2, BYTES), *pending = hot(block), *words = hot(block + WORDS), *warm = words + WORDS / 2;
+    pthread_t thread;
+    MPI_Request request;
+    fill(pending, WORDS, 9 * rank, 2), *warm = 0;
+    if (rank) MPI_Isend(pending, WORDS, MPI_LONG, 0, 0, WORLD, &request);
+    CHECK(!pthread_create(&thread, NULL, count_in_turns, warm));
+    for (int round = 0; round < 10; round++) {
+        for (long seen = cold; cold == seen;) sched_yield();
+        pid_t child = fork();
+        if (!child) _exit((unsigned long)(*warm - cold) > 1 || !holds(words, WORDS / 2, 7, 1));
+        CHECK_EQ(ending_of(child), 0);
+    }
+    is_over = 1;
+    CHECK(!pthread_join(thread, NULL) && *warm == cold && holds(words, WORDS / 2, 7, 1));
+    MPI_Barrier(WORLD);
+    if (!rank) MPI_Irecv(pending, WORDS, MPI_LONG, 1, 0, WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(holds(pending, WORDS, 9, 2));
+    stays(words), use(pending);
+    long *first = (long *)((unsigned long)warm / page * page);
+    CHECK(!madvise(first, page, MADV_DONTNEED) && holds(first, page / sizeof(long), 0, 0));
+    free(block);
+}
+
+static int overwrite(void *buffers) {
+    long **both = buffers;
+    int is_kept = holds(both[0], WORDS, 7, 1) && holds(both[1], WORDS, 7, 1);
+    fill(both[0], WORDS, 0, 0), fill(both[1], WORDS, 0, 0);
+    return !is_kept;
+}
+
+/* The child of clone starts on a stack that was moved, and stores to a buffer and to a window. */
+static void clones(void) {
+    long *both[] = {hot(malloc(BYTES)), hot(malloc(BYTES))}, *stack = hot(malloc(BYTES));
+    MPI_Win window;
+    MPI_Win_create(both[1], BYTES, 1, MPI_INFO_NULL, WORLD, &window);
+    CHECK_EQ(ending_of(clone(overwrite, stack + WORDS / 4 * 2, SIGCHLD, both)), 0);
+    CHECK(holds(both[0], WORDS, 7, 1) && holds(both[1], WORDS, 7, 1) && holds(stack, WORDS / 4, 7, 1));
+    MPI_Win_free(&window);
 }
 
 /* Another thread stores to the pages at a buffer's two ends, and to what becomes a window. */
@@ -424,7 +481,7 @@ static void limit(void) {
     free(hot(malloc(BYTES))), free(second);
 }
 
-/* With the default wait. */
+/* With --hot-after 8. */
 static void waiting(void) {
     for (int round = 0; round < 30; round++) {
         long *fresh = malloc(BYTES);
@@ -481,7 +538,7 @@ int main(int argc, char **argv) {
         {"advice", advice},       {"protection", protection}, {"placement", placement}, {"neighbors", neighbors},
         {"windows", windows},     {"limit", limit},           {"waiting", waiting},     {"persistent", persistent},
         {"late_shmem", late_shmem}, {"closed", closed},       {"two_blocks", two_blocks}, {"coroutines", coroutines},
-        {"sparse", sparse},       {"late_file_limit", late_file_limit},
+        {"sparse", sparse},       {"late_file_limit", late_file_limit}, {"threaded_forks", threaded_forks}, {"clones", clones},
     };
     int provided, runs = 0;
     moves = argc < 3, page = sysconf(_SC_PAGESIZE);

@@ -20,6 +20,8 @@ scenarios! {
     play;
     blocks_and_variables_move_but_stacks_and_mappings_do_not: kinds [2];
     a_child_has_its_own_copy_however_it_is_forked: forks [2];
+    a_child_sees_one_moment_of_what_another_thread_stores: threaded_forks [2];
+    a_child_on_a_new_stack_has_its_own_copy_too: clones [2];
     freeing_and_growing_keep_the_contents_and_leave_nothing_behind: frees [2];
     a_free_that_is_not_seen_does_no_harm: unseen_frees [2];
     advice_has_its_usual_effect: advice [2];
@@ -47,7 +49,7 @@ fn the_same_holds_for_blocks_within_the_heap() {
 #[test]
 fn a_buffer_moves_once_that_pays_and_a_persistent_one_at_once() {
     for scenario in ["waiting", "persistent"] {
-        job(2, "hot_buffers").arg(scenario).run().succeeds();
+        job(2, "hot_buffers").arg(scenario).env("RMPI_HOT_AFTER", "8").run().succeeds();
     }
 }
 

@@ -35,7 +35,7 @@ pub fn install(job: &'static Membership) {
     }
 }
 
-extern "C" fn before() {
+pub(super) extern "C" fn before() {
     // A grandchild inherits what stands for its parent.
     let in_rank = JOB.get().filter(|_| !fork::is_child());
     CHILD.set(in_rank.and_then(|job| job.memory.forks().begin()).map(ManuallyDrop::new));
@@ -50,7 +50,7 @@ extern "C" fn before() {
     }
 }
 
-extern "C" fn in_parent() {
+pub(super) extern "C" fn in_parent() {
     drop(CHILD.take().map(ManuallyDrop::into_inner));
     let _ = ROOM.try_with(Cell::take);
 }

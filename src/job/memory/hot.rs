@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::commit::capacity;
+use super::forking;
 use crate::job::{Membership, threads};
 use crate::shm::MemoryFile;
 use crate::shm::hot::{self, Host, SharedRange, Usage};
@@ -58,5 +59,9 @@ impl Host for Membership {
 
     fn is_only_thread(&self) -> bool {
         threads::count().is_some_and(|threads| threads.users == 1)
+    }
+
+    fn fork_handlers(&self) -> [extern "C" fn(); 2] {
+        [forking::before, forking::in_parent]
     }
 }

@@ -1,6 +1,7 @@
-//! Watches the calls by which the program gives memory up, so that moved pages are private again before those run.
+//! Watches the calls by which the program gives memory up or forks, so that moved pages are private again before those run.
 
 use std::ffi::{c_int, c_long, c_void};
+use std::mem::transmute;
 use std::sync::OnceLock;
 
 use libc::{MADV_DONTNEED, MADV_FREE};
@@ -9,7 +10,7 @@ use super::blocks::words_at;
 use super::interpose::{in_glibc, replace};
 use super::maps::own_text;
 use super::runs::Contents;
-use super::{ADDRESSES, SHORTEST, with_watched};
+use super::{ADDRESSES, SHORTEST, forks, with_watched};
 use crate::shm::fork;
 
 const MADV_DONTNEED_LOCKED: c_int = 24;
@@ -22,9 +23,15 @@ struct Originals {
     free: unsafe extern "C" fn(*mut c_void),
     realloc: unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void,
     madvise: unsafe extern "C" fn(usize, usize, c_int) -> c_int,
-    /// On both architectures its variadic arguments are passed as these are.
+    /// On both architectures the variadic arguments of this and the next are passed as these are.
     syscall: unsafe extern "C" fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long,
+    clone: unsafe extern "C" fn(Option<Start>, usize, c_int, usize, usize, usize, usize) -> c_int,
+    /// `_Fork`, from glibc 2.34 on.
+    bare_fork: Option<unsafe extern "C" fn() -> c_int>,
 }
+
+/// Where the child of `clone` starts.
+type Start = unsafe extern "C" fn(usize) -> c_int;
 
 static ORIGINALS: OnceLock<Originals> = OnceLock::new();
 
@@ -35,26 +42,30 @@ fn originals() -> &'static Originals {
 
 /// Starts to watch, if the process uses glibc's allocator and its whole life can be seen. It is called once.
 pub fn install() -> Option<()> {
-    let names = [c"free", c"realloc", c"madvise", c"syscall"];
-    let old = [in_glibc(names[0])?, in_glibc(names[1])?, in_glibc(names[2])?, in_glibc(names[3])?];
+    let mut hooks = Vec::new();
+    let mut hook = |name, new: *const ()| {
+        let old = in_glibc(name)?;
+        hooks.push((name, old, new.expose_provenance()));
+        Some(std::ptr::with_exposed_provenance::<()>(old))
+    };
     in_glibc(c"malloc")?;
     // Valgrind replaces the allocator without the loader.
     if own_text("maps")?.contains("/vgpreload_") {
         return None;
     }
-    let new = [free as *const (), realloc as *const (), madvise as *const (), syscall as *const ()];
     // SAFETY: the addresses are those of functions of these types, and each hook calls its original.
     unsafe {
-        let [free, realloc, madvise, syscall] = old.map(std::ptr::with_exposed_provenance::<()>);
         #[expect(clippy::missing_transmute_annotations, reason = "the fields have the types")]
         let originals = Originals {
-            free: std::mem::transmute(free),
-            realloc: std::mem::transmute(realloc),
-            madvise: std::mem::transmute(madvise),
-            syscall: std::mem::transmute(syscall),
+            free: transmute(hook(c"free", free as _)?),
+            realloc: transmute(hook(c"realloc", realloc as _)?),
+            madvise: transmute(hook(c"madvise", madvise as _)?),
+            syscall: transmute(hook(c"syscall", syscall as _)?),
+            clone: transmute(hook(c"clone", clone as _)?),
+            bare_fork: transmute(hook(c"_Fork", bare_fork as _).unwrap_or_default()),
         };
         ORIGINALS.set(originals).ok()?;
-        replace(&[0, 1, 2, 3].map(|at| (names[at], old[at], new[at].expose_provenance()))).then_some(())
+        replace(&hooks).then_some(())
     }
 }
 
@@ -139,20 +150,55 @@ unsafe extern "C" fn syscall(
 ) -> c_long {
     // SAFETY: the caller's promises to glibc.
     let pass_on = |c| unsafe { (originals().syscall)(call, a, b, c, d, e, f) };
-    let fork = || {
-        super::prepare_fork();
-        fork::with_handlers(|| pass_on(c))
+    let clone = |flags: usize, stack: usize| match (flags & libc::CLONE_VM as usize, stack) {
+        (0, 0) => forks::with_handlers(|| pass_on(c)),
+        (0, _) => (forks::retire(), pass_on(c)).1,
+        _ => pass_on(c),
     };
-    let is_fork = |flags: usize, stack: usize| flags & libc::CLONE_VM as usize == 0 && stack == 0;
     match call {
         // SAFETY: likewise.
         libc::SYS_madvise => pass_on(unsafe { prepare_for(a, b, c as c_int) } as usize),
-        libc::SYS_clone if is_fork(a, b) => fork(),
-        libc::SYS_clone3 if words_at::<6>(a).is_some_and(|[flags, .., stack]| is_fork(flags, stack)) => {
-            fork()
+        libc::SYS_clone => clone(a, b),
+        libc::SYS_clone3 => {
+            words_at::<6>(a).map_or_else(|| pass_on(c), |[flags, .., stack]| clone(flags, stack))
         }
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_fork => fork(),
+        libc::SYS_fork => clone(0, 0),
         _ => pass_on(c),
+    }
+}
+
+unsafe extern "C" fn bare_fork() -> c_int {
+    // SAFETY: it is replaced only where glibc has it.
+    forks::with_handlers(|| unsafe { originals().bare_fork.unwrap_unchecked()() })
+}
+
+unsafe extern "C" fn clone(
+    start: Option<Start>,
+    stack: usize,
+    flags: c_int,
+    argument: usize,
+    a: usize,
+    b: usize,
+    c: usize,
+) -> c_int {
+    unsafe extern "C" fn in_child(call: usize) -> c_int {
+        fork::in_child();
+        // SAFETY: the child has a copy of the frame below.
+        unsafe {
+            let (start, argument) = std::ptr::with_exposed_provenance::<(Start, usize)>(call).read();
+            start(argument)
+        }
+    }
+    // SAFETY: the caller's promises to glibc.
+    let pass_on = |start, argument| unsafe { (originals().clone)(start, stack, flags, argument, a, b, c) };
+    if flags & libc::CLONE_VM == 0 {
+        forks::retire();
+    }
+    // The handler needs this thread's variables.
+    match start.filter(|_| flags & (libc::CLONE_VM | libc::CLONE_SETTLS) == 0).map(|start| (start, argument))
+    {
+        Some(call) => forks::with_handlers(|| pass_on(Some(in_child), (&raw const call).expose_provenance())),
+        None => pass_on(start, argument),
     }
 }

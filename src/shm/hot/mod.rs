@@ -4,6 +4,7 @@
 
 mod blocks;
 mod eligible;
+mod forks;
 mod heat;
 mod hooks;
 mod interpose;
@@ -20,6 +21,7 @@ use std::time::Instant;
 use nix::errno::Errno;
 
 use self::eligible::Eligibility;
+pub use self::forks::prepare_fork;
 use self::heat::Heat;
 pub use self::runs::whole_pages;
 use self::runs::{Contents, Runs};
@@ -67,6 +69,9 @@ pub trait Host: Sync {
 
     /// Whether the calling thread is the program's only one.
     fn is_only_thread(&self) -> bool;
+
+    /// The job's handlers before a fork and in its parent, for one that the C library runs none for.
+    fn fork_handlers(&self) -> [extern "C" fn(); 2];
 }
 
 /// What the caller of [`share`] knows of a range.
@@ -151,7 +156,7 @@ fn with_pages<T>(
         IS_IMPOSSIBLE.store(limit == 0, Relaxed);
         Mutex::new(HotBuffers { host, limit, heat: Heat::new(after), moved: None, held: Slab::default() })
     });
-    with_state(state, |hot| work(hot, pages)).flatten()
+    with_state(state, |hot| (hot.limit > 0).then(|| work(hot, pages))?).flatten()
 }
 
 /// Counts a use of a range, moves its whole pages if that pays now, and says where they are if they have been moved.
@@ -187,21 +192,6 @@ pub fn expect(host: &'static dyn Host, range: Range<usize>) {
 /// Frees the pages of what the program has unmapped unseen, and notes what it has protected.
 pub fn confirm_all() {
     with_watched(|hot| hot.moved.as_mut().map(|(runs, _)| runs.confirm(&(0..ADDRESSES))));
-}
-
-/// Readies the moved pages for a fork by this thread.
-pub fn prepare_fork() {
-    /// How much stack a fork needs at most.
-    const DEPTH: usize = 32 << 10;
-    confirm_all();
-    // A coroutine's stack may be a block in which a local array has been moved. No child can start on shared pages.
-    let page = super::page_size();
-    let top = (&raw const page).addr().next_multiple_of(page);
-    let is_moved = |hot: &mut HotBuffers| hot.has_moved(&(top - DEPTH..top + page));
-    if with_watched(is_moved) == Some(true) {
-        let move_out = || [top - DEPTH..top, top..top + page].map(keep_private);
-        std::thread::scope(|scope| drop(std::thread::Builder::new().spawn_scoped(scope, move_out)));
-    }
 }
 
 /// Makes some pages private again for good, while the program may be using them. Says whether it could.
@@ -258,12 +248,13 @@ impl HotBuffers {
 
     #[cold]
     fn start_watching(&self) -> Option<(Runs, Eligibility)> {
-        if self.limit == 0 || size_limit() < u64::MAX {
+        if size_limit() < u64::MAX {
             return None;
         }
-        let [forks_unseen, uses_shmem] =
-            interpose::are_imported([&["_Fork", "clone"], &["shmem_init", "shmem_init_thread", "start_pes"]]);
-        (!forks_unseen).then(hooks::install)??;
+        // A signal handler may call `_Fork` while the allocator is locked, which its hook needs.
+        let [forks_bare, uses_shmem] =
+            interpose::are_imported([&["_Fork"], &["shmem_init", "shmem_init_thread", "start_pes"]]);
+        (!forks_bare).then(hooks::install)??;
         // All else stays at low offsets, where a later `ulimit -f` still allows it.
         let base = (self.host.take_number() + 1).checked_mul(ADDRESSES as u64).filter(|&it| it < 1 << 62)?;
         self.host.file().grow(FileExtent::new(base, ADDRESSES)).ok()?;
@@ -335,6 +326,6 @@ impl HotBuffers {
             // SAFETY: the guard keeps all else out, and no peer has the pages.
             unsafe { runs.move_out(&pages, Contents::Kept, |step| Self::exclusively(host, step)) };
         }
-        runs.within(&pages).next().is_none()
+        !self.has_moved(&pages)
     }
 }

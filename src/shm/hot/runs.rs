@@ -5,14 +5,13 @@
 //! does is seen: each entry is confirmed before it is used.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 
 use super::ADDRESSES;
 use super::maps::{self, Query};
-use crate::shm::pages::{self, HUGE_PAGE, Pages, READ_WRITE, Scan, Snapshot};
+use crate::shm::pages::{self, HUGE_PAGE, PageMap, Pages, READ_WRITE, Scan, Snapshot};
 use crate::shm::{FileExtent, MemoryFile, fork, page_size};
 
 /// So many bytes are in memory twice during a move.
@@ -24,6 +23,8 @@ const REPAID: usize = 32;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contents {
     Kept,
+    /// Kept, while other threads use them. Nothing may be moved to their place in the file afterwards.
+    InUse,
     Discarded,
 }
 
@@ -170,13 +171,12 @@ impl Runs {
         is_sparse: bool,
         guard: impl Fn(&mut dyn FnMut()),
     ) -> bool {
-        let pagemap = File::open("/proc/self/pagemap").ok();
-        let pagemap = pagemap.as_ref().map_or(-1, File::as_raw_fd);
+        let pagemap = PageMap::open();
         let mut start = pages.start;
         while start < pages.end {
             let step = start..(start + 1).next_multiple_of(STEP).min(pages.end);
             self.punch(step.clone());
-            let is_sparse = is_sparse && !pages::is_touched(step.clone(), pagemap);
+            let is_sparse = is_sparse && !pagemap.has_all(step.clone());
             if !is_sparse {
                 self.make_huge(&step);
             }
@@ -185,7 +185,7 @@ impl Runs {
                 // SAFETY: the caller's promise.
                 is_moved = unsafe {
                     let written =
-                        if is_sparse { place.write_touched(0, pagemap) } else { place.write(0..place.len) };
+                        if is_sparse { place.write_touched(0, &pagemap) } else { place.write(0..place.len) };
                     written.and_then(|()| place.share()).is_ok()
                 };
             });
@@ -226,7 +226,7 @@ impl Runs {
     /// `guard` runs each replacement, and may refuse it.
     ///
     /// # Safety
-    /// Nothing uses them during a replacement, and no peer afterwards.
+    /// Nothing uses them during a replacement but what `contents` allows, and no peer afterwards.
     pub unsafe fn move_out(
         &mut self,
         pages: &Range<usize>,
@@ -241,7 +241,7 @@ impl Runs {
             have_repaid = Some(have_repaid.unwrap_or(true) && served / REPAID >= whole.len());
             let (mut start, end) = (whole.start.max(pages.start), whole.end.min(pages.end));
             while start < end {
-                let step = start..if contents == Contents::Kept { end.min(start + STEP) } else { end };
+                let step = start..if contents == Contents::Discarded { end } else { end.min(start + STEP) };
                 let (mut regions, place, mut is_private) = (fork::regions(), self.pages(step.clone()), false);
                 // SAFETY: the caller's promise, and the pages have just been confirmed.
                 guard(&mut || is_private = unsafe { make_private(place, contents, protection) }.is_ok());
@@ -268,17 +268,20 @@ impl Runs {
 /// It allocates nothing.
 ///
 /// # Safety
-/// The pages map that range of the file, and nothing uses them meanwhile.
+/// The pages map that range of the file, and nothing uses them meanwhile but what `contents` allows.
 unsafe fn make_private(place: Pages, contents: Contents, protection: i32) -> io::Result<()> {
     let range = place.start..place.start + place.len;
     // SAFETY: the caller's promise.
     unsafe {
-        if contents == Contents::Kept {
-            let copy = Snapshot::new(place.len)?;
-            place.copy_to(copy.start(), &mut Scan::default())?;
-            copy.restore(place.start)?;
-        } else {
-            pages::discard(range.clone())?;
+        match contents {
+            Contents::Kept => {
+                let copy = Snapshot::new(place.len)?;
+                place.copy_to(copy.start(), &mut Scan::default())?;
+                copy.restore(place.start)?;
+            }
+            Contents::InUse if protection == READ_WRITE => place.unshare()?,
+            Contents::InUse => return Err(io::ErrorKind::PermissionDenied.into()),
+            Contents::Discarded => pages::discard(range.clone())?,
         }
         if protection != READ_WRITE {
             // The pages are private whatever comes of this.

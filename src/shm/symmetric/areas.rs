@@ -3,11 +3,9 @@
 //! Only the parts in use are accessible, since a leak checker or `mlockall` would allocate all that it can read. The
 //! memory is lent out only as raw pointers, so no reference can see what changes here.
 
-use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_NONE};
@@ -15,7 +13,7 @@ use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_NONE};
 use super::image::{Image, Variables};
 use crate::base::Result;
 use crate::shm::kernel_copy::WriteGate;
-use crate::shm::pages::{Pages, set_accessible};
+use crate::shm::pages::{PageMap, Pages, set_accessible};
 use crate::shm::pause::with_others_paused;
 use crate::shm::{FileExtent, LINE_PAIR, MemoryFile, Segment, fork, hot, page_size};
 
@@ -138,8 +136,7 @@ impl Areas {
         if !image.variables.iter().all(|run| hot::keep_private(run.pages.clone())) {
             return Err(io::Error::other("a window or a transfer is using them; run with --hot-buffers 0"));
         }
-        let pagemap = File::open("/proc/self/pagemap").ok();
-        let pagemap = pagemap.as_ref().map_or(-1, File::as_raw_fd);
+        let pagemap = PageMap::open();
         let pages = |(at, run): (usize, &Variables)| {
             (self.own_pages(run.pages.start, offset + at..offset + at + run.pages.len()), run.zeroes)
         };
@@ -147,7 +144,7 @@ impl Areas {
         // SAFETY: the pages are the program's writable data, and that range of the file is theirs for good.
         unsafe {
             let share = |(pages, zeroes): (Pages, _)| {
-                pages.write_touched(zeroes, pagemap).and_then(|()| pages.share())
+                pages.write_touched(zeroes, &pagemap).and_then(|()| pages.share())
             };
             let share_all = || image.runs().map(pages).try_for_each(share);
             gate.exclude(|| with_others_paused(share_all)).flatten()?;
