@@ -149,7 +149,7 @@ impl Pages {
     }
 
     /// Makes them private with no store of another thread lost: the file is mapped to be copied on write, and then each
-    /// page is written. Their place in the file can be punched out afterwards, and must then stay a hole.
+    /// page is written. Their place in the file can be punched out afterwards, and must then hold only zeroes.
     ///
     /// # Safety
     /// They map that range of the file and can be written, and no other process writes to them.

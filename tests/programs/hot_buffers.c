@@ -3,6 +3,7 @@
  *   hot_buffers SCENARIO [unmoved]     on two ranks, with --hot-after 1. With "unmoved", nothing may move. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -315,7 +316,9 @@ static void threaded_forks(void) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK(holds(pending, WORDS, 9, 2));
     stays(words), use(pending);
-    long *first = (long *)((unsigned long)warm / page * page);
+    long *first = (long *)((unsigned long)warm / page * page), *second = first + page / sizeof(long), value = *second;
+    CHECK(madvise(first, page, MADV_REMOVE) && errno == EINVAL && !madvise(second, page, MADV_WIPEONFORK));
+    CHECK(!madvise(first, page, MADV_FREE) && *second == value);
     CHECK(!madvise(first, page, MADV_DONTNEED) && holds(first, page / sizeof(long), 0, 0));
     free(block);
 }

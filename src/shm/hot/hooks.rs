@@ -123,7 +123,7 @@ unsafe fn prepare_for(start: usize, len: usize, advice: c_int) -> c_int {
     };
     if advice == libc::MADV_REMOVE {
         // The kernel refuses it for private pages, with the error that it has for unknown advice.
-        return if with_watched(|hot| hot.has_moved(&(start..end))) == Some(true) { -1 } else { advice };
+        return if with_watched(|hot| hot.maps_file(&(start..end))) == Some(true) { -1 } else { advice };
     }
     let is_still_shared = with_watched(|hot| match advice {
         // SAFETY: the caller gives the contents up.

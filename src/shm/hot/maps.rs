@@ -45,6 +45,11 @@ impl Mapping {
     pub fn has_base(&self, base: u64) -> bool {
         self.is_shared && self.offset == base + self.range.start as u64
     }
+
+    /// The same for a private mapping.
+    pub fn copies_base(&self, base: u64) -> bool {
+        !self.is_shared && self.inode != 0 && self.offset == base + self.range.start as u64
+    }
 }
 
 /// The text of a file in `/proc/self`.

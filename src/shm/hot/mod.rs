@@ -208,6 +208,10 @@ impl HotBuffers {
         self.moved.as_ref().is_some_and(|(runs, _)| runs.within(range).next().is_some())
     }
 
+    fn maps_file(&self, range: &Range<usize>) -> bool {
+        self.has_moved(range) || self.moved.as_ref().is_some_and(|(runs, _)| runs.is_copied_on_write(range))
+    }
+
     /// Runs a step while no other thread runs, and no other process writes to this one.
     fn exclusively(host: &dyn Host, step: &mut dyn FnMut()) {
         // If they cannot be paused, the step is not taken.

@@ -44,6 +44,8 @@ pub struct Runs {
     pub query: Query,
     /// By their starts. Each is also one of [`fork::regions`].
     runs: BTreeMap<usize, Run>,
+    /// Former runs that are [private](Contents::InUse) but may still map the file.
+    copied_on_write: Vec<Range<usize>>,
     /// Whether the kernel has given huge pages so far.
     has_huge_pages: bool,
 }
@@ -51,7 +53,8 @@ pub struct Runs {
 impl Runs {
     /// `base` starts a range of the file that is this process's, and as long as its addresses reach.
     pub fn new(file: &'static MemoryFile, base: u64) -> Option<Self> {
-        Some(Self { file, base, query: Query::open()?, runs: BTreeMap::new(), has_huge_pages: true })
+        let (query, (runs, copied_on_write)) = (Query::open()?, Default::default());
+        Some(Self { file, base, query, runs, copied_on_write, has_huge_pages: true })
     }
 
     /// Their number, and their bytes.
@@ -233,6 +236,10 @@ impl Runs {
         contents: Contents,
         guard: impl Fn(&mut dyn FnMut()),
     ) -> Option<bool> {
+        if contents != Contents::InUse && self.is_copied_on_write(pages) {
+            // SAFETY: the caller's promise.
+            unsafe { self.make_anonymous(pages, contents, &guard) };
+        }
         self.within(pages).next().filter(|_| !pages.is_empty())?;
         self.confirm(pages).then_some(())?;
         let mut have_repaid = None;
@@ -248,11 +255,46 @@ impl Runs {
                 if is_private {
                     self.cut(&step, &mut regions);
                     self.punch(step.clone());
+                    self.copied_on_write.extend((contents == Contents::InUse).then(|| step.clone()));
                 }
                 start = step.end;
             }
         }
         have_repaid
+    }
+
+    pub fn is_copied_on_write(&self, range: &Range<usize>) -> bool {
+        self.copied_on_write.iter().any(|it| it.start < range.end && range.start < it.end)
+    }
+
+    /// Ends the private mappings of the file among some pages.
+    ///
+    /// # Safety
+    /// As for [`Self::move_out`].
+    #[cold]
+    unsafe fn make_anonymous(
+        &mut self,
+        pages: &Range<usize>,
+        contents: Contents,
+        guard: impl Fn(&mut dyn FnMut()),
+    ) {
+        let base = self.base;
+        let found = || Some(maps::all()?.into_iter().filter(move |it| it.copies_base(base)));
+        for mapping in found().into_iter().flatten() {
+            let part = mapping.range.start.max(pages.start)..mapping.range.end.min(pages.end);
+            if !part.is_empty()
+                && (contents == Contents::Discarded || mapping.protection & libc::PROT_READ != 0)
+            {
+                // Their contents are in memory, and not in any file.
+                let place = Pages { file: -1, ..self.pages(part.clone()) };
+                // SAFETY: the caller's promise, and the kernel has just listed them.
+                guard(&mut || _ = unsafe { make_private(place, contents, mapping.protection) });
+                self.punch(part);
+            }
+        }
+        if let Some(left) = found() {
+            self.copied_on_write = left.map(|it| it.range).collect();
+        }
     }
 
     /// Takes a part out of the run that holds it.
