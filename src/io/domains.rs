@@ -19,6 +19,8 @@ const SMALLEST_WINDOW: u64 = 256 << 10;
 const MANY_RANKS: usize = 8;
 /// An aggregator reads the gaps too, so at least one byte in so many must be wanted.
 const SPARSEST_READ: u128 = 8;
+/// From the page cache, ranks that each want one byte in so many read the gaps sooner than they exchange the pieces.
+const SIEVED_ALONE: u128 = 2;
 
 /// What a rank tells the others about its access.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -40,6 +42,8 @@ impl AccessSummary {
     pub const REFUSES: u32 = 2;
     /// The program asks for an exchange.
     pub const INSISTS: u32 = 4;
+    /// It reads from this machine's own file system.
+    const IS_LOCAL: u32 = 16;
     /// Its call has failed.
     pub const WITHDRAWS: u32 = 8 | Self::REFUSES;
 
@@ -59,7 +63,8 @@ impl AccessSummary {
             aggregators: settings.hints.aggregators as u32,
             flags: flag(Self::WRITES, writes)
                 | flag(Self::REFUSES, !able || exchange == Switch::Disable)
-                | flag(Self::INSISTS, exchange == Switch::Enable),
+                | flag(Self::INSISTS, exchange == Switch::Enable)
+                | flag(Self::IS_LOCAL, posix.is_local()),
         }
     }
 
@@ -93,6 +98,12 @@ impl FileDomains {
         let pays = match all[0].says(AccessSummary::WRITES) {
             true if !interleaved => active.len() >= MANY_RANKS && shorter_than(BLOCK) && span <= bytes,
             true => shorter_than(LARGE_RUN),
+            false
+                if all[0].says(AccessSummary::IS_LOCAL)
+                    && sum(|one| one.end - one.start) <= bytes * SIEVED_ALONE =>
+            {
+                false
+            }
             false => interleaved && shorter_than(LARGE_RUN) && span <= bytes * SPARSEST_READ,
         };
         let is_refused = all.iter().any(|one| one.says(AccessSummary::REFUSES));

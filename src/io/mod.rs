@@ -14,6 +14,7 @@ mod domains;
 mod file;
 mod hints;
 mod layout;
+mod mapped;
 mod mode;
 mod pointer;
 mod posix;

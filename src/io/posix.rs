@@ -14,19 +14,18 @@ use std::sync::atomic::{
 };
 use std::{slice, thread};
 
-use memmap2::MmapOptions;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl, posix_fallocate};
 
 use super::background::Backlog;
 use super::hints::{DirectionHints, Switch};
+use super::mapped::MappedWriter;
 use super::runs::{Run, groups, take_bytes, total};
 use super::{AccessMode, Direction};
 use crate::base::caching::{Caching, FileWriters, invalidate, set_direct};
 use crate::base::counters::{self, Counter};
 use crate::base::{Error, ErrorClass, Result, ensure, error, lock};
 use crate::job::threads;
-use crate::shm::kernel_copy::{MOST_RANGES, scatter};
 use crate::shm::size_limit;
 
 /// By these ROMIO is told a file's file system. All of them are reached through the usual calls.
@@ -34,6 +33,8 @@ const PREFIXES: [&str; 10] =
     ["ufs", "nfs", "xfs", "lustre", "gpfs", "panfs", "pvfs", "pvfs2", "quobyte", "beegfs"];
 /// Copying this much takes about as long as a system call.
 const READ_PITCH: usize = 16 << 10;
+/// A local file is sieved in pieces that stay in the cache.
+const LOCAL_SIEVE: usize = 256 << 10;
 /// Mapping a page takes about as long as a system call.
 const WRITE_PITCH: usize = 4 << 10;
 /// Fewer runs do not pay for a mapping.
@@ -55,6 +56,7 @@ pub struct PosixFile {
     changed: AtomicBool,
     /// The threads of a process share the descriptor, and so its locks.
     locking: Mutex<()>,
+    mapped: MappedWriter,
     pub backlog: Backlog,
 }
 
@@ -119,7 +121,7 @@ impl PosixFile {
         let caching = if kind.is_file() { Caching::of(&file) } else { Caching::Coherent };
         // A file system that has no direct access has no cache of pages either.
         let direct = mode.write && caching.endangers(writers) && set_direct(&file, true).is_ok();
-        let (stores, (changed, locking, backlog)) =
+        let (stores, (changed, locking, mapped, backlog)) =
             (kind.is_file() || kind.is_block_device(), Default::default());
         Ok(Self {
             file,
@@ -129,6 +131,7 @@ impl PosixFile {
             direct: direct.into(),
             changed,
             locking,
+            mapped,
             backlog,
         })
     }
@@ -137,7 +140,7 @@ impl PosixFile {
         result.map_err(|cause| failure(verb, &self.path, cause))
     }
 
-    fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         self.caching == Caching::Local
     }
 
@@ -297,7 +300,8 @@ impl PosixFile {
         sieve: &mut Vec<u8>,
     ) -> Result<usize> {
         let mut done = 0;
-        for group in groups(runs, pitch(hints, READ_PITCH), hints.buffer) {
+        let span = if self.is_local() { hints.buffer.min(LOCAL_SIEVE) } else { hints.buffer };
+        for group in groups(runs, pitch(hints, READ_PITCH), span) {
             let (first, end) = (group[0].offset, done + total(group));
             if let [_, .., last] = group {
                 let span = (last.end() - first) as usize;
@@ -336,7 +340,7 @@ impl PosixFile {
             let last = runs[runs.len() - 1];
             runs = &runs[..runs.len() - 1];
             self.write(last.offset, &packed[packed.len() - last.len..])?;
-            if write_mapped(&self.file, runs, packed) {
+            if self.mapped.write(&self.file, runs, packed) {
                 return Ok(());
             }
         }
@@ -400,23 +404,4 @@ fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> 
             result => return result,
         }
     }
-}
-
-/// Fills many small, ascending runs within a local file, through a mapping of it. If it returns false, any of them may
-/// be unwritten.
-///
-/// The usual way reads the gaps and writes them back, which undoes whatever another process has put
-/// there meanwhile unless every writer takes locks. A mapping shares the kernel's cached pages, so only
-/// the runs are touched. The kernel does the copying, because a store of this process's own would raise
-/// `SIGBUS` on a full disk or a truncated file. Network file systems send mapped pages back whole.
-fn write_mapped(file: &File, runs: &[Run], mut packed: &[u8]) -> bool {
-    let (Some(first), Some(last)) = (runs.first(), runs.last()) else { return true };
-    let within = |offset: u64| (offset - first.offset) as usize;
-    let span = within(last.end());
-    let Ok(map) = MmapOptions::new().offset(first.offset).len(span).map_raw(file) else { return false };
-    runs.chunks(MOST_RANGES).all(|runs| {
-        let bytes = take_bytes(&mut packed, runs);
-        counters::count(Counter::FileWrites);
-        scatter(bytes, &map, runs.iter().map(|run| within(run.offset)..within(run.end())))
-    })
 }

@@ -54,7 +54,7 @@ fn interleaved_collectives_take_one_system_call_for_each_aggregator() {
 #[test]
 fn a_strided_access_alone_merges_its_pieces() {
     let outcome = play(4, "views", "pieces_alone");
-    assert_eq!(["file-writes", "file-reads"].map(|name| outcome.counted(name)), [4 * (1 + 32), 4]);
+    assert_eq!(["file-writes", "file-reads"].map(|name| outcome.counted(name)), [4 * (1 + 32), 4 * 4]);
 }
 
 #[test]
