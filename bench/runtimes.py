@@ -48,7 +48,7 @@ def peers_folder() -> str:
 def peers(suite: str) -> list[Runtime]:
     """Each peer set up for one machine: bound when it fits, yielding when not."""
     root = peers_folder()
-    fits = suite in ("mpi", "shmem")
+    fits = suite not in ("crowded", "bulk", "launch", "network")
 
     def peer(name: str, prefix: str, libs: list[str], flags: list[str], **env: str) -> Runtime:
         home = f"{root}/{prefix}"

@@ -151,7 +151,7 @@ impl Communicator {
     ) -> Result<Option<Status>> {
         let _call = note!(self, MPI_Iprobe);
         let pattern = self.pattern(source.into(), tag.into())?;
-        Ok(runtime::poll_for(|| p2p::probe(pattern)).map(Status::of))
+        Ok(p2p::poll_probe(pattern, p2p::probe).map(Status::of))
     }
 
     #[inline(always)]

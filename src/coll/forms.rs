@@ -64,7 +64,7 @@ impl Team {
     }
 
     /// Gives a function that starts a collective. Ranks may start several of these in different orders.
-    pub fn prepare<S: Schedule + 'static>(&self, call: S) -> impl FnMut() -> Task<Result<()>> + use<S> {
+    pub fn prepare<S: Schedule + 'static>(&self, call: S) -> impl Fn() -> Task<Result<()>> + use<S> {
         let (team, schedule) = (self.persistent(), Arc::new(call));
         move || spawn::<S>(Arc::clone(&team), Arc::clone(&schedule))
     }
@@ -73,12 +73,14 @@ impl Team {
 #[inline(always)]
 fn spawn<S: Schedule>(team: Arc<Team>, schedule: impl Borrow<S> + Send + 'static) -> Task<Result<()>> {
     let number = team.enqueue_call(schedule.borrow().signature(team.rank()));
-    Task::spawn(async move {
+    let queue = team.queue_for(&number);
+    let operation = async move {
         let (mut guard, schedule) = (team.enter(number).await, schedule.borrow());
         if let Some(one_round) = schedule.run_in_one_round(&mut guard) {
             return one_round.await;
         }
         // Boxed, so that a short operation's task is small.
         unless_failed(&team, Box::pin(schedule.run(&mut guard)).as_mut()).await
-    })
+    };
+    Task::spawn_on(operation, queue)
 }

@@ -21,8 +21,8 @@ mod select;
 mod team;
 mod values;
 
+pub use algorithm::direct_scan::Prefix;
 pub use algorithm::linear::Neighbors;
-pub use algorithm::recursive_doubling_scan::Prefix;
 pub use blocks::{Blocks, Role};
 pub use bytes::SizeCheck;
 pub use exchange::header::explain_mismatch;

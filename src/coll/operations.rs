@@ -2,9 +2,10 @@
 //!
 //! Rare algorithms are boxed, so that the future of a usual call is small.
 
+use super::algorithm::direct_listed::{Flow, Remainder};
+use super::algorithm::direct_scan::{Prefix, scan};
 use super::algorithm::linear::Neighbors;
 use super::algorithm::prelude::*;
-use super::algorithm::recursive_doubling_scan::{Prefix, scan};
 use super::algorithm::*;
 use super::team::call_log::{CallClass, CallSignature};
 
@@ -66,9 +67,11 @@ schedules! { |self, guard, me|
     Barrier {} => barrier(guard), or one_round::barrier(guard); as CallSignature::of(CallClass::Barrier);
     Bcast<'a> { role: Role<Buffer<'a>, Buffer<'a>> } => bcast(guard, self), or one_round::bcast(guard, &self.role);
         as rooted(CallClass::Bcast, &self.role, me, |data| Some(data.len()), true);
-    Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool } => gather(guard, self);
+    Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool }
+        => gather(guard, self), or self.even.then(|| one_round::gather(guard, &self.role)).flatten();
         as rooted(CallClass::Gather, &self.role, me, Blocks::each, self.even);
-    Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, check: SizeCheck } => scatter(guard, self);
+    Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, check: SizeCheck }
+        => scatter(guard, self), or (self.check == SizeCheck::Exact).then(|| one_round::scatter(guard, &self.role)).flatten();
         as rooted(CallClass::Scatter, &self.role, me, Blocks::each, self.check == SizeCheck::Exact);
     Allgather<'a> { mine: Option<Buffer<'a>>, blocks: Blocks<'a> }
         => allgather(guard, self), or one_round::allgather(guard, self.mine.as_ref(), &self.blocks);
@@ -76,7 +79,8 @@ schedules! { |self, guard, me|
     Alltoall<'a> { send: Option<Blocks<'a>>, receive: Blocks<'a> }
         => alltoall(guard, self), or one_round::alltoall(guard, self.send.as_ref(), &self.receive);
         as sized(CallClass::Alltoall, self.receive.each());
-    Reduce<'a> { role: Role<Buffer<'a>, Buffer<'a>>, reducer: Reducer } => reduce(guard, self);
+    Reduce<'a> { role: Role<Buffer<'a>, Buffer<'a>>, reducer: Reducer }
+        => reduce(guard, self), or one_round::reduce(guard, &self.role, &self.reducer);
         as rooted(CallClass::Reduce, &self.role, me, |result| Some(result.len()), true);
     Allreduce<'a> { mine: Option<Buffer<'a>>, result: Buffer<'a>, reducer: Reducer }
         => allreduce(guard, self), or one_round::allreduce(guard, self.reduction());
@@ -84,7 +88,7 @@ schedules! { |self, guard, me|
     ReduceScatter<'a> { all: Buffer<'a>, bounds: Vec<usize>, result: Option<Buffer<'a>>, reducer: Reducer }
         => reduce_scatter(guard, self); as sized(CallClass::ReduceScatter, self.bounds.last().copied());
     Scan<'a> { prefix: Prefix, mine: Buffer<'a>, result: Buffer<'a>, reducer: Reducer }
-        => scan(guard, self.prefix, ReduceArgs { mine: &self.mine, out: &self.result, reducer: &self.reducer });
+        => scan(guard, self.prefix, self.reduction()), or one_round::scan(guard, self.prefix, self.reduction());
         as sized(if self.prefix == Prefix::Inclusive { CallClass::Scan } else { CallClass::Exscan }, Some(self.mine.len()));
     NeighborExchange<'a> { neighbors: Neighbors, send: Blocks<'a>, receive: Blocks<'a> }
         => linear::with_neighbors(guard, &self.neighbors, &self.send, &self.receive);
@@ -144,6 +148,13 @@ async fn reduce(guard: &mut TeamGuard<'_>, Reduce { role, reducer }: &Reduce<'_>
         Role::ProcNull => return Ok(()),
     };
     knomial_reduce::reduce(guard, mine, result, reducer, root).await
+}
+
+impl Scan<'_> {
+    #[inline(always)]
+    fn reduction(&self) -> ReduceArgs<'_> {
+        ReduceArgs { mine: &self.mine, out: &self.result, reducer: &self.reducer }
+    }
 }
 
 impl Allreduce<'_> {
@@ -206,11 +217,13 @@ async fn gather(guard: &mut TeamGuard<'_>, &Gather { ref role, even }: &Gather<'
             fits.and(knomial_gather::gather(guard, fitting, Some(blocks), me).await)
         }
         Role::Root(blocks, mine) => {
-            let (own, check) = (mine.clone().map(|mine| (blocks.get(me.index()), mine)), blocks.size_check());
-            check.deliver_during(own, linear::with_all(guard, None, Some(blocks), check)).await
+            let own = mine.clone().map(|mine| (blocks.get(me.index()), mine));
+            linear::with_root(guard, Flow::AtRootOfGather(blocks), own, blocks.size_check()).await
         }
         Role::Member(root, mine) if by_tree => knomial_gather::gather(guard, mine, None, *root).await,
-        Role::Member(root, mine) => guard.across().send(*root, mine).await,
+        Role::Member(root, mine) => {
+            linear::with_root(guard, Flow::ToRoot(*root, mine), None, SizeCheck::Listed).await
+        }
         Role::ProcNull => guard.across().sendrecv(None, None).await,
     }
 }
@@ -228,10 +241,10 @@ async fn scatter(guard: &mut TeamGuard<'_>, &Scatter { ref role, check }: &Scatt
         }
         Role::Root(blocks, mine) => {
             let own = mine.clone().map(|mine| (mine, blocks.get(me.index())));
-            check.deliver_during(own, linear::with_all(guard, Some(blocks), None, check)).await
+            linear::with_root(guard, Flow::AtRootOfScatter(blocks), own, check).await
         }
         Role::Member(root, mine) if by_tree => knomial_gather::scatter(guard, None, mine, *root).await,
-        Role::Member(root, mine) => guard.across().exchange(&[], &[(*root, mine.clone())], check).await,
+        Role::Member(root, mine) => linear::with_root(guard, Flow::FromRoot(*root, mine), None, check).await,
         Role::ProcNull => guard.across().sendrecv(None, None).await,
     }
 }
@@ -248,12 +261,18 @@ async fn allgather(guard: &mut TeamGuard<'_>, Allgather { mine, blocks }: &Allga
 /// even on all ranks or on none.
 async fn alltoall(guard: &mut TeamGuard<'_>, Alltoall { send, receive }: &Alltoall<'_>) -> Result<()> {
     if guard.is_inter() {
-        return Box::pin(linear::with_all(guard, send.as_ref(), Some(receive), receive.size_check())).await;
+        return Box::pin(linear::with_all(
+            guard,
+            (send.as_ref(), Some(receive)),
+            receive.size_check(),
+            &Remainder::ALL,
+        ))
+        .await;
     }
     let (Blocks::Even { all: source, each: sent }, &Blocks::Even { ref all, each }) =
         (send.as_ref().unwrap_or(receive), receive)
     else {
-        return Box::pin(pairwise_exchange::alltoallv(guard, send.as_ref(), receive)).await;
+        return pairwise_exchange::alltoallv(guard, send.as_ref(), receive).await;
     };
     if let Err(error) = SizeCheck::Exact.check(None, *sent, each) {
         let params = CallParams::new(Collective::Alltoall, each);

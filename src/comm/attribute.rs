@@ -25,8 +25,29 @@ pub trait AttributeKey {
     fn delete(&self, owner: Owner, value: Self::Value) -> Result<()>;
 }
 
-/// An object's attributes, oldest first. Each keeps its key alive.
-type Attributes<K> = Vec<(Arc<K>, <K as AttributeKey>::Value)>;
+/// An object's attributes. Each keeps its key alive.
+struct Attributes<K: AttributeKey> {
+    /// By a number that grows with each that is set.
+    by_age: BTreeMap<u64, (Arc<K>, K::Value)>,
+    /// Those numbers, by the addresses of the keys.
+    ages: BTreeMap<usize, u64>,
+}
+
+impl<K: AttributeKey> Attributes<K> {
+    fn value(&mut self, key: &Arc<K>) -> Option<&mut K::Value> {
+        Some(&mut self.by_age.get_mut(self.ages.get(&Arc::as_ptr(key).addr())?)?.1)
+    }
+
+    fn push(&mut self, key: Arc<K>, value: K::Value) {
+        let age = self.by_age.last_key_value().map_or(0, |(age, _)| age + 1);
+        self.ages.insert(Arc::as_ptr(&key).addr(), age);
+        self.by_age.insert(age, (key, value));
+    }
+
+    fn remove(&mut self, key: &Arc<K>) {
+        self.ages.remove(&Arc::as_ptr(key).addr()).and_then(|age| self.by_age.remove(&age));
+    }
+}
 
 /// The attributes of all objects.
 pub struct Store<K: AttributeKey>([Mutex<BTreeMap<Owner, Attributes<K>>>; SHARDS]);
@@ -37,15 +58,12 @@ impl<K: AttributeKey> Store<K> {
     }
 
     pub fn get(&self, owner: Owner, key: &Arc<K>) -> Option<K::Value> {
-        let shard = self.shard(owner);
-        shard.get(&owner)?.iter().find(|(known, _)| Arc::ptr_eq(known, key)).map(|(_, value)| value.clone())
+        self.shard(owner).get_mut(&owner)?.value(key).cloned()
     }
 
     /// Puts another form of an attribute's value in its place. No callback runs.
     pub fn replace(&self, owner: Owner, key: &Arc<K>, value: K::Value) {
-        let mut shard = self.shard(owner);
-        let mut attributes = shard.get_mut(&owner).into_iter().flatten();
-        if let Some((_, old)) = attributes.find(|(known, _)| Arc::ptr_eq(known, key)) {
+        if let Some(old) = self.shard(owner).get_mut(&owner).and_then(|attributes| attributes.value(key)) {
             *old = value;
         }
     }
@@ -54,10 +72,11 @@ impl<K: AttributeKey> Store<K> {
     pub fn set(&self, owner: Owner, key: Arc<K>, value: K::Value) -> Result<()> {
         self.delete(owner, &key)?;
         let mut shard = self.shard(owner);
-        let attributes = shard.entry(owner).or_default();
+        let attributes =
+            shard.entry(owner).or_insert(Attributes { by_age: BTreeMap::new(), ages: BTreeMap::new() });
         // Another thread may have set it meanwhile.
-        attributes.retain(|(known, _)| !Arc::ptr_eq(known, &key));
-        attributes.push((key, value));
+        attributes.remove(&key);
+        attributes.push(key, value);
         Ok(())
     }
 
@@ -67,8 +86,8 @@ impl<K: AttributeKey> Store<K> {
         key.delete(owner, value)?;
         let mut shard = self.shard(owner);
         if let Some(attributes) = shard.get_mut(&owner) {
-            attributes.retain(|(known, _)| !Arc::ptr_eq(known, key));
-            if attributes.is_empty() {
+            attributes.remove(key);
+            if attributes.ages.is_empty() {
                 shard.remove(&owner);
             }
         }
@@ -77,7 +96,7 @@ impl<K: AttributeKey> Store<K> {
 
     /// Deletes all of an object's attributes, newest first. Stops at the first that refuses.
     pub fn clear(&self, owner: Owner) -> Result<()> {
-        let newest = || Some(self.shard(owner).get(&owner)?.last()?.0.clone());
+        let newest = || Some(self.shard(owner).get(&owner)?.by_age.values().next_back()?.0.clone());
         while let Some(key) = newest() {
             self.delete(owner, &key)?;
         }
@@ -87,7 +106,7 @@ impl<K: AttributeKey> Store<K> {
     /// Deletes all of an object's attributes, newest first, whatever their callbacks answer.
     pub fn discard(&self, owner: Owner) {
         let attributes = self.shard(owner).remove(&owner);
-        for (key, value) in attributes.into_iter().flatten().rev() {
+        for (key, value) in attributes.into_iter().flat_map(|it| it.by_age.into_values()).rev() {
             // The caller is already reporting the error that led here.
             key.delete(owner, value).ok();
         }
@@ -95,8 +114,8 @@ impl<K: AttributeKey> Store<K> {
 
     /// Gives a duplicate what the keys make of the original's values. On failure it keeps those made so far.
     pub fn copy(&self, original: Owner, duplicate: Owner) -> Result<()> {
-        let attributes = self.shard(original).get(&original).cloned();
-        for (key, _) in attributes.into_iter().flatten() {
+        let attributes = self.shard(original).get(&original).map(|it| it.by_age.clone());
+        for (key, _) in attributes.into_iter().flat_map(BTreeMap::into_values) {
             // An earlier callback may have changed or deleted it.
             let Some(value) = self.get(original, &key) else { continue };
             if let Some(value) = key.copy(original, value)? {

@@ -139,5 +139,10 @@ impl TypeContents {
 }
 
 fn equal_blocks(len: usize, at: impl Iterator<Item = isize>, unit: Unit, old: &Datatype) -> Result<TypeMap> {
-    old.map().contiguous(len)?.scatter(at.map(|at| unit.bytes(at, old)).collect::<Result<_>>()?)
+    let mut offsets = Vec::from_iter(at);
+    let (low, high) = offsets.iter().fold((0, 0), |(low, high), &at| (at.min(low), at.max(high)));
+    // If the extremes do not overflow, none does.
+    let scale = unit.bytes(low, old).and(unit.bytes(high, old)).and(unit.bytes(1, old))?;
+    offsets.iter_mut().for_each(|at| *at *= scale);
+    old.map().contiguous(len)?.scatter(offsets)
 }

@@ -121,9 +121,8 @@ impl TypeMap {
 
     /// A copy at each offset.
     pub fn scatter(&self, offsets: Vec<isize>) -> Result<Self> {
-        let (Some(&low), Some(&high)) = (offsets.iter().min(), offsets.iter().max()) else {
-            return Ok(Self::default());
-        };
+        let Some(&first) = offsets.first() else { return Ok(Self::default()) };
+        let (low, high) = offsets.iter().fold((first, first), |(low, high), &at| (at.min(low), at.max(high)));
         self.copies(offsets.len(), [low, high], || self.dataloop.scatter(offsets))
     }
 

@@ -12,20 +12,27 @@ use crate::base::error::ensure;
 use crate::base::lock::{Lock, lock};
 use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
-use crate::runtime::{Envelope, Task, progress};
+use crate::runtime::{Envelope, Task, engine, progress};
+use crate::transport::AHEAD;
 
 /// A send that owns its data. If it is dropped, it finishes unobserved.
-pub struct CopiedSend(Option<(Request, Packed)>);
+pub struct CopiedSend(Option<(Request, Option<Packed>)>);
 
 impl CopiedSend {
-    /// Copies a message and starts to send it.
+    /// Starts to send a message, and copies it unless it has gone at once.
     pub fn start(to: Peer, envelope: Envelope, data: &Buffer<'_>) -> Result<Self> {
-        Ok(Self::of(Packed::of(data)?, to, envelope))
+        if data.len() > AHEAD {
+            return Ok(Self::of(Packed::of(data)?, to, envelope));
+        }
+        // SAFETY: the send lets go of the buffer before this returns.
+        let request = start_send(to, envelope, unsafe { data.detach() }, Mode::Standard);
+        engine().or_abort(request.copy_data());
+        Ok(Self(Some((request, None))))
     }
 
     fn of(mut copy: Packed, to: Peer, envelope: Envelope) -> Self {
         // SAFETY: it keeps the bytes until the send is complete, even when it is dropped.
-        Self(Some((start_send(to, envelope, &unsafe { copy.buffer() }, Mode::Standard), copy)))
+        Self(Some((start_send(to, envelope, &unsafe { copy.buffer() }, Mode::Standard), Some(copy))))
     }
 
     /// Whether it is complete. It makes no progress.

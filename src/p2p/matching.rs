@@ -17,6 +17,8 @@ use crate::runtime::{Context, Envelope, Pattern};
 const SHORT: usize = 8;
 /// The combinations of wildcards.
 const SHAPES: usize = 4;
+/// Stands for the shapes of a message that has left its queue.
+const GONE: u8 = u8::MAX;
 
 /// A [`Pattern`] in two words. An envelope has one key of each shape.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -250,7 +252,7 @@ pub struct UnexpectedQueue {
     /// The list of all.
     ends: ListNode,
     links: ListLinks,
-    /// Each message's envelope, and a bit for each shape under which it is filed.
+    /// Each message's envelope, and a bit for each shape under which it is filed, or [`GONE`].
     entries: Vec<(Envelope, u8)>,
     filed: [Chains; SHAPES],
     /// For each shape, the oldest message that is not filed under it. No newer one is either.
@@ -265,6 +267,11 @@ impl Default for UnexpectedQueue {
 }
 
 impl UnexpectedQueue {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -337,7 +344,17 @@ impl UnexpectedQueue {
             }
         }
         self.links.remove(&mut self.ends, id);
+        self.entries[id as usize].1 = GONE;
         self.len -= 1;
+    }
+
+    pub fn contains(&self, id: Id) -> bool {
+        self.entries.get(id as usize).is_some_and(|entry| entry.1 != GONE)
+    }
+
+    pub fn newest_first(&self) -> impl Iterator<Item = Id> {
+        let some = |id| (id != NONE).then_some(id);
+        std::iter::successors(some(self.ends.newer), move |&id| some(self.links.0[id as usize].older))
     }
 
     /// All messages, oldest first.

@@ -34,7 +34,8 @@ pub use connect::{JobRefs, RemoteGroup};
 pub use lanes::{send_control, unreceived};
 pub use owned::OwnedRequests;
 pub use request::{
-    Message, Request, expect, irecv, isend, matched_probe, probe, recv, send, start_receive, start_send,
+    Message, Request, expect, irecv, isend, matched_probe, poll_probe, probe, recv, send, start_receive,
+    start_send,
 };
 pub use start::{acquire, release};
 pub use status::{Mode, Status};

@@ -101,8 +101,7 @@ impl Lane {
 
     /// A receive or a probe may have dropped the message already.
     pub fn on_cancel(&mut self, rx: Rx, token: Token) {
-        let cancelled = self.unexpected.unmatched().find(|(_, it)| it.rts.token == token && it.rx == rx);
-        if let Some((id, _)) = cancelled {
+        if let Some(id) = self.unexpected.find_cancelled(rx, token) {
             self.unexpected.queue.remove(id);
             self.drop_cancelled(id);
         }

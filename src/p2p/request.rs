@@ -10,14 +10,15 @@ use super::lanes::{lane_of, lanes};
 use super::progress::Interception;
 use super::transfer::{RequestSlot, RequestState};
 use super::{Mode, Status, helper, piggyback};
-use crate::base::Peer;
 use crate::base::error::error;
 use crate::base::lock::Guard;
 use crate::base::slab::Id;
+use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
 use crate::job::LANES;
 use crate::runtime::{
-    Awaited, Context, Envelope, Pattern, activity, awaiting, engine, has_tasks, issue_deferred, wait_on_lane,
+    Awaited, Context, Envelope, Pattern, activity, awaiting, engine, has_tasks, issue_deferred, poll_for,
+    progress, wait_on_lane,
 };
 use crate::shm::SPINS;
 use crate::transport::{AHEAD, direct};
@@ -81,7 +82,7 @@ pub fn recv(pattern: Pattern, data: &Buffer<'_>) -> Status {
                 Interception::Busy => break,
             }
             // Nothing else advances meanwhile, so this stands in only for the first, spinning part of a wait.
-            if engine.spans_nodes() || engine.is_oversubscribed() || has_tasks() || activity::is_on() {
+            if engine.spans_nodes() || engine.is_crowded() || has_tasks() || activity::is_on() {
                 break;
             }
             std::hint::spin_loop();
@@ -130,6 +131,24 @@ pub fn matched_probe(pattern: Pattern) -> Option<Message> {
     awaiting(|| Awaited::Probe(pattern));
     let mut lane = lane_of(pattern.context);
     lane.claim(pattern.into()).map(|id| Message { id, status: lane.unexpected.all[id].status() })
+}
+
+/// Runs one of the probes for a call that does not wait. It also sees a message behind any number of others.
+#[inline(always)]
+pub fn poll_probe<T>(pattern: Pattern, probe: impl Fn(Pattern) -> Option<T>) -> Option<T> {
+    /// A flood has this many rounds to end.
+    const MOST_ROUNDS: usize = 1 << 16;
+    let backlog = || lane_of(pattern.context).unexpected.queue.len();
+    let mut seen = backlog();
+    let mut found = poll_for(|| probe(pattern));
+    for _ in 0..MOST_ROUNDS {
+        if found.is_some() || backlog() <= std::mem::replace(&mut seen, backlog()) {
+            break;
+        }
+        progress();
+        found = probe(pattern);
+    }
+    found
 }
 
 /// What a matched probe has found.
@@ -276,6 +295,12 @@ impl Request {
     #[inline(never)]
     fn wait_outlined(self) {
         self.wait();
+    }
+
+    /// Has a send that is not complete go on from a copy of its data.
+    pub(super) fn copy_data(&self) -> Result<()> {
+        let Some((mut lane, id)) = self.slot() else { return Ok(()) };
+        if lane.requests.outcome(id).is_some() { Ok(()) } else { lane.detach_send(id) }
     }
 
     /// Asks to cancel it. Its status tells whether that came in time.

@@ -130,7 +130,11 @@ impl Lane {
             return self.detach_send(id).map(|()| self.complete_early(id));
         }
         let messages = &mut self.endpoint(to).messages;
-        if let Some(at) = messages.iter().position(|&queued| queued == id) {
+        // One that has been announced is in the queue only while it is the first. Programs cancel from either end.
+        let len = if is_announced { messages.len().min(1) } else { messages.len() };
+        if let Some(at) =
+            (0..len.div_ceil(2)).flat_map(|at| [at, len - 1 - at]).find(|&at| messages[at] == id)
+        {
             messages.remove(at);
         }
         self.requests.complete_send(id, true);

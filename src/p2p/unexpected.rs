@@ -4,6 +4,8 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustc_hash::FxHashMap;
+
 use super::matching::UnexpectedQueue;
 use super::protocol::{Piggyback, Rts};
 use super::status::Status;
@@ -13,7 +15,7 @@ use crate::base::slab::{Id, Slab};
 use crate::net::RemoteKey;
 use crate::runtime::Envelope;
 use crate::shm::INLINE;
-use crate::transport::Rx;
+use crate::transport::{Rx, Token};
 
 /// An idle lane keeps its tables for so many messages.
 const FEW: usize = 1024;
@@ -104,11 +106,18 @@ pub struct UnexpectedMessages {
     pub queue: UnexpectedQueue,
     /// The number of all, where any thread can read it. Only the lane's holder writes.
     count: &'static AtomicUsize,
+    /// Those in the queue that wait for a CTS, as they were when a cancel last came for one that was not among them.
+    by_token: FxHashMap<(Rx, Token), Id>,
 }
 
 impl UnexpectedMessages {
     pub fn new(count: &'static AtomicUsize) -> Self {
-        Self { all: Slab::default(), queue: UnexpectedQueue::default(), count }
+        Self {
+            all: Slab::default(),
+            queue: UnexpectedQueue::default(),
+            count,
+            by_token: FxHashMap::default(),
+        }
     }
 
     #[inline(always)]
@@ -141,6 +150,20 @@ impl UnexpectedMessages {
     /// Those in the queue, oldest first.
     pub fn unmatched(&self) -> impl Iterator<Item = (Id, &UnexpectedMessage)> {
         self.queue.iter().map(|id| (id, &self.all[id]))
+    }
+
+    /// The one in the queue whose sender has taken a token back.
+    pub fn find_cancelled(&mut self, rx: Rx, token: Token) -> Option<Id> {
+        /// A send is often cancelled soon after it has started.
+        const NEWEST: usize = 64;
+        let known = self.by_token.remove(&(rx, token)).filter(|&id| self.queue.contains(id));
+        let is_it = |&id: &Id| (self.all[id].rx, self.all[id].rts.token) == (rx, token);
+        let found = known.into_iter().chain(self.queue.newest_first().take(NEWEST)).find(is_it);
+        found.or_else(|| {
+            let waiting = self.unmatched().filter(|(_, it)| it.rts.awaits_cts());
+            self.by_token = waiting.map(|(id, it)| ((it.rx, it.rts.token), id)).collect();
+            self.by_token.remove(&(rx, token))
+        })
     }
 
     /// Those among them whose senders wait only for lack of credit.

@@ -68,6 +68,26 @@ impl Engine {
         surplus > 0 && surplus > self.long_sleepers.load(Relaxed)
     }
 
+    /// Whether another rank needs this one's CPU, by their number or by where they run now.
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.balance.shares_cpu() || self.is_oversubscribed()
+    }
+
+    /// Follows a yield, which has `switched` if it let another thread run.
+    #[inline]
+    pub(super) fn note_yield(&self, switched: bool) {
+        self.balance.yielded(switched);
+        self.spread_out();
+    }
+
+    #[inline]
+    pub(super) fn spread_out(&self) {
+        if !self.is_oversubscribed() {
+            self.balance.move_apart_if_due();
+        }
+    }
+
     /// Whether the job has ranks on other nodes.
     #[inline(always)]
     pub fn spans_nodes(&self) -> bool {

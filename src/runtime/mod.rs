@@ -6,6 +6,7 @@ mod engine;
 mod envelope;
 mod hooks;
 mod peers;
+mod polling;
 mod task;
 mod twin;
 mod wait;
@@ -16,9 +17,10 @@ pub use engine::{Engine, engine, joined};
 pub use envelope::{Context, Envelope, Pattern, scramble};
 pub use hooks::{Enabled, Event, Hook, Point, issue_deferred, may_be_deferred, run_hooks};
 pub use peers::{LocalPeer, OtherJob, ProcessName};
-pub use task::{Task, has_tasks, until, when};
+pub use polling::{note_read, poll, poll_amid_work, poll_for, tick};
+pub use task::{Task, TaskQueue, has_tasks, until, when};
 pub use wait::{
-    Progress, block_on, block_on_stores, poll, poll_amid_work, poll_for, progress, set_progress, wait,
-    wait_for, wait_for_memory, wait_for_store, wait_on_lane,
+    Progress, block_on, block_on_stores, progress, set_progress, wait, wait_for, wait_for_memory,
+    wait_for_store, wait_on_lane,
 };
 pub use wait_state::{Awaited, ExternalWork, awaiting};

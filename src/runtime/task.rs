@@ -3,9 +3,11 @@
 //! Futures here are polled again and again, so none keeps a waker. Waking one means "something moved, do not sleep
 //! yet". Another rank that makes a future ready must wake this one's process, with `Engine::wakeup`.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
 use super::twin::Twin;
@@ -16,12 +18,17 @@ type BoxedFuture = Pin<Box<dyn Future<Output = ()> + Send>>;
 /// The schedules under way, oldest first.
 // SAFETY: the engine is entered by two threads only once they are allowed.
 static WAITING: Lock<Vec<BoxedFuture>> = unsafe { Lock::new(Vec::new()) };
-/// Whether there are any.
-static ANY: AtomicBool = AtomicBool::new(false);
+/// Their number.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 #[inline(always)]
 pub fn has_tasks() -> bool {
-    ANY.load(Relaxed)
+    count() > 0
+}
+
+#[inline(always)]
+pub(super) fn count() -> usize {
+    COUNT.load(Relaxed)
 }
 
 #[inline(never)]
@@ -29,7 +36,7 @@ fn start(mut schedule: BoxedFuture) {
     if with_waker(&mut false, |context| schedule.as_mut().poll(context)).is_pending() {
         let mut waiting = WAITING.lock();
         waiting.push(schedule);
-        ANY.store(true, Relaxed);
+        COUNT.store(waiting.len(), Relaxed);
     }
 }
 
@@ -38,7 +45,7 @@ fn start(mut schedule: BoxedFuture) {
 pub(super) fn poll_all() -> bool {
     // They run outside the lock, since they call the user's reductions, which may call MPI.
     let mut waiting = WAITING.lock();
-    ANY.store(false, Relaxed);
+    COUNT.store(0, Relaxed);
     let mut taken = std::mem::take(&mut *waiting);
     drop(waiting);
     let (before, mut moved) = (taken.len(), false);
@@ -46,7 +53,7 @@ pub(super) fn poll_all() -> bool {
     moved |= taken.len() < before;
     let mut waiting = WAITING.lock();
     taken.append(&mut waiting);
-    ANY.store(!taken.is_empty(), Relaxed);
+    COUNT.store(taken.len(), Relaxed);
     *waiting = taken;
     moved
 }
@@ -63,10 +70,63 @@ impl<T: Send + 'static> Task<T> {
     /// Runs a schedule as far as it gets now, and leaves the rest to progress.
     #[inline(always)]
     pub fn spawn(schedule: impl Future<Output = T> + Send + 'static) -> Self {
+        Self::spawn_on(schedule, None)
+    }
+
+    /// The same, but with a queue it does not start before the earlier schedules of that have ended.
+    #[inline(always)]
+    pub fn spawn_on(
+        schedule: impl Future<Output = T> + Send + 'static,
+        queue: Option<Arc<TaskQueue>>,
+    ) -> Self {
         // SAFETY: the engine is entered by two threads only once they are allowed.
         let [task, output] = unsafe { Twin::pair(TaskOutput { done: false.into(), value: Lock::new(None) }) };
-        start(Box::pin(Reporting { schedule, output }));
+        let schedule = Box::pin(Reporting { schedule, output });
+        match queue {
+            Some(queue) => queue.add(schedule),
+            None => start(schedule),
+        }
         Self(task)
+    }
+}
+
+/// Schedules that run one after another. Progress polls only the first, however many wait.
+pub struct TaskQueue(
+    /// Those behind the first, if there is a first.
+    Lock<Option<VecDeque<BoxedFuture>>>,
+);
+
+impl Default for TaskQueue {
+    fn default() -> Self {
+        // SAFETY: the engine is entered by two threads only once they are allowed.
+        Self(unsafe { Lock::new(None) })
+    }
+}
+
+impl TaskQueue {
+    #[inline(never)]
+    fn add(self: Arc<Self>, mut schedule: BoxedFuture) {
+        let mut waiting = self.0.lock();
+        match &mut *waiting {
+            Some(waiting) => return waiting.push_back(schedule),
+            none => *none = Some(VecDeque::new()),
+        }
+        drop(waiting);
+        start(Box::pin(std::future::poll_fn(move |context| {
+            while schedule.as_mut().poll(context).is_ready() {
+                context.waker().wake_by_ref();
+                let Some(next) = self.take_next() else { return Poll::Ready(()) };
+                schedule = next;
+            }
+            Poll::Pending
+        })));
+    }
+
+    fn take_next(&self) -> Option<BoxedFuture> {
+        let mut waiting = self.0.lock();
+        let next = waiting.as_mut()?.pop_front();
+        waiting.take_if(|_| next.is_none());
+        next
     }
 }
 

@@ -20,11 +20,14 @@ use crate::shm::Backoff;
 const ROUNDS_ON_OWN_LANE: u32 = 64;
 /// A round of progress takes as long as a cache line to cross, so a wait for one first looks so often without any.
 const BARE_POLLS: u32 = 32;
+/// While packets arrive, a round advances the lanes once more for so many tasks.
+const TASKS_AN_INTAKE: usize = 8;
 /// The least time between two [`Event::Housekeeping`]s.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
-/// A rank that does not sleep reads the clock for that only after so many failed tests, or so many yields.
-const TESTS_A_CHECK: u32 = 1024;
+/// A rank that does not sleep reads the clock for that only after so many yields.
 const YIELDS_A_CHECK: u32 = 64;
+/// A rank that spins looks once in so many rounds whether another has come to its CPU.
+const SPINS_A_LOOK: u32 = 64;
 
 /// The lanes, which belong to the layer of messages. The provided methods are compiled for that one type, so a round
 /// reaches its lanes with no dynamic dispatch.
@@ -70,7 +73,7 @@ pub fn set_progress(lanes: &'static dyn Progress) {
 }
 
 #[inline(always)]
-fn lanes() -> &'static dyn Progress {
+pub(super) fn lanes() -> &'static dyn Progress {
     *PROGRESS.get().expect("the engine is used before it is acquired")
 }
 
@@ -81,12 +84,23 @@ fn advance(progress: &(impl Progress + ?Sized), lanes: u32, backoff: Option<&Bac
     let thorough = backoff.is_some_and(Backoff::is_long);
     let mut moved = progress.advance_lanes(lanes, thorough);
     moved |= run_hooks(Event::Poll { is_spinning: backoff.is_some() && !thorough });
-    moved |= has_tasks() && task::poll_all();
+    if has_tasks() {
+        // Polling many tasks for each few packets would take the square of their number.
+        if moved && task::count() > TASKS_AN_INTAKE {
+            take_in_more(&|| progress.advance_lanes(lanes, false));
+        }
+        moved |= task::poll_all();
+    }
     if moved && threaded() {
         // It may have completed what another thread sleeps for.
         progress.engine().control.wakeup.wake();
     }
     moved
+}
+
+#[cold]
+fn take_in_more(advance_lanes: &dyn Fn() -> bool) {
+    (0..task::count() / TASKS_AN_INTAKE).for_each(|_| _ = advance_lanes());
 }
 
 /// The state of one wait.
@@ -100,9 +114,12 @@ impl WaitLoop {
     #[inline(always)]
     fn spin_or_yield(&mut self, engine: &Engine) {
         static YIELDS: AtomicU32 = AtomicU32::new(0);
-        self.pause(engine, engine.is_oversubscribed());
+        if self.backoff.rounds() % SPINS_A_LOOK == SPINS_A_LOOK - 1 {
+            engine.balance.arrive();
+        }
+        self.pause(engine, engine.is_crowded());
         if self.backoff.is_long() {
-            engine.balance.yielded(self.backoff.has_switched());
+            engine.note_yield(self.backoff.has_switched());
             if count(&YIELDS).is_multiple_of(YIELDS_A_CHECK) {
                 run_housekeeping();
             }
@@ -116,32 +133,33 @@ impl WaitLoop {
             return;
         }
         run_housekeeping();
-        let (is_long, is_oversubscribed) = (self.backoff.is_dormant(), engine.is_oversubscribed());
+        let (is_long, is_crowded) = (self.backoff.is_dormant(), engine.is_crowded());
         // One of several threads does not speak for its rank.
         let frees_cpu = is_long && !threaded();
         if frees_cpu {
             engine.long_sleepers.fetch_add(1, Relaxed);
         }
-        engine.balance.around_sleep(is_long, || self.pause(engine, is_oversubscribed));
+        engine.balance.around_sleep(is_long, || self.pause(engine, is_crowded));
+        engine.spread_out();
         if frees_cpu {
             engine.long_sleepers.fetch_sub(1, Relaxed);
         }
     }
 
     #[inline(always)]
-    fn pause(&mut self, engine: &Engine, is_oversubscribed: bool) {
+    fn pause(&mut self, engine: &Engine, is_crowded: bool) {
         let (backoff, wakeup) = (&mut self.backoff, &engine.control.wakeup);
         if activity::is_on() {
-            activity::measure_pause(backoff.rounds() == 0, &mut || backoff.pause(wakeup, is_oversubscribed));
+            activity::measure_pause(backoff.rounds() == 0, &mut || backoff.pause(wakeup, is_crowded));
         } else {
-            backoff.pause(wakeup, is_oversubscribed);
+            backoff.pause(wakeup, is_crowded);
         }
     }
 }
 
 /// Adds one, and gives the sum. Threads may lose counts, which only delays housekeeping.
 #[inline(always)]
-fn count(counter: &AtomicU32) -> u32 {
+pub(super) fn count(counter: &AtomicU32) -> u32 {
     let sum = counter.load(Relaxed).wrapping_add(1);
     counter.store(sum, Relaxed);
     sum
@@ -149,7 +167,7 @@ fn count(counter: &AtomicU32) -> u32 {
 
 /// Runs the housekeeping hooks, if that is due and no other thread is at it.
 #[inline(never)]
-fn run_housekeeping() {
+pub(super) fn run_housekeeping() {
     static LAST: Mutex<Option<Instant>> = Mutex::new(None);
     if let Ok(mut last) = LAST.try_lock()
         && last.get_or_insert_with(Instant::now).elapsed() >= HOUSEKEEPING
@@ -189,7 +207,7 @@ fn wait_with<T, P: Progress + ?Sized + 'static>(
 /// Whether neither another rank nor any work of this one's has a better use for a microsecond.
 #[inline(always)]
 fn may_poll_bare() -> bool {
-    !(engine().is_oversubscribed() || has_hooks(Point::Poll) || has_tasks() || activity::is_on())
+    !(engine().is_crowded() || has_hooks(Point::Poll) || has_tasks() || activity::is_on())
 }
 
 #[inline]
@@ -267,50 +285,4 @@ fn drive<F: Future>(future: F, polls_bare: bool) -> F::Output {
 #[inline]
 pub fn progress() -> bool {
     lanes().round()
-}
-
-/// The progress of a call that tests, and may be one turn of the user's own waiting loop.
-#[inline]
-pub fn poll() {
-    static FAILED_TESTS: AtomicU32 = AtomicU32::new(0);
-    if progress() {
-        return;
-    }
-    let engine = engine();
-    if engine.control.probe.is_asked() {
-        run_hooks(Event::FailedTest);
-    }
-    if count(&FAILED_TESTS).is_multiple_of(TESTS_A_CHECK) {
-        lanes().use_spare_time();
-        run_housekeeping();
-    }
-    share_cpu(engine);
-    if activity::is_on() {
-        activity::note_failed_test();
-    }
-}
-
-/// The progress of a call that works on shared memory, which moves nothing here and yet is no sign of a stall.
-pub fn poll_amid_work() {
-    if !progress() {
-        share_cpu(engine());
-    }
-}
-
-#[inline]
-fn share_cpu(engine: &Engine) {
-    if engine.is_oversubscribed() {
-        std::thread::yield_now();
-        engine.balance.yielded(true);
-    }
-}
-
-/// Looks, and if that gives nothing, polls and looks again.
-#[inline(always)]
-pub fn poll_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
-    issue_deferred();
-    look().or_else(|| {
-        poll();
-        look()
-    })
 }

@@ -7,12 +7,17 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
+use super::sync::STORE_DELAY;
 use super::wakeup::{Sleeper, Wakeup};
 
 /// Rounds of spinning while another thread wants this CPU, which may be the awaited rank: a few microseconds.
 pub const SPINS: u32 = 128;
 /// The same while none does. A reply that comes during a yield waits for the system call to end.
 const MOST_SPINS: u32 = 2048;
+/// The same beside a process that computes, from which a yield or a sleep gets the CPU back only after a time slice.
+const CONTENDED_SPINS: u32 = 1024;
+/// There, so many first sleeps are short. Each lets the kernel fetch a preempted rank to the idle CPU.
+const SHORT_SLEEPS: u32 = 12;
 /// A yield that lasts so long has let another thread run.
 const SWITCH: Duration = Duration::from_micros(4);
 /// How long a thread with a CPU of its own yields. Waking it costs about a hundredth of this.
@@ -65,8 +70,8 @@ enum BackoffStage {
     Spinning,
     /// Since a reading of the [`clock`]. The last yield has `switched` if it let another thread run.
     Yielding { since: Duration, switched: bool },
-    /// With the wake-up armed.
-    Sleeping(Sleeper),
+    /// With the wake-up armed. So many more sleeps are to be short.
+    Sleeping(Sleeper, u32),
 }
 
 impl Backoff {
@@ -118,10 +123,10 @@ impl Backoff {
     /// Whether the next pause is a sleep that follows some milliseconds of them, with no wake-up.
     #[inline(always)]
     pub fn is_dormant(&self) -> bool {
-        matches!(&self.stage, BackoffStage::Sleeping(sleeper) if sleeper.has_slept_long())
+        matches!(&self.stage, BackoffStage::Sleeping(sleeper, _) if sleeper.has_slept_long())
     }
 
-    /// Pauses, for longer the longer nothing has moved. With `crowded`, ranks outnumber CPUs.
+    /// Pauses, for longer the longer nothing has moved. With `crowded`, another rank needs this CPU.
     #[inline(always)]
     pub fn pause(&mut self, wakeup: &Wakeup, crowded: bool) {
         self.rounds = self.rounds.saturating_add(1);
@@ -137,14 +142,16 @@ impl Backoff {
         match self.stage {
             BackoffStage::Spinning => self.stage = yield_or_arm(wakeup, clock(), crowded),
             BackoffStage::Yielding { since, .. } => self.stage = yield_or_arm(wakeup, since, crowded),
-            BackoffStage::Sleeping(ref mut sleeper) => {
-                sleeper.sleep(wakeup, if self.polling { LONGEST_POLLING_SLEEP } else { LONGEST_SLEEP });
+            BackoffStage::Sleeping(ref mut sleeper, ref mut short) => {
+                let longest = if self.polling { LONGEST_POLLING_SLEEP } else { LONGEST_SLEEP };
+                *short = short.saturating_sub(1);
+                sleeper.sleep(wakeup, if *short > 0 { STORE_DELAY } else { longest });
             }
         }
     }
 }
 
-fn clock() -> Duration {
+pub fn clock() -> Duration {
     ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from)
 }
 
@@ -152,18 +159,34 @@ fn clock() -> Duration {
 fn yield_or_arm(wakeup: &Wakeup, since: Duration, crowded: bool) -> BackoffStage {
     let limit = if crowded { CROWDED_YIELD_TIME * SLACK.load(Relaxed) } else { YIELD_TIME };
     let before = clock();
-    if before - since >= limit || before < Duration::from_nanos(NO_YIELD_BEFORE.load(Relaxed)) {
-        return BackoffStage::Sleeping(Sleeper::new(wakeup));
+    if before - since >= limit {
+        return BackoffStage::Sleeping(Sleeper::new(wakeup), 0);
+    }
+    match try_yield(before, crowded) {
+        Some(switched) => BackoffStage::Yielding { since, switched },
+        None => BackoffStage::Sleeping(Sleeper::new(wakeup), if crowded { 0 } else { SHORT_SLEEPS }),
+    }
+}
+
+/// Yields unless that has been costly of late, and says whether another thread has run. `before` is the [`clock`] now.
+pub fn try_yield(before: Duration, crowded: bool) -> Option<bool> {
+    if before < Duration::from_nanos(NO_YIELD_BEFORE.load(Relaxed)) {
+        return None;
     }
     std::thread::yield_now();
     let after = clock();
     let cost = after - before;
     let (spins, alone) = (SPIN_LIMIT.load(Relaxed), cost < SWITCH);
-    let suited = if alone { (spins + SPINS).min(MOST_SPINS) } else { SPINS };
+    let is_costly = cost >= COSTLY_YIELD * SLACK.load(Relaxed);
+    let suited = match (alone, is_costly) {
+        (true, _) => (spins + SPINS).min(MOST_SPINS),
+        (_, true) => CONTENDED_SPINS,
+        _ => SPINS,
+    };
     if suited != spins {
         SPIN_LIMIT.store(suited, Relaxed);
     }
-    if cost < COSTLY_YIELD * SLACK.load(Relaxed) {
+    if !is_costly {
         CHEAP_YIELDS.set(CHEAP_YIELDS.get().saturating_add(1));
     } else {
         let cheap = CHEAP_YIELDS.replace(0);
@@ -173,7 +196,7 @@ fn yield_or_arm(wakeup: &Wakeup, since: Duration, crowded: bool) -> BackoffStage
         REPEATS.store(repeats, Relaxed);
         NO_YIELD_BEFORE.store((after + no_yield_time(cost, repeats)).as_nanos() as u64, Relaxed);
     }
-    BackoffStage::Yielding { since, switched: !alone }
+    Some(!alone)
 }
 
 /// One costly yield may be a passing task. A few may be a rank that computes for a while, so the time grows by steps.

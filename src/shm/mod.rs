@@ -27,7 +27,7 @@ pub mod sync;
 mod wakeup;
 
 pub use allocator::{Allocator, FreeList, LockedAllocator};
-pub use backoff::{Backoff, SPINS};
+pub use backoff::{Backoff, SPINS, clock, try_yield};
 pub use doorbell::{Announced, Doorbell, DoorbellEntry, Silenced};
 pub use layout::{Bytes, Field, LINE_PAIR, LayoutBuilder, Padded, Shared};
 pub use reply_slot::{PairSide, ReplySlot};

@@ -8,7 +8,7 @@ use super::context::RemoteAddress;
 use super::{Atomic, Call, Context, ContextRef, RawBytes, RawWord, Strides, Word, WordOp};
 use super::{SymmetricAddress, address, remote};
 use crate::base::copy::LINE;
-use crate::runtime::{issue_deferred, may_be_deferred};
+use crate::runtime::{issue_deferred, may_be_deferred, note_read};
 use crate::transport::ofi::Pace;
 use crate::transport::rma::{self, Chain, Transfer};
 
@@ -151,6 +151,7 @@ pub fn get_word<W: Word>(ctx: impl ContextRef, source: SymmetricAddress, pe: i32
         get(ctx, RawBytes::of_mut(&mut word), source, pe, call);
         word[0]
     }
+    note_read(source.as_ptr().addr() ^ pe as usize);
     match ctx.direct(source, 1, pe).filter(|_| !may_be_deferred()) {
         Some(target) => target.fetch(Atomic::Load),
         None => slow(ctx.context(), source, pe, call),
@@ -161,6 +162,7 @@ pub fn get_word<W: Word>(ctx: impl ContextRef, source: SymmetricAddress, pe: i32
 #[inline(always)]
 pub fn get(ctx: impl ContextRef, dest: RawBytes, source: SymmetricAddress, pe: i32, call: Call) {
     issue_deferred();
+    note_read(source.as_ptr().addr() ^ pe as usize);
     let len = dest.size();
     if len > 0 {
         if let Some(constant) = constant(ctx, source, len, pe) {
@@ -214,6 +216,7 @@ pub fn get_words<W: Word>(
     call: Call,
 ) {
     issue_deferred();
+    note_read(source.as_ptr().addr() ^ pe as usize);
     if !words.is_empty() {
         match ctx.locate(source, words.len(), pe, call) {
             Local(target) => target.load_words(words),
@@ -303,6 +306,9 @@ pub fn fetch<W: Word>(
     pe: i32,
     call: Call,
 ) -> W {
+    if !matches!(atomic, Atomic::Update(WordOp::Add, _)) {
+        note_read(dest.as_ptr().addr() ^ pe as usize);
+    }
     match ctx.direct(dest, 1, pe).filter(|_| !may_be_deferred()) {
         Some(target) => target.fetch(atomic),
         None => fetch_slow(ctx.context(), dest, atomic, pe, call),

@@ -17,7 +17,7 @@ pub fn wait<T>(
 ) -> T {
     runtime::issue_deferred();
     // Nothing else advances meanwhile, so this stands in only for the first, spinning part of a wait.
-    for _ in 0..if engine().is_oversubscribed() { 1 } else { SPINS } {
+    for _ in 0..if engine().is_crowded() { 1 } else { SPINS } {
         if let Some(value) = look() {
             return value;
         }

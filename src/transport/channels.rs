@@ -59,7 +59,7 @@ impl Transport {
 }
 
 /// Names the receiving end of the channel from a peer, within a lane.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Rx {
     /// The channel with this index in the [`PollSet`].
     Shm(u32),

@@ -75,6 +75,13 @@ fn short_calls_on_one_subgroup_take_one_round() {
 }
 
 #[test]
+fn ranks_that_take_different_ways_through_one_call_agree() {
+    for ranks in [2, 3, 5] {
+        job(ranks, "mixed_blocks").run().succeeds();
+    }
+}
+
+#[test]
 fn single_copies_give_the_same_results_or_fall_back() {
     let flat = tuned(job(4, "collectives").args(COUNTS), "flat", "single-copy", 64, 8192);
     assert_eq!(flat.counted("single-copy") > 0, crate::kernel_copy::kernel_copies());

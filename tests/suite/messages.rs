@@ -106,3 +106,19 @@ fn a_bad_rank_ends_the_job_naming_the_call_and_the_argument() {
 fn truncation_ends_the_job_naming_both_lengths() {
     play(2, "protocols", "fatal_truncation").fails().says("MPI_Wait").says("12").says("8").says("rank 1");
 }
+
+#[test]
+fn a_probe_sees_past_a_backlog_and_waitany_takes_each_of_many_once() {
+    job(2, "long_lists").run().succeeds();
+}
+
+#[test]
+fn every_call_that_programs_poll_gives_way_to_a_rank_on_the_same_cpu() {
+    job(2, "polling").run().succeeds();
+}
+
+#[test]
+fn tens_of_thousands_of_each_kind_of_object_can_be_alive_at_once() {
+    let objects = crate::support::build("bench/objects.c", &[]);
+    crate::support::rmpirun().args(["-n", "2"]).arg(objects).arg("20000").run().succeeds().prints("partitions");
+}

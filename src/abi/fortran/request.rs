@@ -58,7 +58,7 @@ pub fn attach_copies(handle: &mut MPI_Request, copies: Vec<SectionCopy>) -> Resu
             own.is_active = true;
             Ok(polled(Arc::clone(&shared)))
         };
-        Operation::new(RequestKind::Persistent(Mutex::new(Box::new(restart))), None, None)
+        Operation::new(RequestKind::Persistent(Box::new(restart)), None, None)
     } else {
         Operation::running(polled(shared), None)
     };

@@ -65,6 +65,19 @@ impl From<Array<i64>> for CountArray {
 
 impl CountArray {
     /// # Safety
+    /// As for [`Array::read`], with more than `index` elements.
+    #[inline(always)]
+    pub unsafe fn get(self, index: usize) -> Result<i64> {
+        // SAFETY: the caller vouches for the elements.
+        unsafe {
+            Ok(match self {
+                Self::Int(array) => array.read(index + 1)?[index].into(),
+                Self::Long(array) => array.read(index + 1)?[index],
+            })
+        }
+    }
+
+    /// # Safety
     /// As for [`Array::read`].
     pub unsafe fn read<'a>(self, len: usize) -> Result<Cow<'a, [i64]>> {
         // SAFETY: the caller vouches for the elements.

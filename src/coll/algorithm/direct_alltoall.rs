@@ -6,6 +6,7 @@
 //! - **Restrictions:** even blocks.
 //! - **Cost:** one round for each cell of a block. Each byte is copied twice.
 
+use super::direct_listed::Remainder;
 use super::prelude::*;
 use super::single_copy::{Movement, try_moving};
 use super::{bruck, node_aggregation, pairwise_exchange};
@@ -60,7 +61,13 @@ async fn by_messages(op: &mut Traversal<'_>, how: AlltoallAlgorithm, args: Allto
         AlltoallAlgorithm::PairwiseExchange => {
             let even = |all| Blocks::Even { all: Buffer::clone(all), each: args.each };
             let send = (!args.in_place).then(|| even(args.send));
-            pairwise_exchange::exchange(op.messenger, send.as_ref(), &even(args.receive), false).await?;
+            pairwise_exchange::exchange(
+                op.messenger,
+                send.as_ref(),
+                &even(args.receive),
+                (&Remainder::ALL, false),
+            )
+            .await?;
         }
     }
     op.end().await

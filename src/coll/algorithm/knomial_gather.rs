@@ -38,6 +38,18 @@ pub async fn allgather(
     if try_moving(&mut op, Movement::Allgather { mine: unplaced.unwrap_or(&block), blocks }).await? {
         return op.end().await;
     }
+    if let Some(level) = op.path.flat().filter(|_| total <= op.choice.fragment) {
+        // One round, with the same posts as below.
+        let (exchange, members) = (&mut op.exchanges[level.exchange], &level.subgroup.members);
+        exchange.post_buffer(Readers::All, unplaced.unwrap_or(&block)).await?;
+        unplaced.inspect(|mine| transfer(&block, mine));
+        for member in exchange.others() {
+            let block = blocks.get(members[member].index());
+            transfer(&block, &exchange.read(member, block.len()).await?);
+        }
+        exchange.next_round();
+        return op.end().await;
+    }
     let data = op.tree.in_leaf_order(blocks);
     for level in op.path.levels() {
         gather_level(&mut op, level, &data, level.readers(Readers::All), unplaced.take()).await?;

@@ -4,7 +4,7 @@
 //!
 //! | where | files |
 //! |---|---|
-//! | one subgroup on a board | `one_round`, `sliced_reduce`, `direct_alltoall` |
+//! | one subgroup on a board | `one_round`, `sliced_reduce`, `direct_alltoall`, `direct_listed`, `direct_scan` |
 //! | up and down the hierarchy | `single_copy`, `knomial_bcast`, `knomial_reduce`, `knomial_gather`, `node_aggregation` |
 //! | among the nodes' leaders | `recursive_doubling`, `binomial_tree`, `rabenseifner`, `scatter_allgather` |
 //! | by messages among all ranks | `bruck`, `pairwise_exchange`, `recursive_doubling_scan`, `linear` |
@@ -13,6 +13,8 @@
 mod binomial_tree;
 mod bruck;
 pub mod direct_alltoall;
+pub mod direct_listed;
+pub mod direct_scan;
 pub mod intercomm;
 pub mod knomial_bcast;
 pub mod knomial_gather;
@@ -24,7 +26,7 @@ pub mod pairwise_exchange;
 pub mod prelude;
 mod rabenseifner;
 mod recursive_doubling;
-pub mod recursive_doubling_scan;
+mod recursive_doubling_scan;
 mod scatter_allgather;
 pub mod single_copy;
 mod sliced_reduce;

@@ -2,11 +2,12 @@
 //!
 //! - **Source:** Thakur, Rabenseifner and Gropp, "Optimization of Collective Communication Operations in MPICH", 2005.
 //!   Here the partners of step `s` are the ranks that sum to `s`, so in place a block has left before it is replaced.
-//! - **Chosen** for alltoallv and alltoallw, and for an alltoall that no other algorithm suits.
+//! - **Chosen** for what `direct_listed` leaves of alltoallv and alltoallw, and for an alltoall that no other algorithm suits.
 //! - **Restrictions:** one group.
 //! - **Cost:** p − 1 messages from each rank, 32 at a time. A large team adds an allreduce of one word to alltoallv and
 //!   alltoallw, and sends no empty block.
 
+use super::direct_listed::{Flow, Remainder, post_short};
 use super::knomial_reduce;
 use super::prelude::*;
 use crate::datatype::{Named, Op};
@@ -27,8 +28,17 @@ pub async fn alltoallv(
     send: Option<&Blocks<'_>>,
     receive: &Blocks<'_>,
 ) -> Result<()> {
-    let skips_empty = agree_on_empty(guard, send.unwrap_or(receive), receive).await?;
-    exchange(guard.within(), send, receive, skips_empty).await
+    let (check, me) = (receive.size_check(), guard.team().rank().index());
+    let left = post_short(guard, Flow::All { send: send.unwrap_or(receive), receive }, check).await?;
+    let skips_empty =
+        left.is_all() && Box::pin(agree_on_empty(guard, send.unwrap_or(receive), receive)).await?;
+    let messenger = guard.within();
+    let outcome = if left.is_empty() {
+        send.map_or(Ok(()), |send| check.deliver(&receive.get(me), &send.get(me)))
+    } else {
+        Box::pin(exchange(messenger, send, receive, (&left, skips_empty))).await
+    };
+    outcome.and(left.outcome)
 }
 
 /// Finds out whether the two ranks of each block agree that it is empty, where that is worth a reduction. Each rank
@@ -47,22 +57,25 @@ async fn agree_on_empty(guard: &mut TeamGuard<'_>, send: &Blocks<'_>, receive: &
     Ok(sum == [0])
 }
 
+/// The blocks that are left, and whether the empty ones among them are skipped.
+type Wanted<'a> = (&'a Remainder, bool);
+
 /// An empty block is a message like any other, whose receiver compares the sizes, unless all ranks agree to skip those.
 pub(super) async fn exchange(
     messenger: StepMessenger<'_>,
     send: Option<&Blocks<'_>>,
     receive: &Blocks<'_>,
-    skips_empty: bool,
+    wanted: Wanted<'_>,
 ) -> Result<()> {
     let own = send.map(|send| [receive, send].map(|blocks| blocks.get(messenger.me().index())).into());
-    receive.size_check().deliver_during(own, with_others(messenger, send, receive, skips_empty)).await
+    receive.size_check().deliver_during(own, with_others(messenger, send, receive, wanted)).await
 }
 
 async fn with_others(
     messenger: StepMessenger<'_>,
     send: Option<&Blocks<'_>>,
     receive: &Blocks<'_>,
-    skips_empty: bool,
+    (left, skips_empty): Wanted<'_>,
 ) -> Result<()> {
     let (me, size, check) = (messenger.me().index(), messenger.group.size(), receive.size_check());
     let mut outcome = Ok(());
@@ -80,8 +93,11 @@ async fn with_others(
             (Vec::with_capacity(partners.len()), Vec::with_capacity(partners.len()));
         for (index, &other) in partners.iter().enumerate() {
             let outgoing = send.map_or_else(|| copies[index].get().clone(), |send| send.get(other));
-            for (list, block) in [(&mut sends, outgoing), (&mut receives, receive.get(other))] {
-                list.extend((!skips_empty || !block.is_empty()).then_some((Rank::at(other), block)));
+            let (rank, is_sent) = (Rank::at(other), left.sends(&outgoing));
+            for (list, block, is_left) in
+                [(&mut sends, outgoing, is_sent), (&mut receives, receive.get(other), left.receives(rank))]
+            {
+                list.extend((is_left && (!skips_empty || !block.is_empty())).then_some((rank, block)));
             }
         }
         outcome = outcome.and(messenger.exchange(&sends, &receives, check).await);

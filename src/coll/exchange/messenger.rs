@@ -155,10 +155,24 @@ impl<'a> StepMessenger<'a> {
         receives: &[PartnerBuffer<'_>],
         check: SizeCheck,
     ) -> Result<()> {
+        self.exchange_each(sends.iter().cloned(), receives.iter().cloned(), check).await
+    }
+
+    /// The same for transfers that are not listed yet. The sends start first, since peers wait for those.
+    pub(in crate::coll) async fn exchange_each<'b>(
+        &self,
+        sends: impl Iterator<Item = PartnerBuffer<'b>>,
+        receives: impl Iterator<Item = PartnerBuffer<'b>>,
+        check: SizeCheck,
+    ) -> Result<()> {
         // SAFETY: as in `sendrecv`.
-        let (receiving, sending): (Vec<_>, Vec<_>) = unsafe {
-            let receiving = receives.iter().map(|(from, data)| (*from, data.len(), self.irecv(*from, data)));
-            (receiving.collect(), sends.iter().map(|(to, data)| (*to, self.isend(*to, data))).collect())
+        let (sending, receiving) = unsafe {
+            let sending = sends.map(|(to, data)| (to, self.isend(to, &data)));
+            let sending = Vec::from_iter(sending.filter(|(_, request)| !request.is_inactive()));
+            (
+                sending,
+                Vec::from_iter(receives.map(|(from, data)| (from, data.len(), self.irecv(from, &data)))),
+            )
         };
         self.complete_all(sending, receiving, check).await
     }

@@ -41,6 +41,11 @@ impl Operands {
         self.addresses[member] = address;
     }
 
+    #[inline(always)]
+    pub fn get(&self, member: usize) -> *mut u8 {
+        self.addresses[member]
+    }
+
     /// The start of a contiguous buffer of at least `len` bytes.
     #[inline(always)]
     pub fn address(buffer: &Buffer<'_>, len: usize) -> *mut u8 {

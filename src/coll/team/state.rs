@@ -24,7 +24,7 @@ use crate::job::tuning::{Choice, Tuning};
 use crate::p2p::JobRefs;
 use crate::p2p::inquiry::{self, CollectiveId};
 use crate::p2p::pending::{self, Pending};
-use crate::runtime::{Context, Engine, Hook, Point, block_on, engine, until};
+use crate::runtime::{Context, Engine, Hook, Point, TaskQueue, block_on, engine, until};
 
 /// The part of a context that carries its collectives.
 const COLLECTIVES: u64 = 1;
@@ -109,6 +109,8 @@ pub struct Team {
     maker: u32,
     notes: Mutex<Notes>,
     nonblocking: OnceLock<Arc<Team>>,
+    /// The tasks of operations that were started behind another.
+    queue: OnceLock<Arc<TaskQueue>>,
     /// It outlives `paths`, which reaches into the memory of these jobs.
     foreign_jobs: JobRefs,
 }
@@ -201,6 +203,7 @@ impl Team {
             maker: calls::current(&engine.control.status.call),
             notes: Default::default(),
             nonblocking: OnceLock::new(),
+            queue: OnceLock::new(),
             foreign_jobs,
         });
         registry.live.insert(team.id, Arc::downgrade(&team));
@@ -342,6 +345,13 @@ impl Team {
         own.call_log
             .write(CollectiveCall { context, number: number as u32, digest, function, root, bytes }.encode());
         SequenceNumber { team: self.id, number, digest }
+    }
+
+    /// The queue for the task of the operation that has just been numbered, unless that may run now.
+    #[inline(always)]
+    pub fn queue_for(&self, number: &SequenceNumber) -> Option<Arc<TaskQueue>> {
+        (self.serving.load(Acquire) != number.number)
+            .then(|| Arc::clone(self.queue.get_or_init(Arc::default)))
     }
 
     /// Waits until the operations before a number have ended here.

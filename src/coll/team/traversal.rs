@@ -4,6 +4,7 @@
 //! have in common.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use crate::base::copy::StoreTuner;
 use crate::base::counters::{Counter, count};
@@ -25,6 +26,8 @@ use crate::runtime::Engine;
 pub struct PathLevel {
     pub subgroup: Subgroup,
     pub tree: ReductionTree,
+    /// Those of this rank's inclusive and exclusive scans.
+    pub prefix_trees: [OnceLock<ReductionTree>; 2],
     /// Its index among the team's exchanges.
     pub exchange: usize,
     /// Whether it is the root level of the hierarchy.
@@ -223,7 +226,7 @@ impl PathCache {
                 self.exchanges.len() - 1
             });
             let (tree, is_root) = (ReductionTree::new(&subgroup.joins), holds_all(&subgroup));
-            PathLevel { subgroup, tree, exchange, is_root }
+            PathLevel { subgroup, tree, prefix_trees: Default::default(), exchange, is_root }
         }));
         let top = levels.last().filter(|level| level.is_root).map(|level| &level.subgroup);
         let leaders = hierarchy.node_leaders();
@@ -275,6 +278,12 @@ impl<'a> Traversal<'a> {
         let me = self.path.leads_node?;
         count(Counter::StepsOnNetwork);
         Some(Leaders::new(self.messenger, &self.path.root_level, me))
+    }
+
+    /// The only level, if it holds the whole team and the operation has [started](Self::start) on its board.
+    #[inline(always)]
+    pub fn level_on_board(&mut self) -> Option<&'a PathLevel> {
+        self.path.flat().filter(|level| self.exchanges[level.exchange].board().is_some())
     }
 
     /// Its scratch space, and the tuner for what it pushes into other ranks' buffers.

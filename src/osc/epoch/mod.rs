@@ -6,7 +6,6 @@ mod active;
 mod flush;
 mod passive;
 
-use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
@@ -58,19 +57,7 @@ impl Epochs {
 
     #[inline(always)]
     fn tick(&self, needs_flush: &AtomicBool, threaded: bool) {
-        thread_local!(static TICKS: Cell<u32> = const { Cell::new(0) });
-        #[inline(never)]
-        fn tick_of_thread() -> u32 {
-            TICKS.replace(TICKS.get().wrapping_add(1))
-        }
-        let ticks = if threaded {
-            tick_of_thread()
-        } else {
-            let ticks = self.ticks.load(Relaxed).wrapping_add(1);
-            self.ticks.store(ticks, Relaxed);
-            ticks
-        };
-        if ticks.is_multiple_of(POLLING_PERIOD) {
+        if runtime::tick(&self.ticks, threaded).is_multiple_of(POLLING_PERIOD) {
             if needs_flush.load(Relaxed) {
                 timer::look_at_all();
             }

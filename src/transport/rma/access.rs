@@ -356,6 +356,16 @@ impl TargetArray<'_> {
         let (OpenKey { base, pages, address: first, .. }, mut at) = (self.key, 0);
         self.ty.for_each_run(0, len, |offset, len| {
             let start = self.address.wrapping_add_signed(offset) - first;
+            if pages.start <= start && start + len <= pages.end {
+                // SAFETY: the run is mapped, and the buffer has as many bytes left.
+                unsafe {
+                    match transfer {
+                        Transfer::Put(own) => own.pack(at, base.wrapping_add(start), len),
+                        Transfer::Get(own) => own.unpack(at, base.wrapping_add(start), len),
+                    }
+                }
+                return at += len;
+            }
             let [low, high] = [pages.start, pages.end].map(|edge| edge.clamp(start, start + len));
             for part in [start..low, low..high, high..start + len].into_iter().filter(|part| !part.is_empty())
             {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 
 use super::request::{HEADER, RequestHeader, Verb, WORD};
 use super::timer::{Age, Found};
@@ -112,24 +112,30 @@ impl<P: Path> Batcher<P> {
         Self { batch: Batch::default(), path }
     }
 
-    /// Adds a request, whose operands `fill` writes. It fetches if it has a `result`.
+    /// Adds a request, whose operands are the packed bytes of a buffer from `at` on. It fetches if it has a `result`.
     #[inline(always)]
-    fn push(&mut self, header: RequestHeader, result: Option<ReplyRange>, fill: impl FnOnce(&mut [u8])) {
+    fn push(&mut self, header: RequestHeader, result: Option<ReplyRange>, operands: &Buffer<'_>, at: usize) {
         let (batch, len) = (&mut self.batch, header.operand_bytes());
         let requests = batch.requests().len() + HEADER + len.next_multiple_of(WORD);
         if !P::fits(requests, batch.reply_len + header.reply_bytes()) {
             self.path.make_room(batch);
         }
         batch.last_update = 0;
-        match header.encode_short() {
-            Some(short) => batch.words.extend([short, 0]),
-            None => {
-                batch.words.extend(header.encode());
-                batch.words.resize(batch.words.len() + len.div_ceil(WORD), 0);
+        let words = match header.encode_short() {
+            Some(short) => (batch.words.push(short), 1).1,
+            None => (batch.words.extend(header.encode()), len.div_ceil(WORD)).1,
+        };
+        assert!(len <= words * WORD && (len == 0 || at + len <= operands.len()));
+        batch.words.reserve(words);
+        let room = &mut batch.words.spare_capacity_mut()[..words];
+        room.last_mut().map(|padded| padded.write(0));
+        // SAFETY: the range is within the buffer, and with the zeroes it fills the room.
+        unsafe {
+            if len > 0 {
+                operands.pack(at, room.as_mut_ptr().cast(), len);
             }
+            batch.words.set_len(batch.words.len() + words);
         }
-        let start = batch.words.len() - len.div_ceil(WORD);
-        fill(&mut cast_slice_mut(&mut batch.words[start..])[..len]);
         batch.results.extend(result);
         batch.reply_len += header.reply_bytes();
     }
@@ -145,7 +151,7 @@ impl<P: Path> Batcher<P> {
             let (address, len) = (address + (at - run.start), P::LONGEST.min(run.end - at));
             let result = transfer.destination(at, len);
             let header = RequestHeader::copy(result.is_some(), address, len);
-            self.push(header, result, |to| pack(transfer.buffer(), at, to));
+            self.push(header, result, transfer.buffer(), at);
         }
     }
 
@@ -167,7 +173,7 @@ impl<P: Path> Batcher<P> {
             let (verb, fetches) = (Verb::Accumulate, result.is_some());
             let header = RequestHeader { verb, code, operands: times as u8, fetches, address, len };
             let result = result.map(|result| ReplyRange::new(result, at, len));
-            self.push(header, result, |to| pack(operands, at * times, to));
+            self.push(header, result, operands, at * times);
             at += len;
         });
     }
@@ -179,21 +185,21 @@ impl<P: Path> Batcher<P> {
         let short = header.encode_short();
         match self.batch.words.last_mut() {
             Some(last) if short == Some(self.batch.last_update) => *last = op.combine(*last, value.into()),
-            _ => self.push(header, None, |to| to.copy_from_slice(bytemuck::bytes_of(&value))),
+            _ => self.push(header, None, &Buffer::of_mut(&mut [value]), 0),
         }
         self.batch.last_update = short.unwrap_or(0);
     }
 
     /// Runs an atomic on a word. `old` gets what that held.
     pub fn fetch<W: Word>(&mut self, address: usize, atomic: Atomic<W>, old: &Buffer<'static>) {
-        let operands = match atomic {
+        let mut operands = match atomic {
             Atomic::Load => [W::zeroed(); 2],
             Atomic::Update(_, value) => [value; 2],
             Atomic::CompareSwap(expected, new) => [expected, new],
         };
         let (header, old) =
             (atomic_header(atomic, true, address, size_of::<W>()), ReplyRange::new(old, 0, size_of::<W>()));
-        self.push(header, Some(old), |to| to.copy_from_slice(&cast_slice(&operands)[..to.len()]));
+        self.push(header, Some(old), &Buffer::of_mut(&mut operands), 0);
     }
 
     /// Stores words, each atomically.
@@ -201,7 +207,8 @@ impl<P: Path> Batcher<P> {
         let pieces = cast_slice::<W, u8>(words).chunks(P::LONGEST);
         for (address, piece) in (address..).step_by(P::LONGEST).zip(pieces) {
             let header = atomic_header(Atomic::Update(WordOp::Set, W::zeroed()), false, address, piece.len());
-            self.push(header, None, |to| to.copy_from_slice(piece));
+            // SAFETY: it is only read.
+            self.push(header, None, &unsafe { Buffer::of(piece) }, 0);
         }
     }
 
@@ -210,7 +217,7 @@ impl<P: Path> Batcher<P> {
         for at in (0..into.len()).step_by(P::LONGEST) {
             let len = P::LONGEST.min(into.len() - at);
             let header = atomic_header(Atomic::<W>::Load, true, address + at, len);
-            self.push(header, Some(ReplyRange::new(into, at, len)), |_| {});
+            self.push(header, Some(ReplyRange::new(into, at, len)), &Buffer::empty(), 0);
         }
     }
 }
@@ -219,13 +226,4 @@ impl<P: Path> Batcher<P> {
 fn atomic_header<W>(atomic: Atomic<W>, fetches: bool, address: usize, len: usize) -> RequestHeader {
     let (op, operands) = atomic.encode();
     RequestHeader { verb: Verb::Atomic, code: [op, size_of::<W>() as u8, 0], operands, fetches, address, len }
-}
-
-#[inline(always)]
-fn pack(buffer: &Buffer<'_>, at: usize, to: &mut [u8]) {
-    if !to.is_empty() {
-        assert!(at + to.len() <= buffer.len());
-        // SAFETY: the range is within the buffer, and `to` is borrowed exclusively.
-        unsafe { buffer.pack(at, to.as_mut_ptr(), to.len()) }
-    }
 }

@@ -115,8 +115,37 @@ fn copy_group(
         let here = if header.fetches { room.as_mut_ptr().cast_const() } else { operands.as_ptr() };
         ranges.push(here.expose_provenance(), header.address, header.len);
     }
-    // SAFETY: a put reads its operands, and a get writes its part of the reply.
-    unsafe { memory.copy(way, &ranges.sides[0], &ranges.sides[1]) == ranges.bytes }
+    let [here, there] = &ranges.sides;
+    // SAFETY: a put reads its operands, and a get writes its part of the reply, in which its ranges are one.
+    unsafe {
+        way == CopyDirection::Read && here.len() == 1 && read_with_gaps(memory, here[0], there)
+            || memory.copy(way, here, there) == ranges.bytes
+    }
+}
+
+/// Reads ranges that lie close together as one, since the kernel pins a page for each. Says whether it has.
+///
+/// # Safety
+/// `here` may be written, and has as many bytes as those ranges.
+unsafe fn read_with_gaps(memory: &impl PrivateMemory, here: iovec, there: &[iovec]) -> bool {
+    /// Pinning a page takes as long as copying so many bytes.
+    const PIN_AS_BYTES: usize = 2048;
+    let low = there.iter().map(|it| it.iov_base.addr()).min().unwrap_or(0);
+    let span = there.iter().map(|it| it.iov_base.addr() + it.iov_len - low).max().unwrap_or(0);
+    if there.len() < 3 || span > here.iov_len + there.len() * PIN_AS_BYTES {
+        return false;
+    }
+    let (mut stage, mut to) = (Vec::<u8>::with_capacity(span), here.iov_base.cast::<u8>());
+    let whole = range(stage.as_mut_ptr().expose_provenance(), span);
+    // SAFETY: the stage has room for the span, and each range lies within that.
+    unsafe {
+        let is_read = memory.copy(CopyDirection::Read, &[whole], &[range(low, span)]) == span;
+        for part in there.iter().filter(|_| is_read) {
+            to.copy_from_nonoverlapping(stage.as_ptr().add(part.iov_base.addr() - low), part.iov_len);
+            to = to.add(part.iov_len);
+        }
+        is_read
+    }
 }
 
 /// Under the group's lock: reads all that it spans, updates that copy, and writes back what changed. If only part of

@@ -90,7 +90,7 @@ impl LocalTarget for Neighbor {
     }
 
     fn is_oversubscribed(&self) -> bool {
-        engine().is_oversubscribed()
+        engine().is_crowded()
     }
 
     fn wait(&self, how: Waiting, ready: &mut dyn FnMut() -> bool) -> Outcome {

@@ -27,6 +27,7 @@ mod mailbox_state;
 #[cfg(test)]
 mod protocol_tests;
 mod queue;
+mod region_tree;
 mod regions;
 mod remote;
 mod request;

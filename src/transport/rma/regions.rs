@@ -1,17 +1,20 @@
 //! Memory that is exposed region by region, under one key.
 //!
-//! Its owner keeps a sorted table in shared memory. An origin looks a region up there once, so that it can
-//! refuse a stray address and map what can be mapped, and remembers it until anything is detached.
+//! Its owner keeps a [tree](super::region_tree) of them in shared memory. An origin looks a region up there once, so that it can
+//! refuse a stray address and map what can be mapped, and looks again only after something has been detached.
 
 use std::cell::UnsafeCell;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::execute::{Registration, address_of};
+use super::region_tree::{Node, Region, RegionTree, first_after};
 use super::server::Server;
-use crate::base::error::error;
+use crate::base::error::{ensure, error};
 use crate::base::{Peer, Result};
 use crate::datatype::Buffer;
 use crate::runtime::engine;
@@ -23,7 +26,7 @@ use crate::shm::{LINE_PAIR, Shared, SpinLock};
 pub struct RegionDirectory {
     /// Guards `table` and the table itself.
     lock: SpinLock,
-    /// Where it is, and the number of regions in it.
+    /// Where it is, and the number of its nodes.
     table: UnsafeCell<(SharedAddress, usize)>,
     detached: AtomicU64,
 }
@@ -33,44 +36,34 @@ unsafe impl Shared for RegionDirectory {}
 // SAFETY: the cell is used under the lock.
 unsafe impl Sync for RegionDirectory {}
 
-#[derive(Clone, Copy, PartialEq)]
-#[repr(C)]
-struct Region {
-    start: usize,
-    end: usize,
-    shared: SharedAddress,
-}
-
 /// The owner's side.
 pub struct Attached {
     directory: MappedAs<RegionDirectory>,
-    /// In the order of their addresses. The table is a copy.
-    regions: Vec<Region>,
     registrations: BTreeMap<usize, Registration>,
-    /// With the number of regions that it has room for.
+    /// With the number of its nodes.
     table: Option<(HeapBlock, usize)>,
-    /// Where regions of no bytes start. Several may share an address.
-    empty: Vec<usize>,
+    /// How many regions of no bytes start at each address.
+    empty: BTreeMap<usize, usize>,
     server: Option<Server>,
 }
 
 impl Attached {
     pub(super) fn new(directory: MappedAs<RegionDirectory>) -> Self {
-        let (regions, registrations, table, empty, server) = Default::default();
-        Self { directory, regions, registrations, table, empty, server }
+        let (registrations, table, empty, server) = Default::default();
+        Self { directory, registrations, table, empty, server }
     }
 
     /// Adds a contiguous buffer.
     pub fn attach(&mut self, buffer: &Buffer<'static>) -> Result<()> {
         let (start, len, heap) = (address_of(buffer), buffer.len(), engine().job().heap());
         if len == 0 {
-            self.empty.push(start);
+            *self.empty.entry(start).or_default() += 1;
             return Ok(());
         }
         let end = start.checked_add(len).filter(|_| start != 0);
         let end = end.ok_or_else(|| error!(RmaAttach, "{len} bytes at {start:#x} cannot be memory"))?;
-        let at = self.regions.partition_point(|region| region.end <= start);
-        if let Some(other) = self.regions.get(at).filter(|next| next.start < end) {
+        if let Some(other) = self.with_tree(|tree| first_after(tree.0, start)).filter(|next| next.start < end)
+        {
             let (attached, other) = (other.end - other.start, other.start);
             let why = format_args!("overlap the {attached} attached at {other:#x}");
             return Err(error!(RmaAttach, "{len} bytes at {start:#x} {why}"));
@@ -79,42 +72,54 @@ impl Attached {
         if self.server.is_none() {
             self.server = Some(Server::of_private_memory()?);
         }
-        let mut outgrown = None;
-        if self.table.as_ref().is_none_or(|&(_, room)| room == self.regions.len()) {
-            let room = (2 * self.regions.len()).max(16);
-            outgrown = self.table.replace((heap.zeroed(room * size_of::<Region>(), LINE_PAIR)?, room));
+        let count = self.registrations.len();
+        if self.table.as_ref().is_none_or(|&(_, nodes)| nodes < count + 2) {
+            self.grow((2 * count).max(16))?;
         }
         self.registrations.insert(start, Registration::new(buffer));
-        self.regions.insert(at, Region { start, end, shared: heap.find_shared(start, len) });
-        self.publish(if outgrown.is_some() { 0 } else { at }, 0);
+        let region = Region { start, end, shared: heap.find_shared(start, len) };
+        self.with_tree(|mut tree| tree.insert(count, region));
         Ok(())
     }
 
     pub fn detach(&mut self, start: usize) -> Result<()> {
-        if let Some(at) = self.empty.iter().position(|&empty| empty == start) {
-            self.empty.swap_remove(at);
+        if let Entry::Occupied(mut empty) = self.empty.entry(start) {
+            if *empty.get() > 1 {
+                *empty.get_mut() -= 1
+            } else {
+                _ = empty.remove()
+            }
             return Ok(());
         }
-        let at = self.regions.binary_search_by_key(&start, |region| region.start);
-        let at = at.map_err(|_| error!(Base, "no memory is attached to the window at {start:#x}"))?;
-        self.regions.remove(at);
-        self.publish(at, 1);
+        let is_attached =
+            self.registrations.contains_key(&start) && self.with_tree(|mut tree| tree.remove(start));
+        ensure!(is_attached, Base, "no memory is attached to the window at {start:#x}");
+        self.directory.detached.fetch_add(1, Relaxed);
         self.registrations.remove(&start);
         Ok(())
     }
 
-    /// Copies the regions from an index on into the table.
-    fn publish(&self, from: usize, detached: u64) {
-        let Self { directory, regions, table, .. } = self;
-        let table = table.as_ref().filter(|it| regions.len() <= it.1).expect("the table has room").0.view();
-        let (start, changed, _held) =
-            (table.start().cast::<Region>(), &regions[from..], directory.lock.lock());
-        // SAFETY: the lock keeps readers out, and the table has room.
-        unsafe {
-            start.add(from).copy_from_nonoverlapping(changed.as_ptr(), changed.len());
-            directory.table.get().write((table.shared_address(), regions.len()));
-        }
-        directory.detached.fetch_add(detached, Relaxed);
+    /// Moves the tree to a table of so many nodes.
+    fn grow(&mut self, nodes: usize) -> Result<()> {
+        let table = engine().job().heap().zeroed(nodes * size_of::<Node>(), LINE_PAIR)?;
+        let (view, directory) = (table.view(), self.directory.clone());
+        // SAFETY: the new table is larger, and the lock keeps readers out.
+        self.with_tree(|RegionTree(old)| unsafe {
+            view.start().cast::<Node>().copy_from_nonoverlapping(old.as_ptr(), old.len());
+            directory.table.get().write((view.shared_address(), nodes));
+        });
+        self.table = Some((table, nodes));
+        Ok(())
+    }
+
+    /// Runs `work` under the lock.
+    fn with_tree<T>(&mut self, work: impl FnOnce(RegionTree<'_>) -> T) -> T {
+        let _held = self.directory.lock.lock();
+        // SAFETY: the table has so many nodes, which are integers, and the lock keeps readers out.
+        let nodes = |(table, nodes): &(HeapBlock, _)| unsafe {
+            from_raw_parts_mut(table.view().start().cast(), *nodes)
+        };
+        work(RegionTree(self.table.as_ref().map_or(&mut [], nodes)))
     }
 }
 
@@ -122,58 +127,68 @@ impl Attached {
 pub struct RegionCache {
     owner: Peer,
     directory: MappedAs<RegionDirectory>,
-    /// By their starts, with the mappings of those that have one.
-    regions: BTreeMap<usize, (Region, Option<Mapped>)>,
-    /// The count of detachments at which they were all there.
-    detached: u64,
+    /// By their starts.
+    regions: BTreeMap<usize, CachedRegion>,
+    /// The reads of the table before all are checked again, so that none stays mapped for long after it is detached.
+    reads_left: usize,
     table: Option<Mapped>,
+}
+
+struct CachedRegion {
+    region: Region,
+    mapping: Option<Mapped>,
+    /// The count of detachments at which it was last seen.
+    detached: u64,
 }
 
 impl RegionCache {
     pub fn new(owner: Peer, directory: MappedAs<RegionDirectory>) -> Self {
-        Self { owner, directory, regions: BTreeMap::new(), detached: 0, table: None }
+        Self { owner, directory, regions: BTreeMap::new(), reads_left: 0, table: None }
     }
 
     /// The region that holds an address, and its mapping. The program orders its attaching and detaching before this.
     pub fn find(&mut self, address: usize) -> Result<Option<(Range<usize>, Option<&Mapped>)>> {
-        if self.directory.detached.load(Relaxed) != self.detached || self.cached(address).is_none() {
-            self.read_table(address)?;
-        }
-        Ok(self.cached(address))
+        let detached = self.directory.detached.load(Relaxed);
+        let is_current = self.cached(address).is_some_and(|it| it.detached == detached);
+        let is_attached = is_current || self.read_table(address, detached)?;
+        let found = self.cached(address).filter(|_| is_attached);
+        Ok(found.map(|it| (it.region.start..it.region.end, it.mapping.as_ref())))
     }
 
-    fn cached(&self, address: usize) -> Option<(Range<usize>, Option<&Mapped>)> {
-        let (_, (region, mapping)) = self.regions.range(..=address).next_back()?;
-        (address < region.end).then_some((region.start..region.end, mapping.as_ref()))
+    fn cached(&self, address: usize) -> Option<&CachedRegion> {
+        self.regions.range(..=address).next_back().map(|(_, it)| it).filter(|it| address < it.region.end)
     }
 
+    /// Says whether a region holds the address.
     #[cold]
-    fn read_table(&mut self, address: usize) -> Result<()> {
+    fn read_table(&mut self, address: usize, detached: u64) -> Result<bool> {
         let (file, held) = (engine().memory_of(self.owner).memory(), self.directory.lock.lock());
         // SAFETY: the lock is held.
         let (shared, len) = unsafe { self.directory.table.get().read() };
         if shared.is_shared() && self.table.as_ref().is_none_or(|table| table.shared_address() != shared) {
             self.table = Some(Mapped::open(file, shared)?);
         }
-        // SAFETY: the table has so many regions, and the lock is held while they are used.
-        let regions =
-            |table: &Mapped| unsafe { std::slice::from_raw_parts(table.start().cast::<Region>(), len) };
-        let table = self.table.as_ref().map_or(&[][..], regions);
-        let holding = |address| {
-            let region = table.get(table.partition_point(|region| region.end <= address));
-            region.filter(|region| region.start <= address).copied()
-        };
-        let detached = self.directory.detached.load(Relaxed);
-        if std::mem::replace(&mut self.detached, detached) != detached {
-            self.regions.retain(|&start, (region, _)| holding(start) == Some(*region));
+        // SAFETY: the table has so many nodes, and the lock is held while they are used.
+        let nodes = |table: &Mapped| unsafe { from_raw_parts(table.start().cast::<Node>(), len) };
+        let table = self.table.as_ref().map_or(&[][..], nodes);
+        let holding = |address| first_after(table, address).filter(|region| region.start <= address);
+        if self.reads_left == 0 {
+            self.regions.retain(|&start, it| holding(start) == Some(it.region));
+            self.reads_left = self.regions.len() + 1;
         }
-        let region = holding(address).filter(|region| !self.regions.contains_key(&region.start));
+        self.reads_left -= 1;
+        let Some(region) = holding(address) else { return Ok(false) };
         drop(held);
-        if let Some(region) = region {
-            let is_mappable = region.shared.is_shared() && self.owner != engine().me();
-            let mapping = is_mappable.then(|| Mapped::open(file, region.shared)).transpose()?;
-            self.regions.insert(region.start, (region, mapping));
-        }
-        Ok(())
+        // What starts within it is this region, or has been detached.
+        let within = self.regions.extract_if(region.start..region.end, |_, _| true);
+        let mapping = match within.filter(|(_, it)| it.region == region).last() {
+            Some((_, known)) => known.mapping,
+            None => {
+                let is_mappable = region.shared.is_shared() && self.owner != engine().me();
+                is_mappable.then(|| Mapped::open(file, region.shared)).transpose()?
+            }
+        };
+        self.regions.insert(region.start, CachedRegion { region, mapping, detached });
+        Ok(true)
     }
 }

@@ -21,7 +21,7 @@ const TABLES: usize = 16;
 
 /// A word, and its value until the token is taken. Taking adds one, which readies the word for its next token. So the two are
 /// an id and its generation in a [`Slab`].
-#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Token {
     pub word: u32,

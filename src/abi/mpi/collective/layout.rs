@@ -186,10 +186,10 @@ impl BlockLayout for VectorBuffer {
     }
 
     fn blocks(&self, ranks: usize) -> Result<Blocks<'static>> {
-        // SAFETY: the promise made to the converter covers the arrays.
-        let (counts, displacements) = unsafe { (self.counts.read(ranks)?, self.displacements.read(ranks)?) };
         let block = |index: usize| {
-            let (count, displacement) = (self.start.count(counts[index])?, displacements[index] as isize);
+            // SAFETY: the promise made to the converter covers the arrays.
+            let (count, displacement) = unsafe { (self.counts.get(index)?, self.displacements.get(index)?) };
+            let (count, displacement) = (self.start.count(count)?, displacement as isize);
             let (handle, in_bytes) = match self.datatypes {
                 Datatypes::One(handle) => (handle, false),
                 // SAFETY: as above.
@@ -204,6 +204,10 @@ impl BlockLayout for VectorBuffer {
                 offset.ok_or_else(|| error!(Arg, "the displacement {displacement} overflows an address"))?;
             self.start.buffer_at(offset, count, datatype)
         };
-        (0..ranks).map(block).collect::<Result<_>>().map(Blocks::Listed)
+        let mut blocks = Vec::with_capacity(ranks);
+        for index in 0..ranks {
+            blocks.push(block(index)?);
+        }
+        Ok(Blocks::Listed(blocks))
     }
 }

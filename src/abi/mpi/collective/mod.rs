@@ -49,6 +49,7 @@ fn own(mine: &UniformBuffer, blocks: &Blocks<'_>, comm: &Comm) -> Result<Option<
     Ok(mine)
 }
 
+#[inline(always)]
 fn role(
     all: &impl BlockLayout,
     mine: &UniformBuffer,
@@ -81,6 +82,7 @@ pub fn bcast(buffer: UniformBuffer, root: i32, comm: &Comm) -> Result<Bcast<'sta
     Ok(Bcast { role })
 }
 
+#[inline(always)]
 pub fn gather<L: BlockLayout>(
     sendbuf: UniformBuffer,
     recvbuf: L,
@@ -90,6 +92,7 @@ pub fn gather<L: BlockLayout>(
     Ok(Gather { role: role(&recvbuf, &sendbuf, root, comm)?, even: L::EVEN })
 }
 
+#[inline(always)]
 pub fn scatter<L: BlockLayout>(
     sendbuf: L,
     recvbuf: UniformBuffer,

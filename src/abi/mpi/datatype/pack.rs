@@ -5,6 +5,7 @@ use std::slice;
 use crate::abi::mpi::prelude::*;
 
 /// Takes the next `len` of the `size` bytes of the program's packed buffer, and returns their address.
+#[inline(always)]
 fn advance(start: *mut c_void, size: usize, position: &mut i64, len: usize, name: &str) -> Result<*mut u8> {
     let at = arg::size(*position, "position")?;
     ensure!(at <= size, Arg, "position is {at}, but {name} has only {size} bytes");
@@ -17,6 +18,7 @@ fn advance(start: *mut c_void, size: usize, position: &mut i64, len: usize, name
     Ok(start.cast::<u8>().wrapping_add(at))
 }
 
+#[inline(always)]
 pub unsafe fn pack(data: Buffer<'_>, outbuf: *mut c_void, outsize: usize, position: &mut i64) -> Result<()> {
     let to = advance(outbuf, outsize, position, data.len(), "outbuf")?;
     // SAFETY: the bytes are within `outbuf`, for which the program vouches.
@@ -24,6 +26,7 @@ pub unsafe fn pack(data: Buffer<'_>, outbuf: *mut c_void, outsize: usize, positi
     Ok(())
 }
 
+#[inline(always)]
 pub unsafe fn unpack(inbuf: *mut c_void, insize: usize, position: &mut i64, data: Buffer<'_>) -> Result<()> {
     let from = advance(inbuf, insize, position, data.len(), "inbuf")?;
     // SAFETY: the bytes are within `inbuf`, for which the program vouches.

@@ -2,6 +2,9 @@
 //!
 //! Each tests its requests before it makes progress, so one that is complete does not wait for new messages to be taken in.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::request::{
     RequestPhase, RequestRef, find, peek, remove, state, take, take_if_plain,
@@ -116,13 +119,29 @@ pub fn test_all(mut handles: impl RequestArray, flag: &mut i32, statuses: Option
     writer.end(())
 }
 
-/// The first complete request and its status, or no index if none is active. `None` if all that are
-/// active are pending.
+/// A complete request and its status, or no index if none is active. `None` if all that are active are pending.
+///
+/// In a short array it is the first. In a long one the search starts beside the last find, so that a loop which takes
+/// them all does not pass the earlier ones each time.
 fn any(handles: &mut impl RequestArray) -> Result<Option<(Option<usize>, RequestStatus)>> {
-    let mut pending = false;
-    for at in 0..handles.as_ref().len() {
-        match state(handles.as_ref()[at])? {
-            RequestPhase::Complete => return Ok(Some((Some(at), handles.conclude(at)?))),
+    const SHORT: usize = 32;
+    /// The address of the last long array, and the index that was found there.
+    static LAST: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+    let (all, mut pending) = (handles.as_ref(), false);
+    let (array, len) = (all.as_ptr().addr(), all.len());
+    let is_taken = |&handle: &MPI_Request| matches!(state(handle), Ok(RequestPhase::Inactive));
+    let is_same = len > SHORT && LAST[0].load(Relaxed) == array;
+    let last = Some(LAST[1].load(Relaxed)).filter(|&last| is_same && all.get(last).is_some_and(is_taken));
+    let start = last.map_or(0, |last| last.saturating_sub(1));
+    for at in (start..len).chain(0..start).filter(|&at| all[at] != MPI_REQUEST_NULL) {
+        match state(all[at])? {
+            RequestPhase::Complete => {
+                if len > SHORT {
+                    LAST[0].store(array, Relaxed);
+                    LAST[1].store(at, Relaxed);
+                }
+                return Ok(Some((Some(at), handles.conclude(at)?)));
+            }
             RequestPhase::Pending => pending = true,
             RequestPhase::Inactive => {}
         }

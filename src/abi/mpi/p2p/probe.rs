@@ -15,7 +15,7 @@ pub fn probe(source: Option<Pattern>, status: OptionalStatus) -> Result<()> {
 
 pub fn iprobe(source: Option<Pattern>, status: OptionalStatus) -> Result<bool> {
     let ended = match source {
-        Some(pattern) => runtime::poll_for(|| p2p::probe(pattern)).map(RequestStatus::of),
+        Some(pattern) => p2p::poll_probe(pattern, p2p::probe).map(RequestStatus::of),
         None => Some(RequestStatus::PROC_NULL),
     };
     ended.map_or(Ok(false), |ended| ended.write_to(status).map(|()| true))
@@ -35,7 +35,7 @@ pub fn mprobe(source: Option<Pattern>, status: OptionalStatus) -> Result<MPI_Mes
 }
 
 pub fn improbe(source: Option<Pattern>, status: OptionalStatus) -> Result<(bool, MPI_Message)> {
-    match source.map(|pattern| runtime::poll_for(|| p2p::matched_probe(pattern))) {
+    match source.map(|pattern| p2p::poll_probe(pattern, p2p::matched_probe)) {
         Some(None) => Ok((false, MPI_MESSAGE_NULL)),
         found => Ok((true, new_handle(found.flatten(), status)?)),
     }

@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use super::applies;
 use super::keys::{self, Keys, UNMAPPED, UNNEEDED};
 use crate::base::copy::LINE;
+use crate::coll::algorithm::one_round::fits;
 use crate::coll::algorithm::prelude::*;
 use crate::runtime::engine;
 use crate::shm::kernel_copy::{CopyDirection, Permit};
@@ -59,6 +60,18 @@ impl<'a> Movement<'a> {
             Self::Allgather { blocks, .. } => blocks.total(),
             Self::Alltoall(args) => args.receive.len(),
         }
+    }
+
+    /// Whether a rank with contiguous buffers may be in `one_round`, which asks for no keys.
+    fn may_take_one_round(self, op: &Traversal<'_>) -> bool {
+        let (each, has_cells) = match self {
+            Self::Allgather { blocks: &Blocks::Even { each, .. }, .. } => (each, false),
+            Self::Alltoall(args) => (args.each, true),
+            _ => return false,
+        };
+        let fits =
+            |level: &PathLevel| fits(&op.exchanges[level.exchange], op.choice.fragment, each, has_cells);
+        op.choice.algorithm != Algorithm::SingleCopy && op.path.flat().is_some_and(fits)
     }
 
     /// What other ranks would read of the rank `me`.
@@ -133,7 +146,11 @@ fn address(buffer: &Buffer<'_>) -> usize {
 /// Runs an operation with one copy if it can, and says whether it has. That includes each rank's own block.
 #[inline(always)]
 pub async fn try_moving(op: &mut Traversal<'_>, movement: Movement<'_>) -> Result<bool> {
-    if applies(op, movement.bytes()) { Box::pin(run(op, movement)).await } else { Ok(false) }
+    if applies(op, movement.bytes()) && !movement.may_take_one_round(op) {
+        Box::pin(run(op, movement)).await
+    } else {
+        Ok(false)
+    }
 }
 
 /// A rank's side of an operation.

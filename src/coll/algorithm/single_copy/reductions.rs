@@ -7,8 +7,8 @@ use bytemuck::Zeroable;
 
 use super::applies;
 use super::keys::{self, Keys, UNMAPPED, UNNEEDED};
+use crate::coll::algorithm::direct_scan::Prefix;
 use crate::coll::algorithm::prelude::*;
-use crate::coll::algorithm::recursive_doubling_scan::Prefix;
 use crate::coll::exchange::reduction_tree::Operands;
 use crate::runtime::engine;
 use crate::transport::direct::{PeerBuffer, copy_between};

@@ -9,8 +9,9 @@ use crate::transport::shm::budget::MemoryUse;
 use crate::transport::shm::channel::{Moved, RingSegment, RingSize};
 use crate::transport::shm::pool::Pool;
 
-/// A channel outgrows its ring once that has seemed full so often.
-const BUSY_LOOKS: u32 = 8;
+/// A channel outgrows its ring when that is full, or has seemed so this often. The page faults of the next take longer
+/// than many laps.
+const BUSY_LOOKS: u32 = 128;
 /// The same for a busy ring. The page faults of a wide one take that many laps to pay back.
 const WIDE_LOOKS: u32 = 256;
 /// Only payloads longer than this gain by a wide ring.

@@ -44,7 +44,7 @@ impl Execution {
 pub enum RequestKind {
     /// It runs once, from its creation.
     Once,
-    Persistent(Mutex<Box<dyn FnMut() -> Result<Execution> + Send>>),
+    Persistent(Box<dyn Fn() -> Result<Execution> + Send + Sync>),
     Sender(Arc<Sender>),
     Receiver(Arc<Receiver>),
     /// It runs once, in the program.
@@ -93,12 +93,12 @@ impl Operation {
     }
 
     /// A persistent operation. Each `MPI_Start` calls `start`.
-    pub fn restartable(start: impl FnMut() -> Result<Execution> + Send + 'static, comm: &Comm) -> Self {
-        Self::inactive(RequestKind::Persistent(Mutex::new(Box::new(start))), comm)
+    pub fn restartable(start: impl Fn() -> Result<Execution> + Send + Sync + 'static, comm: &Comm) -> Self {
+        Self::inactive(RequestKind::Persistent(Box::new(start)), comm)
     }
 
     /// A persistent operation that a new task carries out each time.
-    pub fn persistent(mut start: Box<dyn FnMut() -> Task<Result<()>> + Send>, comm: &Comm) -> Self {
+    pub fn persistent(start: Box<dyn Fn() -> Task<Result<()>> + Send + Sync>, comm: &Comm) -> Self {
         Self::restartable(move || Ok(Execution::Task(start())), comm)
     }
 
@@ -144,7 +144,7 @@ impl Operation {
         ensure!(!self.is_persistent() || !self.is_active(), Request, "request is still active");
         match &self.kind {
             RequestKind::Once | RequestKind::Generalized(_) => Err(not_a("persistent")),
-            RequestKind::Persistent(start) => lock(start)(),
+            RequestKind::Persistent(start) => start(),
             RequestKind::Sender(sender) => {
                 let sender = Arc::clone(sender);
                 sender.start();
