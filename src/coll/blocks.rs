@@ -1,5 +1,6 @@
 //! The buffers of a collective: a rank's role, a block for each rank, and those blocks as one string of bytes.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::bytes::{PostWriter, SizeCheck, block, digest, part, transfer};
@@ -53,9 +54,15 @@ impl<'a> Blocks<'a> {
     /// The block with this index.
     #[inline(always)]
     pub fn get(&self, index: usize) -> Buffer<'a> {
+        self.lend(index).into_owned()
+    }
+
+    /// The same, with no copy of one that is listed.
+    #[inline(always)]
+    pub fn lend(&self, index: usize) -> Cow<'_, Buffer<'a>> {
         match self {
-            Self::Even { all, each } => block(all, *each, index),
-            Self::Listed(blocks) => blocks[index].clone(),
+            Self::Even { all, each } => Cow::Owned(block(all, *each, index)),
+            Self::Listed(blocks) => Cow::Borrowed(&blocks[index]),
         }
     }
 

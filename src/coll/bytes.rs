@@ -101,6 +101,7 @@ impl SizeCheck {
     }
 
     /// Copies what a rank sends to itself, as far as it fits, and checks it like a message.
+    #[inline(always)]
     pub(super) fn deliver(self, to: &Buffer<'_>, from: &Buffer<'_>) -> Result<()> {
         transfer(to, from);
         self.check(None, from.len(), to.len())
@@ -188,6 +189,13 @@ impl<'a> PostWriter<'a> {
                 (_, None) => from.pack(0, target, len),
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn put_word(&mut self, at: usize, word: u32) {
+        assert!(at + size_of::<u32>() <= self.len, "a post has room for its data");
+        // SAFETY: the word is within the post, whose bytes are nobody else's.
+        unsafe { self.base.add(at).cast::<u32>().write_unaligned(word) };
     }
 
     /// The writer of the data from an offset on.

@@ -10,7 +10,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::lanes::send_control;
 pub use super::protocol::{CollectiveId, Step};
@@ -33,28 +35,37 @@ struct Inquiries {
     failed: VecDeque<CollectiveId>,
     /// By peer, the inquiries that have had no answer.
     unanswered: BTreeMap<u32, VecDeque<Step>>,
-    /// This rank's own.
-    open: Vec<(Peer, Step, Weak<AtomicBool>)>,
+    /// This rank's own, by their contexts.
+    open: FxHashMap<Context, Vec<(Peer, Step, Arc<AtomicBool>)>>,
 }
 
 /// No lane is taken under this lock.
-static INQUIRIES: Mutex<Inquiries> =
-    Mutex::new(Inquiries { failed: VecDeque::new(), unanswered: BTreeMap::new(), open: Vec::new() });
+static INQUIRIES: Mutex<Inquiries> = Mutex::new(Inquiries {
+    failed: VecDeque::new(),
+    unanswered: BTreeMap::new(),
+    open: FxHashMap::with_hasher(FxBuildHasher),
+});
 
 /// The question whether a peer has left an operation.
-pub struct Inquiry(Arc<AtomicBool>);
+pub struct Inquiry(Arc<AtomicBool>, Context);
+
+impl Drop for Inquiry {
+    #[cold]
+    fn drop(&mut self) {
+        let open = &mut lock(&INQUIRIES).open;
+        let others = open.remove(&self.1).into_iter().flatten().filter(|it| !Arc::ptr_eq(&it.2, &self.0));
+        open.extend(Some((self.1, Vec::from_iter(others))).filter(|(_, others)| !others.is_empty()));
+    }
+}
 
 impl Inquiry {
     #[cold]
     pub fn send(to: Peer, step: Step) -> Self {
-        let answered = Arc::default();
-        let mut inquiries = lock(&INQUIRIES);
-        inquiries.open.retain(|(.., answered)| answered.strong_count() > 0);
-        inquiries.open.push((to, step, Arc::downgrade(&answered)));
-        drop(inquiries);
-        send_control(step.operation.context, to, Am::Inquiry, bytemuck::bytes_of(&step));
+        let (answered, context) = (Arc::default(), step.operation.context);
+        lock(&INQUIRIES).open.entry(context).or_default().push((to, step, Arc::clone(&answered)));
+        send_control(context, to, Am::Inquiry, bytemuck::bytes_of(&step));
         answer_each(|asked| asked.contradicts(step));
-        Self(answered)
+        Self(answered, context)
     }
 
     /// Whether waiting is in vain. If the peer has left, its messages of that operation have met the posted receives.
@@ -101,7 +112,8 @@ pub(super) fn register_handlers() {
 fn on_inquiry(from: Peer, payload: &[u8], send_am: SendAm<'_>) {
     let (asked, mut inquiries): (Step, _) = (bytemuck::pod_read_unaligned(payload), lock(&INQUIRIES));
     let has_failed = inquiries.failed.iter().any(|failed| failed.covers(asked.operation));
-    if has_failed || inquiries.open.iter().any(|(_, own, _)| own.contradicts(asked)) {
+    let open = inquiries.open.get(&asked.operation.context).map_or(&[][..], Vec::as_slice);
+    if has_failed || open.iter().any(|(_, own, _)| own.contradicts(asked)) {
         drop(inquiries);
         send_am(from, Am::Left, bytemuck::bytes_of(&asked.operation));
     } else {
@@ -111,8 +123,8 @@ fn on_inquiry(from: Peer, payload: &[u8], send_am: SendAm<'_>) {
 
 fn on_left(from: Peer, payload: &[u8], _: SendAm<'_>) {
     let left: CollectiveId = bytemuck::pod_read_unaligned(payload);
-    for (peer, asked, answered) in &lock(&INQUIRIES).open {
-        if let Some(answered) = answered.upgrade().filter(|_| *peer == from && left == asked.operation) {
+    for (peer, asked, answered) in lock(&INQUIRIES).open.get(&left.context).into_iter().flatten() {
+        if *peer == from && left == asked.operation {
             answered.store(true, Relaxed);
         }
     }

@@ -484,7 +484,7 @@ static void limit(void) {
     free(hot(malloc(BYTES))), free(second);
 }
 
-/* With --hot-after 8. */
+/* With --hot-after 5, which for this size is the eighth use. */
 static void waiting(void) {
     for (int round = 0; round < 30; round++) {
         long *fresh = malloc(BYTES);

@@ -49,7 +49,7 @@ fn the_same_holds_for_blocks_within_the_heap() {
 #[test]
 fn a_buffer_moves_once_that_pays_and_a_persistent_one_at_once() {
     for scenario in ["waiting", "persistent"] {
-        job(2, "hot_buffers").arg(scenario).env("RMPI_HOT_AFTER", "8").run().succeeds();
+        job(2, "hot_buffers").arg(scenario).env("RMPI_HOT_AFTER", "5").run().succeeds();
     }
 }
 

@@ -120,5 +120,11 @@ fn every_call_that_programs_poll_gives_way_to_a_rank_on_the_same_cpu() {
 #[test]
 fn tens_of_thousands_of_each_kind_of_object_can_be_alive_at_once() {
     let objects = crate::support::build("bench/objects.c", &[]);
-    crate::support::rmpirun().args(["-n", "2"]).arg(objects).arg("20000").run().succeeds().prints("partitions");
+    crate::support::rmpirun()
+        .args(["-n", "2"])
+        .arg(objects)
+        .arg("20000")
+        .run()
+        .succeeds()
+        .prints("partitions");
 }

@@ -7,10 +7,14 @@
 //! - **Restrictions:** a team of one subgroup with a board.
 //! - **Cost:** one post, and one read for each sender. Each byte is copied twice.
 
+use std::borrow::Cow;
+
 use super::prelude::*;
 use crate::base::copy::{LINE, prefetch};
-use crate::coll::exchange::reduction_tree::Operands;
+use crate::base::counters::count_each;
+use crate::coll::team::traversal::FlatLevel;
 use crate::job::tuning::RADIXES;
+use crate::runtime::when;
 
 const WORD: usize = size_of::<u32>();
 const PREFETCHED: usize = 4 * LINE;
@@ -62,91 +66,175 @@ impl Remainder {
     }
 }
 
-/// Moves the short blocks between different ranks, if the team allows.
+/// Moves the short blocks between different ranks, if the team allows, and takes them out of `left`.
 #[inline(always)]
-pub async fn post_short(guard: &mut TeamGuard<'_>, flow: Flow<'_>, check: SizeCheck) -> Result<Remainder> {
-    let (team, me) = (guard.team(), guard.team().rank());
+pub async fn post_short(
+    guard: &mut TeamGuard<'_>,
+    flow: Flow<'_>,
+    check: SizeCheck,
+    left: &mut Remainder,
+) -> Result<()> {
     let (collective, root) = match flow {
         Flow::ToRoot(root, _) => (Collective::Gather, root),
-        Flow::AtRootOfGather(_) => (Collective::Gather, me),
+        Flow::AtRootOfGather(_) => (Collective::Gather, guard.team().rank()),
         Flow::FromRoot(root, _) => (Collective::Scatter, root),
-        Flow::AtRootOfScatter(_) => (Collective::Scatter, me),
+        Flow::AtRootOfScatter(_) => (Collective::Scatter, guard.team().rank()),
         Flow::All { .. } => (Collective::Alltoall, Rank(0)),
     };
     // The digest tells it from a call with even blocks that are empty.
     let params = CallParams { counts: u32::MAX, ..CallParams::new(collective, 0).rooted(root) };
+    let mut round = Round { flow, check, left, next: None };
+    let Some((flat, _)) = guard.flat_level(params, |_| Some(0)) else {
+        return Box::pin(in_traversal(guard, params, round)).await;
+    };
+    let mut ending = Ending { flat, has_succeeded: false };
+    when(|| round.advance(&mut ending.flat)).await?;
+    ending.has_succeeded = true;
+    count_each([Counter::FlatCollectives, Counter::OneRound]);
+    Ok(())
+}
+
+/// Ends an operation that is no traversal, also if its future is dropped.
+struct Ending<'a> {
+    flat: FlatLevel<'a>,
+    has_succeeded: bool,
+}
+
+impl Drop for Ending<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !self.has_succeeded {
+            self.flat.exchange.abandon();
+        }
+        self.flat.exchange.finish();
+    }
+}
+
+/// The same for a team that may have no path or board yet.
+async fn in_traversal(guard: &mut TeamGuard<'_>, params: CallParams, mut round: Round<'_>) -> Result<()> {
+    let team = guard.team();
     if guard.is_inter() || !(2..=guard.choice(params).radix).contains(&team.size()) || team.nodes() > 1 {
-        return Ok(Remainder::ALL);
+        return Ok(());
     }
     let mut op = guard.traverse(params);
     if op.path.flat().is_some() {
         op.start().await?;
     }
-    let Some(level) = op.level_on_board() else { return op.end().await.map(|()| Remainder::ALL) };
-    let (exchange, members) = (&mut op.exchanges[level.exchange], &level.subgroup.members[..]);
-    let (me, has_one_reader) = (exchange.me(), collective == Collective::Gather);
-    let cells = if has_one_reader { 1 } else { members.len() - 1 };
-    let shortest = if has_one_reader { op.choice.fragment } else { exchange.cell(op.choice.fragment) } / 2;
-    let mut rest = Remainder { shortest, senders: Some(Default::default()), has_any: false, outcome: Ok(()) };
-    if let Flow::ToRoot(..) | Flow::AtRootOfScatter(_) | Flow::All { .. } = flow {
+    if let Some(level) = op.level_on_board() {
+        let exchange = &mut op.exchanges[level.exchange];
+        let mut flat = FlatLevel { header: exchange.header(), exchange, level, choice: op.choice };
+        when(|| round.advance(&mut flat)).await?;
+    }
+    op.end().await
+}
+
+struct Round<'a> {
+    flow: Flow<'a>,
+    check: SizeCheck,
+    left: &'a mut Remainder,
+    /// The member to read next, once this one has posted.
+    next: Option<usize>,
+}
+
+impl Round<'_> {
+    #[inline(always)]
+    fn advance(&mut self, flat: &mut FlatLevel<'_>) -> Option<Result<()>> {
+        let (me, members) = (flat.exchange.me(), &flat.level.subgroup.members[..]);
+        let has_one_reader = matches!(self.flow, Flow::ToRoot(..) | Flow::AtRootOfGather(_));
+        let cells = if has_one_reader { 1 } else { members.len() - 1 };
+        if self.next.is_none() {
+            self.post(flat, cells)?;
+        }
+        for (member, &from) in members.iter().enumerate().skip(self.next.unwrap_or(0)) {
+            let block = match self.flow {
+                _ if member == me => continue,
+                Flow::AtRootOfGather(receive) | Flow::All { receive, .. } => receive.lend(from.index()),
+                Flow::FromRoot(root, block) if from == root => Cow::Borrowed(block),
+                _ => continue,
+            };
+            self.next = Some(member);
+            let cell = if has_one_reader { 0 } else { me - usize::from(me > member) };
+            if let Err(error) = self.read(flat, member, (cell, cells), &block)? {
+                return Some(Err(error));
+            }
+        }
+        Some(Ok(()))
+    }
+
+    /// Posts this member's blocks, if it has any. `None` if there is no room yet.
+    #[inline(always)]
+    fn post(
+        &mut self,
+        FlatLevel { exchange, level, header, choice }: &mut FlatLevel<'_>,
+        cells: usize,
+    ) -> Option<()> {
+        let (me, members, flow) = (exchange.me(), &level.subgroup.members[..], self.flow);
+        let cell = if cells == 1 { choice.fragment } else { exchange.cell(choice.fragment) };
+        let shortest = cell - WORD;
+        (self.left.shortest, self.left.senders, self.left.has_any) =
+            (shortest, Some(Default::default()), false);
         let outgoing = |cell: usize| match flow {
             Flow::AtRootOfScatter(send) | Flow::All { send, .. } => {
-                send.get(members[cell + usize::from(cell >= me)].index())
+                Some(send.lend(members[cell + usize::from(cell >= me)].index()))
             }
-            Flow::ToRoot(_, block) => block.clone(),
-            _ => Buffer::empty(),
+            Flow::ToRoot(_, block) => Some(Cow::Borrowed(block)),
+            _ => None,
         };
+        if matches!(flow, Flow::AtRootOfGather(_) | Flow::FromRoot(..)) {
+            return Some(());
+        }
         let mut len = cells * WORD;
-        for block in (0..cells).map(outgoing) {
-            if block.len() < shortest { len += block.len() } else { rest.has_any = true }
+        for block in (0..cells).filter_map(outgoing) {
+            if block.len() < shortest { len += block.len() } else { self.left.has_any = true }
         }
         let fill = |post: &mut PostWriter<'_>| {
             let mut end = cells * WORD;
-            for (cell, block) in (0..cells).map(outgoing).enumerate() {
+            for (cell, block) in (0..cells).filter_map(outgoing).enumerate() {
                 let is_posted = block.len() < shortest;
                 if is_posted {
                     post.put(end, &block);
                     end += block.len();
                 }
-                post.put(
-                    cell * WORD,
-                    &Buffer::of_mut(&mut [end as u32 | if is_posted { 0 } else { LEFT_OUT }]),
-                );
+                post.put_word(cell * WORD, end as u32 | if is_posted { 0 } else { LEFT_OUT });
             }
         };
-        exchange.post(Readers::All, len, fill).await?;
+        exchange.board()?.try_post(*header, len, fill).then(|| exchange.wake())
     }
-    for member in exchange.others() {
-        let from = members[member];
-        let block = match flow {
-            Flow::AtRootOfGather(receive) | Flow::All { receive, .. } => receive.get(from.index()),
-            Flow::FromRoot(root, block) if from == root => block.clone(),
-            _ => continue,
-        };
-        let cell = if has_one_reader { 0 } else { me - usize::from(me > member) };
-        let words = exchange.read(member, cells * WORD).await?;
+
+    /// Fills a block from a cell of a member's post. `None` if that has not come yet.
+    #[inline(always)]
+    fn read(
+        &mut self,
+        FlatLevel { exchange, level, header, .. }: &mut FlatLevel<'_>,
+        member: usize,
+        (cell, cells): (usize, usize),
+        block: &Buffer<'_>,
+    ) -> Option<Result<()>> {
         // If the blocks are about even, this one's lines cross together with the words.
-        let (likely, len) = (cells * WORD + cell * block.len(), block.len().min(PREFETCHED));
-        (likely..likely + len + LINE)
-            .step_by(LINE)
-            .for_each(|at| prefetch(Operands::address(&words, 0).wrapping_add(at)));
-        let word = |cell: usize| {
-            let mut word = [0_u32];
-            transfer(&Buffer::of_mut(&mut word), &words.slice(cell * WORD, WORD));
-            word[0]
-        };
-        let start = cell.checked_sub(1).map_or(cells * WORD, |before| (word(before) & !LEFT_OUT) as usize);
-        match word(cell) {
-            end @ ..LEFT_OUT => {
-                let sent = part(&exchange.read(member, end as usize).await?, start..end as usize);
-                transfer(&block, &sent);
-                rest.outcome = rest.outcome.and_then(|()| check.check(Some(from), sent.len(), block.len()));
-            }
-            _ => {
-                rest.senders.iter_mut().for_each(|bits| bits[from.index() / 64] |= 1 << (from.index() % 64));
-                rest.has_any = true;
-            }
+        let (likely, from) = (cells * WORD + cell * block.len(), level.subgroup.members[member]);
+        let mut post = exchange.board()?.try_read(member, likely + block.len())?;
+        if post.header != *header || post.len < cells * WORD {
+            return Some(Err(exchange.mismatch(*header, post.header, member)));
         }
+        let lines = (likely..likely + block.len().min(PREFETCHED) + LINE).step_by(LINE);
+        lines.for_each(|at| prefetch(post.data.wrapping_add(at)));
+        // SAFETY: the post has the words of all cells.
+        let word = |cell: usize| unsafe { post.data.add(cell * WORD).cast::<u32>().read_unaligned() };
+        let start = cell.checked_sub(1).map_or(cells * WORD, |before| (word(before) & !LEFT_OUT) as usize);
+        let end @ ..LEFT_OUT = word(cell) else {
+            self.left.senders.iter_mut().for_each(|bits| bits[from.index() / 64] |= 1 << (from.index() % 64));
+            self.left.has_any = true;
+            return Some(Ok(()));
+        };
+        if end as usize > post.len {
+            post = exchange.board()?.try_read(member, end as usize)?;
+        }
+        // SAFETY: the post has these bytes until the round ends.
+        let sent = part(&unsafe { Buffer::bytes(post.data, post.len) }, start..end as usize);
+        transfer(block, &sent);
+        if sent.len() != block.len() && self.left.outcome.is_ok() {
+            self.left.outcome = self.check.check(Some(from), sent.len(), block.len());
+        }
+        Some(Ok(()))
     }
-    op.end().await.map(|()| rest)
 }

@@ -39,17 +39,22 @@ pub async fn with_all(
 pub async fn with_root(
     guard: &mut TeamGuard<'_>,
     flow: Flow<'_>,
-    own: Option<(Buffer<'_>, Buffer<'_>)>,
+    mut own: Option<(Buffer<'_>, Buffer<'_>)>,
     check: SizeCheck,
 ) -> Result<()> {
-    let left = post_short(guard, flow, check).await?;
+    const SHORT: usize = 32 << 10;
+    let mut left = Remainder::ALL;
+    // A root that gathers has time for a short block while it waits.
+    let early = own.take_if(|(_, from)| matches!(flow, Flow::AtRootOfGather(_)) && from.len() < SHORT);
+    let fits = early.map_or(Ok(()), |(to, from)| check.deliver(&to, &from));
+    post_short(guard, flow, check, &mut left).await?;
     let outcome = if left.is_empty() {
         guard.across();
         own.map_or(Ok(()), |(to, from)| check.deliver(&to, &from))
     } else {
         Box::pin(check.deliver_during(own, by_messages(guard, flow, check, &left))).await
     };
-    outcome.and(left.outcome)
+    fits.and(outcome).and(left.outcome)
 }
 
 async fn by_messages(

@@ -23,13 +23,15 @@ const COPIES: usize = 4 << 20;
 const SEND_EMPTY: [usize; 2] = [WINDOW, 8];
 
 /// Exchanges blocks of any size. Without `send`, in place.
+#[inline(always)]
 pub async fn alltoallv(
     guard: &mut TeamGuard<'_>,
     send: Option<&Blocks<'_>>,
     receive: &Blocks<'_>,
 ) -> Result<()> {
     let (check, me) = (receive.size_check(), guard.team().rank().index());
-    let left = post_short(guard, Flow::All { send: send.unwrap_or(receive), receive }, check).await?;
+    let mut left = Remainder::ALL;
+    post_short(guard, Flow::All { send: send.unwrap_or(receive), receive }, check, &mut left).await?;
     let skips_empty =
         left.is_all() && Box::pin(agree_on_empty(guard, send.unwrap_or(receive), receive)).await?;
     let messenger = guard.within();

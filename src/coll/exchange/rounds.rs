@@ -121,6 +121,11 @@ impl Exchange {
         self.me
     }
 
+    /// That of the operation that has [begun](Self::begin).
+    pub fn header(&self) -> CallHeader {
+        self.header
+    }
+
     #[inline(always)]
     pub fn members(&self) -> &[Rank] {
         &self.members

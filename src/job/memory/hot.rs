@@ -53,6 +53,10 @@ impl Host for Membership {
         (self.settings.hot_buffers.unwrap_or_else(usual), self.settings.hot_after)
     }
 
+    fn is_crowded(&self) -> bool {
+        self.locality.ranks_per_cpu() > 2
+    }
+
     fn gate(&self) -> &WriteGate {
         self.memory.writers(self.rank)
     }

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// The checks before a move take as long as moving so many bytes.
-const FIXED_COST: f32 = (64 << 10) as f32;
+/// A buffer of so many bytes waits twice as long as a huge one: the checks before a move are as slow for both, and it
+/// passes through the caches quickly as it is. The second is for ranks that take turns on a CPU, which gain much more.
+const SLOW_TO_REPAY: [usize; 2] = [2560 << 10, 64 << 10];
 const MOST_DOUBLINGS: u32 = 10;
 /// A range that was refused is looked at again after so many times the usual wait.
 const REFUSAL: f32 = 256.0;
@@ -19,17 +20,19 @@ pub struct Heat {
     ranges: BTreeMap<usize, (usize, f32)>,
     /// The use at which a long buffer is moved, before any doubling. One means the first use of any.
     after: f32,
+    slow_to_repay: f32,
     doublings: u32,
 }
 
 impl Heat {
-    pub fn new(after: usize) -> Self {
-        Self { ranges: BTreeMap::new(), after: after as f32, doublings: 0 }
+    pub fn new(after: usize, is_crowded: bool) -> Self {
+        let slow_to_repay = SLOW_TO_REPAY[usize::from(is_crowded)] as f32;
+        Self { ranges: BTreeMap::new(), after: after as f32, slow_to_repay, doublings: 0 }
     }
 
     /// The uses after which so many bytes are moved, while every move is repaid.
     pub fn usual_wait(&self, len: usize) -> f32 {
-        if self.after == 1.0 { 0.0 } else { (self.after - 1.0) * (1.0 + FIXED_COST / len as f32) }
+        if self.after == 1.0 { 0.0 } else { (self.after - 1.0) * (1.0 + self.slow_to_repay / len as f32) }
     }
 
     /// Counts some uses of a range. Gives the part of its wait that is over, which is one or more if it is hot.
@@ -93,21 +96,22 @@ mod tests {
 
     #[test]
     fn a_short_buffer_waits_longer_and_a_fresh_one_forever() {
-        assert_eq!(hot_at(&mut Heat::new(16), same(0..64 * MIB)), Some(16));
-        assert_eq!(hot_at(&mut Heat::new(16), same(0..MIB / 16)), Some(30));
-        assert_eq!(hot_at(&mut Heat::new(1), same(0..MIB / 4)), Some(1));
-        assert_eq!(hot_at(&mut Heat::new(16), (0..).map(|n| n * MIB..(n + 1) * MIB)), None);
+        assert_eq!(hot_at(&mut Heat::new(16, true), same(0..64 * MIB)), Some(16));
+        assert_eq!(hot_at(&mut Heat::new(16, true), same(0..MIB / 16)), Some(30));
+        assert_eq!(hot_at(&mut Heat::new(16, false), same(0..MIB)), Some(53));
+        assert_eq!(hot_at(&mut Heat::new(1, false), same(0..MIB / 4)), Some(1));
+        assert_eq!(hot_at(&mut Heat::new(16, true), (0..).map(|n| n * MIB..(n + 1) * MIB)), None);
     }
 
     #[test]
     fn uses_of_other_lengths_count_too() {
         let lengths = [4, 1, 3, 2].into_iter().cycle();
-        assert!(hot_at(&mut Heat::new(16), lengths.map(|len| 0..len * MIB)).is_some_and(|at| at < 40));
+        assert!(hot_at(&mut Heat::new(16, true), lengths.map(|len| 0..len * MIB)).is_some_and(|at| at < 40));
     }
 
     #[test]
     fn a_move_that_was_not_repaid_doubles_the_wait_and_a_refusal_lasts() {
-        let (mut heat, range) = (Heat::new(16), 0..64 * MIB);
+        let (mut heat, range) = (Heat::new(16, true), 0..64 * MIB);
         let waits = [false, false, true].map(|has_repaid| {
             heat.forget(&range);
             heat.note_freed(has_repaid);

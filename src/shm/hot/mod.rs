@@ -64,6 +64,9 @@ pub trait Host: Sync {
     /// The most bytes to have moved at once, and the use at which a long buffer is moved.
     fn limits(&self) -> (usize, usize);
 
+    /// Whether several ranks take turns on each CPU.
+    fn is_crowded(&self) -> bool;
+
     /// Where other processes pass that write to this one with the kernel's copy.
     fn gate(&self) -> &WriteGate;
 
@@ -154,7 +157,13 @@ fn with_pages<T>(
     let state = STATE.get_or_init(|| {
         let (limit, after) = host.limits();
         IS_IMPOSSIBLE.store(limit == 0, Relaxed);
-        Mutex::new(HotBuffers { host, limit, heat: Heat::new(after), moved: None, held: Slab::default() })
+        Mutex::new(HotBuffers {
+            host,
+            limit,
+            heat: Heat::new(after, host.is_crowded()),
+            moved: None,
+            held: Slab::default(),
+        })
     });
     with_state(state, |hot| (hot.limit > 0).then(|| work(hot, pages))?).flatten()
 }

@@ -156,6 +156,7 @@ enum Datatypes {
     Each(Array<MPI_Datatype>),
 }
 
+#[inline(always)]
 pub unsafe fn vector(
     address: *mut c_void,
     counts: CountArray,
@@ -185,7 +186,35 @@ impl BlockLayout for VectorBuffer {
         self.start.in_place()
     }
 
+    #[inline(always)]
     fn blocks(&self, ranks: usize) -> Result<Blocks<'static>> {
+        self.flat_blocks(ranks).map_or_else(|| self.any_blocks(ranks), |blocks| Ok(Blocks::Listed(blocks)))
+    }
+}
+
+impl VectorBuffer {
+    /// The blocks of the usual call: a predefined type, counts of `int`, and no error.
+    #[inline(always)]
+    fn flat_blocks(&self, ranks: usize) -> Option<Vec<Buffer<'static>>> {
+        let (CountArray::Int(counts), CountArray::Int(places), &Datatypes::One(handle)) =
+            (self.counts, self.displacements, &self.datatypes)
+        else {
+            return None;
+        };
+        let size = datatype::lookup(handle, "").ok().filter(|datatype| datatype.is_flat())?.size();
+        // SAFETY: the promise made to the converter covers the arrays.
+        let (counts, places) = unsafe { (counts.read(ranks).ok()?, places.read(ranks).ok()?) };
+        let start = self.start.address.cast::<u8>();
+        // SAFETY: it also covers the blocks. No product of an `int` and a flat type's size overflows.
+        let block = |(&count, &place): (&i32, &i32)| unsafe {
+            Buffer::bytes(start.wrapping_offset(place as isize * size as isize), count as usize * size)
+        };
+        let is_usual = !start.is_null() && !self.start.in_place() && counts.iter().all(|&count| count >= 0);
+        is_usual.then(|| counts.iter().zip(places).map(block).collect())
+    }
+
+    #[inline(never)]
+    fn any_blocks(&self, ranks: usize) -> Result<Blocks<'static>> {
         let block = |index: usize| {
             // SAFETY: the promise made to the converter covers the arrays.
             let (count, displacement) = unsafe { (self.counts.get(index)?, self.displacements.get(index)?) };

@@ -41,6 +41,27 @@ fn poll_twice<T>(mut poll: impl FnMut() -> Result<Option<T>>) -> Result<Option<T
     runtime::poll_for(|| poll().transpose()).transpose()
 }
 
+/// The same for a `poll` that passes over so many requests. Progress in proportion keeps a loop of such calls from
+/// taking the square of their number.
+#[inline(always)]
+fn poll_many<T>(requests: usize, mut poll: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    let mut is_first = true;
+    poll_twice(|| {
+        if !std::mem::take(&mut is_first) {
+            catch_up(requests);
+        }
+        poll()
+    })
+}
+
+/// Says whether anything has moved.
+#[inline(always)]
+fn catch_up(requests: usize) -> bool {
+    /// About as many as a round of progress completes.
+    const A_ROUND: usize = 32;
+    (0..requests / A_ROUND).take_while(|_| runtime::progress()).count() > 0
+}
+
 /// The requests of a call. Those that it may change it completes, and the others it only reports on.
 pub trait RequestArray: AsRef<[MPI_Request]> {
     fn status(&mut self, at: usize) -> Result<Option<RequestStatus>>;
@@ -103,7 +124,7 @@ impl<'a> StatusWriter<'a> {
 /// Whether no request is pending, and then their statuses.
 pub fn test_all(mut handles: impl RequestArray, flag: &mut i32, statuses: OptionalStatuses) -> Result<()> {
     let (count, mut settled) = (handles.as_ref().len(), 0);
-    let done = poll_twice(|| {
+    let done = poll_many(count, || {
         while settled < count && state(handles.as_ref()[settled])? != RequestPhase::Pending {
             settled += 1;
         }
@@ -155,7 +176,7 @@ pub fn test_any(
     flag: &mut i32,
     status: OptionalStatus,
 ) -> Result<()> {
-    let found = poll_twice(|| any(&mut handles))?;
+    let found = poll_many(handles.as_ref().len(), || any(&mut handles))?;
     *flag = found.is_some().into();
     *index = or_undefined(found.as_ref().and_then(|&(at, _)| at));
     found.map_or(Ok(()), |(_, ended)| ended.write_to(status))
@@ -191,6 +212,7 @@ pub fn test_some(
 ) -> Result<()> {
     // Progress comes first here, since these calls promise that no request starves.
     runtime::poll();
+    catch_up(handles.as_ref().len());
     let count = some(handles.as_ref(), indices)?;
     *outcount = or_undefined(count);
     conclude_some(handles, &indices[..count.unwrap_or(0)], statuses)
@@ -245,7 +267,11 @@ fn finish_first(handles: &mut [MPI_Request], checked: &mut bool) -> Result<Reque
 }
 
 pub fn waitany(mut handles: &mut [MPI_Request], index: &mut i32, status: OptionalStatus) -> Result<()> {
-    let (at, ended) = runtime::wait_for(|| any(&mut handles).transpose())?;
+    let (at, ended) = runtime::wait_for(|| {
+        let found = any(&mut handles).transpose();
+        // What that completes is found now, since the wait may go on to sleep.
+        found.or_else(|| catch_up(handles.len()).then(|| any(&mut handles).transpose())?)
+    })?;
     *index = or_undefined(at);
     ended.write_to(status)
 }
@@ -257,6 +283,7 @@ pub fn waitsome(
     statuses: OptionalStatuses,
 ) -> Result<()> {
     runtime::progress();
+    catch_up(handles.len());
     let count =
         runtime::wait_for(|| Some(some(handles, indices)).filter(|count| !matches!(count, Ok(Some(0)))))?;
     *outcount = or_undefined(count);
