@@ -32,6 +32,7 @@ impl TeamGuard<'_> {
     #[inline(never)]
     pub fn run(&mut self, schedule: &impl Schedule) -> Result<()> {
         let team = self.team();
+        self.is_blocking = true;
         block_on(unless_failed(team, pin!(schedule.run(self))))
     }
 }
@@ -51,7 +52,9 @@ impl Team {
     #[inline(always)]
     fn run_as(&self, signature: CallSignature, schedule: &impl Schedule) -> Result<()> {
         let mut guard = self.enter_call(signature);
-        if let Some(one_round) = schedule.run_in_one_round(&mut guard) {
+        if self.size() > 1
+            && let Some(one_round) = schedule.run_in_one_round(&mut guard)
+        {
             return block_on_stores(one_round);
         }
         guard.run(schedule)

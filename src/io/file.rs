@@ -92,6 +92,7 @@ impl File {
         comm.require_intra()?;
         let (team, path) = (comm.team().private(), posix::path_of(name));
         let mut guard = team.enter(team.enqueue()).await;
+        guard.avoid_board();
         let mode = agree(&mut guard, mode.and_then(AccessMode::check)).await?;
         same(&mut guard, mode, "amode").await?;
         let writers = match team.nodes() {
@@ -140,6 +141,7 @@ impl File {
     /// Closes it, whether or not it reports a failure.
     pub async fn close(self) -> Result<()> {
         let mut guard = self.enter().await;
+        guard.avoid_board();
         let flushed = agree(&mut guard, self.posix.flush()).await;
         if !self.mode.delete_on_close {
             return flushed;

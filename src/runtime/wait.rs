@@ -210,6 +210,25 @@ fn may_poll_bare() -> bool {
     !(engine().is_crowded() || has_hooks(Point::Poll) || has_tasks() || activity::is_on())
 }
 
+/// [`task::when`] for what another rank stores in shared memory. In a blocking call it starts as [`wait_for_store`] does.
+#[inline(always)]
+pub fn when_stored<T>(mut is_blocking: bool, mut look: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+    let mut polls = 0;
+    task::when(
+        #[inline(always)]
+        move || loop {
+            let found = look();
+            is_blocking =
+                is_blocking && found.is_none() && polls < BARE_POLLS && (polls > 0 || may_poll_bare());
+            if !is_blocking {
+                return found;
+            }
+            polls += 1;
+            std::hint::spin_loop();
+        },
+    )
+}
+
 #[inline]
 pub fn wait(mut ready: impl FnMut() -> bool) {
     wait_for(|| ready().then_some(()));

@@ -14,7 +14,7 @@ use crate::base::copy::{LINE, prefetch};
 use crate::base::counters::count_each;
 use crate::coll::team::traversal::FlatLevel;
 use crate::job::tuning::RADIXES;
-use crate::runtime::when;
+use crate::runtime::{when, when_stored};
 
 const WORD: usize = size_of::<u32>();
 const PREFETCHED: usize = 4 * LINE;
@@ -83,12 +83,12 @@ pub async fn post_short(
     };
     // The digest tells it from a call with even blocks that are empty.
     let params = CallParams { counts: u32::MAX, ..CallParams::new(collective, 0).rooted(root) };
-    let mut round = Round { flow, check, left, next: None };
+    let (mut round, is_blocking) = (Round { flow, check, left, next: None }, guard.is_blocking);
     let Some((flat, _)) = guard.flat_level(params, |_| Some(0)) else {
         return Box::pin(in_traversal(guard, params, round)).await;
     };
     let mut ending = Ending { flat, has_succeeded: false };
-    when(|| round.advance(&mut ending.flat)).await?;
+    when_stored(is_blocking, || round.advance(&mut ending.flat)).await?;
     ending.has_succeeded = true;
     count_each([Counter::FlatCollectives, Counter::OneRound]);
     Ok(())

@@ -63,12 +63,14 @@ async fn send_reduction(
     theirs: Option<&Buffer<'_>>,
 ) -> Result<()> {
     let across = guard.across();
-    let ours = leads(guard).then(|| TempBuffer::copy_of(mine)).transpose()?;
-    let ours = ours.as_ref().map(TempBuffer::get);
-    if guard.team().size() > 1 {
-        knomial_reduce::reduce(guard, mine, ours, reducer, LEADER).await?;
+    // No call between two groups is in place, so `theirs` is not `mine`.
+    let is_alone = guard.team().size() == 1;
+    let reduced = (leads(guard) && !is_alone).then(|| TempBuffer::new(mine.len())).transpose()?;
+    let reduced = reduced.as_ref().map(TempBuffer::get);
+    if !is_alone {
+        knomial_reduce::reduce(guard, mine, reduced, reducer, LEADER).await?;
     }
-    let Some(ours) = ours else { return Ok(()) };
+    let Some(ours) = reduced.or(is_alone.then_some(mine)) else { return Ok(()) };
     across.sendrecv(Some((to, ours)), theirs.map(|theirs| (to, theirs))).await
 }
 

@@ -74,16 +74,19 @@ pub async fn reduce_scatter(
     let block = |member: usize| bounds[members[member].index()]..bounds[members[member].index() + 1];
     let longest = (0..members.len()).map(|member| block(member).len()).max().unwrap_or(0);
     let cell = whole_units(exchange.cell(op.choice.fragment).min(longest), reducer.unit());
-    let (me, staged) = (exchange.me(), TempBuffer::new(cell)?);
+    let is_packed = mine.as_contiguous().and(out.as_contiguous()).is_some();
+    let (me, staged) = (exchange.me(), op.scratch.buffer(if is_packed { 0 } else { cell })?);
     for index in 0..pieces(longest, cell) {
         let share = |member| part(mine, piece_of(block(member), cell, index));
-        let own = staged.get().slice(0, share(me).len());
-        transfer(&own, &share(me));
         exchange.post_cells(cell, |member, post| post.put(0, &share(member))).await?;
-        let args = ReduceArgs { mine: &own, out: &own, reducer };
+        let (own, out) = (share(me), part(out, piece(out.len(), cell, index)));
+        let staged = staged.slice(0, if is_packed { 0 } else { own.len() });
+        transfer(&staged, &own);
+        let (mine, result) = if is_packed { (&own, &out) } else { (&staged, &staged) };
+        let args = ReduceArgs { mine, out: result, reducer };
         exchange.reduce(&level.tree, args, Operand::Cell(cell), None).await?;
         exchange.next_round();
-        transfer(&part(out, piece(out.len(), cell, index)), &own);
+        transfer(&out, &staged);
     }
     Ok(())
 }

@@ -17,13 +17,13 @@ use crate::coll::bytes::{PostWriter, transfer};
 use crate::coll::group::Group;
 use crate::datatype::Buffer;
 use crate::p2p::inquiry::Step;
-use crate::runtime::{Engine, until, when};
+use crate::runtime::{Engine, until, when_stored};
 use crate::shm::Wakeup;
 
 /// A subgroup requests a board at this operation, so that a short-lived team makes no system call.
 const FIRST_REQUEST: u64 = 4;
 /// A wider one does so at once: its messages would connect every pair of members.
-const WIDE: usize = 8;
+pub const WIDE: usize = 8;
 /// So does an operation of this many bytes.
 const LONG: usize = 64 << 10;
 /// One that got no board tries again after twice as many operations, but after at most this many.
@@ -66,6 +66,8 @@ pub struct Exchange {
     wakeups: Vec<&'static Wakeup>,
     members: Vec<Rank>,
     pub operands: Operands,
+    /// Whether the caller of the current operation waits until it ends.
+    pub is_blocking: bool,
     /// The board, while an operation uses messages instead.
     unused: Option<Box<Board>>,
     messages: MessagePosts,
@@ -94,6 +96,7 @@ impl Exchange {
             operands: Operands::new(members.len()),
             next_request: first_request(members.len()),
             members,
+            is_blocking: false,
             unused: None,
             messages: MessagePosts::default(),
             step: messenger.step,
@@ -300,7 +303,7 @@ impl Exchange {
     #[inline(always)]
     pub async fn read(&mut self, from: usize, len: usize) -> Result<Buffer<'_>> {
         let post = match &mut self.board {
-            Some(board) => when(|| board.try_read(from, len)).await,
+            Some(board) => when_stored(self.is_blocking, || board.try_read(from, len)).await,
             None => {
                 // A leader always answers a request for a board, so a wide subgroup need not ask whether it has left.
                 let is_request = self.header == CallHeader::UNKNOWN;

@@ -142,6 +142,8 @@ pub struct TeamGuard<'a> {
     /// The steps taken within the group, and with the remote one. Two sides take different numbers of the first.
     pub(super) steps: [u32; 2],
     pub(super) forced: Option<Choice>,
+    /// Whether its caller waits until it ends.
+    pub(in crate::coll) is_blocking: bool,
 }
 
 impl<'a> TeamGuard<'a> {
@@ -384,7 +386,14 @@ impl Team {
     unsafe fn guard(&self, number: SequenceNumber) -> TeamGuard<'_> {
         // SAFETY: this consumes the only number that is served until the guard is dropped.
         let paths = unsafe { &mut *self.paths.get() };
-        TeamGuard { team: self, paths, digest: number.digest, steps: [0; 2], forced: None }
+        TeamGuard {
+            team: self,
+            paths,
+            digest: number.digest,
+            steps: [0; 2],
+            forced: None,
+            is_blocking: false,
+        }
     }
 
     /// The operation that may run.

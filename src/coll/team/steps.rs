@@ -5,15 +5,24 @@ use super::traversal::{FlatLevel, Traversal};
 use crate::base::copy::LINE;
 use crate::base::{Error, Result};
 use crate::coll::exchange::messenger::StepMessenger;
+use crate::coll::exchange::rounds::WIDE;
 use crate::coll::group::Group;
 use crate::coll::select::CallParams;
-use crate::job::tuning::Choice;
+use crate::job::tuning::{Algorithm, Choice, Collective};
 use crate::p2p::inquiry::Step;
 
 impl<'a> TeamGuard<'a> {
     /// Overrides the tuning of the general algorithms. All ranks must do so alike.
     pub fn force(&mut self, choice: Choice) {
         self.forced = Some(choice);
+    }
+
+    /// Keeps a few short steps of a small team from counting towards a board, which costs as much as hundreds of them.
+    pub fn avoid_board(&mut self) {
+        if self.team().size() <= WIDE {
+            let usual = tuned(self.team(), CallParams::new(Collective::Barrier, 0));
+            self.force(Choice { algorithm: Algorithm::Messages, ..usual });
+        }
     }
 
     #[inline(always)]
@@ -60,6 +69,7 @@ impl<'a> TeamGuard<'a> {
         }
         let mut op = self.paths.traverse(team.engine, messenger, params, choice, self.digest);
         op.is_persistent = team.is_persistent();
+        op.path.levels().iter().for_each(|level| op.exchanges[level.exchange].is_blocking = self.is_blocking);
         op
     }
 

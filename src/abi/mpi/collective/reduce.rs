@@ -92,29 +92,32 @@ pub unsafe fn reduce_scatter(
     comm: &Comm,
 ) -> Result<ReduceScatter<'static>> {
     // SAFETY: the caller's promise.
-    let counts = unsafe { counts.read(comm.size()) }?;
-    let counts = counts.iter().map(|&count| arg::count(count, "an element of recvcounts"));
-    scattered(args, &counts.collect::<Result<Vec<_>>>()?, comm)
+    scattered(args, |rank| arg::count(unsafe { counts.get(rank) }?, "an element of recvcounts"), comm)
 }
 
 pub fn reduce_scatter_block(args: RawReduction, count: usize, comm: &Comm) -> Result<ReduceScatter<'static>> {
-    scattered(args, &vec![count; comm.size()], comm)
+    scattered(args, |_| Ok(count), comm)
 }
 
-fn scattered(args: RawReduction, counts: &[usize], comm: &Comm) -> Result<ReduceScatter<'static>> {
-    let (reducer, datatype) = args.bind()?;
-    let total = counts.iter().try_fold(0_usize, |sum, &count| sum.checked_add(count));
-    let total = total.ok_or_else(|| error!(Count, "the sum of the counts overflows"))?;
-    let own = counts[comm.rank().index()];
+#[inline(always)]
+fn scattered(
+    args: RawReduction,
+    count_of: impl Fn(usize) -> Result<usize>,
+    comm: &Comm,
+) -> Result<ReduceScatter<'static>> {
+    let (mut bounds, mut total) = (Vec::with_capacity(comm.size() + 1), 0_usize);
+    bounds.push(0);
+    for rank in 0..comm.size() {
+        let sum = total.checked_add(count_of(rank)?);
+        total = sum.ok_or_else(|| error!(Count, "the sum of the counts overflows"))?;
+        bounds.push(total);
+    }
+    let ((reducer, datatype), own) = (args.bind()?, count_of(comm.rank().index())?);
     let (all, result) = match args.mine(own, datatype, comm)? {
         Some(_) => (args.sendbuf.buffer(total, datatype)?, Some(args.recvbuf.buffer(own, datatype)?)),
         None => (args.recvbuf.buffer(total, datatype)?, None),
     };
-    let ends = counts.iter().scan(0, |end, count| {
-        *end += count * datatype.size();
-        Some(*end)
-    });
-    let bounds = std::iter::once(0).chain(ends).collect();
+    bounds.iter_mut().for_each(|bound| *bound *= datatype.size());
     Ok(ReduceScatter { all, bounds, result, reducer })
 }
 

@@ -53,6 +53,7 @@ pub fn delete_attr(handle: i32, key: i32, kind: KeyKind) -> Result<()> {
 }
 
 /// The address of a predefined attribute's `int`.
+#[inline(always)]
 fn predefined(key: i32) -> Option<*const i32> {
     static APP: OnceLock<i32> = OnceLock::new();
     static UNIVERSE: OnceLock<i32> = OnceLock::new();
@@ -71,6 +72,7 @@ fn predefined(key: i32) -> Option<*const i32> {
     Some(ptr::from_ref(value))
 }
 
+#[inline(always)]
 pub fn comm_get_attr(comm: MPI_Comm, key: i32, value: &mut *mut c_void) -> Result<bool> {
     comm::lookup(comm, "comm")?;
     let Some(address) = predefined(key) else { return get_attr(comm, key, value, KeyKind::Comm) };

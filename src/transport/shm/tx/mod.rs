@@ -249,6 +249,11 @@ impl ShmTx {
         self.finds_room(0).then_some(())?;
         let (at, len, words) =
             (range.start, part_len(data, &range), HeaderWords::of_data(target, range.start));
+        // A short synchronous message.
+        if data.len() <= MOST_PREPARED && self.finds_room(len) {
+            self.write(Kind::DATA, words, data, at..at + len);
+            return Some(len);
+        }
         if self.trade(Kind::DATA, words, data, at..at + len) {
             return Some(len);
         }
