@@ -48,7 +48,8 @@ static void buffered(void) {
 }
 
 static void to_self(void) {
-    REPEAT out[0] = i, MPI_Sendrecv(out, n, MPI_LONG, rank, 0, in, n, MPI_LONG, rank, 0, WORLD, NONE), expect(in[0] == i);
+    REPEAT out[0] = i, MPI_Sendrecv(out, n, MPI_LONG, rank, 0, in, n, MPI_LONG, rank, 0, WORLD, NONE),
+        expect(in[0] == i);
 }
 
 static void failed_probe(void) {
@@ -146,7 +147,8 @@ static MPI_File open_file(void) {
     MPI_File file;
     MPI_Bcast(&owner, 1, MPI_INT, 0, WORLD);
     snprintf(name, sizeof name, "%s/restbench.%d", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp", owner);
-    expect(!MPI_File_open(WORLD, name, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file));
+    expect(!MPI_File_open(WORLD, name,
+        MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file));
     return file;
 }
 

@@ -541,7 +541,8 @@ int main(int argc, char **argv) {
         {"advice", advice},       {"protection", protection}, {"placement", placement}, {"neighbors", neighbors},
         {"windows", windows},     {"limit", limit},           {"waiting", waiting},     {"persistent", persistent},
         {"late_shmem", late_shmem}, {"closed", closed},       {"two_blocks", two_blocks}, {"coroutines", coroutines},
-        {"sparse", sparse},       {"late_file_limit", late_file_limit}, {"threaded_forks", threaded_forks}, {"clones", clones},
+        {"sparse", sparse},       {"late_file_limit", late_file_limit}, {"threaded_forks", threaded_forks},
+        {"clones", clones},
     };
     int provided, runs = 0;
     moves = argc < 3, page = sysconf(_SC_PAGESIZE);

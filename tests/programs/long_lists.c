@@ -26,8 +26,10 @@ int main(int argc, char **argv) {
     }
     MPI_Win_free(&window);
     for (int round = 0; round < 2; round++) {
-        for (int at = 0; at < MANY && rank && round; at++) MPI_Send(&(int){at * 7 % MANY}, 1, MPI_INT, 0, at * 7 % MANY, WORLD);
-        for (int tag = 0; tag < MANY && !rank; tag++) MPI_Irecv(values + tag, 1, MPI_INT, 1, tag, WORLD, requests + tag);
+        for (int at = 0; at < MANY && rank && round; at++)
+            MPI_Send(&(int){at * 7 % MANY}, 1, MPI_INT, 0, at * 7 % MANY, WORLD);
+        for (int tag = 0; tag < MANY && !rank; tag++)
+            MPI_Irecv(values + tag, 1, MPI_INT, 1, tag, WORLD, requests + tag);
         for (int at = 0; at <= MANY && !rank; at++) {
             MPI_Waitany(MANY, requests, &which, MPI_STATUS_IGNORE);
             CHECK(at == MANY ? which == MPI_UNDEFINED : values[which] == which && seen[which]++ == round);

@@ -6,7 +6,9 @@ enum { MOST_RANKS = 16, ROOM = 20000, ROUNDS = 12 };
 
 static int rank, size, out[2 * MOST_RANKS * ROOM], in[2 * MOST_RANKS * ROOM];
 
-static int value(int round, int from, int to, int at) { return ((round * MOST_RANKS + from) * MOST_RANKS + to) * ROOM + at; }
+static int value(int round, int from, int to, int at) {
+    return ((round * MOST_RANKS + from) * MOST_RANKS + to) * ROOM + at;
+}
 
 /* The same in both directions, so that it also works in place. */
 static int count(int round, int from, int to) {
@@ -34,7 +36,8 @@ static void listed(int round) {
     expect(in, 1, own, round, root, rank);
     MPI_Alltoallv(out, counts, places, MPI_INT, in, counts, places, MPI_INT, WORLD);
     MPI_Alltoallv(MPI_IN_PLACE, NULL, NULL, MPI_INT, out, counts, places, MPI_INT, WORLD);
-    for (int r = 0; r < 2 * size; r++) expect((r < size ? in : out) + places[r % size], 1, counts[r % size], round, r % size, rank);
+    for (int r = 0; r < 2 * size; r++)
+        expect((r < size ? in : out) + places[r % size], 1, counts[r % size], round, r % size, rank);
 }
 
 /* One rank in turn has a gap after each element. */
