@@ -121,7 +121,7 @@ settings! {
     Job no_kernel_copy: bool = false, ["no-kernel-copy"] "" switch;
     /// Most that a rank maps for its peers; 0 is off
     Job hot_buffers: Option<usize> = None, ["hot-buffers"] "BYTES" bytes;
-    /// Map a long buffer at its Nth use (default: 8)
+    /// Map a long buffer at its Nth use (default: 12)
     Job hot_after: usize = 12, ["hot-after"] "N" |text| number(text, 1, 1 << 16);
     /// Even out waiting ranks over the CPUs (default: on)
     Job balance: bool = true, ["balance"] "on/off" switch;

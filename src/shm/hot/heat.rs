@@ -9,6 +9,8 @@ use std::ops::Range;
 /// A buffer of so many bytes waits twice as long as a huge one: the checks before a move are as slow for both, and it
 /// passes through the caches quickly as it is. The second is for ranks that take turns on a CPU, which gain much more.
 const SLOW_TO_REPAY: [usize; 2] = [2560 << 10, 64 << 10];
+/// Those also wait only for this part of the uses.
+const CROWDED_PART: f32 = 2.0 / 3.0;
 const MOST_DOUBLINGS: u32 = 10;
 /// A range that was refused is looked at again after so many times the usual wait.
 const REFUSAL: f32 = 256.0;
@@ -27,7 +29,8 @@ pub struct Heat {
 impl Heat {
     pub fn new(after: usize, is_crowded: bool) -> Self {
         let slow_to_repay = SLOW_TO_REPAY[usize::from(is_crowded)] as f32;
-        Self { ranges: BTreeMap::new(), after: after as f32, slow_to_repay, doublings: 0 }
+        let after = (after as f32 * if is_crowded { CROWDED_PART } else { 1.0 }).round();
+        Self { ranges: BTreeMap::new(), after, slow_to_repay, doublings: 0 }
     }
 
     /// The uses after which so many bytes are moved, while every move is repaid.
@@ -96,22 +99,23 @@ mod tests {
 
     #[test]
     fn a_short_buffer_waits_longer_and_a_fresh_one_forever() {
-        assert_eq!(hot_at(&mut Heat::new(16, true), same(0..64 * MIB)), Some(16));
-        assert_eq!(hot_at(&mut Heat::new(16, true), same(0..MIB / 16)), Some(30));
+        assert_eq!(hot_at(&mut Heat::new(24, true), same(0..64 * MIB)), Some(16));
+        assert_eq!(hot_at(&mut Heat::new(24, true), same(0..MIB / 16)), Some(30));
         assert_eq!(hot_at(&mut Heat::new(16, false), same(0..MIB)), Some(53));
         assert_eq!(hot_at(&mut Heat::new(1, false), same(0..MIB / 4)), Some(1));
-        assert_eq!(hot_at(&mut Heat::new(16, true), (0..).map(|n| n * MIB..(n + 1) * MIB)), None);
+        assert_eq!(hot_at(&mut Heat::new(1, true), same(0..MIB / 4)), Some(1));
+        assert_eq!(hot_at(&mut Heat::new(24, true), (0..).map(|n| n * MIB..(n + 1) * MIB)), None);
     }
 
     #[test]
     fn uses_of_other_lengths_count_too() {
         let lengths = [4, 1, 3, 2].into_iter().cycle();
-        assert!(hot_at(&mut Heat::new(16, true), lengths.map(|len| 0..len * MIB)).is_some_and(|at| at < 40));
+        assert!(hot_at(&mut Heat::new(24, true), lengths.map(|len| 0..len * MIB)).is_some_and(|at| at < 40));
     }
 
     #[test]
     fn a_move_that_was_not_repaid_doubles_the_wait_and_a_refusal_lasts() {
-        let (mut heat, range) = (Heat::new(16, true), 0..64 * MIB);
+        let (mut heat, range) = (Heat::new(24, true), 0..64 * MIB);
         let waits = [false, false, true].map(|has_repaid| {
             heat.forget(&range);
             heat.note_freed(has_repaid);
