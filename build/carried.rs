@@ -5,7 +5,7 @@
 
 use crate::embedded::{Carried, Embedded};
 use crate::freestanding::{AUDITOR, FORTRAN};
-use crate::library::{ENGINE, Objects};
+use crate::library::{ENGINE, NO_LOCALS, Objects};
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -24,9 +24,6 @@ struct Row {
     /// Makes it, unless `bindings` has. The rows are made in order.
     make: fn(&Objects) -> io::Result<()>,
 }
-
-/// The exported names of the Fortran library tell a profiler enough.
-const NO_LOCALS: &str = "-Wl,--discard-all";
 
 const CARRIED: &[Row] = &[
     Row { path: "include", sonames: &[], make: |_| Ok(()) },
@@ -64,6 +61,25 @@ const CARRIED: &[Row] = &[
         sonames: &[],
         make: |objects| objects.prelink("mpifort", "fortran/exports.txt", &[FORTRAN, NO_LOCALS]),
     },
+    Row {
+        path: "lib/openmpi/libmpi.so.40",
+        sonames: &[
+            "libmpi.so.40",
+            "libmpi_mpifh.so.40",
+            "libmpi_usempi_ignore_tkr.so.40",
+            "libmpi_usempif08.so.40",
+        ],
+        make: Objects::link_open_mpi,
+    },
+    // It is apart, so that it is loaded with the code that has the classes' tables of virtual functions.
+    Row {
+        path: "lib/openmpi/libmpi_cxx.so.40",
+        sonames: &["libmpi_cxx.so.40"],
+        make: |objects| {
+            let inputs = ["openmpi/classes.s", "lib/openmpi/libmpi.so.40", "-Wl,-rpath,$ORIGIN"];
+            objects.link("openmpi/libmpi_cxx.so.40", "openmpi/classes.txt", &inputs)
+        },
+    },
     Row { path: "share/rmpi/mpi.F90", sonames: &[], make: |_| Ok(()) },
 ];
 
@@ -81,6 +97,7 @@ pub fn make(out_dir: &Path) -> io::Result<Embedded> {
         }
     }
     let (audit, selftest) = (read(AUDITOR)?, read(objects.link_selftest()?)?);
+    audit.hash(&mut hasher);
     Ok(Embedded { files: files.leak(), audit, selftest, hash: hasher.finish(), ..Embedded::default() })
 }
 

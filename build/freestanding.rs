@@ -6,6 +6,8 @@ use std::{fs, io, path::Path, process::Command};
 
 /// One object, with all of `core` and `alloc` that it needs. It takes no Fortran compiler.
 pub const FORTRAN: &str = "fortran/mpifort.o";
+/// The same for Open MPI's programs.
+pub const OPEN_MPI_FORTRAN: &str = "openmpi/fortran/mpifort.o";
 /// The `LD_AUDIT` library.
 pub const AUDITOR: &str = "libaudit.so";
 
@@ -15,7 +17,9 @@ const INSTRUMENTING: [&str; 3] = ["-Cinstrument-coverage", "-Cprofile-generate",
 pub fn compile(out_dir: &Path) -> io::Result<()> {
     // Without the archive, which nothing uses, the object would not take in the other crates.
     let fortran = ["src/fortran/mod.rs", "--cfg=rmpi_fortran", "--crate-type=staticlib", "--emit=obj"];
-    compile_crate("mpifort", &out_dir.join("fortran"), &fortran)?;
+    for generated in [out_dir, &out_dir.join("openmpi")] {
+        compile_crate("mpifort", generated, &generated.join("fortran"), &fortran)?;
+    }
     let auditor = [
         "src/launch/preload/audit/mod.rs",
         "--cfg=rmpi_audit",
@@ -26,11 +30,11 @@ pub fn compile(out_dir: &Path) -> io::Result<()> {
         "-Clink-args=-nostdlib -Wl,--no-undefined",
         &format!("-Clinker={}", linker()),
     ];
-    compile_crate("audit", out_dir, &auditor)
+    compile_crate("audit", out_dir, out_dir, &auditor)
 }
 
-/// Does nothing if the command and the sources are as they were.
-fn compile_crate(name: &str, folder: &Path, args: &[&str]) -> io::Result<()> {
+/// Does nothing if the command and the sources are as they were. `generated` is the crate's `OUT_DIR`.
+fn compile_crate(name: &str, generated: &Path, folder: &Path, args: &[&str]) -> io::Result<()> {
     let mut command = Command::new(cargo_variable("RUSTC"));
     command
         .args(rust_flags().iter().filter(|flag| !INSTRUMENTING.iter().any(|start| flag.starts_with(start))))
@@ -38,6 +42,7 @@ fn compile_crate(name: &str, folder: &Path, args: &[&str]) -> io::Result<()> {
         .arg(cargo_variable("TARGET"))
         .args(["-Copt-level=s", "-Cpanic=abort", "-Clto", "-Cembed-bitcode=yes", "-Ccodegen-units=1"])
         .args(args)
+        .env("OUT_DIR", generated)
         .arg("--out-dir")
         .arg(folder);
 

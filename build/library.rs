@@ -8,6 +8,9 @@ use std::{fs, io, os::unix::fs::symlink, process::Command, thread};
 /// The result of the inner build: the package's code and its dependencies', as a static library.
 pub const ENGINE: &str = "engine.a";
 
+/// The exported names of the Fortran library tell a profiler enough.
+pub const NO_LOCALS: &str = "-Wl,--discard-all";
+
 /// A folder that holds [`ENGINE`] and the results of [`freestanding`]. All paths of links are relative to it.
 pub struct Objects {
     pub out_dir: PathBuf,
@@ -15,7 +18,7 @@ pub struct Objects {
 
 impl Objects {
     pub fn compile(out_dir: &Path) -> io::Result<Self> {
-        fs::create_dir_all(out_dir.join("lib"))?;
+        fs::create_dir_all(out_dir.join("lib/openmpi"))?;
         thread::scope(|threads| {
             let small_crates = threads.spawn(|| freestanding::compile(out_dir));
             compile_engine(out_dir).and(small_crates.join().expect("it only runs commands"))
@@ -23,12 +26,13 @@ impl Objects {
         Ok(Self { out_dir: out_dir.to_owned() })
     }
 
-    /// Links `lib/SONAME`, which exports the symbols on the lines of the file `exports` and no others.
+    /// Links `lib/PATH`, whose soname is its file name, and which exports the symbols on the lines of the file `exports` and no others.
     /// `inputs` are sources, objects, libraries and flags for the C compiler.
     ///
     /// The link is by hand, because rustc's own for a `cdylib` hides the weak `MPI_*` aliases.
-    pub fn link(&self, soname: &str, exports: &str, inputs: &[&str]) -> io::Result<()> {
-        let exports = fs::read_to_string(self.out_dir.join(exports))?;
+    pub fn link(&self, path: &str, exports: &str, inputs: &[&str]) -> io::Result<()> {
+        let (exports, soname) =
+            (fs::read_to_string(self.out_dir.join(exports))?, path.rsplit('/').next().unwrap_or(path));
         let each = |line: fn(&str) -> String| exports.lines().map(line).collect::<String>();
         let (map, script) = (format!("{soname}.map"), format!("{soname}.ld"));
         let globals = each(|symbol| format!("{symbol};\n"));
@@ -37,7 +41,7 @@ impl Objects {
         fs::write(self.out_dir.join(&script), each(|symbol| format!("EXTERN({symbol})\n")))?;
 
         let mut command = c_compiler();
-        command.current_dir(&self.out_dir).args(["-shared", "-o", &format!("lib/{soname}"), &script]);
+        command.current_dir(&self.out_dir).args(["-shared", "-o", &format!("lib/{path}"), &script]);
         command.args(inputs).args(link_flags()).args([
             &format!("-Wl,-soname,{soname},--version-script={map},--no-undefined"),
             "-Wl,-O1,--gc-sections,--as-needed,--hash-style=gnu,--build-id,-z,noexecstack",
@@ -65,6 +69,14 @@ impl Objects {
         let exports = read("exports.txt")? + &read("standard/entries.txt")? + "rmpi_selftest\n";
         fs::write(self.out_dir.join("shared.txt"), exports)?;
         self.link("libmpi.so.12", "shared.txt", &[ENGINE])
+    }
+
+    /// Links `libmpi.so.40`, with C and Fortran. The engine's own names must be local first, since it gets the same.
+    pub fn link_open_mpi(&self) -> io::Result<()> {
+        let engine = self.join("openmpi/engine", "openmpi/engine.txt", &[ENGINE])?;
+        let fortran = [freestanding::OPEN_MPI_FORTRAN, NO_LOCALS];
+        let fortran = self.join("openmpi/mpifort", "openmpi/fortran/exports.txt", &fortran)?;
+        self.link("openmpi/libmpi.so.40", "openmpi/exports.txt", &[&engine, &fortran, "openmpi/aliases.ld"])
     }
 
     /// Links the program that is a rank of `smoke-test` or `bench` across nodes, and returns its path.

@@ -25,8 +25,12 @@ const JOIN: &str = "SECTIONS {
 impl Objects {
     /// Makes `lib/libNAME.a`. The other arguments are as for [`Objects::link`].
     pub fn prelink(&self, name: &str, exports: &str, inputs: &[&str]) -> io::Result<()> {
-        let (script, object, archive) =
-            (format!("{name}.ld"), format!("{name}.o"), format!("lib/lib{name}.a"));
+        self.tool("ar", &["rcsD", &format!("lib/lib{name}.a"), &self.join(name, exports, inputs)?])
+    }
+
+    /// Makes one object in which only the exports are global, and gives its path.
+    pub fn join(&self, name: &str, exports: &str, inputs: &[&str]) -> io::Result<String> {
+        let (script, object) = (format!("{name}.ld"), format!("{name}.o"));
         let symbols = fs::read_to_string(self.out_dir.join(exports))?;
         fs::write(self.out_dir.join(&script), format!("EXTERN(\n{symbols})\n{JOIN}\n"))?;
         run(c_compiler()
@@ -36,15 +40,16 @@ impl Objects {
             .arg("-Wl,--gc-sections,--strip-debug,--force-group-allocation,--build-id=none")
             .args(inputs))?;
 
-        // The compiler knows which of these suit its target.
-        let tool = |name: &str, args: &[&str]| {
-            let program = run(c_compiler().arg(format!("-print-prog-name={name}")))?;
-            run(Command::new(program).current_dir(&self.out_dir).args(args))
-        };
-        tool("objcopy", &["--keep-global-symbols", exports, &object])?;
+        self.tool("objcopy", &["--keep-global-symbols", exports, &object])?;
         // What only dropped code called is still named, and glibc warns of some names in a static link.
         // Rust's own symbols stay, for profilers and backtraces.
-        tool("objcopy", &["--strip-unneeded", "--wildcard", "-K_ZN*", "-K_R*", &object])?;
-        tool("ar", &["rcsD", &archive, &object]).map(drop)
+        self.tool("objcopy", &["--strip-unneeded", "--wildcard", "-K_ZN*", "-K_R*", &object])?;
+        Ok(object)
+    }
+
+    /// Runs one of the binutils. The compiler knows which suit its target.
+    fn tool(&self, name: &str, args: &[&str]) -> io::Result<()> {
+        let program = run(c_compiler().arg(format!("-print-prog-name={name}")))?;
+        run(Command::new(program).current_dir(&self.out_dir).args(args)).map(drop)
     }
 }

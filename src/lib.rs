@@ -116,8 +116,11 @@ pub mod launcher {
     pub use crate::job::bootstrap::tuning::{TUNING_FLAG, encoded_tuning};
     pub use crate::launch::{
         AGENT, Carried, Embedded, Failure, Invocation, Job, JobOptions, Program, SignalPolicy, StatusCommand,
-        abridged, help, help_on_options, parse, serve_node, serve_singleton, with_two_dashes,
+        abridged, help, help_on_launchers, help_on_options, nearest, parse, serve_node, serve_singleton,
+        with_two_dashes,
     };
-    pub use crate::selftest::{AS_RANK, Bench, SmokeTest, Topo, Tune, as_rank};
-    pub use crate::toolchain::{Install, LAUNCHERS, Pack, WRAPPERS, Wrapper, is_packed, run_packed};
+    pub use crate::selftest::{AS_RANK, Bench, SmokeTest, Topo, Tune, as_rank, probe_machine};
+    pub use crate::toolchain::{
+        Env, Install, LAUNCHERS, Pack, Uninstall, WRAPPERS, Wrapper, is_packed, run_packed, summary,
+    };
 }

@@ -50,6 +50,8 @@ pub struct Parameter {
 }
 
 pub struct Function {
+    /// Whether MPICH's interface has it.
+    pub is_native: bool,
     pub name: String,
     pub parameters: Vec<Parameter>,
     pub variadic: bool,
@@ -125,7 +127,16 @@ impl Function {
                 Body::Call { path, arguments: with_paths(arguments, bodies) }
             }
         };
-        Ok(Self { name: name.to_owned(), parameters, variadic, result, anytime, body, runner: None })
+        Ok(Self {
+            name: name.to_owned(),
+            parameters,
+            variadic,
+            result,
+            anytime,
+            body,
+            runner: None,
+            is_native: true,
+        })
     }
 
     /// Parses a line into its functions: one, or for `NAME(PARAMETER, ...) collective [= BODY]` the blocking,

@@ -4,7 +4,7 @@ use super::function::{Form, Parameter};
 use super::table::{Callback, Constant, Tables};
 
 pub fn header(tables: &Tables) -> String {
-    let public = tables.forms().filter(|form| !form.function.name.starts_with("MPII_"));
+    let public = tables.native_forms().filter(|form| !form.function.name.starts_with("MPII_"));
     let functions = public.map(|form| (form.name(), form)).collect();
     fill(&tables.header_template, tables.callbacks.iter(), tables.constants.iter(), functions)
 }
@@ -30,7 +30,7 @@ fn callback(Callback { name, result, parameters }: &Callback) -> String {
     format!("typedef {result} {name}({parameters});\n")
 }
 
-fn constant(Constant { name, c_type, value }: &Constant) -> String {
+fn constant(Constant { name, c_type, value, .. }: &Constant) -> String {
     // Integers have no cast, so that `#if` can test them.
     match c_type.as_str() {
         "int" if value.starts_with('-') => format!("#define {name} ({value})\n"),

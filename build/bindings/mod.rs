@@ -35,7 +35,7 @@ pub fn generate(out_dir: &Path) -> io::Result<()> {
     // A build script runs in its package's folder.
     let tables = Tables::read(Path::new("src/abi"))?;
     let names: Vec<String> = tables.forms().map(|form| form.name()).collect();
-    let mut exports: String = names.iter().map(|name| format!("{name}\nP{name}\n")).collect();
+    let mut exports: String = tables.native_forms().map(|form| format!("{0}\nP{0}\n", form.name())).collect();
     exports.extend(OTHER_SYMBOLS.map(|name| format!("{name}\n")));
     exports.extend(fortran::HOOKS.map(|name| format!("{name}\n")));
 

@@ -11,6 +11,8 @@ pub struct Constant {
     pub c_type: String,
     /// The value as the table spells it.
     pub value: String,
+    /// For a handle that is an address, the objects that it may be the address of.
+    pub objects: Vec<String>,
 }
 
 impl Constant {
@@ -55,9 +57,10 @@ impl Tables {
         let mut functions = Vec::new();
         for file in files(&table.join("functions"), "txt")? {
             let bodies = bodies(abi, &format!("mpi/{}", stem(&file)))?;
-            functions.extend(
-                parse_lines(&file, |line| Function::parse_all(line, &kinds, &bodies))?.into_iter().flatten(),
-            );
+            let own = parse_lines(&file, |line| Function::parse_all(line, &kinds, &bodies))?;
+            // A file that is named after a face has what only that face has.
+            let is_native = !table.join("faces").join(stem(&file)).exists();
+            functions.extend(own.into_iter().flatten().map(|function| Function { is_native, ..function }));
         }
         let known = |name: &str| {
             let is_known = functions.iter().any(|function: &Function| function.name == name);
@@ -78,6 +81,11 @@ impl Tables {
 
     pub fn is_fast(&self, function: &Function) -> bool {
         self.fast.contains(&function.name)
+    }
+
+    /// The C functions of MPICH's interface.
+    pub fn native_forms(&self) -> impl Iterator<Item = Form<'_>> {
+        self.forms().filter(|form| form.function.is_native)
     }
 
     /// Every C function, twins included. A call's number is its place here, counted from one.
@@ -137,7 +145,9 @@ pub fn constants(path: &Path) -> io::Result<Vec<Constant>> {
             return Ok(None);
         }
         let (name, value) = line.split_once(" = ").ok_or("expected `NAME = value` or `[C type]`")?;
-        Ok(Some(Constant { name: name.to_owned(), c_type: c_type.clone(), value: value.to_owned() }))
+        let mut words = value.split_whitespace().map(str::to_owned);
+        let (value, objects) = (words.next().unwrap_or_default(), words.collect());
+        Ok(Some(Constant { name: name.to_owned(), c_type: c_type.clone(), value, objects }))
     })?;
     Ok(lines.into_iter().flatten().collect())
 }

@@ -40,7 +40,7 @@ pub fn callback(Callback { name, result, parameters }: &Callback) -> String {
     format!("pub type {name} = unsafe extern \"C\" fn({}){result};\n", parameters.join(", "))
 }
 
-fn constant(Constant { name, c_type, value }: &Constant) -> String {
+fn constant(Constant { name, c_type, value, .. }: &Constant) -> String {
     let pointer = c_type.ends_with('*') || c_type.starts_with("MPI_T_") || c_type == "MPI_File";
     let value = if c_type.contains("_function") {
         "None".to_owned()

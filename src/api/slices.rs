@@ -5,7 +5,7 @@
 use super::communicator::member;
 use crate::base::{Result, ensure, error};
 use crate::coll::forms::NeighborExchange;
-use crate::coll::{Blocks, Neighbors, Role};
+use crate::coll::{Blocks, Role};
 use crate::comm::Comm;
 use crate::datatype::Buffer;
 
@@ -96,8 +96,7 @@ pub fn neighbor_exchange<'a>(
     send: impl FnOnce(usize) -> Result<Blocks<'a>>,
     receive: impl FnOnce(usize) -> Result<Blocks<'a>>,
 ) -> Result<NeighborExchange<'a>> {
-    let (sources, destinations) = comm.neighbors()?;
-    let (send, receive) = (send(destinations.len())?, receive(sources.len())?);
-    let neighbors = Neighbors { sources, destinations, cartesian: comm.is_cartesian() };
+    let neighbors = comm.neighbors()?.clone();
+    let (send, receive) = (send(neighbors.destinations.len())?, receive(neighbors.sources.len())?);
     Ok(NeighborExchange { neighbors, send, receive })
 }

@@ -24,6 +24,12 @@ static EMBEDDED: LazyLock<Embedded> = LazyLock::new(|| {
 enum Command {
     /// Time messages, collectives and one-sided calls, with real ranks
     Bench(launcher::Bench),
+    /// Print the variables that make rmpi the MPI of a shell
+    #[command(after_help = "Example: eval \"$(rmpirun env)\"")]
+    Env(launcher::Env),
+    /// Say what this file is, and what works on this machine
+    #[command(after_help = "Example: rmpirun info")]
+    Info,
     /// Lay out mpicc, mpiexec, the headers and the libraries in a folder
     #[command(after_help = "Example: rmpirun install ~/.local")]
     Install(launcher::Install),
@@ -42,6 +48,9 @@ enum Command {
     /// Measure the collectives on this machine, and write a file for --tuning
     #[command(after_help = "Example: rmpirun tune -n 8 --collective allreduce -o mine.toml")]
     Tune(launcher::Tune),
+    /// Remove what install has laid out in a folder
+    #[command(after_help = "Example: rmpirun uninstall ~/.local")]
+    Uninstall(launcher::Uninstall),
 }
 
 impl Command {
@@ -54,12 +63,17 @@ impl Command {
     fn run(self) -> Result<(), Failure> {
         match self {
             Self::Bench(bench) => bench.run(&EMBEDDED),
+            Self::Env(env) => env.run(&EMBEDDED),
+            Self::Info => {
+                show(launcher::summary(&EMBEDDED)).and_then(|()| launcher::probe_machine(&EMBEDDED))
+            }
             Self::Install(install) => install.run(&EMBEDDED, Self::all()),
             Self::Pack(pack) => pack.run(&EMBEDDED),
             Self::SmokeTest(test) => test.run(&EMBEDDED),
             Self::Status(status) => status.run(),
             Self::Topo(topo) => topo.run(),
             Self::Tune(tune) => tune.run(),
+            Self::Uninstall(uninstall) => uninstall.run(),
         }
     }
 }
@@ -77,6 +91,8 @@ fn run(words: &[OsString]) -> Result<(), Failure> {
         // SAFETY: no thread has been started.
         return unsafe { launcher::run_packed(&EMBEDDED, words) };
     }
+    // A script that stands in for a link, as in the wheel, passes its own name on.
+    let words = if words.get(1).is_some_and(|word| word == "--called-as") { &words[2..] } else { words };
     let args = words.get(1..).unwrap_or_default();
     let own_name = words.first().and_then(|word| Path::new(word).file_name()?.to_str()).unwrap_or_default();
     // All that follows a compiler wrapper's name is the compiler's, even `--help`.
@@ -88,6 +104,9 @@ fn run(words: &[OsString]) -> Result<(), Failure> {
     match args.first().and_then(|word| word.to_str()).filter(|_| !LAUNCHERS.contains(&own_name)) {
         Some("help") if args.len() == 1 => show(launcher::help(&Command::all())),
         Some("help") if args[1..] == ["options"] => show(launcher::help_on_options()),
+        Some("help") if args[1..] == ["launchers"] => show(launcher::help_on_launchers()),
+        // Before a program, it is the system's command.
+        Some("env") if args.get(1).is_some_and(|word| !is_option_of_env(word)) => job(args, own_name),
         Some(launcher::AS_RANK) => launcher::as_rank(&EMBEDDED, &args[1..]),
         // SAFETY: nothing that has been opened so far is still open.
         Some(launcher::SINGLETON) if args.len() == 1 => unsafe { launcher::serve_singleton(&EMBEDDED) },
@@ -98,7 +117,10 @@ fn run(words: &[OsString]) -> Result<(), Failure> {
             compile(wrapper, &args[1..])
         }
         Some(name) if name == "help" || Command::has_subcommand(name) => subcommand(words),
-        _ => job(args),
+        Some(name) if !name.starts_with('-') && !name.contains('/') => {
+            job(args, own_name).map_err(|failure| with_suggestion(failure, name))
+        }
+        _ => job(args, own_name),
     }
 }
 
@@ -116,10 +138,32 @@ fn subcommand(words: &[OsString]) -> Result<(), Failure> {
     }
 }
 
-fn job(words: &[OsString]) -> Result<(), Failure> {
+fn is_option_of_env(word: &OsString) -> bool {
+    ["--shell", "--help", "-h"].iter().any(|flag| word.as_encoded_bytes().starts_with(flag.as_bytes()))
+}
+
+/// Adds the subcommand that a missing program may have been meant as.
+fn with_suggestion(mut failure: Failure, program: &str) -> Failure {
+    let all = Command::all();
+    let near = launcher::nearest(program, all.get_subcommands().map(clap::Command::get_name));
+    if let Some(name) =
+        near.filter(|_| failure.message.starts_with(&format!("cannot run {program:?}: not found")))
+    {
+        failure.message += &format!("; did you mean `rmpirun {name}`?");
+    }
+    failure
+}
+
+/// Tools such as Horovod look for a launcher that they know in what `mpirun --version` prints.
+fn version(own_name: &str) -> String {
+    let known = if LAUNCHERS.contains(&own_name) { "It takes the options of MPICH's HYDRA.\n" } else { "" };
+    format!("rmpirun (rmpi) {}\n{known}", env!("CARGO_PKG_VERSION"))
+}
+
+fn job(words: &[OsString], own_name: &str) -> Result<(), Failure> {
     match launcher::parse(words, |name| std::env::var_os(name)).map_err(Failure::usage)? {
         Invocation::Help => show(launcher::help(&Command::all())),
-        Invocation::Version => show(concat!("rmpirun (rmpi) ", env!("CARGO_PKG_VERSION"), "\n")),
+        Invocation::Version => show(version(own_name)),
         Invocation::Run(job, notice) => {
             if let Some(notice) = notice {
                 tell(&notice);

@@ -90,7 +90,7 @@ schedules! { |self, guard, me|
     Scan<'a> { prefix: Prefix, mine: Buffer<'a>, result: Buffer<'a>, reducer: Reducer }
         => scan(guard, self.prefix, self.reduction()), or one_round::scan(guard, self.prefix, self.reduction());
         as sized(if self.prefix == Prefix::Inclusive { CallClass::Scan } else { CallClass::Exscan }, Some(self.mine.len()));
-    NeighborExchange<'a> { neighbors: Neighbors, send: Blocks<'a>, receive: Blocks<'a> }
+    NeighborExchange<'a> { neighbors: std::sync::Arc<Neighbors>, send: Blocks<'a>, receive: Blocks<'a> }
         => linear::with_neighbors(guard, &self.neighbors, &self.send, &self.receive);
         as CallSignature::of(CallClass::Neighbors);
 }

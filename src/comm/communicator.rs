@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::group::{self, Similarity};
 use super::hints::CommHints;
-use super::topology::Topology;
+use super::topology::Neighborhood;
 use crate::base::{HandlerSlot, Info, Peer, Rank, Result, ensure, error, lock};
 use crate::coll::{Group, Team};
 use crate::p2p::buffered::Attachment;
@@ -19,7 +19,7 @@ pub struct Comm {
     targets: Group,
     team: Arc<Team>,
     pub(super) inherited: Inherited,
-    pub(super) topology: Option<Arc<Topology>>,
+    pub(super) topology: Option<Arc<Neighborhood>>,
     pub(super) hints: Mutex<CommHints>,
     attachment: OnceLock<Arc<Attachment>>,
     pairings: Pairings,

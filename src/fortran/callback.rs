@@ -14,6 +14,8 @@ unsafe extern "C" {
     // By their exported names, which may stand for stubs in the program.
     fn mpi_conversion_fn_null_();
     fn mpi_conversion_fn_null_c_();
+    fn __mpi_f08_callbacks_MOD_mpi_conversion_fn_null();
+    fn __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c();
 }
 
 /// The error code that a subroutine stores.
@@ -113,7 +115,12 @@ pub unsafe fn register_datarep(
     extent_fn: Address,
     state: *mut i64,
 ) -> i32 {
-    let none = [mpi_conversion_fn_null_ as Address, mpi_conversion_fn_null_c_ as Address];
+    let none = [
+        mpi_conversion_fn_null_ as Address,
+        mpi_conversion_fn_null_c_ as Address,
+        __mpi_f08_callbacks_MOD_mpi_conversion_fn_null as Address,
+        __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c as Address,
+    ];
     let unless_null = |given, ours| if none.contains(&given) { null_mut() } else { ours };
     let (read, write) =
         (unless_null(read_fn, convert::<0> as Address), unless_null(write_fn, convert::<1> as Address));

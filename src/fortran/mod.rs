@@ -1,7 +1,8 @@
 //! `libmpifort.so.12`: Fortran's calls, turned into C's.
 //!
 //! This folder is a crate of its own, which `build/freestanding.rs` compiles without `std`; the main crate
-//! includes it only for clippy. It reaches MPI through the exports of `libmpi.so.12`.
+//! includes it only for clippy. It reaches MPI through the exports of `libmpi.so.12`. Compiled again with other generated
+//! files, it is the Fortran part of `libmpi.so.40`.
 //!
 //! Every `unsafe fn` here asks one thing of its caller: that the arguments are what the standard asks a
 //! Fortran program to pass.
@@ -28,7 +29,7 @@ mod shared;
 #[cfg(not(rmpi_fortran))]
 use crate::abi::fortran::shared;
 
-#[allow(dead_code, reason = "most are for programs")]
+#[allow(dead_code, non_upper_case_globals, reason = "most are for programs, and the interfaces name them")]
 mod constants {
     include!(concat!(env!("OUT_DIR"), "/fortran/constants.rs"));
 }
@@ -38,9 +39,9 @@ use self::alloc::vec::Vec;
 /// Any pointer but one to integers.
 type Address = *mut core::ffi::c_void;
 
-unsafe extern "C" {
-    safe fn PMPI_File_c2f(file: Address) -> i32;
-    safe fn PMPI_File_f2c(file: i32) -> Address;
+/// In C a file's handle has a pointer's type, and holds the same number.
+fn file_in_c(file: i32) -> Address {
+    core::ptr::without_provenance_mut(file.cast_unsigned() as usize)
 }
 
 /// Stores an error code. `mpi_f08` passes null for an `ierror` that is left out.

@@ -56,3 +56,8 @@ pub unsafe extern "C" fn size_is<const BYTES: i32>(_variable: Address, size: *mu
         report(MPI_SUCCESS, ierror);
     }
 }
+
+pub unsafe extern "C" fn copy<const BYTES: usize>(from: *const [u8; BYTES], to: *mut [u8; BYTES]) {
+    // SAFETY: the caller vouches for the variables.
+    unsafe { *to = *from };
+}

@@ -7,7 +7,7 @@ use core::ffi::CStr;
 use core::ptr::{null_mut, without_provenance_mut};
 
 use super::Address;
-use super::constants::*;
+use super::constants::{self, *};
 use super::loaded::{self, Library};
 
 /// A variable in a common block.
@@ -16,6 +16,8 @@ pub struct Sentinel {
     /// The copy of the block that this library uses.
     pub own: *mut u8,
     pub offset: usize,
+    /// Which it is, of those that can stand for one argument.
+    pub index: usize,
 }
 
 impl Sentinel {
@@ -26,8 +28,6 @@ impl Sentinel {
 }
 
 unsafe extern "C" {
-    safe static MPI_UNWEIGHTED: *mut i32;
-    safe static MPI_WEIGHTS_EMPTY: *mut i32;
     static mut MPI_F_STATUS_IGNORE: *mut u8;
     static mut MPI_F_STATUSES_IGNORE: *mut u8;
     static mut MPI_F08_STATUS_IGNORE: *mut u8;
@@ -39,7 +39,7 @@ unsafe extern "C" {
 #[cfg_attr(rmpi_fortran, unsafe(link_section = ".init_array"))]
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn publish() {
-        let ignored = (mpi_status_ignore().address(), mpi_statuses_ignore().address());
+        let ignored = (statuses()[0].address(), statuses()[1].address());
         loaded::prepare(ignored.0.cast());
         // SAFETY: no Fortran code that could pass a status has run yet.
         unsafe {
@@ -60,37 +60,38 @@ fn which<const N: usize>(given: Address, sentinels: impl Fn() -> [Sentinel; N]) 
     #[inline(never)]
     fn in_copy(given: Address, library: Library, sentinels: &[Sentinel]) -> Option<usize> {
         let is_it = |it: &Sentinel| library.symbol(it.block).is_some_and(|at| at + it.offset == given.addr());
-        sentinels.iter().position(is_it)
+        sentinels.iter().find(|it| is_it(it)).map(|it| it.index)
     }
-    let own = sentinels().iter().position(|sentinel| sentinel.address() == given.cast());
+    let own = sentinels().iter().find(|sentinel| sentinel.address() == given.cast()).map(|it| it.index);
     own.or_else(|| in_copy(given, Library::holding(given)?, &sentinels()))
 }
 
 pub fn buffer(given: Address) -> Address {
-    let found = which(given, || [mpi_in_place(), mpi_bottom(), mpi_buffer_automatic()]);
+    let found = which(given, buffers);
     found.map_or(given, |at| in_c([MPI_IN_PLACE, MPI_BOTTOM, MPI_BUFFER_AUTOMATIC][at]))
 }
 
 /// The way back, for a buffer that was attached.
 pub fn detached(buffer: Address) -> Address {
-    if buffer == in_c(MPI_BUFFER_AUTOMATIC) { mpi_buffer_automatic().address().cast() } else { buffer }
+    let automatic = buffers().into_iter().find(|it| it.index == 2 && buffer == in_c(MPI_BUFFER_AUTOMATIC));
+    automatic.map_or(buffer, |sentinel| sentinel.address().cast())
 }
 
 /// One status or several. Programs pass either sentinel for both.
 pub fn status(given: Address) -> Address {
-    which(given, || [mpi_status_ignore(), mpi_statuses_ignore()]).map_or(given, |_| in_c(MPI_STATUS_IGNORE))
+    which(given, statuses).map_or(given, |_| in_c(MPI_STATUS_IGNORE))
 }
 
 pub fn weights(given: *mut i32) -> *mut i32 {
-    let found = which(given.cast(), || [mpi_unweighted(), mpi_weights_empty()]);
-    found.map_or(given, |at| [MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY][at])
+    let found = which(given.cast(), constants::weights);
+    found.map_or(given, |at| weights_in_c()[at])
 }
 
 pub fn error_codes(given: *mut i32) -> *mut i32 {
-    which(given.cast(), || [mpi_errcodes_ignore()]).map_or(given, |_| null_mut())
+    which(given.cast(), constants::error_codes).map_or(given, |_| null_mut())
 }
 
 /// Whether it stands for the arguments of a command, or of all, that has none.
 pub fn is_no_arguments(given: Address) -> bool {
-    which(given, || [mpi_argv_null(), mpi_argvs_null()]).is_some()
+    which(given, arguments).is_some()
 }

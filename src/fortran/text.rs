@@ -4,10 +4,10 @@ use super::alloc::{vec, vec::Vec};
 use core::slice;
 
 use super::Address;
-use super::constants::{MPI_MAX_LIBRARY_VERSION_STRING, MPI_SUCCESS};
+use super::constants::MPI_SUCCESS;
 
 /// Room for the longest string that C writes without being told a length.
-const LONGEST: usize = MPI_MAX_LIBRARY_VERSION_STRING as usize;
+const LONGEST: usize = 8192;
 
 /// A `CHARACTER` argument, or the first element of an array of them.
 #[derive(Clone, Copy)]

@@ -2,12 +2,21 @@
 
 use std::str::FromStr;
 
-use crate::base::{Error, Result, Settings, error};
-use crate::topo::{CpuSet, Machine, OpenMp, Placement};
+use crate::base::{Error, Result, Settings, ensure, error};
+use crate::topo::{Cores, CpuSet, Machine, OpenMp, Placement};
 
 /// The machine that a job runs on, or pretends to.
 pub fn machine(settings: &Settings) -> Result<Machine> {
-    Ok(Machine::detect(parsed(&settings.topology, "topology")?.as_ref()))
+    let pretended = parsed(&settings.topology, "topology")?;
+    let whole = Machine::detect(pretended.as_ref());
+    let Some(cores) = parsed::<Cores>(&settings.cpu_set, "cpu-set")? else { return Ok(whole) };
+    ensure!(
+        pretended.is_none(),
+        Arg,
+        "--cpu-set chooses among real cores, so it does not go with --topology"
+    );
+    let cpus = cores.cpus(&whole, placement(settings, Vec::new())?.unit());
+    Ok(Machine::detect_for(&cpus.map_err(|cause| error!(Arg, "--cpu-set: {cause}"))?, None))
 }
 
 /// The same for ranks that another launcher has given these CPUs.

@@ -39,6 +39,8 @@ pub enum Source {
     Sink,
     /// The terminal, or the pipe from it to a rank.
     Input,
+    /// The input that all ranks read, or a pipe from it.
+    Fanout,
     Signals,
     /// Any descriptor of the channel between the head and an agent, by node.
     Channel,

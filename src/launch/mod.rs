@@ -40,6 +40,7 @@ pub use self::plan::job::{Job, Program, SignalPolicy};
 #[cfg(feature = "cli")]
 pub use self::{
     cli::args::{Invocation, parse},
+    cli::foreign::{help_on_launchers, nearest},
     cli::options::{
         JobOptions, abridged, help, help_on_options, on_one_machine, with_job_options, with_two_dashes,
     },
@@ -47,7 +48,7 @@ pub use self::{
     cluster::{AGENT, serve as serve_node},
     plan::ranks::preview,
     preload::embedded::{Bundled, Carried, link_name},
-    preload::loader::{file_offset, program_file, shared_path},
+    preload::loader::{file_offset, prepend, program_file, serve_from_disk, shared_path},
     supervise::singleton::serve_singleton,
 };
 

@@ -16,3 +16,4 @@ mod tests;
 
 pub use endpoint::{CompletionEvent, FabricAddress, OfiEndpoint, OfiOperation};
 pub use memory::{MemoryRegion, RemoteKey};
+pub use provider::providers;

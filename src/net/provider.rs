@@ -16,6 +16,16 @@ const UNFIT: [&str; 6] = ["shm", "sm2", "udp", "sockets", "ofi_rxd", "efa-direct
 /// A list of `fi_info` that is ours to free.
 pub struct InfoList(*mut FiInfo, Libfabric);
 
+impl InfoList {
+    fn entries(&self) -> impl Iterator<Item = ProviderInfo> {
+        let listed = |info: *mut FiInfo| (!info.is_null()).then_some(info);
+        // SAFETY: these are the entries of the list, which lives.
+        let entries = iter::successors(listed(self.0), move |&info| listed(unsafe { (*info).next }));
+        // SAFETY: as above.
+        entries.map(|info| unsafe { ProviderInfo::read(info) })
+    }
+}
+
 impl Drop for InfoList {
     fn drop(&mut self) {
         // SAFETY: the list is null or came from this library, and nothing points into it any more.
@@ -109,12 +119,7 @@ pub fn interface_order(address: Option<IpAddr>, loopback: bool) -> impl Ord {
 /// that entry.
 pub fn choose(library: Libfabric, loopback: bool, narrowing: &[String]) -> Result<(ProviderInfo, InfoList)> {
     let list = query(library)?;
-    let listed = |info: *mut FiInfo| (!info.is_null()).then_some(info);
-    // SAFETY: these are the entries of the list, which lives.
-    let entries = iter::successors(listed(list.0), |&info| listed(unsafe { (*info).next }));
-    // SAFETY: as above.
-    let infos = entries.map(|info| unsafe { ProviderInfo::read(info) });
-    let (fit, unfit): (Vec<_>, Vec<_>) = infos.partition(ProviderInfo::is_fit);
+    let (fit, unfit): (Vec<_>, Vec<_>) = list.entries().partition(ProviderInfo::is_fit);
     let provider = fit.first().map(|first| first.provider.clone());
     let own = fit.into_iter().filter(|it| Some(&it.provider) == provider.as_ref());
     let info = own
@@ -122,6 +127,13 @@ pub fn choose(library: Libfabric, loopback: bool, narrowing: &[String]) -> Resul
         .min_by_key(|it| (it.extra_name_len() != Some(0), interface_order(it.address, loopback)))
         .ok_or_else(|| none_usable(&unfit, narrowing))?;
     Ok((info, list))
+}
+
+/// The providers that a job could use, the one that it would first. `None` if libfabric does not load.
+pub fn providers(file: Option<&std::ffi::OsStr>) -> Option<Vec<String>> {
+    let list = query(Libfabric::load(file).ok()?).ok()?;
+    let names = list.entries().filter(ProviderInfo::is_fit).map(|info| info.provider);
+    Some(indexmap::IndexSet::<_, rustc_hash::FxBuildHasher>::from_iter(names).into_iter().collect())
 }
 
 /// Lists all that has reliable messages and reads, within the modes that this module honors.

@@ -17,7 +17,7 @@ pub use engine::{Engine, engine, joined};
 pub use envelope::{Context, Envelope, Pattern, scramble};
 pub use hooks::{Enabled, Event, Hook, Point, issue_deferred, may_be_deferred, run_hooks};
 pub use peers::{LocalPeer, OtherJob, ProcessName};
-pub use polling::{note_read, poll, poll_amid_work, poll_for, tick};
+pub use polling::{ShortCall, note_read, poll, poll_amid_work, poll_for, tick};
 pub use task::{Task, TaskQueue, has_tasks, until, when};
 pub use wait::{
     Progress, block_on, block_on_stores, progress, set_progress, wait, wait_for, wait_for_memory,

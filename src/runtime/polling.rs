@@ -66,15 +66,22 @@ pub fn poll_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
     })
 }
 
-/// Counts a call that is too short for a round of progress, and gives the count. Threads each have their own.
+/// The calls that are too short for a round of progress. In one count, a loop of both might never poll from one.
+#[derive(Clone, Copy)]
+pub enum ShortCall {
+    Flush,
+    Read,
+}
+
+/// Counts such a call, and gives the count. Threads each have their own.
 #[inline(always)]
-pub fn tick(ticks: &AtomicU32, threaded: bool) -> u32 {
-    thread_local!(static TICKS: Cell<u32> = const { Cell::new(0) });
+pub fn tick(call: ShortCall, ticks: &AtomicU32, threaded: bool) -> u32 {
+    thread_local!(static TICKS: [Cell<u32>; 2] = const { [Cell::new(0), Cell::new(0)] });
     #[inline(never)]
-    fn tick_of_thread() -> u32 {
-        TICKS.replace(TICKS.get().wrapping_add(1))
+    fn tick_of_thread(call: ShortCall) -> u32 {
+        TICKS.with(|ticks| ticks[call as usize].replace(ticks[call as usize].get().wrapping_add(1)))
     }
-    if threaded { tick_of_thread() } else { count(ticks) }
+    if threaded { tick_of_thread(call) } else { count(ticks) }
 }
 
 /// Comes before a read of another rank's memory. A program that keeps reading one address is waiting for it to change.
@@ -91,7 +98,7 @@ pub fn note_read(address: usize) {
             poll_amid_work();
         }
     }
-    let reads = tick(&READS, threaded());
+    let reads = tick(ShortCall::Read, &READS, threaded());
     if reads.is_multiple_of(READS_A_SAMPLE) {
         sample(address, reads);
     }

@@ -15,7 +15,7 @@ use std::io::{self, BufWriter, Write};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub use bench::Bench;
-pub use runner::{AS_RANK, as_rank};
+pub use runner::{AS_RANK, as_rank, probe_machine};
 pub use smoke::SmokeTest;
 pub use topo::Topo;
 pub use tune::Tune;

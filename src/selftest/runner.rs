@@ -85,6 +85,7 @@ impl<'a> JobRunner<'a> {
     ) -> Result<(), Failure> {
         let plain = &mut self.settings;
         (plain.label, plain.tag_output, plain.stdout, plain.output_filename) = (false, false, None, None);
+        (plain.prepend_pattern, plain.timestamp_output) = (None, false);
         let failed = |cause: io::Error| Failure::new(1, format!("cannot take the job's output: {cause}"));
         let (reports, writer) = io::pipe().map_err(failed)?;
         let stdout = io::stdout().as_fd().try_clone_to_owned().map_err(failed)?;
@@ -116,6 +117,16 @@ fn resolve_hosts(settings: &Settings) -> Result<(Option<NodeList>, Option<usize>
     let mut own = [settings.clone()];
     let nodes = NodeList::map_ranks(settings, &mut own, &|name| env::var_os(name)).map_err(Failure::usage)?;
     Ok((nodes, own[0].ranks))
+}
+
+/// Prints what works on this machine, as two ranks find that load libraries like any program's.
+pub fn probe_machine(embedded: &Embedded) -> Result<(), Failure> {
+    embedded.require().map_err(|cause| Failure::new(1, cause))?;
+    let Settings { libfabric, no_kernel_copy, .. } = Settings::from_env().map_err(Failure::usage)?;
+    let settings =
+        Settings { host: Some("localhost:2".into()), libfabric, no_kernel_copy, ..Settings::default() };
+    let runner = JobRunner { settings, ranks: 2, nodes: 1, embedded: Some(embedded) };
+    runner.run(&[AS_RANK, ACROSS, "2", rank::PROBE, "all"].map(str::to_owned))
 }
 
 /// Is a rank of `smoke-test` or `bench`. The words are those after [`AS_RANK`].

@@ -21,12 +21,14 @@ const FORWARD: &str = "forward";
 /// How the names of the folders of compiled Fortran modules start.
 pub const MODULES: &str = "fortran-";
 
-/// Returns a folder that holds `include` and `lib`.
+/// Returns a folder that holds `bin`, `include` and `lib`.
 pub fn unpack(embedded: &Embedded) -> io::Result<PathBuf> {
     let mut files = tree::files(embedded)?;
     // A program that is started alone looks there for a launcher when it spawns.
     let launcher = env::current_exe().ok();
-    files.extend(launcher.and_then(|file| Some(TreeFile::link("bin/rmpirun", file.to_str()?))));
+    if let Some(file) = launcher.as_ref().and_then(|file| file.to_str()) {
+        files.extend([TreeFile::link("bin/rmpirun", file)].into_iter().chain(tree::programs()));
+    }
     let mut failures = Vec::new();
     for cache in candidates() {
         match unpack_in(&cache, embedded.hash, &files) {

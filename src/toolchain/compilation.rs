@@ -76,8 +76,8 @@ impl Compilation<'_> {
         !self.args.iter().all(|arg| arg == "-v") && !self.has_any(&NO_LINK)
     }
 
-    /// The compiler's command line, without the arguments that are `only_ours`.
-    pub fn command(&self, links: bool, only_ours: fn(&OsStr) -> bool) -> io::Result<Vec<OsString>> {
+    /// The compiler's command line.
+    pub fn command(&self, links: bool) -> io::Result<Vec<OsString>> {
         let mut words = self.compiler.clone();
         // Our folders come first, so that another MPI in one that the user names is not taken instead,
         // by the linker or by the loader.
@@ -85,7 +85,7 @@ impl Compilation<'_> {
         if links {
             words.extend(self.search_flags());
         }
-        words.extend(self.args.iter().filter(|arg| !only_ours(arg)).cloned());
+        words.extend(self.args.iter().cloned());
         if links {
             // A program whose libraries alone call MPI would otherwise be left with the MPI that those name.
             let asks_to_drop =

@@ -1,4 +1,4 @@
-//! `rmpirun install`: lays out what build systems expect of an MPI.
+//! `rmpirun install`, which lays out what build systems expect of an MPI, and `uninstall`.
 //!
 //! No file names the folder, so it can be moved.
 
@@ -41,11 +41,31 @@ impl Install {
     }
 }
 
+/// The arguments of `rmpirun uninstall`.
+#[derive(clap::Args)]
+pub struct Uninstall {
+    /// The folder that `install` was given
+    #[arg(value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    folder: PathBuf,
+}
+
+impl Uninstall {
+    /// Removes what `install` wrote, and names what has been changed since, which stays.
+    pub fn run(&self) -> Result<(), Failure> {
+        let folder = &self.folder;
+        let changed = manifest::uninstall(folder)
+            .map_err(|cause| Failure::new(1, format!("cannot uninstall from {folder:?}: {cause}")))?;
+        let kept =
+            String::from_iter(changed.iter().map(|path| format!("Kept {path:?}, which has been changed.\n")));
+        let _ = writeln!(io::stdout(), "{kept}Removed rmpi from {folder:?}.");
+        Ok(())
+    }
+}
+
 fn layout(embedded: &Embedded, subcommands: Command) -> io::Result<Vec<TreeFile>> {
     let mut files = tree::files(embedded)?;
     files.push(TreeFile::new("bin/rmpirun", Content::Code(fs::read("/proc/self/exe")?.into())));
-    let programs = LAUNCHERS.iter().chain(WRAPPERS.iter().flat_map(|wrapper| wrapper.programs));
-    files.extend(programs.map(|name| TreeFile::link(format!("bin/{name}"), "rmpirun")));
+    files.extend(tree::programs());
     files.extend(SHMEM_LIBRARIES.map(|name| TreeFile::link(format!("lib/{name}"), "libmpi.so.12")));
     for &(names, include, library) in PACKAGES {
         for name in names {
@@ -73,7 +93,7 @@ fn package(name: &str, include: &str, library: &str) -> String {
 
 const DESCRIPTION: &str = "\
 rmpirun starts a program as the ranks of an MPI or OpenSHMEM job, carries their input and output, and ends them \
-together. A program that was built for MPICH, Intel MPI or MVAPICH runs without a rebuild. Several programs form \
+together. A program that was built for MPICH, Open MPI, Intel MPI or MVAPICH runs without a rebuild. Several programs form \
 one job when a colon stands between them: rmpirun -n 1 ./leader : -n 3 ./worker
 
 A flag takes one dash or two, and has a variable: --bind-to is RMPI_BIND_TO. The flag wins.

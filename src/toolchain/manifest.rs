@@ -5,7 +5,7 @@
 
 use super::tree::{self, Content, TreeFile};
 use crate::launch::Embedded;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -53,12 +53,37 @@ pub fn install(root: &Path, mut files: Vec<TreeFile>, embedded: &Embedded) -> io
     for (temporary, file) in temporaries.collect::<io::Result<Vec<_>>>()?.into_iter().zip(&files) {
         temporary.persist(root.join(&file.path)).map_err(|failed| at(&file.path)(failed.error))?;
     }
-    for (path, recorded) in earlier {
-        if fingerprint_at(&root.join(&path)).is_ok_and(|found| found == Some(recorded)) {
-            fs::remove_file(root.join(&path)).map_err(at(&path))?;
+    remove_unchanged(root, &earlier).map(drop)
+}
+
+/// Gives the files that have been changed, and so stay. Folders go if they are left empty.
+pub fn uninstall(root: &Path) -> io::Result<Vec<PathBuf>> {
+    let files = read_manifest(root)?;
+    if files.is_empty() {
+        return Err(refusal!("rmpi is not installed there: it has no {MANIFEST}"));
+    }
+    let changed = remove_unchanged(root, &files)?;
+    // The manifest goes last, so that an interrupted run can be repeated.
+    fs::remove_file(root.join(MANIFEST)).map_err(at(MANIFEST.as_ref()))?;
+    let folders =
+        files.keys().flat_map(|file| file.ancestors().skip(1)).filter(|it| !it.as_os_str().is_empty());
+    for folder in BTreeSet::from_iter(folders).into_iter().rev() {
+        let _ = fs::remove_dir(root.join(folder));
+    }
+    Ok(changed)
+}
+
+/// Removes the files that have their recorded fingerprints, and gives those that have others.
+fn remove_unchanged(root: &Path, files: &BTreeMap<PathBuf, String>) -> io::Result<Vec<PathBuf>> {
+    let mut changed = Vec::new();
+    for (path, recorded) in files {
+        match fingerprint_at(&root.join(path)) {
+            Ok(None) => {}
+            Ok(Some(found)) if found == *recorded => fs::remove_file(root.join(path)).map_err(at(path))?,
+            _ => changed.push(path.clone()),
         }
     }
-    Ok(())
+    Ok(changed)
 }
 
 fn heading(embedded: &Embedded) -> String {

@@ -7,17 +7,22 @@ macro_rules! refusal {
 
 mod cache;
 mod compilation;
+mod environment;
 mod fortran;
 mod install;
 mod manifest;
 mod pack;
+mod summary;
 mod tree;
 mod wrapper;
+mod wrapper_options;
 
-pub use install::Install;
+pub use environment::Env;
+pub use install::{Install, Uninstall};
 #[cfg(any(fuzzing, clippy))]
 pub use pack::format::Payload;
 pub use pack::{Pack, is_packed, run_packed};
+pub use summary::summary;
 pub use wrapper::{LAUNCHERS, WRAPPERS, Wrapper};
 
 /// The version of the standard, as in `5.0`.

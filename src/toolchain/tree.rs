@@ -1,5 +1,6 @@
 //! The carried files as a tree on disk, with a link for each further name of a library.
 
+use super::wrapper::{LAUNCHERS, WRAPPERS};
 use crate::launch::{Embedded, link_name};
 use std::borrow::Cow;
 use std::fs::{self, File};
@@ -32,7 +33,15 @@ pub fn files(embedded: &Embedded) -> io::Result<Vec<TreeFile>> {
             files.push(TreeFile::link(Path::new(file.path).with_file_name(name), file.sonames[0]));
         }
     }
+    let (path, auditor) = embedded.auditor_on_disk()?;
+    files.push(TreeFile::new(path, Content::Code(auditor.into())));
     Ok(files)
+}
+
+/// The usual names of an MPI's programs, as links to `bin/rmpirun`.
+pub fn programs() -> impl Iterator<Item = TreeFile> {
+    let names = LAUNCHERS.iter().chain(WRAPPERS.iter().flat_map(|wrapper| wrapper.programs));
+    names.map(|name| TreeFile::link(format!("bin/{name}"), "rmpirun"))
 }
 
 impl TreeFile {

@@ -1,13 +1,15 @@
 //! The compiler wrappers: the user's compiler, with rmpi's flags around the user's arguments.
 
 use super::compilation::{CHOSEN, Compilation};
+use super::wrapper_options::{WrapperOptions, WrapperQuery};
 use super::{MPI_VERSION, cache, fortran, manifest};
 use crate::launch::Embedded;
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
-use std::{env, path::Path};
+use std::path::{Path, PathBuf};
 
 /// A compiler wrapper.
 pub struct Wrapper {
@@ -37,7 +39,7 @@ pub const WRAPPERS: &[Wrapper] = &[
         about: "Compile and link C against rmpi; --abi standard chooses MPI's own ABI",
         example: "-O2 heat.c -o heat",
         programs: &["mpicc", "oshcc"],
-        variables: &["RMPI_CC", "MPICH_CC", "OMPI_CC", "OSHMEM_CC", "SHMEM_CC"],
+        variables: &["RMPI_CC", "MPICH_CC", "OMPI_CC", "I_MPI_CC", "OSHMEM_CC", "SHMEM_CC"],
         default_compiler: "cc",
         prepare: |compilation| compilation.choose_abi(),
     },
@@ -46,7 +48,7 @@ pub const WRAPPERS: &[Wrapper] = &[
         about: "Compile and link C++ against rmpi; it takes --abi standard too",
         example: "-O2 heat.cpp -o heat",
         programs: &["mpicxx", "mpic++", "oshc++", "oshcxx"],
-        variables: &["RMPI_CXX", "MPICH_CXX", "OMPI_CXX", "OSHMEM_CXX", "SHMEM_CXX"],
+        variables: &["RMPI_CXX", "MPICH_CXX", "OMPI_CXX", "I_MPI_CXX", "OSHMEM_CXX", "SHMEM_CXX"],
         default_compiler: "c++",
         prepare: |compilation| compilation.choose_abi(),
     },
@@ -55,36 +57,11 @@ pub const WRAPPERS: &[Wrapper] = &[
         about: "Compile and link Fortran against rmpi",
         example: "-O2 heat.f90 -o heat",
         programs: &["mpifort", "mpif90", "mpif77"],
-        variables: &["RMPI_FC", "MPICH_FC", "OMPI_FC"],
+        variables: &["RMPI_FC", "MPICH_FC", "OMPI_FC", "I_MPI_FC", "I_MPI_F90"],
         default_compiler: "gfortran",
         prepare: fortran::prepare,
     },
 ];
-
-/// What a build system can ask of a wrapper, in place of a run.
-#[derive(Clone, Copy, PartialEq)]
-enum WrapperQuery {
-    Command,
-    CommandWithoutLink,
-    CompileFlags,
-    LinkFlags,
-    Version,
-}
-
-impl WrapperQuery {
-    /// MPICH's spellings and Open MPI's, with one dash or two.
-    fn of(word: &OsStr) -> Option<Self> {
-        let name = word.to_str()?.strip_prefix('-')?;
-        Some(match name.strip_prefix('-').unwrap_or(name) {
-            "show" | "showme" | "link-info" | "link_info" => Self::Command,
-            "compile-info" | "compile_info" => Self::CommandWithoutLink,
-            "show-compile-info" | "showme:compile" => Self::CompileFlags,
-            "show-link-info" | "showme:link" => Self::LinkFlags,
-            "showme:version" => Self::Version,
-            _ => return None,
-        })
-    }
-}
 
 impl Wrapper {
     /// It as a subcommand, for the help and the manual.
@@ -103,7 +80,8 @@ impl Wrapper {
 
     /// Becomes the compiler. Returns only with an error, or after printing the command for `-show`.
     pub fn run(&self, embedded: &Embedded, args: &[OsString]) -> io::Result<()> {
-        let (compiler, variable) = self.compiler();
+        let WrapperOptions { args, compiler, query, echoes } = WrapperOptions::take(args)?;
+        let (compiler, variable) = self.compiler(compiler);
         let chosen = compiler.join(OsStr::new(" "));
         if env::var_os(CHOSEN).is_some_and(|earlier| earlier == chosen) {
             let chosen = chosen.display();
@@ -116,19 +94,23 @@ impl Wrapper {
             embedded,
             compiler,
             chosen,
-            args: args.to_vec(),
+            args,
             include: vec![prefix.join("include")],
             library_folders: vec![prefix.join("lib")],
             libraries: vec!["mpi"],
             prefix,
         };
         (self.prepare)(&mut compilation)?;
-        let query = args.iter().find_map(|arg| WrapperQuery::of(arg));
-        let is_query = |arg: &OsStr| WrapperQuery::of(arg).is_some();
+        let paths = |folders: &[PathBuf]| folders.iter().map(OsString::from).collect();
         let words = match query {
-            None | Some(WrapperQuery::Command) => compilation.command(compilation.links(), is_query)?,
-            Some(WrapperQuery::CommandWithoutLink) => compilation.command(false, is_query)?,
+            Some(WrapperQuery::Command) if compilation.args.is_empty() => compilation.command(true)?,
+            None | Some(WrapperQuery::Command) => compilation.command(compilation.links())?,
+            Some(WrapperQuery::CommandWithoutLink) => compilation.command(false)?,
             Some(WrapperQuery::CompileFlags) => compilation.compile_flags(),
+            Some(WrapperQuery::Compiler) => compilation.compiler.clone(),
+            Some(WrapperQuery::IncludeFolders) => paths(&compilation.include),
+            Some(WrapperQuery::LibraryFolders) => paths(&compilation.library_folders),
+            Some(WrapperQuery::Libraries) => compilation.libraries.iter().map(OsString::from).collect(),
             Some(WrapperQuery::Version) => {
                 // Builds compare the first three numbers with the versions of other MPIs, which follow the standard's.
                 let version = format!("{MPI_VERSION}.0");
@@ -136,20 +118,24 @@ impl Wrapper {
             }
             Some(WrapperQuery::LinkFlags) => [compilation.search_flags(), compilation.link_flags()?].concat(),
         };
-        if query.is_some() {
+        if query.is_some() || echoes {
             let mut line = words.iter().map(|word| quoted(word.as_bytes())).collect::<Vec<_>>().join(&b' ');
             line.push(b'\n');
-            return io::stdout().write_all(&line);
+            io::stdout().write_all(&line)?;
+            if query.is_some() {
+                return Ok(());
+            }
         }
         let error = compilation.process(&words).exec();
         let (compiler, advice) = (words[0].display(), format!("install it, or set {variable} to another"));
         Err(io::Error::new(error.kind(), format!("cannot run the compiler `{compiler}`: {error}; {advice}")))
     }
 
-    /// The compiler's words, and the variable that chooses them. Its value is split as by a shell, unless the
+    /// The compiler's words, and the variable or flag that chooses them. Its value is split as by a shell, unless the
     /// whole is the path of a file.
-    fn compiler(&self) -> (Vec<OsString>, &'static str) {
-        let mut set = self.variables.iter().filter_map(|&name| Some((env::var_os(name)?, name)));
+    fn compiler(&self, flagged: Option<(OsString, &'static str)>) -> (Vec<OsString>, &'static str) {
+        let set = self.variables.iter().filter_map(|&name| Some((env::var_os(name)?, name)));
+        let mut set = flagged.into_iter().chain(set);
         let Some((value, name)) = set.find(|(value, _)| !value.as_bytes().trim_ascii().is_empty()) else {
             return (vec![self.default_compiler.into()], self.variables[0]);
         };

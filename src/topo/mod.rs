@@ -5,6 +5,7 @@
 
 pub mod affinity;
 pub mod cgroup;
+mod cores;
 mod cpuset;
 mod level;
 mod locality;
@@ -19,6 +20,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
+pub use cores::Cores;
 pub use cpuset::{CpuSet, MAX_CPUS};
 pub use level::Level;
 pub use locality::Locality;

@@ -7,9 +7,9 @@
 use rustc_hash::FxHashMap;
 
 use super::machine::CpuRange;
-use super::policy::Domains;
+use super::policy::{CpuList, Domains};
 use super::{BindTo, CpuSet, Level, Machine, MapBy, OpenMp, RankCpus};
-use crate::base::{Result, ensure};
+use crate::base::{Result, ensure, error};
 
 /// What the user asked for, by the options of these names.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,7 @@ impl Placement {
     /// The number of ranks when `-n` is not given.
     pub fn default_ranks(&self, machine: &Machine) -> usize {
         if let Some(lists) = &self.rank_cpus {
-            return lists.0.len();
+            return lists.lists.len();
         }
         if let Some(MapBy { ranks_each: Some(each), domains, .. }) = &self.map_by {
             return each.saturating_mul(spans(machine, *domains).len());
@@ -84,7 +84,7 @@ impl Placement {
             ensure!(other == wanted, Arg, "the options ask for both {wanted} and {other} CPUs for each rank");
         }
         if let Some(lists) = &self.rank_cpus {
-            return listed(machine, &lists.0, ranks);
+            return listed(machine, lists, self.unit(), ranks);
         }
         let Some(target) = self.target() else { return Ok(self.by_domain(machine, ranks)) };
         if target.level == Level::Node {
@@ -106,7 +106,11 @@ impl Placement {
             }
         };
         let targets = spans(machine, target);
-        Ok(order.iter().cycle().take(ranks).map(|slot| machine.cpus_in(widen(slot, &targets))).collect())
+        let mut taken = Vec::from_iter(order.iter().cycle().take(ranks));
+        if self.map_by.as_ref().is_some_and(|map| map.fills) {
+            taken.sort_by_key(|slot| slot.start);
+        }
+        Ok(taken.into_iter().map(|slot| machine.cpus_in(widen(slot, &targets))).collect())
     }
 
     fn requests_for_cpus(&self) -> impl Iterator<Item = usize> {
@@ -117,7 +121,7 @@ impl Placement {
     }
 
     /// What slots are made of.
-    fn unit(&self) -> Level {
+    pub fn unit(&self) -> Level {
         let mapped =
             self.map_by.as_ref().is_some_and(|map| map.hardware_threads || map.domains.level == Level::Pu);
         let bound = self.bind_to.as_ref().is_some_and(|bind| bind.0.level == Level::Pu);
@@ -203,8 +207,15 @@ fn share_out(machine: &Machine, cpus: &CpuSet, mut threads: Vec<usize>) -> Vec<C
     threads.into_iter().map(share).collect()
 }
 
-fn listed(machine: &Machine, lists: &[CpuSet], ranks: usize) -> Result<Vec<CpuSet>> {
-    let (all, given) = (machine.cpus(), lists.len());
+fn listed(machine: &Machine, wanted: &RankCpus, unit: Level, ranks: usize) -> Result<Vec<CpuSet>> {
+    let cpus = |(rank, list): (usize, &CpuList)| match list {
+        CpuList::Cpus(cpus) => Ok(cpus.clone()),
+        CpuList::Cores(cores) => {
+            cores.cpus(machine, unit).map_err(|cause| error!(Arg, "rank {rank}: {cause}"))
+        }
+    };
+    let lists = wanted.lists.iter().enumerate().map(cpus).collect::<Result<Vec<_>>>()?;
+    let (all, given) = (machine.cpus(), if wanted.repeats { usize::MAX } else { lists.len() });
     for (rank, list) in lists.iter().enumerate() {
         let cpu = list.without(&all);
         ensure!(
@@ -215,7 +226,7 @@ fn listed(machine: &Machine, lists: &[CpuSet], ranks: usize) -> Result<Vec<CpuSe
     }
     let advice = "put ';' between the ranks' lists";
     ensure!(ranks <= given, Arg, "--rank-cpus: there is no list for rank {given} of {ranks}; {advice}");
-    Ok(lists[..ranks].to_vec())
+    Ok(lists.into_iter().cycle().take(ranks).collect())
 }
 
 /// The domains as spans. For a level that the machine lacks, the next larger one stands in.

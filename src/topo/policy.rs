@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{CpuSet, Level};
+use super::{Cores, CpuSet, Level};
 use crate::base::{Error, Result, ensure, error};
 
 /// Open MPI's qualifiers for what rmpi does anyway.
@@ -40,6 +40,10 @@ pub struct MapBy {
     pub(super) cpus_per_rank: Option<usize>,
     /// `HWTCPUS`: a rank takes hardware threads, not cores.
     pub(super) hardware_threads: bool,
+    /// `FILL`: ranks are numbered in the order of their CPUs, once all have some.
+    pub(super) fills: bool,
+    /// `BYNODE`: consecutive ranks go to different nodes, whatever the level.
+    by_node: bool,
 }
 
 impl MapBy {
@@ -56,13 +60,48 @@ impl MapBy {
     /// Whether consecutive ranks go to different nodes.
     pub fn is_by_node(&self) -> bool {
         let level = self.text.split([':', ',']).next().and_then(|word| word.parse().ok());
-        level == Some(Level::Node)
+        self.by_node || level == Some(Level::Node)
     }
 }
 
-/// A CPU list for each rank: `0;1;4-7`.
+/// A CPU list for each rank: `0;1;4-7` or `core:0;core:1`. Also Hydra's `user:0,1+2` and Open MPI's `pe-list=0,2`.
 #[derive(Clone, Debug)]
-pub struct RankCpus(pub(super) Vec<CpuSet>);
+pub struct RankCpus {
+    pub(super) lists: Vec<CpuList>,
+    /// Whether the first list follows the last again, as in those two forms.
+    pub(super) repeats: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum CpuList {
+    Cpus(CpuSet),
+    Cores(Cores),
+}
+
+impl RankCpus {
+    /// Fails unless a text is one rank's list.
+    pub fn check(list: &str) -> Result<()> {
+        list.parse::<CpuList>().map(drop)
+    }
+
+    /// Only the lists of these ranks.
+    pub fn of_ranks(self, ranks: &[u32]) -> Self {
+        Self {
+            lists: ranks.iter().filter_map(|&rank| self.lists.get(rank as usize).cloned()).collect(),
+            ..self
+        }
+    }
+}
+
+impl FromStr for CpuList {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.trim()
+            .strip_prefix("core:")
+            .map_or_else(|| text.parse().map(Self::Cpus), |it| it.parse().map(Self::Cores))
+    }
+}
 
 pub(super) fn positive(text: &str) -> Result<usize> {
     let count = text.parse::<u32>().ok().filter(|&count| count > 0);
@@ -113,15 +152,26 @@ impl FromStr for MapBy {
             words => (None, words),
         };
         let (domains, qualifiers) = domains(words)?;
-        let (mut cpus_per_rank, mut hardware_threads) = (None, false);
+        let (mut cpus_per_rank, mut hardware_threads, mut fills, mut by_node) = (None, false, false, false);
         for word in qualifiers {
             match (word, word.strip_prefix("pe=")) {
                 (_, Some(count)) => cpus_per_rank = Some(positive(count)?),
                 ("hwtcpus" | "corecpus", _) => hardware_threads = word == "hwtcpus",
+                ("fill", _) => fills = true,
+                ("bynode", _) => by_node = true,
                 _ => return Err(error!(Arg, "{word:?} cannot follow the level; PE=4 or HWTCPUS can")),
             }
         }
-        Ok(Self { none: words[0] == "none", text, domains, ranks_each, cpus_per_rank, hardware_threads })
+        Ok(Self {
+            none: words[0] == "none",
+            text,
+            domains,
+            ranks_each,
+            cpus_per_rank,
+            hardware_threads,
+            fills,
+            by_node,
+        })
     }
 }
 
@@ -130,11 +180,18 @@ impl FromStr for RankCpus {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
+        if let Some(cores) = text.strip_prefix("pe-list=") {
+            let lists = cores.parse::<Cores>()?.singly().into_iter().map(CpuList::Cores).collect();
+            return Ok(Self { lists, repeats: true });
+        }
+        if let Some(lists) = text.strip_prefix("user:") {
+            return Ok(Self { repeats: true, ..lists.replace(',', ";").replace('+', ",").parse()? });
+        }
         let text = text.strip_suffix(';').unwrap_or(text);
         ensure!(!text.is_empty(), Arg, "there is no CPU list; write one for each rank, as in \"0;1;4-7\"");
         let list =
             |(rank, list): (usize, &str)| list.parse().map_err(|cause| error!(Arg, "rank {rank}: {cause}"));
-        text.split(';').enumerate().map(list).collect::<Result<_>>().map(Self)
+        Ok(Self { lists: text.split(';').enumerate().map(list).collect::<Result<_>>()?, repeats: false })
     }
 }
 

@@ -55,8 +55,11 @@ fn functions_of(line: &str) -> Vec<String> {
 /// functions that it did not.
 fn take_table(symbols: &mut Symbols) -> (usize, Vec<String>) {
     let (mut found, mut missing) = (0, Vec::new());
-    for chapter in fs::read_dir(project_file("src/abi/table/functions")).unwrap() {
-        let text = fs::read_to_string(chapter.unwrap().path()).unwrap();
+    let chapters =
+        fs::read_dir(project_file("src/abi/table/functions")).unwrap().map(|it| it.unwrap().path());
+    // Only Open MPI's library has that chapter.
+    for chapter in chapters.filter(|path| !path.ends_with("openmpi.txt")) {
+        let text = fs::read_to_string(chapter).unwrap();
         for line in text.lines().filter(|line| line.starts_with("MPI")) {
             assert!(!line.starts_with("MPI_") || !line.contains("unsupported"), "{line}");
             for name in functions_of(line) {

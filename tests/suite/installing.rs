@@ -98,3 +98,25 @@ fn it_replaces_an_earlier_release_but_not_what_was_edited_since() {
     install(prefix).exits_with(1).says("did not write (include/mpi.h)");
     assert_eq!(fs::read(prefix.join("include/mpi.h")).unwrap(), b"mine");
 }
+
+#[test]
+fn uninstalling_leaves_only_what_is_the_users() {
+    let folder = scratch();
+    let uninstall = || rmpirun().arg("uninstall").arg(folder.path()).run();
+    install(folder.path()).succeeds();
+    fs::write(folder.path().join("bin/mine"), "").unwrap();
+    fs::write(folder.path().join("include/mpi.h"), "edited").unwrap();
+    uninstall().succeeds().prints("Kept \"include/mpi.h\"");
+    let left = command("find").args([".", "-mindepth", "1"]).current_dir(&folder).run();
+    assert_eq!(left.sorted_lines(), ["./bin", "./bin/mine", "./include", "./include/mpi.h"]);
+    uninstall().exits_with(1).says("not installed there");
+}
+
+#[test]
+fn info_names_the_interfaces_and_tries_the_machine() {
+    let outcome = rmpirun().arg("info").run();
+    outcome.succeeds().prints("glibc 2.").prints("serves Open MPI's interface: libmpi.so.40 ");
+    outcome.prints("the kernel's copy: works").prints("libfabric: tcp").prints("PMIx: ");
+    let outcome = rmpirun().arg("info").env("RMPI_LIBFABRIC", "/none").env("RMPI_NO_KERNEL_COPY", "1").run();
+    outcome.succeeds().prints("copy: is turned off").prints("libfabric: does not load");
+}

@@ -37,10 +37,10 @@ fn a_program_linked_against_mpich_gets_rmpi_despite_its_rpath() {
 }
 
 #[test]
-fn a_program_linked_against_open_mpi_is_told_how_to_rebuild() {
+fn a_program_linked_against_an_old_open_mpi_is_told_how_to_rebuild() {
     let folder = scratch();
-    let outcome = on_two_ranks().arg(prebuilt(folder.path(), "libmpi.so.40")).run();
-    outcome.exits_with(127).says("built for Open MPI").says("rmpirun cc");
+    let outcome = on_two_ranks().arg(prebuilt(folder.path(), "libmpi.so.20")).run();
+    outcome.exits_with(127).says("an Open MPI before 3.0").says("rmpirun cc");
     assert_eq!(outcome.stdout, "");
 }
 

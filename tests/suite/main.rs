@@ -24,6 +24,7 @@ mod memory;
 mod messages;
 mod network;
 mod nodes;
+mod open_mpi;
 mod packing;
 mod placement;
 mod pmi;

@@ -205,13 +205,13 @@ fn what_is_no_program_for_this_machine_is_refused_with_the_cause() {
         fs::write(folder.join("in"), bytes).unwrap();
         pack(folder, "in").run().exits_with(1).says(r#"cannot pack "in""#).says(cause);
     }
-    library(folder, "libmpi.so.40", "int theirs(void) { return 0; }", &[]);
+    library(folder, "libmpi.so.20", "int theirs(void) { return 0; }", &[]);
     let mut cc = command("cc");
-    cc.args(["-xc", "-", "-L.", "-l:libmpi.so.40", "-Wl,-rpath,$ORIGIN"]).current_dir(folder);
+    cc.args(["-xc", "-", "-L.", "-l:libmpi.so.20", "-Wl,-rpath,$ORIGIN"]).current_dir(folder);
     cc.run_with_input(b"int theirs(void); int main(void) { return theirs(); }").succeeds();
     let others = [
-        ("libmpi.so.40", "a shared library"),
-        ("a.out", "built for Open MPI"),
+        ("libmpi.so.20", "a shared library"),
+        ("a.out", "an Open MPI before 3.0"),
         (".", "a folder"),
         ("/dev/null", "not a regular file"),
         ("missing", "No such file"),

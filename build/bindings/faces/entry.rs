@@ -8,6 +8,9 @@ use crate::bindings::entry::{entry, list, raise_on};
 use crate::bindings::function::{Bodies, Body, Direction, Form, Parameter};
 use crate::bindings::types::{callback, rust_type};
 
+/// The face of Fortran's handles, for a face that converts to them.
+const FORTRAN: &str = "super::fortran::Fortran";
+
 /// A function's body for a face, if that is not MPICH's: one that names `ABI`, or the function of `abi::faces` that has
 /// the name of the ordinary body.
 fn own_body(form: Form, bodies: &Bodies) -> Option<Body> {
@@ -37,30 +40,61 @@ pub fn module(face: &Face, translations: &Translations, bodies: &Bodies) -> io::
         let arguments = list(form.parameters().map(|parameter| parameter.name.clone()));
         let call = format!("{module}::P{}({arguments})", form.name());
         let code = match &function.result {
-            Some(_) if function.name.ends_with("_toint") => format!("    F::number_of({arguments}) as i32\n"),
-            Some(_) if function.name.ends_with("_fromint") => format!("    F::handle_of({arguments})\n"),
+            Some(_) if function.name.ends_with("_toint") => format!("    {arguments} as i32\n"),
+            Some(_) if function.name.ends_with("_fromint") => format!("    Handle::made({arguments})\n"),
+            Some(_) if function.name.ends_with("_c2f") => {
+                let kind = function.parameters[0].kind.c_type.trim_start_matches("MPI_");
+                format!("    {kind}::<{FORTRAN}>::outward({kind}::<F>::inward({arguments})) as i32\n")
+            }
+            Some(handle) if function.name.ends_with("_f2c") => {
+                let kind = handle.trim_start_matches("MPI_");
+                format!("    {kind}::<F>::outward({kind}::<{FORTRAN}>::inward(Handle::made({arguments})))\n")
+            }
             Some(_) => format!("    {call}\n"),
             None => {
                 format!("{}    ErrorCode::<F>::outward({call})\n", steps(face, form, number, translations)?)
             }
         };
         Ok(format!(
-            "#[cfg_attr(rmpi_library, unsafe(no_mangle))]\nunsafe extern \"C\" fn {}({}) -> {} {{\n{code}}}\n\n",
+            "#[cfg_attr(rmpi_library, unsafe(no_mangle))]\npub unsafe extern \"C\" fn {}({}) -> {} {{\n{code}}}\n\n",
             face.symbol(form),
             list(form.parameters().map(declare)),
             rust_type(function.result.as_deref().unwrap_or("int")),
         ))
     };
     Ok(format!(
-        "use crate::abi::faces::prelude::*;\n\ntype MPI_Status = FaceStatus<F>;\n{}\n{}\
+        "use crate::abi::faces::prelude::*;\n\ntype MPI_Status = FaceStatus<F>;\ntype MPI_F08_status = MPI_Status;\n{}{}\n{}{}\
          mod own_entries {{\nuse crate::abi::entries::prelude::*;\nuse super::{{F, {}}};\n\
-         const ABI: Interface<super::Handle, super::Handle> = faces::callback::interface::<F>();\n\n{}}}\n\n{}",
+         const ABI: Interface<super::MPI_Comm, super::MPI_File> = faces::callback::interface::<F>();\n\n{}}}\n\n{}",
+        translation::handle_types(),
         face.callbacks().map(callback).collect::<String>(),
         translations.constants(&face.constants, &face.tables.constants),
+        objects(face),
         list(face.callbacks().map(|callback| callback.name.clone())),
         own_entries.collect::<String>(),
         face.forms().map(exported).collect::<io::Result<String>>()?,
     ))
+}
+
+/// The objects whose addresses are predefined handles, and `OBJECTS`, which has those by their numbers.
+fn objects(face: &Face) -> String {
+    let (mut code, mut numbered) = (String::new(), String::new());
+    for (constant, bytes) in face.objects() {
+        let is_shared =
+            constant.c_type != "MPI_File" && face.tables.constants.iter().any(|it| it.name == constant.name);
+        let handle = if is_shared { format!("c::{}", constant.name) } else { "0".into() };
+        for object in &constant.objects {
+            code += &format!(
+                "#[cfg_attr(rmpi_library, unsafe(no_mangle))]\nstatic {object}: [i32; {bytes} / 4] = super::object({handle});\n"
+            );
+        }
+        numbered += &format!("&{}[0], ", constant.objects[0]);
+    }
+    if code.is_empty() {
+        code
+    } else {
+        code + &format!("pub static OBJECTS: [&i32; {}] = [{numbered}];\n", face.objects().count())
+    }
 }
 
 /// The statements that bind each parameter's name to what MPICH's entry point gets. A copy goes back to the
@@ -81,8 +115,7 @@ fn steps(face: &Face, form: Form, number: u32, translations: &Translations) -> i
         let (name, kind) = (&parameter.name, &parameter.kind);
         let is_const = form.c_type(parameter).starts_with("const ");
         let given = format!("{name}{}", if is_const { ".cast_mut()" } else { "" });
-        let (is_handle, is_status) =
-            (translation::handle(parameter).is_some(), kind.c_type.contains("MPI_Status"));
+        let (is_handle, is_status) = (translation::handle(parameter).is_some(), kind.name.contains("status"));
         let access = match parameter.direction {
             Direction::In => "Intent::In",
             Direction::Out => "Intent::Out",
@@ -95,7 +128,9 @@ fn steps(face: &Face, form: Form, number: u32, translations: &Translations) -> i
             }
             third += &copied(name, &format!("ArrayCopy::<{translator}>::new({given}, len, {access}"), "");
         } else if parameter.by_reference() || is_status || kind.name == "out_pointer" {
-            let cast = if kind.name == "out_pointer" { ".cast()" } else { "" };
+            // Fortran's statuses have the layout of C's.
+            let cast =
+                if kind.name == "out_pointer" || kind.c_type.contains("MPI_Fint") { ".cast()" } else { "" };
             first +=
                 &copied(name, &format!("VariableCopy::<{translator}>::new({given}{cast}, {access}"), cast);
         } else if is_handle || kind.c_type.ends_with('*') {

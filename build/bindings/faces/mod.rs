@@ -1,8 +1,10 @@
-//! Writes each further binary interface: its header, its entry points, and the jumps that its library is made of.
+//! Writes each further binary interface: its entry points, and for the standard's its header and the jumps that its
+//! library is made of.
 //!
 //! A face has the functions of the one function table. Its folder in `src/abi/table/faces` says how its values differ.
 
 mod entry;
+mod openmpi;
 mod translation;
 
 use std::path::Path;
@@ -14,10 +16,10 @@ use super::header;
 use super::table::{self, Callback, Constant, Tables, columns, parse_lines};
 
 /// A folder of `table/faces`.
-struct Face<'a> {
+pub struct Face<'a> {
     name: String,
     tables: &'a Tables,
-    constants: Vec<Constant>,
+    pub constants: Vec<Constant>,
     /// The lines of its `face.txt`.
     properties: Vec<[String; 2]>,
 }
@@ -32,68 +34,111 @@ fn fits_any(patterns: &str, text: &str) -> bool {
     patterns.split_whitespace().any(|pattern| fits(pattern, text))
 }
 
-/// Writes `translators.rs`, and for each face its header and a folder of its name.
+/// Writes `translators.rs`, and for each face a folder of its name.
 pub fn generate(tables: &Tables, abi: &Path, out_dir: &Path) -> io::Result<()> {
-    let translations = Translations::read(&abi.join("table/faces"))?;
+    let (faces, bodies) = (abi.join("table/faces"), table::bodies(abi, "faces")?);
+    let translations = Translations::read(&faces)?;
     fs::write(out_dir.join("translators.rs"), translations.translators())?;
-    let bodies = table::bodies(abi, "faces")?;
-    for entry in fs::read_dir(abi.join("table/faces"))? {
-        let table = entry?.path();
-        if !table.is_dir() {
-            continue;
-        }
-        let face = Face {
-            name: table::stem(&table),
-            tables,
-            constants: table::constants(&table.join("constants.txt"))?,
-            properties: parse_lines(&table.join("face.txt"), |line| Ok(columns(line)))?,
-        };
-        let (folder, include) = (out_dir.join(&face.name), out_dir.join(face.property("include")));
-        fs::create_dir_all(&folder)?;
-        fs::create_dir_all(&include)?;
-        fs::write(include.join("mpi.h"), face.header(fs::read_to_string(table.join("mpi.h.in"))?))?;
-        let names = face.forms().flat_map(|(form, _)| face.names(form));
-        let files = [
-            ("exports.txt", names.map(|name| format!("{name}\nP{name}\n")).collect()),
-            ("entries.txt", face.forms().map(|(form, _)| face.symbol(form) + "\n").collect()),
-            ("jumps.S", face.jumps()),
-            ("entries.rs", entry::module(&face, &translations, &bodies)?),
-        ];
-        files.into_iter().try_for_each(|(name, text): (_, String)| fs::write(folder.join(name), text))?;
-    }
-    Ok(())
+    let generated = |name| {
+        let face = Face::read(tables, &faces, name)?;
+        fs::create_dir_all(out_dir.join(name))?;
+        fs::write(out_dir.join(name).join("entries.rs"), entry::module(&face, &translations, &bodies)?)?;
+        io::Result::Ok(face)
+    };
+
+    let standard = generated("standard")?;
+    let (folder, include) = (out_dir.join("standard"), out_dir.join(standard.property("include")));
+    fs::create_dir_all(&include)?;
+    fs::write(include.join("mpi.h"), standard.header(fs::read_to_string(faces.join("standard/mpi.h.in"))?))?;
+    let names = standard.forms().flat_map(|(form, _)| standard.names(form));
+    fs::write(folder.join("exports.txt"), String::from_iter(names.map(|name| format!("{name}\nP{name}\n"))))?;
+    fs::write(folder.join("entries.txt"), standard.symbols())?;
+    fs::write(folder.join("jumps.S"), standard.jumps())?;
+
+    let languages = [generated("openmpi")?, generated("openmpi_fortran")?];
+    openmpi::generate(&languages, &faces.join("openmpi"), &out_dir.join("openmpi"))
 }
 
-impl Face<'_> {
-    fn property(&self, key: &str) -> &str {
-        self.properties.iter().find(|[name, _]| name == key).map_or("", |[_, value]| value)
+impl<'a> Face<'a> {
+    fn read(tables: &'a Tables, faces: &Path, name: &str) -> io::Result<Self> {
+        let rows =
+            |name: &str| parse_lines(&faces.join(name).join("face.txt"), |line| Ok(columns::<2>(line)));
+        let mut face = Self { name: name.into(), tables, constants: Vec::new(), properties: rows(name)? };
+        let mut owner = face.property("extends");
+        if owner.is_empty() {
+            owner = name.into();
+        } else {
+            let mut inherited = rows(&owner)?;
+            inherited.retain(|[key, _]| {
+                !face.properties.iter().any(|[own, value]| own == key && value.is_empty())
+            });
+            face.properties.extend(inherited);
+        }
+        face.constants = table::constants(&faces.join(owner).join("constants.txt"))?;
+        // A handle that is an address gets the number of its object.
+        let objects = Vec::from_iter(face.objects().map(|(constant, _)| constant.objects[0].clone()));
+        for constant in &mut face.constants {
+            if let Some(number) = objects.iter().position(|object| constant.objects.first() == Some(object)) {
+                constant.value = number.to_string();
+            }
+        }
+        Ok(face)
+    }
+
+    fn property(&self, key: &str) -> String {
+        let rows = self.properties.iter().filter(|[name, _]| name == key);
+        Vec::from_iter(rows.map(|[_, value]| &**value)).join(" ")
+    }
+
+    /// The constants that are the addresses of objects, each with the bytes of those. An object is there once.
+    fn objects(&self) -> impl Iterator<Item = (&Constant, String)> {
+        let sizes = self.property("objects");
+        self.constants.iter().enumerate().filter_map(move |(at, constant)| {
+            let (object, kind) = (constant.objects.first()?, constant.c_type.strip_prefix("MPI_")?);
+            let bytes =
+                sizes.split_whitespace().find_map(|size| size.strip_prefix(kind)?.strip_prefix(':'))?;
+            let is_first = !self.constants[..at].iter().any(|earlier| earlier.objects.contains(object));
+            is_first.then(|| (constant, bytes.to_owned()))
+        })
+    }
+
+    pub fn has(&self, form: Form) -> bool {
+        let is_listed = |key| fits_any(&self.property(key), &form.function.name);
+        (!is_listed("absent") || is_listed("present")) && !(form.large && self.property("twins") == "none")
     }
 
     /// Its functions, each with its call number.
     fn forms(&self) -> impl Iterator<Item = (Form<'_>, u32)> {
-        self.tables
-            .forms()
-            .zip(1..)
-            .filter(|(form, _)| !fits_any(self.property("absent"), &form.function.name))
+        self.tables.forms().zip(1..).filter(|&(form, _)| self.has(form))
+    }
+
+    /// The symbols of its entry points, one a line.
+    fn symbols(&self) -> String {
+        self.forms().map(|(form, _)| self.symbol(form) + "\n").collect()
     }
 
     fn callbacks(&self) -> impl Iterator<Item = &Callback> {
-        self.tables.callbacks.iter().filter(|callback| !fits_any(self.property("absent"), &callback.name))
+        self.tables.callbacks.iter().filter(|callback| !fits_any(&self.property("absent"), &callback.name))
     }
 
     /// The `MPI_` names of a function.
-    fn names(&self, form: Form) -> impl Iterator<Item = String> + use<> {
-        let twin = fits_any(self.property("own_twins"), &form.function.name).then(|| form.name() + "_c");
-        [form.name()].into_iter().chain(twin)
+    pub fn names(&self, form: Form) -> impl Iterator<Item = String> + use<> {
+        let twin = fits_any(&self.property("own_twins"), &form.function.name).then(|| form.name() + "_c");
+        let prefix = Some(self.property("persistent"))
+            .filter(|it| !it.is_empty() && form.function.runner == Some("persistent"));
+        [form.name()]
+            .into_iter()
+            .chain(twin)
+            .chain(prefix.map(|prefix| form.name().replacen("MPI_", &prefix, 1)))
     }
 
-    /// The name under which `libmpi.so.12` exports a function's entry point.
-    fn symbol(&self, form: Form) -> String {
+    /// The engine's name for a function's entry point.
+    pub fn symbol(&self, form: Form) -> String {
         format!("rmpi_{}_{}", self.name, form.name().trim_start_matches("MPI_"))
     }
 
     fn header(&self, mut template: String) -> String {
-        let enumerations = self.property("enumerations");
+        let enumerations = &self.property("enumerations");
         for enumeration in enumerations.split_whitespace() {
             let members = self.constants.iter().filter(|constant| constant.c_type == enumeration);
             let members: Vec<_> =

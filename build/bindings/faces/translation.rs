@@ -13,14 +13,20 @@ const HANDLES: [&str; 11] =
     ["Comm", "Datatype", "Errhandler", "File", "Group", "Info", "Message", "Op", "Request", "Session", "Win"];
 
 /// The constants that hand-written translators need.
-const SINGLE: [&str; 8] = [
+const SINGLE: [&str; 14] = [
     "MPI_BUFFER_AUTOMATIC",
     "MPI_COMM_DUP_FN",
     "MPI_DISPLACEMENT_CURRENT",
     "MPI_FILE_NULL",
+    "MPI_FT",
     "MPI_IN_PLACE",
+    "MPI_MAX_ERROR_STRING",
+    "MPI_MAX_INFO_KEY",
+    "MPI_MAX_OBJECT_NAME",
+    "MPI_SUBVERSION",
     "MPI_T_PVAR_ALL_HANDLES",
     "MPI_UNWEIGHTED",
+    "MPI_VERSION",
     "MPI_WEIGHTS_EMPTY",
 ];
 
@@ -33,7 +39,7 @@ pub struct Translations {
 fn selects(selectors: &str, function: &Function, parameter: &Parameter) -> bool {
     selectors.split_whitespace().any(|selector| {
         match (selector.strip_prefix(':'), selector.split_once('.')) {
-            (Some(kind), _) => kind == parameter.kind.name,
+            (Some(kind), _) => fits(kind, &parameter.kind.name),
             (_, Some((owner, name))) => fits(owner, &function.name) && fits(name, &parameter.name),
             _ => fits(selector, &parameter.name),
         }
@@ -42,6 +48,13 @@ fn selects(selectors: &str, function: &Function, parameter: &Parameter) -> bool 
 
 pub fn handle(parameter: &Parameter) -> Option<&'static str> {
     HANDLES.into_iter().find(|&handle| parameter.kind.c_type.strip_prefix("MPI_") == Some(handle))
+}
+
+/// The C types of the handles of the face `F`.
+pub fn handle_types() -> String {
+    let alias =
+        |name| format!("type MPI_{name} = <F as Face>::{};\n", if name == "File" { name } else { "Handle" });
+    HANDLES.map(alias).concat()
 }
 
 /// The kinds whose handle is an `int` in MPICH's interface.
@@ -80,7 +93,8 @@ impl Translations {
     /// Declares each translator that is made of constants, with a macro of `abi::faces::constants`, and the trait
     /// by which a face gives their values.
     pub fn translators(&self) -> String {
-        let handles = int_handles().map(|name| (name, "handles", String::new()));
+        let handles =
+            int_handles().map(|name| (name, "handles", format!(", {}_NUMBERED", name.to_uppercase())));
         let sets = self.constant_sets().map(|[name, _, _, class, noun]| match &**class {
             "bits" => (&**name, "bits", String::new()),
             _ => (&**name, "numbers", format!(", {class}, {noun:?}")),
@@ -91,7 +105,10 @@ impl Translations {
             members += &format!("    const {}: Pairs;\n", name.to_uppercase());
         }
         members.extend(SINGLE.map(|name| format!("    const {name}: isize;\n")));
-        format!("{code}pub trait Constants {{\n{members}    fn handles() -> &'static [i32];\n}}\n")
+        members.extend(
+            int_handles().map(|name| format!("    const {}_NUMBERED: &[i32];\n", name.to_uppercase())),
+        );
+        format!("{code}pub trait Constants {{\n{members}}}\n")
     }
 
     /// That trait's implementation for the face `F`. The two tables of constants are paired by name.
@@ -112,14 +129,25 @@ impl Translations {
                 own.iter().find(|constant| constant.name == name).map_or("isize::MIN", |it| &it.value);
             code += &format!("    const {name}: isize = {value};\n");
         }
-        let handles = shared().filter(|constant| int_handles().any(|name| is_of(constant, name)));
-        let handles: BTreeMap<i64, &str> = handles.filter_map(|it| Some((it.number()?, &*it.name))).collect();
-        let len = handles.keys().last().map_or(0, |last| last + 1);
-        let element = |at| handles.get(&at).map_or(format!("{at}, "), |name| format!("c::{name}, "));
-        format!(
-            "impl Constants for F {{\n{code}    #[inline(always)]\n    fn handles() -> &'static [i32] {{\n        \
-             static HANDLES: [i32; {len}] = [{}];\n        &HANDLES\n    }}\n}}\n\n",
-            (0..len).map(element).collect::<String>()
-        )
+        // Where no two kinds share a number, one table serves all, so that a handle of the wrong kind is refused as what it is.
+        let handles =
+            Vec::from_iter(shared().filter(|constant| int_handles().any(|name| is_of(constant, name))));
+        let is_one = handles
+            .iter()
+            .all(|one| handles.iter().all(|it| it.value != one.value || it.c_type == one.c_type));
+        let mut tables = BTreeMap::new();
+        for name in int_handles() {
+            let members = handles.iter().filter(|constant| is_one || is_of(constant, name));
+            let members: BTreeMap<i64, &str> =
+                members.filter_map(|it| Some((it.number()?, &*it.name))).collect();
+            let len = members.keys().last().map_or(0, |last| last + 1);
+            let element = |at| members.get(&at).map_or(format!("{at}, "), |name| format!("c::{name}, "));
+            let table = format!("{}_HANDLES", if is_one { "ALL".into() } else { name.to_uppercase() });
+            code += &format!("    const {}_NUMBERED: &[i32] = &{table};\n", name.to_uppercase());
+            let definition =
+                format!("static {table}: [i32; {len}] = [{}];\n", String::from_iter((0..len).map(element)));
+            tables.insert(table, definition);
+        }
+        format!("{}\nimpl Constants for F {{\n{code}}}\n\n", String::from_iter(tables.into_values()))
     }
 }

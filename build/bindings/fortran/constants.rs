@@ -1,6 +1,7 @@
 //! Fortran's constants, its sentinels and its predefined callbacks, and `mpif.h`, which is made of them.
 
 use super::routine::HANDLES;
+use crate::bindings::faces::Face;
 use crate::bindings::table::Tables;
 
 /// In MPICH's binary interface, each of these keys is one more in Fortran than in C.
@@ -147,12 +148,13 @@ pub fn header(tables: &Tables) -> String {
     format!("! The Fortran interface of rmpi. It is binary-compatible with MPICH.\n\n{lines}")
 }
 
-/// For `src/fortran`: C's integers, and where Fortran's sentinels are.
-pub fn in_rust(tables: &Tables) -> String {
+/// For `src/fortran`: the integers of the C interface that it calls, or else MPICH's.
+pub fn in_rust(tables: &Tables, open_mpi: Option<&Face>) -> String {
     let mut code = String::new();
     for constant in tables.constants.iter().filter(|constant| constant.name.starts_with("MPI_")) {
         let name = &constant.name;
-        match (constant.c_type.as_str(), constant.number()) {
+        let own = open_mpi.and_then(|face| face.constants.iter().find(|own| own.name == *name));
+        match (constant.c_type.as_str(), own.unwrap_or(constant).number()) {
             ("int", Some(value)) => code += &format!("pub const {name}: i32 = {value};\n"),
             ("void *" | "MPI_Status *", Some(value)) => {
                 code += &format!("pub const {name}: isize = {value};\n")
@@ -160,18 +162,6 @@ pub fn in_rust(tables: &Tables) -> String {
             _ => {}
         }
     }
-    code += &format!("pub const PREDEFINED_KEYS: &[i32] = &[{}];\n", PREDEFINED_KEYS.join(", "));
-    for (block, members) in BLOCKS {
-        let (symbol, mut offset) = (block.to_lowercase(), 0);
-        code += &format!("unsafe extern \"C\" {{ #[link_name = \"{symbol}_\"] static mut {block}: u8; }}\n");
-        for (name, .., bytes) in members {
-            code += &format!(
-                "#[inline(always)]\npub fn {}() -> super::sentinel::Sentinel {{\n    \
-                 super::sentinel::Sentinel {{ block: c\"{symbol}_\", own: &raw mut {block}, offset: {offset} }}\n}}\n",
-                name.to_lowercase()
-            );
-            offset += bytes;
-        }
-    }
-    code
+    let keys = if open_mpi.is_some() { String::new() } else { PREDEFINED_KEYS.join(", ") };
+    code + &format!("pub const PREDEFINED_KEYS: &[i32] = &[{keys}];\n")
 }

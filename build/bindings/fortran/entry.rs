@@ -1,13 +1,14 @@
 //! Writes the entry points of the Fortran library. Each converts its arguments and makes one C call.
 //!
 //! `mpi_x_` calls `MPI_X` and `pmpi_x_` calls `PMPI_X`, so a profiler of either language, or of both, sees
-//! a call once. Routines whose code is the same share it.
+//! a call once. For Open MPI's programs both call its face directly, as its own library does. Routines whose code is
+//! the same share it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use super::constants::{BLOCKS, CALLBACKS};
-use super::module::{COMPARISONS, SIZES, short};
 use super::routine::{Argument, Binding, HANDLES, Role, Routine};
+use super::symbols::{self, Alias};
+use crate::bindings::faces::Face;
 use crate::bindings::function::Direction;
 
 /// For the functions whose names end so, a function of `src/fortran` gets the C function and the
@@ -28,73 +29,28 @@ const HELPERS: [(&str, &str); 13] = [
     ("MPI_Session_get_nth_pset", "text::session_get_nth_pset"),
 ];
 
-/// The code, and the symbols that it exports.
-pub fn entries(routines: &[Routine]) -> (String, Vec<String>) {
-    let (mut code, mut prototypes) = (String::new(), String::new());
+/// The code, and the symbols of its functions.
+pub fn entries(routines: &[Routine], open_mpi: Option<&Face>) -> (String, Vec<Alias>) {
+    let (mut code, mut prototypes, mut aliases) = (String::new(), BTreeSet::new(), Vec::new());
     let mut functions: HashMap<String, String> = HashMap::new();
-    let mut symbols = plain_symbols();
+    let bindings =
+        [Binding::Mpi, Binding::F08].into_iter().chain(open_mpi.is_none().then_some(Binding::Descriptors));
     for (routine, prefix) in routines.iter().flat_map(|routine| [(routine, ""), (routine, "P")]) {
-        let c_name = format!("{prefix}{}", routine.form.name());
-        prototypes += &prototype(routine, &c_name);
-        let bindings = [Binding::Mpi, Binding::F08, Binding::Descriptors];
-        for binding in bindings.into_iter().filter(|&binding| routine.is_in(binding)) {
+        let c_name =
+            open_mpi.map_or(format!("{prefix}{}", routine.form.name()), |face| face.symbol(routine.form));
+        prototypes.insert(prototype(routine, &c_name));
+        for binding in bindings.clone().filter(|&binding| routine.is_in(binding)) {
             let name = format!("{prefix}{}", routine.specific(binding)).to_lowercase();
             let function = functions.entry(entry(routine, binding, &c_name)).or_insert_with_key(|text| {
                 code += &format!("unsafe extern \"C\" fn {name}{text}");
                 name.clone()
             });
-            symbols.push((format!("{name}_"), function.clone()));
-            if binding == Binding::Mpi && routine.has(Role::Base) {
-                symbols.push((format!("{name}_cptr_"), function.clone()));
-            }
+            let spellings = symbols::of_routine(routine, binding, prefix, open_mpi);
+            aliases.extend(spellings.into_iter().map(|symbol| (symbol, function.clone())));
         }
     }
-    code += &format!("unsafe extern \"C\" {{\n{prototypes}}}\n\n");
-    // Weak, so that a profiler can replace them in a static program too.
-    for (symbol, function) in &symbols {
-        code += &format!("global_asm!(\".weak {symbol}\", \".set {symbol}, {{}}\", sym {function});\n");
-    }
-    let mut exports: Vec<String> = symbols.into_iter().map(|(symbol, _)| symbol).collect();
-    for (block, members) in BLOCKS {
-        let (symbol, bytes) =
-            (block.to_lowercase() + "_", members.iter().map(|member| member.3).sum::<usize>());
-        // As initialised data, so that GNU ld lets a library use this block, even if it would hide one of its own.
-        let steps = format!(
-            ".pushsection .data; .balign 64; .globl {symbol}; .type {symbol}, STT_OBJECT; .size {symbol}, {bytes}; \
-             {symbol}: .zero {bytes}; .popsection"
-        );
-        code += &format!("global_asm!({steps:?});\n");
-        exports.push(symbol);
-    }
-    (code, exports)
-}
-
-/// The symbols whose bodies are in `src/fortran/plain.rs`. Those with `_MOD_` are of MPICH's module `mpi`.
-fn plain_symbols() -> Vec<(String, String)> {
-    let mut symbols = Vec::new();
-    let mut add = |symbol: String, body: &str| symbols.push((symbol, format!("plain::{body}")));
-    for prefix in ["", "p"] {
-        for (name, _, body) in CALLBACKS {
-            add(format!("{prefix}{}_", name.to_lowercase()), body);
-        }
-        for suffix in ["", "_f08", "_f08ts"] {
-            add(format!("{prefix}mpi_f_sync_reg{suffix}_"), "nothing");
-        }
-    }
-    add("mpirinitf_".to_owned(), "nothing");
-    for (handle, (_, end)) in
-        HANDLES.into_iter().flat_map(|handle| COMPARISONS.map(|one| (short(handle), one)))
-    {
-        add(format!("rmpi_{handle}_{end}_"), end);
-        add(format!("__mpi_constants_MOD_{handle}{end}"), end);
-    }
-    for (name, _, bytes, _) in SIZES {
-        let theirs = ["", "v"].map(|array| format!("__mpi_sizeofs_MOD_mpi_sizeof_{name}{array}"));
-        for symbol in theirs.into_iter().chain([format!("rmpi_sizeof_{name}_")]) {
-            add(symbol, &format!("size_is::<{bytes}>"));
-        }
-    }
-    symbols
+    code += &format!("unsafe extern \"C\" {{\n{}}}\n\n", String::from_iter(prototypes));
+    (code, aliases)
 }
 
 /// The Rust type of a C parameter. Only integers keep their type behind a pointer.
@@ -255,16 +211,16 @@ fn convert(
             let after = format!("{name}.deliver(rc, {length})");
             around(format!("let mut {name} = {characters}.output()"), after, format!("{name}.address()"))
         }
-        Role::Handle("MPI_File") if by_value => format!("PMPI_File_f2c(*{name})"),
+        Role::Handle("MPI_File") if by_value => format!("file_in_c(*{name})"),
         Role::Handle("MPI_File") => {
             let start = if argument.direction == Direction::Out {
                 "null_mut()".to_owned()
             } else {
-                format!("PMPI_File_f2c(*{name})")
+                format!("file_in_c(*{name})")
             };
             around(
                 format!("let mut file: Address = {start}"),
-                format!("*{name} = PMPI_File_c2f(file)"),
+                format!("*{name} = file.addr() as i32"),
                 "(&raw mut file).cast()".into(),
             )
         }

@@ -7,10 +7,13 @@ mod constants;
 mod entry;
 mod module;
 mod routine;
+mod sentinels;
+mod symbols;
 
 use std::path::Path;
 use std::{fs, io};
 
+use super::faces::Face;
 use super::table::Tables;
 
 /// What `libmpi.so.12` exports for the Fortran library alone.
@@ -25,15 +28,23 @@ pub const HOOKS: [&str; 7] = [
 ];
 
 pub fn generate(tables: &Tables, out_dir: &Path) -> io::Result<()> {
-    let routines = routine::all(tables).map_err(io::Error::other)?;
-    let (entries, exports) = entry::entries(&routines);
+    let routines = routine::all(tables, None).map_err(io::Error::other)?;
     let template = fs::read_to_string("src/abi/table/mpi.F90.in")?;
-    for folder in ["fortran", "share/rmpi"] {
-        fs::create_dir_all(out_dir.join(folder))?;
-    }
+    fs::create_dir_all(out_dir.join("share/rmpi"))?;
     fs::write(out_dir.join("include/mpif.h"), constants::header(tables))?;
     fs::write(out_dir.join("share/rmpi/mpi.F90"), module::source(&template, tables, &routines))?;
-    fs::write(out_dir.join("fortran/constants.rs"), constants::in_rust(tables))?;
-    fs::write(out_dir.join("fortran/entries.rs"), entries)?;
-    fs::write(out_dir.join("fortran/exports.txt"), exports.join("\n") + "\n")
+    generate_library(tables, None, out_dir).map(drop)
+}
+
+/// Writes the folder `fortran` for a library that calls Open MPI's face, or else MPICH's interface. Gives its exports.
+pub fn generate_library(tables: &Tables, open_mpi: Option<&Face>, out_dir: &Path) -> io::Result<String> {
+    let routines = routine::all(tables, open_mpi).map_err(io::Error::other)?;
+    let (entries, functions) = entry::entries(&routines, open_mpi);
+    let (definitions, exports) = symbols::define(functions, open_mpi);
+    let constants = constants::in_rust(tables, open_mpi) + &sentinels::in_rust(open_mpi);
+    fs::create_dir_all(out_dir.join("fortran"))?;
+    fs::write(out_dir.join("fortran/constants.rs"), constants)?;
+    fs::write(out_dir.join("fortran/entries.rs"), entries + &definitions)?;
+    fs::write(out_dir.join("fortran/exports.txt"), &exports)?;
+    Ok(exports)
 }

@@ -1,5 +1,6 @@
 //! What each function of the table, and each of its parameters, is in Fortran.
 
+use crate::bindings::faces::Face;
 use crate::bindings::function::{Direction, Form, Parameter};
 use crate::bindings::table::Tables;
 
@@ -99,12 +100,13 @@ pub struct Routine<'a> {
 }
 
 /// One routine for each C function that Fortran has too.
-pub fn all(tables: &Tables) -> Result<Vec<Routine<'_>>, String> {
+pub fn all<'a>(tables: &'a Tables, open_mpi: Option<&Face>) -> Result<Vec<Routine<'a>>, String> {
     let mut routines: Vec<Routine> = Vec::new();
     for (form, number) in tables.forms().zip(1..) {
         let name = form.function.name.as_str();
         let only_in_c = name.starts_with("MPI_T_") || ONLY_IN_C.iter().any(|end| name.ends_with(end));
-        if only_in_c || !name.starts_with("MPI_") {
+        let is_standard = form.function.is_native && name.starts_with("MPI_");
+        if only_in_c || !open_mpi.map_or(is_standard, |face| face.has(form)) {
             continue;
         }
         let arguments = form.parameters().map(|parameter| Argument::new(form, parameter));

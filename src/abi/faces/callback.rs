@@ -1,6 +1,5 @@
 //! The program's callbacks, which get the face's values and return its codes.
 
-use super::c::Handle;
 use super::code::ErrorCode;
 use super::constants::{Comm, Datatype, Face, Safety, Session, Win};
 use super::pointers::File;
@@ -9,9 +8,12 @@ use super::translate::Translate;
 use crate::abi::mpi::external;
 use crate::abi::mpi::prelude::*;
 
-pub const fn interface<F: Face>() -> Interface<Handle, Handle> {
+pub const fn interface<F: Face>() -> Interface<F::Handle, F::File> {
     Interface {
         name: F::NAME,
+        alike: F::ALIKE,
+        mpi_version: (F::MPI_VERSION as i32, F::MPI_SUBVERSION as i32),
+        name_room: F::MPI_MAX_OBJECT_NAME as usize,
         version: F::VERSION,
         comm: Comm::<F>::outward,
         datatype: Datatype::<F>::outward,

@@ -47,10 +47,16 @@ impl<F: Face> ErrorCode<F> {
             let offset = code.checked_sub(F::FREE_CODES.start)?;
             let slot = Some(offset.div_euclid(CLASSES)).filter(|slot| (0..Self::SLOTS).contains(slot))?;
             let class = inner_of(F::CLASS, offset % CLASSES)?;
-            let fits = |known: i32| {
-                (known >> CLASS_BITS) % Self::SLOTS == slot && known % (1 << CLASS_BITS) == class
+            let fits = |&known: &i32| {
+                (known >> CLASS_BITS).checked_rem(Self::SLOTS) == Some(slot)
+                    && known % (1 << CLASS_BITS) == class
             };
-            Some(errcode::newest(fits).unwrap_or((Self::FORGOTTEN + slot) << CLASS_BITS | class))
+            Some(
+                errcode::recent()
+                    .into_iter()
+                    .rfind(fits)
+                    .unwrap_or((Self::FORGOTTEN + slot) << CLASS_BITS | class),
+            )
         };
         let other = || if is_inner(code) { code | i32::MIN } else { code };
         inner_of(F::CLASS, code).or_else(with_message).unwrap_or_else(other)

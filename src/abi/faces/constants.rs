@@ -6,18 +6,26 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::c::Handle;
 use super::translate::Translate;
 use crate::base::{Error, ErrorClass, Result};
+use crate::topo::Level;
 
 /// The facts of a binary interface that its constants do not tell.
 pub trait Face: Constants + Copy + 'static {
     /// As `MPI_Get_library_version` gives it.
     const NAME: &str;
+    /// The words by which tools know the interface in that text.
+    const ALIKE: Option<&str> = None;
     /// As `MPI_Abi_get_version` gives it.
-    const VERSION: (i32, i32);
+    const VERSION: (i32, i32) = (-1, -1);
+    /// Its own values of `split_type`, from 1 on.
+    const SPLIT_LEVELS: &[Level] = &[];
     /// The numbers that no error class has and that the program takes for predefined codes. It may be empty.
     const FREE_CODES: Range<i32>;
+
+    /// The type of a file's handle, and that of all others.
+    type File: Handle;
+    type Handle: Handle;
 
     /// What follows the three public fields of a status.
     type StatusTail: Copy + Default;
@@ -28,12 +36,48 @@ pub trait Face: Constants + Copy + 'static {
     /// # Safety
     /// `tail` can be written.
     unsafe fn write_tail(tail: *mut Self::StatusTail, private: [u32; 2]);
+}
 
-    /// The number that `constants.txt` gives a predefined handle. Any other handle is its own number.
-    fn number_of(handle: Handle) -> usize;
+/// A face's type for handles.
+pub trait Handle: Copy + PartialEq + 'static {
+    /// MPICH's handle. `numbered` has the predefined ones by their numbers, for a type that needs that.
+    fn inner(self, numbered: &[i32]) -> i32;
 
-    /// The reverse.
-    fn handle_of(number: i32) -> Handle;
+    /// The handle for one of MPICH's that the face has no constant for.
+    fn made(handle: i32) -> Self;
+
+    /// The handle with a number of `constants.txt`.
+    #[inline(always)]
+    fn predefined(number: i32) -> Self {
+        Self::made(number)
+    }
+}
+
+/// The predefined handles are small numbers, and any other is MPICH's. A small number that is no handle stays itself,
+/// which is no handle of MPICH's either.
+impl Handle for usize {
+    #[inline(always)]
+    fn inner(self, numbered: &[i32]) -> i32 {
+        numbered.get(self).map_or(self as i32, |&inner| inner)
+    }
+
+    #[inline(always)]
+    fn made(handle: i32) -> Self {
+        handle.cast_unsigned() as Self
+    }
+}
+
+/// The same in an `int`.
+impl Handle for i32 {
+    #[inline(always)]
+    fn inner(self, numbered: &[i32]) -> i32 {
+        usize::made(self).inner(numbered)
+    }
+
+    #[inline(always)]
+    fn made(handle: i32) -> Self {
+        handle
+    }
 }
 
 /// For each constant of a set, the face's value and MPICH's.
@@ -49,37 +93,29 @@ pub fn outer_of(pairs: Pairs, value: i32) -> Option<&'static i32> {
     pairs.iter().find(|pair| pair.1 == value).map(|pair| &pair.0)
 }
 
-/// One table serves all kinds, so that a handle of the wrong kind is refused as what it is. A small number that is
-/// no handle stays itself, which is no handle of MPICH's either.
-#[inline(always)]
-pub fn handle_inward<F: Face>(handle: Handle) -> i32 {
-    let number = F::number_of(handle);
-    F::handles().get(number).map_or(number as i32, |&inner| inner)
-}
-
 #[cold]
 fn invalid(class: ErrorClass, value: i32, name: &str, noun: &str) -> Error {
     Error::new(class, format_args!("{name} is {value}, which is no {noun}"))
 }
 
 macro_rules! handles {
-    ($name:ident = $pairs:ident) => {
+    ($name:ident = $pairs:ident, $numbered:ident) => {
         pub struct $name<F>(PhantomData<F>);
 
         impl<F: Face> Translate for $name<F> {
-            type Outer = Handle;
+            type Outer = F::Handle;
             type Inner = i32;
 
             const UNSET: i32 = 0;
 
             #[inline(always)]
-            fn inward(handle: Handle) -> i32 {
-                handle_inward::<F>(handle)
+            fn inward(handle: F::Handle) -> i32 {
+                handle.inner(F::$numbered)
             }
 
             #[inline(always)]
-            fn outward(handle: i32) -> Handle {
-                F::handle_of(outer_of(F::$pairs, handle).map_or(handle, |&outer| outer))
+            fn outward(handle: i32) -> F::Handle {
+                outer_of(F::$pairs, handle).map_or(Handle::made(handle), |&number| Handle::predefined(number))
             }
         }
     };

@@ -23,11 +23,11 @@ pub(super) fn blocks(buffer: *mut c_void, comm: MPI_Comm) -> usize {
 }
 
 pub(super) fn sources(comm: MPI_Comm) -> usize {
-    comm::find(comm).and_then(|comm| comm.neighbors().ok()).map_or(0, |(sources, _)| sources.len())
+    comm::find(comm).and_then(|comm| comm.neighbors().ok()).map_or(0, |it| it.sources.len())
 }
 
 pub(super) fn destinations(comm: MPI_Comm) -> usize {
-    comm::find(comm).and_then(|comm| comm.neighbors().ok()).map_or(0, |(_, destinations)| destinations.len())
+    comm::find(comm).and_then(|comm| comm.neighbors().ok()).map_or(0, |it| it.destinations.len())
 }
 
 pub(super) fn at_root(count: i32, root: i32, comm: MPI_Comm) -> usize {

@@ -3,12 +3,14 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use super::c::Handle;
-use super::constants::{Face, handle_inward};
+use super::constants::{Face, Handle};
 use super::translate::Translate;
 use crate::abi::support::handles::file;
 use crate::abi::support::prelude::*;
 use crate::abi::support::symbols;
+
+/// The value of a constant that a face lacks.
+const ABSENT: isize = isize::MIN;
 
 /// Declares a translator of pointers by its sentinels: the name of each, and its address in MPICH's interface.
 macro_rules! sentinels {
@@ -23,7 +25,7 @@ macro_rules! sentinels {
 
             #[inline(always)]
             fn inward(pointer: *mut $target) -> *mut $target {
-                $(if pointer.addr().cast_signed() == F::$outer {
+                $(if F::$outer != ABSENT && pointer.addr().cast_signed() == F::$outer {
                     std::hint::cold_path();
                     return $inner;
                 })+
@@ -49,21 +51,25 @@ sentinels!(Weights, i32,
 pub struct File<F>(PhantomData<F>);
 
 impl<F: Face> Translate for File<F> {
-    type Outer = Handle;
+    type Outer = F::File;
     type Inner = MPI_File;
 
     const UNSET: MPI_File = ptr::without_provenance_mut(1);
 
-    fn inward(handle: Handle) -> MPI_File {
-        match handle {
+    fn inward(handle: F::File) -> MPI_File {
+        match handle.inner(&[]) {
             _ if handle == Self::outward(MPI_FILE_NULL) => MPI_FILE_NULL,
             0 => Self::UNSET,
-            _ => file::from_int(handle_inward::<F>(handle)),
+            inner => file::from_int(inner),
         }
     }
 
-    fn outward(file: MPI_File) -> Handle {
-        if file == MPI_FILE_NULL { F::handle_of(F::MPI_FILE_NULL as i32) } else { file.addr() }
+    fn outward(file: MPI_File) -> F::File {
+        if file == MPI_FILE_NULL {
+            Handle::predefined(F::MPI_FILE_NULL as i32)
+        } else {
+            Handle::made(file::to_int(file))
+        }
     }
 }
 

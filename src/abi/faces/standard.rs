@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::c::Handle;
 use super::constants::Face;
 
 #[derive(Clone, Copy)]
@@ -14,6 +13,8 @@ impl Face for Standard {
     /// The tool interface's codes lie below, and `MPI_ERR_LASTCODE` is the last.
     const FREE_CODES: Range<i32> = 1024..16384;
 
+    type File = usize;
+    type Handle = usize;
     type StatusTail = [u32; 5];
 
     fn read_tail(tail: [u32; 5]) -> [u32; 2] {
@@ -25,34 +26,9 @@ impl Face for Standard {
         // SAFETY: the caller vouches for the array.
         unsafe { tail.cast::<[u32; 2]>().write(private) };
     }
-
-    /// Its predefined handles are small numbers themselves.
-    #[inline(always)]
-    fn number_of(handle: Handle) -> usize {
-        handle
-    }
-
-    #[inline(always)]
-    fn handle_of(number: i32) -> Handle {
-        number.cast_unsigned() as Handle
-    }
 }
 
-#[cfg_attr(not(rmpi_library), expect(dead_code, reason = "only the C library exports them"))]
-#[expect(non_snake_case, non_camel_case_types, reason = "the standard names them")]
-#[expect(unsafe_op_in_unsafe_fn, reason = "the standard's rules for the caller make every step sound")]
-#[expect(
-    unused_imports,
-    unused_parens,
-    unused_variables,
-    clippy::unnecessary_cast,
-    reason = "one pattern serves all"
-)]
-mod entries {
-    type F = super::Standard;
-
-    include!(concat!(env!("OUT_DIR"), "/standard/entries.rs"));
-}
+entry_points!(super::Standard, "standard");
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,7 @@
 
 #![cfg_attr(not(rmpi_library), allow(dead_code, reason = "only the C library exports them"))]
 
-mod attribute;
+pub mod attribute;
 mod request;
 mod section;
 #[allow(dead_code, reason = "the Fortran library makes the variants")]
@@ -151,6 +151,6 @@ extern "C" fn rmpi_fortran_sections_end(
 
 /// Whether this process is the root of a call. Bad arguments are left for that call to report.
 #[cfg_attr(rmpi_library, unsafe(no_mangle))]
-extern "C" fn rmpi_fortran_is_root(handle: MPI_Comm, root: i32) -> bool {
+pub extern "C" fn rmpi_fortran_is_root(handle: MPI_Comm, root: i32) -> bool {
     comm::find(handle).is_some_and(|comm| comm.rank().0.cast_signed() == root)
 }

@@ -78,9 +78,13 @@ pub fn info_get_valuelen(info: &InfoObject, key: &[u8]) -> Result<(Option<usize>
     Ok((len, len.is_some()))
 }
 
+pub fn info_get_nkeys(info: &InfoObject) -> Result<usize> {
+    Ok(info.now().keys().len())
+}
+
 pub unsafe fn info_get_nthkey(info: &InfoObject, n: i32, key: TextBuffer) -> Result<()> {
     let info = info.now();
-    let entry = usize::try_from(n).ok().and_then(|n| info.keys().nth(n));
+    let entry = usize::try_from(n).ok().and_then(|n| info.key_at(n));
     let found = entry.ok_or_else(|| error!(Arg, "n is {n}, but info has {} keys", info.keys().len()))?;
     // SAFETY: the standard asks for room for the longest key and a terminator.
     unsafe { key.write(found, MPI_MAX_INFO_KEY as usize + 1) };

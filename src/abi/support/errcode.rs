@@ -135,9 +135,9 @@ pub fn class_of(code: i32) -> Option<i32> {
     codes().class_of(code)
 }
 
-/// The newest code that still has its message, and fits.
-pub fn newest(fits: impl Fn(i32) -> bool) -> Option<i32> {
-    codes().recent.iter().map(|(code, _)| *code).rfind(|&code| fits(code))
+/// The codes that still have their messages, the newest last.
+pub fn recent() -> Vec<i32> {
+    codes().recent.iter().map(|(code, _)| *code).collect()
 }
 
 /// Words for any number that the program calls an error code.

@@ -5,7 +5,7 @@ use std::panic;
 use super::c::*;
 use super::errcode;
 use super::handles::{comm, errhandler, session, table, window};
-use crate::base::{BoundHandler, Error, ErrorHandler, calls};
+use crate::base::{BoundHandler, Error, ErrorHandler, Settings, calls};
 use crate::job;
 
 /// The object that a call is about, as its arguments tell.
@@ -93,7 +93,18 @@ pub fn on_process(error: Error) -> Error {
 fn process_target() -> BoundHandler {
     let mut targets =
         [MPI_COMM_SELF, MPI_COMM_WORLD].into_iter().filter_map(|comm| target(RaiseOn::Comm(comm)));
-    targets.find(|target| target.handler.is_some()).unwrap_or_default()
+    let chosen = targets.find(|target| target.handler.is_some());
+    chosen.unwrap_or_else(|| BoundHandler { handler: initial_handler(), owner: MPI_COMM_SELF })
+}
+
+/// The handler that `--initial-errhandler` has chosen in place of the fatal one. It counts before a rank has joined
+/// its job, so it comes from the environment.
+pub fn initial_handler() -> Option<ErrorHandler> {
+    match &*Settings::from_env().ok()?.initial_errhandler {
+        "mpi_errors_return" => Some(ErrorHandler::Return),
+        "mpi_errors_abort" => Some(ErrorHandler::Abort),
+        _ => None,
+    }
 }
 
 /// Makes a bug in rmpi end the job with its place in the source.

@@ -68,11 +68,12 @@ async fn by_messages(
         Flow::FromRoot(root, block) => guard.across().exchange(&[], &[(root, block.clone())], check).await,
         Flow::AtRootOfGather(blocks) => with_all(guard, (None, Some(blocks)), check, left).await,
         Flow::AtRootOfScatter(blocks) => with_all(guard, (Some(blocks), None), check, left).await,
-        Flow::All { send, receive } => with_all(guard, (Some(send), Some(receive)), check, left).await,
+        Flow::All { .. } => unreachable!("it has no root"),
     }
 }
 
-/// Sends each destination a block, and fills a block from each source.
+/// Sends each destination a block, and fills a block from each source. Messages are faster than a board, which all
+/// members would have to read.
 pub async fn with_neighbors(
     guard: &mut TeamGuard<'_>,
     neighbors: &Neighbors,

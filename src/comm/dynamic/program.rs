@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::base::{Info, Result, ensure, error};
+use crate::base::settings::largest_in;
+use crate::base::{Info, Result, error};
 use crate::job::control::request::SpawnCommand;
 
 pub struct Program {
@@ -31,7 +32,7 @@ impl Program {
         };
         Ok(SpawnCommand {
             argv: [name].into_iter().chain(self.arguments.iter().cloned()).collect(),
-            ranks: hints.get("soft").map_or(Ok(most), |set| largest(set, most))?,
+            ranks: hints.get("soft").map_or(Ok(most), |set| largest_in(set, most))?,
             wdir: wdir.into(),
             host: hints.get("host").map(str::to_owned),
             export: hints.bytes("env").map_or(Ok(Vec::new()), variables)?,
@@ -49,31 +50,6 @@ impl Program {
         let mut files = files.map(|file| file.components().collect::<PathBuf>());
         files.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
     }
-}
-
-/// The largest number up to `most` in a set such as `1,4:16:4`.
-fn largest(set: &str, most: usize) -> Result<usize> {
-    let bad = || error!(InfoValue, "soft is {set:?}, but must be a list of N, FIRST:LAST or FIRST:LAST:STEP");
-    let mut best = -1;
-    for triplet in set.split(',') {
-        let numbers = triplet.split(':').map(|number| number.trim().parse::<i32>().map(i64::from));
-        let (first, last, step) = match numbers.collect::<Result<Vec<_>, _>>().map_err(|_| bad())?[..] {
-            [only] => (only, only, 1),
-            [first, last] => (first, last, 1),
-            [first, last, step] => (first, last, step),
-            _ => return Err(bad()),
-        };
-        if step == 0 || (last - first).signum() == -step.signum() {
-            return Err(bad());
-        }
-        let end = first + (last - first) / step * step;
-        let (low, high) = (first.min(end), first.max(end).min(most as i64));
-        if low <= high {
-            best = best.max(high - (high - low) % step.abs());
-        }
-    }
-    ensure!(best >= 0, Spawn, "soft is {set:?}, which allows no number of processes up to maxprocs, {most}");
-    Ok(best as usize)
 }
 
 /// A `NAME=VALUE` on each line.
@@ -105,15 +81,15 @@ mod tests {
             let set: Vec<_> = signed.clone().map(|(first, last, step)| format!("{first}:{last}:{step}")).collect();
             let allowed = signed.flat_map(|(first, last, step)| (0..=(last - first) / step).map(move |n| first + n * step));
             let expected = allowed.filter(|number| (0..=most).contains(number)).max();
-            prop_assert_eq!(largest(&set.join(","), most as usize).ok(), expected.map(|number| number as usize));
+            prop_assert_eq!(largest_in(&set.join(","), most as usize).ok(), expected.map(|number| number as usize));
         }
     }
 
     #[test]
     fn a_malformed_set_is_a_bad_hint() {
         for set in ["", "a", "1,", "1:2:0", "5:1", "1:5:-1", "1:2:3:4", "99999999999"] {
-            assert_eq!(largest(set, 9).unwrap_err().class(), ErrorClass::InfoValue, "{set}");
+            assert_eq!(largest_in(set, 9).unwrap_err().class(), ErrorClass::InfoValue, "{set}");
         }
-        assert_eq!(largest("2, 4:6, 20", 9).unwrap(), 6);
+        assert_eq!(largest_in("2, 4:6, 20", 9).unwrap(), 6);
     }
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Adjacency, Edge, Graph, Grid, Link, Topology};
 use crate::base::{Error, Rank, Result, ensure, error};
-use crate::coll::Team;
+use crate::coll::{Neighbors, Team};
 use crate::comm::Comm;
 use crate::comm::create::first_proposal;
 use crate::comm::values::{Messenger, Purpose};
@@ -20,16 +20,15 @@ struct PackedEdge {
     weight: i32,
 }
 
-/// A member's neighbors, in the order of a neighborhood collective. `None` is beyond a grid's edge.
-type NeighborRanks = Vec<Option<Rank>>;
+/// A topology, and this member's neighbors in it.
+pub struct Neighborhood {
+    topology: Topology,
+    neighbors: Arc<Neighbors>,
+}
 
 impl Comm {
     pub fn topology(&self) -> Option<&Topology> {
-        self.topology.as_deref()
-    }
-
-    pub fn is_cartesian(&self) -> bool {
-        matches!(self.topology(), Some(Topology::Grid(_)))
+        self.topology.as_deref().map(|own| &own.topology)
     }
 
     pub fn grid(&self) -> Result<&Grid> {
@@ -50,15 +49,8 @@ impl Comm {
         Ok(own)
     }
 
-    /// This member's sources, then its destinations.
-    pub fn neighbors(&self) -> Result<(NeighborRanks, NeighborRanks)> {
-        let both = |neighbors: NeighborRanks| (neighbors.clone(), neighbors);
-        let ranks = |links: &[Link]| links.iter().map(|link| Some(link.rank)).collect();
-        Ok(match self.topology().ok_or_else(|| lacks("virtual"))? {
-            Topology::Grid(grid) => both(grid.neighbors(self.rank())),
-            Topology::Graph(graph) => both(graph.neighbors(self.rank()).iter().copied().map(Some).collect()),
-            Topology::Distributed(own) => (ranks(&own.sources), ranks(&own.destinations)),
-        })
+    pub fn neighbors(&self) -> Result<&Arc<Neighbors>> {
+        self.topology.as_deref().map(|own| &own.neighbors).ok_or_else(|| lacks("virtual"))
     }
 
     /// This member's rank in a topology of `size` nodes, unless it is left out.
@@ -89,7 +81,16 @@ impl Comm {
     }
 
     fn shaped(mut self, topology: Topology) -> Self {
-        self.topology = Some(Arc::new(topology));
+        let both = |neighbors: Vec<_>| (neighbors.clone(), neighbors);
+        let ranks = |links: &[Link]| links.iter().map(|link| Some(link.rank)).collect();
+        let (sources, destinations) = match &topology {
+            Topology::Grid(grid) => both(grid.neighbors(self.rank())),
+            Topology::Graph(graph) => both(graph.neighbors(self.rank()).iter().copied().map(Some).collect()),
+            Topology::Distributed(own) => (ranks(&own.sources), ranks(&own.destinations)),
+        };
+        let cartesian = matches!(topology, Topology::Grid(_));
+        let neighbors = Arc::new(Neighbors { sources, destinations, cartesian });
+        self.topology = Some(Arc::new(Neighborhood { topology, neighbors }));
         self
     }
 

@@ -7,6 +7,7 @@ mod dims;
 mod graph;
 mod grid;
 
+pub(super) use comm::Neighborhood;
 pub use dims::fill_extents;
 pub use graph::{Adjacency, Edge, Graph, Link};
 pub use grid::{Axis, Grid};

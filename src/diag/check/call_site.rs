@@ -15,7 +15,7 @@ use crate::runtime::engine;
 use crate::shm::FileExtent;
 
 /// The names of the libraries whose frames may lie between the program and an entry point.
-const OWN_LIBRARIES: [&str; 2] = ["libmpi.so.12", "libmpifort.so.12"];
+const OWN_LIBRARIES: [&str; 3] = ["libmpi.so.12", "libmpifort.so.12", "libmpi.so.40"];
 /// Two paths of this length, and the words of a finding, fit a packet.
 const LONGEST_PATH: usize = 4096;
 

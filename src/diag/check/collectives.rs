@@ -160,7 +160,7 @@ impl CallPart {
     }
 
     fn among_neighbors(&mut self, call: Arguments, same_to_all: bool, comm: &Comm) -> Option<()> {
-        let (sources, destinations) = comm.neighbors().ok()?;
+        let crate::coll::Neighbors { sources, destinations, cartesian } = &**comm.neighbors().ok()?;
         let sent = match destinations.len() {
             len @ 1.. if same_to_all => vec![call.block(Side::Send)?; len],
             len => call.blocks(Side::Send, len)?,
@@ -168,11 +168,11 @@ impl CallPart {
         let received = call.blocks(Side::Receive, sources.len())?;
         for (sends, ranks, blocks) in [(true, destinations, sent), (false, sources, received)] {
             let mut edges = FxHashMap::<Rank, usize>::default();
-            for (at, (rank, items)) in ranks.into_iter().zip(blocks).enumerate() {
+            for (at, (rank, items)) in ranks.iter().copied().zip(blocks).enumerate() {
                 let Some(rank) = rank else { continue };
                 // In a grid, what goes down comes from above. In a graph, edges between two ranks keep their order.
                 let nth = *edges.entry(rank).and_modify(|count| *count += 1).or_default();
-                let channel = if comm.is_cartesian() { at ^ usize::from(sends) } else { nth };
+                let channel = if *cartesian { at ^ usize::from(sends) } else { nth };
                 self.blocks.push((rank, channel as i64, DataSignature { digest: items.digest(), sends }));
                 self.uses(items, sends);
             }

@@ -53,11 +53,12 @@ fn ask_for_ticket(ancestor: Pid) -> Option<Result<RankTicket>> {
 /// Fails if another launcher started this process as one of several, and offers no PMI: each would be a singleton.
 pub fn refuse_other_launchers(has_ticket: bool) -> Result<()> {
     let text = |name| std::env::var(name).ok();
-    // Our launcher sets Hydra's variables too, and may itself run under Slurm.
+    // Our launcher sets Hydra's and Open MPI's variables too, and may itself run under Slurm.
+    let is_open_mpis = text("PMIX_RANK").is_some() || text("OMPI_COMM_WORLD_SIZE") != text("RMPI_SIZE");
     let signs = [
         ("PMI_SIZE", 2, !has_ticket),
         ("PMI_ID", 1, true),
-        ("OMPI_COMM_WORLD_SIZE", 2, true),
+        ("OMPI_COMM_WORLD_SIZE", 2, is_open_mpis),
         ("PMIX_SIZE", 2, true),
         ("SLURM_STEP_NUM_TASKS", 2, !has_ticket),
         ("PMIX_RANK", 1, true),

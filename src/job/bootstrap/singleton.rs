@@ -108,7 +108,7 @@ impl Bootstrap for Singleton {
     }
 }
 
-/// The `rmpirun` that this process starts if it needs one: `PREFIX/bin/rmpirun` if this code is in `PREFIX/lib`.
+/// The `rmpirun` that this process starts if it needs one: `PREFIX/bin/rmpirun` if this code is under `PREFIX/lib`.
 pub(super) fn rmpirun() -> PathBuf {
     let beside_library = || {
         // SAFETY: zeroes are a valid `Dl_info`, and the name that `dladdr` gives lives as long as this code.
@@ -118,7 +118,8 @@ pub(super) fn rmpirun() -> PathBuf {
             (!found.dli_fname.is_null()).then(|| CStr::from_ptr(found.dli_fname))?
         };
         let library = Path::new(OsStr::from_bytes(library.to_bytes())).canonicalize().ok()?;
-        Some(library.parent()?.parent()?.join("bin/rmpirun")).filter(|launcher| launcher.is_file())
+        let prefix = library.ancestors().find(|folder| folder.ends_with("lib"))?.parent()?;
+        Some(prefix.join("bin/rmpirun")).filter(|launcher| launcher.is_file())
     };
     beside_library().unwrap_or_else(|| "rmpirun".into())
 }

@@ -7,8 +7,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{allocation, configfile, nodes};
-use crate::base::settings::{Setting, SettingScope};
+use super::foreign::{self, Row};
+use super::{allocation, configfile, nodes, rankfile};
+use crate::base::settings::{Setting, SettingScope, TABLE, Value, largest_in};
 use crate::base::{Result, Settings, ensure, error};
 use crate::launch::{Job, NodeList, Program};
 
@@ -22,12 +23,6 @@ pub enum Invocation {
     /// A job, and a notice to show first if some flags were ignored.
     Run(Box<Job>, Option<String>),
 }
-
-/// Flags of other launchers that ask for what rmpirun does anyway.
-const ALWAYS_ON: [&str; 4] = ["genvall", "envall", "oversubscribe", "allow-run-as-root"];
-
-/// Open MPI's flags for its own parameters. Each takes a name and a value.
-const MCA: [&str; 5] = ["mca", "gmca", "omca", "pmixmca", "prtemca"];
 
 /// A flag with its value.
 #[derive(Clone)]
@@ -58,7 +53,11 @@ struct Parser {
     sections: Vec<Section>,
     /// The section being read.
     current: Section,
-    ignored: Vec<String>,
+    /// Other launchers' options that get a notice, each with its first values.
+    ignored: Vec<(String, Row, Vec<String>)>,
+    is_quiet: bool,
+    /// What to append to a setting once all options are known, after the value that it gets if it has none.
+    suffixes: Vec<(OsString, Given)>,
     question: Option<Invocation>,
 }
 
@@ -83,21 +82,27 @@ pub fn parse(words: &[OsString], variable: impl Fn(&str) -> Option<OsString>) ->
     let is_complete = parser.sections.iter().all(|section| !section.argv.is_empty());
     ensure!(is_complete, Arg, "a `:` needs a program on each side");
 
-    let settings = parser.settings(variable)?;
+    let (mut settings, notice) = (parser.settings(variable)?, parser.notice());
     let common = applied(Settings::from_variables(variable)?, &parser.common)?;
     let own = parser.sections.iter().map(|section| applied(common.clone(), &section.options));
     let mut own = own.collect::<Result<Vec<_>>>()?;
+    for own in &mut own {
+        if let Some(set) = own.soft.take() {
+            let most = own.ranks.ok_or_else(|| error!(Arg, "-soft needs -n, the most ranks to start"))?;
+            own.ranks = Some(largest_in(&set, most).map_err(|cause| error!(Arg, "-{cause}"))?);
+        }
+    }
+    rankfile::apply(&mut settings, &mut own[0], &variable)?;
     let nodes = NodeList::map_ranks(&settings, &mut own, &variable)?;
     let programs = parser.sections.into_iter().zip(own).map(|(Section { argv, .. }, own)| Program {
         argv,
         ranks: own.ranks,
         wdir: own.wdir,
+        search_path: own.search_path,
         export: own.export,
         file: None,
     });
     let job = Job { settings, programs: programs.collect(), nodes };
-    let notice = (!parser.ignored.is_empty())
-        .then(|| format!("ignoring --mca ({}): those are Open MPI's settings", parser.ignored.join(", ")));
     Ok(Invocation::Run(Box::new(job), notice))
 }
 
@@ -119,7 +124,25 @@ impl Parser {
         let lookup = |name: &str| {
             exported(name).map(|value| OsStr::from_bytes(value).into()).or_else(|| variable(name))
         };
-        applied(Settings::from_variables(lookup)?, &self.common)
+        let mut settings = applied(Settings::from_variables(lookup)?, &self.common)?;
+        for (default, Given { setting, value, source }) in &self.suffixes {
+            let mut whole = match (setting.read)(&settings) {
+                Value::Text(text) if !text.is_empty() => OsStr::from_bytes(&text).to_owned(),
+                _ => default.clone(),
+            };
+            whole.push(value);
+            setting.set(&mut settings, &whole, source)?;
+        }
+        Ok(settings)
+    }
+
+    fn notice(&self) -> Option<String> {
+        let part = |(name, row, values): &(String, Row, Vec<String>)| {
+            let values = if values.is_empty() { String::new() } else { format!(" ({})", values.join(", ")) };
+            format!("ignoring --{name}{values}: {}", row.text)
+        };
+        Some(Vec::from_iter(self.ignored.iter().map(part)).join("; "))
+            .filter(|it| !it.is_empty() && !self.is_quiet)
     }
 
     /// Takes the programs from a file. Options on the command line apply to all of them.
@@ -165,6 +188,9 @@ impl Parser {
         let name = written.strip_prefix("--").unwrap_or(&written[1..]);
         let source = format!("{place}{written}");
         let has_attached = attached.is_some();
+        if self.foreign_flag(name, &source, attached, words)? {
+            return Ok(());
+        }
         let mut next = |what: &str| {
             let value = attached.take().or_else(|| words.next().map(OsString::as_os_str));
             value.map(OsStr::to_owned).ok_or_else(|| error!(Arg, "{source} needs {what}"))
@@ -172,11 +198,6 @@ impl Parser {
         match name {
             "h" | "help" => self.question = Some(Invocation::Help),
             "V" | "version" => self.question = Some(Invocation::Version),
-            _ if ALWAYS_ON.contains(&name) => {}
-            _ if MCA.contains(&name) => {
-                self.ignored.push(next("a name and a value")?.to_string_lossy().escape_debug().to_string());
-                next("a name and a value")?;
-            }
             "env" | "genv" => {
                 let mut value = next("a name and a value")?;
                 if !value.as_bytes().contains(&b'=') {
@@ -187,8 +208,14 @@ impl Parser {
                 list.push(Given { setting, value, source });
             }
             _ => {
-                let unknown =
-                    || error!(Arg, "{place}unknown flag {}; see `rmpirun --help`", written.escape_debug());
+                let unknown = || {
+                    let names = TABLE.iter().flat_map(|setting| setting.flags.iter().copied());
+                    let near =
+                        foreign::nearest(name, names.chain(foreign::rows().flat_map(|row| row.flags())));
+                    let advice =
+                        near.map_or("see `rmpirun --help`".into(), |it| format!("did you mean --{it}?"));
+                    error!(Arg, "{place}unknown flag {}; {advice}", written.escape_debug())
+                };
                 let setting = Setting::find(name).ok_or_else(unknown)?;
                 let value = match setting.is_switch() && !has_attached {
                     true => "1".into(),
@@ -201,6 +228,74 @@ impl Parser {
                 };
                 list.push(Given { setting, value, source });
             }
+        }
+        Ok(())
+    }
+
+    /// Takes a flag and its values if a row of the table of other launchers' options fits them.
+    fn foreign_flag(
+        &mut self,
+        name: &str,
+        source: &str,
+        attached: Option<&OsStr>,
+        words: &mut std::slice::Iter<'_, OsString>,
+    ) -> Result<bool> {
+        let rows = Vec::from_iter(foreign::rows().filter(|row| row.flags().any(|flag| flag == name)));
+        let following =
+            Vec::from_iter(attached.into_iter().chain(words.clone().take(2).map(OsString::as_os_str)));
+        let items = match following.first() {
+            Some(list) if foreign::LISTS.contains(&name) => list
+                .as_bytes()
+                .split(|&byte| byte == b',')
+                .map(|item| vec![OsStr::from_bytes(item)])
+                .collect(),
+            _ => vec![following],
+        };
+        let mut taken = 0;
+        for item in items {
+            let Some((row, values)) =
+                rows.iter().find_map(|row| Some((*row, row.values(item.iter().copied())?)))
+            else {
+                let needs = if name.ends_with("mca") { "a name and a value" } else { "a value" };
+                ensure!(rows.is_empty() || Setting::find(name).is_some(), Arg, "{source} needs {needs}");
+                return Ok(false);
+            };
+            self.treat(name, row, &values, source)?;
+            taken = values.len();
+        }
+        words.take(taken.saturating_sub(attached.iter().len())).for_each(drop);
+        Ok(true)
+    }
+
+    fn treat(&mut self, name: &str, row: Row, values: &[&[u8]], source: &str) -> Result<()> {
+        match row.treatment {
+            "means" | "for all" => {
+                let (own, first) = (row.words(values), self.current.options.len());
+                let mut own = own.iter();
+                while let Some(word) = own.next() {
+                    self.flag(word, &mut own, &format!("{source}: "))?;
+                }
+                if row.treatment == "for all" {
+                    self.common.extend(self.current.options.drain(first..));
+                }
+            }
+            "adds" => {
+                let [flag, default, value] = row.words(values).try_into().expect("the table gives these");
+                let setting = Setting::find(&flag.to_string_lossy()[2..]).expect("the table has it");
+                self.suffixes.push((default, Given { setting, value, source: source.into() }));
+            }
+            "ignored" => {
+                let at = self.ignored.iter().position(|(_, known, _)| *known == row).unwrap_or_else(|| {
+                    self.ignored.push((name.into(), row, Vec::new()));
+                    self.ignored.len() - 1
+                });
+                self.ignored[at]
+                    .2
+                    .extend(values.first().map(|it| String::from_utf8_lossy(it).escape_debug().to_string()));
+            }
+            "quiet" => self.is_quiet = true,
+            "accepted" => {}
+            _ => return Err(error!(Arg, "{source} is not supported: {}", row.text)),
         }
         Ok(())
     }
@@ -236,6 +331,34 @@ mod tests {
         let settings =
             job(&["-genv", "RMPI_BANKS", "1", "-x", "RMPI_GRACE=9", "--grace=1", "a"]).unwrap().settings;
         assert_eq!((settings.banks, settings.grace.unwrap().as_secs()), (1, 1));
+    }
+
+    #[test]
+    fn each_of_other_launchers_options_is_taken_or_refused_as_its_row_says() {
+        for row in foreign::rows() {
+            let (values, known) =
+                (row.example(), ["means", "for all", "adds", "quiet", "accepted", "ignored", "refused"]);
+            assert!(known.contains(&row.treatment), "{}", row.treatment);
+            for flag in row.flags() {
+                let mut parser = Parser::default();
+                let words = [format!("-{flag}")].into_iter().chain(values.clone()).chain(["app".into()]);
+                match parser.line(&Vec::from_iter(words.map(OsString::from)), "") {
+                    Ok(()) => {
+                        assert!(parser.question.is_some() || parser.sections[0].argv == ["app"], "{flag}")
+                    }
+                    Err(error) => {
+                        assert_eq!(error.to_string(), format!("-{flag} is not supported: {}", row.text))
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_qualifier_joins_the_mapping_wherever_it_stands() {
+        let map_by = |words: &[&str]| job(words).unwrap().settings.map_by.unwrap();
+        assert_eq!(map_by(&["--use-hwthread-cpus", "--map-by", "numa", "a"]), "numa:hwtcpus");
+        assert_eq!(map_by(&["--rank-by=core", "a"]), "slot:fill");
     }
 
     #[test]

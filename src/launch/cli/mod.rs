@@ -3,7 +3,9 @@
 pub mod allocation;
 pub mod args;
 pub mod configfile;
+pub mod foreign;
 pub mod hostfile;
 pub mod nodes;
 pub mod options;
+pub mod rankfile;
 pub mod status;

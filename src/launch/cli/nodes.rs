@@ -25,7 +25,7 @@ impl NodeList {
             None => Allocation::find(env, &this)?,
         };
         let says = |own: &Settings| own.host.is_some() || own.hostfile.is_some() || own.ppn.is_some();
-        if allocation.entries.is_empty() && !programs.iter().any(says) {
+        if allocation.entries.is_empty() && !programs.iter().any(says) && !job.nolocal {
             return Ok(None);
         }
         let here = LaunchHost { this, allocation };
@@ -37,6 +37,18 @@ impl NodeList {
         ensure!(is_whole, Arg, "--virtual-nodes splits this machine, so it takes no other hosts");
         Ok(Some(here.node_list(&hosts)))
     }
+}
+
+/// The hosts that some settings or a scheduler name, each once.
+pub fn distinct_hosts(wanted: &Settings, env: Getenv<'_>) -> Result<Vec<HostName>> {
+    let this = this_host();
+    let (here, mut seen) = (LaunchHost { allocation: Allocation::find(env, &this)?, this }, HashSet::new());
+    Ok(here
+        .entries(wanted)?
+        .into_iter()
+        .map(|entry| entry.name)
+        .filter(|name| seen.insert(here.key(name)))
+        .collect())
 }
 
 /// Where the launcher finds itself.
@@ -71,7 +83,9 @@ impl LaunchHost {
             let (mut mapper, is_counted) = match kept.take().filter(|_| wanted == before) {
                 Some(kept) => kept,
                 None => {
-                    let entries = self.entries(&wanted)?;
+                    let mut entries = self.entries(&wanted)?;
+                    entries.retain(|entry| !job.nolocal || !self.is_this(&entry.name));
+                    ensure!(!entries.is_empty(), Arg, "--nolocal leaves no host; name others with --hosts");
                     let is_local = entries.iter().all(|entry| self.is_this(&entry.name));
                     let map = map.as_ref();
                     // That count depends on the hardware, which only this machine's placement knows.
@@ -114,7 +128,9 @@ impl LaunchHost {
             None if known.is_empty() => "localhost",
             None => return Ok(known),
         };
-        let chosen = hosts::parse(hosts).map_err(|cause| error!(Arg, "--hosts: {cause}"))?;
+        let mut chosen = hosts::parse(hosts).map_err(|cause| error!(Arg, "--hosts: {cause}"))?;
+        chosen.retain(|entry| entry.slots != Some(0));
+        ensure!(!chosen.is_empty(), Arg, "--hosts names no host that has a slot");
         let mut mentions = HashMap::<_, Vec<_>>::new();
         for entry in known {
             mentions.entry(self.key(&entry.name)).or_default().push(entry);

@@ -11,7 +11,8 @@ use crate::base::{Error, Settings};
 /// The settings that are left out of the help, so that it fits a screen.
 const RARE: &str = "hostfile ppn remote-shell send-self tag-output stderr output-filename trace-limit grace rank-cpus \
                     topology universe-size banks no-kernel-copy hot-buffers hot-after short-blocks overcommit balance \
-                    stall-warning counters";
+                    stall-warning counters search-path soft rankfile nolocal prepend-pattern timestamp-output \
+                    merge-stderr-to-stdout cpu-set initial-errhandler link-timeout";
 
 fn line(setting: &Setting) -> String {
     let letter = letter(setting).map_or("   ".into(), |letter| format!("-{letter},"));
@@ -21,7 +22,7 @@ fn line(setting: &Setting) -> String {
 /// A line for every setting.
 pub fn help_on_options() -> String {
     String::from_iter(TABLE.iter().map(line))
-        + "\nAlso understood: -env, -genv, -genvall, --oversubscribe, --mca, --version.\n"
+        + "\nAlso understood: -env, -genv, --version, and those in `rmpirun help launchers`.\n"
 }
 
 /// The launcher's help, given its subcommands.
@@ -34,7 +35,9 @@ pub fn help(subcommands: &Command) -> String {
     text.extend(TABLE.iter().filter(is_common).map(line));
     let names: Vec<_> = subcommands.get_subcommands().map(Command::get_name).collect();
     text += "\nA flag takes one dash or two, and has a variable: --bind-to is RMPI_BIND_TO.\n";
-    format!("{text}Commands: {}\nMore: rmpirun help COMMAND, rmpirun help options\n", names.join(", "))
+    let [first, second] = <[_; 2]>::from(names.split_at(names.len().div_ceil(2))).map(|half| half.join(", "));
+    text += &format!("Commands: {first},\n          {second}\n");
+    text + "More: rmpirun help COMMAND, rmpirun help options, rmpirun help launchers\n"
 }
 
 /// Makes a subcommand's help fit a screen: of its [`JobOptions`] but `-n`, that gives only the names.

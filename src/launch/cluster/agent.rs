@@ -98,7 +98,7 @@ fn run(setup: Setup, share: NodeShare, embedded: &Embedded, uplink: &mut Uplink)
         for (stream, (ours, _)) in (STDIN + 1..).zip(pipes) {
             channel.carry_from(stream, ours, events)?;
         }
-        let reader = plan.settings.stdin.and_then(|rank| plan.local(rank));
+        let reader = plan.world_ranks().find(|&rank| plan.settings.stdin.includes(rank));
         let (stdin, ours) = reader.map(|_| pipe()).transpose()?.unzip();
         ours.map(|ours| channel.carry_to(STDIN, ours, events)).transpose()?;
         Ok(stdin)

@@ -122,7 +122,7 @@ pub fn parse(list: &str) -> Result<Vec<HostEntry>> {
     // Scripts that join names leave a comma at the end.
     for item in items(list.trim_end().trim_end_matches(',')) {
         let (names, count) = split(item)?;
-        let slots = count.map(|count| number(count, 1, item)).transpose()?;
+        let slots = count.map(|count| number(count, 0, item)).transpose()?;
         for name in names {
             entries.push(HostEntry { name: HostName::parse(&name)?, slots, most: None });
         }

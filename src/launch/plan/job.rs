@@ -31,6 +31,8 @@ pub struct Program {
     pub argv: Vec<OsString>,
     /// The file to execute, if it is not to be found by that name.
     pub file: Option<std::path::PathBuf>,
+    /// Where to look for that name before `PATH`.
+    pub search_path: Option<OsString>,
     /// How many ranks run it. The default is one for each core, or one if there are other programs.
     pub ranks: Option<usize>,
     /// The directory that it runs in.
@@ -76,12 +78,16 @@ pub enum StartMethod {
     Srun,
 }
 
-/// The names for a rank's number and for the count of ranks, in the job and then on its node. Each has ours, and
-/// Hydra's, which wrapper scripts read.
-pub const RANK_VARIABLES: [[&str; 2]; 2] =
-    [["RMPI_RANK", "PMI_RANK"], ["RMPI_LOCAL_RANK", "MPI_LOCALRANKID"]];
-pub const SIZE_VARIABLES: [[&str; 2]; 2] =
-    [["RMPI_SIZE", "PMI_SIZE"], ["RMPI_LOCAL_SIZE", "MPI_LOCALNRANKS"]];
+/// The names for a rank's number and for the count of ranks, in the job and then on its node. Each has ours, and for
+/// scripts that of MPICH and Intel MPI, and Open MPI's.
+pub const RANK_VARIABLES: [&[&str]; 2] = [
+    &["RMPI_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"],
+    &["RMPI_LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK"],
+];
+pub const SIZE_VARIABLES: [&[&str]; 2] = [
+    &["RMPI_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"],
+    &["RMPI_LOCAL_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"],
+];
 
 /// The launcher's environment without any identity that it inherited, and with the program's own variables.
 pub fn environment(program: &Program) -> Environment {
@@ -91,7 +97,7 @@ pub fn environment(program: &Program) -> Environment {
     environment.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
     environment
         .extend(program.export.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
-    for name in RANK_VARIABLES.into_iter().flatten().chain([RankTicket::VARIABLE]) {
+    for name in RANK_VARIABLES.into_iter().flatten().copied().chain([RankTicket::VARIABLE]) {
         environment.remove(OsStr::new(name));
     }
     environment

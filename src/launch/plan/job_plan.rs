@@ -86,7 +86,8 @@ impl JobPlan {
     pub fn new(job: &Job, loader: Option<&Loader>, share: Option<NodeShare>) -> Result<Self, Failure> {
         let settings = &job.settings;
         let mut environments: Vec<_> = job.programs.iter().map(environment).collect();
-        let (machine, placement) = machine_and_placement(settings, &environments).map_err(Failure::usage)?;
+        let (machine, mut placement) =
+            machine_and_placement(settings, &environments).map_err(Failure::usage)?;
         let nodes_size = share.as_ref().map(|share| share.size);
         let counts = counts(job, || nodes_size.unwrap_or_else(|| placement.default_ranks(&machine)))?;
         let mut apps: Vec<_> =
@@ -98,6 +99,10 @@ impl JobPlan {
         // Virtual nodes are placed together, or all would take the same CPUs.
         let apart = share.as_ref().filter(|_| settings.virtual_nodes.is_none());
         let placed = apart.map_or_else(|| apps.clone(), |share| share.pick(&apps));
+        if let Some(share) = apart.filter(|_| settings.rankfile.is_some()) {
+            // Its lists are for the ranks of the job, and others for those of each node.
+            placement.rank_cpus = placement.rank_cpus.map(|lists| lists.of_ranks(&share.ranks));
+        }
         let mut bindings = placement.bindings_of(&machine, &placed).map_err(Failure::usage)?;
         let mut crowded = false;
         if let Some(share) = &share {
@@ -121,6 +126,10 @@ impl JobPlan {
             }
             let sizes = numbered(SIZE_VARIABLES, [size, apps.len()]);
             environment.extend(sizes.map(|(name, size)| (name.into(), size.into())));
+            if settings.initial_errhandler != Settings::default().initial_errhandler {
+                environment
+                    .insert("RMPI_INITIAL_ERRHANDLER".into(), settings.initial_errhandler.clone().into());
+            }
             if let Some(threads) = placement.threads() {
                 environment.entry("OMP_NUM_THREADS".into()).or_insert(threads.to_string().into());
             }
@@ -191,7 +200,11 @@ impl JobPlan {
 
     /// The CPUs to pin a rank to, unless it keeps the launcher's.
     pub fn pinning(&self, rank: usize) -> Option<&CpuSet> {
-        Some(&self.bindings[rank]).filter(|&cpus| !self.machine.is_synthetic() && *cpus != self.all_cpus)
+        Some(&self.bindings[rank]).filter(|&cpus| !self.machine.is_synthetic() && !self.is_all(cpus))
+    }
+
+    fn is_all(&self, cpus: &CpuSet) -> bool {
+        *cpus == self.all_cpus && self.settings.cpu_set.is_none()
     }
 
     /// A line for each rank.
@@ -199,7 +212,7 @@ impl JobPlan {
         let pretended = if self.machine.is_synthetic() { " (pretended)" } else { "" };
         let host = self.share.as_ref().map_or(String::new(), |share| format!(" on {}", share.host));
         let line = |(rank, cpus): (usize, &CpuSet)| {
-            let verb = if *cpus == self.all_cpus { "may run on all CPUs:" } else { "is bound to CPUs" };
+            let verb = if self.is_all(cpus) { "may run on all CPUs:" } else { "is bound to CPUs" };
             format!("rmpirun: rank {}{host} {verb} {cpus}{pretended}\n", self.world(rank))
         };
         self.bindings.iter().enumerate().map(line).collect()
@@ -247,8 +260,14 @@ impl JobPlan {
 }
 
 /// Variables, each with its number: that in the job, or that on the node.
-fn numbered(names: [[&str; 2]; 2], numbers: [usize; 2]) -> impl Iterator<Item = (&str, String)> {
-    names.into_iter().zip(numbers).flat_map(|(names, number)| names.map(|name| (name, number.to_string())))
+fn numbered(
+    names: [&[&'static str]; 2],
+    numbers: [usize; 2],
+) -> impl Iterator<Item = (&'static str, String)> {
+    names
+        .into_iter()
+        .zip(numbers)
+        .flat_map(|(names, number)| names.iter().map(move |&name| (name, number.to_string())))
 }
 
 impl ExecImage {
@@ -264,10 +283,11 @@ impl ExecImage {
         let name = program.argv.first().ok_or_else(|| Failure::usage("no program to run"))?;
         let wdir = program.wdir.as_ref().map(|wdir| folder(wdir.as_ref())).transpose()?;
         env.extend(wdir.clone().map(|wdir| ("PWD".into(), wdir.into())));
-        let search = env.get(OsStr::new("PATH")).map(OsString::as_os_str);
+        let folders = Vec::from_iter(program.search_path.iter().chain(env.get(OsStr::new("PATH"))).cloned());
+        let search = (!folders.is_empty()).then(|| folders.join(OsStr::new(":")));
         let (file, argv) = match &program.file {
             Some(file) => (file.clone(), program.argv.clone()),
-            None => executable::find(&program.argv, search, wdir.as_deref())?,
+            None => executable::find(&program.argv, search.as_deref(), wdir.as_deref())?,
         };
         let inherited = loader.and_then(|loader| loader.serve(&file, &mut env));
         let variables = env.into_iter().map(|(name, value)| [name, "=".into(), value].into_iter().collect());

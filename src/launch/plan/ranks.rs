@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 use super::job::{Job, Node, NodeList, StartMethod, environment};
-use crate::base::settings::MAX_RANKS;
+use crate::base::settings::{MAX_RANKS, Readers};
 use crate::base::{Result, Settings};
 use crate::job::bootstrap::tuning::load_tuning;
 use crate::job::placement;
@@ -68,7 +68,8 @@ pub fn counts(job: &Job, default: impl FnOnce() -> usize) -> Result<Vec<usize>, 
 
 /// Fails if a setting names a rank that a job of this size lacks.
 pub fn check_named_ranks(settings: &Settings, size: usize) -> Result<(), Failure> {
-    for (flag, rank) in [("--stdin", settings.stdin), ("--debug", settings.debug)] {
+    let reader = if let Readers::Rank(rank) = settings.stdin { Some(rank) } else { None };
+    for (flag, rank) in [("--stdin", reader), ("--debug", settings.debug)] {
         if let Some(rank) = rank.filter(|&rank| rank >= size) {
             return Err(Failure::usage(format!("{flag} is {rank}, but the ranks are 0 to {}", size - 1)));
         }

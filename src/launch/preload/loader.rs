@@ -11,6 +11,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::slice;
@@ -19,7 +20,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::audit::{MARK, SEALS, TABLE_BYTES, identity};
+use super::audit::{MARK, ON_DISK, SEALS, TABLE_BYTES, identity};
 use super::embedded::{Bundled, Carried, Embedded, link_name};
 use super::linkage::Linkage;
 use crate::job::{CONTAINER_PREFIXES, procfs};
@@ -31,7 +32,6 @@ struct LoaderFiles {
     audit_path: String,
     /// Whether ranks may open it.
     is_readable: bool,
-    slows_lazy_calls: bool,
     carried: &'static [Carried],
     /// The auditor first.
     files: Vec<File>,
@@ -51,24 +51,26 @@ impl Loader {
         list(&mut table, memory_file(b"rmpi-audit", MFdFlags::empty())?)?;
         // Only to be named, so it need not be readable.
         list(&mut table, File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/exe")?)?;
-        let mut add = |name: &[u8], names: &[u8], offset: u64, len: usize| {
-            table.extend([names, b"\0"].concat());
+        let mut add = |name: &[u8], heading: &[u8], offset: u64, len: usize| {
+            table.extend(heading);
             list(&mut table, memory_file(name, MFdFlags::empty())?)?;
             write!(table, "{offset}\0{len}\0")
         };
-        for &Carried { sonames, bytes, len, .. } in embedded.libraries() {
-            let names = sonames.iter().map(|name| format!("{name}/{name}./{}", link_name(name)));
-            let names = names.collect::<Vec<_>>().join("/");
-            add(sonames[0].as_bytes(), names.as_bytes(), file_offset(bytes), len)?;
+        for library in embedded.libraries() {
+            add(
+                library.sonames[0].as_bytes(),
+                library.heading().as_bytes(),
+                file_offset(library.bytes),
+                library.len,
+            )?;
         }
         for Bundled { name, offset, len } in &embedded.bundle {
-            add(name, name, *offset, *len)?;
+            add(name, &[name, &b"\0\0\0"[..]].concat(), *offset, *len)?;
         }
         seal(&files[0], &with_table(embedded.audit, &table)?)?;
         Ok(Self(Some(LoaderFiles {
             audit_path: format!("{folder}/{}", files[0].as_raw_fd()),
             is_readable: nix::sys::prctl::get_dumpable()?,
-            slows_lazy_calls: auditing_slows_lazy_calls(),
             carried: embedded.files,
             files,
         })))
@@ -82,8 +84,9 @@ impl Loader {
         let Some(served) = &self.0 else { return Some(Vec::new()) };
         let program = Linkage::of(program);
         // The first auditor wins, so that of a launcher which started this one does not.
+        remove_auditor_on_disk(environment);
         prepend(environment, "LD_AUDIT", &served.audit_path);
-        served.tune(&program, environment);
+        tune(&program, environment);
         let mut sonames = served.carried.iter().flat_map(|file| file.sonames);
         let asks_for_mpi = sonames.any(|soname| program.needs(|name| name == soname.as_bytes()));
         if asks_for_mpi && program.is_auditable() && served.is_readable {
@@ -107,56 +110,103 @@ impl Loader {
         }
         let auditors = environment.entry("LD_AUDIT".into()).or_default();
         auditors.push(format!("{}{}", if auditors.is_empty() { "" } else { ":" }, served.audit_path));
-        served.tune(&Linkage::of(program), environment);
+        tune(&Linkage::of(program), environment);
         Ok(())
     }
 }
 
-impl LoaderFiles {
-    /// Makes up for what auditing changes in glibc.
-    fn tune(&self, program: &Linkage, environment: &mut Environment) {
-        // The last tunable wins, so the user's does.
-        prepend(environment, "GLIBC_TUNABLES", &tunable(program));
-        // Asked to clean up at exit, an audited glibc frees blocks that `malloc` never gave. The last option wins.
-        let mut options = OsString::from("--run-libc-freeres=no");
-        if let Some(own) = environment.get(OsStr::new("VALGRIND_OPTS")) {
-            options.extend([OsStr::new(" "), own]);
-        }
-        environment.insert("VALGRIND_OPTS".into(), options);
-        if self.slows_lazy_calls {
-            environment.entry("LD_BIND_NOW".into()).or_insert("1".into());
-        }
+/// Makes up for what auditing changes in glibc.
+fn tune(program: &Linkage, environment: &mut Environment) {
+    // The last tunable wins, so the user's does.
+    prepend(environment, "GLIBC_TUNABLES", tunable(program));
+    // Asked to clean up at exit, an audited glibc frees blocks that `malloc` never gave. The last option wins.
+    let mut options = OsString::from("--run-libc-freeres=no");
+    if let Some(own) = environment.get(OsStr::new("VALGRIND_OPTS")) {
+        options.extend([OsStr::new(" "), own]);
     }
+    environment.insert("VALGRIND_OPTS".into(), options);
+    if auditing_slows_lazy_calls() {
+        environment.entry("LD_BIND_NOW".into()).or_insert("1".into());
+    }
+}
+
+/// Has all programs of an environment load the libraries of the tree at `prefix`.
+pub fn serve_from_disk(prefix: &Path, environment: &mut Environment) {
+    if !remove_auditor_on_disk(environment) {
+        tune(&Linkage::default(), environment);
+    }
+    prepend(environment, "LD_AUDIT", prefix.join("lib").join(ON_DISK));
+}
+
+/// Says whether there was one.
+fn remove_auditor_on_disk(environment: &mut Environment) -> bool {
+    let Some(list) = environment.get_mut(OsStr::new("LD_AUDIT")) else { return false };
+    let (ours, others): (Vec<_>, Vec<_>) =
+        list.as_bytes().split(|&byte| byte == b':').partition(|path| path.ends_with(ON_DISK.as_bytes()));
+    let had_one = !ours.is_empty();
+    *list = OsString::from_vec(others.join(&b':'));
+    had_one
 }
 
 /// A process's variables, by name.
 pub type Environment = BTreeMap<OsString, OsString>;
 
 /// Puts an entry first in a variable that is a list with colons.
-fn prepend(environment: &mut Environment, name: &str, entry: &str) {
+pub fn prepend(environment: &mut Environment, name: &str, entry: impl AsRef<OsStr>) {
     let list = environment.entry(name.into()).or_default();
     *list = OsString::from_iter([entry.as_ref(), OsStr::new(if list.is_empty() { "" } else { ":" }), list]);
 }
 
 impl Embedded {
-    fn libraries(&self) -> impl Iterator<Item = &Carried> {
+    /// The shared libraries.
+    pub fn libraries(&self) -> impl Iterator<Item = &Carried> {
         self.files.iter().filter(|file| !file.sonames.is_empty())
+    }
+
+    /// The auditor that serves the libraries of a tree on disk, and its path in that.
+    pub fn auditor_on_disk(&self) -> io::Result<(String, Vec<u8>)> {
+        // It has no directory of descriptors, and zero for each number.
+        let rows = self.libraries().map(|library| library.heading() + "\0\0\0\0");
+        let table = "\0\0\0\0\0".to_owned() + &String::from_iter(rows);
+        Ok((format!("lib/{ON_DISK}"), with_table(self.audit, table.as_bytes())?))
     }
 
     /// The encoding of just what a [`Loader`] serves, compressed. This is what a packed file carries.
     #[cfg(feature = "cli")]
-    pub fn encode_for_loader(&self) -> Vec<u8> {
+    pub fn encode_for_loader(&self, with_open_mpi: bool) -> Vec<u8> {
+        let needed = self.libraries().filter(|library| with_open_mpi || library.interface() != OPEN_MPI);
         let compressed =
-            self.libraries().map(|it| Carried { bytes: super::audit::lz4::compress(it.bytes).leak(), ..*it });
+            needed.map(|it| Carried { bytes: super::audit::lz4::compress(it.bytes).leak(), ..*it });
         Self { files: Vec::from_iter(compressed).leak(), audit: self.audit, ..Self::default() }.encode()
+    }
+}
+
+/// What messages call that interface.
+const OPEN_MPI: &str = "Open MPI's interface";
+
+impl Carried {
+    /// The binary interface of a shared library.
+    pub fn interface(&self) -> &'static str {
+        match self.path {
+            path if path.starts_with("lib/openmpi/") => OPEN_MPI,
+            path if path.starts_with("lib/libmpi_abi") => "the standard ABI",
+            _ => "MPICH's interface",
+        }
+    }
+
+    /// The strings with which its row in the auditor's table opens.
+    fn heading(&self) -> String {
+        let names =
+            Vec::from_iter(self.sonames.iter().map(|name| format!("{name}/{name}./{}", link_name(name))));
+        format!("{}\0{}\0{}\0", names.join("/"), self.interface(), self.path.trim_start_matches("lib/"))
     }
 }
 
 impl Bundled {
     /// Whether the auditor's table has room for libraries of these names, which it has for about 400.
     pub fn fit<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
-        /// Four numbers, at their longest.
-        const ROW_BYTES: usize = 52;
+        /// Four numbers at their longest, and two empty strings.
+        const ROW_BYTES: usize = 54;
         const FOR_CARRIED: usize = 2 << 10;
         names.map(|name| name.len() + ROW_BYTES).sum::<usize>() < TABLE_BYTES - FOR_CARRIED
     }

@@ -68,7 +68,7 @@ pub fn plan(request: &SpawnRequest, parent: &JobPlan, loader: Option<&Loader>) -
         cpus_per_rank: None,
         rank_cpus: None,
         tuning: None,
-        stdin: None,
+        stdin: crate::base::settings::Readers::None,
         debug: None,
         ..parent.settings.clone()
     };

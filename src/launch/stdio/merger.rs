@@ -51,6 +51,8 @@ pub struct Merger {
     pub output: Vec<u8>,
     /// Whether it adds no newline.
     pub is_verbatim: bool,
+    /// What it puts before each label that is not empty.
+    pub before_labels: String,
     sources: Vec<LineSource>,
     /// The source whose line the output stands in the middle of.
     open: Option<usize>,
@@ -193,6 +195,7 @@ impl Merger {
         } else {
             for (number, line) in shown.split_inclusive(|&byte| byte == b'\n').enumerate() {
                 if number > 0 || self.open.is_none() {
+                    self.output.extend_from_slice(self.before_labels.as_bytes());
                     self.output.extend_from_slice(label);
                 }
                 self.output.extend_from_slice(line);

@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{pipe2, read};
 
+use super::labels::{self, Labels};
 use super::merger::{Merger, Origin};
 use super::redirect::Redirection;
 use super::sink::Sink;
@@ -57,8 +58,8 @@ pub struct JobOutput {
     /// For the ranks' stdout and stderr, the target of a file that takes it instead.
     files: [Option<usize>; 2],
     pub redirection: Redirection,
-    label: bool,
-    tag: bool,
+    labels: Labels,
+    merges_stderr: bool,
     /// Whether it has said [`CUT`].
     has_warned: bool,
     buffer: Vec<u8>,
@@ -75,8 +76,17 @@ impl JobOutput {
         sinks.dedup_by_key(|sink| sink.identity);
         let targets: Vec<_> = sinks.into_iter().map(OutputFile::new).collect();
         let (stderr, redirection) = (targets.len() - 1, Redirection::new(settings));
-        let (label, tag, buffer) = (settings.label, settings.tag_output, vec![0; CHUNK]);
-        Ok(Self { targets, stderr, files: [None; 2], redirection, label, tag, has_warned: false, buffer })
+        let (labels, merges_stderr, buffer) = (Labels::new(settings), settings.merge_stderr, vec![0; CHUNK]);
+        Ok(Self {
+            targets,
+            stderr,
+            files: [None; 2],
+            redirection,
+            labels,
+            merges_stderr,
+            has_warned: false,
+            buffer,
+        })
     }
 
     /// Whether stdout and stderr are one file.
@@ -95,9 +105,9 @@ impl JobOutput {
 
     /// Where stdout and stderr end up together, one pipe keeps a rank's lines in their order.
     pub fn pipes_per_rank(&self) -> usize {
-        let is_shared =
-            self.files[0] == self.files[1] && (self.files[0].is_some() || self.is_joined() && !self.tag);
-        if is_shared { 1 } else { 2 }
+        let is_shared = self.files[0] == self.files[1]
+            && (self.files[0].is_some() || self.is_joined() && !self.labels.names_stream);
+        if is_shared || self.merges_stderr { 1 } else { 2 }
     }
 
     pub fn connect(
@@ -112,19 +122,20 @@ impl JobOutput {
         let last = pipes.pop().expect("there is a pipe");
         let first = pipes.pop().map_or_else(|| last.try_clone(), Ok)?;
         let [stdout, stderr] = files;
-        Ok([stdout.unwrap_or(first), stderr.unwrap_or(last)])
+        let stdout = stdout.unwrap_or(first);
+        let stderr = if self.merges_stderr { stdout.try_clone()? } else { stderr.unwrap_or(last) };
+        Ok([stdout, stderr])
     }
 
     /// Makes a rank's pipes, and returns the ends to write to: the first for stdout, the last for stderr.
     fn make_pipes(&mut self, job: usize, rank: usize, events: &Events) -> nix::Result<Vec<OwnedFd>> {
         let pipes = self.pipes_per_rank();
         let connect = |(number, name): (usize, &str)| {
-            let label = match (self.tag, self.label) {
-                _ if self.files[number].is_some() => String::new(),
-                (true, _) => format!("[{},{rank}]<{name}>:", job + 1),
-                (_, true) if job > 0 => format!("[{job}.{rank}] "),
-                (_, true) => format!("[{rank}] "),
-                _ => String::new(),
+            let is_labeled = self.files[number].is_none();
+            let label = if is_labeled {
+                self.labels.of_rank(job, rank, name, &self.redirection)
+            } else {
+                String::new()
             };
             let (ours, theirs) = pipe2(OFlag::O_CLOEXEC)?;
             let target = self.files[number].unwrap_or(number.min(self.stderr));
@@ -136,12 +147,7 @@ impl JobOutput {
 
     /// Carries what the ranks of another node write to stdout (0) or stderr (1). It comes merged and labeled.
     pub fn add_node(&mut self, number: usize, pipe: OwnedFd, events: &Events) -> nix::Result<()> {
-        let source = match (self.tag, self.label) {
-            (true, _) => Origin::Merged { label_end: b':' },
-            (_, true) => Origin::Merged { label_end: b' ' },
-            _ => Origin::Labeled(String::new()),
-        };
-        self.add_stream(number.min(self.stderr), pipe, source, events)
+        self.add_stream(number.min(self.stderr), pipe, self.labels.of_node(), events)
     }
 
     /// The same for what they write to a file of [`add_file`](Self::add_file).
@@ -185,6 +191,9 @@ impl JobOutput {
     /// Moves what can be moved now, at most a chunk for each stream.
     pub fn pump(&mut self, events: &Events, now: Instant) {
         for (index, target) in self.targets.iter_mut().enumerate().filter(|(_, target)| !target.stalled) {
+            if self.labels.has_time {
+                target.merger.before_labels = labels::time();
+            }
             let mut outcome = target.pump(&mut self.buffer, now);
             if outcome.is_ok() && target.stalled {
                 outcome = events.watch(&target.sink.file, WRITABLE_ONCE, Source::Sink, index);

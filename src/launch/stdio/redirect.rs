@@ -85,10 +85,15 @@ impl Redirection {
         self.open_one(&file.path).map_err(|cause| unwritable(&file.path, cause))
     }
 
+    /// What a pattern stands for at a rank of this node.
+    pub fn expand(&self, pattern: &OsString, job: usize, rank: usize) -> PathBuf {
+        expand(pattern.as_bytes(), job, rank, self.node.as_ref())
+    }
+
     /// The files for the stdout and stderr of a rank, in a job of `size`.
     fn paths(&self, job: usize, rank: usize, size: usize) -> [Option<PathBuf>; 2] {
         [0, 1].map(|stream| match &self.patterns[stream] {
-            Some(pattern) => Some(expand(pattern.as_bytes(), job, rank, self.node.as_ref())),
+            Some(pattern) => Some(self.expand(pattern, job, rank)),
             None if self.relayed[stream] => None,
             None => {
                 let (digits, name) = (size.to_string().len(), ["stdout", "stderr"][stream]);

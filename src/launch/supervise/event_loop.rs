@@ -8,6 +8,7 @@ use super::frontend::{Frontend, Launcher};
 use super::starting::credentials;
 use super::supervisor::Supervisor;
 use crate::base::settings::GRACE;
+use crate::base::settings::Readers;
 use crate::launch::events::apart;
 use crate::launch::stdio::input::Terminal;
 use crate::launch::{
@@ -35,7 +36,7 @@ impl Job {
             front.say(&format!("rank {rank} is under gdb, and the others wait for it: type `run`"));
         }
         let mut supervisor = Supervisor::new(front, loader.as_ref(), signals).map_err(failed)?;
-        let reads_input = settings.stdin.is_some() && settings.debug.is_none();
+        let reads_input = settings.stdin != Readers::None && settings.debug.is_none();
         let stdin = reads_input.then(|| supervisor.front.take_stdin()).transpose().map_err(failed)?;
         supervisor.add(FIRST, plan, stdin, credentials().map_err(failed)?).map_err(failed)?;
         supervisor.run()
@@ -76,7 +77,7 @@ impl Supervisor<'_> {
                 Source::Tickets => self.return_tickets(),
                 Source::Caller => self.serve_caller(index)?,
                 Source::Name => self.names.tell(index, &self.front.events),
-                Source::Stream | Source::Sink | Source::Input | Source::Signals => {
+                Source::Stream | Source::Sink | Source::Input | Source::Fanout | Source::Signals => {
                     self.handle(source, index, now)
                 }
                 // The agent serves it after each step.

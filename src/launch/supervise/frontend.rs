@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 use crate::base::Settings;
 use crate::base::settings::GRACE;
 use crate::launch::report::fault::deadlocked;
+use crate::launch::stdio::fanout::Fanout;
 use crate::launch::stdio::input::Input;
 use crate::launch::{
     Deadline, Diagnosis, ENDING, Events, Failure, Findings, Interruption, JobOutput, LocatedFinding, Monitor,
@@ -20,6 +21,7 @@ pub struct Frontend {
     pub events: Events,
     pub output: JobOutput,
     input: Option<Input>,
+    fanout: Option<Fanout>,
     signals: Option<Signals>,
     pub interruption: Interruption,
     pub monitor: Monitor,
@@ -38,6 +40,7 @@ impl Frontend {
             events: Events::new()?,
             output,
             input: None,
+            fanout: None,
             signals: None,
             interruption: Interruption::default(),
             monitor: Monitor::new(settings),
@@ -61,6 +64,16 @@ impl Frontend {
         let stdin;
         (self.input, stdin) = Input::or_inherited(&self.events)?;
         Ok(stdin)
+    }
+
+    /// A stdin for each of so many readers of one input.
+    pub fn share(&mut self, input: OwnedFd, readers: usize) -> io::Result<Vec<OwnedFd>> {
+        if readers == 1 {
+            return Ok(vec![input]);
+        }
+        let (fanout, ends) = Fanout::new(input, readers)?;
+        self.fanout.insert(fanout).pump(&self.events);
+        Ok(ends)
     }
 
     /// Waits for events, but not past its own deadlines or the `other`.
@@ -125,6 +138,8 @@ pub trait Launcher {
             Source::Stream => output.arrived(index),
             Source::Sink => output.has_room(index, now),
             Source::Input => drop(input.take_if(|input| !input.pump(events, now))),
+            // It moves after each round of events.
+            Source::Fanout => {}
             Source::Signals => {
                 _ = signals.as_ref().and_then(Signals::take).map(|it| self.forward(it.0, it.1, now))
             }
@@ -134,7 +149,8 @@ pub trait Launcher {
 
     /// Moves the input and the output. It is due after each round of events.
     fn pump(&mut self, now: Instant) {
-        let Frontend { events, output, input, .. } = self.frontend();
+        let Frontend { events, output, input, fanout, .. } = self.frontend();
+        fanout.take_if(|fanout| !fanout.pump(events));
         input.take_if(|input| !input.resume(events, now));
         output.pump(events, now);
         if let Some(why) = output.loss() {

@@ -35,7 +35,10 @@ impl Supervisor<'_> {
         let ranks = plan.size() + plan.alongside;
         // A socket for PMI comes on top of a link, or in place of one with a pidfd.
         let each = self.front.output.pipes_per_rank() + 1 + usize::from(plan.offers_any_pmi());
-        let least = (ranks * each + self.jobs.len() * FILES_A_JOB + SPARE_FILES) as u64;
+        let readers = plan.world_ranks().filter(|&rank| plan.settings.stdin.includes(rank)).count();
+        let least =
+            (ranks * each + 2 * readers.saturating_sub(1) + self.jobs.len() * FILES_A_JOB + SPARE_FILES)
+                as u64;
         // A rank may also have a pidfd, which the launcher can do without, and a parent-death pipe.
         let (most, hard) = (least + 2 * ranks as u64, self.limit.hard);
         self.limit.make_room(most)?;
@@ -46,10 +49,11 @@ impl Supervisor<'_> {
         if number != FIRST {
             self.front.output.redirection.prepare(number, 0..plan.size(), plan.size())?;
         }
+        let inputs = stdin.map(|input| self.front.share(input, readers)).transpose()?.unwrap_or_default();
         let (no_input, _) = pipe()?;
         let pmi = plan.offers_any_pmi().then(|| no_input.try_clone().map(renumbered)).transpose()?;
         let spawner = Spawner::new(plan.size(), self.limit, no_input.as_fd());
-        let start = Startup { spawner, input: stdin, no_input, pmi, pidfds: hard >= most };
+        let start = Startup { spawner, inputs, no_input, pmi, pidfds: hard >= most };
         if self.recovery.is_none() && plan.images.iter().any(|image| image.inherited.is_some()) {
             // A launcher in another PID namespace may have taken the name.
             self.recovery = socket::listen(&ticket::recovery_socket(getpid())).ok();

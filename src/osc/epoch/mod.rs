@@ -57,7 +57,7 @@ impl Epochs {
 
     #[inline(always)]
     fn tick(&self, needs_flush: &AtomicBool, threaded: bool) {
-        if runtime::tick(&self.ticks, threaded).is_multiple_of(POLLING_PERIOD) {
+        if runtime::tick(runtime::ShortCall::Flush, &self.ticks, threaded).is_multiple_of(POLLING_PERIOD) {
             if needs_flush.load(Relaxed) {
                 timer::look_at_all();
             }

@@ -23,6 +23,8 @@ pub struct Dependencies {
     glibc: Option<u32>,
     /// All but glibc's, with those that they need in turn.
     pub libraries: Vec<SharedLibrary>,
+    /// Whether it loads rmpi's library for Open MPI's programs.
+    pub has_open_mpi: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -54,15 +56,17 @@ impl Dependencies {
         }
 
         let (mut glibc, mut libraries) = (glibc_release(&fs::read(&program)?), Vec::new());
+        let mut has_open_mpi = false;
         for library in answer.stdout.split(|&byte| byte == b'\n').filter_map(SharedLibrary::from_line) {
-            if library.path.as_ref().is_some_and(|path| path.starts_with("/proc")) {
-                // It is one of rmpi's.
+            if let Some(path) = library.path.as_ref().filter(|path| path.starts_with("/proc")) {
+                // It is one of rmpi's, in a file that is named after it.
+                has_open_mpi |= path.read_link()?.to_string_lossy().contains("libmpi.so.40");
                 glibc = glibc.max(glibc_release(&library.read()?));
             } else if !library.is_glibc() && !libraries.contains(&library) {
                 libraries.push(library);
             }
         }
-        Ok(Self { loader: loader.into(), glibc, libraries })
+        Ok(Self { loader: loader.into(), glibc, libraries, has_open_mpi })
     }
 
     /// Some lines for the user, given whether the libraries were bundled.

@@ -16,6 +16,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub use program::glibc_release;
 pub use start::{is_packed, run_packed};
 
 use super::tree;
@@ -72,7 +73,8 @@ impl Pack {
         let (program, ranks) = (PackedFile { name, bytes: &program }, self.ranks.unwrap_or(0));
         let payload = Payload { program, libraries, ranks, passthrough: self.passthrough };
         let output = &self.output;
-        self.write(embedded, &payload).map_err(|cause| refusal!("cannot write {output:?}: {cause}"))?;
+        self.write(embedded, &payload, needs.as_ref().is_some_and(|needs| needs.has_open_mpi))
+            .map_err(|cause| refusal!("cannot write {output:?}: {cause}"))?;
         Ok(match needs {
             Some(needs) => format!("Packed {output:?}. {}", needs.describe(self.bundle)),
             None => format!("Packed {output:?}. It needs no shared library.\n"),
@@ -80,7 +82,7 @@ impl Pack {
     }
 
     /// The output appears whole or not at all.
-    fn write(&self, embedded: &Embedded, payload: &Payload<'_>) -> io::Result<()> {
+    fn write(&self, embedded: &Embedded, payload: &Payload<'_>, with_open_mpi: bool) -> io::Result<()> {
         if let Ok(old) = fs::metadata(&self.output) {
             let inode = |file: &fs::Metadata| (file.dev(), file.ino());
             let is = |path: &Path| fs::metadata(path).is_ok_and(|file| inode(&file) == inode(&old));
@@ -90,7 +92,7 @@ impl Pack {
                 return Err(refusal!("it is one of the inputs; give -o another name"));
             }
         }
-        let launcher = start::stamped_launcher(embedded, payload.size())?;
+        let launcher = start::stamped_launcher(embedded, payload.size(), with_open_mpi)?;
         let output = std::path::absolute(&self.output)?;
         let folder = output.parent().filter(|folder| folder.is_dir());
         let folder = folder.ok_or_else(|| refusal!("its folder does not exist"))?;

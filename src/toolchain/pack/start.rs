@@ -27,8 +27,12 @@ fn packed_length() -> u64 {
 }
 
 /// Makes the running program's file into the start of a packed one, with only the files that a job can load.
-pub fn stamped_launcher(embedded: &Embedded, payload_size: usize) -> io::Result<Vec<u8>> {
-    let (mut rmpirun, needed) = (fs::read(OWN_FILE)?, embedded.encode_for_loader());
+pub fn stamped_launcher(
+    embedded: &Embedded,
+    payload_size: usize,
+    with_open_mpi: bool,
+) -> io::Result<Vec<u8>> {
+    let (mut rmpirun, needed) = (fs::read(OWN_FILE)?, embedded.encode_for_loader(with_open_mpi));
     let start = launch::file_offset(embedded.encoded);
     rmpirun[start as usize..][..needed.len()].copy_from_slice(&needed);
     let unused = start + needed.len() as u64..start + embedded.encoded.len() as u64;

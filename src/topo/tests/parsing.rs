@@ -1,3 +1,4 @@
+use crate::topo::policy::CpuList;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::str::FromStr;
@@ -20,7 +21,9 @@ fn refuses<T: FromStr<Err = Error> + Debug>(cases: &[(&str, &str)]) {
 #[test]
 fn a_cpu_list_takes_ranges_strides_and_spaces() {
     assert_eq!(" 8 , 0-3,2, 64 - 70:3\n".parse::<CpuSet>().unwrap().to_string(), "0-3,8,64,67,70");
-    assert_eq!(lists(&"0; 1,3 ;4-7;".parse::<RankCpus>().unwrap().0), "0;1,3;4-7");
+    let given = "0; 1,3 ;4-7;".parse::<RankCpus>().unwrap().lists.into_iter();
+    let sets = given.map(|list| if let CpuList::Cpus(set) = list { set } else { panic!("{list:?}") });
+    assert_eq!(lists(&Vec::from_iter(sets)), "0;1,3;4-7");
 }
 
 #[test]

@@ -204,8 +204,13 @@ fn the_help_fits_a_screen_and_has_an_example() {
         fits(run(word).succeeds().prints("rmpirun -n 4 ./heat").prints("--bind-to"));
     }
     let help = run("help").stdout;
-    for name in help.lines().find_map(|line| line.strip_prefix("Commands: ")).unwrap().split(", ") {
-        fits(rmpirun().args(["help", name]).run().succeeds().prints(&format!("Example: rmpirun {name} ")));
+    let (names, _) = help.split_once("Commands: ").unwrap().1.split_once("More: ").unwrap();
+    for name in names.split(',').map(str::trim) {
+        let help = rmpirun().args(["help", name]).run();
+        fits(help.succeeds());
+        let shows_it =
+            |line: &str| line.starts_with("Example: ") && line.contains(&format!("rmpirun {name}"));
+        assert!(help.stdout.lines().any(shows_it), "{}", help.stdout);
     }
     fits(rmpirun().args(["topo", "--help"]).run().succeeds().prints("--json").prints(" --map-by"));
     let [takes_hosts, refuses_them] = ["smoke-test", "tune"].map(|name| rmpirun().args(["help", name]).run());
@@ -230,8 +235,8 @@ fn ranks_inherit_the_users_descriptors_and_of_the_launchers_only_those_for_joini
     for ranks in [2, 100] {
         let outcome = shell(&format!(r#""$0" -n {ranks} sh -c 'ls -m /proc/$$/fd; :' 77</dev/null"#)).run();
         let alone = shell("sh -c 'ls -m /proc/$$/fd; :' 77</dev/null").run();
-        // The auditor, the launcher's file, three libraries and the socket for PMI.
-        let own = outcome.succeeds().stdout.replace(" 40, 41, 42, 43, 44, 45,", "");
+        // The auditor, the launcher's file, five libraries and the socket for PMI.
+        let own = outcome.succeeds().stdout.replace(" 40, 41, 42, 43, 44, 45, 46, 47,", "");
         assert_eq!(own, alone.prints("77").stdout.repeat(ranks));
     }
 }

@@ -6,6 +6,7 @@ mod ending;
 mod foreign;
 mod hosts;
 mod joining;
+mod other_launchers;
 mod processes;
 mod redirecting;
 mod scripts;

@@ -27,7 +27,7 @@ fn a_rank_that_the_job_lacks_is_refused() {
     for flag in ["--stdin", "--debug"] {
         one_line(&rmpirun().args(["-n", "2", flag, "2", "cat"]).run(), 2, &[flag, "the ranks are 0 to 1"]);
     }
-    one_line(&rmpirun().args(["--stdin", "all", "cat"]).run(), 2, &["a rank, or none"]);
+    one_line(&rmpirun().args(["--stdin", "some", "cat"]).run(), 2, &["a rank, all or none"]);
 }
 
 #[test]

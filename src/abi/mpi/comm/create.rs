@@ -74,14 +74,17 @@ pub fn comm_split_type(comm: &Comm, kind: i32, key: i32, info: MPI_Info) -> Resu
         MPI_COMM_TYPE_RESOURCE_GUIDED => Shared::resource_guided(comm, &hints),
         _ => return Err(error!(Arg, "split_type is {kind}, which is none of the MPI_COMM_TYPE constants")),
     };
-    let Some(part) = block_on(comm.split_by(shared, key))? else { return Ok(OrNull(None)) };
-    part.set_hints(&hints);
+    let OrNull(Some(part)) = split_by(comm, shared, key, &hints)? else { return Ok(OrNull(None)) };
     if let (MPI_COMM_TYPE_HW_UNGUIDED, Some(resource)) = (kind, shared.and_then(Shared::resource))
         && ![MPI_INFO_NULL, MPI_INFO_ENV].contains(&info)
     {
         mpi::info::info_set(info::lookup(info, "info")?, RESOURCE_KEY.as_bytes(), resource.as_bytes())?;
     }
     Ok(OrNull(Some(part)))
+}
+
+pub fn split_by(comm: &Comm, shared: Option<Shared>, key: i32, hints: &Arc<Info>) -> Result<OrNull> {
+    Ok(OrNull(block_on(comm.split_by(shared, key))?.inspect(|part| part.set_hints(hints))))
 }
 
 pub fn comm_create_from_group(

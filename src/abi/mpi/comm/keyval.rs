@@ -26,6 +26,15 @@ pub enum KeyKind {
 }
 
 impl KeyKind {
+    /// What turns such an object's handle into that of an interface.
+    pub fn translator<Handle, File>(self, abi: &Interface<Handle, File>) -> fn(i32) -> Handle {
+        match self {
+            Self::Comm => abi.comm,
+            Self::Datatype => abi.datatype,
+            Self::Win => abi.win,
+        }
+    }
+
     fn plural(self) -> &'static str {
         match self {
             Self::Comm => "communicators",
@@ -54,11 +63,11 @@ struct CFunctions<Handle> {
 impl<Handle> KeyCallbacks for CFunctions<Handle> {
     fn copy(&self, object: i32, key: i32, value: AttributeValue) -> (i32, Option<AttributeValue>) {
         let Some(callback) = self.copy else { return (MPI_SUCCESS, None) };
-        let (object, mut copy, mut flag) = ((self.handle)(object), ptr::null_mut::<c_void>(), 0);
+        let object = (self.handle)(object);
         // SAFETY: the program gave this function for these arguments.
-        let code =
-            unsafe { callback(object, key, self.state.0, value.in_c(), (&raw mut copy).cast(), &mut flag) };
-        ((self.code)(code), (flag != 0).then(|| value.copied_as(copy)))
+        let call = |value, copy, flag| unsafe { callback(object, key, self.state.0, value, copy, flag) };
+        let (code, copy) = value.copied_by(call);
+        ((self.code)(code), copy)
     }
 
     fn delete(&self, object: i32, key: i32, value: &AttributeValue) -> i32 {
@@ -68,12 +77,21 @@ impl<Handle> KeyCallbacks for CFunctions<Handle> {
     }
 }
 
+/// The addresses with which a key was made.
+#[derive(Clone, Copy)]
+pub struct Given {
+    pub copy: UserPointer,
+    pub delete: UserPointer,
+    pub state: UserPointer,
+}
+
 pub struct Keyval {
     number: i32,
-    kind: KeyKind,
+    pub kind: KeyKind,
     callbacks: Box<dyn KeyCallbacks>,
-    /// Fortran makes a key through C, and then puts these in the place of its callbacks.
-    pub fortran: OnceLock<Box<dyn KeyCallbacks>>,
+    pub given: Given,
+    /// Other languages make a key through C, and then put these in the place of its callbacks.
+    pub replacement: OnceLock<Box<dyn KeyCallbacks>>,
 }
 
 struct KeyRegistry {
@@ -103,7 +121,7 @@ impl Drop for Keyval {
 
 impl Keyval {
     fn callbacks(&self) -> &dyn KeyCallbacks {
-        &**self.fortran.get().unwrap_or(&self.callbacks)
+        &**self.replacement.get().unwrap_or(&self.callbacks)
     }
 
     fn check(&self, code: i32, callback: &str) -> Result<()> {
@@ -156,26 +174,22 @@ pub unsafe fn create_keyval<Handle: 'static, File>(
     kind: KeyKind,
     abi: &Interface<Handle, File>,
 ) -> Result<i32> {
-    let handle = match kind {
-        KeyKind::Comm => abi.comm,
-        KeyKind::Datatype => abi.datatype,
-        KeyKind::Win => abi.win,
-    };
+    let address = |function: Option<*mut c_void>| UserPointer(function.unwrap_or(ptr::null_mut()));
+    let (handle, state) = (kind.translator(abi), UserPointer(state));
+    let given =
+        Given { copy: address(copy.map(|it| it as _)), delete: address(delete.map(|it| it as _)), state };
     let copy =
         copy.map(|copy| if Some((copy as usize).cast_signed()) == abi.dup_fn { copy_as_is } else { copy });
-    insert(
-        kind,
-        Box::new(CFunctions { copy, delete, state: UserPointer(state), handle, code: abi.code_inward }),
-    )
+    insert(kind, given, Box::new(CFunctions { copy, delete, state, handle, code: abi.code_inward }))
 }
 
-fn insert(kind: KeyKind, callbacks: Box<dyn KeyCallbacks>) -> Result<i32> {
+fn insert(kind: KeyKind, given: Given, callbacks: Box<dyn KeyCallbacks>) -> Result<i32> {
     let mut keys = keys();
     // The predefined keys lie above the invalid one.
     let mut numbers = (keys.last + 1..MPI_KEYVAL_INVALID).chain(RESERVED + 1..=keys.last);
     let number = numbers.find(|number| !keys.alive.contains_key(number));
     let number = number.ok_or_else(|| error!(NoMem, "all {} attribute keys are in use", keys.alive.len()))?;
-    let key = Arc::new(Keyval { number, kind, callbacks, fortran: OnceLock::new() });
+    let key = Arc::new(Keyval { number, kind, callbacks, given, replacement: OnceLock::new() });
     keys.last = number;
     keys.alive.insert(number, Arc::downgrade(&key));
     keys.held.insert(number, key);

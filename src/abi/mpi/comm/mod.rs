@@ -11,6 +11,7 @@ use std::ptr;
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::handles::comm::{COMMS, lookup};
 use crate::abi::support::handles::table;
+use crate::abi::support::raise;
 use crate::comm::Similarity;
 
 /// Defines `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
@@ -22,6 +23,7 @@ pub fn start() -> Result<()> {
     ] {
         comm.set_name(name.as_bytes());
         comm.errhandler().set_owner(handle);
+        raise::initial_handler().into_iter().for_each(|handler| comm.errhandler().set(handler));
         COMMS.define(handle, comm.into())?;
     }
     Ok(())
@@ -92,8 +94,8 @@ pub fn comm_set_name(comm: &Comm, name: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub unsafe fn comm_get_name(handle: MPI_Comm, text: TextBuffer) -> Result<usize> {
+pub unsafe fn comm_get_name(handle: MPI_Comm, text: TextBuffer, room: usize) -> Result<usize> {
     let name = if handle == MPI_COMM_NULL { b"MPI_COMM_NULL".into() } else { lookup(handle, "comm")?.name() };
     // SAFETY: the standard asks for room for the longest name.
-    Ok(unsafe { text.write(name, MPI_MAX_OBJECT_NAME as usize) })
+    Ok(unsafe { text.write(name, room) })
 }

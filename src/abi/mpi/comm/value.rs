@@ -28,10 +28,16 @@ impl AttributeValue {
         }
     }
 
-    /// The value for a duplicate, if a C callback answers with `copy`.
-    pub fn copied_as(self, copy: *mut c_void) -> Self {
+    /// The code of a C callback, and the value for a duplicate if it gives one. It gets this value, and variables for
+    /// the copy and for the flag.
+    pub fn copied_by(
+        self,
+        callback: impl FnOnce(*mut c_void, *mut c_void, *mut i32) -> i32,
+    ) -> (i32, Option<Self>) {
+        let (mut copy, mut flag) = (std::ptr::null_mut::<c_void>(), 0);
+        let code = callback(self.in_c(), (&raw mut copy).cast(), &mut flag);
         // The address of an integer lasts only as long as some attribute holds the integer.
-        if copy == self.in_c() { self } else { Self::Address(UserPointer(copy)) }
+        (code, (flag != 0).then(|| if copy == self.in_c() { self } else { Self::Address(UserPointer(copy)) }))
     }
 
     pub fn in_fortran(&self) -> i64 {

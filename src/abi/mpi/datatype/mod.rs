@@ -26,7 +26,7 @@ pub fn type_set_name(datatype: MPI_Datatype, type_name: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub unsafe fn type_get_name(datatype: MPI_Datatype, type_name: TextBuffer) -> Result<usize> {
+pub unsafe fn type_get_name(datatype: MPI_Datatype, type_name: TextBuffer, room: usize) -> Result<usize> {
     let default = match datatype {
         MPI_DATATYPE_NULL => "MPI_DATATYPE_NULL",
         _ => lookup(datatype, "datatype")?.named().map_or("", Named::name),
@@ -34,5 +34,5 @@ pub unsafe fn type_get_name(datatype: MPI_Datatype, type_name: TextBuffer) -> Re
     let names = datatype::names();
     let name = names.get(&datatype).map_or(default.as_bytes(), |name| name);
     // SAFETY: the standard asks for this much room.
-    Ok(unsafe { type_name.write(name, MPI_MAX_OBJECT_NAME as usize) })
+    Ok(unsafe { type_name.write(name, room) })
 }

@@ -11,8 +11,12 @@ pub fn error_class(code: i32) -> Result<i32> {
     codes().class_of(code).ok_or_else(|| unknown(code))
 }
 
+pub fn words(code: i32) -> Result<Vec<u8>> {
+    codes().string_of(code).ok_or_else(|| unknown(code))
+}
+
 pub unsafe fn error_string(code: i32, string: TextBuffer) -> Result<usize> {
-    let words = codes().string_of(code).ok_or_else(|| unknown(code))?;
+    let words = words(code)?;
     // SAFETY: the standard asks for this much room.
     Ok(unsafe { string.write(words, MPI_MAX_ERROR_STRING as usize) })
 }

@@ -69,7 +69,10 @@ pub fn describe(words: Vec<Vec<u8>>) -> Info {
         ("host", host().ok().map(String::into_bytes)),
         ("arch", Some(env::consts::ARCH.into())),
         ("wdir", env::current_dir().ok().map(|folder| folder.into_os_string().into_vec())),
-        ("mpi_initial_errhandler", Some("mpi_errors_are_fatal".into())),
+        (
+            "mpi_initial_errhandler",
+            Some(crate::base::Settings::from_env().unwrap_or_default().initial_errhandler.into()),
+        ),
     ];
     let mut info = Info::default();
     for (key, value) in entries {

@@ -13,9 +13,13 @@ const LOGICALS: [usize; 5] = [1, 2, 4, 8, 16];
 
 /// # Safety
 /// The buffer has room for the longest version. In every interface that is more than rmpi's takes.
-pub unsafe fn get_library_version(version: TextBuffer, interface: &str) -> Result<usize> {
-    let words =
-        format!("rmpi {} (MPI {MPI_VERSION}.{MPI_SUBVERSION}, {interface} ABI)", env!("CARGO_PKG_VERSION"));
+pub unsafe fn get_library_version<Handle, File>(
+    version: TextBuffer,
+    abi: &Interface<Handle, File>,
+) -> Result<usize> {
+    let Interface { name, mpi_version: (major, minor), alike, .. } = *abi;
+    let mut words = format!("rmpi {} (MPI {major}.{minor}, {name} ABI)", env!("CARGO_PKG_VERSION"));
+    words.extend(alike.map(|other| format!("\nIt has the binary interface of {other}")));
     // SAFETY: the caller's promise.
     Ok(unsafe { version.write(words, MPI_MAX_LIBRARY_VERSION_STRING as usize) })
 }

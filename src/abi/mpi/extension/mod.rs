@@ -1,5 +1,6 @@
 //! MPICH's extensions, as far as they have a meaning here.
 
+pub mod cxx;
 pub mod polled;
 pub mod stateful;
 

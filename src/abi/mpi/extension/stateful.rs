@@ -45,7 +45,7 @@ pub unsafe fn create_errhandler_x<Handle: 'static>(
 ) -> Result<MPI_Errhandler> {
     let function = function.ok_or_else(|| arg::null("errhandler_fn_x"))?;
     let state = ExtraState(UserPointer(state), destructor);
-    errhandler::from_closure(kind, move |owner, code| {
+    errhandler::from_closure(kind, function as _, move |owner, code| {
         // SAFETY: the program gave this function for these arguments.
         unsafe { function(handle(owner), code, state.address()) };
         false

@@ -86,11 +86,11 @@ pub fn win_set_name(object: &WindowObject, name: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub unsafe fn win_get_name(handle: MPI_Win, text: TextBuffer) -> Result<usize> {
+pub unsafe fn win_get_name(handle: MPI_Win, text: TextBuffer, room: usize) -> Result<usize> {
     let name = match handle {
         MPI_WIN_NULL => b"MPI_WIN_NULL".into(),
         _ => lock(&lookup(handle, "win")?.name).clone(),
     };
     // SAFETY: the standard asks for room for the longest name.
-    Ok(unsafe { text.write(name, MPI_MAX_OBJECT_NAME as usize) })
+    Ok(unsafe { text.write(name, room) })
 }

@@ -2,17 +2,16 @@
 
 use crate::abi::mpi::collective::layout::{BlockLayout, UniformBuffer};
 use crate::abi::mpi::prelude::*;
+use crate::coll::Blocks;
 use crate::coll::forms::NeighborExchange;
-use crate::coll::{Blocks, Neighbors};
 
 fn exchange(
     send: impl FnOnce(usize) -> Result<Blocks<'static>>,
     recvbuf: &impl BlockLayout,
     comm: &Comm,
 ) -> Result<NeighborExchange<'static>> {
-    let (sources, destinations) = comm.neighbors()?;
-    let (send, receive) = (send(destinations.len())?, recvbuf.blocks(sources.len())?);
-    let neighbors = Neighbors { sources, destinations, cartesian: comm.is_cartesian() };
+    let neighbors = comm.neighbors()?.clone();
+    let (send, receive) = (send(neighbors.destinations.len())?, recvbuf.blocks(neighbors.sources.len())?);
     Ok(NeighborExchange { neighbors, send, receive })
 }
 

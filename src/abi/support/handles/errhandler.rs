@@ -4,7 +4,7 @@
 //! references to it, and gets a new one if the program asks an object for it after that.
 
 use std::any::Any;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use super::file;
 use super::references::RefCounts;
@@ -40,9 +40,15 @@ pub enum HandlerKind {
 /// What a [`ErrorHandler::User`] holds.
 struct UserHandler {
     object: HandlerKind,
-    /// It gets the object's handle as an `int`, and the error code.
-    call: Box<dyn Fn(i32, i32) -> bool + Send + Sync>,
+    call: HandlerClosure,
+    /// The function's address, as C gave it.
+    given: UserPointer,
+    /// C++ makes a handler through C, and then puts this in the place of its function.
+    replacement: OnceLock<HandlerClosure>,
 }
+
+/// It gets the object's handle as an `int`, and the error code. It says whether it withdraws the error.
+type HandlerClosure = Box<dyn Fn(i32, i32) -> bool + Send + Sync>;
 
 /// A function of the program's, by the type of its object's handle.
 pub type HandlerFunction<Handle> = unsafe extern "C" fn(*mut Handle, *mut i32, ...);
@@ -108,7 +114,21 @@ pub fn null_owner(handler: &ErrorHandler) -> i32 {
 
 /// Calls a function of the program's, and says whether that set the code to `MPI_SUCCESS`.
 pub fn call(shared: &SharedHandler, owner: i32, code: i32) -> bool {
-    (function(shared).call)(owner, code)
+    let UserHandler { call, replacement, .. } = function(shared);
+    replacement.get().unwrap_or(call)(owner, code)
+}
+
+/// Has a handler of the program's call a `proxy`, which also gets the kind of object and the function. It works once.
+pub fn replace(
+    handler: &ErrorHandler,
+    proxy: impl Fn(HandlerKind, UserPointer, i32, i32) -> bool + Send + Sync + 'static,
+) -> Result<()> {
+    let ErrorHandler::User(shared) = handler else {
+        return Err(error!(Errhandler, "errhandler is predefined"));
+    };
+    let &UserHandler { object, given, ref replacement, .. } = function(shared);
+    replacement.get_or_init(|| Box::new(move |owner, code| proxy(object, given, owner, code)));
+    Ok(())
 }
 
 /// The handler of `MPI_FILE_NULL`, which new files start with.
@@ -116,12 +136,15 @@ pub fn of_files() -> &'static HandlerSlot {
     &FILES
 }
 
-/// Makes a handler, and gives the program a reference to it. `call` says whether it withdraws the error.
+/// Makes a handler, and gives the program a reference to it. `call` calls the `given` function, and says whether that
+/// withdraws the error.
 pub fn from_closure(
     object: HandlerKind,
+    given: *mut c_void,
     call: impl Fn(i32, i32) -> bool + Send + Sync + 'static,
 ) -> Result<MPI_Errhandler> {
-    new_reference(ErrorHandler::User(Arc::new(UserHandler { object, call: Box::new(call) })))
+    let (call, given, replacement) = (Box::new(call), UserPointer(given), OnceLock::new());
+    new_reference(ErrorHandler::User(Arc::new(UserHandler { object, call, given, replacement })))
 }
 
 /// The same for a function that gets its object and its code as `handle` and `translate` give them.
@@ -135,7 +158,7 @@ pub unsafe fn create<Handle: 'static>(
     translate: fn(i32) -> i32,
 ) -> Result<MPI_Errhandler> {
     let function = function.ok_or_else(|| arg::null("the handler's function"))?;
-    from_closure(object, move |owner, code| {
+    from_closure(object, function as _, move |owner, code| {
         let (mut owner, mut code) = (handle(owner), translate(code));
         // SAFETY: the caller's promise. Handlers written for MPICH may read further arguments, up to a null pointer.
         unsafe { function(&mut owner, &mut code, std::ptr::null_mut::<c_void>()) };

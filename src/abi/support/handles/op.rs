@@ -1,5 +1,7 @@
 //! Reduction operations: their handles, and binding one to a datatype.
 
+use std::sync::OnceLock;
+
 use super::datatype::{self, PinnedHandle};
 use super::table::HandleTable;
 use crate::abi::support::prelude::*;
@@ -16,6 +18,10 @@ pub enum ReduceOp {
 #[derive(Clone)]
 pub struct UserOp {
     function: Arc<UserFunction>,
+    /// The function's address, as C gave it.
+    pub given: UserPointer,
+    /// C++ makes an operation through C, and then puts this in the place of its function.
+    replacement: OnceLock<Arc<UserFunction>>,
     /// The most items that the function can be given at once.
     most: usize,
     pub commutative: bool,
@@ -80,7 +86,16 @@ impl UserOp {
         most: usize,
         function: impl Fn(*mut c_void, *mut c_void, usize, MPI_Datatype) + Send + Sync + 'static,
     ) -> Self {
-        Self { function: Arc::new(function), most, commutative }
+        let (given, replacement) = (UserPointer(std::ptr::null_mut()), OnceLock::new());
+        Self { function: Arc::new(function), given, replacement, most, commutative }
+    }
+
+    /// Has the reductions that start from now on call another function. It works once.
+    pub fn replace(
+        &self,
+        function: impl Fn(*mut c_void, *mut c_void, usize, MPI_Datatype) + Send + Sync + 'static,
+    ) {
+        self.replacement.get_or_init(|| Arc::new(function));
     }
 
     /// One whose function gets its datatype as `handle` translates it.
@@ -94,10 +109,11 @@ impl UserOp {
     ) -> Result<Self> {
         let function = function.ok_or_else(|| arg::null("user_fn"))?;
         let most = (1 << (8 * size_of::<Count>() - 1)) - 1;
-        Ok(Self::new(commutative, most, move |input, inout, count, ty| {
+        let op = Self::new(commutative, most, move |input, inout, count, ty| {
             // SAFETY: the caller vouches for the function, and `call` for the items.
             unsafe { function(input, inout, &mut count.try_into().unwrap_or_default(), &mut handle(ty)) }
-        }))
+        });
+        Ok(Self { given: UserPointer(function as _), ..op })
     }
 
     #[inline(never)]
@@ -124,7 +140,7 @@ impl UserOp {
         for done in (0..count).step_by(self.most) {
             let [input, inout] =
                 [input, inout].map(|array| array.wrapping_byte_offset(done as isize * extent));
-            (self.function)(input, inout, self.most.min(count - done), ty);
+            self.replacement.get().unwrap_or(&self.function)(input, inout, self.most.min(count - done), ty);
         }
     }
 }

@@ -17,6 +17,7 @@ use super::profiles::RemoteProfiles;
 use super::protocol::{Setup, ToAgent};
 use super::remote::{Phase, RemoteNode};
 use super::starter::{Starter, own_file};
+use crate::base::settings::Readers;
 use crate::job::bootstrap::tuning::load_tuning;
 use crate::launch::plan::ranks::check_named_ranks;
 use crate::launch::stdio::redirect::prepare_file;
@@ -185,8 +186,14 @@ impl<'a> Head<'a> {
             remote.phase = Phase::Running;
         }
         self.phase = HeadPhase::Running;
-        if let Some(node) = self.job.settings.stdin.and_then(|rank| self.gather.node_of(rank)) {
-            self.remotes[node].channel.carry_from(STDIN, self.front.take_stdin()?, &self.front.events)?;
+        let readers = match self.job.settings.stdin {
+            Readers::None => return Ok(()),
+            Readers::Rank(rank) => Vec::from_iter(self.gather.node_of(rank)),
+            Readers::All => (0..self.remotes.len()).collect(),
+        };
+        let input = self.front.take_stdin()?;
+        for (input, &node) in self.front.share(input, readers.len())?.into_iter().zip(&readers) {
+            self.remotes[node].channel.carry_from(STDIN, input, &self.front.events)?;
         }
         Ok(())
     }

@@ -7,15 +7,16 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::environment::{IS_SERVED, first_auditors};
 use super::reach::reach;
 use super::symbols::Object;
-use super::system::{self, Path, string};
-use super::table::{OpenFile, Verdict, equals, judge, table};
-use super::{SEALS, exec};
+use super::system::{self, Path, Text, string};
+use super::table::{Library, OpenFile, equals, file_name, is_refused, table};
+use super::{ON_DISK, SEALS, exec, interfaces};
 
 /// The loader is passing the name as the program gave it, not a path that it is about to try.
 const LA_SER_ORIG: c_uint = 1;
 
-const ADVICE: &[u8] = b"rmpi: this program was built for Open MPI, whose binary interface differs; \
-    rebuild it with `rmpirun cc`, or install its build for MPICH\n";
+const ADVICE: &[u8] =
+    b"rmpi: this program was built for Open MPI's OpenSHMEM, or for an Open MPI before 3.0, \
+    whose binary interfaces rmpi lacks; rebuild it with `rmpirun cc`\n";
 const UNSERVED: &[u8] = b"rmpi: cannot get a library from the launcher: it has ended, or this process \
     has another user, or is short of memory or descriptors\n";
 const TOO_LONG: &[u8] = b"rmpi: `ulimit -f` is lower than the size of a library, which is loaded from a \
@@ -27,35 +28,52 @@ extern "C" fn la_version(offered: c_uint) -> c_uint {
     offered
 }
 
+/// `requester` is the loader's cookie, which stays the object's address.
+///
 /// # Safety
 /// `name` is a C string.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stage: c_uint) -> *const u8 {
+unsafe extern "C" fn la_objsearch(name: *const u8, requester: &&Object, stage: c_uint) -> *const u8 {
+    static mut ANSWER: Text<4096> = Text::new();
     if stage != LA_SER_ORIG {
         return name;
     }
-    // SAFETY: the caller's promise.
-    let complaint = match judge(unsafe { string(name) }, &table()) {
-        Verdict::Leave => return name,
-        Verdict::Redirect(file, offset, len) => {
-            static mut ANSWER: Path = Path::new();
-            let path = &raw mut ANSWER;
-            // SAFETY: the loader holds its lock, and copies the answer before it asks again.
-            let path = unsafe { &mut *path };
-            match reach(file, first_auditors(), path).and_then(|()| fill(path, table().source, offset, len)) {
-                Some(()) => {
-                    IS_SERVED.store(true, Relaxed);
-                    return path.as_ptr();
-                }
-                None if len > system::size_limit() => TOO_LONG,
-                None => UNSERVED,
-            }
+    let answer = &raw mut ANSWER;
+    // SAFETY: the caller's promise. The loader holds its lock, and copies the answer before it asks again.
+    let (asked, answer) = unsafe { (string(name), &mut *answer) };
+    answer.clear();
+    let complaint = match interfaces::meant_by(asked) {
+        None if is_refused(asked) => ADVICE,
+        None => return name,
+        Some(library) if !interfaces::admits(&library, requester) => b"",
+        Some(library) if table().folder.is_empty() => {
+            return on_disk(&library, answer).map_or(name, |()| answer.as_ptr());
         }
-        Verdict::RefuseOpenMpi => ADVICE,
+        Some(library) if in_memory(&library, answer).is_some() => {
+            IS_SERVED.store(true, Relaxed);
+            return answer.as_ptr();
+        }
+        Some(library) if library.len > system::size_limit() => TOO_LONG,
+        Some(_) => UNSERVED,
     };
-    // SAFETY: the call only reads the text.
-    unsafe { system::call(system::WRITE, [2, complaint.as_ptr() as usize, complaint.len(), 0, 0]) };
+    system::complain(&[complaint]);
     ptr::null()
+}
+
+/// Writes the path of a library that lies beside this auditor.
+fn on_disk(library: &Library, answer: &mut Text<4096>) -> Option<()> {
+    let mut auditors = first_auditors().split(|&byte| byte == b':');
+    let own = auditors.find(|path| equals(file_name(path), ON_DISK.as_bytes()))?;
+    answer.push(own.get(..own.len().wrapping_sub(ON_DISK.len()))?)?;
+    answer.push(library.path)
+}
+
+/// Writes the path of a library's memfd, once that is filled.
+fn in_memory(library: &Library, answer: &mut Text<4096>) -> Option<()> {
+    let mut path = Path::new();
+    reach(library.file, first_auditors(), &mut path)?;
+    fill(&path, table().source, library.offset, library.len)?;
+    answer.push(path.bytes())
 }
 
 /// Puts the stand-ins into libc, before anything is bound to it. A process that has loaded MPI first is no wrapper, and
@@ -65,8 +83,8 @@ unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stage: c
 /// program's own, and then never uses `brk`: the heap of every rank would only grow.
 #[unsafe(no_mangle)]
 extern "C" fn la_objopen(object: &'static Object, namespace: isize, _cookie: *mut usize) -> c_uint {
-    let is_libc =
-        || equals(object.name().rsplit(|&byte| byte == b'/').next().unwrap_or_default(), b"libc.so.6");
+    interfaces::check_needs(object);
+    let is_libc = || !table().folder.is_empty() && equals(file_name(object.name()), b"libc.so.6");
     if namespace == 0 && !IS_SERVED.load(Relaxed) && is_libc() {
         exec::stand_in(object);
     }

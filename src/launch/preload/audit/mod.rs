@@ -11,6 +11,8 @@ mod environment;
 mod exec;
 #[cfg(rmpi_audit)]
 mod hooks;
+#[cfg(rmpi_audit)]
+mod interfaces;
 #[cfg(any(rmpi_audit, feature = "cli"))]
 pub mod lz4;
 #[cfg(rmpi_audit)]
@@ -27,6 +29,9 @@ pub const TABLE_BYTES: usize = 32 << 10;
 
 /// What the table starts with in the built file. The rest is zeroes.
 pub const MARK: [u8; 32] = *b"<the launcher writes its table.>";
+
+/// The file name of the auditor that serves the libraries beside it, for programs that no `rmpirun` has started.
+pub const ON_DISK: &str = "librmpi_audit.so";
 
 /// `F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE`, which a memfd has once it is whole.
 pub const SEALS: i32 = 2 | 4 | 8;

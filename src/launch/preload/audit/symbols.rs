@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::system::{MPROTECT, PROT_EXEC, PROT_READ, PROT_WRITE, call, string};
 use super::table::equals;
 
+const DT_NEEDED: usize = 1;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
@@ -45,6 +46,16 @@ impl Object {
     /// Whether [`find`](Self::find) can tell.
     pub fn is_searchable(&self) -> bool {
         self.part::<u32>(DT_GNU_HASH).is_some()
+    }
+
+    /// Whether it names a library that it needs.
+    pub fn needs(&self, soname: &[u8]) -> bool {
+        let Some(names) = self.part::<u8>(DT_STRTAB) else { return false };
+        // SAFETY: a dynamic section ends with the tag 0, and names its libraries by their places among its strings.
+        unsafe {
+            let mut entries = (0..).map(|at| *self.dynamic.add(at)).take_while(|entry| entry[0] != 0);
+            entries.any(|[tag, at]| tag == DT_NEEDED && equals(string(names.add(at)), soname))
+        }
     }
 
     fn part<T>(&self, tag: usize) -> Option<*const T> {

@@ -10,7 +10,7 @@ const fn number(x86_64: usize, aarch64: usize) -> usize {
     if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 }
 }
 
-pub const WRITE: usize = number(1, 64);
+const WRITE: usize = number(1, 64);
 const MMAP: usize = number(9, 222);
 pub const MPROTECT: usize = number(10, 226);
 const MUNMAP: usize = number(11, 215);
@@ -19,6 +19,7 @@ pub const FLOCK: usize = number(73, 32);
 const CLOSE: usize = number(3, 57);
 const OPENAT: usize = number(257, 56);
 const NEWFSTATAT: usize = number(262, 79);
+const EXIT_GROUP: usize = number(231, 94);
 const GETPPID: usize = number(110, 173);
 const GETRLIMIT: usize = number(97, 163);
 
@@ -32,6 +33,7 @@ pub const LOCK_UN: usize = 8;
 pub const PROT_READ: usize = 1;
 pub const PROT_WRITE: usize = 2;
 pub const PROT_EXEC: usize = 4;
+const AT_FDCWD: usize = -100_isize as usize;
 const MAP_PRIVATE: usize = 2;
 const MAP_ANONYMOUS: usize = 0x20;
 const RLIMIT_FSIZE: usize = 1;
@@ -62,17 +64,30 @@ pub fn size_limit() -> usize {
     limits[0]
 }
 
+/// Writes these texts to stderr, in one piece if they are short.
+pub fn complain(parts: &[&[u8]]) {
+    let mut text = Text::<1024>::new();
+    parts.iter().for_each(|part| _ = text.push(part));
+    // SAFETY: the call only reads the text.
+    unsafe { call(WRITE, [2, text.as_ptr() as usize, text.bytes().len(), 0, 0]) };
+}
+
+pub fn exit(status: usize) {
+    // SAFETY: the call takes a number.
+    unsafe { call(EXIT_GROUP, [status, 0, 0, 0, 0]) };
+}
+
 pub fn parent() -> usize {
     // SAFETY: the call takes nothing.
     unsafe { call(GETPPID, [0; 5]) }.unwrap_or(0)
 }
 
-/// The [`identity`](super::identity) of the file at an absolute path.
-pub fn identify(path: &Path) -> Option<u64> {
+/// The [`identity`](super::identity) of the file at a path.
+pub fn identify<const ROOM: usize>(path: &Text<ROOM>) -> Option<u64> {
     let mut status = MaybeUninit::<[u64; 18]>::uninit();
     // SAFETY: the call writes at most that many words, and on both processors begins with these two.
     unsafe {
-        call(NEWFSTATAT, [0, path.as_ptr() as usize, status.as_mut_ptr() as usize, 0, 0])?;
+        call(NEWFSTATAT, [AT_FDCWD, path.as_ptr() as usize, status.as_mut_ptr() as usize, 0, 0])?;
         let [device, inode] = status.as_ptr().cast::<[u64; 2]>().read();
         Some(super::identity(device, inode))
     }

@@ -1,10 +1,11 @@
 //! The table that the launcher writes into the built file, and which libraries it redirects.
 //!
-//! It is strings that end in NUL. The first is the directory of its
-//! descriptors. The auditor's own file and the file that holds the libraries come next, each as a descriptor's
-//! number and an [`identity`](super::identity). Five strings follow for each library: its names, with `/` between them; its memfd
-//! in the same form; and its offset and its length, which for one in LZ4's form is that after
-//! expanding. Numbers are decimal. A name that ends in a dot is a prefix.
+//! It is strings that end in NUL. The first is the directory of its descriptors, or empty for an auditor
+//! [on disk](super::ON_DISK). The auditor's own file and the file that holds the libraries come next, each as a
+//! descriptor's number and an [`identity`](super::identity). Seven strings follow for each library: its names, with
+//! `/` between them and its own first; its binary interface, if it is rmpi's; its path under `lib`; its memfd in the
+//! same form; and its offset and its length, which for one in LZ4's form is that after expanding. Numbers are
+//! decimal. A name that ends in a dot is a prefix.
 
 /// One of the launcher's open files.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,13 +59,23 @@ impl<'a> Strings<'a> {
     }
 }
 
-/// What to do about a library that a program asks for.
-#[derive(Debug, PartialEq)]
-pub enum Verdict {
-    Leave,
-    /// Load the file, which is to hold the bytes of the table's source at this offset and of this length.
-    Redirect(OpenFile, usize, usize),
-    RefuseOpenMpi,
+/// A library that is served.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Library<'a> {
+    names: &'a [u8],
+    pub interface: &'a [u8],
+    pub path: &'a [u8],
+    /// It is to hold the bytes of the table's source at this offset and of this length.
+    pub file: OpenFile,
+    pub offset: usize,
+    pub len: usize,
+}
+
+#[cfg(rmpi_audit)]
+impl<'a> Library<'a> {
+    pub fn soname(&self) -> &'a [u8] {
+        self.names.split(|&byte| byte == b'/').next().unwrap_or_default()
+    }
 }
 
 /// A loop compiles to plain comparisons, where `starts_with` would call libc's `memcmp`.
@@ -76,31 +87,51 @@ pub fn equals(one: &[u8], other: &[u8]) -> bool {
     one.len() == other.len() && begins(one, other)
 }
 
-pub fn judge(path: &[u8], table: &Table<'_>) -> Verdict {
-    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-    let is_among = |names: &[u8]| {
-        let mut names = names.split(|&byte| byte == b'/');
-        names.any(|known| if known.last() == Some(&b'.') { begins(name, known) } else { equals(name, known) })
-    };
-    let mut rows = table.libraries;
-    while let names @ [_, ..] = rows.text() {
-        let (file, offset, len) = (rows.file(), rows.number(), rows.number());
-        if is_among(names) {
-            return Verdict::Redirect(file, offset, len);
-        }
+pub fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}
+
+fn is_among(path: &[u8], names: &[u8]) -> bool {
+    let (name, mut names) = (file_name(path), names.split(|&byte| byte == b'/'));
+    names.any(|known| if known.last() == Some(&b'.') { begins(name, known) } else { equals(name, known) })
+}
+
+impl<'a> Table<'a> {
+    /// The libraries that answer to a name or a path. Only `libmpi.so` has several.
+    pub fn answering(&self, path: &[u8]) -> impl Iterator<Item = Library<'a>> {
+        let mut rows = self.libraries;
+        let row = move || {
+            let (names, interface, path) =
+                (Some(rows.text()).filter(|it| !it.is_empty())?, rows.text(), rows.text());
+            Some(Library {
+                names,
+                interface,
+                path,
+                file: rows.file(),
+                offset: rows.number(),
+                len: rows.number(),
+            })
+        };
+        core::iter::from_fn(row).filter(move |library| is_among(path, library.names))
     }
-    if is_among(b"libmpi.so.20/libmpi.so.20./libmpi.so.40/libmpi.so.40.") {
-        return Verdict::RefuseOpenMpi;
-    }
-    Verdict::Leave
+}
+
+/// Whether it is a library of Open MPI's that rmpi cannot stand in for: of a release before 3.0, or for OpenSHMEM.
+pub fn is_refused(path: &[u8]) -> bool {
+    is_among(path, b"libmpi.so.20/libmpi.so.20./liboshmem.so.40/liboshmem.so.40.")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const TABLE: &[u8] = b"/proc/7/fd/\x0040\x00123\x0041\x00456\0liba.so.1\x0042\x007\x000\x001\0\
-        libmpi.so.12/libmpi.so.12./libmpi.so/libmpich.so.12\x0043\x0089\x004096\x00987\0\0\0";
+    const TABLE: &[u8] = b"/proc/7/fd/\x0040\x00123\x0041\x00456\0liba.so.1\0\0\x0042\x007\x000\x001\0\
+        libmpi.so.12/libmpi.so.12./libmpi.so/libmpich.so.12\0M\0m\x0043\x0089\x004096\x00987\0\
+        libmpi.so.40/libmpi.so\0O\0o\x0044\x0090\x001\x002\0\0\0";
+
+    fn interfaces(name: &str) -> Vec<u8> {
+        Table::new(TABLE).answering(name.as_bytes()).flat_map(|library| library.interface.to_vec()).collect()
+    }
 
     #[test]
     fn the_entry_that_stops_open_mpi_is_the_launchers() {
@@ -117,24 +148,25 @@ mod tests {
     }
 
     #[test]
-    fn mpich_is_redirected_by_name_and_by_path() {
-        let ours = Verdict::Redirect(OpenFile { descriptor: 43, identity: 89 }, 4096, 987);
-        for name in ["libmpi.so.12", "libmpich.so.12", "libmpi.so", "/a b/libmpi.so", "./libmpi.so.12.5.1"] {
-            assert_eq!(judge(name.as_bytes(), &Table::new(TABLE)), ours, "{name}");
+    fn a_library_answers_to_its_names_and_to_paths() {
+        for name in ["libmpi.so.12", "libmpich.so.12", "./libmpi.so.12.5.1"] {
+            let Library { file, offset, len, .. } =
+                Table::new(TABLE).answering(name.as_bytes()).next().unwrap();
+            assert_eq!((file, offset, len), (OpenFile { descriptor: 43, identity: 89 }, 4096, 987), "{name}");
         }
+        assert_eq!(interfaces("libmpi.so.40"), b"O");
+        assert_eq!(interfaces("/a b/libmpi.so"), b"MO");
     }
 
     #[test]
-    fn open_mpi_is_refused() {
-        for name in ["libmpi.so.40", "libmpi.so.20", "/usr/lib/libmpi.so.40.30.4"] {
-            assert_eq!(judge(name.as_bytes(), &Table::new(TABLE)), Verdict::RefuseOpenMpi, "{name}");
-        }
+    fn old_open_mpi_and_its_openshmem_are_refused() {
+        assert!(is_refused(b"libmpi.so.20") && is_refused(b"/usr/lib/liboshmem.so.40.30.2"));
     }
 
     #[test]
     fn other_libraries_are_left_alone() {
         for name in ["", "libc.so.6", "libmpicxx.so.12", "libmpi.so.120", "mylibmpi.so", "libmpi.so/x.so"] {
-            assert_eq!(judge(name.as_bytes(), &Table::new(TABLE)), Verdict::Leave, "{name}");
+            assert!(interfaces(name).is_empty() && !is_refused(name.as_bytes()), "{name}");
         }
     }
 }

@@ -111,7 +111,7 @@ impl RunningJob {
             (client, pmi) = (Some(ours), Some(slot.as_raw_fd()));
         }
         let (input, debugger) =
-            (start.input.take_if(|_| plan.settings.stdin == Some(world)), plan.debugger(rank));
+            (start.inputs.pop_if(|_| plan.settings.stdin.includes(world)), plan.debugger(rank));
         let own = (io::stdin(), io::stdout(), io::stderr());
         let pid = start.spawner.spawn(&Process {
             image: debugger.unwrap_or(plan.image(rank)),

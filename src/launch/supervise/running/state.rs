@@ -68,8 +68,8 @@ pub struct Script {
 /// What a job needs only until its last rank has started.
 pub struct Startup {
     pub spawner: Spawner,
-    /// The stdin of the rank that `--stdin` names.
-    pub input: Option<OwnedFd>,
+    /// A stdin for each rank that `--stdin` names.
+    pub inputs: Vec<OwnedFd>,
     pub no_input: OwnedFd,
     /// The descriptor through which each rank's socket for PMI passes, if any gets one.
     pub pmi: Option<OwnedFd>,

@@ -2,6 +2,8 @@
 //!
 //! A flag wins over its variable. The launcher hands its settings to every rank, so a job has one set.
 
+mod values;
+
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +12,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::values::*;
+pub(crate) use self::values::{bytes, largest_in};
 use super::{Result, error, lock};
 
 /// The most ranks that a job can have.
@@ -55,6 +59,10 @@ settings! {
     Program ranks: Option<usize> = None, ["np", "n"] "N" |text| number(text, 1, MAX_RANKS);
     /// Run the ranks in this folder
     Program wdir: Option<OsString> = None, ["wdir", "wd"] "DIR" path;
+    /// Look for the program in these folders first
+    Program search_path: Option<OsString> = None, ["search-path", "path"] "DIR:..." path;
+    /// The numbers of ranks that will do: 2,8:32:8
+    Program soft: Option<String> = None, ["soft"] "SET" text;
     /// Set a variable for the ranks
     Program export: Vec<(OsString, Option<OsString>)> = Vec::new(), ["export", "x"] "NAME=VALUE" variable => push;
     /// Machines and their numbers of ranks: a:4,b:4
@@ -63,6 +71,10 @@ settings! {
     Program hostfile: Option<OsString> = None, ["hostfile", "f", "machinefile"] "FILE" path;
     /// Ranks for each machine
     Program ppn: Option<usize> = None, ["ppn", "N", "npernode", "perhost"] "N" |text| number(text, 1, MAX_RANKS);
+    /// Read each rank's machine and cores from a file
+    Launcher rankfile: Option<OsString> = None, ["rankfile", "rf"] "FILE" path;
+    /// Start no rank on this machine
+    Launcher nolocal: bool = false, ["nolocal", "skip-launch-node"] "" switch;
     /// Reach other machines with this (default: ssh)
     Launcher remote_shell: Option<String> = None, ["remote-shell"] "COMMAND" text;
     /// Send this executable to the other machines
@@ -73,8 +85,14 @@ settings! {
     Launcher label: bool = false, ["label", "l", "prepend-rank"] "" switch;
     /// Start each line with `[1,rank]<stream>:`
     Launcher tag_output: bool = false, ["tag-output"] "" switch;
-    /// The rank that reads the input, or none (default: 0)
-    Launcher stdin: Option<usize> = Some(0), ["stdin"] "RANK" rank_or_none;
+    /// Start each line with this: "%h %r: "
+    Launcher prepend_pattern: Option<OsString> = None, ["prepend-pattern"] "PATTERN" pattern;
+    /// Start each line with the time
+    Launcher timestamp_output: bool = false, ["timestamp-output", "prepend-timestamp"] "" switch;
+    /// Send each rank's stderr where its stdout goes
+    Launcher merge_stderr: bool = false, ["merge-stderr-to-stdout"] "" switch;
+    /// Who reads stdin: a rank, all or none (default: 0)
+    Launcher stdin: Readers = Readers::Rank(0), ["stdin"] "RANK" readers;
     /// Write each rank's stdout to a file: out.%r
     Launcher stdout: Option<OsString> = None, ["stdout", "outfile-pattern"] "PATTERN" pattern;
     /// Write each rank's stderr to a file: err.%r
@@ -101,6 +119,8 @@ settings! {
     Job cpus_per_rank: Option<usize> = None, ["cpus-per-rank", "cpus-per-proc"] "N" |text| number(text, 1, 1 << 14);
     /// A list of CPUs for each rank: "0;1;4-7"
     Job rank_cpus: Option<String> = None, ["rank-cpus"] "LISTS" text;
+    /// Use only these cores of each machine: 0-3,8
+    Job cpu_set: Option<String> = None, ["cpu-set", "cpu-list"] "CORES" text;
     /// Print each rank's CPUs before the job starts
     Job report_bindings: bool = false, ["report-bindings"] "" switch;
     /// Pretend to be this machine: "pack:2 core:4 pu:2"
@@ -109,6 +129,8 @@ settings! {
     Job tuning: Option<OsString> = None, ["tuning"] "FILE" path;
     /// MPI_UNIVERSE_SIZE (default: the CPUs or ranks)
     Job universe_size: Option<usize> = None, ["universe-size", "usize"] "N" |text| number(text, 1, 1 << 20);
+    /// The first error handler, such as mpi_errors_return
+    Job initial_errhandler: String = ERRHANDLERS[0].into(), ["initial-errhandler"] "NAME" errhandler;
     /// Unreceived messages a rank holds (default: 16M)
     Job buffer_budget: Buffering = Buffering { bytes: 16 << 20, grows: true }, ["buffer-budget"] "BYTES" budget;
     /// Shared boards for collectives (default: 256)
@@ -148,6 +170,24 @@ pub struct Buffering {
     pub bytes: usize,
     /// Whether it grows where nothing else lets the job go on. One that the user has set does not.
     pub grows: bool,
+}
+
+/// The ranks that read the launcher's stdin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Readers {
+    /// All get an empty one.
+    None,
+    /// Only this one.
+    Rank(usize),
+    /// Each gets a copy.
+    All,
+}
+
+impl Readers {
+    /// Whether a rank is one.
+    pub fn includes(self, rank: usize) -> bool {
+        self == Self::All || self == Self::Rank(rank)
+    }
 }
 
 /// What a setting applies to.
@@ -283,6 +323,7 @@ shown! {
     bool => |&on| Value::Switch(on);
     usize => |&number| Value::Number(number as u64);
     Buffering => |budget| budget.bytes.show();
+    Readers => |readers| if let Readers::Rank(rank) = readers { rank.show() } else { 0.show() };
     Duration => |time| Value::Seconds(time.as_secs_f64());
     String => |text| Value::Text(text.as_bytes().to_vec());
     OsString => |text| Value::Text(text.as_bytes().to_vec());
@@ -295,99 +336,6 @@ impl<T: Show + Default> Show for Option<T> {
     fn show(&self) -> Value {
         self.as_ref().map_or_else(|| T::default().show(), T::show)
     }
-}
-
-/// A value, or the words that end "but must be".
-type Parsed<T> = Result<T, String>;
-
-fn text(text: &OsStr) -> Parsed<String> {
-    Ok(text.to_str().ok_or("text in UTF-8")?.trim().to_owned())
-}
-
-fn path(text: &OsStr) -> Parsed<OsString> {
-    if text.is_empty() { Err("a path".into()) } else { Ok(text.to_owned()) }
-}
-
-/// A file's name, with the same placeholders as Hydra's.
-fn pattern(text: &OsStr) -> Parsed<OsString> {
-    let mut bytes = text.as_bytes().iter();
-    while let Some(byte) = bytes.next() {
-        if *byte == b'%' && !bytes.next().is_some_and(|letter| b"rghp%".contains(letter)) {
-            return Err("a path in which each % starts %r, %g, %h, %p or %%".into());
-        }
-    }
-    path(text)
-}
-
-fn rank_or_none(word: &OsStr) -> Parsed<Option<usize>> {
-    let rank = (word != "none").then(|| number(word, 0, MAX_RANKS - 1));
-    rank.transpose().map_err(|_| "a rank, or none".into())
-}
-
-fn number(word: &OsStr, least: usize, most: usize) -> Parsed<usize> {
-    let number = text(word)?.parse().ok().filter(|number| (least..=most).contains(number));
-    number.ok_or_else(|| format!("a whole number from {least} to {most}"))
-}
-
-fn switch(word: &OsStr) -> Parsed<bool> {
-    match text(word)?.to_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
-        _ => Err("1 or 0".into()),
-    }
-}
-
-fn seconds(word: &OsStr) -> Parsed<Duration> {
-    const DAY: f64 = 86_400.0;
-    let seconds =
-        text(word)?.trim_end_matches('s').parse().ok().filter(|seconds| (0.0..=DAY).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("a number of seconds from 0 to {DAY}"))
-}
-
-/// Zero and -1 are no limit, as for other launchers.
-fn time(word: &OsStr) -> Parsed<Duration> {
-    const YEAR: f64 = 365.0 * 86_400.0;
-    let word = text(word)?.to_lowercase();
-    let (number, unit) = word.split_at(word.find(char::is_alphabetic).unwrap_or(word.len()));
-    let unit = match unit {
-        "" | "s" => 1.0,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
-        "d" => 86_400.0,
-        _ => f64::NAN,
-    };
-    let seconds =
-        if word == "-1" { Ok(0.0) } else { number.trim().parse::<f64>().map(|number| number * unit) };
-    let seconds = seconds.ok().filter(|seconds| (0.0..=YEAR).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "a time such as 90, 10m or 2h, at most 365d".into())
-}
-
-pub(crate) fn bytes(word: &OsStr) -> Parsed<usize> {
-    const MOST: usize = 1 << 40;
-    let word = text(word)?.to_lowercase();
-    let (digits, unit) = word.split_at(word.find(|c: char| !c.is_ascii_digit()).unwrap_or(word.len()));
-    let unit: Option<usize> = match unit.trim_start() {
-        "" | "b" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        "g" | "gb" | "gib" => Some(1 << 30),
-        _ => None,
-    };
-    let bytes = unit.and_then(|unit| unit.checked_mul(digits.parse().ok()?));
-    let wanted = "a size such as 65536, 64K or 16M, at most 1024G";
-    Ok(bytes.filter(|&bytes| bytes <= MOST).ok_or(wanted)?)
-}
-
-fn budget(word: &OsStr) -> Parsed<Buffering> {
-    bytes(word).map(|bytes| Buffering { bytes, grows: false })
-}
-
-/// `NAME=VALUE`, or `NAME` alone for the launcher's own value.
-fn variable(word: &OsStr) -> Parsed<(OsString, Option<OsString>)> {
-    let mut parts =
-        word.as_bytes().splitn(2, |&byte| byte == b'=').map(|part| OsStr::from_bytes(part).to_owned());
-    let name = parts.next().filter(|name| !name.is_empty()).ok_or("NAME or NAME=VALUE")?;
-    Ok((name, parts.next()))
 }
 
 #[cfg(test)]
