@@ -23,9 +23,9 @@ class Runtime:
     launcher: list[str]
     env: dict[str, str]
 
-    def build(self, source: str, folder: str) -> str:
+    def build(self, source: str, folder: str, suffix: str = "c") -> str:
         program = f"{folder}/{source}.{self.name}"
-        command = [*self.cc, "-O2", "-w", f"{HERE}/{source}.c", "-o", program, *self.libs]
+        command = [*self.cc, "-O2", "-w", f"{HERE}/{source}.{suffix}", "-o", program, *self.libs]
         subprocess.run(command, check=True)
         return program
 
@@ -52,10 +52,14 @@ def peers(suite: str) -> list[Runtime]:
 
     def peer(name: str, prefix: str, libs: list[str], flags: list[str], **env: str) -> Runtime:
         home = f"{root}/{prefix}"
+        cc = ["gcc", f"-I{home}/include"]
+        if suite == "fortran":
+            cc = ["gfortran", f"-I{home}/include/mpi/gfortran/12.4.0", *cc[1:], "-fallow-argument-mismatch"]
+            libs = ["-lmpi_usempi_ignore_tkr", "-lmpi_mpifh", *libs] if name == "openmpi" else ["-lmpifort", *libs]
         link = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", *libs]
         launcher = [f"{home}/bin/mpiexec", *flags]
         paths = {"PATH": f"{home}/bin:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{home}/lib"}
-        return Runtime(name, ["gcc", f"-I{home}/include"], link, launcher, paths | env)
+        return Runtime(name, cc, link, launcher, paths | env)
 
     ompi = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "core" if fits else "none"]
     local = {"UCX_TLS": "self,sm"}
@@ -76,9 +80,9 @@ def peers(suite: str) -> list[Runtime]:
     ]
 
 
-def rmpi(rmpirun: str) -> Runtime:
+def rmpi(rmpirun: str, wrapper: str = "cc") -> Runtime:
     path = str(Path(rmpirun).resolve())
-    return Runtime("rmpi", [path, "cc"], [], [path], {})
+    return Runtime("rmpi", [path, wrapper], [], [path], {})
 
 
 def line_time(floor: str) -> float:

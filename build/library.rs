@@ -76,7 +76,8 @@ impl Objects {
         let engine = self.join("openmpi/engine", "openmpi/engine.txt", &[ENGINE])?;
         let fortran = [freestanding::OPEN_MPI_FORTRAN, NO_LOCALS];
         let fortran = self.join("openmpi/mpifort", "openmpi/fortran/exports.txt", &fortran)?;
-        self.link("openmpi/libmpi.so.40", "openmpi/exports.txt", &[&engine, &fortran, "openmpi/aliases.ld"])
+        let inputs = [&engine, &fortran, "openmpi/aliases.ld", "-Wl,-init=rmpi_openmpi_loaded"];
+        self.link("openmpi/libmpi.so.40", "openmpi/exports.txt", &inputs)
     }
 
     /// Links the program that is a rank of `smoke-test` or `bench` across nodes, and returns its path.

@@ -28,10 +28,7 @@ pub fn entries(tables: &Tables) -> String {
 pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body) -> String {
     let function = form.function;
     let unused = if matches!(body, Body::Unsupported(_)) { "_" } else { "" };
-    let declare =
-        |parameter: &Parameter| format!("{unused}{}: {}", parameter.name, rust_type(&form.c_type(parameter)));
-    let parameters = list(form.parameters().map(declare));
-    let names = list(form.parameters().map(|parameter| parameter.name.clone()));
+    let (parameters, names) = (declarations(form, unused), names(form));
     let (on, words) = (raise_on(function, unused), list(function.parameters.iter().map(|it| word(form, it))));
     let arguments = format!(
         "call::Called {{ number: {number}, is_large: {}, anytime: {} }}, {on}, &[{words}]",
@@ -42,11 +39,10 @@ pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body) -> String {
         Body::Unsupported(what) => format!("    mpi::extension::unsupported({number}, {on}, {what:?})\n"),
         _ if function.result.is_some() => format!("    {}\n", expression(body, &names, "")),
         _ if tables.is_fast(function) => {
-            let steps = statements(steps(form, body, None));
+            let inlined = inlined(form, number, body);
             let again = list((0..function.parameters.len()).map(|at| format!("*words.add({at}) as _")));
             format!(
-                "    #[inline(never)]\n    unsafe extern \"C\" fn body({parameters}) -> i32 {{\n    let on = {on};\n    \
-                 let call = || {{\n{steps}    Ok(())\n    }};\n    call::leave({number}, on, call())\n    }}\n    \
+                "    #[inline(never)]\n    unsafe extern \"C\" fn body({parameters}) -> i32 {{\n{inlined}    }}\n    \
                  {SLOW_PATH}\n    unsafe extern \"C\" fn slow_path({parameters}) -> i32 {{\n        \
                  call::run_fast({arguments}, |words| body({again}))\n    }}\n    \
                  if call::enter({number}) {{ body({names}) }} else {{ slow_path({names}) }}\n",
@@ -59,6 +55,34 @@ pub fn entry(tables: &Tables, form: Form, number: u32, body: &Body) -> String {
     };
     let result = rust_type(function.result.as_deref().unwrap_or("int"));
     format!("pub unsafe extern \"C\" fn P{}({parameters}) -> {result} {{\n{code}}}\n\n{shared}", form.name())
+}
+
+/// A copy of a fast entry point for its one caller to inline. It leaves the slow path to the original.
+pub fn inlined_entry(form: Form, number: u32) -> String {
+    let (name, inlined) = (form.name(), inlined(form, number, &form.function.body));
+    format!(
+        "#[inline(always)]\npub unsafe extern \"C\" fn P{name}({}) -> i32 {{\n    if !call::enter({number}) {{\n        \
+         std::hint::cold_path();\n        return crate::abi::entries::P{name}({});\n    }}\n{inlined}}}\n\n",
+        declarations(form, ""),
+        names(form),
+    )
+}
+
+/// All of a fast call that follows `call::enter`.
+fn inlined(form: Form, number: u32, body: &Body) -> String {
+    let (on, steps) = (raise_on(form.function, ""), statements(steps(form, body, None)));
+    format!(
+        "    let on = {on};\n    let call = || {{\n{steps}    Ok(())\n    }};\n    call::leave({number}, on, call())\n"
+    )
+}
+
+/// A function's parameters with their types. Each name gets the prefix.
+pub fn declarations(form: Form, prefix: &str) -> String {
+    list(form.parameters().map(|it| format!("{prefix}{}: {}", it.name, rust_type(&form.c_type(it)))))
+}
+
+pub fn names(form: Form) -> String {
+    list(form.parameters().map(|parameter| parameter.name.clone()))
 }
 
 /// The `call::Body` of a function and its twin. It asks which was called only where their steps differ.

@@ -40,6 +40,8 @@ pub struct Tables {
     pub header_template: String,
     /// The names in `fast.txt`.
     fast: Vec<String>,
+    /// Those in `faces/inlined.txt`.
+    pub inlined_in_faces: Vec<String>,
     /// The functions of `abi::entries::outlined`.
     pub outlined: Vec<String>,
 }
@@ -66,11 +68,13 @@ impl Tables {
             let is_known = functions.iter().any(|function: &Function| function.name == name);
             is_known.then(|| name.to_owned()).ok_or(format!("{name} is not in the function table"))
         };
-        let fast = parse_lines(&table.join("fast.txt"), |line| {
-            line.split_whitespace().map(known).collect::<Result<Vec<_>, _>>()
-        })?;
+        let names = |file| {
+            let line = |line: &str| line.split_whitespace().map(known).collect::<Result<Vec<_>, _>>();
+            parse_lines(&table.join(file), line).map(|lines| lines.concat())
+        };
         Ok(Self {
-            fast: fast.concat(),
+            fast: names("fast.txt")?,
+            inlined_in_faces: names("faces/inlined.txt")?,
             outlined: bodies(abi, "entries/outlined")?.into_keys().collect(),
             functions,
             constants: constants(&table.join("constants.txt"))?,

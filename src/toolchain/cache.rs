@@ -40,6 +40,16 @@ pub fn unpack(embedded: &Embedded) -> io::Result<PathBuf> {
     Err(refusal!("cannot unpack the headers and the library ({failures}); {advice}"))
 }
 
+/// The same with a copy of this executable in place of a link, for a `PATH` that may outlive the file.
+pub fn unpack_with_launcher(embedded: &Embedded) -> io::Result<PathBuf> {
+    let (prefix, own) = (unpack(embedded)?, fs::read("/proc/self/exe")?);
+    let path = prefix.join("bin/rmpirun");
+    if path.is_symlink() || !fs::read(path).is_ok_and(|found| found == own) {
+        fill(&prefix, [TreeFile::new("bin/rmpirun", tree::Content::Code(own.into()))].iter())?;
+    }
+    Ok(prefix)
+}
+
 /// The places for the cache, best first.
 fn candidates() -> impl Iterator<Item = PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());

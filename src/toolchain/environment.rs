@@ -26,8 +26,9 @@ impl Env {
     /// Prints a command for each variable that has to change.
     pub fn run(&self, embedded: &Embedded) -> Result<(), Failure> {
         let failed = |cause| Failure::new(1, cause);
-        let prefix =
-            manifest::own_prefix(embedded).map_or_else(|| cache::unpack(embedded), Ok).map_err(failed)?;
+        let prefix = manifest::own_prefix(embedded)
+            .map_or_else(|| cache::unpack_with_launcher(embedded), Ok)
+            .map_err(failed)?;
         let before: Environment = std::env::vars_os().collect();
         let mut after = before.clone();
         serve_from_disk(&prefix, &mut after);

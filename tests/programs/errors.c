@@ -102,6 +102,9 @@ static void strings_say_what_was_wrong(void) {
         CHECK(*string_of(code));
     }
     CHECK_FAILS(MPI_Error_class(-5, &number), MPI_ERR_ARG);
+#ifdef MPIX_ERR_REVOKED
+    CHECK(MPI_Error_class(MPIX_ERR_REVOKED, &number) == MPI_SUCCESS && number == MPIX_ERR_REVOKED);
+#endif
 }
 
 static int last_used_code(void) {

@@ -75,13 +75,17 @@ fn the_bare_name_means_the_library_beside_it_or_else_the_one_that_is_loaded() {
     symlink("libmpi.so.40", folder.path().join("libmpi.so")).unwrap();
     let script =
         "import ctypes, sys\nprint(hasattr([*map(ctypes.CDLL, sys.argv[1:])][-1], 'ompi_mpi_comm_world'))";
-    for (names, is_open_mpis) in [
-        (&["libmpi.so"][..], "False"),
-        (&["./libmpi.so"], "True"),
-        (&["libmpi_mpifh.so.40", "libmpi.so"], "True"),
+    for (names, path, is_open_mpis) in [
+        (&["libmpi.so"][..], "/nowhere", "False"),
+        (&["libmpi.so"], "/nowhere:.", "True"),
+        (&["./libmpi.so"], "/nowhere", "True"),
+        (&["libmpi_mpifh.so.40", "libmpi.so"], "/nowhere", "True"),
     ] {
         let mut job = rmpirun();
-        job.args(["-n", "1", "python3", "-c", script]).args(names).current_dir(&folder);
+        job.args(["-n", "1", "python3", "-c", script])
+            .args(names)
+            .current_dir(&folder)
+            .env("LD_LIBRARY_PATH", path);
         job.run().succeeds().prints(is_open_mpis);
     }
 }
@@ -97,6 +101,10 @@ fn after_env_a_program_that_is_started_alone_and_mpiexec_are_rmpis() {
         assert_eq!(outcome.succeeds().stdout, "rmpi with 1\nrmpi with 2\nrmpi with 2\n");
         assert_eq!(outcome.stderr, "");
     }
+    let script = r#"cp "$0" copy; eval "$(./copy env)"; rm copy; mpiexec -n 1 printenv GLIBC_TUNABLES"#;
+    let mut shell = command("sh");
+    shell.args(["-ec", script, RMPIRUN]).current_dir(&folder).env("XDG_CACHE_HOME", folder.path());
+    assert_eq!(shell.run().succeeds().stdout.matches("optional_static_tls").count(), 1);
     command(program).run().exits_with(127);
     rmpirun().args(["env", "A=1", "printenv", "A"]).run().succeeds().prints("1\n");
 }

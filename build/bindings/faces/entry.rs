@@ -4,8 +4,8 @@ use std::io;
 
 use super::Face;
 use super::translation::{self, Translations};
-use crate::bindings::entry::{entry, list, raise_on};
-use crate::bindings::function::{Bodies, Body, Direction, Form, Parameter};
+use crate::bindings::entry::{declarations, entry, inlined_entry, list, names, raise_on};
+use crate::bindings::function::{Bodies, Body, Direction, Form};
 use crate::bindings::types::{callback, rust_type};
 
 /// The face of Fortran's handles, for a face that converts to them.
@@ -30,14 +30,14 @@ fn own_body(form: Form, bodies: &Bodies) -> Option<Body> {
 /// All that is generated for a face, for a module that has its type as `F`.
 pub fn module(face: &Face, translations: &Translations, bodies: &Bodies) -> io::Result<String> {
     // These take MPICH's values but the face's callbacks.
-    let own_entries = face
-        .forms()
-        .filter_map(|(form, number)| Some(entry(face.tables, form, number, &own_body(form, bodies)?)));
+    let own_entry = |(form, number): (Form, u32)| match own_body(form, bodies) {
+        Some(body) => Some(entry(face.tables, form, number, &body)),
+        None => face.tables.inlined_in_faces.contains(&form.name()).then(|| inlined_entry(form, number)),
+    };
     let exported = |(form, number): (Form, u32)| {
         let function = form.function;
-        let declare = |it: &Parameter| format!("{}: {}", it.name, rust_type(&form.c_type(it)));
-        let module = if own_body(form, bodies).is_some() { "own_entries" } else { "entries" };
-        let arguments = list(form.parameters().map(|parameter| parameter.name.clone()));
+        let module = if own_entry((form, number)).is_some() { "own_entries" } else { "entries" };
+        let arguments = names(form);
         let call = format!("{module}::P{}({arguments})", form.name());
         let code = match &function.result {
             Some(_) if function.name.ends_with("_toint") => format!("    {arguments} as i32\n"),
@@ -58,7 +58,7 @@ pub fn module(face: &Face, translations: &Translations, bodies: &Bodies) -> io::
         Ok(format!(
             "#[cfg_attr(rmpi_library, unsafe(no_mangle))]\npub unsafe extern \"C\" fn {}({}) -> {} {{\n{code}}}\n\n",
             face.symbol(form),
-            list(form.parameters().map(declare)),
+            declarations(form, ""),
             rust_type(function.result.as_deref().unwrap_or("int")),
         ))
     };
@@ -71,7 +71,7 @@ pub fn module(face: &Face, translations: &Translations, bodies: &Bodies) -> io::
         translations.constants(&face.constants, &face.tables.constants),
         objects(face),
         list(face.callbacks().map(|callback| callback.name.clone())),
-        own_entries.collect::<String>(),
+        face.forms().filter_map(own_entry).collect::<String>(),
         face.forms().map(exported).collect::<io::Result<String>>()?,
     ))
 }

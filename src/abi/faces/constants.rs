@@ -93,6 +93,14 @@ pub fn outer_of(pairs: Pairs, value: i32) -> Option<&'static i32> {
     pairs.iter().find(|pair| pair.1 == value).map(|pair| &pair.0)
 }
 
+/// Whether all values of a set are, as with ranks and tags. Then one comparison lets an ordinary one pass.
+const fn are_negative(pairs: Pairs) -> bool {
+    match pairs {
+        [] => true,
+        [(outer, inner), rest @ ..] => *outer < 0 && *inner < 0 && are_negative(rest),
+    }
+}
+
 #[cold]
 fn invalid(class: ErrorClass, value: i32, name: &str, noun: &str) -> Error {
     Error::new(class, format_args!("{name} is {value}, which is no {noun}"))
@@ -134,6 +142,12 @@ macro_rules! numbers {
 
             #[inline(always)]
             fn inward(value: i32) -> i32 {
+                if const { are_negative(F::$pairs) } {
+                    if value >= 0 {
+                        return value;
+                    }
+                    std::hint::cold_path();
+                }
                 inner_of(F::$pairs, value).unwrap_or(value)
             }
 
@@ -144,6 +158,9 @@ macro_rules! numbers {
 
             #[inline(always)]
             fn check(value: i32, name: &str) -> Result<()> {
+                if const { are_negative(F::$pairs) } && value >= 0 {
+                    return Ok(());
+                }
                 if outer_of(F::$pairs, value).is_some() && inner_of(F::$pairs, value).is_none() {
                     return Err(invalid(ErrorClass::$class, value, name, $noun));
                 }

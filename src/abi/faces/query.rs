@@ -72,6 +72,10 @@ pub fn type_get_contents<F: Face>(
 
 pub fn comm_split_type<F: Face>(comm: &Comm, kind: i32, key: i32, info: MPI_Info) -> Result<OrNull> {
     if let Some(&level) = F::SPLIT_LEVELS.get((kind as usize).wrapping_sub(1)) {
+        // In Open MPI, ranks that are not bound share all of their node.
+        let engine = crate::runtime::engine();
+        let level =
+            engine.job().locality.domain(engine.me(), level).map_or(crate::topo::Level::Node, |_| level);
         return create::split_by(comm, Some(Shared::Hardware(level)), key, &info::hints(info, "info")?);
     }
     SplitType::<F>::check(kind, "split_type")?;

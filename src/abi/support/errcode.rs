@@ -58,7 +58,7 @@ impl CodeRegistry {
     pub fn class_of(&self, code: i32) -> Option<i32> {
         let class = code % (1 << CLASS_BITS);
         match code {
-            MPI_SUCCESS | MPI_ERR_LASTCODE => Some(code),
+            MPI_SUCCESS | MPIX_ERR_PROC_FAILED..=MPIX_ERR_REVOKED | MPI_ERR_LASTCODE => Some(code),
             ..MPI_ERR_LASTCODE => (class > MPI_SUCCESS && class <= MPI_ERR_ABI).then_some(class),
             _ => self.added.get(&code).map(|added| added.class),
         }
@@ -73,6 +73,9 @@ impl CodeRegistry {
         }
         let words = match self.class_of(code)? {
             MPI_SUCCESS => "no error".to_owned(),
+            MPIX_ERR_PROC_FAILED => "a process has failed".to_owned(),
+            MPIX_ERR_PROC_FAILED_PENDING => "a process has failed, and the request is pending".to_owned(),
+            MPIX_ERR_REVOKED => "the communicator is revoked".to_owned(),
             MPI_ERR_LASTCODE => "the last predefined error code".to_owned(),
             class => {
                 numbered_class(class).map_or("tool interface error".to_owned(), |class| class.to_string())

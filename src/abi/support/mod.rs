@@ -9,6 +9,7 @@ pub mod errcode;
 mod forked;
 pub mod handles;
 pub mod interface;
+pub mod leniency;
 pub mod observe;
 pub mod output;
 pub mod prelude;

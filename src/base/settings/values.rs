@@ -23,7 +23,7 @@ pub fn pattern(text: &OsStr) -> Parsed<OsString> {
     let mut bytes = text.as_bytes().iter();
     while let Some(byte) = bytes.next() {
         if *byte == b'%' && !bytes.next().is_some_and(|letter| b"rghp%".contains(letter)) {
-            return Err("a path in which each % starts %r, %g, %h, %p or %%".into());
+            return Err("a text in which each % starts %r, %g, %h, %p or %%".into());
         }
     }
     path(text)

@@ -92,7 +92,7 @@ pub fn parse(words: &[OsString], variable: impl Fn(&str) -> Option<OsString>) ->
             own.ranks = Some(largest_in(&set, most).map_err(|cause| error!(Arg, "-{cause}"))?);
         }
     }
-    rankfile::apply(&mut settings, &mut own[0], &variable)?;
+    rankfile::apply(&mut settings, &mut own, &variable)?;
     let nodes = NodeList::map_ranks(&settings, &mut own, &variable)?;
     let programs = parser.sections.into_iter().zip(own).map(|(Section { argv, .. }, own)| Program {
         argv,
@@ -252,7 +252,10 @@ impl Parser {
             _ => vec![following],
         };
         let mut taken = 0;
-        for item in items {
+        for mut item in items {
+            if let ("output" | "map-by", Some(value)) = (name, item.first_mut()) {
+                *value = foreign::unqualified(value);
+            }
             let Some((row, values)) =
                 rows.iter().find_map(|row| Some((*row, row.values(item.iter().copied())?)))
             else {

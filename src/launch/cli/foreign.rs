@@ -6,6 +6,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 /// The options whose value is a list, each item of which counts by itself.
 pub const LISTS: [&str; 2] = ["output", "display"];
 
+/// A value of Open MPI's, without the qualifiers at its end that change nothing here.
+pub fn unqualified(value: &OsStr) -> &OsStr {
+    let patterns = ["*:oversubscribe", "*:raw", "*:copy", "*:nocopy"];
+    let shorter = patterns.iter().find_map(|pattern| captured(pattern, value.as_bytes()));
+    shorter.map_or(value, |rest| unqualified(OsStr::from_bytes(rest)))
+}
+
 /// A row of the table.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Row {
@@ -48,6 +55,19 @@ impl Row {
 
     /// The words of its text, with the values in their places.
     pub fn words(&self, values: &[&[u8]]) -> Vec<OsString> {
+        // `$;` repeats the text for each item of the last value, and `$:` is its first alternative.
+        let last = values.last().copied().unwrap_or_default();
+        if self.text.contains("$;") {
+            let items = last.split(|&byte| byte == b';').filter(|item| !item.is_empty());
+            return items.flat_map(|item| self.filled(&[item])).collect();
+        }
+        if self.text.contains("$:") {
+            return self.filled(&[last.split(|&byte| byte == b':').next().unwrap_or(last).trim_ascii()]);
+        }
+        self.filled(values)
+    }
+
+    fn filled(&self, values: &[&[u8]]) -> Vec<OsString> {
         let filled = |word: String| {
             let Some((before, rest)) = word.split_once('$') else { return word.into() };
             let value = values[usize::from(rest.starts_with('2'))];
@@ -70,8 +90,9 @@ fn captured<'a>(pattern: &str, word: &'a [u8]) -> Option<&'a [u8]> {
 
 /// The name that a mistyped one is likely to mean.
 pub fn nearest<'a>(given: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let distances = names.map(|name| (strsim::osa_distance(given, name), name));
-    distances.filter(|&(distance, name)| distance <= name.len() / 3).min().map(|(_, name)| name)
+    let distances =
+        names.map(|name| (strsim::osa_distance(given, name), name.get(..1) != given.get(..1), name));
+    distances.filter(|&(distance, _, name)| distance <= name.len().max(given.len()) / 3).min().map(|it| it.2)
 }
 
 /// The table, for the user.
@@ -93,7 +114,8 @@ pub fn help_on_launchers() -> String {
         format!("  {}\n      {treatment}\n", format!("{flags} {}", row.patterns).trim_end())
     };
     "Options of Open MPI's, MPICH's and Intel MPI's launchers, besides those that rmpirun shares with them.\n\
-     The first line that fits counts. * is any value, # a number, and $1 and $2 stand for the values.\n\n"
+     The first line that fits counts. * is any value, # a number, and $1 and $2 stand for the values.\n\
+     $; is each item of a list with semicolons, and $: the first of one with colons.\n\n"
         .to_owned()
         + &String::from_iter(rows().map(describe))
 }

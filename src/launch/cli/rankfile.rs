@@ -9,9 +9,13 @@ use crate::base::{Result, Settings, ensure, error};
 use crate::launch::plan::hosts::HostName;
 use crate::topo::RankCpus;
 
-/// Turns a job's rank file, if it has one, into its first program's hosts and its lists of CPUs.
-pub fn apply(job: &mut Settings, first: &mut Settings, env: Getenv<'_>) -> Result<()> {
+/// Turns a job's rank file, if it has one, into its first program's hosts and its lists of CPUs. It overrides any
+/// other mapping.
+pub fn apply(job: &mut Settings, programs: &mut [Settings], env: Getenv<'_>) -> Result<()> {
     let Some(path) = job.rankfile.as_ref().map(Path::new) else { return Ok(()) };
+    job.map_by = None;
+    programs.iter_mut().for_each(|own| own.ppn = None);
+    let (first, others) = programs.split_first_mut().expect("a job has a program");
     let (text, file) =
         (configfile::text(path, "rank file")?, path.display().to_string().replace(char::is_control, "?"));
     let (hosts, cpus): (Vec<_>, Vec<_>) =
@@ -23,6 +27,11 @@ pub fn apply(job: &mut Settings, first: &mut Settings, env: Getenv<'_>) -> Resul
         "{file} has no line for rank {}, and the job has {size} ranks",
         hosts.len()
     );
+    // As without a file, each of several programs has one rank unless it says otherwise.
+    first.ranks = first.ranks.or((!others.is_empty()).then_some(1));
+    for own in others {
+        (own.host, own.hostfile, own.ranks) = (None, None, own.ranks.or(Some(1)));
+    }
     (first.host, first.hostfile, job.rank_cpus) = (Some(hosts.join(",")), None, Some(cpus.join(";")));
     Ok(())
 }

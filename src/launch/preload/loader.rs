@@ -117,7 +117,9 @@ impl Loader {
 
 /// Makes up for what auditing changes in glibc.
 fn tune(program: &Linkage, environment: &mut Environment) {
-    // The last tunable wins, so the user's does.
+    // The last tunable wins, so the user's does. One that `rmpirun env` or an outer launcher has set is not the user's.
+    let usual = tunable(&Linkage::default());
+    remove(environment, "GLIBC_TUNABLES", |entry| entry == usual.as_bytes());
     prepend(environment, "GLIBC_TUNABLES", tunable(program));
     // Asked to clean up at exit, an audited glibc frees blocks that `malloc` never gave. The last option wins.
     let mut options = OsString::from("--run-libc-freeres=no");
@@ -140,9 +142,14 @@ pub fn serve_from_disk(prefix: &Path, environment: &mut Environment) {
 
 /// Says whether there was one.
 fn remove_auditor_on_disk(environment: &mut Environment) -> bool {
-    let Some(list) = environment.get_mut(OsStr::new("LD_AUDIT")) else { return false };
+    remove(environment, "LD_AUDIT", |path| path.ends_with(ON_DISK.as_bytes()))
+}
+
+/// Takes entries out of a variable that is a list with colons, and says whether there were any.
+fn remove(environment: &mut Environment, name: &str, is_ours: impl Fn(&[u8]) -> bool) -> bool {
+    let Some(list) = environment.get_mut(OsStr::new(name)) else { return false };
     let (ours, others): (Vec<_>, Vec<_>) =
-        list.as_bytes().split(|&byte| byte == b':').partition(|path| path.ends_with(ON_DISK.as_bytes()));
+        list.as_bytes().split(|&byte| byte == b':').partition(|entry| is_ours(entry));
     let had_one = !ours.is_empty();
     *list = OsString::from_vec(others.join(&b':'));
     had_one

@@ -104,6 +104,10 @@ static void errors(void) {
     CHECK_EQ(MPI_Send(text, 1, MPI_CHAR, 0, -7, MPI_COMM_SELF), MPI_ERR_TAG);
     OK(MPI_Error_string(MPI_ERR_TAG, text, &length));
     CHECK(strstr(text, "tag is -7"));
+#ifdef MPI_ERR_REVOKED
+    OK(MPI_Error_string(MPI_ERR_REVOKED, text, &length));
+    CHECK(strstr(text, "revoked"));
+#endif
     OK(MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN));
     CHECK_EQ(MPI_Barrier(NULL), MPI_ERR_COMM);
     CHECK_EQ(MPI_Send(text, 1, MPI_CHAR, MPI_ANY_SOURCE, 0, MPI_COMM_SELF), MPI_ERR_RANK);
@@ -132,6 +136,20 @@ static void extensions(void) {
 #endif
 }
 
+/* The standard forbids all but the last of these, and Open MPI takes them. */
+static void liberties(void) {
+    int both[2] = {rank + 1, rank + 1}, sum = rank + 1, size;
+    unsigned char byte = 100 + rank, greatest;
+    MPI_Comm near;
+    OK(MPI_Allgather(both + rank, 1, MPI_INT, both, 1, MPI_INT, WORLD));
+    OK(MPI_Allreduce(rank ? &sum : both, &sum, 1, MPI_INT, MPI_SUM, WORLD));
+    OK(MPI_Allreduce(&byte, &greatest, 1, MPI_BYTE, MPI_MAX, WORLD));
+    CHECK(both[0] == 1 && both[1] == 2 && sum == 3 && greatest == 101);
+    OK(MPI_Comm_split_type(WORLD, OMPI_COMM_TYPE_SOCKET, 0, MPI_INFO_NULL, &near));
+    OK(MPI_Comm_size(near, &size));
+    CHECK_EQ(size, 2);
+}
+
 /* It is also its own profiler. */
 static int barriers;
 int MPI_Barrier(MPI_Comm comm) { return barriers++, PMPI_Barrier(comm); }
@@ -143,7 +161,7 @@ int main(int argc, char **argv) {
     if (relative == MPI_COMM_NULL) {
         MPI_Comm_rank(WORLD, &rank);
         other = 1 - rank;
-        texts(), handles(), messages(), errors(), extensions();
+        texts(), handles(), messages(), errors(), extensions(), liberties();
         OK(MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, WORLD, &relative, MPI_ERRCODES_IGNORE));
     }
     int before = barriers;

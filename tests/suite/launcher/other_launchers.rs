@@ -55,6 +55,25 @@ fn a_rank_file_places_each_rank_or_its_bad_line_is_named() {
 }
 
 #[test]
+fn a_rank_file_overrides_other_mappings() {
+    let folder = scratch();
+    let lines =
+        ["a", "a", "b", "b"].iter().zip(0..).map(|(host, rank)| format!("rank {rank}={host} slot=0\n"));
+    fs::write(folder.path().join("ranks"), String::from_iter(lines)).unwrap();
+    fs::write(folder.path().join("shell"), "export NODE=$1; shift; exec sh -c \"$*\"").unwrap();
+    for options in ["--rankfile ranks --map-by node", "--map-by rankfile:file=ranks:oversubscribe -N 1"] {
+        let mut job = with(options, "echo $RMPI_RANK$NODE");
+        let outcome = job.env("RMPI_REMOTE_SHELL", "sh shell").current_dir(&folder).run();
+        outcome.succeeds().prints("0a").prints("1a").prints("2b").prints("3b");
+    }
+}
+
+#[test]
+fn open_mpis_list_of_variables_is_exported() {
+    with("-n 1 --mca mca_base_env_list A=1;B=2", "echo $A$B").run().succeeds().prints("12\n");
+}
+
+#[test]
 #[ignore = "needs two CPUs"]
 fn a_set_of_cores_confines_ranks_that_are_not_bound() {
     let outcome = with("-n 2 --use-hwthread-cpus --cpu-set 1", "nproc").env_remove("OMP_NUM_THREADS").run();

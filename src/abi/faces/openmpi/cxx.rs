@@ -41,7 +41,21 @@ fn symbol_near(function: *mut c_void, name: &CStr) -> *mut c_void {
 
 /// What the objects of a class point to, by the symbol of its table. The table opens with an offset and the type.
 fn vtable(function: *mut c_void, symbol: &CStr) -> UserPointer {
-    UserPointer(symbol_near(function, symbol).wrapping_byte_add(2 * size_of::<usize>()))
+    /// It is longer than that of any class.
+    static MISSING: [extern "C" fn() -> !; 256] = [missing_member; _];
+    let found = symbol_near(function, symbol);
+    let is_hidden = found.is_null();
+    UserPointer(if is_hidden {
+        MISSING.as_ptr() as _
+    } else {
+        found.wrapping_byte_add(2 * size_of::<usize>())
+    })
+}
+
+extern "C" fn missing_member() -> ! {
+    let why = "a C++ callback has called a virtual member of an MPI:: class, whose table the program does not \
+               export; link it with -rdynamic and without -fvisibility=hidden, or call MPI's C functions there";
+    crate::job::bootstrap::abort(MPI_ERR_UNSUPPORTED_OPERATION, why)
 }
 
 /// Makes the objects that a callback gets, from MPICH's handles.

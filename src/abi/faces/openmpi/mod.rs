@@ -64,10 +64,9 @@ pub struct Pointer(*const i32);
 impl Handle for Pointer {
     #[inline(always)]
     fn inner(self, _: &[i32]) -> i32 {
-        match self.0.addr() {
-            address if address & 1 != 0 => (address >> 1) as i32,
-            // The first page is never mapped, and no small number is a handle of MPICH's.
-            ..4096 => 0,
+        // One comparison sets aside odd values, and those in the first page. No small number is a handle of MPICH's.
+        match self.0.addr().rotate_right(1).cast_signed() {
+            halved @ ..2048 => halved as i32,
             // SAFETY: the type's invariant. Only this module and the program's calls make such a value.
             _ => unsafe { *self.0 },
         }

@@ -15,8 +15,18 @@ use crate::coll::forms::{Allgather, Alltoall, Barrier, Bcast, Gather, Scatter};
 use crate::coll::{Blocks, Role, SizeCheck};
 
 #[cold]
-pub(super) fn aliased() -> Error {
+fn aliased() -> Error {
     error!(Buffer, "sendbuf and recvbuf are the same memory; to work in place, pass MPI_IN_PLACE")
+}
+
+/// Fails unless one buffer that is given twice may stand for `MPI_IN_PLACE`.
+#[cold]
+fn take_as_in_place(comm: &Comm) -> Result<()> {
+    if comm.remote().is_none() && crate::abi::support::leniency::is_lenient() {
+        Ok(())
+    } else {
+        Err(aliased())
+    }
 }
 
 /// Refuses `MPI_IN_PLACE` between two groups.
@@ -26,27 +36,23 @@ pub(super) fn check_in_place(in_place: bool, comm: &Comm) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a buffer that starts where this rank's own block does.
+/// Whether a buffer is the same memory as this rank's own block.
 #[inline(always)]
-fn check_apart(mine: &Buffer<'_>, blocks: &Blocks<'_>, comm: &Comm) -> Result<()> {
-    if comm.remote().is_none() && !mine.is_empty() && mine.as_contiguous().is_some() {
+fn is_own_block(mine: &Buffer<'_>, blocks: &Blocks<'_>, comm: &Comm) -> bool {
+    comm.remote().is_none() && !mine.is_empty() && mine.as_contiguous().is_some() && {
         let own = blocks.get(comm.rank().index());
-        if own.as_contiguous() == mine.as_contiguous() && !own.is_empty() {
-            return Err(aliased());
-        }
+        own.as_contiguous() == mine.as_contiguous() && !own.is_empty()
     }
-    Ok(())
 }
 
 /// This rank's own buffer beside the blocks of all, unless it is in place.
 #[inline(always)]
 fn own(mine: &UniformBuffer, blocks: &Blocks<'_>, comm: &Comm) -> Result<Option<Buffer<'static>>> {
     check_in_place(mine.in_place(), comm)?;
-    let mine = mine.unless_in_place()?;
-    if let Some(mine) = &mine {
-        check_apart(mine, blocks, comm)?;
+    match mine.unless_in_place()? {
+        Some(mine) if is_own_block(&mine, blocks, comm) => take_as_in_place(comm).map(|()| None),
+        mine => Ok(mine),
     }
-    Ok(mine)
 }
 
 #[inline(always)]
@@ -119,8 +125,10 @@ pub fn alltoall<L: BlockLayout>(sendbuf: L, recvbuf: L, comm: &Comm) -> Result<A
     let ranks = comm.targets().size();
     let receive = recvbuf.blocks(ranks)?;
     let send = if sendbuf.in_place() { None } else { Some(sendbuf.blocks(ranks)?) };
-    if let (Some(send), None) = (&send, comm.remote()) {
-        check_apart(&send.get(comm.rank().index()), &receive, comm)?;
+    if let (Some(send), None) = (&send, comm.remote())
+        && is_own_block(&send.get(comm.rank().index()), &receive, comm)
+    {
+        return Err(aliased());
     }
     Ok(Alltoall { send, receive })
 }

@@ -1,7 +1,7 @@
 //! Collectives that reduce. As in [`super::collective`], each body returns a schedule.
 
 use super::layout::BufferAddress;
-use super::{aliased, check_in_place};
+use super::{check_in_place, take_as_in_place};
 use crate::abi::mpi::prelude::*;
 use crate::abi::support::array::CountArray;
 use crate::abi::support::envelope::RootRole;
@@ -52,7 +52,7 @@ impl RawReduction {
         if self.sendbuf.in_place() {
             Ok(None)
         } else if self.sendbuf.aliases(self.recvbuf) && count > 0 {
-            Err(aliased())
+            take_as_in_place(comm).map(|()| None)
         } else {
             self.sendbuf.buffer(count, datatype).map(Some)
         }

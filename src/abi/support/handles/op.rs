@@ -4,8 +4,9 @@ use std::sync::OnceLock;
 
 use super::datatype::{self, PinnedHandle};
 use super::table::HandleTable;
+use crate::abi::support::leniency::is_lenient;
 use crate::abi::support::prelude::*;
-use crate::datatype::{Op, Reducer, operation_constants};
+use crate::datatype::{Datatype, Named, Op, Reducer, operation_constants};
 
 /// An operation, for the length of a call.
 #[derive(Clone, Copy)]
@@ -73,10 +74,17 @@ impl ReduceOp {
             Self::Predefined(op @ (Op::Replace | Op::NoOp)) => {
                 Err(error!(Op, "{} is only for one-sided accumulation", op.name()))
             }
-            Self::Predefined(op) => Reducer::new(op, ty),
+            Self::Predefined(op) => Reducer::predefined(op, ty).map_or_else(|| unusual_reducer(op, ty), Ok),
             Self::User(user) => user.bind(ty, handle),
         }
     }
+}
+
+/// Open MPI takes `MPI_BYTE` for an unsigned number.
+#[cold]
+fn unusual_reducer(op: Op, ty: &Datatype) -> Result<Reducer> {
+    let is_number = ty.element_type() == Some(Named::Byte) && is_lenient();
+    Reducer::new(op, if is_number { Named::UnsignedChar.datatype() } else { ty })
 }
 
 impl UserOp {

@@ -13,6 +13,8 @@ use super::{ON_DISK, SEALS, exec, interfaces};
 
 /// The loader is passing the name as the program gave it, not a path that it is about to try.
 const LA_SER_ORIG: c_uint = 1;
+/// The path is in one of the system's folders, which come last.
+const LA_SER_DEFAULT: c_uint = 0x40;
 
 const ADVICE: &[u8] =
     b"rmpi: this program was built for Open MPI's OpenSHMEM, or for an Open MPI before 3.0, \
@@ -35,12 +37,17 @@ extern "C" fn la_version(offered: c_uint) -> c_uint {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn la_objsearch(name: *const u8, requester: &&Object, stage: c_uint) -> *const u8 {
     static mut ANSWER: Text<4096> = Text::new();
-    if stage != LA_SER_ORIG {
-        return name;
-    }
     let answer = &raw mut ANSWER;
     // SAFETY: the caller's promise. The loader holds its lock, and copies the answer before it asks again.
     let (asked, answer) = unsafe { (string(name), &mut *answer) };
+    // A bare `libmpi.so` is decided by the first file of that name in the loader's search, if there is one.
+    let asked = match (stage, interfaces::is_undecided(asked)) {
+        (LA_SER_ORIG, true) if file_name(asked).len() == asked.len() => return name,
+        (LA_SER_ORIG, _) => asked,
+        (_, true) if interfaces::exists(asked) => asked,
+        (LA_SER_DEFAULT, true) => file_name(asked),
+        _ => return name,
+    };
     answer.clear();
     let complaint = match interfaces::meant_by(asked) {
         None if is_refused(asked) => ADVICE,

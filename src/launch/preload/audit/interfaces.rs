@@ -42,6 +42,16 @@ pub fn meant_by(path: &[u8]) -> Option<Library<'static>> {
     table.answering(path).find(is_beside).or_else(|| table.answering(path).find(is_loaded)).or(Some(first))
 }
 
+/// Whether it is `libmpi.so`, and the process has no interface yet.
+pub fn is_undecided(path: &[u8]) -> bool {
+    FIRST.0.get().is_none() && table().answering(path).nth(1).is_some()
+}
+
+pub fn exists(path: &[u8]) -> bool {
+    let mut file = Text::<1024>::new();
+    file.push(path).and_then(|()| system::identify(&file)).is_some()
+}
+
 /// Whether the process may have this library, which `requester` asks for. If not, it says why.
 pub fn admits(library: &Library<'static>, requester: &Object) -> bool {
     if library.interface.is_empty() {
