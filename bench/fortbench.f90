@@ -10,6 +10,7 @@ program fortbench
   double precision :: times(trials)
   character(32) :: name
   integer :: rank, ranks, left, right, reps, trial, window, error
+  save
 
   call MPI_Init(error)
   call MPI_Comm_rank(world, rank, error)

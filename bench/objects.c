@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
 #define EACH for (int i = 0; i < n; i++)
@@ -95,6 +96,17 @@ static void cancel_sends(void) {
     wait_all();
 }
 
+/* A probe drops the cancelled half before the receiver hears of the cancels. */
+static void cancel_probed(void) {
+    if (!rank) EACH MPI_Issend(out + i, 1, MPI_LONG, 1, 1 + (i >= n / 2), WORLD, requests + i);
+    release_late(), be_late(), MPI_Barrier(WORLD);
+    if (!rank) for (int i = 0; i < n / 2; i++) MPI_Cancel(requests + i);
+    else usleep(n), MPI_Iprobe(0, 1, WORLD, ints, MPI_STATUS_IGNORE);
+    release_late(), be_late();
+    if (!rank) wait_all();
+    else for (int i = n / 2; i < n; i++) MPI_Recv(in, 1, MPI_LONG, 0, 2, WORLD, MPI_STATUS_IGNORE), expect(*in == i);
+}
+
 static void persistent(void) {
     EACH rank ? MPI_Recv_init(in + i, 1, MPI_LONG, 0, i, WORLD, requests + i)
               : MPI_Send_init(out + i, 1, MPI_LONG, 1, i, WORLD, requests + i);
@@ -103,14 +115,28 @@ static void persistent(void) {
 }
 
 #if MPI_VERSION >= 4
-static void partitioned(void) {
+static void start_partitioned(void) {
     EACH rank ? MPI_Precv_init(in + i, 1, 1, MPI_LONG, 0, i, WORLD, MPI_INFO_NULL, requests + i)
               : MPI_Psend_init(out + i, 1, 1, MPI_LONG, 1, i, WORLD, MPI_INFO_NULL, requests + i);
     MPI_Startall(n, requests);
     MPI_Barrier(WORLD);
+}
+
+static void partitioned(void) {
+    start_partitioned();
     if (!rank) EACH MPI_Pready(0, requests[i]);
     wait_all();
     EACH MPI_Request_free(requests + i);
+}
+
+/* In the cases named "singly", operations end one at a time while all others are under way. */
+static void partitioned_singly(void) {
+    start_partitioned();
+    EACH {
+        if (!rank) MPI_Pready(0, requests[i]);
+        MPI_Wait(requests + i, MPI_STATUS_IGNORE), MPI_Barrier(WORLD);
+        expect(!rank || in[i] == i), MPI_Request_free(requests + i);
+    }
 }
 
 static void partitions(void) {
@@ -133,6 +159,34 @@ static void iallreduces(void) {
     EACH MPI_Iallreduce(out + i, in + i, 1, MPI_LONG, MPI_SUM, WORLD, requests + i);
     release_late(), wait_all();
     expect(in[n - 1] == 2 * (n - 1));
+}
+
+/* Rank 0 waits for none before the end, so its operations go on unasked while it is in other calls. */
+static void ibarriers_unasked(void) {
+    enum { MOST = 400 };
+    MPI_Comm all[MOST];
+    int count = n < MOST ? n : MOST;
+    for (int i = 0; i < count; i++) MPI_Comm_dup(WORLD, all + i);
+    for (int i = 0; i < count; i++) {
+        MPI_Ibarrier(all[i], requests + i);
+        if (rank) MPI_Wait(requests + i, MPI_STATUS_IGNORE);
+    }
+    MPI_Barrier(WORLD), MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < count; i++) MPI_Comm_free(all + i);
+}
+
+static void ibarriers_singly(void) {
+    MPI_Comm *all = malloc(n * sizeof *all);
+    be_late();
+    EACH MPI_Comm_idup(WORLD, all + i, requests + i);
+    release_late(), wait_all();
+    if (!rank) EACH MPI_Ibarrier(all[i], requests + i);
+    EACH {
+        if (rank) MPI_Ibarrier(all[i], requests + i);
+        MPI_Wait(requests + i, MPI_STATUS_IGNORE), MPI_Barrier(WORLD);
+    }
+    EACH MPI_Comm_free(all + i);
+    free(all);
 }
 
 static void attributes(void) {
@@ -182,8 +236,9 @@ int main(int argc, char **argv) {
         CASE(receives), CASE(unexpected), CASE(probes), CASE(synchronous), CASE(buffered), CASE(waitany), CASE(testall),
         CASE(cancel_receives), CASE(cancel_sends), CASE(persistent), CASE(iallreduces), CASE(attributes),
         CASE(infos), CASE(datatypes), CASE(communicators), CASE(groups), CASE(blocks), CASE(attachments), CASE(rgets),
+        CASE(cancel_probed), CASE(ibarriers_unasked), CASE(ibarriers_singly),
 #if MPI_VERSION >= 4
-        CASE(partitioned), CASE(partitions), CASE(persistent_collectives),
+        CASE(partitioned), CASE(partitions), CASE(persistent_collectives), CASE(partitioned_singly),
 #endif
     };
     MPI_Init(&argc, &argv);

@@ -57,7 +57,10 @@ impl Team {
         {
             return block_on_stores(one_round);
         }
-        guard.run(schedule)
+        match schedule.run_at_once(&mut guard) {
+            Some(outcome) => outcome.inspect_err(|_| self.note_failure()),
+            None => guard.run(schedule),
+        }
     }
 
     /// Starts a collective, which progress then finishes.
@@ -76,7 +79,7 @@ impl Team {
 #[inline(always)]
 fn spawn<S: Schedule>(team: Arc<Team>, schedule: impl Borrow<S> + Send + 'static) -> Task<Result<()>> {
     let number = team.enqueue_call(schedule.borrow().signature(team.rank()));
-    let queue = team.queue_for(&number);
+    let queue = team.queue_for_latest();
     let operation = async move {
         let (mut guard, schedule) = (team.enter(number).await, schedule.borrow());
         if let Some(one_round) = schedule.run_in_one_round(&mut guard) {

@@ -2,7 +2,7 @@
 //!
 //! Rare algorithms are boxed, so that the future of a usual call is small.
 
-use super::algorithm::direct_listed::{Flow, Remainder};
+use super::algorithm::direct_listed::{Flow, Remainder, at_once};
 use super::algorithm::direct_scan::{Prefix, scan};
 use super::algorithm::linear::Neighbors;
 use super::algorithm::prelude::*;
@@ -32,13 +32,19 @@ pub(super) trait Algorithms {
     fn run_in_one_round<'g>(&'g self, _guard: &'g mut TeamGuard) -> Option<impl Running> {
         None::<std::future::Ready<_>>
     }
+
+    /// The same for a blocking call, if it can end within a moment.
+    #[inline(always)]
+    fn run_at_once(&self, _guard: &mut TeamGuard) -> Option<Result<()>> {
+        None
+    }
 }
 
-/// Declares each collective's arguments, and its general algorithm. After `or` stands its one-round form, and after
-/// `as` its [`CallSignature`].
+/// Declares each collective's arguments, and its general algorithm. After `or` stands its one-round form, after
+/// `first` what a blocking call tries, and after `as` its [`CallSignature`].
 macro_rules! schedules {
     (|$this:ident, $guard:ident, $me:ident| $($name:ident $(<$life:lifetime>)? { $($field:ident: $type:ty),* }
-        => $general:expr $(, or $short:expr)?; as $signature:expr;)*) => {$(
+        => $general:expr $(, or $short:expr)? $(=> first $quick:expr)?; as $signature:expr;)*) => {$(
         pub struct $name $(<$life>)? {
             $(pub $field: $type,)*
         }
@@ -59,6 +65,11 @@ macro_rules! schedules {
             fn run_in_one_round<'g>(&'g $this, $guard: &'g mut TeamGuard) -> Option<impl Running> {
                 $short
             })?
+
+            $(#[inline(always)]
+            fn run_at_once(&$this, $guard: &mut TeamGuard) -> Option<Result<()>> {
+                $quick
+            })?
         }
     )*};
 }
@@ -68,10 +79,12 @@ schedules! { |self, guard, me|
     Bcast<'a> { role: Role<Buffer<'a>, Buffer<'a>> } => bcast(guard, self), or one_round::bcast(guard, &self.role);
         as rooted(CallClass::Bcast, &self.role, me, |data| Some(data.len()), true);
     Gather<'a> { role: Role<Blocks<'a>, Buffer<'a>>, even: bool }
-        => gather(guard, self), or self.even.then(|| one_round::gather(guard, &self.role)).flatten();
+        => gather(guard, self), or self.even.then(|| one_round::gather(guard, &self.role)).flatten()
+        => first (!self.even).then(|| at_once::<true>(guard, &self.role, SizeCheck::Listed)).flatten();
         as rooted(CallClass::Gather, &self.role, me, Blocks::each, self.even);
     Scatter<'a> { role: Role<Blocks<'a>, Buffer<'a>>, check: SizeCheck }
-        => scatter(guard, self), or (self.check == SizeCheck::Exact).then(|| one_round::scatter(guard, &self.role)).flatten();
+        => scatter(guard, self), or (self.check == SizeCheck::Exact).then(|| one_round::scatter(guard, &self.role)).flatten()
+        => first (self.check != SizeCheck::Exact).then(|| at_once::<false>(guard, &self.role, self.check)).flatten();
         as rooted(CallClass::Scatter, &self.role, me, Blocks::each, self.check == SizeCheck::Exact);
     Allgather<'a> { mine: Option<Buffer<'a>>, blocks: Blocks<'a> }
         => allgather(guard, self), or one_round::allgather(guard, self.mine.as_ref(), &self.blocks);

@@ -5,6 +5,7 @@
 
 use std::sync::LazyLock;
 
+use super::blocks::Blocks;
 use super::group::LeafOrder;
 use super::hierarchy::Subgroup;
 use crate::base::Rank;
@@ -39,6 +40,13 @@ impl CallParams {
     #[inline(always)]
     pub fn new(collective: Collective, bytes: usize) -> Self {
         Self { collective, root: Rank(0), bytes, order: LeafOrder::Locality, indivisible: 0, counts: 0 }
+    }
+
+    /// The same for a block from each of so many ranks, which count by their mean.
+    #[inline(always)]
+    pub fn of_blocks(collective: Collective, blocks: &Blocks<'_>, ranks: usize) -> Self {
+        let mean = blocks.each().unwrap_or_else(|| blocks.total().div_ceil(ranks));
+        Self { counts: blocks.counts(), ..Self::new(collective, mean) }
     }
 
     #[inline(always)]

@@ -356,6 +356,15 @@ impl File {
             two_phase::run(&mut guard, transfer).await
         }
     }
+
+    /// The same, which progress drives.
+    pub fn start_collective(
+        &self,
+        access: Access<'_>,
+        start: StartAt,
+    ) -> crate::runtime::Task<Result<usize>> {
+        crate::runtime::Task::spawn_on(self.collective(access, start), self.team.queue_for_latest())
+    }
 }
 
 /// Moves the shared pointer past the etypes of all ranks, and returns the first of this rank's.

@@ -106,8 +106,10 @@ pub struct UnexpectedMessages {
     pub queue: UnexpectedQueue,
     /// The number of all, where any thread can read it. Only the lane's holder writes.
     count: &'static AtomicUsize,
-    /// Those in the queue that wait for a CTS, as they were when a cancel last came for one that was not among them.
+    /// Those in the queue that wait for a CTS, as they were when a cancel last came, and some that have gone.
     by_token: FxHashMap<(Rx, Token), Id>,
+    /// How many have come since.
+    unindexed: usize,
 }
 
 impl UnexpectedMessages {
@@ -117,6 +119,7 @@ impl UnexpectedMessages {
             queue: UnexpectedQueue::default(),
             count,
             by_token: FxHashMap::default(),
+            unindexed: 0,
         }
     }
 
@@ -124,6 +127,7 @@ impl UnexpectedMessages {
     pub fn add(&mut self, envelope: Envelope, rx: Rx, rts: Rts, key: Option<RemoteKey>) -> Id {
         let id = self.all.insert_with(|| UnexpectedMessage::new(envelope, rx, rts, key));
         self.queue.push(envelope, id);
+        self.unindexed += 1;
         self.count.store(self.count.load(Relaxed) + 1, Relaxed);
         event(Counter::Unexpected, || [envelope.source.0.into(), envelope.tag.into(), rts.len as i64]);
         id
@@ -154,16 +158,14 @@ impl UnexpectedMessages {
 
     /// The one in the queue whose sender has taken a token back.
     pub fn find_cancelled(&mut self, rx: Rx, token: Token) -> Option<Id> {
-        /// A send is often cancelled soon after it has started.
-        const NEWEST: usize = 64;
-        let known = self.by_token.remove(&(rx, token)).filter(|&id| self.queue.contains(id));
-        let is_it = |&id: &Id| (self.all[id].rx, self.all[id].rts.token) == (rx, token);
-        let found = known.into_iter().chain(self.queue.newest_first().take(NEWEST)).find(is_it);
-        found.or_else(|| {
-            let waiting = self.unmatched().filter(|(_, it)| it.rts.awaits_cts());
-            self.by_token = waiting.map(|(id, it)| ((it.rx, it.rts.token), id)).collect();
-            self.by_token.remove(&(rx, token))
-        })
+        if self.by_token.len() > 2 * self.queue.len() + FEW {
+            (self.by_token, self.unindexed) = (FxHashMap::default(), usize::MAX);
+        }
+        let name = |id: Id| (self.all[id].rx, self.all[id].rts.token);
+        let mut new = Vec::from_iter(self.queue.newest_first().take(std::mem::take(&mut self.unindexed)));
+        new.retain(|&id| self.all[id].rts.awaits_cts());
+        self.by_token.extend(new.into_iter().rev().map(|id| (name(id), id)));
+        self.by_token.remove(&(rx, token)).filter(|&id| self.queue.contains(id) && name(id) == (rx, token))
     }
 
     /// Those among them whose senders wait only for lack of credit.

@@ -20,7 +20,7 @@ pub use peers::{LocalPeer, OtherJob, ProcessName};
 pub use polling::{ShortCall, note_read, poll, poll_amid_work, poll_for, tick};
 pub use task::{Task, TaskQueue, has_tasks, until, when};
 pub use wait::{
-    Progress, block_on, block_on_stores, progress, set_progress, wait, wait_for, wait_for_memory,
-    wait_for_store, wait_on_lane, when_stored,
+    Progress, block_on, block_on_stores, look_briefly, progress, set_progress, wait, wait_for,
+    wait_for_memory, wait_for_store, wait_on_lane, when_stored,
 };
 pub use wait_state::{Awaited, ExternalWork, awaiting};

@@ -1,4 +1,7 @@
-//! Schedules that go on in the background: futures that every round of progress polls.
+//! Schedules that go on in the background: futures that progress polls.
+//!
+//! A round polls all that are *active*. Where those are many, they become *dormant*: a round polls a few of them, and all
+//! only before a sleep. Whoever asks whether one is done makes it active again. So no round grows with their number.
 //!
 //! Futures here are polled again and again, so none keeps a waker. Waking one means "something moved, do not sleep
 //! yet". Another rank that makes a future ready must wake this one's process, with `Engine::wakeup`.
@@ -10,51 +13,121 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
 use super::twin::Twin;
 use crate::base::lock::Lock;
 
 type BoxedFuture = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-/// The schedules under way, oldest first.
+/// Once more than so many schedules are active, they become dormant.
+const MOST_ACTIVE: usize = 128;
+/// A round polls so many dormant ones.
+const DORMANT_A_ROUND: usize = 8;
+
+/// Names a schedule while it is under way: the address of its output, or of its queue.
+type Key = usize;
+
+struct Schedules {
+    /// Oldest first.
+    active: Vec<(Key, BoxedFuture)>,
+    dormant: IndexMap<Key, BoxedFuture, FxBuildHasher>,
+    /// The index of the dormant one whose turn is next.
+    turn: usize,
+}
+
 // SAFETY: the engine is entered by two threads only once they are allowed.
-static WAITING: Lock<Vec<BoxedFuture>> = unsafe { Lock::new(Vec::new()) };
-/// Their number.
+static SCHEDULES: Lock<Schedules> = unsafe {
+    Lock::new(Schedules { active: Vec::new(), dormant: IndexMap::with_hasher(FxBuildHasher), turn: 0 })
+};
+/// The number of all, and of those that are dormant.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+static DORMANT: AtomicUsize = AtomicUsize::new(0);
 
-#[inline(always)]
-pub fn has_tasks() -> bool {
-    count() > 0
-}
+impl Schedules {
+    fn publish_counts(&self) {
+        COUNT.store(self.active.len() + self.dormant.len(), Relaxed);
+        DORMANT.store(self.dormant.len(), Relaxed);
+    }
 
-#[inline(always)]
-pub(super) fn count() -> usize {
-    COUNT.load(Relaxed)
-}
-
-#[inline(never)]
-fn start(mut schedule: BoxedFuture) {
-    if with_waker(&mut false, |context| schedule.as_mut().poll(context)).is_pending() {
-        let mut waiting = WAITING.lock();
-        waiting.push(schedule);
-        COUNT.store(waiting.len(), Relaxed);
+    /// Takes so many dormant ones, in their turn.
+    #[cold]
+    fn take_dormant(&mut self, most: usize) -> Vec<(Key, BoxedFuture)> {
+        let len = self.dormant.len();
+        if most >= len {
+            return self.dormant.drain(..).collect();
+        }
+        // The last ones take their places, and they come back at the end.
+        let start = if self.turn + most > len { 0 } else { self.turn };
+        self.turn = start + most;
+        (start..self.turn).rev().filter_map(|index| self.dormant.swap_remove_index(index)).collect()
     }
 }
 
-/// Polls each schedule once, and says whether any moved.
+#[inline(always)]
+pub fn has_tasks() -> bool {
+    COUNT.load(Relaxed) > 0
+}
+
+#[inline(always)]
+pub(super) fn active_count() -> usize {
+    COUNT.load(Relaxed).saturating_sub(DORMANT.load(Relaxed))
+}
+
 #[inline(never)]
-pub(super) fn poll_all() -> bool {
+fn start(key: Key, mut schedule: BoxedFuture) {
+    if with_waker(&mut false, |context| schedule.as_mut().poll(context)).is_pending() {
+        let mut schedules = SCHEDULES.lock();
+        schedules.active.push((key, schedule));
+        schedules.publish_counts();
+    }
+}
+
+#[cold]
+fn activate(key: Key) {
+    let mut schedules = SCHEDULES.lock();
+    let found = schedules.dormant.swap_remove_entry(&key);
+    schedules.active.extend(found);
+    schedules.publish_counts();
+}
+
+/// Polls each of some schedules, and keeps those that go on. Says whether any moved.
+#[inline(always)]
+fn poll_each(schedules: &mut Vec<(Key, BoxedFuture)>) -> bool {
+    let (before, mut moved) = (schedules.len(), false);
+    with_waker(&mut moved, |context| schedules.retain_mut(|(_, it)| it.as_mut().poll(context).is_pending()));
+    moved || schedules.len() < before
+}
+
+/// Polls the active schedules, and a few or `all` of the dormant ones. Says whether any moved.
+#[inline(never)]
+pub(super) fn poll(all: bool) -> bool {
     // They run outside the lock, since they call the user's reductions, which may call MPI.
-    let mut waiting = WAITING.lock();
-    COUNT.store(0, Relaxed);
-    let mut taken = std::mem::take(&mut *waiting);
-    drop(waiting);
-    let (before, mut moved) = (taken.len(), false);
-    with_waker(&mut moved, |context| taken.retain_mut(|task| task.as_mut().poll(context).is_pending()));
-    moved |= taken.len() < before;
-    let mut waiting = WAITING.lock();
-    taken.append(&mut waiting);
-    COUNT.store(taken.len(), Relaxed);
-    *waiting = taken;
+    let mut schedules = SCHEDULES.lock();
+    let mut taken = std::mem::take(&mut schedules.active);
+    schedules.publish_counts();
+    drop(schedules);
+    let moved = poll_each(&mut taken);
+    let mut schedules = SCHEDULES.lock();
+    taken.append(&mut schedules.active);
+    schedules.active = taken;
+    schedules.publish_counts();
+    let is_few = schedules.dormant.is_empty() && schedules.active.len() <= MOST_ACTIVE;
+    drop(schedules);
+    if is_few { moved } else { poll_dormant(all) | moved }
+}
+
+#[cold]
+fn poll_dormant(all: bool) -> bool {
+    let mut taken = SCHEDULES.lock().take_dormant(if all { usize::MAX } else { DORMANT_A_ROUND });
+    let moved = poll_each(&mut taken);
+    let mut schedules = SCHEDULES.lock();
+    if schedules.active.len() > MOST_ACTIVE {
+        taken.append(&mut schedules.active);
+    }
+    schedules.dormant.extend(taken);
+    schedules.publish_counts();
     moved
 }
 
@@ -64,6 +137,13 @@ pub struct Task<T>(Twin<TaskOutput<T>>);
 struct TaskOutput<T> {
     done: AtomicBool,
     value: Lock<Option<T>>,
+    queue: Option<Key>,
+}
+
+impl<T> TaskOutput<T> {
+    fn key(&self) -> Key {
+        self.queue.unwrap_or(std::ptr::from_ref(self).addr())
+    }
 }
 
 impl<T: Send + 'static> Task<T> {
@@ -79,12 +159,14 @@ impl<T: Send + 'static> Task<T> {
         schedule: impl Future<Output = T> + Send + 'static,
         queue: Option<Arc<TaskQueue>>,
     ) -> Self {
+        let key = queue.as_ref().map(|queue| Arc::as_ptr(queue).addr());
         // SAFETY: the engine is entered by two threads only once they are allowed.
-        let [task, output] = unsafe { Twin::pair(TaskOutput { done: false.into(), value: Lock::new(None) }) };
+        let [task, output] =
+            unsafe { Twin::pair(TaskOutput { done: false.into(), value: Lock::new(None), queue: key }) };
         let schedule = Box::pin(Reporting { schedule, output });
         match queue {
             Some(queue) => queue.add(schedule),
-            None => start(schedule),
+            None => start(task.key(), schedule),
         }
         Self(task)
     }
@@ -112,14 +194,17 @@ impl TaskQueue {
             none => *none = Some(VecDeque::new()),
         }
         drop(waiting);
-        start(Box::pin(std::future::poll_fn(move |context| {
-            while schedule.as_mut().poll(context).is_ready() {
-                context.waker().wake_by_ref();
-                let Some(next) = self.take_next() else { return Poll::Ready(()) };
-                schedule = next;
-            }
-            Poll::Pending
-        })));
+        start(
+            Arc::as_ptr(&self).addr(),
+            Box::pin(std::future::poll_fn(move |context| {
+                while schedule.as_mut().poll(context).is_ready() {
+                    context.waker().wake_by_ref();
+                    let Some(next) = self.take_next() else { return Poll::Ready(()) };
+                    schedule = next;
+                }
+                Poll::Pending
+            })),
+        );
     }
 
     fn take_next(&self) -> Option<BoxedFuture> {
@@ -158,7 +243,11 @@ impl<T> Task<T> {
     /// Whether it has finished. It makes no progress.
     #[inline]
     pub fn is_done(&self) -> bool {
-        self.0.done.load(Acquire)
+        let is_done = self.0.done.load(Acquire);
+        if !is_done && DORMANT.load(Relaxed) > 0 {
+            activate(self.0.key());
+        }
+        is_done
     }
 
     /// Its output, once.

@@ -86,10 +86,10 @@ fn advance(progress: &(impl Progress + ?Sized), lanes: u32, backoff: Option<&Bac
     moved |= run_hooks(Event::Poll { is_spinning: backoff.is_some() && !thorough });
     if has_tasks() {
         // Polling many tasks for each few packets would take the square of their number.
-        if moved && task::count() > TASKS_AN_INTAKE {
+        if moved && task::active_count() > TASKS_AN_INTAKE {
             take_in_more(&|| progress.advance_lanes(lanes, false));
         }
-        moved |= task::poll_all();
+        moved |= task::poll(backoff.is_some_and(Backoff::will_sleep));
     }
     if moved && threaded() {
         // It may have completed what another thread sleeps for.
@@ -100,7 +100,7 @@ fn advance(progress: &(impl Progress + ?Sized), lanes: u32, backoff: Option<&Bac
 
 #[cold]
 fn take_in_more(advance_lanes: &dyn Fn() -> bool) {
-    (0..task::count() / TASKS_AN_INTAKE).for_each(|_| _ = advance_lanes());
+    (0..task::active_count() / TASKS_AN_INTAKE).for_each(|_| _ = advance_lanes());
 }
 
 /// The state of one wait.
@@ -210,21 +210,33 @@ fn may_poll_bare() -> bool {
     !(engine().is_crowded() || has_hooks(Point::Poll) || has_tasks() || activity::is_on())
 }
 
-/// [`task::when`] for what another rank stores in shared memory. In a blocking call it starts as [`wait_for_store`] does.
+/// Looks for what another rank stores in shared memory, for as long as [`wait_for_store`] would without progress, or
+/// only once.
 #[inline(always)]
-pub fn when_stored<T>(mut is_blocking: bool, mut look: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+pub fn look_briefly<T>(may_spin: bool, mut look: impl FnMut() -> Option<T>) -> Option<T> {
     let mut polls = 0;
+    loop {
+        let found = look();
+        if found.is_some() || polls == BARE_POLLS || polls == 0 && !(may_spin && may_poll_bare()) {
+            return found;
+        }
+        polls += 1;
+        std::hint::spin_loop();
+    }
+}
+
+/// [`task::when`] for the same. In a blocking call it starts with [`look_briefly`].
+#[inline(always)]
+#[expect(clippy::redundant_closure, reason = "a reference to it would not be inlined")]
+pub fn when_stored<T>(mut is_blocking: bool, mut look: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
     task::when(
         #[inline(always)]
-        move || loop {
-            let found = look();
-            is_blocking =
-                is_blocking && found.is_none() && polls < BARE_POLLS && (polls > 0 || may_poll_bare());
-            if !is_blocking {
-                return found;
-            }
-            polls += 1;
-            std::hint::spin_loop();
+        move || {
+            look_briefly(
+                std::mem::take(&mut is_blocking),
+                #[inline(always)]
+                || look(),
+            )
         },
     )
 }

@@ -14,7 +14,7 @@ use crate::base::copy::{LINE, prefetch};
 use crate::base::counters::count_each;
 use crate::coll::team::traversal::FlatLevel;
 use crate::job::tuning::RADIXES;
-use crate::runtime::{when, when_stored};
+use crate::runtime::{issue_deferred, look_briefly, when, when_stored};
 
 const WORD: usize = size_of::<u32>();
 const PREFETCHED: usize = 4 * LINE;
@@ -33,6 +33,29 @@ pub enum Flow<'a> {
         send: &'a Blocks<'a>,
         receive: &'a Blocks<'a>,
     },
+}
+
+impl Flow<'_> {
+    #[inline(always)]
+    fn params(self, me: Rank) -> CallParams {
+        let (collective, root) = match self {
+            Self::ToRoot(root, _) => (Collective::Gather, root),
+            Self::AtRootOfGather(_) => (Collective::Gather, me),
+            Self::FromRoot(root, _) => (Collective::Scatter, root),
+            Self::AtRootOfScatter(_) => (Collective::Scatter, me),
+            Self::All { .. } => (Collective::Alltoall, Rank(0)),
+        };
+        // The digest tells it from a call with even blocks that are empty.
+        CallParams { counts: u32::MAX, ..CallParams::new(collective, 0).rooted(root) }
+    }
+
+    /// The cells of a post, and the bytes from which a block is left out of one.
+    #[inline(always)]
+    fn cells(self, FlatLevel { exchange, level, choice, .. }: &FlatLevel<'_>) -> (usize, usize) {
+        let has_one_reader = matches!(self, Self::ToRoot(..) | Self::AtRootOfGather(_));
+        let cells = if has_one_reader { 1 } else { level.subgroup.members.len() - 1 };
+        (cells, if cells == 1 { choice.fragment } else { exchange.cell(choice.fragment) } - WORD)
+    }
 }
 
 /// The blocks that have yet to go as messages.
@@ -74,15 +97,7 @@ pub async fn post_short(
     check: SizeCheck,
     left: &mut Remainder,
 ) -> Result<()> {
-    let (collective, root) = match flow {
-        Flow::ToRoot(root, _) => (Collective::Gather, root),
-        Flow::AtRootOfGather(_) => (Collective::Gather, guard.team().rank()),
-        Flow::FromRoot(root, _) => (Collective::Scatter, root),
-        Flow::AtRootOfScatter(_) => (Collective::Scatter, guard.team().rank()),
-        Flow::All { .. } => (Collective::Alltoall, Rank(0)),
-    };
-    // The digest tells it from a call with even blocks that are empty.
-    let params = CallParams { counts: u32::MAX, ..CallParams::new(collective, 0).rooted(root) };
+    let params = flow.params(guard.team().rank());
     let (mut round, is_blocking) = (Round { flow, check, left, next: None }, guard.is_blocking);
     let Some((flat, _)) = guard.flat_level(params, |_| Some(0)) else {
         return Box::pin(in_traversal(guard, params, round)).await;
@@ -92,6 +107,62 @@ pub async fn post_short(
     ending.has_succeeded = true;
     count_each([Counter::FlatCollectives, Counter::OneRound]);
     Ok(())
+}
+
+/// A blocking gatherv or scatterv of short blocks, if it can end within a moment. That spares it the futures of
+/// `linear::with_root`. Otherwise it has at most read posts, which that reads again.
+#[inline(never)]
+pub fn at_once<const GATHERS: bool>(
+    guard: &mut TeamGuard<'_>,
+    role: &Role<Blocks<'_>, Buffer<'_>>,
+    check: SizeCheck,
+) -> Option<Result<()>> {
+    issue_deferred();
+    match role {
+        Role::Member(root, mine) => {
+            let flow = if GATHERS { Flow::ToRoot(*root, mine) } else { Flow::FromRoot(*root, mine) };
+            round_at_once(guard, flow, mine.len(), check, || Ok(()))
+        }
+        Role::Root(blocks @ Blocks::Listed(listed), mine) => {
+            let flow = if GATHERS { Flow::AtRootOfGather(blocks) } else { Flow::AtRootOfScatter(blocks) };
+            let (longest, block) =
+                (listed.iter().map(Buffer::len).max()?, listed.get(guard.team().rank().index())?);
+            let own = |mine| if GATHERS { check.deliver(block, mine) } else { check.deliver(mine, block) };
+            round_at_once(guard, flow, longest, check, || mine.as_ref().map_or(Ok(()), own))
+        }
+        _ => None,
+    }
+}
+
+#[inline(always)]
+fn round_at_once(
+    guard: &mut TeamGuard<'_>,
+    flow: Flow<'_>,
+    longest: usize,
+    check: SizeCheck,
+    deliver_own: impl FnOnce() -> Result<()>,
+) -> Option<Result<()>> {
+    const SHORT: usize = 2 << 10;
+    let (mut left, params) = (Remainder::ALL, flow.params(guard.team().rank()));
+    let mut round = Round { flow, check, left: &mut left, next: None };
+    let (flat, outcome) = guard.flat_level(
+        params,
+        #[inline(always)]
+        |flat| {
+            (longest < flow.cells(flat).1.min(SHORT)).then_some(())?;
+            deliver_own().ok()?;
+            look_briefly(
+                true,
+                #[inline(always)]
+                || round.advance(flat),
+            )
+            .filter(|it| it.is_err() || round.left.is_empty())
+        },
+    )?;
+    drop(Ending { flat, has_succeeded: outcome.is_ok() });
+    guard.across();
+    count_each([Counter::FlatCollectives, Counter::OneRound]);
+    Some(outcome.and(left.outcome))
 }
 
 /// Ends an operation that is no traversal, also if its future is dropped.
@@ -141,9 +212,9 @@ impl Round<'_> {
     fn advance(&mut self, flat: &mut FlatLevel<'_>) -> Option<Result<()>> {
         let (me, members) = (flat.exchange.me(), &flat.level.subgroup.members[..]);
         let has_one_reader = matches!(self.flow, Flow::ToRoot(..) | Flow::AtRootOfGather(_));
-        let cells = if has_one_reader { 1 } else { members.len() - 1 };
+        let (cells, shortest) = self.flow.cells(flat);
         if self.next.is_none() {
-            self.post(flat, cells)?;
+            self.post(flat, cells, shortest)?;
         }
         for (member, &from) in members.iter().enumerate().skip(self.next.unwrap_or(0)) {
             let block = match self.flow {
@@ -165,12 +236,11 @@ impl Round<'_> {
     #[inline(always)]
     fn post(
         &mut self,
-        FlatLevel { exchange, level, header, choice }: &mut FlatLevel<'_>,
+        FlatLevel { exchange, level, header, .. }: &mut FlatLevel<'_>,
         cells: usize,
+        shortest: usize,
     ) -> Option<()> {
         let (me, members, flow) = (exchange.me(), &level.subgroup.members[..], self.flow);
-        let cell = if cells == 1 { choice.fragment } else { exchange.cell(choice.fragment) };
-        let shortest = cell - WORD;
         (self.left.shortest, self.left.senders, self.left.has_any) =
             (shortest, Some(Default::default()), false);
         let outgoing = |cell: usize| match flow {

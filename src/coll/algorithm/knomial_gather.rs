@@ -28,8 +28,7 @@ pub async fn allgather(
     if size == 1 {
         return own;
     }
-    let mean = blocks.each().unwrap_or_else(|| total.div_ceil(size));
-    let params = CallParams { counts: blocks.counts(), ..CallParams::new(Collective::Allgather, mean) };
+    let params = CallParams::of_blocks(Collective::Allgather, blocks, size);
     if let Err(error) = own {
         return Box::pin(guard.fail_step(params, error)).await;
     }

@@ -1,4 +1,4 @@
-//! Collectives of even blocks in one round on a board: members post once, and read the posts that they need.
+//! Collectives whose sizes all ranks know, in one round on a board: members post once, and read the posts that they need.
 //!
 //! - **Source:** the flat algorithms on shared memory, with a slot for each member.
 //! - **Chosen** whenever the restrictions allow. Most calls of most programs are such, and for them the general
@@ -23,6 +23,9 @@ use crate::runtime::engine;
 const KEPT_POLLS: u32 = 64;
 /// Keeping the CPU saves one context switch in a round. With more ranks on a CPU, the test costs more than that.
 const FEW_RANKS_A_CPU: usize = 8;
+
+/// The most bytes of all blocks of an allgatherv. Beyond that, the general algorithm costs no more.
+pub const MOST_LISTED: usize = 8 << 10;
 
 // The values of `OneRound`'s parameter. Each collective gets a copy of the code, with no test of its kind.
 const BARRIER: usize = Collective::Barrier as usize;
@@ -70,8 +73,24 @@ pub fn allgather<'a>(
     mine: Option<&'a Buffer>,
     blocks: &'a Blocks,
 ) -> Option<OneRound<'a, ALLGATHER>> {
-    let Blocks::Even { all, each } = blocks else { return None };
+    let Blocks::Even { all, each } = blocks else { return allgatherv(guard, mine, blocks) };
     OneRound::start(guard, CallParams::new(Collective::Allgather, *each), mine, all, None)
+}
+
+#[inline(always)]
+fn allgatherv<'a>(
+    guard: &'a mut TeamGuard,
+    mine: Option<&'a Buffer>,
+    blocks: &'a Blocks,
+) -> Option<OneRound<'a, ALLGATHER>> {
+    let (Blocks::Listed(listed), team, total) = (blocks, guard.team(), blocks.total()) else { return None };
+    let own = listed.get(team.rank().index()).filter(|_| total <= MOST_LISTED)?;
+    let send = mine.unwrap_or(own);
+    let is_usual = send.len() == own.len() && listed.iter().all(|block| block.as_contiguous().is_some());
+    let (send, receive, each) = (send.as_contiguous().filter(|_| is_usual)?, own.as_contiguous()?, own.len());
+    let params = CallParams::of_blocks(Collective::Allgather, blocks, team.size());
+    let (flat, len) = guard.flat_level(params, |flat| (total <= flat.choice.fragment).then_some(each))?;
+    Some(OneRound { listed, ..OneRound::new(team, flat, [send, receive], [each, len], params.root) })
 }
 
 #[inline(always)]
@@ -158,6 +177,8 @@ pub struct OneRound<'a, const KIND: usize> {
     each: usize,
     /// The bytes of a post: `each`, or if it has cells so many for each other member.
     len: usize,
+    /// For an allgatherv, each rank's contiguous block. `each` is then the size of this rank's.
+    listed: &'a [Buffer<'a>],
     root: Rank,
     reducer: Option<&'a Reducer>,
     prefix: Prefix,
@@ -204,13 +225,37 @@ impl<'a, const KIND: usize> OneRound<'a, KIND> {
                 _ => Some(if Self::HAS_CELLS { (level.subgroup.members.len() - 1) * each } else { each }),
             },
         )?;
+        Some(Self { reducer, ..Self::new(team, flat, [send, receive], [each, len], root) })
+    }
+
+    #[inline(always)]
+    fn new(
+        team: &'a Team,
+        flat: FlatLevel<'a>,
+        [send, receive]: [*mut u8; 2],
+        [each, len]: [usize; 2],
+        root: Rank,
+    ) -> Self {
         let (prefix, polls) = (Prefix::Inclusive, KEPT_POLLS);
-        Some(Self { team, flat, send, receive, each, len, root, reducer, prefix, next: None, polls })
+        Self {
+            team,
+            flat,
+            send,
+            receive,
+            each,
+            len,
+            listed: &[],
+            root,
+            reducer: None,
+            prefix,
+            next: None,
+            polls,
+        }
     }
 
     #[inline(always)]
     fn advance(&mut self) -> Poll<Result<()>> {
-        let Self { send, receive, each, len, root, ref mut flat, .. } = *self;
+        let Self { send, receive, each, len, listed, root, ref mut flat, .. } = *self;
         let (me, members) = (flat.exchange.me(), &flat.level.subgroup.members[..]);
         let reducer = self.reducer.filter(|_| matches!(KIND, ALLREDUCE | REDUCE | SCAN));
         let is_root = |member: usize| members[member] == root;
@@ -219,7 +264,12 @@ impl<'a, const KIND: usize> OneRound<'a, KIND> {
         // Both give `each` bytes, since the members are ranks of the team.
         let block = |all: *mut u8, member: usize| all.wrapping_add(members[member].index() * each);
         let source = |member| if Self::HAS_CELLS { block(send, member) } else { send };
-        let target = |member| if Self::GATHERS { block(receive, member) } else { receive };
+        let listed = |member: usize| listed.get(members[member].index()).filter(|_| KIND == ALLGATHER);
+        let target = |member| match listed(member) {
+            Some(block) => block.as_contiguous().expect("its blocks are contiguous"),
+            None if Self::GATHERS => block(receive, member),
+            None => receive,
+        };
         if self.next.is_none() && posts(me) {
             // Nobody reads the last post of a scan, but a member that has posted is woken only once all have.
             let is_empty = KIND == BARRIER || KIND == SCAN && me + 1 == members.len();
@@ -258,6 +308,7 @@ impl<'a, const KIND: usize> OneRound<'a, KIND> {
             if member == me || !posts(member) {
                 continue;
             }
+            let (each, len) = listed(member).map_or((each, len), |block| (block.len(), block.len()));
             let Some(post) = board(flat.exchange).try_read(member, len) else {
                 self.next = Some(member);
                 return Poll::Pending;

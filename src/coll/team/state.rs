@@ -351,8 +351,8 @@ impl Team {
 
     /// The queue for the task of the operation that has just been numbered, unless that may run now.
     #[inline(always)]
-    pub fn queue_for(&self, number: &SequenceNumber) -> Option<Arc<TaskQueue>> {
-        (self.serving.load(Acquire) != number.number)
+    pub fn queue_for_latest(&self) -> Option<Arc<TaskQueue>> {
+        (self.serving.load(Acquire) + 1 != self.issued.load(Relaxed))
             .then(|| Arc::clone(self.queue.get_or_init(Arc::default)))
     }
 

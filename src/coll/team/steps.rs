@@ -83,25 +83,25 @@ impl<'a> TeamGuard<'a> {
         Err(error)
     }
 
-    /// Starts the same step as one round, if the team is one subgroup with a board and `len` gives the
-    /// bytes of its posts. Otherwise nothing has happened.
+    /// Starts the same step as one round, if the team is one subgroup with a board and `accept` gives a
+    /// value. Otherwise nothing has happened.
     #[inline(always)]
-    pub(in crate::coll) fn flat_level(
+    pub(in crate::coll) fn flat_level<T>(
         &mut self,
         params: CallParams,
-        len: impl FnOnce(&FlatLevel<'_>) -> Option<usize>,
-    ) -> Option<(FlatLevel<'_>, usize)> {
+        accept: impl FnOnce(&mut FlatLevel<'_>) -> Option<T>,
+    ) -> Option<(FlatLevel<'_>, T)> {
         let team = Some(self.team()).filter(|team| team.remote().is_none())?;
-        let flat = self.paths.flat_level(
+        let mut flat = self.paths.flat_level(
             params,
             self.digest,
             #[inline(always)]
             || tuned(team, params),
         )?;
-        let len = len(&flat)?;
+        let value = accept(&mut flat)?;
         // Another member may take this step in full, and the tags of later ones must agree.
         self.steps[0] = self.steps[0].wrapping_add(1);
-        Some((flat, len))
+        Some((flat, value))
     }
 }
 

@@ -32,7 +32,8 @@ pub fn comm_idup_with_info(original: MPI_Comm, hints: Arc<Info>) -> Result<(MPI_
         });
         return Err(error);
     }
-    Ok((handle, Operation::task(Task::spawn(creation), lookup(original, "comm")?)))
+    let comm = lookup(original, "comm")?;
+    Ok((handle, Operation::task(Task::spawn_on(creation, comm.team().queue_for_latest()), comm)))
 }
 
 /// Returns the duplicate's handle, how copying its attributes went, and the work that fills the handle.

@@ -33,7 +33,7 @@ pub fn collective(fh: &FileObject, access: Access, start: StartAt, status: Optio
 }
 
 pub fn start_collective(fh: &FileObject, access: Access, start: StartAt) -> Result<Operation> {
-    Ok(operation(fh, Task::spawn(fh.file.collective(access, start))))
+    Ok(operation(fh, fh.file.start_collective(access, start)))
 }
 
 pub(super) fn require_no_split(fh: &FileObject) -> Result<()> {
@@ -43,7 +43,7 @@ pub(super) fn require_no_split(fh: &FileObject) -> Result<()> {
 
 pub fn begin_split(fh: &FileObject, access: Access, start: StartAt) -> Result<()> {
     require_no_split(fh)?;
-    let (direction, task) = (access.direction, Task::spawn(fh.file.collective(access, start)));
+    let (direction, task) = (access.direction, fh.file.start_collective(access, start));
     *lock(&fh.split) = Some(SplitCollective { direction, start, task });
     Ok(())
 }

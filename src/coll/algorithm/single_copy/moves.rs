@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use super::applies;
 use super::keys::{self, Keys, UNMAPPED, UNNEEDED};
 use crate::base::copy::LINE;
-use crate::coll::algorithm::one_round::fits;
+use crate::coll::algorithm::one_round::{MOST_LISTED, fits};
 use crate::coll::algorithm::prelude::*;
 use crate::runtime::engine;
 use crate::shm::kernel_copy::{CopyDirection, Permit};
@@ -66,6 +66,7 @@ impl<'a> Movement<'a> {
     fn may_take_one_round(self, op: &Traversal<'_>) -> bool {
         let (each, has_cells) = match self {
             Self::Allgather { blocks: &Blocks::Even { each, .. }, .. } => (each, false),
+            Self::Allgather { blocks, .. } if blocks.total() <= MOST_LISTED => (blocks.total(), false),
             Self::Alltoall(args) => (args.each, true),
             _ => return false,
         };
