@@ -140,6 +140,7 @@ impl File {
 
     /// Closes it, whether or not it reports a failure.
     pub async fn close(self) -> Result<()> {
+        two_phase::free_spare_memory();
         let mut guard = self.enter().await;
         guard.avoid_board();
         let flushed = agree(&mut guard, self.posix.flush()).await;

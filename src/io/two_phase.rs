@@ -7,6 +7,7 @@
 
 use std::mem::take;
 use std::ops::Range;
+use std::sync::Mutex;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
@@ -17,7 +18,7 @@ use super::layout::Layout;
 use super::runs::{Coverage, MOST_RUNS, Run, StridedRuns};
 use super::transfer::FileTransfer;
 use crate::base::counters::{self, Counter};
-use crate::base::{Rank, Result, ensure};
+use crate::base::{Rank, Result, ensure, lock};
 use crate::coll::{Team, TeamGuard};
 use crate::datatype::{Buffer, OwnedBuffer};
 use crate::p2p::OwnedRequests;
@@ -28,6 +29,13 @@ const SHAPE: i32 = 0;
 const DATA: i32 = 1;
 /// Stands for the next offset of a rank that has finished.
 const NOWHERE: u64 = u64::MAX;
+
+/// The memory of the last [`WindowServer`], until a file is closed. Its page faults would cost several times a transfer.
+static SPARE: Mutex<Option<(Vec<u8>, OwnedBuffer)>> = Mutex::new(None);
+
+pub fn free_spare_memory() {
+    lock(&SPARE).take();
+}
 
 /// What a rank tells another at the start of a round.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -96,7 +104,7 @@ async fn in_rounds(
         left.end = layout.first_from(size.unwrap_or(0), left.clone());
     }
     let (first, moved, mut next) = (left.start, left.len(), domains.start);
-    let (image, coverage, staging) = Default::default();
+    let ((image, staging), coverage) = (lock(&SPARE).take().unwrap_or_default(), Coverage::default());
     let mut server = WindowServer { team, transfer: &transfer, outcome, image, coverage, staging };
     while next != NOWHERE {
         let mut announcements = vec![Announcement::default(); team.size()];
@@ -128,6 +136,7 @@ async fn in_rounds(
         data = pieces.finish().await.0;
         next = incoming.iter().map(|announcement| announcement.next).fold(NOWHERE, u64::min);
     }
+    *lock(&SPARE) = Some((server.image, server.staging));
     let shares_writes = spans_nodes && writes;
     agree(guard, server.outcome.and_then(|()| if shares_writes { posix.flush() } else { Ok(()) })).await?;
     if shares_writes {

@@ -156,6 +156,10 @@ impl<T: LocalTarget> LocalPath<T> {
         // A target that waits for a CPU will not answer in time.
         let spins = !in_look && self.offers.skips == 0 && !self.target.is_oversubscribed();
         self.offers.skips = self.offers.skips.saturating_sub(1);
+        if !spins && !in_look {
+            // Two ranks that both use the kernel's copy would otherwise miss all of each other's offers.
+            serve_mailboxes();
+        }
         let ranges = if in_look { 0 } else { scattered_ranges(batch) };
         let mut carry_out = || {
             let is_served = (spins || ranges > 0) && self.may_copy() && self.offer(batch, spins, ranges)?;
