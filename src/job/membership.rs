@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use super::bootstrap::pmi::pmix;
 use super::bootstrap::{self, Joined};
 use super::control::link::{self, has_launcher, notify};
 use super::control::packet::shortened;
@@ -91,9 +92,24 @@ impl Membership {
         link::set_finalized(true);
     }
 
+    /// Does now what the launcher would otherwise hear of as this process exits, since it may skip its exit handlers.
+    pub fn prepare_exit(&self) {
+        if link::is_finalized() {
+            pmix::disconnect();
+        }
+    }
+
     /// Takes [`leave`](Self::leave) back, for a later MPI session.
-    pub fn rejoin(&self) {
+    pub fn rejoin(&self) -> Result<()> {
+        // Open MPI's launcher hangs in the fences of ranks that have connected again.
+        ensure!(
+            !self.spans_nodes() || !pmix::has_disconnected(),
+            Other,
+            "under PMIx a job on several nodes cannot start MPI again after MPI_Finalize: start the session earlier, \
+             or the job with rmpirun or `srun --mpi=pmi2`"
+        );
         link::set_finalized(false);
+        Ok(())
     }
 
     /// Tells the user what `--check` has found. A singleton starts a launcher if it can, since only a launcher reads
@@ -115,12 +131,16 @@ impl Membership {
         self.locality.nodes() > 1
     }
 
-    /// Enters a *job fence*: a barrier of all nodes' ranks that needs no network, like `PMIx_Fence`. There is one to
+    /// Enters a *job fence*: a barrier of all nodes' ranks that needs no network, like `PMIx_Fence`. There are some to
     /// exchange network addresses, and one before the ranks finalize. Gives a test of whether all have entered. When they
     /// have, the server calls [`JobMemory::complete_fence`], which wakes the rank.
     pub fn enter_fence(&self) -> impl Fn() -> bool {
+        self.enter(false)
+    }
+
+    fn enter(&self, has_address: bool) -> impl Fn() -> bool {
         let before = self.memory.fences();
-        notify(&Notice::Fence, None);
+        notify(&Notice::Fence(has_address), None);
         move || self.memory.fences() != before
     }
 
@@ -129,11 +149,21 @@ impl Membership {
         let (len, limit) = (address.len(), MAX_ADDRESS);
         ensure!(len <= limit, Other, "the network's addresses have {len} bytes, and the limit is {limit}");
         self.memory.addresses()[self.rank].set(address);
-        let (is_complete, wakeup) = (self.enter_fence(), &self.memory.control_blocks()[self.rank].wakeup);
+        self.sleep_until(self.enter(true));
+        Ok(())
+    }
+
+    /// Passes a job fence before the network runs.
+    pub fn fence(&self) {
+        self.sleep_until(self.enter_fence());
+    }
+
+    fn sleep_until(&self, is_complete: impl Fn() -> bool) {
+        let wakeup = &self.memory.control_blocks()[self.rank].wakeup;
         loop {
             let armed = wakeup.arm();
             if is_complete() {
-                return Ok(());
+                return;
             }
             wakeup.sleep(armed, Duration::from_millis(250));
         }

@@ -20,6 +20,7 @@ pub use memory::layout::JobMemory;
 pub use stdio::{close_from, flush_output};
 
 // What many parts of the launcher use.
+pub use bootstrap::pmi::pmix::PmixClient;
 pub use control::admission::{CallerIntent, JoinRequest, Listener, MpiStage, RankLink};
 pub use control::codec::{Hello, HelloReply, Secret, VersionTag};
 pub use control::finding::{Finding, FindingKind, InvolvedCall, MAX_FINDINGS};

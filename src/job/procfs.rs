@@ -1,10 +1,19 @@
 //! What the kernel shows of a process: its parent, its state, its environment and its signal handlers.
 
 use std::ffi::c_int;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::path::Path;
 use std::{fs, iter, mem, ptr};
 
+use nix::errno::Errno;
 use nix::unistd::Pid;
+
+/// A descriptor that becomes readable when a process ends. Old kernels and some sandboxes have none.
+pub fn pidfd(pid: Pid) -> nix::Result<OwnedFd> {
+    let pid = pid.as_raw();
+    // SAFETY: the call takes two integers, and returns a new descriptor or -1.
+    unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0))? as i32)) }
+}
 
 /// The first fields of a `stat` file.
 pub struct ProcessStat {

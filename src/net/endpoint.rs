@@ -1,19 +1,19 @@
 //! The endpoint: messages, reads, their completions, and the registration of memory.
 
-use std::ffi::{OsStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::mem::{ManuallyDrop, MaybeUninit, zeroed};
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
 use super::contexts::Contexts;
-use super::environment::ProviderEnvironment;
-use super::library::{Libfabric, text};
+use super::library::Libfabric;
 use super::memory::{KeyGenerator, MemoryRegion, RemoteKey};
 use super::objects::{Objects, OwnedFid};
-use super::provider::{self, InfoList, ProviderInfo};
+use super::provider::{InfoList, ProviderInfo};
 use super::sys::*;
 use crate::base::Result;
 use crate::base::error::{ensure, error};
+use crate::base::loader::text;
 use crate::base::slab::Id;
 
 /// The most completions that one poll takes.
@@ -56,18 +56,13 @@ pub struct OfiEndpoint {
 unsafe impl Send for OfiEndpoint {}
 
 impl OfiEndpoint {
-    /// Loads `library`, or else the system's libfabric. With `loopback`, all peers are on this host.
-    pub fn open(library: Option<&OsStr>, loopback: bool) -> Result<Self> {
-        let narrowing = provider::narrowing();
-        let _prepared = ProviderEnvironment::new();
-        let library = Libfabric::load(library)?;
-        let (info, _list) = provider::choose(library, loopback, &narrowing)?;
-        // SAFETY: the list lives.
-        let objects = unsafe { Objects::open(&library, &info) }.map_err(|cause| {
-            let (provider, domain) = (&info.provider, &info.domain);
-            let remedy = "FI_PROVIDER chooses another";
-            error!(Other, "the provider {provider} does not open on {domain}: {cause}; {remedy}")
-        })?;
+    /// # Safety
+    /// The offer's list lives, and came from this library.
+    pub(super) unsafe fn open(library: Libfabric, offer: &ProviderInfo) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let (info, _list) = unsafe { offer.duplicate(library) }?;
+        // SAFETY: the new list lives.
+        let objects = unsafe { Objects::open(&library, &info) }?;
         Ok(Self { objects, contexts: <_>::default(), keys: <_>::default(), info, _list, library })
     }
 
@@ -238,9 +233,8 @@ impl OfiEndpoint {
         let registration = unsafe {
             self.pin(start, len, reading | FI_RECV | FI_READ).or_else(|_| self.pin(start, len, reading))
         };
-        let registration = registration.map_err(|cause| {
-            error!(NoMem, "{len} bytes cannot be registered with the network (see `ulimit -l`): {cause}")
-        })?;
+        let registration = registration
+            .map_err(|cause| error!(NoMem, "{len} bytes cannot be registered with the network: {cause}"))?;
         // SAFETY: it is open and enabled, so these have their final values.
         let (descriptor, key) = unsafe { ((*registration.get()).mem_desc, (*registration.get()).key) };
         let address = if mode & FI_MR_VIRT_ADDR == 0 { 0 } else { start as u64 };

@@ -3,10 +3,11 @@
 //! Providers take their settings only from variables. Ours are there for that time alone, so the program
 //! and its children do not see them, and a variable that the user has set is left as it is.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::{Mutex, MutexGuard};
 use std::{env, fs};
 
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::base::environ::{self, Added};
@@ -37,8 +38,33 @@ const WITHOUT_RDMA: &[&CStr] = &[
     c"FI_PROVIDER=^verbs,efa",
 ];
 
+fn rdma_devices() -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten()
+}
+
 fn has_rdma() -> bool {
-    fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some())
+    rdma_devices().next().is_some()
+}
+
+/// The name of an RDMA device whose link is up.
+pub fn active_rdma_device() -> Option<String> {
+    let is_active = |port: fs::DirEntry| {
+        fs::read_to_string(port.path().join("state")).is_ok_and(|state| state.contains("ACTIVE"))
+    };
+    let ports = |device: &fs::DirEntry| fs::read_dir(device.path().join("ports")).into_iter().flatten();
+    let device = rdma_devices().find(|device| ports(device).flatten().any(is_active))?;
+    Some(device.file_name().display().to_string())
+}
+
+/// What to add to a provider's "out of memory", if devices pin memory here and may pin only so much.
+pub fn locked_memory_advice() -> Option<String> {
+    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
+    (limit != RLIM_INFINITY && has_rdma()).then(|| {
+        format!(
+            " (a process may lock only {} KiB here: make `ulimit -l` unlimited on all nodes)",
+            limit >> 10
+        )
+    })
 }
 
 /// While this lives the defaults are set and signals are blocked, so that a provider's threads take none.
@@ -49,16 +75,23 @@ pub struct ProviderEnvironment {
 }
 
 impl ProviderEnvironment {
-    pub fn new() -> Self {
+    /// For an endpoint with so many peers. The soft limit on locked memory stays raised.
+    pub fn new(peers: usize) -> Self {
         static ALONE: Mutex<()> = Mutex::new(());
         let _alone = lock(&ALONE);
+        let _ = getrlimit(Resource::RLIMIT_MEMLOCK)
+            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard));
+        // rxm makes room in its queues for so many. Its default is the most that devices take, and too much for some.
+        let universe = CString::new(format!("FI_UNIVERSE_SIZE={}", peers.clamp(4, 1024)));
+        let universe = [&*Box::leak(universe.expect("it has no NUL").into_boxed_c_str())];
         let is_unset = |entry: &&&CStr| {
             entry.to_string_lossy().split_once('=').is_some_and(|(name, _)| env::var_os(name).is_none())
         };
         // From 1.18 on, rxm over tcp does copy through its buffers, but is taken only when it is named.
         let names_rxm = env::var("FI_PROVIDER").is_ok_and(|names| names.contains("rxm"));
         let further = if has_rdma() || names_rxm { &[] } else { WITHOUT_RDMA };
-        let defaults = environ::add(DEFAULTS.iter().chain(further).filter(is_unset).copied());
+        let defaults =
+            environ::add(DEFAULTS.iter().chain(further).chain(&universe).filter(is_unset).copied());
         Self { defaults, mask: SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).ok(), _alone }
     }
 }

@@ -4,10 +4,11 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::mem::transmute_copy;
 use std::os::unix::ffi::OsStrExt;
 
+use super::environment::locked_memory_advice;
 use super::sys::{FabricAttr, FiContext, FiInfo, FidFabric};
 use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::base::loader::{Open, dlopen};
+use crate::base::loader::{Open, dlopen, function, text};
 
 const USUAL_NAME: &str = "libfabric.so.1";
 /// The first release with the symbol versions below.
@@ -77,7 +78,9 @@ impl Libfabric {
     #[cold]
     pub fn explain(&self, code: c_int) -> String {
         // SAFETY: it takes any number, and gives a C string.
-        unsafe { text((self.strerror)(code.saturating_abs())) }
+        let meaning = unsafe { text((self.strerror)(code.saturating_abs())) };
+        let may_be_limit = matches!(code.saturating_abs(), libc::ENOMEM | libc::EPERM);
+        meaning + &may_be_limit.then(locked_memory_advice).flatten().unwrap_or_default()
     }
 
     /// Turns what the function `name` returned into a result.
@@ -89,14 +92,6 @@ impl Libfabric {
 
 /// `dlopen` and `dlvsym`, unless the program is static.
 fn loader() -> Option<(Open, Find)> {
-    // SAFETY: `dlsym` only looks the name up. It has this signature, and null is `None`.
-    dlopen().zip(unsafe { transmute_copy(&libc::dlsym(libc::RTLD_DEFAULT, c"dlvsym".as_ptr())) })
-}
-
-/// # Safety
-/// `string` is null or a C string.
-pub unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: the caller's promise.
-    let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
-    string.unwrap_or_default().to_string_lossy().into_owned()
+    // SAFETY: it has this signature.
+    dlopen().zip(unsafe { function(libc::RTLD_DEFAULT, c"dlvsym") })
 }

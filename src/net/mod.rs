@@ -9,11 +9,14 @@ mod environment;
 mod library;
 mod memory;
 mod objects;
+mod offers;
 mod provider;
+mod route;
 mod sys;
 #[cfg(test)]
 mod tests;
 
 pub use endpoint::{CompletionEvent, FabricAddress, OfiEndpoint, OfiOperation};
+pub use environment::active_rdma_device;
 pub use memory::{MemoryRegion, RemoteKey};
-pub use provider::providers;
+pub use offers::{Offers, Reach};

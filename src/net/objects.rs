@@ -78,9 +78,9 @@ impl Objects {
                     call!(domain.get(), ops.cq_open(&mut attr, new, none))
                 })
             };
-            let (cq, waits) = match queue(FI_WAIT_FD) {
-                Ok(cq) => (cq, (*(*fabric.get()).ops).trywait.is_some()),
-                Err(_) => (queue(FI_WAIT_NONE)?, false),
+            let (cq, waits) = match provider.wakes_sleepers().then(|| queue(FI_WAIT_FD)) {
+                Some(Ok(cq)) => (cq, (*(*fabric.get()).ops).trywait.is_some()),
+                _ => (queue(FI_WAIT_NONE)?, false),
             };
             let mut attr = AvAttr { r#type: provider.av_type, _rest: [0; 5] };
             let av = OwnedFid::open(library, "fi_av_open", |new| {

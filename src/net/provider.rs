@@ -1,14 +1,16 @@
-//! Asks libfabric what it offers, and chooses a provider and an interface.
+//! Asks libfabric what it offers, and reads its answer.
 
 use std::ffi::c_int;
 use std::net::IpAddr;
 use std::ptr::{null, null_mut};
 use std::{env, iter, slice};
 
-use super::library::{Libfabric, text};
+use super::library::Libfabric;
+use super::route::ip_address;
 use super::sys::*;
+use crate::base::Result;
 use crate::base::error::{ensure, error};
-use crate::base::{Error, Result};
+use crate::base::loader::text;
 
 /// These reach no other node, or are meant for testing, or cannot carry a long message.
 const UNFIT: [&str; 6] = ["shm", "sm2", "udp", "sockets", "ofi_rxd", "efa-direct"];
@@ -17,7 +19,7 @@ const UNFIT: [&str; 6] = ["shm", "sm2", "udp", "sockets", "ofi_rxd", "efa-direct
 pub struct InfoList(*mut FiInfo, Libfabric);
 
 impl InfoList {
-    fn entries(&self) -> impl Iterator<Item = ProviderInfo> {
+    pub fn entries(&self) -> impl Iterator<Item = ProviderInfo> {
         let listed = |info: *mut FiInfo| (!info.is_null()).then_some(info);
         // SAFETY: these are the entries of the list, which lives.
         let entries = iter::successors(listed(self.0), move |&info| listed(unsafe { (*info).next }));
@@ -38,10 +40,11 @@ pub struct ProviderInfo {
     pub(super) entry: *mut FiInfo,
     /// Such as `tcp;ofi_rxm`.
     pub provider: String,
-    fabric: String,
+    /// Endpoints reach each other only within one.
+    pub(super) fabric: String,
     /// The interface or device.
     pub domain: String,
-    address: Option<IpAddr>,
+    pub(super) address: Option<IpAddr>,
     pub name_is_text: bool,
     pub av_type: c_int,
     pub mr_mode: c_int,
@@ -82,62 +85,45 @@ impl ProviderInfo {
         }
     }
 
-    fn is_fit(&self) -> bool {
+    pub(super) fn is_fit(&self) -> bool {
         !self.provider.split(';').chain([&*self.fabric]).any(|name| UNFIT.contains(&name))
+    }
+
+    /// The provider below any layer over it.
+    fn core(&self) -> &str {
+        self.provider.split(';').next().unwrap_or_default()
+    }
+
+    pub fn is_over_sockets(&self) -> bool {
+        matches!(self.core(), "tcp" | "net")
+    }
+
+    /// Whether its wait descriptor is known to fire by itself. That of psm2 and psm3 does only while somebody polls.
+    pub fn wakes_sleepers(&self) -> bool {
+        self.is_over_sockets() || self.core() == "verbs"
     }
 
     /// By how many bytes its interface's name is longer than the start that the user has given. `None` if it
     /// starts otherwise: for a name that none has, tcp offers all.
-    fn extra_name_len(&self) -> Option<usize> {
-        let is_tcp = self.provider.split(';').next() == Some("tcp");
-        let Some(name) = env::var_os("FI_TCP_IFACE").filter(|_| is_tcp) else { return Some(0) };
+    pub(super) fn extra_name_len(&self) -> Option<usize> {
+        let Some(name) = env::var_os("FI_TCP_IFACE").filter(|_| self.core() == "tcp") else { return Some(0) };
         self.domain.as_bytes().strip_prefix(name.as_encoded_bytes()).map(<[u8]>::len)
     }
-}
 
-/// The address in a `sockaddr`.
-fn ip_address(socket: &[u8]) -> Option<IpAddr> {
-    match c_int::from(u16::from_ne_bytes(*socket.first_chunk()?)) {
-        libc::AF_INET => Some((*socket.get(4..)?.first_chunk::<4>()?).into()),
-        libc::AF_INET6 => Some((*socket.get(8..)?.first_chunk::<16>()?).into()),
-        _ => None,
+    /// The same entry in a list of its own.
+    ///
+    /// # Safety
+    /// Its list lives, and came from this library.
+    pub(super) unsafe fn duplicate(&self, library: Libfabric) -> Result<(Self, InfoList)> {
+        // SAFETY: the caller's promise.
+        let list = InfoList(unsafe { (library.dupinfo)(self.entry) }, library);
+        let copy = list.entries().next();
+        Ok((copy.ok_or_else(|| error!(NoMem, "libfabric is out of memory"))?, list))
     }
-}
-
-/// Orders a provider's interfaces, the best first.
-pub fn interface_order(address: Option<IpAddr>, loopback: bool) -> impl Ord {
-    address.map(|address| {
-        let link_local = match address {
-            IpAddr::V4(address) => address.is_link_local(),
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        };
-        (address.is_loopback() != loopback, link_local, address.is_ipv6())
-    })
-}
-
-/// Takes the first fit provider, since libfabric lists the fastest first, and its best interface. The list holds
-/// that entry.
-pub fn choose(library: Libfabric, loopback: bool, narrowing: &[String]) -> Result<(ProviderInfo, InfoList)> {
-    let list = query(library)?;
-    let (fit, unfit): (Vec<_>, Vec<_>) = list.entries().partition(ProviderInfo::is_fit);
-    let provider = fit.first().map(|first| first.provider.clone());
-    let own = fit.into_iter().filter(|it| Some(&it.provider) == provider.as_ref());
-    let info = own
-        .filter(|it| it.extra_name_len().is_some())
-        .min_by_key(|it| (it.extra_name_len() != Some(0), interface_order(it.address, loopback)))
-        .ok_or_else(|| none_usable(&unfit, narrowing))?;
-    Ok((info, list))
-}
-
-/// The providers that a job could use, the one that it would first. `None` if libfabric does not load.
-pub fn providers(file: Option<&std::ffi::OsStr>) -> Option<Vec<String>> {
-    let list = query(Libfabric::load(file).ok()?).ok()?;
-    let names = list.entries().filter(ProviderInfo::is_fit).map(|info| info.provider);
-    Some(indexmap::IndexSet::<_, rustc_hash::FxBuildHasher>::from_iter(names).into_iter().collect())
 }
 
 /// Lists all that has reliable messages and reads, within the modes that this module honors.
-fn query(library: Libfabric) -> Result<InfoList> {
+pub fn query(library: Libfabric) -> Result<InfoList> {
     // SAFETY: with null it allocates an empty entry.
     let hints = InfoList(unsafe { (library.dupinfo)(null()) }, library);
     ensure!(!hints.0.is_null(), NoMem, "libfabric is out of memory");
@@ -158,26 +144,4 @@ fn query(library: Libfabric) -> Result<InfoList> {
         library.check("fi_getinfo", code)?;
     }
     Ok(list)
-}
-
-/// The user's variables that narrow what libfabric offers, for the error if nothing is left.
-pub fn narrowing() -> Vec<String> {
-    let narrows = |name: &str| name == "FI_PROVIDER" || name.starts_with("FI_") && name.ends_with("_IFACE");
-    env::vars_os()
-        .filter(|(name, _)| name.to_str().is_some_and(narrows))
-        .map(|(name, value)| format!("{}={}", name.display(), value.display()))
-        .collect()
-}
-
-fn none_usable(unfit: &[ProviderInfo], narrowing: &[String]) -> Error {
-    let mut names: Vec<_> = unfit.iter().map(|it| &*it.provider).collect();
-    names.sort_unstable();
-    names.dedup();
-    let passed_over = (!names.is_empty()).then(|| format!(" (rmpi does not use {})", names.join(", ")));
-    let passed_over = passed_over.unwrap_or_default();
-    let remedy = match narrowing.is_empty() {
-        true => "see what `fi_info -t FI_EP_RDM` lists, and that a network interface is up".into(),
-        false => format!("change or unset {}", narrowing.join(" and ")),
-    };
-    error!(Other, "libfabric has no usable provider for messages between nodes{passed_over}; {remedy}")
 }

@@ -23,9 +23,12 @@ struct TestEndpoint {
     memory: Vec<u8>,
 }
 
+fn offers() -> Offers {
+    Offers::find(env::var_os("RMPI_LIBFABRIC").as_deref(), &Reach::default()).unwrap()
+}
+
 fn pair(len: usize) -> [TestEndpoint; 2] {
-    let endpoints =
-        [(); 2].map(|()| OfiEndpoint::open(env::var_os("RMPI_LIBFABRIC").as_deref(), true).unwrap());
+    let endpoints = [(); 2].map(|()| offers().open(|_| true, Ok).unwrap());
     let mut names: Vec<_> = endpoints.iter().map(|endpoint| endpoint.name().unwrap()).collect();
     endpoints.map(|mut endpoint| {
         let other = endpoint.insert(&names.pop().unwrap()).unwrap();
@@ -126,7 +129,8 @@ fn reading_a_released_region_fails() {
 
 #[test]
 fn a_wrong_library_or_address_is_named() {
-    let refusal = |file: &str| OfiEndpoint::open(Some(file.as_ref()), true).err().unwrap().to_string();
+    let refusal =
+        |file: &str| Offers::find(Some(file.as_ref()), &Reach::default()).err().unwrap().to_string();
     let missing = refusal("/no/such/libfabric.so");
     assert!(missing.contains("/no/such/libfabric.so") && missing.contains("--libfabric"), "{missing}");
     assert!(refusal("libc.so.6").contains("libc.so.6 is not libfabric"));
@@ -135,10 +139,20 @@ fn a_wrong_library_or_address_is_named() {
 }
 
 #[test]
+fn an_offer_that_fails_gives_way_to_the_next_and_the_last_names_all_causes() {
+    let (mut offers, tried) = (offers(), std::cell::Cell::new(0));
+    let refuse = || Err(crate::base::error!(Other, "no room"));
+    let second = |endpoint| if tried.replace(tried.get() + 1) == 0 { refuse() } else { Ok(endpoint) };
+    assert!(offers.open(|_| true, second).is_ok() && offers.failures.len() == 1);
+    let error = offers.open(|_| true, |_| refuse()).err().unwrap().to_string();
+    assert!(error.contains("fails on lo (no room)") && offers.providers().is_empty(), "{error}");
+}
+
+#[test]
 fn loopback_is_chosen_only_within_a_host() {
     let best = |loopback| {
-        let addresses = ["::1", "127.0.0.1", "fe80::1", "169.254.0.1", "2001:db8::1", "192.0.2.1"];
-        addresses.into_iter().min_by_key(|address| provider::interface_order(address.parse().ok(), loopback))
+        let addresses = ["", "::1", "127.0.0.1", "fe80::1", "169.254.0.1", "2001:db8::1", "192.0.2.1"];
+        addresses.into_iter().min_by_key(|address| offers::address_order(address.parse().ok(), loopback))
     };
     assert_eq!((best(true), best(false)), (Some("127.0.0.1"), Some("192.0.2.1")));
 }

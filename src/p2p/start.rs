@@ -19,7 +19,7 @@ pub fn acquire(prepare: fn(&'static Engine)) -> Result<&'static Engine> {
     let mut users = lock(&USERS);
     match joined() {
         Some(job) if *users == 0 => {
-            job.rejoin();
+            job.rejoin()?;
             if job.spans_nodes() {
                 ofi::resume();
             }

@@ -43,6 +43,10 @@ int main(int argc, char **argv) {
     const char *task = argc > 1 ? argv[1] : "";
     int rank, size, first, word = 0;
     MPI_Comm node;
+    if (strcmp(task, "sessions") == 0) {
+        for (int turn = 0, sum = in_a_session("mpi://WORLD"); turn < 3; turn++) CHECK_EQ(in_a_session("mpi://WORLD"), sum);
+        return 0;
+    }
     MPI_Init(&argc, &argv);
     CHECK_EQ(waitpid(-1, NULL, WNOHANG), -1);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

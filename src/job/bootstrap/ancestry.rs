@@ -1,6 +1,8 @@
 //! Looks for launchers among a process's ancestors: `rmpirun` behind a wrapper that has cleaned the environment, and
 //! any launcher that rmpi cannot join.
 
+use std::env::var_os;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::AsFd;
 use std::sync::OnceLock;
@@ -24,6 +26,33 @@ pub fn has_open(name: &str) -> bool {
     let files = own_lineage().filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten();
     let mut targets = files.filter_map(|file| file.ok()?.path().read_link().ok());
     targets.any(|target| target.to_string_lossy().contains(name))
+}
+
+fn has_variable(pid: Pid, name: &str) -> bool {
+    InitialEnvironment::of(pid).is_some_and(|environment| environment.value(name).is_some())
+}
+
+/// The nearest ancestor that has not started with a variable.
+pub fn setter_of(name: &str) -> Option<Pid> {
+    own_lineage().skip(1).find(|&pid| !has_variable(pid, name))
+}
+
+/// Whether a user has started this process in the shell of `srun --pty`, and no launcher between. What Slurm has offered
+/// to that shell is no rank.
+pub fn is_below_slurms_shell() -> bool {
+    const MARK: &str = "SLURM_PTY_PORT";
+    const OFFERS: [&str; 5] = ["PMI_FD", "PMI_PORT", "PMI_SIZE", "PMIX_NAMESPACE", "MPI_LOCALRANKID"];
+    let is_bare_shell = |pid: &Pid| {
+        let line = procfs::text(format!("/proc/{pid}/cmdline"));
+        let mut words = line.split_terminator('\0');
+        words.next().is_some_and(|program| program.ends_with("sh")) && words.all(|word| word.starts_with('-'))
+    };
+    let has_same_offer = |theirs: InitialEnvironment| {
+        OFFERS.iter().all(|name| theirs.value(name) == var_os(name).as_deref().map(OsStr::as_encoded_bytes))
+    };
+    let task =
+        var_os(MARK).and_then(|_| own_lineage().skip(1).take_while(|&pid| has_variable(pid, MARK)).last());
+    task.filter(is_bare_shell).and_then(InitialEnvironment::of).is_some_and(has_same_offer)
 }
 
 /// The ticket of the nearest rank among this process and its ancestors.
@@ -52,6 +81,9 @@ fn ask_for_ticket(ancestor: Pid) -> Option<Result<RankTicket>> {
 
 /// Fails if another launcher started this process as one of several, and offers no PMI: each would be a singleton.
 pub fn refuse_other_launchers(has_ticket: bool) -> Result<()> {
+    if is_below_slurms_shell() {
+        return Ok(());
+    }
     let text = |name| std::env::var(name).ok();
     // Our launcher sets Hydra's and Open MPI's variables too, and may itself run under Slurm.
     let is_open_mpis = text("PMIX_RANK").is_some() || text("OMPI_COMM_WORLD_SIZE") != text("RMPI_SIZE");
@@ -69,7 +101,7 @@ pub fn refuse_other_launchers(has_ticket: bool) -> Result<()> {
             !applies || value < least,
             Other,
             "another launcher started this program ({name} is {value}), and offers no PMI that rmpi can use: start it \
-             with `srun --mpi=pmi2`, MPICH's mpiexec or `rmpirun -n N PROGRAM`, or unset {name} to run it as a job of one"
+             with `srun --mpi=pmi2`, `srun --mpi=pmix` or `rmpirun -n N PROGRAM`, or unset {name} to run it as a job of one"
         );
     }
     // Each launcher sets one of these, also for a singleton.

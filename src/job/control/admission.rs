@@ -119,6 +119,8 @@ pub struct RankLink {
     pub stage: MpiStage,
     pub cpus: CpuSet,
     pub in_fence: bool,
+    /// Whether its latest fence carries addresses.
+    pub has_address: bool,
     /// Whether it has sent [`Notice::Exit`].
     pub is_exiting: bool,
     /// `None` unless the process that holds the rank lives.
@@ -143,7 +145,7 @@ impl RankLink {
             Some(Notice::ParentDeathPipe) => self.parent_death = file.take(),
             Some(Notice::Leave) => self.stage = MpiStage::Finalized,
             Some(Notice::Rejoin) => self.stage = MpiStage::Inside,
-            Some(Notice::Fence) => self.in_fence = true,
+            Some(Notice::Fence(has_address)) => (self.in_fence, self.has_address) = (true, has_address),
             Some(Notice::Exit) => self.is_exiting = true,
             Some(_) => {}
             None => self.socket = None,

@@ -53,8 +53,8 @@ pub enum Notice {
     Finding(Finding),
     /// It ends the job, which has done its work.
     Quit,
-    /// It has entered the next job fence.
-    Fence,
+    /// It has entered the next job fence, and says whether that is to carry the ranks' addresses.
+    Fence(bool),
     /// It cannot reach this rank of another node, for this reason.
     Unreachable(u32, String),
 }

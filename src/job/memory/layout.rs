@@ -49,7 +49,7 @@ pub struct Committed {
 }
 
 /// The longest network address.
-pub const MAX_ADDRESS: usize = 64;
+pub const MAX_ADDRESS: usize = 88;
 
 /// A rank's network address in a node's table: its length, then its bytes.
 #[repr(C)]
@@ -66,6 +66,14 @@ impl AddressSlot {
     pub fn get(&self) -> Vec<u8> {
         let bytes = self.0[1..].iter().flat_map(|word| word.load(Relaxed).to_ne_bytes());
         bytes.take(self.0[0].load(Relaxed) as usize).collect()
+    }
+
+    /// Its first bytes, which are whole words.
+    pub fn start<T: bytemuck::Pod>(&self) -> T {
+        let mut start = T::zeroed();
+        let words = bytemuck::bytes_of_mut(&mut start).chunks_mut(8).zip(&self.0[1..]);
+        words.for_each(|(bytes, word)| bytes.copy_from_slice(&word.load(Relaxed).to_ne_bytes()));
+        start
     }
 
     /// Others read it after the next job fence.
@@ -199,7 +207,7 @@ impl JobMemory {
         self.state().fences.load(Acquire)
     }
 
-    /// Completes a job fence, and wakes these ranks, which are this node's. The first one needs all addresses.
+    /// Completes a job fence, and wakes these ranks, which are this node's. Any addresses have been set.
     pub fn complete_fence(&self, ranks: impl IntoIterator<Item = usize>) {
         self.state().fences.fetch_add(1, SeqCst);
         ranks.into_iter().for_each(|rank| self.control_blocks()[rank].wakeup.wake());

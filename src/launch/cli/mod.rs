@@ -7,5 +7,6 @@ pub mod foreign;
 pub mod hostfile;
 pub mod nodes;
 pub mod options;
+mod queries;
 pub mod rankfile;
 pub mod status;

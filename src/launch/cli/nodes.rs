@@ -35,7 +35,7 @@ impl NodeList {
         }
         let is_whole = job.virtual_nodes.is_none();
         ensure!(is_whole, Arg, "--virtual-nodes splits this machine, so it takes no other hosts");
-        Ok(Some(here.node_list(&hosts)))
+        here.node_list(&hosts).map(Some)
     }
 }
 
@@ -145,23 +145,21 @@ impl LaunchHost {
         Ok(chosen.into_iter().flat_map(with_slots).collect())
     }
 
-    fn node_list(&self, hosts: &[HostName]) -> NodeList {
-        let slurms = self.allocation.entries.iter().filter(|_| self.allocation.is_slurms);
-        let slurms: HashSet<_> = slurms.map(|entry| &entry.name).collect();
+    fn node_list(&self, hosts: &[HostName]) -> Result<NodeList> {
+        let methods = self.allocation.methods()?;
         let (mut nodes, mut indices) = (Vec::new(), HashMap::new());
         for (rank, name) in (0..).zip(hosts) {
             let index = *indices.entry(self.key(name)).or_insert_with(|| {
-                let (name, method) = match name {
-                    _ if self.is_this(name) => (self.this.clone(), StartMethod::Direct),
-                    _ if slurms.contains(name) => (name.to_string(), StartMethod::Srun),
-                    _ => (name.to_string(), StartMethod::Shell),
+                let (name, method) = match self.is_this(name) {
+                    true => (self.this.clone(), StartMethod::Direct),
+                    false => (name.to_string(), methods.get(name).copied().unwrap_or(StartMethod::Shell)),
                 };
                 nodes.push(Node { name, ranks: Vec::new(), method });
                 nodes.len() - 1
             });
             nodes[index].ranks.push(rank);
         }
-        NodeList { nodes }
+        Ok(NodeList { nodes })
     }
 }
 

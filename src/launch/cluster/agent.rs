@@ -25,7 +25,15 @@ const FOR_DYING: Duration = Duration::from_millis(500);
 /// One that was stopped has so long to answer again, besides `--link-timeout`.
 const FOR_WAKING: Duration = Duration::from_secs(2);
 /// The starts of the names of variables that describe a node, so that its own beat the caller's.
-const OF_THE_NODE: [&str; 3] = ["SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES"];
+const OF_THE_NODE: [&str; 7] = [
+    "SLURM_",
+    "SLURMD_",
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+];
 /// The same for those that would be wrong on a node that has none.
 const OF_THE_CALLER: [&str; 2] = ["HOSTNAME=", "SSH_"];
 

@@ -40,7 +40,7 @@ pub enum ToAgent {
     Expect(usize),
     /// All have. With the job's locality and its `MPI_UNIVERSE_SIZE`.
     Welcome(Box<Locality>, usize),
-    /// A job fence is complete. The first comes with every rank's address.
+    /// A job fence is complete. With every rank's address, if it carries those.
     FenceDone(Vec<Vec<u8>>),
     /// Pass this on to the ranks.
     Signal(i32),
@@ -68,7 +68,7 @@ pub enum ToHead {
     FirstJoined(usize, bool),
     /// All have, and this is where they run.
     AllJoined(Box<Locality>),
-    /// Its ranks have entered the next job fence: the first with their addresses.
+    /// Its ranks have entered the next job fence, perhaps with their addresses.
     Fence(Vec<Vec<u8>>),
     /// Its ranks have ended their program, and so count as having entered its every fence.
     Gone,

@@ -1,4 +1,4 @@
-//! The local process that starts a node's agent: the agent itself, ssh or `srun`. Starting waits for nothing.
+//! The local process that starts a node's agent: the agent itself, ssh or a scheduler's command. Starting waits for nothing.
 //!
 //! The remote command is always the one word `/bin/sh`, and the rest is a script on its stdin. So no login shell has
 //! anything to expand, and it does not matter whether the remote shell joins words, as ssh does, or keeps them.
@@ -76,7 +76,7 @@ impl Starter {
         let child =
             child.map_err(|cause| failed(format!("cannot run {:?}: {cause}", command.get_program())))?;
         channel.prepare(&script);
-        let is_srun = node.method == StartMethod::Srun;
+        let is_srun = matches!(node.method, StartMethod::Srun(_));
         Ok((Self { child, is_srun, name, stderr: stderr.0, printed: Vec::new() }, channel))
     }
 
@@ -142,6 +142,7 @@ pub const READY: &[u8] = b"rmpirun is awaited\n";
 
 /// What `srun` takes from the environment, and would make other steps of than one plain task on a whole node.
 const STEP_VARIABLES: &str = "SLURM_CPUS_PER_GPU SLURM_CPUS_PER_TASK SLURM_DISTRIBUTION SLURM_EXACT SLURM_EXCLUSIVE \
+    SLURM_GPUS SLURM_GPUS_PER_SOCKET SLURM_GPU_BIND SLURM_TRES_BIND \
     SLURM_GPUS_PER_TASK SLURM_HOSTFILE SLURM_LABELIO SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_NODE \
     SLURM_NTASKS_PER_SOCKET SLURM_STDERRMODE SLURM_STDINMODE SLURM_STDOUTMODE SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK";
 
@@ -154,12 +155,24 @@ fn shell_on(node: &Node, settings: &Settings) -> Result<Command> {
         })?;
         command = Command::new(&words[0]);
         command.args(&words[1..]).arg(&node.name);
-    } else if node.method == StartMethod::Srun {
+    } else if let StartMethod::Srun(gpus) = node.method {
         command = Command::new("srun");
         command.args(["--nodes=1", "--ntasks=1", "--whole", "--overlap", "--cpu-bind=none", "--mpi=none"]);
         command.args(["--unbuffered", "--quiet", "--export=ALL", "--job-name=rmpirun"]);
         command.arg(format!("--nodelist={}", node.name));
+        command.args(
+            gpus.map(|gpus| if gpus == 0 { "--gres=none".into() } else { format!("--gres=gpu:{gpus}") }),
+        );
         STEP_VARIABLES.split(' ').for_each(|name| _ = command.env_remove(name));
+    } else if node.method == StartMethod::Blaunch {
+        command = Command::new("blaunch");
+        command.arg(&node.name);
+    } else if node.method == StartMethod::Qrsh {
+        command = Command::new("qrsh");
+        command.args(["-inherit", &node.name]);
+    } else if let StartMethod::Flux(broker) = node.method {
+        command = Command::new("flux");
+        command.args(["exec", &format!("--rank={broker}")]);
     } else {
         command = Command::new("ssh");
         command.args(["-T", "-x", "-o", "BatchMode=yes"]);

@@ -74,8 +74,14 @@ pub enum StartMethod {
     Direct,
     /// Through ssh, or what `--remote-shell` names.
     Shell,
-    /// As a step of the Slurm job that this process is in.
-    Srun,
+    /// As a step of the Slurm job that this process is in. With the node's GPUs, if it has to ask for those.
+    Srun(Option<usize>),
+    /// As a task of its job under LSF.
+    Blaunch,
+    /// The same under Grid Engine.
+    Qrsh,
+    /// By the broker of Flux with this rank.
+    Flux(usize),
 }
 
 /// The names for a rank's number and for the count of ranks, in the job and then on its node. Each has ours, and for

@@ -1,9 +1,7 @@
 //! What `/proc` shows of other processes: how they are related, and what each does on a signal.
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::{FromRawFd, OwnedFd};
 
-use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
@@ -17,13 +15,6 @@ fn is_ours() -> bool {
 /// A process and its ancestors, nearest first.
 pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
     procfs::lineage(pid).take(if is_ours() { usize::MAX } else { 1 })
-}
-
-/// A descriptor that becomes readable when a process ends. Old kernels and some sandboxes have none.
-pub fn pidfd(pid: Pid) -> nix::Result<OwnedFd> {
-    let pid = pid.as_raw();
-    // SAFETY: the call takes two integers, and returns a new descriptor or -1.
-    unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0))? as i32)) }
 }
 
 /// Every process at one moment.

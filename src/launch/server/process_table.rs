@@ -10,8 +10,8 @@ use nix::unistd::{Pid, getppid};
 use super::connected::ConnectedJobs;
 use crate::job::control::socket::PeerSocket;
 use crate::job::control::{admission, socket};
+use crate::job::procfs::pidfd;
 use crate::job::{Finding, JobAddress, JobEnd, JobInfo, JobMemory, JoinRequest, MpiStage, Notice, RankLink};
-use crate::launch::process::inspect::pidfd;
 use crate::launch::{Events, FIRST, Fault, JobPlan, READABLE, Source, within};
 use crate::topo::{CpuSet, Locality};
 
@@ -156,9 +156,9 @@ impl ProcessTable {
         admission::welcome(links, info, &self.memory, group.map(Pid::as_raw))
     }
 
-    /// The network addresses of this node's ranks for the first fence, and none for a later one.
+    /// The network addresses of this node's ranks for a fence that carries them.
     pub fn addresses(&self) -> Vec<Vec<u8>> {
-        let ranks = self.ranks.iter().filter(|_| self.memory.fences() == 0);
+        let ranks = self.ranks.iter().filter(|_| self.entries[0].link.has_address);
         ranks.map(|&rank| self.memory.addresses()[rank].get()).collect()
     }
 
@@ -196,7 +196,11 @@ impl ProcessTable {
                 Notice::Disconnected(seed) => self.connected.remove(rank, seed),
                 Notice::Unreachable(peer, why) => news.unreachable.push((world, peer, why)),
                 Notice::Finding(finding) => news.findings.push(finding),
-                Notice::ParentDeathPipe | Notice::Leave | Notice::Rejoin | Notice::Fence | Notice::Exit => {}
+                Notice::ParentDeathPipe
+                | Notice::Leave
+                | Notice::Rejoin
+                | Notice::Fence(_)
+                | Notice::Exit => {}
             }
         }
         Ok(None)

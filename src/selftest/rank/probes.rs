@@ -2,7 +2,8 @@
 
 use crate::api::Communicator;
 use crate::base::Result;
-use crate::base::loader::dlopen;
+use crate::job::PmixClient;
+use crate::net::{Offers, Reach};
 use crate::runtime::engine;
 
 /// Rank 0 prints a line for each.
@@ -18,18 +19,16 @@ pub fn report(world: &Communicator) -> Result<()> {
             None => "is turned off",
         };
         println!("the kernel's copy: {copy}");
-        match crate::net::providers(job.settings.libfabric.as_deref()) {
-            Some(names) if names.is_empty() => println!("libfabric: has no provider that rmpi can use"),
-            Some(names) => println!("libfabric: {}", names.join(" ")),
-            None => println!("libfabric: does not load; only jobs on several machines need it"),
+        match Offers::find(job.settings.libfabric.as_deref(), &Reach::default()) {
+            Ok(offers) => println!("libfabric: {}", offers.providers().join(" ")),
+            Err(_) => println!(
+                "libfabric: is missing, or has no usable provider; only jobs on several machines need it"
+            ),
         }
-        // SAFETY: the name is a C string, and the library is the system's.
-        let has_pmix = dlopen()
-            .is_some_and(|open| !unsafe { open(c"libpmix.so.2".as_ptr(), libc::RTLD_LAZY) }.is_null());
-        let pmix = if has_pmix { "is installed" } else { "is not installed" };
-        println!(
-            "PMIx: {pmix}; rmpi does not use it, and joins other launchers by PMI, as in `srun --mpi=pmi2`"
-        );
+        match PmixClient::load() {
+            Ok(_) => println!("PMIx: loads"),
+            Err(_) => println!("PMIx: does not load; only `srun --mpi=pmix` and Open MPI's mpirun need it"),
+        }
     }
     // The permit lasts until rank 0 has tried it.
     world.barrier()

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use rustc_hash::FxHashSet;
 
 use super::frame::FrameHeader;
@@ -22,6 +22,8 @@ use crate::runtime::{Awaited, Hook, Point, awaiting, wait};
 
 /// The time between two looks in standby, and so the longest that anything is held back.
 const STANDBY: Duration = Duration::from_millis(1);
+/// The time between two polls of a provider that wakes nobody, while the program waits. It is about that of a wake-up.
+const POLL: Duration = Duration::from_micros(350);
 /// The time between two checks of the links. Silence is counted in checks, which stop with a suspended job.
 const CHECK: Duration = Duration::from_millis(500);
 
@@ -78,6 +80,7 @@ impl OfiNetwork {
             }
             if self.helper.is_spared.swap(false, SeqCst) {
                 drop(completions);
+                self.helper.is_awaited.store(false, Relaxed);
                 self.helper.stands_by.store(true, SeqCst);
                 self.sleep(Some(STANDBY), None);
                 self.helper.stands_by.store(false, SeqCst);
@@ -85,7 +88,11 @@ impl OfiNetwork {
                 let mut links = lock(&self.links);
                 let (provider, sleeps) = (links.endpoint.descriptor(), links.endpoint.may_sleep());
                 links.status.helper_sleeps = sleeps && provider.is_some() && links.needs_no_retry();
-                let limit = if links.status.helper_sleeps { CHECK } else { STANDBY };
+                let limit = match provider {
+                    None if self.helper.is_awaited.load(Relaxed) => POLL,
+                    _ if links.status.helper_sleeps => CHECK,
+                    _ => STANDBY,
+                };
                 drop((links, completions));
                 if sleeps {
                     self.sleep(Some(limit), provider);
@@ -100,8 +107,7 @@ impl OfiNetwork {
         // SAFETY: the endpoint is never closed.
         let provider = provider.map_or(wakeup, |file| unsafe { BorrowedFd::borrow_raw(file) });
         let mut files = [wakeup, provider].map(|file| PollFd::new(file, PollFlags::POLLIN));
-        let limit = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(PollTimeout::NONE);
-        if poll(&mut files, limit).is_ok() && files[0].any() == Some(true) {
+        if ppoll(&mut files, limit.map(Into::into), None).is_ok() && files[0].any() == Some(true) {
             let _ = self.helper_wakeup.read();
         }
     }

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
+use super::agreement::endpoint_name;
 use super::bounce::{BounceBuffer, BouncePool};
 use super::coalesce::Coalescer;
 use super::fabric::RdmaRead;
@@ -103,7 +104,7 @@ impl Links {
 
     #[cold]
     fn open(&mut self, peer: Peer) {
-        let name = self.engine.job().memory.addresses()[peer.index()].get();
+        let name = endpoint_name(self.engine.job(), peer);
         let address = self.engine.or_abort(self.endpoint.insert(&name));
         self.peers.insert(peer, PeerLink { address, ..PeerLink::default() });
         self.engine.or_abort(self.post_receives());

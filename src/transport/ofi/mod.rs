@@ -5,6 +5,7 @@
 //!
 //! Locks are taken in this order: the completions, a lane, an inbox or the links. Only `try_lock` goes against it.
 
+mod agreement;
 mod am;
 mod bounce;
 mod cancel;

@@ -7,13 +7,14 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::agreement::open_links;
 use super::bounce::BounceBuffer;
 use super::inbox::Inboxes;
 use super::links::Links;
 use crate::base::Result;
 use crate::base::error::error;
 use crate::base::slab::Id;
-use crate::net::{CompletionEvent, OfiEndpoint};
+use crate::net::CompletionEvent;
 use crate::runtime::Engine;
 
 static NETWORK: OnceLock<OfiNetwork> = OnceLock::new();
@@ -42,7 +43,9 @@ pub struct Completions {
 pub struct HelperFlags {
     /// Whether one of the program's threads has used the network since the helper last looked, and is awake.
     pub is_spared: AtomicBool,
-    /// Whether it sleeps for that reason.
+    /// Whether one has gone to sleep since then, and so waits for what the helper finds.
+    pub is_awaited: AtomicBool,
+    /// Whether it sleeps because it is spared.
     pub stands_by: AtomicBool,
     /// Whether the rank has left the job. The helper then stays out of libfabric, which exit tears down.
     pub is_stopped: AtomicBool,
@@ -54,12 +57,9 @@ pub fn network() -> &'static OfiNetwork {
 
 /// Opens the network, and waits until the ranks of all nodes have. Nothing arrives before [`OfiNetwork::start`].
 pub fn open(engine: &'static Engine) -> Result<&'static OfiNetwork> {
-    let settings = &engine.job().settings;
-    let endpoint = OfiEndpoint::open(settings.libfabric.as_deref(), settings.virtual_nodes.is_some())?;
     let helper_wakeup = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
         .map_err(|cause| error!(Other, "cannot make a descriptor for the network's thread: {cause}"))?;
-    let (name, links) = (endpoint.name()?, Mutex::new(Links::new(engine, endpoint)?));
-    engine.job().exchange_addresses(&name)?;
+    let links = Mutex::new(open_links(engine)?);
     let (completions, inboxes, idle_rounds, helper) = Default::default();
     let network = OfiNetwork { engine, links, completions, inboxes, idle_rounds, helper, helper_wakeup };
     Ok(NETWORK.get_or_init(|| network))
@@ -74,6 +74,7 @@ impl OfiNetwork {
     /// Makes the helper take over at once. If this races with the start of its standby, that ends by itself.
     pub(super) fn hand_over(&self) {
         self.helper.is_spared.store(false, SeqCst);
+        self.helper.is_awaited.store(true, Relaxed);
         if self.helper.stands_by.swap(false, SeqCst) {
             self.wake_helper();
         }

@@ -1,4 +1,4 @@
-//! Host lists, host files, allocations and remote shells. All hosts are this machine: `ssh` and `srun` are scripts.
+//! Host lists, host files, allocations and remote shells. All hosts are this machine: `ssh` and schedulers are scripts.
 //! `.ci/check-cluster` has the real ones.
 
 use std::ffi::OsStr;
@@ -16,6 +16,10 @@ echo "Welcome to $host"; printf 'no newline'; echo 'You have mail' >&2
 cd /; exec env -i PATH=/usr/bin:/bin TMPDIR="$TMPDIR" NODE="$host" sh -c "$last""#;
 const SRUN: &str = r#"for word; do case $word in --nodelist=*) host=${word#*=};; esac; done
 NODE=srun-$host exec "$word""#;
+
+const FLUX: &str = r#"[ $1 = exec ] && NODE=flux-${2#--rank=} exec $3
+echo '{"version": 1, "execution": {"nodelist": ["f[1-2]", "g"], "R_lite":
+    [{"rank": "0,2", "children": {"core": "7"}}, {"rank": "1", "children": {"core": "0-1", "gpu": "0"}}]}}'"#;
 
 /// A folder to work in, whose scripts come first on the path.
 struct Site(tempfile::TempDir);
@@ -114,6 +118,10 @@ fn a_host_file_reads_the_same_however_it_was_saved() {
 fn an_allocation_gives_the_nodes_but_not_to_each_of_its_tasks() {
     let (site, this) = (Site::new(), nix::unistd::gethostname().unwrap().into_string().unwrap());
     site.write("granted", format!("{this}\nb\nb\n"));
+    site.write("queues", "a 2 all.q@a UNDEFINED\nb 1 all.q@b 0,0\n");
+    site.script("blaunch", "NODE=lsf-$1 exec $2");
+    site.script("qrsh", "[ $1 = -inherit ] && NODE=sge-$2 exec $3");
+    site.script("flux", FLUX);
     let slurm = "SLURM_JOB_NODELIST=n[1-2],m SLURM_TASKS_PER_NODE=1(x2),2";
     for (line, hosts) in [
         (format!("{slurm} WHO"), "srun-n1 srun-n2 srun-m srun-m"),
@@ -126,6 +134,12 @@ fn an_allocation_gives_the_nodes_but_not_to_each_of_its_tasks() {
         (format!("RMPI_HOST=a,b -n 1 {RMPIRUN} -n 2 WHO"), "a a"),
         (format!("SLURM_JOB_NODELIST={this} SLURM_JOB_CPUS_PER_NODE=3 WHO"), ". . ."),
         ("PBS_NODEFILE=granted WHO".into(), ". b b"),
+        (format!("{slurm} SLURM_STEP_ID=0 SLURM_PTY_PORT=1 PMIX_RANK=0 PMI_RANK=0 -n 1 WHO"), "srun-n1"),
+        (format!("{slurm} SLURM_STEP_ID=0 SLURM_PTY_PORT=1 MPI_LOCALRANKID=0 -n 1 WHO"), "."),
+        (format!("LSB_MCPU_HOSTS={this}\t1\tb\t2\t WHO"), ". lsf-b lsf-b"),
+        ("PE_HOSTFILE=queues WHO".into(), "sge-a sge-a sge-b"),
+        (format!("{slurm} SLURM_STEP_ID=0 FLUX_URI=here WHO"), "flux-0 flux-1 flux-1 flux-2"),
+        ("FLUX_URI=here FLUX_TASK_RANK=0 -n 1 WHO".into(), "."),
     ] {
         assert_eq!(site.hosts(&line), hosts, "{line}");
     }
@@ -159,6 +173,9 @@ fn bad_hosts_get_one_line_and_start_nothing() {
         ("SLURM_JOB_NODELIST=n[1-2 WHO", "SLURM_JOB_NODELIST"),
         ("SLURM_JOB_NODELIST=a,b SLURM_TASKS_PER_NODE=1 WHO", "has 2 nodes"),
         ("PBS_NODEFILE=typo WHO", "PBS_NODEFILE: typo:3"),
+        ("LSB_MCPU_HOSTS=a\t2\tb WHO", "LSB_MCPU_HOSTS: \"b\" has no count"),
+        ("PE_HOSTFILE=few WHO", "PE_HOSTFILE: the count in \"a max_slots=2\""),
+        ("FLUX_URI=gone WHO", "FLUX_URI is set: cannot run `flux`"),
     ] {
         one_line(&site.line(line).run(), 2, &[cause]);
     }

@@ -135,7 +135,7 @@ fn a_broken_server_is_named_as_the_cause() {
         ("key=rmpi-terms-0", Some("cmd=put_result rc=-1 msg=full\n"), "msg=full"),
         ("get kvsname=store key=rmpi-terms", Some("cmd=get_result value=.zz\n"), "has garbled"),
         ("get kvsname=store key=rmpi-terms", Some("cmd=get_result value=.013900\n"), "rank 0 carries rmpi 9"),
-        ("get kvsname=store key=rmpi-node", Some("cmd=get_result rc=1\n"), "has no value for rmpi-node0"),
+        ("get kvsname=store key=rmpi-node", Some("cmd=get_result rc=1\n"), "has no value for rmpi-node-0"),
     ] {
         let launcher = Launcher { fault: Some((request, answer)), ..Launcher::new(2, IN_TURNS) };
         let patience = if answer == Some("") { "0.2" } else { "" };

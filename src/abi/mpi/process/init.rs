@@ -55,6 +55,7 @@ pub fn finalize() -> Result<()> {
     // SAFETY: the standard lets no other call run during this one.
     unsafe { mpi::comm::stop() }?;
     users::stop();
+    crate::runtime::engine().job().prepare_exit();
     STAGE.store(ENDED, Release);
     deleted.and(compared)
 }

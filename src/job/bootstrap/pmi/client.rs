@@ -6,14 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use nix::unistd::Pid;
+
 use super::config::JobConfig;
-use super::connection::PmiConnection;
+use super::connection::{PmiConnection, deadline};
 use super::environment::PmiEnvironment;
-use super::{detach, wireup};
+use super::{detach, pmix, wireup};
 use crate::base::settings::MAX_RANKS;
 use crate::base::{Error, Result, Settings, ensure, error};
 use crate::job::bootstrap::method::{Bootstrap, Joined};
-use crate::job::bootstrap::{handshake, method};
+use crate::job::bootstrap::{ancestry, handshake, method};
 use crate::job::control::ticket::socket_name;
 use crate::job::control::{codec, link, socket};
 use crate::job::stdio::await_readers;
@@ -51,7 +53,12 @@ impl Bootstrap for Pmi {
             enter(kept.insert(connection), offer.rank, size, &settings).map(Some)
         };
         attempt().map_err(|cause| {
-            let error = error!(Other, "rank {} cannot join its job through PMI: {cause}", offer.rank);
+            let error = error!(
+                Other,
+                "rank {} cannot join its job through {}: {cause}",
+                offer.rank,
+                offer.protocol()
+            );
             // Only the proxy speaks on a connection that it has been given.
             *failure = Some((error.clone(), kept.filter(|connection| !connection.is_shared)));
             error
@@ -63,13 +70,18 @@ impl Bootstrap for Pmi {
         tell_user();
         if link::is_linked() {
             await_readers();
-            link::notify(notice, None);
+            if pmix::is_used() { link::notify_and_wait(notice) } else { _ = link::notify(notice, None) }
         } else if let (Notice::Abort(code, why), Ok(mut failure)) = (notice, FAILURE.try_lock()) {
             let connection = match &mut *failure {
                 Some((_, connection)) => connection.take(),
                 None => (|| Some(PmiEnvironment::read().ok()??.connect(TIMEOUT).ok()??.0))(),
             };
-            connection.inspect(|connection| connection.abort(abort_status(*code), why));
+            let Some(connection) = connection else { return };
+            connection.abort(abort_status(*code), why);
+            if pmix::is_used() {
+                // The bridge needs a moment.
+                let _ = socket::await_readable(connection.socket(), deadline(TIMEOUT));
+            }
         }
     }
 }
@@ -104,7 +116,8 @@ fn enter(connection: &mut PmiConnection, rank: usize, size: usize, settings: &Se
     let why = || codec::decode(granted).unwrap_or_else(|| "its node's steward has ended".to_owned());
     ensure!(file.is_some(), Other, "{}", why());
     let joined = handshake::accept(&socket, rank, granted, file)?;
-    link::keep(socket, Some(socket::peer_pid(connection.socket())));
+    let bridged = pmix::is_used().then(|| ancestry::setter_of("PMIX_RANK").map_or(0, Pid::as_raw));
+    link::keep(socket, bridged.or(Some(socket::peer_pid(connection.socket()))));
     watch_exit(rank);
     Ok(Joined { app, ..joined })
 }
@@ -129,5 +142,6 @@ extern "C" fn await_proxy() {
         let status = STATUS.load(Relaxed);
         method::abort(&Pmi, rank, if status == 0 { 1 } else { status }, &format!("it {UNFINALIZED}"));
     }
+    pmix::disconnect();
     link::notify_and_wait(&Notice::Exit);
 }

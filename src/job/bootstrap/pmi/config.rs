@@ -32,15 +32,15 @@ impl JobConfig {
         let mapped = pmi.get_text(mapping::KEY)?.and_then(|text| mapping::parse(&text, size));
         if rank == 0 {
             let config = codec::encode(&Self::new(pmi, size, own)?);
-            pmi.put("terms", &(codec::VERSION, config))?;
+            pmi.put(0, "terms", &(codec::VERSION, config))?;
         }
         if mapped.is_none() {
-            pmi.put(&format!("host{rank}"), &host_identity())?;
+            pmi.put(rank, "host", &host_identity())?;
         }
         pmi.barrier()?;
 
         // Every release keeps this much of the form.
-        let (version, config): (String, Vec<u8>) = pmi.get("terms")?;
+        let (version, config): (String, Vec<u8>) = pmi.get(0, "terms")?;
         let (ours, theirs) = (codec::VERSION, version.escape_debug());
         ensure!(
             version == ours,
@@ -83,6 +83,15 @@ impl JobConfig {
         })
     }
 
+    /// The first rank of each node, on whose connection its proxy puts and gets.
+    pub fn firsts(&self) -> Vec<usize> {
+        let mut firsts = Vec::new();
+        for (rank, &node) in self.node_of.iter().enumerate() {
+            firsts.extend((node as usize == firsts.len()).then_some(rank));
+        }
+        firsts
+    }
+
     /// At which a rank reaches its node's proxy.
     pub fn address(&self, node: u32) -> JobAddress {
         let launcher = self.sockets.wrapping_add(node.into());
@@ -99,13 +108,13 @@ pub fn host_identity() -> u64 {
 /// Each rank's node, where the launcher does not tell. Rank 0 reads all identities, and says it in runs.
 fn by_identity(pmi: &mut PmiConnection, rank: usize, size: usize) -> Result<Vec<u32>> {
     if rank == 0 {
-        let identities = (0..size).map(|rank| pmi.get::<u64>(&format!("host{rank}")));
+        let identities = (0..size).map(|rank| pmi.get::<u64>(rank, "host"));
         let node_of = mapping::numbered(identities.collect::<Result<Vec<_>>>()?);
         let runs: Vec<_> = node_of.chunk_by(u32::eq).map(|run| (run[0], run.len())).collect();
-        pmi.put("nodes", &runs)?;
+        pmi.put(0, "nodes", &runs)?;
     }
     pmi.barrier()?;
-    let runs: Vec<(u32, usize)> = pmi.get("nodes")?;
+    let runs: Vec<(u32, usize)> = pmi.get(0, "nodes")?;
     let nodes = runs.into_iter().flat_map(|(node, ranks)| std::iter::repeat_n(node, ranks));
     let node_of = mapping::numbered(nodes.take(size));
     ensure!(node_of.len() == size, Other, "rank 0 counts {} ranks, and this one {size}", node_of.len());

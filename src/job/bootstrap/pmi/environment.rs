@@ -11,12 +11,13 @@ use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, fcntl};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::gethostname;
 
 use super::connection::{Kvs, PmiConnection};
+use super::pmix;
 use crate::base::{Result, ensure, error};
 use crate::job::bootstrap::ancestry;
 use crate::job::control::{codec, ticket};
@@ -33,6 +34,8 @@ enum ServerAddress {
     Descriptor(RawFd, usize),
     /// Hydra's `HOST:PORT`, where it tells the size.
     Port(String),
+    /// The namespace of a job under PMIx.
+    Pmix(String),
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -49,6 +52,9 @@ fn number(name: &str) -> Result<usize> {
 impl PmiEnvironment {
     /// A job of one rank needs no PMI, and has none.
     pub fn read() -> Result<Option<Self>> {
+        if ancestry::is_below_slurms_shell() {
+            return Ok(None);
+        }
         let offer = match (variable("PMI_FD").filter(|_| !ticket::has_own_pmi()), variable("PMI_PORT")) {
             (Some(_), _) => {
                 let (socket, size, rank) = (number("PMI_FD")?, number("PMI_SIZE")?, number("PMI_RANK")?);
@@ -56,7 +62,12 @@ impl PmiEnvironment {
                 (size > 1).then_some(Self { rank, server: ServerAddress::Descriptor(socket as RawFd, size) })
             }
             (None, Some(port)) => Some(Self { rank: number("PMI_ID")?, server: ServerAddress::Port(port) }),
-            (None, None) => return Ok(None),
+            (None, None) => {
+                let size = variable("OMPI_COMM_WORLD_SIZE").or_else(|| variable("SLURM_STEP_NUM_TASKS"));
+                let job = variable("PMIX_NAMESPACE").filter(|_| size.is_none_or(|size| size != "1"));
+                let Some(job) = job.filter(|_| variable("PMIX_RANK").is_some()) else { return Ok(None) };
+                Some(Self { rank: number("PMIX_RANK")?, server: ServerAddress::Pmix(job) })
+            }
         };
         ensure!(
             variable("PMI_SPAWNED").is_none_or(|spawned| spawned == "0"),
@@ -64,6 +75,10 @@ impl PmiEnvironment {
             "another MPI has spawned this program (PMI_SPAWNED is set), and rmpi cannot reach such parents"
         );
         Ok(offer)
+    }
+
+    pub fn protocol(&self) -> &'static str {
+        if let ServerAddress::Pmix(_) = self.server { "PMIx" } else { "PMI" }
     }
 
     /// Opens the connection, and gives the job's size. `None` if this process or an ancestor has done so.
@@ -96,6 +111,15 @@ impl PmiEnvironment {
                 let mut connection = PmiConnection::new(socket.into(), timeout, Kvs::default());
                 let size = self.introduce(&mut connection)?;
                 (connection, size)
+            }
+            ServerAddress::Pmix(_) => {
+                let Some((socket, size)) = pmix::start(self.rank, ancestry::setter_of("PMIX_RANK"))? else {
+                    return Ok(None);
+                };
+                // It outlasts an exec, since the launcher gives each rank out once.
+                let _ = fcntl(&marker, FcntlArg::F_SETFD(FdFlag::empty()));
+                let _ = marker.into_raw_fd();
+                (PmiConnection::new(socket, timeout, Kvs::default()), size)
             }
         };
         connection.ask("init", " pmi_version=1 pmi_subversion=1", "response_to_init").map_err(|cause| {

@@ -16,6 +16,15 @@ const LAST: char = '.';
 /// No value here is as long.
 const MAX_BYTES: usize = 16 << 20;
 
+/// The key of a piece of a rank's value. PMIx finds a value only by its rank.
+fn key(owner: usize, name: &str, piece: usize) -> String {
+    if owner == 0 { format!("rmpi-{name}-{piece}") } else { format!("rmpi-{name}-{piece}-of-{owner}") }
+}
+
+pub fn owner_of(key: &str) -> Option<u32> {
+    key.strip_prefix("rmpi-")?.split_once("-of-").map_or(Some(0), |(_, owner)| owner.parse().ok())
+}
+
 impl PmiConnection {
     /// Learns the store's name and limits. It comes before any put or get.
     pub fn open_kvs(&mut self) -> Result<()> {
@@ -42,22 +51,23 @@ impl PmiConnection {
         Ok(line.word("value").filter(|_| line.is_success()).map(str::to_owned))
     }
 
-    /// Puts a value of any length, in as many pieces as it takes. A name is put only once.
-    pub fn put(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+    /// Puts a value of any length, in as many pieces as it takes. The connection's rank, its `owner`, puts a name only once.
+    pub fn put(&mut self, owner: usize, name: &str, value: &impl Serialize) -> Result<()> {
         let (bytes, Kvs { name: store, piece }) = (codec::encode(value), self.kvs.clone());
         for (number, part) in bytes.chunks(piece).enumerate() {
             let prefix = if (number + 1) * piece < bytes.len() { MORE } else { LAST };
-            let words = format!(" kvsname={store} key=rmpi-{name}-{number} value={prefix}{}", to_hex(part));
+            let words =
+                format!(" kvsname={store} key={} value={prefix}{}", key(owner, name, number), to_hex(part));
             self.ask("put", &words, "put_result")?;
         }
         Ok(())
     }
 
-    pub fn get<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
+    pub fn get<T: DeserializeOwned>(&mut self, owner: usize, name: &str) -> Result<T> {
         let garbled = || error!(Other, "the launcher's PMI server has garbled the value of rmpi-{name}");
         let mut bytes = Vec::new();
         for number in 0..MAX_BYTES / self.kvs.piece {
-            let key = format!("rmpi-{name}-{number}");
+            let key = key(owner, name, number);
             let text = self.get_text(&key)?.ok_or_else(|| {
                 error!(Other, "the launcher's PMI server has no value for {key}: do all ranks use rmpi?")
             })?;

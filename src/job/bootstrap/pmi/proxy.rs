@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 use super::config::JobConfig;
 use super::connection::{PmiConnection, deadline};
 use super::detach::{is_told_to_end, say};
+use super::pmix;
 use crate::base::{Error, Result, calls, ensure, error};
 use crate::job::control::socket::readable;
 use crate::job::control::{codec, packet};
@@ -72,6 +73,11 @@ impl NodeProxy {
         &mut self.ranks[0].connection
     }
 
+    pub fn put(&mut self, name: &str, value: &impl serde::Serialize) -> Result<()> {
+        let first = &mut self.ranks[0];
+        first.connection.put(first.rank, name, value)
+    }
+
     pub fn barrier(&mut self) -> Result<()> {
         self.ranks.iter().try_for_each(|local| local.connection.enter_barrier())?;
         self.ranks.iter_mut().try_for_each(|local| local.connection.leave_barrier())
@@ -93,22 +99,25 @@ impl NodeProxy {
             Some((1, error.to_string()))
         });
         let Some((status, why)) = outcome else { return self.await_ends(None) };
-        self.connection().abort(status, &why);
+        // A bridge ends with its rank.
+        let speaker = self.ranks.iter().find(|local| !local.is_gone()).unwrap_or(&self.ranks[0]);
+        speaker.connection.abort(status, &why);
+        pmix::cancel_step();
         // Hydra would take a connection that closes first for a failure of its own kind.
-        let _ = readable(vec![self.connection().socket()], Some(Instant::now() + TO_PRINT));
+        let _ = readable(vec![speaker.connection.socket()], Some(Instant::now() + TO_PRINT));
     }
 
     fn serve_until_abort(&mut self, memory: &JobMemory) -> Result<Option<Abort>> {
-        let (mut in_barrier, mut warning) = (false, None);
+        let (mut in_barrier, mut warning, mut has_finalized) = (false, None, false);
         while !self.ranks.iter().all(LocalRank::is_gone) {
             if !in_barrier && self.ranks.iter().all(|local| local.link.in_fence || local.is_gone()) {
                 self.enter_fence(memory)?;
-                // No rank ends before the second fence, which is the first before finalizing.
-                (in_barrier, warning) =
-                    (true, deadline(self.config.settings.stall_warning).filter(|_| memory.fences() > 1));
+                // No rank ends before the first fence after that with the addresses.
+                let limit = deadline(self.config.settings.stall_warning).filter(|_| has_finalized);
+                (in_barrier, warning, has_finalized) = (true, limit, !self.ranks[0].link.has_address);
             }
             let (linked, mut sockets) = self.links();
-            sockets.push(self.ranks[0].connection.socket());
+            sockets.extend((in_barrier || !pmix::is_used()).then(|| self.ranks[0].connection.socket()));
             let ready =
                 readable(sockets, warning).map_err(|it| error!(Other, "cannot wait for them: {it}"))?;
             if ready.is_empty() && warning.take().is_some() {
@@ -186,20 +195,25 @@ impl NodeProxy {
     }
 
     fn enter_fence(&mut self, memory: &JobMemory) -> Result<()> {
-        if memory.fences() == 0 {
+        ensure!(
+            !pmix::is_used() || !self.ranks.iter().any(LocalRank::is_gone),
+            Other,
+            "some have started MPI again after others have ended, and under PMIx finalizing takes every rank"
+        );
+        if self.ranks[0].link.has_address {
             let addresses =
                 Vec::from_iter(self.ranks.iter().map(|local| memory.addresses()[local.rank].get()));
-            self.ranks[0].connection.put(&format!("addrs{}", self.here), &addresses)?;
+            self.put(&format!("addrs{}", memory.fences()), &addresses)?;
         }
         self.ranks.iter().try_for_each(|local| local.connection.enter_barrier())
     }
 
     fn complete_fence(&mut self, memory: &JobMemory) -> Result<()> {
         self.ranks.iter_mut().try_for_each(|local| local.connection.expect("barrier_out").map(drop))?;
-        if memory.fences() == 0 {
-            let mut nodes = Vec::new();
-            for node in 0..self.nodes() {
-                let addresses = (node != self.here).then(|| self.connection().get(&format!("addrs{node}")));
+        if self.ranks[0].link.has_address {
+            let (mut nodes, name) = (Vec::new(), format!("addrs{}", memory.fences()));
+            for first in self.config.firsts() {
+                let addresses = (first != self.ranks[0].rank).then(|| self.connection().get(first, &name));
                 nodes.push(addresses.transpose()?.map(Vec::<Vec<u8>>::into_iter));
             }
             for (rank, &node) in self.config.node_of.iter().enumerate() {

@@ -88,15 +88,15 @@ fn exchange_localities(proxy: &mut NodeProxy, own: Locality) -> Result<(Locality
     let (here, digest) = (proxy.here, codec::digest(codec::encode(&own)));
     let host = gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let summary = NodeSummary { host, identity: host_identity(), digest };
-    proxy.connection().put(&format!("node{here}"), &summary)?;
-    proxy.connection().put(&format!("cpus{here}"), &own)?;
+    proxy.put("node", &summary)?;
+    proxy.put("cpus", &own)?;
     proxy.barrier()?;
 
     let (mut localities, mut summaries) = (HashMap::from([(digest, own)]), Vec::new());
-    for node in 0..proxy.nodes() {
-        let summary: NodeSummary = proxy.connection().get(&format!("node{node}"))?;
+    for first in proxy.config.firsts() {
+        let summary: NodeSummary = proxy.connection().get(first, "node")?;
         if let Entry::Vacant(locality) = localities.entry(summary.digest) {
-            locality.insert(proxy.connection().get(&format!("cpus{node}"))?);
+            locality.insert(proxy.connection().get(first, "cpus")?);
         }
         summaries.push(summary);
     }

@@ -24,7 +24,7 @@ use nix::unistd::dup3;
 use self::state::{Cause, JobTimer, RunningJob, Startup};
 use self::stopping::POLL;
 use self::unjoined::FIRST_SEARCH;
-use crate::launch::process::inspect::pidfd;
+use crate::job::procfs::pidfd;
 use crate::launch::report::fault::spawn_failure;
 use crate::launch::server::pmi::PmiClient;
 use crate::launch::{
