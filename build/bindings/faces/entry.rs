@@ -63,7 +63,8 @@ pub fn module(face: &Face, translations: &Translations, bodies: &Bodies) -> io::
         ))
     };
     Ok(format!(
-        "use crate::abi::faces::prelude::*;\n\ntype MPI_Status = FaceStatus<F>;\ntype MPI_F08_status = MPI_Status;\n{}{}\n{}{}\
+        "use crate::abi::faces::prelude::*;\n\ntype MPI_Status = FaceStatus<F>;\n\
+         #[allow(dead_code, reason = \"only a face with Fortran's conversions has it\")]\ntype MPI_F08_status = MPI_Status;\n{}{}\n{}{}\
          mod own_entries {{\nuse crate::abi::entries::prelude::*;\nuse super::{{F, {}}};\n\
          const ABI: Interface<super::MPI_Comm, super::MPI_File> = faces::callback::interface::<F>();\n\n{}}}\n\n{}",
         translation::handle_types(),

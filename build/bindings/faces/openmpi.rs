@@ -13,7 +13,8 @@ pub fn generate([c, in_fortran]: &[Face; 2], table: &Path, out: &Path) -> io::Re
     let mut named = Vec::new();
     for (form, _) in c.forms() {
         let names = c.names(form).flat_map(|name| [format!("P{name}"), name]);
-        named.extend(names.filter(|name| !name.starts_with("POMPI_")).map(|name| (name, c.symbol(form))));
+        let exists = |name: &String| !["POMPI_", "PMPIX_Query_"].iter().any(|start| name.starts_with(start));
+        named.extend(names.filter(exists).map(|name| (name, c.symbol(form))));
     }
     let objects = c.objects().flat_map(|(constant, _)| &constant.objects);
     let objects = objects.map(|object| [object.clone(), object.clone()]);
