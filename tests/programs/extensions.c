@@ -37,7 +37,7 @@ static void a_state_lives_while_it_is_used(void) {
     MPIX_Comm_create_errhandler_x(note, destroy, &class, &handler);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, handler);
     MPI_Errhandler_free(&handler);
-    MPI_Send(&rank, 1, MPI_INT, 5, 0, MPI_COMM_SELF);
+    CHECK_EQ(MPI_Send(&rank, 1, MPI_INT, 5, 0, MPI_COMM_SELF), MPI_SUCCESS);
     CHECK(class == MPI_ERR_RANK && destroyed == 100);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     CHECK_EQ(destroyed, 100 + MPI_ERR_RANK);

@@ -22,7 +22,7 @@ pub fn report(world: &Communicator) -> Result<()> {
         match Offers::find(job.settings.libfabric.as_deref(), &Reach::default()) {
             Ok(offers) => println!("libfabric: {}", offers.providers().join(" ")),
             Err(_) => println!(
-                "libfabric: is missing, or has no usable provider; only jobs on several machines need it"
+                "libfabric: does not load, or has no usable provider; only jobs on several machines need it"
             ),
         }
         match PmixClient::load() {

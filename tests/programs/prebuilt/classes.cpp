@@ -57,7 +57,7 @@ int main(int argc, char **argv) {
     duplicate.Free();
 
     MPI::Status status;
-    MPI::Grequest request = MPI::Grequest::Start(query, release, cancel, &calls);
+    MPI::Grequest request = MPI::Grequest().Start(query, release, cancel, &calls);
     request.Complete();
     request.Wait(status);
     CHECK(status.Get_tag() == 3 && calls == 111);

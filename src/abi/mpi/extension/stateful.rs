@@ -48,6 +48,7 @@ pub unsafe fn create_errhandler_x<Handle: 'static>(
     errhandler::from_closure(kind, function as _, move |owner, code| {
         // SAFETY: the program gave this function for these arguments.
         unsafe { function(handle(owner), code, state.address()) };
-        false
+        // The call then succeeds, as under MPICH, whose C++ library would otherwise raise the error again.
+        true
     })
 }
