@@ -25,9 +25,8 @@ static FIRST: First = First(Cell::new(None));
 /// that the process has already, or else MPICH's.
 pub fn meant_by(path: &[u8]) -> Option<Library<'static>> {
     let (table, folder) = (table(), path.get(..path.len().wrapping_sub(file_name(path).len()))?);
-    let first = table.answering(path).next()?;
     if table.answering(path).nth(1).is_none() {
-        return Some(first);
+        return table.answering(path).next();
     }
     let identify = |name: &[u8]| {
         let mut file = Text::<1024>::new();
@@ -39,7 +38,10 @@ pub fn meant_by(path: &[u8]) -> Option<Library<'static>> {
         |it: &Library| identify(it.soname()).is_some_and(|found| given.is_none_or(|it| it == found));
     let is_loaded =
         |it: &Library| FIRST.0.get().is_some_and(|(interface, _)| equals(interface, it.interface));
-    table.answering(path).find(is_beside).or_else(|| table.answering(path).find(is_loaded)).or(Some(first))
+    // By index, since a choice among whole entries would call libc's `memcpy`.
+    let beside = table.answering(path).position(|it| is_beside(&it));
+    let index = beside.or_else(|| table.answering(path).position(|it| is_loaded(&it)));
+    table.answering(path).nth(index.unwrap_or(0))
 }
 
 /// Whether it is `libmpi.so`, and the process has no interface yet.
