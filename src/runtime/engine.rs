@@ -83,7 +83,8 @@ impl Engine {
 
     #[inline]
     pub(super) fn spread_out(&self) {
-        if !self.is_oversubscribed() {
+        // Ranks that sleep do not count here: on a busy machine they soon need the CPU again.
+        if self.control.rx.oversubscription() == 0 {
             self.balance.move_apart_if_due();
         }
     }
